@@ -1,0 +1,66 @@
+"""Rollick trains and evaluates reinforcement-learning policies, fast, on an ordinary CPU."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rollick.base.errors import InputError, RollickError, RollickWarning, RunError
+from rollick.base.version import __version__
+
+if TYPE_CHECKING:
+    from rollick import extend
+    from rollick.collect.episodes import Episode
+    from rollick.collect.evaluation import Step
+    from rollick.training.callbacks import Callback
+    from rollick.training.config import Config
+    from rollick.training.trainer import Trainer
+    from rollick.workflows.evaluate import Evaluation, evaluate
+    from rollick.workflows.load import load
+    from rollick.workflows.run import Run
+    from rollick.workflows.train import resume, train
+
+__all__ = [
+    "Callback",
+    "Config",
+    "Episode",
+    "Evaluation",
+    "InputError",
+    "RollickError",
+    "RollickWarning",
+    "Run",
+    "RunError",
+    "Step",
+    "Trainer",
+    "__version__",
+    "evaluate",
+    "extend",
+    "load",
+    "resume",
+    "train",
+]
+
+# Each name is imported when it is first used, so that `rollick --help` does not wait for the compiler.
+_MODULES = {
+    "Callback": "training.callbacks",
+    "Config": "training.config",
+    "Episode": "collect.episodes",
+    "Evaluation": "workflows.evaluate",
+    "Run": "workflows.run",
+    "Step": "collect.evaluation",
+    "Trainer": "training.trainer",
+    "evaluate": "workflows.evaluate",
+    "load": "workflows.load",
+    "resume": "workflows.train",
+    "train": "workflows.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "extend":
+        return importlib.import_module("rollick.extend")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'rollick' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"rollick.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

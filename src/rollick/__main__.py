@@ -1,0 +1,6 @@
+"""`python -m rollick`."""
+
+from rollick.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Learning algorithms: one package each, and what they share."""

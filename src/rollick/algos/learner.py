@@ -1,0 +1,92 @@
+"""The Learner role, and the Algorithm that builds one."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from rollick.base.arrays import NamedArrays, State
+from rollick.base.config import Section
+from rollick.data.buffer import Buffer, Queue
+from rollick.data.segment import Segment, SegmentShape
+from rollick.data.spaces import Spaces
+from rollick.policies.config import NetConfig
+from rollick.policies.policy import Policy
+
+
+class AlgoConfig(Section):
+    """The `algo` section. Each algorithm extends it with its own keys."""
+
+    name: str
+
+
+class Update(NamedTuple):
+    metrics: dict[str, float]
+    gradient_steps: int
+
+
+class Learner(ABC):
+    """Improves a policy from batches. It knows nothing of envs, workers or files."""
+
+    policy: Policy
+    segment_shape: SegmentShape
+    backend = "custom"
+    needs_warm_up = False
+    """Whether `warm_up` must get a segment before the first is collected for learning."""
+
+    @abstractmethod
+    def update(self, batch: Segment, steps: int) -> Update:
+        """Learns from `batch`. `steps` were collected before it, which is the time that schedules go by."""
+
+    def warm_up(self, batch: Segment) -> None:
+        """Fits normalisers to a first segment, which is not learned from."""
+        self.needs_warm_up = False
+
+    def start_from(self, weights: NamedArrays) -> None:
+        """Takes over another run's policy, before the first update."""
+        self.policy.load_weights(weights)
+
+    @abstractmethod
+    def state_dict(self) -> State:
+        """All that a checkpoint must hold besides the policy's weights."""
+
+    @abstractmethod
+    def load_state_dict(self, state: State) -> None: ...
+
+    def describe(self) -> dict[str, str]:
+        """Lines for the start of a run, such as `network` and `backend`."""
+        return {"backend": self.backend}
+
+    def close(self) -> None:  # noqa: B027 (most learners hold nothing)
+        """Ends any threads."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a learner is built from."""
+
+    algo: Any
+    """An instance of the algorithm's `Config`."""
+    net: NetConfig
+    spaces: Spaces
+    columns: int
+    """How many agents play at once, and so how wide a segment is."""
+    seed: int
+    threads: int
+
+
+class Algorithm(ABC):
+    """What `algo.name` names: a config section, a learner and a buffer."""
+
+    Config: ClassVar[type[AlgoConfig]] = AlgoConfig
+    fixed_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys of `Config` that cannot change when a run is resumed."""
+
+    @abstractmethod
+    def make_learner(self, setup: Setup) -> Learner: ...
+
+    def make_buffer(self, setup: Setup) -> Buffer:
+        return Queue()
+
+    def memory_bytes(self, setup: Setup) -> dict[str, int]:
+        """What the learner and the buffer will hold, by a phrase that names the keys that size it."""
+        return {}

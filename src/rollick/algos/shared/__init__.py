@@ -1,0 +1,1 @@
+"""Pieces of losses that are not tied to one algorithm."""

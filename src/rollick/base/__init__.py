@@ -1,0 +1,1 @@
+"""Errors, the config machinery, schedules, registries and import by name."""

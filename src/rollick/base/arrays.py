@@ -1,0 +1,31 @@
+"""Names for array types, and aligned allocation."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+NamedArrays = dict[str, Array]
+State = dict[str, Any]
+"""Nested dicts and lists of arrays and plain values: what a checkpoint can hold."""
+
+CACHE_LINE_BYTES = 64
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size_bytes + CACHE_LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE_BYTES
+    return raw[start : start + size_bytes].view(dtype).reshape(shape)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

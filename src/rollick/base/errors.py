@@ -1,0 +1,56 @@
+"""The errors and warnings that Rollick raises on purpose."""
+
+import difflib
+import importlib.util
+import warnings
+from collections.abc import Iterable
+
+
+class RollickError(Exception):
+    """An error whose message is complete: the command line prints it without a traceback."""
+
+    exit_status = 1
+
+
+class InputError(RollickError, ValueError):
+    """Bad input: a config, a path, a space, a missing extra. The message names the cause and the mend."""
+
+    exit_status = 2
+
+
+class RunError(RollickError, RuntimeError):
+    """The run failed: an env returned NaN, learning diverged, the disk is full."""
+
+
+class RollickWarning(UserWarning):
+    """Something that the user should know, although the work goes on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RollickWarning, stacklevel=2)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence, with a leading space, that suggests the nearest choice; empty if none is near."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1, cutoff=0.6)
+    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def brief(value: object, limit: int = 60) -> str:
+    """A user's value for a message: quoted, on one line, and cut to `limit` characters."""
+    text = " ".join(repr(value).split("\n"))
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def require_extra(module: str, extra: str, feature: str) -> None:
+    """Says what to install if the optional `module` is missing."""
+    if importlib.util.find_spec(module) is None:
+        raise InputError(
+            f"{feature} needs {module}, which is not installed. Install Rollick with its [{extra}] extra "
+            f'(in a clone: pip install ".[{extra}]"), or run: pip install {module}'
+        )

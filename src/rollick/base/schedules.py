@@ -1,0 +1,72 @@
+"""Values that change as training goes on. A plain number is a constant."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Tag, model_validator
+
+from rollick.base.config import Count, NotNegative, Positive, Section
+
+
+class Linear(Section):
+    """Moves from `start` to `end` over `steps`, and then stays. `steps` is fixed when the run starts."""
+
+    schedule: Literal["linear"] = "linear"
+    start: NotNegative
+    end: NotNegative = 0.0
+    steps: Count | None = None
+
+
+class Adaptive(Section):
+    """Keeps the KL divergence of each update near `kl`, by changing the value within `min` and `max`."""
+
+    schedule: Literal["adaptive"] = "adaptive"
+    start: Positive
+    kl: Positive = 0.01
+    min: Positive = 1e-6
+    max: Positive = 1e-2
+
+    @model_validator(mode="after")
+    def _start_is_within_bounds(self) -> Self:
+        if not self.min <= self.start <= self.max:
+            raise ValueError(f"start ({self.start}) should lie between min ({self.min}) and max ({self.max})")
+        return self
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"<{value.get('schedule')}>"
+    return f"<{getattr(value, 'schedule', 'number')}>"
+
+
+def _one_of(kinds: str) -> Discriminator:
+    message = f"should be a number, or a section whose key `schedule` is {kinds}"
+    return Discriminator(_kind, custom_error_type="schedule", custom_error_message=message)
+
+
+_Constant = Annotated[NotNegative, Tag("<number>")]
+_Linear = Annotated[Linear, Tag("<linear>")]
+Scheduled = Annotated[_Constant | _Linear, _one_of("linear")]
+Rate = Annotated[_Constant | _Linear | Annotated[Adaptive, Tag("<adaptive>")], _one_of("linear or adaptive")]
+
+
+def value_at(setting: float | Linear, steps: int) -> float:
+    if not isinstance(setting, Linear):
+        return setting
+    assert setting.steps is not None, "a resolved config gives every schedule its length"
+    done = min(steps / setting.steps, 1.0)
+    return setting.start * (1.0 - done) + setting.end * done
+
+
+class Controlled:
+    """A value that feedback moves away from its configured `start`."""
+
+    def __init__(self, start: float) -> None:
+        self.start = self.value = start
+
+    def state_dict(self) -> dict[str, float]:
+        return {"start": self.start, "value": self.value}
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        """Takes the saved value, unless the config now gives another start: an override must hold."""
+        if state["start"] == self.start:
+            self.value = state["value"]

@@ -1,0 +1,50 @@
+"""The rule on code named in a stored run: it is imported only if this user made the run, or says so.
+
+Making a run leaves a mark outside the run folder for each piece of code that it names: a hash of the run's
+id, the name and its arguments. A run from elsewhere, or one whose names were edited, has no such mark.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import platformdirs
+
+from rollick.base.errors import InputError, brief, warn
+
+
+class NamedCode(NamedTuple):
+    key: str
+    name: str
+    arguments: Any
+
+
+def _mark(run_id: str, code: NamedCode) -> Path:
+    folder = os.environ.get("ROLLICK_STATE_DIR") or platformdirs.user_state_dir("rollick")
+    digest = hashlib.sha256(json.dumps([run_id, *code]).encode()).hexdigest()
+    return Path(folder) / "trusted" / digest
+
+
+def remember(run_id: str, code: Iterable[NamedCode]) -> None:
+    """Records that this user named this code for this run."""
+    try:
+        for mark in (_mark(run_id, piece) for piece in code):
+            mark.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            mark.touch()
+    except OSError as error:
+        warn(f"Cannot record this run as yours ({error}), so reopening it will need --trust-code.")
+
+
+def require(run_id: str, code: Iterable[NamedCode], source: Path) -> None:
+    """Refuses any of `code` that `remember` has not seen for this run."""
+    unknown = [piece for piece in code if not os.path.exists(_mark(run_id, piece))]  # noqa: PTH110 (never raises)
+    if unknown:
+        listed = "".join(f"\n  {piece.key}: {brief(piece.name, 200)}" for piece in unknown)
+        raise InputError(
+            f"{source} names code to import, and you did not make this run on this machine with that code:"
+            f"{listed}\nIf you trust it, pass --trust-code (in Python, trust_code=True), or name the code "
+            f"yourself, as in {unknown[0].key}=..."
+        )

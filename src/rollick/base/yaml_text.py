@@ -1,0 +1,270 @@
+"""Reads and writes YAML 1.2 (and so JSON), within stated limits, keeping the line of every key."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError, events
+
+from rollick.base.config import Key
+from rollick.base.errors import InputError, brief
+
+MAX_BYTES = 128 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 20_000
+"""Counted after aliases are expanded."""
+MAX_CHARACTERS = 8 * MAX_BYTES
+"""In all values together, after aliases are expanded."""
+
+_INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
+_DECIMAL = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*(_[0-9]+)*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_PREFIXED = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
+_LONGEST_NUMBER = 400
+_WORDS: dict[str, object] = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+    **dict.fromkeys((".inf", ".Inf", ".INF", "+.inf"), float("inf")),
+    **dict.fromkeys(("-.inf", "-.Inf", "-.INF"), float("-inf")),
+    **dict.fromkeys((".nan", ".NaN", ".NAN"), float("nan")),
+}
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_TAGGED_TYPES = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass
+class Document:
+    """A value, and the line of each key in it."""
+
+    value: Any
+    lines: dict[Key, int] = field(default_factory=dict)
+    size: int = 1
+    characters: int = 0
+    depth: int = 0
+
+
+def read_file(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is too large: the limit for a config file is {MAX_BYTES // 1024} KiB.")
+    return parse(_decode(data, path), str(path))
+
+
+def _decode(data: bytes, path: Path) -> str:
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and len(data) > 1 and data[:2].count(0) == 1:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise InputError(
+            f"{path}, line {line}: the text's encoding is not {encoding.upper()}. Save the file as UTF-8."
+        ) from None
+
+
+def parse(text: str, source: str, *, numbered: bool = True) -> Document:
+    """Parses one document. `source` names it in messages, with a line number if `numbered`."""
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{source} is too large: the limit is {MAX_BYTES // 1024} KiB.")
+    text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
+    try:
+        try:
+            return _Builder(text, source, numbered).document()
+        except YAMLError:
+            if (mended := _with_plain_spaces(text)) == text:
+                raise
+            return _Builder(mended, source, numbered).document()
+    except YAMLError as error:
+        raise InputError(_explain(error, text, source, numbered)) from None
+    except (AssertionError, ValueError, OverflowError) as error:  # the parser's own, for odd escapes and directives
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{source}: this is not valid YAML or JSON: {error}.") from None
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Replaces tabs that only space things out. Indents that mix tabs and spaces are ambiguous, and stay."""
+    indents = "".join(re.findall(r"^[ \t]+(?=[^\s#])", text, re.MULTILINE))
+    if " " not in indents:
+        text = re.sub(r"^\t+", lambda tabs: "    " * len(tabs[0]), text, flags=re.MULTILINE)
+    lines = []
+    for line in text.split("\n"):
+        body = line.lstrip(" \t")
+        indent = line[: len(line) - len(body)] if body[:1] not in ("", "#") else ""
+        quoted_or_tab = r""""[^"]*"|'[^']*'|\t"""
+        lines.append(indent + re.sub(quoted_or_tab, lambda part: " " if part[0] == "\t" else part[0], body))
+    return "\n".join(lines)
+
+
+def _explain(error: YAMLError, text: str, source: str, numbered: bool) -> str:
+    mark = getattr(error, "problem_mark", None)
+    index = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
+    line = [*text.split("\n"), ""][index]
+    problem = getattr(error, "problem", None) or str(error).split("\n")[0]
+    if re.match(r" *\t", line):
+        problem = "the indent mixes tabs with spaces; indent with spaces only"
+    elif "\xa0" in text:
+        problem += "; the file holds a no-break space, which YAML does not count as a space"
+    where = f"{source}, line {index + 1}" if numbered else source
+    return f"{where}: this is not valid YAML or JSON: {problem}."
+
+
+def _plain_value(text: str) -> object:
+    if text in _WORDS:
+        return _WORDS[text]
+    if len(text) <= _LONGEST_NUMBER:
+        if _INTEGER.fullmatch(text):
+            return int(text)
+        if _PREFIXED.fullmatch(text):
+            return int(text, 0)
+        if _DECIMAL.fullmatch(text):
+            return float(text.replace("_", ""))
+    return text
+
+
+class _Builder:
+    """Builds values from the parser's events, so that a limit stops the work as soon as it is passed."""
+
+    def __init__(self, text: str, source: str, numbered: bool) -> None:
+        self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
+        self._source, self._numbered = source, numbered
+        self._anchors: dict[str, Document] = {}
+        self._values = self._characters = 0
+
+    def _refuse(self, event: Any, problem: str) -> InputError:
+        line = f", line {event.start_mark.line + 1}" if self._numbered else ""
+        return InputError(f"{self._source}{line}: {problem}")
+
+    def document(self) -> Document:
+        found = Document(None)
+        for event in self._events:
+            if isinstance(event, events.NodeEvent):
+                node = self._node(event, 0)
+                if found.value is not None and node.value is not None:
+                    raise self._refuse(event, "a second YAML document starts here; a config is one document.")
+                found = found if node.value is None else node
+        return found
+
+    def _node(self, event: Any, depth: int) -> Document:
+        alias = isinstance(event, events.AliasEvent)
+        if alias and event.anchor not in self._anchors:
+            raise self._refuse(event, f"the alias *{event.anchor} refers to nothing that is complete before it.")
+        node = self._anchors[event.anchor] if alias else Document(None)
+        if isinstance(event, events.ScalarEvent):
+            node = Document(self._scalar(event), characters=len(event.value))
+        self._values += node.size
+        self._characters += node.characters
+        if depth + node.depth > MAX_DEPTH:
+            raise self._refuse(event, f"the nesting is too deep: the limit is {MAX_DEPTH} levels.")
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            limits = f"{MAX_VALUES:,} values and {MAX_CHARACTERS:,} characters"
+            raise self._refuse(event, f"too much data: the limit is {limits}, with aliases expanded.")
+        if isinstance(event, events.CollectionStartEvent):
+            self._tag(event, ("map", "seq"))
+            values, characters = self._values, self._characters
+            build = self._mapping if isinstance(event, events.MappingStartEvent) else self._sequence
+            node = build(depth + 1)
+            node.size, node.characters = self._values - values + 1, self._characters - characters
+        if event.anchor and not alias:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _tag(self, event: Any, allowed: tuple[str, ...]) -> str | None:
+        if event.tag is None:
+            return None
+        tag = str(event.tag).removeprefix(_STANDARD_TAG)
+        if tag not in allowed:
+            raise self._refuse(event, f"the tag {brief(tag)} is not supported: a config holds plain values only.")
+        return tag
+
+    def _scalar(self, event: Any) -> object:
+        tag = self._tag(event, ("str", *_TAGGED_TYPES))
+        if tag == "str" or (tag is None and event.style):
+            # JSON writes a rare character as two escapes, which YAML leaves apart.
+            return event.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        value = _plain_value(event.value.strip("\xa0 "))
+        if tag and not isinstance(value, _TAGGED_TYPES[tag]):  # type: ignore[arg-type]
+            raise self._refuse(event, f"{brief(event.value)} is not a valid {tag}.")
+        return float(value) if tag == "float" else value  # type: ignore[arg-type]
+
+    def _sequence(self, depth: int) -> Document:
+        result = Document([])
+        while not isinstance(event := next(self._events), events.SequenceEndEvent):
+            self._adopt(result, str(len(result.value)), event, item := self._node(event, depth))
+            result.value.append(item.value)
+        return result
+
+    def _mapping(self, depth: int) -> Document:
+        result, merged = Document({}), list[Any]()
+        while not isinstance(event := next(self._events), events.MappingEndEvent):
+            if not isinstance(event, events.ScalarEvent):
+                raise self._refuse(event, "a key must be a plain word.")
+            if event.value.startswith("\xa0"):
+                raise self._refuse(event, "the indent holds a no-break space; indent with ordinary spaces.")
+            key = self._node(event, depth).value
+            item = self._node(next(self._events), depth)
+            if key == "<<" and not event.style:
+                merged += item.value if isinstance(item.value, list) else [item.value]
+                if not all(isinstance(part, dict) for part in merged):
+                    raise self._refuse(event, "<< merges sections only.")
+                result.depth = max(result.depth, item.depth)
+                continue
+            if key in result.value:
+                earlier = f", first on line {result.lines[str(key),]}" if self._numbered else ""
+                raise self._refuse(event, f"the key {key} is given twice{earlier}. Keep one.")
+            self._adopt(result, str(key), event, item)
+            result.value[key] = item.value
+        for part in merged:
+            result.value = {**part, **result.value}
+        return result
+
+    @staticmethod
+    def _adopt(parent: Document, name: str, event: Any, child: Document) -> None:
+        parent.lines[name,] = event.start_mark.line + 1
+        parent.lines.update({(name, *key): line for key, line in child.lines.items()})
+        parent.depth = max(parent.depth, child.depth + 1)
+
+
+def dump(values: dict[Any, Any]) -> str:
+    """YAML that `parse` reads back as `values`, with sections as blocks and lists on one line."""
+    out = io.StringIO()
+
+    def inline(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
+        if isinstance(value, list | tuple):
+            return "[" + ", ".join(map(inline, value)) + "]"
+        if isinstance(value, float):
+            text = {"inf": ".inf", "-inf": "-.inf", "nan": ".nan"}.get(repr(value), repr(value))
+            return text if "." in text else text.replace("e", ".0e")  # YAML 1.1 readers need the point
+        simple = isinstance(value, str) and re.fullmatch(r"[A-Za-z_/][\w./-]{0,200}", value, re.ASCII)
+        if simple and value.lower() not in ("null", "true", "false", "yes", "no", "on", "off", "y", "n"):
+            return str(value)
+        return json.dumps(value)
+
+    def block(section: dict[Any, Any], indent: str) -> None:
+        for key, value in section.items():
+            if isinstance(value, dict) and value:
+                out.write(f"{indent}{inline(key)}:\n")
+                block(value, indent + "  ")
+            else:
+                out.write(f"{indent}{inline(key)}: {inline(value)}\n")
+
+    block(values, "")
+    return out.getvalue()

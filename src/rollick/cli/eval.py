@@ -1,0 +1,57 @@
+"""rollick eval"""
+
+import dataclasses
+from typing import Any
+
+from rollick.base.errors import InputError, count_of
+from rollick.cli.output import Json, TrustCode, answer
+from rollick.workflows.console import notices, number, printable
+
+
+def evaluate(
+    *runs: str,
+    episodes: int = 20,
+    seed: int = 0,
+    stochastic: bool = False,
+    json: Json = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Measure a run's policy, as in: rollick eval RUN --episodes 100 env.backend=gymnasium
+
+    Args:
+        runs: Run folders, RUN@best, RUN@STEP or checkpoint folders; and env keys to change, as key=value.
+        episodes: How many episodes each policy plays.
+        seed: The same seed gives the same episodes.
+        stochastic: Draw actions as in training, instead of taking the most likely one.
+    """
+
+    def work() -> Any:
+        from rollick import evaluate, load
+        from rollick.training import layers
+
+        overrides = layers.from_arguments(filter(layers.is_setting, runs))
+        names = [run for run in runs if not layers.is_setting(run)]
+        if not names:
+            raise InputError("Name a run to evaluate, as in: rollick eval runs/CartPole-v1-...")
+        results = []
+        with notices(quiet=False):
+            for name, policy in [(name, load(name, trust_code=trust_code)) for name in names]:
+                result = evaluate(policy, overrides, episodes=episodes, seed=seed, stochastic=stochastic)
+                results.append({"run": name, "checkpoint": str(policy.origin.path), **dataclasses.asdict(result)})
+                if not json:
+                    print(printable(_describe(name, policy.origin.path.name, result)))
+        return results if len(results) > 1 else results[0]
+
+    answer(json, work)
+
+
+def _describe(name: str, checkpoint: str, result: Any) -> str:
+    interval = " to ".join(map(number, result.reward_ci95)) if result.reward_ci95 else "needs two episodes"
+    lines = [
+        f"{name} (checkpoint {checkpoint}), {count_of(result.episodes, 'episode')}",
+        f"  mean reward   {number(result.reward_mean)}",
+        f"  95% interval  {interval}",
+        f"  range         {number(min(result.returns))} to {number(max(result.returns))}",
+        f"  mean length   {number(result.length_mean)}",
+    ]
+    return "\n".join(lines + [f"  {metric:<13} {number(value)}" for metric, value in result.metrics.items()])

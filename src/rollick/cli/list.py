@@ -1,0 +1,39 @@
+"""rollick list"""
+
+import textwrap
+from typing import Any
+
+from rollick.cli.output import Json, answer
+from rollick.workflows.console import printable
+
+
+def list_names(*, json: Json = False) -> None:
+    """Show the algorithms, the presets and the envs that can be named."""
+
+    def work() -> Any:
+        import gymnasium
+
+        from rollick.algos.registry import ALGORITHMS
+        from rollick.envs.classic import CLASSIC
+        from rollick.envs.make import ENVS
+        from rollick.training.presets import PRESETS
+
+        presets = [{"env": env, "algo": algo, "steps": preset["stop"]["steps"]} for (env, algo), preset in PRESETS.items()]
+        envs = {"compiled": list(CLASSIC), "registered": ENVS.names(), "gymnasium": sorted(gymnasium.registry)}
+        if not json:
+            _show("Algorithms", ALGORITHMS.names())
+            print("Presets")
+            for preset in presets:
+                print(f"  {preset['env']:<26} {preset['algo']:<6} {preset['steps']:>10,} steps")
+            _show("Compiled envs", envs["compiled"])
+            _show("Registered envs", envs["registered"])
+            _show("Gymnasium envs (some need packages of their own)", envs["gymnasium"])
+        return {"algorithms": ALGORITHMS.names(), "presets": presets, "envs": envs}
+
+    answer(json, work)
+
+
+def _show(title: str, names: list[str]) -> None:
+    if names:
+        lines = textwrap.wrap(", ".join(names), 78, break_on_hyphens=False, break_long_words=False)
+        print(printable("\n  ".join([title, *lines])))

@@ -1,0 +1,1 @@
+"""The collector, episode statistics, and evaluation with fixed quotas."""

@@ -1,0 +1,134 @@
+"""The Collector role: the only loop over envs, for training and for evaluation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.base.arrays import Floats, State
+from rollick.base.errors import warn
+from rollick.collect.episodes import Finished, Scorekeeper
+from rollick.collect.recorder import Recorder
+from rollick.data.segment import Segment, SegmentShape
+from rollick.envs.env import Env, Resumed
+from rollick.kernels.random import make_streams
+from rollick.policies.policy import Decision, Policy
+
+
+class Collected(NamedTuple):
+    segments: dict[str, Segment]  # by policy
+    finished: Finished
+
+
+class Collector:
+    """Lets policies act in an env's due slots. It knows nothing of algorithms.
+
+    `record` names the policies whose rows are kept. `seats` names each slot's policy, if there are several.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        policies: Mapping[str, Policy],
+        record: Mapping[str, SegmentShape],
+        *,
+        seats: Sequence[str] | None = None,
+        deterministic: bool = False,
+        keep_infos: bool = False,
+    ) -> None:
+        names = list(policies)
+        if len(seats := seats or names * env.slots) != env.slots:
+            raise ValueError(f"each of the {env.slots} slots needs the name of its policy")
+        policy_ids = np.array([names.index(name) for name in seats], np.int64)
+        self.env, self._deterministic = env, deterministic
+        self.scorekeeper = Scorekeeper(env, policy_ids, len(names), keep_infos=keep_infos)
+        self._streams = np.zeros(env.slots, np.uint64)
+        self._states = {name: np.zeros((env.slots, policies[name].state_size), np.float32) for name in names}
+        self._recorders: dict[str, Recorder] = {}
+        self._seated = []
+        for policy_id, (name, policy) in enumerate(policies.items()):
+            active, state = self.scorekeeper.active[policy_id], self._states[name]
+            if name in record:
+                slots = np.flatnonzero(policy_ids == policy_id)
+                self._recorders[name] = Recorder(env, slots, active, state, record[name])
+            self._seated.append((policy, active, state, self._recorders.get(name)))
+        self.action: Floats = np.zeros((env.slots, env.spaces.action_size), np.float32)
+        """What the env was last given."""
+        self._full = False
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Starts new episodes, with a seed for each env that also seeds the draws of its agents."""
+        agents = len(self.env.agents)
+        for agent in range(agents):
+            self._streams[agent::agents] = make_streams(seeds, f"agent {agent}")
+        self.env.reset(seeds)
+        for state in self._states.values():
+            state[:] = 0.0
+        for recorder in self._recorders.values():
+            recorder.begin()
+        self._full = False
+        self.scorekeeper.clear()
+        self.scorekeeper.read()
+
+    def tick(self) -> int:
+        """Every due agent acts, and the env steps once. Returns how many episodes that ended."""
+        now = self.env.timestep
+        streams = None if self._deterministic else self._streams
+        decisions: list[tuple[Recorder, Decision, int]] = []
+        for policy, active, state, recorder in self._seated:
+            decision = policy.act(now.observation, now.first, state, active, streams)
+            if len(self._seated) == 1:
+                self.action = decision.action
+            else:
+                np.copyto(self.action, decision.action, where=active[:, None])
+            if decision.state is not None:
+                np.copyto(state, decision.state, where=active[:, None])
+            if recorder:
+                decisions.append((recorder, decision, policy.version))
+        self.env.step(self.action)
+        for recorder, decision, version in decisions:
+            recorder.write(decision, version)
+            self._full |= recorder.full
+        return self.scorekeeper.read()
+
+    def collect(self, interrupted: Callable[[], bool] = bool) -> Collected | None:
+        """Ticks until a column is full, then flushes them all. If interrupted, it keeps its rows for later."""
+        while not self._full:
+            if interrupted():
+                return None
+            self.tick()
+        self._full = False
+        segments = {name: recorder.flush() for name, recorder in self._recorders.items()}
+        return Collected(segments, self.scorekeeper.take_finished())
+
+    def state_dict(self) -> State:
+        return {
+            "backend": self.env.backend,
+            "env": self.env.state_dict(),
+            "timestep": self.env.timestep._asdict(),
+            "streams": self._streams,
+            "states": self._states,
+            "scores": self.scorekeeper.state_dict(),
+            "recorders": {name: recorder.state_dict() for name, recorder in self._recorders.items()},
+        }
+
+    def load_state_dict(self, state: State, fresh_seeds: Sequence[int]) -> Resumed:
+        """Continues from `state`, or starts new episodes from `fresh_seeds` if the env cannot."""
+        resumed: Resumed = "fresh"
+        same_envs = state["backend"] == self.env.backend and state["streams"].shape == self._streams.shape
+        if same_envs and all(recorder.can_load(state["recorders"][name]) for name, recorder in self._recorders.items()):
+            for name, array in self.env.timestep._asdict().items():
+                array[...] = state["timestep"][name]
+            resumed = self.env.load_state_dict(state["env"])
+        else:
+            warn("The envs or the rollout differ from the saved ones. New episodes start; all learning state is kept.")
+        if resumed == "fresh":
+            self.reset(fresh_seeds)
+            return resumed
+        self._streams[:] = state["streams"]
+        for name, array in self._states.items():
+            array[...] = state["states"][name]
+        self.scorekeeper.load_state_dict(state["scores"])
+        for name, recorder in self._recorders.items():
+            recorder.load_state_dict(state["recorders"][name])
+        return resumed

@@ -1,0 +1,207 @@
+"""Checks each timestep, and keeps the scores of running and finished episodes."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollick.base.arrays import FLOAT32_MAX, Doubles, Flags, Integers, State
+from rollick.base.errors import RunError
+from rollick.envs.env import Env, Timestep
+from rollick.kernels.compiler import bind, kernel
+
+RECENT_EPISODES = 100
+_FAULT = -1
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A finished episode. Rewards are the env's own, unshaped."""
+
+    id: int
+    env_index: int
+    length: int
+    returns: dict[str, float]
+    """By agent. A single agent is called "agent"."""
+    info: dict[str, Any]
+    """What the env's last step returned."""
+
+    @property
+    def reward(self) -> float:
+        """The sum over the agents."""
+        return sum(self.returns.values())
+
+
+class Finished(NamedTuple):
+    """Finished episodes, in the order in which they ended."""
+
+    env_index: Integers
+    length: Integers
+    returns: Doubles  # [episode, agent]
+    infos: Sequence[dict[str, Any]] = ()  # only if they were asked for
+
+    def episodes(self, ids: Sequence[int], agents: Sequence[str]) -> list[Episode]:
+        columns = ids, self.env_index.tolist(), self.length.tolist(), self.returns.tolist(), self.infos
+        return [
+            Episode(number, env, length, dict(zip(agents, returns, strict=True)), info)
+            for number, env, length, returns, info in zip(*columns, strict=True)
+        ]
+
+
+class Scorekeeper:
+    """Reads an env's timesteps. After each, `active[policy, slot]` says who must act."""
+
+    def __init__(self, env: Env, seats: Integers, policies: int, *, keep_infos: bool) -> None:
+        self._env, self._keep_infos = env, keep_infos
+        self.active: Flags = np.zeros((policies, env.slots), bool)
+        self.scores: Doubles = np.zeros((env.count, len(env.agents)))
+        self.lengths: Integers = np.zeros(env.count, np.int64)
+        self._acting: Flags = np.zeros(env.count, bool)
+        room = 2 * env.count + 4096
+        self._new = np.zeros(room, np.int64), np.zeros(room, np.int64), np.zeros((room, len(env.agents)))
+        self._new_count, self._drain_at = 0, room - env.count
+        self._drained: list[list[Any]] = []
+        self._infos: list[dict[str, Any]] = []
+        running = self.scores, self.lengths, self._acting
+        self._tally = bind(_tally, env.timestep, env.paused, seats, self.active, *running, *self._new, like=(0,))
+
+    def clear(self) -> None:
+        self.scores[:], self.lengths[:], self._acting[:] = 0.0, 0, False
+
+    def read(self) -> int:
+        """Takes in the env's timestep; returns how many episodes it ended. Raises on NaN and infinity."""
+        before: int = self._new_count
+        count: int = self._tally(before)
+        if count == before:
+            return 0
+        if count == _FAULT:
+            raise RunError(self._describe_fault())
+        self._new_count = count
+        if self._keep_infos:
+            self._infos += [dict(self._env.infos[env]) for env in self._new[0][before:count].tolist()]
+        if count >= self._drain_at:
+            self._drain()
+        return count - before
+
+    def _drain(self) -> None:
+        self._drained.append([array[: self._new_count].copy() for array in self._new])
+        self._new_count = 0
+
+    def _peek(self) -> Finished:
+        self._drain()
+        parts = self._drained
+        self._drained = [parts[0] if len(parts) == 1 else [np.concatenate(part) for part in zip(*parts, strict=True)]]
+        env_index, length, returns = self._drained[0]
+        return Finished(env_index, length, returns, self._infos)
+
+    def take_finished(self) -> Finished:
+        finished = self._peek()
+        self._drained, self._infos = [], []
+        return finished
+
+    def _describe_fault(self) -> str:
+        now = self._env.timestep
+        for slot in np.flatnonzero(now.due).tolist():
+            env, agent = divmod(slot, len(self._env.agents))
+            fields = {
+                f"observation (value {index} of it)": now.observation[slot, index]
+                for index in np.flatnonzero(~np.isfinite(now.observation[slot]))[:1]
+            }
+            if not abs(now.reward[slot]) <= FLOAT32_MAX:
+                fields["reward"] = now.reward[slot]
+            if not 0 <= now.duration[slot] < math.inf:
+                fields['info["duration"]'] = now.duration[slot]
+            if fields and not self._env.paused[env]:
+                who = f", agent {self._env.agents[agent]}" if len(self._env.agents) > 1 else ""
+                found = " and ".join(f"its {name} is {value}" for name, value in fields.items())
+                return (
+                    f"A value that cannot be used came from env {env}{who}, at step {self.lengths[env]} of its "
+                    f"episode: {found}. Nothing was learned from it."
+                )
+        raise AssertionError("the kernel reported a fault that is not there")
+
+    def state_dict(self) -> State:
+        """Infos are left out, since they may hold anything."""
+        running = {"active": self.active, "scores": self.scores, "lengths": self.lengths, "acting": self._acting}
+        return {**running, "finished": list(self._peek()[:3])}
+
+    def load_state_dict(self, state: State) -> None:
+        self.active[...], self.scores[...] = state["active"], state["scores"]
+        self.lengths[...], self._acting[...] = state["lengths"], state["acting"]
+        self._drained, self._new_count = [state["finished"]], 0
+        self._infos = [{} for _ in state["finished"][0]] if self._keep_infos else []
+
+
+@kernel
+def _tally(
+    now: Timestep,
+    paused: Flags,
+    seats: Integers,
+    active: Flags,
+    scores: Doubles,
+    lengths: Integers,
+    acting: Flags,
+    finished_env: Integers,
+    finished_length: Integers,
+    finished_returns: Doubles,
+    finished: int,
+) -> int:
+    agents = scores.shape[1]
+    for env in range(len(scores)):
+        lengths[env] += acting[env]
+        acting[env] = False
+        for agent in range(agents):
+            slot = env * agents + agent
+            due = now.due[slot] and not paused[env]
+            active[seats[slot], slot] = acts = due and not now.last[slot]
+            acting[env] |= acts
+            if due:
+                usable = (abs(now.reward[slot]) <= FLOAT32_MAX) & (0 <= now.duration[slot] <= FLOAT32_MAX)
+                for index in range(now.observation.shape[1]):
+                    usable &= abs(now.observation[slot, index]) <= np.float32(FLOAT32_MAX)
+                if not usable:
+                    return _FAULT
+                scores[env, agent] += now.reward[slot]
+        if now.ended[env] and not paused[env]:
+            finished_env[finished], finished_length[finished] = env, lengths[env]
+            lengths[env] = 0
+            for agent in range(agents):
+                finished_returns[finished, agent] = scores[env, agent]
+                scores[env, agent] = 0.0
+            finished += 1
+    return finished
+
+
+class RecentEpisodes:
+    """How many episodes have finished, and the scores of the latest hundred."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._rewards: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._lengths: deque[int] = deque(maxlen=RECENT_EPISODES)
+
+    def add(self, finished: Finished) -> None:
+        self.total += len(finished.length)
+        self._rewards.extend(finished.returns[-RECENT_EPISODES:].sum(axis=1).tolist())
+        self._lengths.extend(finished.length[-RECENT_EPISODES:].tolist())
+
+    def metrics(self) -> dict[str, float | None]:
+        rewards, count = self._rewards, len(self._rewards)
+        return {
+            "episodes": self.total,
+            "reward_mean": math.fsum(rewards) / count if count else None,
+            "reward_max": max(rewards, default=None),
+            "reward_min": min(rewards, default=None),
+            "length_mean": sum(self._lengths) / count if count else None,
+        }
+
+    def state_dict(self) -> State:
+        return {"total": self.total, "rewards": list(self._rewards), "lengths": list(self._lengths)}
+
+    def load_state_dict(self, state: State) -> None:
+        self.total = state["total"]
+        self._rewards = deque(state["rewards"], RECENT_EPISODES)
+        self._lengths = deque(state["lengths"], RECENT_EPISODES)

@@ -1,0 +1,79 @@
+"""Plays a fixed list of episodes.
+
+Every episode on the list is played to its end, so parallel envs favour no short ones. Each has its own seed,
+so the number of envs does not change the results.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollick.base.arrays import Floats
+from rollick.base.errors import warn
+from rollick.base.seeds import env_seeds
+from rollick.collect.collector import Collector
+from rollick.collect.episodes import Episode
+from rollick.envs.env import Env
+from rollick.policies.policy import Policy
+
+_LONG_EPISODE_STEPS = 100_000
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of an evaluation episode. Observations are flat rows, as the network gets them unnormalised."""
+
+    episode: int
+    env_index: int
+    observation: Floats
+    action: Any
+    reward: float
+    next_observation: Floats
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+
+
+def play_episodes(
+    env: Env, policy: Policy, episodes: int, seed: int, *, deterministic: bool, on_step: Callable[[Step], None] | None
+) -> Iterator[Episode]:
+    """Yields episodes 0 to `episodes - 1`, as they end."""
+    collector = Collector(env, {"policy": policy}, {}, deterministic=deterministic, keep_infos=True)
+    seeds = env_seeds(seed, episodes + env.count, "evaluation")
+    for first in range(0, episodes, env.count):
+        env.paused[:] = first + np.arange(env.count) >= episodes
+        collector.reset(seeds[first : first + env.count])
+        watcher = _Watcher(collector, first, on_step) if on_step else None
+        playing, ticks = int(np.count_nonzero(~env.paused)), 0
+        while playing:
+            if ended := watcher.tick() if watcher else collector.tick():
+                finished = collector.scorekeeper.take_finished()
+                env.paused[finished.env_index] = True
+                playing -= ended
+                yield from finished.episodes((first + finished.env_index).tolist(), env.agents)
+            if (ticks := ticks + 1) == _LONG_EPISODE_STEPS:
+                warn(f"An episode has lasted {ticks:,} steps. If it may never end, set env.max_episode_steps.")
+
+
+class _Watcher:
+    """Pairs each action with the timestep in which its slot is next due."""
+
+    def __init__(self, collector: Collector, first_episode: int, on_step: Callable[[Step], None]) -> None:
+        self._collector, self._first_episode, self._on_step = collector, first_episode, on_step
+        self._waiting: dict[int, tuple[Floats, Any]] = {}
+
+    def tick(self) -> int:
+        env, now = self._collector.env, self._collector.env.timestep
+        acting, seen = np.flatnonzero(self._collector.scorekeeper.active[0]).tolist(), now.observation.copy()
+        ended = self._collector.tick()
+        actions = env.spaces.decode(self._collector.action)
+        self._waiting |= {slot: (seen[slot], actions[slot]) for slot in acting}
+        for slot in sorted(slot for slot in self._waiting if now.due[slot]):
+            index, terminated = slot // len(env.agents), bool(now.terminal[slot])
+            outcome = float(now.reward[slot]), now.observation[slot].copy(), terminated
+            truncated = bool(now.last[slot]) and not terminated
+            episode = self._first_episode + index
+            self._on_step(Step(episode, index, *self._waiting.pop(slot), *outcome, truncated, env.infos[index]))
+        return ended

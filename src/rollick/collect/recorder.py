@@ -1,0 +1,140 @@
+"""Writes one policy's rows into a segment, each column at its own cursor."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rollick.base.arrays import Array, Flags, Floats, Integers, NamedArrays, State
+from rollick.data.segment import Rows, Segment, SegmentShape
+from rollick.envs.env import Env, Timestep
+from rollick.kernels.compiler import bind, kernel
+from rollick.policies.policy import Decision
+
+
+class Recorder:
+    """Column i records the slot `slots[i]`. `active` and `state` are the policy's, over all slots."""
+
+    def __init__(self, env: Env, slots: Integers, active: Flags, state: Floats, shape: SegmentShape) -> None:
+        if state.shape[1] and shape.overlap != 1:
+            raise ValueError("the segments of a recurrent policy overlap by one row")
+        self._env, self._slots, self._active, self._state, self.shape = env, slots, active, state, shape
+        height, columns, spaces = shape.rollout + shape.overlap, len(slots), env.spaces
+        self._rows = Rows.zeros(height, columns, spaces.observation_size, spaces.action_size)
+        self._length: Integers = np.zeros(columns, np.int64)
+        sequences = -(-height // shape.sequence_length)
+        self._stored_states = np.zeros((sequences, columns, state.shape[1]), np.float32)
+        self._newest_state = np.zeros((columns, state.shape[1]), np.float32)
+        self._extras: NamedArrays = {}
+        self._no_action = np.zeros((env.slots, spaces.action_size), np.float32), np.zeros(env.slots, np.float32)
+        fixed = env.timestep, slots, active, self._rows, self._length
+        self._write = bind(_write, *fixed, like=(*self._no_action, 0))
+        self.full = False
+
+    def begin(self) -> None:
+        """Drops every row, and writes those of an env that was just reset."""
+        self._length[:], self._active[:] = 0, False
+        self.write(None, 0)
+
+    def write(self, decision: Decision | None, version: int) -> None:
+        """Completes the rows that `decision` answered, and adds those that the env shows after acting on it."""
+        sample, log_prob = (decision.sample, decision.log_prob) if decision else self._no_action
+        if sample.shape != self._no_action[0].shape or log_prob.shape != self._no_action[1].shape:
+            raise ValueError(f"a decision has samples {sample.shape} and log-probabilities {log_prob.shape}")
+        if decision and decision.extras:
+            self._write_extras(decision.extras, self._active, self._length - 1)
+        if self._env.extras:
+            self._write_extras(self._env.extras, self._env.timestep.due, self._length)
+        if self._newest_state.size:
+            self._write_states()
+        sample, log_prob = np.ascontiguousarray(sample, np.float32), np.ascontiguousarray(log_prob, np.float32)
+        self.full = self._write(sample, log_prob, version)
+
+    def _write_extras(self, extras: Mapping[str, Array], wanted: Flags, cursors: Integers) -> None:
+        columns = np.flatnonzero(wanted[self._slots])
+        for name, values in extras.items():
+            if name not in self._extras:
+                self._extras[name] = np.zeros(self._rows.last.shape + values.shape[1:], values.dtype)
+            self._extras[name][cursors[columns], columns] = values[self._slots[columns]]
+
+    def _write_states(self) -> None:
+        due = self._env.timestep.due[self._slots]
+        self._newest_state[due] = self._state[self._slots[due]]
+        sequence, offset = np.divmod(self._length, self.shape.sequence_length)
+        columns = np.flatnonzero(due & (offset == 0))
+        self._stored_states[sequence[columns], columns] = self._newest_state[columns]
+
+    def flush(self) -> Segment:
+        """A copy of the rows so far. Each column's newest rows stay, as the start of the next segment."""
+        rows = Rows(*(array.copy() for array in self._rows))
+        extras = {name: array.copy() for name, array in self._extras.items()}
+        segment = Segment(rows, self._length.copy(), self._stored_states.copy(), self.shape, extras)
+        overlap, arrays = self.shape.overlap, [*self._rows, *self._extras.values()]
+        if self._length.min() == len(rows.last):
+            for array in arrays:
+                array[:overlap] = array[-overlap:]
+        else:
+            kept = np.maximum(self._length - overlap, 0) + np.arange(overlap)[:, None]
+            for array in arrays:
+                array[:overlap] = array[kept, np.arange(len(self._slots))]
+        self._stored_states[0] = self._newest_state
+        np.minimum(self._length, overlap, out=self._length)
+        self.full = False
+        return segment
+
+    def state_dict(self) -> State:
+        used = int(self._length.max())
+        return {
+            "length": self._length,
+            "rows": {name: array[:used] for name, array in self._rows._asdict().items()},
+            "extras": {name: array[:used] for name, array in self._extras.items()},
+            "stored_states": self._stored_states,
+            "newest_state": self._newest_state,
+        }
+
+    def can_load(self, state: State) -> bool:
+        """False if the saved rows do not fit, because the rollout was made shorter since."""
+        length = state["length"]
+        return bool(length.shape == self._length.shape and 0 <= length.min() <= length.max() < len(self._rows.last))
+
+    def load_state_dict(self, state: State) -> None:
+        self._length[:] = state["length"]
+        for name, saved in state["extras"].items():
+            self._extras[name] = np.zeros(self._rows.last.shape + saved.shape[2:], saved.dtype)
+        for targets, saved in ((self._rows._asdict(), state["rows"]), (self._extras, state["extras"])):
+            for name, array in targets.items():
+                array[: len(saved[name])] = saved[name]
+        sequences = min(len(self._stored_states), len(state["stored_states"]))
+        self._stored_states[:sequences] = state["stored_states"][:sequences]
+        self._newest_state[...] = state["newest_state"]
+
+
+@kernel
+def _write(
+    now: Timestep,
+    slots: Integers,
+    acted: Flags,
+    rows: Rows,
+    length: Integers,
+    sample: Floats,
+    log_prob: Floats,
+    version: int,
+) -> bool:
+    full = False
+    for column in range(len(slots)):
+        slot, row = np.uint64(slots[column]), np.uint64(length[column])  # unsigned indices are not wrapped round
+        if acted[slot] and row > 0:
+            previous = row - np.uint64(1)
+            for index in range(sample.shape[1]):
+                rows.action[previous, column, index] = sample[slot, index]
+            rows.log_prob[previous, column], rows.version[previous, column] = log_prob[slot], version
+        if now.due[slot]:
+            if length[column] >= len(rows.last):
+                raise RuntimeError("a full segment was not flushed")
+            for index in range(now.observation.shape[1]):
+                rows.observation[row, column, index] = now.observation[slot, index]
+            rows.reward[row, column], rows.duration[row, column] = now.reward[slot], now.duration[slot]
+            rows.first[row, column], rows.last[row, column] = now.first[slot], now.last[slot]
+            rows.terminal[row, column] = now.terminal[slot]
+            length[column] += 1
+            full |= length[column] == len(rows.last)
+    return full

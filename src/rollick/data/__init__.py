@@ -1,0 +1,1 @@
+"""The Segment, the codec for spaces, buffers and return maths."""

@@ -1,0 +1,79 @@
+"""The Segment: the one record that collectors write and learners read."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
+
+
+class Rows(NamedTuple):
+    """The arrays that every segment has, each shaped [rollout + overlap, column, ...].
+
+    A row is one moment at which an agent was due. An episode's final observation is a row of its own, marked
+    `last`, with no action.
+    """
+
+    observation: Floats
+    reward: Floats  # gathered since the agent's previous action
+    duration: Floats  # the time since that action, which discounting counts
+    first: Flags
+    last: Flags
+    terminal: Flags  # a last row that has no future, as opposed to a time limit
+    action: Floats  # as sampled, before clipping or scaling
+    log_prob: Floats
+    version: NDArray[np.int32]  # of the weights that chose the action
+
+    @classmethod
+    def zeros(cls, rows: int, columns: int, observation_size: int, action_size: int) -> "Rows":
+        shape = (rows, columns)
+        return cls(
+            observation=np.zeros((*shape, observation_size), np.float32),
+            reward=np.zeros(shape, np.float32),
+            duration=np.zeros(shape, np.float32),
+            first=np.zeros(shape, bool),
+            last=np.zeros(shape, bool),
+            terminal=np.zeros(shape, bool),
+            action=np.zeros((*shape, action_size), np.float32),
+            log_prob=np.zeros(shape, np.float32),
+            version=np.zeros(shape, np.int32),
+        )
+
+
+@dataclass(frozen=True)
+class SegmentShape:
+    """What a learner asks its collectors for."""
+
+    rollout: int
+    overlap: int = 1
+    """Rows that consecutive segments share, so that each can be learned from alone."""
+    sequence_length: int = 1
+    """A recurrent policy's state is stored before every so many rows."""
+
+    def size_bytes(self, columns: int, observation_size: int, action_size: int) -> int:
+        return (self.rollout + self.overlap) * columns * (4 * (observation_size + action_size + 4) + 3)
+
+
+@dataclass
+class Segment:
+    """Consecutive rows of one policy. Each column is one agent's own decisions, in order."""
+
+    rows: Rows
+    length: Integers
+    """The rows that each column holds. With uneven turns some are short; the rest of those is padding."""
+    state: Floats
+    """The recurrent state before every `sequence_length`-th row: [sequence, column, size]."""
+    shape: SegmentShape
+    extras: NamedArrays = field(default_factory=dict)
+    """More arrays that the env or the policy declared, shaped like `rows`."""
+
+    def acted(self) -> Flags:
+        """The rows to learn from: those with an action, other than the overlap that the next segment has too."""
+        own = np.arange(len(self.rows.last))[:, None] < self.length - self.shape.overlap
+        mask: Flags = own & ~self.rows.last
+        return mask
+
+    def steps(self) -> int:
+        return int(np.count_nonzero(self.acted()))

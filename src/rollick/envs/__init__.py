@@ -1,0 +1,1 @@
+"""The batched Env contract, adapters for Gymnasium, and compiled envs."""

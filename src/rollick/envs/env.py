@@ -1,0 +1,74 @@
+"""The Env role: a fixed grid of slots, envs by agents, that steps as one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from rollick.base.arrays import Doubles, Flags, Floats, NamedArrays, State
+from rollick.data.spaces import Spaces
+
+Resumed = Literal["exact", "replayed", "fresh"]
+
+
+class Timestep(NamedTuple):
+    """What the slots show now. The env writes these arrays in place. Slot = env * agents + agent.
+
+    Only slots that are `due` are read. An agent whose episode ends is due once more, with `last` set; its
+    action is then ignored. The env starts its next episode by itself.
+    """
+
+    observation: Floats  # [slot, value], as `Spaces.encode` gives
+    reward: Doubles  # gathered since the agent's previous action
+    duration: Floats  # the time since that action, in steps
+    first: Flags
+    last: Flags
+    terminal: Flags  # terminated, rather than cut off by a time limit; implies `last`
+    due: Flags
+    ended: Flags  # [env]: the whole episode ended in this step, and its score is complete
+
+
+class Env(ABC):
+    """`count` copies of an env with the given agents. It knows nothing of policies."""
+
+    backend = "custom"
+
+    def __init__(self, spaces: Spaces, count: int, agents: Sequence[str] = ("agent",)) -> None:
+        self.spaces, self.count, self.agents = spaces, count, tuple(agents)
+        self.slots = slots = count * len(self.agents)
+        self.timestep = Timestep(
+            observation=np.zeros((slots, spaces.observation_size), np.float32),
+            reward=np.zeros(slots),
+            duration=np.ones(slots, np.float32),
+            first=np.zeros(slots, bool),
+            last=np.zeros(slots, bool),
+            terminal=np.zeros(slots, bool),
+            due=np.ones(slots, bool),
+            ended=np.zeros(count, bool),
+        )
+        self.paused: Flags = np.zeros(count, bool)
+        """Set by the collector for envs whose results nobody reads until the next reset. Skipping them is optional."""
+        self.extras: NamedArrays = {}
+        """More arrays over the slots, written in place, to be recorded with each row."""
+        self.infos: list[dict[str, Any]] = [{}] * count
+        """Each env's latest info."""
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Starts a new episode in every env, with a seed each."""
+
+    @abstractmethod
+    def step(self, action: Floats) -> None:
+        """Applies the action [slot, value] of each slot that was due and not `last`, and updates `timestep`."""
+
+    def state_dict(self) -> State:
+        """What a checkpoint must hold to continue the running episodes. The collector saves `timestep`."""
+        return {}
+
+    def load_state_dict(self, state: State) -> Resumed:
+        """Continues the saved episodes, and says how well. After "fresh" the collector resets every env."""
+        return "fresh"
+
+    def close(self) -> None:  # noqa: B027 (most envs hold nothing)
+        """Releases what the envs hold."""

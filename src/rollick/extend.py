@@ -1,0 +1,27 @@
+"""The roles that can be replaced, and how to register a replacement. See docs/python.md."""
+
+from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup, Update
+from rollick.algos.registry import register_algorithm
+from rollick.data.buffer import Buffer
+from rollick.data.segment import Segment, SegmentShape
+from rollick.data.spaces import Spaces
+from rollick.envs.env import Env
+from rollick.envs.make import register_env
+from rollick.policies.policy import Decision, Policy
+
+__all__ = [
+    "AlgoConfig",
+    "Algorithm",
+    "Buffer",
+    "Decision",
+    "Env",
+    "Learner",
+    "Policy",
+    "Segment",
+    "SegmentShape",
+    "Setup",
+    "Spaces",
+    "Update",
+    "register_algorithm",
+    "register_env",
+]

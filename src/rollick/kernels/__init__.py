@@ -1,0 +1,1 @@
+"""SIMD matmul, activations, Adam, random streams and the thread team."""

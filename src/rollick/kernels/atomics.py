@@ -1,0 +1,80 @@
+"""Atomic operations on the cells of an int64 matrix, and ways for a compiled thread to wait."""
+
+import platform
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from rollick.kernels.compiler import intrinsic
+
+_BYTES = ir.IntType(8).as_pointer()
+
+
+def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> None:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _cell(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    matrix = context.make_array(signature.args[0])(context, builder, values[0])
+    return cgutils.get_item_pointer(context, builder, signature.args[0], matrix, values[1:3])
+
+
+@intrinsic
+def load(_typing: Any, matrix: Any, _row: Any, _column: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(_cell(context, builder, signature, values), "seq_cst", 8)
+
+    return types.int64(matrix, types.int64, types.int64), emit
+
+
+def _modifier(operation: str) -> Callable[..., Any]:
+    @intrinsic
+    def modify(_typing: Any, matrix: Any, _row: Any, _column: Any, _value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.atomic_rmw(operation, _cell(context, builder, signature, values), values[3], "seq_cst")
+
+        return types.int64(matrix, types.int64, types.int64, types.int64), emit
+
+    return modify
+
+
+# Each takes (matrix, row, column, value) and returns what the cell held before.
+exchange = _modifier("xchg")
+add = _modifier("add")
+raise_to = _modifier("max")
+
+
+@intrinsic
+def pause(_typing: Any) -> Any:
+    """Tells the processor that this is a waiting loop."""
+
+    def emit(context: Any, builder: Any, _signature: Any, _values: Any) -> Any:
+        machine = platform.machine().lower()
+        if machine in ("x86_64", "amd64"):
+            _call(builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
+        elif machine in ("aarch64", "arm64"):
+            _call(builder, "llvm.aarch64.isb", ir.VoidType(), [ir.IntType(32)(15)])
+        return context.get_dummy_value()
+
+    return types.none(), emit
+
+
+def _lock_call(name: str, result: Any, *constants: Any) -> Callable[..., Any]:
+    @intrinsic
+    def call(_typing: Any, _lock: Any) -> Any:
+        def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+            _call(builder, name, result, [builder.inttoptr(values[0], _BYTES), *constants])
+            return context.get_dummy_value()
+
+        return types.none(types.int64), emit
+
+    return call
+
+
+# CPython's own locks: they exist on every platform, any thread may release one, and they need no GIL.
+acquire_lock = _lock_call("PyThread_acquire_lock", ir.IntType(32), ir.IntType(32)(1))
+release_lock = _lock_call("PyThread_release_lock", ir.VoidType())

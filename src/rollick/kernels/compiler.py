@@ -1,0 +1,142 @@
+"""How functions are compiled and cached.
+
+Compiled code runs without Numba's runtime. It therefore cannot allocate, and threads that share an array
+do not fight over its reference count. No fast-math flag that assumes finite values is ever set.
+"""
+
+import functools
+import hashlib
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+from numba import extending
+from numba.core import caching
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_PACKAGE = Path(__file__).parent.parent
+
+
+def kernel(function: Function) -> Function:
+    """Compiles a function that Python calls, and keeps the machine code on disk."""
+    return _cached(function, fastmath={"contract"})
+
+
+def blocking_kernel(function: Function) -> Function:
+    """A kernel that gives up the interpreter lock while it runs."""
+    return _cached(function, nogil=True)
+
+
+def inner(function: Function) -> Function:
+    """Compiles a function that only compiled code calls."""
+    return _inner(function, {"contract"})
+
+
+def reduction(function: Function) -> Function:
+    """An inner function whose sums may be reordered, which lets them use vectors."""
+    return _inner(function, {"contract", "reassoc"})
+
+
+def _inner(function: Function, fast_math: set[str]) -> Function:
+    dispatcher = numba.njit(function, fastmath=fast_math, no_cpython_wrapper=True, **_OPTIONS)
+    # Numba would compile the function again for each constant that it is called with.
+    template_for = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: template_for(tuple(map(numba.types.unliteral, args)), kws)
+    return cast(Function, dispatcher)
+
+
+def bind(function: Callable[..., Any], *fixed: Any, like: tuple[Any, ...] = ()) -> Callable[..., Any]:
+    """A kernel with its first arguments fixed, and without the type checks that cost microseconds a call.
+
+    Later arguments must have exactly the types of those in `like`: dtype, dimensions and contiguity.
+    """
+    dispatcher: Any = function
+    entry = dispatcher.compile(tuple(numba.typeof(argument) for argument in (*fixed, *like)))
+    return functools.partial(entry, *fixed)
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An operation written in LLVM's own language: `numba.extending.intrinsic`, with a type."""
+    return cast(Callable[..., Any], extending.intrinsic(function))
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """A hash of every file that holds compiled code. Numba alone would miss a change in a callee's file."""
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    for path in sorted(_PACKAGE.rglob("*.py")):
+        source = path.read_bytes()
+        if b"rollick.kernels" in source:
+            digest.update(source)
+    return digest.hexdigest()[:16]
+
+
+@functools.cache
+def cache_folder() -> Path | None:
+    """Where machine code is kept; None if that cannot be written, and then every start compiles."""
+    root = os.environ.get("ROLLICK_CACHE_DIR") or platformdirs.user_cache_dir("rollick")
+    folder = Path(root) / "kernels" / _fingerprint()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    kept = "This happens once" if cache_folder() else "Set ROLLICK_CACHE_DIR to a writable folder to keep them"
+    logging.getLogger("rollick").info("Compiling kernels for this processor. %s; it takes some seconds.", kept)
+
+
+class _Cache(caching.NullCache):  # type: ignore[misc]
+    """Numba's cache, with a file per signature and processor so that processes never share an index."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._name = f"{function.__module__}.{function.__qualname__}"
+
+    def _file(self, signature: Any, context: Any) -> Any:
+        folder = cache_folder()
+        if folder is None:
+            return None
+        key = f"{signature} {context.codegen().magic_tuple()} {sys.version}"
+        name = f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+        return caching.IndexDataCacheFile(str(folder), name, _fingerprint())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import its whole library of implementations, which finished code does not need.
+        file = self._file(signature, context)
+        try:
+            stored = file.load("code") if file else None
+        except Exception:  # a damaged file is compiled and written again
+            stored = None
+        if stored is None:
+            _announce_compiling()
+            return None
+        return numba.core.compiler.CompileResult._rebuild(context, *stored)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        file = self._file(signature, result.target_context)
+        if result.library.has_dynamic_globals:
+            raise AssertionError(f"{self._name} holds an address of this process, so it cannot be kept")
+        try:
+            if file:
+                file.flush()
+                file.save("code", result._reduce())
+        except OSError:  # a full disk costs time at the next start, nothing more
+            pass
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(function, **options, **_OPTIONS)
+    dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)

@@ -1,0 +1,45 @@
+"""Random streams whose whole state is one counter each, so that they can be saved and split at will.
+
+A draw advances the counter by a fixed odd number and scrambles it: the SplitMix64 generator of Steele, Lea
+and Flood (2014).
+"""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rollick.base.arrays import Integers
+from rollick.base.seeds import derive_seed
+from rollick.kernels.compiler import inner, kernel
+
+Streams = NDArray[np.uint64]
+
+
+def make_streams(seeds: Iterable[int], purpose: str) -> Streams:
+    return np.array([derive_seed(seed, purpose) for seed in seeds], np.uint64)
+
+
+@inner
+def uniform(streams: Streams, stream: int) -> float:
+    """A draw from [0, 1)."""
+    bits = streams[stream] + np.uint64(0x9E3779B97F4A7C15)
+    streams[stream] = bits
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
+
+
+@inner
+def normal(streams: Streams, stream: int) -> float:
+    """A standard normal draw, by the Box-Muller transform."""
+    radius = math.sqrt(-2.0 * math.log(1.0 - uniform(streams, stream)))
+    return radius * math.cos(2.0 * math.pi * uniform(streams, stream))
+
+
+@kernel
+def shuffle(values: Integers, streams: Streams, stream: int) -> None:
+    for last in range(len(values) - 1, 0, -1):
+        other = int(uniform(streams, stream) * (last + 1))
+        values[last], values[other] = values[other], values[last]

@@ -1,0 +1,1 @@
+"""Where collectors run."""

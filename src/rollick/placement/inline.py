@@ -1,0 +1,37 @@
+"""One collector in the trainer's own process."""
+
+from collections.abc import Callable, Mapping
+
+from rollick.base.arrays import State
+from rollick.base.seeds import env_seeds
+from rollick.collect.collector import Collected, Collector
+from rollick.envs.env import Resumed
+from rollick.placement.placement import Placement
+from rollick.policies.policy import Policy
+
+
+class Inline(Placement):
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+
+    def _seeds(self, seed: int) -> list[int]:
+        return env_seeds(seed, self._collector.env.count, "training")
+
+    def start(self, seed: int) -> None:
+        self._collector.reset(self._seeds(seed))
+
+    def submit(self, policies: Mapping[str, Policy]) -> None:
+        """The collector acts with the learner's own policy objects, so there is nothing to send."""
+
+    def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
+        collected = self._collector.collect(interrupted)
+        return [collected] if collected else []
+
+    def state_dict(self) -> State:
+        return {"collectors": [self._collector.state_dict()]}
+
+    def load_state_dict(self, state: State, fresh_seed: int) -> Resumed:
+        return self._collector.load_state_dict(state["collectors"][0], self._seeds(fresh_seed))
+
+    def close(self) -> None:
+        self._collector.env.close()

@@ -1,0 +1,1 @@
+"""Networks, action distributions, normalisers and the Policy role."""

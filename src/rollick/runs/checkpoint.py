@@ -1,0 +1,126 @@
+"""One checkpoint folder: written whole or not at all, and checked against its checksums when read."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollick.base.errors import InputError, RollickError
+from rollick.runs import files
+
+FORMAT = 1
+MANIFEST, CONFIG, POLICY = "manifest.json", "config.yaml", "policy.safetensors"
+MAX_MANIFEST_BYTES = 16 * 2**20
+REPLACED = ".replaced"
+
+
+class DamagedCheckpoint(InputError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"The checkpoint {path} is damaged: {cause}.")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    manifest: dict[str, Any]
+    contents: dict[str, bytes]
+
+    @contextmanager
+    def interpreting(self) -> Iterator[None]:
+        """Reports contents that match their checksums and yet make no sense: they were not written by us."""
+        try:
+            yield
+        except RollickError:
+            raise
+        except (KeyError, IndexError, TypeError, ValueError, AssertionError, RecursionError) as error:
+            raise DamagedCheckpoint(self.path, f"its contents do not fit together ({error!r})") from error
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _own_checksum(manifest: dict[str, Any]) -> str:
+    rest = {key: value for key, value in manifest.items() if key != "sha256"}
+    return _digest(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode())
+
+
+def check_format(found: object, path: Path) -> None:
+    if isinstance(found, int) and found > FORMAT:
+        raise InputError(f"{path} has format version {found}, and this Rollick reads up to {FORMAT}. Upgrade Rollick.")
+
+
+def write_checkpoint(path: Path, facts: dict[str, Any], contents: dict[str, bytes]) -> None:
+    """Builds the folder under another name and renames it, so that it never exists in part."""
+    listed = {name: {"bytes": len(data), "sha256": _digest(data)} for name, data in contents.items()}
+    manifest = json.loads(files.to_json({"format": FORMAT, **facts, "files": listed}))
+    manifest["sha256"] = _own_checksum(manifest)
+    draft, replaced = path.with_name(f".{path.name}{files.UNFINISHED}"), path.with_name(path.name + REPLACED)
+    with files.writing(path):
+        try:
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            for name, data in (*contents.items(), (MANIFEST, files.to_json(manifest, indent=2).encode() + b"\n")):
+                files.write_durably(draft / name, data)
+            files.sync_folder(draft)
+            if path.exists():  # readers find it under this name if the process dies before the next line
+                shutil.rmtree(replaced, ignore_errors=True)
+                path.rename(replaced)
+            draft.rename(path)
+            files.sync_folder(path.parent)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        remove_checkpoint(replaced)
+
+
+def remove_checkpoint(path: Path) -> None:
+    """Renames it first, so that a crash leaves nothing that looks like a damaged checkpoint."""
+    if path.exists():
+        shutil.rmtree(path.rename(path.with_name(f".old-{path.name}{files.UNFINISHED}")), ignore_errors=True)
+
+
+def _read(folder: Path, name: str, least_bytes: int, most_bytes: int) -> bytes:
+    path = folder / name
+    try:
+        if not path.is_file():
+            raise DamagedCheckpoint(folder, f"{name} is missing")
+        if not least_bytes <= path.stat().st_size <= most_bytes:
+            raise DamagedCheckpoint(folder, f"{name} has the wrong size")
+        return path.read_bytes()
+    except PermissionError as error:  # it may be whole, so it must not be passed over
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except OSError as error:
+        raise DamagedCheckpoint(folder, f"{name} cannot be read ({error.strerror})") from None
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    data = _read(path, MANIFEST, 0, MAX_MANIFEST_BYTES)
+    try:
+        manifest = json.loads(data)
+        found_format, intact = manifest["format"], manifest["sha256"] == _own_checksum(manifest)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise DamagedCheckpoint(path, f"{MANIFEST} is not a valid manifest") from None
+    check_format(found_format, path)
+    if not intact:
+        raise DamagedCheckpoint(path, f"{MANIFEST} does not match its checksum")
+    kinds: dict[str, Any] = {"run_id": str, "steps": int, "iteration": int, "score": int | float | None, "files": dict}
+    if wrong := [key for key, kind in kinds.items() if not isinstance(manifest.get(key, ...), kind)]:
+        raise DamagedCheckpoint(path, f"{MANIFEST} has no valid {wrong[0]}")
+    return manifest  # type: ignore[no-any-return]
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    checkpoint = Checkpoint(path, read_manifest(path), {})
+    with checkpoint.interpreting():
+        for name, expected in checkpoint.manifest["files"].items():
+            if not re.fullmatch(r"\w[\w.-]*", name):
+                raise DamagedCheckpoint(path, f"{MANIFEST} lists a file outside the folder")
+            data = checkpoint.contents[name] = _read(path, name, expected["bytes"], expected["bytes"])
+            if _digest(data) != expected["sha256"]:
+                raise DamagedCheckpoint(path, f"{name} does not match its checksum")
+    return checkpoint

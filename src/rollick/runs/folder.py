@@ -1,0 +1,165 @@
+"""Writes a run folder. One writer at a time holds its lock."""
+
+import json
+import os
+import re
+import shutil
+import time
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import filelock
+
+from rollick.base.errors import InputError, RunError, warn
+from rollick.runs import checkpoint, files, locate, metrics_log
+from rollick.runs.locate import CHECKPOINTS
+from rollick.runs.metrics_log import METRICS, Metrics
+
+RECORD, SET_ASIDE, _LOCK = "run.json", "set-aside", ".lock"
+MAX_RECORD_BYTES = 16 * 2**20
+
+_writers: "weakref.WeakValueDictionary[Path, RunFolder]" = weakref.WeakValueDictionary()
+
+
+def read_record(run: Path) -> dict[str, Any]:
+    """What run.json holds; nothing if it is missing or damaged, since checkpoints do not depend on it."""
+    try:
+        path = run / RECORD
+        record = json.loads(path.read_bytes()) if path.is_file() and path.stat().st_size <= MAX_RECORD_BYTES else None
+    except (OSError, ValueError, RecursionError):
+        return {}
+    if not isinstance(record, dict):
+        return {}
+    checkpoint.check_format(record.get("format"), run)
+    return record
+
+
+def check_unused(out: Path) -> None:
+    """Refuses a place for a new run, unless it holds nothing but what a start that was killed leaves."""
+    try:
+        if not out.exists():
+            return
+        if not out.is_dir():
+            raise InputError(f"{out} is a file. A run needs a new folder.")
+        leftovers = (_LOCK, CHECKPOINTS, f".{checkpoint.CONFIG}{files.UNFINISHED}")
+        used = any(path.name not in leftovers for path in out.iterdir()) or any(out.glob(f"{CHECKPOINTS}/*"))
+    except OSError as error:
+        raise InputError(f"Cannot use {out} for the run: {error.strerror}.") from None
+    if used:
+        hint = f", or continue that run with: rollick resume {out}" if locate.is_run(out) else ""
+        raise InputError(f"{out} already exists and is not empty, and is never overwritten. Choose a new folder{hint}")
+
+
+def _new_folder(parent: Path, label: str) -> Path:
+    """Makes a folder whose name no other process has taken."""
+    parent.mkdir(parents=True, exist_ok=True)
+    stem = "-".join(filter(None, [re.sub(r"[^\w.-]+", "-", label)[:50].strip("-."), time.strftime("%Y%m%d-%H%M%S")]))
+    number = 1
+    while True:
+        path = parent / (stem if number == 1 else f"{stem}-{number}")
+        with suppress(FileExistsError):
+            path.mkdir()
+            return path
+        number += 1
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        """Takes the lock of an existing folder. An idle writer in this process gives way to the new one."""
+        self.path = path
+        self.in_use = False
+        """Set while a training loop runs, which no other writer may displace."""
+        self._metrics: IO[bytes] | None = None
+        earlier = _writers.get(path.resolve())
+        if earlier and not earlier.in_use:
+            earlier.close()
+        self._lock = filelock.FileLock(path / _LOCK, thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"The run {path} is in use: another process is training it. Stop that first.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to the run {path}: {error.strerror}.") from None
+        _writers[path.resolve()] = self
+        self.record: dict[str, Any] = {}
+
+    @classmethod
+    def create(cls, out: Path | None, label: str, config_text: str, record: dict[str, Any]) -> "RunFolder":
+        """Starts a run in `out`, or in a new folder under runs/."""
+        try:
+            path = (out or _new_folder(Path("runs"), label)).absolute()
+            (path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make the run's folder in {out or 'runs'}: {error.strerror}.") from None
+        folder = cls(path)
+        try:
+            check_unused(path)  # again, now that no one else can fill it
+            folder.write_config(config_text)
+            folder.update_record(**record)
+        except BaseException:
+            folder.close()
+            raise
+        return folder
+
+    @property
+    def is_open(self) -> bool:
+        return self._lock.is_locked
+
+    def write_config(self, text: str) -> None:
+        files.replace_file(self.path / checkpoint.CONFIG, text.encode())
+
+    def update_record(self, **facts: Any) -> None:
+        self.record = {"format": checkpoint.FORMAT, **self.record, **facts}
+        files.replace_file(self.path / RECORD, files.to_json(self.record, indent=2).encode() + b"\n")
+
+    def log(self, metrics: Metrics) -> None:
+        with files.writing(self.path / METRICS):
+            self._metrics = self._metrics or (self.path / METRICS).open("ab")
+            self._metrics.write(files.to_json(metrics).encode() + b"\n")
+            self._metrics.flush()
+
+    def add_checkpoint(self, facts: dict[str, Any], contents: dict[str, bytes], keep: int | None) -> Path:
+        """Writes a checkpoint, and only then removes all but the newest `keep` and the best."""
+        if not self.is_open:
+            raise RunError(f"This trainer no longer writes to {self.path}: it was closed, or the run was reopened.")
+        path = self.path / CHECKPOINTS / str(facts["steps"])
+        with files.writing(path):
+            if self._metrics:
+                os.fsync(self._metrics.fileno())
+            checkpoint.write_checkpoint(path, facts, contents)
+            if keep is not None:
+                paths = locate.list_checkpoints(self.path)
+                ranked = locate.by_score(paths)
+                whole = [path for path in paths.values() if path in ranked]
+                for old in set(whole[:-keep]) - {ranked[0]}:
+                    checkpoint.remove_checkpoint(old)
+        return path
+
+    def rewind(self, steps: int, iteration: int) -> None:
+        """Makes the checkpoint at `steps` the newest. Later ones are moved aside, with the log that led to them."""
+        with files.writing(self.path):
+            later = [path for step, path in locate.list_checkpoints(self.path).items() if step > steps]
+            if later:
+                aside = _new_folder(self.path / SET_ASIDE, "")
+                if (self.path / METRICS).exists():
+                    shutil.copyfile(self.path / METRICS, aside / METRICS)
+                for path in later:
+                    path.rename(aside / path.name)
+                warn(f"The checkpoints after step {steps} were moved to {aside}.")
+            for path in (self.path / CHECKPOINTS).glob(f".*{files.UNFINISHED}"):
+                shutil.rmtree(path, ignore_errors=True)
+            for path in (self.path / CHECKPOINTS).glob(f"[0-9]*{checkpoint.REPLACED}"):
+                if path.with_suffix("").exists():
+                    checkpoint.remove_checkpoint(path)
+                else:
+                    path.rename(path.with_suffix(""))
+            metrics_log.trim(self.path, iteration)
+
+    def close(self) -> None:
+        if self._metrics:
+            with suppress(OSError):  # `log` has already reported it
+                self._metrics.close()
+        self._metrics = None
+        self._lock.release()

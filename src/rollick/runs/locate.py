@@ -1,0 +1,99 @@
+"""Finds the checkpoint that RUN, RUN@best or RUN@STEP means."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from rollick.base.errors import InputError, warn
+from rollick.runs import checkpoint
+from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
+
+CHECKPOINTS = "checkpoints"
+
+
+class Reference(NamedTuple):
+    """A run folder and which of its checkpoints is meant; or a checkpoint that was copied out of its run."""
+
+    folder: Path
+    selector: str  # "latest", "best", a step, or "" for a checkpoint alone
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / CHECKPOINTS).is_dir() and (folder / checkpoint.CONFIG).is_file()
+
+
+def parse_reference(given: str | os.PathLike[str]) -> Reference:
+    text, selector = os.fspath(given), "latest"
+    if re.match(r"\w\w+://", text):
+        raise InputError("Runs are read from local folders only. Copy the run here first.")
+    if "@" in text and not os.path.exists(text):  # noqa: PTH110 (never raises)
+        before, _, after = text.rpartition("@")
+        if "/" not in after:
+            text, selector = before, after.replace("_", "")
+    folder = Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links stay as they were given)
+    if folder.name in (checkpoint.MANIFEST, checkpoint.POLICY):
+        folder = folder.parent
+    if not os.path.isdir(folder):  # noqa: PTH112 (never raises)
+        raise InputError(f"There is no run folder {text}.")
+    if not re.fullmatch(r"latest|best|[0-9]{1,19}", selector):
+        raise InputError(f"{os.fspath(given)}: after @ write best, latest or a checkpoint's step.")
+    if (folder / CHECKPOINTS).is_dir():
+        return Reference(folder, selector)
+    if selector == "latest" and folder.parent.name == CHECKPOINTS and re.fullmatch("[0-9]+", folder.name):
+        return Reference(folder.parent.parent, folder.name)
+    if selector == "latest" and (folder / checkpoint.MANIFEST).exists():
+        return Reference(folder, "")
+    runs = sorted(path.parent.name for path in folder.glob(f"*/{CHECKPOINTS}"))
+    hint = f" Name one of the runs in it, such as {Path(text) / runs[-1]}." if runs else ""
+    raise InputError(f"{text} is neither a run nor a checkpoint: it has no {CHECKPOINTS} folder or manifest.{hint}")
+
+
+def list_checkpoints(run: Path) -> dict[int, Path]:
+    """By step, oldest first."""
+    found: dict[int, Path] = {}
+    for path in sorted((run / CHECKPOINTS).iterdir()):
+        if match := re.fullmatch(rf"([0-9]+)({re.escape(checkpoint.REPLACED)})?", path.name):
+            found.setdefault(int(match[1]), path)
+    return dict(sorted(found.items()))
+
+
+def by_score(paths: dict[int, Path]) -> list[Path]:
+    """The checkpoints whose manifests can be read, best first. Of equals, the later is the better."""
+    ranks = {}
+    for steps, path in paths.items():
+        with suppress(DamagedCheckpoint):
+            score = checkpoint.read_manifest(path)["score"]
+            ranks[path] = (score is not None, score or 0.0, steps)
+    return sorted(ranks, key=ranks.__getitem__, reverse=True)
+
+
+def open_checkpoint(reference: Reference) -> Checkpoint:
+    """Reads the checkpoint. For latest and best, a damaged one is passed over with a warning."""
+    folder, selector = reference
+    if not selector:
+        return checkpoint.read_checkpoint(folder)
+    paths = list_checkpoints(folder)
+    if not paths:
+        raise InputError(f"The run {folder} has no checkpoint yet.")
+    if selector.isdigit():
+        if int(selector) not in paths:
+            steps = ", ".join(map(str, list(paths)[-20:]))
+            raise InputError(f"The run {folder} has no checkpoint at step {selector}. It has: {steps}.")
+        return checkpoint.read_checkpoint(paths[int(selector)])
+    candidates = list(reversed(paths.values()))
+    if selector == "best":  # one whose manifest is damaged may have been the best, so it is tried, and reported
+        ranked = by_score(paths)
+        candidates = [path for path in candidates if path not in ranked] + ranked
+    faults: list[str] = []
+    for path in candidates:
+        try:
+            found = checkpoint.read_checkpoint(path)
+        except DamagedCheckpoint as error:
+            faults.append(str(error))
+            continue
+        if faults:
+            warn(f"{' '.join(faults)} Using the checkpoint at step {found.manifest['steps']} instead.")
+        return found
+    raise InputError("\n".join([*faults, f"The run {folder} has no whole checkpoint."]))

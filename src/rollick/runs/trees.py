@@ -1,0 +1,95 @@
+"""Stores nested state in one safetensors file: arrays as tensors, and the rest as JSON in its metadata.
+
+In the JSON, an object whose only key starts with "$" stands for something that JSON lacks.
+"""
+
+import json
+import math
+from collections import deque
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from rollick.base.arrays import NamedArrays, State
+
+MAX_DEPTH = 64
+_HEADER_SIZE_BYTES = 8
+
+
+def pack_arrays(arrays: NamedArrays, metadata: dict[str, str] | None = None) -> bytes:
+    # safetensors reads an array's memory as it lies, so views must be copied first.
+    return safetensors.numpy.save({name: np.array(array, order="C") for name, array in arrays.items()}, metadata)
+
+
+def unpack_arrays(data: bytes) -> NamedArrays:
+    try:
+        return {name: np.array(array) for name, array in safetensors.numpy.load(data).items()}
+    except safetensors.SafetensorError as error:
+        raise ValueError(str(error)) from None
+
+
+def pack(state: State) -> bytes:
+    """Raises TypeError, naming the place, for a value that cannot be stored."""
+    arrays: NamedArrays = {}
+
+    def store(value: Any, path: tuple[object, ...]) -> str:
+        name = ".".join(map(str, path))
+        if name in arrays or not name.isprintable() or name == "__metadata__":
+            name = f"#{len(arrays)}#{ascii(name)}"
+        arrays[name] = np.asarray(value)
+        return name
+
+    def encode(value: Any, path: tuple[object, ...]) -> Any:
+        if len(path) > MAX_DEPTH:
+            raise TypeError(f"it is nested more than {MAX_DEPTH} levels deep")
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" and value.dtype.itemsize <= 8:
+            return {"$array" if isinstance(value, np.ndarray) else "$scalar": store(value, path)}
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"$float": str(value)}
+        if value is None or type(value) in (bool, int, float) or isinstance(value, str):
+            return value
+        if isinstance(value, bytes):
+            return {"$bytes": store(np.frombuffer(value, np.uint8), path)}
+        if isinstance(value, dict):
+            if all(isinstance(key, str) and not key.startswith("$") for key in value):
+                return {key: encode(item, (*path, key)) for key, item in value.items()}
+            return {"$dict": encode(list(value.items()), path)}
+        if type(value) in (list, tuple, set, deque):
+            items = [encode(item, (*path, index)) for index, item in enumerate(value)]
+            if isinstance(value, deque):
+                return {"$deque": [items, value.maxlen]}
+            return items if isinstance(value, list) else {f"${type(value).__name__}": items}
+        raise TypeError(f"{'.'.join(map(str, path))} is a {type(value).__name__}, not an array or a plain value")
+
+    tree = json.dumps(encode(state, ()), separators=(",", ":"))
+    return pack_arrays(arrays, {"state": tree})
+
+
+def unpack(data: bytes) -> State:
+    arrays = unpack_arrays(data)
+    header_size = int.from_bytes(data[:_HEADER_SIZE_BYTES], "little")
+    header = json.loads(data[_HEADER_SIZE_BYTES : _HEADER_SIZE_BYTES + header_size])
+
+    def decode(node: dict[str, Any]) -> Any:
+        match list(node.items()):
+            case [("$array", name)]:
+                return arrays[name]
+            case [("$scalar", name)]:
+                return arrays[name][()]
+            case [("$bytes", name)]:
+                return arrays[name].tobytes()
+            case [("$float", text)]:
+                return float(text)
+            case [("$dict", items)]:
+                return dict(items)
+            case [("$tuple", items)]:
+                return tuple(items)
+            case [("$set", items)]:
+                return set(items)
+            case [("$deque", (items, most))]:
+                return deque(items, most)
+        return node
+
+    state: State = json.loads(header["__metadata__"]["state"], object_hook=decode)
+    return state

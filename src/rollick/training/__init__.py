@@ -1,0 +1,1 @@
+"""The trainer loop, the whole-run config, presets and callbacks."""

@@ -1,0 +1,93 @@
+"""Hooks into training and evaluation."""
+
+import copy
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollick.base import imports
+from rollick.base.errors import InputError, brief
+from rollick.collect.episodes import Episode
+from rollick.collect.evaluation import Step
+from rollick.training.config import CallbackConfig
+
+_RESERVED = {"steps", "iteration", "seconds", "updates", "episodes", "length_mean"}
+_RESERVED |= {"reward_mean", "reward_max", "reward_min"}
+
+
+class Callback:
+    """Override the methods that you need. One that you leave alone costs nothing."""
+
+    trainer: Any = None
+    """The Trainer, while training."""
+    _hooks: "Hooks | None" = None
+
+    def on_episode_end(self, episode: Episode) -> None:
+        """Called for each finished episode. In training, that is just before the iteration's update."""
+
+    def on_iteration(self, metrics: dict[str, Any]) -> None:
+        """Called after each update, with the line that is about to go to metrics.jsonl."""
+
+    def on_checkpoint(self, path: Path) -> None:
+        """Called when a checkpoint is whole."""
+
+    def on_step(self, step: Step) -> None:
+        """Called for each step of an evaluation."""
+
+    def log(self, name: str, value: float) -> None:
+        """Adds a metric to this iteration. Several values under one name are averaged."""
+        if not isinstance(name, str) or name in _RESERVED:
+            raise InputError(f"A callback cannot log a metric called {name!r}. Choose another name.")
+        if not isinstance(value, numbers.Real | np.bool_) and not (hasattr(value, "item") and np.size(value) == 1):
+            raise InputError(f"A callback logged {brief(value)} as {name}, but a metric is one number.")
+        number = value.item() if hasattr(value, "item") else value
+        self._attached().logged.setdefault(name, []).append(float(number))
+
+    def stop(self) -> None:
+        """Ends the run after this iteration, with a checkpoint; or ends an evaluation."""
+        self._attached().stop_requested = True
+
+    def _attached(self) -> "Hooks":
+        if self._hooks is None:
+            raise InputError("log() and stop() work only in a callback's on_... methods.")
+        return self._hooks
+
+
+class Hooks:
+    """The callbacks of one run or evaluation, sorted by what they listen to."""
+
+    def __init__(self, named: Iterable[str | CallbackConfig], given: Sequence[Callback] | Callback, trainer: Any) -> None:
+        callbacks = [*map(_build, named), *(given if isinstance(given, Sequence) else [given])]
+        for callback in callbacks:
+            if not isinstance(callback, Callback):
+                raise InputError(f"callbacks: {brief(callback)} is not an instance of rollick.Callback.")
+            callback._hooks, callback.trainer = self, trainer
+        self.logged: dict[str, list[float]] = {}
+        self.stop_requested = False
+
+        def listening(event: str) -> list[Callable[[Any], None]]:
+            methods = [getattr(callback, event) for callback in callbacks]
+            return [method for method in methods if getattr(method, "__func__", None) is not getattr(Callback, event)]
+
+        self.on_episode_end, self.on_iteration = listening("on_episode_end"), listening("on_iteration")
+        self.on_checkpoint, self.on_step = listening("on_checkpoint"), listening("on_step")
+
+    def logged_means(self) -> dict[str, float]:
+        return {name: sum(values) / len(values) for name, values in self.logged.items()}
+
+
+def notify(listeners: list[Callable[[Any], None]], event: object) -> None:
+    for listener in listeners:
+        listener(event)
+
+
+def _build(entry: str | CallbackConfig) -> Callback:
+    name, kwargs = (entry, {}) if isinstance(entry, str) else (entry.id, entry.kwargs)
+    kind = imports.import_object(name, "callbacks")
+    if not (isinstance(kind, type) and issubclass(kind, Callback)):
+        raise InputError(f"callbacks: {name} is not a subclass of rollick.Callback.")
+    imports.check_arguments(kind, name, "callbacks: kwargs", kwargs=kwargs)
+    return kind(**copy.deepcopy(kwargs))

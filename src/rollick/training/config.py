@@ -1,0 +1,86 @@
+"""The config of a whole run. docs/configuration.md explains each key."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Discriminator, Field, SerializeAsAny, Tag, field_validator
+
+from rollick.algos.learner import AlgoConfig
+from rollick.algos.registry import find_algorithm
+from rollick.base.config import Count, NotNegative, Number, Section, Whole
+from rollick.envs.config import EnvConfig
+from rollick.placement.config import WorkersConfig
+from rollick.policies.config import NetConfig
+
+DEFAULT_ALGORITHM = "ppo"
+
+
+def _word_or_number(word: str) -> Discriminator:
+    def kind(value: object) -> str | None:
+        return "<word>" if value == word else "<number>" if isinstance(value, int | float) else None
+
+    return Discriminator(kind, custom_error_type="choice", custom_error_message=f"should be a number or {word}")
+
+
+_Count = Annotated[Count, Tag("<number>")]
+_Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
+_Total = Annotated[Whole, Field(ge=0)]
+
+
+class StopConfig(Section):
+    """The run ends at the first of these that it reaches. They are totals, across resumes."""
+
+    steps: _Total | None = None
+    reward: Number | None = None
+    seconds: NotNegative | None = None
+    iterations: _Total | None = None
+    metric: dict[str, Number] | None = None
+
+
+class CheckpointConfig(Section):
+    every_steps: Count | None = None
+    every_iterations: Count | None = None
+    every_seconds: NotNegative | None = 60.0
+    keep: Annotated[_Count | Annotated[Literal["all"], Tag("<word>")], _word_or_number("all")] | None = 3
+
+
+class CallbackConfig(Section):
+    id: str
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+
+
+CallbackEntry = Annotated[
+    Annotated[str, Tag("<name>")] | Annotated[CallbackConfig, Tag("<section>")],
+    Discriminator(lambda value: "<name>" if isinstance(value, str) else "<section>"),
+]
+
+
+class Config(Section):
+    """Every setting of a run. Keys that are not given come from the env's preset, and then from the defaults."""
+
+    name: _Label | None = None
+    preset: Literal["auto", "none"] = "auto"
+    env: EnvConfig
+    algo: SerializeAsAny[AlgoConfig] = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    net: NetConfig = Field(default_factory=NetConfig)
+    workers: WorkersConfig = Field(default_factory=WorkersConfig)
+    stop: StopConfig = Field(default_factory=StopConfig)
+    checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
+    callbacks: list[CallbackEntry] = Field(default_factory=list)
+    init_from: str | None = None
+    seed: _Total = 0
+    threads: Annotated[_Count | Annotated[Literal["auto"], Tag("<word>")], _word_or_number("auto")] = "auto"
+    device: Literal["auto", "cpu"] = "auto"
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _env_by_id(cls, value: object) -> object:
+        return {"id": value} if isinstance(value, str) else value
+
+    @field_validator("algo", mode="before")
+    @classmethod
+    def _algorithms_own_section(cls, value: object) -> object:
+        values = {"name": value} if isinstance(value, str) else value
+        if not isinstance(values, dict):
+            return values
+        name = values.get("name", DEFAULT_ALGORITHM)
+        return find_algorithm(name).Config.model_validate({**values, "name": name})

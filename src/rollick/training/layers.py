@@ -1,0 +1,185 @@
+"""Layers of settings (a preset, a file, overrides), and how a later one goes over an earlier one."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollick.base import imports, yaml_text
+from rollick.base.config import Key, Section
+from rollick.base.errors import InputError, brief
+from rollick.base.trust import NamedCode
+
+_SHORT_FOR: dict[Key, str] = {("env",): "id", ("algo",): "name"}
+_FREE_FORM: set[Key] = {("env", "kwargs"), ("stop", "metric")}
+"""Sections whose keys are the user's own, so a dot in one is not a separator."""
+_SECTIONS = ("env", "algo", "net", "workers", "stop", "checkpoint")
+_TEXT_KEYS = ("name", "init_from", "env.id")
+
+
+@dataclass
+class Layer:
+    values: dict[str, Any] = field(default_factory=dict)
+    origins: dict[Key, str] = field(default_factory=dict)
+
+    def get(self, *key: str) -> Any:
+        found: Any = self.values
+        for part in key:
+            found = found.get(part) if isinstance(found, dict) else None
+        return found
+
+    def under(self, later: "Layer") -> "Layer":
+        """A new layer in which `later` wins."""
+        return Layer(_merge(self.values, later.values), self.origins | later.origins)
+
+    def named_code(self) -> list[NamedCode]:
+        """All that using these settings would import. The settings need not be valid."""
+        named = [
+            NamedCode("env", self.get("env", "id"), self.get("env", "kwargs") or {}),
+            NamedCode("algo", self.get("algo", "name"), {}),
+        ]
+        for entry in self.get("callbacks") if isinstance(self.get("callbacks"), list) else ():
+            section = entry if isinstance(entry, dict) else {"id": entry}
+            named.append(NamedCode("callbacks", section.get("id"), section.get("kwargs") or {}))
+        return [code for code in named if imports.names_code(code.name)]
+
+
+def _merge(earlier: Any, later: Any) -> Any:
+    if not (isinstance(earlier, dict) and isinstance(later, dict)):
+        return later
+    if "schedule" in earlier and later.get("schedule", earlier["schedule"]) != earlier["schedule"]:
+        return later  # another kind of schedule has other keys
+    return earlier | {key: _merge(earlier.get(key), value) for key, value in later.items()}
+
+
+def from_file(path: Path) -> Layer:
+    return from_document(yaml_text.read_file(path), str(path), path.parent)
+
+
+def from_document(document: yaml_text.Document, source: str, folder: Path | None) -> Layer:
+    if not isinstance(document.value, dict):
+        found = "is empty" if document.value is None else f"holds {brief(document.value)}"
+        raise InputError(f"{source} {found}; a config is a set of keys, such as `env: CartPole-v1`.")
+    origins = {key: f"{source}, line {line}" for key, line in document.lines.items()}
+    return _normalise(document.value, origins, folder)
+
+
+def from_mapping(values: Mapping[str, Any] | Layer | None) -> Layer:
+    """Overrides from Python: dotted keys, nested dicts, or both."""
+    if isinstance(values, Layer):
+        return values
+    if not isinstance(values, Mapping | None):
+        raise InputError(f'Overrides are a dict, such as {{"algo.lr": 1e-3}}, not {brief(values)}.')
+    return _normalise(_plain(values or {}, ()), {}, None)
+
+
+def is_setting(argument: str) -> bool:
+    """Whether a word on a command line is key=value rather than a path, which may hold "=" too."""
+    is_path = any(os.path.exists(path) for path in (argument, re.sub(r"[@:][\w.]+$", "", argument)))
+    return bool(re.match(r"\w+(\.[^=]+)?=", argument)) and not is_path
+
+
+def from_arguments(arguments: Iterable[str]) -> Layer:
+    """Overrides from a command line, as key=value. A later one wins."""
+    layer = Layer()
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"{brief(argument)} is not a setting. Write it as key=value, such as algo.lr=1e-3.")
+        key = key.strip()
+        if key in _TEXT_KEYS and text not in ("", "null") and text[0] not in "'\"":
+            value = text  # a label or a path stays as it was typed, whatever YAML would make of it
+        else:
+            value = yaml_text.parse(text, f"The value of {key}", numbered=False).value
+        layer = layer.under(_normalise({key: value}, {}, None))
+    return layer
+
+
+def _plain(value: Any, key: Key) -> Any:
+    """A copy made of the types that a config file can hold."""
+    if len(key) > yaml_text.MAX_DEPTH:
+        raise InputError(f"{key[0]} is nested too deep: the limit is {yaml_text.MAX_DEPTH} levels.")
+    if isinstance(value, Section):
+        value = value.model_dump()
+    elif isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, Mapping) and all(isinstance(name, str | int | float) for name in value):
+        return {_plain(name, key): _plain(item, (*key, str(name))) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, (*key, str(index))) for index, item in enumerate(value)]
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    hint = "Pass objects in `callbacks=`" if key[:1] == ("callbacks",) else "Build other objects in an env factory"
+    raise InputError(
+        f"{'.'.join(key) or 'A key'} is {brief(value)}, but a config holds only numbers, text, lists and dicts, "
+        f"so that it can be stored. {hint}."
+    )
+
+
+def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | None) -> Layer:
+    """Expands dotted keys and short forms, and makes paths absolute."""
+    layer = Layer()
+
+    def place(key: Key, written: Key, value: Any) -> None:
+        where = f"{lines[written]}: " if written in lines else ""
+        if len(key) > yaml_text.MAX_DEPTH:
+            raise InputError(f"{where}{key[0]} is nested too deep: the limit is {yaml_text.MAX_DEPTH} levels.")
+        if value is None and len(key) == 1 and key[0] in _SECTIONS:
+            value = {}
+        if key in _SHORT_FOR and not isinstance(value, dict):
+            key = (*key, _SHORT_FOR[key])
+        section = layer.values
+        for part in key[:-1]:
+            section = section.setdefault(part, {}) if isinstance(section, dict) else section
+        opens = isinstance(value, dict) and key[:2] not in _FREE_FORM
+        joins = isinstance(value, dict) and isinstance(section, dict) and isinstance(section.get(key[-1], {}), dict)
+        if not isinstance(section, dict) or (key[-1] in section and not (joins and opens)):
+            if not joins or section[key[-1]].keys() & value.keys():
+                raise InputError(f"{where}{'.'.join(key)} is given twice. Keep one.")
+            value = section[key[-1]] | value
+        if written in lines:
+            layer.origins.update({key[:length]: layer.origins.get(key[:length], lines[written]) for length in (1, 2)})
+            layer.origins[key] = lines[written]
+        if opens:
+            section.setdefault(key[-1], {})
+            for name, item in value.items():
+                place((*key, *str(name).split(".")), (*written, str(name)), item)
+        else:
+            section[key[-1]] = value
+
+    for name, value in values.items():
+        key = tuple(str(name).split("."))
+        if key[:2] == ("stop", "metric") and len(key) > 3:
+            key = (*key[:2], ".".join(key[2:]))
+        place(key, (str(name),), value)
+    _anchor_paths(layer.values, folder)
+    return layer
+
+
+def _anchor_paths(values: dict[str, Any], folder: Path | None) -> None:
+    def anchored(name: Any) -> Any:
+        with suppress(OSError, ValueError, RuntimeError):  # a path that cannot exist is reported when it is opened
+            return imports.with_absolute_path(name, folder) if imports.names_code(name) else name
+        return name
+
+    for (section,), key in _SHORT_FOR.items():
+        if key in values.get(section, {}):
+            values[section][key] = anchored(values[section][key])
+    if "callbacks" in values:
+        entries = values["callbacks"] or []
+        values["callbacks"] = [
+            {**entry, "id": anchored(entry["id"])} if isinstance(entry, dict) and "id" in entry else anchored(entry)
+            for entry in (entries if isinstance(entries, list) else [entries])
+        ]
+    source = values.get("init_from")
+    if isinstance(source, str) and source and not re.match(r"\w\w+://", source):
+        beside_file = folder is not None and os.path.exists(folder / re.sub(r"@\w+$", "", source))  # noqa: PTH110
+        path = folder / source if folder is not None and beside_file else os.path.expanduser(source)  # noqa: PTH111
+        values["init_from"] = os.path.abspath(path)  # noqa: PTH100

@@ -1,0 +1,105 @@
+"""Builds the five roles that a config describes, and takes their state to and from a checkpoint."""
+
+from contextlib import ExitStack
+
+from rollick.algos.learner import Setup
+from rollick.algos.registry import find_algorithm
+from rollick.base.errors import InputError, warn
+from rollick.base.machine import check_memory, usable_cores
+from rollick.base.seeds import derive_seed
+from rollick.collect.collector import Collector
+from rollick.data.spaces import Spaces
+from rollick.envs.env import Resumed
+from rollick.envs.make import Factory, make_env
+from rollick.kernels.simd import chosen_width
+from rollick.placement.inline import Inline
+from rollick.placement.placement import Placement
+from rollick.runs import locate, trees
+from rollick.runs.checkpoint import POLICY, Checkpoint
+from rollick.training.config import Config
+
+POLICY_NAME = "default"
+_LEARNER, _COLLECTORS = "learner.safetensors", "collectors.safetensors"
+_MOST_THREADS = 256
+
+
+class Parts:
+    def __init__(self, config: Config, factory: Factory | None, *, keep_infos: bool) -> None:
+        self._seed = config.seed
+        algorithm = find_algorithm(config.algo.name)
+        threads = min(usable_cores() if config.threads == "auto" else config.threads, _MOST_THREADS)
+
+        def setup_for(spaces: Spaces, columns: int) -> Setup:
+            return Setup(config.algo, config.net, spaces, columns, config.seed, threads)
+
+        def approve(spaces: Spaces, columns: int, env_bytes: int) -> None:
+            check_memory({"the envs of env.count": env_bytes, **algorithm.memory_bytes(setup_for(spaces, columns))})
+
+        with ExitStack() as closing:
+            self.env = make_env(config.env, factory, approve)
+            closing.callback(self.env.close)
+            setup = setup_for(self.env.spaces, self.env.slots)
+            self.learner = algorithm.make_learner(setup)
+            closing.callback(self.learner.close)
+            self.buffer = algorithm.make_buffer(setup)
+            self.policies = {POLICY_NAME: self.learner.policy}
+            record = {POLICY_NAME: self.learner.segment_shape}
+            self.placement: Placement = Inline(Collector(self.env, self.policies, record, keep_infos=keep_infos))
+            closing.pop_all()
+        self.chosen = {
+            "env.backend": self.env.backend,
+            "env.count": self.env.count,
+            "net.backend": self.learner.backend,
+            "workers.count": 0,
+            "threads": threads,
+            "device": "cpu",
+            "simd": chosen_width(),
+        }
+
+    def start(self, init_from: str | None) -> None:
+        if init_from:
+            try:
+                self._take_weights(locate.open_checkpoint(locate.parse_reference(init_from)))
+            except InputError as error:
+                raise InputError(f"init_from: {error}") from None
+        self.placement.start(self._seed)
+
+    def _take_weights(self, source: Checkpoint) -> None:
+        with source.interpreting():
+            theirs, ours = source.manifest["policy"], self.learner.policy.describe()
+            Spaces.from_description(theirs["spaces"]).check_fits(self.env.spaces, f"The policy in {source.path}")
+            if differences := {key: value for key, value in theirs.get("net", {}).items() if ours.get("net", {}).get(key) != value}:
+                settings = " ".join(f"net.{key}={str(value).lower().replace(' ', '')}" for key, value in differences.items())
+                raise InputError(f"the network in {source.path} differs from this run's. To match it, set {settings}")
+            self.learner.start_from(trees.unpack_arrays(source.contents[POLICY]))
+        self.chosen["init_from"] = str(source.path)
+
+    def pack(self) -> dict[str, bytes]:
+        learning = {"learner": self.learner.state_dict(), "buffer": self.buffer.state_dict()}
+        contents = {POLICY: trees.pack_arrays(self.learner.policy.weights()), _LEARNER: trees.pack(learning)}
+        try:
+            contents[_COLLECTORS] = trees.pack(self.placement.state_dict())
+        except Exception as error:  # a fault in an env's state_dict must not cost the weights
+            warn(f"The envs' state cannot be saved, so a resume will start new episodes: {error}")
+        return contents
+
+    def unpack(self, saved: Checkpoint, *, same_env: bool) -> Resumed:
+        with saved.interpreting():
+            Spaces.from_description(saved.manifest["policy"]["spaces"]).check_fits(self.env.spaces, "This run")
+            self.learner.policy.load_weights(trees.unpack_arrays(saved.contents[POLICY]))
+            self.learner.policy.version = int(saved.manifest["policy_version"])
+            learning = trees.unpack(saved.contents[_LEARNER])
+            self.learner.load_state_dict(learning["learner"])
+            self.buffer.load_state_dict(learning["buffer"])
+            collectors = trees.unpack(saved.contents[_COLLECTORS]) if _COLLECTORS in saved.contents else None
+        fresh_seed = derive_seed(self._seed, "resumed", saved.manifest["steps"])
+        if collectors is not None and same_env:
+            return self.placement.load_state_dict(collectors, fresh_seed)
+        self.placement.start(fresh_seed)
+        return "fresh"
+
+    def close(self) -> None:
+        try:
+            self.placement.close()
+        finally:
+            self.learner.close()

@@ -1,0 +1,187 @@
+"""From what the user gave to a complete config: for a new run, and for one that is resumed."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from rollick.algos.registry import find_algorithm
+from rollick.base import imports, trust, yaml_text
+from rollick.base.config import locate, validate
+from rollick.base.errors import InputError, brief, warn
+from rollick.envs.make import Factory, id_for
+from rollick.runs import checkpoint
+from rollick.runs.checkpoint import Checkpoint
+from rollick.runs.folder import read_record
+from rollick.runs.locate import is_run
+from rollick.runs.metrics_log import Metrics
+from rollick.training import layers
+from rollick.training.config import DEFAULT_ALGORITHM, Config, StopConfig
+from rollick.training.layers import Layer
+from rollick.training.presets import PRESETS
+from rollick.training.stopping import limits_reached
+
+DEFAULT_BUDGET_STEPS = 1_000_000
+_FILE_SUFFIXES = (".yaml", ".yml", ".json")
+_FIXED_KEYS = ("algo.name", "net.hidden", "net.activation", "net.shared", "seed")
+
+Source = str | os.PathLike[str] | Config | Mapping[str, Any] | Factory
+"""An env id, a config file, a Config, a dict of settings, or a function that makes an env."""
+Overrides = Mapping[str, Any] | Layer | None
+
+
+class Plan(NamedTuple):
+    config: Config
+    factory: Factory | None
+    preset: str | None
+    is_own: bool
+    """Whether this user named all of the config's code, rather than trusting a stranger's run once."""
+
+
+def config_text(config: Config) -> str:
+    return yaml_text.dump(config.model_dump())
+
+
+def stored_layer(saved: Checkpoint) -> Layer:
+    """The config that a checkpoint was made with. Nothing is imported for it."""
+    source = str(saved.path / checkpoint.CONFIG)
+    with saved.interpreting():
+        return layers.from_document(yaml_text.parse(saved.contents[checkpoint.CONFIG].decode(), source), source, None)
+
+
+def with_env(overrides: Overrides, env: str | Factory | None) -> tuple[Layer, Factory | None]:
+    """The overrides as a layer, and the env factory, which comes from `env` or from the overrides' "env"."""
+    if isinstance(overrides, Mapping) and callable(overrides.get("env")):
+        env, overrides = env or overrides["env"], {key: value for key, value in overrides.items() if key != "env"}
+    layer = layers.from_mapping(overrides)
+    if env is None:
+        return layer, None
+    if isinstance(env, str):
+        return layer.under(layers.from_mapping({"env": env})), None
+    if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+        raise InputError("Rollick makes its own copies of an env. Pass a function that makes one: lambda: MyEnv().")
+    if not callable(env):
+        raise InputError(f"Expected an env id, a config file, a Config or an env factory, not {brief(env)}.")
+    return layer.under(Layer({"env": {"id": id_for(env)}})), env
+
+
+def check_trust(stored: Layer, given: Layer, run_id: str, run: Path, trust_code: bool) -> bool:
+    """Applies the rule on code named in a run, to what `given` leaves of it. Returns whether it is the user's own."""
+    used = {code[:2] for code in stored.under(given).named_code()} - {code[:2] for code in given.named_code()}
+    try:
+        trust.require(run_id, [code for code in stored.named_code() if code[:2] in used], run)
+    except InputError:
+        if not trust_code:
+            raise
+        return False
+    return True
+
+
+def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan:
+    later, factory = with_env(overrides, None)
+    is_own = True
+    if isinstance(source, Config):
+        base = layers.from_mapping(source.model_dump(exclude_unset=True))
+    elif isinstance(source, Mapping):
+        base, from_source = with_env(source, None)
+        factory = factory or (None if later.get("env", "id") else from_source)
+    elif isinstance(source, str | os.PathLike) and _is_file(source):
+        path = Path(source).expanduser()
+        base = layers.from_file(path)
+        if path.name == checkpoint.CONFIG and is_run(path.parent):
+            is_own = check_trust(base, later, str(read_record(path.parent).get("id")), path.parent, trust_code)
+        elif path.name == checkpoint.CONFIG and (path.parent / checkpoint.MANIFEST).exists():
+            is_own = check_trust(base, later, checkpoint.read_manifest(path.parent)["run_id"], path.parent, trust_code)
+    else:
+        base, from_source = with_env(None, source)  # type: ignore[arg-type]
+        factory = factory or (None if later.get("env", "id") else from_source)
+    given = base.under(later)
+    if given.get("env", "id") is None:
+        near = [key for key in given.values if key not in Config.model_fields]
+        if not near and not given.get("env"):
+            raise InputError("The config names no env. Add one, as in `env: CartPole-v1`.")
+
+    key = str(given.get("env", "id")), str(given.get("algo", "name") or DEFAULT_ALGORITHM)
+    wanted = given.values.get("preset", "auto") == "auto"
+    preset = dict(PRESETS.get(key, {})) if wanted else {}
+    budget = preset.pop("stop", {}).get("steps", DEFAULT_BUDGET_STEPS)
+    merged = Layer(preset).under(given)
+    if not given.get("stop") and isinstance(given.get("stop"), dict | None):
+        merged = merged.under(Layer({"stop": {"steps": budget}}))
+    return Plan(_complete(merged, budget), factory, key[0] if wanted and key in PRESETS else None, is_own)
+
+
+def plan_resume(
+    run: Path,
+    run_id: str,
+    saved: Checkpoint | None,
+    overrides: Overrides,
+    env: str | Factory | None,
+    trust_code: bool,
+    so_far: Metrics,
+) -> Plan:
+    """The run's config.yaml with the overrides. `so_far` are the metrics that it resumes from."""
+    given, factory = with_env(overrides, env)
+    path = run / checkpoint.CONFIG
+    stored = stored_layer(saved) if saved and not path.exists() else layers.from_file(path)
+    is_own = check_trust(stored, given, run_id, run, trust_code)
+    if given.get("stop"):  # a new limit is pointless while an old one stops the run at once
+        met = limits_reached(validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",)), so_far)
+        stored = stored.under(Layer({"stop": dict.fromkeys(met)}))
+    merged = stored.under(given)
+    config = _complete(merged, DEFAULT_BUDGET_STEPS)
+    if saved:
+        before, after = stored_layer(saved), Layer(config.model_dump())
+        for name in (*_FIXED_KEYS, *(f"algo.{key}" for key in find_algorithm(config.algo.name).fixed_keys)):
+            old, new = (layer.get(*name.split(".")) for layer in (before, after))
+            if old != new and not (imports.names_code(old) and imports.names_code(new)):
+                raise InputError(
+                    f"{name} is {brief(old)} in this run, and cannot become {brief(new)} on resume. "
+                    "Start a new run; init_from=RUN takes over the weights of the same network."
+                )
+    return Plan(config, factory, None, is_own)
+
+
+def _is_file(source: str | os.PathLike[str]) -> bool:
+    text = os.fspath(source)
+    if os.path.isdir(text) and is_run(Path(text)):  # noqa: PTH112 (never raises)
+        raise InputError(f"{text} is a run. Continue it with `rollick resume`, or train its {checkpoint.CONFIG} again.")
+    if not isinstance(source, str) or text.lower().endswith(_FILE_SUFFIXES):
+        return True
+    return os.path.isfile(text) and not text.endswith(".py") and text not in gymnasium.registry  # noqa: PTH113
+
+
+def _complete(merged: Layer, budget_steps: int) -> Config:
+    """Validates, gives each schedule its length, and sets every key, so that the result depends on no default."""
+    values, origins = dict(merged.values), merged.origins
+    if merged.get("env") is not None and merged.get("env", "kwargs") is None:
+        values["env"] = {**values["env"], "kwargs": {}}
+    if values.get("preset", "auto") in (None, False):
+        values["preset"] = "none"
+    algo = {"name": DEFAULT_ALGORITHM, **values.get("algo", {})}
+    try:
+        algorithm = find_algorithm(algo["name"])
+    except InputError as error:
+        raise InputError(locate(("algo", "name"), origins) + str(error)) from None
+    for key in values.keys() & algorithm.Config.model_fields.keys() - Config.model_fields.keys():
+        raise InputError(f"{locate((key,), origins)}unknown key {key}. Did you mean algo.{key}?")
+    values["algo"] = validate(algorithm.Config, algo, origins, ("algo",))
+    config = validate(Config, values, origins)
+    for key, value in config.env.kwargs.items():
+        if isinstance(value, str) and value.lower() in ("no", "off"):
+            warn(f"env.kwargs.{key} is the text {value!r}, which Python takes as true. For a flag, write false.")
+
+    complete = config.model_dump() | {"preset": "none"}
+    _set_lengths(complete["algo"], config.stop.steps or budget_steps)
+    yaml_text.parse(yaml_text.dump(complete), "The complete config", numbered=False)  # it must open again
+    return validate(Config, complete, {})
+
+
+def _set_lengths(section: dict[str, Any], steps: int) -> None:
+    if section.get("schedule") == "linear" and section.get("steps") is None:
+        section["steps"] = steps
+    for value in section.values():
+        if isinstance(value, dict):
+            _set_lengths(value, steps)

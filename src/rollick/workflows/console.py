@@ -1,0 +1,62 @@
+"""Messages for the person at the terminal. They go to stderr, and a user's text stays text."""
+
+import logging
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which a terminal would otherwise obey."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def say(text: str = "") -> None:
+    with suppress(OSError):  # a closed pipe or terminal is no reason to lose a run
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def short_path(path: Path) -> str:
+    """The path as one word for a shell, from the working folder if it lies below that."""
+    with suppress(ValueError, OSError):
+        path = path.relative_to(Path.cwd())
+    text = str(path)
+    return shlex.quote(f"./{text}" if text.startswith("-") else text)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    hours, minutes = divmod(int(seconds) // 60, 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {int(seconds) % 60} s"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.1f}" if 10 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def notices(quiet: bool) -> Iterator[None]:
+    """Shows what the lower layers announce, such as that kernels are being compiled."""
+    logger, handler = logging.getLogger("rollick"), _Notices()
+    level, propagate = logger.level, logger.propagate
+    if not quiet:
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

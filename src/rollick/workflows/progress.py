@@ -1,0 +1,184 @@
+"""What a run shows: its first lines, live or plain progress, and its last lines."""
+
+import math
+import os
+import sys
+from typing import Any, Self
+
+from rollick.base.errors import count_of
+from rollick.envs.make import is_unnamed
+from rollick.runs import metrics_log
+from rollick.runs.metrics_log import Metrics
+from rollick.training.config import StopConfig
+from rollick.training.resolve import config_text
+from rollick.training.trainer import Trainer
+from rollick.workflows.console import duration, number, say, short_path
+from rollick.workflows.run import Run
+
+_LIVE_EVERY_SECONDS = 0.1
+_PLAIN_EVERY_SECONDS = (1.0, 30.0)  # at first, and at most: the gap grows with the run
+_BAR_WIDTH = _CURVE_WIDTH = 32
+_LEVELS = "▁▂▃▄▅▆▇█"
+_LIMITS = {"steps": "steps", "iterations": "iteration", "seconds": "seconds"}
+_RESUMED = {
+    "exact": "it continues as if it had never stopped",
+    "replayed": "the running episodes were replayed; state that outlives an episode may differ",
+    "fresh": "new episodes start, and all learning state is kept",
+}
+
+
+class Curve:
+    """A long series, thinned as it grows so that it takes little memory."""
+
+    def __init__(self) -> None:
+        self._points: list[float] = []
+        self._latest: list[float] = []
+        self._stride, self._seen = 1, 0
+
+    def add(self, value: float | None) -> None:
+        if value is None:
+            return
+        if self._seen % self._stride == 0:
+            self._points.append(value)
+            if len(self._points) > 16 * _CURVE_WIDTH:
+                self._points, self._stride = self._points[::2], 2 * self._stride
+        self._seen, self._latest = self._seen + 1, [value]
+
+    def __str__(self) -> str:
+        points = self._points[:-1] + self._latest
+        if len(points) > _CURVE_WIDTH:
+            points = [points[index * (len(points) - 1) // (_CURVE_WIDTH - 1)] for index in range(_CURVE_WIDTH)]
+        low, high = min(points, default=0.0), max(points, default=0.0)
+        return "".join(_LEVELS[round((point - low) / ((high - low) or 1) * (len(_LEVELS) - 1))] for point in points)
+
+
+class Progress:
+    def __init__(self, trainer: Trainer, *, quiet: bool, verbose: bool) -> None:
+        self._trainer, self._quiet, self._verbose = trainer, quiet, verbose
+        self._start = self._latest = self._shown = trainer.metrics
+        self._curve = Curve()
+        self._live: Any = None
+
+    def __enter__(self) -> Self:
+        if self._quiet:
+            return self
+        for label, text in _first_lines(self._trainer).items():
+            say(f"{label:<8} {text}")
+        if self._verbose:
+            say("\n" + config_text(self._trainer.config))
+        elif _is_terminal() and not self._trainer.stopped_by:
+            from rich.console import Console
+            from rich.live import Live
+
+            for metrics in metrics_log.read_history(self._trainer.path):
+                self._curve.add(metrics.get("reward_mean"))
+            # No thread redraws it, since one would contend with training for the interpreter.
+            console, is_same_screen = Console(stderr=True), sys.stdout.isatty()
+            self._live = Live(self._panel(), console=console, auto_refresh=False, redirect_stdout=is_same_screen)
+            self._live.start(refresh=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.update(self._panel())
+            self._live.stop()
+
+    def update(self, metrics: Metrics) -> None:
+        if self._quiet:
+            return
+        self._latest = metrics
+        waited, running = (metrics["seconds"] - earlier["seconds"] for earlier in (self._shown, self._start))
+        first = self._shown is self._start
+        if self._verbose:
+            say("  ".join(f"{name} {value:,}" if isinstance(value, int) else f"{name} {number(value)}" for name, value in metrics.items()))
+        elif self._live:
+            self._curve.add(metrics["reward_mean"])
+            if first or waited >= _LIVE_EVERY_SECONDS:
+                self._shown = metrics
+                self._live.update(self._panel(), refresh=True)
+        elif first or waited >= min(max(running / 5, _PLAIN_EVERY_SECONDS[0]), _PLAIN_EVERY_SECONDS[1]):
+            self._shown = metrics
+            reward = f"reward {number(metrics['reward_mean'])}"
+            say("  ".join(filter(None, [f"step {metrics['steps']:,}", reward, self._speed(), self._time_left()])))
+
+    def _speed(self) -> str:
+        steps, seconds = (self._latest[name] - self._start[name] for name in ("steps", "seconds"))
+        return f"{steps / seconds:,.0f} steps/s" if seconds > 0 else ""
+
+    def _limits(self) -> list[tuple[float, float, float]]:
+        """For each limit that can be foreseen: where this session started, where it is, and the limit."""
+        limits = {name: getattr(self._trainer.config.stop, key) for key, name in _LIMITS.items()}
+        return [(self._start[name], self._latest[name], limit) for name, limit in limits.items() if limit]
+
+    def _time_left(self) -> str:
+        elapsed = self._latest["seconds"] - self._start["seconds"]
+        guesses = [elapsed * (limit - now) / (now - start) for start, now, limit in self._limits() if now > start]
+        left = min(guesses, default=math.inf)
+        return f"{duration(left)} left" if 0 < left < math.inf else ""
+
+    def _panel(self) -> Any:
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        metrics = self._latest
+        done = max((now / limit for _, now, limit in self._limits()), default=None)
+        bar = "" if done is None else ProgressBar(1.0, min(done, 1.0), _BAR_WIDTH)
+        table = Table.grid(padding=(0, 1))
+        for width in (8, _BAR_WIDTH, None):
+            table.add_column(width=width, no_wrap=True)
+        table.add_row()
+        table.add_row("steps", bar, Text.assemble((f"{metrics['steps']:,}", "bold"), f"  {self._speed()}"))
+        episodes = f"  {count_of(metrics['episodes'], 'episode')}"
+        reward = Text.assemble((number(metrics["reward_mean"]), "bold"), (episodes, "dim"))
+        table.add_row("reward", Text(str(self._curve), "cyan"), reward)
+        table.add_row("time", f"{duration(metrics['seconds'])} so far", self._time_left())
+        return table
+
+    def conclude(self, run: Run) -> None:
+        if self._quiet:
+            return
+        metrics, place = run.metrics, short_path(run.path)
+        reason = {"interrupt": "Interrupted", "callback": "Stopped by a callback"}.get(run.stopped_by)
+        reason = reason or f"{'Already reached' if metrics['steps'] == self._start['steps'] else 'Reached'} stop.{run.stopped_by}"
+        speed = f" ({self._speed()})" if self._speed() else ""
+        say(f"\n{reason} after {count_of(metrics['steps'], 'step')} and {duration(metrics['seconds'])}{speed}.")
+        if metrics["episodes"]:
+            recent = count_of(min(metrics["episodes"], 100), "episode")
+            say(f"Mean reward over the last {recent}: {number(metrics['reward_mean'])}")
+        say(f"The run is in {place}")
+        if is_unnamed(run.config.env.id):
+            say("  evaluate it:  rollick.evaluate(run, env=your_factory)")
+            say("  train on:     rollick.resume(run, {...}, env=your_factory)")
+            return
+        more = "" if run.stopped_by == "interrupt" else f" stop.steps={max(2 * metrics['steps'], 100_000)}"
+        say(f"  evaluate it:  rollick eval {place}")
+        say(f"  train on:     rollick resume {place}{more}")
+
+
+def _is_terminal() -> bool:
+    capable = os.environ.get("TERM") != "dumb" and "utf" in (getattr(sys.stderr, "encoding", None) or "").lower()
+    return capable and sys.stderr.isatty()
+
+
+def _first_lines(trainer: Trainer) -> dict[str, str]:
+    config, env = trainer.config, trainer.parts.env
+    preset = trainer.folder.record.get("preset")
+    lines = {
+        "env": f"{config.env.id}, {env.count:,} at once ({env.backend})",
+        "spaces": str(env.spaces),
+        "algo": f"{config.algo.name}, {f'with the preset for {preset}' if preset else 'no preset'}, seed {config.seed}",
+        **trainer.parts.learner.describe(),
+        "stop": _stop_text(config.stop),
+        "run": short_path(trainer.path),
+    }
+    if trainer.resumed:
+        lines["resume"] = f"{trainer.resumed}, from step {trainer.metrics['steps']:,}: {_RESUMED[trainer.resumed]}"
+    return lines
+
+
+def _stop_text(stop: StopConfig) -> str:
+    limits = [f"{getattr(stop, key):,.12g} {key}" for key in _LIMITS if getattr(stop, key) is not None]
+    targets = {"reward_mean": stop.reward, **(stop.metric or {})}
+    limits += [f"{name} {value:g}" for name, value in targets.items() if value is not None]
+    return f"at {' or '.join(limits)}" if limits else "when interrupted"

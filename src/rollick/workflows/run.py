@@ -1,0 +1,45 @@
+"""A run, as `train` and `resume` return it."""
+
+import functools
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rollick.runs import locate, metrics_log
+from rollick.runs.metrics_log import Metrics
+from rollick.training.config import Config
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    config: Config = field(repr=False)
+    metrics: Metrics = field(repr=False)
+    """The last iteration's."""
+    checkpoint: Path
+    """The last one."""
+    backend: str
+    stopped_by: str
+    """steps, reward, seconds, iterations, metric, callback or interrupt."""
+    resume: str | None = None
+    """After a resume: exact, replayed or fresh."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @functools.cached_property
+    def history(self) -> list[Metrics]:
+        """Every iteration's metrics."""
+        return metrics_log.read_history(self.path)
+
+    @property
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return list(locate.list_checkpoints(self.path).values())
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        counts = {key: self.metrics[key] for key in ("steps", "updates", "episodes", "reward_mean", "seconds")}
+        facts = {"iterations": self.metrics["iteration"], "backend": self.backend, "stopped_by": self.stopped_by}
+        resume = {"resume": self.resume} if self.resume else {}
+        return {"run": str(self.path), "checkpoint": str(self.checkpoint), **counts, **facts, **resume}

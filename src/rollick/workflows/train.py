@@ -1,0 +1,99 @@
+"""`train` and `resume`: run a trainer until it should stop."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from rollick.base.errors import did_you_mean, warn
+from rollick.base.schedules import Linear
+from rollick.envs.make import Factory
+from rollick.training.callbacks import Callback
+from rollick.training.interrupts import Interrupts, exception_for
+from rollick.training.resolve import Overrides, Source
+from rollick.training.stopping import checkpoint_is_due
+from rollick.training.trainer import Trainer
+from rollick.workflows import console
+from rollick.workflows.progress import Progress
+from rollick.workflows.run import Run
+
+
+def train(
+    config: Source,
+    overrides: Overrides = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    callbacks: Sequence[Callback] = (),
+    trust_code: bool = False,
+    quiet: bool = False,
+    verbose: bool = False,
+) -> Run:
+    """Trains a policy in a new run folder: `out`, or one under runs/.
+
+    `config` is an env id, a config file, a Config, a dict of settings, or a function that makes an env.
+    Ctrl-C and SIGTERM save a checkpoint and then raise KeyboardInterrupt or SystemExit, whose `run` is the Run.
+    """
+
+    def start(interrupts: Interrupts) -> Trainer:
+        return Trainer(config, overrides, out=out, callbacks=callbacks, trust_code=trust_code, _interrupts=interrupts)
+
+    return _run(start, quiet, verbose)
+
+
+def resume(
+    run: str | os.PathLike[str],
+    overrides: Overrides = None,
+    *,
+    env: str | Factory | None = None,
+    callbacks: Sequence[Callback] = (),
+    trust_code: bool = False,
+    quiet: bool = False,
+    verbose: bool = False,
+) -> Run:
+    """Continues a run from its latest checkpoint, or from the one that `run` names."""
+
+    def start(interrupts: Interrupts) -> Trainer:
+        return Trainer.restore(
+            run, overrides, env=env, callbacks=callbacks, trust_code=trust_code, _interrupts=interrupts
+        )
+
+    return _run(start, quiet, verbose)
+
+
+def _run(start: Callable[[Interrupts], Trainer], quiet: bool, verbose: bool) -> Run:
+    with console.notices(quiet), Interrupts() as interrupts, start(interrupts) as trainer:
+        trainer.folder.in_use = True
+        with Progress(trainer, quiet=quiet, verbose=verbose) as progress:
+            stopped_by = _loop(trainer, interrupts, progress)
+        assert trainer.checkpoint is not None
+        backend = trainer.parts.learner.backend
+        run = Run(trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, backend, stopped_by, trainer.resumed)
+        trainer.close(status="interrupted" if stopped_by == "interrupt" else "finished", stopped_by=stopped_by)
+        progress.conclude(run)
+    if interrupts.requested():
+        error = exception_for(interrupts.signal_number)
+        error.run = run  # type: ignore[attr-defined]
+        raise error
+    return run
+
+
+def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
+    """Steps until a limit or a signal, saving on the way and at the end. Returns what stopped it."""
+    config, at_start = trainer.config, trainer.metrics
+    rate = getattr(config.algo, "lr", None)
+    if isinstance(rate, Linear) and rate.end == 0 and not trainer.stopped_by and rate.steps:
+        beyond = at_start["steps"] >= rate.steps or (config.stop.steps or 0) > rate.steps
+        if beyond:
+            warn(f"algo.lr falls to 0 at step {rate.steps:,}, and nothing is learned after that. Set a new algo.lr.")
+    unseen = set(config.stop.metric or ())
+    while not (stopped_by := "interrupt" if interrupts.requested() else trainer.stopped_by):
+        metrics = trainer.step()
+        progress.update(metrics)
+        if checkpoint_is_due(config.checkpoint, trainer.saved_metrics, metrics) and not interrupts.requested():
+            trainer.save()
+        if unseen:
+            unseen -= metrics.keys()
+            if metrics["iteration"] == at_start["iteration"] + 10:
+                for name in sorted(unseen):
+                    warn(f"stop.metric waits for {name}, which has not been logged yet.{did_you_mean(name, metrics)}")
+    if trainer.checkpoint is None or trainer.saved_metrics is not trainer.metrics:
+        trainer.save()
+    return stopped_by
