@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import YAMLError
 
 from rollick.base.config import Key
 from rollick.base.errors import InputError, brief
@@ -34,7 +35,7 @@ _WORDS: dict[str, object] = {
     **dict.fromkeys((".nan", ".NaN", ".NAN"), float("nan")),
 }
 _STANDARD_TAG = "tag:yaml.org,2002:"
-_TAGGED_TYPES = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
+_TAGGED_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -199,7 +200,7 @@ class _Builder:
             # JSON writes a rare character as two escapes, which YAML leaves apart.
             return event.value.encode("utf-16", "surrogatepass").decode("utf-16")
         value = _plain_value(event.value.strip("\xa0 "))
-        if tag and not isinstance(value, _TAGGED_TYPES[tag]):  # type: ignore[arg-type]
+        if tag and not isinstance(value, _TAGGED_TYPES[tag]):
             raise self._refuse(event, f"{brief(event.value)} is not a valid {tag}.")
         return float(value) if tag == "float" else value  # type: ignore[arg-type]
 

@@ -18,7 +18,9 @@ def list_names(*, json: Json = False) -> None:
         from rollick.envs.make import ENVS
         from rollick.training.presets import PRESETS
 
-        presets = [{"env": env, "algo": algo, "steps": preset["stop"]["steps"]} for (env, algo), preset in PRESETS.items()]
+        presets = [
+            {"env": env, "algo": algo, "steps": preset["stop"]["steps"]} for (env, algo), preset in PRESETS.items()
+        ]
         envs = {"compiled": list(CLASSIC), "registered": ENVS.names(), "gymnasium": sorted(gymnasium.registry)}
         if not json:
             _show("Algorithms", ALGORITHMS.names())

@@ -30,7 +30,7 @@ def train(
 
         keys_only = layers.is_setting(env_or_file)
         overrides = layers.from_arguments([env_or_file, *settings] if keys_only else settings)
-        source = {} if keys_only else env_or_file
+        source: str | dict[str, Any] = {} if keys_only else env_or_file
         return workflow.train(source, overrides, out=out, trust_code=trust_code, verbose=verbose).summary()
 
     answer(json, work)

@@ -72,8 +72,10 @@ class _Watcher:
         self._waiting |= {slot: (seen[slot], actions[slot]) for slot in acting}
         for slot in sorted(slot for slot in self._waiting if now.due[slot]):
             index, terminated = slot // len(env.agents), bool(now.terminal[slot])
-            outcome = float(now.reward[slot]), now.observation[slot].copy(), terminated
+            observation, action = self._waiting.pop(slot)
+            reward, following = float(now.reward[slot]), now.observation[slot].copy()
             truncated = bool(now.last[slot]) and not terminated
             episode = self._first_episode + index
-            self._on_step(Step(episode, index, *self._waiting.pop(slot), *outcome, truncated, env.infos[index]))
+            info = env.infos[index]
+            self._on_step(Step(episode, index, observation, action, reward, following, terminated, truncated, info))
         return ended

@@ -65,7 +65,7 @@ class Recorder:
 
     def flush(self) -> Segment:
         """A copy of the rows so far. Each column's newest rows stay, as the start of the next segment."""
-        rows = Rows(*(array.copy() for array in self._rows))
+        rows = Rows._make(array.copy() for array in self._rows)
         extras = {name: array.copy() for name, array in self._extras.items()}
         segment = Segment(rows, self._length.copy(), self._stored_states.copy(), self.shape, extras)
         overlap, arrays = self.shape.overlap, [*self._rows, *self._extras.values()]

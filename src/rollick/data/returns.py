@@ -20,9 +20,7 @@ class RewardShaping(Section):
         return shaped if self.clip is None else np.clip(shaped, -self.clip, self.clip)
 
 
-def generalised_advantages(
-    segment: Segment, reward: Floats, values: Floats, gamma: float, gae_lambda: float
-) -> Floats:
+def generalised_advantages(segment: Segment, reward: Floats, values: Floats, gamma: float, gae_lambda: float) -> Floats:
     """Generalised advantage estimation (Schulman et al., 2016). All arrays are [row, column].
 
         d = gamma ** duration[t + 1]

@@ -95,7 +95,7 @@ class Spaces:
 
     def decode(self, actions: Floats) -> Array:
         """A new batch of actions, each with the space's shape and dtype and within its bounds."""
-        space = self.action
+        space: Any = self.action
         if isinstance(space, gym.Discrete):
             return (actions[:, 0].astype(np.int64) + int(space.start)).astype(space.dtype, copy=False)
         values = actions.reshape(len(actions), *space.shape)

@@ -28,7 +28,8 @@ class GymnasiumEnvs(Env):
         self._log = gym_state.EpisodeLog(len(envs), spaces.action_size)
         box = isinstance(spaces.observation, gymnasium.spaces.Box)
         self._box_shape = spaces.observation.shape if box else None
-        self._boxes = self.timestep.observation.reshape(len(envs), *(self._box_shape or ()) if box else (-1,))
+        rows = self.timestep.observation
+        self._boxes = rows if self._box_shape is None else rows.reshape(len(envs), *self._box_shape)
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._seeds = list(seeds)

@@ -10,7 +10,7 @@ MAX_LAYERS = 256
 
 
 class NetConfig(Section):
-    hidden: Annotated[list[Count], Field(max_length=MAX_LAYERS)] = [64, 64]
+    hidden: Annotated[list[Count], Field(max_length=MAX_LAYERS)] = Field(default_factory=lambda: [64, 64])
     activation: Literal["tanh", "relu", "elu", "none"] = "tanh"
     shared: bool = False
     """One trunk for actor and critic."""

@@ -36,7 +36,7 @@ def pack(state: State) -> bytes:
     def store(value: Any, path: tuple[object, ...]) -> str:
         name = ".".join(map(str, path))
         if name in arrays or not name.isprintable() or name == "__metadata__":
-            name = f"#{len(arrays)}#{ascii(name)}"
+            name = f"#{len(arrays)}#{name!a}"
         arrays[name] = np.asarray(value)
         return name
 

@@ -59,7 +59,9 @@ class Callback:
 class Hooks:
     """The callbacks of one run or evaluation, sorted by what they listen to."""
 
-    def __init__(self, named: Iterable[str | CallbackConfig], given: Sequence[Callback] | Callback, trainer: Any) -> None:
+    def __init__(
+        self, named: Iterable[str | CallbackConfig], given: Sequence[Callback] | Callback, trainer: Any
+    ) -> None:
         callbacks = [*map(_build, named), *(given if isinstance(given, Sequence) else [given])]
         for callback in callbacks:
             if not isinstance(callback, Callback):

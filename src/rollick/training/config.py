@@ -60,7 +60,7 @@ class Config(Section):
     name: _Label | None = None
     preset: Literal["auto", "none"] = "auto"
     env: EnvConfig
-    algo: SerializeAsAny[AlgoConfig] = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    algo: SerializeAsAny[AlgoConfig] = Field(default_factory=dict, validate_default=True)
     net: NetConfig = Field(default_factory=NetConfig)
     workers: WorkersConfig = Field(default_factory=WorkersConfig)
     stop: StopConfig = Field(default_factory=StopConfig)

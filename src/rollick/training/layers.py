@@ -45,7 +45,7 @@ class Layer:
         ]
         for entry in self.get("callbacks") if isinstance(self.get("callbacks"), list) else ():
             section = entry if isinstance(entry, dict) else {"id": entry}
-            named.append(NamedCode("callbacks", section.get("id"), section.get("kwargs") or {}))
+            named.append(NamedCode("callbacks", section.get("id", ""), section.get("kwargs") or {}))
         return [code for code in named if imports.names_code(code.name)]
 
 
@@ -80,7 +80,7 @@ def from_mapping(values: Mapping[str, Any] | Layer | None) -> Layer:
 
 def is_setting(argument: str) -> bool:
     """Whether a word on a command line is key=value rather than a path, which may hold "=" too."""
-    is_path = any(os.path.exists(path) for path in (argument, re.sub(r"[@:][\w.]+$", "", argument)))
+    is_path = any(map(os.path.exists, (argument, re.sub(r"[@:][\w.]+$", "", argument))))
     return bool(re.match(r"\w+(\.[^=]+)?=", argument)) and not is_path
 
 

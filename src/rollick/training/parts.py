@@ -68,8 +68,12 @@ class Parts:
         with source.interpreting():
             theirs, ours = source.manifest["policy"], self.learner.policy.describe()
             Spaces.from_description(theirs["spaces"]).check_fits(self.env.spaces, f"The policy in {source.path}")
-            if differences := {key: value for key, value in theirs.get("net", {}).items() if ours.get("net", {}).get(key) != value}:
-                settings = " ".join(f"net.{key}={str(value).lower().replace(' ', '')}" for key, value in differences.items())
+            if differences := {
+                key: value for key, value in theirs.get("net", {}).items() if ours.get("net", {}).get(key) != value
+            }:
+                settings = " ".join(
+                    f"net.{key}={str(value).lower().replace(' ', '')}" for key, value in differences.items()
+                )
                 raise InputError(f"the network in {source.path} differs from this run's. To match it, set {settings}")
             self.learner.start_from(trees.unpack_arrays(source.contents[POLICY]))
         self.chosen["init_from"] = str(source.path)

@@ -173,7 +173,7 @@ def _complete(merged: Layer, budget_steps: int) -> Config:
         if isinstance(value, str) and value.lower() in ("no", "off"):
             warn(f"env.kwargs.{key} is the text {value!r}, which Python takes as true. For a flag, write false.")
 
-    complete = config.model_dump() | {"preset": "none"}
+    complete: dict[str, Any] = config.model_dump() | {"preset": "none"}
     _set_lengths(complete["algo"], config.stop.steps or budget_steps)
     yaml_text.parse(yaml_text.dump(complete), "The complete config", numbered=False)  # it must open again
     return validate(Config, complete, {})

@@ -58,8 +58,8 @@ class Trainer:
             self.parts.start(self.config.init_from)
             self._commit(plan)
             label = self.config.name or self.config.env.id.rpartition(":")[2].replace("<python>", "")
-            record = {"id": self._run_id, "name": self.config.name, "status": "running", "preset": plan.preset}
-            record |= {**provenance(), "chosen": self.parts.chosen, "resumes": []}
+            identity = {"id": self._run_id, "name": self.config.name, "status": "running", "preset": plan.preset}
+            record = {**identity, **provenance(), "chosen": self.parts.chosen, "resumes": []}
             self.folder = RunFolder.create(place, label, resolve.config_text(self.config), record)
             on_failure.pop_all()
         self._set_origin(plan)
@@ -108,7 +108,9 @@ class Trainer:
             self.folder.write_config(resolve.config_text(self.config))
             entry = {"steps": self._steps, "resume": self.resumed, **provenance(), "chosen": self.parts.chosen}
             earlier = record["resumes"] if isinstance(record.get("resumes"), list) else []
-            self.folder.update_record(id=run_id, status="running", stopped_by=None, error=None, resumes=[*earlier, entry])
+            self.folder.update_record(
+                id=run_id, status="running", stopped_by=None, error=None, resumes=[*earlier, entry]
+            )
             on_failure.pop_all()
         self._set_origin(plan)
         return self
@@ -229,7 +231,9 @@ class Trainer:
         progress = {"metrics": self.metrics, "recent_episodes": self._recent.state_dict()}
         contents = {checkpoint.CONFIG: resolve.config_text(self.config).encode(), _PROGRESS: trees.pack(progress)}
         keep = self.config.checkpoint.keep
-        self.checkpoint = self.folder.add_checkpoint(facts, contents | self.parts.pack(), None if keep == "all" else keep)
+        self.checkpoint = self.folder.add_checkpoint(
+            facts, contents | self.parts.pack(), None if keep == "all" else keep
+        )
         self.saved_metrics = self.metrics
         notify(self._hooks.on_checkpoint, self.checkpoint)
         return self.checkpoint
@@ -238,7 +242,9 @@ class Trainer:
         if self._closed:
             raise RunError("This trainer is closed. Trainer.restore(path) continues its run.")
         if self._broken:
-            raise RunError("This trainer is in the middle of a step, or its last one failed. Use Trainer.restore(path).")
+            raise RunError(
+                "This trainer is in the middle of a step, or its last one failed. Use Trainer.restore(path)."
+            )
 
     def close(self, **outcome: Any) -> None:
         """Closes the envs and releases the run's folder. It does not save. `outcome` goes to run.json."""

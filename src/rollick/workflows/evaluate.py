@@ -85,7 +85,9 @@ def evaluate(
     on_step = functools.partial(notify, hooks.on_step) if hooks.on_step else None
     results: dict[int, tuple[float, int]] = {}
     with closing(make_env(config, factory, approve)) as envs:
-        played = play_episodes(envs, policy, options.episodes, options.seed, deterministic=not stochastic, on_step=on_step)
+        played = play_episodes(
+            envs, policy, options.episodes, options.seed, deterministic=not stochastic, on_step=on_step
+        )
         for episode in played:
             results[episode.id] = episode.reward, episode.length
             notify(hooks.on_episode_end, episode)

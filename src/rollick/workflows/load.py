@@ -38,7 +38,9 @@ def load(path: str | os.PathLike[str], *, trust_code: bool = False) -> Policy:
 
 def _built_by_algorithm(saved: Checkpoint, stored: Layer, trust_code: bool) -> Policy:
     if not trust_code:
-        trust.require(saved.manifest["run_id"], [code for code in stored.named_code() if code.key == "algo"], saved.path)
+        trust.require(
+            saved.manifest["run_id"], [code for code in stored.named_code() if code.key == "algo"], saved.path
+        )
     algorithm = find_algorithm(stored.get("algo", "name"))
     algo = validate(algorithm.Config, stored.get("algo"), stored.origins, ("algo",))
     net = validate(NetConfig, stored.get("net"), stored.origins, ("net",))

@@ -90,7 +90,12 @@ class Progress:
         waited, running = (metrics["seconds"] - earlier["seconds"] for earlier in (self._shown, self._start))
         first = self._shown is self._start
         if self._verbose:
-            say("  ".join(f"{name} {value:,}" if isinstance(value, int) else f"{name} {number(value)}" for name, value in metrics.items()))
+            say(
+                "  ".join(
+                    f"{name} {value:,}" if isinstance(value, int) else f"{name} {number(value)}"
+                    for name, value in metrics.items()
+                )
+            )
         elif self._live:
             self._curve.add(metrics["reward_mean"])
             if first or waited >= _LIVE_EVERY_SECONDS:
@@ -140,7 +145,10 @@ class Progress:
             return
         metrics, place = run.metrics, short_path(run.path)
         reason = {"interrupt": "Interrupted", "callback": "Stopped by a callback"}.get(run.stopped_by)
-        reason = reason or f"{'Already reached' if metrics['steps'] == self._start['steps'] else 'Reached'} stop.{run.stopped_by}"
+        reason = (
+            reason
+            or f"{'Already reached' if metrics['steps'] == self._start['steps'] else 'Reached'} stop.{run.stopped_by}"
+        )
         speed = f" ({self._speed()})" if self._speed() else ""
         say(f"\n{reason} after {count_of(metrics['steps'], 'step')} and {duration(metrics['seconds'])}{speed}.")
         if metrics["episodes"]:

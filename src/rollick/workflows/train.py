@@ -65,7 +65,9 @@ def _run(start: Callable[[Interrupts], Trainer], quiet: bool, verbose: bool) -> 
             stopped_by = _loop(trainer, interrupts, progress)
         assert trainer.checkpoint is not None
         backend = trainer.parts.learner.backend
-        run = Run(trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, backend, stopped_by, trainer.resumed)
+        run = Run(
+            trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, backend, stopped_by, trainer.resumed
+        )
         trainer.close(status="interrupted" if stopped_by == "interrupt" else "finished", stopped_by=stopped_by)
         progress.conclude(run)
     if interrupts.requested():

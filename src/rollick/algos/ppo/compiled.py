@@ -97,7 +97,7 @@ def _actor_gradient(
     batch: Batch,
     weight: Coefficients,
     rows: Integers,
-    share: float,
+    share: np.float32,
     scratch: Floats,
     sums: Doubles,
 ) -> None:
@@ -143,7 +143,7 @@ def _actor_gradient(
 
 @inner
 def _critic_gradient(
-    values: Floats, batch: Batch, weight: Coefficients, rows: Integers, share: float, scratch: Floats
+    values: Floats, batch: Batch, weight: Coefficients, rows: Integers, share: np.float32, scratch: Floats
 ) -> float:
     """Overwrites the values with the loss's gradient, and returns the sum of the value loss."""
     old, target, loss = scratch[0], scratch[1], scratch[2]

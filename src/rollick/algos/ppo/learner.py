@@ -19,7 +19,7 @@ class TorchLearner(PPOLearner):
     def __init__(self, setup: Setup) -> None:
         self._network = TorchNetwork(Architecture.of(setup.net, setup.spaces), setup.threads)
         super().__init__(setup, self._network)
-        self._parameters = list(self._network.tensors.values())
+        self._parameters: list[Tensor] = list(self._network.tensors.values())
         self._gradients, self._first, self._second = ([torch.zeros_like(p) for p in self._parameters] for _ in range(3))
         self.gradients, self.first_moments, self.second_moments = (
             {name: tensor.numpy() for name, tensor in zip(self._network.tensors, tensors, strict=True)}
@@ -77,7 +77,12 @@ class TorchLearner(PPOLearner):
         with torch.no_grad():
             torch._foreach_mul_(self._gradients, scale)
             adam(
-                self._parameters, self._gradients, self._first, self._second, [], steps_taken,
+                self._parameters,
+                self._gradients,
+                self._first,
+                self._second,
+                [],
+                steps_taken,
                 lr=rate,
                 beta1=FIRST_DECAY,
                 beta2=SECOND_DECAY,

@@ -103,7 +103,7 @@ class PPOLearner(Learner):
         learning = rate > 0  # statistics are weights too, so a rate of zero leaves the whole policy as it is
 
         inputs, values, advantages = self._estimate(batch)
-        returns = values + advantages
+        returns: Floats = np.add(values, advantages)
         metrics = {"lr": rate, "explained_variance": _explained_variance(returns[rows], advantages[rows])}
         if config.normalize_advantages and len(rows) > 1:
             own = advantages[rows].astype(np.float64)
@@ -112,8 +112,8 @@ class PPOLearner(Learner):
             policy.track_returns(returns, rows)
         shift, scale = map(np.float32, policy.value_normaliser.shift_and_scale())
         actions, log_probs = batch.rows.action.reshape(len(inputs), -1), batch.rows.log_prob.reshape(-1)
-        prepared = Batch(inputs, actions, log_probs, advantages, (values - shift) / scale, (returns - shift) / scale)
-        self.load_batch(prepared, self._coefficients(steps))
+        old_values, targets = ((column - shift) / scale for column in (values, returns))
+        self.load_batch(Batch(inputs, actions, log_probs, advantages, old_values, targets), self._coefficients(steps))
 
         steps_before = self.optimiser_steps
         losses, latest_kl = self._run_epochs(rows.copy(), rate)

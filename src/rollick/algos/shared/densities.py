@@ -48,7 +48,7 @@ def categorical_density(outputs: Floats, actions: Floats, rows: Integers, log_pr
 
 @inner
 def categorical_gradient(
-    outputs: Floats, actions: Floats, rows: Integers, pull: Floats, entropy: Floats, entropy_pull: float
+    outputs: Floats, actions: Floats, rows: Integers, pull: Floats, entropy: Floats, entropy_pull: np.float32
 ) -> None:
     """After `categorical_density`: overwrites `outputs` with the logits' gradient.
 
@@ -80,7 +80,7 @@ def gaussian_density(
 
 @reduction
 def gaussian_gradient(
-    means: Floats, precision: float, actions: Floats, rows: Integers, pull: Floats, bound: float, bound_pull: float
+    means: Floats, precision: float, actions: Floats, rows: Integers, pull: Floats, bound: float, bound_pull: np.float32
 ) -> tuple[float, float]:
     """For one action value: overwrites `means` with their gradient, that of the bounds loss included.
 

@@ -1,0 +1,1 @@
+"""Envs and helpers that tests share."""
