@@ -1,5 +1,6 @@
 """Turns an env's observations into rows of float32, and rows of float32 into its actions."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces as gym
 
-from rollick.base.arrays import Array, Floats
+from rollick.base.arrays import FLOAT32_MAX, Array, Floats
 from rollick.base.errors import InputError, brief
 
 Space = gym.Space[Any]
@@ -74,6 +75,7 @@ class Spaces:
             return ActionRange(*np.zeros((4, 1), np.float32), np.zeros(1, bool))  # type: ignore[call-arg]
         low, high = (np.ravel(bound).astype(np.float64) for bound in (self.action.low, self.action.high))
         low[low <= -_NO_BOUND_FROM], high[high >= _NO_BOUND_FROM] = -np.inf, np.inf
+        low, high = np.minimum(low, FLOAT32_MAX), np.maximum(high, -FLOAT32_MAX)
         bounded = np.isfinite(low) & np.isfinite(high)
         bottom, top = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
         # With one bound, start at the nearest allowed value: otherwise every sample might be clipped alike.
@@ -99,9 +101,10 @@ class Spaces:
         if isinstance(space, gym.Discrete):
             return (actions[:, 0].astype(np.int64) + int(space.start)).astype(space.dtype, copy=False)
         values = actions.reshape(len(actions), *space.shape)
-        if space.dtype != np.float32:  # rounding to float32 may have moved a value past its bound
-            values = values.astype(np.float64) if np.dtype(space.dtype).kind == "f" else np.rint(values)
-        return np.minimum(np.maximum(values, space.low), space.high).astype(space.dtype, copy=False)  # type: ignore[no-any-return]
+        if space.dtype != np.float32:
+            values = _nearest(values, space.dtype)
+        # Bounds are applied in the space's own dtype, since rounding to float32 may have moved them.
+        return np.minimum(np.maximum(values, space.low), space.high)  # type: ignore[no-any-return]
 
     def describe(self) -> dict[str, Any]:
         """Both spaces as JSON values."""
@@ -111,16 +114,19 @@ class Spaces:
     def from_description(cls, description: dict[str, Any]) -> "Spaces":
         return cls(_build(description["observation"]), _build(description["action"]))
 
+    def fits(self, other: "Spaces") -> bool:
+        """Whether a policy for these spaces means the same in `other`. Observation bounds may differ."""
+        return self._meaning == other._meaning
+
     def check_fits(self, other: "Spaces", what: str) -> None:
-        """Refuses `other` unless a policy for these spaces means the same there. Observation bounds may differ."""
+        if not self.fits(other):
+            found = "other action bounds, or another order of values" if str(self) == str(other) else other
+            raise InputError(f"{what} was made for {self}, but this env has {found}.")
 
-        def layout(spaces: Spaces) -> object:
-            parts = [(part.path, part.stop, getattr(part.space, "start", 0)) for part in spaces._parts]
-            ranges = [values.tolist() for values in spaces.action_range()]
-            return str(parts), spaces.choices, spaces.action.shape, getattr(spaces.action, "start", 0), ranges
-
-        if layout(self) != layout(other):
-            raise InputError(f"{what} was made for {self}, but this env has {other}.")
+    @functools.cached_property
+    def _meaning(self) -> object:
+        parts = [(part.path, _layout(part.space)) for part in self._parts]
+        return parts, _layout(self.action), [values.tolist() for values in self.action_range()]
 
 
 def summary(space: Space) -> str:
@@ -150,6 +156,11 @@ def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ..
 
 def _choices(space: Any) -> Array | None:
     return np.ravel(space.n) if isinstance(space, gym.Discrete) else getattr(space, "nvec", None)
+
+
+def _layout(space: Any) -> object:
+    choices = _choices(space)
+    return space.shape, None if choices is None else (np.ravel(choices).tolist(), np.ravel(space.start).tolist())
 
 
 def _flat_size(space: Any) -> int:
@@ -182,10 +193,21 @@ def _write(part: _Part, values: Array, rows: Floats) -> None:
     rows[np.arange(len(rows))[:, None], part.start + np.cumsum(choices) - choices + picks.astype(np.int64)] = 1.0
 
 
+def _nearest(values: Floats, dtype: np.dtype[Any]) -> Array:
+    """The nearest finite values that `dtype` has."""
+    wide = values.astype(np.float64)
+    if dtype.kind == "f":
+        return wide.clip(np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype)
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    # The largest 64-bit integers round up as floats, and would then overflow.
+    whole: Array = np.rint(wide).clip(least, math.nextafter(most + 1, 0))
+    return whole.astype(dtype)
+
+
 def _bounds(values: Array) -> list[Any]:
     """One value if all are equal. JSON has no infinity, so that is the text "inf"."""
     flat = np.ravel(values)
-    listed = flat[:1].tolist() if (flat == flat[0]).all() else flat.tolist()
+    listed = flat[:1].tolist() if (flat == flat[:1]).all() else flat.tolist()
     return [value if math.isfinite(value) else str(value) for value in listed]
 
 
@@ -205,14 +227,20 @@ def _describe(space: Any) -> dict[str, Any]:
     return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist(), "dtype": dtype}
 
 
+def _key(stored: Any) -> Any:
+    """JSON turns a Dict's tuple keys into lists."""
+    return tuple(map(_key, stored)) if isinstance(stored, list) else stored
+
+
 def _build(description: dict[str, Any]) -> Space:
     match description["type"]:
         case "Dict":
-            return gym.Dict([(key, _build(part)) for key, part in description["items"]])
+            return gym.Dict([(_key(key), _build(part)) for key, part in description["items"]])
         case "Tuple":
             return gym.Tuple(map(_build, description["items"]))
         case "MultiBinary":
-            return gym.MultiBinary(description["shape"])
+            sizes = description["shape"]
+            return gym.MultiBinary(sizes[0] if len(sizes) == 1 else sizes)
         case "Discrete":
             return gym.Discrete(description["n"], start=description["start"], dtype=description["dtype"])
         case "MultiDiscrete":
