@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.base.arrays import Floats, State
-from rollick.base.errors import warn
+from rollick.base.errors import InputError, warn
 from rollick.collect.episodes import Finished, Scorekeeper
 from rollick.collect.recorder import Recorder
 from rollick.data.segment import Segment, SegmentShape
@@ -40,7 +40,9 @@ class Collector:
         if len(seats := seats or names * env.slots) != env.slots:
             raise ValueError(f"each of the {env.slots} slots needs the name of its policy")
         policy_ids = np.array([names.index(name) for name in seats], np.int64)
-        self.env, self._deterministic = env, deterministic
+        if unseated := sorted(record.keys() - set(seats)):
+            raise ValueError(f"the policy {unseated[0]} is to be recorded, but it has no slot")
+        self.env, self._timestep, self._deterministic = env, env.timestep, deterministic
         self.scorekeeper = Scorekeeper(env, policy_ids, len(names), keep_infos=keep_infos)
         self._streams = np.zeros(env.slots, np.uint64)
         self._states = {name: np.zeros((env.slots, policies[name].state_size), np.float32) for name in names}
@@ -62,6 +64,8 @@ class Collector:
         for agent in range(agents):
             self._streams[agent::agents] = make_streams(seeds, f"agent {agent}")
         self.env.reset(seeds)
+        if self.env.timestep is not self._timestep:
+            raise self._replaced_timestep()
         for state in self._states.values():
             state[:] = 0.0
         for recorder in self._recorders.values():
@@ -72,7 +76,7 @@ class Collector:
 
     def tick(self) -> int:
         """Every due agent acts, and the env steps once. Returns how many episodes that ended."""
-        now = self.env.timestep
+        now = self._timestep
         streams = None if self._deterministic else self._streams
         decisions: list[tuple[Recorder, Decision, int]] = []
         for policy, active, state, recorder in self._seated:
@@ -84,12 +88,21 @@ class Collector:
             if decision.state is not None:
                 np.copyto(state, decision.state, where=active[:, None])
             if recorder:
+                if decision.extras:  # now, since they may be views of what the env is about to overwrite
+                    recorder.write_decision_extras(decision.extras)
                 decisions.append((recorder, decision, policy.version))
-        self.env.step(self.action)
+        self.env.step(self.action.copy())  # the action may be the sample that is recorded, and envs may change it
+        if self.env.timestep is not now:
+            raise self._replaced_timestep()
         for recorder, decision, version in decisions:
             recorder.write(decision, version)
             self._full |= recorder.full
         return self.scorekeeper.read()
+
+    def _replaced_timestep(self) -> InputError:
+        # The kernels hold the first arrays, so they would go on reading those.
+        name = type(self.env).__name__
+        return InputError(f"{name} replaced self.timestep. Write into its arrays, as in timestep.reward[:] = rewards.")
 
     def collect(self, interrupted: Callable[[], bool] = bool) -> Collected | None:
         """Ticks until a column is full, then flushes them all. If interrupted, it keeps its rows for later."""

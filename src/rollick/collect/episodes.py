@@ -106,7 +106,7 @@ class Scorekeeper:
         now = self._env.timestep
         for slot in np.flatnonzero(now.due).tolist():
             env, agent = divmod(slot, len(self._env.agents))
-            fields = {
+            fields: dict[str, object] = {
                 f"observation (value {index} of it)": now.observation[slot, index]
                 for index in np.flatnonzero(~np.isfinite(now.observation[slot]))[:1]
             }
@@ -114,6 +114,8 @@ class Scorekeeper:
                 fields["reward"] = now.reward[slot]
             if not 0 <= now.duration[slot] < math.inf:
                 fields['info["duration"]'] = now.duration[slot]
+            if now.terminal[slot] and not now.last[slot]:
+                fields["terminal flag"] = "set without the last flag"
             if fields and not self._env.paused[env]:
                 who = f", agent {self._env.agents[agent]}" if len(self._env.agents) > 1 else ""
                 found = " and ".join(f"its {name} is {value}" for name, value in fields.items())
@@ -160,6 +162,7 @@ def _tally(
             acting[env] |= acts
             if due:
                 usable = (abs(now.reward[slot]) <= FLOAT32_MAX) & (0 <= now.duration[slot] <= FLOAT32_MAX)
+                usable &= now.last[slot] >= now.terminal[slot]
                 for index in range(now.observation.shape[1]):
                     usable &= abs(now.observation[slot, index]) <= np.float32(FLOAT32_MAX)
                 if not usable:

@@ -76,6 +76,6 @@ class _Watcher:
             reward, following = float(now.reward[slot]), now.observation[slot].copy()
             truncated = bool(now.last[slot]) and not terminated
             episode = self._first_episode + index
-            info = env.infos[index]
+            info = dict(env.infos[index])
             self._on_step(Step(episode, index, observation, action, reward, following, terminated, truncated, info))
         return ended

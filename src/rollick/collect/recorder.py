@@ -40,14 +40,18 @@ class Recorder:
         sample, log_prob = (decision.sample, decision.log_prob) if decision else self._no_action
         if sample.shape != self._no_action[0].shape or log_prob.shape != self._no_action[1].shape:
             raise ValueError(f"a decision has samples {sample.shape} and log-probabilities {log_prob.shape}")
-        if decision and decision.extras:
-            self._write_extras(decision.extras, self._active, self._length - 1)
         if self._env.extras:
             self._write_extras(self._env.extras, self._env.timestep.due, self._length)
         if self._newest_state.size:
             self._write_states()
         sample, log_prob = np.ascontiguousarray(sample, np.float32), np.ascontiguousarray(log_prob, np.float32)
         self.full = self._write(sample, log_prob, version)
+
+    def write_decision_extras(self, extras: Mapping[str, Array]) -> None:
+        """Adds a policy's own arrays to the rows that it has just answered."""
+        if shared := extras.keys() & self._env.extras.keys():
+            raise ValueError(f"the env and the policy both have an extra called {min(shared)}")
+        self._write_extras(extras, self._active, self._length - 1)
 
     def _write_extras(self, extras: Mapping[str, Array], wanted: Flags, cursors: Integers) -> None:
         columns = np.flatnonzero(wanted[self._slots])
