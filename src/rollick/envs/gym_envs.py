@@ -1,6 +1,6 @@
 """Steps a list of ordinary Gymnasium envs as one Env."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -8,10 +8,12 @@ import gymnasium
 import numpy as np
 
 from rollick.base.arrays import Floats, State
-from rollick.base.errors import RollickError, warn
+from rollick.base.errors import warn
 from rollick.data.spaces import Spaces
 from rollick.envs import gym_results, gym_state
 from rollick.envs.env import Env, Resumed
+
+_INTEGERS = (int, np.integer)
 
 
 class GymnasiumEnvs(Env):
@@ -26,69 +28,100 @@ class GymnasiumEnvs(Env):
         self._replay_is_exact = replay_is_exact
         self._seeds = [0] * len(envs)
         self._log = gym_state.EpisodeLog(len(envs), spaces.action_size)
-        box = isinstance(spaces.observation, gymnasium.spaces.Box)
-        self._box_shape = spaces.observation.shape if box else None
-        rows = self.timestep.observation
-        self._boxes = rows if self._box_shape is None else rows.reshape(len(envs), *self._box_shape)
+        space: Any = spaces.observation
+        self._shape = space.shape if isinstance(space, gymnasium.spaces.Box | gymnasium.spaces.MultiBinary) else None
+        self._dtype = space.dtype
+        self._arrays = [row.reshape(self._shape) for row in self.timestep.observation if self._shape is not None]
+        discrete = isinstance(space, gymnasium.spaces.Discrete)
+        self._states = range(int(space.start), int(space.start) + int(space.n)) if discrete else range(0)
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._seeds = list(seeds)
-        now = self.timestep
+        self._clear()
+        self.timestep.first[:], self.timestep.ended[:] = True, False
         for index, seed in enumerate(seeds):
             if not self.paused[index]:
                 self._start(index, seed)
-        now.reward[:], now.duration[:], now.first[:] = 0.0, 1.0, True
-        now.last[:] = now.terminal[:] = now.ended[:] = False
 
     def step(self, action: Floats) -> None:
         now = self.timestep
         self._log.add(action)
-        actions, restart = self._decode(action), now.last.tolist()
-        rewards, terminal, last = [0.0] * self.count, [False] * self.count, [False] * self.count
-        now.duration[:] = 1.0
-        for index in np.flatnonzero(~self.paused).tolist():
-            try:
-                if restart[index]:
-                    self._start(index, None)
-                else:
-                    rewards[index], terminal[index], last[index] = self._advance(index, actions[index])
-            except Exception as error:
-                if not isinstance(error, RollickError):
-                    error.add_note(f"This came from {self._names[index]}.")
-                raise
-        now.reward[:], now.first[:], now.terminal[:], now.last[:] = rewards, restart, terminal, last
+        now.first[:] = now.last
+        self._clear()
+        self._advance((~(now.first | self.paused)).nonzero()[0].tolist(), self._decode(action))
+        for index in now.first.nonzero()[0].tolist():
+            if not self.paused[index]:
+                self._start(index, None)
         now.ended[:] = now.last
         self._log.scores += now.reward
 
+    def _clear(self) -> None:
+        """Sets what most steps give, so that only the exceptions need writing."""
+        now = self.timestep
+        now.reward.fill(0.0)
+        now.duration.fill(1.0)
+        now.last.fill(False)
+        now.terminal.fill(False)
+
     def _decode(self, action: Floats) -> Any:
+        """Each action as its space's `sample()` would give it: a NumPy integer, or an array even of one value."""
         actions = self.spaces.decode(action)
-        if self.spaces.choices and actions.dtype == np.int64:
-            return actions.tolist()  # envs test and use Python integers much faster
-        return [actions[index, ...] for index in range(len(actions))] if actions.ndim == 1 else actions
+        if actions.ndim == 1 and not self.spaces.choices:
+            return [actions[index, ...] for index in range(len(actions))]
+        return list(actions)
 
     def _start(self, index: int, seed: int | None) -> None:
-        env = self.envs[index]
+        env, name = self.envs[index], self._names[index]
         if seed is not None:
             env.action_space.seed(seed)
             env.observation_space.seed(seed + 2**31)
         self._log.begin(index, seeded=seed is not None, random_state=gym_state.random_state(env))
-        observation, self.infos[index] = gym_results.unpack_reset(env.reset(seed=seed), self._names[index])
+        try:
+            result = env.reset(seed=seed)
+        except Exception as error:
+            gym_results.explain(error, name)
+            raise
+        observation, self.infos[index] = gym_results.unpack_reset(result, name)
         self._observe(index, observation)
 
-    def _advance(self, index: int, action: Any) -> tuple[float, bool, bool]:
-        name = self._names[index]
-        observation, reward, terminated, truncated, info = gym_results.unpack_step(self.envs[index].step(action), name)
-        self._observe(index, observation)
-        self.infos[index] = info
-        if not isinstance(reward, float):
-            reward = gym_results.as_number(reward, "the reward", name)
-        if "duration" in info:
-            self.timestep.duration[index] = gym_results.as_number(info["duration"], 'info["duration"]', name)
-        return reward, bool(terminated), bool(terminated or truncated)
+    def _advance(self, indices: Iterable[int], actions: Any) -> None:
+        """Steps these envs. The usual results are tested in line: a call costs a tenth of a light env's step."""
+        now, envs, infos, names, arrays = self.timestep, self.envs, self.infos, self._names, self._arrays
+        rewards: Any = now.reward.data  # a memoryview takes a number faster than an array does
+        shape, dtype, array = self._shape, self._dtype, np.ndarray
+        for index in indices:
+            try:
+                result = envs[index].step(actions[index])
+            except Exception as error:
+                gym_results.explain(error, names[index])
+                raise
+            if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
+                gym_results.unpack_step(result, names[index])
+            observation, reward, terminated, truncated, info = result
+            # Copied at once, since all the envs may write to one array.
+            if type(observation) is array and observation.dtype is dtype and observation.shape == shape:
+                arrays[index][...] = observation
+            else:
+                self._observe(index, observation)
+            if type(reward) is not float:
+                reward = gym_results.as_number(reward, "the reward", names[index])
+            rewards[index], infos[index] = reward, info
+            if terminated is not False or truncated is not False:
+                if gym_results.as_flag(terminated, "terminated", names[index]):
+                    now.terminal[index] = now.last[index] = True
+                elif gym_results.as_flag(truncated, "truncated", names[index]):
+                    now.last[index] = True
+            if "duration" in info:
+                now.duration[index] = gym_results.as_number(info["duration"], 'info["duration"]', names[index])
 
     def _observe(self, index: int, observation: Any) -> None:
-        if type(observation) is np.ndarray and observation.shape == self._box_shape:
-            self._boxes[index] = observation
+        if type(observation) is np.ndarray and observation.shape == self._shape and observation.dtype.kind in "biuf":
+            self._dtype = observation.dtype  # envs often return float64, whatever their space says
+            self._arrays[index][...] = observation
+        elif isinstance(observation, _INTEGERS) and int(observation) in self._states:
+            row = self.timestep.observation[index]
+            row.fill(0.0)
+            row[int(observation) - self._states.start] = 1.0
         else:
             self.timestep.observation[index] = gym_results.encode(self.spaces, observation, 1, self._names[index])[0]
 
@@ -126,18 +159,18 @@ class GymnasiumEnvs(Env):
                 if not gym_state.load_random_state(env, log["random_states"][index]):
                     return "the env's np_random is not a NumPy Generator of the saved kind"
                 self._start(index, None)
-            score, terminal, last = 0.0, False, False
+            now, score = self.timestep, 0.0
             for action in self._decode(actions):
-                if last:
+                if now.last[index]:
                     return "one ended early when its actions were replayed"
                 try:
-                    reward, terminal, last = self._advance(index, action)
+                    self._advance([index], {index: action})
                 except Exception as error:  # in another state, the same action may be illegal
                     return f"replaying their actions raised {error!r}"
-                score += reward
-            outcome = score, terminal, last
+                score += now.reward[index]
+            outcome = score, now.terminal[index], now.last[index]
             if outcome != (log["scores"][index], saved["terminal"][index], saved["last"][index]) or not np.array_equal(
-                self.timestep.observation[index], saved["observation"][index]
+                now.observation[index], saved["observation"][index]
             ):
                 return "replaying their actions gave other results"
         return None

@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import inspect
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -18,6 +20,7 @@ from rollick.envs.compiled import CompiledEnv, Dynamics
 from rollick.envs.config import EnvConfig
 from rollick.envs.env import Env
 from rollick.envs.gym_envs import GymnasiumEnvs
+from rollick.envs.gym_results import CHECKER_MODULE, raised_in
 from rollick.envs.gym_vector import GymnasiumVector
 
 Factory = Callable[..., Any]
@@ -25,6 +28,7 @@ Approve = Callable[[Spaces, int, int], None]
 """Called with the spaces, the number of envs and the bytes that they will take, before most are built."""
 
 ENVS: Registry[Factory] = Registry("env", "rollick.envs")
+_CHECKING_MODULES = (CHECKER_MODULE, "gymnasium.wrappers.common", "gymnasium.envs.registration")
 _UNNAMED = "<python>"
 _PYTHON_ENV_BYTES = 8_000  # about the least that one takes, with its wrappers, spaces and generators
 _COMPILED_ENV_BYTES = 300
@@ -55,7 +59,9 @@ def make_env(config: EnvConfig, factory: Factory | None, approve: Approve) -> En
     if stock and not config.kwargs and config.backend != "gymnasium":
         return _make_compiled(config, stock, approve)
     if config.backend == "compiled":
-        reason = "env.kwargs customises it" if stock else f"the compiled envs are {', '.join(CLASSIC)}"
+        reason = f"the compiled envs are {', '.join(CLASSIC)}"
+        if config.id in CLASSIC:
+            reason = "env.kwargs customises it" if stock else "another env has been registered under that id"
         raise InputError(f"env.backend is compiled, but {config.id} cannot be: {reason}. Use env.backend=auto.")
     factory = factory or _find_factory(config.id)
     if isinstance(factory, type) and issubclass(factory, Env):
@@ -79,7 +85,7 @@ def make_env(config: EnvConfig, factory: Factory | None, approve: Approve) -> En
             for _ in range(config.count - 1):
                 envs.append(make_one())
                 on_failure.callback(envs[-1].close)
-                _check_copy(envs[0], envs[-1], config.id)
+                _check_copy(envs[0], envs[-1], spaces, config.id)
             env = GymnasiumEnvs(envs, spaces, config.id, replay_is_exact=stock is not None)
         on_failure.pop_all()
     return env
@@ -96,10 +102,14 @@ def _make_compiled(config: EnvConfig, dynamics: Dynamics, approve: Approve) -> E
 def _make_custom(config: EnvConfig, factory: Factory, approve: Approve) -> Env:
     if config.max_episode_steps:
         raise InputError(f"env.max_episode_steps does not apply to {config.id}, which ends its own episodes.")
+    if inspect.isabstract(factory):
+        raise InputError(f"{config.id} must define {' and '.join(sorted(factory.__abstractmethods__))}.")  # type: ignore[attr-defined]
     imports.check_arguments(factory, config.id, "env.kwargs", config.count, kwargs=config.kwargs)
     env: Env = factory(config.count, **copy.deepcopy(config.kwargs))
     with ExitStack() as on_failure:
         on_failure.callback(env.close)
+        if not hasattr(env, "timestep") or not isinstance(env.spaces, Spaces):
+            raise InputError(f"{config.id} must call super().__init__(Spaces(observations, actions), count).")
         approve(env.spaces, env.slots, 0)
         on_failure.pop_all()
     return env
@@ -127,8 +137,10 @@ def _make_registered(config: EnvConfig) -> Any:
     limit: dict[str, Any] = {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
     try:
         return gymnasium.make(name, **(copy.deepcopy(config.kwargs) | limit))
-    except gymnasium.error.DependencyNotInstalled as error:
+    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         raise InputError(f"{name} needs a package that is not installed: {error}") from None
+    except ImportError as error:  # how Gymnasium says that an id has moved to another package
+        raise InputError(f"{name} cannot be imported: {error}") from None
     except gymnasium.error.Error as error:
         if name in gymnasium.registry:
             raise
@@ -139,10 +151,14 @@ def _make_registered(config: EnvConfig) -> Any:
             hint = " If a package registers it, write package:Id-v0. For your own, write path/file.py:factory."
         outdated = f" {error}" if isinstance(error, gymnasium.error.DeprecatedEnv) else hint
         raise InputError(f"env.id: there is no env {brief(name)}.{outdated}") from None
-    except TypeError as error:
-        if "argument" not in str(error):
-            raise
-        raise InputError(f"env.kwargs does not fit {name}: {str(error).split(' was raised from')[0]}.") from None
+    except (TypeError, AttributeError, AssertionError, ValueError) as error:
+        text, from_constructor, _ = str(error).partition(" was raised from")
+        unexpected = re.search(r"unexpected keyword argument '(.*?)'", text)
+        if unexpected[1] in config.kwargs if unexpected else "__init__() missing" in text:
+            raise InputError(f"env.kwargs does not fit {name}: {text.rstrip('.')}.") from None
+        if not from_constructor and raised_in(error) in _CHECKING_MODULES:
+            raise InputError(f"Gymnasium refuses {name}: {text}") from None
+        raise  # a fault inside the env, which needs its traceback
 
 
 def _call_factory(config: EnvConfig, factory: Factory) -> Any:
@@ -151,16 +167,20 @@ def _call_factory(config: EnvConfig, factory: Factory) -> Any:
         if config.max_episode_steps:
             warn("env.max_episode_steps has no effect on a vector env; set the limit where it is made.")
         return env
+    if isinstance(env, Env):
+        env.close()
+        raise InputError(f"{config.id} returned a Rollick Env. Name its class instead, which is given env.count.")
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{config.id} returned {brief(env)}, which is not a gymnasium.Env or vector env.")
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gymnasium.Space):
+            env.close()
             raise InputError(f"{config.id} returned an env whose {name} is not set to a Gymnasium space.")
     return gymnasium.wrappers.TimeLimit(env, config.max_episode_steps) if config.max_episode_steps else env
 
 
-def _check_copy(first: Any, other: Any, env_id: str) -> None:
+def _check_copy(first: Any, other: Any, spaces: Spaces, env_id: str) -> None:
     if other.unwrapped is first.unwrapped:
         raise InputError(f"{env_id} returned the same env twice. Make a new one at each call, or set env.count=1.")
-    if other.action_space != first.action_space or other.observation_space.shape != first.observation_space.shape:
+    if not spaces.fits(Spaces(other.observation_space, other.action_space)):
         raise InputError(f"{env_id} returned envs with different spaces; every copy must have the same.")
