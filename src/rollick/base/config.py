@@ -1,18 +1,30 @@
 """The base of every config section, and validation errors that name the key, the file and the line."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar, get_args
 
 import pydantic
 from pydantic import BeforeValidator, Field
 
-from rollick.base.errors import InputError, brief, did_you_mean
+from rollick.base.errors import InputError, brief, nearest
 
 Key = tuple[str, ...]
 Origins = Mapping[Key, str]
 """Where each key was set, such as "cartpole.yaml, line 4"."""
 
 _MOST_ERRORS_SHOWN = 8
+_UNKNOWN_KEY = ("extra_forbidden", "invalid_key")
+_RULES = {
+    **dict.fromkeys(("model_type", "dict_type"), "should be a section with keys of its own"),
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "should be a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing"), "should be a number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "should be true or false"),
+    "int_parsing_size": f"should be less than {2**63}",
+    "list_type": "should be a list, as in [a, b]",
+    "string_type": "should be text",
+    "string_unicode": "should be valid Unicode text",
+}
 
 
 class Section(pydantic.BaseModel):
@@ -38,47 +50,84 @@ NotNegative = Annotated[float, Field(ge=0), BeforeValidator(_refuse_flag)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_refuse_flag)]
 
 
+def origin_of(key: Key, origins: Origins) -> str:
+    """Where `key`, or the nearest section around it, was set; empty if that was not in a file."""
+    return next((origins[key[:length]] for length in range(len(key), 0, -1) if key[:length] in origins), "")
+
+
 def locate(key: Key, origins: Origins) -> str:
-    """The start of a message about `key`: where it, or the nearest section around it, was set."""
-    for length in range(len(key), 0, -1):
-        if key[:length] in origins:
-            return f"{origins[key[:length]]}: "
-    return ""
+    """The start of a message about `key`."""
+    origin = origin_of(key, origins)
+    return origin and f"{origin}: "
 
 
-def validate(section: type[SectionType], values: object, origins: Origins, prefix: Key = ()) -> SectionType:
-    """Builds a section, or raises an InputError with a line per fault."""
+def validate(
+    section: type[SectionType], values: object, origins: Origins, prefix: Key = (), others: Sequence[Key] = ()
+) -> SectionType:
+    """Builds a section, or raises an InputError with a line per fault. `others` are more keys to suggest."""
     try:
         return section.model_validate(values)
     except pydantic.ValidationError as failure:
-        errors = failure.errors()[:_MOST_ERRORS_SHOWN]
-        raise InputError("\n".join(_explain(section, error, origins, prefix) for error in errors)) from None
+        raise refusal(section, failure, origins, prefix, others) from None
 
 
-def _explain(section: type[Section], error: Any, origins: Origins, prefix: Key) -> str:
-    # Names in angle brackets are the tags of unions, not keys.
-    key = (*prefix, *(str(part) for part in error["loc"] if not str(part).startswith("<")))
-    name = ".".join(key)
-    if error["type"] in ("extra_forbidden", "invalid_key"):
-        known = [".".join(path) for path in _keys(section, prefix)]
-        siblings = {path.rpartition(".")[2]: path for path in known if path.split(".")[:-1] == list(key[:-1])}
-        elsewhere = [path for path in known if path.rpartition(".")[2] == key[-1]]
-        hint = f" Did you mean {elsewhere[0]}?" if elsewhere else did_you_mean(key[-1], siblings)
-        if not hint and (near := did_you_mean(key[-1], [path.rpartition(".")[2] for path in known])):
-            word = near.split()[-1].rstrip("?")
-            hint = f" Did you mean {next(path for path in known if path.rpartition('.')[2] == word)}?"
-        problem = f"unknown key {name[:100]}.{hint or ' The keys here are ' + ', '.join(siblings) + '.'}"
-    elif error["type"] == "missing":
-        problem = f"{name} is required."
-    elif error["type"] in ("model_type", "dict_type"):
-        problem = f"{name} is {brief(error['input'])}, but it should be a section with keys of its own."
-    else:
-        rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        if isinstance(error["input"], dict) and error["type"] == "value_error":
-            problem = f"{name}: {rule}."
+def refusal(
+    section: type[Section],
+    failure: pydantic.ValidationError,
+    origins: Origins,
+    prefix: Key = (),
+    others: Sequence[Key] = (),
+) -> InputError:
+    # A misspelt key comes first, since it is also the reason why the right one is missing.
+    errors = sorted(failure.errors(), key=lambda error: error["type"] not in _UNKNOWN_KEY)
+    lines = []
+    for error in errors[:_MOST_ERRORS_SHOWN]:
+        # Names in angle brackets are the tags of unions, not keys.
+        key = (*prefix, *(str(part) for part in error["loc"] if not re.fullmatch(r"<\w+>|\[key]", str(part))))
+        name = ".".join(key)[:100]
+        if error["type"] in _UNKNOWN_KEY:
+            problem = f"unknown key {name}.{_suggest(key, section, prefix, others)}"
         else:
-            problem = f"{name} is {brief(error['input'])}, but it {rule.split(', unable to parse')[0]}."
-    return locate(key, origins) + problem
+            problem = _explain(name, error)
+        lines.append(locate(key, origins) + problem)
+    return InputError("\n".join(lines))
+
+
+def _explain(name: str, error: Any) -> str:
+    value, kind = error["input"], error["type"]
+    if kind == "missing":
+        return f"{name} is required."
+    if error["loc"][-1:] == ("[key]",):
+        return f"the key {name} should be text. Put it in quotes."
+    rule = _RULES.get(kind) or re.sub(r"^Value error, |^Input |^\w+ (?=should)|, unable to .*", "", error["msg"])
+    if isinstance(value, dict) and kind == "value_error":
+        return f"{name}: {rule}."
+    hint = ""
+    if isinstance(value, str) and value.lower() == "none":
+        hint = " To clear a limit, write null."
+    elif isinstance(value, str) and kind in ("int_parsing", "float_parsing") and re.search(r"\d", value):
+        hint = " Numbers are written as in 0.5, 3e-4 and 1_000_000."
+    elif isinstance(value, dict) and any(":" in str(key) for key in value):
+        hint = " YAML needs a space after each colon."
+    return f"{name} is {'null' if value is None else brief(value)}, but it {rule}.{hint}"
+
+
+def _suggest(key: Key, section: type[Section], prefix: Key, others: Sequence[Key]) -> str:
+    """The same name in another section, or else a near name in this section, or else a near name anywhere."""
+    word, parent = key[-1], tuple(part for part in key[:-1] if not part.isdigit())
+    sections = _sections(section, prefix)
+    # Of several kinds of section under one key, such as schedules, the given one is a kind that lacks this key.
+    kinds = [kind for path, kind in sections if path == parent and word not in kind.model_fields]
+    siblings = list(dict.fromkeys(name for kind in kinds for name in kind.model_fields))
+    known = [path for path in dict.fromkeys([*keys_of(section, prefix), *others]) if path[:-1] != parent]
+
+    def places(name: str | None) -> list[str]:
+        paths = [path for path in known if path[-1] == name]
+        return [".".join(path) for path in paths if len(path) == min(map(len, paths))]
+
+    near = nearest(word, siblings)
+    found = places(word) or ([near] if near else places(nearest(word, [path[-1] for path in known], 0.75)))
+    return f" Did you mean {' or '.join(found)}?" if found else f" The keys here are {', '.join(siblings)}."
 
 
 def _sections_in(annotation: Any) -> list[type[Section]]:
@@ -87,10 +136,15 @@ def _sections_in(annotation: Any) -> list[type[Section]]:
     return [section for part in get_args(annotation) for section in _sections_in(part)]
 
 
-def _keys(section: type[Section], prefix: Key) -> list[Key]:
-    """Every key that may stand in a section, at any depth, outer ones first."""
-    keys = [(*prefix, name) for name in section.model_fields]
+def _sections(section: type[Section], prefix: Key) -> list[tuple[Key, type[Section]]]:
+    """The section and all that may stand in it, each with its key."""
+    found = [(prefix, section)]
     for name, field in section.model_fields.items():
         for inner in _sections_in(field.annotation):
-            keys += _keys(inner, (*prefix, name))
-    return keys
+            found += _sections(inner, (*prefix, name))
+    return found
+
+
+def keys_of(section: type[Section], prefix: Key = ()) -> list[Key]:
+    """Every key that may stand in a section, at any depth."""
+    return [(*path, name) for path, kind in _sections(section, prefix) for name in kind.model_fields]

@@ -30,11 +30,16 @@ def warn(message: str) -> None:
     warnings.warn(message, RollickWarning, stacklevel=2)
 
 
+def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1, cutoff=likeness)
+    return by_lower_case[near[0]] if near else None
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the nearest choice; empty if none is near."""
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1, cutoff=0.6)
-    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+    choice = nearest(word, choices)
+    return f" Did you mean {choice}?" if choice else ""
 
 
 def brief(value: object, limit: int = 60) -> str:

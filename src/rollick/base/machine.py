@@ -2,35 +2,45 @@
 
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from rollick.base.errors import InputError
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def _container_limit(*files: str) -> list[int]:
-    """The numbers in these control-group files; empty where there is no such limit."""
+def _groups() -> list[Path]:
+    """This process's control group and those around it. A container has the root; Slurm and systemd go deeper."""
     try:
-        numbers = [int(word) for name in files for word in (_CGROUP / name).read_text().split()]
+        own = next((line[4:] for line in _MEMBERSHIP.read_text().splitlines() if line.startswith("0::/")), "")
     except (OSError, ValueError):
-        return []
-    return numbers if all(number > 0 for number in numbers) else []
+        own = ""
+    return [_CGROUP / path for path in (Path(own), *Path(own).parents)]
+
+
+def _limits(*files: str) -> list[list[int]]:
+    """The numbers in these files, for each control group that sets such a limit."""
+    found = []
+    for group in _groups():
+        with suppress(OSError, ValueError):
+            found.append([int(word) for name in files for word in (group / name).read_text().split()])
+    return [numbers for numbers in found if min(numbers, default=0) > 0]
 
 
 def usable_cores() -> int:
     """The cores that affinity and a container's quota allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _container_limit("cpu.max") or _container_limit("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min(cores, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cores
+    quotas = _limits("cpu.max") or _limits("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    return min([cores, *(math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2)])
 
 
 def memory_bytes() -> int:
     """The machine's memory, or the container's limit if that is lower."""
     import psutil
 
-    limits = _container_limit("memory.max") or _container_limit("memory/memory.limit_in_bytes")
-    return min([int(psutil.virtual_memory().total), *limits])
+    limits = _limits("memory.max") or _limits("memory/memory.limit_in_bytes")
+    return min([int(psutil.virtual_memory().total), *(limit[0] for limit in limits)])
 
 
 def check_memory(needs: dict[str, int]) -> None:

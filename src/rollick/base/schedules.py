@@ -7,7 +7,13 @@ from pydantic import Discriminator, Tag, model_validator
 from rollick.base.config import Count, NotNegative, Positive, Section
 
 
-class Linear(Section):
+class _Schedule(Section):
+    def model_post_init(self, _context: Any, /) -> None:
+        # The kind counts as given, so that it stays when a Config is reduced to the keys that were set.
+        self.model_fields_set.add("schedule")
+
+
+class Linear(_Schedule):
     """Moves from `start` to `end` over `steps`, and then stays. `steps` is fixed when the run starts."""
 
     schedule: Literal["linear"] = "linear"
@@ -16,7 +22,7 @@ class Linear(Section):
     steps: Count | None = None
 
 
-class Adaptive(Section):
+class Adaptive(_Schedule):
     """Keeps the KL divergence of each update near `kl`, by changing the value within `min` and `max`."""
 
     schedule: Literal["adaptive"] = "adaptive"

@@ -120,6 +120,11 @@ def _explain(error: YAMLError, text: str, source: str, numbered: bool) -> str:
     problem = getattr(error, "problem", None) or str(error).split("\n")[0]
     if re.match(r" *\t", line):
         problem = "the indent mixes tabs with spaces; indent with spaces only"
+    elif line.lstrip().startswith("```"):
+        problem = "the line is a Markdown fence; remove the lines that start with ```"
+    elif comment := re.search(r"(^|[,{\[ \t])(//|/\*)", "\n".join(text.split("\n")[: index + 1]), re.MULTILINE):
+        above = text.count("\n", 0, comment.start())
+        problem += f"; if line {above + 1} holds a comment, start that with # instead"
     elif "\xa0" in text:
         problem += "; the file holds a no-break space, which YAML does not count as a space"
     where = f"{source}, line {index + 1}" if numbered else source
@@ -198,7 +203,7 @@ class _Builder:
         tag = self._tag(event, ("str", *_TAGGED_TYPES))
         if tag == "str" or (tag is None and event.style):
             # JSON writes a rare character as two escapes, which YAML leaves apart.
-            return event.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            return event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
         value = _plain_value(event.value.strip("\xa0 "))
         if tag and not isinstance(value, _TAGGED_TYPES[tag]):
             raise self._refuse(event, f"{brief(event.value)} is not a valid {tag}.")
@@ -216,23 +221,25 @@ class _Builder:
         while not isinstance(event := next(self._events), events.MappingEndEvent):
             if not isinstance(event, events.ScalarEvent):
                 raise self._refuse(event, "a key must be a plain word.")
-            if event.value.startswith("\xa0"):
+            if event.value.startswith("\xa0") and not event.style:
                 raise self._refuse(event, "the indent holds a no-break space; indent with ordinary spaces.")
             key = self._node(event, depth).value
             item = self._node(next(self._events), depth)
             if key == "<<" and not event.style:
-                merged += item.value if isinstance(item.value, list) else [item.value]
-                if not all(isinstance(part, dict) for part in merged):
+                parts = item.value if isinstance(item.value, list) else [item.value]
+                if not all(isinstance(part, dict) for part in parts):
                     raise self._refuse(event, "<< merges sections only.")
+                merged += parts
                 result.depth = max(result.depth, item.depth)
                 continue
             if key in result.value:
-                earlier = f", first on line {result.lines[str(key),]}" if self._numbered else ""
+                first = next(name for name in result.value if name is key or name == key)  # 1, 1.0 and true are equal
+                earlier = f", first on line {result.lines[str(first),]}" if self._numbered else ""
                 raise self._refuse(event, f"the key {key} is given twice{earlier}. Keep one.")
             self._adopt(result, str(key), event, item)
             result.value[key] = item.value
-        for part in merged:
-            result.value = {**part, **result.value}
+        for key, value in (pair for part in merged for pair in part.items()):
+            result.value.setdefault(key, value)
         return result
 
     @staticmethod

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Discriminator, Field, SerializeAsAny, Tag, field_validator
+from pydantic import BeforeValidator, Discriminator, Field, SerializeAsAny, Tag, ValidationError, field_validator
 
 from rollick.algos.learner import AlgoConfig
 from rollick.algos.registry import find_algorithm
-from rollick.base.config import Count, NotNegative, Number, Section, Whole
+from rollick.base.config import Count, NotNegative, Number, Section, Whole, refusal, validate
+from rollick.base.errors import InputError
 from rollick.envs.config import EnvConfig
 from rollick.placement.config import WorkersConfig
 from rollick.policies.config import NetConfig
@@ -71,6 +72,19 @@ class Config(Section):
     threads: Annotated[_Count | Annotated[Literal["auto"], Tag("<word>")], _word_or_number("auto")] = "auto"
     device: Literal["auto", "cpu"] = "auto"
 
+    def __init__(self, /, **values: Any) -> None:
+        """Refuses bad values with an InputError, as a config file would be refused."""
+        try:
+            super().__init__(**values)
+        except ValidationError as failure:
+            for error in failure.errors():
+                if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
+                    raise cause from None
+            raise refusal(type(self), failure, {}) from None
+
+    # Without this mark pydantic would send `model_validate` through __init__ too, and the lines would be lost.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
     @field_validator("env", mode="before")
     @classmethod
     def _env_by_id(cls, value: object) -> object:
@@ -83,4 +97,4 @@ class Config(Section):
         if not isinstance(values, dict):
             return values
         name = values.get("name", DEFAULT_ALGORITHM)
-        return find_algorithm(name).Config.model_validate({**values, "name": name})
+        return validate(find_algorithm(name).Config, {**values, "name": name}, {}, ("algo",))

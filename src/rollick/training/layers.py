@@ -1,8 +1,9 @@
 """Layers of settings (a preset, a file, overrides), and how a later one goes over an earlier one."""
 
+import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rollick.base import imports, yaml_text
-from rollick.base.config import Key, Section
+from rollick.base.config import Key, Section, locate, origin_of
 from rollick.base.errors import InputError, brief
 from rollick.base.trust import NamedCode
 
@@ -35,7 +36,7 @@ class Layer:
 
     def under(self, later: "Layer") -> "Layer":
         """A new layer in which `later` wins."""
-        return Layer(_merge(self.values, later.values), self.origins | later.origins)
+        return Layer(_merge(self.values, later.values, ()), self.origins | later.origins)
 
     def named_code(self) -> list[NamedCode]:
         """All that using these settings would import. The settings need not be valid."""
@@ -49,12 +50,16 @@ class Layer:
         return [code for code in named if imports.names_code(code.name)]
 
 
-def _merge(earlier: Any, later: Any) -> Any:
+def _merge(earlier: Any, later: Any, key: Key) -> Any:
     if not (isinstance(earlier, dict) and isinstance(later, dict)):
         return later
-    if "schedule" in earlier and later.get("schedule", earlier["schedule"]) != earlier["schedule"]:
+    if (
+        key[:2] not in _FREE_FORM
+        and "schedule" in earlier
+        and later.get("schedule", earlier["schedule"]) != earlier["schedule"]
+    ):
         return later  # another kind of schedule has other keys
-    return earlier | {key: _merge(earlier.get(key), value) for key, value in later.items()}
+    return earlier | {name: _merge(earlier.get(name), value, (*key, name)) for name, value in later.items()}
 
 
 def from_file(path: Path) -> Layer:
@@ -75,7 +80,7 @@ def from_mapping(values: Mapping[str, Any] | Layer | None) -> Layer:
         return values
     if not isinstance(values, Mapping | None):
         raise InputError(f'Overrides are a dict, such as {{"algo.lr": 1e-3}}, not {brief(values)}.')
-    return _normalise(_plain(values or {}, ()), {}, None)
+    return _normalise(_plain(values or {}, (), itertools.count(1)), {}, None)
 
 
 def is_setting(argument: str) -> bool:
@@ -92,16 +97,24 @@ def from_arguments(arguments: Iterable[str]) -> Layer:
         if not equals or not key.strip():
             raise InputError(f"{brief(argument)} is not a setting. Write it as key=value, such as algo.lr=1e-3.")
         key = key.strip()
-        if key in _TEXT_KEYS and text not in ("", "null") and text[0] not in "'\"":
+        if not text.strip():  # often a shell variable that is not set
+            raise InputError(f"{key}= has no value. To clear it, write {key}=null; for empty text, {key}='\"\"'.")
+        if key in _TEXT_KEYS and text != "null" and text[0] not in "'\"":
             value = text  # a label or a path stays as it was typed, whatever YAML would make of it
         else:
             value = yaml_text.parse(text, f"The value of {key}", numbered=False).value
+        if value is None and text.lstrip().startswith("#"):
+            raise InputError(f"{key} is only a YAML comment. For text that starts with #, write {key}='\"#...\"'.")
+        if value is None and key in _SECTIONS:
+            raise InputError(f"{key} is a section, and cannot be null. Clear one key, as in stop.steps=null.")
         layer = layer.under(_normalise({key: value}, {}, None))
     return layer
 
 
-def _plain(value: Any, key: Key) -> Any:
-    """A copy made of the types that a config file can hold."""
+def _plain(value: Any, key: Key, counter: Iterator[int]) -> Any:
+    """A copy made of the types that a config file can hold, within the limits of one."""
+    if next(counter) > yaml_text.MAX_VALUES:
+        raise InputError(f"{'.'.join(key[:3])} holds too much data: the limit is {yaml_text.MAX_VALUES:,} values.")
     if len(key) > yaml_text.MAX_DEPTH:
         raise InputError(f"{key[0]} is nested too deep: the limit is {yaml_text.MAX_DEPTH} levels.")
     if isinstance(value, Section):
@@ -111,9 +124,9 @@ def _plain(value: Any, key: Key) -> Any:
     elif isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, Mapping) and all(isinstance(name, str | int | float) for name in value):
-        return {_plain(name, key): _plain(item, (*key, str(name))) for name, item in value.items()}
+        return {_plain(name, key, counter): _plain(item, (*key, str(name)), counter) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item, (*key, str(index))) for index, item in enumerate(value)]
+        return [_plain(item, (*key, str(index)), counter) for index, item in enumerate(value)]
     if value is None or type(value) in (bool, int, float, str):
         return value
     hint = "Pass objects in `callbacks=`" if key[:1] == ("callbacks",) else "Build other objects in an env factory"
@@ -128,7 +141,7 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
     layer = Layer()
 
     def place(key: Key, written: Key, value: Any) -> None:
-        where = f"{lines[written]}: " if written in lines else ""
+        where = locate(written, lines)
         if len(key) > yaml_text.MAX_DEPTH:
             raise InputError(f"{where}{key[0]} is nested too deep: the limit is {yaml_text.MAX_DEPTH} levels.")
         if value is None and len(key) == 1 and key[0] in _SECTIONS:
@@ -144,15 +157,18 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
             if not joins or section[key[-1]].keys() & value.keys():
                 raise InputError(f"{where}{'.'.join(key)} is given twice. Keep one.")
             value = section[key[-1]] | value
-        if written in lines:
-            layer.origins.update({key[:length]: layer.origins.get(key[:length], lines[written]) for length in (1, 2)})
-            layer.origins[key] = lines[written]
+        # An empty origin is recorded too, so that an override's fault is not put down to a file's line.
+        origin = layer.origins[key] = origin_of(written, lines)
+        for length in range(1, len(key)):
+            layer.origins.setdefault(key[:length], origin)
         if opens:
             section.setdefault(key[-1], {})
             for name, item in value.items():
                 place((*key, *str(name).split(".")), (*written, str(name)), item)
         else:
             section[key[-1]] = value
+            for inner in _inner_keys(value):
+                layer.origins[*key, *inner] = origin_of((*written, *inner), lines)
 
     for name, value in values.items():
         key = tuple(str(name).split("."))
@@ -161,6 +177,12 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
         place(key, (str(name),), value)
     _anchor_paths(layer.values, folder)
     return layer
+
+
+def _inner_keys(value: Any) -> Iterator[Key]:
+    for name, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield (str(name),)
+        yield from ((str(name), *inner) for inner in _inner_keys(item))
 
 
 def _anchor_paths(values: dict[str, Any], folder: Path | None) -> None:
@@ -173,7 +195,7 @@ def _anchor_paths(values: dict[str, Any], folder: Path | None) -> None:
         if key in values.get(section, {}):
             values[section][key] = anchored(values[section][key])
     if "callbacks" in values:
-        entries = values["callbacks"] or []
+        entries = [] if values["callbacks"] is None else values["callbacks"]
         values["callbacks"] = [
             {**entry, "id": anchored(entry["id"])} if isinstance(entry, dict) and "id" in entry else anchored(entry)
             for entry in (entries if isinstance(entries, list) else [entries])

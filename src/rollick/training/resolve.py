@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,13 +10,13 @@ import gymnasium
 
 from rollick.algos.registry import find_algorithm
 from rollick.base import imports, trust, yaml_text
-from rollick.base.config import locate, validate
+from rollick.base.config import keys_of, locate, validate
 from rollick.base.errors import InputError, brief, warn
 from rollick.envs.make import Factory, id_for
 from rollick.runs import checkpoint
-from rollick.runs.checkpoint import Checkpoint
-from rollick.runs.folder import read_record
-from rollick.runs.locate import is_run
+from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
+from rollick.runs.folder import RECORD, read_record
+from rollick.runs.locate import CHECKPOINTS, is_run
 from rollick.runs.metrics_log import Metrics
 from rollick.training import layers
 from rollick.training.config import DEFAULT_ALGORITHM, Config, StopConfig
@@ -88,12 +89,10 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
         base, from_source = with_env(source, None)
         factory = factory or (None if later.get("env", "id") else from_source)
     elif isinstance(source, str | os.PathLike) and _is_file(source):
-        path = Path(source).expanduser()
+        path = Path(os.path.expanduser(source))  # noqa: PTH111 (never raises)
         base = layers.from_file(path)
-        if path.name == checkpoint.CONFIG and is_run(path.parent):
-            is_own = check_trust(base, later, str(read_record(path.parent).get("id")), path.parent, trust_code)
-        elif path.name == checkpoint.CONFIG and (path.parent / checkpoint.MANIFEST).exists():
-            is_own = check_trust(base, later, checkpoint.read_manifest(path.parent)["run_id"], path.parent, trust_code)
+        if base.named_code() and (run_id := _run_that_stores(path)) is not None:
+            is_own = check_trust(base, later, run_id, path, trust_code)
     else:
         base, from_source = with_env(None, source)  # type: ignore[arg-type]
         factory = factory or (None if later.get("env", "id") else from_source)
@@ -144,13 +143,27 @@ def plan_resume(
     return Plan(config, factory, None, is_own)
 
 
+def _run_that_stores(config: Path) -> str | None:
+    """The id of the run whose config this is, or whose checkpoint's; None for a file of the user's own."""
+    for folder in (path.parent for path in (config, config.resolve()) if path.name.lower() == checkpoint.CONFIG):
+        # A run is often passed on in part, while a project may well have a config.yaml and checkpoints of its own.
+        manifests = [*folder.glob(checkpoint.MANIFEST), *folder.glob(f"{CHECKPOINTS}/*/{checkpoint.MANIFEST}")]
+        for manifest in manifests:
+            with suppress(DamagedCheckpoint):
+                return str(checkpoint.read_manifest(manifest.parent)["run_id"])
+        if manifests or (folder / RECORD).exists():
+            return str(read_record(folder).get("id", ""))
+    return None
+
+
 def _is_file(source: str | os.PathLike[str]) -> bool:
     text = os.fspath(source)
     if os.path.isdir(text) and is_run(Path(text)):  # noqa: PTH112 (never raises)
         raise InputError(f"{text} is a run. Continue it with `rollick resume`, or train its {checkpoint.CONFIG} again.")
     if not isinstance(source, str) or text.lower().endswith(_FILE_SUFFIXES):
         return True
-    return os.path.isfile(text) and not text.endswith(".py") and text not in gymnasium.registry  # noqa: PTH113
+    is_readable = os.path.exists(text) and not os.path.isdir(text)  # noqa: PTH110, PTH112 (a pipe will do)
+    return is_readable and not text.endswith(".py") and text not in gymnasium.registry
 
 
 def _complete(merged: Layer, budget_steps: int) -> Config:
@@ -165,13 +178,14 @@ def _complete(merged: Layer, budget_steps: int) -> Config:
         algorithm = find_algorithm(algo["name"])
     except InputError as error:
         raise InputError(locate(("algo", "name"), origins) + str(error)) from None
-    for key in values.keys() & algorithm.Config.model_fields.keys() - Config.model_fields.keys():
-        raise InputError(f"{locate((key,), origins)}unknown key {key}. Did you mean algo.{key}?")
-    values["algo"] = validate(algorithm.Config, algo, origins, ("algo",))
-    config = validate(Config, values, origins)
+    known = [*keys_of(Config), *keys_of(algorithm.Config, ("algo",))]
+    values["algo"] = validate(algorithm.Config, algo, origins, ("algo",), known)
+    config = validate(Config, values, origins, (), known)
     for key, value in config.env.kwargs.items():
         if isinstance(value, str) and value.lower() in ("no", "off"):
             warn(f"env.kwargs.{key} is the text {value!r}, which Python takes as true. For a flag, write false.")
+        elif value == "None":
+            warn(f"env.kwargs.{key} is the text 'None'. For Python's None, write null.")
 
     complete: dict[str, Any] = config.model_dump() | {"preset": "none"}
     _set_lengths(complete["algo"], config.stop.steps or budget_steps)
