@@ -8,9 +8,9 @@ from rollick.kernels.adam import FIRST_DECAY, SECOND_DECAY
 from rollick.policies.distributions import HALF_LOG_TAU
 from rollick.policies.network import LOG_STD, Architecture
 from rollick.policies.torch_network import TorchNetwork
+from rollick.policies.torch_setup import torch
 
 # isort: split
-import torch  # after torch_network, which configures its threads
 from torch import Tensor
 from torch.optim.adam import adam
 

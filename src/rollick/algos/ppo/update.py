@@ -14,10 +14,11 @@ from rollick.base.errors import RunError, warn
 from rollick.base.schedules import Adaptive, Controlled, value_at
 from rollick.base.seeds import derive_seed
 from rollick.data.returns import generalised_advantages
-from rollick.data.segment import Segment, SegmentShape
+from rollick.data.segment import Rows, Segment, SegmentShape
 from rollick.kernels.random import make_streams, shuffle
 from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.network import Network, copy_into
+from rollick.policies.normaliser import Normaliser
 
 SOFT_BOUND = 1.1
 """The bounds loss starts here, where an action's bounds are -1 and 1."""
@@ -81,6 +82,7 @@ class PPOLearner(Learner):
         self._streams = make_streams([setup.seed], "minibatches")
         self._adaptive_rate = Controlled(self.config.lr.start if isinstance(self.config.lr, Adaptive) else 0.0)
         self._kl_coef = Controlled(self.config.kl_penalty.coef)
+        _load_kernels()
 
     @abstractmethod
     def load_batch(self, batch: Batch, coefficients: Coefficients) -> None:
@@ -163,10 +165,10 @@ class PPOLearner(Learner):
             shuffle(rows, self._streams, 0)
             for start, stop in edges:
                 history.append(losses := self.compute_gradients(rows[start:stop]))
-                if not math.isfinite(losses.grad_norm):
+                if not math.isfinite(sum(losses)):
                     raise RunError(
-                        "Learning diverged: the gradient is not finite, and it was not applied. Lower algo.lr, or "
-                        "turn on algo.normalize_observations and algo.normalize_values."
+                        "Learning diverged: the loss or its gradient is not finite, and no step was taken. Lower "
+                        "algo.lr, or turn on algo.normalize_observations and algo.normalize_values."
                     )
                 if config.target_kl is not None and losses.kl > 1.5 * config.target_kl:
                     return history, losses.kl
@@ -225,6 +227,17 @@ class PPOLearner(Learner):
         self._streams[:] = state["streams"]
         self._adaptive_rate.load_state_dict(state["adaptive_rate"])
         self._kl_coef.load_state_dict(state["kl_coef"])
+
+
+def _load_kernels() -> None:
+    """Calls each kernel of the update once, so that compiling them is part of the start and not of the run's time."""
+    rows, picks = Rows.zeros(2, 2, 2, 1), np.arange(2)
+    segment = Segment(rows, np.full(2, 2, np.int64), np.zeros((2, 2, 0), np.float32), SegmentShape(1))
+    generalised_advantages(segment, rows.reward, rows.reward, 1.0, 1.0)
+    shuffle(picks, np.zeros(1, np.uint64), 0)
+    normaliser = Normaliser(2)
+    normaliser.update(rows.observation[0], picks)
+    normaliser.standardise(rows.observation[0])
 
 
 def _explained_variance(returns: Floats, errors: Floats) -> float:

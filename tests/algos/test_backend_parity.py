@@ -1,0 +1,190 @@
+"""The compiled backend is held to the torch one, and both to a loss written out in float64."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import special, stats
+from support.learners import assert_close, make_learner, played_segment, scramble, spaces_of
+
+from rollick.algos.ppo.update import Batch, Coefficients
+from rollick.kernels.matmul import WIDTHS
+
+ACTIVATIONS = {
+    "tanh": np.tanh,
+    "relu": lambda values: np.maximum(values, 0),
+    "elu": lambda values: np.where(values > 0, values, np.expm1(np.minimum(values, 0))),
+    "none": lambda values: values,
+}
+EVERYTHING = Coefficients(clip=0.2, value_clip=0.3, value=0.7, entropy=0.05, kl=0.4, bounds=0.6)
+NOTHING = Coefficients(clip=math.inf, value_clip=math.inf, value=0.5, entropy=0.0, kl=0.0, bounds=0.0)
+# inputs, hidden, outputs, rows
+SHAPES = [
+    (4, [64, 64], 2, 2048),
+    (1, [], 1, 1),
+    (3, [1], 3, 5),
+    (5, [7, 33, 2], 17, 63),
+    (67, [15, 16, 17, 129], 5, 65),
+    (130, [128], 70, 333),
+    (16, [], 31, 777),
+]
+
+
+def random_batch(learner, rows):
+    """Rows whose ratios and values fall on both sides of their clips."""
+    random, spaces, network = np.random.default_rng(1), learner.policy.spaces, learner.policy.network
+    played = played_segment(learner, rows, seed=2).rows
+    observation = played.observation[0]
+    noise = random.normal(0.0, 0.4, (4, rows)).astype(np.float32)
+    value = network.critic(observation) + noise[0]
+    action = played.action[0].reshape(rows, spaces.action_size)
+    return Batch(observation, action, played.log_prob[0] + noise[1], 3 * noise[2], value, value + noise[3])
+
+
+def naive_losses(weights, architecture, batch, weight):
+    def dense(name, values):
+        return values @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
+
+    features = []
+    for trunk in architecture.trunks():
+        values = batch.observation.astype(np.float64)
+        for layer in trunk:
+            values = ACTIVATIONS[architecture.activation](dense(layer.name, values))
+        features.append(values)
+    outputs, value = dense("actor.head", features[0]), dense("critic.head", features[-1])[:, 0]
+    if architecture.gaussian:
+        noise = stats.norm(scale=np.exp(weights["log_std"]))
+        log_prob, entropy = noise.logpdf(batch.action - outputs).sum(1), noise.entropy().sum()
+        bounds = (np.maximum(np.abs(outputs) - 1.1, 0) ** 2).sum(1).mean()
+    else:
+        probabilities = special.softmax(outputs, axis=1)
+        log_prob = np.log(probabilities[np.arange(len(outputs)), batch.action[:, 0].astype(int)])
+        entropy, bounds = stats.entropy(probabilities, axis=1).mean(), 0.0
+    ratio = np.exp(log_prob - batch.log_prob)
+    gain = np.minimum(ratio * batch.advantage, np.clip(ratio, 1 - weight.clip, 1 + weight.clip) * batch.advantage)
+    held = np.clip(value, batch.value - weight.value_clip, batch.value + weight.value_clip)
+    losses = {
+        "policy_loss": -gain.mean(),
+        "value_loss": np.maximum((value - batch.target) ** 2, (held - batch.target) ** 2).mean(),
+        "entropy": entropy,
+        "kl": (ratio - 1 - np.log(ratio)).mean(),
+        "bounds_loss": bounds,
+        "clip_fraction": (np.abs(ratio - 1) > weight.clip).mean(),
+    }
+    factors = 1.0, weight.value, -weight.entropy, weight.kl, weight.bounds, 0.0
+    return losses, np.dot(factors, list(losses.values()))
+
+
+@pytest.fixture(params=WIDTHS)
+def width(request, monkeypatch):
+    monkeypatch.setenv("ROLLICK_SIMD", request.param)
+    return request.param
+
+
+@pytest.mark.parametrize("gaussian", [False, True])
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_losses_and_gradients_equal_torchs(width, activation, shared, gaussian):
+    for index, (inputs, hidden, outputs, rows) in enumerate(SHAPES):
+        net = {"hidden": hidden, "activation": activation, "shared": shared}
+        spaces = spaces_of(inputs, outputs, gaussian)
+        pair = [make_learner(name, spaces, rows, net=net, rollout=1, minibatch=rows) for name in ("compiled", "torch")]
+        assert width in pair[0].describe()["backend"]
+        for learner in pair:
+            scramble(learner, index)
+        batch = random_batch(pair[1], rows)
+        # A smaller minibatch follows a larger one, so that anything left over from it would show.
+        for coefficients, count in ((EVERYTHING, rows), (NOTHING, rows // 3 + 1)):
+            picks = np.random.default_rng(index).permutation(rows)[:count]
+            for learner in pair:
+                learner.load_batch(batch, coefficients)
+            compiled, reference = (learner.compute_gradients(picks) for learner in pair)
+            np.testing.assert_allclose(compiled, reference, rtol=2e-4, atol=2e-5, equal_nan=False)
+            assert_close(pair[0].gradients, pair[1].gradients, 3e-4)
+
+
+@pytest.mark.parametrize("gaussian", [False, True])
+@pytest.mark.parametrize(("activation", "shared"), [("tanh", False), ("elu", True)])
+def test_losses_and_gradients_equal_the_formula_and_its_finite_differences(backend, activation, shared, gaussian):
+    net = {"hidden": [5, 3], "activation": activation, "shared": shared}
+    learner = make_learner(backend, spaces_of(3, 4, gaussian), 90, net=net, rollout=1)
+    scramble(learner, 0)
+    learner.policy.network.parameters["actor.head.bias"][:2] = 1.1, -1.1
+    batch, network = random_batch(learner, 90), learner.policy.network
+    learner.load_batch(batch, EVERYTHING)
+    losses = learner.compute_gradients(np.arange(90))._asdict()
+
+    weights = {name: array.astype(np.float64) for name, array in network.parameters.items()}
+    expected, _ = naive_losses(weights, network.architecture, batch, EVERYTHING)
+    assert 0.2 < expected["clip_fraction"] < 0.8 and (expected["bounds_loss"] > 0) == gaussian
+    slopes = {name: np.zeros(array.shape) for name, array in weights.items()}
+    for name, array in weights.items():
+        for place in np.ndindex(array.shape):
+            for nudge, sign in ((1e-7, 1), (-2e-7, -1)):
+                array[place] += nudge
+                slopes[name][place] += sign * naive_losses(weights, network.architecture, batch, EVERYTHING)[1] / 2e-7
+            array[place] += 1e-7
+    expected["grad_norm"] = math.sqrt(sum((slope**2).sum() for slope in slopes.values()))
+    assert losses == pytest.approx(expected, rel=1e-4, abs=1e-6)
+    assert_close(learner.gradients, slopes, 1e-4)
+
+
+OPTIONS = {
+    "defaults": {},
+    "everything": {
+        "lr": {"schedule": "adaptive", "start": 1e-3},
+        "value_clip": 0.2,
+        "entropy_coef": 0.01,
+        "bounds_coef": 0.1,
+        "kl_penalty": {"coef": 0.5},
+        "reward": {"shift": 0.5, "scale": 2.0, "clip": 4.0},
+    },
+    "nothing": {"clip": None, "max_grad_norm": None}
+    | dict.fromkeys(("normalize_observations", "normalize_advantages", "normalize_values"), False),
+}
+
+
+@pytest.mark.parametrize("gaussian", [False, True])
+@pytest.mark.parametrize("options", OPTIONS)
+def test_whole_updates_give_torchs_weights(width, options, gaussian):
+    net = {"hidden": [19, 70], "shared": options == "everything"}
+    sizes = {"rollout": 23, "minibatch": 100, "epochs": 3}
+    spaces = spaces_of(5, 3, gaussian)
+    pair = [make_learner(name, spaces, 13, net=net, **sizes, **OPTIONS[options]) for name in ("compiled", "torch")]
+    start, warm_up = pair[1].policy.weights(), played_segment(pair[1], 13, seed=9)
+    for learner in pair:
+        learner.warm_up(warm_up)
+    for seed in range(3):
+        segment = played_segment(pair[1], 13, seed)
+        compiled, reference = (learner.update(segment, 0) for learner in pair)
+        assert compiled.gradient_steps == reference.gradient_steps == 9
+        assert compiled.metrics == pytest.approx(reference.metrics, rel=1e-3, abs=1e-5)
+    moved = [{name: array - start[name] for name, array in learner.policy.weights().items()} for learner in pair]
+    assert all(moved[1][name].any() for name in pair[1].policy.network.parameters)
+    assert_close(*moved, 2e-3)
+    assert_close(pair[0].first_moments, pair[1].first_moments, 2e-3)
+    assert_close(pair[0].second_moments, pair[1].second_moments, 2e-3)
+
+
+@pytest.mark.parametrize("gaussian", [False, True])
+def test_the_thread_count_does_not_change_one_bit(gaussian):
+    results = []
+    for threads in (1, 2, 5):
+        options = {"rollout": 50, "minibatch": 1100, "epochs": 2, "net": {"hidden": [96, 80]}}
+        learner = make_learner("compiled", spaces_of(9, 3, gaussian), 45, threads=threads, **options)
+        metrics = [learner.update(played_segment(learner, 45, seed), 0) for seed in range(3)]
+        results.append((metrics, {name: array.tobytes() for name, array in learner.policy.weights().items()}))
+    assert results[0] == results[1] == results[2]
+
+
+def test_the_kernel_refuses_rows_and_actions_that_are_out_of_range():
+    learner = make_learner("compiled", spaces_of(3, 4, False), 8, rollout=1)
+    batch = random_batch(learner, 8)
+    with pytest.raises(ValueError, match="outside the action space"):
+        learner.load_batch(batch._replace(action=batch.action + 4), NOTHING)
+    with pytest.raises(ValueError, match="shapes"):
+        learner.load_batch(batch._replace(target=batch.target[:7]), NOTHING)
+    learner.load_batch(batch, NOTHING)
+    for rows in ([8], [-1], []):
+        with pytest.raises(IndexError):
+            learner.compute_gradients(np.array(rows, np.int64))

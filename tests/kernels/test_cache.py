@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import pytest
+from support.command import environment
+
+PROGRAM = """
+import logging, numpy as np
+logging.basicConfig(level=logging.INFO)
+from rollick.kernels.random import make_streams, shuffle
+shuffle(values := np.arange(6), make_streams([0], "test"), 0)
+print(values)
+"""
+
+
+def start(cache):
+    """What the program printed, and the notices that it gave."""
+    variables = environment(ROLLICK_CACHE_DIR=str(cache))
+    done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, env=variables, check=True)
+    return done.stdout, done.stderr
+
+
+@pytest.fixture
+def first_start(tmp_path):
+    result, notices = start(tmp_path / "cache")
+    assert "Compiling kernels" in notices
+    return result
+
+
+def test_a_second_start_compiles_nothing(tmp_path, first_start):
+    assert start(tmp_path / "cache") == (first_start, "")
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_is_compiled_again_once(tmp_path, first_start, suffix):
+    [path] = tmp_path.rglob(f"*.{suffix}")
+    path.write_bytes(path.read_bytes()[:40])
+    result, notices = start(tmp_path / "cache")
+    assert result == first_start and "Compiling kernels" in notices
+    assert start(tmp_path / "cache") == (first_start, "")
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, first_start):
+    (tmp_path / "file").touch()
+    result, notices = start(tmp_path / "file" / "cache")
+    assert result == first_start and "Set ROLLICK_CACHE_DIR" in notices

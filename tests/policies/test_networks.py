@@ -1,0 +1,61 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from support.learners import make_learner, scramble, spaces_of
+
+from rollick import InputError
+from rollick.policies.torch_setup import Tanh, torch
+
+
+def test_first_weights_are_orthogonal_and_the_same_on_both_backends():
+    compiled, reference = (
+        make_learner(name, spaces_of(5, 3, True), 1).policy.weights() for name in ("compiled", "torch")
+    )
+    np.testing.assert_equal(compiled, reference)
+    hidden, head = compiled["actor.1.weight"], compiled["actor.head.weight"]
+    np.testing.assert_allclose(hidden @ hidden.T, 2 * np.eye(64), atol=1e-5)
+    np.testing.assert_allclose(head @ head.T, 1e-4 * np.eye(3), atol=1e-9)
+    assert not np.array_equal(hidden, compiled["critic.1.weight"])
+
+
+def test_a_rows_result_does_not_depend_on_the_batch_around_it():
+    learner = make_learner("compiled", spaces_of(7, 3, True), 1, net={"hidden": [33, 9]}, threads=3)
+    scramble(learner, 0)
+    policy, observations = learner.policy, np.random.default_rng(0).normal(size=(1000, 7))
+    actions, values = policy.predict(observations)[0], policy.value(observations)
+    for rows in (slice(0, 0), slice(999, None), slice(3, 68), slice(None, None, -7)):
+        np.testing.assert_array_equal(policy.predict(observations[rows])[0], actions[rows])
+        np.testing.assert_array_equal(policy.value(observations[rows]), values[rows])
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda policy: pickle.loads(pickle.dumps(policy))])
+def test_a_copy_of_a_policy_acts_alike_and_has_weights_of_its_own(backend, duplicate):
+    learner = make_learner(backend, spaces_of(3, 2, True), 1)
+    scramble(learner, 0)
+    twin, expected = duplicate(learner.policy), learner.policy.predict([1, 2, 3])[0]
+    scramble(learner, 1)
+    np.testing.assert_allclose(twin.predict([1, 2, 3])[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"), [([1, 2], r"shape \(2,\).*\(3,\)"), ([1, np.nan, 3], "NaN"), ("up", "numbers")]
+)
+def test_predict_refuses_an_observation_that_does_not_fit(observation, message):
+    with pytest.raises(InputError, match=message):
+        make_learner("compiled", spaces_of(3, 2, False), 1).policy.predict(observation)
+
+
+def test_the_fast_tanh_equals_torchs_with_its_gradient():
+    inputs = torch.linspace(-50, 50, 100_001, requires_grad=True)
+    fast, plain = Tanh()(inputs), inputs.tanh()
+    assert fast.grad_fn.name() != plain.grad_fn.name()
+    torch.testing.assert_close(fast, plain, rtol=0, atol=3e-7)
+    torch.testing.assert_close(*(torch.autograd.grad(out.sum(), inputs) for out in (fast, plain)), rtol=0, atol=6e-7)
+
+
+def test_making_a_torch_learner_leaves_the_users_generator_alone():
+    before = torch.get_rng_state()
+    make_learner("torch", spaces_of(3, 2, False), 1)
+    assert torch.equal(torch.get_rng_state(), before)

@@ -1,0 +1,57 @@
+"""PPO learners and segments made by hand, without an env."""
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from rollick.algos.learner import Setup
+from rollick.algos.ppo import PPO
+from rollick.algos.ppo.config import PPOConfig
+from rollick.data.segment import Rows, Segment
+from rollick.data.spaces import Spaces
+from rollick.kernels.random import make_streams
+from rollick.policies.config import NetConfig
+
+
+def spaces_of(inputs, outputs, gaussian):
+    action = Box(-2.0, 2.0, (outputs,)) if gaussian else Discrete(outputs)
+    return Spaces(Box(-np.inf, np.inf, (inputs,)), action)
+
+
+def make_learner(backend, spaces, columns, *, net=None, threads=1, **algo):
+    net = NetConfig(backend=backend, **(net or {}))
+    return PPO().make_learner(Setup(PPOConfig(**algo), net, spaces, columns, seed=0, threads=threads))
+
+
+def scramble(learner, seed):
+    """Gives every weight a value of its own, with biases that are not zero and a policy far from uniform."""
+    random = np.random.default_rng(seed)
+    for _, array in sorted(learner.policy.network.parameters.items()):
+        array[...] = random.normal(size=array.shape) * (array.shape[1] ** -0.5 if array.ndim == 2 else 0.3)
+
+
+def played_segment(learner, columns, seed, *, ending=0.1):
+    """Random observations and rewards, with the actions that the learner's policy takes on them."""
+    random, policy = np.random.default_rng(seed), learner.policy
+    height = learner.segment_shape.rollout + 1
+    rows, count = (
+        Rows.zeros(height, columns, policy.spaces.observation_size, policy.spaces.action_size),
+        height * columns,
+    )
+    rows.observation[:] = random.normal(1.0, 2.0, rows.observation.shape)
+    rows.reward[:], rows.duration[:] = random.normal(1.0, 3.0, rows.reward.shape), 1.0
+    rows.last[1::2] = random.random(rows.last[1::2].shape) < 2 * ending
+    rows.terminal[:] = rows.last & (random.random(rows.last.shape) < 0.5)
+    flags, state = np.ones(count, bool), np.zeros((count, 0), np.float32)
+    decision = policy.act(
+        rows.observation.reshape(count, -1), flags, state, flags, make_streams(range(count), str(seed))
+    )
+    rows.action[:], rows.log_prob[:] = decision.sample.reshape(rows.action.shape), decision.log_prob.reshape(height, -1)
+    return Segment(rows, np.full(columns, height), np.zeros((height, columns, 0), np.float32), learner.segment_shape)
+
+
+def assert_close(actual, expected, tolerance):
+    """Named arrays agree to within `tolerance` of each one's largest value."""
+    assert actual.keys() == expected.keys()
+    for name, array in expected.items():
+        limit = tolerance * np.abs(array).max() + 1e-7
+        np.testing.assert_allclose(actual[name], array, rtol=0, atol=limit, equal_nan=False, err_msg=name)
