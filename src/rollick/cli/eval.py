@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any
 
 from rollick.base.errors import InputError, count_of
-from rollick.cli.output import Json, TrustCode, answer
-from rollick.workflows.console import notices, number, printable
+from rollick.cli.output import Json, TrustCode, answer, show
+from rollick.workflows.console import notices, number
 
 
 def evaluate(
@@ -39,7 +39,7 @@ def evaluate(
                 result = evaluate(policy, overrides, episodes=episodes, seed=seed, stochastic=stochastic)
                 results.append({"run": name, "checkpoint": str(policy.origin.path), **dataclasses.asdict(result)})
                 if not json:
-                    print(printable(_describe(name, policy.origin.path.name, result)))
+                    show(_describe(name, policy.origin.path.name, result))
         return results if len(results) > 1 else results[0]
 
     answer(json, work)

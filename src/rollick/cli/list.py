@@ -3,8 +3,7 @@
 import textwrap
 from typing import Any
 
-from rollick.cli.output import Json, answer
-from rollick.workflows.console import printable
+from rollick.cli.output import Json, answer, show
 
 
 def list_names(*, json: Json = False) -> None:
@@ -24,9 +23,9 @@ def list_names(*, json: Json = False) -> None:
         envs = {"compiled": list(CLASSIC), "registered": ENVS.names(), "gymnasium": sorted(gymnasium.registry)}
         if not json:
             _show("Algorithms", ALGORITHMS.names())
-            print("Presets")
+            show("Presets")
             for preset in presets:
-                print(f"  {preset['env']:<26} {preset['algo']:<6} {preset['steps']:>10,} steps")
+                show(f"  {preset['env']:<26} {preset['algo']:<6} {preset['steps']:>10,} steps")
             _show("Compiled envs", envs["compiled"])
             _show("Registered envs", envs["registered"])
             _show("Gymnasium envs (some need packages of their own)", envs["gymnasium"])
@@ -38,4 +37,4 @@ def list_names(*, json: Json = False) -> None:
 def _show(title: str, names: list[str]) -> None:
     if names:
         lines = textwrap.wrap(", ".join(names), 78, break_on_hyphens=False, break_long_words=False)
-        print(printable("\n  ".join([title, *lines])))
+        show("\n  ".join([title, *lines]))

@@ -1,11 +1,13 @@
 """The `rollick` command: dispatch, and the exit status."""
 
 import gc
+import io
+import json
 import sys
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnknownOptionError
 
 from rollick.base.errors import RollickError, RollickWarning
 from rollick.base.version import __version__
@@ -22,10 +24,9 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
 )
-app.command(train, sort_key=1)
-app.command(resume, sort_key=2)
-app.command(evaluate, name="eval", sort_key=3)
-app.command(list_names, name="list", sort_key=4)
+COMMANDS: dict[str, Any] = {"train": train, "resume": resume, "eval": evaluate, "list": list_names}
+for _place, (_name, _function) in enumerate(COMMANDS.items()):
+    app.command(_function, name=_name, sort_key=_place)
 
 
 def _show_warnings_plainly() -> None:
@@ -40,17 +41,30 @@ def _show_warnings_plainly() -> None:
     warnings.showwarning = show
 
 
+def _refuse_usage(error: CycloptsError) -> NoReturn:
+    words = sys.argv[1:]
+    command = words[0] if words and words[0] in COMMANDS else None
+    hint = ""
+    if isinstance(error, UnknownOptionError) and command in ("train", "resume"):
+        hint = " Config keys are written as key=value, such as seed=3."
+    say(f"error: {error}{hint}\nSee: rollick {f'{command} ' if command else ''}--help")
+    if "--json" in words:
+        print(json.dumps({"error": f"{error}{hint}"}))
+    sys.exit(2)
+
+
 def main() -> None:
     """Errors in the user's own code are not caught: their traceback is the message."""
     _show_warnings_plainly()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Start-up makes many objects and frees few, so the default threshold would search them again and again.
     gc.set_threshold(50_000)
     try:
         command, arguments, _ = app.parse_args(exit_on_error=False, print_error=False)
         command(*arguments.args, **arguments.kwargs)
     except CycloptsError as error:
-        say(f"error: {error}\nSee: rollick --help")
-        sys.exit(2)
+        _refuse_usage(error)
     except RollickError as error:
         say(f"error: {error}")
         sys.exit(error.exit_status)

@@ -1,15 +1,31 @@
-"""Keeps stdout to one JSON value when a command is given --json."""
+"""A command's result on stdout: text, or with --json exactly one JSON value."""
 
 import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Annotated, Any
+from pathlib import Path
+from typing import IO, Annotated, Any
 
 from cyclopts import Parameter
 
+from rollick.workflows.console import printable
+
 Json = Annotated[bool, Parameter(name="--json", help="Print the result on stdout as one JSON value.")]
 TrustCode = Annotated[bool, Parameter(help="Import the code that the run names, although you did not make it.")]
+
+
+def show(text: str) -> None:
+    """Prints a part of the result as text."""
+    _write(printable(text), sys.stdout)
+
+
+def _write(line: str, stdout: IO[str]) -> None:
+    try:
+        print(line, file=stdout, flush=True)
+    except BrokenPipeError:  # the reader has seen enough, as in `rollick list | head`
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stdout.fileno())
 
 
 def answer(as_json: bool, work: Callable[[], Any]) -> None:
@@ -29,6 +45,6 @@ def answer(as_json: bool, work: Callable[[], Any]) -> None:
         except BaseException as error:
             run = getattr(error, "run", None) if isinstance(error, KeyboardInterrupt | SystemExit) else None
             message = str(error) if isinstance(error, Exception) else "interrupted"
-            print(to_json(run.summary() if run else {"error": message}), file=stdout)
+            _write(to_json(run.summary() if run else {"error": message}), stdout)
             raise
-        print(to_json(result), file=stdout)
+        _write(to_json(result), stdout)

@@ -1,6 +1,7 @@
 """Messages for the person at the terminal. They go to stderr, and a user's text stays text."""
 
 import logging
+import os
 import re
 import shlex
 import sys
@@ -24,7 +25,12 @@ def short_path(path: Path) -> str:
     with suppress(ValueError, OSError):
         path = path.relative_to(Path.cwd())
     text = str(path)
-    return shlex.quote(f"./{text}" if text.startswith("-") else text)
+    text = f"./{text}" if text.startswith(("-", "~")) else text
+    if text.isprintable():
+        return shlex.quote(text)
+    # Quotes of this kind, which bash and zsh read, can spell any byte in plain characters.
+    spelt = (chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}" for byte in os.fsencode(text))
+    return f"$'{''.join(spelt)}'"
 
 
 def duration(seconds: float) -> str:

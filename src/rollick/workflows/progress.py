@@ -17,7 +17,8 @@ from rollick.workflows.run import Run
 
 _LIVE_EVERY_SECONDS = 0.1
 _PLAIN_EVERY_SECONDS = (1.0, 30.0)  # at first, and at most: the gap grows with the run
-_BAR_WIDTH = _CURVE_WIDTH = 32
+_LABEL_WIDTH, _CURVE_WIDTH, _NUMBERS_WIDTH = 8, 32, 32
+_NARROWEST_CURVE = 6
 _LEVELS = "▁▂▃▄▅▆▇█"
 _LIMITS = {"steps": "steps", "iterations": "iteration", "seconds": "seconds"}
 _RESUMED = {
@@ -44,10 +45,10 @@ class Curve:
                 self._points, self._stride = self._points[::2], 2 * self._stride
         self._seen, self._latest = self._seen + 1, [value]
 
-    def __str__(self) -> str:
+    def drawn(self, width: int) -> str:
         points = self._points[:-1] + self._latest
-        if len(points) > _CURVE_WIDTH:
-            points = [points[index * (len(points) - 1) // (_CURVE_WIDTH - 1)] for index in range(_CURVE_WIDTH)]
+        if len(points) > width:
+            points = [points[index * (len(points) - 1) // (width - 1)] for index in range(width)]
         low, high = min(points, default=0.0), max(points, default=0.0)
         return "".join(_LEVELS[round((point - low) / ((high - low) or 1) * (len(_LEVELS) - 1))] for point in points)
 
@@ -63,25 +64,22 @@ class Progress:
         if self._quiet:
             return self
         for label, text in _first_lines(self._trainer).items():
-            say(f"{label:<8} {text}")
+            say(f"{label:<{_LABEL_WIDTH}} {text}")
         if self._verbose:
             say("\n" + config_text(self._trainer.config))
         elif _is_terminal() and not self._trainer.stopped_by:
-            from rich.console import Console
-            from rich.live import Live
+            from rollick.workflows.live import LiveDisplay
 
             for metrics in metrics_log.read_history(self._trainer.path):
                 self._curve.add(metrics.get("reward_mean"))
-            # No thread redraws it, since one would contend with training for the interpreter.
-            console, is_same_screen = Console(stderr=True), sys.stdout.isatty()
-            self._live = Live(self._panel(), console=console, auto_refresh=False, redirect_stdout=is_same_screen)
-            self._live.start(refresh=True)
+            self._live = LiveDisplay()
+            self._draw()
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._live:
-            self._live.update(self._panel())
-            self._live.stop()
+            self._draw()
+            self._live.close()
 
     def update(self, metrics: Metrics) -> None:
         if self._quiet:
@@ -100,7 +98,7 @@ class Progress:
             self._curve.add(metrics["reward_mean"])
             if first or waited >= _LIVE_EVERY_SECONDS:
                 self._shown = metrics
-                self._live.update(self._panel(), refresh=True)
+                self._draw()
         elif first or waited >= min(max(running / 5, _PLAIN_EVERY_SECONDS[0]), _PLAIN_EVERY_SECONDS[1]):
             self._shown = metrics
             reward = f"reward {number(metrics['reward_mean'])}"
@@ -119,26 +117,26 @@ class Progress:
         elapsed = self._latest["seconds"] - self._start["seconds"]
         guesses = [elapsed * (limit - now) / (now - start) for start, now, limit in self._limits() if now > start]
         left = min(guesses, default=math.inf)
-        return f"{duration(left)} left" if 0 < left < math.inf else ""
+        return f"{duration(left)} left" if 0.05 <= left < math.inf else ""
 
-    def _panel(self) -> Any:
+    def _draw(self) -> None:
         from rich.progress_bar import ProgressBar
-        from rich.table import Table
         from rich.text import Text
 
         metrics = self._latest
-        done = max((now / limit for _, now, limit in self._limits()), default=None)
-        bar = "" if done is None else ProgressBar(1.0, min(done, 1.0), _BAR_WIDTH)
-        table = Table.grid(padding=(0, 1))
-        for width in (8, _BAR_WIDTH, None):
-            table.add_column(width=width, no_wrap=True)
-        table.add_row()
-        table.add_row("steps", bar, Text.assemble((f"{metrics['steps']:,}", "bold"), f"  {self._speed()}"))
+        steps = Text.assemble((f"{metrics['steps']:,}", "bold"), f"  {self._speed()}")
         episodes = f"  {count_of(metrics['episodes'], 'episode')}"
         reward = Text.assemble((number(metrics["reward_mean"]), "bold"), (episodes, "dim"))
-        table.add_row("reward", Text(str(self._curve), "cyan"), reward)
-        table.add_row("time", f"{duration(metrics['seconds'])} so far", self._time_left())
-        return table
+        times = Text("  ".join(filter(None, [f"{duration(metrics['seconds'])} so far", self._time_left()])))
+        # In a narrow window the bar and the curve give way, and the numbers stay.
+        width = min(self._live.columns - _LABEL_WIDTH - _NUMBERS_WIDTH - 2, _CURVE_WIDTH)
+        rows: dict[str, list[Any]] = {"steps": [steps], "reward": [reward], "time": [times]}
+        if width >= _NARROWEST_CURVE:
+            done = max((now / limit for _, now, limit in self._limits()), default=None)
+            rows["steps"].insert(0, "" if done is None else ProgressBar(1.0, min(done, 1.0), width))
+            rows["reward"].insert(0, Text(self._curve.drawn(width).ljust(width), "cyan"))
+            rows["time"].insert(0, "")
+        self._live.show([[label.ljust(_LABEL_WIDTH), *cells] for label, cells in rows.items()])
 
     def conclude(self, run: Run) -> None:
         if self._quiet:

@@ -1,0 +1,58 @@
+"""How a command ends when its input is bad, its run fails, or it is interrupted."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support.command import rollick_command
+from support.config_helpers import TINY_WORDS, write
+
+EVENTFUL = ["train", "support.config_envs:Eventful", *TINY_WORDS, "stop.iterations=50", "--out", "run", "--json"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["trian"], 'Did you mean "train"'),
+        (["train"], "ENV_OR_FILE"),
+        (["train", "CartPole-v1", "--seed", "3"], "key=value"),
+        (["train", "CartPol-v1"], "Did you mean CartPole-v1?"),
+        (["train", "config.yml"], "config.yml, line 3: unknown key algo.gama"),
+        (["train", "CartPole-v1", "env.count=1e12"], "the limit here is"),
+        (["train", "CartPole-v1", "--out", "config.yml"], "needs a new folder"),
+        (["resume", "absent"], "no run folder absent"),
+        (["eval"], "Name a run"),
+        (["eval", "absent", "--episodes", "many"], "--episodes"),
+    ],
+)
+def test_bad_input_is_status_2_with_a_message_and_no_run(words, message):
+    write("env: CartPole-v1\nalgo:\n  gama: 0.9")
+    done = rollick_command(*words, "--json", status=2)
+    assert done.stderr.startswith("error: ")
+    assert message in done.stderr
+    assert message in json.loads(done.stdout)["error"]
+    assert "Traceback" not in done.stderr
+    assert not Path("runs").exists()
+
+
+def test_a_wrong_vector_width_is_bad_input():
+    done = rollick_command("train", "CartPole-v1", status=2, ROLLICK_SIMD="sse")
+    assert ("ROLLICK_SIMD is 'sse'" in done.stderr, done.stdout) == (True, "")
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(("event", "message", "traceback"), [("nan", "reward", False), ("raise", "broke", True)])
+def test_a_failed_run_is_status_1_with_a_traceback_only_for_the_users_code(event, message, traceback):
+    done = rollick_command(*EVENTFUL, f"env.kwargs.event={event}", status=1)
+    assert message in json.loads(done.stdout)["error"]
+    assert ("Traceback" in done.stderr) == traceback
+
+
+@pytest.mark.parametrize(("event", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_an_interrupted_run_saves_and_says_how_to_go_on(event, status):
+    done = rollick_command(*EVENTFUL, "env.count=1", f"env.kwargs.event={event}", status=status)
+    result = json.loads(done.stdout)
+    assert result["stopped_by"] == "interrupt"
+    assert (Path(result["checkpoint"]) / "manifest.json").is_file()
+    assert "\nInterrupted after " in done.stderr
+    assert done.stderr.endswith("rollick resume run\n")

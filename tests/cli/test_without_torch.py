@@ -1,0 +1,44 @@
+"""The base install: no command needs torch, or waits for it, unless a config asks for it."""
+
+from pathlib import Path
+
+import pytest
+from support.command import TESTS, rollick_command
+from support.config_helpers import TINY, TINY_WORDS, write
+
+import rollick
+
+
+def _imported(*words):
+    lines = rollick_command(*words, PYTHONPROFILEIMPORTTIME="1").stderr.splitlines()
+    return {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time:")}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["train", "CartPole-v1", *TINY_WORDS],
+        ["resume", "run", "net.backend=auto", "stop.iterations=3"],
+        ["eval", "run"],
+    ],
+    ids=lambda words: words[0],
+)
+def test_the_compiled_path_never_imports_torch_even_for_a_run_that_used_it(words):
+    rollick.train("CartPole-v1", TINY | {"net.backend": "torch"}, out="run", quiet=True)
+    imported = _imported(*words)
+    assert "numba" in imported
+    assert "torch" not in imported
+
+
+def test_help_waits_for_no_large_package():
+    imported = _imported("train", "--help")
+    assert "cyclopts" in imported
+    assert not imported & {"numba", "numpy", "gymnasium", "pydantic", "torch"}
+
+
+def test_asking_for_torch_without_it_says_what_to_install():
+    write("import sys\nsys.modules['torch'] = None\n", "hidden/sitecustomize.py")
+    done = rollick_command("train", "CartPole-v1", "net.backend=torch", status=2, PYTHONPATH=f"hidden:{TESTS}")
+    assert "net.backend=torch needs torch" in done.stderr
+    assert "pip install" in done.stderr
+    assert not Path("runs").exists()
