@@ -1,0 +1,58 @@
+"""docs/configuration.md and docs/commands.md say what the code does."""
+
+import inspect
+import re
+
+import pytest
+from support.command import TESTS
+from support.config_helpers import resolved, write
+
+import rollick
+from rollick.algos.ppo.config import PPOConfig
+from rollick.base import yaml_text
+from rollick.base.config import Section, keys_of
+from rollick.base.schedules import Adaptive, Linear
+from rollick.cli.main import COMMANDS
+from rollick.training.config import CallbackConfig
+
+PAGE = (TESTS.parent / "docs/configuration.md").read_text(encoding="utf-8")
+DEFAULT = r"(required|`[^`]+`)"
+
+
+def _defaults(section, prefix=""):
+    found = {}
+    for name, field in section.model_fields.items():
+        kind = PPOConfig if name == "algo" else field.annotation
+        if inspect.isclass(kind) and issubclass(kind, Section):
+            found |= _defaults(kind, f"{prefix}{name}.")
+        else:
+            found[prefix + name] = "required" if field.is_required() else field.get_default(call_default_factory=True)
+    return found
+
+
+def _documented(pattern):
+    return {key: yaml_text.parse(text.strip("`"), key).value for key, text in re.findall(pattern, PAGE, re.MULTILINE)}
+
+
+def test_every_key_is_listed_with_its_default_and_no_other_key_is():
+    documented = _documented(rf"^\| `([\w.]+)` \| {DEFAULT} \| [^|]+ \|$")
+    assert documented == _defaults(rollick.Config) | _defaults(CallbackConfig, "callbacks.")
+    assert all(f"`{key[-1]}`" in PAGE or f"`{'.'.join(key)}" in PAGE for key in keys_of(PPOConfig, ("algo",)))
+
+
+@pytest.mark.parametrize("kind", [Linear, Adaptive])
+def test_every_key_of_a_schedule_is_listed_with_its_default(kind):
+    defaults = _defaults(kind)
+    assert _documented(rf"^\| `{defaults.pop('schedule')}` \| `(\w+)` \| {DEFAULT} \|") == defaults
+
+
+def test_the_example_loads():
+    assert resolved(write(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])).algo.lr.steps == 500_000
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_is_listed_with_its_flags(name):
+    page = (TESTS.parent / "docs/commands.md").read_text(encoding="utf-8")
+    parameters = inspect.signature(COMMANDS[name]).parameters.values()
+    flags = [parameter.name.replace("_", "-") for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
+    assert re.findall(r"--([\w-]+)", re.search(f"^rollick {name} .*", page, re.MULTILINE)[0]) == flags
