@@ -59,8 +59,8 @@ def own_state(env: Any) -> State | None:
 
 def load_own_state(env: Any, state: State) -> None:
     core, limits = _peel(env)
-    load_random_state(env, state["random"])
     core.load_state_dict(state["env"])
+    load_random_state(env, state["random"])  # afterwards, since rebuilding its world may draw numbers
     for limit, elapsed in zip(limits, state["elapsed"], strict=False):
         limit._elapsed_steps = elapsed
 

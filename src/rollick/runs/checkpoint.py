@@ -8,20 +8,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollick.base.errors import InputError, RollickError
 from rollick.runs import files
 
 FORMAT = 1
 MANIFEST, CONFIG, POLICY = "manifest.json", "config.yaml", "policy.safetensors"
+POLICY_NAME = "default"
+"""The name of a run's only policy."""
 MAX_MANIFEST_BYTES = 16 * 2**20
 REPLACED = ".replaced"
+_MISFITS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, AssertionError, RecursionError)
 
 
 class DamagedCheckpoint(InputError):
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(f"The checkpoint {path} is damaged: {cause}.")
+
+
+class StoredPolicy(NamedTuple):
+    """One entry of a manifest's `policies`."""
+
+    description: dict[str, Any]
+    version: int
+    contents: dict[str, bytes]
+    """By role: weights, learner and buffer."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +49,14 @@ class Checkpoint:
             yield
         except RollickError:
             raise
-        except (KeyError, IndexError, TypeError, ValueError, AssertionError, RecursionError) as error:
+        except _MISFITS as error:
             raise DamagedCheckpoint(self.path, f"its contents do not fit together ({error!r})") from error
+
+    def policy(self, name: str = POLICY_NAME) -> StoredPolicy:
+        with self.interpreting():
+            entry = self.manifest["policies"][name]
+            contents = {role: self.contents[file] for role, file in entry["files"].items()}
+            return StoredPolicy(entry["description"], int(entry["version"]), contents)
 
 
 def _digest(data: bytes) -> str:
@@ -50,9 +68,11 @@ def _own_checksum(manifest: dict[str, Any]) -> str:
     return _digest(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode())
 
 
-def check_format(found: object, path: Path) -> None:
+def check_format(found: object, path: Path, doubt: str = "") -> None:
     if isinstance(found, int) and found > FORMAT:
-        raise InputError(f"{path} has format version {found}, and this Rollick reads up to {FORMAT}. Upgrade Rollick.")
+        raise InputError(
+            f"{path} has format version {found}, and this Rollick reads up to {FORMAT}. Upgrade Rollick.{doubt}"
+        )
 
 
 def write_checkpoint(path: Path, facts: dict[str, Any], contents: dict[str, bytes]) -> None:
@@ -105,10 +125,13 @@ def read_manifest(path: Path) -> dict[str, Any]:
         found_format, intact = manifest["format"], manifest["sha256"] == _own_checksum(manifest)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise DamagedCheckpoint(path, f"{MANIFEST} is not a valid manifest") from None
-    check_format(found_format, path)
+    # A later version may compute its checksum otherwise, and passing over it would set good work aside.
+    doubt = " If no later Rollick wrote it, it is damaged: move it out of the run."
+    check_format(found_format, path, "" if intact else doubt)
     if not intact:
         raise DamagedCheckpoint(path, f"{MANIFEST} does not match its checksum")
-    kinds: dict[str, Any] = {"run_id": str, "steps": int, "iteration": int, "score": int | float | None, "files": dict}
+    kinds: dict[str, Any] = {"format": int, "run_id": str, "steps": int, "iteration": int, "score": int | float | None}
+    kinds |= {"policies": dict, "files": dict}
     if wrong := [key for key, kind in kinds.items() if not isinstance(manifest.get(key, ...), kind)]:
         raise DamagedCheckpoint(path, f"{MANIFEST} has no valid {wrong[0]}")
     return manifest  # type: ignore[no-any-return]

@@ -20,8 +20,8 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise RunError(
-            f"Cannot write {path}: {error.strerror or error}. Earlier checkpoints are whole; once there is "
-            "room, `rollick resume` continues the run."
+            f"Cannot write {path}: {error.strerror or error}. Earlier checkpoints are whole; once that is "
+            "mended, `rollick resume` continues the run."
         ) from None
 
 

@@ -43,7 +43,9 @@ def check_unused(out: Path) -> None:
             return
         if not out.is_dir():
             raise InputError(f"{out} is a file. A run needs a new folder.")
-        leftovers = (_LOCK, CHECKPOINTS, f".{checkpoint.CONFIG}{files.UNFINISHED}")
+        leftovers = [_LOCK, CHECKPOINTS, *(f".{name}{files.UNFINISHED}" for name in (RECORD, checkpoint.CONFIG))]
+        if (out / CHECKPOINTS).is_dir() and read_record(out).get("status") == "running":
+            leftovers.append(RECORD)
         used = any(path.name not in leftovers for path in out.iterdir()) or any(out.glob(f"{CHECKPOINTS}/*"))
     except OSError as error:
         raise InputError(f"Cannot use {out} for the run: {error.strerror}.") from None
@@ -72,10 +74,16 @@ class RunFolder:
         self.in_use = False
         """Set while a training loop runs, which no other writer may displace."""
         self._metrics: IO[bytes] | None = None
+        self.record: dict[str, Any] = {}
         earlier = _writers.get(path.resolve())
-        if earlier and not earlier.in_use:
-            earlier.close()
+        self._displaced = earlier if earlier and earlier.is_open and not earlier.in_use else None
+        if self._displaced:
+            self._displaced.close()
         self._lock = filelock.FileLock(path / _LOCK, thread_local=False)
+        self._acquire()
+
+    def _acquire(self) -> None:
+        path = self.path
         try:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
@@ -83,7 +91,6 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"Cannot write to the run {path}: {error.strerror}.") from None
         _writers[path.resolve()] = self
-        self.record: dict[str, Any] = {}
 
     @classmethod
     def create(cls, out: Path | None, label: str, config_text: str, record: dict[str, Any]) -> "RunFolder":
@@ -96,8 +103,8 @@ class RunFolder:
         folder = cls(path)
         try:
             check_unused(path)  # again, now that no one else can fill it
-            folder.write_config(config_text)
             folder.update_record(**record)
+            folder.write_config(config_text)  # last, since it makes the folder a run, which needs its id
         except BaseException:
             folder.close()
             raise
@@ -139,7 +146,9 @@ class RunFolder:
 
     def rewind(self, steps: int, iteration: int) -> None:
         """Makes the checkpoint at `steps` the newest. Later ones are moved aside, with the log that led to them."""
+        self._displaced = None  # from here on, its state no longer continues what the folder holds
         with files.writing(self.path):
+            self._finish_writes()
             later = [path for step, path in locate.list_checkpoints(self.path).items() if step > steps]
             if later:
                 aside = _new_folder(self.path / SET_ASIDE, "")
@@ -148,18 +157,26 @@ class RunFolder:
                 for path in later:
                     path.rename(aside / path.name)
                 warn(f"The checkpoints after step {steps} were moved to {aside}.")
-            for path in (self.path / CHECKPOINTS).glob(f".*{files.UNFINISHED}"):
-                shutil.rmtree(path, ignore_errors=True)
-            for path in (self.path / CHECKPOINTS).glob(f"[0-9]*{checkpoint.REPLACED}"):
-                if path.with_suffix("").exists():
-                    checkpoint.remove_checkpoint(path)
-                else:
-                    path.rename(path.with_suffix(""))
             metrics_log.trim(self.path, iteration)
 
+    def _finish_writes(self) -> None:
+        """Clears what a crash leaves in the middle of writing, replacing or removing a checkpoint."""
+        for path in (self.path / CHECKPOINTS).glob(f".*{files.UNFINISHED}"):
+            shutil.rmtree(path, ignore_errors=True)
+        for path in (self.path / CHECKPOINTS).glob(f"[0-9]*{checkpoint.REPLACED}"):
+            if path.with_suffix("").exists():
+                checkpoint.remove_checkpoint(path)
+            else:
+                path.rename(path.with_suffix(""))
+
     def close(self) -> None:
+        """If the folder was never rewound, the writer that gave way takes it back, with its unsaved work."""
         if self._metrics:
             with suppress(OSError):  # `log` has already reported it
                 self._metrics.close()
         self._metrics = None
         self._lock.release()
+        displaced, self._displaced = self._displaced, None
+        if displaced:
+            with suppress(InputError):
+                displaced._acquire()

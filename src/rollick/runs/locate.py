@@ -32,7 +32,7 @@ def parse_reference(given: str | os.PathLike[str]) -> Reference:
         before, _, after = text.rpartition("@")
         if "/" not in after:
             text, selector = before, after.replace("_", "")
-    folder = Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links stay as they were given)
+    folder = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (these keep links, and never raise)
     if folder.name in (checkpoint.MANIFEST, checkpoint.POLICY):
         folder = folder.parent
     if not os.path.isdir(folder):  # noqa: PTH112 (never raises)
@@ -52,8 +52,12 @@ def parse_reference(given: str | os.PathLike[str]) -> Reference:
 
 def list_checkpoints(run: Path) -> dict[int, Path]:
     """By step, oldest first."""
+    try:
+        paths = sorted((run / CHECKPOINTS).iterdir())
+    except OSError as error:
+        raise InputError(f"Cannot read {run / CHECKPOINTS}: {error.strerror}.") from None
     found: dict[int, Path] = {}
-    for path in sorted((run / CHECKPOINTS).iterdir()):
+    for path in paths:
         if match := re.fullmatch(rf"([0-9]+)({re.escape(checkpoint.REPLACED)})?", path.name):
             found.setdefault(int(match[1]), path)
     return dict(sorted(found.items()))
@@ -91,6 +95,8 @@ def open_checkpoint(reference: Reference) -> Checkpoint:
         try:
             found = checkpoint.read_checkpoint(path)
         except DamagedCheckpoint as error:
+            if not os.path.lexists(path):  # the run is live, and has just removed it for a newer one
+                return open_checkpoint(reference)
             faults.append(str(error))
             continue
         if faults:

@@ -35,7 +35,7 @@ def pack(state: State) -> bytes:
 
     def store(value: Any, path: tuple[object, ...]) -> str:
         name = ".".join(map(str, path))
-        if name in arrays or not name.isprintable() or name == "__metadata__":
+        while name in arrays or not name.isprintable() or name == "__metadata__":
             name = f"#{len(arrays)}#{name!a}"
         arrays[name] = np.asarray(value)
         return name
@@ -67,6 +67,17 @@ def pack(state: State) -> bytes:
 
 
 def unpack(data: bytes) -> State:
+    """Raises ValueError for anything that `pack` cannot have written."""
+    try:
+        state = _decode(data)
+    except (LookupError, TypeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"the stored state is not valid: {error!r}") from None
+    if not isinstance(state, dict):
+        raise ValueError("the stored state is not a dict")
+    return state
+
+
+def _decode(data: bytes) -> Any:
     arrays = unpack_arrays(data)
     header_size = int.from_bytes(data[:_HEADER_SIZE_BYTES], "little")
     header = json.loads(data[_HEADER_SIZE_BYTES : _HEADER_SIZE_BYTES + header_size])
@@ -89,7 +100,8 @@ def unpack(data: bytes) -> State:
                 return set(items)
             case [("$deque", (items, most))]:
                 return deque(items, most)
+            case [(tag, _)] if tag.startswith("$"):
+                raise ValueError(f"{tag} is not a known kind of value")
         return node
 
-    state: State = json.loads(header["__metadata__"]["state"], object_hook=decode)
-    return state
+    return json.loads(header["__metadata__"]["state"], object_hook=decode)

@@ -1,6 +1,7 @@
 """Hooks into training and evaluation."""
 
 import copy
+import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -41,9 +42,10 @@ class Callback:
         """Adds a metric to this iteration. Several values under one name are averaged."""
         if not isinstance(name, str) or name in _RESERVED:
             raise InputError(f"A callback cannot log a metric called {name!r}. Choose another name.")
-        if not isinstance(value, numbers.Real | np.bool_) and not (hasattr(value, "item") and np.size(value) == 1):
+        is_single = hasattr(value, "item") and math.prod(np.shape(value)) == 1  # an array or a tensor
+        number = value.item() if is_single else value  # type: ignore[attr-defined]
+        if not isinstance(number, numbers.Real):
             raise InputError(f"A callback logged {brief(value)} as {name}, but a metric is one number.")
-        number = value.item() if hasattr(value, "item") else value
         self._attached().logged.setdefault(name, []).append(float(number))
 
     def stop(self) -> None:

@@ -1,10 +1,11 @@
 """Builds the five roles that a config describes, and takes their state to and from a checkpoint."""
 
 from contextlib import ExitStack
+from typing import Any
 
 from rollick.algos.learner import Setup
 from rollick.algos.registry import find_algorithm
-from rollick.base.errors import InputError, warn
+from rollick.base.errors import InputError, RollickWarning, warn
 from rollick.base.machine import check_memory, usable_cores
 from rollick.base.seeds import derive_seed
 from rollick.collect.collector import Collector
@@ -15,11 +16,11 @@ from rollick.kernels.simd import chosen_width
 from rollick.placement.inline import Inline
 from rollick.placement.placement import Placement
 from rollick.runs import locate, trees
-from rollick.runs.checkpoint import POLICY, Checkpoint
+from rollick.runs.checkpoint import POLICY, POLICY_NAME, Checkpoint
 from rollick.training.config import Config
 
-POLICY_NAME = "default"
-_LEARNER, _COLLECTORS = "learner.safetensors", "collectors.safetensors"
+_POLICY_FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer.safetensors"}
+_COLLECTORS = "collectors.safetensors"
 _MOST_THREADS = 256
 
 
@@ -65,8 +66,9 @@ class Parts:
         self.placement.start(self._seed)
 
     def _take_weights(self, source: Checkpoint) -> None:
+        stored = source.policy()
         with source.interpreting():
-            theirs, ours = source.manifest["policy"], self.learner.policy.describe()
+            theirs, ours = stored.description, self.learner.policy.describe()
             Spaces.from_description(theirs["spaces"]).check_fits(self.env.spaces, f"The policy in {source.path}")
             if differences := {
                 key: value for key, value in theirs.get("net", {}).items() if ours.get("net", {}).get(key) != value
@@ -75,12 +77,20 @@ class Parts:
                     f"net.{key}={str(value).lower().replace(' ', '')}" for key, value in differences.items()
                 )
                 raise InputError(f"the network in {source.path} differs from this run's. To match it, set {settings}")
-            self.learner.start_from(trees.unpack_arrays(source.contents[POLICY]))
+            self.learner.start_from(trees.unpack_arrays(stored.contents["weights"]))
         self.chosen["init_from"] = str(source.path)
 
+    def describe_policies(self) -> dict[str, Any]:
+        """A manifest's `policies`. Each names its files, so that readers need not know how files are named."""
+        policy = self.learner.policy
+        return {POLICY_NAME: {"version": policy.version, "files": _POLICY_FILES, "description": policy.describe()}}
+
     def pack(self) -> dict[str, bytes]:
-        learning = {"learner": self.learner.state_dict(), "buffer": self.buffer.state_dict()}
-        contents = {POLICY: trees.pack_arrays(self.learner.policy.weights()), _LEARNER: trees.pack(learning)}
+        contents = {
+            _POLICY_FILES["weights"]: trees.pack_arrays(self.learner.policy.weights()),
+            _POLICY_FILES["learner"]: trees.pack(self.learner.state_dict()),
+            _POLICY_FILES["buffer"]: trees.pack(self.buffer.state_dict()),
+        }
         try:
             contents[_COLLECTORS] = trees.pack(self.placement.state_dict())
         except Exception as error:  # a fault in an env's state_dict must not cost the weights
@@ -88,17 +98,22 @@ class Parts:
         return contents
 
     def unpack(self, saved: Checkpoint, *, same_env: bool) -> Resumed:
+        stored = saved.policy()
         with saved.interpreting():
-            Spaces.from_description(saved.manifest["policy"]["spaces"]).check_fits(self.env.spaces, "This run")
-            self.learner.policy.load_weights(trees.unpack_arrays(saved.contents[POLICY]))
-            self.learner.policy.version = int(saved.manifest["policy_version"])
-            learning = trees.unpack(saved.contents[_LEARNER])
-            self.learner.load_state_dict(learning["learner"])
-            self.buffer.load_state_dict(learning["buffer"])
+            Spaces.from_description(stored.description["spaces"]).check_fits(self.env.spaces, "This run")
+            self.learner.policy.load_weights(trees.unpack_arrays(stored.contents["weights"]))
+            self.learner.policy.version = stored.version
+            self.learner.load_state_dict(trees.unpack(stored.contents["learner"]))
+            self.buffer.load_state_dict(trees.unpack(stored.contents["buffer"]))
             collectors = trees.unpack(saved.contents[_COLLECTORS]) if _COLLECTORS in saved.contents else None
         fresh_seed = derive_seed(self._seed, "resumed", saved.manifest["steps"])
         if collectors is not None and same_env:
-            return self.placement.load_state_dict(collectors, fresh_seed)
+            try:
+                return self.placement.load_state_dict(collectors, fresh_seed)
+            except RollickWarning:  # the user has made warnings errors
+                raise
+            except Exception as error:  # the env's code may have changed since, which must not strand the run
+                warn(f"The envs' state cannot be loaded ({error!r}). New episodes start; all learning state is kept.")
         self.placement.start(fresh_seed)
         return "fresh"
 

@@ -17,7 +17,7 @@ from rollick.envs.env import Resumed
 from rollick.envs.make import Factory, is_unnamed
 from rollick.policies.policy import Policy
 from rollick.runs import checkpoint, locate, trees
-from rollick.runs.checkpoint import Checkpoint
+from rollick.runs.checkpoint import POLICY_NAME, Checkpoint
 from rollick.runs.folder import RunFolder, check_unused, read_record
 from rollick.runs.metrics_log import Metrics
 from rollick.training import resolve
@@ -25,12 +25,13 @@ from rollick.training.callbacks import Callback, Hooks, notify
 from rollick.training.interrupts import Interrupts
 from rollick.training.layers import Layer
 from rollick.training.origin import Origin
-from rollick.training.parts import POLICY_NAME, Parts
+from rollick.training.parts import Parts
 from rollick.training.provenance import provenance
 from rollick.training.resolve import Overrides, Plan, Source
 from rollick.training.stopping import limits_reached
 
 _PROGRESS = "trainer.safetensors"
+_SCORE_METRIC = "reward_mean"
 
 
 class Trainer:
@@ -50,7 +51,7 @@ class Trainer:
         _interrupts: Interrupts | None = None,
     ) -> None:
         plan = resolve.plan_new_run(config, overrides, trust_code)
-        place = None if out is None else Path(out).expanduser()
+        place = None if out is None else Path(os.path.expanduser(out))  # noqa: PTH111 (never raises)
         if place:
             check_unused(place)
         with ExitStack() as on_failure:
@@ -88,6 +89,10 @@ class Trainer:
             # A run that was killed before its first checkpoint starts again, and takes the same course.
             begun = locate.list_checkpoints(run) or reference.selector != "latest"
             saved = locate.open_checkpoint(reference) if begun else None
+            if not saved and not locate.is_run(run):
+                raise InputError(
+                    f"{run} has no config and no checkpoint. Start it again: rollick train ... --out {run}"
+                )
             progress = _read_progress(saved) if saved else None
             run_id = saved.manifest["run_id"] if saved else str(record.get("id") or secrets.token_hex(16))
             so_far = progress["metrics"] if progress else {"steps": 0, "iteration": 0, "seconds": 0.0}
@@ -156,7 +161,9 @@ class Trainer:
     @property
     def stopped_by(self) -> str | None:
         """The limit of `stop` that the run has reached, or "callback". `step()` itself takes no notice."""
-        reached = limits_reached(self.config.stop, self.metrics)
+        # Warm-up steps count only once their iteration is whole, or an interrupted run would end without it.
+        counted = self.metrics if self.metrics["iteration"] else self.metrics | {"steps": 0, "episodes": 0}
+        reached = limits_reached(self.config.stop, counted)
         return "callback" if self._hooks.stop_requested else reached[0] if reached else None
 
     def step(self) -> Metrics:
@@ -217,7 +224,8 @@ class Trainer:
         hooks = self._hooks
         if hooks.on_iteration:
             notify(hooks.on_iteration, self.metrics | hooks.logged_means())
-        self.metrics |= hooks.logged_means()
+        if hooks.logged:  # a new dict, so that a checkpoint that a callback has just saved does not count as current
+            self.metrics = self.metrics | hooks.logged_means()
         hooks.logged.clear()
         if self.folder.is_open:
             self.folder.log(self.metrics)
@@ -225,9 +233,15 @@ class Trainer:
     def save(self) -> Path:
         """Writes a checkpoint, and returns its folder."""
         self._check_usable()
-        facts = {"rollick": __version__, "run_id": self._run_id, "steps": self._steps}
-        facts |= {"iteration": self.metrics["iteration"], "score": self.metrics["reward_mean"]}
-        facts |= {"policy_version": self.policy.version, "policy": self.policy.describe()}
+        facts = {
+            "rollick": __version__,
+            "run_id": self._run_id,
+            "steps": self._steps,
+            "iteration": self.metrics["iteration"],
+            "score": self.metrics[_SCORE_METRIC],
+            "score_metric": _SCORE_METRIC,
+            "policies": self.parts.describe_policies(),
+        }
         progress = {"metrics": self.metrics, "recent_episodes": self._recent.state_dict()}
         contents = {checkpoint.CONFIG: resolve.config_text(self.config).encode(), _PROGRESS: trees.pack(progress)}
         keep = self.config.checkpoint.keep

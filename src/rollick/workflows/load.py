@@ -11,7 +11,7 @@ from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.config import NetConfig
 from rollick.policies.policy import Policy
 from rollick.runs import locate, trees
-from rollick.runs.checkpoint import POLICY, Checkpoint
+from rollick.runs.checkpoint import Checkpoint
 from rollick.training.layers import Layer
 from rollick.training.origin import Origin
 from rollick.training.resolve import stored_layer
@@ -23,15 +23,15 @@ def load(path: str | os.PathLike[str], *, trust_code: bool = False) -> Policy:
     For a standard network it imports nothing that the run names, and needs no torch.
     """
     saved = locate.open_checkpoint(locate.parse_reference(path))
-    stored = stored_layer(saved)
+    stored, entry = stored_layer(saved), saved.policy()
     with saved.interpreting():
-        description, weights = saved.manifest["policy"], trees.unpack_arrays(saved.contents[POLICY])
+        description, weights = entry.description, trees.unpack_arrays(entry.contents["weights"])
         if description["kind"] == ActorCritic.kind:
             policy: Policy = ActorCritic.from_description(description, weights)
         else:
             policy = _built_by_algorithm(saved, stored, trust_code)
             policy.load_weights(weights)
-        policy.version = int(saved.manifest["policy_version"])
+        policy.version = entry.version
         policy.origin = Origin(dict(stored.get("env")), saved.manifest["run_id"], saved.path, trust_code)
     return policy
 
@@ -44,5 +44,5 @@ def _built_by_algorithm(saved: Checkpoint, stored: Layer, trust_code: bool) -> P
     algorithm = find_algorithm(stored.get("algo", "name"))
     algo = validate(algorithm.Config, stored.get("algo"), stored.origins, ("algo",))
     net = validate(NetConfig, stored.get("net"), stored.origins, ("net",))
-    spaces = Spaces.from_description(saved.manifest["policy"]["spaces"])
+    spaces = Spaces.from_description(saved.policy().description["spaces"])
     return algorithm.make_learner(Setup(algo, net, spaces, columns=1, seed=stored.get("seed"), threads=1)).policy
