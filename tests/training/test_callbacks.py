@@ -1,0 +1,134 @@
+"""Callbacks in training, given in Python and named in a config."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from support.run_envs import Paying
+from support.run_plugins import Counting
+from support.run_tools import assert_same_course, bits, logged, record, resume, saved_iterations, train
+
+import rollick
+
+
+class Listening(rollick.Callback):
+    def __init__(self):
+        self.episodes, self.iterations, self.checkpoints = [], [], []
+
+    def on_episode_end(self, episode):
+        self.episodes.append(episode)
+
+    def on_iteration(self, metrics):
+        self.iterations.append(dict(metrics))
+        metrics.clear()  # its own copy
+
+    def on_checkpoint(self, path):
+        self.checkpoints.append(rollick.load(path).version)
+
+
+def calling(event, function):
+    return [type("Calling", (rollick.Callback,), {event: function})()]
+
+
+def test_each_episode_is_reported_once_with_its_own_rewards_and_final_info():
+    listening = Listening()
+    settings = {"env.kwargs": {"pay": 2.5, "length": 3}, "algo.reward.scale": 0.1}
+    run = resume(train(2, settings, Paying, callbacks=[listening]), 3, callbacks=[listening])
+    assert [episode.id for episode in listening.episodes] == list(range(run.metrics["episodes"]))
+    assert [episode.env_index for episode in listening.episodes] == [0, 1, 2, 3] * 16
+    for episode in listening.episodes:
+        assert (episode.length, episode.reward, episode.returns, episode.info) == (3, 7.5, {"agent": 7.5}, {"steps": 3})
+
+
+def test_a_listener_sees_what_is_logged_and_saved_and_changes_nothing():
+    listening = Listening()
+    run = train(5, {"checkpoint.every_iterations": 2}, callbacks=[listening])
+    assert listening.iterations == run.history and listening.checkpoints == [2, 4, 5]
+    assert np.mean([episode.reward for episode in listening.episodes]) == pytest.approx(run.metrics["reward_mean"])
+    assert_same_course(run, train(5))
+
+
+def test_values_logged_in_one_iteration_are_averaged():
+    callbacks = calling("on_episode_end", lambda self, episode: self.log("env", episode.env_index))
+    run = train(4, {"env.kwargs.length": 40}, Paying, callbacks=callbacks)
+    assert [line.get("env") for line in run.history] == [None, 1.5, None, None]
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        (True, 1.0),
+        (np.bool_(True), 1.0),
+        (np.float32(0.5), 0.5),
+        (np.array([2]), 2.0),
+        (torch.tensor(0.25, requires_grad=True), 0.25),
+        (math.nan, None),
+    ],
+)
+def test_any_single_number_can_be_logged(value, stored):
+    run = train(1, callbacks=calling("on_iteration", lambda self, _: self.log("mine", value)))
+    assert logged(run)[0]["mine"] == stored
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("steps", 1), (3, 1), ("mine", "1"), ("mine", None), ("mine", np.ones(2)), ("mine", np.str_())]
+)
+def test_a_reserved_name_or_what_is_not_a_number_cannot_be_logged(name, value):
+    with pytest.raises(rollick.InputError, match="A callback"):
+        train(1, callbacks=calling("on_iteration", lambda self, _: self.log(name, value)))
+
+
+@pytest.mark.parametrize("event", ["on_episode_end", "on_iteration", "on_checkpoint"])
+def test_stop_ends_the_run_with_a_whole_iteration_and_a_checkpoint(event):
+    callbacks = calling(event, lambda self, _: self.stop())
+    run = train(9, {"checkpoint.every_iterations": 1}, Paying, callbacks=callbacks)
+    assert (run.stopped_by, saved_iterations(run)) == ("callback", [1])
+    assert_same_course(resume(run, 3), train(3, env=Paying))
+
+
+def test_a_config_names_callbacks_and_a_resume_builds_them_again(tmp_path):
+    (tmp_path / "hooks.py").write_text("from support.run_plugins import Counting\n")
+    run = train(9, {"callbacks": [{"id": "hooks.py:Counting", "kwargs": {"scale": 10, "stop_at": 2}}]})
+    assert run.stopped_by == "callback"
+    assert [line["scaled"] for line in resume(run, 3).history] == [10, 20, 30]
+
+
+@pytest.mark.parametrize(
+    ("named", "given", "message"),
+    [
+        (["support.run_envs:Walk"], [], "not a subclass of rollick.Callback"),
+        (["support.run_plugins:Countng"], [], "Did you mean Counting"),
+        ([{"id": "support.run_plugins:Counting", "kwargs": {"size": 1}}], [], "size"),
+        ([Counting()], [], "Pass objects in `callbacks=`"),
+        ([], [Counting], "not an instance"),
+    ],
+)
+def test_a_wrong_callback_is_refused_before_a_folder_is_made(tmp_path, named, given, message):
+    with pytest.raises(rollick.InputError, match=message):
+        train(1, {"callbacks": named}, callbacks=given)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_callbacks_error_fails_the_run_which_then_resumes():
+    callbacks = calling("on_iteration", lambda _, metrics: 1 / (3 - metrics["iteration"]))
+    with pytest.raises(ZeroDivisionError):
+        train(5, {"checkpoint.every_iterations": 2}, callbacks=callbacks, out="run")
+    assert record("run")["status"] == "failed" and "ZeroDivisionError" in record("run")["error"]
+    assert_same_course(resume("run", 5), train(5))
+    assert (record("run")["status"], record("run")["error"]) == ("finished", None)
+
+
+def test_evaluating_in_a_callback_does_not_disturb_training(backend):
+    def evaluate(self, _):
+        self.log("eval/reward_mean", rollick.evaluate(self.trainer.policy, episodes=2, stochastic=True).reward_mean)
+
+    run = train(3, {"net.backend": backend}, callbacks=calling("on_iteration", evaluate))
+    assert run.metrics["eval/reward_mean"] > 0
+    assert bits(run) == bits(train(3, {"net.backend": backend}))
+
+
+def test_a_callback_may_save_and_the_last_checkpoint_still_has_what_was_logged():
+    run = train(2, callbacks=[*calling("on_iteration", lambda self, _: self.trainer.save()), Counting()])
+    assert saved_iterations(run) == [1, 2]
+    assert rollick.resume(run, quiet=True).metrics["scaled"] == 2

@@ -1,0 +1,108 @@
+"""The Trainer, for those who own the loop; and the Run that `train` returns."""
+
+import json
+import os
+
+import pytest
+from support.run_envs import Paying, Walk
+from support.run_tools import SEGMENT_ROWS, TINY, assert_same_course, bits, logged, record, snapshot, timeless, train
+
+import rollick
+
+
+def test_stepping_by_hand_is_training(backend):
+    with rollick.Trainer("CartPole-v1", TINY | {"net.backend": backend, "stop.iterations": 2}) as trainer:
+        returned, reasons = zip(*[(trainer.step(), trainer.stopped_by) for _ in range(3)], strict=True)
+        assert bits(trainer.save()) == bits(trainer.policy)
+    assert reasons == (None, "iterations", "iterations")
+    assert list(map(timeless, returned)) == logged(trainer.path)
+    assert_same_course(trainer.path, train(3, {"net.backend": backend}))
+
+
+def test_steps_count_actions_and_updates_count_gradient_steps():
+    run = train(3, {"env.kwargs.length": 3}, Paying)
+    actions = SEGMENT_ROWS * 3 // 4  # every fourth row is a final observation
+    assert [line["steps"] for line in run.history] == [2 * actions, 3 * actions, 4 * actions]
+    assert [line["updates"] for line in run.history] == [4, 8, 12]
+
+
+def test_a_restored_trainer_steps_as_the_original_which_stops_writing():
+    with rollick.Trainer("CartPole-v1", TINY) as original:
+        original.step()
+        with rollick.Trainer.restore(original.save()) as restored:
+            for _ in range(2):
+                assert timeless(restored.step()) == timeless(original.step())
+            assert bits(restored.policy) == bits(original.policy)
+            with pytest.raises(rollick.RunError, match="no longer writes"):
+                original.save()
+    assert [line["iteration"] for line in logged(original.path)] == [1, 2, 3]
+
+
+def test_a_refused_restore_does_not_cost_the_original_its_unsaved_work():
+    with rollick.Trainer("CartPole-v1", TINY) as original:
+        original.step()
+        with pytest.raises(rollick.InputError, match="gamma"):
+            rollick.Trainer.restore(original.path, {"algo.gama": 0.5})
+        original.step()
+        original.save()
+    assert_same_course(original.path, train(2))
+
+
+def test_a_run_that_is_training_cannot_be_reopened_in_its_own_process():
+    class Reopening(rollick.Callback):
+        def on_iteration(self, metrics):
+            with pytest.raises(rollick.InputError, match="in use"):
+                rollick.Trainer.restore(self.trainer.path)
+
+    assert_same_course(train(2, callbacks=[Reopening()]), train(2))
+
+
+def test_closing_closes_every_env_and_saves_nothing():
+    closed = []
+
+    class Closing(Walk):
+        def close(self):
+            closed.append(self)
+
+    with rollick.Trainer(Closing, TINY) as trainer:
+        trainer.step()
+    trainer.close()
+    assert len(closed) == 4 and record(trainer.path)["status"] == "closed"
+    assert not snapshot(trainer.path / "checkpoints")
+    for method in (trainer.step, trainer.save):
+        with pytest.raises(rollick.RunError, match="is closed"):
+            method()
+
+
+def test_a_trainer_whose_step_failed_cannot_save_half_an_iteration():
+    with rollick.Trainer(Paying, TINY) as trainer:
+        trainer.step()
+        trainer.save()
+        trainer.parts.env.envs[1].pay = float("nan")
+        with pytest.raises(rollick.RunError, match="reward is nan"):
+            trainer.step()
+        with pytest.raises(rollick.RunError, match="last one failed"):
+            trainer.save()
+    assert rollick.load(trainer.path).version == 1
+
+
+def test_changing_the_working_folder_does_not_move_the_run(tmp_path, monkeypatch):
+    with rollick.Trainer("CartPole-v1", TINY, out="run") as trainer:
+        monkeypatch.chdir(tmp_path / "run")
+        trainer.step()
+        assert trainer.save().parent == tmp_path / "run" / "checkpoints"
+
+
+def test_a_run_describes_its_folder():
+    run = train(3, {"checkpoint.every_iterations": 2})
+    assert os.fspath(run) == str(run.path) and run.config.algo.rollout == 16
+    assert len(run.history) == 3 and run.history[-1] == run.metrics
+    assert [int(path.name) for path in run.checkpoints] == [line["steps"] for line in run.history[1:]]
+    assert (run.checkpoint, run.backend, run.resume) == (run.checkpoints[-1], "compiled", None)
+    promised = {"run", "checkpoint", "steps", "updates", "episodes", "reward_mean", "seconds", "backend", "stopped_by"}
+    assert json.loads(json.dumps(run.summary())).keys() == promised | {"iterations"}
+
+
+def test_quiet_prints_nothing(capsys):
+    train(1)
+    assert tuple(capsys.readouterr()) == ("", "")
