@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 from scipy import special, stats
-from support.learners import assert_close, make_learner, played_segment, scramble, spaces_of
 
 from rollick.algos.ppo.update import Batch, Coefficients
 from rollick.kernels.matmul import WIDTHS
+from support.learners import assert_close, make_learner, played_segment, scramble, spaces_of
 
 ACTIVATIONS = {
     "tanh": np.tanh,

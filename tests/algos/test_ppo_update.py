@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support.learners import make_learner, played_segment, scramble, spaces_of
 
 from rollick import RunError
+from support.learners import make_learner, played_segment, scramble, spaces_of
 
 SPACES = spaces_of(3, 2, gaussian=True)
 

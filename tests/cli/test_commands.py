@@ -6,10 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.command import COMMAND, environment, rollick_command, rollick_json
-from support.config_helpers import TINY, TINY_WORDS, files_under, write
 
 import rollick
+from support.command import COMMAND, environment, rollick_command, rollick_json
+from support.config_helpers import TINY, TINY_WORDS, files_under, write
 
 ENV = "CartPole-v1"
 TRAIN_KEYS = {"run", "checkpoint", "steps", "updates", "episodes", "reward_mean", "seconds", "iterations"}

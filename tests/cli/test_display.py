@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.command import environment, rollick_command
-from support.config_helpers import TINY, TINY_WORDS
-from support.config_terminal import on_terminal, start_on_terminal, visible_lines
 
 import rollick
 from rollick.workflows import console
 from rollick.workflows.progress import Curve
+from support.command import environment, rollick_command
+from support.config_helpers import TINY, TINY_WORDS
+from support.config_terminal import on_terminal, start_on_terminal, visible_lines
 
 ENV = "CartPole-v1"
 TRAIN = ["train", ENV, *TINY_WORDS, "stop.iterations=20", "--out", "run"]

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+
 from support.command import rollick_command
 from support.config_helpers import TINY_WORDS, write
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
-from support.command import TESTS, rollick_command
-from support.config_helpers import TINY, TINY_WORDS, write
 
 import rollick
+from support.command import TESTS, rollick_command
+from support.config_helpers import TINY, TINY_WORDS, write
 
 
 def _imported(*words):

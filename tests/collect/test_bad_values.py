@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from support.env_counting import Answering, Counting
-from support.env_probes import TINY, Constant, record
 
 import rollick
 from rollick import RunError
+from support.env_counting import Answering, Counting
+from support.env_probes import TINY, Constant, record
 
 FAULTS = {
     "NaN observation": (0, np.array([0, np.nan], np.float32), r"observation \(value 1 of it\) is nan"),

@@ -5,14 +5,14 @@ import itertools
 
 import numpy as np
 import pytest
-from support.env_counting import GAMES, Answering, Counting
-from support.env_probes import Constant, Walk, assert_same_rows, build, first_choice, own_rows, record
 
 from rollick import InputError
 from rollick.collect.collector import Collector
 from rollick.collect.episodes import Finished, RecentEpisodes
 from rollick.data.segment import SegmentShape
 from rollick.extend import Decision
+from support.env_counting import GAMES, Answering, Counting
+from support.env_probes import Constant, Walk, assert_same_rows, build, first_choice, own_rows, record
 
 games = pytest.mark.parametrize("game", GAMES)
 

@@ -4,14 +4,14 @@ import gymnasium
 import numpy as np
 import pytest
 from scipy import stats
-from support.env_counting import Answering, Counting
-from support.env_probes import TINY, Constant, Kept, Scripted, Walk, build, first_choice
 
 import rollick
 from rollick import InputError, RollickWarning
 from rollick.base.seeds import env_seeds
 from rollick.collect import evaluation
 from rollick.collect.statistics import interval_95
+from support.env_counting import Answering, Counting
+from support.env_probes import TINY, Constant, Kept, Scripted, Walk, build, first_choice
 
 
 class ShortOrLong(Constant):

@@ -7,10 +7,10 @@ import os
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.config_helpers import refusal, resolved, write
 
 from rollick import InputError
 from rollick.base import yaml_text
+from support.config_helpers import refusal, resolved, write
 
 VALUES = {"name": "café 😀", "env": {"id": "CartPole-v1", "count": 4}, "net": {"hidden": [8, 4]}}
 YAML = "name: café 😀\nenv:\n  id: CartPole-v1\n  count: 4  # few\nnet:\n  hidden:\n    - 8\n    - 4\n"

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import pytest
-from support.config_helpers import refusal, resolved, write
 
 from rollick import RollickWarning
 from rollick.algos.ppo.config import PPOConfig
 from rollick.base.schedules import Adaptive, Linear
 from rollick.training import presets
+from support.config_helpers import refusal, resolved, write
 
 ENV = "CartPole-v1"
 PRESET = {"env": {"count": 3}, "algo": {"gamma": 0.5, "epochs": 7, "rollout": 11}, "stop": {"steps": 1234}}

@@ -4,10 +4,10 @@ import functools
 from pathlib import Path
 
 import pytest
-from support.config_helpers import TINY, resolved, write
 
 import rollick
 from rollick.base import machine, yaml_text
+from support.config_helpers import TINY, resolved, write
 
 START = "env:\n  id: CartPole-v1\n  kwargs:\n    "
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.config_helpers import refusal, resolved, write
 
 import rollick
 from rollick.algos.ppo.config import PPOConfig
 from rollick.base.config import keys_of
 from rollick.training import resolve
+from support.config_helpers import refusal, resolved, write
 
 ENV = "CartPole-v1"
 

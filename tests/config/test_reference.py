@@ -4,8 +4,6 @@ import inspect
 import re
 
 import pytest
-from support.command import TESTS
-from support.config_helpers import resolved, write
 
 import rollick
 from rollick.algos.ppo.config import PPOConfig
@@ -14,6 +12,8 @@ from rollick.base.config import Section, keys_of
 from rollick.base.schedules import Adaptive, Linear
 from rollick.cli.main import COMMANDS
 from rollick.training.config import CallbackConfig
+from support.command import TESTS
+from support.config_helpers import resolved, write
 
 PAGE = (TESTS.parent / "docs/configuration.md").read_text(encoding="utf-8")
 DEFAULT = r"(required|`[^`]+`)"

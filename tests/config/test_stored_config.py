@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.config_helpers import TINY, files_under, resolved
 
 import rollick
 from rollick.algos.ppo.config import PPOConfig
 from rollick.base import yaml_text
 from rollick.base.schedules import Linear
 from rollick.training import presets
+from support.config_helpers import TINY, files_under, resolved
 
 ENV = "CartPole-v1"
 LINEAR = {"schedule": "linear", "start": 1e-3}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import gymnasium
 import pytest
-from support.config_helpers import TINY, files_under, write
 
 import rollick
+from support.config_helpers import TINY, files_under, write
 
 MODULE = "code_of_a_run"
 CODE = """

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support.env_probes import TINY, Constant, Walk, record
 
 import rollick
 from rollick.data.returns import RewardShaping, generalised_advantages
 from rollick.data.segment import Rows, Segment, SegmentShape
+from support.env_probes import TINY, Constant, Walk, record
 
 
 def random_segment(seed, rollout=20, columns=7):

@@ -4,9 +4,9 @@ import gymnasium
 import numpy as np
 import pytest
 from scipy import stats
-from support.env_probes import build
 
 from rollick.envs.classic import CLASSIC
+from support.env_probes import build
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
 

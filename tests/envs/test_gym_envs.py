@@ -7,10 +7,10 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support.command import rollick_command
-from support.env_probes import Constant, Walk, assert_same_rows, first_choice, own_rows, record
 
 from rollick import InputError
+from support.command import rollick_command
+from support.env_probes import Constant, Walk, assert_same_rows, first_choice, own_rows, record
 
 
 def play_by_hand(seed, count):

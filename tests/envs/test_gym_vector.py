@@ -4,10 +4,10 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
-from support.env_probes import TINY, Constant, Kept, Scripted, Walk, assert_same_rows, build, record
 
 import rollick
 from rollick import InputError, RollickWarning
+from support.env_probes import TINY, Constant, Kept, Scripted, Walk, assert_same_rows, build, record
 
 modes = pytest.mark.parametrize("mode", AutoresetMode)
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import gymnasium
 import pytest
 from gymnasium import spaces
-from support.env_counting import Counting
-from support.env_probes import TINY, Constant, Kept, Walk, build, record
 
 import rollick
 from rollick import InputError
 from rollick.envs.make import ENVS
 from rollick.extend import Env, register_env
+from support.env_counting import Counting
+from support.env_probes import TINY, Constant, Kept, Walk, build, record
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
-from support.env_probes import TINY, Constant, Kept
 
 import rollick
+from support.env_probes import TINY, Constant, Kept
 
 ACTION_SPACES = {
     "discrete from -1": spaces.Discrete(3, start=-1),

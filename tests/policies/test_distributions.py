@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from scipy import special, stats
-from support.learners import spaces_of
 
 from rollick.kernels.random import make_streams
 from rollick.policies.distributions import Sampler
+from support.learners import spaces_of
 
 ROWS = 40_000
 

@@ -3,10 +3,10 @@ import pickle
 
 import numpy as np
 import pytest
-from support.learners import make_learner, scramble, spaces_of
 
 from rollick import InputError
 from rollick.policies.torch_setup import Tanh, torch
+from support.learners import make_learner, scramble, spaces_of
 
 
 def test_first_weights_are_orthogonal_and_the_same_on_both_backends():

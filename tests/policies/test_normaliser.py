@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support.learners import make_learner, scramble, spaces_of
 
 from rollick.policies.normaliser import Normaliser
+from support.learners import make_learner, scramble, spaces_of
 
 
 @pytest.mark.parametrize(("centre", "spread"), [(0.0, 1.0), (1800.0, 0.01), (-5.0, 0.0), (1e20, 1e19)])

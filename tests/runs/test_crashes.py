@@ -7,12 +7,12 @@ import shutil
 import subprocess
 
 import pytest
-from support.command import COMMAND, environment
-from support.run_envs import Saving
-from support.run_tools import TINY, assert_same_course, resume, saved_iterations, snapshot, train
 
 import rollick
 from rollick.runs import checkpoint, files
+from support.command import COMMAND, environment
+from support.run_envs import Saving
+from support.run_tools import TINY, assert_same_course, resume, saved_iterations, snapshot, train
 
 EVERY_ITERATION = {"checkpoint.every_iterations": 1, "checkpoint.keep": 1}
 

@@ -4,6 +4,8 @@ import json
 import shutil
 
 import pytest
+
+import rollick
 from support.run_tools import (
     EVERY_CHECKPOINT,
     assert_same_course,
@@ -15,8 +17,6 @@ from support.run_tools import (
     snapshot,
     train,
 )
-
-import rollick
 
 FILES = ["manifest.json", "config.yaml"]
 FILES += [f"{name}.safetensors" for name in ("policy", "learner", "buffer", "trainer", "collectors")]

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from ruamel.yaml import YAML
+
+import rollick
 from support.run_envs import Paying, Saving, Walk
 from support.run_tools import (
     EVERY_CHECKPOINT,
@@ -19,8 +21,6 @@ from support.run_tools import (
     snapshot,
     train,
 )
-
-import rollick
 
 
 def refuse_constant(name):

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from support.run_tools import manifest, sign
 
 import rollick
+from support.run_tools import manifest, sign
 
 FOLDER = Path(__file__).parent / "format_1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())

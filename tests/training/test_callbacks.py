@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pytest
 import torch
+
+import rollick
 from support.run_envs import Paying
 from support.run_plugins import Counting
 from support.run_tools import assert_same_course, bits, logged, record, resume, saved_iterations, train
-
-import rollick
 
 
 class Listening(rollick.Callback):

@@ -1,13 +1,13 @@
 """The public names, and algorithms and envs from outside."""
 
 import pytest
-from support.run_plugins import Levers, Tally
-from support.run_tools import assert_same_course, resume
 
 import rollick
 from rollick import extend
 from rollick.algos.registry import ALGORITHMS
 from rollick.envs.make import ENVS
+from support.run_plugins import Levers, Tally
+from support.run_tools import assert_same_course, resume
 
 
 @pytest.fixture(autouse=True)

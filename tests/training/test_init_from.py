@@ -3,9 +3,9 @@
 import shutil
 
 import pytest
-from support.run_tools import EVERY_CHECKPOINT, TINY, assert_same_course, bits, resume, snapshot, train
 
 import rollick
+from support.run_tools import EVERY_CHECKPOINT, TINY, assert_same_course, bits, resume, snapshot, train
 
 
 def test_a_new_run_takes_the_weights_and_statistics_and_nothing_else(backend):

@@ -4,10 +4,10 @@ import signal
 import threading
 
 import pytest
-from support.run_envs import Walk, signalling
-from support.run_tools import assert_same_course, record, resume, saved_iterations, train
 
 import rollick
+from support.run_envs import Walk, signalling
+from support.run_tools import assert_same_course, record, resume, saved_iterations, train
 
 MOMENTS = {"in the warm-up": 10, "in the first iteration": 90, "in a later one": 200}
 

@@ -7,10 +7,10 @@ import signal
 import time
 
 import pytest
-from support.run_process import lines_logged, newest_step, running, wait_until
-from support.run_tools import TINY, as_arguments, assert_same_course, record, resume, train
 
 import rollick
+from support.run_process import lines_logged, newest_step, running, wait_until
+from support.run_tools import TINY, as_arguments, assert_same_course, record, resume, train
 
 SCHEDULED = {"algo.lr": {"schedule": "linear", "start": 3e-3, "end": 1e-4, "steps": 20_000}}
 ENDLESS = {**TINY, **SCHEDULED, "stop.steps": None}

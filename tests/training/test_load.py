@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
-from support.run_envs import Paying, Walk
-from support.run_tools import TINY, bits, train
 
 import rollick
+from support.run_envs import Paying, Walk
+from support.run_tools import TINY, bits, train
 
 
 def test_a_loaded_policy_takes_the_actions_that_the_env_got_in_training(backend):

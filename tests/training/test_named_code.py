@@ -1,10 +1,10 @@
 """Reopening a run that names code."""
 
 import pytest
-from support.run_envs import Saving
-from support.run_tools import assert_same_course, resume, snapshot, train
 
 import rollick
+from support.run_envs import Saving
+from support.run_tools import assert_same_course, resume, snapshot, train
 
 NAMED = {
     "env": ("support.run_envs:Saving", {}),

@@ -4,6 +4,8 @@ import shutil
 
 import numpy as np
 import pytest
+
+import rollick
 from support import run_envs
 from support.run_tools import (
     EVERY_CHECKPOINT,
@@ -16,8 +18,6 @@ from support.run_tools import (
     snapshot,
     train,
 )
-
-import rollick
 
 GYMNASIUM = {"env.backend": "gymnasium", "env.max_episode_steps": 23}
 CONTINUED = {

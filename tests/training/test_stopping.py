@@ -1,13 +1,13 @@
 """When a run stops, and when it saves."""
 
 import pytest
-from support.run_envs import Paying
-from support.run_plugins import Counting
-from support.run_tools import SEGMENT_ROWS, resume, saved_iterations, train
 
 import rollick
 from rollick.training.config import CheckpointConfig
 from rollick.training.stopping import checkpoint_is_due
+from support.run_envs import Paying
+from support.run_plugins import Counting
+from support.run_tools import SEGMENT_ROWS, resume, saved_iterations, train
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import json
 import os
 
 import pytest
-from support.run_envs import Paying, Walk
-from support.run_tools import SEGMENT_ROWS, TINY, assert_same_course, bits, logged, record, snapshot, timeless, train
 
 import rollick
+from support.run_envs import Paying, Walk
+from support.run_tools import SEGMENT_ROWS, TINY, assert_same_course, bits, logged, record, snapshot, timeless, train
 
 
 def test_stepping_by_hand_is_training(backend):

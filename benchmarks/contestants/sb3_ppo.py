@@ -1,0 +1,99 @@
+"""Stable-Baselines3's PPO: at a steady rate, or until CartPole is solved."""
+
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor
+
+import work
+
+# The values that RL Baselines3 Zoo publishes for CartPole. Its rate and clip fall to zero over the budget.
+TUNED = {"n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "n_epochs": 20}
+TUNED |= {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}
+TUNED_ENVS, TUNED_BUDGET = 8, 100_000
+
+
+class NumpyCartPoles(VecEnv):
+    """Gymnasium's NumPy vector CartPole, restarting episodes within the step as Stable-Baselines3 expects."""
+
+    def __init__(self, count: int) -> None:
+        self.poles = CartPoleVectorEnv(count, max_episode_steps=500)
+        super().__init__(count, self.poles.single_observation_space, self.poles.single_action_space)
+
+    def reset(self) -> Any:
+        return self.poles.reset(seed=self._seeds[0])[0]
+
+    def step_async(self, actions: Any) -> None:
+        self.actions = actions
+
+    def step_wait(self) -> Any:
+        poles = self.poles
+        observations, rewards, terminated, truncated, _ = poles.step(self.actions)
+        done, infos = terminated | truncated, [{} for _ in range(self.num_envs)]
+        for index in np.flatnonzero(done):
+            final = observations[index].copy()
+            infos[index] = {"terminal_observation": final, "TimeLimit.truncated": not terminated[index]}
+            poles.state[:, index] = observations[index] = poles.np_random.uniform(poles.low, poles.high, 4)
+            poles.steps[index], poles.prev_done[index] = 0, False
+        return observations, rewards, done, infos
+
+    def get_attr(self, name: str, indices: Any = None) -> list[Any]:
+        return [getattr(self.poles, name)] * self.num_envs
+
+    def env_is_wrapped(self, wrapper: type, indices: Any = None) -> list[bool]:
+        return [False] * self.num_envs
+
+    def close(self) -> None:
+        self.poles.close()
+
+    set_attr = env_method = None  # PPO calls neither
+
+
+def recent_reward(model: PPO) -> float:
+    return float(np.mean([episode["r"] for episode in model.ep_info_buffer]))
+
+
+class Watcher(BaseCallback):
+    """Notes when each iteration starts, and may stop once the env is solved."""
+
+    def __init__(self, stop_when_solved: bool) -> None:
+        super().__init__()
+        self.starts: list[float] = []
+        self.stop_when_solved, self.solved = stop_when_solved, False
+
+    def _on_rollout_start(self) -> None:
+        self.starts.append(time.perf_counter())
+        enough = len(self.model.ep_info_buffer) == work.SOLVED_EPISODES
+        self.solved = enough and recent_reward(self.model) >= work.SOLVED_REWARD
+
+    def _on_step(self) -> bool:
+        return not (self.stop_when_solved and self.solved)
+
+
+def main() -> None:
+    options = work.options()
+    torch.set_num_threads(options["threads"])
+    seed, solve, batch = options["seed"], options.get("solve", False), work.ENVS * work.ROLLOUT
+    if solve:
+        envs, settings, budget = make_vec_env(work.ENV, TUNED_ENVS, seed), TUNED, TUNED_BUDGET
+    else:
+        vector = options.get("vector")
+        envs = VecMonitor(NumpyCartPoles(work.ENVS)) if vector else make_vec_env(work.ENV, work.ENVS, seed)
+        settings = {"n_steps": work.ROLLOUT, "n_epochs": work.EPOCHS, "batch_size": work.MINIBATCH}
+        settings, budget = settings | {"learning_rate": work.RATE}, work.ITERATIONS * batch
+    model, watcher = PPO("MlpPolicy", envs, seed=seed, device="cpu", **settings), Watcher(solve)
+    model.learn(budget, watcher)
+    seconds = time.perf_counter() - watcher.starts[work.WARM_UP_ITERATIONS]
+    timed_steps = model.num_timesteps - work.WARM_UP_ITERATIONS * model.n_steps * model.n_envs
+    gradient_steps = int(next(iter(model.policy.optimizer.state.values()))["step"])
+    work.report(model.num_timesteps, gradient_steps, recent_reward(model), steps_per_second=timed_steps / seconds)
+
+
+if __name__ == "__main__":
+    main()

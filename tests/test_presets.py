@@ -1,0 +1,33 @@
+import pytest
+
+import rollick
+from rollick.training.presets import PRESETS
+
+TARGETS = {
+    "Acrobot-v1": -90,
+    "CartPole-v1": 475,
+    "MountainCar-v0": -110,
+    "MountainCarContinuous-v0": 85,
+    "Pendulum-v1": -200,
+}
+
+
+@pytest.mark.parametrize(("env", "algo"), PRESETS)
+def test_a_preset_reaches_its_target_on_gymnasiums_own_env_with_four_of_five_seeds(env, algo):
+    reached = []
+    for seed in range(5):
+        run = rollick.train(env, {"algo": algo, "seed": seed, "threads": 1}, quiet=True)
+        result = rollick.evaluate(run.path, {"env.backend": "gymnasium"}, episodes=100)
+        reached.append(result.reward_mean >= TARGETS[env])
+        if sum(reached) == 4:
+            break
+    assert sum(reached) == 4, reached
+
+
+def test_the_defaults_learn_an_env_that_has_no_preset(backend):
+    settings = {"env.kwargs.is_slippery": False, "net.backend": backend, "threads": 1}
+    untrained, trained = (
+        rollick.train("FrozenLake-v1", settings | {"stop.steps": steps}, quiet=True) for steps in (0, 30_000)
+    )
+    assert rollick.evaluate(untrained.path, stochastic=True, episodes=100).reward_mean < 0.2
+    assert rollick.evaluate(trained.path).reward_mean == 1
