@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from rollick import RunError
+from rollick import RunError, Trainer
+from rollick.policies.torch_setup import torch
 from support.learners import make_learner, played_segment, scramble, spaces_of
 
 SPACES = spaces_of(3, 2, gaussian=True)
@@ -119,3 +120,11 @@ def test_returns_beyond_float32_are_named(backend):
     segment.rows.reward[:] = 3e38
     with pytest.raises(RunError, match=r"algo\.reward\.scale"):
         learner.update(segment, 0)
+
+
+@pytest.mark.parametrize(("hidden", "threads", "expected"), [(8, "auto", 1), (8, 3, 3), (1024, "auto", 5)])
+def test_torch_takes_one_thread_for_a_small_network_unless_told_otherwise(monkeypatch, hidden, threads, expected):
+    monkeypatch.setattr("rollick.training.parts.usable_cores", lambda: 5)
+    with Trainer("CartPole-v1", {"net": {"backend": "torch", "hidden": [hidden] * 2}, "threads": threads}) as trainer:
+        assert trainer.parts.chosen["threads"] == torch.get_num_threads() == expected
+    torch.set_num_threads(1)

@@ -30,6 +30,8 @@ class Learner(ABC):
     policy: Policy
     segment_shape: SegmentShape
     backend = "custom"
+    threads: int | None = None
+    """How many it computes with, if that differs from `Setup.threads`."""
     needs_warm_up = False
     """Whether `warm_up` must get a segment before the first is collected for learning."""
 
@@ -72,6 +74,8 @@ class Setup:
     """How many agents play at once, and so how wide a segment is."""
     seed: int
     threads: int
+    may_use_fewer_threads: bool = False
+    """Whether `threads` is only what the machine offers, rather than what the user asked for."""
 
 
 class Algorithm(ABC):

@@ -12,7 +12,11 @@ os.environ.setdefault("KMP_BLOCKTIME", "0")
 
 import torch
 
-__all__ = ["Tanh", "prepare", "torch"]
+__all__ = ["LEAST_WORK_FOR_THREADS", "Tanh", "prepare", "torch"]
+
+LEAST_WORK_FOR_THREADS = 10**8
+"""In multiplications per minibatch. Below it operations are so short that more threads gain little, and when
+another process wants the cores, waiting for each other makes them several times slower than one."""
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
 _KEPT_FREE_BYTES, _LARGEST_HEAP_BLOCK_BYTES = 256 * 2**20, 32 * 2**20

@@ -31,7 +31,7 @@ class Parts:
         threads = min(usable_cores() if config.threads == "auto" else config.threads, _MOST_THREADS)
 
         def setup_for(spaces: Spaces, columns: int) -> Setup:
-            return Setup(config.algo, config.net, spaces, columns, config.seed, threads)
+            return Setup(config.algo, config.net, spaces, columns, config.seed, threads, config.threads == "auto")
 
         def approve(spaces: Spaces, columns: int, env_bytes: int) -> None:
             check_memory({"the envs of env.count": env_bytes, **algorithm.memory_bytes(setup_for(spaces, columns))})
@@ -52,7 +52,7 @@ class Parts:
             "env.count": self.env.count,
             "net.backend": self.learner.backend,
             "workers.count": 0,
-            "threads": threads,
+            "threads": self.learner.threads or threads,
             "device": "cpu",
             "simd": chosen_width(),
         }

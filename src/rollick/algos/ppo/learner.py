@@ -8,7 +8,7 @@ from rollick.kernels.adam import FIRST_DECAY, SECOND_DECAY
 from rollick.policies.distributions import HALF_LOG_TAU
 from rollick.policies.network import LOG_STD, Architecture
 from rollick.policies.torch_network import TorchNetwork
-from rollick.policies.torch_setup import torch
+from rollick.policies.torch_setup import LEAST_WORK_FOR_THREADS, torch
 
 # isort: split
 from torch import Tensor
@@ -17,7 +17,11 @@ from torch.optim.adam import adam
 
 class TorchLearner(PPOLearner):
     def __init__(self, setup: Setup) -> None:
-        self._network = TorchNetwork(Architecture.of(setup.net, setup.spaces), setup.threads)
+        architecture = Architecture.of(setup.net, setup.spaces)
+        rows = min(setup.algo.minibatch, setup.algo.rollout * setup.columns)
+        is_small = rows * architecture.parameter_count() < LEAST_WORK_FOR_THREADS
+        self.threads = 1 if is_small and setup.may_use_fewer_threads else setup.threads
+        self._network = TorchNetwork(architecture, self.threads)
         super().__init__(setup, self._network)
         self._parameters: list[Tensor] = list(self._network.tensors.values())
         self._gradients, self._first, self._second = ([torch.zeros_like(p) for p in self._parameters] for _ in range(3))
