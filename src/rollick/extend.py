@@ -4,9 +4,10 @@ from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup, Update
 from rollick.algos.registry import register_algorithm
 from rollick.data.buffer import Buffer
 from rollick.data.segment import Segment, SegmentShape
-from rollick.data.spaces import Spaces
+from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.env import Env
 from rollick.envs.make import register_env
+from rollick.policies.custom_modules import register_network
 from rollick.policies.policy import Decision, Policy
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Buffer",
     "Decision",
     "Env",
+    "Inputs",
     "Learner",
     "Policy",
     "Segment",
@@ -24,4 +26,5 @@ __all__ = [
     "Update",
     "register_algorithm",
     "register_env",
+    "register_network",
 ]

@@ -1,14 +1,17 @@
 """The compiled backend is held to the torch one, and both to a loss written out in float64."""
 
+import itertools
 import math
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from scipy import special, stats
 
 from rollick.algos.ppo.update import Batch, Coefficients
+from rollick.data.spaces import Spaces
 from rollick.kernels.matmul import WIDTHS
-from support.learners import assert_close, make_learner, played_segment, scramble, spaces_of
+from support.learners import assert_close, make_learner, network_results, played_segment, scramble, spaces_of
 
 ACTIVATIONS = {
     "tanh": np.tanh,
@@ -28,47 +31,50 @@ SHAPES = [
     (130, [128], 70, 333),
     (16, [], 31, 777),
 ]
+ACTIONS = {
+    "discrete": Discrete(4),
+    "box": Box(-2, 2, (4,)),
+    "multi": MultiDiscrete([3, 1, 5]),
+    "mixed": Tuple([Box(-2, 2, (2,)), MultiBinary(2), Discrete(3)]),
+}
 
 
-def random_batch(learner, rows):
+def random_batch(learner, rows, *, masked=False):
     """Rows whose ratios and values fall on both sides of their clips."""
-    random, spaces, network = np.random.default_rng(1), learner.policy.spaces, learner.policy.network
-    played = played_segment(learner, rows, seed=2).rows
-    observation = played.observation[0]
-    noise = random.normal(0.0, 0.4, (4, rows)).astype(np.float32)
-    value = network.critic(observation) + noise[0]
-    action = played.action[0].reshape(rows, spaces.action_size)
-    return Batch(observation, action, played.log_prob[0] + noise[1], 3 * noise[2], value, value + noise[3])
+    random, played = np.random.default_rng(1), played_segment(learner, rows, seed=2, masked=masked).rows
+    value = network_results(learner.policy, played.observation[0])[1]
+    noise, moves = (random.normal(0.0, 0.4, (2, *shape)).astype(np.float32) for shape in ((rows,), value.shape))
+    seen = played.observation[0], played.pixels[0], played.mask[0] if masked else played.mask[0, :, :0]
+    old = value + moves[0]
+    return Batch(*seen, played.action[0], played.log_prob[0] + noise[0], 3 * noise[1], old, old + moves[1])
 
 
 def naive_losses(weights, architecture, batch, weight):
     def dense(name, values):
         return values @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
 
-    features = []
-    for trunk in architecture.trunks():
+    features, actions = [], architecture.spaces.actions
+    for tower in architecture.towers:
         values = batch.observation.astype(np.float64)
-        for layer in trunk:
-            values = ACTIVATIONS[architecture.activation](dense(layer.name, values))
+        for index in range(len(architecture.net.hidden)):
+            values = ACTIVATIONS[architecture.net.activation](dense(f"{tower}.{index}", values))
         features.append(values)
-    outputs, value = dense("actor.head", features[0]), dense("critic.head", features[-1])[:, 0]
-    if architecture.gaussian:
-        noise = stats.norm(scale=np.exp(weights["log_std"]))
-        log_prob, entropy = noise.logpdf(batch.action - outputs).sum(1), noise.entropy().sum()
-        bounds = (np.maximum(np.abs(outputs) - 1.1, 0) ** 2).sum(1).mean()
-    else:
-        probabilities = special.softmax(outputs, axis=1)
-        log_prob = np.log(probabilities[np.arange(len(outputs)), batch.action[:, 0].astype(int)])
-        entropy, bounds = stats.entropy(probabilities, axis=1).mean(), 0.0
+    outputs, value = dense("actor.head", features[0]), dense("critic.head", features[-1])
+    means, noise = outputs[:, actions.choices :], stats.norm(scale=np.exp(weights.get("log_std", np.zeros(0))))
+    log_prob, entropy = noise.logpdf(batch.action[:, actions.elements :] - means).sum(1), noise.entropy().sum()
+    for element, (start, stop) in enumerate(itertools.pairwise(actions.edges)):
+        probabilities = special.softmax(np.where(batch.mask[:, start:stop], outputs[:, start:stop], -np.inf), axis=1)
+        log_prob += np.log(probabilities[np.arange(len(outputs)), batch.action[:, element].astype(int)])
+        entropy += stats.entropy(probabilities, axis=1).mean()
     ratio = np.exp(log_prob - batch.log_prob)
-    gain = np.minimum(ratio * batch.advantage, np.clip(ratio, 1 - weight.clip, 1 + weight.clip) * batch.advantage)
+    advantage, clipped = batch.advantage, np.clip(ratio, 1 - weight.clip, 1 + weight.clip)
     held = np.clip(value, batch.value - weight.value_clip, batch.value + weight.value_clip)
     losses = {
-        "policy_loss": -gain.mean(),
-        "value_loss": np.maximum((value - batch.target) ** 2, (held - batch.target) ** 2).mean(),
+        "policy_loss": -np.minimum(ratio * advantage, clipped * advantage).mean(),
+        "value_loss": np.maximum((value - batch.target) ** 2, (held - batch.target) ** 2).sum(1).mean(),
         "entropy": entropy,
         "kl": (ratio - 1 - np.log(ratio)).mean(),
-        "bounds_loss": bounds,
+        "bounds_loss": (np.maximum(np.abs(means) - 1.1, 0) ** 2).sum(1).mean(),
         "clip_fraction": (np.abs(ratio - 1) > weight.clip).mean(),
     }
     factors = 1.0, weight.value, -weight.entropy, weight.kl, weight.bounds, 0.0
@@ -81,42 +87,57 @@ def width(request, monkeypatch):
     return request.param
 
 
+def check_parity(spaces, rows, net, *, masked=False, **algo):
+    pair = [
+        make_learner(name, spaces, rows, net=net, rollout=1, minibatch=rows, **algo) for name in ("compiled", "torch")
+    ]
+    for learner in pair:
+        scramble(learner, rows)
+    batch = random_batch(pair[1], rows, masked=masked)
+    # A smaller minibatch follows a larger one, so that anything left over from it would show.
+    for coefficients, count in ((EVERYTHING, rows), (NOTHING, rows // 3 + 1)):
+        picks = np.random.default_rng(rows).permutation(rows)[:count]
+        for learner in pair:
+            learner.load_batch(batch, coefficients)
+        compiled, reference = (learner.compute_gradients(picks) for learner in pair)
+        np.testing.assert_allclose(compiled, reference, rtol=2e-4, atol=2e-5, equal_nan=False)
+        assert_close(pair[0].gradients(), pair[1].gradients(), 3e-4)
+    return pair[0]
+
+
 @pytest.mark.parametrize("gaussian", [False, True])
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_losses_and_gradients_equal_torchs(width, activation, shared, gaussian):
-    for index, (inputs, hidden, outputs, rows) in enumerate(SHAPES):
+    for inputs, hidden, outputs, rows in SHAPES:
         net = {"hidden": hidden, "activation": activation, "shared": shared}
-        spaces = spaces_of(inputs, outputs, gaussian)
-        pair = [make_learner(name, spaces, rows, net=net, rollout=1, minibatch=rows) for name in ("compiled", "torch")]
-        assert width in pair[0].describe()["backend"]
-        for learner in pair:
-            scramble(learner, index)
-        batch = random_batch(pair[1], rows)
-        # A smaller minibatch follows a larger one, so that anything left over from it would show.
-        for coefficients, count in ((EVERYTHING, rows), (NOTHING, rows // 3 + 1)):
-            picks = np.random.default_rng(index).permutation(rows)[:count]
-            for learner in pair:
-                learner.load_batch(batch, coefficients)
-            compiled, reference = (learner.compute_gradients(picks) for learner in pair)
-            np.testing.assert_allclose(compiled, reference, rtol=2e-4, atol=2e-5, equal_nan=False)
-            assert_close(pair[0].gradients, pair[1].gradients, 3e-4)
+        assert width in check_parity(spaces_of(inputs, outputs, gaussian), rows, net).describe()["backend"]
 
 
-@pytest.mark.parametrize("gaussian", [False, True])
+@pytest.mark.parametrize("net", [{"shared": True}, {"critic_only": ["a"]}, {"critic_only": ["b"], "hidden": []}])
+@pytest.mark.parametrize("action", ACTIONS)
+def test_so_they_do_with_masks_any_action_space_two_value_heads_and_keys_for_the_critic(width, action, net):
+    observation = Dict(a=Box(-9, 9, (3,)), b=Box(-9, 9, (18,)), c=Box(-9, 9, (2,)))
+    check_parity(Spaces(observation, ACTIONS[action]), 150, net, masked=True, rnd=True)
+
+
+@pytest.mark.parametrize("action", ACTIONS)
 @pytest.mark.parametrize(("activation", "shared"), [("tanh", False), ("elu", True)])
-def test_losses_and_gradients_equal_the_formula_and_its_finite_differences(backend, activation, shared, gaussian):
-    net = {"hidden": [5, 3], "activation": activation, "shared": shared}
-    learner = make_learner(backend, spaces_of(3, 4, gaussian), 90, net=net, rollout=1)
+def test_losses_and_gradients_equal_the_formula_and_its_finite_differences(backend, activation, shared, action):
+    net, spaces = (
+        {"hidden": [5, 3], "activation": activation, "shared": shared},
+        Spaces(Box(-9, 9, (3,)), ACTIONS[action]),
+    )
+    learner = make_learner(backend, spaces, 90, net=net, rollout=1, rnd=shared)
     scramble(learner, 0)
-    learner.policy.network.parameters["actor.head.bias"][:2] = 1.1, -1.1
-    batch, network = random_batch(learner, 90), learner.policy.network
-    learner.load_batch(batch, EVERYTHING)
+    network = learner.policy.network
+    network.parameters["actor.head.bias"][-2:] = 1.1, -1.1
+    learner.load_batch(batch := random_batch(learner, 90, masked=True), EVERYTHING)
     losses = learner.compute_gradients(np.arange(90))._asdict()
 
     weights = {name: array.astype(np.float64) for name, array in network.parameters.items()}
     expected, _ = naive_losses(weights, network.architecture, batch, EVERYTHING)
-    assert 0.2 < expected["clip_fraction"] < 0.8 and (expected["bounds_loss"] > 0) == gaussian
+    assert 0.2 < expected["clip_fraction"] < 0.8 and (expected["bounds_loss"] > 0) == (spaces.actions.box_size > 0)
     slopes = {name: np.zeros(array.shape) for name, array in weights.items()}
     for name, array in weights.items():
         for place in np.ndindex(array.shape):
@@ -126,7 +147,7 @@ def test_losses_and_gradients_equal_the_formula_and_its_finite_differences(backe
             array[place] += 1e-7
     expected["grad_norm"] = math.sqrt(sum((slope**2).sum() for slope in slopes.values()))
     assert losses == pytest.approx(expected, rel=1e-4, abs=1e-6)
-    assert_close(learner.gradients, slopes, 1e-4)
+    assert_close(learner.gradients(), slopes, 1e-4)
 
 
 OPTIONS = {
@@ -162,8 +183,8 @@ def test_whole_updates_give_torchs_weights(width, options, gaussian):
     moved = [{name: array - start[name] for name, array in learner.policy.weights().items()} for learner in pair]
     assert all(moved[1][name].any() for name in pair[1].policy.network.parameters)
     assert_close(*moved, 2e-3)
-    assert_close(pair[0].first_moments, pair[1].first_moments, 2e-3)
-    assert_close(pair[0].second_moments, pair[1].second_moments, 2e-3)
+    assert_close(pair[0].moments()["first_moments"], pair[1].moments()["first_moments"], 2e-3)
+    assert_close(pair[0].moments()["second_moments"], pair[1].moments()["second_moments"], 2e-3)
 
 
 @pytest.mark.parametrize("gaussian", [False, True])

@@ -6,6 +6,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import rollick
+from support.learners import network_results
 
 ONE = np.ones(1, np.float32)
 
@@ -147,7 +148,7 @@ def test_box_actions_find_their_optimum_within_the_bounds(backend):
 def test_the_bounds_loss_keeps_the_mean_near_the_bound(backend):
     def mean(bounds_coef):
         policy, _ = trained(backend, MoreIsBetter, bounds_coef=bounds_coef, normalize_observations=False)
-        return float(policy.network.actor(ONE[None])[0, 0])
+        return float(network_results(policy, ONE[None])[0][0, 0])
 
     assert 1.0 < mean(10.0) < 1.2 < mean(0.0)
 
@@ -155,5 +156,5 @@ def test_the_bounds_loss_keeps_the_mean_near_the_bound(backend):
 def test_the_entropy_bonus_settles_where_theory_says(backend):
     # The optimum of reward + c * entropy is the softmax of reward / c.
     policy, _ = trained(backend, OneGoodArm, entropy_coef=1.0, normalize_advantages=False, normalize_observations=False)
-    logits = policy.network.actor(ONE[None])[0]
+    logits = network_results(policy, ONE[None])[0][0]
     assert logits[1] - logits[0] == pytest.approx(1.0, abs=0.1)

@@ -34,7 +34,9 @@ def assert_complete(env, segments, slots, mark):
         rows, shown, overlap = own_rows(segments, column), env.shown[slot], segments[0].shape.overlap
         assert len(rows.last) == len(shown) - overlap > 0
         assert (rows.observation[:, 0] == slot).all()
-        found = np.column_stack([rows.observation[:, 1], *rows[1:6]])
+        found = np.column_stack(
+            [rows.observation[:, 1], rows.reward, rows.duration, rows.first, rows.last, rows.terminal]
+        )
         np.testing.assert_array_equal(found, np.array(shown[:-overlap], float))
         numbers = np.flatnonzero(~rows.last)
         assert rows.action[numbers].tolist() == env.received[slot][: len(numbers)] == [[mark, n] for n in numbers]

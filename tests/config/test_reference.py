@@ -8,10 +8,9 @@ import pytest
 import rollick
 from rollick.algos.ppo.config import PPOConfig
 from rollick.base import yaml_text
-from rollick.base.config import Section, keys_of
+from rollick.base.config import CodeConfig, Section, keys_of
 from rollick.base.schedules import Adaptive, Linear
 from rollick.cli.main import COMMANDS
-from rollick.training.config import CallbackConfig
 from support.command import TESTS
 from support.config_helpers import resolved, write
 
@@ -36,7 +35,7 @@ def _documented(pattern):
 
 def test_every_key_is_listed_with_its_default_and_no_other_key_is():
     documented = _documented(rf"^\| `([\w.]+)` \| {DEFAULT} \| [^|]+ \|$")
-    assert documented == _defaults(rollick.Config) | _defaults(CallbackConfig, "callbacks.")
+    assert documented == _defaults(rollick.Config) | _defaults(CodeConfig, "callbacks.")
     assert all(f"`{key[-1]}`" in PAGE or f"`{'.'.join(key)}" in PAGE for key in keys_of(PPOConfig, ("algo",)))
 
 

@@ -7,11 +7,12 @@ import rollick
 from rollick.data.returns import RewardShaping, generalised_advantages
 from rollick.data.segment import Rows, Segment, SegmentShape
 from support.env_probes import TINY, Constant, Walk, record
+from support.learners import spaces_of
 
 
 def random_segment(seed, rollout=20, columns=7):
     random, shape = np.random.default_rng(seed), (rollout + 1, columns)
-    rows = Rows.zeros(*shape, 1, 1)
+    rows = Rows.zeros(*shape, spaces_of(1, 2, gaussian=False))
     rows.reward[:], rows.duration[:] = random.normal(size=shape), random.choice([0, 0.5, 1, 1, 3], shape)
     rows.last[:] = random.random(shape) < 0.2
     rows.terminal[:] = rows.last & (random.random(shape) < 0.5)

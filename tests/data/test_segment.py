@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict, Discrete
 
 from rollick.data.buffer import Queue
 from rollick.data.segment import Rows, Segment, SegmentShape
+from rollick.data.spaces import Spaces
+
+SPACES = Spaces(Dict(a=Box(0, 1, (3,)), b=Box(0, 255, (16, 16), np.uint8)), Discrete(5))
 
 
 def segment_of(length, overlap=1):
-    rows = Rows.zeros(4 + overlap, len(length), 3, 2)
+    rows = Rows.zeros(4 + overlap, len(length), SPACES)
     return Segment(rows, np.array(length), np.zeros((0, len(length), 0), np.float32), SegmentShape(4, overlap))
 
 
@@ -24,7 +28,7 @@ def test_last_rows_overlap_and_padding_are_not_learned_from(overlap, length, exp
 
 def test_the_stated_size_is_that_of_the_arrays():
     segment = segment_of([0] * 5, overlap=2)
-    assert segment.shape.size_bytes(5, 3, 2) == sum(array.nbytes for array in segment.rows)
+    assert segment.shape.size_bytes(5, SPACES) == sum(array.nbytes for array in segment.rows)
 
 
 def test_the_queue_hands_out_each_segment_once_and_in_order():

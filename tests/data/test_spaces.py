@@ -61,7 +61,7 @@ def test_a_description_survives_strict_json(observation, action):
 def test_a_part_without_values_survives_too():
     original = Spaces(spaces.Tuple([spaces.Box(0, 1, (0,)), TWO]), TWO)
     copy = Spaces.from_description(original.describe())
-    assert copy.encode((np.zeros(0), 1))[0].tolist() == [[0, 1]]
+    assert copy.encode((np.zeros(0), 1))[0].observation.tolist() == [[0, 1]]
 
 
 @given(observations(extreme=False), st.integers(1, 3))
@@ -70,9 +70,9 @@ def test_rows_equal_gymnasiums_flattening_singly_and_in_batches(space, count):
     space.seed(0)
     samples = [space.sample() for _ in range(count)]
     expected = np.array([spaces.flatten(space, sample) for sample in samples], np.float32)
-    rows, batched = codec.encode(samples[0])
+    (rows, _, _), batched = codec.encode(samples[0])
     assert not batched and rows.dtype == np.float32 and np.array_equal(rows, expected[:1])
-    rows, batched = codec.encode(concatenate(space, samples, create_empty_array(space, count)))
+    (rows, _, _), batched = codec.encode(concatenate(space, samples, create_empty_array(space, count)))
     assert batched and np.array_equal(rows, expected)
 
 
@@ -97,7 +97,7 @@ def test_an_observation_that_does_not_fit_is_refused_by_part(observation, messag
 def test_any_finite_row_decodes_to_an_action_in_the_space(space, data):
     finite = st.floats(width=32, allow_nan=False, allow_infinity=False)
     rows = data.draw(arrays.arrays(np.float32, (2, space.low.size), elements=finite))
-    actions = Spaces(TWO, space).decode(rows)
+    actions = Spaces(TWO, space).actions.decode(rows)
     assert (actions.shape, actions.dtype) == ((2, *space.shape), space.dtype)
     assert ((space.low <= actions) & (actions <= space.high) & np.isfinite(actions)).all()
     assert not np.shares_memory(actions, rows)
@@ -105,12 +105,12 @@ def test_any_finite_row_decodes_to_an_action_in_the_space(space, data):
 
 def test_integer_actions_are_rounded_to_the_nearest():
     codec = Spaces(TWO, spaces.Box(-3, 3, (4,), np.int64))
-    assert codec.decode(np.array([[-1.7, -0.4, 0.6, 9]], np.float32)).tolist() == [[-2, 0, 1, 3]]
+    assert codec.actions.decode(np.array([[-1.7, -0.4, 0.6, 9]], np.float32)).tolist() == [[-2, 0, 1, 3]]
 
 
 def test_a_huge_action_keeps_its_sign_in_an_unbounded_integer_space():
     codec = Spaces(TWO, spaces.Box(-np.inf, np.inf, (2,), np.int64))
-    assert np.sign(codec.decode(np.array([[1e30, -1e30]], np.float32))).tolist() == [[1, -1]]
+    assert np.sign(codec.actions.decode(np.array([[1e30, -1e30]], np.float32))).tolist() == [[1, -1]]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_a_huge_action_keeps_its_sign_in_an_unbounded_integer_space():
     ],
 )
 def test_only_actions_with_both_bounds_are_scaled(low, high, centre, radius, bounded):
-    found = Spaces(TWO, spaces.Box(low, high, (1,))).action_range()
+    found = Spaces(TWO, spaces.Box(low, high, (1,))).actions.range()
     assert (found.centre[0], found.radius[0], found.bounded[0]) == (centre, radius, bounded)
 
 

@@ -29,7 +29,11 @@ def test_rows_are_those_of_a_plain_loop():
     segments, _ = record(Walk)
     for column in range(3):
         rows = own_rows(segments, column)
-        np.testing.assert_allclose(np.column_stack(rows[:6]), play_by_hand(column, 96), atol=1e-5)
+        np.testing.assert_allclose(
+            np.column_stack([rows.observation, rows.reward, rows.duration, rows.first, rows.last, rows.terminal]),
+            play_by_hand(column, 96),
+            atol=1e-5,
+        )
         assert 0 < rows.terminal.sum() < rows.last.sum()
 
 

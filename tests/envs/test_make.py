@@ -215,7 +215,7 @@ def test_training_and_evaluation_close_each_env_once():
         (Crashing, {}, OSError),
         (Stuck, {}, OSError),
         (without_actions, {}, InputError),
-        (lambda: Constant(action_space=spaces.MultiBinary(2)), {}, InputError),
+        (lambda: Constant(action_space=spaces.Text(2)), {}, InputError),
         (varying("length", 1, 2), {}, StopIteration),
         (varying("action_space", spaces.Discrete(2), spaces.Discrete(3)), {}, InputError),
         (Constant, {"algo.rollout": 10**13}, InputError),

@@ -94,9 +94,7 @@ def test_each_kind_of_observation_trains_loads_and_evaluates(space):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"action_space": spaces.MultiDiscrete([2, 2])}, "MultiDiscrete actions are not supported"),
-        ({"action_space": spaces.MultiBinary(2)}, "MultiBinary actions are not supported"),
-        ({"action_space": spaces.Dict(a=spaces.Discrete(2))}, "Dict actions are not supported"),
+        ({"action_space": spaces.Dict(a=spaces.Text(2))}, r"action\['a'\] space is .* Text is not supported"),
         ({"action_space": spaces.Box(0, 1, (0,))}, "hold no values"),
         ({"observation_space": spaces.Text(5)}, "Text is not supported"),
         ({"observation_space": spaces.Graph(spaces.Discrete(2), None)}, "Graph is not supported"),

@@ -53,7 +53,7 @@ def test_the_documented_arithmetic_gives_the_same_policy_without_rollick(name):
     activation = {"tanh": np.tanh, "elu": lambda x: np.where(x > 0, x, np.expm1(x))}[net["activation"]]
 
     def scale(normaliser):
-        return np.sqrt(weights[f"{normaliser}_normaliser.variance"] + 1e-8)
+        return np.sqrt(weights[f"{normaliser}_normaliser.variance"] + 1e-14)
 
     def output(role):
         x = ((expected["observations"] - weights["observation_normaliser.mean"]) / scale("observation")).clip(-10, 10)

@@ -82,7 +82,8 @@ class Answering(Policy):
         super().__init__(spaces)
         self.mark, self.state_size = mark, int(recurrent)
 
-    def act(self, observation, first, state, active, streams):
+    def act(self, inputs, first, state, active, streams):
+        observation = inputs.observation
         action = np.stack([np.full(len(first), self.mark), observation[:, 1]], 1).astype(np.float32)
         state = np.where(first[:, None], 0, state) + 1 if self.state_size else None
         return Decision(action, action, -observation[:, 1], state, {"seen": observation})

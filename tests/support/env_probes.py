@@ -89,7 +89,8 @@ class Scripted(Policy):
         super().__init__(spaces)
         self.rule = rule
 
-    def act(self, observation, first, state, active, streams):
+    def act(self, inputs, first, state, active, streams):
+        observation = inputs.observation
         action = np.array(self.rule(observation), np.float32)
         return Decision(action, action, -observation[:, 0])
 

@@ -1,5 +1,7 @@
 """PPO learners and segments made by hand, without an env."""
 
+import itertools
+
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
@@ -29,22 +31,24 @@ def scramble(learner, seed):
         array[...] = random.normal(size=array.shape) * (array.shape[1] ** -0.5 if array.ndim == 2 else 0.3)
 
 
-def played_segment(learner, columns, seed, *, ending=0.1):
+def played_segment(learner, columns, seed, *, ending=0.1, masked=False):
     """Random observations and rewards, with the actions that the learner's policy takes on them."""
     random, policy = np.random.default_rng(seed), learner.policy
     height = learner.segment_shape.rollout + 1
     rows, count = (
-        Rows.zeros(height, columns, policy.spaces.observation_size, policy.spaces.action_size),
+        Rows.zeros(height, columns, policy.spaces),
         height * columns,
     )
     rows.observation[:] = random.normal(1.0, 2.0, rows.observation.shape)
     rows.reward[:], rows.duration[:] = random.normal(1.0, 3.0, rows.reward.shape), 1.0
     rows.last[1::2] = random.random(rows.last[1::2].shape) < 2 * ending
+    if masked:
+        rows.mask[:] = random.random(rows.mask.shape) < 0.6
+        for start, stop in itertools.pairwise(policy.spaces.actions.edges):
+            np.put_along_axis(rows.mask, random.integers(start, stop, (height, columns, 1)), True, axis=2)
     rows.terminal[:] = rows.last & (random.random(rows.last.shape) < 0.5)
     flags, state = np.ones(count, bool), np.zeros((count, 0), np.float32)
-    decision = policy.act(
-        rows.observation.reshape(count, -1), flags, state, flags, make_streams(range(count), str(seed))
-    )
+    decision = policy.act(rows.inputs(), flags, state, flags, make_streams(range(count), str(seed)))
     rows.action[:], rows.log_prob[:] = decision.sample.reshape(rows.action.shape), decision.log_prob.reshape(height, -1)
     return Segment(rows, np.full(columns, height), np.zeros((height, columns, 0), np.float32), learner.segment_shape)
 
@@ -55,3 +59,10 @@ def assert_close(actual, expected, tolerance):
     for name, array in expected.items():
         limit = tolerance * np.abs(array).max() + 1e-7
         np.testing.assert_allclose(actual[name], array, rtol=0, atol=limit, equal_nan=False, err_msg=name)
+
+
+def network_results(policy, observation):
+    """The actor's outputs and the critic's normalised values, for rows that need no standardising."""
+    inputs = policy.spaces.blank_inputs(len(observation))._replace(observation=observation)
+    arguments = inputs, np.ones(len(observation), bool), np.zeros((len(observation), 0), np.float32)
+    return policy.network.actor(*arguments)[0], policy.network.critic(*arguments)

@@ -24,7 +24,8 @@ class Favourite(extend.Policy):
         super().__init__(spaces)
         self.totals = np.zeros(spaces.choices)
 
-    def act(self, observation, first, state, active, streams):
+    def act(self, inputs, first, state, active, streams):
+        observation = inputs.observation
         action = np.full((len(observation), 1), self.totals.argmax(), np.float32)
         if streams is not None:
             for row in np.flatnonzero(active):

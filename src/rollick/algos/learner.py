@@ -10,6 +10,7 @@ from rollick.data.buffer import Buffer, Queue
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Spaces
 from rollick.policies.config import NetConfig
+from rollick.policies.network import Hardware
 from rollick.policies.policy import Policy
 
 
@@ -30,8 +31,6 @@ class Learner(ABC):
     policy: Policy
     segment_shape: SegmentShape
     backend = "custom"
-    threads: int | None = None
-    """How many it computes with, if that differs from `Setup.threads`."""
     needs_warm_up = False
     """Whether `warm_up` must get a segment before the first is collected for learning."""
 
@@ -58,6 +57,10 @@ class Learner(ABC):
         """Lines for the start of a run, such as `network` and `backend`."""
         return {"backend": self.backend}
 
+    def chosen(self) -> dict[str, Any]:
+        """What each `auto` became, by config key, for run.json."""
+        return {"net.backend": self.backend}
+
     def close(self) -> None:  # noqa: B027 (most learners hold nothing)
         """Ends any threads."""
 
@@ -76,6 +79,12 @@ class Setup:
     threads: int
     may_use_fewer_threads: bool = False
     """Whether `threads` is only what the machine offers, rather than what the user asked for."""
+    device: str = "cpu"
+    """The config's `device`, which may be "auto"."""
+
+    def hardware(self, rows: int) -> Hardware:
+        """For a network that works on this many rows at a time."""
+        return Hardware(self.threads, self.device, rows, self.may_use_fewer_threads)
 
 
 class Algorithm(ABC):
@@ -87,6 +96,10 @@ class Algorithm(ABC):
 
     @abstractmethod
     def make_learner(self, setup: Setup) -> Learner: ...
+
+    def make_policy(self, setup: Setup) -> Policy:
+        """A policy that is only to act, with weights that are loaded afterwards."""
+        return self.make_learner(setup).policy
 
     def make_buffer(self, setup: Setup) -> Buffer:
         return Queue()

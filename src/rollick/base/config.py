@@ -50,6 +50,18 @@ NotNegative = Annotated[float, Field(ge=0), BeforeValidator(_refuse_flag)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_refuse_flag)]
 
 
+class CodeConfig(Section):
+    """A class or function of the user's own, and its arguments."""
+
+    id: str
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+
+
+def by_id(value: object) -> object:
+    """Lets a bare name stand for a section with that `id`."""
+    return {"id": value} if isinstance(value, str) else value
+
+
 def origin_of(key: Key, origins: Origins) -> str:
     """Where `key`, or the nearest section around it, was set; empty if that was not in a file."""
     return next((origins[key[:length]] for length in range(len(key), 0, -1) if key[:length] in origins), "")

@@ -43,6 +43,7 @@ class Collector:
         if unseated := sorted(record.keys() - set(seats)):
             raise ValueError(f"the policy {unseated[0]} is to be recorded, but it has no slot")
         self.env, self._timestep, self._deterministic = env, env.timestep, deterministic
+        self._inputs = env.timestep.inputs()
         self.scorekeeper = Scorekeeper(env, policy_ids, len(names), keep_infos=keep_infos)
         self._streams = np.zeros(env.slots, np.uint64)
         self._states = {name: np.zeros((env.slots, policies[name].state_size), np.float32) for name in names}
@@ -80,7 +81,7 @@ class Collector:
         streams = None if self._deterministic else self._streams
         decisions: list[tuple[Recorder, Decision, int]] = []
         for policy, active, state, recorder in self._seated:
-            decision = policy.act(now.observation, now.first, state, active, streams)
+            decision = policy.act(self._inputs, now.first, state, active, streams)
             if len(self._seated) == 1:
                 self.action = decision.action
             else:

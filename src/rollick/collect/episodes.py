@@ -66,7 +66,8 @@ class Scorekeeper:
         self._drained: list[list[Any]] = []
         self._infos: list[dict[str, Any]] = []
         running = self.scores, self.lengths, self._acting
-        self._tally = bind(_tally, env.timestep, env.paused, seats, self.active, *running, *self._new, like=(0,))
+        fixed = env.timestep, env.paused, env.spaces.actions.edges, seats, self.active
+        self._tally = bind(_tally, *fixed, *running, *self._new, like=(0,))
 
     def clear(self) -> None:
         self.scores[:], self.lengths[:], self._acting[:] = 0.0, 0, False
@@ -116,6 +117,8 @@ class Scorekeeper:
                 fields['info["duration"]'] = now.duration[slot]
             if now.terminal[slot] and not now.last[slot]:
                 fields["terminal flag"] = "set without the last flag"
+            if not now.last[slot] and not self._env.spaces.actions.allow_a_choice(now.mask[slot : slot + 1]):
+                fields["action mask"] = "all false, for an action that is due"
             if fields and not self._env.paused[env]:
                 who = f", agent {self._env.agents[agent]}" if len(self._env.agents) > 1 else ""
                 found = " and ".join(f"its {name} is {value}" for name, value in fields.items())
@@ -141,6 +144,7 @@ class Scorekeeper:
 def _tally(
     now: Timestep,
     paused: Flags,
+    edges: Integers,
     seats: Integers,
     active: Flags,
     scores: Doubles,
@@ -165,6 +169,11 @@ def _tally(
                 usable &= now.last[slot] >= now.terminal[slot]
                 for index in range(now.observation.shape[1]):
                     usable &= abs(now.observation[slot, index]) <= np.float32(FLOAT32_MAX)
+                for element in range(len(edges) - 1 if acts else 0):
+                    allowed = False
+                    for choice in range(edges[element], edges[element + 1]):
+                        allowed |= now.mask[slot, choice]
+                    usable &= allowed
                 if not usable:
                     return _FAULT
                 scores[env, agent] += now.reward[slot]

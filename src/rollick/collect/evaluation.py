@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from rollick.base.arrays import Floats
 from rollick.base.errors import warn
 from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collector
@@ -23,14 +22,14 @@ _LONG_EPISODE_STEPS = 100_000
 
 @dataclass(frozen=True)
 class Step:
-    """One step of an evaluation episode. Observations are flat rows, as the network gets them unnormalised."""
+    """One step of an evaluation episode. Observations are nested as their space is, without a mask."""
 
     episode: int
     env_index: int
-    observation: Floats
+    observation: Any
     action: Any
     reward: float
-    next_observation: Floats
+    next_observation: Any
     terminated: bool
     truncated: bool
     info: dict[str, Any]
@@ -62,18 +61,22 @@ class _Watcher:
 
     def __init__(self, collector: Collector, first_episode: int, on_step: Callable[[Step], None]) -> None:
         self._collector, self._first_episode, self._on_step = collector, first_episode, on_step
-        self._waiting: dict[int, tuple[Floats, Any]] = {}
+        self._waiting: dict[int, tuple[Any, Any]] = {}
 
     def tick(self) -> int:
         env, now = self._collector.env, self._collector.env.timestep
-        acting, seen = np.flatnonzero(self._collector.scorekeeper.active[0]).tolist(), now.observation.copy()
+
+        def observed(slot: int) -> Any:
+            return env.spaces.observations.decode(now.observation[slot], now.pixels[slot])
+
+        seen = {slot: observed(slot) for slot in np.flatnonzero(self._collector.scorekeeper.active[0]).tolist()}
         ended = self._collector.tick()
-        actions = env.spaces.decode(self._collector.action)
-        self._waiting |= {slot: (seen[slot], actions[slot]) for slot in acting}
+        actions = env.spaces.actions.decode_each(self._collector.action)
+        self._waiting |= {slot: (seen[slot], actions[slot]) for slot in seen}
         for slot in sorted(slot for slot in self._waiting if now.due[slot]):
             index, terminated = slot // len(env.agents), bool(now.terminal[slot])
             observation, action = self._waiting.pop(slot)
-            reward, following = float(now.reward[slot]), now.observation[slot].copy()
+            reward, following = float(now.reward[slot]), observed(slot)
             truncated = bool(now.last[slot]) and not terminated
             episode = self._first_episode + index
             info = dict(env.infos[index])

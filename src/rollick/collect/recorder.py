@@ -1,6 +1,7 @@
 """Writes one policy's rows into a segment, each column at its own cursor."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class Recorder:
             raise ValueError("the segments of a recurrent policy overlap by one row")
         self._env, self._slots, self._active, self._state, self.shape = env, slots, active, state, shape
         height, columns, spaces = shape.rollout + shape.overlap, len(slots), env.spaces
-        self._rows = Rows.zeros(height, columns, spaces.observation_size, spaces.action_size)
+        self._rows = Rows.zeros(height, columns, spaces)
         self._length: Integers = np.zeros(columns, np.int64)
         sequences = -(-height // shape.sequence_length)
         self._stored_states = np.zeros((sequences, columns, state.shape[1]), np.float32)
@@ -72,7 +73,8 @@ class Recorder:
         rows = Rows._make(array.copy() for array in self._rows)
         extras = {name: array.copy() for name, array in self._extras.items()}
         segment = Segment(rows, self._length.copy(), self._stored_states.copy(), self.shape, extras)
-        overlap, arrays = self.shape.overlap, [*self._rows, *self._extras.values()]
+        overlap = self.shape.overlap
+        arrays: list[Any] = [*self._rows, *self._extras.values()]
         if self._length.min() == len(rows.last):
             for array in arrays:
                 array[:overlap] = array[-overlap:]
@@ -136,6 +138,10 @@ def _write(
                 raise RuntimeError("a full segment was not flushed")
             for index in range(now.observation.shape[1]):
                 rows.observation[row, column, index] = now.observation[slot, index]
+            for index in range(now.pixels.shape[1]):
+                rows.pixels[row, column, index] = now.pixels[slot, index]
+            for index in range(now.mask.shape[1]):
+                rows.mask[row, column, index] = now.mask[slot, index]
             rows.reward[row, column], rows.duration[row, column] = now.reward[slot], now.duration[slot]
             rows.first[row, column], rows.last[row, column] = now.first[slot], now.last[slot]
             rows.terminal[row, column] = now.terminal[slot]

@@ -20,7 +20,9 @@ class RewardShaping(Section):
         return shaped if self.clip is None else np.clip(shaped, -self.clip, self.clip)
 
 
-def generalised_advantages(segment: Segment, reward: Floats, values: Floats, gamma: float, gae_lambda: float) -> Floats:
+def generalised_advantages(
+    segment: Segment, reward: Floats, values: Floats, gamma: float, gae_lambda: float, *, episodic: bool = True
+) -> Floats:
     """Generalised advantage estimation (Schulman et al., 2016). All arrays are [row, column].
 
         d = gamma ** duration[t + 1]
@@ -28,12 +30,15 @@ def generalised_advantages(segment: Segment, reward: Floats, values: Floats, gam
         advantage[t] = delta[t] + d * gae_lambda * advantage[t + 1]
 
     The advantage is zero in an episode's last row and from a column's newest row on, so sums stop there.
+    If not `episodic`, the next episode's first row takes the place of a last row, and nothing is terminal.
     """
     rows = segment.rows
     if not reward.shape == values.shape == rows.last.shape or segment.length.shape != values.shape[1:]:
         raise ValueError(f"rewards {reward.shape} and values {values.shape} must be {rows.last.shape}")
     advantages = np.zeros(values.shape, np.float32)
-    _accumulate(reward, rows.duration, rows.last, rows.terminal, segment.length, values, gamma, gae_lambda, advantages)
+    _accumulate(
+        reward, rows.duration, rows.last, rows.terminal, segment.length, values, gamma, gae_lambda, episodic, advantages
+    )
     return advantages
 
 
@@ -47,6 +52,7 @@ def _accumulate(
     values: Floats,
     gamma: float,
     gae_lambda: float,
+    episodic: bool,
     advantages: Floats,
 ) -> None:
     for row in range(len(values) - 2, -1, -1):
@@ -55,6 +61,7 @@ def _accumulate(
             if after < length[column] and not last[row, column]:
                 elapsed = duration[after, column]
                 discount = gamma if elapsed == 1 else gamma**elapsed
-                future = 0.0 if terminal[after, column] else values[after, column]
+                following = after + (not episodic and last[after, column] and after + 1 < length[column])
+                future = 0.0 if episodic and terminal[after, column] else values[following, column]
                 delta = reward[after, column] + discount * future - values[row, column]
-                advantages[row, column] = delta + discount * gae_lambda * advantages[after, column]
+                advantages[row, column] = delta + discount * gae_lambda * advantages[following, column]

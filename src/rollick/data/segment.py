@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
+from rollick.base.arrays import Bytes, Flags, Floats, Integers, NamedArrays
+from rollick.data.spaces import Inputs, Spaces
 
 
 class Rows(NamedTuple):
@@ -16,7 +17,9 @@ class Rows(NamedTuple):
     `last`, with no action.
     """
 
-    observation: Floats
+    observation: Floats  # this and the next two are as in `Inputs`
+    pixels: Bytes
+    mask: Flags
     reward: Floats  # gathered since the agent's previous action
     duration: Floats  # the time since that action, which discounting counts
     first: Flags
@@ -27,19 +30,24 @@ class Rows(NamedTuple):
     version: NDArray[np.int32]  # of the weights that chose the action
 
     @classmethod
-    def zeros(cls, rows: int, columns: int, observation_size: int, action_size: int) -> "Rows":
+    def zeros(cls, rows: int, columns: int, spaces: Spaces) -> "Rows":
         shape = (rows, columns)
         return cls(
-            observation=np.zeros((*shape, observation_size), np.float32),
+            *spaces.blank_inputs(*shape),
             reward=np.zeros(shape, np.float32),
             duration=np.zeros(shape, np.float32),
             first=np.zeros(shape, bool),
             last=np.zeros(shape, bool),
             terminal=np.zeros(shape, bool),
-            action=np.zeros((*shape, action_size), np.float32),
+            action=np.zeros((*shape, spaces.action_size), np.float32),
             log_prob=np.zeros(shape, np.float32),
             version=np.zeros(shape, np.int32),
         )
+
+    def inputs(self) -> Inputs:
+        """Flattened, so that row t of column c is row `t * columns + c`."""
+        arrays = self.observation, self.pixels, self.mask
+        return Inputs._make(array.reshape(self.last.size, array.shape[2]) for array in arrays)
 
 
 @dataclass(frozen=True)
@@ -52,8 +60,9 @@ class SegmentShape:
     sequence_length: int = 1
     """A recurrent policy's state is stored before every so many rows."""
 
-    def size_bytes(self, columns: int, observation_size: int, action_size: int) -> int:
-        return (self.rollout + self.overlap) * columns * (4 * (observation_size + action_size + 4) + 3)
+    def size_bytes(self, columns: int, spaces: Spaces) -> int:
+        row = 4 * (spaces.observation_size + spaces.action_size + 4) + spaces.pixel_size + spaces.choices + 3
+        return (self.rollout + self.overlap) * columns * row
 
 
 @dataclass

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import Doubles, Flags, Floats, NamedArrays, State
-from rollick.data.spaces import Spaces
+from rollick.base.arrays import Bytes, Doubles, Flags, Floats, NamedArrays, State
+from rollick.data.spaces import Inputs, Spaces
 
 Resumed = Literal["exact", "replayed", "fresh"]
 
@@ -19,7 +19,9 @@ class Timestep(NamedTuple):
     action is then ignored. The env starts its next episode by itself.
     """
 
-    observation: Floats  # [slot, value], as `Spaces.encode` gives
+    observation: Floats  # [slot, value], as `Spaces.encode` gives; so are the next two
+    pixels: Bytes  # [slot, pixel]
+    mask: Flags  # [slot, choice]: the choices that are allowed; all, unless the env writes it
     reward: Doubles  # gathered since the agent's previous action
     duration: Floats  # the time since that action, in steps
     first: Flags
@@ -27,6 +29,9 @@ class Timestep(NamedTuple):
     terminal: Flags  # terminated, rather than cut off by a time limit; implies `last`
     due: Flags
     ended: Flags  # [env]: the whole episode ended in this step, and its score is complete
+
+    def inputs(self) -> Inputs:
+        return Inputs(self.observation, self.pixels, self.mask)
 
 
 class Env(ABC):
@@ -38,7 +43,7 @@ class Env(ABC):
         self.spaces, self.count, self.agents = spaces, count, tuple(agents)
         self.slots = slots = count * len(self.agents)
         self.timestep = Timestep(
-            observation=np.zeros((slots, spaces.observation_size), np.float32),
+            *spaces.blank_inputs(slots),
             reward=np.zeros(slots),
             duration=np.ones(slots, np.float32),
             first=np.zeros(slots, bool),

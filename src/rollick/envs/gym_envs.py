@@ -48,7 +48,7 @@ class GymnasiumEnvs(Env):
         self._log.add(action)
         now.first[:] = now.last
         self._clear()
-        self._advance((~(now.first | self.paused)).nonzero()[0].tolist(), self._decode(action))
+        self._advance((~(now.first | self.paused)).nonzero()[0].tolist(), self.spaces.actions.decode_each(action))
         for index in now.first.nonzero()[0].tolist():
             if not self.paused[index]:
                 self._start(index, None)
@@ -62,13 +62,6 @@ class GymnasiumEnvs(Env):
         now.duration.fill(1.0)
         now.last.fill(False)
         now.terminal.fill(False)
-
-    def _decode(self, action: Floats) -> Any:
-        """Each action as its space's `sample()` would give it: a NumPy integer, or an array even of one value."""
-        actions = self.spaces.decode(action)
-        if actions.ndim == 1 and not self.spaces.choices:
-            return [actions[index, ...] for index in range(len(actions))]
-        return list(actions)
 
     def _start(self, index: int, seed: int | None) -> None:
         env, name = self.envs[index], self._names[index]
@@ -160,7 +153,7 @@ class GymnasiumEnvs(Env):
                     return "the env's np_random is not a NumPy Generator of the saved kind"
                 self._start(index, None)
             now, score = self.timestep, 0.0
-            for action in self._decode(actions):
+            for action in self.spaces.actions.decode_each(actions):
                 if now.last[index]:
                     return "one ended early when its actions were replayed"
                 try:

@@ -80,6 +80,6 @@ def encode(spaces: Spaces, observation: Any, count: int, name: str) -> Floats:
         rows, _ = spaces.encode(observation)
     except ValueError as error:
         raise InputError(f"{name}: {error}.") from None
-    if len(rows) != count:
-        raise InputError(f"{name}: it returned {len(rows)} observations at once, not {count}.")
-    return rows
+    if len(rows.observation) != count:
+        raise InputError(f"{name}: it returned {len(rows.observation)} observations at once, not {count}.")
+    return rows.observation

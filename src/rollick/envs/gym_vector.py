@@ -101,7 +101,7 @@ class GymnasiumVector(Env):
         """Steps, writes the rewards and flags, and returns the observations and infos."""
         now, name = self.timestep, self._name
         try:
-            result = self.vector.step(self.spaces.decode(action))
+            result = self.vector.step(self.spaces.actions.decode(action))
         except Exception as error:
             gym_results.explain(error, name)
             raise

@@ -37,6 +37,7 @@ class Mlp(NamedTuple):
     """Towers of dense layers, all equally deep, whose weights lie in one flat buffer."""
 
     layers: Integers  # [tower, layer, column]
+    columns: Integers  # [tower, input]: where in a row each input lies
     parameters: Floats
     blocks: Floats  # [thread, feature, row]
     transposed: Floats  # [thread, row, feature]: scratch space for weight gradients, and for losses
@@ -52,9 +53,16 @@ def _stride(count: int) -> int:
 
 
 def build_mlp(
-    towers: Sequence[Sequence[int]], activation: str, spare_parameters: int, threads: team.Team, width: str
+    columns: Sequence[Integers],
+    widths: Sequence[Sequence[int]],
+    activation: str,
+    spare_parameters: int,
+    threads: team.Team,
+    width: str,
 ) -> Mlp:
-    """Zeroed towers with these sizes, inputs first. The buffer starts with `spare_parameters` free values."""
+    """Zeroed towers, each with its columns and its layers' widths. The buffer starts with `spare_parameters` values."""
+    towers = [[len(own), *sizes] for own, sizes in zip(columns, widths, strict=True)]
+    padded = np.array([np.resize(own, max(map(len, columns))) for own in columns], np.int64)
     layers = np.zeros((len(towers), len(towers[0]) - 1, 9), np.int64)
     # Towers take turns in the same block, so each size gets the room that its largest use needs.
     room = [max(sizes) + 1 for sizes in zip(*towers, strict=True)]
@@ -73,7 +81,7 @@ def build_mlp(
             layers[tower, index] = (inputs, outputs, offset, *strides, *starts[index : index + 2], finish, slope)
             offset += size
     transposed = aligned_zeros((threads.size, BLOCK_ROWS, _stride(max(BLOCK_ROWS, *room))))
-    return Mlp(layers, aligned_zeros((offset,)), blocks, transposed, threads.board, *simd.routines(width))
+    return Mlp(layers, padded, aligned_zeros((offset,)), blocks, transposed, threads.board, *simd.routines(width))
 
 
 def layer_views(mlp: Mlp, tower: int, index: int, flat: Floats) -> tuple[Array, Array]:
@@ -139,9 +147,10 @@ def _infer_share(
     for index in range(task * blocks // count, (task + 1) * blocks // count):
         start = index * BLOCK_ROWS
         given, wanted = inputs[start : start + BLOCK_ROWS], results[start : start + BLOCK_ROWS]
-        for feature in range(given.shape[1]):
+        for feature in range(mlp.layers[tower, 0, INPUTS]):
+            column = np.uint64(mlp.columns[tower, feature])
             for row in range(len(given)):
-                block[feature, row] = given[row, feature]
+                block[feature, row] = given[row, column]
         outputs = block[forward(mlp, tower, thread, len(given)) + first :]
         for feature in range(wanted.shape[1]):
             for row in range(len(given)):

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
-from rollick.data.spaces import Spaces
+from rollick.data.segment import Segment
+from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import Streams
-from rollick.policies.compiled_network import CompiledNetwork
+from rollick.policies.architecture import CRITIC_HEAD, Architecture
 from rollick.policies.config import NetConfig
 from rollick.policies.distributions import Sampler
-from rollick.policies.network import CRITIC_HEAD, LOG_STD, Architecture, Network, copy_into
+from rollick.policies.network import Hardware, Network, check_shapes, copy_into, make_network
 from rollick.policies.normaliser import Normaliser
 from rollick.policies.policy import Decision, Policy
 
@@ -18,63 +19,84 @@ from rollick.policies.policy import Decision, Policy
 class ActorCritic(Policy):
     kind = "actor_critic"
 
-    def __init__(self, spaces: Spaces, network: Network) -> None:
-        super().__init__(spaces)
-        self.network = network
-        self.observation_normaliser = Normaliser(spaces.observation_size)
-        self.value_normaliser = Normaliser(1)
-        self._sampler = Sampler(spaces, network.parameters.get(LOG_STD))
-        self._arrays = (
-            network.parameters
-            | self.observation_normaliser.arrays("observation_normaliser")
-            | self.value_normaliser.arrays("value_normaliser")
-        )
+    def __init__(self, network: Network) -> None:
+        architecture = network.architecture
+        super().__init__(architecture.spaces)
+        self.network, self.state_size = network, network.state_size
+        self.unseen_by_actor = frozenset(part.path for part in architecture.critic_only)
+        self.observation_normaliser = Normaliser(self.spaces.observation_size)
+        self.value_normaliser = Normaliser(architecture.value_heads)
+        self._sampler = Sampler(self.spaces.actions)
+        self._statistics = {
+            **self.observation_normaliser.arrays("observation_normaliser"),
+            **self.value_normaliser.arrays("value_normaliser"),
+            "masked": np.zeros(1, np.uint8),
+        }
 
-    def act(self, observation: Floats, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
-        outputs = self.network.actor(self.observation_normaliser.standardise(observation))
-        return self._sampler.draw(outputs, active, streams)
+    @property
+    def expects_masks(self) -> bool:
+        return bool(self._statistics["masked"][0])
 
-    def estimate_values(self, observation: Floats, first: Flags, state: Floats) -> Floats:
-        return self.values_of(self.observation_normaliser.standardise(observation))
+    def note_masks(self) -> None:
+        """It has learned from rows in which a choice was forbidden, so it was never taught to avoid those."""
+        self._statistics["masked"][0] = 1
 
-    def values_of(self, inputs: Floats) -> Floats:
-        """Values in reward units, for observations that are already standardised."""
-        shift, scale = self.value_normaliser.shift_and_scale()
-        return self.network.critic(inputs) * np.float32(scale) + np.float32(shift)
+    def standardise(self, inputs: Inputs) -> Inputs:
+        if not self.observation_normaliser.fitted:
+            return inputs
+        return Inputs(self.observation_normaliser.standardise(inputs.observation), inputs.pixels, inputs.mask)
+
+    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
+        outputs, next_state = self.network.actor(self.standardise(inputs), first, state)
+        action, sample, log_prob = self._sampler.draw(outputs, self.network.log_std(), inputs.mask, active, streams)
+        return Decision(action, sample, log_prob, next_state)
+
+    def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
+        return self.value_normaliser.restore(self.network.critic(self.standardise(inputs), first, state))[:, 0]
+
+    def values_along(self, standardised: Inputs, segment: Segment) -> Floats:
+        """Values [row, head] in reward units, for the inputs of a whole segment."""
+        return self.value_normaliser.restore(self.network.critic_along(standardised, segment))
 
     def track_returns(self, returns: Floats, rows: Integers) -> None:
         """Updates the value normaliser, and rescales the critic's head so that its estimates stay put.
 
-        This is PopArt (van Hasselt et al., 2016).
+        This is PopArt (van Hasselt et al., 2016). `returns` is [row, head].
         """
         old_shift, old_scale = self.value_normaliser.shift_and_scale()
-        self.value_normaliser.update(returns.reshape(-1, 1), rows)
+        self.value_normaliser.update(returns, rows)
         shift, scale = self.value_normaliser.shift_and_scale()
-        weight, bias = (self.network.parameters[f"{CRITIC_HEAD}.{part}"] for part in ("weight", "bias"))
-        weight *= old_scale / scale
-        bias[0] = (old_scale * float(bias[0]) + old_shift - shift) / scale
+        parameters, weight, bias = self.network.parameters, f"{CRITIC_HEAD}.weight", f"{CRITIC_HEAD}.bias"
+        rescaled = parameters[weight] * (old_scale / scale)[:, None]
+        self.network.write({weight: rescaled, bias: (old_scale * parameters[bias] + old_shift - shift) / scale})
 
     def weights(self) -> NamedArrays:
-        return {name: array.copy() for name, array in self._arrays.items()}
+        return {name: array.copy() for name, array in (self.network.parameters | self._statistics).items()}
 
     def load_weights(self, weights: NamedArrays) -> None:
-        if unknown := sorted(weights.keys() - self._arrays.keys()):
+        parameters = self.network.parameters
+        if unknown := sorted(weights.keys() - parameters.keys() - self._statistics.keys()):
             raise ValueError(f"this network has no array {unknown[0]}")
-        copy_into(self._arrays, weights)
+        check_shapes(parameters, weights)
+        copy_into(self._statistics, weights)
+        self.network.write({name: weights[name] for name in parameters})
 
     def describe(self) -> dict[str, Any]:
-        shape = self.network.architecture
-        net = {"hidden": list(shape.hidden), "activation": shape.activation, "shared": shape.shared}
-        return {"kind": self.kind, "spaces": self.spaces.describe(), "net": net}
+        architecture = self.network.architecture
+        net, heads = architecture.net.shape(), architecture.value_heads
+        return {"kind": self.kind, "spaces": self.spaces.describe(), "net": net, "value_heads": heads}
 
     @classmethod
     def from_description(cls, description: dict[str, Any], weights: NamedArrays) -> "ActorCritic":
-        """The policy on the compiled backend, whichever trained it."""
-        spaces = Spaces.from_description(description["spaces"])
-        architecture = Architecture.of(NetConfig.model_validate(description["net"]), spaces)
-        if architecture.parameter_count() > sum(array.size for array in weights.values()):
+        """The policy in float32 on the CPU, and on Rollick's kernels if they can serve it, whatever trained it."""
+        net = NetConfig.model_validate({**description["net"], "precision": "float32"})
+        architecture = Architecture(
+            net, Spaces.from_description(description["spaces"]), int(description["value_heads"])
+        )
+        is_custom = net.module or any(plan.kind == "custom" for plan in architecture.encoders)
+        if not is_custom and architecture.cost().parameters > sum(array.size for array in weights.values()):
             raise ValueError("the network is described as larger than its weights")
-        policy = cls(spaces, CompiledNetwork(architecture))
+        policy = cls(make_network(architecture, Hardware(threads=None), seed=None))
         policy.load_weights(weights)
         return policy
 

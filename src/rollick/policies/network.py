@@ -1,101 +1,115 @@
-"""An actor-critic MLP, apart from how it is computed: its layers, their names and their first weights."""
+"""The seam between a policy and the backend that computes its network."""
 
-import itertools
-import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import Floats, NamedArrays
-from rollick.data.spaces import Spaces
-from rollick.policies.config import NetConfig
-
-ACTOR_HEAD, CRITIC_HEAD, LOG_STD = "actor.head", "critic.head", "log_std"
-# A small actor head starts the policy out nearly uniform (Andrychowicz et al., 2021).
-_GAINS = {ACTOR_HEAD: 0.01, CRITIC_HEAD: 1.0}
-
-
-class Layer(NamedTuple):
-    """Its arrays are `{name}.weight` [outputs, inputs] and `{name}.bias` [outputs]."""
-
-    name: str
-    inputs: int
-    outputs: int
+from rollick.base.arrays import Flags, Floats, NamedArrays
+from rollick.base.errors import InputError, require_extra
+from rollick.base.seeds import derive_seed
+from rollick.data.segment import Segment
+from rollick.data.spaces import Inputs
+from rollick.policies.architecture import LOG_STD, Architecture
+from rollick.policies.initialisers import Weight, initial_weights
 
 
-@dataclass(frozen=True)
-class Architecture:
-    inputs: int
-    hidden: tuple[int, ...]
-    activation: str
-    shared: bool
-    outputs: int
-    """The actor's: logits, or the means of a Gaussian."""
-    gaussian: bool
+class Hardware(NamedTuple):
+    """What a network is given to compute on."""
 
-    @classmethod
-    def of(cls, net: NetConfig, spaces: Spaces) -> "Architecture":
-        outputs, gaussian = spaces.choices or spaces.action_size, not spaces.choices
-        return cls(spaces.observation_size, tuple(net.hidden), net.activation, net.shared, outputs, gaussian)
-
-    def __str__(self) -> str:
-        layers = f"{'x'.join(map(str, self.hidden))} {self.activation}" if self.hidden else "linear"
-        trunks = "one shared trunk" if self.shared else "separate actor and critic"
-        return f"MLP {layers}, {trunks}, {self.parameter_count():,} parameters"
-
-    def trunks(self) -> list[list[Layer]]:
-        """The hidden layers of each trunk. The actor's is the first, and the critic's the last."""
-        sizes = list(enumerate(itertools.pairwise((self.inputs, *self.hidden))))
-        names = ["trunk"] if self.shared else ["actor", "critic"]
-        return [[Layer(f"{name}.{index}", *pair) for index, pair in sizes] for name in names]
-
-    def heads(self) -> list[Layer]:
-        features = (self.inputs, *self.hidden)[-1]
-        return [Layer(ACTOR_HEAD, features, self.outputs), Layer(CRITIC_HEAD, features, 1)]
-
-    def layers(self) -> list[Layer]:
-        return [*itertools.chain(*self.trunks()), *self.heads()]
-
-    def parameter_count(self) -> int:
-        return sum((layer.inputs + 1) * layer.outputs for layer in self.layers()) + self.gaussian * self.outputs
-
-    def initial_weights(self, seed: int, log_std: float) -> NamedArrays:
-        """Orthogonal weights (Saxe et al., 2014) and zero biases: the same for every backend."""
-        generator = np.random.default_rng(seed)
-        weights = {LOG_STD: np.full(self.outputs, log_std, np.float32)} if self.gaussian else {}
-        for name, inputs, outputs in self.layers():
-            basis, triangle = np.linalg.qr(generator.standard_normal((max(inputs, outputs), min(inputs, outputs))))
-            basis *= np.sign(np.diag(triangle)) * _GAINS.get(name, 1.0 if self.activation == "none" else math.sqrt(2))
-            weights[f"{name}.weight"] = (basis if outputs >= inputs else basis.T).astype(np.float32)
-            weights[f"{name}.bias"] = np.zeros(outputs, np.float32)
-        return weights
+    threads: int | None = 1
+    """None leaves torch's as they are, for a policy that is a guest in the user's program."""
+    device: str = "cpu"
+    rows: int = 1
+    """In a minibatch. With the network's size, it says whether more threads or a GPU would help."""
+    may_use_fewer_threads: bool = False
 
 
 class Network(ABC):
-    """One backend's computation of an architecture. Inputs are normalised rows of float32."""
+    """One backend's computation of an architecture. The `observation` of its inputs is already standardised."""
 
     backend: str
-    parameters: NamedArrays
-    """Live views of the weights, by name."""
+    threads: int
+    device, precision = "cpu", "float32"
+    state_size = 0
+    first_weights: list[Weight]
+    """The matrices of the built-in layers. Their biases start at zero."""
 
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
 
+    @property
     @abstractmethod
-    def actor(self, inputs: Floats) -> Floats:
-        """Logits or means, [row, output]."""
+    def parameters(self) -> NamedArrays:
+        """By name. On the CPU these are live views."""
+
+    def write(self, arrays: NamedArrays) -> None:
+        """Sets these parameters, whose names and shapes are known to be right."""
+        parameters = self.parameters
+        for name, array in arrays.items():
+            parameters[name][...] = array
 
     @abstractmethod
-    def critic(self, inputs: Floats) -> Floats:
-        """Normalised values, [row]."""
+    def log_std(self) -> Floats:
+        """One for each Box value of the action."""
+
+    @abstractmethod
+    def actor(self, inputs: Inputs, first: Flags, state: Floats) -> tuple[Floats, Floats | None]:
+        """Logits and means [row, output], and the next state if it is recurrent."""
+
+    @abstractmethod
+    def critic(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
+        """Normalised values [row, head]."""
+
+    def critic_along(self, inputs: Inputs, segment: Segment) -> Floats:
+        """`critic` for the inputs of a whole segment, from its stored states."""
+        return self.critic(inputs, segment.rows.first.reshape(-1), np.zeros((len(inputs.mask), 0), np.float32))
+
+    @abstractmethod
+    def computes_with(self) -> str:
+        """A phrase for the start of a run."""
+
+    def close(self) -> None:  # noqa: B027 (only one backend has threads of its own)
+        """Ends any threads."""
+
+
+def make_network(architecture: Architecture, hardware: Hardware, seed: int | None) -> Network:
+    """On the backend that suits it. With no seed the weights are left to be loaded."""
+    net, reason = architecture.net, torch_reason(architecture, hardware.device)
+    if reason and net.backend == "compiled":
+        raise InputError(f"net.backend is compiled, but {reason} needs torch. Use net.backend=auto.")
+    network: Network
+    if reason:
+        require_extra("torch", "torch", reason)
+        from rollick.policies.torch_network import TorchNetwork
+
+        network = TorchNetwork(architecture, hardware, derive_seed(seed or 0, "modules"))
+    else:
+        from rollick.policies.compiled_network import CompiledNetwork
+
+        network = CompiledNetwork(architecture, hardware.threads or 1)
+    if seed is not None:
+        network.write(initial_weights(network.first_weights, net.init, derive_seed(seed, "weights")))
+        if box_size := architecture.spaces.actions.box_size:
+            network.write({LOG_STD: np.full(box_size, net.log_std_init, np.float32)})
+    return network
+
+
+def torch_reason(architecture: Architecture, device: str) -> str | None:
+    """Why the network runs on torch; None if it runs on Rollick's kernels."""
+    if architecture.net.backend == "torch":
+        return "net.backend=torch"
+    return f"device={device}" if device.startswith("cuda") else architecture.needs_torch()
+
+
+def check_shapes(targets: NamedArrays, sources: NamedArrays) -> None:
+    for name, target in targets.items():
+        if name not in sources or sources[name].shape != target.shape:
+            raise ValueError(f"the array {name} is missing or does not have the shape {target.shape}")
 
 
 def copy_into(targets: NamedArrays, sources: NamedArrays) -> None:
     """Copies arrays by name, after checking that every one is there with its shape."""
-    for name in targets:
-        if name not in sources or sources[name].shape != targets[name].shape:
-            raise ValueError(f"the array {name} is missing or does not have the shape {targets[name].shape}")
+    check_shapes(targets, sources)
     for name in targets:
         targets[name][...] = sources[name]

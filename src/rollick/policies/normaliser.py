@@ -9,7 +9,7 @@ from rollick.kernels.compiler import kernel
 
 CLIP = 10.0
 """Standardised observations are clipped to this many standard deviations."""
-_VARIANCE_FLOOR = 1e-8
+_VARIANCE_FLOOR = 1e-14
 
 
 class Normaliser:
@@ -53,9 +53,20 @@ class Normaliser:
         _standardise(self._check(values), self.mean, self.variance, np.empty(len(self.mean)), result)
         return result
 
-    def shift_and_scale(self) -> tuple[float, float]:
-        """The mean and standard deviation of a normaliser of one value."""
-        return (float(self.mean[0]), math.sqrt(self.variance[0] + _VARIANCE_FLOOR)) if self.fitted else (0.0, 1.0)
+    def shift_and_scale(self) -> tuple[Doubles, Doubles]:
+        """The means and the standard deviations."""
+        if not self.count[0]:
+            return np.zeros_like(self.mean), np.ones_like(self.mean)
+        return self.mean.copy(), np.sqrt(self.variance + _VARIANCE_FLOOR)
+
+    def reduce(self, values: Floats) -> Floats:
+        """Standardises without clipping."""
+        shift, scale = self.shift_and_scale()
+        return (values - shift.astype(np.float32)) / scale.astype(np.float32)  # type: ignore[return-value]
+
+    def restore(self, reduced: Floats) -> Floats:
+        shift, scale = self.shift_and_scale()
+        return reduced * scale.astype(np.float32) + shift.astype(np.float32)
 
 
 @kernel

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollick.base.arrays import Array, Flags, Floats, NamedArrays
-from rollick.base.errors import InputError
-from rollick.data.spaces import Spaces
+from rollick.base.errors import InputError, warn
+from rollick.data.nesting import Path
+from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import Streams
 
 
@@ -32,18 +33,26 @@ class Policy(ABC):
     """How many times a learner has changed the weights."""
     origin: Any = None
     """Set by `rollick.load`: where it came from, so that `rollick.evaluate` can make its env."""
+    unseen_by_actor: frozenset[Path] = frozenset()
+    """The parts of an observation that `predict` can do without."""
+    _has_warned_of_masks = False
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
 
+    @property
+    def expects_masks(self) -> bool:
+        return False
+
     @abstractmethod
-    def act(self, observation: Floats, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
+    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
         """Decides for the `active` rows. A recurrent policy forgets its state in rows that are `first`.
 
-        Each row draws from its own stream. With no streams, it takes the most likely action.
+        Each row draws from its own stream. With no streams, it takes the most likely action. It makes no choice
+        that `inputs.mask` forbids.
         """
 
-    def estimate_values(self, observation: Floats, first: Flags, state: Floats) -> Floats:
+    def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
         """The critic's estimate for each row, in reward units."""
         raise InputError(f"{type(self).__name__} has no critic.")
 
@@ -71,32 +80,43 @@ class Policy(ABC):
 
         With `deterministic=False`, draws are seeded from NumPy's global generator.
         """
-        if action_masks is not None:
-            raise InputError("This policy was trained without action masks, and cannot apply one.")
-        rows, first, state, batched = self._inputs(observation, state, episode_start)
-        streams = None if deterministic else np.random.randint(0, 2**64, len(rows), np.uint64)
-        decision = self.act(rows, first, state, np.ones(len(rows), bool), streams)
-        actions = self.spaces.decode(decision.action)
-        if batched:
-            return actions, decision.state
-        return actions[0] if self.spaces.choices else actions[0, ...], decision.state
+        inputs, first, state, batched = self._inputs(
+            observation, state, episode_start, action_masks, self.unseen_by_actor
+        )
+        if not self.spaces.actions.allow_a_choice(inputs.mask):
+            raise InputError("The action mask is all false, so there is no action to take.")
+        lacks_masks = action_masks is None and self.expects_masks and not self.spaces.observations.has_mask
+        if lacks_masks and not self._has_warned_of_masks:
+            self._has_warned_of_masks = True
+            warn("This policy was trained with action masks. Without action_masks=, it may choose forbidden actions.")
+        streams = None if deterministic else np.random.randint(0, 2**64, len(first), np.uint64)
+        decision = self.act(inputs, first, state, np.ones(len(first), bool), streams)
+        actions = self.spaces.actions
+        return actions.decode(decision.action) if batched else actions.decode_each(decision.action)[0], decision.state
 
     def value(self, observation: Any, state: Floats | None = None, episode_start: Any = None) -> Any:
         """The critic's estimate for one raw observation or a batch, in the reward units it was trained on."""
-        rows, first, state, batched = self._inputs(observation, state, episode_start)
-        values = self.estimate_values(rows, first, state)
+        inputs, first, state, batched = self._inputs(observation, state, episode_start, None, frozenset())
+        values = self.estimate_values(inputs, first, state)
         return values if batched else float(values[0])
 
-    def _inputs(self, observation: Any, state: Floats | None, episode_start: Any) -> tuple[Floats, Flags, Floats, bool]:
+    def _inputs(
+        self, observation: Any, state: Floats | None, episode_start: Any, masks: Any, optional: frozenset[Path]
+    ) -> tuple[Inputs, Flags, Floats, bool]:
         try:
-            rows, batched = self.spaces.encode(observation)
+            inputs, batched = self.spaces.encode(observation, masks, optional)
         except ValueError as error:
             raise InputError(f"The {error}.") from None
-        if not np.isfinite(rows).all():
+        if not np.isfinite(inputs.observation).all():
             raise InputError("The observation holds NaN or an infinite value.")
-        first = np.full(len(rows), state is None)
+        rows = len(inputs.observation)
+        first = np.full(rows, state is None)
         if episode_start is not None:
-            first |= np.asarray(episode_start, bool)
-        if state is None:
-            state = np.zeros((len(rows), self.state_size), np.float32)
-        return rows, first, state, batched
+            if np.size(episode_start) not in (1, rows):
+                raise InputError(f"episode_start has {np.size(episode_start)} flags for {rows} observations.")
+            first |= np.ravel(episode_start).astype(bool)
+        if state is None or not self.state_size:
+            state = np.zeros((rows, self.state_size), np.float32)
+        elif not isinstance(state, np.ndarray) or state.shape != (rows, self.state_size):
+            raise InputError(f"state must be None, or the array of shape {rows, self.state_size} from predict.")
+        return inputs, first, state.astype(np.float32, copy=False), batched

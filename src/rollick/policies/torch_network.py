@@ -1,44 +1,185 @@
-"""An actor-critic MLP in PyTorch."""
+"""Any actor-critic network, in PyTorch."""
 
-from rollick.base.arrays import Floats
-from rollick.policies.network import LOG_STD, Architecture, Network
-from rollick.policies.torch_setup import Tanh, prepare, torch
+from collections.abc import Callable
+from typing import Any
 
-_ACTIVATIONS = {"tanh": Tanh, "relu": torch.nn.ReLU, "elu": torch.nn.ELU, "none": torch.nn.Identity}
+import numpy as np
+
+from rollick.base.arrays import Flags, Floats, NamedArrays
+from rollick.base.errors import InputError, count_of
+from rollick.data.segment import Segment
+from rollick.data.sequences import Packed, Sequences
+from rollick.data.spaces import Inputs
+from rollick.policies.architecture import ACTOR_HEAD, CRITIC_HEAD, LOG_STD, Architecture
+from rollick.policies.initialisers import ACTOR_GAIN
+from rollick.policies.network import Hardware, Network, torch_reason
+from rollick.policies.torch_encoders import (
+    PROBE_ROWS,
+    Custom,
+    Dense,
+    Encoder,
+    blank_rows,
+    describe_result,
+    joined,
+    with_gain,
+)
+from rollick.policies.torch_memory import Memory
+from rollick.policies.torch_setup import Placed, Tensor, nn, seeded, torch
+from rollick.policies.torch_weights import Weights
+
+Recall = Callable[[int, Tensor], Tensor]
+"""Runs a tower's features through its memory."""
 
 
 class TorchNetwork(Network):
+    """Under bf16 the encoders and hidden layers use it. Memory, heads and all that follows stay float32."""
+
     backend = "torch"
 
-    def __init__(self, architecture: Architecture, threads: int = 1) -> None:
+    def __init__(self, architecture: Architecture, hardware: Hardware, seed: int) -> None:
         super().__init__(architecture)
-        prepare(threads)
-        with torch.random.fork_rng(devices=[]):  # the weights are set later; the user's generator is not ours
-            dense = {layer.name: torch.nn.Linear(layer.inputs, layer.outputs) for layer in architecture.layers()}
-        activation = _ACTIVATIONS[architecture.activation]
-        self._trunks = [
-            torch.nn.Sequential(*(module for layer in trunk for module in (dense[layer.name], activation())))
-            for trunk in architecture.trunks()
-        ]
-        self._actor_head, self._critic_head = (dense[layer.name] for layer in architecture.heads())
-        self.tensors = {
-            f"{name}.{part}": tensor for name, module in dense.items() for part, tensor in module.named_parameters()
-        }
-        if architecture.gaussian:
-            self.tensors[LOG_STD] = torch.nn.Parameter(torch.zeros(architecture.outputs))
-        self.parameters = {name: tensor.detach().numpy() for name, tensor in self.tensors.items()}
+        net, self._rows_at_once = architecture.net, max(hardware.rows, 256)
+        self._named: dict[str, nn.Module] = {}
+        self._memories: list[Memory] = []
+        with seeded(seed):
+            self._whole = self._build_whole() if net.module else None
+            if not self._whole:
+                self._build_towers()
+        self.log_std_tensor = nn.Parameter(torch.zeros(architecture.spaces.actions.box_size))
+        self.state_size = sum(memory.state_size for memory in self._memories)
+        size = sum(tensor.numel() for module in self._named.values() for tensor in module.parameters())
+        self.placed = Placed.choose(hardware, size, net.precision, has_pictures=architecture.has_cnn)
+        self.threads, self.device, self.precision = self.placed.threads, str(self.placed.device), self.placed.precision
+        self._reason = torch_reason(architecture, hardware.device)
+        self.weights = Weights(
+            self._named, {LOG_STD: self.log_std_tensor} if len(self.log_std_tensor) else {}, self.placed.device
+        )
+        self.first_weights = self.weights.first_weights
 
-    def forward(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The actor's outputs and the critic's values, for autograd."""
-        features = [trunk(inputs) for trunk in self._trunks]
-        return self._actor_head(features[0]), self._critic_head(features[-1]).squeeze(1)
+    def _add(self, name: str, module: Any) -> Any:
+        self._named[name] = module
+        return module
 
-    def actor(self, inputs: Floats) -> Floats:
+    def _build_towers(self) -> None:
+        architecture, net = self.architecture, self.architecture.net
+        self._encoders: list[list[Encoder]] = []
+        self._trunks: list[Dense] = []
+        for tower in architecture.towers:
+            self._encoders.append(encoders := [])
+            for index, plan in enumerate(architecture.encoders):
+                name = f"encoder.{index}" if net.shared or net.shared_encoder else f"{tower}.encoder.{index}"
+                if tower == "critic" or not plan.critic_only:
+                    encoder = self._named.get(name) or Encoder(plan, architecture.spaces.observations)
+                    encoders.append(self._add(name, encoder))
+            size = sum(encoder.dense.size for encoder in encoders)
+            if net.recurrent != "none":
+                self._memories.append(Memory(net.recurrent, size, size := net.recurrent_size))
+                self._add(f"{tower}.memory", self._memories[-1].layer)
+            self._trunks.append(self._add(tower, Dense((size, *net.hidden), net.activation)))
+        self._actor_head = self._add(
+            ACTOR_HEAD, with_gain(nn.Linear(self._trunks[0].size, architecture.outputs), ACTOR_GAIN)
+        )
+        self._critic_head = self._add(
+            CRITIC_HEAD, with_gain(nn.Linear(self._trunks[-1].size, architecture.value_heads), 1.0)
+        )
+
+    def _build_whole(self) -> Custom:
+        """The user's module gives the actor's outputs itself, and the features that the critic's head takes."""
+        architecture, spaces = self.architecture, self.architecture.spaces
+        parts, config = tuple(spaces.observations.parts), architecture.net.module
+        whole = Custom(spaces.observations, parts, config, "net.module", architecture.outputs)
+        self._add("module", whole.module)
+        with torch.no_grad():
+            result = whole(*blank_rows(spaces.observations))
+        pair = isinstance(result, tuple | list) and [isinstance(part, Tensor) for part in result] == [True, True]
+        if not pair or result[0].shape != (PROBE_ROWS, architecture.outputs) or result[1].shape[:1] != (PROBE_ROWS,):
+            raise InputError(
+                f"net.module: for {PROBE_ROWS} observations it returned {describe_result(result)}. It must return "
+                f"the actor's outputs [batch, {architecture.outputs}] and the critic's features [batch, features]."
+            )
+        self._critic_head = self._add(
+            CRITIC_HEAD, with_gain(nn.Linear(result[1][0].numel(), architecture.value_heads), 1.0)
+        )
+        return whole
+
+    def forward(
+        self, values: Tensor, pixels: Tensor, recall: Recall | None, *, actor: bool = True, critic: bool = True
+    ) -> tuple[Any, Any]:
+        """The actor's outputs and the critic's values; None for what is not asked for."""
+        if self._whole:
+            with self.placed.reduced():
+                outputs, features = self._whole(values, pixels)
+            return outputs.float(), self._critic_head(features.reshape(len(outputs), -1).float()) if critic else None
+        encoded: dict[Encoder, Tensor] = {}
+        ends: list[Tensor] = []
+        for tower, (encoders, trunk) in enumerate(zip(self._encoders, self._trunks, strict=True)):
+            wanted = (actor and tower == 0) or (critic and tower == len(self._trunks) - 1)
+            if not wanted and not recall:  # a memory must see every step, even when its tower's answer is not needed
+                continue
+            with self.placed.reduced():
+                encoded |= {encoder: encoder.forward(values, pixels) for encoder in encoders if encoder not in encoded}
+            features = joined([encoded[encoder] for encoder in encoders])
+            features = recall(tower, features) if recall else features
+            if wanted:
+                with self.placed.reduced():
+                    ends.append(trunk.forward(features).float())
+        return self._actor_head(ends[0]) if actor else None, self._critic_head(ends[-1]) if critic else None
+
+    def recall_along(self, packed: Packed) -> Recall:
+        states = self.placed.tensor(packed.state).chunk(len(self._memories), 1)
+        batch_sizes = torch.from_numpy(packed.batch_sizes)
+        return lambda tower, features: self._memories[tower].along(features, states[tower], batch_sizes)
+
+    def _step(self, inputs: Inputs, first: Flags, state: Floats, *, actor: bool) -> tuple[Floats, Floats | None]:
+        tensor, after = self.placed.tensor, []
+
+        def recall(tower: int, features: Tensor) -> Tensor:
+            own = np.where(first[:, None], np.float32(0), np.hsplit(state, len(self._memories))[tower])
+            outputs, next_state = self._memories[tower].step(features, tensor(own))
+            after.append(next_state)
+            return outputs
+
         with torch.inference_mode():
-            outputs: torch.Tensor = self._actor_head(self._trunks[0](torch.from_numpy(inputs)))
-        return outputs.numpy()
+            observed = tensor(inputs.observation), tensor(inputs.pixels)
+            results = self.forward(*observed, recall if self._memories else None, actor=actor, critic=not actor)
+        # A copy, since the result may be a view of a module's own tensor, and the sampler writes over it.
+        return np.array(results[0 if actor else 1].numpy(force=True), order="C"), joined(after).numpy(
+            force=True
+        ) if after else None
 
-    def critic(self, inputs: Floats) -> Floats:
-        with torch.inference_mode():
-            values: torch.Tensor = self._critic_head(self._trunks[-1](torch.from_numpy(inputs)))
-        return values.numpy().reshape(-1)
+    def actor(self, inputs: Inputs, first: Flags, state: Floats) -> tuple[Floats, Floats | None]:
+        return self._step(inputs, first, state, actor=True)
+
+    def critic(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
+        chunks = [slice(start, start + self._rows_at_once) for start in range(0, len(first) or 1, self._rows_at_once)]
+        return np.concatenate(
+            [self._step(inputs.take(rows), first[rows], state[rows], actor=False)[0] for rows in chunks]
+        )
+
+    def critic_along(self, inputs: Inputs, segment: Segment) -> Floats:
+        if not self._memories:
+            return super().critic_along(inputs, segment)
+        sequences, values = Sequences(segment), np.zeros((len(inputs.mask), self.architecture.value_heads), np.float32)
+        count = -(-len(values) // self._rows_at_once)
+        for picks in np.array_split(sequences.filled, min(count, len(sequences.filled))):
+            packed = sequences.pack(picks)
+            with torch.inference_mode():
+                seen = inputs.take(packed.rows)
+                observed = self.placed.tensor(seen.observation), self.placed.tensor(seen.pixels)
+                _, found = self.forward(*observed, self.recall_along(packed), actor=False)
+            values[packed.rows] = found.numpy(force=True)
+        return values
+
+    @property
+    def parameters(self) -> NamedArrays:
+        return self.weights.arrays()
+
+    def write(self, arrays: NamedArrays) -> None:
+        self.weights.write(arrays)
+
+    def log_std(self) -> Floats:
+        return self.log_std_tensor.numpy(force=True)
+
+    def computes_with(self) -> str:
+        place = count_of(self.threads, "thread") if self.device == "cpu" else self.device
+        return f"torch {torch.__version__}, {place}, {self.precision} (for {self._reason})"

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from rollick.base import imports
+from rollick.base.config import CodeConfig
 from rollick.base.errors import InputError, brief
 from rollick.collect.episodes import Episode
 from rollick.collect.evaluation import Step
-from rollick.training.config import CallbackConfig
 
 _RESERVED = {"steps", "iteration", "seconds", "updates", "episodes", "length_mean"}
 _RESERVED |= {"reward_mean", "reward_max", "reward_min"}
@@ -61,9 +61,7 @@ class Callback:
 class Hooks:
     """The callbacks of one run or evaluation, sorted by what they listen to."""
 
-    def __init__(
-        self, named: Iterable[str | CallbackConfig], given: Sequence[Callback] | Callback, trainer: Any
-    ) -> None:
+    def __init__(self, named: Iterable[str | CodeConfig], given: Sequence[Callback] | Callback, trainer: Any) -> None:
         callbacks = [*map(_build, named), *(given if isinstance(given, Sequence) else [given])]
         for callback in callbacks:
             if not isinstance(callback, Callback):
@@ -88,7 +86,7 @@ def notify(listeners: list[Callable[[Any], None]], event: object) -> None:
         listener(event)
 
 
-def _build(entry: str | CallbackConfig) -> Callback:
+def _build(entry: str | CodeConfig) -> Callback:
     name, kwargs = (entry, {}) if isinstance(entry, str) else (entry.id, entry.kwargs)
     kind = imports.import_object(name, "callbacks")
     if not (isinstance(kind, type) and issubclass(kind, Callback)):

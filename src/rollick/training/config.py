@@ -1,12 +1,22 @@
 """The config of a whole run. docs/configuration.md explains each key."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Discriminator, Field, SerializeAsAny, Tag, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    SerializeAsAny,
+    Tag,
+    ValidationError,
+    field_validator,
+)
 
 from rollick.algos.learner import AlgoConfig
 from rollick.algos.registry import find_algorithm
-from rollick.base.config import Count, NotNegative, Number, Section, Whole, refusal, validate
+from rollick.base.config import CodeConfig, Count, NotNegative, Number, Section, Whole, by_id, refusal, validate
 from rollick.base.errors import InputError
 from rollick.envs.config import EnvConfig
 from rollick.placement.config import WorkersConfig
@@ -20,6 +30,12 @@ def _word_or_number(word: str) -> Discriminator:
         return "<word>" if value == word else "<number>" if isinstance(value, int | float) else None
 
     return Discriminator(kind, custom_error_type="choice", custom_error_message=f"should be a number or {word}")
+
+
+def _check_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", name):
+        raise ValueError("should be auto, cpu, cuda, or a GPU by number as in cuda:1")
+    return name
 
 
 _Count = Annotated[Count, Tag("<number>")]
@@ -44,13 +60,8 @@ class CheckpointConfig(Section):
     keep: Annotated[_Count | Annotated[Literal["all"], Tag("<word>")], _word_or_number("all")] | None = 3
 
 
-class CallbackConfig(Section):
-    id: str
-    kwargs: dict[str, Any] = Field(default_factory=dict)
-
-
 CallbackEntry = Annotated[
-    Annotated[str, Tag("<name>")] | Annotated[CallbackConfig, Tag("<section>")],
+    Annotated[str, Tag("<name>")] | Annotated[CodeConfig, Tag("<section>")],
     Discriminator(lambda value: "<name>" if isinstance(value, str) else "<section>"),
 ]
 
@@ -70,7 +81,7 @@ class Config(Section):
     init_from: str | None = None
     seed: _Total = 0
     threads: Annotated[_Count | Annotated[Literal["auto"], Tag("<word>")], _word_or_number("auto")] = "auto"
-    device: Literal["auto", "cpu"] = "auto"
+    device: Annotated[str, AfterValidator(_check_device)] = "auto"
 
     def __init__(self, /, **values: Any) -> None:
         """Refuses bad values with an InputError, as a config file would be refused."""
@@ -88,7 +99,7 @@ class Config(Section):
     @field_validator("env", mode="before")
     @classmethod
     def _env_by_id(cls, value: object) -> object:
-        return {"id": value} if isinstance(value, str) else value
+        return by_id(value)
 
     @field_validator("algo", mode="before")
     @classmethod

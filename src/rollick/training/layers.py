@@ -15,8 +15,8 @@ from rollick.base import imports, yaml_text
 from rollick.base.config import Key, Section, locate, origin_of
 from rollick.base.errors import InputError, brief
 from rollick.base.trust import NamedCode
+from rollick.training import named_code
 
-_SHORT_FOR: dict[Key, str] = {("env",): "id", ("algo",): "name"}
 _FREE_FORM: set[Key] = {("env", "kwargs"), ("stop", "metric")}
 """Sections whose keys are the user's own, so a dot in one is not a separator."""
 _SECTIONS = ("env", "algo", "net", "workers", "stop", "checkpoint")
@@ -39,18 +39,12 @@ class Layer:
         return Layer(_merge(self.values, later.values, ()), self.origins | later.origins)
 
     def named_code(self) -> list[NamedCode]:
-        """All that using these settings would import. The settings need not be valid."""
-        named = [
-            NamedCode("env", self.get("env", "id"), self.get("env", "kwargs") or {}),
-            NamedCode("algo", self.get("algo", "name"), {}),
-        ]
-        for entry in self.get("callbacks") if isinstance(self.get("callbacks"), list) else ():
-            section = entry if isinstance(entry, dict) else {"id": entry}
-            named.append(NamedCode("callbacks", section.get("id", ""), section.get("kwargs") or {}))
-        return [code for code in named if imports.names_code(code.name)]
+        return named_code.named_code(self.values)
 
 
 def _merge(earlier: Any, later: Any, key: Key) -> Any:
+    if key == ("algo", "rnd") and later is True and isinstance(earlier, dict):
+        return earlier  # it is on already, and its settings stay
     if not (isinstance(earlier, dict) and isinstance(later, dict)):
         return later
     if (
@@ -146,8 +140,8 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
             raise InputError(f"{where}{key[0]} is nested too deep: the limit is {yaml_text.MAX_DEPTH} levels.")
         if value is None and len(key) == 1 and key[0] in _SECTIONS:
             value = {}
-        if key in _SHORT_FOR and not isinstance(value, dict):
-            key = (*key, _SHORT_FOR[key])
+        if (short := named_code.short_for(key)) and not isinstance(value, dict | None):
+            key = (*key, short)
         section = layer.values
         for part in key[:-1]:
             section = section.setdefault(part, {}) if isinstance(section, dict) else section
@@ -186,20 +180,16 @@ def _inner_keys(value: Any) -> Iterator[Key]:
 
 
 def _anchor_paths(values: dict[str, Any], folder: Path | None) -> None:
-    def anchored(name: Any) -> Any:
+    def anchored(name: str) -> str:
         with suppress(OSError, ValueError, RuntimeError):  # a path that cannot exist is reported when it is opened
-            return imports.with_absolute_path(name, folder) if imports.names_code(name) else name
+            return imports.with_absolute_path(name, folder)
         return name
 
-    for (section,), key in _SHORT_FOR.items():
-        if key in values.get(section, {}):
-            values[section][key] = anchored(values[section][key])
-    if "callbacks" in values:
-        entries = [] if values["callbacks"] is None else values["callbacks"]
-        values["callbacks"] = [
-            {**entry, "id": anchored(entry["id"])} if isinstance(entry, dict) and "id" in entry else anchored(entry)
-            for entry in (entries if isinstance(entries, list) else [entries])
-        ]
+    for *within, key in named_code.LISTS:
+        section = Layer(values).get(*within)
+        if isinstance(section, dict) and not isinstance(entries := section.get(key, []), list):
+            section[key] = [] if entries is None else [entries]
+    named_code.rename_code(values, anchored)
     source = values.get("init_from")
     if isinstance(source, str) and source and not re.match(r"\w\w+://", source):
         beside_file = folder is not None and os.path.exists(folder / re.sub(r"@\w+$", "", source))  # noqa: PTH110

@@ -1,5 +1,6 @@
 """Builds the five roles that a config describes, and takes their state to and from a checkpoint."""
 
+import json
 from contextlib import ExitStack
 from typing import Any
 
@@ -18,6 +19,7 @@ from rollick.placement.placement import Placement
 from rollick.runs import locate, trees
 from rollick.runs.checkpoint import POLICY, POLICY_NAME, Checkpoint
 from rollick.training.config import Config
+from rollick.training.named_code import without_code_names
 
 _POLICY_FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer.safetensors"}
 _COLLECTORS = "collectors.safetensors"
@@ -31,7 +33,9 @@ class Parts:
         threads = min(usable_cores() if config.threads == "auto" else config.threads, _MOST_THREADS)
 
         def setup_for(spaces: Spaces, columns: int) -> Setup:
-            return Setup(config.algo, config.net, spaces, columns, config.seed, threads, config.threads == "auto")
+            return Setup(
+                config.algo, config.net, spaces, columns, config.seed, threads, config.threads == "auto", config.device
+            )
 
         def approve(spaces: Spaces, columns: int, env_bytes: int) -> None:
             check_memory({"the envs of env.count": env_bytes, **algorithm.memory_bytes(setup_for(spaces, columns))})
@@ -50,11 +54,11 @@ class Parts:
         self.chosen = {
             "env.backend": self.env.backend,
             "env.count": self.env.count,
-            "net.backend": self.learner.backend,
             "workers.count": 0,
-            "threads": self.learner.threads or threads,
+            "threads": threads,
             "device": "cpu",
             "simd": chosen_width(),
+            **self.learner.chosen(),
         }
 
     def start(self, init_from: str | None) -> None:
@@ -70,15 +74,13 @@ class Parts:
         with source.interpreting():
             theirs, ours = stored.description, self.learner.policy.describe()
             Spaces.from_description(theirs["spaces"]).check_fits(self.env.spaces, f"The policy in {source.path}")
-            if differences := {
-                key: value for key, value in theirs.get("net", {}).items() if ours.get("net", {}).get(key) != value
-            }:
-                settings = " ".join(
-                    f"net.{key}={str(value).lower().replace(' ', '')}" for key, value in differences.items()
-                )
-                raise InputError(f"the network in {source.path} differs from this run's. To match it, set {settings}")
+            _check_same_network(theirs, ours, source)
             self.learner.start_from(trees.unpack_arrays(stored.contents["weights"]))
         self.chosen["init_from"] = str(source.path)
+
+    def describe(self) -> dict[str, str]:
+        """Lines for the start of a run."""
+        return self.learner.describe()
 
     def describe_policies(self) -> dict[str, Any]:
         """A manifest's `policies`. Each names its files, so that readers need not know how files are named."""
@@ -122,3 +124,16 @@ class Parts:
             self.placement.close()
         finally:
             self.learner.close()
+
+
+def _check_same_network(theirs: dict[str, Any], ours: dict[str, Any], source: Checkpoint) -> None:
+    wanted, found = (without_code_names({"net": policy.get("net", {})})["net"] for policy in (theirs, ours))
+    settings = [
+        f"net.{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
+        for key, value in theirs.get("net", {}).items()
+        if wanted[key] != found.get(key)
+    ]
+    if theirs.get("value_heads") != ours.get("value_heads"):
+        settings.append(f"algo.rnd={'true' if theirs.get('value_heads', 1) > 1 else 'false'}")
+    if settings:
+        raise InputError(f"the network in {source.path} differs from this run's. To match it, set {' '.join(settings)}")

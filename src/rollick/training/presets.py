@@ -4,6 +4,8 @@ They are tuned on seeds from 100 up, and benchmarks/scores.py reports on seeds f
 so a run that is extended goes on learning.
 """
 
+import copy
+import fnmatch
 from typing import Any
 
 
@@ -24,3 +26,11 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     },
     ("Pendulum-v1", "ppo"): {"algo": {"lr": _falling(5e-4)}, "stop": {"steps": 500_000}},
 }
+
+
+def find_preset(env_id: str, algorithm: str) -> tuple[str | None, dict[str, Any]]:
+    """The name and the settings of the first preset that fits. A name may stand for many ids, as "ALE/*" does."""
+    for (name, own_algorithm), settings in PRESETS.items():
+        if own_algorithm == algorithm and fnmatch.fnmatchcase(env_id, name):
+            return name, copy.deepcopy(settings)
+    return None, {}

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from rollick.algos.registry import find_algorithm
-from rollick.base import imports, trust, yaml_text
+from rollick.base import trust, yaml_text
 from rollick.base.config import keys_of, locate, validate
 from rollick.base.errors import InputError, brief, warn
 from rollick.envs.make import Factory, id_for
+from rollick.policies.config import SHAPE_KEYS
 from rollick.runs import checkpoint
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.runs.folder import RECORD, read_record
@@ -21,12 +22,13 @@ from rollick.runs.metrics_log import Metrics
 from rollick.training import layers
 from rollick.training.config import DEFAULT_ALGORITHM, Config, StopConfig
 from rollick.training.layers import Layer
-from rollick.training.presets import PRESETS
+from rollick.training.named_code import without_code_names
+from rollick.training.presets import find_preset
 from rollick.training.stopping import limits_reached
 
 DEFAULT_BUDGET_STEPS = 1_000_000
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
-_FIXED_KEYS = ("algo.name", "net.hidden", "net.activation", "net.shared", "seed")
+_FIXED_KEYS = ("algo.name", "seed", *(f"net.{key}" for key in SHAPE_KEYS))
 
 Source = str | os.PathLike[str] | Config | Mapping[str, Any] | Factory
 """An env id, a config file, a Config, a dict of settings, or a function that makes an env."""
@@ -104,12 +106,12 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
 
     key = str(given.get("env", "id")), str(given.get("algo", "name") or DEFAULT_ALGORITHM)
     wanted = given.values.get("preset", "auto") == "auto"
-    preset = dict(PRESETS.get(key, {})) if wanted else {}
+    preset_name, preset = find_preset(*key) if wanted else (None, {})
     budget = preset.pop("stop", {}).get("steps", DEFAULT_BUDGET_STEPS)
-    merged = Layer(preset).under(given)
+    merged = layers.from_mapping(preset).under(given)
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.under(Layer({"stop": {"steps": budget}}))
-    return Plan(_complete(merged, budget), factory, key[0] if wanted and key in PRESETS else None, is_own)
+    return Plan(_complete(merged, budget), factory, preset_name, is_own)
 
 
 def plan_resume(
@@ -132,10 +134,12 @@ def plan_resume(
     merged = stored.under(given)
     config = _complete(merged, DEFAULT_BUDGET_STEPS)
     if saved:
-        before, after = stored_layer(saved), Layer(config.model_dump())
+        before, after = (
+            Layer(without_code_names(values)) for values in (stored_layer(saved).values, config.model_dump())
+        )
         for name in (*_FIXED_KEYS, *(f"algo.{key}" for key in find_algorithm(config.algo.name).fixed_keys)):
             old, new = (layer.get(*name.split(".")) for layer in (before, after))
-            if old != new and not (imports.names_code(old) and imports.names_code(new)):
+            if old != new:
                 raise InputError(
                     f"{name} is {brief(old)} in this run, and cannot become {brief(new)} on resume. "
                     "Start a new run; init_from=RUN takes over the weights of the same network."

@@ -174,7 +174,7 @@ def _first_lines(trainer: Trainer) -> dict[str, str]:
         "env": f"{config.env.id}, {env.count:,} at once ({env.backend})",
         "spaces": str(env.spaces),
         "algo": f"{config.algo.name}, {f'with the preset for {preset}' if preset else 'no preset'}, seed {config.seed}",
-        **trainer.parts.learner.describe(),
+        **trainer.parts.describe(),
         "stop": _stop_text(config.stop),
         "run": short_path(trainer.path),
     }

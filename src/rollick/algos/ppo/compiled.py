@@ -12,21 +12,19 @@ from rollick.algos.learner import Setup
 from rollick.algos.ppo.update import MAX_LOG_RATIO, Batch, Coefficients, Losses, PPOLearner
 from rollick.algos.shared import densities
 from rollick.algos.shared.shards import shard_count
-from rollick.base.arrays import Doubles, Floats, Integers, aligned_zeros
-from rollick.base.errors import count_of
-from rollick.kernels import adam, functions, mlp, simd, team
+from rollick.base.arrays import Doubles, Floats, Integers, NamedArrays, State, aligned_zeros
+from rollick.kernels import adam, functions, mlp, team
 from rollick.kernels.compiler import bind, inner, kernel
 from rollick.kernels.mlp import BLOCK_ROWS, Mlp
 from rollick.policies.compiled_network import CompiledNetwork
-from rollick.policies.network import Architecture
+from rollick.policies.network import copy_into
 
 _POLICY, _VALUE, _ENTROPY, _KL, _BOUNDS, _CLIPPED, _NORM = range(len(Losses._fields))
 _ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)
 
 
 class _Workspace(NamedTuple):
-    actor_outputs: int
-    gaussian: bool
+    edges: Integers
     value_output: int
     soft_bounds: Floats
     gradients: Floats  # [shard, parameter]; their sum ends up in shard 0
@@ -36,17 +34,13 @@ class _Workspace(NamedTuple):
 
 
 class CompiledLearner(PPOLearner):
-    def __init__(self, setup: Setup) -> None:
-        architecture = Architecture.of(setup.net, setup.spaces)
-        self._network = network = CompiledNetwork(architecture, setup.threads)
+    def __init__(self, setup: Setup, network: CompiledNetwork) -> None:
         super().__init__(setup, network)
-        self._chosen = "it serves MLPs on the CPU" if setup.net.backend == "auto" else "net.backend asks for it"
         size = len(network.mlp.parameters)
         largest_minibatch = min(self.config.minibatch, self.config.rollout * setup.columns)
-        gradients = aligned_zeros((shard_count(largest_minibatch, architecture.parameter_count()), size))
+        gradients = aligned_zeros((shard_count(largest_minibatch, network.architecture.cost().parameters), size))
         self._work = _Workspace(
-            actor_outputs=architecture.outputs,
-            gaussian=architecture.gaussian,
+            edges=setup.spaces.actions.edges,
             value_output=network.value_output,
             soft_bounds=self.soft_bounds,
             gradients=gradients,
@@ -55,21 +49,27 @@ class CompiledLearner(PPOLearner):
             losses=np.zeros(len(Losses._fields)),
         )
         first, second = aligned_zeros((2, size))
-        self.gradients, self.first_moments, self.second_moments = map(network.views, (gradients[0], first, second))
+        self._gradients = network.views(gradients[0])
+        self._moments = {"first_moments": network.views(first), "second_moments": network.views(second)}
         buffers = network.mlp.parameters, gradients[0], first, second
         self._adam = bind(adam.adam_step, network.mlp.board, buffers, like=(1.0, 1.0, 1.0, 1))
         matrix, vector = np.zeros((2, 2), np.float32), np.zeros(2, np.float32)
-        like = Batch(matrix, matrix, *[vector] * 4), Coefficients(*[0.0] * 6), np.zeros(2, np.int64)
+        self._example = Batch(
+            matrix, np.zeros((2, 2), np.uint8), np.zeros((2, 2), bool), matrix, vector, vector, matrix, matrix
+        )
+        like = self._example, Coefficients(*[0.0] * 6), np.zeros(2, np.int64)
         self._gradient = bind(_minibatch_gradient, network.mlp, self._work, like=like)
 
     def load_batch(self, batch: Batch, coefficients: Coefficients) -> None:
-        rows, spaces = len(batch.observation), self.policy.spaces
-        shapes = [(rows, spaces.observation_size), (rows, spaces.action_size), *[(rows,)] * 4]
+        rows, spaces, heads = len(batch.observation), self.policy.spaces, len(self.policy.value_normaliser.mean)
+        widths = spaces.observation_size, 0, spaces.choices if batch.mask.size else 0, spaces.action_size
+        shapes = [*((rows, width) for width in widths), (rows,), (rows,), (rows, heads), (rows, heads)]
         if [array.shape for array in batch] != shapes:
             raise ValueError(f"a batch must have the shapes {shapes}")
-        if spaces.choices and not 0 <= batch.action.min() <= batch.action.max() < spaces.choices:
+        chosen = batch.action[:, : spaces.actions.elements]
+        if not ((chosen >= 0) & (chosen < np.diff(spaces.actions.edges).astype(np.float32))).all():
             raise ValueError("a batch holds an action outside the action space")
-        self._batch = Batch(*(np.ascontiguousarray(array, np.float32) for array in batch))
+        self._batch = Batch._make(map(np.ascontiguousarray, batch, (array.dtype for array in self._example)))
         self._coefficients_now = Coefficients(*map(float, coefficients))
 
     def compute_gradients(self, rows: Integers) -> Losses:
@@ -79,13 +79,15 @@ class CompiledLearner(PPOLearner):
     def apply_gradients(self, scale: float, rate: float) -> None:
         self._adam(scale, rate, self.config.adam_epsilon, self.optimiser_steps)
 
-    def describe(self) -> dict[str, str]:
-        threads = count_of(self._network.team.size, "thread")
-        backend = f"compiled, {simd.chosen_width()} vectors, {threads} ({self._chosen})"
-        return {"network": str(self._network.architecture), "backend": backend}
+    def gradients(self) -> NamedArrays:
+        return self._gradients
 
-    def close(self) -> None:
-        self._network.team.close()
+    def moments(self) -> State:
+        return self._moments
+
+    def load_moments(self, state: State) -> None:
+        for name, arrays in self._moments.items():
+            copy_into(arrays, state[name])
 
 
 @inner
@@ -105,10 +107,17 @@ def _actor_gradient(
     count = len(rows)
     log_prob, entropy, advantage, pull = scratch[0], scratch[1], scratch[2], scratch[3]
     surrogate, divergence, clipped = scratch[4], scratch[5], scratch[6]
-    if work.gaussian:
-        densities.gaussian_density(outputs, log_std, batch.action, rows, log_prob, entropy)
-    else:
-        densities.categorical_density(outputs, batch.action, rows, log_prob, entropy)
+    edges, elements, means = work.edges, len(work.edges) - 1, outputs[work.edges[-1] :]
+    for row in range(count):
+        log_prob[row] = entropy[row] = _ZERO
+    if batch.mask.shape[1]:
+        densities.apply_masks(outputs, batch.mask, rows)
+    for element in range(elements):
+        logits = outputs[edges[element] : edges[element + 1]]
+        densities.categorical_density(logits, batch.action[:, element], rows, log_prob, entropy, scratch[7:])
+    for index in range(len(work.soft_bounds)):
+        actions = batch.action[:, elements + index]
+        densities.gaussian_density(means[index], log_std[index], actions, rows, log_prob, entropy)
     for row in range(count):
         log_prob[row] -= batch.log_prob[rows[row]]
         advantage[row] = batch.advantage[rows[row]]
@@ -129,13 +138,13 @@ def _actor_gradient(
     sums[_KL] += densities.total(divergence, count)
     sums[_CLIPPED] += densities.total(clipped, count)
     entropy_pull, bounds_pull = np.float32(-weight.entropy * share), np.float32(weight.bounds * share)
-    if not work.gaussian:
-        densities.categorical_gradient(outputs, batch.action, rows, pull, entropy, entropy_pull)
-        return
-    for index in range(len(outputs)):
-        precision, actions = functions.exp(-log_std[index]), batch.action[:, index]
+    for element in range(elements):
+        logits = outputs[edges[element] : edges[element + 1]]
+        densities.categorical_gradient(logits, batch.action[:, element], rows, pull, entropy_pull, entropy)
+    for index in range(len(work.soft_bounds)):
+        precision, actions = functions.exp(-log_std[index]), batch.action[:, elements + index]
         gradient, beyond = densities.gaussian_gradient(
-            outputs[index], precision, actions, rows, pull, work.soft_bounds[index], bounds_pull
+            means[index], precision, actions, rows, pull, work.soft_bounds[index], bounds_pull
         )
         log_std_gradient[index] += gradient + entropy_pull * count
         sums[_BOUNDS] += beyond
@@ -143,12 +152,12 @@ def _actor_gradient(
 
 @inner
 def _critic_gradient(
-    values: Floats, batch: Batch, weight: Coefficients, rows: Integers, share: np.float32, scratch: Floats
+    values: Floats, head: int, batch: Batch, weight: Coefficients, rows: Integers, share: np.float32, scratch: Floats
 ) -> float:
     """Overwrites the values with the loss's gradient, and returns the sum of the value loss."""
     old, target, loss = scratch[0], scratch[1], scratch[2]
     for row in range(len(rows)):
-        old[row], target[row] = batch.value[rows[row]], batch.target[rows[row]]
+        old[row], target[row] = batch.value[rows[row], head], batch.target[rows[row], head]
     limit, pull = np.float32(weight.value_clip), _TWO * np.float32(weight.value * share)
     for row in range(len(rows)):
         move, error = values[row] - old[row], values[row] - target[row]
@@ -168,23 +177,23 @@ def _shard_gradient(
     gradients, sums, share = work.gradients[shard], work.sums[task], np.float32(1 / len(picks))
     for index in range(len(sums)):
         sums[index] = 0.0
-    if tower == 0 and work.gaussian:
-        for index in range(work.actor_outputs):
-            gradients[index] = 0.0
+    for index in range(len(work.soft_bounds) if tower == 0 else 0):
+        gradients[index] = 0.0
+    columns = net.columns[tower, : net.layers[tower, 0, mlp.INPUTS]]
     blocks = (len(picks) + BLOCK_ROWS - 1) // BLOCK_ROWS
     first = shard * blocks // shards
     for index in range(first, (shard + 1) * blocks // shards):
         rows = picks[index * BLOCK_ROWS : (index + 1) * BLOCK_ROWS]
         for row in range(len(rows)):
             observation = batch.observation[rows[row]]
-            for feature in range(len(observation)):
-                block[feature, row] = observation[feature]
-        head = mlp.forward(net, tower, thread, len(rows))
+            for feature in range(len(columns)):
+                block[feature, row] = observation[np.uint64(columns[feature])]
+        outputs = block[mlp.forward(net, tower, thread, len(rows)) :]
         if tower == 0:
-            outputs = block[head : head + work.actor_outputs]
             _actor_gradient(outputs, net.parameters, gradients, work, batch, weight, rows, share, scratch, sums)
-        if tower == len(net.layers) - 1:
-            sums[_VALUE] += _critic_gradient(block[head + work.value_output], batch, weight, rows, share, scratch)
+        for head in range(batch.value.shape[1] if tower == len(net.layers) - 1 else 0):
+            values = outputs[work.value_output + head]
+            sums[_VALUE] += _critic_gradient(values, head, batch, weight, rows, share, scratch)
         mlp.backward(net, tower, thread, len(rows), gradients, index > first)
 
 

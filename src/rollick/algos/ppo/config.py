@@ -1,6 +1,7 @@
 """The `algo` section for PPO. docs/configuration.md explains each key."""
 
 from rollick.algos.learner import AlgoConfig
+from rollick.algos.shared.novelty_config import Novelty
 from rollick.base.config import Count, Fraction, NotNegative, Positive, Section
 from rollick.base.schedules import Rate, Scheduled
 from rollick.data.returns import RewardShaping
@@ -21,6 +22,7 @@ class PPOConfig(AlgoConfig):
     rollout: Count = 128
     epochs: Count = 10
     minibatch: Count = 256
+    sequence_length: Count = 32
     clip: Scheduled | None = 0.2
     value_clip: Positive | None = None
     value_coef: NotNegative = 0.5
@@ -34,3 +36,4 @@ class PPOConfig(AlgoConfig):
     normalize_advantages: bool = True
     normalize_values: bool = True
     reward: RewardShaping = RewardShaping()
+    rnd: Novelty = None

@@ -3,22 +3,27 @@
 import itertools
 import math
 from abc import abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from rollick.algos.learner import Learner, Setup, Update
 from rollick.algos.ppo.config import PPOConfig
-from rollick.base.arrays import Floats, Integers, NamedArrays, State
-from rollick.base.errors import RunError, warn
+from rollick.base.arrays import Bytes, Flags, Floats, Integers, NamedArrays, State
+from rollick.base.errors import RunError, require_extra, warn
 from rollick.base.schedules import Adaptive, Controlled, value_at
-from rollick.base.seeds import derive_seed
 from rollick.data.returns import generalised_advantages
 from rollick.data.segment import Rows, Segment, SegmentShape
+from rollick.data.sequences import Packed, Sequences
+from rollick.data.spaces import Spaces
 from rollick.kernels.random import make_streams, shuffle
 from rollick.policies.actor_critic import ActorCritic
-from rollick.policies.network import Network, copy_into
+from rollick.policies.network import Network
 from rollick.policies.normaliser import Normaliser
+
+if TYPE_CHECKING:
+    from rollick.algos.shared.novelty import Distillation
 
 SOFT_BOUND = 1.1
 """The bounds loss starts here, where an action's bounds are -1 and 1."""
@@ -30,10 +35,12 @@ class Batch(NamedTuple):
     """A segment's rows, flattened and ready for the loss. Values are in the critic's normalised units."""
 
     observation: Floats
+    pixels: Bytes
+    mask: Flags  # with no columns if nothing is forbidden
     action: Floats
     log_prob: Floats
     advantage: Floats
-    value: Floats
+    value: Floats  # [row, head]: for the env's rewards, and then for the novelty bonus if there is one
     target: Floats
 
 
@@ -64,25 +71,22 @@ class PPOLearner(Learner):
     """A backend adds the gradient and the optimiser's step."""
 
     policy: ActorCritic
-    gradients: NamedArrays
-    first_moments: NamedArrays
-    second_moments: NamedArrays
-    """These three are live views, named and shaped as the network's parameters."""
 
     def __init__(self, setup: Setup, network: Network) -> None:
         self.config: PPOConfig = setup.algo
-        self.backend = network.backend
-        self.policy = ActorCritic(setup.spaces, network)
-        initial = network.architecture.initial_weights(derive_seed(setup.seed, "weights"), setup.net.log_std_init)
-        copy_into(network.parameters, initial)
-        self.segment_shape = SegmentShape(self.config.rollout)
-        self.needs_warm_up = self.config.normalize_observations or self.config.normalize_values
-        self.soft_bounds = np.where(setup.spaces.action_range().bounded, SOFT_BOUND, np.inf).astype(np.float32)
+        self.backend, self.policy = network.backend, ActorCritic(network)
+        rollout = self.config.rollout
+        span = min(self.config.sequence_length, rollout) if network.state_size else rollout + 1
+        self.segment_shape = SegmentShape(rollout, sequence_length=span)
+        self._normalises = self.config.normalize_observations and setup.spaces.observation_size > 0
+        self.needs_warm_up = self._normalises or self.config.normalize_values
+        self.soft_bounds = np.where(setup.spaces.actions.range().bounded, SOFT_BOUND, np.inf).astype(np.float32)
+        self._novelty = _make_novelty(setup, network) if self.config.rnd else None
         self.optimiser_steps = 0
         self._streams = make_streams([setup.seed], "minibatches")
         self._adaptive_rate = Controlled(self.config.lr.start if isinstance(self.config.lr, Adaptive) else 0.0)
         self._kl_coef = Controlled(self.config.kl_penalty.coef)
-        _load_kernels()
+        _load_kernels(setup.spaces)
 
     @abstractmethod
     def load_batch(self, batch: Batch, coefficients: Coefficients) -> None:
@@ -92,9 +96,24 @@ class PPOLearner(Learner):
     def compute_gradients(self, rows: Integers) -> Losses:
         """Fills `gradients` for these rows of the batch."""
 
+    def compute_gradients_along(self, packed: Packed, acted: Integers) -> Losses:
+        """The same for a recurrent network. The loss is over `packed.rows[acted]`."""
+        raise NotImplementedError(f"the {self.backend} backend has no recurrent networks")
+
     @abstractmethod
     def apply_gradients(self, scale: float, rate: float) -> None:
         """Takes Adam's step number `optimiser_steps`, with the gradients multiplied by `scale`."""
+
+    @abstractmethod
+    def gradients(self) -> NamedArrays:
+        """Named and shaped as the network's parameters."""
+
+    @abstractmethod
+    def moments(self) -> State:
+        """Adam's `first_moments` and `second_moments`, each named and shaped as the network's parameters."""
+
+    @abstractmethod
+    def load_moments(self, state: State) -> None: ...
 
     def update(self, batch: Segment, steps: int) -> Update:
         config, policy = self.config, self.policy
@@ -104,44 +123,70 @@ class PPOLearner(Learner):
         rate = self._adaptive_rate.value if isinstance(config.lr, Adaptive) else value_at(config.lr, steps)
         learning = rate > 0  # statistics are weights too, so a rate of zero leaves the whole policy as it is
 
-        inputs, values, advantages = self._estimate(batch)
-        returns: Floats = np.add(values, advantages)
-        metrics = {"lr": rate, "explained_variance": _explained_variance(returns[rows], advantages[rows])}
+        raw = batch.rows.inputs()
+        inputs, metrics = policy.standardise(raw), {"lr": rate}
+        values = policy.values_along(inputs, batch)
+        by_head = self._advantages(batch, values, metrics)
+        returns: Floats = np.add(values, by_head)
+        metrics["explained_variance"] = _explained_variance(returns[:, 0][rows], by_head[:, 0][rows])
+        advantages = by_head[:, 0] + np.float32(config.rnd.scale) * by_head[:, 1] if config.rnd else by_head[:, 0]
         if config.normalize_advantages and len(rows) > 1:
             own = advantages[rows].astype(np.float64)
             advantages = (advantages - np.float32(own.mean())) / np.float32(own.std() + 1e-8)
         if config.normalize_values and learning:
             policy.track_returns(returns, rows)
-        shift, scale = map(np.float32, policy.value_normaliser.shift_and_scale())
-        actions, log_probs = batch.rows.action.reshape(len(inputs), -1), batch.rows.log_prob.reshape(-1)
-        old_values, targets = ((column - shift) / scale for column in (values, returns))
-        self.load_batch(Batch(inputs, actions, log_probs, advantages, old_values, targets), self._coefficients(steps))
+        if inputs.mask.all():
+            inputs = inputs._replace(mask=inputs.mask[:, :0])
+        elif learning and not policy.expects_masks and not inputs.mask[rows].all():
+            policy.note_masks()
+        taken = batch.rows.action.reshape(len(values), -1), batch.rows.log_prob.reshape(-1)
+        reduce = policy.value_normaliser.reduce
+        self.load_batch(Batch(*inputs, *taken, advantages, reduce(values), reduce(returns)), self._coefficients(steps))
 
         steps_before = self.optimiser_steps
-        losses, latest_kl = self._run_epochs(rows.copy(), rate)
-        metrics |= zip(Losses._fields, (sum(column) / len(losses) for column in zip(*losses, strict=True)), strict=True)
+        losses, latest_kl = self._run_epochs(*self._minibatch_units(batch, rows), len(rows), rate)
+        metrics |= zip(Losses._fields, np.mean(losses, axis=0).tolist(), strict=True)
         if config.kl_penalty.coef:
             metrics["kl_coef"] = self._kl_coef.value
         self._adapt_to(latest_kl)
+        if self._novelty:
+            metrics["rnd_loss"] = self._novelty.learn(batch)
 
         # Only now, so that the batch was learned from as the policy saw it when it acted.
-        if config.normalize_observations and learning and policy.observation_normaliser.fitted:
-            policy.observation_normaliser.update(batch.rows.observation.reshape(inputs.shape), rows)
+        if self._normalises and learning and policy.observation_normaliser.fitted:
+            policy.observation_normaliser.update(raw.observation, rows)
         policy.version += 1
         return Update(metrics, self.optimiser_steps - steps_before)
 
-    def _estimate(self, batch: Segment) -> tuple[Floats, Floats, Floats]:
-        """Each row's network input, value and advantage."""
-        config, rows = self.config, batch.rows
-        inputs = self.policy.observation_normaliser.standardise(rows.observation.reshape(rows.last.size, -1))
-        values = self.policy.values_of(inputs)
-        rewards = config.reward.apply(rows.reward)
-        advantages = generalised_advantages(
-            batch, rewards, values.reshape(rewards.shape), config.gamma, config.gae_lambda
-        )
+    def _advantages(self, batch: Segment, values: Floats, metrics: dict[str, float]) -> Floats:
+        """Values and advantages are both [row, head]."""
+        config, shape = self.config, batch.rows.last.shape
+        streams = [(config.reward.apply(batch.rows.reward), config.gamma, True)]
+        if self._novelty and config.rnd:
+            streams.append((bonus := self._novelty.bonus(batch), config.rnd.gamma, config.rnd.episodic))
+            metrics["rnd_bonus"] = float(bonus.sum()) / batch.steps()
+        advantages = np.empty_like(values)
+        for head, (rewards, gamma, episodic) in enumerate(streams):
+            own = np.ascontiguousarray(values[:, head]).reshape(shape)
+            found = generalised_advantages(batch, rewards, own, gamma, config.gae_lambda, episodic=episodic)
+            advantages[:, head] = found.reshape(-1)
+        if not np.isfinite(values).all():
+            raise RunError("Learning diverged: the critic's values are not finite. Lower algo.lr.")
         if not np.isfinite(advantages).all():
             raise RunError("The returns are too large for float32. Scale the rewards down with algo.reward.scale.")
-        return inputs, values, advantages.reshape(-1)
+        return advantages
+
+    def _minibatch_units(self, batch: Segment, rows: Integers) -> tuple[Integers, Callable[[Integers], Losses]]:
+        """What minibatches are made of (rows, or whole sequences), and the function that takes some of them."""
+        if not self.policy.state_size:
+            return rows.copy(), self.compute_gradients
+        sequences, acted = Sequences(batch), batch.acted().reshape(-1)
+
+        def compute_gradients(picks: Integers) -> Losses:
+            packed = sequences.pack(picks)
+            return self.compute_gradients_along(packed, np.flatnonzero(acted[packed.rows]))
+
+        return sequences.acted, compute_gradients
 
     def _coefficients(self, steps: int) -> Coefficients:
         config = self.config
@@ -154,17 +199,19 @@ class PPOLearner(Learner):
             bounds=config.bounds_coef,
         )
 
-    def _run_epochs(self, rows: Integers, rate: float) -> tuple[list[Losses], float]:
+    def _run_epochs(
+        self, units: Integers, compute_gradients: Callable[[Integers], Losses], rows: int, rate: float
+    ) -> tuple[list[Losses], float]:
         """Returns every minibatch's losses, and the KL divergence that the update ended with."""
         config = self.config
-        # Minibatches are equal to within a row, so none is dropped and no tiny one takes a noisy step.
-        count = -(-len(rows) // config.minibatch)
-        edges = list(itertools.pairwise(len(rows) * index // count for index in range(count + 1)))
+        # Minibatches are equal to within a unit, so none is dropped and no tiny one takes a noisy step.
+        count = min(-(-rows // config.minibatch), len(units))
+        edges = list(itertools.pairwise(len(units) * index // count for index in range(count + 1)))
         history: list[Losses] = []
         for _ in range(config.epochs):
-            shuffle(rows, self._streams, 0)
+            shuffle(units, self._streams, 0)
             for start, stop in edges:
-                history.append(losses := self.compute_gradients(rows[start:stop]))
+                history.append(losses := compute_gradients(units[start:stop]))
                 if not math.isfinite(sum(losses)):
                     raise RunError(
                         "Learning diverged: the loss or its gradient is not finite, and no step was taken. Lower "
@@ -175,7 +222,7 @@ class PPOLearner(Learner):
                 self.optimiser_steps += 1
                 self.apply_gradients(min(1.0, (config.max_grad_norm or math.inf) / (losses.grad_norm + 1e-6)), rate)
         if len(history) == 1:  # that was measured before the only step, so it is zero
-            return history, self.compute_gradients(rows).kl if self._follows_kl() else 0.0
+            return history, compute_gradients(units).kl if self._follows_kl() else 0.0
         latest = history[1:][-count:]
         return history, sum(losses.kl for losses in latest) / len(latest)
 
@@ -194,25 +241,45 @@ class PPOLearner(Learner):
             self._kl_coef.value = min(max(self._kl_coef.value * factor(penalty.target), 1e-4), 1e4)
 
     def warm_up(self, batch: Segment) -> None:
-        rows = np.flatnonzero(batch.acted())
-        if self.config.normalize_observations:
-            observations = batch.rows.observation.reshape(batch.rows.last.size, -1)
-            self.policy.observation_normaliser.update(observations, rows)
-        if self.config.normalize_values:  # an untrained head has no estimates worth keeping in place
-            _, values, advantages = self._estimate(batch)
-            self.policy.value_normaliser.update((values + advantages).reshape(-1, 1), rows)
-        self.needs_warm_up = not len(rows)
+        rows, inputs = np.flatnonzero(batch.acted()), batch.rows.inputs()
+        if not len(rows):
+            return
+        if self._normalises:
+            self.policy.observation_normaliser.update(inputs.observation, rows)
+        if self.config.normalize_values:  # an untrained critic's guesses would swamp small rewards for good
+            no_values = np.zeros((len(inputs.mask), len(self.policy.value_normaliser.mean)), np.float32)
+            self.policy.value_normaliser.update(self._advantages(batch, no_values, {}), rows)
+        self.needs_warm_up = False
 
     def start_from(self, weights: NamedArrays) -> None:
         self.policy.load_weights(weights)
         self.needs_warm_up = False
-        if self.config.normalize_observations and not self.policy.observation_normaliser.fitted:
+        if self._normalises and not self.policy.observation_normaliser.fitted:
             warn("The policy of init_from was trained on raw observations, so this run does not normalise them.")
+        elif not self._normalises and self.policy.observation_normaliser.fitted:
+            warn("The policy of init_from needs normalised observations, so its statistics are kept, and stay fixed.")
+
+    def describe(self) -> dict[str, str]:
+        network = self.policy.network
+        size = sum(array.size for array in network.parameters.values())
+        return {"network": f"{network.architecture}, {size:,} parameters", "backend": network.computes_with()}
+
+    def chosen(self) -> dict[str, Any]:
+        network = self.policy.network
+        return {
+            "net.backend": self.backend,
+            "net.precision": network.precision,
+            "threads": network.threads,
+            "device": network.device,
+        }
+
+    def close(self) -> None:
+        self.policy.network.close()
 
     def state_dict(self) -> State:
         return {
-            "first_moments": self.first_moments,
-            "second_moments": self.second_moments,
+            **self.moments(),
+            "novelty": self._novelty.state_dict() if self._novelty else None,
             "optimiser_steps": self.optimiser_steps,
             "streams": self._streams,
             "adaptive_rate": self._adaptive_rate.state_dict(),
@@ -221,23 +288,34 @@ class PPOLearner(Learner):
         }
 
     def load_state_dict(self, state: State) -> None:
-        copy_into(self.first_moments, state["first_moments"])
-        copy_into(self.second_moments, state["second_moments"])
+        self.load_moments(state)
+        if self._novelty:
+            self._novelty.load_state_dict(state["novelty"])
         self.optimiser_steps, self.needs_warm_up = int(state["optimiser_steps"]), state["needs_warm_up"]
         self._streams[:] = state["streams"]
         self._adaptive_rate.load_state_dict(state["adaptive_rate"])
         self._kl_coef.load_state_dict(state["kl_coef"])
 
 
-def _load_kernels() -> None:
+def _make_novelty(setup: Setup, network: Network) -> "Distillation":
+    require_extra("torch", "torch", "algo.rnd")
+    from rollick.algos.shared.novelty import Distillation
+
+    hardware = setup.hardware(setup.algo.minibatch)
+    if network.backend == "torch":  # torch has one set of threads, and the policy has chosen them
+        hardware = hardware._replace(threads=None, may_use_fewer_threads=False)
+    return Distillation(setup.algo.rnd, setup.spaces.observations, hardware, setup.seed)
+
+
+def _load_kernels(spaces: Spaces) -> None:
     """Calls each kernel of the update once, so that compiling them is part of the start and not of the run's time."""
-    rows, picks = Rows.zeros(2, 2, 2, 1), np.arange(2)
+    rows, picks = Rows.zeros(2, 2, spaces), np.arange(2)
     segment = Segment(rows, np.full(2, 2, np.int64), np.zeros((2, 2, 0), np.float32), SegmentShape(1))
     generalised_advantages(segment, rows.reward, rows.reward, 1.0, 1.0)
     shuffle(picks, np.zeros(1, np.uint64), 0)
     normaliser = Normaliser(2)
-    normaliser.update(rows.observation[0], picks)
-    normaliser.standardise(rows.observation[0])
+    normaliser.update(rows.reward, picks)
+    normaliser.standardise(rows.reward)
 
 
 def _explained_variance(returns: Floats, errors: Floats) -> float:

@@ -1,16 +1,20 @@
 """Log-probabilities and entropies of a block of rows, and their gradients, for compiled losses.
 
-`outputs` is a network's head as [output, row]. Every loop runs along the rows, so that it is vectorised.
+`outputs` is part of a network's head as [output, row]. Every loop runs along the rows, so that it is vectorised.
+An action's parts are independent, so each adds its share to `log_prob` and `entropy`.
 """
 
 import numpy as np
 
-from rollick.base.arrays import Floats, Integers
+from rollick.base.arrays import Flags, Floats, Integers
 from rollick.kernels import functions
 from rollick.kernels.compiler import inner, reduction
 from rollick.policies.distributions import HALF_LOG_TAU
 
+FORBIDDEN = -1e30
+"""The logit of a choice that the mask forbids."""
 _ZERO, _HALF, _ONE, _TWO = np.float32(0), np.float32(0.5), np.float32(1), np.float32(2)
+_IMPOSSIBLE = np.float32(-59)  # `functions.exp` never reaches zero, which a forbidden choice's probability must
 
 
 @reduction
@@ -22,10 +26,25 @@ def total(values: Floats, count: int) -> float:
 
 
 @inner
-def categorical_density(outputs: Floats, actions: Floats, rows: Integers, log_prob: Floats, entropy: Floats) -> None:
-    """Fills `log_prob` and `entropy`, and turns the logits into log-probabilities."""
+def _probability(log_p: float) -> float:
+    return _ZERO if log_p < _IMPOSSIBLE else functions.exp(log_p)  # type: ignore[return-value]
+
+
+@inner
+def apply_masks(logits: Floats, masks: Flags, rows: Integers) -> None:
+    for row in range(len(rows)):
+        allowed = masks[rows[row]]
+        for choice in range(len(allowed)):
+            logits[choice, row] = logits[choice, row] if allowed[choice] else np.float32(FORBIDDEN)
+
+
+@inner
+def categorical_density(
+    outputs: Floats, actions: Floats, rows: Integers, log_prob: Floats, entropy: Floats, scratch: Floats
+) -> None:
+    """For one discrete element. It turns the logits into log-probabilities."""
     count, choices = len(rows), len(outputs)
-    shift, mass = log_prob, entropy  # scratch space, until their own turn comes
+    shift, mass = scratch[0], scratch[1]
     for row in range(count):
         shift[row], mass[row] = outputs[0, row], _ZERO
     for choice in range(1, choices):
@@ -37,45 +56,45 @@ def categorical_density(outputs: Floats, actions: Floats, rows: Integers, log_pr
             mass[row] += functions.exp(outputs[choice, row])
     for row in range(count):
         shift[row] = functions.log(mass[row])
-        entropy[row] = _ZERO
     for choice in range(choices):
         for row in range(count):
             outputs[choice, row] -= shift[row]
-            entropy[row] -= functions.exp(outputs[choice, row]) * outputs[choice, row]
+            entropy[row] -= _probability(outputs[choice, row]) * outputs[choice, row]
     for row in range(count):
-        log_prob[row] = outputs[int(actions[rows[row], 0]), row]
+        log_prob[row] += outputs[int(actions[rows[row]]), row]
 
 
 @inner
 def categorical_gradient(
-    outputs: Floats, actions: Floats, rows: Integers, pull: Floats, entropy: Floats, entropy_pull: np.float32
+    outputs: Floats, actions: Floats, rows: Integers, pull: Floats, entropy_pull: np.float32, entropy: Floats
 ) -> None:
-    """After `categorical_density`: overwrites `outputs` with the logits' gradient.
+    """After `categorical_density`: overwrites `outputs` with the logits' gradient. `entropy` is scratch space.
 
     The loss changes by `pull[row]` per unit of log-probability, and by `entropy_pull` per unit of entropy.
     """
+    for row in range(len(rows)):
+        entropy[row] = _ZERO
+    for choice in range(len(outputs) if entropy_pull else 0):
+        for row in range(len(rows)):
+            entropy[row] -= _probability(outputs[choice, row]) * outputs[choice, row]
     for choice in range(len(outputs)):
         for row in range(len(rows)):
             log_p = outputs[choice, row]
-            outputs[choice, row] = -functions.exp(log_p) * (pull[row] + entropy_pull * (log_p + entropy[row]))
+            outputs[choice, row] = -_probability(log_p) * (pull[row] + entropy_pull * (log_p + entropy[row]))
     for row in range(len(rows)):
-        outputs[int(actions[rows[row], 0]), row] += pull[row]
+        outputs[int(actions[rows[row]]), row] += pull[row]
 
 
 @inner
 def gaussian_density(
-    outputs: Floats, log_std: Floats, actions: Floats, rows: Integers, log_prob: Floats, entropy: Floats
+    means: Floats, log_std: float, actions: Floats, rows: Integers, log_prob: Floats, entropy: Floats
 ) -> None:
-    """Fills `log_prob` and `entropy` for a diagonal Gaussian whose means are `outputs`."""
-    count, size = len(rows), len(outputs)
-    normaliser = np.float32(total(log_std, size) + size * HALF_LOG_TAU)
-    for row in range(count):
-        log_prob[row], entropy[row] = -normaliser, normaliser + np.float32(size) * _HALF
-    for index in range(size):
-        precision = functions.exp(-log_std[index])
-        for row in range(count):
-            noise = (actions[rows[row], index] - outputs[index, row]) * precision
-            log_prob[row] -= _HALF * noise * noise
+    """For one Box value."""
+    normaliser, precision = log_std + np.float32(HALF_LOG_TAU), functions.exp(-log_std)
+    for row in range(len(rows)):
+        noise = (actions[rows[row]] - means[row]) * precision
+        log_prob[row] -= _HALF * noise * noise + normaliser
+        entropy[row] += normaliser + _HALF
 
 
 @reduction

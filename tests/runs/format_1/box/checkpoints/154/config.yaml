@@ -18,6 +18,7 @@ algo:
   rollout: 16
   epochs: 10
   minibatch: 16
+  sequence_length: 32
   clip: 0.2
   value_clip: null
   value_coef: 0.5
@@ -36,12 +37,27 @@ algo:
     shift: 0.0
     scale: 1.0
     clip: null
+  rnd: null
 net:
   hidden: [4, 3]
   activation: elu
   shared: true
-  log_std_init: 0.0
+  shared_encoder: true
+  encoder:
+    id: auto
+    kwargs: {}
+    conv: null
+    hidden: null
+    activation: null
+    channels: auto
+  encoders: {}
+  critic_only: []
   recurrent: none
+  recurrent_size: 128
+  module: null
+  init: orthogonal
+  log_std_init: 0.0
+  precision: auto
   backend: auto
 workers:
   count: 0

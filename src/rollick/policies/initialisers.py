@@ -1,0 +1,40 @@
+"""A layer's first weights. They are drawn with NumPy, so that both backends and every device start alike."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.base.arrays import Array, NamedArrays
+
+ACTOR_GAIN = 0.01
+"""A small actor head starts the policy out nearly uniform (Andrychowicz et al., 2021)."""
+
+
+class Weight(NamedTuple):
+    name: str
+    shape: tuple[int, ...]  # outputs first
+    gain: float
+
+
+def gain_before(activation: str) -> float:
+    return 1.0 if activation == "none" else math.sqrt(2)
+
+
+def initial_weights(weights: Iterable[Weight], kind: str, seed: int) -> NamedArrays:
+    generator = np.random.default_rng(seed)
+    return {weight.name: _draw(generator, kind, weight).reshape(weight.shape).astype(np.float32) for weight in weights}
+
+
+def _draw(generator: np.random.Generator, kind: str, weight: Weight) -> Array:
+    outputs, inputs = weight.shape[0], math.prod(weight.shape[1:])
+    if kind == "orthogonal":  # Saxe et al. (2014)
+        basis, triangle = np.linalg.qr(generator.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+        basis *= np.sign(np.diag(triangle)) * weight.gain
+        return basis if outputs >= inputs else basis.T
+    if kind == "kaiming":  # He et al. (2015)
+        return generator.normal(0.0, weight.gain / math.sqrt(inputs), (outputs, inputs))
+    # Glorot and Bengio (2010), or torch's default. Neither has a gain for the activation.
+    limit = math.sqrt(6 / (inputs + outputs * math.prod(weight.shape[2:])) if kind == "xavier" else 1 / inputs)
+    return generator.uniform(-limit, limit, (outputs, inputs)) * min(weight.gain, 1.0)

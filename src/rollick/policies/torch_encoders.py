@@ -1,0 +1,201 @@
+"""The encoders of `encoders.py`, as torch modules. Each takes rows of values and rows of pixels."""
+
+import itertools
+from typing import Any
+
+from gymnasium import spaces as gym
+
+from rollick.base.errors import InputError, brief
+from rollick.data import nesting
+from rollick.data.observations import Observations, Part
+from rollick.policies.custom_modules import build_module
+from rollick.policies.encoders import IMPALA_CHANNELS, EncoderPlan
+from rollick.policies.initialisers import gain_before
+from rollick.policies.torch_setup import Tanh, Tensor, nn, torch
+
+ACTIVATIONS: dict[str, Any] = {"tanh": Tanh, "relu": nn.ReLU, "elu": nn.ELU, "none": nn.Identity}
+PROBE_ROWS = 3
+
+
+def with_gain(layer: Any, gain: float) -> Any:
+    """Marks a layer as built in, so that its first weights come from `initialisers.py`."""
+    layer.rollick_gain = gain
+    return layer
+
+
+class Dense(nn.ModuleList):
+    """Linear layers, each followed by the activation."""
+
+    def __init__(self, sizes: tuple[int, ...], activation: str) -> None:
+        super().__init__(with_gain(nn.Linear(*pair), gain_before(activation)) for pair in itertools.pairwise(sizes))
+        self._activate = ACTIVATIONS[activation]().forward
+        self.size = sizes[-1]
+
+    def forward(self, features: Tensor) -> Tensor:
+        for layer in self._modules.values():
+            features = self._activate(layer(features))
+        return features
+
+
+def _as_floats(pixels: Tensor) -> Tensor:
+    """Bytes become 0 to 1. Pixels that are floats have been standardised already."""
+    return pixels if pixels.is_floating_point() else pixels / 255.0
+
+
+class _Flatten(nn.Module):
+    def __init__(self, plan: EncoderPlan) -> None:
+        super().__init__()
+        self._spans: list[tuple[bool, int, int]] = []
+        for part in plan.parts:
+            if self._spans and self._spans[-1][::2] == (part.is_image, part.start):
+                self._spans[-1] = part.is_image, self._spans[-1][1], part.stop
+            else:
+                self._spans.append((part.is_image, part.start, part.stop))
+
+    def forward(self, values: Tensor, pixels: Tensor) -> Tensor:
+        pieces = [_as_floats(pixels[:, a:b]) if image else values[:, a:b] for image, a, b in self._spans]
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
+
+
+class _Picture(nn.Module):
+    """Runs layers over one part, in the channels-last layout. Features are ordered by row, column and channel."""
+
+    def __init__(self, plan: EncoderPlan) -> None:
+        super().__init__()
+        assert plan.grid is not None
+        self._part, self._grid = plan.parts[0], plan.grid
+        self._activate = (
+            nn.ReLU(inplace=True) if plan.activation == "relu" else ACTIVATIONS[plan.activation]()
+        ).forward
+
+    def _read(self, values: Tensor, pixels: Tensor) -> tuple[Tensor, float]:
+        """The picture as [row, height, width, frame, channel], and the factor that it is still to be scaled by."""
+        part, (frames, channels, height, width, channels_last) = self._part, self._grid
+        rows = (pixels if part.is_image else values)[:, part.start : part.stop]
+        if channels_last:
+            picture = rows.reshape(-1, frames, height, width, channels).permute(0, 2, 3, 1, 4)
+        else:
+            picture = rows.reshape(-1, frames, channels, height, width).permute(0, 3, 4, 1, 2)
+        return picture, 1.0 if rows.is_floating_point() else 1 / 255
+
+    def _first(self, layer: Any, values: Tensor, pixels: Tensor) -> Tensor:
+        """The first layer. Scaling its weights costs less than scaling the pixels, and bf16 holds a byte exactly."""
+        picture, scale = self._read(values, pixels)
+        device = picture.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+        picture = picture.to(dtype, memory_format=torch.contiguous_format).flatten(3).permute(0, 3, 1, 2)
+        return nn.functional.conv2d(picture, layer.weight * scale, layer.bias, layer.stride, layer.padding)
+
+
+class _Convolutions(_Picture):
+    def __init__(self, plan: EncoderPlan) -> None:
+        super().__init__(plan)
+        self.conv = nn.ModuleList(
+            with_gain(
+                nn.Conv2d(shape[0], layer.channels, layer.kernel, layer.stride, layer.padding),
+                gain_before(plan.activation),
+            )
+            for shape, layer in zip(plan.shapes(), plan.convolutions, strict=False)
+        )
+
+    def forward(self, values: Tensor, pixels: Tensor) -> Tensor:
+        first, *others = self.conv
+        picture = self._activate(self._first(first, values, pixels))
+        for layer in others:
+            picture = self._activate(layer(picture))
+        return picture.permute(0, 2, 3, 1).flatten(1)
+
+
+class _Impala(_Picture):
+    """Espeholt et al. (2018): three stages of a convolution, a pooling and two residual blocks."""
+
+    def __init__(self, plan: EncoderPlan) -> None:
+        super().__init__(plan)
+        self._activate = ACTIVATIONS[plan.activation]().forward  # not in place: the input is added back
+        self.conv = nn.ModuleList()
+        for inputs, channels in itertools.pairwise((plan.shapes()[0][0], *IMPALA_CHANNELS)):
+            # A block's second layer starts small, or six additions would each swell the signal.
+            for gain in (1.0, *[gain_before(plan.activation), 0.25] * 2):
+                self.conv.append(with_gain(nn.Conv2d(inputs, channels, 3, padding=1), gain))
+                inputs = channels
+
+    def forward(self, values: Tensor, pixels: Tensor) -> Tensor:
+        layers, activate = list(self.conv), self._activate
+        picture = self._first(layers[0], values, pixels)
+        for start in range(0, len(layers), 5):
+            picture = nn.functional.max_pool2d(layers[start](picture) if start else picture, 3, 2, 1)
+            for inner in (start + 1, start + 3):
+                picture = picture + layers[inner + 1](activate(layers[inner](activate(picture))))
+        return activate(picture).permute(0, 2, 3, 1).flatten(1)
+
+
+class Custom(nn.Module):
+    """Calls a user's module with tensors that are nested and shaped as its part of the observation is."""
+
+    def __init__(self, observations: Observations, parts: tuple[Part, ...], config: Any, key: str, *more: Any) -> None:
+        super().__init__()
+        self._parts = {part.path: part for part in parts}
+        # Under `encoders`, the module gets what lies at its key rather than a Dict around that.
+        self._root = key.partition(".encoders.")[2]
+        self._space, self._path = _pruned(observations.space, (), set(self._parts)), ()
+        while "/".join(map(str, self._path)) != self._root:
+            [(step, self._space)] = [child for child in nesting.children(self._space) or () if _holds_values(child[1])]
+            self._path = (*self._path, step)  # type: ignore[assignment]
+        self.module = build_module(config.id, key, (self._space, *more), config.kwargs)
+
+    def forward(self, values: Tensor, pixels: Tensor) -> Any:
+        def tensor(path: nesting.Path) -> Tensor:
+            part = self._parts[path]
+            flat = _as_floats(pixels[:, part.start : part.stop]) if part.is_image else values[:, part.start : part.stop]
+            shape = part.space.shape if nesting.choices_of(part.space) is None else (part.stop - part.start,)
+            return flat.reshape(len(flat), *shape).clone()  # a copy, since a module may work in place
+
+        return self.module(nesting.assemble(self._space, tensor, self._path))
+
+
+def _pruned(space: Any, path: nesting.Path, kept: set[nesting.Path]) -> Any:
+    """Without the other parts. A Tuple keeps its positions, with an empty Tuple for each part that is gone."""
+    if (children := nesting.children(space)) is None:
+        return space if path in kept else gym.Tuple(())
+    parts = [(key, _pruned(part, (*path, key), kept)) for key, part in children]
+    if isinstance(space, gym.Tuple):
+        return gym.Tuple(part for _, part in parts)
+    return gym.Dict([(key, part) for key, part in parts if _holds_values(part)])
+
+
+def _holds_values(space: Any) -> bool:
+    return any(True for _ in nesting.leaves(space, "observation"))
+
+
+def blank_rows(observations: Observations) -> tuple[Tensor, Tensor]:
+    return torch.zeros(PROBE_ROWS, observations.size), torch.zeros(
+        PROBE_ROWS, observations.pixel_size, dtype=torch.uint8
+    )
+
+
+def describe_result(result: Any) -> str:
+    if isinstance(result, tuple | list):
+        return f"({', '.join(map(describe_result, result[:4]))})"
+    return f"a tensor of shape {list(result.shape)}" if isinstance(result, Tensor) else brief(result)
+
+
+class Encoder(nn.Module):
+    def __init__(self, plan: EncoderPlan, observations: Observations) -> None:
+        super().__init__()
+        built_in = {"flatten": _Flatten, "conv": _Convolutions, "impala": _Impala}.get(plan.kind)
+        self.body = built_in(plan) if built_in else Custom(observations, plan.parts, plan.config, plan.key)
+        with torch.no_grad():
+            features = self.body(*blank_rows(observations))
+        if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != PROBE_ROWS:
+            raise InputError(
+                f"{plan.key}: for {PROBE_ROWS} observations, {plan.config.id} returned {describe_result(features)}. "
+                "An encoder returns one tensor of shape [batch, features]."
+            )
+        self.dense = Dense((features.shape[1], *plan.hidden), plan.activation)
+
+    def forward(self, values: Tensor, pixels: Tensor) -> Tensor:
+        return self.dense.forward(self.body.forward(values, pixels)).float()
+
+
+def joined(features: list[Tensor]) -> Tensor:
+    return features[0] if len(features) == 1 else torch.cat(features, 1)

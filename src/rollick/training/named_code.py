@@ -1,0 +1,63 @@
+"""Finds the places in a config's values that name code. The values need not be valid."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from rollick.base import imports
+from rollick.base.config import Key
+from rollick.base.trust import NamedCode
+
+LISTS: tuple[Key, ...] = (("callbacks",), ("env", "wrappers"))
+"""Each entry is a name, or a section with `id` and `kwargs`."""
+
+
+class _Place(NamedTuple):
+    key: Key
+    holder: Any
+    slot: str | int
+    arguments: Any
+
+
+def short_for(key: Key) -> str | None:
+    """The key inside this section that a bare name stands for, as `env: X` does for `env.id`."""
+    if len(key) == 1:
+        return {"env": "id", "algo": "name"}.get(key[0])
+    is_network = key in (("net", "encoder"), ("net", "module")) or key[:-1] == ("net", "encoders")
+    return "id" if is_network or (key[:2] == ("algo", "rnd") and key[3:] == ("encoder",)) else None
+
+
+def _places(value: Any, key: Key) -> Iterator[_Place]:
+    if isinstance(value, list) and key in LISTS:
+        for index, entry in enumerate(value):
+            if not isinstance(entry, dict):
+                yield _Place(key, value, index, {})
+            elif "id" in entry:
+                yield _Place(key, entry, "id", entry.get("kwargs") or {})
+    if isinstance(value, dict):
+        if (slot := short_for(key)) and slot in value:
+            yield _Place(key, value, slot, {} if slot == "name" else value.get("kwargs") or {})
+        for name, item in value.items():
+            inner = (*key, str(name))
+            if short_for(inner) and not isinstance(item, dict):
+                yield _Place(inner, value, name, {})
+            yield from _places(item, inner)
+
+
+def named_code(values: dict[str, Any]) -> list[NamedCode]:
+    """All that using these settings would import."""
+    named = [NamedCode(".".join(place.key), place.holder[place.slot], place.arguments) for place in _places(values, ())]
+    return [code for code in named if imports.names_code(code.name)]
+
+
+def rename_code(values: dict[str, Any], rename: Callable[[str], str]) -> None:
+    for place in list(_places(values, ())):
+        if imports.names_code(name := place.holder[place.slot]):
+            place.holder[place.slot] = rename(name)
+
+
+def without_code_names(values: dict[str, Any]) -> dict[str, Any]:
+    """A copy for comparing settings, in which code may have moved or been renamed."""
+    values = copy.deepcopy(values)
+    rename_code(values, lambda _: "your code")
+    return values
