@@ -8,6 +8,7 @@ from gymnasium import spaces as gym
 from rollick.base.errors import InputError, brief
 from rollick.data import nesting
 from rollick.data.observations import Observations, Part
+from rollick.kernels.pixels import PLANES, interleaved_bf16
 from rollick.policies.custom_modules import build_module
 from rollick.policies.encoders import IMPALA_CHANNELS, EncoderPlan
 from rollick.policies.initialisers import gain_before
@@ -68,23 +69,26 @@ class _Picture(nn.Module):
             nn.ReLU(inplace=True) if plan.activation == "relu" else ACTIVATIONS[plan.activation]()
         ).forward
 
-    def _read(self, values: Tensor, pixels: Tensor) -> tuple[Tensor, float]:
-        """The picture as [row, height, width, frame, channel], and the factor that it is still to be scaled by."""
-        part, (frames, channels, height, width, channels_last) = self._part, self._grid
-        rows = (pixels if part.is_image else values)[:, part.start : part.stop]
+    def _read(self, rows: Tensor) -> Tensor:
+        """The picture as [row, height, width, channel], in the precision of the layers."""
+        device, (frames, channels, height, width, channels_last) = rows.device.type, self._grid
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+        is_stack = frames * channels == PLANES and (channels == 1 or not channels_last)
+        if is_stack and (device, rows.dtype, dtype) == ("cpu", torch.uint8, torch.bfloat16):
+            # torch takes a seventh of a Nature CNN's whole gradient step for this.
+            return torch.from_numpy(interleaved_bf16(rows.numpy())).view(dtype).view(-1, height, width, PLANES)
         if channels_last:
             picture = rows.reshape(-1, frames, height, width, channels).permute(0, 2, 3, 1, 4)
         else:
             picture = rows.reshape(-1, frames, channels, height, width).permute(0, 3, 4, 1, 2)
-        return picture, 1.0 if rows.is_floating_point() else 1 / 255
+        return picture.to(dtype, memory_format=torch.contiguous_format).flatten(3)
 
     def _first(self, layer: Any, values: Tensor, pixels: Tensor) -> Tensor:
         """The first layer. Scaling its weights costs less than scaling the pixels, and bf16 holds a byte exactly."""
-        picture, scale = self._read(values, pixels)
-        device = picture.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
-        picture = picture.to(dtype, memory_format=torch.contiguous_format).flatten(3).permute(0, 3, 1, 2)
-        return nn.functional.conv2d(picture, layer.weight * scale, layer.bias, layer.stride, layer.padding)
+        rows = (pixels if self._part.is_image else values)[:, self._part.start : self._part.stop]
+        weight = layer.weight if rows.is_floating_point() else layer.weight / 255
+        picture = self._read(rows).permute(0, 3, 1, 2)
+        return nn.functional.conv2d(picture, weight, layer.bias, layer.stride, layer.padding)
 
 
 class _Convolutions(_Picture):
