@@ -145,7 +145,7 @@ class NoInfo(Walk):
         (replacing(2, np.zeros(2, bool)), "terminated is array.*True or False"),
         (replacing(3, {"agent": False}), "truncated is .*True or False"),
         (replacing(4, None), "with info a dict"),
-        (replacing(4, {"duration": "long"}), r'info\["duration"\] is \'long\''),
+        (replacing(4, {"duration": "long"}), r'info\["duration"\].* is \'long\''),
     ],
 )
 def test_a_broken_contract_names_the_env_and_the_fault(broken, message):

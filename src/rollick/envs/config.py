@@ -15,3 +15,7 @@ class EnvConfig(Section):
     max_episode_steps: Count | None = None
     """A time limit, in place of the one that the id is registered with."""
     backend: Literal["auto", "compiled", "gymnasium"] = "auto"
+    action_mask: bool = True
+    """Whether a Gymnasium env's action masks are obeyed."""
+    durations: bool = True
+    """Whether a Gymnasium env's info["duration"] changes the discount."""

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from rollick.base.arrays import Floats, State
 from rollick.base.errors import warn
+from rollick.data import nesting
+from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Spaces
 from rollick.envs import gym_results, gym_state
 from rollick.envs.env import Env, Resumed
-
-_INTEGERS = (int, np.integer)
+from rollick.envs.gym_rows import Durations, RowWriter, columns_of, mask_method
 
 
 class GymnasiumEnvs(Env):
@@ -21,19 +21,31 @@ class GymnasiumEnvs(Env):
 
     backend = "gymnasium"
 
-    def __init__(self, envs: list[Any], spaces: Spaces, name: str, *, replay_is_exact: bool = False) -> None:
+    def __init__(
+        self,
+        envs: list[Any],
+        spaces: Spaces,
+        name: str,
+        *,
+        masks: bool = True,
+        durations: bool = True,
+        replay_is_exact: bool = False,
+    ) -> None:
         super().__init__(spaces, len(envs))
         self.envs = envs
         self._names = [f"{name}, env {index}" for index in range(len(envs))]
         self._replay_is_exact = replay_is_exact
         self._seeds = [0] * len(envs)
         self._log = gym_state.EpisodeLog(len(envs), spaces.action_size)
-        space: Any = spaces.observation
-        self._shape = space.shape if isinstance(space, gymnasium.spaces.Box | gymnasium.spaces.MultiBinary) else None
-        self._dtype = space.dtype
-        self._arrays = [row.reshape(self._shape) for row in self.timestep.observation if self._shape is not None]
-        discrete = isinstance(space, gymnasium.spaces.Discrete)
-        self._states = range(int(space.start), int(space.start) + int(space.n)) if discrete else range(0)
+        self._rows = RowWriter(spaces, self.timestep.inputs())
+        part = spaces.observations.parts[0]
+        is_array = not part.path and nesting.choices_of(part.space) is None
+        self._shape, self._dtype = part.space.shape if is_array else None, part.space.dtype
+        self._arrays = [row.reshape(part.space.shape) for row in columns_of(part, self._rows.inputs) if is_array]
+        self._durations = Durations() if durations else None
+        self._reads_masks = masks and spaces.choices > 0
+        self._mask_methods = [mask_method(env) if self._reads_masks else None for env in envs]
+        self._has_masks = self._reads_masks and (spaces.observations.has_mask or any(self._mask_methods))
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._seeds = list(seeds)
@@ -75,13 +87,16 @@ class GymnasiumEnvs(Env):
             gym_results.explain(error, name)
             raise
         observation, self.infos[index] = gym_results.unpack_reset(result, name)
-        self._observe(index, observation)
+        self._rows.observe(index, observation, name)
+        if self._reads_masks:
+            self._read_mask(index, observation, self.infos[index], last=False)
 
     def _advance(self, indices: Iterable[int], actions: Any) -> None:
         """Steps these envs. The usual results are tested in line: a call costs a tenth of a light env's step."""
         now, envs, infos, names, arrays = self.timestep, self.envs, self.infos, self._names, self._arrays
         rewards: Any = now.reward.data  # a memoryview takes a number faster than an array does
         shape, dtype, array = self._shape, self._dtype, np.ndarray
+        observe, has_masks = self._rows.observe, self._has_masks
         for index in indices:
             try:
                 result = envs[index].step(actions[index])
@@ -95,7 +110,9 @@ class GymnasiumEnvs(Env):
             if type(observation) is array and observation.dtype is dtype and observation.shape == shape:
                 arrays[index][...] = observation
             else:
-                self._observe(index, observation)
+                observe(index, observation, names[index])
+                if shape is not None and type(observation) is array and not now.pixels.size:
+                    dtype = self._dtype = observation.dtype  # often float64, whatever the space says
             if type(reward) is not float:
                 reward = gym_results.as_number(reward, "the reward", names[index])
             rewards[index], infos[index] = reward, info
@@ -104,19 +121,32 @@ class GymnasiumEnvs(Env):
                     now.terminal[index] = now.last[index] = True
                 elif gym_results.as_flag(truncated, "truncated", names[index]):
                     now.last[index] = True
-            if "duration" in info:
-                now.duration[index] = gym_results.as_number(info["duration"], 'info["duration"]', names[index])
+            if has_masks:
+                self._read_mask(index, observation, info, last=now.last[index])
+            if not info:
+                continue
+            if not has_masks and MASK_KEY in info and self._reads_masks:
+                has_masks = True
+                self._read_mask(index, observation, info, last=now.last[index])
+            if "duration" in info and self._durations:
+                now.duration[index] = self._durations.read(info["duration"], names[index])
 
-    def _observe(self, index: int, observation: Any) -> None:
-        if type(observation) is np.ndarray and observation.shape == self._shape and observation.dtype.kind in "biuf":
-            self._dtype = observation.dtype  # envs often return float64, whatever their space says
-            self._arrays[index][...] = observation
-        elif isinstance(observation, _INTEGERS) and int(observation) in self._states:
-            row = self.timestep.observation[index]
-            row.fill(0.0)
-            row[int(observation) - self._states.start] = 1.0
-        else:
-            self.timestep.observation[index] = gym_results.encode(self.spaces, observation, 1, self._names[index])[0]
+    def _read_mask(self, index: int, observation: Any, info: dict[str, Any], *, last: bool) -> None:
+        """No action follows a final observation, so its mask is not looked at, nor asked for."""
+        mask = None
+        if not last:
+            if self.spaces.observations.has_mask:
+                mask = observation.get(MASK_KEY)
+            if mask is None:
+                mask = info.get(MASK_KEY)
+            if mask is None and (method := self._mask_methods[index]):
+                try:
+                    mask = method()
+                except Exception as error:
+                    gym_results.explain(error, self._names[index])
+                    raise
+        self._has_masks |= mask is not None
+        self._rows.allow(index, mask, self._names[index])
 
     def state_dict(self) -> State:
         own = [gym_state.own_state(env) for env in self.envs]
@@ -140,6 +170,9 @@ class GymnasiumEnvs(Env):
         self._log.load_state_dict(state["log"])
         for name, array in self.timestep._asdict().items():
             array[...] = saved[name]
+        if not self._reads_masks:
+            self.timestep.mask.fill(True)
+        self._has_masks |= not self.timestep.mask.all()  # a saved mask must not outlive its step
         return resumed
 
     def _replay(self, log: State, saved: State) -> str | None:
@@ -162,9 +195,9 @@ class GymnasiumEnvs(Env):
                     return f"replaying their actions raised {error!r}"
                 score += now.reward[index]
             outcome = score, now.terminal[index], now.last[index]
-            if outcome != (log["scores"][index], saved["terminal"][index], saved["last"][index]) or not np.array_equal(
-                now.observation[index], saved["observation"][index]
-            ):
+            expected = log["scores"][index], saved["terminal"][index], saved["last"][index]
+            shown = now.inputs()._asdict().items()
+            if outcome != expected or not all(np.array_equal(rows[index], saved[name][index]) for name, rows in shown):
                 return "replaying their actions gave other results"
         return None
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rollick.base.arrays import Array, Floats
+from rollick.base.arrays import Array
 from rollick.base.errors import InputError, RollickError, brief
-from rollick.data.spaces import Spaces
 
 CHECKER_MODULE = "gymnasium.utils.passive_env_checker"
 _STEP_RULE = "it must return (observation, reward, terminated, truncated, info), with info a dict"
@@ -72,14 +71,3 @@ def _numbers(value: Any, count: int, what: str, name: str, rule: str) -> Array:
         if array.size == count and array.dtype.kind in "biuf":
             return array.reshape(count)
     raise InputError(f"{name}: {what} is {brief(value)}; it must be {rule}.")
-
-
-def encode(spaces: Spaces, observation: Any, count: int, name: str) -> Floats:
-    """The rows of `count` observations."""
-    try:
-        rows, _ = spaces.encode(observation)
-    except ValueError as error:
-        raise InputError(f"{name}: {error}.") from None
-    if len(rows.observation) != count:
-        raise InputError(f"{name}: it returned {len(rows.observation)} observations at once, not {count}.")
-    return rows.observation

@@ -1,16 +1,18 @@
 """Steps a Gymnasium vector env, in any autoreset mode, as an Env."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from rollick.base.arrays import Floats, State
+from rollick.base.arrays import Flags, Floats, State
 from rollick.base.errors import InputError, brief, warn
-from rollick.data.spaces import Spaces
+from rollick.data.observations import MASK_KEY
+from rollick.data.spaces import Inputs, Spaces
 from rollick.envs import gym_results
 from rollick.envs.env import Env, Resumed
+from rollick.envs.gym_rows import Durations, RowWriter, mask_method
 
 _SUSPICIOUS_ENDINGS = 20
 
@@ -22,7 +24,7 @@ class GymnasiumVector(Env):
 
     backend = "gymnasium"
 
-    def __init__(self, vector: Any, spaces: Spaces, name: str) -> None:
+    def __init__(self, vector: Any, spaces: Spaces, name: str, *, masks: bool = True, durations: bool = True) -> None:
         super().__init__(spaces, vector.num_envs)
         self.vector, self._name = vector, name
         # Gymnasium's own vector envs of one class share a metadata dict, so the attribute is more reliable.
@@ -34,61 +36,117 @@ class GymnasiumVector(Env):
                 f'{name}: a vector env\'s metadata["autoreset_mode"] must be a gymnasium.vector.AutoresetMode, '
                 f"not {brief(mode)}."
             ) from None
-        self._held_back: Floats | None = None
+        self._names = [f"{name}, env {index}" for index in range(self.count)]
+        self._shown = RowWriter(spaces, self.timestep.inputs())
+        self._held_back, self._is_holding_back = RowWriter(spaces, spaces.blank_inputs(self.count)), False
         self._endings_like_starts: int | None = 0
+        self._durations = Durations() if durations else None
+        self._reads_masks = masks and spaces.choices > 0
+        self._ask_for_masks = _mask_source(vector) if self._reads_masks else None
+        self._has_masks = self._reads_masks and (spaces.observations.has_mask or bool(self._ask_for_masks))
+        self.batched_infos: dict[str, Any] = {}
+        """The latest info, as the vector env gave it."""
 
-    def _rows(self, observations: Any) -> Floats:
-        return gym_results.encode(self.spaces, observations, self.count, self._name)
+    @property
+    def infos(self) -> list[dict[str, Any]]:
+        """Shared out only when asked for, which few steps do."""
+        if self._infos is None:
+            self._infos = [self._info(index) for index in range(self.count)]
+        return self._infos
 
-    def _restart(self, **arguments: Any) -> Floats:
+    @infos.setter
+    def infos(self, infos: list[dict[str, Any]]) -> None:
+        self._infos: list[dict[str, Any]] | None = infos
+
+    def _info(self, index: int) -> dict[str, Any]:
+        """An env that has restarted already gets its final info."""
+        info = _info_of(self.batched_infos, index, self.count)
+        return info.get("final_info", info) if self._mode is AutoresetMode.SAME_STEP else info  # type: ignore[no-any-return]
+
+    def _restart(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         try:
             result = self.vector.reset(**arguments)
         except Exception as error:
             gym_results.explain(error, self._name)
             raise
-        return self._rows(gym_results.unpack_reset(result, self._name)[0])
+        return gym_results.unpack_reset(result, self._name)
+
+    def _reset_all(self, seeds: Sequence[int]) -> tuple[Any, dict[str, Any]]:
+        # Gymnasium counts up from a single seed, which is all that some vector envs accept.
+        return self._restart(seed=seeds[0])
 
     def reset(self, seeds: Sequence[int]) -> None:
-        # Gymnasium counts up from a single seed, which is all that some vector envs accept.
-        now, self._held_back = self.timestep, None
-        now.observation[:], now.reward[:], now.duration[:] = self._restart(seed=seeds[0]), 0.0, 1.0
+        now, self._is_holding_back = self.timestep, False
+        observations, infos = self._reset_all(seeds)
+        self.batched_infos, self._infos = infos, None
+        now.reward[:], now.duration[:] = 0.0, 1.0
         now.first[:] = now.due[:] = True
         now.last[:] = now.terminal[:] = now.ended[:] = False
+        self._show(self._shown, observations, infos, now.last)
 
     def step(self, action: Floats) -> None:
         now = self.timestep
-        if self._held_back is not None:
-            now.observation[:], now.first[:], now.due[:] = self._held_back, now.last, True
+        if self._is_holding_back:
+            _copy(self._held_back.inputs, self._shown.inputs, now.last)
+            now.first[:], now.due[:] = now.last, True
             now.reward[now.last], now.duration[now.last] = 0.0, 1.0
-            now.last[:] = now.terminal[:] = now.ended[:] = False
-            self._held_back = None
+            now.last[:] = now.terminal[:] = now.ended[:] = self._is_holding_back = False
             return
         observations, infos = self._advance(action)
-        before = now.observation.copy()
-        now.observation[:] = self._rows(observations)
-        ended = np.flatnonzero(now.last).tolist()
-        same_step = self._mode is AutoresetMode.SAME_STEP
-        if same_step and ended and "final_obs" not in infos:
-            raise InputError(f'{self._name}: with same-step autoreset, an episode\'s end needs info["final_obs"].')
-        self._share_out(infos, ended if same_step else [])
-        if not ended or self._mode is AutoresetMode.NEXT_STEP:
+        if self._mode is AutoresetMode.NEXT_STEP or not now.last.any():
+            self._show(self._shown, observations, infos, now.last)
             return
-        self._held_back = now.observation.copy()
-        now.due[:] = now.last
-        if same_step:
-            for index in ended:
-                now.observation[index] = gym_results.encode(self.spaces, infos["final_obs"][index], 1, self._name)[0]
-                self._check_ending(before[index], now.observation[index], self._held_back[index])
+        if self._mode is AutoresetMode.SAME_STEP:
+            self._show_finals(observations, infos)
         else:
-            self._held_back[ended] = self._restart(options={"reset_mask": now.last.copy()})[ended]
+            self._show(self._shown, observations, infos, now.last)
+            self.infos = self.infos  # shared out now, since the reset may reuse their arrays
+            self._show(self._held_back, *self._restart(options={"reset_mask": now.last.copy()}), ~now.last)
+        now.due[:], self._is_holding_back = now.last, True
 
-    def _check_ending(self, before: Floats, final: Floats, start: Floats) -> None:
+    def _show_finals(self, observations: Any, infos: dict[str, Any]) -> None:
+        """Under same-step autoreset, the envs that ended show their next episode's start already."""
+        now, shown, starts = self.timestep, self._shown.inputs, self._held_back.inputs
+        if "final_obs" not in infos:
+            raise InputError(f'{self._name}: with same-step autoreset, an episode\'s end needs info["final_obs"].')
+        self._show(self._held_back, observations, infos, np.zeros(self.count, bool))
+        _copy(starts, shown, ~now.last)
+        for index in np.flatnonzero(now.last).tolist():
+            before = _content(shown, index)
+            self._shown.observe(index, infos["final_obs"][index], self._names[index])
+            now.mask[index] = True
+            self._check_ending(before, _content(shown, index), _content(starts, index))
+
+    def _show(self, rows: RowWriter, observations: Any, infos: dict[str, Any], idle: Flags) -> None:
+        """No action follows in the `idle` envs, so their masks are not looked at."""
+        rows.observe_all(observations, self._name)
+        if not self._has_masks and not (self._reads_masks and MASK_KEY in infos):
+            return
+        self._has_masks = True
+        masks = observations.get(MASK_KEY) if self.spaces.observations.has_mask else None
+        if not rows.allow_all(masks if masks is not None else _from_all(infos, MASK_KEY)):
+            masks = [None if idle[index] else self._mask_given(masks, infos, index) for index in range(self.count)]
+            lacking = [index for index, mask in enumerate(masks) if mask is None and not idle[index]]
+            if lacking and self._ask_for_masks:
+                for index, mask in zip(lacking, self._ask_for_masks(lacking), strict=True):
+                    masks[index] = mask
+            for index, mask in enumerate(masks):
+                rows.allow(index, mask, self._names[index])
+        rows.inputs.mask[idle] = True
+
+    def _mask_given(self, observed: Any, infos: dict[str, Any], index: int) -> Any:
+        if observed is not None:
+            return _one_of(observed, index, self.count)
+        given = {key: infos[key] for key in (MASK_KEY, f"_{MASK_KEY}") if key in infos}
+        return _info_of(given, index, self.count).get(MASK_KEY)
+
+    def _check_ending(self, before: bytes, final: bytes, start: bytes) -> None:
         """Gymnasium keeps a final observation without copying it, so an env's reset may overwrite it."""
         if self._endings_like_starts is None:
             return
-        if not np.array_equal(final, start):
+        if final != start:
             self._endings_like_starts = None
-        elif not np.array_equal(final, before):
+        elif final != before:
             self._endings_like_starts += 1
             if self._endings_like_starts == _SUSPICIOUS_ENDINGS:
                 warn(
@@ -98,7 +156,7 @@ class GymnasiumVector(Env):
                 )
 
     def _advance(self, action: Floats) -> tuple[Any, dict[str, Any]]:
-        """Steps, writes the rewards and flags, and returns the observations and infos."""
+        """Steps, writes the rewards, flags and durations, and returns the observations and infos."""
         now, name = self.timestep, self._name
         try:
             result = self.vector.step(self.spaces.actions.decode(action))
@@ -111,22 +169,13 @@ class GymnasiumVector(Env):
         now.terminal[:] = gym_results.per_env(terminated, self.count, "terminated", name)
         now.last[:] = np.logical_or(now.terminal, gym_results.per_env(truncated, self.count, "truncated", name))
         now.ended[:] = now.last
+        self.batched_infos, self._infos = infos, None
+        now.duration.fill(1.0)
+        if self._durations and ("duration" in infos or "final_info" in infos):
+            for index, info in enumerate(self.infos):
+                if "duration" in info and not now.first[index]:
+                    now.duration[index] = self._durations.read(info["duration"], self._names[index])
         return observations, infos
-
-    def _share_out(self, infos: dict[str, Any], restarted: list[int]) -> None:
-        """Gives each env its info and duration. Those that have `restarted` already get their final ones."""
-        now = self.timestep
-        now.duration[:] = 1.0
-        if not infos:
-            self.infos = [{}] * self.count
-            return
-        self.infos = [_info_of(infos, index, self.count) for index in range(self.count)]
-        for index in restarted:
-            self.infos[index] = self.infos[index].get("final_info", self.infos[index])
-        for index, info in enumerate(self.infos):
-            if "duration" in info and not now.first[index]:
-                name = f"{self._name}, env {index}"
-                now.duration[index] = gym_results.as_number(info["duration"], 'info["duration"]', name)
 
     def load_state_dict(self, state: State) -> Resumed:
         warn("A vector env's running episodes cannot be continued. New ones start; all learning state is kept.")
@@ -134,6 +183,59 @@ class GymnasiumVector(Env):
 
     def close(self) -> None:
         self.vector.close()
+
+
+def _copy(source: Inputs, target: Inputs, rows: Flags) -> None:
+    for values, array in zip(source, target, strict=True):
+        array[rows] = values[rows]
+
+
+def _content(inputs: Inputs, row: int) -> bytes:
+    return bytes(inputs.observation[row].tobytes() + inputs.pixels[row].tobytes())
+
+
+def _mask_source(vector: Any) -> Callable[[list[int]], list[Any]] | None:
+    """What asks the listed envs for their `action_masks()`: the vector env's own method, or else its copies'."""
+    layer, core, count = vector, vector.unwrapped, vector.num_envs
+    while layer is not core and not hasattr(layer, "action_masks"):
+        layer = layer.env
+    if callable(getattr(layer, "action_masks", None)):
+
+        def ask_whole(indices: list[int]) -> list[Any]:
+            masks = layer.action_masks()
+            return [_one_of(masks, index, count) for index in indices]
+
+        return ask_whole
+    if isinstance(core, SyncVectorEnv):
+        methods = [mask_method(env) for env in core.envs]
+        return (lambda indices: [(ask := methods[index]) and ask() for index in indices]) if any(methods) else None
+    if not isinstance(core, AsyncVectorEnv) or not all(core.call("has_wrapper_attr", "action_masks")):
+        return None
+
+    def ask_processes(indices: list[int]) -> list[Any]:
+        masks = core.call("action_masks")
+        return [masks[index] for index in indices]
+
+    return ask_processes
+
+
+def _one_of(batch: Any, index: int, count: int) -> Any:
+    """One env's value in a batch that is nested as a space is. A misfit is left for the reader to name."""
+    if isinstance(batch, Mapping):
+        return {key: _one_of(part, index, count) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(_one_of(part, index, count) for part in batch)
+    return batch[index] if _is_listed(batch, count) else batch
+
+
+def _is_listed(values: Any, count: int) -> bool:
+    listed = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.ndim > 0)
+    return listed and len(values) == count
+
+
+def _from_all(infos: dict[str, Any], key: str) -> Any:
+    """The batch under `key`, if every env gave its part."""
+    return infos.get(key) if np.all(infos.get(f"_{key}", True)) else None
 
 
 def _info_of(infos: dict[str, Any], index: int, count: int) -> dict[str, Any]:
@@ -149,6 +251,5 @@ def _info_of(infos: dict[str, Any], index: int, count: int) -> dict[str, Any]:
         if isinstance(values, dict):
             info[key] = _info_of(values, index, count)
         else:
-            listed = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.ndim > 0)
-            info[key] = values[index] if listed and len(values) == count else values
+            info[key] = values[index] if _is_listed(values, count) else values
     return info

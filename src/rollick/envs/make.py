@@ -14,6 +14,7 @@ from gymnasium.envs import registration
 from rollick.base import imports
 from rollick.base.errors import InputError, brief, did_you_mean, warn
 from rollick.base.registry import Registry
+from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Spaces
 from rollick.envs.classic import CLASSIC, stock_dynamics
 from rollick.envs.compiled import CompiledEnv, Dynamics
@@ -75,20 +76,28 @@ def make_env(config: EnvConfig, factory: Factory | None, approve: Approve) -> En
         envs = [make_one()]
         on_failure.callback(envs[0].close)
         env: Env
+        reading = {"masks": config.action_mask, "durations": config.durations}
         if isinstance(envs[0], gymnasium.vector.VectorEnv):
-            spaces = Spaces(envs[0].single_observation_space, envs[0].single_action_space)
+            spaces = _spaces(config, envs[0].single_observation_space, envs[0].single_action_space)
             approve(spaces, envs[0].num_envs, 0)
-            env = GymnasiumVector(envs[0], spaces, config.id)
+            env = GymnasiumVector(envs[0], spaces, config.id, **reading)
         else:
-            spaces = Spaces(envs[0].observation_space, envs[0].action_space)
+            spaces = _spaces(config, envs[0].observation_space, envs[0].action_space)
             approve(spaces, config.count, config.count * _PYTHON_ENV_BYTES)
             for _ in range(config.count - 1):
                 envs.append(make_one())
                 on_failure.callback(envs[-1].close)
-                _check_copy(envs[0], envs[-1], spaces, config.id)
-            env = GymnasiumEnvs(envs, spaces, config.id, replay_is_exact=stock is not None)
+                _check_copy(envs[0], envs[-1], spaces, config)
+            env = GymnasiumEnvs(envs, spaces, config.id, **reading, replay_is_exact=stock is not None)
         on_failure.pop_all()
     return env
+
+
+def _spaces(config: EnvConfig, observation: Any, action: Any) -> Spaces:
+    """An ignored mask leaves the space, so that `predict` ignores it too."""
+    if not config.action_mask and isinstance(observation, gymnasium.spaces.Dict):
+        observation = gymnasium.spaces.Dict([item for item in observation.items() if item[0] != MASK_KEY])
+    return Spaces(observation, action)
 
 
 def _make_compiled(config: EnvConfig, dynamics: Dynamics, approve: Approve) -> Env:
@@ -179,8 +188,9 @@ def _call_factory(config: EnvConfig, factory: Factory) -> Any:
     return gymnasium.wrappers.TimeLimit(env, config.max_episode_steps) if config.max_episode_steps else env
 
 
-def _check_copy(first: Any, other: Any, spaces: Spaces, env_id: str) -> None:
+def _check_copy(first: Any, other: Any, spaces: Spaces, config: EnvConfig) -> None:
+    env_id = config.id
     if other.unwrapped is first.unwrapped:
         raise InputError(f"{env_id} returned the same env twice. Make a new one at each call, or set env.count=1.")
-    if not spaces.fits(Spaces(other.observation_space, other.action_space)):
+    if not spaces.fits(_spaces(config, other.observation_space, other.action_space)):
         raise InputError(f"{env_id} returned envs with different spaces; every copy must have the same.")
