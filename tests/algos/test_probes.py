@@ -47,11 +47,11 @@ class LateReward(Probe):
 
     observation_space = Box(-np.inf, np.inf, (2,))
 
-    def __init__(self, offset=0.0, pay=1.0):
-        self.offset, self.pay = offset, pay
+    def __init__(self, offset=0.0, pay=1.0, unit=1.0):
+        self.offset, self.pay, self.unit = offset, pay, unit
 
     def observe(self):
-        return np.array([self.cue if self.steps == 0 else 0, self.steps], np.float32) + np.float32(self.offset)
+        return np.array([self.cue if self.steps == 0 else 0, self.steps], np.float32) * self.unit + self.offset
 
     def outcome(self, action):
         if self.steps == 1:
@@ -131,13 +131,19 @@ def test_with_no_discounted_future_the_late_reward_teaches_nothing(backend):
     assert trained(backend, LateReward, gamma=0.0, normalize_advantages=False)[1].metrics["reward_mean"] < 0.7
 
 
-def test_normalising_learns_from_observations_and_rewards_of_any_scale(backend):
+def test_normalising_learns_from_observations_and_rewards_that_are_huge(backend):
     kwargs = {"offset": 1800.0, "pay": 1e6}
     policy, run = trained(backend, LateReward, kwargs=kwargs)
     assert run.metrics["reward_mean"] > 0.95e6
     assert policy.value([1800, 1802]) == pytest.approx(1e6, rel=0.06)
     raw = trained(backend, LateReward, kwargs=kwargs, normalize_observations=False, normalize_values=False)[1]
     assert raw.metrics["reward_mean"] < 0.7e6
+
+
+def test_normalising_learns_from_tiny_observations_and_rewards_too(backend):
+    policy, run = trained(backend, LateReward, kwargs={"unit": 1e-6, "pay": 1e-6})
+    assert run.metrics["reward_mean"] > 0.95e-6
+    assert policy.value([0, 2e-6]) == pytest.approx(1e-6, rel=0.06)
 
 
 def test_box_actions_find_their_optimum_within_the_bounds(backend):

@@ -1,9 +1,14 @@
 import copy
+import os
 import pickle
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
+import rollick
 from rollick import InputError
 from rollick.policies.torch_setup import Tanh, torch
 from support.learners import make_learner, scramble, spaces_of
@@ -59,3 +64,17 @@ def test_making_a_torch_learner_leaves_the_users_generator_alone():
     before = torch.get_rng_state()
     make_learner("torch", spaces_of(3, 2, False), 1)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_torchs_waiting_threads_spin_only_briefly():
+    """Its thread pool reads the setting once, when it is imported, and prints it on request."""
+    program = "import rollick.policies.torch_network, torch; torch.ones(1000, 1000).sum()"
+    inherited = {name: value for name, value in os.environ.items() if name not in ("GOMP_SPINCOUNT", "KMP_BLOCKTIME")}
+    variables = inherited | {"OMP_DISPLAY_ENV": "verbose"}
+    done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True, text=True, check=True)
+    assert re.search(r"GOMP_SPINCOUNT = '3000'|KMP_BLOCKTIME='0", done.stderr)
+
+
+def test_a_gpu_that_is_not_there_is_refused():
+    with pytest.raises(InputError, match=r"device is cuda:99, but torch .* Use device=auto"):
+        rollick.Trainer("CartPole-v1", {"device": "cuda:99"})

@@ -47,10 +47,12 @@ def played_segment(learner, columns, seed, *, ending=0.1, masked=False):
         for start, stop in itertools.pairwise(policy.spaces.actions.edges):
             np.put_along_axis(rows.mask, random.integers(start, stop, (height, columns, 1)), True, axis=2)
     rows.terminal[:] = rows.last & (random.random(rows.last.shape) < 0.5)
-    flags, state = np.ones(count, bool), np.zeros((count, 0), np.float32)
+    flags, state = np.ones(count, bool), np.zeros((count, policy.state_size), np.float32)
     decision = policy.act(rows.inputs(), flags, state, flags, make_streams(range(count), str(seed)))
     rows.action[:], rows.log_prob[:] = decision.sample.reshape(rows.action.shape), decision.log_prob.reshape(height, -1)
-    return Segment(rows, np.full(columns, height), np.zeros((height, columns, 0), np.float32), learner.segment_shape)
+    return Segment(
+        rows, np.full(columns, height), state.reshape(height, columns, policy.state_size), learner.segment_shape
+    )
 
 
 def assert_close(actual, expected, tolerance):
