@@ -1,12 +1,12 @@
 """The Collector role: the only loop over envs, for training and for evaluation."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from rollick.base.arrays import Floats, State
-from rollick.base.errors import InputError, warn
+from rollick.base.errors import InputError, brief, warn
 from rollick.collect.episodes import Finished, Scorekeeper
 from rollick.collect.recorder import Recorder
 from rollick.data.segment import Segment, SegmentShape
@@ -107,13 +107,32 @@ class Collector:
 
     def collect(self, interrupted: Callable[[], bool] = bool) -> Collected | None:
         """Ticks until a column is full, then flushes them all. If interrupted, it keeps its rows for later."""
+        if not self.fill(interrupted):
+            return None
+        segments = {name: recorder.copy() for name, recorder in self._recorders.items()}
+        collected = Collected(segments, self.scorekeeper.finished())
+        self.move_on()
+        return collected
+
+    def fill(self, interrupted: Callable[[], bool]) -> bool:
+        """Ticks until a column is full. False if it was interrupted first."""
         while not self._full:
             if interrupted():
-                return None
+                return False
             self.tick()
+        return True
+
+    def view(self) -> Collected:
+        """What has been gathered, without a copy. It stays in the collector's state until `move_on`."""
+        segments = {name: recorder.view() for name, recorder in self._recorders.items()}
+        return Collected(segments, self.scorekeeper.finished())
+
+    def move_on(self) -> None:
+        """Begins the next segments, once those of `view` have been taken."""
+        for recorder in self._recorders.values():
+            recorder.move_on()
+        self.scorekeeper.drop_finished()
         self._full = False
-        segments = {name: recorder.flush() for name, recorder in self._recorders.items()}
-        return Collected(segments, self.scorekeeper.take_finished())
 
     def state_dict(self) -> State:
         return {
@@ -133,7 +152,7 @@ class Collector:
         if same_envs and all(recorder.can_load(state["recorders"][name]) for name, recorder in self._recorders.items()):
             for name, array in self.env.timestep._asdict().items():
                 array[...] = state["timestep"][name]
-            resumed = self.env.load_state_dict(state["env"])
+            resumed = self._load_env(state["env"])
         else:
             warn("The envs or the rollout differ from the saved ones. New episodes start; all learning state is kept.")
         if resumed == "fresh":
@@ -145,4 +164,16 @@ class Collector:
         self.scorekeeper.load_state_dict(state["scores"])
         for name, recorder in self._recorders.items():
             recorder.load_state_dict(state["recorders"][name])
+        self._full = any(recorder.full for recorder in self._recorders.values())
         return resumed
+
+    def _load_env(self, state: State) -> Resumed:
+        outcome: Resumed | None = self.env.load_state_dict(state)
+        if outcome is None:  # as the method of that name returns in most libraries
+            return "exact"
+        if not isinstance(outcome, str) or outcome not in get_args(Resumed):
+            raise InputError(
+                f"{type(self.env).__name__}.load_state_dict() returned {brief(outcome)}. It must return "
+                '"exact" (or None), "replayed" or "fresh".'
+            )
+        return outcome

@@ -41,6 +41,7 @@ class Finished(NamedTuple):
     env_index: Integers
     length: Integers
     returns: Doubles  # [episode, agent]
+    tick: Integers  # when each ended, counted from when finished episodes were last taken
     infos: Sequence[dict[str, Any]] = ()  # only if they were asked for
 
     def episodes(self, ids: Sequence[int], agents: Sequence[str]) -> list[Episode]:
@@ -61,21 +62,25 @@ class Scorekeeper:
         self.lengths: Integers = np.zeros(env.count, np.int64)
         self._acting: Flags = np.zeros(env.count, bool)
         room = 2 * env.count + 4096
-        self._new = np.zeros(room, np.int64), np.zeros(room, np.int64), np.zeros((room, len(env.agents)))
-        self._new_count, self._drain_at = 0, room - env.count
+        env_index, length, tick = (np.zeros(room, np.int64) for _ in range(3))
+        self._new = env_index, length, np.zeros((room, len(env.agents))), tick
+        self._new_count, self._drain_at, self._ticks = 0, room - env.count, 0
         self._drained: list[list[Any]] = []
         self._infos: list[dict[str, Any]] = []
         running = self.scores, self.lengths, self._acting
         fixed = env.timestep, env.paused, env.spaces.actions.edges, seats, self.active
-        self._tally = bind(_tally, *fixed, *running, *self._new, like=(0,))
+        self._tally = bind(_tally, *fixed, *running, *self._new, like=(0, 0))
 
     def clear(self) -> None:
         self.scores[:], self.lengths[:], self._acting[:] = 0.0, 0, False
+        self._new_count = 0
+        self.drop_finished()
 
     def read(self) -> int:
         """Takes in the env's timestep; returns how many episodes it ended. Raises on NaN and infinity."""
         before: int = self._new_count
-        count: int = self._tally(before)
+        self._ticks += 1
+        count: int = self._tally(before, self._ticks)
         if count == before:
             return 0
         if count == _FAULT:
@@ -91,16 +96,20 @@ class Scorekeeper:
         self._drained.append([array[: self._new_count].copy() for array in self._new])
         self._new_count = 0
 
-    def _peek(self) -> Finished:
+    def finished(self) -> Finished:
         self._drain()
         parts = self._drained
         self._drained = [parts[0] if len(parts) == 1 else [np.concatenate(part) for part in zip(*parts, strict=True)]]
-        env_index, length, returns = self._drained[0]
-        return Finished(env_index, length, returns, self._infos)
+        env_index, length, returns, tick = self._drained[0]
+        return Finished(env_index, length, returns, tick, self._infos)
+
+    def drop_finished(self) -> None:
+        """Forgets the episodes that `finished` last returned."""
+        self._drained, self._infos, self._ticks = [], [], 0
 
     def take_finished(self) -> Finished:
-        finished = self._peek()
-        self._drained, self._infos = [], []
+        finished = self.finished()
+        self.drop_finished()
         return finished
 
     def _describe_fault(self) -> str:
@@ -131,12 +140,14 @@ class Scorekeeper:
     def state_dict(self) -> State:
         """Infos are left out, since they may hold anything."""
         running = {"active": self.active, "scores": self.scores, "lengths": self.lengths, "acting": self._acting}
-        return {**running, "finished": list(self._peek()[:3])}
+        finished = self.finished()
+        return {**running, "finished": list(finished[:3]), "finished_at": finished.tick, "ticks": self._ticks}
 
     def load_state_dict(self, state: State) -> None:
         self.active[...], self.scores[...] = state["active"], state["scores"]
         self.lengths[...], self._acting[...] = state["lengths"], state["acting"]
-        self._drained, self._new_count = [state["finished"]], 0
+        finished_at = state.get("finished_at", np.zeros_like(state["finished"][0]))
+        self._drained, self._new_count, self._ticks = [[*state["finished"], finished_at]], 0, state.get("ticks", 0)
         self._infos = [{} for _ in state["finished"][0]] if self._keep_infos else []
 
 
@@ -153,7 +164,9 @@ def _tally(
     finished_env: Integers,
     finished_length: Integers,
     finished_returns: Doubles,
+    finished_tick: Integers,
     finished: int,
+    tick: int,
 ) -> int:
     agents = scores.shape[1]
     for env in range(len(scores)):
@@ -178,7 +191,7 @@ def _tally(
                     return _FAULT
                 scores[env, agent] += now.reward[slot]
         if now.ended[env] and not paused[env]:
-            finished_env[finished], finished_length[finished] = env, lengths[env]
+            finished_env[finished], finished_length[finished], finished_tick[finished] = env, lengths[env], tick
             lengths[env] = 0
             for agent in range(agents):
                 finished_returns[finished, agent] = scores[env, agent]

@@ -68,14 +68,20 @@ class Recorder:
         columns = np.flatnonzero(due & (offset == 0))
         self._stored_states[sequence[columns], columns] = self._newest_state[columns]
 
-    def flush(self) -> Segment:
-        """A copy of the rows so far. Each column's newest rows stay, as the start of the next segment."""
+    def view(self) -> Segment:
+        """The rows so far, in the arrays that it goes on writing."""
+        return Segment(self._rows, self._length, self._stored_states, self.shape, self._extras)
+
+    def copy(self) -> Segment:
         rows = Rows._make(array.copy() for array in self._rows)
         extras = {name: array.copy() for name, array in self._extras.items()}
-        segment = Segment(rows, self._length.copy(), self._stored_states.copy(), self.shape, extras)
+        return Segment(rows, self._length.copy(), self._stored_states.copy(), self.shape, extras)
+
+    def move_on(self) -> None:
+        """Drops the rows so far. Each column's newest stay, as the start of the next segment."""
         overlap = self.shape.overlap
         arrays: list[Any] = [*self._rows, *self._extras.values()]
-        if self._length.min() == len(rows.last):
+        if self._length.min() == len(self._rows.last):
             for array in arrays:
                 array[:overlap] = array[-overlap:]
         else:
@@ -85,7 +91,6 @@ class Recorder:
         self._stored_states[0] = self._newest_state
         np.minimum(self._length, overlap, out=self._length)
         self.full = False
-        return segment
 
     def state_dict(self) -> State:
         used = int(self._length.max())
@@ -100,10 +105,11 @@ class Recorder:
     def can_load(self, state: State) -> bool:
         """False if the saved rows do not fit, because the rollout was made shorter since."""
         length = state["length"]
-        return bool(length.shape == self._length.shape and 0 <= length.min() <= length.max() < len(self._rows.last))
+        return bool(length.shape == self._length.shape and 0 <= length.min() <= length.max() <= len(self._rows.last))
 
     def load_state_dict(self, state: State) -> None:
         self._length[:] = state["length"]
+        self.full = bool(self._length.max() == len(self._rows.last))
         for name, saved in state["extras"].items():
             self._extras[name] = np.zeros(self._rows.last.shape + saved.shape[2:], saved.dtype)
         for targets, saved in ((self._rows._asdict(), state["rows"]), (self._extras, state["extras"])):
