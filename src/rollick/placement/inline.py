@@ -6,6 +6,7 @@ from rollick.base.arrays import State
 from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collected, Collector
 from rollick.envs.env import Resumed
+from rollick.placement import regroup
 from rollick.placement.placement import Placement
 from rollick.policies.policy import Policy
 
@@ -31,7 +32,10 @@ class Inline(Placement):
         return {"collectors": [self._collector.state_dict()]}
 
     def load_state_dict(self, state: State, fresh_seed: int) -> Resumed:
-        return self._collector.load_state_dict(state["collectors"][0], self._seeds(fresh_seed))
+        if states := regroup.for_counts(state["collectors"], [self._collector.env.count]):
+            return self._collector.load_state_dict(states[0], self._seeds(fresh_seed))
+        self.start(fresh_seed)
+        return "fresh"
 
     def close(self) -> None:
         self._collector.env.close()

@@ -20,7 +20,7 @@ class Placement(ABC):
 
     @abstractmethod
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
-        """What each collector gathered, in a fixed order. Nothing if interrupted: they then keep their rows."""
+        """What the collectors gathered, in a fixed order. Nothing if interrupted: they then keep their rows."""
 
     @abstractmethod
     def state_dict(self) -> State: ...

@@ -1,21 +1,28 @@
 """Builds the five roles that a config describes, and takes their state to and from a checkpoint."""
 
 import json
+import math
 from contextlib import ExitStack
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
-from rollick.algos.learner import Setup
+from rollick.algos.learner import Learner, Setup
 from rollick.algos.registry import find_algorithm
-from rollick.base.errors import InputError, RollickWarning, warn
+from rollick.base.errors import InputError, RollickWarning, count_of, warn
 from rollick.base.machine import check_memory, usable_cores
 from rollick.base.seeds import derive_seed
 from rollick.collect.collector import Collector
+from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Spaces
-from rollick.envs.env import Resumed
+from rollick.envs.env import Env, Resumed
 from rollick.envs.make import Factory, make_env
 from rollick.kernels.simd import chosen_width
+from rollick.placement.choice import Choice, Work, choose
 from rollick.placement.inline import Inline
 from rollick.placement.placement import Placement
+from rollick.placement.processes import Processes
+from rollick.placement.shares import divide
+from rollick.placement.worker import EnvFacts, Job
 from rollick.runs import locate, trees
 from rollick.runs.checkpoint import POLICY, POLICY_NAME, Checkpoint
 from rollick.training.config import Config
@@ -24,44 +31,105 @@ from rollick.training.named_code import without_code_names
 _POLICY_FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer.safetensors"}
 _COLLECTORS = "collectors.safetensors"
 _MOST_THREADS = 256
+_WORKERS = "the processes of workers.count"
+_LEAST_WORKER_BYTES, _TORCH_BYTES = 30 * 10**6, 130 * 10**6
+_USUAL_ROLLOUT = 128
 
 
 class Parts:
+    """With `workers.count=auto` they are built by `start` or `unpack`, since a resumed run keeps its count."""
+
+    env: Env | EnvFacts
+    learner: Learner
+    placement: Placement
+
     def __init__(self, config: Config, factory: Factory | None, *, keep_infos: bool) -> None:
-        self._seed = config.seed
-        algorithm = find_algorithm(config.algo.name)
-        threads = min(usable_cores() if config.threads == "auto" else config.threads, _MOST_THREADS)
+        self._config, self._seed, self._algorithm = config, config.seed, find_algorithm(config.algo.name)
+        self._threads = min(usable_cores() if config.threads == "auto" else config.threads, _MOST_THREADS)
+        learning = type(self._algorithm), config.algo, config.net, config.seed
+        self._job = Job(config.env, factory, *learning, (POLICY_NAME,), keep_infos)
+        self._closing = ExitStack()
+        self._workers: Choice | None = None
+        if config.workers.count == "auto":
+            self.env = cast(EnvFacts, SimpleNamespace(count=config.env.count))
+        else:
+            self._build(Choice(config.workers.count, ""))
 
-        def setup_for(spaces: Spaces, columns: int) -> Setup:
-            return Setup(
-                config.algo, config.net, spaces, columns, config.seed, threads, config.threads == "auto", config.device
-            )
-
-        def approve(spaces: Spaces, columns: int, env_bytes: int) -> None:
-            check_memory({"the envs of env.count": env_bytes, **algorithm.memory_bytes(setup_for(spaces, columns))})
-
-        with ExitStack() as closing:
-            self.env = make_env(config.env, factory, approve)
-            closing.callback(self.env.close)
-            setup = setup_for(self.env.spaces, self.env.slots)
-            self.learner = algorithm.make_learner(setup)
-            closing.callback(self.learner.close)
-            self.buffer = algorithm.make_buffer(setup)
-            self.policies = {POLICY_NAME: self.learner.policy}
-            record = {POLICY_NAME: self.learner.segment_shape}
-            self.placement: Placement = Inline(Collector(self.env, self.policies, record, keep_infos=keep_infos))
-            closing.pop_all()
+    def _build(self, workers: Choice) -> None:
+        with ExitStack() as on_failure:
+            if workers.workers:
+                self._build_with_workers(workers.workers, on_failure)
+            else:
+                self._build_inline(on_failure)
+            self._closing, self._workers = on_failure.pop_all(), workers
         self.chosen = {
             "env.backend": self.env.backend,
             "env.count": self.env.count,
-            "workers.count": 0,
-            "threads": threads,
+            "workers.count": workers.workers,
+            "threads": self._threads,
             "device": "cpu",
             "simd": chosen_width(),
             **self.learner.chosen(),
         }
 
+    def _setup(self, spaces: Spaces, columns: int) -> Setup:
+        config, is_auto = self._config, self._config.threads == "auto"
+        return Setup(config.algo, config.net, spaces, columns, config.seed, self._threads, is_auto, config.device)
+
+    def _needs(self, spaces: Spaces, columns: int, env_bytes: int) -> dict[str, int]:
+        return {"the envs of env.count": env_bytes, **self._algorithm.memory_bytes(self._setup(spaces, columns))}
+
+    def _make_learner(self, spaces: Spaces, columns: int, closing: ExitStack) -> dict[str, SegmentShape]:
+        setup = self._setup(spaces, columns)
+        self.learner = self._algorithm.make_learner(setup)
+        closing.callback(self.learner.close)
+        self.buffer = self._algorithm.make_buffer(setup)
+        self.policies = {POLICY_NAME: self.learner.policy}
+        return {POLICY_NAME: self.learner.segment_shape}
+
+    def _build_inline(self, closing: ExitStack) -> None:
+        env = self.env = make_env(self._job.env, self._job.factory, lambda *sizes: check_memory(self._needs(*sizes)))
+        closing.callback(env.close)
+        record = self._make_learner(env.spaces, env.slots, closing)
+        self.placement = Inline(Collector(env, self.policies, record, keep_infos=self._job.keep_infos))
+
+    def _build_with_workers(self, count: int, closing: ExitStack) -> None:
+        if count > (envs := self._config.env.count):
+            raise InputError(
+                f"workers.count is {count:,}, but env.count is {envs:,}, and each worker needs an env. "
+                "Lower workers.count or raise env.count, which counts the envs of all workers."
+            )
+        check_memory({_WORKERS: count * _LEAST_WORKER_BYTES})
+        self.placement = processes = Processes(self._job, count)
+        closing.callback(processes.close)
+        spaces, columns, env_bytes, process_bytes = processes.outline()
+        needs = self._needs(spaces, columns, env_bytes) | {_WORKERS: process_bytes}
+        check_memory(needs)
+        processes.proceed()
+        record = self._make_learner(spaces, columns, closing)
+        # Each worker has a copy of the weights, and one is shared; the rows pass through shared memory too.
+        needs[_WORKERS] += (count + 1) * sum(array.nbytes for array in self.learner.policy.weights().values())
+        needs[_WORKERS] += count * _TORCH_BYTES * (self.learner.backend == "torch")
+        needs["the workers' rows of env.count x algo.rollout"] = record[POLICY_NAME].size_bytes(columns, spaces)
+        check_memory(needs)
+        self.env = processes.envs()
+        processes.make_collectors(record)
+
+    def _choose_workers(self, saved: int | None = None) -> None:
+        if self._workers is not None:
+            return
+        config, stop = self._config, self._config.stop
+        if saved is not None:
+            self._build(Choice(min(saved, config.env.count), "as before the resume"))
+            return
+        rollout = getattr(config.algo, "rollout", _USUAL_ROLLOUT)
+        limits = [stop.iterations, stop.steps and stop.steps / (config.env.count * rollout)]
+        iterations = min((limit for limit in limits if limit is not None), default=math.inf)
+        work = Work(config.env.count, rollout, iterations, math.inf if stop.seconds is None else stop.seconds)
+        self._build(choose(self._job, work, usable_cores()))
+
     def start(self, init_from: str | None) -> None:
+        self._choose_workers()
         if init_from:
             try:
                 self._take_weights(locate.open_checkpoint(locate.parse_reference(init_from)))
@@ -80,7 +148,16 @@ class Parts:
 
     def describe(self) -> dict[str, str]:
         """Lines for the start of a run."""
-        return self.learner.describe()
+        assert self._workers is not None
+        count, reason = self._workers
+        line = "none, so the envs step in this process"
+        if count:
+            *_, fewest = counts = divide(self.env.count, count)
+            share = count_of(fewest, "env") if fewest == counts[0] else f"{fewest:,} or {counts[0]:,} envs"
+            line = f"{count} process{'es' * (count > 1)} with {share}{' each' * (count > 1)}"
+            if count > (cores := usable_cores()):
+                line += f", on {count_of(cores, 'core')}"
+        return {**self.learner.describe(), "workers": f"{line} (auto: {reason})" if reason else line}
 
     def describe_policies(self) -> dict[str, Any]:
         """A manifest's `policies`. Each names its files, so that readers need not know how files are named."""
@@ -93,8 +170,9 @@ class Parts:
             _POLICY_FILES["learner"]: trees.pack(self.learner.state_dict()),
             _POLICY_FILES["buffer"]: trees.pack(self.buffer.state_dict()),
         }
+        workers = self.chosen["workers.count"]
         try:
-            contents[_COLLECTORS] = trees.pack(self.placement.state_dict())
+            contents[_COLLECTORS] = trees.pack({**self.placement.state_dict(), "workers": workers})
         except Exception as error:  # a fault in an env's state_dict must not cost the weights
             warn(f"The envs' state cannot be saved, so a resume will start new episodes: {error}")
         return contents
@@ -102,12 +180,15 @@ class Parts:
     def unpack(self, saved: Checkpoint, *, same_env: bool) -> Resumed:
         stored = saved.policy()
         with saved.interpreting():
+            collectors = trees.unpack(saved.contents[_COLLECTORS]) if _COLLECTORS in saved.contents else None
+            saved_workers = max(int(collectors.get("workers", 0)), 0) if collectors and same_env else None
+        self._choose_workers(saved_workers)
+        with saved.interpreting():
             Spaces.from_description(stored.description["spaces"]).check_fits(self.env.spaces, "This run")
             self.learner.policy.load_weights(trees.unpack_arrays(stored.contents["weights"]))
             self.learner.policy.version = stored.version
             self.learner.load_state_dict(trees.unpack(stored.contents["learner"]))
             self.buffer.load_state_dict(trees.unpack(stored.contents["buffer"]))
-            collectors = trees.unpack(saved.contents[_COLLECTORS]) if _COLLECTORS in saved.contents else None
         fresh_seed = derive_seed(self._seed, "resumed", saved.manifest["steps"])
         if collectors is not None and same_env:
             try:
@@ -120,10 +201,7 @@ class Parts:
         return "fresh"
 
     def close(self) -> None:
-        try:
-            self.placement.close()
-        finally:
-            self.learner.close()
+        self._closing.close()
 
 
 def _check_same_network(theirs: dict[str, Any], ours: dict[str, Any], source: Checkpoint) -> None:

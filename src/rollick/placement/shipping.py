@@ -1,0 +1,135 @@
+"""Carries a job to a worker, with the code that the driver's script defined or registered for it.
+
+This is the only pickle that a worker is given. It goes to the driver's own children, and is never stored.
+"""
+
+import functools
+import importlib.abc
+import importlib.util
+import pickle
+import sys
+import warnings
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
+from typing import Any, NamedTuple, NoReturn
+
+import cloudpickle  # type: ignore[import-untyped]
+import gymnasium
+
+from rollick.base.errors import InputError
+from rollick.envs.make import ENVS
+from rollick.placement.worker import Job
+from rollick.policies.custom_modules import NETWORKS
+
+_REGISTRIES = {"envs": ENVS, "networks": NETWORKS}
+_MAIN = "__main__:"
+_MEND = (
+    "Create what cannot be pickled (a lock, a connection, an open file) inside the factory, name the code as "
+    "path/file.py:name, or set workers.count=0."
+)
+
+
+class Unshippable(InputError):
+    """The job cannot reach a worker, although it may work inline."""
+
+
+class Parcel(NamedTuple):
+    arguments: list[str]
+    module_files: dict[str, str]
+    specs: dict[str, bytes | str]
+    """Gymnasium's registry, since a factory may use any id: each entry pickled, or else why it cannot be."""
+    code: bytes
+
+
+def pack(job: Job) -> Parcel:
+    names = set(_texts([job.env.model_dump(), job.net.model_dump(), job.algo.model_dump()]))
+    registered = {
+        (kind, name): registry.find(name)
+        for kind, registry in _REGISTRIES.items()
+        for name in names
+        if registry.registered(name)
+    }
+    from_main = _from_main(names)
+    try:
+        code = cloudpickle.dumps((job, registered, from_main))
+    except Exception as error:
+        named = {f"The env factory of {job.env.id}": job.factory, f"The algorithm {job.algo.name}": job.algorithm}
+        named |= {name: entry for (_, name), entry in registered.items()} | from_main
+        culprit = next((name for name, entry in named.items() if isinstance(_pickled(entry), str)), "The config")
+        raise Unshippable(f"{culprit} cannot be sent to a worker process: {error}. {_MEND}") from None
+    specs = {
+        name: _pickled((spec, _from_main(set(_texts([spec.entry_point, spec.vector_entry_point])))))
+        for name, spec in gymnasium.registry.items()
+    }
+    if isinstance(problem := specs.get(job.env.id), str) and job.factory is None:
+        _refuse(job.env.id, problem)
+    # Files that were imported by their path, as `path/file.py:name` does, cannot be found again by their name.
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    files = {name: file for name, file in files.items() if "." not in name and isinstance(file, str)}
+    return Parcel(sys.argv, files, specs, code)  # type: ignore[arg-type]
+
+
+def unpack(parcel: Parcel) -> Job:
+    """Makes this process's registries and imports answer as the driver's do."""
+    sys.argv[:] = parcel.arguments
+    sys.meta_path.append(_ByFile(parcel.module_files))
+    # A package that the driver had imported registers its ids again when the worker comes to import it.
+    warnings.filterwarnings("ignore", message=".*Overriding environment")
+    try:
+        job, registered, from_main = pickle.loads(parcel.code)
+    except Exception as error:
+        raise Unshippable(f"A worker process cannot load this run's code: {error!r}. {_MEND}") from None
+    vars(sys.modules["__main__"]).update(from_main)
+    for (kind, name), entry in registered.items():
+        _REGISTRIES[kind].add(name, entry)
+    gymnasium.registry.update({name: _load_spec(name, packed) for name, packed in parcel.specs.items()})
+    return job  # type: ignore[no-any-return]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _from_main(names: set[str]) -> dict[str, Any]:
+    """What names such as `__main__:MyEnv` stand for."""
+    main = vars(sys.modules["__main__"])
+    wanted = {name.removeprefix(_MAIN).partition(".")[0] for name in names if name.startswith(_MAIN)}
+    return {name: main[name] for name in wanted & main.keys()}
+
+
+def _pickled(value: Any) -> bytes | str:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        return str(error)
+
+
+def _load_spec(name: str, packed: bytes | str) -> Any:
+    """An entry that did not arrive matters only if it is used."""
+    if isinstance(packed, bytes):
+        try:
+            spec, from_main = pickle.loads(packed)
+        except Exception as error:
+            packed = repr(error)
+        else:
+            vars(sys.modules["__main__"]).update(from_main)
+            return spec
+    return gymnasium.envs.registration.EnvSpec(name, functools.partial(_refuse, name, packed))
+
+
+def _refuse(name: str, problem: str, /, **_: Any) -> NoReturn:
+    raise Unshippable(f"The env registered as {name} cannot be sent to a worker process: {problem}. {_MEND}")
+
+
+class _ByFile(importlib.abc.MetaPathFinder):
+    """The last resort of an import: the file that the driver has under that name."""
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return importlib.util.spec_from_file_location(name, self._files[name]) if name in self._files else None

@@ -1,0 +1,80 @@
+"""`workers.count=auto`."""
+
+import math
+import threading
+
+import numpy as np
+import pytest
+
+import rollick
+from rollick.placement import choice
+from rollick.placement.choice import Costs, Work, weigh
+from rollick.placement.measure import measure_speed
+from support.env_counting import Counting
+from support.run_envs import Saving, Walk
+from support.run_tools import TINY, assert_same_course, record, resume, train
+from support.worker_envs import Slow, marks, vector
+
+AUTO = {**TINY, "workers.count": "auto"}
+_LOCK = threading.Lock()
+
+
+@pytest.fixture(autouse=True)
+def _two_cores(monkeypatch):
+    monkeypatch.setattr("rollick.training.parts.usable_cores", lambda: 2)
+
+
+@pytest.mark.parametrize(
+    ("work", "costs", "most", "expected", "words"),
+    [
+        (Work(16, 128, 500), Costs(1e-4, 100, 1.0), 4, 4, "100 microseconds"),
+        (Work(16, 128, math.inf), Costs(1e-2, 100, 1.0), 7, 6, "10.0 ms"),  # a seventh would shorten no share
+        (Work(16, 128, 2), Costs(1e-4, 100, 1.0), 4, 0, "too short"),
+        (Work(16, 128, math.inf, seconds=0.5), Costs(1e-4, 100, 1.0), 4, 0, "too short"),
+        (Work(4, 8, math.inf), Costs(5e-6, 100, 1.0), 4, 0, "handing each segment over"),
+        (Work(16, 128, math.inf), Costs(1e-4, 10**6, 1.0), 4, 0, "handing each segment over"),
+        (Work(16, 128, math.inf), Costs(1e-2, 100, 1.0), 1, 0, "memory"),
+    ],
+)
+def test_it_weighs_the_envs_time_against_starting_and_handing_over(work, costs, most, expected, words):
+    chosen = weigh(work, costs, most)
+    assert chosen.workers == expected and words in chosen.reason
+
+
+def test_a_slow_env_gets_workers_undisturbed_and_a_resume_keeps_them_without_measuring(monkeypatch):
+    np.random.seed(1)
+    with rollick.Trainer(Slow, AUTO | {"stop.iterations": 10**6}) as trainer:
+        assert "2 processes with 2 envs each (auto: a step takes" in trainer.parts.describe()["workers"]
+        trainer.step()
+        trainer.save()
+    assert np.random.random() == np.random.RandomState(1).random()
+    assert marks("closed") == marks("made") == ["0.0", "0.1", "0.2", "0.3", "1.0", "1.1"]
+    monkeypatch.setattr("rollick.training.parts.choose", None)
+    run = resume(trainer.path, 2, env=Slow)
+    assert record(run)["resumes"][0]["chosen"]["workers.count"] == 2 and run.config.workers.count == "auto"
+    assert_same_course(run, train(2, env=Saving))
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "words"),
+    [
+        ("CartPole-v1", {}, "compiled env"),
+        (Walk, {"env.count": 1}, "one env"),
+        (lambda: _LOCK and Walk(), {}, "cannot be sent"),
+        (vector, {}, "as one batch"),
+    ],
+)
+def test_it_stays_inline_where_workers_cannot_help(monkeypatch, env, settings, words):
+    if env is not vector:
+        monkeypatch.setattr("rollick.placement.processes.Pool", None)
+    monkeypatch.setattr(choice, "weigh", None)
+    with rollick.Trainer(env, AUTO | settings) as trainer:
+        assert trainer.parts.chosen["workers.count"] == 0 and words in trainer.parts.describe()["workers"]
+        assert trainer.step()["iteration"] == 1
+
+
+def test_measuring_counts_the_steps_of_every_copy(monkeypatch):
+    env = Counting(3)
+    monkeypatch.setattr("time.perf_counter", lambda: len(env.shown[0]) / 8)
+    monkeypatch.setattr("time.process_time", lambda: len(env.shown[0]) / 16)
+    assert measure_speed(env, seconds=1.0) == (24.0, 0.5)

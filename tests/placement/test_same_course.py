@@ -1,0 +1,70 @@
+"""Workers change how fast a run goes, and nothing else."""
+
+import shutil
+
+import pytest
+
+import rollick
+from rollick import RollickWarning
+from support.run_envs import Saving, Unstorable
+from support.run_tools import assert_same_course, bits, record, resume, train
+from support.worker_envs import Witness
+
+
+class Keeping(rollick.Callback):
+    def __init__(self):
+        self.episodes = []
+
+    def on_episode_end(self, episode):
+        self.episodes.append(episode)
+
+
+@pytest.mark.parametrize(("env", "workers"), [("CartPole-v1", 3), ("Pendulum-v1", 1), (Saving, 2)])
+def test_any_count_gives_the_weights_metrics_and_episodes_of_an_inline_run(env, workers):
+    settings, inline, spread = {"env.count": 7, "env.max_episode_steps": 30}, Keeping(), Keeping()
+    reference = train(6, settings, env, callbacks=[inline])
+    run = train(6, {**settings, "workers.count": workers}, env, callbacks=[spread])
+    assert_same_course(run, reference)
+    assert spread.episodes == inline.episodes and {episode.env_index for episode in spread.episodes} == set(range(7))
+    assert record(run)["chosen"]["workers.count"] == workers
+    assert bits(run) != bits(train(6, {**settings, "seed": 1}, env))
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"env.backend": "gymnasium", "env.frame_stack": 2}], ids=["compiled", "replayed"]
+)
+def test_a_run_resumes_exactly_as_its_count_goes_from_none_to_two_and_back(settings):
+    settings = {"env.count": 5, **settings}
+    run = train(2, settings)
+    for iterations, workers in [(4, 2), (6, 0)]:
+        run = resume(run, iterations, {"workers.count": workers})
+        assert run.resume == "exact"
+    assert_same_course(run, train(6, settings))
+
+
+def test_recurrent_state_resumes_exactly():
+    settings = {"workers.count": 2, "net.recurrent": "lstm", "checkpoint.every_iterations": 2}
+    unbroken = train(4, settings, Saving)
+    shutil.copytree(unbroken.path, "copy")
+    shutil.rmtree(f"copy/checkpoints/{unbroken.checkpoint.name}")
+    resumed = resume("copy", 4, env=Saving)
+    assert resumed.resume == "exact" and record(resumed)["resumes"][0]["steps"] < unbroken.metrics["steps"]
+    assert_same_course(resumed, unbroken)
+
+
+def test_a_signal_while_one_worker_has_finished_and_another_has_not_loses_no_row():
+    with pytest.raises(SystemExit) as raised:
+        train(4, {"workers.count": 2}, lambda: Witness("interrupt", at=36), out="run")
+    assert raised.value.run.metrics["iteration"] == 1
+    shutil.copytree("run", "copy")
+    resumed = resume("run", 4, env=Witness)
+    assert resumed.resume == "exact"
+    assert_same_course(resumed, train(4, env=Saving))
+    with pytest.warns(RollickWarning, match="interrupted at different steps"):
+        assert resume("copy", 4, {"workers.count": 0}, env=Saving).resume == "fresh"
+
+
+def test_a_state_that_cannot_be_saved_costs_only_the_episodes():
+    with pytest.warns(RollickWarning, match="world is a object"):
+        run = train(2, {"workers.count": 1}, Unstorable)
+    assert resume(run, 3, {"workers.count": 0}, env=Saving).resume == "fresh"

@@ -1,0 +1,124 @@
+"""Envs that misbehave or bear witness in a worker process. They leave their marks in the working folder."""
+
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+from rollick import RollickWarning
+from support.run_envs import Saving, Walk
+
+
+def worker():
+    return int(os.environ.get("ROLLICK_WORKER", -1))
+
+
+def marks(kind):
+    return sorted(path.name.removeprefix(f"{kind}-") for path in Path().glob(f"{kind}-*"))
+
+
+def pids():
+    """Of every process that made a `Witness`, and of their simulators."""
+    return [int(mark) for mark in marks("pid")]
+
+
+class Witness(Saving):
+    """The second env of worker 1 does `deed` in its step `at`. `pause` is slept in each of that worker's steps."""
+
+    made = 0
+
+    def __init__(self, deed=None, at=20, pause=0.0, simulator=False):
+        super().__init__()
+        self.label, self.steps = f"{worker()}.{Witness.made}", 0
+        self.deed, self.at, self.pause = deed if self.label == "1.1" else None, at, pause * (worker() == 1)
+        Witness.made += 1
+        Path(f"pid-{os.getpid()}").touch()
+        Path(f"made-{self.label}").touch()
+        if simulator:
+            Path(f"pid-{subprocess.Popen(['sleep', '600']).pid}").touch()
+
+    def step(self, action):
+        self.steps += 1
+        time.sleep(self.pause)
+        observation, reward, *rest = super().step(action)
+        if self.deed and self.steps == self.at:
+            reward = getattr(self, self.deed)() or reward
+        return observation, reward, *rest
+
+    def close(self):
+        Path(f"closed-{self.label}").touch()
+
+    def fail(self):
+        raise ZeroDivisionError("the gearbox")
+
+    def pay_nan(self):
+        return float("nan")
+
+    def pay_text(self):
+        return "much"
+
+    def segfault(self):
+        os.kill(os.getpid(), signal.SIGSEGV)
+
+    def vanish(self):
+        os._exit(7)
+
+    def stick(self):
+        """In C, with the interpreter lock held, so that no thread or handler of this process can run."""
+        Path("stuck").touch()
+        while True:
+            ctypes.PyDLL(None).sleep(600)
+
+    def interrupt(self):
+        """Signals both processes once worker 0 has finished its segment, and waits for the driver to notice."""
+        time.sleep(0.3)
+        for process in (os.getpid(), os.getppid()):
+            os.kill(process, signal.SIGTERM)
+        time.sleep(0.5)
+
+    def linger(self):
+        """Makes the rest of the segment slow, unless the run has been resumed."""
+        self.pause = 0.0 if Path("lingering").exists() else 0.5
+        Path("lingering").touch()
+
+
+class Talkative(Walk):
+    """Prints, warns and logs, and its final info says where it ran."""
+
+    def __init__(self, env_config):
+        super().__init__()
+        self.place = env_config.worker_index, env_config.num_workers
+
+    def reset(self, *, seed=None, options=None):
+        self.seed = getattr(self, "seed", seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        os.write(1, b"from C\n")
+        warnings.warn("mind the gap", RollickWarning, stacklevel=1)
+        warnings.warn("old lever", FutureWarning, stacklevel=1)
+        logging.getLogger("rollick").info("oiling")
+        *result, _ = super().step(action)
+        facts = {"seed": self.seed, "place": self.place, "threads": os.environ.get("OMP_NUM_THREADS")}
+        odd = {"lock": threading.Lock(), "nested": {"array": np.arange(2), "module": sys}, "list": [1, sys]}
+        return *result, facts | odd
+
+
+def vector():
+    return gymnasium.vector.SyncVectorEnv([Walk] * 3)
+
+
+class Slow(Witness):
+    def step(self, action):
+        time.sleep(0.002)
+        np.random.random()
+        return super().step(action)
