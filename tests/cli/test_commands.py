@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import rollick
+from rollick.cli.list import list_names
+from rollick.training.presets import PRESETS
 from support.command import COMMAND, environment, rollick_command, rollick_json
 from support.config_helpers import TINY, TINY_WORDS, files_under, write
 
@@ -124,3 +126,11 @@ def test_trust_code_opens_a_strangers_run(words):
     refused = rollick_command(*words, status=2, ROLLICK_STATE_DIR="another-user")
     assert ("--trust-code" in refused.stderr, refused.stdout) == (True, "")
     assert "from Python" in rollick_command(*words, "--trust-code", ROLLICK_STATE_DIR="another-user").stdout
+
+
+def test_list_shows_presets_whose_names_are_patterns(monkeypatch, capsys):
+    monkeypatch.setitem(PRESETS, ("Some/Very-Long-Family-Of-Envs-*", "ppo"), {"env": {"count": 8}})
+    list_names()
+    shown = capsys.readouterr().out
+    assert "* stands for any text" in shown
+    assert "Some/Very-Long-Family-Of-Envs-* ppo 1,000,000 steps" in " ".join(shown.split())

@@ -27,8 +27,8 @@ def _lines(capsys):
 
 def test_the_first_lines_give_spaces_network_and_backend(capsys, backend):
     rollick.train(ENV, TINY | {"net.backend": backend, "net.activation": "relu"}, out="run")
-    first = dict(line.split(maxsplit=1) for line in _lines(capsys)[:7])
-    assert list(first) == ["env", "spaces", "algo", "network", "backend", "stop", "run"]
+    first = dict(line.split(maxsplit=1) for line in _lines(capsys)[:8])
+    assert list(first) == ["env", "spaces", "algo", "network", "backend", "workers", "stop", "run"]
     assert re.search(r"Box\(4.*Discrete\(2\)", first["spaces"])
     assert first["network"].startswith("MLP 8 relu")
     assert first["backend"].startswith(backend)
@@ -39,7 +39,7 @@ def test_off_a_terminal_progress_is_plain_lines_and_the_last_say_what_to_type(ca
     run = rollick.train(ENV, TINY | {"stop.iterations": 20}, out="run")
     lines = _lines(capsys)
     assert all(line.isprintable() and line.isascii() for line in lines)
-    assert re.match(r"step \d+  reward \S+  [\d,]+ steps/s", lines[7])
+    assert re.match(r"step \d+  reward \S+  [\d,]+ steps/s", lines[8])
     assert lines[-5].startswith(f"Reached stop.iterations after {run.metrics['steps']:,} steps")
     assert lines[-3:-1] == ["The run is in run", "  evaluate it:  rollick eval run"]
     words = lines[-1].partition("rollick ")[2].split()
@@ -49,8 +49,8 @@ def test_off_a_terminal_progress_is_plain_lines_and_the_last_say_what_to_type(ca
 def test_a_resume_says_how_it_came_back_and_that_nothing_is_left(capsys):
     rollick.resume(rollick.train(ENV, TINY, quiet=True))
     lines = _lines(capsys)
-    assert lines[7].startswith("resume   exact, from step")
-    assert lines[9].startswith("Already reached stop.iterations")
+    assert lines[8].startswith("resume   exact, from step")
+    assert lines[10].startswith("Already reached stop.iterations")
 
 
 def test_quiet_prints_nothing(capsys):

@@ -42,11 +42,21 @@ def test_a_wrong_vector_width_is_bad_input():
     assert not Path("runs").exists()
 
 
-@pytest.mark.parametrize(("event", "message", "traceback"), [("nan", "reward", False), ("raise", "broke", True)])
+@pytest.mark.parametrize(
+    ("event", "message", "traceback"),
+    [("nan", "reward", False), ("raise", "broke", True), ("exit", "called exit(0)", False)],
+)
 def test_a_failed_run_is_status_1_with_a_traceback_only_for_the_users_code(event, message, traceback):
     done = rollick_command(*EVENTFUL, f"env.kwargs.event={event}", status=1)
     assert message in json.loads(done.stdout)["error"]
     assert ("Traceback" in done.stderr) == traceback
+
+
+def test_an_exit_while_the_env_is_imported_is_a_failure_too():
+    write("raise SystemExit(0)", "script.py")
+    assert "script.py, line 1, called exit(0)" in rollick_command("train", "script.py:make", status=1).stderr
+    rollick_command("train", "CartPole-v1", *TINY_WORDS, "--out", "run")
+    assert "called exit(0)" in rollick_command("eval", "run", "env=script.py:make", status=1).stderr
 
 
 @pytest.mark.parametrize(("event", "status"), [("SIGINT", 130), ("SIGTERM", 143)])

@@ -87,9 +87,9 @@ def test_the_newest_checkpoints_are_kept(keep, kept):
 @pytest.mark.parametrize(("high", "low"), [(100.0, 10.0), (0.0, -5.0)])
 def test_the_best_checkpoint_outlives_a_resume_with_lower_scores(high, low):
     settings = {"checkpoint.every_iterations": 1, "checkpoint.keep": 1, "algo.rollout": 64}
-    first = train(2, settings | {"env.kwargs.pay": high}, Paying)
+    first = train(2, settings, lambda: Paying(high))
     best = bits(first)
-    run = resume(first, 6, {"env.kwargs.pay": low})
+    run = resume(first, 6, env=lambda: Paying(low))  # which passes for the same env
     assert [manifest(path)["score"] for path in run.checkpoints] == [high, low]
     assert bits(f"{run.path}@best") == best != bits(run)
 

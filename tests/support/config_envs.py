@@ -22,6 +22,8 @@ class Eventful(gymnasium.Wrapper):
                 reward = float("nan")
             elif self._event == "raise":
                 raise ZeroDivisionError("the simulator broke")
+            elif self._event == "exit":
+                raise SystemExit(0)
             elif self._event == "markup":
                 print("[/closed] [red]half", end="", flush=True)
                 print(" a line")

@@ -77,7 +77,7 @@ def signalling(at_step, *numbers):
                     signal.raise_signal(number)
             return super().step(action)
 
-    return Signalling
+    return lambda: Signalling()  # nameless, so that `Walk` can stand in for it on resume
 
 
 class Paying(gymnasium.Env):

@@ -19,7 +19,8 @@ def evaluate(
     """Measure a run's policy, as in: rollick eval RUN --episodes 100 env.backend=gymnasium
 
     Args:
-        runs: Run folders, RUN@best, RUN@STEP or checkpoint folders; and env keys to change, as key=value.
+        runs: Run folders, RUN@best, RUN@STEP or checkpoint folders; and as key=value, env keys to change, or
+            the network's code named again.
         episodes: How many episodes each policy plays.
         seed: The same seed gives the same episodes.
         stochastic: Draw actions as in training, instead of taking the most likely one.
@@ -28,14 +29,15 @@ def evaluate(
     def work() -> Any:
         from rollick import evaluate, load
         from rollick.training import layers
+        from rollick.workflows.load import split_overrides
 
-        overrides = layers.from_arguments(filter(layers.is_setting, runs))
+        for_load, overrides = split_overrides(layers.from_arguments(filter(layers.is_setting, runs)))
         names = [run for run in runs if not layers.is_setting(run)]
         if not names:
             raise InputError("Name a run to evaluate, as in: rollick eval runs/CartPole-v1-...")
         results = []
         with notices(quiet=False):
-            for name, policy in [(name, load(name, trust_code=trust_code)) for name in names]:
+            for name, policy in [(name, load(name, for_load, trust_code=trust_code)) for name in names]:
                 result = evaluate(policy, overrides, episodes=episodes, seed=seed, stochastic=stochastic)
                 results.append({"run": name, "checkpoint": str(policy.origin.path), **dataclasses.asdict(result)})
                 if not json:

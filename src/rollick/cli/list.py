@@ -16,16 +16,20 @@ def list_names(*, json: Json = False) -> None:
         from rollick.envs.classic import CLASSIC
         from rollick.envs.make import ENVS
         from rollick.training.presets import PRESETS
+        from rollick.training.resolve import DEFAULT_BUDGET_STEPS
 
         presets = [
-            {"env": env, "algo": algo, "steps": preset["stop"]["steps"]} for (env, algo), preset in PRESETS.items()
+            {"env": env, "algo": algo, "steps": preset.get("stop", {}).get("steps", DEFAULT_BUDGET_STEPS)}
+            for (env, algo), preset in PRESETS.items()
         ]
         envs = {"compiled": list(CLASSIC), "registered": ENVS.names(), "gymnasium": sorted(gymnasium.registry)}
         if not json:
             _show("Algorithms", ALGORITHMS.names())
-            show("Presets")
+            has_patterns = any("*" in preset["env"] for preset in presets)
+            show("Presets (* stands for any text; the first that fits applies)" if has_patterns else "Presets")
+            width = max(len(preset["env"]) for preset in presets) + 2
             for preset in presets:
-                show(f"  {preset['env']:<26} {preset['algo']:<6} {preset['steps']:>10,} steps")
+                show(f"  {preset['env']:<{width}} {preset['algo']:<6} {preset['steps']:>10,} steps")
             _show("Compiled envs", envs["compiled"])
             _show("Registered envs", envs["registered"])
             _show("Gymnasium envs (some need packages of their own)", envs["gymnasium"])

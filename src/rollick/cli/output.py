@@ -28,23 +28,27 @@ def _write(line: str, stdout: IO[str]) -> None:
             os.dup2(nowhere.fileno(), stdout.fileno())
 
 
-def answer(as_json: bool, work: Callable[[], Any]) -> None:
+def answer(as_json: bool, work: Callable[[], Any]) -> Any:
     """Does the work. With --json it prints the result, or else the error, and all other output goes to stderr."""
-    if not as_json:
-        work()
-        return
     from rollick.runs.files import to_json
+    from rollick.training.interrupts import exits_as_failures
+
+    if not as_json:
+        with exits_as_failures():
+            return work()
 
     # The descriptor itself is moved, and for good: simulators print from C, and some do so at exit.
     sys.stdout.flush()
     with os.fdopen(os.dup(1), "w") as stdout:
         os.dup2(2, 1)
         try:
-            with redirect_stdout(sys.stderr):
+            with redirect_stdout(sys.stderr), exits_as_failures():
                 result = work()
         except BaseException as error:
             run = getattr(error, "run", None) if isinstance(error, KeyboardInterrupt | SystemExit) else None
-            message = str(error) if isinstance(error, Exception) else "interrupted"
+            message = "\n".join([str(error), *getattr(error, "__notes__", ())])
+            message = message if isinstance(error, Exception) else "interrupted"
             _write(to_json(run.summary() if run else {"error": message}), stdout)
             raise
         _write(to_json(result), stdout)
+    return result

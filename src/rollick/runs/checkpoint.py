@@ -132,6 +132,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
         raise DamagedCheckpoint(path, f"{MANIFEST} does not match its checksum")
     kinds: dict[str, Any] = {"format": int, "run_id": str, "steps": int, "iteration": int, "score": int | float | None}
     kinds |= {"policies": dict, "files": dict}
+    kinds |= {key: int for key in ("score_episodes", "score_settles_at", "env_revision") if key in manifest}
     if wrong := [key for key, kind in kinds.items() if not isinstance(manifest.get(key, ...), kind)]:
         raise DamagedCheckpoint(path, f"{MANIFEST} has no valid {wrong[0]}")
     return manifest  # type: ignore[no-any-return]

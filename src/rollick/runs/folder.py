@@ -13,7 +13,7 @@ from typing import IO, Any
 import filelock
 
 from rollick.base.errors import InputError, RunError, warn
-from rollick.runs import checkpoint, files, locate, metrics_log
+from rollick.runs import checkpoint, files, locate, metrics_log, ranking
 from rollick.runs.locate import CHECKPOINTS
 from rollick.runs.metrics_log import METRICS, Metrics
 
@@ -128,7 +128,7 @@ class RunFolder:
             self._metrics.flush()
 
     def add_checkpoint(self, facts: dict[str, Any], contents: dict[str, bytes], keep: int | None) -> Path:
-        """Writes a checkpoint, and only then removes all but the newest `keep` and the best."""
+        """Writes a checkpoint, and only then removes all but the newest `keep` and the best on each env."""
         if not self.is_open:
             raise RunError(f"This trainer no longer writes to {self.path}: it was closed, or the run was reopened.")
         path = self.path / CHECKPOINTS / str(facts["steps"])
@@ -137,10 +137,10 @@ class RunFolder:
                 os.fsync(self._metrics.fileno())
             checkpoint.write_checkpoint(path, facts, contents)
             if keep is not None:
-                paths = locate.list_checkpoints(self.path)
-                ranked = locate.by_score(paths)
-                whole = [path for path in paths.values() if path in ranked]
-                for old in set(whole[:-keep]) - {ranked[0]}:
+                paths = locate.list_checkpoints(self.path).values()
+                by_env = ranking.rank(paths)
+                whole = [path for path in paths if any(path in ranked for ranked in by_env)]
+                for old in set(whole[:-keep]) - {ranked[0] for ranked in by_env}:
                     checkpoint.remove_checkpoint(old)
         return path
 

@@ -2,12 +2,11 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from rollick.base.errors import InputError, warn
-from rollick.runs import checkpoint
+from rollick.runs import checkpoint, ranking
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 
 CHECKPOINTS = "checkpoints"
@@ -63,16 +62,6 @@ def list_checkpoints(run: Path) -> dict[int, Path]:
     return dict(sorted(found.items()))
 
 
-def by_score(paths: dict[int, Path]) -> list[Path]:
-    """The checkpoints whose manifests can be read, best first. Of equals, the later is the better."""
-    ranks = {}
-    for steps, path in paths.items():
-        with suppress(DamagedCheckpoint):
-            score = checkpoint.read_manifest(path)["score"]
-            ranks[path] = (score is not None, score or 0.0, steps)
-    return sorted(ranks, key=ranks.__getitem__, reverse=True)
-
-
 def open_checkpoint(reference: Reference) -> Checkpoint:
     """Reads the checkpoint. For latest and best, a damaged one is passed over with a warning."""
     folder, selector = reference
@@ -88,7 +77,7 @@ def open_checkpoint(reference: Reference) -> Checkpoint:
         return checkpoint.read_checkpoint(paths[int(selector)])
     candidates = list(reversed(paths.values()))
     if selector == "best":  # one whose manifest is damaged may have been the best, so it is tried, and reported
-        ranked = by_score(paths)
+        ranked = [path for of_one_env in ranking.rank(candidates) for path in of_one_env]
         candidates = [path for path in candidates if path not in ranked] + ranked
     faults: list[str] = []
     for path in candidates:

@@ -2,8 +2,17 @@
 
 import signal
 import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
+
+from rollick.base.errors import RunError, brief
+
+
+class _Terminated(SystemExit):
+    """SIGTERM, as opposed to an exit that an env or a callback asked for."""
 
 
 class Interrupts:
@@ -40,4 +49,19 @@ class Interrupts:
 
 def exception_for(number: int) -> BaseException:
     """What Python programs expect of each signal."""
-    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+    return KeyboardInterrupt() if number == signal.SIGINT else _Terminated(128 + number)
+
+
+@contextmanager
+def exits_as_failures() -> Iterator[None]:
+    """A `sys.exit(0)` in the user's code would otherwise end unfinished work with the status of success."""
+    try:
+        yield
+    except _Terminated:
+        raise
+    except SystemExit as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise RunError(
+            f"{place.filename}, line {place.lineno}, called exit({brief(error.code)}) before the work was done. "
+            "An env ends an episode with terminated or truncated, and a callback ends a run with self.stop()."
+        ) from error

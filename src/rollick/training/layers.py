@@ -15,11 +15,12 @@ from rollick.base import imports, yaml_text
 from rollick.base.config import Key, Section, locate, origin_of
 from rollick.base.errors import InputError, brief
 from rollick.base.trust import NamedCode
+from rollick.policies.config import BUILT_IN_ENCODERS, EncoderConfig
 from rollick.training import named_code
 
-_FREE_FORM: set[Key] = {("env", "kwargs"), ("stop", "metric")}
-"""Sections whose keys are the user's own, so a dot in one is not a separator."""
 _SECTIONS = ("env", "algo", "net", "workers", "stop", "checkpoint")
+_SWITCHED = (("algo", "rnd"), ("env", "atari"))
+"""Sections that `true` turns on, leaving any settings that they have."""
 _TEXT_KEYS = ("name", "init_from", "env.id")
 
 
@@ -42,13 +43,33 @@ class Layer:
         return named_code.named_code(self.values)
 
 
+def _is_free_form(key: Key) -> bool:
+    """Whether `key` is in a section whose keys are the user's own, so that a dot in one is not a separator."""
+    in_kwargs = any(part == "kwargs" and named_code.short_for(key[:depth]) == "id" for depth, part in enumerate(key))
+    return in_kwargs or key[:2] == ("stop", "metric")
+
+
+def _parts_of(name: str, section: Key, value: Any) -> list[str]:
+    """A dotted name's keys. An observation's key may have dots of its own."""
+    parts = name.split(".")
+    is_whole = isinstance(value, dict | str) and not EncoderConfig.model_fields.keys() & parts[1:]
+    return [name] if section == ("net", "encoders") and is_whole else parts
+
+
+def _without_what_is_replaced(encoder: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """An encoder is named, or is a list of convolutions. A later choice takes the place of an earlier one."""
+    replaced = ["id", "kwargs"] if later.get("conv") else ["kwargs"] if later.get("id") in BUILT_IN_ENCODERS else []
+    replaced += ["conv"] if later.get("id", "auto") != "auto" else []
+    return {name: value for name, value in encoder.items() if name not in replaced or not value}
+
+
 def _merge(earlier: Any, later: Any, key: Key) -> Any:
-    if key == ("algo", "rnd") and later is True and isinstance(earlier, dict):
-        return earlier  # it is on already, and its settings stay
     if not (isinstance(earlier, dict) and isinstance(later, dict)):
         return later
+    if len(key) > 1 and named_code.short_for(key):
+        earlier = _without_what_is_replaced(earlier, later)
     if (
-        key[:2] not in _FREE_FORM
+        not _is_free_form(key)
         and "schedule" in earlier
         and later.get("schedule", earlier["schedule"]) != earlier["schedule"]
     ):
@@ -138,14 +159,14 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
         where = locate(written, lines)
         if len(key) > yaml_text.MAX_DEPTH:
             raise InputError(f"{where}{key[0]} is nested too deep: the limit is {yaml_text.MAX_DEPTH} levels.")
-        if value is None and len(key) == 1 and key[0] in _SECTIONS:
+        if (value is None and len(key) == 1 and key[0] in _SECTIONS) or (value is True and key in _SWITCHED):
             value = {}
         if (short := named_code.short_for(key)) and not isinstance(value, dict | None):
             key = (*key, short)
         section = layer.values
         for part in key[:-1]:
             section = section.setdefault(part, {}) if isinstance(section, dict) else section
-        opens = isinstance(value, dict) and key[:2] not in _FREE_FORM
+        opens = isinstance(value, dict) and not _is_free_form(key)
         joins = isinstance(value, dict) and isinstance(section, dict) and isinstance(section.get(key[-1], {}), dict)
         if not isinstance(section, dict) or (key[-1] in section and not (joins and opens)):
             if not joins or section[key[-1]].keys() & value.keys():
@@ -158,7 +179,7 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
         if opens:
             section.setdefault(key[-1], {})
             for name, item in value.items():
-                place((*key, *str(name).split(".")), (*written, str(name)), item)
+                place((*key, *_parts_of(str(name), key, item)), (*written, str(name)), item)
         else:
             section[key[-1]] = value
             for inner in _inner_keys(value):

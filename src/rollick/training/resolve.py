@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
+import pydantic
 
 from rollick.algos.registry import find_algorithm
 from rollick.base import trust, yaml_text
-from rollick.base.config import keys_of, locate, validate
+from rollick.base.config import Section, keys_of, locate, validate
 from rollick.base.errors import InputError, brief, warn
 from rollick.envs.make import Factory, id_for
 from rollick.policies.config import SHAPE_KEYS
-from rollick.runs import checkpoint
+from rollick.runs import checkpoint, ranking
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.runs.folder import RECORD, read_record
 from rollick.runs.locate import CHECKPOINTS, is_run
 from rollick.runs.metrics_log import Metrics
 from rollick.training import layers
+from rollick.training.changes import Change, differences, left_for, same_task
 from rollick.training.config import DEFAULT_ALGORITHM, Config, StopConfig
 from rollick.training.layers import Layer
 from rollick.training.named_code import without_code_names
@@ -41,6 +43,10 @@ class Plan(NamedTuple):
     preset: str | None
     is_own: bool
     """Whether this user named all of the config's code, rather than trusting a stranger's run once."""
+    changes: tuple[Change, ...] = ()
+    """On resume: how the config differs from the one that the run had reached."""
+    same_task: bool = True
+    """On resume: whether the saved episodes and scores belong to this env."""
 
 
 def config_text(config: Config) -> str:
@@ -80,6 +86,17 @@ def check_trust(stored: Layer, given: Layer, run_id: str, run: Path, trust_code:
             raise
         return False
     return True
+
+
+def misfit(error: DamagedCheckpoint, settings: Layer) -> InputError:
+    """The error for weights that did not load. With the user's own network, the code is the likelier cause."""
+    names = [code.name for code in settings.named_code() if code.key.startswith(("net.", "algo."))]
+    if not names or error.__cause__ is None:
+        return error
+    return InputError(
+        f"The stored weights do not fit what {' and '.join(names)} now builds: {error.__cause__}. "
+        "Name the code that the run was made with."
+    )
 
 
 def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan:
@@ -126,25 +143,47 @@ def plan_resume(
     """The run's config.yaml with the overrides. `so_far` are the metrics that it resumes from."""
     given, factory = with_env(overrides, env)
     path = run / checkpoint.CONFIG
-    stored = stored_layer(saved) if saved and not path.exists() else layers.from_file(path)
+    present = stored_layer(saved) if saved and not path.exists() else layers.from_file(path)
+    stored = left_for(present, given)
     is_own = check_trust(stored, given, run_id, run, trust_code)
     if given.get("stop"):  # a new limit is pointless while an old one stops the run at once
-        met = limits_reached(validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",)), so_far)
+        stop = validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",))
+        met = limits_reached(stop, so_far, settled=saved is not None and ranking.is_settled(saved.manifest))
         stored = stored.under(Layer({"stop": dict.fromkeys(met)}))
     merged = stored.under(given)
     config = _complete(merged, DEFAULT_BUDGET_STEPS)
+    before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
     if saved:
-        before, after = (
-            Layer(without_code_names(values)) for values in (stored_layer(saved).values, config.model_dump())
-        )
-        for name in (*_FIXED_KEYS, *(f"algo.{key}" for key in find_algorithm(config.algo.name).fixed_keys)):
-            old, new = (layer.get(*name.split(".")) for layer in (before, after))
-            if old != new:
+        _refuse_fixed_changes(before, config, merged)
+    same = same_task(before.get("env", {}), after["env"])
+    return Plan(config, factory, None, is_own, tuple(differences(before, after)), same)
+
+
+def _with_defaults(stored: Layer, like: Config) -> dict[str, Any]:
+    """A stored config with the keys that were added since it was written. Nothing is imported for it."""
+    values = dict(stored.values)
+    for name, section in like:
+        if isinstance(section, Section):
+            with suppress(pydantic.ValidationError):  # as another algorithm's section does; it then differs anyway
+                values[name] = type(section).model_validate(values.get(name, {})).model_dump()
+    return values
+
+
+def _refuse_fixed_changes(before: dict[str, Any], config: Config, merged: Layer) -> None:
+    changes = list(differences(without_code_names(before), without_code_names(config.model_dump())))
+    for name in (*_FIXED_KEYS, *(f"algo.{key}" for key in find_algorithm(config.algo.name).fixed_keys)):
+        fixed = tuple(name.split("."))
+        for change in (change for change in changes if change.key[: len(fixed)] == fixed[: len(change.key)]):
+            start = f"{locate(change.key, merged.origins)}{change.name} is"
+            if len(change.key) < len(fixed):
+                was, wanted = ("off", "on") if change.before is None else ("on", "off")
                 raise InputError(
-                    f"{name} is {brief(old)} in this run, and cannot become {brief(new)} on resume. "
-                    "Start a new run; init_from=RUN takes over the weights of the same network."
+                    f"{start} {was} in this run, and cannot be turned {wanted} on resume. Start a new run."
                 )
-    return Plan(config, factory, None, is_own)
+            raise InputError(
+                f"{start} {brief(change.before)} in this run, and cannot become {brief(change.after)} on resume. "
+                "Start a new run; init_from=RUN takes over the weights of the same network."
+            )
 
 
 def _run_that_stores(config: Path) -> str | None:

@@ -1,20 +1,18 @@
 """When a run stops, and when it saves."""
 
-from rollick.collect.episodes import RECENT_EPISODES
 from rollick.runs.metrics_log import Metrics
 from rollick.training.config import CheckpointConfig, StopConfig
 
 
-def limits_reached(stop: StopConfig, metrics: Metrics) -> list[str]:
-    """The keys of `stop` that these metrics meet."""
+def limits_reached(stop: StopConfig, metrics: Metrics, *, settled: bool) -> list[str]:
+    """The keys of `stop` that these metrics meet. `settled` says that the mean reward rests on enough episodes."""
 
     def reaches(name: str, limit: float | None) -> bool:
         value = metrics.get(name)
         return limit is not None and value is not None and value >= limit
 
     met = {
-        # The first episodes to finish are the shortest, so their mean says little until there are enough.
-        "reward": reaches("episodes", RECENT_EPISODES) and reaches("reward_mean", stop.reward),
+        "reward": settled and reaches("reward_mean", stop.reward),
         "metric": any(reaches(name, limit) for name, limit in (stop.metric or {}).items()),
         "steps": reaches("steps", stop.steps),
         "iterations": reaches("iteration", stop.iterations),

@@ -8,16 +8,17 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from rollick.base import imports, trust
+import numpy as np
+
+from rollick.base import trust
 from rollick.base.errors import InputError, RollickError, RunError
 from rollick.base.version import __version__
-from rollick.collect.episodes import RecentEpisodes
 from rollick.data.segment import Segment
 from rollick.envs.env import Resumed
-from rollick.envs.make import Factory, is_unnamed
+from rollick.envs.make import Factory
 from rollick.policies.policy import Policy
 from rollick.runs import checkpoint, locate, trees
-from rollick.runs.checkpoint import POLICY_NAME, Checkpoint
+from rollick.runs.checkpoint import POLICY_NAME, Checkpoint, DamagedCheckpoint
 from rollick.runs.folder import RunFolder, check_unused, read_record
 from rollick.runs.metrics_log import Metrics
 from rollick.training import resolve
@@ -27,11 +28,12 @@ from rollick.training.layers import Layer
 from rollick.training.origin import Origin
 from rollick.training.parts import Parts
 from rollick.training.provenance import provenance
-from rollick.training.resolve import Overrides, Plan, Source
+from rollick.training.resolve import Overrides, Plan, Source, misfit
+from rollick.training.scores import Scores
 from rollick.training.stopping import limits_reached
 
 _PROGRESS = "trainer.safetensors"
-_SCORE_METRIC = "reward_mean"
+_COUNTS = ("steps", "iteration", "seconds", "updates")
 
 
 class Trainer:
@@ -39,6 +41,9 @@ class Trainer:
 
     It takes what `rollick.train` takes, and makes the run's folder at once.
     """
+
+    resumed: Resumed | None = None
+    """After `restore`: how the envs came back."""
 
     def __init__(
         self,
@@ -99,19 +104,16 @@ class Trainer:
             plan = resolve.plan_resume(run, run_id, saved, overrides, env, trust_code, so_far)
             self._assemble(plan, run_id, callbacks, _interrupts, on_failure)
             if saved and progress:
-                self.resumed = self.parts.unpack(saved, same_env=_same_env(resolve.stored_layer(saved), plan))
-                with saved.interpreting():
-                    self._recent.load_state_dict(progress["recent_episodes"])
-                self.metrics = self.saved_metrics = progress["metrics"]
-                self._steps, self._updates = self.metrics["steps"], self.metrics["updates"]
-                self.checkpoint = saved.path.with_suffix("")
+                self._continue_from(saved, progress, plan)
             else:
                 self.parts.start(self.config.init_from)
                 self.resumed = "exact"
             self._commit(plan)
             self.folder.rewind(self._steps, self.metrics["iteration"])
             self.folder.write_config(resolve.config_text(self.config))
-            entry = {"steps": self._steps, "resume": self.resumed, **provenance(), "chosen": self.parts.chosen}
+            changed = {change.name: {"from": change.before, "to": change.after} for change in plan.changes}
+            entry = {"steps": self._steps, "resume": self.resumed, "changed": changed}
+            entry |= {**provenance(), "chosen": self.parts.chosen}
             earlier = record["resumes"] if isinstance(record.get("resumes"), list) else []
             self.folder.update_record(
                 id=run_id, status="running", stopped_by=None, error=None, resumes=[*earlier, entry]
@@ -123,22 +125,42 @@ class Trainer:
     def _assemble(
         self, plan: Plan, run_id: str, callbacks: Sequence[Callback], interrupts: Interrupts | None, closing: ExitStack
     ) -> None:
-        self.config, self._run_id = plan.config, run_id
+        self.config, self._run_id, self.changes = plan.config, run_id, plan.changes
         self._interrupts = interrupts or Interrupts()
         self._hooks = Hooks(self.config.callbacks, callbacks, self)
         self.parts = Parts(self.config, plan.factory, keep_infos=bool(self._hooks.on_episode_end))
         closing.callback(self.parts.close)
-        self._recent = RecentEpisodes()
+        self.scores = Scores(self.parts.env.count)
         self._steps = self._updates = 0
         self._clock_zero: float | None = None
         self._closed = self._broken = False
-        self.metrics: Metrics = {"steps": 0, "iteration": 0, "seconds": 0.0, "updates": 0, **self._recent.metrics()}
+        self._collecting = False
+        """Stays set if collecting fails, which breaks the envs and leaves the learner whole."""
+        self.metrics: Metrics = {
+            "steps": 0,
+            "iteration": 0,
+            "seconds": 0.0,
+            "updates": 0,
+        } | self.scores.recent.metrics()
         """The latest iteration's."""
         self.saved_metrics = self.metrics
         self.checkpoint: Path | None = None
         """The latest that was saved or restored."""
-        self.resumed: Resumed | None = None
-        """After `restore`: how the envs came back."""
+
+    def _continue_from(self, saved: Checkpoint, progress: dict[str, Any], plan: Plan) -> None:
+        try:
+            self.resumed = self.parts.unpack(saved, same_env=plan.same_task)
+        except DamagedCheckpoint as error:
+            raise misfit(error, Layer(self.config.model_dump())) from None
+        with saved.interpreting():
+            self.scores.restore(saved.manifest, progress["recent_episodes"])
+            metrics = progress["metrics"]
+            if not plan.same_task:  # what was measured on the old env must meet no limit on the new one
+                self.scores.change_env()
+                metrics = {name: metrics[name] for name in _COUNTS} | self.scores.recent.metrics()
+            self._steps, self._updates = metrics["steps"], metrics["updates"]
+        self.metrics = self.saved_metrics = metrics
+        self.checkpoint = saved.path.with_suffix("")
 
     def _commit(self, plan: Plan) -> None:
         """All input has been accepted, and the folder is about to be written."""
@@ -163,7 +185,7 @@ class Trainer:
         """The limit of `stop` that the run has reached, or "callback". `step()` itself takes no notice."""
         # Warm-up steps count only once their iteration is whole, or an interrupted run would end without it.
         counted = self.metrics if self.metrics["iteration"] else self.metrics | {"steps": 0, "episodes": 0}
-        reached = limits_reached(self.config.stop, counted)
+        reached = limits_reached(self.config.stop, counted, settled=self.scores.settled)
         return "callback" if self._hooks.stop_requested else reached[0] if reached else None
 
     def step(self) -> Metrics:
@@ -177,7 +199,7 @@ class Trainer:
         while True:
             steps_before, segments = self._steps, self._collect(times)
             if not segments:  # interrupted, at a point from which a checkpoint continues exactly
-                self.metrics = self.metrics | {"steps": self._steps, **self._recent.metrics()}
+                self.metrics = self.metrics | {"steps": self._steps, **self.scores.recent.metrics()}
                 self._broken = False
                 return self.metrics
             if not learner.needs_warm_up:
@@ -198,26 +220,30 @@ class Trainer:
         times["time/learn"] = now - started
 
         counts = {"steps": self._steps, "iteration": self.metrics["iteration"] + 1, "seconds": now - self._clock_zero}
-        self.metrics = {**counts, "updates": self._updates, **self._recent.metrics(), **times}
+        self.metrics = {**counts, "updates": self._updates, **self.scores.recent.metrics(), **times}
         self.metrics |= {f"learn/{name}": sum(values) / len(values) for name, values in learned.items()}
         self._broken = False
         self._report()
         return dict(self.metrics)
 
     def _collect(self, times: dict[str, float]) -> list[Segment]:
+        self._collecting = True
         started = time.perf_counter()
         self.parts.placement.submit(self.parts.policies)
         submitted = time.perf_counter()
         results = self.parts.placement.wait(self._interrupts.requested)
         times["time/sync"] += submitted - started
         times["time/collect"] += time.perf_counter() - submitted
-        for segments, finished in results:
-            ids = range(self._recent.total, self._recent.total + len(finished.length))
-            self._recent.add(finished)
-            self._steps += segments[POLICY_NAME].steps()
-            if self._hooks.on_episode_end:
-                for episode in finished.episodes(ids, self.parts.env.agents):
+        if self._hooks.on_episode_end:  # before anything is counted, since a callback may fail too
+            first = self.scores.recent.total
+            for _, finished in results:
+                for episode in finished.episodes(range(first, first + len(finished.length)), self.parts.env.agents):
                     notify(self._hooks.on_episode_end, episode)
+                first += len(finished.length)
+        self._collecting = False
+        for segments, finished in results:
+            self.scores.recent.add(finished)
+            self._steps += segments[POLICY_NAME].steps()
         return [result.segments[POLICY_NAME] for result in results]
 
     def _report(self) -> None:
@@ -233,21 +259,42 @@ class Trainer:
     def save(self) -> Path:
         """Writes a checkpoint, and returns its folder."""
         self._check_usable()
+        keep = self.config.checkpoint.keep
+        return self._write(self.parts.pack(), None if keep == "all" else keep)
+
+    def rescue(self) -> Path | None:
+        """After a step that failed while collecting: a checkpoint of the last whole iteration, if there is one.
+
+        One that it writes lacks the envs, and so resumes as "fresh". No other is replaced or removed for it.
+        """
+        if self._closed or not self._collecting or not self.metrics["iteration"]:
+            return None
+        if existing := locate.list_checkpoints(self.path).get(self._steps):
+            return existing
+        weights = self.policy.weights()
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            return None  # the env failed because learning had diverged
+        # Not `parts.pack`, which would ask broken envs, or workers that may never answer, for their state.
+        files = self.parts.describe_policies()[POLICY_NAME]["files"]
+        contents = {
+            files["weights"]: trees.pack_arrays(weights),
+            files["learner"]: trees.pack(self.parts.learner.state_dict()),
+            files["buffer"]: trees.pack(self.parts.buffer.state_dict()),
+        }
+        return self._write(contents, keep=None)
+
+    def _write(self, parts: dict[str, bytes], keep: int | None) -> Path:
         facts = {
             "rollick": __version__,
             "run_id": self._run_id,
             "steps": self._steps,
             "iteration": self.metrics["iteration"],
-            "score": self.metrics[_SCORE_METRIC],
-            "score_metric": _SCORE_METRIC,
+            **self.scores.facts(),
             "policies": self.parts.describe_policies(),
         }
-        progress = {"metrics": self.metrics, "recent_episodes": self._recent.state_dict()}
+        progress = {"metrics": self.metrics, "recent_episodes": self.scores.recent.state_dict()}
         contents = {checkpoint.CONFIG: resolve.config_text(self.config).encode(), _PROGRESS: trees.pack(progress)}
-        keep = self.config.checkpoint.keep
-        self.checkpoint = self.folder.add_checkpoint(
-            facts, contents | self.parts.pack(), None if keep == "all" else keep
-        )
+        self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep)
         self.saved_metrics = self.metrics
         notify(self._hooks.on_checkpoint, self.checkpoint)
         return self.checkpoint
@@ -285,10 +332,3 @@ class Trainer:
 def _read_progress(saved: Checkpoint) -> dict[str, Any]:
     with saved.interpreting():
         return trees.unpack(saved.contents[_PROGRESS])
-
-
-def _same_env(stored: Layer, plan: Plan) -> bool:
-    """Whether the saved episodes belong to the env that the run now has. Code may have moved since."""
-    before, now = stored.get("env", "id"), plan.config.env
-    is_code = [imports.names_code(name) or is_unnamed(name) for name in (before, now.id)]
-    return stored.get("env", "kwargs") == now.kwargs and (before == now.id or all(is_code))

@@ -20,11 +20,12 @@ from rollick.envs.config import EnvConfig
 from rollick.envs.make import Factory, make_env
 from rollick.policies.policy import Policy
 from rollick.training.callbacks import Callback, Hooks, notify
+from rollick.training.changes import left_for
 from rollick.training.config import CallbackEntry
 from rollick.training.layers import Layer
 from rollick.training.origin import Origin
 from rollick.training.resolve import Overrides, check_trust, with_env
-from rollick.workflows.load import load
+from rollick.workflows.load import load, split_overrides
 
 _EPISODE_BYTES = 500
 
@@ -69,12 +70,14 @@ def evaluate(
     """Plays `episodes` episodes, with the most likely actions unless `stochastic`. The policy does not change.
 
     `policy` may be a run. The env is the one that it was trained on, changed by `env` and by the `env.` keys
-    of `overrides`.
+    of `overrides`. With a run, `net.` keys name its network's code again, as for `load`.
     """
     options = validate(_Options, {"episodes": episodes, "seed": seed}, {})
+    given, factory = with_env(overrides, env)
     if not isinstance(policy, Policy):
-        policy = load(policy, trust_code=trust_code)
-    settings, factory = _settings(policy.origin, overrides, env, trust_code)
+        for_load, given = split_overrides(given)
+        policy = load(policy, for_load, trust_code=trust_code)
+    settings, factory = _settings(policy.origin, given, factory, trust_code)
     hooks, spaces = Hooks(settings.callbacks, callbacks, None), policy.spaces
 
     def approve(found: Spaces, _count: int, env_bytes: int) -> None:
@@ -108,13 +111,12 @@ def evaluate(
 
 
 def _settings(
-    origin: Origin | None, overrides: Overrides, env: str | Factory | None, trust_code: bool
+    origin: Origin | None, given: Layer, factory: Factory | None, trust_code: bool
 ) -> tuple[_Settings, Factory | None]:
-    given, factory = with_env(overrides, env)
     for key in given.values.keys() - _Settings.model_fields.keys():
         hint = " Use --seed (in Python, seed=)." if key == "seed" else ""
         raise InputError(f"{key} cannot be set in an evaluation, which takes env keys and callbacks.{hint}")
-    stored = Layer({"env": origin.env} if origin else {})
+    stored = left_for(Layer({"env": origin.env} if origin else {}), given)
     if origin and not origin.trusted:
         check_trust(stored, given, origin.run_id, origin.path, trust_code)
     if origin and not given.get("env", "id"):

@@ -5,7 +5,9 @@ import os
 import sys
 from typing import Any, Self
 
-from rollick.base.errors import count_of
+from rollick.base.errors import brief, count_of
+from rollick.base.machine import usable_cores
+from rollick.collect.episodes import RECENT_EPISODES
 from rollick.envs.make import is_unnamed
 from rollick.runs import metrics_log
 from rollick.runs.metrics_log import Metrics
@@ -21,6 +23,9 @@ _LABEL_WIDTH, _CURVE_WIDTH, _NUMBERS_WIDTH = 8, 32, 32
 _NARROWEST_CURVE = 6
 _LEVELS = "▁▂▃▄▅▆▇█"
 _LIMITS = {"steps": "steps", "iterations": "iteration", "seconds": "seconds"}
+_WORTH_WORKERS_SECONDS, _WORTH_WORKERS_SHARE = 20.0, 0.6
+_LEAVE_THE_COURSE_ALONE = ("stop", "checkpoint", "name")
+_MOST_CHANGES_SHOWN = 8
 _RESUMED = {
     "exact": "it continues as if it had never stopped",
     "replayed": "the running episodes were replayed; state that outlives an episode may differ",
@@ -59,6 +64,7 @@ class Progress:
         self._start = self._latest = self._shown = trainer.metrics
         self._curve = Curve()
         self._live: Any = None
+        self._collecting_seconds = 0.0
 
     def __enter__(self) -> Self:
         if self._quiet:
@@ -84,6 +90,8 @@ class Progress:
     def update(self, metrics: Metrics) -> None:
         if self._quiet:
             return
+        if metrics["iteration"] > self._latest["iteration"]:
+            self._collecting_seconds += metrics["time/collect"]
         self._latest = metrics
         waited, running = (metrics["seconds"] - earlier["seconds"] for earlier in (self._shown, self._start))
         first = self._shown is self._start
@@ -149,9 +157,10 @@ class Progress:
         )
         speed = f" ({self._speed()})" if self._speed() else ""
         say(f"\n{reason} after {count_of(metrics['steps'], 'step')} and {duration(metrics['seconds'])}{speed}.")
-        if metrics["episodes"]:
-            recent = count_of(min(metrics["episodes"], 100), "episode")
+        if episodes := self._trainer.scores.episodes:
+            recent = count_of(min(episodes, RECENT_EPISODES), "episode")
             say(f"Mean reward over the last {recent}: {number(metrics['reward_mean'])}")
+        self._suggest_workers()
         say(f"The run is in {place}")
         if is_unnamed(run.config.env.id):
             say("  evaluate it:  rollick.evaluate(run, env=your_factory)")
@@ -160,6 +169,14 @@ class Progress:
         more = "" if run.stopped_by == "interrupt" else f" stop.steps={max(2 * metrics['steps'], 100_000)}"
         say(f"  evaluate it:  rollick eval {place}")
         say(f"  train on:     rollick resume {place}{more}")
+
+    def _suggest_workers(self) -> None:
+        env, seconds = self._trainer.parts.env, self._latest["seconds"] - self._start["seconds"]
+        can_spread = self._trainer.config.workers.count == 0 and env.backend == "gymnasium" and env.count > 1
+        was_slow = seconds >= _WORTH_WORKERS_SECONDS and self._collecting_seconds > _WORTH_WORKERS_SHARE * seconds
+        if can_spread and was_slow and (cores := usable_cores()) > 1:
+            share = min(self._collecting_seconds / seconds, 1.0)
+            say(f"Collecting took {share:.0%} of the time, in one process. workers.count=auto can use {cores} cores.")
 
 
 def _is_terminal() -> bool:
@@ -170,17 +187,36 @@ def _is_terminal() -> bool:
 def _first_lines(trainer: Trainer) -> dict[str, str]:
     config, env = trainer.config, trainer.parts.env
     preset = trainer.folder.record.get("preset")
+    stacked = f", {config.env.frame_stack} frames stacked" if config.env.frame_stack > 1 else ""
     lines = {
-        "env": f"{config.env.id}, {env.count:,} at once ({env.backend})",
-        "spaces": str(env.spaces),
+        "env": f"{config.env.id}, {env.count:,} at once ({env.backend}){stacked}",
+        "spaces": f"{env.spaces}{', with an action mask' if env.spaces.observations.has_mask else ''}",
         "algo": f"{config.algo.name}, {f'with the preset for {preset}' if preset else 'no preset'}, seed {config.seed}",
         **trainer.parts.describe(),
         "stop": _stop_text(config.stop),
         "run": short_path(trainer.path),
     }
     if trainer.resumed:
-        lines["resume"] = f"{trainer.resumed}, from step {trainer.metrics['steps']:,}: {_RESUMED[trainer.resumed]}"
+        lines |= _resume_lines(trainer, trainer.resumed)
     return lines
+
+
+def _resume_lines(trainer: Trainer, resumed: str) -> dict[str, str]:
+    changes = [change for change in trainer.changes if change.key[0] not in _LEAVE_THE_COURSE_ALONE]
+    outcome = _RESUMED[resumed]
+    if changes and resumed == "exact":
+        outcome = "the running episodes continue, under the changed settings"
+    elif trainer.metrics["episodes"] and not trainer.scores.episodes:
+        outcome += "; scores on the earlier env no longer count"
+    lines = {"resume": f"{resumed}, from step {trainer.metrics['steps']:,}: {outcome}"}
+    if changes:
+        shown = [f"{change.name} from {_value(change.before)} to {_value(change.after)}" for change in changes]
+        lines["changed"] = ", ".join(shown[:_MOST_CHANGES_SHOWN]) + (", ..." if shown[_MOST_CHANGES_SHOWN:] else "")
+    return lines
+
+
+def _value(value: object) -> str:
+    return "null" if value is None else brief(value)
 
 
 def _stop_text(stop: StopConfig) -> str:

@@ -1,13 +1,14 @@
 """`train` and `resume`: run a trainer until it should stop."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
-from rollick.base.errors import did_you_mean, warn
+from rollick.base.errors import RollickError, did_you_mean, warn
 from rollick.base.schedules import Linear
 from rollick.envs.make import Factory
 from rollick.training.callbacks import Callback
-from rollick.training.interrupts import Interrupts, exception_for
+from rollick.training.interrupts import Interrupts, exception_for, exits_as_failures
 from rollick.training.resolve import Overrides, Source
 from rollick.training.stopping import checkpoint_is_due
 from rollick.training.trainer import Trainer
@@ -59,9 +60,9 @@ def resume(
 
 
 def _run(start: Callable[[Interrupts], Trainer], quiet: bool, verbose: bool) -> Run:
-    with console.notices(quiet), Interrupts() as interrupts, start(interrupts) as trainer:
+    with console.notices(quiet), exits_as_failures(), Interrupts() as interrupts, start(interrupts) as trainer:
         trainer.folder.in_use = True
-        with Progress(trainer, quiet=quiet, verbose=verbose) as progress:
+        with _rescuing(trainer), exits_as_failures(), Progress(trainer, quiet=quiet, verbose=verbose) as progress:
             stopped_by = _loop(trainer, interrupts, progress)
         assert trainer.checkpoint is not None
         backend = trainer.parts.learner.backend
@@ -75,6 +76,33 @@ def _run(start: Callable[[Interrupts], Trainer], quiet: bool, verbose: bool) -> 
         error.run = run  # type: ignore[attr-defined]
         raise error
     return run
+
+
+@contextmanager
+def _rescuing(trainer: Trainer) -> Iterator[None]:
+    """Saves what was learned before the envs failed, and says so with the error."""
+    try:
+        yield
+    except Exception as error:
+        note = _rescue(trainer)
+        if note and isinstance(error, RollickError):
+            error.args = (f"{error}\n{note}",)
+        elif note:
+            error.add_note(note)
+        raise
+
+
+def _rescue(trainer: Trainer) -> str | None:
+    try:
+        saved = trainer.rescue()
+    except Exception as error:  # the first failure is the one to raise
+        return f"What was learned since the last checkpoint could not be saved: {error}"
+    if saved is None:
+        return None
+    return (
+        f"All that was learned is saved, in the checkpoint at step {trainer.metrics['steps']:,}. "
+        f"Once the fault is mended: rollick resume {console.short_path(trainer.path)}"
+    )
 
 
 def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
