@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rollick.training.callbacks import Callback
     from rollick.training.config import Config
     from rollick.training.trainer import Trainer
+    from rollick.workflows.check import Check, check
     from rollick.workflows.evaluate import Evaluation, evaluate
     from rollick.workflows.load import load
     from rollick.workflows.run import Run
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Callback",
+    "Check",
     "Config",
     "Episode",
     "Evaluation",
@@ -31,6 +33,7 @@ __all__ = [
     "Step",
     "Trainer",
     "__version__",
+    "check",
     "evaluate",
     "extend",
     "load",
@@ -41,12 +44,14 @@ __all__ = [
 # Each name is imported when it is first used, so that `rollick --help` does not wait for the compiler.
 _MODULES = {
     "Callback": "training.callbacks",
+    "Check": "workflows.check",
     "Config": "training.config",
     "Episode": "collect.episodes",
     "Evaluation": "workflows.evaluate",
     "Run": "workflows.run",
     "Step": "collect.evaluation",
     "Trainer": "training.trainer",
+    "check": "workflows.check",
     "evaluate": "workflows.evaluate",
     "load": "workflows.load",
     "resume": "workflows.train",

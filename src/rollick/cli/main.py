@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter, UnknownOptionError
 
 from rollick.base.errors import RollickError, RollickWarning
 from rollick.base.version import __version__
+from rollick.cli.check import check
 from rollick.cli.eval import evaluate
 from rollick.cli.list import list_names
 from rollick.cli.resume import resume
@@ -24,7 +25,7 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
 )
-COMMANDS: dict[str, Any] = {"train": train, "resume": resume, "eval": evaluate, "list": list_names}
+COMMANDS: dict[str, Any] = {"train": train, "resume": resume, "eval": evaluate, "check": check, "list": list_names}
 for _place, (_name, _function) in enumerate(COMMANDS.items()):
     app.command(_function, name=_name, sort_key=_place)
 
@@ -45,7 +46,7 @@ def _refuse_usage(error: CycloptsError) -> NoReturn:
     words = sys.argv[1:]
     command = words[0] if words and words[0] in COMMANDS else None
     hint = ""
-    if isinstance(error, UnknownOptionError) and command in ("train", "resume"):
+    if isinstance(error, UnknownOptionError) and command in ("train", "resume", "check"):
         hint = " Config keys are written as key=value, such as seed=3."
     say(f"error: {error}{hint}\nSee: rollick {f'{command} ' if command else ''}--help")
     if "--json" in words:

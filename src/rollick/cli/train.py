@@ -1,5 +1,6 @@
 """rollick train"""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,18 @@ def train(
     """
 
     def work() -> Any:
-        from rollick.training import layers
         from rollick.workflows import train as workflow
 
-        keys_only = layers.is_setting(env_or_file)
-        overrides = layers.from_arguments([env_or_file, *settings] if keys_only else settings)
-        source: str | dict[str, Any] = {} if keys_only else env_or_file
+        source, overrides = source_and_overrides(env_or_file, settings)
         return workflow.train(source, overrides, out=out, trust_code=trust_code, verbose=verbose).summary()
 
     answer(json, work)
+
+
+def source_and_overrides(first: str, settings: Sequence[str]) -> tuple[Any, Any]:
+    """The first word may be a setting too, as in `env=CartPole-v1`."""
+    from rollick.training import layers
+
+    if layers.is_setting(first):
+        return {}, layers.from_arguments([first, *settings])
+    return first, layers.from_arguments(settings)

@@ -1,1 +1,1 @@
-"""The public verbs: train, resume, evaluate and load."""
+"""The public verbs: train, resume, evaluate, load and check."""
