@@ -1,4 +1,4 @@
-"""Trains on five seeds, evaluates on Gymnasium's own envs, and prints the table for docs/performance.md."""
+"""Trains on several seeds, evaluates on Gymnasium's own envs, and prints the table for docs/performance.md."""
 
 import argparse
 import sys
@@ -7,29 +7,35 @@ from pathlib import Path
 from statistics import median
 
 import rollick
+from rollick.envs.classic import CLASSIC
+from rollick.training import layers
 from rollick.training.presets import PRESETS
 
-EPISODES, EVALUATION_SEED = 100, 2024
+EVALUATION_SEED = 2024
 
 
-def row(env: str, seeds: int) -> str:
+def row(source: str, settings: list[str], seeds: int, episodes: int) -> str:
     rewards, runs = [], []
     for seed in range(seeds):
+        overrides = layers.from_arguments([*settings, f"seed={seed}"])
         with tempfile.TemporaryDirectory() as folder:
-            runs.append(run := rollick.train(env, {"seed": seed}, out=Path(folder) / "run", quiet=True))
-            result = rollick.evaluate(run.path, {"env.backend": "gymnasium"}, episodes=EPISODES, seed=EVALUATION_SEED)
+            runs.append(run := rollick.train(source, overrides, out=Path(folder) / "run", quiet=True))
+            result = rollick.evaluate(run, {"env.backend": "gymnasium"}, episodes=episodes, seed=EVALUATION_SEED)
         rewards.append(f"{result.reward_mean:,.2f}" if abs(result.reward_mean) < 10 else f"{result.reward_mean:,.0f}")
-        print(f"{env}, seed {seed}: {result}", file=sys.stderr)
+        print(f"{source}, seed {seed}: {result}", file=sys.stderr)
     seconds = median(run.metrics["seconds"] for run in runs)
-    return f"| {env} | {runs[0].config.stop.steps:,} | {seconds:.1f} | {' / '.join(rewards)} |"
+    return f"| {' '.join([source, *settings])} | {runs[0].config.stop.steps:,} | {seconds:.1f} | {' / '.join(rewards)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("envs", nargs="*", default=[env for env, _ in PRESETS], help="default: those with a preset")
+    parser.add_argument("words", nargs="*", help="envs or config files, and key=value; default: the compiled envs")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--episodes", type=int, default=100)
     arguments = parser.parse_args()
-    rows = [row(env, arguments.seeds) for env in arguments.envs]
+    settings = list(filter(layers.is_setting, arguments.words))
+    sources = [word for word in arguments.words if word not in settings] or [env for env, _ in PRESETS if env in CLASSIC]
+    rows = [row(source, settings, arguments.seeds, arguments.episodes) for source in sources]
     print("| Env | Steps | Seconds | Mean reward, by seed |", "|---|--:|--:|---|", *rows, sep="\n")
 
 

@@ -26,7 +26,7 @@ class Entry:
         python = python_for(self.peer)
         if self.script is None:
             settings = [f"seed={seed}", f"threads={threads}", f"stop.reward={work.SOLVED_REWARD}", "stop.steps=2e6"]
-            return [python, "-m", "rollick", "train", work.ENV, *settings, "--json"]
+            return [python, "-m", "rollick", "train", "CartPole-v1", *settings, "--json"]
         script = Path(__file__).resolve().parent / "contestants" / f"{self.script}.py"
         return [python, str(script), json.dumps({"seed": seed, "threads": threads, **self.options})]
 
@@ -39,32 +39,49 @@ class Workload:
     """Whether the measure is the process's wall time, rather than steady steps a second."""
 
 
-ONE_OR_TWO = (1, 2)
-COMPILED = Entry("Rollick", "rollick_ppo")
-ONE_THREAD = Entry("Rollick, one thread", "rollick_ppo", threads=(1,))
-TORCH = Entry("Rollick, torch backend", "rollick_ppo", options={"net.backend": "torch"}, threads=ONE_OR_TWO)
-PYTHON_ENV = Entry("Rollick, Gymnasium's env (W1g)", "rollick_ppo", options={"env.backend": "gymnasium"})
-SB3 = Entry("SB3, stock", "sb3_ppo", "sb3", threads=ONE_OR_TWO)
-SB3_VECTOR = Entry("SB3, NumPy vector env", "sb3_ppo", "sb3", {"vector": True}, ONE_OR_TWO)
+def rollick(name: str, threads: tuple[int | str, ...] = ("auto",), copies: int = 1, **options: Any) -> Entry:
+    """In `options`, two underscores stand for the dot of a config key."""
+    settings = {key.replace("__", "."): value for key, value in options.items()}
+    return Entry(f"Rollick{name}", "rollick_ppo", None, settings, threads, copies=copies)
+
+
+def sb3(name: str, **options: Any) -> Entry:
+    return Entry(f"SB3, {name}", "sb3_ppo", "sb3", options, threads=(1, 2))
+
+
+def against(ours: list[Entry], theirs: list[Entry], *, to_solved: bool = False) -> Workload:
+    return Workload([*ours, *theirs], [(own, other) for own in ours for other in theirs], to_solved)
+
+
+COMPILED, TORCH = rollick(""), rollick(", torch backend", (1, 2), net__backend="torch")
+PYTHON_ENV = rollick(", Gymnasium's env (W1g)", env__backend="gymnasium")
+WORKERS = rollick(", Gymnasium's env, two workers (W1g)", env__backend="gymnasium", workers__count=2)
+SB3, SB3_VECTOR = sb3("stock"), sb3("NumPy vector env", vector=True)
 REJAX = Entry("rejax", "rejax_ppo", "rejax")
 ENV_ALONE = Entry("The env alone", "env_alone", threads=(1,))
-
-CACHED = Entry("Rollick", None)
-FIRST_RUN = Entry("Rollick, very first run", None, empty_cache=True)
-SB3_TUNED = Entry("SB3, Zoo settings", "sb3_ppo", "sb3", {"solve": True}, ONE_OR_TWO)
-
-TWO_COMPILED = Entry("Rollick, two runs at once", "rollick_ppo", copies=2)
-ONE_TORCH = Entry("Rollick, torch backend", "rollick_ppo", options=TORCH.options)
-TWO_TORCH = Entry("Rollick, torch backend, two runs at once", "rollick_ppo", options=TORCH.options, copies=2)
+SHARING = [
+    (rollick(f"{name}, two runs at once", copies=2, **options), rollick(name, **options))
+    for name, options in (("", {}), (", torch backend", {"net__backend": "torch"}))
+]
 
 WORKLOADS = {
     "W1": Workload(
-        [COMPILED, SB3, ONE_THREAD, REJAX, TORCH, SB3_VECTOR, PYTHON_ENV],
-        [(COMPILED, SB3), (COMPILED, SB3_VECTOR), (PYTHON_ENV, SB3), (COMPILED, REJAX), (TORCH, SB3)],
+        [COMPILED, SB3, rollick(", one thread", (1,)), REJAX, TORCH, SB3_VECTOR, PYTHON_ENV, WORKERS],
+        [(COMPILED, SB3), (COMPILED, SB3_VECTOR), (COMPILED, REJAX), (TORCH, SB3), (PYTHON_ENV, SB3), (WORKERS, SB3)],
     ),
-    "W1g": Workload([PYTHON_ENV, SB3, ENV_ALONE], [(PYTHON_ENV, SB3), (PYTHON_ENV, ENV_ALONE)]),
-    "W2": Workload([CACHED, SB3_TUNED, FIRST_RUN], [(CACHED, SB3_TUNED), (FIRST_RUN, SB3_TUNED)], to_solved=True),
-    "sharing": Workload(
-        [COMPILED, TWO_COMPILED, ONE_TORCH, TWO_TORCH], [(TWO_COMPILED, COMPILED), (TWO_TORCH, ONE_TORCH)]
+    "W1g": against([PYTHON_ENV, WORKERS], [SB3, ENV_ALONE]),
+    "W2": against(
+        [Entry("Rollick", None), Entry("Rollick, very first run", None, empty_cache=True)],
+        [sb3("Zoo settings", solve=True)],
+        to_solved=True,
     ),
+    "W5": against(
+        [rollick(", two workers", task="cheetah", workers__count=2), rollick(", no workers", task="cheetah")],
+        [sb3("stock", task="cheetah")],
+    ),
+    "W6": against(
+        [rollick(f", {precision}", task="pong", net__precision=precision) for precision in ("bf16", "float32")],
+        [sb3("stock", task="pong")],
+    ),
+    "sharing": Workload([entry for pair in SHARING for entry in pair], SHARING),
 }

@@ -12,11 +12,11 @@ TARGETS = {
 }
 
 
-@pytest.mark.parametrize(("env", "algo"), PRESETS)
-def test_a_preset_reaches_its_target_on_gymnasiums_own_env_with_four_of_five_seeds(env, algo):
+@pytest.mark.parametrize("env", TARGETS)
+def test_a_preset_reaches_its_target_on_gymnasiums_own_env_with_four_of_five_seeds(env):
     reached = []
     for seed in range(5):
-        run = rollick.train(env, {"algo": algo, "seed": seed, "threads": 1}, quiet=True)
+        run = rollick.train(env, {"seed": seed, "threads": 1}, quiet=True)
         result = rollick.evaluate(run.path, {"env.backend": "gymnasium"}, episodes=100)
         reached.append(result.reward_mean >= TARGETS[env])
         if sum(reached) == 4:

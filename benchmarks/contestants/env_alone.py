@@ -9,11 +9,12 @@ import work
 
 
 def main() -> None:
-    seed = work.options()["seed"]
-    envs = [gymnasium.make(work.ENV) for _ in range(work.ENVS)]
+    task, options = work.request()
+    seed = options["seed"]
+    envs = [gymnasium.make(task.env) for _ in range(task.envs)]
     for index, env in enumerate(envs):
         env.reset(seed=seed + index)
-    actions = np.random.default_rng(seed).integers(2, size=(work.ITERATIONS * work.ROLLOUT, work.ENVS))
+    actions = np.random.default_rng(seed).integers(2, size=(task.iterations * task.rollout, task.envs))
     started = time.perf_counter()
     for tick in actions.tolist():
         for env, action in zip(envs, tick, strict=True):

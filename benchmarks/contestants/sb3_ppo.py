@@ -8,8 +8,8 @@ import torch
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecMonitor
 
 import work
 
@@ -55,8 +55,8 @@ class NumpyCartPoles(VecEnv):
     set_attr = env_method = None  # PPO calls neither
 
 
-def recent_reward(model: PPO) -> float:
-    return float(np.mean([episode["r"] for episode in model.ep_info_buffer]))
+def recent_reward(model: PPO) -> float | None:
+    return float(np.mean([episode["r"] for episode in model.ep_info_buffer])) if model.ep_info_buffer else None
 
 
 class Watcher(BaseCallback):
@@ -76,21 +76,30 @@ class Watcher(BaseCallback):
         return not (self.stop_when_solved and self.solved)
 
 
+def make_envs(task: work.Task, options: dict[str, Any]) -> VecEnv:
+    if options.get("vector"):
+        return VecMonitor(NumpyCartPoles(task.envs))
+    kind = SubprocVecEnv if options.get("processes") else DummyVecEnv
+    if not task.env.startswith("ALE/"):
+        return make_vec_env(task.env, task.envs, options["seed"], vec_env_cls=kind)
+    # Its wrapper skips the frames, so the env must not.
+    arguments = {"env_kwargs": {"frameskip": 1}, "vec_env_cls": kind}
+    return VecFrameStack(make_atari_env(f"ale_py:{task.env}", task.envs, options["seed"], **arguments), 4)
+
+
 def main() -> None:
-    options = work.options()
+    task, options = work.request()
     torch.set_num_threads(options["threads"])
-    seed, solve, batch = options["seed"], options.get("solve", False), work.ENVS * work.ROLLOUT
-    if solve:
-        envs, settings, budget = make_vec_env(work.ENV, TUNED_ENVS, seed), TUNED, TUNED_BUDGET
+    if solve := options.get("solve", False):
+        task, settings, budget = task._replace(envs=TUNED_ENVS), TUNED, TUNED_BUDGET
     else:
-        vector = options.get("vector")
-        envs = VecMonitor(NumpyCartPoles(work.ENVS)) if vector else make_vec_env(work.ENV, work.ENVS, seed)
-        settings = {"n_steps": work.ROLLOUT, "n_epochs": work.EPOCHS, "batch_size": work.MINIBATCH}
-        settings, budget = settings | {"learning_rate": work.RATE}, work.ITERATIONS * batch
-    model, watcher = PPO("MlpPolicy", envs, seed=seed, device="cpu", **settings), Watcher(solve)
+        settings = {"n_steps": task.rollout, "n_epochs": task.epochs, "batch_size": task.minibatch}
+        settings, budget = settings | {"learning_rate": work.RATE}, task.iterations * task.envs * task.rollout
+    policy, watcher = "CnnPolicy" if task.env.startswith("ALE/") else "MlpPolicy", Watcher(solve)
+    model = PPO(policy, make_envs(task, options), seed=options["seed"], device="cpu", **settings)
     model.learn(budget, watcher)
-    seconds = time.perf_counter() - watcher.starts[work.WARM_UP_ITERATIONS]
-    timed_steps = model.num_timesteps - work.WARM_UP_ITERATIONS * model.n_steps * model.n_envs
+    seconds = time.perf_counter() - watcher.starts[task.warm_up_iterations]
+    timed_steps = model.num_timesteps - task.warm_up_iterations * model.n_steps * model.n_envs
     gradient_steps = int(next(iter(model.policy.optimizer.state.values()))["step"])
     work.report(model.num_timesteps, gradient_steps, recent_reward(model), steps_per_second=timed_steps / seconds)
 

@@ -2,18 +2,33 @@
 
 import json
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
-ENV = "CartPole-v1"
-ENVS, ROLLOUT, EPOCHS, MINIBATCH, RATE = 64, 128, 4, 2048, 3e-4
-ITERATIONS, WARM_UP_ITERATIONS = 64, 4
-"""The first iterations are run but not timed."""
+
+class Task(NamedTuple):
+    env: str
+    envs: int
+    rollout: int
+    epochs: int
+    minibatch: int
+    iterations: int
+    warm_up_iterations: int
+    """The first iterations are run but not timed."""
+
+
+TASKS = {
+    "cartpole": Task("CartPole-v1", 64, 128, 4, 2048, 96, 4),
+    "cheetah": Task("HalfCheetah-v5", 16, 128, 10, 256, 48, 4),
+    "pong": Task("ALE/Pong-v5", 8, 128, 4, 256, 10, 2),
+}
+RATE = 3e-4
 SOLVED_REWARD, SOLVED_EPISODES = 475.0, 100
 
 
-def options() -> dict[str, Any]:
-    """What the harness asks for: seed, threads, and the entry's own options."""
-    return dict(json.loads(sys.argv[1]))
+def request() -> tuple[Task, dict[str, Any]]:
+    """What the harness asks for: the task; and the seed, the threads and the entry's own options."""
+    options = json.loads(sys.argv[1])
+    return TASKS[options.pop("task", "cartpole")], options
 
 
 def report(steps: int, gradient_steps: int, reward: float | None, **more: float) -> None:

@@ -13,6 +13,42 @@ def _falling(start: float) -> dict[str, Any]:
     return {"schedule": "linear", "start": start, "end": start / 10}
 
 
+_WORKERS = {"workers": {"count": "auto"}}
+# A robot that cannot fall gains from a short horizon and a larger network.
+_RUNNER = {
+    "algo": {"lr": _falling(5e-4), "gamma": 0.98, "gae_lambda": 0.92, "minibatch": 128},
+    "net": {"hidden": [128, 128], "activation": "relu", "log_std_init": -1.0},
+    "stop": {"steps": 1_000_000},
+    **_WORKERS,
+}
+_BALANCER = {"algo": {"lr": _falling(3e-4)}, "net": {"log_std_init": -0.5}, "stop": {"steps": 1_000_000}, **_WORKERS}
+_LANDER = {
+    "algo": {"lr": _falling(5e-4), "gamma": 0.995, "gae_lambda": 0.98, "rollout": 256, "entropy_coef": 0.005},
+    "stop": {"steps": 1_000_000},
+    **_WORKERS,
+}
+_MINIGRID = {
+    # The mission is text, which the network cannot take.
+    "env": {"wrappers": ["minigrid.wrappers:ImgObsWrapper"]},
+    "algo": {"lr": _falling(1e-3), "rollout": 64, "epochs": 4, "entropy_coef": 0.01},
+    "stop": {"steps": 500_000},
+    **_WORKERS,
+}
+# The usual settings for Atari, not tuned here.
+_ATARI = {
+    "env": {"count": 8, "atari": True, "frame_stack": 4},
+    "algo": {
+        "lr": _falling(2.5e-4),
+        "epochs": 4,
+        "clip": 0.1,
+        "entropy_coef": 0.01,
+        "normalize_values": False,
+        "reward": {"clip": 1.0},
+    },
+    "net": {"hidden": [], "shared": True},
+    "stop": {"steps": 10_000_000},
+}
+
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("Acrobot-v1", "ppo"): {"algo": {"lr": _falling(5e-4)}, "stop": {"steps": 1_000_000}},
     ("CartPole-v1", "ppo"): {"algo": {"lr": 1e-3, "rollout": 64, "epochs": 8}, "stop": {"steps": 100_000}},
@@ -25,11 +61,20 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "stop": {"steps": 400_000},
     },
     ("Pendulum-v1", "ppo"): {"algo": {"lr": _falling(5e-4)}, "stop": {"steps": 500_000}},
+    ("LunarLander-v3", "ppo"): _LANDER,
+    ("LunarLanderContinuous-v3", "ppo"): _LANDER,
+    ("HalfCheetah-v5", "ppo"): _RUNNER,
+    ("Hopper-v5", "ppo"): _BALANCER,
+    ("Walker2d-v5", "ppo"): _BALANCER,
+    ("MiniGrid-*", "ppo"): _MINIGRID,
+    ("ALE/*", "ppo"): _ATARI,
 }
 
 
 def find_preset(env_id: str, algorithm: str) -> tuple[str | None, dict[str, Any]]:
     """The name and the settings of the first preset that fits. A name may stand for many ids, as "ALE/*" does."""
+    package, _, bare_id = env_id.rpartition(":")
+    env_id = bare_id if package in ("ale_py", "minigrid") else env_id
     for (name, own_algorithm), settings in PRESETS.items():
         if own_algorithm == algorithm and fnmatch.fnmatchcase(env_id, name):
             return name, copy.deepcopy(settings)
