@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from rollick.base.arrays import CACHE_LINE_BYTES, NamedArrays, round_up
+from rollick.base.arrays import CACHE_LINE_BYTES, Array, NamedArrays, round_up
 
 Layout = dict[str, dict[str, tuple[str, tuple[int, ...], int]]]
 """By group and name: the dtype, the shape and the offset."""
@@ -25,6 +25,7 @@ class SharedArrays:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._memory: mmap.mmap | bytes = b""
+        self._views: dict[str, tuple[object, NamedArrays]] = {}  # kept, since most layouts repeat
 
     @classmethod
     def create(cls) -> Self:
@@ -52,16 +53,15 @@ class SharedArrays:
     def read(self, layout: Layout) -> dict[str, NamedArrays]:
         """Views, which the next `write` changes."""
         if (size := os.fstat(self.descriptor).st_size) > len(self._memory):
-            self._memory = mmap.mmap(self.descriptor, size)
-        memory = self._memory
-        return {
-            group: {
-                name: np.ndarray(shape, dtype, memory, offset) if math.prod(shape) else np.empty(shape, dtype)
-                for name, (dtype, shape, offset) in places.items()
-            }
-            for group, places in layout.items()
-        }
+            self._memory, self._views = mmap.mmap(self.descriptor, size), {}
+        for group, places in layout.items():
+            if group not in self._views or self._views[group][0] != places:
+                self._views[group] = places, {name: self._view(*place) for name, place in places.items()}
+        return {group: dict(self._views[group][1]) for group in layout}
+
+    def _view(self, dtype: str, shape: tuple[int, ...], offset: int) -> Array:
+        return np.ndarray(shape, dtype, self._memory, offset) if math.prod(shape) else np.empty(shape, dtype)
 
     def close(self) -> None:
-        self._memory = b""  # it is unmapped with its last view
+        self._memory, self._views = b"", {}  # it is unmapped with its last view
         os.close(self.descriptor)

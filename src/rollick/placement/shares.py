@@ -25,11 +25,12 @@ def spans(counts: Sequence[int]) -> list[slice]:
 
 
 def as_arrays(collected: Collected) -> dict[str, NamedArrays]:
-    groups = {_FINISHED: {name: getattr(collected.finished, name) for name in _FINISHED_FIELDS}}
+    groups = {}
     for name, segment in collected.segments.items():
         groups[f"rows/{name}"] = {**segment.rows._asdict(), "state": segment.state, "length": segment.length[None]}
         groups[f"extras/{name}"] = segment.extras
-    return groups
+    # Last, since only these change their size.
+    return groups | {_FINISHED: {name: getattr(collected.finished, name) for name in _FINISHED_FIELDS}}
 
 
 def join(
