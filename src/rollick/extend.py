@@ -1,4 +1,4 @@
-"""The roles that can be replaced, and how to register a replacement. See docs/python.md."""
+"""The roles that can be replaced, and how to register a replacement. See docs/python.md and docs/envs.md."""
 
 from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup, Update
 from rollick.algos.registry import register_algorithm
@@ -7,6 +7,7 @@ from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.env import Env
 from rollick.envs.make import register_env
+from rollick.envs.numba_env import NumbaEnv, normal, uniform
 from rollick.policies.custom_modules import register_network
 from rollick.policies.policy import Decision, Policy
 
@@ -18,13 +19,16 @@ __all__ = [
     "Env",
     "Inputs",
     "Learner",
+    "NumbaEnv",
     "Policy",
     "Segment",
     "SegmentShape",
     "Setup",
     "Spaces",
     "Update",
+    "normal",
     "register_algorithm",
     "register_env",
     "register_network",
+    "uniform",
 ]

@@ -12,6 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 from rollick import InputError
 from rollick.data.spaces import Spaces
+from rollick.envs.gym_rows import RowWriter
 
 TWO = spaces.Discrete(2)
 shapes = arrays.array_shapes(min_dims=0, max_dims=3, max_side=3)
@@ -153,3 +154,34 @@ def test_spaces_in_which_a_policy_means_something_else_do_not_fit(first, second)
 def test_observation_bounds_and_dtypes_may_differ():
     ours = Spaces(spaces.Tuple([BOX, TWO]), TWO)
     assert ours.fits(Spaces(spaces.Tuple([spaces.Box(-9, 9, (2,), np.float64), spaces.Discrete(2, dtype="i1")]), TWO))
+
+
+@given(observations(extreme=False), st.integers(0, 9))
+def test_a_row_decodes_to_its_observation(space, seed):
+    space.seed(seed)
+    codec, sample = Spaces(space, TWO), space.sample()
+    inputs, _ = codec.encode(sample)
+    decoded = codec.observations.decode(inputs.observation[0], inputs.pixels[0])
+    assert np.array_equal(*(spaces.flatten(space, each).astype(np.float32) for each in (decoded, sample)))
+
+
+@given(observations(extreme=False), st.integers(0, 9))
+def test_the_prepared_writers_give_what_encode_does(space, seed):
+    space.seed(seed)
+    codec, samples = Spaces(space, TWO), [space.sample() for _ in range(3)]
+    batch = concatenate(space, samples, create_empty_array(space, 3))
+    singly, at_once = (RowWriter(codec, codec.blank_inputs(3)) for _ in range(2))
+    for row, sample in [*enumerate(reversed(samples)), *enumerate(samples)]:
+        singly.observe(row, sample, "probe")
+    at_once.observe_all(batch, "probe")
+    np.testing.assert_equal([singly.inputs, at_once.inputs], [codec.encode(batch)[0]] * 2)
+
+
+def test_images_stay_bytes_and_other_values_are_refused():
+    space = spaces.Dict(picture=spaces.Box(0, 255, (16, 20, 3), np.uint8), small=spaces.Box(0, 255, (3, 3), np.uint8))
+    codec, sample = Spaces(space, TWO), space.sample()
+    inputs, _ = codec.encode(sample)
+    assert (inputs.pixels.dtype, inputs.pixels.shape, inputs.observation.shape) == (np.uint8, (1, 960), (1, 9))
+    np.testing.assert_equal(codec.observations.decode(inputs.observation[0], inputs.pixels[0]), sample)
+    with pytest.raises(InputError, match="not whole numbers from 0 to 255"):
+        RowWriter(codec, inputs).observe(0, sample | {"picture": sample["picture"] / 255}, "probe")

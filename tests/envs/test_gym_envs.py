@@ -117,17 +117,13 @@ class OldReset(Walk):
         return self.observe()
 
 
-class NoInfo(Walk):
-    def reset(self, **arguments):
-        return super().reset(**arguments)[0]
-
-
 @pytest.mark.parametrize(
     ("broken", "message"),
     [
-        (OldStep, r"step\(\) returned 4 values; it must return \(observation, reward, terminated"),
-        (OldReset, r"Declare it as reset\(self, \*, seed=None, options=None\)"),
-        (NoInfo, r"must return \(observation, info\)"),
+        (
+            changed(lambda *result: result[:3]),
+            r"step\(\) returned 3 values; it must return \(observation, reward, term",
+        ),
         (changed(lambda *_: None), r"step\(\) returned None"),
         (replacing(0, np.zeros(3, np.float32)), r"shape \(3,\), but its space has shape \(2,\)"),
         (replacing(0, np.zeros(1, np.float32)), r"shape \(1,\), but its space has shape \(2,\)"),
@@ -154,7 +150,7 @@ def test_a_broken_contract_names_the_env_and_the_fault(broken, message):
 
 
 @pytest.mark.parametrize(("broken", "message"), [(OldStep, "did not return 5 values"), (OldReset, "Declare it as")])
-def test_the_older_interface_is_named_inside_a_wrapper_too(broken, message):
+def test_the_older_interface_is_named_inside_the_users_own_gymnasium_wrapper(broken, message):
     with pytest.raises(InputError, match=message):
         record(lambda: gymnasium.wrappers.TimeLimit(broken(), 5))
 
@@ -177,7 +173,7 @@ def test_an_envs_own_exception_is_kept_and_names_the_env(method):
 
 def test_the_command_reports_a_broken_contract_as_bad_input():
     Path("old.py").write_text(
-        "from support.env_probes import Walk\n\nclass Old(Walk):\n    step = lambda self, action: (0, 0, 0, {})\n"
+        "from support.env_probes import Walk\n\nclass Old(Walk):\n    step = lambda self, action: (0, 0, {})\n"
     )
     stderr = rollick_command("train", "old.py:Old", status=2).stderr
-    assert "returned 4 values" in stderr and "Traceback" not in stderr
+    assert "returned 3 values" in stderr and "Traceback" not in stderr

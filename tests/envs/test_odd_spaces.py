@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector.utils import batch_space
 
 import rollick
 from support.env_probes import TINY, Constant, Kept
@@ -51,6 +52,36 @@ def test_every_action_is_in_the_space(space, backend):
         assert_in_space([policy.predict(row, deterministic=deterministic)[0] for row in observations], space)
         batch, _ = policy.predict(observations, deterministic=deterministic)
         assert (batch.shape, batch.dtype) == ((20, *space.shape), space.dtype)
+
+
+COMPOSITE_SPACES = {
+    "grid of choices": spaces.MultiDiscrete(np.arange(2, 11).reshape(3, 3), start=np.arange(-4, 5).reshape(3, 3)),
+    "grid of flags": spaces.MultiBinary([5, 4]),
+    "nested": spaces.Dict(
+        [
+            ("z", spaces.Box(2, 3, (2,))),
+            ("a", spaces.Tuple([spaces.Discrete(3, start=7), spaces.Dict(flags=spaces.MultiBinary(2))])),
+            ("m", spaces.Tuple([spaces.Box(-9, -8, ()), spaces.MultiDiscrete([2, 3], start=[10, 20])])),
+        ]
+    ),
+}
+
+
+@pytest.mark.parametrize("space", COMPOSITE_SPACES.values(), ids=COMPOSITE_SPACES)
+@pytest.mark.filterwarnings("ignore:.*Casting input")  # Gymnasium hands a scalar Box's action on as a number
+@pytest.mark.parametrize("vector", [False, True])
+def test_every_composite_action_is_in_the_space(space, vector):
+    factory = Kept(lambda: Constant(action_space=space))
+    run = rollick.train((lambda: SyncVectorEnv([factory] * 3)) if vector else factory, TINY, quiet=True)
+    taken = [action for env in factory.envs for action in env.actions]
+    assert all(map(space.contains, taken))
+    assert np.ptp([spaces.flatten(space, action) for action in taken], axis=0).all()  # every choice is made
+    assert_finite(run)
+
+    policy, observations = rollick.load(run), np.random.default_rng(0).normal(0, 5, (20, 2))
+    for deterministic in (True, False):
+        assert space.contains(policy.predict(observations[0], deterministic=deterministic)[0])
+        assert batch_space(space, 20).contains(policy.predict(observations, deterministic=deterministic)[0])
 
 
 @pytest.mark.parametrize("name", ["discrete from -1", "matrix", "float64", "integer"])

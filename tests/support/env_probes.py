@@ -92,7 +92,7 @@ class Scripted(Policy):
     def act(self, inputs, first, state, active, streams):
         observation = inputs.observation
         action = np.array(self.rule(observation), np.float32)
-        return Decision(action, action, -observation[:, 0])
+        return Decision(action, action, -observation[:, :1].sum(axis=1))
 
 
 def first_choice(spaces):

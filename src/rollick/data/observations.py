@@ -30,6 +30,10 @@ class Part(NamedTuple):
     def label(self) -> str:
         return nesting.label("observation", self.path)
 
+    def columns(self, values: Floats, pixels: Bytes) -> Array:
+        """A view of this part in rows [row, column]."""
+        return (pixels if self.is_image else values)[:, self.start : self.stop]
+
 
 def is_image(space: Space) -> bool:
     """A Box of bytes up to 255 with two to four axes, of which two are long enough to be height and width."""

@@ -24,7 +24,7 @@ class Dynamics(NamedTuple):
 
 
 @functools.cache
-def _step_kernel(dynamics: Dynamics) -> Callable[..., Any]:
+def step_kernel(dynamics: Dynamics) -> Callable[..., Any]:
     start, advance, observe = dynamics.start, dynamics.advance, dynamics.observe
 
     def step(
@@ -50,17 +50,24 @@ def _step_kernel(dynamics: Dynamics) -> Callable[..., Any]:
 
 
 class CompiledEnv(Env):
+    """`step` is a kernel with the arguments of the one that `step_kernel` makes."""
+
     backend = "compiled"
 
-    def __init__(self, dynamics: Dynamics, spaces: Spaces, count: int, max_episode_steps: int | None) -> None:
+    def __init__(
+        self, step: Callable[..., Any], state_size: int, spaces: Spaces, count: int, max_episode_steps: int | None
+    ) -> None:
         super().__init__(spaces, count)
-        self.states: Doubles = np.zeros((count, dynamics.state_size))
+        self.states: Doubles = np.zeros((count, state_size))
         self._elapsed: Integers = np.zeros(count, np.int64)
         self._streams: Streams = np.zeros(count, np.uint64)
         self._no_action = np.zeros((count, spaces.action_size), np.float32)
-        limit = max_episode_steps or 2**62
-        fixed = self.timestep, self.paused, self.states, self._elapsed, self._streams, limit
-        self._step = bind(_step_kernel(dynamics), *fixed, like=(self._no_action,))
+        self._kernel = step
+        self.limit_episodes(max_episode_steps)
+
+    def limit_episodes(self, steps: int | None) -> None:
+        fixed = self.timestep, self.paused, self.states, self._elapsed, self._streams, steps or 2**62
+        self._step = bind(self._kernel, *fixed, like=(self._no_action,))
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._streams[:] = make_streams(seeds, "env")

@@ -2,9 +2,25 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from rollick.base.config import Count, Section
+from rollick.base.config import CodeConfig, Count, Section, Whole, by_id
+
+
+class AtariConfig(Section):
+    """The preprocessing of Mnih et al. (2015). Frame stacking and reward clipping have keys of their own."""
+
+    noop_max: Annotated[Whole, Field(ge=0, le=10_000)] = 30
+    frame_skip: Annotated[Count, Field(le=1000)] = 4
+    size: Annotated[Count, Field(ge=16, le=160)] = 84
+    grayscale: bool = True
+    fire_on_reset: bool = True
+    episodic_life: bool = True
+    """A lost life ends the episode for learning. Scores are the whole game's all the same."""
+
+
+def _switched(value: object) -> object:
+    return ({} if value else None) if isinstance(value, bool) else value
 
 
 class EnvConfig(Section):
@@ -14,7 +30,13 @@ class EnvConfig(Section):
     count: Count = 16
     max_episode_steps: Count | None = None
     """A time limit, in place of the one that the id is registered with."""
-    backend: Literal["auto", "compiled", "gymnasium"] = "auto"
+    backend: Literal["auto", "compiled", "gymnasium", "ale", "envpool"] = "auto"
+    threads: Annotated[Count, Field(le=1024)] | None = None
+    """Of ALE's vector env or of EnvPool. By default, one for each usable core."""
+    atari: Annotated[AtariConfig | None, BeforeValidator(_switched)] = None
+    wrappers: list[Annotated[CodeConfig, BeforeValidator(by_id)]] = Field(default_factory=list)
+    """Innermost first. A name without a colon is one of gymnasium.wrappers."""
+    frame_stack: Annotated[Count, Field(le=1024)] = 1
     action_mask: bool = True
     """Whether a Gymnasium env's action masks are obeyed."""
     durations: bool = True

@@ -72,7 +72,7 @@ class Env(ABC):
         return {}
 
     def load_state_dict(self, state: State) -> Resumed:
-        """Continues the saved episodes, and says how well. After "fresh" the collector resets every env."""
+        """Continues the saved episodes, and returns "exact". If it cannot, "fresh": every env is then reset."""
         return "fresh"
 
     def close(self) -> None:  # noqa: B027 (most envs hold nothing)

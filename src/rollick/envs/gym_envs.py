@@ -11,9 +11,9 @@ from rollick.base.errors import warn
 from rollick.data import nesting
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Spaces
-from rollick.envs import gym_results, gym_state
+from rollick.envs import gym_results, gym_state, older
 from rollick.envs.env import Env, Resumed
-from rollick.envs.gym_rows import Durations, RowWriter, columns_of, mask_method
+from rollick.envs.gym_rows import Durations, RowWriter, mask_method
 
 
 class GymnasiumEnvs(Env):
@@ -41,7 +41,7 @@ class GymnasiumEnvs(Env):
         part = spaces.observations.parts[0]
         is_array = not part.path and nesting.choices_of(part.space) is None
         self._shape, self._dtype = part.space.shape if is_array else None, part.space.dtype
-        self._arrays = [row.reshape(part.space.shape) for row in columns_of(part, self._rows.inputs) if is_array]
+        self._arrays = [row.reshape(part.space.shape) for row in part.columns(*self.timestep[:2]) if is_array]
         self._durations = Durations() if durations else None
         self._reads_masks = masks and spaces.choices > 0
         self._mask_methods = [mask_method(env) if self._reads_masks else None for env in envs]
@@ -86,7 +86,7 @@ class GymnasiumEnvs(Env):
         except Exception as error:
             gym_results.explain(error, name)
             raise
-        observation, self.infos[index] = gym_results.unpack_reset(result, name)
+        observation, self.infos[index] = older.newer_reset(result, env.observation_space)
         self._rows.observe(index, observation, name)
         if self._reads_masks:
             self._read_mask(index, observation, self.infos[index], last=False)
@@ -104,7 +104,7 @@ class GymnasiumEnvs(Env):
                 gym_results.explain(error, names[index])
                 raise
             if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
-                gym_results.unpack_step(result, names[index])
+                result = gym_results.unpack_step(older.newer_step(result), names[index])
             observation, reward, terminated, truncated, info = result
             # Copied at once, since all the envs may write to one array.
             if type(observation) is array and observation.dtype is dtype and observation.shape == shape:

@@ -34,7 +34,7 @@ class RowWriter:
         self._batch = []
         if all(nesting.choices_of(part.space) is None for part in parts):
             self._batch = [
-                (part, columns_of(part, inputs).reshape(len(inputs.mask), *part.space.shape)) for part in parts
+                (part, part.columns(*inputs[:2]).reshape(len(inputs.mask), *part.space.shape)) for part in parts
             ]
 
     def observe(self, row: int, observation: Any, name: str) -> None:
@@ -81,10 +81,6 @@ class RowWriter:
         return _copy_flags(masks, self.inputs.mask)
 
 
-def columns_of(part: Part, inputs: Inputs) -> Array:
-    return (inputs.pixels if part.is_image else inputs.observation)[:, part.start : part.stop]
-
-
 def _fits(part: Part, dtype: np.dtype[Any]) -> bool:
     """Envs often return float64, whatever their space says. An image's values would need checking."""
     return bool(dtype == np.uint8) if part.is_image else dtype.kind in "biuf"
@@ -111,7 +107,7 @@ def _copy_flags(mask: Any, flags: Flags) -> bool:
 
 
 def _writer(part: Part, inputs: Inputs) -> PartWriter:
-    columns, choices = columns_of(part, inputs), nesting.choices_of(part.space)
+    columns, choices = part.columns(inputs.observation, inputs.pixels), nesting.choices_of(part.space)
     if choices is None:
         return _array_writer(part, columns)
     return _elements_writer(part, columns) if part.space.shape else _choice_writer(part, columns)

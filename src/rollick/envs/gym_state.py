@@ -7,11 +7,12 @@ from gymnasium import wrappers
 
 from rollick.base.arrays import Floats, State
 from rollick.base.errors import InputError, brief
+from rollick.envs.older import Foreign, Mended
 
 MAX_LOG_STEPS = 100_000
 MAX_LOG_BYTES = 64 * 2**20
 _TRIM_EVERY_STEPS = 512
-_TRANSPARENT = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+_TRANSPARENT = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, Mended, Foreign)
 
 
 def _generator(env: Any) -> np.random.Generator | None:
@@ -33,7 +34,7 @@ def load_random_state(env: Any, state: State | None) -> bool:
 
 
 def _peel(env: Any) -> tuple[Any, list[Any]]:
-    """The env inside the wrappers that `gymnasium.make` adds, and the time limits among those."""
+    """The env inside the wrappers that `gymnasium.make` and Rollick add, and the time limits among those."""
     limits = []
     while type(env) in _TRANSPARENT:
         limits += [env] if isinstance(env, wrappers.TimeLimit) else []

@@ -23,6 +23,7 @@ class GymnasiumVector(Env):
     """
 
     backend = "gymnasium"
+    _infos: list[dict[str, Any]] | None
 
     def __init__(self, vector: Any, spaces: Spaces, name: str, *, masks: bool = True, durations: bool = True) -> None:
         super().__init__(spaces, vector.num_envs)
@@ -56,12 +57,12 @@ class GymnasiumVector(Env):
 
     @infos.setter
     def infos(self, infos: list[dict[str, Any]]) -> None:
-        self._infos: list[dict[str, Any]] | None = infos
+        self._infos = infos
 
     def _info(self, index: int) -> dict[str, Any]:
         """An env that has restarted already gets its final info."""
         info = _info_of(self.batched_infos, index, self.count)
-        return info.get("final_info", info) if self._mode is AutoresetMode.SAME_STEP else info  # type: ignore[no-any-return]
+        return info.get("final_info", info) if self._mode is AutoresetMode.SAME_STEP else info
 
     def _restart(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         try:
@@ -71,13 +72,10 @@ class GymnasiumVector(Env):
             raise
         return gym_results.unpack_reset(result, self._name)
 
-    def _reset_all(self, seeds: Sequence[int]) -> tuple[Any, dict[str, Any]]:
-        # Gymnasium counts up from a single seed, which is all that some vector envs accept.
-        return self._restart(seed=seeds[0])
-
     def reset(self, seeds: Sequence[int]) -> None:
         now, self._is_holding_back = self.timestep, False
-        observations, infos = self._reset_all(seeds)
+        # Gymnasium counts up from a single seed, which is all that some vector envs accept.
+        observations, infos = self._restart(seed=seeds[0])
         self.batched_infos, self._infos = infos, None
         now.reward[:], now.duration[:] = 0.0, 1.0
         now.first[:] = now.due[:] = True
@@ -186,8 +184,7 @@ class GymnasiumVector(Env):
 
 
 def _copy(source: Inputs, target: Inputs, rows: Flags) -> None:
-    for values, array in zip(source, target, strict=True):
-        array[rows] = values[rows]
+    target.observation[rows], target.pixels[rows], target.mask[rows] = source.take(rows)
 
 
 def _content(inputs: Inputs, row: int) -> bytes:

@@ -1,10 +1,7 @@
 """Builds the Env that a config names."""
 
 import copy
-import functools
 import inspect
-import re
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,27 +9,27 @@ import gymnasium
 from gymnasium.envs import registration
 
 from rollick.base import imports
-from rollick.base.errors import InputError, brief, did_you_mean, warn
+from rollick.base.errors import InputError
+from rollick.base.machine import check_memory
 from rollick.base.registry import Registry
-from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Spaces
+from rollick.envs import gym_make
+from rollick.envs.atari import Game
 from rollick.envs.classic import CLASSIC, stock_dynamics
-from rollick.envs.compiled import CompiledEnv, Dynamics
-from rollick.envs.config import EnvConfig
+from rollick.envs.compiled import CompiledEnv, Dynamics, step_kernel
+from rollick.envs.config import AtariConfig, EnvConfig
 from rollick.envs.env import Env
-from rollick.envs.gym_envs import GymnasiumEnvs
-from rollick.envs.gym_results import CHECKER_MODULE, raised_in
-from rollick.envs.gym_vector import GymnasiumVector
-
-Factory = Callable[..., Any]
-Approve = Callable[[Spaces, int, int], None]
-"""Called with the spaces, the number of envs and the bytes that they will take, before most are built."""
+from rollick.envs.frame_stack import FrameStack, stacked
+from rollick.envs.gym_make import Approve as Approve
+from rollick.envs.gym_make import Factory as Factory
+from rollick.envs.lives import Lives
+from rollick.envs.pools import make_pool
+from rollick.envs.registered import import_package_of, make_registered
 
 ENVS: Registry[Factory] = Registry("env", "rollick.envs")
-_CHECKING_MODULES = (CHECKER_MODULE, "gymnasium.wrappers.common", "gymnasium.envs.registration")
 _UNNAMED = "<python>"
-_PYTHON_ENV_BYTES = 8_000  # about the least that one takes, with its wrappers, spaces and generators
 _COMPILED_ENV_BYTES = 300
+_EMULATOR_BYTES = 2_000_000
 
 
 def register_env(name: str, factory: Factory) -> None:
@@ -56,48 +53,59 @@ def is_unnamed(env_id: str) -> bool:
 
 def make_env(config: EnvConfig, factory: Factory | None, approve: Approve) -> Env:
     """Builds the envs of `config`, with `factory` in place of its id if there is one."""
+
+    def approve_stacked(spaces: Spaces, count: int, size_bytes: int) -> None:
+        approve(stacked(spaces, config.frame_stack), count, size_bytes)
+
+    env = _make_unstacked(config, factory, approve_stacked)
+    return FrameStack(env, config.frame_stack) if config.frame_stack > 1 else env
+
+
+def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve) -> Env:
     stock = None if factory or ENVS.registered(config.id) else stock_dynamics(config.id)
-    if stock and not config.kwargs and config.backend != "gymnasium":
+    customised = next((key for key in ("kwargs", "wrappers", "atari") if getattr(config, key)), None)
+    if stock and not customised and config.backend in ("auto", "compiled"):
         return _make_compiled(config, stock, approve)
-    if config.backend == "compiled":
+    factory = factory or _find_factory(config.id)
+    is_env_class = isinstance(factory, type) and issubclass(factory, Env)
+    if config.backend == "compiled" and not (isinstance(factory, type) and issubclass(factory, CompiledEnv)):
         reason = f"the compiled envs are {', '.join(CLASSIC)}"
         if config.id in CLASSIC:
-            reason = "env.kwargs customises it" if stock else "another env has been registered under that id"
+            reason = f"env.{customised} customises it" if stock else "another env has been registered under that id"
         raise InputError(f"env.backend is compiled, but {config.id} cannot be: {reason}. Use env.backend=auto.")
-    factory = factory or _find_factory(config.id)
-    if isinstance(factory, type) and issubclass(factory, Env):
-        return _make_custom(config, factory, approve)
-    if factory is None:
-        make_one = functools.partial(_make_registered, config)
-    else:
-        imports.check_arguments(factory, config.id, "env.kwargs", kwargs=config.kwargs)
-        make_one = functools.partial(_call_factory, config, factory)
-    with ExitStack() as on_failure:
-        envs = [make_one()]
-        on_failure.callback(envs[0].close)
-        env: Env
-        reading = {"masks": config.action_mask, "durations": config.durations}
-        if isinstance(envs[0], gymnasium.vector.VectorEnv):
-            spaces = _spaces(config, envs[0].single_observation_space, envs[0].single_action_space)
-            approve(spaces, envs[0].num_envs, 0)
-            env = GymnasiumVector(envs[0], spaces, config.id, **reading)
-        else:
-            spaces = _spaces(config, envs[0].observation_space, envs[0].action_space)
-            approve(spaces, config.count, config.count * _PYTHON_ENV_BYTES)
-            for _ in range(config.count - 1):
-                envs.append(make_one())
-                on_failure.callback(envs[-1].close)
-                _check_copy(envs[0], envs[-1], spaces, config)
-            env = GymnasiumEnvs(envs, spaces, config.id, **reading, replay_is_exact=stock is not None)
-        on_failure.pop_all()
-    return env
+    if factory:
+        if config.atari or config.backend in ("ale", "envpool"):
+            key = "env.atari" if config.atari else f"env.backend={config.backend}"
+            raise InputError(f"{key} applies to an id such as ALE/Pong-v5, but {config.id} is a factory.")
+        if is_env_class:
+            return _make_custom(config, factory, approve)
+        return gym_make.adapt(config, gym_make.copies_from(config, factory), approve)
+    if config.atari:
+        return _make_atari(config, config.atari, approve)
+    if config.backend == "ale":
+        raise InputError("env.backend=ale always preprocesses the game, so it needs env.atari=true.")
+    if config.backend == "envpool":
+        env = gym_make.adapt(config, lambda _: make_pool(config), approve)
+        env.backend = "envpool"
+        return env
+    import_package_of(config.id)
+    name, others = config.id.rpartition(":")[2], [] if config.id in gymnasium.registry else ENVS.names()
+    return gym_make.adapt(
+        config,
+        lambda _: make_registered(name, config.kwargs, config.max_episode_steps, others),
+        approve,
+        replay_is_exact=stock is not None and not config.wrappers,
+    )
 
 
-def _spaces(config: EnvConfig, observation: Any, action: Any) -> Spaces:
-    """An ignored mask leaves the space, so that `predict` ignores it too."""
-    if not config.action_mask and isinstance(observation, gymnasium.spaces.Dict):
-        observation = gymnasium.spaces.Dict([item for item in observation.items() if item[0] != MASK_KEY])
-    return Spaces(observation, action)
+def _make_atari(config: EnvConfig, settings: AtariConfig, approve: Approve) -> Env:
+    game = Game(config, settings)
+    backend = game.backend()
+    check_memory({"the emulators of env.count": config.count * _EMULATOR_BYTES})  # a vector env builds all at once
+    make = {"ale": game.on_ale, "envpool": game.on_envpool, "gymnasium": game.on_gymnasium}[backend]
+    env = gym_make.adapt(config, lambda _: make(), approve)
+    env.backend = backend
+    return Lives(env, game.restart_action) if settings.episodic_life else env
 
 
 def _make_compiled(config: EnvConfig, dynamics: Dynamics, approve: Approve) -> Env:
@@ -105,11 +113,17 @@ def _make_compiled(config: EnvConfig, dynamics: Dynamics, approve: Approve) -> E
     original: Any = registration.load_env_creator(str(spec.entry_point))()
     spaces = Spaces(original.observation_space, original.action_space)
     approve(spaces, config.count, config.count * _COMPILED_ENV_BYTES)
-    return CompiledEnv(dynamics, spaces, config.count, config.max_episode_steps or spec.max_episode_steps)
+    limit = config.max_episode_steps or spec.max_episode_steps
+    return CompiledEnv(step_kernel(dynamics), dynamics.state_size, spaces, config.count, limit)
 
 
 def _make_custom(config: EnvConfig, factory: Factory, approve: Approve) -> Env:
-    if config.max_episode_steps:
+    if not (config.action_mask and config.durations):
+        key = "durations" if config.action_mask else "action_mask"
+        raise InputError(f"env.{key}=false does not apply to {config.id}, which writes its own timesteps.")
+    if config.wrappers:
+        raise InputError(f"env.wrappers does not apply to {config.id}, which is not a Gymnasium env.")
+    if config.max_episode_steps and not (isinstance(factory, type) and issubclass(factory, CompiledEnv)):
         raise InputError(f"env.max_episode_steps does not apply to {config.id}, which ends its own episodes.")
     if inspect.isabstract(factory):
         raise InputError(f"{config.id} must define {' and '.join(sorted(factory.__abstractmethods__))}.")  # type: ignore[attr-defined]
@@ -119,6 +133,8 @@ def _make_custom(config: EnvConfig, factory: Factory, approve: Approve) -> Env:
         on_failure.callback(env.close)
         if not hasattr(env, "timestep") or not isinstance(env.spaces, Spaces):
             raise InputError(f"{config.id} must call super().__init__(Spaces(observations, actions), count).")
+        if config.max_episode_steps and isinstance(env, CompiledEnv):
+            env.limit_episodes(config.max_episode_steps)
         approve(env.spaces, env.slots, 0)
         on_failure.pop_all()
     return env
@@ -139,58 +155,3 @@ def _find_factory(env_id: str) -> Factory | None:
     if is_attribute and (hasattr(module, name) or name not in gymnasium.registry):
         return imports.import_object(env_id, "env.id")  # type: ignore[no-any-return]
     return None
-
-
-def _make_registered(config: EnvConfig) -> Any:
-    name = config.id.rpartition(":")[2]
-    limit: dict[str, Any] = {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
-    try:
-        return gymnasium.make(name, **(copy.deepcopy(config.kwargs) | limit))
-    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-        raise InputError(f"{name} needs a package that is not installed: {error}") from None
-    except ImportError as error:  # how Gymnasium says that an id has moved to another package
-        raise InputError(f"{name} cannot be imported: {error}") from None
-    except gymnasium.error.Error as error:
-        if name in gymnasium.registry:
-            raise
-        hint = did_you_mean(name, [*gymnasium.registry, *ENVS.names()])
-        if name.endswith(".py"):
-            hint = f" Name the function or class in it too, as in {name}:make_env."
-        elif not hint:
-            hint = " If a package registers it, write package:Id-v0. For your own, write path/file.py:factory."
-        outdated = f" {error}" if isinstance(error, gymnasium.error.DeprecatedEnv) else hint
-        raise InputError(f"env.id: there is no env {brief(name)}.{outdated}") from None
-    except (TypeError, AttributeError, AssertionError, ValueError) as error:
-        text, from_constructor, _ = str(error).partition(" was raised from")
-        unexpected = re.search(r"unexpected keyword argument '(.*?)'", text)
-        if unexpected[1] in config.kwargs if unexpected else "__init__() missing" in text:
-            raise InputError(f"env.kwargs does not fit {name}: {text.rstrip('.')}.") from None
-        if not from_constructor and raised_in(error) in _CHECKING_MODULES:
-            raise InputError(f"Gymnasium refuses {name}: {text}") from None
-        raise  # a fault inside the env, which needs its traceback
-
-
-def _call_factory(config: EnvConfig, factory: Factory) -> Any:
-    env = factory(**copy.deepcopy(config.kwargs))
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        if config.max_episode_steps:
-            warn("env.max_episode_steps has no effect on a vector env; set the limit where it is made.")
-        return env
-    if isinstance(env, Env):
-        env.close()
-        raise InputError(f"{config.id} returned a Rollick Env. Name its class instead, which is given env.count.")
-    if not isinstance(env, gymnasium.Env):
-        raise InputError(f"{config.id} returned {brief(env)}, which is not a gymnasium.Env or vector env.")
-    for name in ("observation_space", "action_space"):
-        if not isinstance(getattr(env, name, None), gymnasium.Space):
-            env.close()
-            raise InputError(f"{config.id} returned an env whose {name} is not set to a Gymnasium space.")
-    return gymnasium.wrappers.TimeLimit(env, config.max_episode_steps) if config.max_episode_steps else env
-
-
-def _check_copy(first: Any, other: Any, spaces: Spaces, config: EnvConfig) -> None:
-    env_id = config.id
-    if other.unwrapped is first.unwrapped:
-        raise InputError(f"{env_id} returned the same env twice. Make a new one at each call, or set env.count=1.")
-    if not spaces.fits(_spaces(config, other.observation_space, other.action_space)):
-        raise InputError(f"{env_id} returned envs with different spaces; every copy must have the same.")

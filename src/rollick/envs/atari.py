@@ -1,0 +1,176 @@
+"""Builds a preprocessed Atari game on ALE's vector env, Gymnasium or EnvPool, with the same spaces on each."""
+
+import importlib.util
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space
+
+from rollick.base.errors import InputError, brief, did_you_mean, require_extra
+from rollick.envs.config import AtariConfig, EnvConfig
+from rollick.envs.pools import SeededPool, thread_count
+from rollick.envs.registered import make_registered, no_such_env
+
+_ALE_OPTIONS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
+_ENVPOOL_OPTIONS = _ALE_OPTIONS | {"mode", "difficulty"}
+_TAKEN_OVER = {"frameskip": "env.atari.frame_skip", "obs_type": "env.atari.grayscale"}
+_NOOP, _FIRE = 0, 1
+_NO_LIMIT_FRAMES = 2**30
+
+
+class Game:
+    """The game that a config names. Its id decides the sticky actions and the time limit, unless env.kwargs does."""
+
+    def __init__(self, config: EnvConfig, settings: AtariConfig) -> None:
+        require_extra("ale_py", "atari", "env.atari")
+        import ale_py
+
+        self._name = name = config.id.rpartition(":")[2]
+        if name not in gymnasium.registry:
+            raise no_such_env(name)
+        spec = gymnasium.registry[name]
+        if spec.entry_point != "ale_py.env:AtariEnv":
+            raise InputError(f"env.atari is set, but {name} is no Atari game, such as ALE/Pong-v5. Set env.atari=null.")
+        for key in sorted(config.kwargs.keys() & _TAKEN_OVER.keys()):
+            raise InputError(f"env.kwargs.{key} does not apply with env.atari. Use {_TAKEN_OVER[key]}.")
+        if config.kwargs.get("continuous"):
+            raise InputError("env.kwargs.continuous does not apply with env.atari, which needs discrete actions.")
+        self._config, self._settings = config, settings
+        self._options = {key: value for key, value in spec.kwargs.items() if key not in _TAKEN_OVER} | config.kwargs
+        self._rom = self._options.pop("game")
+        if self._rom not in (games := ale_py.roms.get_all_rom_ids()):
+            raise InputError(f"env.kwargs.game: there is no {brief(self._rom)}.{did_you_mean(str(self._rom), games)}")
+        _check_options(self._options)
+        frames = self._options.get("max_num_frames_per_episode") or _NO_LIMIT_FRAMES
+        steps = config.max_episode_steps or -(-frames // settings.frame_skip)
+        self._steps = min(steps, _NO_LIMIT_FRAMES // settings.frame_skip)
+
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        emulator = ale_py.ALEInterface()
+        emulator.loadROM(str(ale_py.roms.get_rom_path(self._rom)))
+        can_fire = ale_py.Action.FIRE in emulator.getMinimalActionSet()
+        self.restart_action = _FIRE if settings.fire_on_reset and can_fire else _NOOP
+        """What starts the next life. Games that have FIRE list it second."""
+
+    def backend(self) -> str:
+        """The config's backend, or the fastest one that has all that it asks for."""
+        backend, asked = self._config.backend, self._options.keys()
+        if backend == "auto":
+            return "gymnasium" if self._config.wrappers or asked - _ALE_OPTIONS else "ale"
+        if backend != "gymnasium" and (lacking := asked - (_ALE_OPTIONS if backend == "ale" else _ENVPOOL_OPTIONS)):
+            raise InputError(
+                f"env.kwargs.{min(lacking)} does not apply to env.backend={backend}. Use env.backend=auto."
+            )
+        return backend
+
+    def _vector_options(self) -> dict[str, Any]:
+        """What ALE and EnvPool spell alike."""
+        settings, options = self._settings, self._options
+        return {key: value for key, value in options.items() if key != "max_num_frames_per_episode"} | {
+            "num_threads": thread_count(self._config),
+            "img_height": settings.size,
+            "img_width": settings.size,
+            "stack_num": 1,
+            "use_fire_reset": self.restart_action == _FIRE,
+            "episodic_life": False,
+        }
+
+    def on_ale(self) -> VectorEnv[Any, Any, Any]:
+        from ale_py.vector_env import AtariVectorEnv
+
+        settings = self._settings
+        vector = AtariVectorEnv(
+            self._rom,
+            self._config.count,
+            max_num_frames_per_episode=self._steps * settings.frame_skip,
+            frameskip=settings.frame_skip,
+            maxpool=settings.frame_skip > 1,
+            noop_max=settings.noop_max,
+            grayscale=settings.grayscale,
+            reward_clipping=False,
+            **self._vector_options(),
+        )
+        return _SingleFrames(vector, settings)
+
+    def on_envpool(self) -> VectorEnv[Any, Any, Any]:
+        settings = self._settings
+        options = self._vector_options() | {
+            "max_episode_steps": self._steps,
+            "frame_skip": settings.frame_skip,
+            "noop_max": max(settings.noop_max, 1),  # it takes a remainder by this number
+            "gray_scale": settings.grayscale,
+            "reward_clip": False,
+        }
+        name = f"{self._rom.title().replace('_', '')}-v5"
+        return _SingleFrames(SeededPool(name, self._config.count, options), settings)
+
+    def on_gymnasium(self) -> gymnasium.Env[Any, Any]:
+        settings = self._settings
+        if importlib.util.find_spec("cv2") is None:
+            raise InputError("env.atari on env.backend=gymnasium needs OpenCV. Run: pip install opencv-python-headless")
+        own = {"frameskip": 1, "max_num_frames_per_episode": None}
+        own |= {"obs_type": "grayscale"} if settings.grayscale else {}  # type: ignore[dict-item]
+        env = make_registered(self._name, self._config.kwargs | own, None)
+        if self.restart_action == _FIRE:
+            env = _FireOnReset(env, settings.noop_max)
+        noops = 0 if self.restart_action == _FIRE else settings.noop_max
+        env = gymnasium.wrappers.AtariPreprocessing(
+            env, noops, settings.frame_skip, settings.size, grayscale_obs=settings.grayscale
+        )
+        return gymnasium.wrappers.TimeLimit(env, self._steps)
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    """The emulators answer a wrong type with a list of their C++ signatures."""
+    sticky, frames = options.get("repeat_action_probability", 0), options.get("max_num_frames_per_episode")
+    rules = {
+        "repeat_action_probability": (type(sticky) in (int, float) and 0 <= sticky <= 1, "a number from 0 to 1"),
+        "max_num_frames_per_episode": (
+            frames is None or (type(frames) is int and frames > 0),
+            "a whole number above 0",
+        ),
+        "full_action_space": (type(options.get("full_action_space", False)) is bool, "true or false"),
+    }
+    for key, (holds, rule) in rules.items():
+        if not holds:
+            raise InputError(f"env.kwargs.{key} is {brief(options[key])}, but it should be {rule}.")
+
+
+class _FireOnReset(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Waits a random number of frames and then fires for one, as the vector envs do."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], noop_max: int) -> None:
+        super().__init__(env)
+        self._noop_max = noop_max
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        for action in [_NOOP] * int(self.np_random.integers(self._noop_max + 1)) + [_FIRE]:
+            observation, _, terminated, truncated, info = self.env.step(action)
+            if terminated or truncated:
+                observation, info = self.env.reset(options=options)
+        return observation, info
+
+
+class _SingleFrames(VectorWrapper):
+    """Shows a stack of one frame as Gymnasium shows a frame: [height, width], and then the colour if there is one."""
+
+    def __init__(self, vector: VectorEnv[Any, Any, Any], settings: AtariConfig) -> None:
+        super().__init__(vector)
+        shape = (settings.size, settings.size) if settings.grayscale else (settings.size, settings.size, 3)
+        self.single_observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+
+    @staticmethod
+    def _frames(stacks: Any) -> Any:
+        return stacks[:, 0] if stacks.shape[1] == 1 else stacks.transpose(0, 2, 3, 1)  # EnvPool's colour comes first
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        stacks, infos = self.env.reset(seed=seed, options=options)
+        return self._frames(stacks), infos
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        stacks, rewards, terminated, truncated, infos = self.env.step(actions)
+        return self._frames(stacks), rewards, terminated, truncated, infos

@@ -1,0 +1,99 @@
+"""Builds an Env from Gymnasium envs: calls their factory, wraps them and checks them."""
+
+import copy
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from rollick.base import imports
+from rollick.base.errors import InputError, brief, warn
+from rollick.data.observations import MASK_KEY
+from rollick.data.spaces import Spaces
+from rollick.envs import older
+from rollick.envs.config import EnvConfig
+from rollick.envs.env import Env
+from rollick.envs.env_context import EnvContext, takes_context
+from rollick.envs.gym_envs import GymnasiumEnvs
+from rollick.envs.gym_vector import GymnasiumVector
+from rollick.envs.wrappers import wrap
+
+Factory = Callable[..., Any]
+Approve = Callable[[Spaces, int, int], None]
+"""Called with the spaces, the number of envs and the bytes that they will take, before most are built."""
+MakeCopy = Callable[[int], Any]
+"""Makes the env with this index. If the first is a vector env, there are no others."""
+
+_PYTHON_ENV_BYTES = 8_000  # about the least that one takes, with its wrappers, spaces and generators
+
+
+def adapt(config: EnvConfig, make_copy: MakeCopy, approve: Approve, *, replay_is_exact: bool = False) -> Env:
+    reading = {"masks": config.action_mask, "durations": config.durations}
+    with ExitStack() as on_failure:
+        first = wrap(make_copy(0), config.wrappers)
+        on_failure.callback(first.close)
+        env: Env
+        if isinstance(first, VectorEnv):
+            spaces = _spaces(config, first.single_observation_space, first.single_action_space)
+            approve(spaces, first.num_envs, 0)
+            env = GymnasiumVector(first, spaces, config.id, **reading)
+        else:
+            envs, spaces = [first], _spaces(config, first.observation_space, first.action_space)
+            approve(spaces, config.count, config.count * _PYTHON_ENV_BYTES)
+            for index in range(1, config.count):
+                envs.append(wrap(make_copy(index), config.wrappers))
+                on_failure.callback(envs[-1].close)
+                _check_copy(first, envs[-1], spaces, config)
+            env = GymnasiumEnvs(envs, spaces, config.id, **reading, replay_is_exact=replay_is_exact)
+        on_failure.pop_all()
+    return env
+
+
+def _spaces(config: EnvConfig, observation: Any, action: Any) -> Spaces:
+    """An ignored mask leaves the space, so that `predict` ignores it too."""
+    if not config.action_mask and isinstance(observation, gymnasium.spaces.Dict):
+        observation = gymnasium.spaces.Dict([item for item in observation.items() if item[0] != MASK_KEY])
+    return Spaces(observation, action)
+
+
+def _core(env: Any) -> Any:
+    return env.unwrapped.env if isinstance(env.unwrapped, older.Foreign) else env.unwrapped
+
+
+def _check_copy(first: Any, other: Any, spaces: Spaces, config: EnvConfig) -> None:
+    if _core(other) is _core(first):
+        raise InputError(f"{config.id} returned the same env twice. Make a new one at each call, or set env.count=1.")
+    if not spaces.fits(_spaces(config, other.observation_space, other.action_space)):
+        raise InputError(f"{config.id} returned envs with different spaces; every copy must have the same.")
+
+
+def copies_from(config: EnvConfig, factory: Factory) -> MakeCopy:
+    if takes_context(factory, config.kwargs):
+        return lambda index: _accept(config, factory(EnvContext(copy.deepcopy(config.kwargs), index)))
+    imports.check_arguments(factory, config.id, "env.kwargs", kwargs=config.kwargs)
+    return lambda _: _accept(config, factory(**copy.deepcopy(config.kwargs)))
+
+
+def _accept(config: EnvConfig, env: Any) -> Any:
+    """What a factory returned, as a Gymnasium env with its time limit, or a vector env."""
+    if isinstance(env, VectorEnv):
+        if config.max_episode_steps:
+            warn("env.max_episode_steps has no effect on a vector env; set the limit where it is made.")
+        return env
+    if isinstance(env, Env):
+        env.close()
+        raise InputError(f"{config.id} returned a Rollick Env. Name its class instead, which is given env.count.")
+    if not older.is_env_like(env):
+        raise InputError(f"{config.id} returned {brief(env)}, which is not a gymnasium.Env or vector env.")
+    is_other_vector = not isinstance(env, gymnasium.Env) and hasattr(env, "num_envs")
+    env = older.mend(env, for_wrappers=bool(config.wrappers or config.max_episode_steps))
+    if is_other_vector:
+        env.close()
+        raise InputError(f"{config.id} returned a vector env that is not Gymnasium's. Return one of its envs instead.")
+    for name in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, name, None), gymnasium.Space):
+            env.close()
+            raise InputError(f"{config.id} returned an env whose {name} is not set to a Gymnasium space.")
+    return gymnasium.wrappers.TimeLimit(env, config.max_episode_steps) if config.max_episode_steps else env

@@ -1,0 +1,58 @@
+"""Applies the wrappers that `env.wrappers` lists."""
+
+import copy
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from rollick.base import imports
+from rollick.base.config import CodeConfig
+from rollick.base.errors import InputError, brief, did_you_mean
+from rollick.envs.gym_results import raised_in
+
+_KEY = "env.wrappers"
+
+
+def wrap(env: Any, entries: list[CodeConfig]) -> Any:
+    """The env or vector env inside its wrappers, the first one innermost. It is closed if that fails."""
+    try:
+        for entry in entries:
+            env = _wrap_once(env, entry)
+    except BaseException:
+        env.close()
+        raise
+    return env
+
+
+def _wrap_once(env: Any, entry: CodeConfig) -> Any:
+    is_vector = isinstance(env, VectorEnv)
+    wrapper = imports.import_object(entry.id, _KEY) if imports.names_code(entry.id) else _stock(entry.id, is_vector)
+    if is_vector and isinstance(wrapper, type) and issubclass(wrapper, gymnasium.Wrapper):
+        raise InputError(f"{_KEY}: {entry.id} wraps a single env, but this is a vector env. Give a VectorWrapper.")
+    imports.check_arguments(wrapper, entry.id, f"{_KEY}.kwargs", env, kwargs=entry.kwargs)
+    try:
+        wrapped = wrapper(env, **copy.deepcopy(entry.kwargs))
+    except (AssertionError, TypeError, ValueError, KeyError, gymnasium.error.Error) as error:
+        if not raised_in(error).startswith("gymnasium."):
+            raise  # a fault in the user's wrapper, which needs its traceback
+        raise InputError(f"{_KEY}: {entry.id} refuses this env or its kwargs: {error or repr(error)}") from None
+    if not isinstance(wrapped, VectorEnv if is_vector else gymnasium.Env):
+        raise InputError(f"{_KEY}: {entry.id} returned {brief(wrapped)}; it must return the wrapped env.")
+    return wrapped
+
+
+def _stock(name: str, is_vector: bool) -> Any:
+    module, base = (gymnasium.wrappers.vector, VectorWrapper) if is_vector else (gymnasium.wrappers, gymnasium.Wrapper)
+    try:
+        wrapper = getattr(module, name) if name in module.__all__ else None
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        raise InputError(f"{_KEY}: {name} needs a package that is not installed: {error}") from None
+    if isinstance(wrapper, type) and issubclass(wrapper, base):
+        return wrapper
+    hint = (
+        did_you_mean(name, set(module.__all__) - {name}) or " For another, write package.module:Name or file.py:Name."
+    )
+    if is_vector and name in gymnasium.wrappers.__all__:
+        hint = " This is a vector env, so wrap its copies where they are made, or use env.backend=gymnasium."
+    raise InputError(f"{_KEY}: {module.__name__} has no wrapper {brief(name)}.{hint}")
