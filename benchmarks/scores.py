@@ -4,7 +4,6 @@ import argparse
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
 
 import rollick
 from rollick.envs.classic import CLASSIC
@@ -15,16 +14,15 @@ EVALUATION_SEED = 2024
 
 
 def row(source: str, settings: list[str], seeds: int, episodes: int) -> str:
-    rewards, runs = [], []
+    rewards = []
     for seed in range(seeds):
         overrides = layers.from_arguments([*settings, f"seed={seed}"])
         with tempfile.TemporaryDirectory() as folder:
-            runs.append(run := rollick.train(source, overrides, out=Path(folder) / "run", quiet=True))
+            run = rollick.train(source, overrides, out=Path(folder) / "run", quiet=True)
             result = rollick.evaluate(run, {"env.backend": "gymnasium"}, episodes=episodes, seed=EVALUATION_SEED)
         rewards.append(f"{result.reward_mean:,.2f}" if abs(result.reward_mean) < 10 else f"{result.reward_mean:,.0f}")
         print(f"{source}, seed {seed}: {result}", file=sys.stderr)
-    seconds = median(run.metrics["seconds"] for run in runs)
-    return f"| {' '.join([source, *settings])} | {runs[0].config.stop.steps:,} | {seconds:.1f} | {' / '.join(rewards)} |"
+    return f"| {' '.join([source, *settings])} | {run.config.stop.steps:,} | {' / '.join(rewards)} |"
 
 
 def main() -> None:
@@ -34,9 +32,11 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=100)
     arguments = parser.parse_args()
     settings = list(filter(layers.is_setting, arguments.words))
-    sources = [word for word in arguments.words if word not in settings] or [env for env, _ in PRESETS if env in CLASSIC]
+    sources = [word for word in arguments.words if word not in settings] or [
+        env for env, _ in PRESETS if env in CLASSIC
+    ]
     rows = [row(source, settings, arguments.seeds, arguments.episodes) for source in sources]
-    print("| Env | Steps | Seconds | Mean reward, by seed |", "|---|--:|--:|---|", *rows, sep="\n")
+    print("| Env | Steps | Mean reward, by seed |", "|---|--:|---|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

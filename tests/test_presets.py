@@ -1,7 +1,6 @@
 import pytest
 
 import rollick
-from rollick.training.presets import PRESETS
 
 TARGETS = {
     "Acrobot-v1": -90,

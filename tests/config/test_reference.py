@@ -7,6 +7,7 @@ import pytest
 
 import rollick
 from rollick.algos.ppo.config import PPOConfig
+from rollick.algos.shared.novelty_config import NoveltyConfig
 from rollick.base import yaml_text
 from rollick.base.config import CodeConfig, Section, keys_of
 from rollick.base.schedules import Adaptive, Linear
@@ -35,8 +36,17 @@ def _documented(pattern):
 
 def test_every_key_is_listed_with_its_default_and_no_other_key_is():
     documented = _documented(rf"^\| `([\w.]+)` \| {DEFAULT} \| [^|]+ \|$")
-    assert documented == _defaults(rollick.Config) | _defaults(CodeConfig, "callbacks.")
-    assert all(f"`{key[-1]}`" in PAGE or f"`{'.'.join(key)}" in PAGE for key in keys_of(PPOConfig, ("algo",)))
+    optional = (
+        _defaults(CodeConfig, "callbacks.")
+        | _defaults(CodeConfig, "net.module.")
+        | _defaults(NoveltyConfig, "algo.rnd.")
+    )
+    # The novelty networks' encoders have the keys of net.encoder, and are listed by their id alone.
+    short = {key.replace("encoder.id", "encoder"): value for key, value in optional.items()}
+    assert documented == _defaults(rollick.Config) | {
+        key: value for key, value in short.items() if "encoder." not in key
+    }
+    assert all(f"{key[-1]}`" in PAGE or f"`{'.'.join(key)}" in PAGE for key in keys_of(PPOConfig, ("algo",)))
 
 
 @pytest.mark.parametrize("kind", [Linear, Adaptive])

@@ -62,6 +62,11 @@ def by_id(value: object) -> object:
     return {"id": value} if isinstance(value, str) else value
 
 
+def by_flag(value: object) -> object:
+    """Lets `true` stand for an optional section with its defaults, and `false` for none."""
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
 def origin_of(key: Key, origins: Origins) -> str:
     """Where `key`, or the nearest section around it, was set; empty if that was not in a file."""
     return next((origins[key[:length]] for length in range(len(key), 0, -1) if key[:length] in origins), "")

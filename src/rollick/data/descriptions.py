@@ -67,6 +67,7 @@ def build(description: dict[str, Any]) -> Space:
             return gym.MultiDiscrete(description["n"], description["dtype"], start=description["start"])
         case "Box":
             shape, dtype = tuple(description["shape"]), description["dtype"]
-            low, high = (np.resize(np.array(description[side], dtype), shape) for side in ("low", "high"))
+            with np.errstate(over="ignore"):  # a bound beyond the dtype is no bound
+                low, high = (np.resize(np.array(description[side], dtype), shape) for side in ("low", "high"))
             return gym.Box(low, high, shape, dtype)
     raise ValueError(f"unknown space {description['type']!r}")

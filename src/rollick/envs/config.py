@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rollick.base.config import CodeConfig, Count, Section, Whole, by_id
+from rollick.base.config import CodeConfig, Count, Section, Whole, by_flag, by_id
 
 
 class AtariConfig(Section):
@@ -19,10 +19,6 @@ class AtariConfig(Section):
     """A lost life ends the episode for learning. Scores are the whole game's all the same."""
 
 
-def _switched(value: object) -> object:
-    return ({} if value else None) if isinstance(value, bool) else value
-
-
 class EnvConfig(Section):
     id: Annotated[str, Field(min_length=1)]
     """A Gymnasium id (module:Id-v0 too), a registered name, pkg.module:factory or path/file.py:factory."""
@@ -33,7 +29,7 @@ class EnvConfig(Section):
     backend: Literal["auto", "compiled", "gymnasium", "ale", "envpool"] = "auto"
     threads: Annotated[Count, Field(le=1024)] | None = None
     """Of ALE's vector env or of EnvPool. By default, one for each usable core."""
-    atari: Annotated[AtariConfig | None, BeforeValidator(_switched)] = None
+    atari: Annotated[AtariConfig | None, BeforeValidator(by_flag)] = None
     wrappers: list[Annotated[CodeConfig, BeforeValidator(by_id)]] = Field(default_factory=list)
     """Innermost first. A name without a colon is one of gymnasium.wrappers."""
     frame_stack: Annotated[Count, Field(le=1024)] = 1

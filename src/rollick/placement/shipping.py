@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple, NoReturn
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 import gymnasium
 
 from rollick.base.errors import InputError

@@ -3,8 +3,7 @@
 import json
 import math
 from contextlib import ExitStack
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from rollick.algos.learner import Learner, Setup
 from rollick.algos.registry import find_algorithm
@@ -50,9 +49,7 @@ class Parts:
         self._job = Job(config.env, factory, *learning, (POLICY_NAME,), keep_infos)
         self._closing = ExitStack()
         self._workers: Choice | None = None
-        if config.workers.count == "auto":
-            self.env = cast(EnvFacts, SimpleNamespace(count=config.env.count))
-        else:
+        if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
 
     def _build(self, workers: Choice) -> None:
@@ -164,13 +161,16 @@ class Parts:
         policy = self.learner.policy
         return {POLICY_NAME: {"version": policy.version, "files": _POLICY_FILES, "description": policy.describe()}}
 
-    def pack(self) -> dict[str, bytes]:
-        contents = {
+    def pack_learning(self) -> dict[str, bytes]:
+        """All but the envs."""
+        return {
             _POLICY_FILES["weights"]: trees.pack_arrays(self.learner.policy.weights()),
             _POLICY_FILES["learner"]: trees.pack(self.learner.state_dict()),
             _POLICY_FILES["buffer"]: trees.pack(self.buffer.state_dict()),
         }
-        workers = self.chosen["workers.count"]
+
+    def pack(self) -> dict[str, bytes]:
+        contents, workers = self.pack_learning(), self.chosen["workers.count"]
         try:
             contents[_COLLECTORS] = trees.pack({**self.placement.state_dict(), "workers": workers})
         except Exception as error:  # a fault in an env's state_dict must not cost the weights

@@ -1,5 +1,6 @@
 """A run's recent scores, and how far they can be relied on."""
 
+from collections.abc import Callable
 from typing import Any
 
 from rollick.collect.episodes import RECENT_EPISODES, RecentEpisodes
@@ -8,11 +9,15 @@ _METRIC = "reward_mean"
 
 
 class Scores:
-    def __init__(self, envs: int) -> None:
+    def __init__(self, count_envs: Callable[[], int]) -> None:
         self.recent = RecentEpisodes()
-        # The first episodes to end are the shortest, the more so the more envs there are.
-        self._needed = max(RECENT_EPISODES, 2 * envs)
+        self._count_envs = count_envs  # asked later, since the envs may not be built yet
         self._env_revision = self._on_earlier_envs = 0
+
+    @property
+    def _needed(self) -> int:
+        """The first episodes to end are the shortest, the more so the more envs there are."""
+        return max(RECENT_EPISODES, 2 * self._count_envs())
 
     @property
     def episodes(self) -> int:

@@ -130,7 +130,8 @@ class Trainer:
         self._hooks = Hooks(self.config.callbacks, callbacks, self)
         self.parts = Parts(self.config, plan.factory, keep_infos=bool(self._hooks.on_episode_end))
         closing.callback(self.parts.close)
-        self.scores = Scores(self.parts.env.count)
+        parts = self.parts
+        self.scores = Scores(lambda: parts.env.count)
         self._steps = self._updates = 0
         self._clock_zero: float | None = None
         self._closed = self._broken = False
@@ -271,17 +272,10 @@ class Trainer:
             return None
         if existing := locate.list_checkpoints(self.path).get(self._steps):
             return existing
-        weights = self.policy.weights()
-        if not all(np.isfinite(array).all() for array in weights.values()):
+        if not all(np.isfinite(array).all() for array in self.policy.weights().values()):
             return None  # the env failed because learning had diverged
         # Not `parts.pack`, which would ask broken envs, or workers that may never answer, for their state.
-        files = self.parts.describe_policies()[POLICY_NAME]["files"]
-        contents = {
-            files["weights"]: trees.pack_arrays(weights),
-            files["learner"]: trees.pack(self.parts.learner.state_dict()),
-            files["buffer"]: trees.pack(self.parts.buffer.state_dict()),
-        }
-        return self._write(contents, keep=None)
+        return self._write(self.parts.pack_learning(), keep=None)
 
     def _write(self, parts: dict[str, bytes], keep: int | None) -> Path:
         facts = {

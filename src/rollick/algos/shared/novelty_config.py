@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from rollick.base.config import Count, Fraction, NotNegative, Section
+from rollick.base.config import Count, Fraction, NotNegative, Section, by_flag
 from rollick.policies.config import Activation, Encoder, EncoderConfig, Widths
 
 
@@ -29,6 +29,4 @@ class NoveltyConfig(Section):
     predictor: PredictorNet = PredictorNet()
 
 
-Novelty = Annotated[
-    NoveltyConfig | None, BeforeValidator(lambda value: {} if value is True else None if value is False else value)
-]
+Novelty = Annotated[NoveltyConfig | None, BeforeValidator(by_flag)]

@@ -6,6 +6,12 @@ env:
   count: 2
   max_episode_steps: 20
   backend: gymnasium
+  threads: null
+  atari: null
+  wrappers: []
+  frame_stack: 1
+  action_mask: true
+  durations: true
 algo:
   name: ppo
   lr:
