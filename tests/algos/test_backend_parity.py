@@ -8,7 +8,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from scipy import special, stats
 
-from rollick.algos.ppo.update import Batch, Coefficients
+from rollick.algos.ppo.terms import Batch, Coefficients
 from rollick.data.spaces import Spaces
 from rollick.kernels.matmul import WIDTHS
 from support.learners import assert_close, make_learner, network_results, played_segment, scramble, spaces_of

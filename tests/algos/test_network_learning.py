@@ -117,3 +117,10 @@ def test_a_gpu_learns_and_the_cpu_goes_on_from_its_checkpoint(env, net, algo):
     run = train(env, 40, net, {"device": "cuda"}, **algo)
     assert run.backend == "torch" and score(run) > 0.95
     assert score(rollick.resume(run, {"device": "cpu", "stop.iterations": 41}, quiet=True)) > 0.95
+
+
+@pytest.mark.parametrize("rnd", [False, True])
+def test_a_run_starts_from_a_policy_with_the_other_number_of_value_heads(rnd):
+    source = train(Dials, 2, {}, rnd=not rnd)
+    follower = train(Dials, 1, {}, {"init_from": str(source.path)}, rnd=rnd, lr=0)
+    assert rollick.load(follower).value([0, 1]) == pytest.approx(rollick.load(source).value([0, 1]), rel=1e-5)

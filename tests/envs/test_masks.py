@@ -139,3 +139,39 @@ def test_training_evaluation_and_a_replayed_resume_obey_masks(source):
     assert_same_course(run, rollick.train(config | {"stop.iterations": 5}, quiet=True))
     assert all(np.isfinite(array).all() for array in rollick.load(run).weights().values())
     assert rollick.evaluate(run, episodes=9, stochastic=True).episodes == 9
+
+
+class NeverTheFirst(gymnasium.Env):
+    """Episodes differ in length, so in an evaluation some copies finish while others play on."""
+
+    observation_space = spaces.Dict(steps=spaces.Box(0, 9, (1,)), action_mask=spaces.MultiBinary(3))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = int(self.np_random.integers(1, 9))
+        return self.observe(), {}
+
+    def observe(self):
+        return {"steps": np.float32([self.left]), "action_mask": np.int8([0, self.left % 2, 1 - self.left % 2])}
+
+    def step(self, action):
+        assert self.observe()["action_mask"][action], "a forbidden action was taken"
+        self.left -= 1
+        return self.observe(), 1.0, self.left == 0, False, {}
+
+
+@forms
+def test_no_copy_gets_a_forbidden_action_in_an_evaluation(mode):
+    make = in_form(NeverTheFirst, mode)
+    assert len(set(rollick.evaluate(rollick.train(make, TINY, quiet=True), env=make, episodes=9).returns)) > 2
+
+
+def test_predict_obeys_the_newest_mask_of_a_stack():
+    policy = rollick.load(rollick.train(NeverTheFirst, TINY | {"env.frame_stack": 2}, quiet=True))
+    env = gymnasium.wrappers.FrameStackObservation(NeverTheFirst(), 2)
+    (observation, _), done, steps = env.reset(seed=0), False, 0
+    while not done:
+        observation, _, done, _, _ = env.step(policy.predict(observation)[0])
+        steps += 1
+    assert steps > 2

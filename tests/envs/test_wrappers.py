@@ -112,3 +112,14 @@ def test_durations_are_announced_once_or_ignored(source, durations, caplog, monk
         segments, _ = record(source, durations=durations)
     assert sum("env.durations=false" in message for message in caplog.messages) == durations
     assert segments[0].rows.duration.max() == (2.5 if durations else 1)
+
+
+@pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
+def test_a_wrapper_whose_statistics_would_be_lost_gets_a_warning(name):
+    with pytest.warns(rollick.RollickWarning, match=f"wrapped in {name}.*Use algo.normalize_"):
+        rollick.train("CartPole-v1", TINY | {"env.wrappers": [name, "TimeAwareObservation"]}, quiet=True)
+
+
+def test_another_level_of_minigrid_keeps_the_runs_wrappers():
+    run = rollick.train("MiniGrid-Empty-5x5-v0", TINY | {"preset": "auto", "workers.count": 0}, quiet=True)
+    assert rollick.evaluate(run, env="MiniGrid-Empty-6x6-v0", episodes=1).episodes == 1

@@ -142,6 +142,10 @@ def test_a_users_encoder_gets_its_own_part_as_tensors_and_acts_alike_when_it_lea
     assert camera.seen["camera"].shape == (1, 20, 20, 3) and (camera.seen["camera"] == 0.2).all()
     assert board.seen.tolist() == [np.eye(5).tolist()]
     assert [part.tolist() for part in body.seen] == [[[1, 2, 3]], [[0, 0, 1, 0]]]
+    segment = played_segment(learner, 4, 1)
+    learner.warm_up(segment)
+    learner.policy.predict({"camera": np.full((20, 20, 3), 51), "board": np.eye(5), "body": ([1, 2, 3], 2)})
+    assert body.seen[0].tolist() != [[1, 2, 3]] and body.seen[1].tolist() == [[0, 0, 1, 0]]
     frozen = body.frozen.clone()
     learner.policy.network.parameters["actor.head.weight"] *= 100
     assert learner.update(played_segment(learner, 4, 0), 0).metrics["kl"] < 1e-6

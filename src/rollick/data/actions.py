@@ -1,5 +1,6 @@
 """Turns rows of float32 into an env's actions, and its action masks into rows of flags."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from contextlib import suppress
@@ -86,6 +87,8 @@ class Actions:
         """
         if not self.choices:
             raise ValueError("action mask does not apply to Box actions")
+        if isinstance(mask, np.ndarray) and mask.ndim == 2 + (count is not None) and mask.shape[-1] == self.choices:
+            mask = mask[..., -1, :] if mask.shape[-2] else mask  # a wrapper stacked it with the frames, newest last
         flags = self._flags(mask, self.space, (), count)
         if flags is None:
             batch = "" if count is None else f", for each of {count} observations"
@@ -124,6 +127,11 @@ class Actions:
     def allow_a_choice(self, masks: Flags) -> bool:
         """Whether every row leaves each discrete element something to choose."""
         return not self.elements or bool(np.logical_or.reduceat(masks, self.edges[:-1], axis=1).all())
+
+    def first_allowed(self, masks: Flags) -> Integers:
+        """Each discrete element's lowest allowed choice, as [row, element]."""
+        firsts = [masks[:, start:stop].argmax(axis=1) for start, stop in itertools.pairwise(self.edges)]
+        return np.array(firsts, np.int64).reshape(self.elements, len(masks)).T
 
     def meaning(self) -> object:
         parts = [(path, nesting.layout(leaf), isinstance(leaf, gym.Box)) for path, leaf in self._leaves.items()]

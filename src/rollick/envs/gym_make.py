@@ -18,7 +18,7 @@ from rollick.envs.env import Env
 from rollick.envs.env_context import EnvContext, takes_context
 from rollick.envs.gym_envs import GymnasiumEnvs
 from rollick.envs.gym_vector import GymnasiumVector
-from rollick.envs.wrappers import wrap
+from rollick.envs.wrappers import warn_of_lost_statistics, wrap
 
 Factory = Callable[..., Any]
 Approve = Callable[[Spaces, int, int], None]
@@ -34,6 +34,7 @@ def adapt(config: EnvConfig, make_copy: MakeCopy, approve: Approve, *, replay_is
     with ExitStack() as on_failure:
         first = wrap(make_copy(0), config.wrappers)
         on_failure.callback(first.close)
+        warn_of_lost_statistics(first)
         env: Env
         if isinstance(first, VectorEnv):
             spaces = _spaces(config, first.single_observation_space, first.single_action_space)

@@ -156,6 +156,9 @@ class GymnasiumVector(Env):
     def _advance(self, action: Floats) -> tuple[Any, dict[str, Any]]:
         """Steps, writes the rewards, flags and durations, and returns the observations and infos."""
         now, name = self.timestep, self._name
+        if self.paused.any():  # they step all the same, and nobody has chosen a legal action for them
+            action, actions = action.copy(), self.spaces.actions
+            action[self.paused, : actions.elements] = actions.first_allowed(now.mask[self.paused])
         try:
             result = self.vector.step(self.spaces.actions.decode(action))
         except Exception as error:

@@ -8,10 +8,15 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rollick.base import imports
 from rollick.base.config import CodeConfig
-from rollick.base.errors import InputError, brief, did_you_mean
+from rollick.base.errors import InputError, brief, did_you_mean, warn
 from rollick.envs.gym_results import raised_in
 
 _KEY = "env.wrappers"
+_NORMALISERS = {
+    "NormalizeObservation": "whose statistics are not stored with the policy, so eval, resume and predict will show "
+    "it other inputs than it learned from. Use algo.normalize_observations",
+    "NormalizeReward": "so the scores will not be the env's own. Use algo.normalize_values",
+}
 
 
 def wrap(env: Any, entries: list[CodeConfig]) -> Any:
@@ -25,11 +30,22 @@ def wrap(env: Any, entries: list[CodeConfig]) -> Any:
     return env
 
 
+def warn_of_lost_statistics(env: Any) -> None:
+    """Looks at every wrapper, since a factory may have added its own."""
+    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        if type(env).__module__.startswith("gymnasium.") and (advice := _NORMALISERS.get(type(env).__name__)):
+            warn(f"The env is wrapped in {type(env).__name__}, {advice} instead.")
+        env = env.env
+
+
 def _wrap_once(env: Any, entry: CodeConfig) -> Any:
     is_vector = isinstance(env, VectorEnv)
     wrapper = imports.import_object(entry.id, _KEY) if imports.names_code(entry.id) else _stock(entry.id, is_vector)
     if is_vector and isinstance(wrapper, type) and issubclass(wrapper, gymnasium.Wrapper):
-        raise InputError(f"{_KEY}: {entry.id} wraps a single env, but this is a vector env. Give a VectorWrapper.")
+        raise InputError(
+            f"{_KEY}: {entry.id} wraps a single env, but this is a vector env. Give a VectorWrapper, or clear the "
+            "list, which a preset may have set, with env.wrappers=[]."
+        )
     imports.check_arguments(wrapper, entry.id, f"{_KEY}.kwargs", env, kwargs=entry.kwargs)
     try:
         wrapped = wrapper(env, **copy.deepcopy(entry.kwargs))

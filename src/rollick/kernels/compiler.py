@@ -23,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parent.parent
+_WITHOUT_KERNELS = ("cli", "workflows", "training", "placement", "runs")
 
 
 def kernel(function: Function) -> Function:
@@ -70,12 +71,11 @@ def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.cache
 def _fingerprint() -> str:
-    """A hash of every file that holds compiled code. Numba alone would miss a change in a callee's file."""
+    """A hash of every file that compiled code may draw on. Numba alone would miss a callee's or a constant's."""
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     for path in sorted(_PACKAGE.rglob("*.py")):
-        source = path.read_bytes()
-        if b"rollick.kernels" in source:
-            digest.update(source)
+        if path.relative_to(_PACKAGE).parts[0] not in _WITHOUT_KERNELS:
+            digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 
 

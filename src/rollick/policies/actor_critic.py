@@ -26,6 +26,7 @@ class ActorCritic(Policy):
         self.unseen_by_actor = frozenset(part.path for part in architecture.critic_only)
         self.observation_normaliser = Normaliser(self.spaces.observation_size)
         self.value_normaliser = Normaliser(architecture.value_heads)
+        self._raw_columns = architecture.raw_columns()
         self._sampler = Sampler(self.spaces.actions)
         self._statistics = {
             **self.observation_normaliser.arrays("observation_normaliser"),
@@ -44,7 +45,10 @@ class ActorCritic(Policy):
     def standardise(self, inputs: Inputs) -> Inputs:
         if not self.observation_normaliser.fitted:
             return inputs
-        return Inputs(self.observation_normaliser.standardise(inputs.observation), inputs.pixels, inputs.mask)
+        values = self.observation_normaliser.standardise(inputs.observation)
+        if self._raw_columns.size:
+            values[:, self._raw_columns] = inputs.observation[:, self._raw_columns]
+        return Inputs(values, inputs.pixels, inputs.mask)
 
     def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
         outputs, next_state = self.network.actor(self.standardise(inputs), first, state)
@@ -80,6 +84,18 @@ class ActorCritic(Policy):
         check_shapes(parameters, weights)
         copy_into(self._statistics, weights)
         self.network.write({name: weights[name] for name in parameters})
+
+    def with_own_heads(self, weights: NamedArrays) -> NamedArrays:
+        """Another policy's weights, with as many value heads as this one has. Those that it lacks stay as they are."""
+        own, fitted = self.weights(), dict(weights)
+        for name in (
+            f"{CRITIC_HEAD}.weight",
+            f"{CRITIC_HEAD}.bias",
+            "value_normaliser.mean",
+            "value_normaliser.variance",
+        ):
+            fitted[name] = np.concatenate([weights[name][: len(own[name])], own[name][len(weights[name]) :]])
+        return fitted
 
     def describe(self) -> dict[str, Any]:
         architecture = self.network.architecture

@@ -63,6 +63,13 @@ class Architecture:
         seen = [plan for plan in self.encoders if tower == "critic" or not plan.critic_only]
         return np.concatenate([plan.columns(images=False) for plan in seen])
 
+    def raw_columns(self) -> Integers:
+        """The observation's values that are never standardised: a module may use these as flags or as indices."""
+        own = [part for plan in self.encoders if plan.kind == "custom" for part in plan.parts]
+        parts = self.spaces.observations.parts if self.net.module else own
+        whole = [part for part in parts if not part.is_image and part.space.dtype.kind != "f"]
+        return np.array([column for part in whole for column in range(part.start, part.stop)], np.int64)
+
     def trunk(self, tower: str, inputs: int) -> list[Layer]:
         sizes = itertools.pairwise((inputs, *self.net.hidden))
         return [Layer(f"{tower}.{index}", *pair) for index, pair in enumerate(sizes)]

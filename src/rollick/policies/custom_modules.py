@@ -32,4 +32,8 @@ def build_module(name: str, key: str, arguments: tuple[Any, ...], kwargs: Mappin
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"{key}: {name} gave {brief(module)}, which is not a torch.nn.Module.")
     # Dropout and batch statistics would make the learner's probabilities differ from those that acted.
-    return module.float().eval()
+    module.float().eval()
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.RNNBase):  # cuDNN differentiates these in training mode only
+            layer.train().dropout = 0.0
+    return module

@@ -13,6 +13,7 @@ from rollick.base.errors import warn
 from rollick.envs.make import is_unnamed
 from rollick.training.layers import Layer
 from rollick.training.named_code import named_code, without_code_names
+from rollick.training.presets import same_family
 
 _NOT_THE_TASK = ("id", "count", "backend", "threads")
 """Every other key of the env section is taken to change what is learned. Ids are compared apart."""
@@ -83,9 +84,10 @@ def left_for(stored: Layer, given: Layer) -> Layer:
     if not isinstance(before, str) or not isinstance(after, str) or same_code(before, after):
         return stored
     env = stored.values["env"]
-    if dropped := [f"env.{key}" for key in _BELONG_TO_AN_ID if env.get(key) and key not in given.values["env"]]:
+    own = [key for key in _BELONG_TO_AN_ID if key != "wrappers" or not same_family(before, after)]
+    if dropped := [f"env.{key}" for key in own if env.get(key) and key not in given.values["env"]]:
         warn(f"{after} is another env than the run's, so it does not get the run's {' and '.join(dropped)}.")
-    kept = {key: value for key, value in env.items() if key not in _BELONG_TO_AN_ID}
+    kept = {key: value for key, value in env.items() if key not in own}
     if kept.get("backend") == "compiled":
         kept["backend"] = "auto"
     return Layer(stored.values | {"env": kept}, stored.origins)

@@ -145,6 +145,8 @@ def _plain(value: Any, key: Key, counter: Iterator[int]) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     hint = "Pass objects in `callbacks=`" if key[:1] == ("callbacks",) else "Build other objects in an env factory"
+    if key[:1] and key[0].split(".")[0] == "net":
+        hint = "Name a module as file.py:Class, or with rollick.extend.register_network"
     raise InputError(
         f"{'.'.join(key) or 'A key'} is {brief(value)}, but a config holds only numbers, text, lists and dicts, "
         f"so that it can be stored. {hint}."

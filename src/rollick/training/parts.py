@@ -211,7 +211,5 @@ def _check_same_network(theirs: dict[str, Any], ours: dict[str, Any], source: Ch
         for key, value in theirs.get("net", {}).items()
         if wanted[key] != found.get(key)
     ]
-    if theirs.get("value_heads") != ours.get("value_heads"):
-        settings.append(f"algo.rnd={'true' if theirs.get('value_heads', 1) > 1 else 'false'}")
     if settings:
         raise InputError(f"the network in {source.path} differs from this run's. To match it, set {' '.join(settings)}")

@@ -68,14 +68,23 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("Walker2d-v5", "ppo"): _BALANCER,
     ("MiniGrid-*", "ppo"): _MINIGRID,
     ("ALE/*", "ppo"): _ATARI,
+    ("*NoFrameskip-v4", "ppo"): _ATARI,
 }
+
+
+def _fits(env_id: str, name: str) -> bool:
+    package, _, bare_id = env_id.rpartition(":")
+    return fnmatch.fnmatchcase(bare_id if package in ("ale_py", "minigrid") else env_id, name)
+
+
+def same_family(env_id: str, other_id: str) -> bool:
+    """Whether one preset serves both, as it does two levels of MiniGrid."""
+    return any(_fits(env_id, name) and _fits(other_id, name) for name, _ in PRESETS)
 
 
 def find_preset(env_id: str, algorithm: str) -> tuple[str | None, dict[str, Any]]:
     """The name and the settings of the first preset that fits. A name may stand for many ids, as "ALE/*" does."""
-    package, _, bare_id = env_id.rpartition(":")
-    env_id = bare_id if package in ("ale_py", "minigrid") else env_id
     for (name, own_algorithm), settings in PRESETS.items():
-        if own_algorithm == algorithm and fnmatch.fnmatchcase(env_id, name):
+        if own_algorithm == algorithm and _fits(env_id, name):
             return name, copy.deepcopy(settings)
     return None, {}

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.algos.learner import Setup
-from rollick.algos.ppo.update import MAX_LOG_RATIO, Batch, Coefficients, Losses, PPOLearner
+from rollick.algos.ppo.terms import MAX_LOG_RATIO, Batch, Coefficients, Losses
+from rollick.algos.ppo.update import PPOLearner
 from rollick.algos.shared import densities
 from rollick.algos.shared.shards import shard_count
 from rollick.base.arrays import Doubles, Floats, Integers, NamedArrays, State, aligned_zeros

@@ -1,7 +1,8 @@
 """PPO's loss in PyTorch: the readable reference, which `compiled.py` is tested against."""
 
 from rollick.algos.learner import Setup
-from rollick.algos.ppo.update import MAX_LOG_RATIO, Batch, Coefficients, Losses, PPOLearner
+from rollick.algos.ppo.terms import MAX_LOG_RATIO, Batch, Coefficients, Losses
+from rollick.algos.ppo.update import PPOLearner
 from rollick.algos.shared.torch_densities import Density
 from rollick.base.arrays import Integers, NamedArrays, State
 from rollick.data.sequences import Packed

@@ -1,18 +1,19 @@
-"""One PPO update, apart from the gradient: advantages, normalisers, epochs, and what the KL controls."""
+"""One PPO update, apart from the gradient: advantages, normalisers and epochs."""
 
 import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rollick.algos.learner import Learner, Setup, Update
 from rollick.algos.ppo.config import PPOConfig
-from rollick.base.arrays import Bytes, Flags, Floats, Integers, NamedArrays, State
+from rollick.algos.ppo.controls import Controls
+from rollick.algos.ppo.terms import SOFT_BOUND, Batch, Coefficients, Losses
+from rollick.base.arrays import Floats, Integers, NamedArrays, State
 from rollick.base.errors import RunError, require_extra, warn
-from rollick.base.schedules import Adaptive, Controlled, value_at
 from rollick.data.returns import generalised_advantages
 from rollick.data.segment import Rows, Segment, SegmentShape
 from rollick.data.sequences import Packed, Sequences
@@ -24,47 +25,6 @@ from rollick.policies.normaliser import Normaliser
 
 if TYPE_CHECKING:
     from rollick.algos.shared.novelty import Distillation
-
-SOFT_BOUND = 1.1
-"""The bounds loss starts here, where an action's bounds are -1 and 1."""
-MAX_LOG_RATIO = 20.0
-"""Probability ratios are capped here, far past any clip, so that one wild row cannot overflow float32."""
-
-
-class Batch(NamedTuple):
-    """A segment's rows, flattened and ready for the loss. Values are in the critic's normalised units."""
-
-    observation: Floats
-    pixels: Bytes
-    mask: Flags  # with no columns if nothing is forbidden
-    action: Floats
-    log_prob: Floats
-    advantage: Floats
-    value: Floats  # [row, head]: for the env's rewards, and then for the novelty bonus if there is one
-    target: Floats
-
-
-class Coefficients(NamedTuple):
-    """The loss's settings during one update. A clip that is off is infinite."""
-
-    clip: float
-    value_clip: float
-    value: float
-    entropy: float
-    kl: float
-    bounds: float
-
-
-class Losses(NamedTuple):
-    """Means over a minibatch, without their coefficients, and the norm of the gradient before clipping."""
-
-    policy_loss: float
-    value_loss: float
-    entropy: float
-    kl: float
-    bounds_loss: float
-    clip_fraction: float
-    grad_norm: float
 
 
 class PPOLearner(Learner):
@@ -84,8 +44,7 @@ class PPOLearner(Learner):
         self._novelty = _make_novelty(setup, network) if self.config.rnd else None
         self.optimiser_steps = 0
         self._streams = make_streams([setup.seed], "minibatches")
-        self._adaptive_rate = Controlled(self.config.lr.start if isinstance(self.config.lr, Adaptive) else 0.0)
-        self._kl_coef = Controlled(self.config.kl_penalty.coef)
+        self._controls = Controls(self.config)
         _load_kernels(setup.spaces)
 
     @abstractmethod
@@ -120,7 +79,7 @@ class PPOLearner(Learner):
         rows = np.flatnonzero(batch.acted())
         if not len(rows):
             return Update({}, 0)
-        rate = self._adaptive_rate.value if isinstance(config.lr, Adaptive) else value_at(config.lr, steps)
+        rate, coefficients = self._controls.rate(steps), self._controls.coefficients(steps)
         learning = rate > 0  # statistics are weights too, so a rate of zero leaves the whole policy as it is
 
         raw = batch.rows.inputs()
@@ -141,14 +100,14 @@ class PPOLearner(Learner):
             policy.note_masks()
         taken = batch.rows.action.reshape(len(values), -1), batch.rows.log_prob.reshape(-1)
         reduce = policy.value_normaliser.reduce
-        self.load_batch(Batch(*inputs, *taken, advantages, reduce(values), reduce(returns)), self._coefficients(steps))
+        self.load_batch(Batch(*inputs, *taken, advantages, reduce(values), reduce(returns)), coefficients)
 
         steps_before = self.optimiser_steps
         losses, latest_kl = self._run_epochs(*self._minibatch_units(batch, rows), len(rows), rate)
         metrics |= zip(Losses._fields, np.mean(losses, axis=0).tolist(), strict=True)
         if config.kl_penalty.coef:
-            metrics["kl_coef"] = self._kl_coef.value
-        self._adapt_to(latest_kl)
+            metrics["kl_coef"] = coefficients.kl
+        self._controls.adapt_to(latest_kl)
         if self._novelty:
             metrics["rnd_loss"] = self._novelty.learn(batch)
 
@@ -188,17 +147,6 @@ class PPOLearner(Learner):
 
         return sequences.acted, compute_gradients
 
-    def _coefficients(self, steps: int) -> Coefficients:
-        config = self.config
-        return Coefficients(
-            clip=math.inf if config.clip is None else value_at(config.clip, steps),
-            value_clip=config.value_clip or math.inf,
-            value=config.value_coef,
-            entropy=value_at(config.entropy_coef, steps),
-            kl=self._kl_coef.value,
-            bounds=config.bounds_coef,
-        )
-
     def _run_epochs(
         self, units: Integers, compute_gradients: Callable[[Integers], Losses], rows: int, rate: float
     ) -> tuple[list[Losses], float]:
@@ -222,23 +170,9 @@ class PPOLearner(Learner):
                 self.optimiser_steps += 1
                 self.apply_gradients(min(1.0, (config.max_grad_norm or math.inf) / (losses.grad_norm + 1e-6)), rate)
         if len(history) == 1:  # that was measured before the only step, so it is zero
-            return history, compute_gradients(units).kl if self._follows_kl() else 0.0
+            return history, compute_gradients(units).kl if self._controls.follows_kl() else 0.0
         latest = history[1:][-count:]
         return history, sum(losses.kl for losses in latest) / len(latest)
-
-    def _follows_kl(self) -> bool:
-        return isinstance(self.config.lr, Adaptive) or self.config.kl_penalty.coef > 0
-
-    def _adapt_to(self, kl: float) -> None:
-        def factor(target: float) -> float:
-            return 1.5 if kl > 2 * target else 1 / 1.5 if kl < target / 2 else 1.0
-
-        lr, penalty = self.config.lr, self.config.kl_penalty
-        if isinstance(lr, Adaptive):
-            self._adaptive_rate.value = min(max(self._adaptive_rate.value / factor(lr.kl), lr.min), lr.max)
-        if penalty.coef and penalty.target is not None:
-            # Bounded, so that a long calm or a long storm is not remembered for ever.
-            self._kl_coef.value = min(max(self._kl_coef.value * factor(penalty.target), 1e-4), 1e4)
 
     def warm_up(self, batch: Segment) -> None:
         rows, inputs = np.flatnonzero(batch.acted()), batch.rows.inputs()
@@ -252,7 +186,7 @@ class PPOLearner(Learner):
         self.needs_warm_up = False
 
     def start_from(self, weights: NamedArrays) -> None:
-        self.policy.load_weights(weights)
+        self.policy.load_weights(self.policy.with_own_heads(weights))
         self.needs_warm_up = False
         if self._normalises and not self.policy.observation_normaliser.fitted:
             warn("The policy of init_from was trained on raw observations, so this run does not normalise them.")
@@ -279,22 +213,20 @@ class PPOLearner(Learner):
     def state_dict(self) -> State:
         return {
             **self.moments(),
+            **self._controls.state_dict(),
             "novelty": self._novelty.state_dict() if self._novelty else None,
             "optimiser_steps": self.optimiser_steps,
             "streams": self._streams,
-            "adaptive_rate": self._adaptive_rate.state_dict(),
-            "kl_coef": self._kl_coef.state_dict(),
             "needs_warm_up": self.needs_warm_up,
         }
 
     def load_state_dict(self, state: State) -> None:
         self.load_moments(state)
+        self._controls.load_state_dict(state)
         if self._novelty:
             self._novelty.load_state_dict(state["novelty"])
         self.optimiser_steps, self.needs_warm_up = int(state["optimiser_steps"]), state["needs_warm_up"]
         self._streams[:] = state["streams"]
-        self._adaptive_rate.load_state_dict(state["adaptive_rate"])
-        self._kl_coef.load_state_dict(state["kl_coef"])
 
 
 def _make_novelty(setup: Setup, network: Network) -> "Distillation":
