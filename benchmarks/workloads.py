@@ -80,7 +80,10 @@ WORKLOADS = {
         [sb3("stock", task="cheetah"), sb3("an env a process", task="cheetah", processes=True)],
     ),
     "W6": against(
-        [rollick(f", {precision}", task="pong", net__precision=precision) for precision in ("bf16", "float32")],
+        [
+            rollick(f", two workers, {precision}", task="pong", net__precision=precision, workers__count=2)
+            for precision in ("bf16", "float32")
+        ],
         [sb3("stock", task="pong"), sb3("an env a process", task="pong", processes=True)],
     ),
     "sharing": Workload([entry for pair in SHARING for entry in pair], SHARING),

@@ -1,6 +1,7 @@
 import pytest
 
 import rollick
+from rollick.training.presets import PRESETS
 
 TARGETS = {
     "Acrobot-v1": -90,
@@ -21,6 +22,18 @@ def test_a_preset_reaches_its_target_on_gymnasiums_own_env_with_four_of_five_see
         if sum(reached) == 4:
             break
     assert sum(reached) == 4, reached
+
+
+@pytest.mark.parametrize("env", [env for env, _ in PRESETS if env not in TARGETS])
+def test_every_other_preset_starts(env):
+    example = {"MiniGrid-*": "MiniGrid-Empty-5x5-v0", "ALE/*": "ALE/Pong-v5", "*NoFrameskip-v4": "PongNoFrameskip-v4"}
+    with rollick.Trainer(example.get(env, env), {"env.count": 2, "algo.rollout": 4, "workers.count": 0}) as trainer:
+        assert trainer.folder.record["preset"] == env and trainer.step()["updates"] > 0
+
+
+def test_the_defaults_learn_a_simulated_robot_that_has_no_preset():
+    run = rollick.train("InvertedPendulum-v5", {"stop.steps": 60_000, "threads": 1}, quiet=True)
+    assert run.history[0]["reward_mean"] < 20 and rollick.evaluate(run, episodes=4).reward_mean > 900
 
 
 def test_the_defaults_learn_an_env_that_has_no_preset(backend):

@@ -18,8 +18,8 @@ class Task(NamedTuple):
 
 TASKS = {
     "cartpole": Task("CartPole-v1", 64, 128, 4, 2048, 96, 4),
-    "cheetah": Task("HalfCheetah-v5", 16, 128, 10, 256, 48, 4),
-    "pong": Task("ALE/Pong-v5", 8, 128, 4, 256, 10, 2),
+    "cheetah": Task("HalfCheetah-v5", 16, 128, 10, 256, 32, 2),
+    "pong": Task("ALE/Pong-v5", 8, 128, 4, 256, 6, 1),
 }
 RATE = 3e-4
 SOLVED_REWARD, SOLVED_EPISODES = 475.0, 100

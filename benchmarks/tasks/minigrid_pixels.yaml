@@ -4,4 +4,4 @@ env:
 algo:
   lr: {schedule: linear, start: 3e-4, end: 0}
 net: {hidden: [], shared: true}
-stop: {steps: 80_000}
+stop: {steps: 160_000}

@@ -78,3 +78,10 @@ def test_measuring_counts_the_steps_of_every_copy(monkeypatch):
     monkeypatch.setattr("time.perf_counter", lambda: len(env.shown[0]) / 8)
     monkeypatch.setattr("time.process_time", lambda: len(env.shown[0]) / 16)
     assert measure_speed(env, seconds=1.0) == (24.0, 0.5)
+
+
+def test_atari_gets_a_worker_for_each_core_and_they_end_quietly(monkeypatch, capfd):
+    monkeypatch.setattr("rollick.training.parts.usable_cores", lambda: 2)
+    with rollick.Trainer("ALE/Pong-v5", {"env.count": 3, "algo.rollout": 4}) as trainer:
+        assert trainer.parts.chosen["workers.count"] == 2 and trainer.step()["steps"] == 12
+    assert "leaked" not in capfd.readouterr().err

@@ -19,6 +19,7 @@ _HAND_OFF_SECONDS, _HAND_OFF_SECONDS_PER_WORKER = 2e-4, 1e-4
 _COPIED_BYTES_PER_SECOND = 4e9
 _LEAST_GAIN = 1.2
 """More workers must be this much faster than fewer, since cores that share a processor seldom give their full due."""
+_LEAST_ATARI_ITERATIONS = 20  # by then the workers have repaid their start
 _THREADED_CORES = 1.3
 _SHARE_OF_MEMORY = 0.5
 _BATCHED = "the env steps its copies as one batch, often on its own threads"
@@ -53,10 +54,12 @@ def choose(job: Job, work: Work, cores: int) -> Choice:
     is_plain = env.backend == "auto" and not (env.kwargs or env.wrappers)
     if env.backend == "compiled" or (is_stock and is_plain):
         return Choice(0, _COMPILED)
-    if env.backend in ("ale", "envpool"):
+    if env.backend in ("ale", "envpool") and not env.atari:
         return Choice(0, _BATCHED)
     if cores < 2 or env.count < 2:
         return Choice(0, f"there is one {'core' if cores < 2 else 'env'}")
+    if env.atari and work.iterations >= _LEAST_ATARI_ITERATIONS:
+        return Choice(min(cores, env.count), "Atari games and their CNN gain more from processes than from threads")
     sample = job._replace(env=env.model_copy(update={"count": min(env.count, _MEASURED_ENVS)}), policy_names=())
     started = time.perf_counter()
     try:

@@ -117,4 +117,4 @@ def main(descriptors: list[int]) -> None:
     gc.freeze()  # what was imported stays, so no collection need search it
     gc.enable()
     _Server(connection, *descriptors[1:]).serve()
-    gc.freeze()
+    gc.unfreeze()  # an env's library may report what is still alive at exit as a leak

@@ -30,7 +30,8 @@ _LANDER = {
 _MINIGRID = {
     # The mission is text, which the network cannot take.
     "env": {"wrappers": ["minigrid.wrappers:ImgObsWrapper"]},
-    "algo": {"lr": _falling(1e-3), "rollout": 64, "epochs": 4, "entropy_coef": 0.01},
+    # Normalised, a rare reward is so far out that the value loss swamps an encoder that the actor shares.
+    "algo": {"lr": _falling(1e-3), "rollout": 64, "epochs": 4, "entropy_coef": 0.01, "normalize_values": False},
     "stop": {"steps": 500_000},
     **_WORKERS,
 }
@@ -47,6 +48,7 @@ _ATARI = {
     },
     "net": {"hidden": [], "shared": True},
     "stop": {"steps": 10_000_000},
+    **_WORKERS,
 }
 
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
