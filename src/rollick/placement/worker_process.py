@@ -60,9 +60,11 @@ class _Server:
                     raise
                 except BaseException as error:  # an env's sys.exit() too
                     self._send("error", relay.describe_error(error, self._first_env))
+        # The hooks for notices keep this object until the process ends, which must not keep the envs too.
+        worker, self._worker = self._worker, None
         try:
-            if self._worker:
-                self._worker.close()
+            if worker:
+                worker.close()
         except Exception as error:
             warn(f"An env in a worker failed to close: {error!r}")
 
