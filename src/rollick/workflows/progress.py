@@ -117,7 +117,7 @@ class Progress:
         return f"{steps / seconds:,.0f} steps/s" if seconds > 0 else ""
 
     def _limits(self) -> list[tuple[float, float, float]]:
-        """For each limit that can be foreseen: where this session started, where it is, and the limit."""
+        """For each limit that can be foreseen: where this process began, where it is, and the limit."""
         limits = {name: getattr(self._trainer.config.stop, key) for key, name in _LIMITS.items()}
         return [(self._start[name], self._latest[name], limit) for name, limit in limits.items() if limit]
 
