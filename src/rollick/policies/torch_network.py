@@ -73,15 +73,17 @@ class TorchNetwork(Network):
                     encoders.append(self._add(name, encoder))
             size = sum(encoder.dense.size for encoder in encoders)
             if net.recurrent != "none":
-                self._memories.append(Memory(net.recurrent, size, size := net.recurrent_size))
+                self._memories.append(Memory(net.recurrent, size, net.recurrent_size))
+                size = net.recurrent_size
                 self._add(f"{tower}.memory", self._memories[-1].layer)
             self._trunks.append(self._add(tower, Dense((size, *net.hidden), net.activation)))
         self._actor_head = self._add(
             ACTOR_HEAD, with_gain(nn.Linear(self._trunks[0].size, architecture.outputs), ACTOR_GAIN)
         )
-        self._critic_head = self._add(
-            CRITIC_HEAD, with_gain(nn.Linear(self._trunks[-1].size, architecture.value_heads), 1.0)
-        )
+        self._add_critic_head(self._trunks[-1].size)
+
+    def _add_critic_head(self, features: int) -> None:
+        self._critic_head = self._add(CRITIC_HEAD, with_gain(nn.Linear(features, self.architecture.value_heads), 1.0))
 
     def _build_whole(self) -> Custom:
         """The user's module gives the actor's outputs itself, and the features that the critic's head takes."""
@@ -97,9 +99,7 @@ class TorchNetwork(Network):
                 f"net.module: for {PROBE_ROWS} observations it returned {describe_result(result)}. It must return "
                 f"the actor's outputs [batch, {architecture.outputs}] and the critic's features [batch, features]."
             )
-        self._critic_head = self._add(
-            CRITIC_HEAD, with_gain(nn.Linear(result[1][0].numel(), architecture.value_heads), 1.0)
-        )
+        self._add_critic_head(result[1][0].numel())
         return whole
 
     def forward(
@@ -143,9 +143,8 @@ class TorchNetwork(Network):
             observed = tensor(inputs.observation), tensor(inputs.pixels)
             results = self.forward(*observed, recall if self._memories else None, actor=actor, critic=not actor)
         # A copy, since the result may be a view of a module's own tensor, and the sampler writes over it.
-        return np.array(results[0 if actor else 1].numpy(force=True), order="C"), joined(after).numpy(
-            force=True
-        ) if after else None
+        result = np.array(results[0 if actor else 1].numpy(force=True), order="C")
+        return result, joined(after).numpy(force=True) if after else None
 
     def actor(self, inputs: Inputs, first: Flags, state: Floats) -> tuple[Floats, Floats | None]:
         return self._step(inputs, first, state, actor=True)
