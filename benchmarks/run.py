@@ -105,10 +105,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--rounds", type=int, default=3, help="each round has its own seed (default: 3)")
+    parser.add_argument("--without", action="append", default=[], metavar="TEXT", help="skip entries so named")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    workload = WORKLOADS[arguments.workload]
+    workload = WORKLOADS[arguments.workload].without(arguments.without)
     print_tables(workload, measure(workload, arguments.rounds))
 
 

@@ -38,6 +38,10 @@ class Workload:
     to_solved: bool = False
     """Whether the measure is the process's wall time, rather than steady steps a second."""
 
+    def without(self, texts: list[str]) -> "Workload":
+        kept = [entry for entry in self.entries if not any(text in entry.name for text in texts)]
+        return Workload(kept, [pair for pair in self.pairs if all(entry in kept for entry in pair)], self.to_solved)
+
 
 def rollick(name: str, threads: tuple[int | str, ...] = ("auto",), copies: int = 1, **options: Any) -> Entry:
     """In `options`, two underscores stand for the dot of a config key."""

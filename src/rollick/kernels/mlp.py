@@ -18,7 +18,7 @@ from rollick.kernels.compiler import inner, kernel
 from rollick.kernels.matmul import Finish
 
 BLOCK_ROWS = 64
-_LANES = 16  # the widest vector, in floats
+LANES = 16  # the widest vector, in floats
 _ADD, _STORE = int(Finish.ADD), int(Finish.STORE)
 
 _FINISHES = {
@@ -46,10 +46,10 @@ class Mlp(NamedTuple):
     transpose: int
 
 
-def _stride(count: int) -> int:
+def row_stride(count: int) -> int:
     """Room for `count` floats. A large power of two would put a whole column in a few sets of the cache."""
-    stride = round_up(count, _LANES)
-    return stride + _LANES if stride % 128 == 0 else stride
+    stride = round_up(count, LANES)
+    return stride + LANES if stride % 128 == 0 else stride
 
 
 def build_mlp(
@@ -68,19 +68,19 @@ def build_mlp(
     room = [max(sizes) + 1 for sizes in zip(*towers, strict=True)]
     starts = np.cumsum([0, *room])
     blocks = aligned_zeros((threads.size, int(starts[-1]), BLOCK_ROWS))
-    offset = round_up(spare_parameters, _LANES)
+    offset = round_up(spare_parameters, LANES)
     forward, slope = _FINISHES[activation]
     for tower, sizes in enumerate(towers):
         for index, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
             # The weight gradient is computed in vectors along the side that wastes less on padding.
-            if (inputs + 1) * round_up(outputs, _LANES) <= outputs * round_up(inputs + 1, _LANES):
-                strides, size = (_stride(outputs), 1), (inputs + 1) * _stride(outputs)
+            if (inputs + 1) * round_up(outputs, LANES) <= outputs * round_up(inputs + 1, LANES):
+                strides, size = (row_stride(outputs), 1), (inputs + 1) * row_stride(outputs)
             else:
-                strides, size = (1, _stride(inputs + 1)), outputs * _stride(inputs + 1)
+                strides, size = (1, row_stride(inputs + 1)), outputs * row_stride(inputs + 1)
             finish = Finish.STORE if index == len(sizes) - 2 else forward
             layers[tower, index] = (inputs, outputs, offset, *strides, *starts[index : index + 2], finish, slope)
             offset += size
-    transposed = aligned_zeros((threads.size, BLOCK_ROWS, _stride(max(BLOCK_ROWS, *room))))
+    transposed = aligned_zeros((threads.size, BLOCK_ROWS, row_stride(max(BLOCK_ROWS, *room))))
     return Mlp(layers, padded, aligned_zeros((offset,)), blocks, transposed, threads.board, *simd.routines(width))
 
 

@@ -1,4 +1,4 @@
-"""Prepares the commonest picture, a stack of four grey frames, for a convolution in bf16."""
+"""Prepares the commonest picture, a stack of four grey frames, for a convolution."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,13 +9,34 @@ from rollick.kernels.compiler import inner, kernel
 PLANES = 4
 
 
+def interleaved(rows: Bytes) -> Bytes:
+    """Turns bytes [row, plane x pixel] into bytes [row, pixel x plane]."""
+    planes = _planes(rows)
+    result = np.empty(planes.shape[::2], np.uint32)
+    _interleave_bytes(planes, result)
+    return result.view(np.uint8)
+
+
 def interleaved_bf16(rows: Bytes) -> NDArray[np.int16]:
-    """Turns bytes [row, plane x pixel] into the bits of bf16 numbers [row, pixel x plane]."""
+    """The same, as the bits of bf16 numbers."""
+    planes = _planes(rows)
+    result = np.empty(planes.shape[::2], np.uint64)
+    _interleave(planes, result)
+    return result.view(np.int16)
+
+
+def _planes(rows: Bytes) -> Bytes:
     if rows.dtype != np.uint8 or rows.ndim != 2 or rows.shape[1] % PLANES:
         raise ValueError(f"rows of {rows.dtype} with shape {rows.shape} are not {PLANES} planes of bytes")
-    result = np.empty((len(rows), rows.shape[1] // PLANES), np.uint64)
-    _interleave(np.ascontiguousarray(rows).reshape(len(rows), PLANES, result.shape[1]), result)
-    return result.view(np.int16)
+    return np.ascontiguousarray(rows).reshape(len(rows), PLANES, rows.shape[1] // PLANES)
+
+
+@kernel
+def _interleave_bytes(planes: Bytes, result: NDArray[np.uint32]) -> None:
+    for row in range(len(result)):
+        for pixel in range(result.shape[1]):
+            lower = planes[row, 0, pixel] | planes[row, 1, pixel] << 8
+            result[row, pixel] = lower | planes[row, 2, pixel] << 16 | planes[row, 3, pixel] << 24
 
 
 @inner

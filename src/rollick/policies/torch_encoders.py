@@ -8,10 +8,11 @@ from gymnasium import spaces as gym
 from rollick.base.errors import InputError, brief
 from rollick.data import nesting
 from rollick.data.observations import Observations, Part
-from rollick.kernels.pixels import PLANES, interleaved_bf16
+from rollick.kernels.pixels import PLANES, interleaved, interleaved_bf16
 from rollick.policies.custom_modules import build_module
 from rollick.policies.encoders import IMPALA_CHANNELS, EncoderPlan
 from rollick.policies.initialisers import gain_before
+from rollick.policies.torch_convolution import can_convolve, convolve
 from rollick.policies.torch_setup import Tanh, Tensor, nn, torch
 
 ACTIVATIONS: dict[str, Any] = {"tanh": Tanh, "relu": nn.ReLU, "elu": nn.ELU, "none": nn.Identity}
@@ -69,14 +70,20 @@ class _Picture(nn.Module):
             nn.ReLU(inplace=True) if plan.activation == "relu" else ACTIVATIONS[plan.activation]()
         ).forward
 
-    def _read(self, rows: Tensor) -> Tensor:
-        """The picture as [row, height, width, channel], in the precision of the layers."""
-        device, (frames, channels, height, width, channels_last) = rows.device.type, self._grid
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+    def _rows(self, layer: Any, values: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """With the first layer's weights: scaling those costs less than scaling pixels, and bf16 holds a byte."""
+        rows = (pixels if self._part.is_image else values)[:, self._part.start : self._part.stop]
+        return rows, layer.weight if rows.is_floating_point() else layer.weight / 255
+
+    def _read(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
+        """The picture as [row, height, width, channel]."""
+        frames, channels, height, width, channels_last = self._grid
         is_stack = frames * channels == PLANES and (channels == 1 or not channels_last)
-        if is_stack and (device, rows.dtype, dtype) == ("cpu", torch.uint8, torch.bfloat16):
+        if is_stack and (rows.device.type, rows.dtype) == ("cpu", torch.uint8):
             # torch takes a seventh of a Nature CNN's whole gradient step for this.
-            return torch.from_numpy(interleaved_bf16(rows.numpy())).view(dtype).view(-1, height, width, PLANES)
+            if dtype == torch.bfloat16:
+                return torch.from_numpy(interleaved_bf16(rows.numpy())).view(dtype).view(-1, height, width, PLANES)
+            return torch.from_numpy(interleaved(rows.numpy())).to(dtype).view(-1, height, width, PLANES)
         if channels_last:
             picture = rows.reshape(-1, frames, height, width, channels).permute(0, 2, 3, 1, 4)
         else:
@@ -84,10 +91,11 @@ class _Picture(nn.Module):
         return picture.to(dtype, memory_format=torch.contiguous_format).flatten(3)
 
     def _first(self, layer: Any, values: Tensor, pixels: Tensor) -> Tensor:
-        """The first layer. Scaling its weights costs less than scaling the pixels, and bf16 holds a byte exactly."""
-        rows = (pixels if self._part.is_image else values)[:, self._part.start : self._part.stop]
-        weight = layer.weight if rows.is_floating_point() else layer.weight / 255
-        picture = self._read(rows).permute(0, 3, 1, 2)
+        """The first layer, on torch's convolution."""
+        rows, weight = self._rows(layer, values, pixels)
+        device = rows.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+        picture = self._read(rows, dtype).permute(0, 3, 1, 2)
         return nn.functional.conv2d(picture, weight, layer.bias, layer.stride, layer.padding)
 
 
@@ -101,8 +109,19 @@ class _Convolutions(_Picture):
             )
             for shape, layer in zip(plan.shapes(), plan.convolutions, strict=False)
         )
+        self._is_relu = plan.activation == "relu"
+
+    def _on_own_kernels(self, values: Tensor, pixels: Tensor) -> Tensor:
+        rows, first_weight = self._rows(self.conv[0], values, pixels)
+        picture = self._read(rows, rows.dtype)
+        for index, layer in enumerate(self.conv):
+            picture = convolve(picture, layer.weight if index else first_weight, layer, relu=self._is_relu)
+            picture = picture if self._is_relu else self._activate(picture)
+        return picture.flatten(1)
 
     def forward(self, values: Tensor, pixels: Tensor) -> Tensor:
+        if len(values) and not torch.is_autocast_enabled("cpu") and all(map(can_convolve, self.conv)):
+            return self._on_own_kernels(values, pixels)
         first, *others = self.conv
         picture = self._activate(self._first(first, values, pixels))
         for layer in others:

@@ -1,0 +1,149 @@
+"""A convolution and its gradients, on pictures that lie as [picture, row, column, channel].
+
+The windows of a few dozen positions are copied side by side, which makes the convolution a matmul whose operands
+stay in the cache. A one follows each window, so the bias is one more weight.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.base.arrays import Array, Floats, Integers
+from rollick.kernels import simd, team
+from rollick.kernels.compiler import inner, kernel
+from rollick.kernels.matmul import Finish
+
+POSITIONS = 64
+"""How many windows are multiplied at a time."""
+_STORE, _ADD, _RELU = int(Finish.STORE), int(Finish.ADD), int(Finish.RELU)
+
+
+class Geometry(NamedTuple):
+    height: int
+    width: int
+    channels: int
+    kernel: int
+    stride: int
+    padding: int
+    rows: int  # these three are the result's
+    columns: int
+    filters: int  # a multiple of the widest vector
+
+
+class Scratch(NamedTuple):
+    windows: Floats  # [thread, position, value]
+    slopes: Floats  # [thread, position x filter]
+    board: Integers
+    matmul: int
+
+
+@inner
+def _move_windows(shape: Geometry, pictures: Array, first: int, count: int, windows: Floats, back: bool) -> None:
+    """Copies the windows of `count` positions out of the flat pictures; or, if `back`, adds them onto those."""
+    line, flat = shape.kernel * shape.channels, windows.reshape(windows.size)
+    picture, place = divmod(first, shape.rows * shape.columns)
+    row, column = divmod(place, shape.columns)
+    for position in range(count):
+        top, left = row * shape.stride - shape.padding, column * shape.stride - shape.padding
+        skipped, own = max(-left, 0), position * windows.shape[1]
+        length = np.uint64(max(min(shape.kernel, shape.width - left) - skipped, 0) * shape.channels)
+        if not back:
+            for index in range(shape.kernel * line if shape.padding else 0):
+                flat[np.uint64(own + index)] = 0.0
+            flat[own + shape.kernel * line] = 1.0
+        for down in range(max(-top, 0), min(shape.kernel, shape.height - top)):
+            outer = np.uint64(((picture * shape.height + top + down) * shape.width + left + skipped) * shape.channels)
+            inside = np.uint64(own + down * line + skipped * shape.channels)
+            if back:
+                for index in range(length):
+                    pictures[outer + index] += flat[inside + index]
+            else:
+                for index in range(length):
+                    flat[inside + index] = pictures[outer + index]
+        column += 1
+        if column == shape.columns:
+            row, column = row + 1, 0
+            if row == shape.rows:
+                picture, row = picture + 1, 0
+
+
+@inner
+def _span(task: int, tasks: int, shape: Geometry, results: Floats) -> tuple[int, int]:
+    """A task's positions. They are those of whole pictures, so that no two tasks add to one gradient."""
+    area = shape.rows * shape.columns
+    count = len(results) // (area * shape.filters)
+    return task * count // tasks * area, (task + 1) * count // tasks * area
+
+
+@inner
+def _forward_share(
+    task: int, thread: int, tasks: int, shape: Geometry, work: Scratch, arrays: tuple[Array, Floats, Floats], relu: bool
+) -> None:
+    pictures, weights, results = arrays
+    windows, (start, stop) = work.windows[thread], _span(task, tasks, shape, results)
+    for first in range(start, stop, POSITIONS):
+        count = min(POSITIONS, stop - first)
+        _move_windows(shape, pictures, first, count, windows, False)
+        left = (simd.address_of(windows, 0), windows.shape[1], 1)
+        right = (simd.address_of(weights, 0), shape.filters)
+        result = (simd.address_of(results, first * shape.filters), shape.filters, _RELU if relu else _STORE)
+        simd.matmul(work.matmul, (count, shape.filters, len(weights)) + left + right + result)  # noqa: RUF005
+
+
+_forwarding = team.tasks(_forward_share)
+
+
+@kernel
+def forward(
+    shape: Geometry, work: Scratch, tasks: int, pictures: Array, weights: Floats, relu: bool, results: Floats
+) -> None:
+    """`weights` is [window's value and then the bias, filter]. The pictures and the results are flat."""
+    team.run(work.board, tasks, _forwarding((tasks, shape, work, (pictures, weights, results), relu)))
+
+
+@inner
+def _backward_share(
+    task: int,
+    thread: int,
+    shape: Geometry,
+    work: Scratch,
+    given: tuple[Array, Floats, Floats, Floats],
+    relu: bool,
+    wanted: tuple[Floats, Floats],
+) -> None:
+    (pictures, weights, results, result_gradients), (shards, picture_gradients) = given, wanted
+    windows, slopes, filters = work.windows[thread], work.slopes[thread], shape.filters
+    start, stop = _span(task, len(shards), shape, results)
+    values, room = shape.kernel * shape.kernel * shape.channels, windows.shape[1]
+    for first in range(start, stop, POSITIONS):
+        count, offset = min(POSITIONS, stop - first), np.uint64(first * filters)
+        for index in range(np.uint64(count * filters)):
+            gradient = result_gradients[offset + index]
+            slopes[index] = np.float32(0) if relu & (results[offset + index] <= 0) else gradient
+        _move_windows(shape, pictures, first, count, windows, False)
+        sloped, windowed = simd.address_of(slopes, 0), simd.address_of(windows, 0)
+        shard, finish = simd.address_of(shards[task], 0), _STORE if first == start else _ADD
+        simd.matmul(work.matmul, (filters, values + 1, count, sloped, 1, filters, windowed, room, shard, room, finish))
+        if len(picture_gradients):
+            own = simd.address_of(weights, 0)
+            simd.matmul(work.matmul, (count, values, filters, sloped, filters, 1, own, room, windowed, room, _STORE))
+            _move_windows(shape, picture_gradients, first, count, windows, True)
+
+
+_backing = team.tasks(_backward_share)
+
+
+@kernel
+def backward(
+    shape: Geometry,
+    work: Scratch,
+    given: tuple[Array, Floats, Floats, Floats],
+    relu: bool,
+    wanted: tuple[Floats, Floats],
+) -> None:
+    """Takes the pictures, the weights [filter, value], the results and their gradient. Rows are as long as a window's.
+
+    It fills the weights' gradient [task, filter, value and then the bias], and adds to the pictures' unless that
+    is empty.
+    """
+    team.run(work.board, len(wanted[0]), _backing((shape, work, given, relu, wanted)))
