@@ -1,0 +1,115 @@
+"""Finds the columns of a table that hold each part of a transition."""
+
+import fnmatch
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from rollick.base.errors import InputError, nearest
+from rollick.data.datasets.config import ColumnsConfig
+from rollick.data.datasets.layout import column_name
+from rollick.data.nesting import Path
+
+_MOST_NAMES_SHOWN = 20
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+class Columns:
+    """A role is a key of `data.columns`."""
+
+    def __init__(self, file: str, names: Sequence[str], mapping: ColumnsConfig) -> None:
+        self.file, self._names, self._mapping = file, [name for name in names if name], mapping
+        self._by_loose_name: dict[str, list[str]] = {}
+        for name in self._names:
+            self._by_loose_name.setdefault(_loose(name), []).append(name)
+
+    def _exactly(self, wanted: str) -> list[str]:
+        """The column of that name, or else the one that differs from it only in case and spacing."""
+        alike = self._by_loose_name.get(_loose(wanted), [])
+        found = [name for name in alike if name == wanted] or alike
+        if len(found) > 1:
+            raise InputError(f"{self.file} has {len(found)} columns called {wanted}. Rename all but one.")
+        return found
+
+    def _like(self, pattern: str) -> list[str]:
+        # Only the star is special: brackets and question marks are common in names.
+        escaped = re.sub(r"[\[?]", r"[\g<0>]", _loose(pattern))
+        return [name for name in self._names if fnmatch.fnmatchcase(_loose(name), escaped)]
+
+    def _numbered(self, root: str) -> list[str]:
+        pattern = re.compile(re.escape(_loose(root)) + r"[_.\[]?(\d{1,9})]?")
+        found = sorted((int(match[1]), name) for name in self._names if (match := pattern.fullmatch(_loose(name))))
+        for expected, (number, name) in enumerate(found, min(found[0][0], 1) if found else 0):
+            if number != expected:
+                problem = f"has no column for {root} {expected}" if number > expected else f"has {root} {number} twice"
+                raise InputError(f"{self.file} {problem}, next to {name}. Mend it, or list the names in data.columns.")
+        return [name for _, name in found]
+
+    def _matching(self, wanted: str) -> list[str]:
+        found = self._exactly(wanted) or (self._like(wanted) if "*" in wanted else self._numbered(wanted))
+        return [name for one in found or self._like(f"{wanted}.*") for name in self._exactly(one)]
+
+    def wanted(self, role: str) -> list[str]:
+        mapped: list[str] | None = getattr(self._mapping, role)
+        return [role] if mapped is None else mapped
+
+    def present(self, role: str) -> list[str]:
+        """Those of a role's columns that the table has."""
+        return [name for wanted in self.wanted(role) for name in self._matching(wanted)]
+
+    def find(self, role: str, *, required: bool = False) -> list[str]:
+        """A role that the user mapped is always required."""
+        is_mapped = getattr(self._mapping, role) is not None
+        for wanted in self.wanted(role) if required or is_mapped else ():
+            if not self._matching(wanted):
+                raise self.missing(wanted, role)
+        if required and not self.wanted(role):
+            raise InputError(f"data.columns.{role} is empty, but that column is needed.")
+        return self.present(role)
+
+    def one(self, role: str, *, required: bool = False) -> str | None:
+        found = self.find(role, required=required)
+        if len(found) > 1:
+            raise InputError(
+                f"{self.file} has several columns for {role}: {_listing(found)}. Name one in data.columns.{role}."
+            )
+        return found[0] if found else None
+
+    def groups(self, role: str, paths: Sequence[Path], *, required: bool = False) -> list[list[str]]:
+        """Columns for each array of a space, if they are named by its keys. Otherwise one group for all, or none."""
+        if len(roots := self.wanted(role)) == 1 and paths[0]:
+            names = [column_name(roots[0], path) for path in paths]
+            groups = [self._matching(name) for name in names]
+            if all(groups):
+                return groups
+            if self._like(f"{roots[0]}.*"):
+                raise self.missing(names[groups.index([])], role)
+        found = self.find(role, required=required)
+        return [found] if found else []
+
+    def field(self, role: str, key: str) -> list[str]:
+        roots = self.wanted(role)
+        return self._matching(column_name(roots[0], (key,))) if len(roots) == 1 else []
+
+    def pinned(self) -> ColumnsConfig:
+        """The mapping with this table's names for its patterns, so that another's order of columns changes nothing."""
+        patterns = [role for role, names in self._mapping if any("*" in name for name in names or ())]
+        return self._mapping.model_copy(update={role: self.present(role) or self.wanted(role) for role in patterns})
+
+    def missing(self, wanted: str, role: str, mend: str = "") -> InputError:
+        near = nearest(wanted, self._names, 0.5)
+        hint = f" Did you mean {near[:60]}?" if near else ""
+        return InputError(
+            f"{self.file} has no column {wanted}.{hint} Its columns are {_listing(self._names)}. "
+            f"Name the right one in data.columns.{role}{mend}."
+        )
+
+
+def _listing(names: Sequence[str]) -> str:
+    shown = ", ".join(
+        name if name.isprintable() and len(name) < 60 else repr(name[:60]) for name in names[:_MOST_NAMES_SHOWN]
+    )
+    return shown + (f" and {len(names) - _MOST_NAMES_SHOWN:,} more" if len(names) > _MOST_NAMES_SHOWN else "")

@@ -1,0 +1,149 @@
+"""Works out where a table's episodes end and what followed each row, across the borders of its batches."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollick.base.arrays import Array, Flags, Floats
+from rollick.base.errors import InputError, brief
+from rollick.data.datasets.source import Chunk
+from rollick.data.datasets.values import Place, overwrite, refuse_rows
+from rollick.data.spaces import Inputs, Spaces
+
+_EPISODES_REMEMBERED = 100_000
+
+
+@dataclass
+class Logged:
+    """Checked rows. What the table has no column for is None."""
+
+    place: Place
+    inputs: Inputs
+    action: Floats
+    reward: Floats
+    duration: Floats
+    following: Inputs | None
+    terminated: Flags | None
+    truncated: Flags | None
+    done: Flags | None
+    episode: Array | None
+    step: Array | None
+
+
+def with_next(items: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each item and the next; after the last, None."""
+    previous = None
+    for item in items:
+        if previous is not None:
+            yield previous, item
+        previous = item
+    if previous is not None:
+        yield previous, None
+
+
+def _shifted(array: Array, upcoming: Array | None) -> Array:
+    """Each row's successor. A file's last row gets itself."""
+    return np.concatenate([array[1:], array[-1:] if upcoming is None else upcoming[:1]])
+
+
+def _next_inputs(rows: Logged, upcoming: Logged | None) -> Inputs:
+    arrays: tuple[Array, ...] = rows.inputs
+    return Inputs._make(map(_shifted, arrays, upcoming.inputs if upcoming else [None] * 3))
+
+
+def check_following(spaces: Spaces, following: Inputs, ended: Flags, place: Place) -> None:
+    if spaces.choices and not following.mask.all():
+        allowed = np.logical_or.reduceat(following.mask, spaces.actions.edges[:-1], axis=1).all(axis=1)
+        refuse_rows(~allowed & ~ended, place, "the next action mask allows nothing, but the episode goes on.")
+
+
+class Episodes:
+    """Makes the chunks of one file. A row whose successor is not the next row of these has an end flag set."""
+
+    def __init__(self, spaces: Spaces, ends: str | int | None, *, has_next_mask: bool) -> None:
+        self._spaces, self._ends, self._has_next_mask = spaces, ends, has_next_mask
+        self._length = 0  # of the episode that the previous batch ended in
+        self._left: dict[Any, None] = {}  # episodes whose rows stopped without an end flag, oldest first
+        self.dropped = 0
+
+    def chunks(self, batches: Iterable[Logged]) -> Iterator[Chunk]:
+        linked = (self._link(rows, upcoming) for rows, upcoming in with_next(batches))
+        for (chunk, kept), upcoming in with_next(linked):
+            chunk.truncated[~_shifted(kept, upcoming and upcoming[1]) & ~chunk.terminated] = True
+            self.dropped += len(kept) - int(kept.sum())
+            if kept.all():
+                yield chunk
+            elif kept.any():
+                yield Chunk._make(field.take(kept) if isinstance(field, Inputs) else field[kept] for field in chunk)
+
+    def _link(self, rows: Logged, upcoming: Logged | None) -> tuple[Chunk, Flags]:
+        """The rows as transitions, and which of them are whole."""
+        last, skips = np.zeros((2, len(rows.action)), bool)
+        if rows.episode is not None:
+            last |= rows.episode != _shifted(rows.episode, upcoming.episode if upcoming else None)
+            last[-1] |= upcoming is None
+        if rows.step is not None:
+            skips |= rows.step + 1 != _shifted(rows.step, upcoming.step if upcoming else None)
+        skips[-1] |= upcoming is None
+        terminated, truncated = self._flags(rows, last)
+        truncated = (truncated | last | skips) & ~terminated
+        ended, kept = terminated | truncated, np.ones(len(last), bool)
+        following = rows.following
+        is_unmarked = all(marks is None for marks in (rows.truncated, rows.done, rows.episode))
+        if following is None:
+            following, kept = _next_inputs(rows, upcoming), ~truncated
+            overwrite(following, ended, rows.inputs.take(ended))
+        elif is_unmarked or not self._has_next_mask:
+            # Rows that bring their next observation may be in any order, so the next row must show that it follows.
+            shifted = _next_inputs(rows, upcoming)
+            follows = (shifted.observation == following.observation).all(axis=1)
+            follows &= (shifted.pixels == following.pixels).all(axis=1) & ~ended
+            truncated |= ~follows & ~terminated
+            if not self._has_next_mask:
+                following.mask[follows], kept = shifted.mask[follows], follows | terminated
+        check_following(self._spaces, following, ended, rows.place)
+        return Chunk(rows.inputs, rows.action, rows.reward, rows.duration, following, terminated, truncated), kept
+
+    def _flags(self, rows: Logged, last: Flags) -> tuple[Flags, Flags]:
+        """Terminated and truncated. `last` marks the rows after which the episode's id changes."""
+        terminated, truncated, done = (
+            np.zeros(len(last), bool) if flags is None else flags
+            for flags in (rows.terminated, rows.truncated, rows.done)
+        )
+        flagged = terminated | truncated | done
+        limited = isinstance(self._ends, int) and rows.truncated is None
+        by_id = rows.terminated is None and rows.done is None and self._ends != "truncated"
+        if rows.episode is not None and (rows.following is None or by_id or limited):
+            self._check_contiguous(rows.episode, last & ~flagged, rows.place)
+        if limited:
+            truncated = self._at_limit(rows, flagged | last)
+        if rows.terminated is None and self._ends != "truncated":
+            terminated = (last if by_id else done) & ~truncated
+        return terminated, truncated | done
+
+    def _at_limit(self, rows: Logged, ended: Flags) -> Flags:
+        limit, index = int(self._ends or 0), np.arange(len(ended))
+        starts = np.maximum.accumulate(np.append(-self._length, np.where(ended, index + 1, -self._length)))
+        lengths, self._length = index + 1 - starts[:-1], len(ended) - int(starts[-1])
+        if rows.done is not None or rows.episode is not None:
+            problem = f"the episode goes on after {limit:,} steps, which data.ends gives as the time limit."
+            refuse_rows(lengths > limit, rows.place, problem)
+        at_limit: Flags = lengths % limit == 0
+        return at_limit
+
+    def _check_contiguous(self, episode: Array, left: Flags, place: Place) -> None:
+        starts = np.flatnonzero(np.append(True, episode[1:] != episode[:-1]))
+        stops = np.append(starts[1:], len(episode)) - 1
+        for start, name, is_left in zip(starts.tolist(), episode[starts].tolist(), left[stops].tolist(), strict=True):
+            if name in self._left:
+                shown = brief(name).strip("'")
+                raise InputError(
+                    f"{place(start)}: episode {shown} goes on here, after the rows of another. "
+                    "Sort the table by episode, and by time within each."
+                )
+            if is_left:
+                self._left[name] = None
+        if len(self._left) > 2 * _EPISODES_REMEMBERED:
+            self._left = dict.fromkeys(list(self._left)[-_EPISODES_REMEMBERED:])

@@ -1,0 +1,70 @@
+"""What the writer and the readers of Rollick's Parquet layout share. docs/datasets.md describes the layout."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rollick.base.errors import InputError, brief
+from rollick.base.version import __version__
+from rollick.data.nesting import Path
+from rollick.data.spaces import Spaces
+
+FORMAT = 1
+"""Rises only if an older reader would misread a newer file. New columns and metadata keys leave it as it is."""
+_KEY = b"rollick"
+MOST_VALUES = 2**24
+
+
+def column_name(root: str, path: Path) -> str:
+    """The name of a struct's field, as DuckDB spells it and as `Table.flatten` does."""
+    return ".".join([root, *map(str, path)])
+
+
+def metadata_for(spaces: Spaces) -> dict[bytes, bytes]:
+    content = {"format": FORMAT, "rollick_version": __version__, "spaces": spaces.describe()}
+    return {_KEY: json.dumps(content, allow_nan=False).encode()}
+
+
+def spaces_in(metadata: Mapping[bytes, bytes] | None, name: str) -> Spaces | None:
+    if not metadata or _KEY not in metadata:
+        return None
+    with interpreting(name):
+        content = json.loads(metadata[_KEY])
+        if content["format"] > FORMAT:
+            raise InputError(
+                f"its layout has version {brief(content['format'])}, and this release reads up to {FORMAT}. "
+                "Upgrade Rollick."
+            )
+        return build_spaces(content["spaces"])
+
+
+def build_spaces(description: dict[str, Any]) -> Spaces:
+    """A few bytes can describe a space that fills the memory, so its size is checked before it is built."""
+    if max(_size(description[side]) for side in ("observation", "action")) > MOST_VALUES:
+        raise InputError(f"its spaces are too large. The limit is {MOST_VALUES:,} values or choices.")
+    return Spaces.from_description(description)
+
+
+def _size(space: dict[str, Any]) -> int:
+    if "items" in space:
+        return sum(_size(part[1] if space["type"] == "Dict" else part) for part in space["items"])
+    size = 1
+    for length in space.get("shape", ()):
+        size *= abs(int(length))
+    return size * _total(space.get("n", 1))
+
+
+def _total(counts: Any) -> int:
+    return sum(map(_total, counts)) if isinstance(counts, list) else abs(int(counts))
+
+
+@contextmanager
+def interpreting(name: str) -> Iterator[None]:
+    """Reports what goes wrong while a dataset's metadata is used as that dataset's fault."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError, AssertionError, OverflowError, RecursionError) as error:
+        raise InputError(f"{name}: its metadata is damaged ({brief(error, 120)}).") from None

@@ -1,0 +1,156 @@
+"""Reads the episodes of a Minari dataset from its three kinds of storage, without the minari package."""
+
+import importlib.util
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from gymnasium import spaces as gym
+
+from rollick.base.arrays import Array
+from rollick.base.errors import InputError, count_of
+from rollick.data import nesting
+from rollick.data.datasets.cells import Batch, flattened
+from rollick.data.datasets.layout import column_name
+from rollick.data.datasets.parquet_file import open_parquet
+from rollick.data.datasets.table_file import reading
+from rollick.data.datasets.values import Place, Values, size_of
+
+INFO_MASK = ("infos", "action_mask")
+_WITH_FINAL_ROW = ("observations", "infos")
+
+Wanted = Mapping[nesting.Path, Any]
+"""The space of each array to read, by its place in an episode. Only `INFO_MASK` may be missing."""
+Steps = dict[nesting.Path, Values]
+"""Consecutive steps of one episode. Observations and infos have a row more than the rest."""
+
+
+def _place(file: Path, episode: int, first: int) -> Place:
+    return lambda index: f"{file}, episode {episode}, step {first + index} (counting from 0)"
+
+
+def _name(path: nesting.Path) -> str:
+    return column_name(path[0], path[1:])
+
+
+def hdf5_episodes(folder: Path, count: int, wanted: Wanted, rows: int) -> Iterator[Iterator[Steps]]:
+    import h5py
+
+    path = folder / "main_data.hdf5"
+    with reading(path), h5py.File(path, "r") as file:
+        for episode in range(count):
+            arrays = {}
+            for where in wanted:
+                keys = [f"_index_{key}" if isinstance(key, int) else key for key in where]
+                found = file.get("/".join([f"episode_{episode}", *keys]))
+                if isinstance(found, h5py.Dataset) and found.shape:
+                    arrays[where] = found
+                elif where != INFO_MASK:
+                    raise InputError(f"{path}, episode {episode}: it has no {_name(where)}.")
+            yield _hdf5_steps(path, episode, arrays, wanted, rows)
+
+
+def _hdf5_steps(
+    path: Path, episode: int, arrays: dict[nesting.Path, Any], wanted: Wanted, rows: int
+) -> Iterator[Steps]:
+    length = next(len(array) for where, array in arrays.items() if where[0] == "actions")
+    for where, array in arrays.items():
+        if len(array) != (expected := length + (where[0] in _WITH_FINAL_ROW)):
+            raise InputError(
+                f"{path}, episode {episode}: {_name(where)} has {count_of(len(array), 'row')}, "
+                f"but with {count_of(length, 'action')} it must have {expected:,}."
+            )
+    for first in range(0, length, rows):
+        place = _place(path, episode, first)
+        with reading(path):
+            blocks = {where: arrays[where][first : first + rows + (where[0] in _WITH_FINAL_ROW)] for where in arrays}
+        yield {where: _from_array(block, wanted[where], _name(where), place) for where, block in blocks.items()}
+
+
+def _from_array(array: Array, space: Any, name: str, place: Place) -> Values:
+    # JPEGs are rows of bytes, which make a plain matrix if they happen to be equally long.
+    if _may_be_jpeg(space) and array.ndim <= 2 and array.dtype in (object, np.uint8):
+        return _from_jpegs([bytes(row) for row in array], space, name, place)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{place(0)}: {name} holds {array.dtype}, but it must hold numbers.")
+    if array.shape[1:] != space.shape and not array[0].size == size_of(space) == 1:
+        raise InputError(f"{place(0)}: {name} has shape {array.shape[1:]}, but its space has shape {space.shape}.")
+    return Values(array.reshape(len(array), size_of(space)), place, [(name, size_of(space))])
+
+
+def _may_be_jpeg(space: Any) -> bool:
+    return isinstance(space, gym.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+
+
+def _from_jpegs(pictures: list[bytes | None], space: Any, name: str, place: Place) -> Values:
+    if importlib.util.find_spec("PIL") is None:
+        raise InputError(f"{place(0)}: {name} holds JPEG images, which need Pillow. Run: pip install pillow")
+    from PIL import Image
+
+    pixels = np.zeros((len(pictures), size_of(space)), np.uint8)
+    for row, picture in enumerate(pictures):
+        try:
+            image = Image.open(io.BytesIO(picture or b""), formats=["JPEG"])
+            fits = image.size == space.shape[1::-1] and image.height * image.width * len(image.getbands()) == size_of(
+                space
+            )
+            if fits:
+                pixels[row] = np.asarray(image).ravel()
+        except (OSError, Image.DecompressionBombError):
+            fits = False
+        if not fits:
+            raise InputError(f"{place(row)}: {name} is not a whole JPEG image of shape {space.shape}.")
+    return Values(pixels, place, [(name, size_of(space))])
+
+
+def arrow_episodes(folder: Path, count: int, wanted: Wanted, rows: int, suffix: str) -> Iterator[Iterator[Steps]]:
+    for episode in range(count):
+        parts = sorted((folder / str(episode)).glob(f"part-*.{suffix}"), key=lambda path: (len(path.name), path))
+        if not parts:
+            raise InputError(f"{folder / str(episode)} has no {suffix} file, so episode {episode} is missing.")
+        yield _arrow_steps(parts, episode, wanted, rows)
+
+
+def _arrow_steps(parts: list[Path], episode: int, wanted: Wanted, rows: int) -> Iterator[Steps]:
+    """An episode's last row holds its final observation, and padding."""
+    first = 0
+    carried: list[Any] = []
+    for path in parts:
+        for batch in _arrow_batches(path, {where[0] for where in wanted}, rows):
+            table = pa.Table.from_batches([*carried, batch])
+            carried = [batch[-1:]]
+            if len(table) < 2:
+                continue
+            columns, place, steps = flattened(table), _place(path, episode, first), {}
+            for where, space in wanted.items():
+                if (name := _name(where)) in columns:
+                    cells = columns[name] if where[0] in _WITH_FINAL_ROW else columns[name][:-1]
+                    steps[where] = _from_cells(cells, space, name, place)
+                elif where != INFO_MASK:
+                    raise InputError(f"{path}, episode {episode}: it has no {name}.")
+            yield steps
+            first += len(table) - 1
+
+
+def _arrow_batches(path: Path, roots: set[str], rows: int) -> Iterator[Any]:
+    if path.suffix == ".parquet":
+        with open_parquet(path) as file:
+            names = [name for name in file.schema_arrow.names if name in roots]
+            yield from file.iter_batches(rows, columns=names, use_threads=False)
+        return
+    with reading(path), pa.memory_map(str(path)) as mapped:
+        file = pa.ipc.open_file(mapped)
+        for index in range(file.num_record_batches):
+            batch = file.get_batch(index)
+            batch = batch.select([name for name in batch.schema.names if name in roots])
+            batch.validate(full=True)
+            yield from (batch[start : start + rows] for start in range(0, len(batch), rows))
+
+
+def _from_cells(cells: Any, space: Any, name: str, place: Place) -> Values:
+    if pa.types.is_binary(cells.type) and _may_be_jpeg(space):
+        return _from_jpegs(cells.to_pylist(), space, name, place)
+    return Batch({name: cells}, place).values([name], space.shape).sized(size_of(space), "its space has")

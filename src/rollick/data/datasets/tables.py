@@ -1,0 +1,195 @@
+"""Transitions from a table: Rollick's own Parquet, or a user's CSV or Parquet."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from rollick.base.arrays import FLOAT32_MAX, Flags
+from rollick.base.errors import InputError
+from rollick.data import nesting
+from rollick.data.datasets.cells import Batch
+from rollick.data.datasets.columns import Columns
+from rollick.data.datasets.config import ActionsConfig, DataConfig
+from rollick.data.datasets.episodes import Episodes, Logged
+from rollick.data.datasets.source import Chunk
+from rollick.data.datasets.table_file import TableFile
+from rollick.data.datasets.values import (
+    Values,
+    encode_action,
+    encode_inputs,
+    overwrite,
+    rows_per_chunk,
+    size_of,
+    without_outcomes,
+)
+from rollick.data.descriptions import Space
+from rollick.data.observations import MASK_KEY
+from rollick.data.spaces import Inputs, Spaces
+
+_ENDS = "set data.ends to terminated if no episode was cut off, to truncated if all were, or to the time limit in steps"
+
+
+def declared_actions(actions: ActionsConfig, size: int) -> Space:
+    """One bound stands for all `size` values."""
+    if actions.choices:
+        if len(actions.choices) == 1:
+            return gym.Discrete(actions.choices[0], start=actions.start)
+        return gym.MultiDiscrete(actions.choices, start=[actions.start] * len(actions.choices))
+    bounds = [np.clip(side or [], -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32) for side in (actions.low, actions.high)]
+    low, high = (np.resize(side, longest if (longest := max(map(len, bounds))) > 1 else size) for side in bounds)
+    return gym.Box(low, high)
+
+
+def infer_spaces(file: TableFile, columns: Columns, actions: ActionsConfig | None) -> Spaces | None:
+    """From the first row, if there is one."""
+    observation, action = (columns.find(role, required=True) for role in ("observation", "action"))
+    if actions is None:
+        raise InputError(
+            f"{file.path} does not say which actions there are. Name the env, or set data.actions to the number "
+            "of choices, as in data.actions=4, or to bounds, as in data.actions.low=-1 data.actions.high=1."
+        )
+    for batch in file.batches(list(dict.fromkeys(observation + action)), 64):
+        size, action_size = (batch.values(names).array.shape[1] for names in (observation, action))
+        if not size or not action_size:
+            raise InputError(f"{batch.place(0)}: {(action if size else observation)[0]} has no values.")
+        return Spaces(gym.Box(-np.inf, np.inf, (size,), np.float32), declared_actions(actions, action_size))
+    return None
+
+
+class Table:
+    """A file and the meaning of its columns, which are all found before any row is read."""
+
+    def __init__(self, file: TableFile, columns: Columns, config: DataConfig, spaces: Spaces, outcomes: bool) -> None:
+        self._file, self._spaces, self._ends, self._outcomes = file, spaces, config.ends, outcomes
+        self._seen = [(part.path, part.space) for part in spaces.observations.parts]
+        self._acted = list(nesting.leaves(spaces.action, "action"))
+        self._observation = columns.groups("observation", _paths(self._seen), required=True)
+        self._action = columns.groups("action", _paths(self._acted), required=True)
+        self._mask = self._mask_columns(columns, "", required=spaces.observations.has_mask)
+        self._following: list[list[str]] = []
+        self._next_mask: list[str] = []
+        self._single: dict[str, str] = {}
+        self.dropped = 0
+        observed = {name for group in self._observation for name in group}
+        for role in ("action", "next_observation"):
+            if shared := [name for name in columns.present(role) if name in observed]:
+                raise InputError(
+                    f"{file.path}: the column {shared[0]} is both in the observation and in the {role}. "
+                    "Narrow data.columns.observation."
+                )
+        if outcomes:
+            self._following = columns.groups("next_observation", _paths(self._seen))
+            self._next_mask = self._mask_columns(columns, "next_", required=False) if self._following else []
+            for role in ("reward", "terminated", "truncated", "done", "episode", "step", "duration"):
+                if name := columns.one(role, required=role == "reward"):
+                    self._single[role] = name
+            self._check_ends(columns)
+
+    def _mask_columns(self, columns: Columns, prefix: str, *, required: bool) -> list[str]:
+        role = prefix + MASK_KEY
+        found = columns.find(role)
+        if not found and self._spaces.observations.has_mask:
+            found = columns.field(f"{prefix}observation", MASK_KEY) or columns.find(role, required=required)
+        if found and not self._spaces.choices:
+            raise InputError(
+                f"{columns.file}: {found[0]} does not apply to Box actions. To ignore it, set data.columns.{role}=[]."
+            )
+        return found
+
+    def _check_ends(self, columns: Columns) -> None:
+        has, ends = self._single.keys(), self._ends
+        if not has & {"terminated", "done"}:
+            if ends is None:
+                raise columns.missing("terminated", "terminated", f", or {_ENDS}")
+            if ends == "terminated" and "episode" not in has:
+                raise columns.missing("episode", "episode", ", or the one that marks ends in data.columns.done")
+        if ends is not None or "truncated" in has:
+            return
+        if "terminated" not in has:
+            raise InputError(
+                f"{columns.file}: {self._single['done']} does not tell a termination from a time limit. Name a column "
+                f"that marks time limits in data.columns.truncated, or {_ENDS}."
+            )
+        if not self._following and not has & {"done", "episode"}:
+            raise InputError(
+                f"{columns.file} does not show where an episode was cut off, so the next one would be joined to it. "
+                f"Name a column in data.columns.truncated, episode or next_observation, or {_ENDS}."
+            )
+
+    def chunks(self) -> Iterator[Chunk]:
+        groups = [*self._observation, *self._action, self._mask, *self._following, self._next_mask]
+        names = list(dict.fromkeys([*(name for group in groups for name in group), *self._single.values()]))
+        batches = self._file.batches(names, rows_per_chunk(self._spaces), [self._single.get("episode", "")])
+        if not self._outcomes:
+            for batch in batches:
+                yield without_outcomes(*self._decision(batch))
+            return
+        episodes = Episodes(self._spaces, self._ends, has_next_mask=bool(self._next_mask) or not self._mask)
+        yield from episodes.chunks(map(self._logged, batches))
+        self.dropped = episodes.dropped
+
+    def _inputs(self, batch: Batch, groups: list[list[str]], mask: list[str]) -> Inputs:
+        parts = _parts(batch, groups, self._seen, "observation")
+        return encode_inputs(self._spaces, parts, batch.values(mask, (self._spaces.choices,)) if mask else None)
+
+    def _decision(self, batch: Batch) -> tuple[Inputs, Any]:
+        inputs = self._inputs(batch, self._observation, self._mask)
+        return inputs, encode_action(self._spaces, _parts(batch, self._action, self._acted, "action"), inputs.mask)
+
+    def _logged(self, batch: Batch) -> Logged:
+        inputs, action = self._decision(batch)
+        single = {
+            role: batch.values([name], ()).sized(1, "it must have")
+            for role, name in self._single.items()
+            if role != "episode"
+        }
+        terminated, truncated, done = (
+            single[role].flags()[:, 0] if role in single else None for role in ("terminated", "truncated", "done")
+        )
+        duration = np.ones(len(action), np.float32)
+        if "duration" in single:
+            duration = single["duration"].floats()[:, 0]
+            single["duration"].require(duration[:, None] >= 0, "0 or more")
+        step = None
+        if "step" in single:
+            step = single["step"].array[:, 0].astype(np.float64)
+            single["step"].require(np.isfinite(step)[:, None], "a finite number")
+        episode = batch.labels(self._single["episode"]) if "episode" in self._single else None
+        following = self._next_inputs(batch, inputs, done if terminated is None else terminated)
+        reward = single["reward"].floats()[:, 0]
+        return Logged(
+            batch.place, inputs, action, reward, duration, following, terminated, truncated, done, episode, step
+        )
+
+    def _next_inputs(self, batch: Batch, inputs: Inputs, final: Flags | None) -> Inputs | None:
+        """Logs often leave the next observation empty where there is no next step."""
+        if not self._following:
+            return None
+        if final is None or not (absent := final & batch.blank(self._following[0][0])).any():
+            return self._inputs(batch, self._following, self._next_mask)
+        following = Inputs._make(array.copy() for array in inputs)
+        if len(rows := np.flatnonzero(~absent)):
+            overwrite(following, rows, self._inputs(batch.take(rows), self._following, self._next_mask))
+        return following
+
+
+def _paths(leaves: Sequence[tuple[nesting.Path, Any]]) -> list[nesting.Path]:
+    return [path for path, space in leaves if size_of(space)]
+
+
+def _parts(
+    batch: Batch, groups: list[list[str]], leaves: Sequence[tuple[nesting.Path, Any]], root: str
+) -> list[Values]:
+    """The values of each array of a space."""
+    filled = [(path, space) for path, space in leaves if size_of(space)]
+    sizes = [size_of(space) for _, space in leaves]
+    if len(groups) < len(filled):
+        return batch.values(groups[0], (sum(sizes),)).sized(sum(sizes), f"the {root} has").split(sizes)
+    parts = [
+        batch.values(names, space.shape).sized(size_of(space), f"the {nesting.label(root, path)} has")
+        for names, (path, space) in zip(groups, filled, strict=True)
+    ]
+    remaining = iter(parts)
+    return [next(remaining) if size else parts[0].split([0])[0] for size in sizes]

@@ -1,0 +1,152 @@
+"""Checks recorded numbers against their spaces, and lays them out as a chunk holds them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from rollick.base.arrays import FLOAT32_MAX, Array, Flags, Floats
+from rollick.base.errors import InputError, count_of
+from rollick.data import nesting
+from rollick.data.datasets.source import Chunk
+from rollick.data.spaces import Inputs, Spaces
+
+CHUNK_BYTES = 4 * 2**20
+# A bound such as pi moves by this share of itself when it is rounded to float32 or printed with seven digits.
+_BOUND_SLACK = 1e-6
+
+Place = Callable[[int], str]
+"""The file and the row, for an index into the rows at hand."""
+
+
+def rows_per_chunk(spaces: Spaces) -> int:
+    row_bytes = 2 * (4 * spaces.observation_size + spaces.pixel_size + spaces.choices) + 4 * spaces.action_size + 10
+    return max(1, CHUNK_BYTES // row_bytes)
+
+
+def refuse_rows(bad: Flags, place: Place, problem: str) -> None:
+    if bad.any():
+        raise InputError(f"{place(int(bad.argmax()))}: {problem}")
+
+
+class Values(NamedTuple):
+    """Numbers [row, value] as a file holds them, and where they came from."""
+
+    array: Array
+    place: Place
+    columns: Sequence[tuple[str, int]]  # the name of each, and how many values it gave
+    offset: int = 0  # of `array` among those values
+
+    def require(self, good: Flags, rule: str | Callable[[int], str]) -> None:
+        """Reports the first value that is not `good`. A function gives the rule for the value at an index."""
+        if good.all():
+            return
+        row, index = divmod(int(good.argmin()), good.shape[1])
+        value, inner = self.array[row, index], index + self.offset
+        for name, width in self.columns:
+            if inner < width:
+                label = name if width == 1 else f"{name}[{inner}]"
+                break
+            inner -= width
+        text = "NaN" if value != value else str(value).removesuffix(".0")
+        must = rule if isinstance(rule, str) else rule(index)
+        raise InputError(f"{self.place(row)}: {label} is {text}, but it must be {must}.")
+
+    def sized(self, size: int, what: str) -> "Values":
+        if self.array.shape[1] != size:
+            names = [name for name, _ in self.columns]
+            held = f"{names[0]} has" if len(names) == 1 else f"the columns {names[0]} to {names[-1]} have"
+            raise InputError(f"{self.place(0)}: {held} {count_of(self.array.shape[1], 'value')}, but {what} {size:,}.")
+        return self
+
+    def split(self, sizes: Sequence[int]) -> list["Values"]:
+        starts = np.cumsum([0, *sizes]).tolist()
+        return [
+            self._replace(array=self.array[:, start : start + size], offset=start)
+            for start, size in zip(starts, sizes, strict=False)
+        ]
+
+    def floats(self) -> Floats:
+        with np.errstate(over="ignore"):
+            floats = self.array.astype(np.float32)
+        if not (finite := np.isfinite(floats)).all():
+            self.require(np.isfinite(self.array), "a finite number")
+            self.require(finite, f"within ±{FLOAT32_MAX:.2g}, the range of float32")
+        return floats
+
+    def flags(self) -> Flags:
+        self.require((self.array == 0) | (self.array == 1), "true or false (1 or 0)")
+        return self.array.astype(bool)
+
+    def choices(self, counts: Array, starts: Array) -> Array:
+        """Each value's index from 0 among its choices."""
+        with np.errstate(invalid="ignore"):
+            picks: Array = self.array - starts.astype(np.int64)
+            good = (picks >= 0) & (picks < counts) & (picks == np.floor(picks))
+        self.require(good, lambda at: f"a whole number from {starts[at]} to {int(starts[at]) + counts[at] - 1}")
+        return picks.astype(np.int64)
+
+
+def _choices(space: Any, values: Values) -> Array:
+    if isinstance(space, gym.MultiBinary):
+        return values.flags()
+    return values.choices(np.asarray(nesting.choices_of(space)), np.ravel(space.start))
+
+
+def encode_inputs(spaces: Spaces, parts: Sequence[Values], mask: Values | None) -> Inputs:
+    """`parts` are in the order of the observation's, and have their sizes."""
+    inputs = spaces.blank_inputs(len(parts[0].array))
+    for part, values in zip(spaces.observations.parts, parts, strict=True):
+        target = part.columns(inputs.observation, inputs.pixels)
+        if part.is_image:
+            if (array := values.array).dtype != np.uint8:
+                values.require((array >= 0) & (array <= 255) & (array == np.floor(array)), "a pixel from 0 to 255")
+            target[:] = array
+        elif (counts := nesting.choices_of(part.space)) is not None:
+            target[np.arange(len(target))[:, None], np.cumsum(counts) - counts + _choices(part.space, values)] = 1.0
+        else:
+            target[:] = values.flags() if isinstance(part.space, gym.MultiBinary) else values.floats()
+    if mask is not None:
+        inputs.mask[:] = mask.sized(spaces.choices, "a mask has a flag for each choice, which makes").flags()
+    return inputs
+
+
+def encode_action(spaces: Spaces, parts: Sequence[Values], mask: Flags) -> Floats:
+    """`parts` are in the order of the action space's arrays, and have their sizes."""
+    discrete, boxes, edges = [], [], spaces.actions.edges
+    for (_, space), values in zip(nesting.leaves(spaces.action, "action"), parts, strict=True):
+        if isinstance(space, gym.Box):
+            boxes.append(_within_bounds(space, values))
+            continue
+        picks = _choices(space, values)
+        firsts, edges = edges[: picks.shape[1]], edges[picks.shape[1] :]
+        values.require(np.take_along_axis(mask, firsts + picks, axis=1), "a choice that the row's action mask allows")
+        discrete.append(picks.astype(np.float32))
+    return np.concatenate(discrete + boxes, axis=1)
+
+
+def _within_bounds(space: Any, values: Values) -> Floats:
+    floats = values.floats()
+    low, high = np.ravel(space.low).astype(np.float64), np.ravel(space.high).astype(np.float64)
+    with np.errstate(over="ignore"):
+        good = (floats >= low - _BOUND_SLACK * abs(low)) & (floats <= high + _BOUND_SLACK * abs(high))
+    values.require(good, lambda at: f"within the action's bounds, {low[at]:.7g} to {high[at]:.7g}")
+    if space.dtype.kind != "f":
+        values.require(floats == np.floor(floats), "a whole number")
+    return floats.clip(low, high).astype(np.float32)
+
+
+def overwrite(inputs: Inputs, rows: Array, new: Inputs) -> None:
+    inputs.observation[rows], inputs.pixels[rows], inputs.mask[rows] = new
+
+
+def size_of(space: Any) -> int:
+    return math.prod(space.shape)
+
+
+def without_outcomes(inputs: Inputs, action: Floats) -> Chunk:
+    reward, duration = np.zeros((2, len(action)), np.float32)
+    terminated, truncated = np.zeros((2, len(action)), bool)
+    return Chunk(inputs, action, reward, duration, inputs, terminated, truncated)

@@ -1,0 +1,178 @@
+"""Writes transitions in Rollick's Parquet layout. docs/datasets.md describes it."""
+
+import errno
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from gymnasium import spaces as gym
+
+from rollick.base.arrays import Array
+from rollick.base.errors import InputError, RunError
+from rollick.data import nesting
+from rollick.data.datasets import layout
+from rollick.data.datasets.parquet_file import open_parquet
+from rollick.data.datasets.source import Chunk
+from rollick.data.spaces import Inputs, Spaces
+
+_OPTIONAL = {"action_mask": "masks", "next_action_mask": "masks", "duration": "durations"}
+
+
+class Writer:
+    """Rows go to a hidden draft, which `finish` gives the real name. `close` removes what is unfinished."""
+
+    def __init__(self, path: str | os.PathLike[str], spaces: Spaces) -> None:
+        self.path, self._spaces = Path(os.path.expanduser(path)).absolute(), spaces  # noqa: PTH111
+        if self.path.suffix.lower() != ".parquet":
+            raise InputError(f"Cannot save to {path}: episodes are saved as Parquet, so end the name in .parquet.")
+        if os.path.lexists(self.path):
+            raise InputError(f"{path} exists already. Choose another name, or remove it first.")
+        for root, space in (("observation", spaces.observation), ("action", spaces.action)):
+            names = [layout.column_name(root, where) for where, _ in nesting.leaves(space, root)]
+            if len(set(names)) < len(names):
+                raise InputError(f"Cannot save to {path}: two parts of the {root} would share a name. Rename a key.")
+        self._writer: Any = None
+        self._present = {"masks"} if spaces.observations.has_mask else set()
+        try:
+            self._begin_draft()
+        except OSError as error:
+            reason = f"there is no folder {self.path.parent}" if error.errno == errno.ENOENT else error.strerror
+            raise InputError(f"Cannot save to {path}: {reason}.") from None
+
+    def _begin_draft(self) -> None:
+        with suppress(FileNotFoundError):
+            self.path.lstat()  # fails for a name that is too long
+        self._draft = self.path.with_name(f".{self.path.name[:40]}.{secrets.token_hex(4)}.unfinished")
+        self._file = self._draft.open("xb")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(f"Cannot write {self.path}: {error.strerror or error}. Nothing was saved.") from None
+
+    def write(self, chunk: Chunk, labels: Mapping[str, Array]) -> None:
+        """One row group. The chunk's rewards may be float64, and `labels` are the leading columns."""
+        spaces = self._spaces
+        actions = spaces.actions.decode(chunk.action)
+        columns = {
+            **labels,
+            "observation": self._observations(chunk.inputs),
+            "action": _nested(
+                {path: _cells(_at(actions, path)) for path, _ in nesting.leaves(spaces.action, "action")}
+            ),
+            "reward": chunk.reward.astype(np.float64),
+            "next_observation": self._observations(chunk.following),
+            "terminated": chunk.terminated,
+            "truncated": chunk.truncated,
+        }
+        needed = {"masks": not (chunk.inputs.mask.all() and chunk.following.mask.all())}
+        needed["durations"] = bool((chunk.duration != 1).any())
+        before, self._present = self._present, self._present | {kind for kind in needed if needed[kind]}
+        with self.writing():
+            if self._writer and before != self._present:
+                self._widen()
+            self._append(columns | self._optional(chunk.inputs.mask, chunk.following.mask, chunk.duration))
+
+    def _optional(self, *arrays: Array) -> dict[str, Any]:
+        kinds = zip(_OPTIONAL.items(), arrays, strict=True)
+        return {name: _cells(array) for (name, kind), array in kinds if kind in self._present}
+
+    def _append(self, columns: dict[str, Any]) -> None:
+        table = pa.table(columns, metadata=layout.metadata_for(self._spaces))
+        if self._writer is None:
+            labels = [name for name in ("episode", "agent", "step", "action") if name in columns]
+            self._writer = pq.ParquetWriter(
+                self._file, table.schema, compression="zstd", use_dictionary=labels, write_page_checksum=True
+            )
+        self._writer.write_table(table)
+
+    def _widen(self) -> None:
+        """An env shows that it has masks or durations only by using them, so the rows before are written again."""
+        self._writer.close()
+        self._file.close()
+        self._writer, narrow = None, self._draft
+        try:
+            self._begin_draft()
+            with open_parquet(narrow) as file:
+                for index in range(file.num_row_groups):
+                    table = file.read_row_group(index)
+                    mask = np.ones((len(table), self._spaces.choices), bool)
+                    old = {name: table[name] for name in table.column_names}
+                    added = self._optional(mask, mask, np.ones(len(table), np.float32))
+                    columns = {name: old[name] for name in old if name not in added}
+                    self._append(columns | {name: old.get(name, cells) for name, cells in added.items()})
+        finally:
+            narrow.unlink()
+
+    def _observations(self, inputs: Inputs) -> Any:
+        cells = {}
+        for part in self._spaces.observations.parts:
+            space, array = part.space, part.columns(inputs.observation, inputs.pixels)
+            if part.is_image:  # Parquet stores a list of bytes as 32-bit numbers, many times more slowly
+                buffers = [None, pa.py_buffer(np.ascontiguousarray(array))]
+                cells[part.path] = pa.Array.from_buffers(pa.binary(array.shape[1]), len(array), buffers).cast(
+                    pa.binary()
+                )
+                continue
+            if (counts := nesting.choices_of(space)) is not None:
+                picks = np.nonzero(array)[1].reshape(len(array), len(counts)) - (np.cumsum(counts) - counts)
+                array = picks + np.ravel(space.start).astype(np.int64)
+            dtype = np.float32 if isinstance(space, gym.Box) else space.dtype
+            cells[part.path] = _cells(array.astype(dtype).reshape(len(array), *space.shape))
+        return _nested(cells)
+
+    def finish(self) -> None:
+        with self.writing():
+            self._writer.close()
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            self._file.close()
+            try:
+                os.link(self._draft, self.path)  # unlike a rename, this never replaces a file
+            except OSError:  # the name is taken, or the file system has no links
+                if not os.path.lexists(self.path):
+                    self._draft.rename(self.path)
+                    return
+                kept = self._draft.rename(self.path.with_stem(f"{self.path.stem}-{secrets.token_hex(4)}"))
+                raise RunError(f"{self.path} appeared during the evaluation, so the episodes are in {kept}.") from None
+
+    def close(self) -> None:
+        for opened in (self._writer, self._file):
+            with suppress(OSError, ValueError):  # the disk may be full
+                if opened:
+                    opened.close()
+        self._draft.unlink(missing_ok=True)
+
+
+def _at(values: Any, path: nesting.Path) -> Any:
+    return _at(values[path[0]], path[1:]) if path else values
+
+
+def _cells(array: Array) -> Any:
+    """Numbers, or for rows that are arrays, flat lists. None for arrays of no values."""
+    if not array.size:
+        return None
+    flat = pa.array(array.astype(np.float32 if array.dtype == np.float16 else array.dtype, copy=False).ravel())
+    if array.ndim == 1:
+        return flat
+    offsets = np.arange(0, len(flat) + 1, array[0].size, dtype=np.int32)
+    return pa.ListArray.from_arrays(offsets, flat, pa.list_(pa.field("element", flat.type)))
+
+
+def _nested(cells: dict[nesting.Path, Any]) -> Any:
+    """A struct for each Dict and Tuple."""
+    if () in cells:
+        return cells[()]
+    fields: dict[str, dict[nesting.Path, Any]] = {}
+    for path, array in cells.items():
+        if array is not None:
+            fields.setdefault(str(path[0]), {})[path[1:]] = array
+    return pa.StructArray.from_arrays([_nested(inner) for inner in fields.values()], list(fields))
