@@ -13,6 +13,7 @@ def evaluate(
     episodes: int = 20,
     seed: int = 0,
     stochastic: bool = False,
+    save: str | None = None,
     json: Json = False,
     trust_code: TrustCode = False,
 ) -> None:
@@ -24,6 +25,7 @@ def evaluate(
         episodes: How many episodes each policy plays.
         seed: The same seed gives the same episodes.
         stochastic: Draw actions as in training, instead of taking the most likely one.
+        save: Write the transitions to this new .parquet file, as a dataset to learn from.
     """
 
     def work() -> Any:
@@ -35,13 +37,19 @@ def evaluate(
         names = [run for run in runs if not layers.is_setting(run)]
         if not names:
             raise InputError("Name a run to evaluate, as in: rollick eval runs/CartPole-v1-...")
+        if save is not None and len(names) > 1:
+            raise InputError(
+                f"--save takes the episodes of one run, but {len(names)} are named. Save each to its own file."
+            )
         results = []
         with notices(quiet=False):
             for name, policy in [(name, load(name, for_load, trust_code=trust_code)) for name in names]:
-                result = evaluate(policy, overrides, episodes=episodes, seed=seed, stochastic=stochastic)
+                result = evaluate(policy, overrides, episodes=episodes, seed=seed, stochastic=stochastic, save=save)
                 results.append({"run": name, "checkpoint": str(policy.origin.path), **dataclasses.asdict(result)})
                 if not json:
                     show(_describe(name, policy.origin.path.name, result))
+                    if save is not None:
+                        show(f"  saved         {count_of(sum(result.lengths), 'step')} in {save}")
         return results if len(results) > 1 else results[0]
 
     answer(json, work)

@@ -14,6 +14,7 @@ from rollick.base.errors import warn
 from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collector
 from rollick.collect.episodes import Episode
+from rollick.collect.transcript import Transcript
 from rollick.envs.env import Env
 from rollick.policies.policy import Policy
 
@@ -36,7 +37,14 @@ class Step:
 
 
 def play_episodes(
-    env: Env, policy: Policy, episodes: int, seed: int, *, deterministic: bool, on_step: Callable[[Step], None] | None
+    env: Env,
+    policy: Policy,
+    episodes: int,
+    seed: int,
+    *,
+    deterministic: bool,
+    on_step: Callable[[Step], None] | None,
+    transcript: Transcript | None = None,
 ) -> Iterator[Episode]:
     """Yields episodes 0 to `episodes - 1`, as they end."""
     collector = Collector(env, {"policy": policy}, {}, deterministic=deterministic, keep_infos=True)
@@ -44,13 +52,20 @@ def play_episodes(
     for first in range(0, episodes, env.count):
         env.paused[:] = first + np.arange(env.count) >= episodes
         collector.reset(seeds[first : first + env.count])
+        if transcript:
+            transcript.begin_round(first)
         watcher = _Watcher(collector, first, on_step) if on_step else None
         playing, ticks = int(np.count_nonzero(~env.paused)), 0
         while playing:
-            if ended := watcher.tick() if watcher else collector.tick():
+            ended = watcher.tick() if watcher else collector.tick()
+            if transcript:
+                transcript.after_tick(collector.action)
+            if ended:
                 finished = collector.scorekeeper.take_finished()
                 env.paused[finished.env_index] = True
                 playing -= ended
+                if transcript and not playing:  # now, since the caller may stop at the round's last episode
+                    transcript.end_round()
                 yield from finished.episodes((first + finished.env_index).tolist(), env.agents)
             if (ticks := ticks + 1) == _LONG_EPISODE_STEPS:
                 warn(f"An episode has lasted {ticks:,} steps. If it may never end, set env.max_episode_steps.")

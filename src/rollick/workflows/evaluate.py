@@ -4,17 +4,18 @@ import functools
 import os
 import statistics
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from rollick.base.config import Count, Section, Whole, validate
-from rollick.base.errors import InputError
+from rollick.base.errors import InputError, require_extra
 from rollick.base.machine import check_memory
 from rollick.collect.evaluation import play_episodes
 from rollick.collect.statistics import interval_95
+from rollick.collect.transcript import Transcript
 from rollick.data.spaces import Spaces
 from rollick.envs.config import EnvConfig
 from rollick.envs.make import Factory, make_env
@@ -65,12 +66,14 @@ def evaluate(
     seed: int = 0,
     stochastic: bool = False,
     callbacks: Sequence[Callback] = (),
+    save: str | os.PathLike[str] | None = None,
     trust_code: bool = False,
 ) -> Evaluation:
     """Plays `episodes` episodes, with the most likely actions unless `stochastic`. The policy does not change.
 
     `policy` may be a run. The env is the one that it was trained on, changed by `env` and by the `env.` keys
-    of `overrides`. With a run, `net.` keys name its network's code again, as for `load`.
+    of `overrides`. With a run, `net.` keys name its network's code again, as for `load`. `save` names a new
+    Parquet file for the transitions.
     """
     options = validate(_Options, {"episodes": episodes, "seed": seed}, {})
     given, factory = with_env(overrides, env)
@@ -87,9 +90,23 @@ def evaluate(
     config = settings.env.model_copy(update={"count": min(settings.env.count, options.episodes)})
     on_step = functools.partial(notify, hooks.on_step) if hooks.on_step else None
     results: dict[int, tuple[float, int]] = {}
-    with closing(make_env(config, factory, approve)) as envs:
+    with ExitStack() as stack:
+        writer = None
+        if save is not None:
+            require_extra("pyarrow", "data", "Saving episodes")
+            from rollick.data.datasets.writer import Writer
+
+            writer = stack.enter_context(closing(Writer(save, spaces)))
+        envs = stack.enter_context(closing(make_env(config, factory, approve)))
+        transcript = stack.enter_context(closing(Transcript(envs, writer))) if writer else None
         played = play_episodes(
-            envs, policy, options.episodes, options.seed, deterministic=not stochastic, on_step=on_step
+            envs,
+            policy,
+            options.episodes,
+            options.seed,
+            deterministic=not stochastic,
+            on_step=on_step,
+            transcript=transcript,
         )
         for episode in played:
             results[episode.id] = episode.reward, episode.length
@@ -97,6 +114,8 @@ def evaluate(
             # Episodes that began together all finish, or the short ones would be favoured.
             if hooks.stop_requested and len(results) % envs.count == 0:
                 break
+        if transcript:
+            transcript.finish()
     returns, lengths = map(list, zip(*(results[number] for number in sorted(results)), strict=True))
     return Evaluation(
         returns=returns,
@@ -116,6 +135,8 @@ def _settings(
     for key in given.values.keys() - _Settings.model_fields.keys():
         hint = " Use --seed (in Python, seed=)." if key == "seed" else ""
         raise InputError(f"{key} cannot be set in an evaluation, which takes env keys and callbacks.{hint}")
+    if origin and not origin.env and not given.get("env", "id"):
+        raise InputError("This run was trained from data, without an env. Name the one to evaluate it in with env=.")
     stored = left_for(Layer({"env": origin.env} if origin else {}), given)
     if origin and not origin.trusted:
         check_trust(stored, given, origin.run_id, origin.path, trust_code)

@@ -1,0 +1,122 @@
+"""Keeps what happens in an evaluation, and hands it to a writer one episode after another."""
+
+import tempfile
+from contextlib import ExitStack
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+
+from rollick.base.arrays import Array, Floats
+from rollick.data.datasets.source import Chunk
+from rollick.data.spaces import Inputs
+from rollick.envs.env import Env
+
+if TYPE_CHECKING:
+    from rollick.data.datasets.writer import Writer
+
+HELD_BYTES = 32 * 2**20
+"""Of running episodes. More goes to a temporary file."""
+GROUP_BYTES = 8 * 2**20
+_COPIED = ("observation", "pixels", "mask", "reward", "duration", "last", "terminal")
+
+
+class Transcript:
+    """A record is one slot's timestep with the action that answered it, so a transition is two records in a row.
+
+    The episodes of a round begin together, and are written in the order of their numbers when all have ended.
+    """
+
+    def __init__(self, env: Env, writer: "Writer") -> None:
+        self._env, self._writer = env, writer
+        shown = {name: getattr(env.timestep, name) for name in _COPIED}
+        fields = [(name, array.dtype, array.shape[1:]) for name, array in shown.items()]
+        fields += [("action", np.float32, (env.spaces.action_size,)), ("track", np.int64, ()), ("step", np.int64, ())]
+        self._dtype = np.dtype(fields, align=True)
+        ticks = max(1, HELD_BYTES // (self._dtype.itemsize * env.slots))
+        held, self._due = np.zeros((ticks, env.slots), self._dtype), np.zeros((ticks, env.slots), bool)
+        self._copies = [(held[name], array) for name, array in shown.items()]
+        self._actions, self._tracks, self._steps = held["action"], held["track"], held["step"]
+        # NumPy copies plain bytes much faster than it does fields.
+        self._held: Array = held.view(np.dtype((np.void, self._dtype.itemsize)))
+        self._group = np.zeros(max(2, GROUP_BYTES // self._dtype.itemsize), self._held.dtype)
+        self._ticks = self._grouped = self._first_track = 0
+        self._step = np.zeros(env.slots, np.int64)
+        self._files = ExitStack()
+        self._spill: IO[bytes] | None = None
+        self._spilled: list[tuple[int, Array]] = []  # where each block starts, and how many records each slot has in it
+
+    def begin_round(self, first_episode: int) -> None:
+        """After a reset. A track is one agent's part in one episode."""
+        self._first_track, self._step[:] = first_episode * len(self._env.agents), 0
+        self._note()
+
+    def after_tick(self, action: Floats) -> None:
+        """Before the envs that have just ended are paused."""
+        self._actions[self._ticks - 1] = action
+        if self._ticks == len(self._held):
+            self._spill_held()
+        self._note()
+
+    def _note(self) -> None:
+        env, tick = self._env, self._ticks
+        for held, shown in self._copies:
+            held[tick] = shown
+        self._due[tick] = due = env.timestep.due & ~env.paused.repeat(len(env.agents))
+        self._steps[tick] = self._step
+        self._step += due & ~env.timestep.last
+        self._ticks += 1
+
+    def _take_held(self) -> tuple[Array, Array]:
+        """The records slot by slot, and how many each slot has."""
+        ticks, self._ticks = self._ticks, 0
+        self._tracks[:ticks] = self._first_track + np.arange(self._env.slots)
+        due = self._due[:ticks].T
+        return self._held[:ticks].T[due], due.sum(axis=1)
+
+    def _spill_held(self) -> None:
+        records, counts = self._take_held()
+        with self._writer.writing():
+            if self._spill is None:  # beside the result, since the folder for temporary files may be in memory
+                self._spill = self._files.enter_context(tempfile.TemporaryFile(dir=self._writer.path.parent))  # noqa: SIM115
+            self._spilled.append((self._spill.tell(), np.cumsum([0, *counts]) * records.itemsize))
+            self._spill.write(records.view(np.uint8).data)
+
+    def end_round(self) -> None:
+        if self._spill is None:
+            self._add(self._take_held()[0])
+            return
+        self._spill_held()
+        with self._writer.writing(), self._files:
+            for slot in range(self._env.slots):
+                for start, edges in self._spilled:
+                    self._spill.seek(start + int(edges[slot]))
+                    self._add(np.frombuffer(self._spill.read(int(edges[slot + 1] - edges[slot])), self._held.dtype))
+        self._spill, self._spilled = None, []
+
+    def _add(self, records: Array) -> None:
+        while len(records):
+            count = min(len(records), len(self._group) - self._grouped)
+            self._group[self._grouped : self._grouped + count], records = records[:count], records[count:]
+            self._grouped += count
+            if self._grouped == len(self._group):
+                self._write_group()
+
+    def _write_group(self) -> None:
+        records = self._group[: self._grouped].view(self._dtype)
+        rows = np.flatnonzero(~records["last"][:-1] & (records["track"][:-1] == records["track"][1:]))
+        if len(rows):
+            before, after = (Inputs._make(records[name][at] for name in Inputs._fields) for at in (rows, rows + 1))
+            reward, duration, last, terminal = (records[name][rows + 1] for name in _COPIED[3:])
+            chunk = Chunk(before, records["action"][rows], reward, duration, after, terminal, last & ~terminal)
+            agents = np.array(self._env.agents)
+            episode, agent = np.divmod(records["track"][rows], len(agents))
+            labels = {"episode": episode, **({"agent": agents[agent]} if len(agents) > 1 else {})}
+            self._writer.write(chunk, labels | {"step": records["step"][rows]})
+        self._group[0], self._grouped = self._group[self._grouped - 1], 1
+
+    def finish(self) -> None:
+        self._write_group()
+        self._writer.finish()
+
+    def close(self) -> None:
+        self._files.close()
