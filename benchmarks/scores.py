@@ -13,9 +13,9 @@ from rollick.training.presets import PRESETS
 EVALUATION_SEED = 2024
 
 
-def row(source: str, settings: list[str], seeds: int, episodes: int) -> str:
+def row(source: str, settings: list[str], seeds: range, episodes: int) -> str:
     rewards = []
-    for seed in range(seeds):
+    for seed in seeds:
         overrides = layers.from_arguments([*settings, f"seed={seed}"])
         with tempfile.TemporaryDirectory() as folder:
             run = rollick.train(source, overrides, out=Path(folder) / "run", quiet=True)
@@ -29,13 +29,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="envs or config files, and key=value; default: the compiled envs")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--episodes", type=int, default=100)
     arguments = parser.parse_args()
     settings = list(filter(layers.is_setting, arguments.words))
-    sources = [word for word in arguments.words if word not in settings] or [
-        env for env, _ in PRESETS if env in CLASSIC
-    ]
-    rows = [row(source, settings, arguments.seeds, arguments.episodes) for source in sources]
+    algorithm = layers.from_arguments(settings).get("algo", "name") or "ppo"
+    with_presets = [env for env, own in PRESETS if env in CLASSIC and own == algorithm]
+    sources = [word for word in arguments.words if word not in settings] or with_presets
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    rows = [row(source, settings, seeds, arguments.episodes) for source in sources]
     print("| Env | Steps | Mean reward, by seed |", "|---|--:|---|", *rows, sep="\n")
 
 

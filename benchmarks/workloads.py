@@ -46,11 +46,16 @@ class Workload:
 def rollick(name: str, threads: tuple[int | str, ...] = ("auto",), copies: int = 1, **options: Any) -> Entry:
     """In `options`, two underscores stand for the dot of a config key."""
     settings = {key.replace("__", "."): value for key, value in options.items()}
-    return Entry(f"Rollick{name}", "rollick_ppo", None, settings, threads, copies=copies)
+    return Entry(f"Rollick{name}", "rollick_train", None, settings, threads, copies=copies)
 
 
 def sb3(name: str, **options: Any) -> Entry:
     return Entry(f"SB3, {name}", "sb3_ppo", "sb3", options, threads=(1, 2))
+
+
+def off_policy(name: str, task: str) -> Entry:
+    library, threads = {"SB3": ("stable_baselines3", (1, 2)), "SBX": ("sbx", (1,))}[name]
+    return Entry(name, "sb3_off_policy", name.lower(), {"task": task, "library": library}, threads)
 
 
 def against(ours: list[Entry], theirs: list[Entry], *, to_solved: bool = False) -> Workload:
@@ -78,6 +83,11 @@ WORKLOADS = {
         [Entry("Rollick", None), Entry("Rollick, very first run", None, empty_cache=True)],
         [sb3("Zoo settings", solve=True)],
         to_solved=True,
+    ),
+    "W3": against([rollick("", task="sac")], [off_policy("SB3", "sac"), off_policy("SBX", "sac")]),
+    "W4": against(
+        [rollick("", task="dqn"), rollick(", with double Q-learning", task="dqn", algo__double=True)],
+        [off_policy("SB3", "dqn")],
     ),
     "W5": against(
         [rollick(", two workers", task="cheetah", workers__count=2), rollick(", no workers", task="cheetah")],

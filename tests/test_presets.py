@@ -1,7 +1,7 @@
 import pytest
 
 import rollick
-from rollick.training.presets import PRESETS
+from rollick.training.presets import ANY_ENV, PRESETS
 
 TARGETS = {
     "Acrobot-v1": -90,
@@ -24,10 +24,18 @@ def test_a_preset_reaches_its_target_on_gymnasiums_own_env_with_four_of_five_see
     assert sum(reached) == 4, reached
 
 
-@pytest.mark.parametrize("env", [env for env, _ in PRESETS if env not in TARGETS])
-def test_every_other_preset_starts(env):
+@pytest.mark.parametrize(("env", "algo", "target"), [("CartPole-v1", "dqn", 475), ("Pendulum-v1", "sac", -180)])
+def test_an_off_policy_preset_reaches_its_target(env, algo, target):
+    runs = (rollick.train(env, {"algo": algo, "seed": seed, "threads": 1}, quiet=True) for seed in range(2))
+    assert any(rollick.evaluate(run, {"env.backend": "gymnasium"}, episodes=100).reward_mean >= target for run in runs)
+
+
+@pytest.mark.parametrize(("env", "algo"), [key for key in PRESETS if key[0] != ANY_ENV])
+def test_every_preset_starts(env, algo):
+    small = {"algo.warmup": 0, "algo.replay.size": 100} if algo != "ppo" else {}
+    settings = {"algo": algo, "env.count": 2, "algo.rollout": 4, "workers.count": 0, **small}
     example = {"MiniGrid-*": "MiniGrid-Empty-5x5-v0", "ALE/*": "ALE/Pong-v5", "*NoFrameskip-v4": "PongNoFrameskip-v4"}
-    with rollick.Trainer(example.get(env, env), {"env.count": 2, "algo.rollout": 4, "workers.count": 0}) as trainer:
+    with rollick.Trainer(example.get(env, env), settings) as trainer:
         assert trainer.folder.record["preset"] == env and trainer.step()["updates"] > 0
 
 

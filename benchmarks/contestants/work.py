@@ -14,14 +14,19 @@ class Task(NamedTuple):
     iterations: int
     warm_up_iterations: int
     """The first iterations are run but not timed."""
+    algo: str = "ppo"
 
 
 TASKS = {
     "cartpole": Task("CartPole-v1", 64, 128, 4, 2048, 96, 4),
     "cheetah": Task("HalfCheetah-v5", 16, 128, 10, 256, 32, 2),
     "pong": Task("ALE/Pong-v5", 8, 128, 4, 256, 6, 1),
+    "sac": Task("Pendulum-v1", 1, 32, 1, 256, 32, 10, "sac"),
+    "dqn": Task("CartPole-v1", 1, 32, 1, 64, 200, 10, "dqn"),
 }
 RATE = 3e-4
+WIDE, WARMUP_STEPS, TARGET_EVERY = [256, 256], 256, 500
+"""For DQN and SAC, which take one gradient step for each env step."""
 SOLVED_REWARD, SOLVED_EPISODES = 475.0, 100
 
 

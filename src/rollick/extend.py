@@ -5,6 +5,7 @@ from rollick.algos.registry import register_algorithm
 from rollick.data.buffer import Buffer
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Inputs, Spaces
+from rollick.data.transitions import Transitions
 from rollick.envs.env import Env
 from rollick.envs.make import register_env
 from rollick.envs.numba_env import NumbaEnv, normal, uniform
@@ -25,6 +26,7 @@ __all__ = [
     "SegmentShape",
     "Setup",
     "Spaces",
+    "Transitions",
     "Update",
     "normal",
     "register_algorithm",

@@ -7,11 +7,14 @@ import pytest
 
 import rollick
 from rollick.algos.ppo.config import PPOConfig
+from rollick.algos.registry import find_algorithm
 from rollick.algos.shared.novelty_config import NoveltyConfig
 from rollick.base import yaml_text
 from rollick.base.config import CodeConfig, Section, keys_of
 from rollick.base.schedules import Adaptive, Linear
 from rollick.cli.main import COMMANDS
+from rollick.data.datasets.config import ActionsConfig, DataConfig
+from rollick.envs.config import EnvConfig
 from support.command import TESTS
 from support.config_helpers import resolved, write
 
@@ -22,7 +25,7 @@ DEFAULT = r"(required|`[^`]+`)"
 def _defaults(section, prefix=""):
     found = {}
     for name, field in section.model_fields.items():
-        kind = PPOConfig if name == "algo" else field.annotation
+        kind = {"algo": PPOConfig, "env": EnvConfig}.get(name, field.annotation)
         if inspect.isclass(kind) and issubclass(kind, Section):
             found |= _defaults(kind, f"{prefix}{name}.")
         else:
@@ -30,8 +33,8 @@ def _defaults(section, prefix=""):
     return found
 
 
-def _documented(pattern):
-    return {key: yaml_text.parse(text.strip("`"), key).value for key, text in re.findall(pattern, PAGE, re.MULTILINE)}
+def _documented(pattern, page=PAGE):
+    return {key: yaml_text.parse(text.strip("`"), key).value for key, text in re.findall(pattern, page, re.MULTILINE)}
 
 
 def test_every_key_is_listed_with_its_default_and_no_other_key_is():
@@ -39,6 +42,7 @@ def test_every_key_is_listed_with_its_default_and_no_other_key_is():
     optional = (
         _defaults(CodeConfig, "callbacks.")
         | _defaults(CodeConfig, "net.module.")
+        | _defaults(CodeConfig, "net.preprocessor.")
         | _defaults(NoveltyConfig, "algo.rnd.")
     )
     # The novelty networks' encoders have the keys of net.encoder, and are listed by their id alone.
@@ -47,6 +51,26 @@ def test_every_key_is_listed_with_its_default_and_no_other_key_is():
         key: value for key, value in short.items() if "encoder." not in key
     }
     assert all(f"{key[-1]}`" in PAGE or f"`{'.'.join(key)}" in PAGE for key in keys_of(PPOConfig, ("algo",)))
+
+
+@pytest.mark.parametrize(
+    ("name", "page"), [("dqn", "off_policy"), ("sac", "off_policy"), ("bc", "offline"), ("iql", "offline")]
+)
+def test_every_key_of_the_other_algorithms_is_listed_with_its_default(name, page):
+    documented, heads = {"algo.name": name}, []
+    for line in (TESTS.parent / f"docs/{page}.md").read_text(encoding="utf-8").splitlines():
+        cells = [cell.strip(" `") for cell in line.strip("|").split("|")]
+        heads = cells if cells[0] in ("Key", "") else heads
+        if cells[0].startswith("algo.") and name in heads:
+            value = yaml_text.parse(cells[heads.index(name)], cells[0]).value
+            documented[cells[0]] = Linear(**value) if isinstance(value, dict) else value
+    assert documented == _defaults(find_algorithm(name).Config, "algo.")
+
+
+def test_every_key_of_data_is_listed_with_its_default():
+    page = (TESTS.parent / "docs/datasets.md").read_text(encoding="utf-8")
+    documented = _documented(rf"^\| `(data\.[\w.]+)` \| {DEFAULT} \| [^|]+ \|$", page)
+    assert documented == _defaults(DataConfig, "data.") | _defaults(ActionsConfig, "data.actions.")
 
 
 @pytest.mark.parametrize("kind", [Linear, Adaptive])

@@ -60,7 +60,17 @@ def test_a_vector_envs_own_method_gives_the_masks():
     + [(source, None, final) for source in SOURCES for final in (None, "over", [])],
 )
 def test_a_final_observations_mask_may_hold_anything(source, mode, final):
-    assert_true_rows(record_masked(in_form(lambda: Doors(source, final), mode))[0])
+    for ends in (False, True):
+        assert_true_rows(record_masked(in_form(lambda ends=ends: Doors(source, final, truncates=ends), mode))[0])
+
+
+@sources
+@forms
+@pytest.mark.parametrize("truncates", [False, True])
+def test_a_usable_mask_is_kept_at_a_time_limit_only(source, mode, truncates):
+    rows = own_rows(record_masked(in_form(lambda: Doors(source, (0, 1, 1, 0), truncates=truncates), mode))[0], 1)
+    is_kept = truncates and (source, mode) != ("method", AutoresetMode.SAME_STEP)
+    assert np.unique(rows.mask[rows.last], axis=0).tolist() == [[not is_kept, True, True, not is_kept]]
 
 
 @forms

@@ -38,7 +38,9 @@ def test_kwargs_masks_and_the_configs_time_limit_apply():
     settings = {"kwargs": {"size": 3, "slip": 0}, "max_episode_steps": 4, "backend": "compiled"}
     segments, episodes = record(TREASURE, policy=LastAllowed, **settings)
     rows = own_rows(segments, 0)
-    assert np.abs(rows.observation).max() == np.float32(2 / 3) and rows.mask[rows.last].all() and not rows.mask.all()
+    assert (
+        np.abs(rows.observation).max() == np.float32(2 / 3) and rows.mask[rows.terminal].all() and not rows.mask.all()
+    )
     assert max(episode.length for episode in episodes) == 4 and 0 < rows.terminal.sum() < rows.last.sum()
 
 

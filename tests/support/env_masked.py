@@ -16,7 +16,7 @@ def legal(number):
 class Doors(gymnasium.Env):
     """Refuses a forbidden action. Its mask comes from `source`, and is `final` when an episode is over."""
 
-    def __init__(self, source="info", final=(0, 0, 0, 0), strict=True):
+    def __init__(self, source="info", final=(0, 0, 0, 0), strict=True, truncates=False):
         parts = {
             "number": spaces.Box(0, 99, (1,)),
             "picture": spaces.Box(0, 255, (16, 16), np.uint8),
@@ -24,7 +24,7 @@ class Doors(gymnasium.Env):
         }
         masks = {"action_mask": spaces.MultiBinary(4)} if source == "observation" else {}
         self.observation_space, self.action_space = spaces.Dict(parts | masks), spaces.Discrete(4)
-        self.source, self.final, self.strict = source, final, strict
+        self.source, self.final, self.strict, self.truncates = source, final, strict, truncates
         if source == "method":
             self.action_masks = self.mask
 
@@ -52,7 +52,7 @@ class Doors(gymnasium.Env):
         assert legal(self.number)[action] or not self.strict, "a forbidden action"
         self.left -= 1
         observation, info = self.show()
-        return observation, float(action), not self.left, False, info
+        return observation, float(action), not self.left and not self.truncates, not self.left, info
 
 
 class LastAllowed(Policy):

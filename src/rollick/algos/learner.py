@@ -1,12 +1,14 @@
 """The Learner role, and the Algorithm that builds one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from rollick.base.arrays import NamedArrays, State
+from rollick.base.arrays import Floats, NamedArrays, State
 from rollick.base.config import Section
 from rollick.data.buffer import Buffer, Queue
+from rollick.data.datasets.source import Source
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Spaces
 from rollick.policies.config import NetConfig
@@ -23,6 +25,8 @@ class AlgoConfig(Section):
 class Update(NamedTuple):
     metrics: dict[str, float]
     gradient_steps: int
+    priorities: Floats | None = None
+    """For each row of the batch, how wrong the learner was."""
 
 
 class Learner(ABC):
@@ -35,8 +39,14 @@ class Learner(ABC):
     """Whether `warm_up` must get a segment before the first is collected for learning."""
 
     @abstractmethod
-    def update(self, batch: Segment, steps: int) -> Update:
-        """Learns from `batch`. `steps` were collected before it, which is the time that schedules go by."""
+    def update(self, batch: Any, steps: int) -> Update:
+        """Learns from what its buffer gives. Schedules go by `steps`, the count before this iteration."""
+
+    def prepare(self, steps: int) -> None:  # noqa: B027 (most policies explore by their weights alone)
+        """Called before each segment is collected."""
+
+    def observe(self, segment: Segment) -> None:  # noqa: B027 (a learner on a queue sees each segment anyway)
+        """Called once for each segment that goes to the buffer."""
 
     def warm_up(self, batch: Segment) -> None:
         """Fits normalisers to a first segment, which is not learned from."""
@@ -81,6 +91,10 @@ class Setup:
     """Whether `threads` is only what the machine offers, rather than what the user asked for."""
     device: str = "cpu"
     """The config's `device`, which may be "auto"."""
+    frames: int = 1
+    """How many are stacked in each observation."""
+    open_data: Callable[[], Source] | None = None
+    """Opens the config's `data`, if it has any."""
 
     def hardware(self, rows: int) -> Hardware:
         """For a network that works on this many rows at a time."""
@@ -93,6 +107,10 @@ class Algorithm(ABC):
     Config: ClassVar[type[AlgoConfig]] = AlgoConfig
     fixed_keys: ClassVar[tuple[str, ...]] = ()
     """The keys of `Config` that cannot change when a run is resumed."""
+    reads: ClassVar[Literal["nothing", "actions", "outcomes"]] = "nothing"
+    """What it needs of the config's `data`: observations and actions, or also what followed them."""
+    is_offline: ClassVar[bool] = False
+    """Whether it learns from `data` alone. Nothing is then collected, and a step is a gradient step."""
 
     @abstractmethod
     def make_learner(self, setup: Setup) -> Learner: ...
@@ -103,6 +121,9 @@ class Algorithm(ABC):
 
     def make_buffer(self, setup: Setup) -> Buffer:
         return Queue()
+
+    def begin(self, setup: Setup, learner: Any, buffer: Any) -> None:  # noqa: B027 (most start from nothing)
+        """Called at the start of a new run, after `init_from`; not on resume."""
 
     def memory_bytes(self, setup: Setup) -> dict[str, int]:
         """What the learner and the buffer will hold, by a phrase that names the keys that size it."""

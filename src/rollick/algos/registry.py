@@ -1,13 +1,20 @@
 """Finds the algorithm that a config names."""
 
+from rollick.algos.dqn import DQN
 from rollick.algos.learner import Algorithm
+from rollick.algos.offline import BC, IQL
 from rollick.algos.ppo import PPO
+from rollick.algos.sac import SAC
 from rollick.base import imports
 from rollick.base.errors import InputError, brief, did_you_mean
 from rollick.base.registry import Registry
 
 ALGORITHMS: Registry[type[Algorithm]] = Registry("algorithm", "rollick.algorithms")
 ALGORITHMS.add("ppo", PPO)
+ALGORITHMS.add("dqn", DQN)
+ALGORITHMS.add("sac", SAC)
+ALGORITHMS.add("bc", BC)
+ALGORITHMS.add("iql", IQL)
 
 
 def register_algorithm(name: str, algorithm: type[Algorithm]) -> None:

@@ -95,6 +95,9 @@ def refusal(
     prefix: Key = (),
     others: Sequence[Key] = (),
 ) -> InputError:
+    for fault in failure.errors():
+        if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):  # a validator's own, complete message
+            return cause
     # A misspelt key comes first, since it is also the reason why the right one is missing.
     errors = sorted(failure.errors(), key=lambda error: error["type"] not in _UNKNOWN_KEY)
     lines = []

@@ -5,6 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 from rollick.base.errors import InputError
 
 _CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -26,6 +28,10 @@ def _limits(*files: str) -> list[list[int]]:
         with suppress(OSError, ValueError):
             found.append([int(word) for name in files for word in (group / name).read_text().split()])
     return [numbers for numbers in found if min(numbers, default=0) > 0]
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("ROLLICK_CACHE_DIR") or platformdirs.user_cache_dir("rollick"))
 
 
 def usable_cores() -> int:

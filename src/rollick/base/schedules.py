@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from rollick.base.config import Count, NotNegative, Positive, Section
 
@@ -20,6 +20,8 @@ class Linear(_Schedule):
     start: NotNegative
     end: NotNegative = 0.0
     steps: Count | None = None
+    fraction: Annotated[Positive, Field(le=1)] = 1.0
+    """Without `steps`, it lasts for this much of the run."""
 
 
 class Adaptive(_Schedule):
@@ -53,6 +55,20 @@ _Constant = Annotated[NotNegative, Tag("<number>")]
 _Linear = Annotated[Linear, Tag("<linear>")]
 Scheduled = Annotated[_Constant | _Linear, _one_of("linear")]
 Rate = Annotated[_Constant | _Linear | Annotated[Adaptive, Tag("<adaptive>")], _one_of("linear or adaptive")]
+
+
+def _at_most_one(setting: float | Linear) -> float | Linear:
+    if (max(setting.start, setting.end) if isinstance(setting, Linear) else setting) > 1:
+        raise ValueError("should lie between 0 and 1")
+    return setting
+
+
+Share = Annotated[Scheduled, AfterValidator(_at_most_one)]
+
+
+def over(default: Linear) -> BeforeValidator:
+    """For a key whose default is a schedule: a section changes only the keys that it gives."""
+    return BeforeValidator(lambda value: default.model_dump() | value if isinstance(value, dict) else value)
 
 
 def value_at(setting: float | Linear, steps: int) -> float:

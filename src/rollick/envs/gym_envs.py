@@ -131,22 +131,25 @@ class GymnasiumEnvs(Env):
             if "duration" in info and self._durations:
                 now.duration[index] = self._durations.read(info["duration"], names[index])
 
-    def _read_mask(self, index: int, observation: Any, info: dict[str, Any], *, last: bool) -> None:
-        """No action follows a final observation, so its mask is not looked at, nor asked for."""
-        mask = None
-        if not last:
-            if self.spaces.observations.has_mask:
-                mask = observation.get(MASK_KEY)
-            if mask is None:
-                mask = info.get(MASK_KEY)
-            if mask is None and (method := self._mask_methods[index]):
-                try:
-                    mask = method()
-                except Exception as error:
-                    gym_results.explain(error, self._names[index])
-                    raise
+    def _fetch_mask(self, index: int, observation: Any, info: dict[str, Any]) -> Any:
+        mask = observation.get(MASK_KEY) if self.spaces.observations.has_mask else None
+        if mask is None:
+            mask = info.get(MASK_KEY)
+        if mask is None and (method := self._mask_methods[index]):
+            try:
+                mask = method()
+            except Exception as error:
+                gym_results.explain(error, self._names[index])
+                raise
         self._has_masks |= mask is not None
-        self._rows.allow(index, mask, self._names[index])
+        return mask
+
+    def _read_mask(self, index: int, observation: Any, info: dict[str, Any], *, last: bool) -> None:
+        """Nothing follows a termination, so its mask is not looked at, nor asked for."""
+        if last and not self.timestep.terminal[index]:
+            self._rows.allow_at_time_limit(index, lambda: self._fetch_mask(index, observation, info))
+        else:
+            self._rows.allow(index, None if last else self._fetch_mask(index, observation, info), self._names[index])
 
     def state_dict(self) -> State:
         own = [gym_state.own_state(env) for env in self.envs]

@@ -6,6 +6,7 @@ The usual values are copied by a writer that was prepared for their part of the 
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,13 @@ class RowWriter:
                 flags[:] = self._spaces.actions.encode_mask(mask)[0]
             except ValueError as error:
                 raise InputError(f"{name}: its {error}. To ignore masks, set env.action_mask=false.") from None
+
+    def allow_at_time_limit(self, row: int, fetch: Callable[[], Any]) -> None:
+        """The value beyond a time limit depends on the mask. But many envs give none that makes sense at an end."""
+        actions, self._masks[row][:] = self._spaces.actions, True
+        with suppress(Exception):
+            if actions.allow_a_choice(flags := actions.encode_mask(fetch())):
+                self._masks[row][:] = flags[0]
 
     def allow_all(self, masks: Any) -> bool:
         """Writes a vector env's masks, if they are one array of flags."""

@@ -1,5 +1,6 @@
 """Steps a Gymnasium vector env, in any autoreset mode, as an Env."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -93,11 +94,14 @@ class GymnasiumVector(Env):
         observations, infos = self._advance(action)
         if self._mode is AutoresetMode.NEXT_STEP or not now.last.any():
             self._show(self._shown, observations, infos, now.last)
+            self._mask_time_limits(observations, infos)
             return
         if self._mode is AutoresetMode.SAME_STEP:
             self._show_finals(observations, infos)
+            self._mask_time_limits(observations, infos)
         else:
             self._show(self._shown, observations, infos, now.last)
+            self._mask_time_limits(observations, infos)
             self.infos = self.infos  # shared out now, since the reset may reuse their arrays
             self._show(self._held_back, *self._restart(options={"reset_mask": now.last.copy()}), ~now.last)
         now.due[:], self._is_holding_back = now.last, True
@@ -131,6 +135,17 @@ class GymnasiumVector(Env):
             for index, mask in enumerate(masks):
                 rows.allow(index, mask, self._names[index])
         rows.inputs.mask[idle] = True
+
+    def _mask_time_limits(self, observations: Any, infos: dict[str, Any]) -> None:
+        def fetch(index: int) -> Any:
+            has_key = self.spaces.observations.has_mask
+            if self._mode is AutoresetMode.SAME_STEP:  # the env has restarted, so it cannot be asked
+                return (infos["final_obs"][index] if has_key else self._info(index))[MASK_KEY]
+            mask = self._mask_given(observations.get(MASK_KEY) if has_key else None, infos, index)
+            return self._ask_for_masks([index])[0] if mask is None and self._ask_for_masks else mask
+
+        for index in np.flatnonzero(self.timestep.last & ~self.timestep.terminal).tolist() if self._has_masks else ():
+            self._shown.allow_at_time_limit(index, functools.partial(fetch, index))
 
     def _mask_given(self, observed: Any, infos: dict[str, Any], index: int) -> Any:
         if observed is not None:

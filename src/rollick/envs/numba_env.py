@@ -131,7 +131,7 @@ def _step_kernel(start: Rule, advance: Rule, observe: Rule, draw: Rule, mask: Ru
             _fill(now.pixels[env], np.uint8(0))
             draw(state, now.pixels[env])
             _fill(now.mask[env], True)
-            if not now.last[env]:
+            if not now.terminal[env]:
                 mask(state, now.mask[env])
 
     return numba.njit(step)

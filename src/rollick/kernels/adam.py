@@ -12,6 +12,7 @@ from rollick.kernels import team
 from rollick.kernels.compiler import inner, kernel, reduction
 
 FIRST_DECAY, SECOND_DECAY = 0.9, 0.999
+Factors = tuple[float, float, float, float]
 _SMALLEST_PIECE = 4096
 _NEGLIGIBLE = 1e-30  # smaller moments become zero, since arithmetic on denormal numbers is very slow
 
@@ -55,14 +56,13 @@ def sum_shards(board: Integers, shards: Floats, count: int, squares: Doubles) ->
 
 
 @inner
-def _step_piece(
-    piece: int,
-    _thread: int,
-    size: int,
-    buffers: tuple[Floats, Floats, Floats, Floats],
-    factors: tuple[float, float, float, float],
-) -> None:
-    start, stop = piece * size, (piece + 1) * size
+def factors_for(gradient_scale: float, rate: float, epsilon: float, step_number: int) -> Factors:
+    step = rate / (1.0 - math.pow(FIRST_DECAY, float(step_number)))
+    return gradient_scale, step, 1.0 / math.sqrt(1.0 - math.pow(SECOND_DECAY, float(step_number))), epsilon
+
+
+@inner
+def step_span(start: int, stop: int, buffers: tuple[Floats, Floats, Floats, Floats], factors: Factors) -> None:
     parameters, gradients = buffers[0][start:stop], buffers[1][start:stop]
     first, second = buffers[2][start:stop], buffers[3][start:stop]
     scale, step = np.float32(factors[0]), np.float32(factors[1])
@@ -75,6 +75,13 @@ def _step_piece(
         first[index] = zero if abs(mean) < negligible else mean
         second[index] = zero if square < negligible else square
         parameters[index] -= step * mean / (np.float32(math.sqrt(square)) * correction + epsilon)
+
+
+@inner
+def _step_piece(
+    piece: int, _thread: int, size: int, buffers: tuple[Floats, Floats, Floats, Floats], factors: Factors
+) -> None:
+    step_span(piece * size, (piece + 1) * size, buffers, factors)
 
 
 _stepping = team.tasks(_step_piece)
@@ -90,7 +97,5 @@ def adam_step(
     step_number: int,
 ) -> None:
     """One step on `buffers`: parameters, gradients, first and second moments. Steps count from 1."""
-    step = rate / (1.0 - math.pow(FIRST_DECAY, float(step_number)))
-    correction = 1.0 / math.sqrt(1.0 - math.pow(SECOND_DECAY, float(step_number)))
     pieces, size = _pieces(len(buffers[0]))
-    team.run(board, pieces, _stepping((size, buffers, (gradient_scale, step, correction, epsilon))))
+    team.run(board, pieces, _stepping((size, buffers, factors_for(gradient_scale, rate, epsilon, step_number))))

@@ -7,7 +7,6 @@ do not fight over its reference count. No fast-math flag that assumes finite val
 import functools
 import hashlib
 import logging
-import os
 import sys
 import tempfile
 from collections.abc import Callable
@@ -15,9 +14,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
 from numba import extending
 from numba.core import caching
+
+from rollick.base.machine import cache_root
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -82,8 +82,7 @@ def _fingerprint() -> str:
 @functools.cache
 def cache_folder() -> Path | None:
     """Where machine code is kept; None if that cannot be written, and then every start compiles."""
-    root = os.environ.get("ROLLICK_CACHE_DIR") or platformdirs.user_cache_dir("rollick")
-    folder = Path(root) / "kernels" / _fingerprint()
+    folder = cache_root() / "kernels" / _fingerprint()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -93,20 +93,28 @@ def layer_views(mlp: Mlp, tower: int, index: int, flat: Floats) -> tuple[Array, 
 
 
 @inner
-def forward(mlp: Mlp, tower: int, thread: int, rows: int) -> int:
-    """Runs the inputs that the thread's block starts with through a tower; returns where its outputs start."""
-    block = mlp.blocks[thread]
+def load_inputs(mlp: Mlp, tower: int, given: Floats, block: Floats) -> None:
+    for feature in range(mlp.layers[tower, 0, INPUTS]):
+        column = np.uint64(mlp.columns[tower, feature])
+        for row in range(len(given)):
+            block[feature, row] = given[row, column]
+
+
+@inner
+def forward(mlp: Mlp, tower: int, block: Floats, rows: int) -> int:
+    """Runs the inputs that the block starts with through a tower; returns where its outputs start."""
+    width = block.shape[1]
     for index in range(mlp.layers.shape[1]):
         layer = mlp.layers[tower, index]
         ones = block[layer[SOURCE] + layer[INPUTS]]
-        for row in range(BLOCK_ROWS):
+        for row in range(width):
             ones[row] = 1.0
         weights = simd.address_of(mlp.parameters, layer[OFFSET])
-        source = simd.address_of(block, layer[SOURCE] * BLOCK_ROWS)
-        target = simd.address_of(block, layer[TARGET] * BLOCK_ROWS)
+        source = simd.address_of(block, layer[SOURCE] * width)
+        target = simd.address_of(block, layer[TARGET] * width)
         shape = (layer[OUTPUTS], rows, layer[INPUTS] + 1)
         left = (weights, layer[OUTPUT_STRIDE], layer[INPUT_STRIDE])
-        rest = (source, BLOCK_ROWS, target, BLOCK_ROWS, layer[ACTIVATION])
+        rest = (source, width, target, width, layer[ACTIVATION])
         simd.matmul(mlp.matmul, shape + left + rest)
     return int(mlp.layers[tower, -1, TARGET])
 
@@ -147,11 +155,8 @@ def _infer_share(
     for index in range(task * blocks // count, (task + 1) * blocks // count):
         start = index * BLOCK_ROWS
         given, wanted = inputs[start : start + BLOCK_ROWS], results[start : start + BLOCK_ROWS]
-        for feature in range(mlp.layers[tower, 0, INPUTS]):
-            column = np.uint64(mlp.columns[tower, feature])
-            for row in range(len(given)):
-                block[feature, row] = given[row, column]
-        outputs = block[forward(mlp, tower, thread, len(given)) + first :]
+        load_inputs(mlp, tower, given, block)
+        outputs = block[forward(mlp, tower, block, len(given)) + first :]
         for feature in range(wanted.shape[1]):
             for row in range(len(given)):
                 wanted[row, feature] = outputs[feature, row]

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from rollick.base.arrays import Integers
+from rollick.base.arrays import Floats, Integers
 from rollick.base.seeds import derive_seed
 from rollick.kernels.compiler import inner, kernel
 
@@ -36,6 +36,12 @@ def normal(streams: Streams, stream: int) -> float:
     """A standard normal draw, by the Box-Muller transform."""
     radius = math.sqrt(-2.0 * math.log(1.0 - uniform(streams, stream)))
     return radius * math.cos(2.0 * math.pi * uniform(streams, stream))
+
+
+@kernel
+def fill_normal(values: Floats, streams: Streams, stream: int) -> None:
+    for index in range(len(values)):
+        values[index] = normal(streams, stream)
 
 
 @kernel

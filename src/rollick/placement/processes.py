@@ -102,8 +102,8 @@ class Processes(Placement):
             if policy.version and not weights[name] and not self._has_warned_of_weights:
                 self._has_warned_of_weights = True
                 warn(f"{type(policy).__name__}.weights() is empty, so what it learns does not reach the workers.")
-        versions = {name: policy.version for name, policy in policies.items()}
-        self._request("collect", [(self._pool.weights.write(weights), versions)] * len(self._counts))
+        stamps = {name: (policy.version, policy.exploration) for name, policy in policies.items()}
+        self._request("collect", [(self._pool.weights.write(weights), stamps)] * len(self._counts))
 
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
         replies = self._pool.gather(interrupted)

@@ -21,6 +21,7 @@ from rollick.placement import shares
 from rollick.placement.measure import measure_speed
 from rollick.policies.config import NetConfig
 from rollick.policies.policy import Policy
+from rollick.policies.preprocessing import behind_preprocessor
 from rollick.runs import trees
 
 _DEEPEST_INFO = 16
@@ -64,8 +65,12 @@ class Worker:
         identify_worker(index + 1, len(counts))
         share = job.env.model_copy(update={"count": counts[index], "threads": job.env.threads or 1})
         env = self._env = make_env(share, job.factory, self._approve)
-        setup = Setup(job.algo, job.net, env.spaces, env.slots, job.seed, threads=1, device="cpu")
-        self._policies = {name: job.algorithm().make_policy(setup) for name in job.policy_names}
+
+        def make_policy(spaces: Spaces) -> Policy:
+            return job.algorithm().make_policy(Setup(job.algo, job.net, spaces, env.slots, job.seed, threads=1))
+
+        for name in job.policy_names:
+            self._policies[name] = behind_preprocessor(job.net.preprocessor, env.spaces, make_policy)
         return {"spaces": env.spaces.describe(), "count": env.count, "agents": env.agents, "backend": env.backend}
 
     def measure(self) -> State | None:
@@ -85,12 +90,12 @@ class Worker:
         self._collector.reset(seeds)
 
     def collect(
-        self, weights: dict[str, NamedArrays], versions: dict[str, int]
+        self, weights: dict[str, NamedArrays], stamps: dict[str, tuple[int, float]]
     ) -> tuple[dict[str, NamedArrays], list[State]] | None:
         """Groups of arrays, which hold until `move_on`, and the final infos. None if it was interrupted."""
         for name, policy in self._policies.items():
             policy.load_weights(weights[name])
-            policy.version = versions[name]
+            policy.version, policy.exploration = stamps[name]
         if not self._collector.fill(self._interrupted):
             return None
         collected = self._collector.view()

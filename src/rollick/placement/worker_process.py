@@ -86,9 +86,9 @@ class _Server:
     def number_envs_from(self, first_env: int) -> None:
         self._first_env = first_env
 
-    def collect(self, weights: Layout, versions: dict[str, int]) -> tuple[Layout, list[State]] | None:
+    def collect(self, weights: Layout, stamps: dict[str, tuple[int, float]]) -> tuple[Layout, list[State]] | None:
         assert self._worker is not None
-        gathered = self._worker.collect(self._weights.read(weights), versions)
+        gathered = self._worker.collect(self._weights.read(weights), stamps)
         return gathered and (self._results.write(gathered[0]), gathered[1])
 
 

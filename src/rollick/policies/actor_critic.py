@@ -1,54 +1,34 @@
-"""The policy of on-policy algorithms: normalisers, a network and an action distribution."""
+"""The policy of PPO and of offline learning: normalisers, a network and an action distribution."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
+from rollick.base.errors import InputError
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import Streams
 from rollick.policies.architecture import CRITIC_HEAD, Architecture
 from rollick.policies.config import NetConfig
 from rollick.policies.distributions import Sampler
-from rollick.policies.network import Hardware, Network, check_shapes, copy_into, make_network
+from rollick.policies.network import Network, make_network
 from rollick.policies.normaliser import Normaliser
-from rollick.policies.policy import Decision, Policy
+from rollick.policies.policy import Decision
+from rollick.policies.standard import GUEST, StandardPolicy, check_size
 
 
-class ActorCritic(Policy):
+class ActorCritic(StandardPolicy):
     kind = "actor_critic"
+    has_critic = True
+    """False if only the actor was trained."""
 
     def __init__(self, network: Network) -> None:
-        architecture = network.architecture
-        super().__init__(architecture.spaces)
+        super().__init__([network])
         self.network, self.state_size = network, network.state_size
-        self.unseen_by_actor = frozenset(part.path for part in architecture.critic_only)
-        self.observation_normaliser = Normaliser(self.spaces.observation_size)
-        self.value_normaliser = Normaliser(architecture.value_heads)
-        self._raw_columns = architecture.raw_columns()
+        self.value_normaliser = Normaliser(self.architecture.value_heads)
         self._sampler = Sampler(self.spaces.actions)
-        self._statistics = {
-            **self.observation_normaliser.arrays("observation_normaliser"),
-            **self.value_normaliser.arrays("value_normaliser"),
-            "masked": np.zeros(1, np.uint8),
-        }
-
-    @property
-    def expects_masks(self) -> bool:
-        return bool(self._statistics["masked"][0])
-
-    def note_masks(self) -> None:
-        """It has learned from rows in which a choice was forbidden, so it was never taught to avoid those."""
-        self._statistics["masked"][0] = 1
-
-    def standardise(self, inputs: Inputs) -> Inputs:
-        if not self.observation_normaliser.fitted:
-            return inputs
-        values = self.observation_normaliser.standardise(inputs.observation)
-        if self._raw_columns.size:
-            values[:, self._raw_columns] = inputs.observation[:, self._raw_columns]
-        return Inputs(values, inputs.pixels, inputs.mask)
+        self._statistics |= self.value_normaliser.arrays("value_normaliser")
 
     def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
         outputs, next_state = self.network.actor(self.standardise(inputs), first, state)
@@ -56,6 +36,8 @@ class ActorCritic(Policy):
         return Decision(action, sample, log_prob, next_state)
 
     def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
+        if not self.has_critic:
+            raise InputError("This policy was cloned from actions alone, so it has no critic.")
         return self.value_normaliser.restore(self.network.critic(self.standardise(inputs), first, state))[:, 0]
 
     def values_along(self, standardised: Inputs, segment: Segment) -> Floats:
@@ -74,17 +56,6 @@ class ActorCritic(Policy):
         rescaled = parameters[weight] * (old_scale / scale)[:, None]
         self.network.write({weight: rescaled, bias: (old_scale * parameters[bias] + old_shift - shift) / scale})
 
-    def weights(self) -> NamedArrays:
-        return {name: array.copy() for name, array in (self.network.parameters | self._statistics).items()}
-
-    def load_weights(self, weights: NamedArrays) -> None:
-        parameters = self.network.parameters
-        if unknown := sorted(weights.keys() - parameters.keys() - self._statistics.keys()):
-            raise ValueError(f"this network has no array {unknown[0]}")
-        check_shapes(parameters, weights)
-        copy_into(self._statistics, weights)
-        self.network.write({name: weights[name] for name in parameters})
-
     def with_own_heads(self, weights: NamedArrays) -> NamedArrays:
         """Another policy's weights, with as many value heads as this one has. Those that it lacks stay as they are."""
         own, fitted = self.weights(), dict(weights)
@@ -98,25 +69,12 @@ class ActorCritic(Policy):
         return fitted
 
     def describe(self) -> dict[str, Any]:
-        architecture = self.network.architecture
-        net, heads = architecture.net.shape(), architecture.value_heads
-        return {"kind": self.kind, "spaces": self.spaces.describe(), "net": net, "value_heads": heads}
+        return {**super().describe(), "value_heads": self.architecture.value_heads, "has_critic": self.has_critic}
 
     @classmethod
-    def from_description(cls, description: dict[str, Any], weights: NamedArrays) -> "ActorCritic":
-        """The policy in float32 on the CPU, and on Rollick's kernels if they can serve it, whatever trained it."""
-        net = NetConfig.model_validate({**description["net"], "precision": "float32"})
-        architecture = Architecture(
-            net, Spaces.from_description(description["spaces"]), int(description["value_heads"])
-        )
-        is_custom = net.module or any(plan.kind == "custom" for plan in architecture.encoders)
-        if not is_custom and architecture.cost().parameters > sum(array.size for array in weights.values()):
-            raise ValueError("the network is described as larger than its weights")
-        policy = cls(make_network(architecture, Hardware(threads=None), seed=None))
-        policy.load_weights(weights)
+    def _rebuild(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces, stored_values: int) -> Self:
+        architecture = Architecture(net, spaces, int(description["value_heads"]))
+        check_size(architecture, architecture.cost().parameters, stored_values)
+        policy = cls(make_network(architecture, GUEST, seed=None))
+        policy.has_critic = bool(description.get("has_critic", True))
         return policy
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Its kernels hold addresses that mean nothing in another process.
-        state = {"version": self.version, "origin": self.origin}
-        return ActorCritic.from_description, (self.describe(), self.weights()), state

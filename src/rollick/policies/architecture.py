@@ -94,11 +94,14 @@ class Architecture:
         return Cost(parameters, activations + self.outputs, ends[0])
 
     def __str__(self) -> str:
+        trunks = "one shared trunk" if self.net.shared else "separate actor and critic"
+        return self.stages() if self.net.module else f"{self.stages()}, {trunks}"
+
+    def stages(self) -> str:
         net = self.net
         if net.module:
             return net.module.id.rpartition(":")[2]
         stages = ["; ".join(str(plan) for plan in self.encoders if not plan.is_plain)]
         stages += [f"{net.recurrent.upper()} {net.recurrent_size}"] if net.recurrent != "none" else []
         stages += [f"MLP {'x'.join(map(str, net.hidden))} {net.activation}" if net.hidden else "linear"]
-        trunks = "one shared trunk" if net.shared else "separate actor and critic"
-        return f"{', then '.join(filter(None, stages))}, {trunks}"
+        return ", then ".join(filter(None, stages))

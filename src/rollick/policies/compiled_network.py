@@ -1,5 +1,7 @@
 """An actor-critic MLP on Rollick's own kernels."""
 
+from abc import abstractmethod
+
 import numpy as np
 
 from rollick.base.arrays import Flags, Floats, NamedArrays
@@ -10,13 +12,33 @@ from rollick.kernels.compiler import bind
 from rollick.kernels.team import Team
 from rollick.policies.architecture import ACTOR_HEAD, CRITIC_HEAD, LOG_STD, Architecture
 from rollick.policies.initialisers import ACTOR_GAIN, Weight, gain_before
-from rollick.policies.network import Network
+from rollick.policies.network import Module, Network
 
 
-class CompiledNetwork(Network):
-    """With a shared trunk, both heads are one layer. The flat buffer starts with `log_std`."""
-
+class OnKernels(Module):
     backend = "compiled"
+    mlp: mlp.Mlp
+    team: Team
+    _parameters: NamedArrays
+
+    @property
+    def parameters(self) -> NamedArrays:
+        return self._parameters
+
+    @abstractmethod
+    def views(self, flat: Floats) -> NamedArrays:
+        """Named views of any buffer that is laid out as the parameters are."""
+
+    def computes_with(self) -> str:
+        reason = "it serves MLPs on the CPU" if self.architecture.net.backend == "auto" else "net.backend asks for it"
+        return f"compiled, {simd.chosen_width()} vectors, {count_of(self.threads, 'thread')} ({reason})"
+
+    def close(self) -> None:
+        self.team.close()
+
+
+class CompiledNetwork(OnKernels, Network):
+    """With a shared trunk, both heads are one layer. The flat buffer starts with `log_std`."""
 
     def __init__(self, architecture: Architecture, threads: int = 1) -> None:
         super().__init__(architecture)
@@ -38,12 +60,7 @@ class CompiledNetwork(Network):
         self._actor = bind(mlp.infer, self.mlp, 0, 0, like=(example, example))
         self._critic = bind(mlp.infer, self.mlp, len(towers) - 1, self.value_output, like=(example, example))
 
-    @property
-    def parameters(self) -> NamedArrays:
-        return self._parameters
-
     def views(self, flat: Floats) -> NamedArrays:
-        """Named views of any buffer that is laid out as the parameters are."""
         architecture = self.architecture
         named: NamedArrays = {LOG_STD: flat[: self._box_size]} if self._box_size else {}
         places = [
@@ -77,10 +94,3 @@ class CompiledNetwork(Network):
         values = np.empty((len(inputs.observation), self.architecture.value_heads), np.float32)
         self._critic(self._checked(inputs), values)
         return values
-
-    def computes_with(self) -> str:
-        reason = "it serves MLPs on the CPU" if self.architecture.net.backend == "auto" else "net.backend asks for it"
-        return f"compiled, {simd.chosen_width()} vectors, {count_of(self.threads, 'thread')} ({reason})"
-
-    def close(self) -> None:
-        self.team.close()

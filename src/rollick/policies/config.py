@@ -19,6 +19,7 @@ SHAPE_KEYS = (
     "recurrent",
     "recurrent_size",
     "module",
+    "preprocessor",
 )
 """The keys that give weights their meaning. They are stored with a policy, and cannot change on resume."""
 
@@ -68,6 +69,7 @@ class NetConfig(Section):
     recurrent: Literal["none", "lstm", "gru"] = "none"
     recurrent_size: Count = 128
     module: Annotated[CodeConfig | None, BeforeValidator(by_id)] = None
+    preprocessor: Annotated[CodeConfig | None, BeforeValidator(by_id)] = None
     init: Literal["orthogonal", "xavier", "kaiming", "uniform"] = "orthogonal"
     log_std_init: Annotated[Number, Field(ge=-20, le=5)] = 0.0
     """For Box actions: the log of the noise's first standard deviation, where the bounds are -1 and 1."""

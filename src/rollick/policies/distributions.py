@@ -11,7 +11,16 @@ from rollick.kernels.compiler import bind, inner, kernel
 from rollick.kernels.random import Streams, normal, uniform
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
-_GREEDY = np.zeros(0, np.uint64)
+NO_STREAMS = np.zeros(0, np.uint64)
+
+
+def checked_streams(streams: Streams | None, rows: int) -> Streams:
+    """What a kernel takes: with no streams, it chooses the likeliest action."""
+    if streams is not None and (
+        streams.shape != (rows,) or streams.dtype != np.uint64 or not streams.flags.c_contiguous
+    ):
+        raise ValueError("there must be one uint64 stream for each row")
+    return NO_STREAMS if streams is None else streams
 
 
 class Sampler:
@@ -20,7 +29,7 @@ class Sampler:
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
         matrix, vector = np.zeros((2, 2), np.float32), np.zeros(2, np.float32)
-        like = (vector, matrix, np.zeros((2, 2), bool), np.zeros(2, bool), _GREEDY, matrix, matrix, vector)
+        like = (vector, matrix, np.zeros((2, 2), bool), np.zeros(2, bool), NO_STREAMS, matrix, matrix, vector)
         self._draw = bind(_draw, actions.edges, actions.range(), like=like)
 
     def draw(
@@ -30,15 +39,11 @@ class Sampler:
         rows, actions = len(active), self._actions
         if outputs.shape != (rows, actions.outputs) or mask.shape != (rows, actions.choices):
             raise ValueError(f"outputs {outputs.shape} and masks {mask.shape} do not fit the action space")
-        if streams is None:
-            streams = _GREEDY
-        elif streams.shape != (rows,) or streams.dtype != np.uint64 or not streams.flags.c_contiguous:
-            raise ValueError("there must be one uint64 stream for each row")
         sample, log_prob = np.zeros((rows, actions.size), np.float32), np.zeros(rows, np.float32)
         action = np.zeros((rows, actions.size), np.float32) if actions.box_size else sample
         contiguous = np.ascontiguousarray
         given = contiguous(outputs, np.float32), contiguous(mask, bool), contiguous(active, bool)
-        self._draw(log_std, *given, streams, action, sample, log_prob)
+        self._draw(log_std, *given, checked_streams(streams, rows), action, sample, log_prob)
         return action, sample, log_prob
 
 

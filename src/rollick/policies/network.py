@@ -25,18 +25,17 @@ class Hardware(NamedTuple):
     may_use_fewer_threads: bool = False
 
 
-class Network(ABC):
-    """One backend's computation of an architecture. The `observation` of its inputs is already standardised."""
+class Module(ABC):
+    """Some layers on one backend. The `observation` of its inputs is already standardised."""
 
+    architecture: Architecture
     backend: str
+    reason: str | None = None
+    """Why it runs on torch."""
     threads: int
     device, precision = "cpu", "float32"
-    state_size = 0
     first_weights: list[Weight]
     """The matrices of the built-in layers. Their biases start at zero."""
-
-    def __init__(self, architecture: Architecture) -> None:
-        self.architecture = architecture
 
     @property
     @abstractmethod
@@ -48,6 +47,22 @@ class Network(ABC):
         parameters = self.parameters
         for name, array in arrays.items():
             parameters[name][...] = array
+
+    @abstractmethod
+    def computes_with(self) -> str:
+        """A phrase for the start of a run."""
+
+    def close(self) -> None:  # noqa: B027 (only one backend has threads of its own)
+        """Ends any threads."""
+
+
+class Network(Module):
+    """An actor and a critic of the state."""
+
+    state_size = 0
+
+    def __init__(self, architecture: Architecture) -> None:
+        self.architecture = architecture
 
     @abstractmethod
     def log_std(self) -> Floats:
@@ -65,22 +80,12 @@ class Network(ABC):
         """`critic` for the inputs of a whole segment, from its stored states."""
         return self.critic(inputs, segment.rows.first.reshape(-1), np.zeros((len(inputs.mask), 0), np.float32))
 
-    @abstractmethod
-    def computes_with(self) -> str:
-        """A phrase for the start of a run."""
-
-    def close(self) -> None:  # noqa: B027 (only one backend has threads of its own)
-        """Ends any threads."""
-
 
 def make_network(architecture: Architecture, hardware: Hardware, seed: int | None) -> Network:
     """On the backend that suits it. With no seed the weights are left to be loaded."""
-    net, reason = architecture.net, torch_reason(architecture, hardware.device)
-    if reason and net.backend == "compiled":
-        raise InputError(f"net.backend is compiled, but {reason} needs torch. Use net.backend=auto.")
+    net, reason = architecture.net, checked_torch_reason(architecture, hardware.device)
     network: Network
     if reason:
-        require_extra("torch", "torch", reason)
         from rollick.policies.torch_network import TorchNetwork
 
         network = TorchNetwork(architecture, hardware, derive_seed(seed or 0, "modules"))
@@ -88,6 +93,7 @@ def make_network(architecture: Architecture, hardware: Hardware, seed: int | Non
         from rollick.policies.compiled_network import CompiledNetwork
 
         network = CompiledNetwork(architecture, hardware.threads or 1)
+    network.reason = reason
     if seed is not None:
         network.write(initial_weights(network.first_weights, net.init, derive_seed(seed, "weights")))
         if box_size := architecture.spaces.actions.box_size:
@@ -100,6 +106,15 @@ def torch_reason(architecture: Architecture, device: str) -> str | None:
     if architecture.net.backend == "torch":
         return "net.backend=torch"
     return f"device={device}" if device.startswith("cuda") else architecture.needs_torch()
+
+
+def checked_torch_reason(architecture: Architecture, device: str) -> str | None:
+    """As `torch_reason`, but it refuses what needs torch and cannot have it."""
+    if reason := torch_reason(architecture, device):
+        if architecture.net.backend == "compiled":
+            raise InputError(f"net.backend is compiled, but {reason} needs torch. Use net.backend=auto.")
+        require_extra("torch", "torch", reason)
+    return reason
 
 
 def check_shapes(targets: NamedArrays, sources: NamedArrays) -> None:

@@ -31,6 +31,8 @@ class Policy(ABC):
     """The floats of recurrent state per agent."""
     version = 0
     """How many times a learner has changed the weights."""
+    exploration = 0.0
+    """The chance that a drawn action is uniformly random, for policies that have such a thing. It is no weight."""
     origin: Any = None
     """Set by `rollick.load`: where it came from, so that `rollick.evaluate` can make its env."""
     unseen_by_actor: frozenset[Path] = frozenset()

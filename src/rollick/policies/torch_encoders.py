@@ -9,6 +9,7 @@ from rollick.base.errors import InputError, brief
 from rollick.data import nesting
 from rollick.data.observations import Observations, Part
 from rollick.kernels.pixels import PLANES, interleaved, interleaved_bf16
+from rollick.policies.architecture import Architecture
 from rollick.policies.custom_modules import build_module
 from rollick.policies.encoders import IMPALA_CHANNELS, EncoderPlan
 from rollick.policies.initialisers import gain_before
@@ -114,6 +115,7 @@ class _Convolutions(_Picture):
     def _on_own_kernels(self, values: Tensor, pixels: Tensor) -> Tensor:
         rows, first_weight = self._rows(self.conv[0], values, pixels)
         picture = self._read(rows, rows.dtype)
+        layer: Any
         for index, layer in enumerate(self.conv):
             picture = convolve(picture, layer.weight if index else first_weight, layer, relu=self._is_relu)
             picture = picture if self._is_relu else self._activate(picture)
@@ -200,6 +202,21 @@ def describe_result(result: Any) -> str:
     if isinstance(result, tuple | list):
         return f"({', '.join(map(describe_result, result[:4]))})"
     return f"a tensor of shape {list(result.shape)}" if isinstance(result, Tensor) else brief(result)
+
+
+def build_whole(architecture: Architecture, outputs: int) -> tuple[Custom, int]:
+    """`net.module`, which gives the outputs itself and then a critic's features; and the count of those."""
+    observations = architecture.spaces.observations
+    whole = Custom(observations, tuple(observations.parts), architecture.net.module, "net.module", outputs)
+    with torch.no_grad():
+        result = whole(*blank_rows(observations))
+    pair = isinstance(result, tuple | list) and [isinstance(part, Tensor) for part in result] == [True, True]
+    if not pair or result[0].shape != (PROBE_ROWS, outputs) or result[1].shape[:1] != (PROBE_ROWS,):
+        raise InputError(
+            f"net.module: for {PROBE_ROWS} observations it returned {describe_result(result)}. It must return "
+            f"the actor's outputs [batch, {outputs}] and the critic's features [batch, features]."
+        )
+    return whole, result[1][0].numel()
 
 
 class Encoder(nn.Module):

@@ -6,23 +6,14 @@ from typing import Any
 import numpy as np
 
 from rollick.base.arrays import Flags, Floats, NamedArrays
-from rollick.base.errors import InputError, count_of
+from rollick.base.errors import count_of
 from rollick.data.segment import Segment
 from rollick.data.sequences import Packed, Sequences
 from rollick.data.spaces import Inputs
 from rollick.policies.architecture import ACTOR_HEAD, CRITIC_HEAD, LOG_STD, Architecture
 from rollick.policies.initialisers import ACTOR_GAIN
-from rollick.policies.network import Hardware, Network, torch_reason
-from rollick.policies.torch_encoders import (
-    PROBE_ROWS,
-    Custom,
-    Dense,
-    Encoder,
-    blank_rows,
-    describe_result,
-    joined,
-    with_gain,
-)
+from rollick.policies.network import Hardware, Module, Network
+from rollick.policies.torch_encoders import Custom, Dense, Encoder, build_whole, joined, with_gain
 from rollick.policies.torch_memory import Memory
 from rollick.policies.torch_setup import Placed, Tensor, nn, seeded, torch
 from rollick.policies.torch_weights import Weights
@@ -31,10 +22,27 @@ Recall = Callable[[int, Tensor], Tensor]
 """Runs a tower's features through its memory."""
 
 
-class TorchNetwork(Network):
-    """Under bf16 the encoders and hidden layers use it. Memory, heads and all that follows stay float32."""
-
+class OnTorch(Module):
     backend = "torch"
+
+    def _settle(self, placed: Placed, weights: Weights) -> None:
+        self.placed, self.weights, self.first_weights = placed, weights, weights.first_weights
+        self.threads, self.device, self.precision = placed.threads, str(placed.device), placed.precision
+
+    @property
+    def parameters(self) -> NamedArrays:
+        return self.weights.arrays()
+
+    def write(self, arrays: NamedArrays) -> None:
+        self.weights.write(arrays)
+
+    def computes_with(self) -> str:
+        place = count_of(self.threads, "thread") if self.device == "cpu" else self.device
+        return f"torch {torch.__version__}, {place}, {self.precision} (for {self.reason})"
+
+
+class TorchNetwork(OnTorch, Network):
+    """Under bf16 the encoders and hidden layers use it. Memory, heads and all that follows stay float32."""
 
     def __init__(self, architecture: Architecture, hardware: Hardware, seed: int) -> None:
         super().__init__(architecture)
@@ -48,13 +56,9 @@ class TorchNetwork(Network):
         self.log_std_tensor = nn.Parameter(torch.zeros(architecture.spaces.actions.box_size))
         self.state_size = sum(memory.state_size for memory in self._memories)
         size = sum(tensor.numel() for module in self._named.values() for tensor in module.parameters())
-        self.placed = Placed.choose(hardware, size, net.precision, has_pictures=architecture.has_cnn)
-        self.threads, self.device, self.precision = self.placed.threads, str(self.placed.device), self.placed.precision
-        self._reason = torch_reason(architecture, hardware.device)
-        self.weights = Weights(
-            self._named, {LOG_STD: self.log_std_tensor} if len(self.log_std_tensor) else {}, self.placed.device
-        )
-        self.first_weights = self.weights.first_weights
+        placed = Placed.choose(hardware, size, net.precision, has_pictures=architecture.has_cnn)
+        loose = {LOG_STD: self.log_std_tensor} if len(self.log_std_tensor) else {}
+        self._settle(placed, Weights(self._named, loose, placed.device))
 
     def _add(self, name: str, module: Any) -> Any:
         self._named[name] = module
@@ -86,20 +90,9 @@ class TorchNetwork(Network):
         self._critic_head = self._add(CRITIC_HEAD, with_gain(nn.Linear(features, self.architecture.value_heads), 1.0))
 
     def _build_whole(self) -> Custom:
-        """The user's module gives the actor's outputs itself, and the features that the critic's head takes."""
-        architecture, spaces = self.architecture, self.architecture.spaces
-        parts, config = tuple(spaces.observations.parts), architecture.net.module
-        whole = Custom(spaces.observations, parts, config, "net.module", architecture.outputs)
+        whole, features = build_whole(self.architecture, self.architecture.outputs)
         self._add("module", whole.module)
-        with torch.no_grad():
-            result = whole(*blank_rows(spaces.observations))
-        pair = isinstance(result, tuple | list) and [isinstance(part, Tensor) for part in result] == [True, True]
-        if not pair or result[0].shape != (PROBE_ROWS, architecture.outputs) or result[1].shape[:1] != (PROBE_ROWS,):
-            raise InputError(
-                f"net.module: for {PROBE_ROWS} observations it returned {describe_result(result)}. It must return "
-                f"the actor's outputs [batch, {architecture.outputs}] and the critic's features [batch, features]."
-            )
-        self._add_critic_head(result[1][0].numel())
+        self._add_critic_head(features)
         return whole
 
     def forward(
@@ -169,16 +162,5 @@ class TorchNetwork(Network):
             values[packed.rows] = found.numpy(force=True)
         return values
 
-    @property
-    def parameters(self) -> NamedArrays:
-        return self.weights.arrays()
-
-    def write(self, arrays: NamedArrays) -> None:
-        self.weights.write(arrays)
-
     def log_std(self) -> Floats:
         return self.log_std_tensor.numpy(force=True)
-
-    def computes_with(self) -> str:
-        place = count_of(self.threads, "thread") if self.device == "cpu" else self.device
-        return f"torch {torch.__version__}, {place}, {self.precision} (for {self._reason})"

@@ -55,6 +55,9 @@ class Placed(NamedTuple):
         tensor = torch.from_numpy(array if array.flags.writeable and array.flags.c_contiguous else np.array(array))
         return tensor if self.device.type == "cpu" else tensor.to(self.device)
 
+    def tensors(self, *arrays: Any) -> list[Tensor]:
+        return [self.tensor(array) for array in arrays]
+
     def reduced(self) -> AbstractContextManager[Any]:
         """Within it, layers compute in the chosen precision."""
         return torch.autocast(self.device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()

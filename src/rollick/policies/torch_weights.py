@@ -74,10 +74,11 @@ class Adam:
         for parameter, gradient in zip(self._parameters, self._lists[0], strict=True):
             parameter.grad = gradient
 
-    def differentiate(self, loss: Tensor) -> Tensor:
-        """Sets `gradients`, and returns their norm."""
-        torch._foreach_zero_(self._lists[0])
-        loss.backward()  # type: ignore[no-untyped-call]
+    def differentiate(self, loss: Tensor, *, add: bool = False) -> Tensor:
+        """Sets `gradients`, or adds to them, and returns their norm. No other network's are touched."""
+        if not add:
+            torch._foreach_zero_(self._lists[0])
+        loss.backward(inputs=self._parameters)  # type: ignore[no-untyped-call]
         norms = torch.stack(torch._foreach_norm(self._lists[0], 2))
         if not norms.isfinite().all():  # the squares may have overflowed where the values have not
             norms = torch.stack(torch._foreach_norm(self._lists[0], 2, dtype=torch.float64))

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from rollick.base.errors import InputError, RollickError
 from rollick.runs import files
+from rollick.runs.pieces import Pieces, listing_of
 
 FORMAT = 1
 MANIFEST, CONFIG, POLICY = "manifest.json", "config.yaml", "policy.safetensors"
@@ -34,6 +35,8 @@ class StoredPolicy(NamedTuple):
     version: int
     contents: dict[str, bytes]
     """By role: weights, learner and buffer."""
+    pieces: list[str]
+    """The bulky files of its buffer."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,10 @@ class Checkpoint:
         with self.interpreting():
             entry = self.manifest["policies"][name]
             contents = {role: self.contents[file] for role, file in entry["files"].items()}
-            return StoredPolicy(entry["description"], int(entry["version"]), contents)
+            return StoredPolicy(entry["description"], int(entry["version"]), contents, entry.get("pieces", []))
+
+    def read_piece(self, name: str) -> bytes:
+        return _read_checked(self.path, name, self.manifest["pieces"][name])
 
 
 def _digest(data: bytes) -> str:
@@ -75,16 +81,26 @@ def check_format(found: object, path: Path, doubt: str = "") -> None:
         )
 
 
-def write_checkpoint(path: Path, facts: dict[str, Any], contents: dict[str, bytes]) -> None:
-    """Builds the folder under another name and renames it, so that it never exists in part."""
-    listed = {name: {"bytes": len(data), "sha256": _digest(data)} for name, data in contents.items()}
-    manifest = json.loads(files.to_json({"format": FORMAT, **facts, "files": listed}))
-    manifest["sha256"] = _own_checksum(manifest)
+def write_checkpoint(
+    path: Path,
+    facts: dict[str, Any],
+    contents: dict[str, bytes],
+    makers: Mapping[str, Callable[[], bytes]] | None = None,
+    pieces: Pieces | None = None,
+) -> None:
+    """Builds the folder under another name and renames it, so that it never exists in part.
+
+    `makers` give the bulky files, unless `pieces` knows them from the last checkpoint.
+    """
+    listed, pieces = {name: listing_of(data) for name, data in contents.items()}, pieces or Pieces()
     draft, replaced = path.with_name(f".{path.name}{files.UNFINISHED}"), path.with_name(path.name + REPLACED)
     with files.writing(path):
         try:
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir()
+            bulky = pieces.write(draft, makers or {})
+            manifest = json.loads(files.to_json({"format": FORMAT, **facts, "files": listed, "pieces": bulky}))
+            manifest["sha256"] = _own_checksum(manifest)
             for name, data in (*contents.items(), (MANIFEST, files.to_json(manifest, indent=2).encode() + b"\n")):
                 files.write_durably(draft / name, data)
             files.sync_folder(draft)
@@ -93,6 +109,7 @@ def write_checkpoint(path: Path, facts: dict[str, Any], contents: dict[str, byte
                 path.rename(replaced)
             draft.rename(path)
             files.sync_folder(path.parent)
+            pieces.remember(path, bulky)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         remove_checkpoint(replaced)
@@ -138,13 +155,21 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return manifest  # type: ignore[no-any-return]
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
+def _read_checked(folder: Path, name: str, expected: dict[str, Any]) -> bytes:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise DamagedCheckpoint(folder, f"{MANIFEST} lists a file outside the folder")
+    data = _read(folder, name, expected["bytes"], expected["bytes"])
+    if _digest(data) != expected["sha256"]:
+        raise DamagedCheckpoint(folder, f"{name} does not match its checksum")
+    return data
+
+
+def read_checkpoint(path: Path, *, to_resume: bool = False) -> Checkpoint:
+    """Only a resume needs the bulky files. They are checked for it here, and read again one at a time."""
     checkpoint = Checkpoint(path, read_manifest(path), {})
     with checkpoint.interpreting():
         for name, expected in checkpoint.manifest["files"].items():
-            if not re.fullmatch(r"\w[\w.-]*", name):
-                raise DamagedCheckpoint(path, f"{MANIFEST} lists a file outside the folder")
-            data = checkpoint.contents[name] = _read(path, name, expected["bytes"], expected["bytes"])
-            if _digest(data) != expected["sha256"]:
-                raise DamagedCheckpoint(path, f"{name} does not match its checksum")
+            checkpoint.contents[name] = _read_checked(path, name, expected)
+        for name in checkpoint.manifest.get("pieces", {}) if to_resume else ():
+            checkpoint.read_piece(name)
     return checkpoint

@@ -6,6 +6,7 @@ import re
 import shutil
 import time
 import weakref
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +17,7 @@ from rollick.base.errors import InputError, RunError, warn
 from rollick.runs import checkpoint, files, locate, metrics_log, ranking
 from rollick.runs.locate import CHECKPOINTS
 from rollick.runs.metrics_log import METRICS, Metrics
+from rollick.runs.pieces import Pieces
 
 RECORD, SET_ASIDE, _LOCK = "run.json", "set-aside", ".lock"
 MAX_RECORD_BYTES = 16 * 2**20
@@ -75,6 +77,7 @@ class RunFolder:
         """Set while a training loop runs, which no other writer may displace."""
         self._metrics: IO[bytes] | None = None
         self.record: dict[str, Any] = {}
+        self.pieces = Pieces()
         earlier = _writers.get(path.resolve())
         self._displaced = earlier if earlier and earlier.is_open and not earlier.in_use else None
         if self._displaced:
@@ -127,7 +130,13 @@ class RunFolder:
             self._metrics.write(files.to_json(metrics).encode() + b"\n")
             self._metrics.flush()
 
-    def add_checkpoint(self, facts: dict[str, Any], contents: dict[str, bytes], keep: int | None) -> Path:
+    def add_checkpoint(
+        self,
+        facts: dict[str, Any],
+        contents: dict[str, bytes],
+        keep: int | None,
+        bulky: Mapping[str, Callable[[], bytes]] | None = None,
+    ) -> Path:
         """Writes a checkpoint, and only then removes all but the newest `keep` and the best on each env."""
         if not self.is_open:
             raise RunError(f"This trainer no longer writes to {self.path}: it was closed, or the run was reopened.")
@@ -135,7 +144,7 @@ class RunFolder:
         with files.writing(path):
             if self._metrics:
                 os.fsync(self._metrics.fileno())
-            checkpoint.write_checkpoint(path, facts, contents)
+            checkpoint.write_checkpoint(path, facts, contents, bulky, self.pieces)
             if keep is not None:
                 paths = locate.list_checkpoints(self.path).values()
                 by_env = ranking.rank(paths)

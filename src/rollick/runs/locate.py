@@ -62,7 +62,7 @@ def list_checkpoints(run: Path) -> dict[int, Path]:
     return dict(sorted(found.items()))
 
 
-def open_checkpoint(reference: Reference) -> Checkpoint:
+def open_checkpoint(reference: Reference, *, to_resume: bool = False) -> Checkpoint:
     """Reads the checkpoint. For latest and best, a damaged one is passed over with a warning."""
     folder, selector = reference
     if not selector:
@@ -74,7 +74,7 @@ def open_checkpoint(reference: Reference) -> Checkpoint:
         if int(selector) not in paths:
             steps = ", ".join(map(str, list(paths)[-20:]))
             raise InputError(f"The run {folder} has no checkpoint at step {selector}. It has: {steps}.")
-        return checkpoint.read_checkpoint(paths[int(selector)])
+        return checkpoint.read_checkpoint(paths[int(selector)], to_resume=to_resume)
     candidates = list(reversed(paths.values()))
     if selector == "best":  # one whose manifest is damaged may have been the best, so it is tried, and reported
         ranked = [path for of_one_env in ranking.rank(candidates) for path in of_one_env]
@@ -82,10 +82,10 @@ def open_checkpoint(reference: Reference) -> Checkpoint:
     faults: list[str] = []
     for path in candidates:
         try:
-            found = checkpoint.read_checkpoint(path)
+            found = checkpoint.read_checkpoint(path, to_resume=to_resume)
         except DamagedCheckpoint as error:
             if not os.path.lexists(path):  # the run is live, and has just removed it for a newer one
-                return open_checkpoint(reference)
+                return open_checkpoint(reference, to_resume=to_resume)
             faults.append(str(error))
             continue
         if faults:

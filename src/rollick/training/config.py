@@ -1,7 +1,8 @@
 """The config of a whole run. docs/configuration.md explains each key."""
 
+import os
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -12,17 +13,20 @@ from pydantic import (
     Tag,
     ValidationError,
     field_validator,
+    model_validator,
 )
 
 from rollick.algos.learner import AlgoConfig
 from rollick.algos.registry import find_algorithm
 from rollick.base.config import CodeConfig, Count, NotNegative, Number, Section, Whole, by_id, refusal, validate
 from rollick.base.errors import InputError
+from rollick.data.datasets.config import DataConfig
 from rollick.envs.config import EnvConfig
 from rollick.placement.config import WorkersConfig
 from rollick.policies.config import NetConfig
 
 DEFAULT_ALGORITHM = "ppo"
+NO_ENV = "The config names no env. Add one, as in `env: CartPole-v1`."
 
 
 def _word_or_number(word: str) -> Discriminator:
@@ -71,7 +75,8 @@ class Config(Section):
 
     name: _Label | None = None
     preset: Literal["auto", "none"] = "auto"
-    env: EnvConfig
+    env: EnvConfig | None = None
+    data: DataConfig | None = None
     algo: SerializeAsAny[AlgoConfig] = Field(default_factory=dict, validate_default=True)
     net: NetConfig = Field(default_factory=NetConfig)
     workers: WorkersConfig = Field(default_factory=WorkersConfig)
@@ -88,9 +93,6 @@ class Config(Section):
         try:
             super().__init__(**values)
         except ValidationError as failure:
-            for error in failure.errors():
-                if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
-                    raise cause from None
             raise refusal(type(self), failure, {}) from None
 
     # Without this mark pydantic would send `model_validate` through __init__ too, and the lines would be lost.
@@ -99,7 +101,27 @@ class Config(Section):
     @field_validator("env", mode="before")
     @classmethod
     def _env_by_id(cls, value: object) -> object:
-        return by_id(value)
+        return None if value == {} else by_id(value)
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _data_by_path(cls, value: object) -> object:
+        return {"path": value} if isinstance(value, str | list | os.PathLike) else value
+
+    @model_validator(mode="after")
+    def _has_what_the_algorithm_learns_from(self) -> Self:
+        algorithm, name = find_algorithm(self.algo.name), self.algo.name
+        if not algorithm.is_offline and not self.env:
+            raise InputError(NO_ENV + (" To learn from data alone, use algo=bc or algo=iql." if self.data else ""))
+        if algorithm.is_offline and not self.data:
+            raise InputError(f"{name} learns from recorded data. Name some, as in data.path=episodes.parquet.")
+        if self.data and algorithm.reads == "nothing":
+            raise InputError(f"{name} makes no use of `data`. Leave it out.")
+        if algorithm.is_offline and self.stop.reward is not None:
+            raise InputError(f"{name} plays no episodes, so it would never reach stop.reward. Use stop.steps.")
+        if algorithm.is_offline and self.workers.count not in (0, "auto"):
+            raise InputError(f"{name} steps no envs, so it has no use for workers.count.")
+        return self
 
     @field_validator("algo", mode="before")
     @classmethod

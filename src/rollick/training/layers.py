@@ -15,13 +15,14 @@ from rollick.base import imports, yaml_text
 from rollick.base.config import Key, Section, locate, origin_of
 from rollick.base.errors import InputError, brief
 from rollick.base.trust import NamedCode
+from rollick.data.datasets.config import MINARI_PREFIX
 from rollick.policies.config import BUILT_IN_ENCODERS, EncoderConfig
 from rollick.training import named_code
 
 _SECTIONS = ("env", "algo", "net", "workers", "stop", "checkpoint")
 _SWITCHED = (("algo", "rnd"), ("env", "atari"))
 """Sections that `true` turns on, leaving any settings that they have."""
-_TEXT_KEYS = ("name", "init_from", "env.id")
+_TEXT_KEYS = ("name", "init_from", "env.id", "data", "data.path")
 
 
 @dataclass
@@ -114,7 +115,7 @@ def from_arguments(arguments: Iterable[str]) -> Layer:
         key = key.strip()
         if not text.strip():  # often a shell variable that is not set
             raise InputError(f"{key}= has no value. To clear it, write {key}=null; for empty text, {key}='\"\"'.")
-        if key in _TEXT_KEYS and text != "null" and text[0] not in "'\"":
+        if key in _TEXT_KEYS and text != "null" and text[0] not in ("'\"[{" if key.startswith("data") else "'\""):
             value = text  # a label or a path stays as it was typed, whatever YAML would make of it
         else:
             value = yaml_text.parse(text, f"The value of {key}", numbered=False).value
@@ -165,6 +166,8 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
             value = {}
         if (short := named_code.short_for(key)) and not isinstance(value, dict | None):
             key = (*key, short)
+        if key == ("data",) and not isinstance(value, dict | None):
+            key = (*key, "path")
         section = layer.values
         for part in key[:-1]:
             section = section.setdefault(part, {}) if isinstance(section, dict) else section
@@ -213,8 +216,17 @@ def _anchor_paths(values: dict[str, Any], folder: Path | None) -> None:
         if isinstance(section, dict) and not isinstance(entries := section.get(key, []), list):
             section[key] = [] if entries is None else [entries]
     named_code.rename_code(values, anchored)
-    source = values.get("init_from")
-    if isinstance(source, str) and source and not re.match(r"\w\w+://", source):
-        beside_file = folder is not None and os.path.exists(folder / re.sub(r"@\w+$", "", source))  # noqa: PTH110
-        path = folder / source if folder is not None and beside_file else os.path.expanduser(source)  # noqa: PTH111
-        values["init_from"] = os.path.abspath(path)  # noqa: PTH100
+    if "init_from" in values:
+        values["init_from"] = _absolute(values["init_from"], folder)
+    if isinstance(data := values.get("data"), dict) and (paths := data.get("path")):
+        data["path"] = (
+            [_absolute(path, folder) for path in paths] if isinstance(paths, list) else _absolute(paths, folder)
+        )
+
+
+def _absolute(source: Any, folder: Path | None) -> Any:
+    if not isinstance(source, str) or not source or re.match(r"\w\w+://", source) or source.startswith(MINARI_PREFIX):
+        return source
+    beside_file = folder is not None and os.path.exists(folder / re.sub(r"@\w+$", "", source))  # noqa: PTH110
+    path = folder / source if folder is not None and beside_file else os.path.expanduser(source)  # noqa: PTH111
+    return os.path.abspath(path)  # noqa: PTH100

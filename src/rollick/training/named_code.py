@@ -23,7 +23,10 @@ def short_for(key: Key) -> str | None:
     """The key inside this section that a bare name stands for, as `env: X` does for `env.id`."""
     if len(key) == 1:
         return {"env": "id", "algo": "name"}.get(key[0])
-    is_network = key in (("net", "encoder"), ("net", "module")) or key[:-1] == ("net", "encoders")
+    is_network = key in (("net", "encoder"), ("net", "module"), ("net", "preprocessor")) or key[:-1] == (
+        "net",
+        "encoders",
+    )
     return "id" if is_network or (key[:2] == ("algo", "rnd") and key[3:] == ("encoder",)) else None
 
 

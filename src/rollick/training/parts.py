@@ -1,9 +1,7 @@
 """Builds the five roles that a config describes, and takes their state to and from a checkpoint."""
 
-import json
 import math
 from contextlib import ExitStack
-from typing import Any
 
 from rollick.algos.learner import Learner, Setup
 from rollick.algos.registry import find_algorithm
@@ -11,6 +9,8 @@ from rollick.base.errors import InputError, RollickWarning, count_of, warn
 from rollick.base.machine import check_memory, usable_cores
 from rollick.base.seeds import derive_seed
 from rollick.collect.collector import Collector
+from rollick.data.datasets.reader import open_dataset
+from rollick.data.datasets.source import Source
 from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Spaces
 from rollick.envs.env import Env, Resumed
@@ -18,16 +18,16 @@ from rollick.envs.make import Factory, make_env
 from rollick.kernels.simd import chosen_width
 from rollick.placement.choice import Choice, Work, choose
 from rollick.placement.inline import Inline
+from rollick.placement.nowhere import Nowhere
 from rollick.placement.placement import Placement
 from rollick.placement.processes import Processes
 from rollick.placement.shares import divide
 from rollick.placement.worker import EnvFacts, Job
 from rollick.runs import locate, trees
-from rollick.runs.checkpoint import POLICY, POLICY_NAME, Checkpoint
+from rollick.runs.checkpoint import POLICY_NAME, Checkpoint
 from rollick.training.config import Config
-from rollick.training.named_code import without_code_names
+from rollick.training.learning import Learning, as_learner_sees_it
 
-_POLICY_FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer.safetensors"}
 _COLLECTORS = "collectors.safetensors"
 _MOST_THREADS = 256
 _WORKERS = "the processes of workers.count"
@@ -45,16 +45,23 @@ class Parts:
     def __init__(self, config: Config, factory: Factory | None, *, keep_infos: bool) -> None:
         self._config, self._seed, self._algorithm = config, config.seed, find_algorithm(config.algo.name)
         self._threads = min(usable_cores() if config.threads == "auto" else config.threads, _MOST_THREADS)
+        self._closing, self._factory, self.is_offline = ExitStack(), factory, self._algorithm.is_offline
+        self._workers: Choice | None = None
+        self._source: Source | None = None
+        if self.is_offline:
+            self._build(Choice(0, ""))
+            return
+        assert config.env is not None
         learning = type(self._algorithm), config.algo, config.net, config.seed
         self._job = Job(config.env, factory, *learning, (POLICY_NAME,), keep_infos)
-        self._closing = ExitStack()
-        self._workers: Choice | None = None
         if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
 
     def _build(self, workers: Choice) -> None:
         with ExitStack() as on_failure:
-            if workers.workers:
+            if self.is_offline:
+                self._build_offline(on_failure)
+            elif workers.workers:
                 self._build_with_workers(workers.workers, on_failure)
             else:
                 self._build_inline(on_failure)
@@ -69,20 +76,40 @@ class Parts:
             **self.learner.chosen(),
         }
 
+    def _open_data(self, spaces: Spaces | None) -> Source:
+        assert self._config.data is not None
+        source = open_dataset(self._config.data, spaces, outcomes=self._algorithm.reads == "outcomes")
+        source.memory_bytes = self._config.data.memory_mb * 10**6
+        return source
+
     def _setup(self, spaces: Spaces, columns: int) -> Setup:
-        config, is_auto = self._config, self._config.threads == "auto"
-        return Setup(config.algo, config.net, spaces, columns, config.seed, self._threads, is_auto, config.device)
+        config = self._config
+        hardware = self._threads, config.threads == "auto", config.device
+        open_data = (lambda: self._source or self._open_data(spaces)) if config.data else None
+        frames = config.env.frame_stack if config.env else 1
+        return Setup(config.algo, config.net, spaces, columns, config.seed, *hardware, frames, open_data)
 
     def _needs(self, spaces: Spaces, columns: int, env_bytes: int) -> dict[str, int]:
-        return {"the envs of env.count": env_bytes, **self._algorithm.memory_bytes(self._setup(spaces, columns))}
+        setup, _ = as_learner_sees_it(self._setup(spaces, columns))
+        return {"the envs of env.count": env_bytes, **self._algorithm.memory_bytes(setup)}
 
     def _make_learner(self, spaces: Spaces, columns: int, closing: ExitStack) -> dict[str, SegmentShape]:
-        setup = self._setup(spaces, columns)
-        self.learner = self._algorithm.make_learner(setup)
-        closing.callback(self.learner.close)
-        self.buffer = self._algorithm.make_buffer(setup)
-        self.policies = {POLICY_NAME: self.learner.policy}
+        self.learning = Learning(self._algorithm, self._setup(spaces, columns), closing)
+        self.learner, self.policies = self.learning.learner, {POLICY_NAME: self.learning.policy}
         return {POLICY_NAME: self.learner.segment_shape}
+
+    def _build_offline(self, closing: ExitStack) -> None:
+        """An env that the config names is asked only for its spaces."""
+        spaces = None
+        if config := self._config.env:
+            env = make_env(config.model_copy(update={"count": 1}), self._factory, lambda *_: None)
+            spaces = env.spaces
+            env.close()
+        self._source = self._open_data(spaces)
+        spaces = spaces or self._source.spaces
+        check_memory(self._needs(spaces, 0, 0))
+        self._make_learner(spaces, 0, closing)
+        self.env, self.placement = EnvFacts(spaces, 0, 0, ("agent",), "none"), Nowhere()
 
     def _build_inline(self, closing: ExitStack) -> None:
         env = self.env = make_env(self._job.env, self._job.factory, lambda *sizes: check_memory(self._needs(*sizes)))
@@ -91,7 +118,7 @@ class Parts:
         self.placement = Inline(Collector(env, self.policies, record, keep_infos=self._job.keep_infos))
 
     def _build_with_workers(self, count: int, closing: ExitStack) -> None:
-        if count > (envs := self._config.env.count):
+        if count > (envs := self._job.env.count):
             raise InputError(
                 f"workers.count is {count:,}, but env.count is {envs:,}, and each worker needs an env. "
                 "Lower workers.count or raise env.count, which counts the envs of all workers."
@@ -115,38 +142,33 @@ class Parts:
     def _choose_workers(self, saved: int | None = None) -> None:
         if self._workers is not None:
             return
-        config, stop = self._config, self._config.stop
+        config, stop, envs = self._config, self._config.stop, self._job.env.count
         if saved is not None:
-            self._build(Choice(min(saved, config.env.count), "as before the resume"))
+            self._build(Choice(min(saved, envs), "as before the resume"))
             return
         rollout = getattr(config.algo, "rollout", _USUAL_ROLLOUT)
-        limits = [stop.iterations, stop.steps and stop.steps / (config.env.count * rollout)]
+        limits = [stop.iterations, stop.steps and stop.steps / (envs * rollout)]
         iterations = min((limit for limit in limits if limit is not None), default=math.inf)
-        work = Work(config.env.count, rollout, iterations, math.inf if stop.seconds is None else stop.seconds)
+        work = Work(envs, rollout, iterations, math.inf if stop.seconds is None else stop.seconds)
         self._build(choose(self._job, work, usable_cores()))
 
     def start(self, init_from: str | None) -> None:
         self._choose_workers()
         if init_from:
             try:
-                self._take_weights(locate.open_checkpoint(locate.parse_reference(init_from)))
+                self.learning.take_weights(source := locate.open_checkpoint(locate.parse_reference(init_from)))
             except InputError as error:
                 raise InputError(f"init_from: {error}") from None
+            self.chosen["init_from"] = str(source.path)
+        self.learning.begin()
         self.placement.start(self._seed)
-
-    def _take_weights(self, source: Checkpoint) -> None:
-        stored = source.policy()
-        with source.interpreting():
-            theirs, ours = stored.description, self.learner.policy.describe()
-            Spaces.from_description(theirs["spaces"]).check_fits(self.env.spaces, f"The policy in {source.path}")
-            _check_same_network(theirs, ours, source)
-            self.learner.start_from(trees.unpack_arrays(stored.contents["weights"]))
-        self.chosen["init_from"] = str(source.path)
 
     def describe(self) -> dict[str, str]:
         """Lines for the start of a run."""
         assert self._workers is not None
-        count, reason = self._workers
+        lines, (count, reason) = self.learning.buffer.describe() | self.learner.describe(), self._workers
+        if self.is_offline:
+            return lines
         line = "none, so the envs step in this process"
         if count:
             *_, fewest = counts = divide(self.env.count, count)
@@ -154,23 +176,10 @@ class Parts:
             line = f"{count} process{'es' * (count > 1)} with {share}{' each' * (count > 1)}"
             if count > (cores := usable_cores()):
                 line += f", on {count_of(cores, 'core')}"
-        return {**self.learner.describe(), "workers": f"{line} (auto: {reason})" if reason else line}
-
-    def describe_policies(self) -> dict[str, Any]:
-        """A manifest's `policies`. Each names its files, so that readers need not know how files are named."""
-        policy = self.learner.policy
-        return {POLICY_NAME: {"version": policy.version, "files": _POLICY_FILES, "description": policy.describe()}}
-
-    def pack_learning(self) -> dict[str, bytes]:
-        """All but the envs."""
-        return {
-            _POLICY_FILES["weights"]: trees.pack_arrays(self.learner.policy.weights()),
-            _POLICY_FILES["learner"]: trees.pack(self.learner.state_dict()),
-            _POLICY_FILES["buffer"]: trees.pack(self.buffer.state_dict()),
-        }
+        return {**lines, "workers": f"{line} (auto: {reason})" if reason else line}
 
     def pack(self) -> dict[str, bytes]:
-        contents, workers = self.pack_learning(), self.chosen["workers.count"]
+        contents, workers = self.learning.pack(), self.chosen["workers.count"]
         try:
             contents[_COLLECTORS] = trees.pack({**self.placement.state_dict(), "workers": workers})
         except Exception as error:  # a fault in an env's state_dict must not cost the weights
@@ -178,17 +187,11 @@ class Parts:
         return contents
 
     def unpack(self, saved: Checkpoint, *, same_env: bool) -> Resumed:
-        stored = saved.policy()
         with saved.interpreting():
             collectors = trees.unpack(saved.contents[_COLLECTORS]) if _COLLECTORS in saved.contents else None
             saved_workers = max(int(collectors.get("workers", 0)), 0) if collectors and same_env else None
         self._choose_workers(saved_workers)
-        with saved.interpreting():
-            Spaces.from_description(stored.description["spaces"]).check_fits(self.env.spaces, "This run")
-            self.learner.policy.load_weights(trees.unpack_arrays(stored.contents["weights"]))
-            self.learner.policy.version = stored.version
-            self.learner.load_state_dict(trees.unpack(stored.contents["learner"]))
-            self.buffer.load_state_dict(trees.unpack(stored.contents["buffer"]))
+        self.learning.unpack(saved)
         fresh_seed = derive_seed(self._seed, "resumed", saved.manifest["steps"])
         if collectors is not None and same_env:
             try:
@@ -202,14 +205,3 @@ class Parts:
 
     def close(self) -> None:
         self._closing.close()
-
-
-def _check_same_network(theirs: dict[str, Any], ours: dict[str, Any], source: Checkpoint) -> None:
-    wanted, found = (without_code_names({"net": policy.get("net", {})})["net"] for policy in (theirs, ours))
-    settings = [
-        f"net.{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
-        for key, value in theirs.get("net", {}).items()
-        if wanted[key] != found.get(key)
-    ]
-    if settings:
-        raise InputError(f"the network in {source.path} differs from this run's. To match it, set {' '.join(settings)}")

@@ -13,6 +13,7 @@ def _falling(start: float) -> dict[str, Any]:
     return {"schedule": "linear", "start": start, "end": start / 10}
 
 
+ANY_ENV = "*"
 _WORKERS = {"workers": {"count": "auto"}}
 # A robot that cannot fall gains from a short horizon and a larger network.
 _RUNNER = {
@@ -51,6 +52,31 @@ _ATARI = {
     **_WORKERS,
 }
 
+_WIDE, _NARROW = ({"hidden": [width, width], "activation": "relu"} for width in (256, 64))
+_ATARI_DQN = {
+    "env": _ATARI["env"],
+    "algo": {
+        "lr": 1e-4,
+        "minibatch": 32,
+        "n_step": 3,
+        "warmup": 80_000,
+        "target_every": 2000,
+        "adam_epsilon": 1.5e-4,
+        "epsilon": {"schedule": "linear", "start": 1.0, "end": 0.01, "fraction": 0.1},
+        "reward": {"clip": 1.0},
+    },
+    "net": {"hidden": [512], "activation": "relu", "encoder": {"hidden": []}},
+    "stop": {"steps": 10_000_000},
+}
+_ROBOT_SAC = {"env": {"count": 1}, "algo": {"lr": 7e-4, "warmup": 5000}, "net": _WIDE, "stop": {"steps": 1_000_000}}
+
+
+def _small_dqn(steps: int, rate: float, **algo: Any) -> dict[str, Any]:
+    epsilon = {"schedule": "linear", "start": 1.0, "end": 0.02, "fraction": 0.2}
+    common = {"lr": _falling(rate), "minibatch": 128, "n_step": 5, "target_every": 100, "epsilon": epsilon}
+    return {"env": {"count": 4}, "algo": common | algo, "net": _NARROW, "stop": {"steps": steps}}
+
+
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("Acrobot-v1", "ppo"): {"algo": {"lr": _falling(5e-4)}, "stop": {"steps": 1_000_000}},
     ("CartPole-v1", "ppo"): {"algo": {"lr": 1e-3, "rollout": 64, "epochs": 8}, "stop": {"steps": 100_000}},
@@ -71,6 +97,25 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("MiniGrid-*", "ppo"): _MINIGRID,
     ("ALE/*", "ppo"): _ATARI,
     ("*NoFrameskip-v4", "ppo"): _ATARI,
+    ("Acrobot-v1", "dqn"): _small_dqn(150_000, 1e-3, n_step=3, minibatch=256),
+    ("CartPole-v1", "dqn"): _small_dqn(100_000, 2e-3),
+    # Its velocity is a hundredth of its position.
+    ("MountainCar-v0", "dqn"): _small_dqn(200_000, 2e-3, normalize_observations=True),
+    ("ALE/*", "dqn"): _ATARI_DQN,
+    ("*NoFrameskip-v4", "dqn"): _ATARI_DQN,
+    ("Pendulum-v1", "sac"): {
+        "env": {"count": 1},
+        "algo": {"lr": 1e-3, "minibatch": 128},
+        "net": _NARROW,
+        "stop": {"steps": 15_000},
+    },
+    ("HalfCheetah-v5", "sac"): _ROBOT_SAC,
+    ("Hopper-v5", "sac"): _ROBOT_SAC,
+    ("Walker2d-v5", "sac"): _ROBOT_SAC,
+    (ANY_ENV, "dqn"): {"env": {"count": 4}, "net": _WIDE},
+    (ANY_ENV, "sac"): {"env": {"count": 1}, "net": _WIDE},
+    (ANY_ENV, "bc"): {"stop": {"steps": 10_000}},
+    (ANY_ENV, "iql"): {"stop": {"steps": 50_000}},
 }
 
 
@@ -81,7 +126,7 @@ def _fits(env_id: str, name: str) -> bool:
 
 def same_family(env_id: str, other_id: str) -> bool:
     """Whether one preset serves both, as it does two levels of MiniGrid."""
-    return any(_fits(env_id, name) and _fits(other_id, name) for name, _ in PRESETS)
+    return any(_fits(env_id, name) and _fits(other_id, name) for name, _ in PRESETS if name != ANY_ENV)
 
 
 def find_preset(env_id: str, algorithm: str) -> tuple[str | None, dict[str, Any]]:

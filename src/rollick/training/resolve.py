@@ -116,15 +116,12 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
         base, from_source = with_env(None, source)  # type: ignore[arg-type]
         factory = factory or (None if later.get("env", "id") else from_source)
     given = base.under(later)
-    if given.get("env", "id") is None:
-        near = [key for key in given.values if key not in Config.model_fields]
-        if not near and not given.get("env"):
-            raise InputError("The config names no env. Add one, as in `env: CartPole-v1`.")
-
     key = str(given.get("env", "id")), str(given.get("algo", "name") or DEFAULT_ALGORITHM)
     wanted = given.values.get("preset", "auto") == "auto"
     preset_name, preset = find_preset(*key) if wanted else (None, {})
     budget = preset.pop("stop", {}).get("steps", DEFAULT_BUDGET_STEPS)
+    if not given.get("env"):
+        preset.pop("env", None)
     merged = layers.from_mapping(preset).under(given)
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.under(Layer({"stop": {"steps": budget}}))
@@ -155,7 +152,7 @@ def plan_resume(
     before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
     if saved:
         _refuse_fixed_changes(before, config, merged)
-    same = same_task(before.get("env", {}), after["env"])
+    same = find_algorithm(config.algo.name).is_offline or same_task(before.get("env") or {}, after["env"])
     return Plan(config, factory, None, is_own, tuple(differences(before, after)), same)
 
 
@@ -212,7 +209,7 @@ def _is_file(source: str | os.PathLike[str]) -> bool:
 def _complete(merged: Layer, budget_steps: int) -> Config:
     """Validates, gives each schedule its length, and sets every key, so that the result depends on no default."""
     values, origins = dict(merged.values), merged.origins
-    if merged.get("env") is not None and merged.get("env", "kwargs") is None:
+    if merged.get("env") and merged.get("env", "kwargs") is None:
         values["env"] = {**values["env"], "kwargs": {}}
     if values.get("preset", "auto") in (None, False):
         values["preset"] = "none"
@@ -224,7 +221,7 @@ def _complete(merged: Layer, budget_steps: int) -> Config:
     known = [*keys_of(Config), *keys_of(algorithm.Config, ("algo",))]
     values["algo"] = validate(algorithm.Config, algo, origins, ("algo",), known)
     config = validate(Config, values, origins, (), known)
-    for key, value in config.env.kwargs.items():
+    for key, value in config.env.kwargs.items() if config.env else ():
         if isinstance(value, str) and value.lower() in ("no", "off"):
             warn(f"env.kwargs.{key} is the text {value!r}, which Python takes as true. For a flag, write false.")
         elif value == "None":
@@ -238,7 +235,7 @@ def _complete(merged: Layer, budget_steps: int) -> Config:
 
 def _set_lengths(section: dict[str, Any], steps: int) -> None:
     if section.get("schedule") == "linear" and section.get("steps") is None:
-        section["steps"] = steps
+        section["steps"] = max(round(steps * section.get("fraction", 1)), 1)
     for value in section.values():
         if isinstance(value, dict):
             _set_lengths(value, steps)

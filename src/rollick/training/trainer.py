@@ -63,7 +63,8 @@ class Trainer:
             self._assemble(plan, secrets.token_hex(16), callbacks, _interrupts, on_failure)
             self.parts.start(self.config.init_from)
             self._commit(plan)
-            label = self.config.name or self.config.env.id.rpartition(":")[2].replace("<python>", "")
+            source = self.config.env.id if self.config.env else self.config.algo.name
+            label = self.config.name or source.rpartition(":")[2].replace("<python>", "")
             identity = {"id": self._run_id, "name": self.config.name, "status": "running", "preset": plan.preset}
             record = {**identity, **provenance(), "chosen": self.parts.chosen, "resumes": []}
             self.folder = RunFolder.create(place, label, resolve.config_text(self.config), record)
@@ -93,7 +94,7 @@ class Trainer:
             record = self.folder.record = read_record(run)
             # A run that was killed before its first checkpoint starts again, and takes the same course.
             begun = locate.list_checkpoints(run) or reference.selector != "latest"
-            saved = locate.open_checkpoint(reference) if begun else None
+            saved = locate.open_checkpoint(reference, to_resume=True) if begun else None
             if not saved and not locate.is_run(run):
                 raise InputError(
                     f"{run} has no config and no checkpoint. Start it again: rollick train ... --out {run}"
@@ -162,6 +163,7 @@ class Trainer:
             self._steps, self._updates = metrics["steps"], metrics["updates"]
         self.metrics = self.saved_metrics = metrics
         self.checkpoint = saved.path.with_suffix("")
+        self.folder.pieces.remember(saved.path, saved.manifest.get("pieces", {}))
 
     def _commit(self, plan: Plan) -> None:
         """All input has been accepted, and the folder is about to be written."""
@@ -170,7 +172,8 @@ class Trainer:
             trust.remember(self._run_id, Layer(self.config.model_dump()).named_code())
 
     def _set_origin(self, plan: Plan) -> None:
-        self.policy.origin = Origin(self.config.env.model_dump(), self._run_id, self.path, True, plan.factory)
+        env = self.config.env.model_dump() if self.config.env else {}
+        self.policy.origin = Origin(env, self._run_id, self.path, True, plan.factory)
 
     @property
     def path(self) -> Path:
@@ -179,7 +182,7 @@ class Trainer:
     @property
     def policy(self) -> Policy:
         """The policy that is being trained: it changes with each step."""
-        return self.parts.learner.policy
+        return self.parts.learning.policy
 
     @property
     def stopped_by(self) -> str | None:
@@ -192,42 +195,37 @@ class Trainer:
     def step(self) -> Metrics:
         """One iteration: collects a segment and learns from it. Returns the metrics, which are also logged."""
         self._check_usable()
-        learner, buffer = self.parts.learner, self.parts.buffer
+        learning = self.parts.learning
         if self._clock_zero is None:
             self._clock_zero = time.perf_counter() - self.metrics["seconds"]
         self._broken = True  # until the iteration is whole
         times = {"time/collect": 0.0, "time/learn": 0.0, "time/sync": 0.0}
         while True:
             steps_before, segments = self._steps, self._collect(times)
-            if not segments:  # interrupted, at a point from which a checkpoint continues exactly
+            if segments is None:  # interrupted, at a point from which a checkpoint continues exactly
                 self.metrics = self.metrics | {"steps": self._steps, **self.scores.recent.metrics()}
                 self._broken = False
                 return self.metrics
-            if not learner.needs_warm_up:
+            if not learning.learner.needs_warm_up:
                 break
-            for segment in segments:
-                learner.warm_up(segment)
+            learning.warm_up(segments)
 
         started = time.perf_counter()
-        learned: dict[str, list[float]] = {}
-        for segment in segments:
-            buffer.add(segment)
-        while buffer.ready():
-            update = learner.update(buffer.sample(), steps_before)
-            self._updates += update.gradient_steps
-            for name, value in update.metrics.items():
-                learned.setdefault(name, []).append(float(value))
+        learned, gradient_steps = learning.learn(segments, steps_before)
+        self._updates += gradient_steps
+        self._steps += gradient_steps if self.parts.is_offline else 0
         now = time.perf_counter()
         times["time/learn"] = now - started
 
         counts = {"steps": self._steps, "iteration": self.metrics["iteration"] + 1, "seconds": now - self._clock_zero}
         self.metrics = {**counts, "updates": self._updates, **self.scores.recent.metrics(), **times}
-        self.metrics |= {f"learn/{name}": sum(values) / len(values) for name, values in learned.items()}
+        self.metrics |= {f"learn/{name}": value for name, value in learned.items()}
         self._broken = False
         self._report()
         return dict(self.metrics)
 
-    def _collect(self, times: dict[str, float]) -> list[Segment]:
+    def _collect(self, times: dict[str, float]) -> list[Segment] | None:
+        self.parts.learner.prepare(self._steps)
         self._collecting = True
         started = time.perf_counter()
         self.parts.placement.submit(self.parts.policies)
@@ -242,10 +240,11 @@ class Trainer:
                     notify(self._hooks.on_episode_end, episode)
                 first += len(finished.length)
         self._collecting = False
-        for segments, finished in results:
+        segments = [segment for result in results for segment in result.segments.values()]
+        for _, finished in results:
             self.scores.recent.add(finished)
-            self._steps += segments[POLICY_NAME].steps()
-        return [result.segments[POLICY_NAME] for result in results]
+        self._steps += sum(segment.steps() for segment in segments)
+        return segments if results else None
 
     def _report(self) -> None:
         hooks = self._hooks
@@ -275,7 +274,7 @@ class Trainer:
         if not all(np.isfinite(array).all() for array in self.policy.weights().values()):
             return None  # the env failed because learning had diverged
         # Not `parts.pack`, which would ask broken envs, or workers that may never answer, for their state.
-        return self._write(self.parts.pack_learning(), keep=None)
+        return self._write(self.parts.learning.pack(), keep=None)
 
     def _write(self, parts: dict[str, bytes], keep: int | None) -> Path:
         facts = {
@@ -284,11 +283,11 @@ class Trainer:
             "steps": self._steps,
             "iteration": self.metrics["iteration"],
             **self.scores.facts(),
-            "policies": self.parts.describe_policies(),
+            "policies": {POLICY_NAME: self.parts.learning.describe()},
         }
         progress = {"metrics": self.metrics, "recent_episodes": self.scores.recent.state_dict()}
         contents = {checkpoint.CONFIG: resolve.config_text(self.config).encode(), _PROGRESS: trees.pack(progress)}
-        self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep)
+        self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep, self.parts.learning.pieces())
         self.saved_metrics = self.metrics
         notify(self._hooks.on_checkpoint, self.checkpoint)
         return self.checkpoint

@@ -5,13 +5,14 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
+from rollick.algos.shared.off_policy import OffPolicyConfig
 from rollick.base.config import Positive, Section, validate
-from rollick.base.errors import count_of
+from rollick.base.errors import InputError, count_of
 from rollick.envs.env import Env, Resumed
 from rollick.envs.make import make_env
 from rollick.training import resolve
 from rollick.training.callbacks import Hooks
-from rollick.training.config import Config
+from rollick.training.config import NO_ENV, Config
 from rollick.training.parts import Parts
 from rollick.training.resolve import Overrides, Plan, Source
 from rollick.workflows.checking import episodes, experiments, observations
@@ -64,6 +65,8 @@ def check(config: Source, overrides: Overrides = None, *, seconds: float = 10.0,
     result, allowed = Check(), {name: share * total for name, share in _SHARES.items()}
     with reported(result.findings):
         plan = resolve.plan_new_run(config, overrides, trust_code)
+        if not plan.config.env:
+            raise InputError(NO_ENV)
         result.env = plan.config.env.id
         Hooks(plan.config.callbacks, (), None)
         seen = _play(plan, allowed, result)
@@ -76,6 +79,7 @@ def _play(plan: Plan, allowed: dict[str, float], result: Check) -> Seen:
     config, findings = plan.config, result.findings
 
     def build() -> Env:
+        assert config.env is not None
         few = config.env.model_copy(update={"count": min(config.env.count, _COPIES)})
         return make_env(few, plan.factory, lambda *_: None)
 
@@ -108,10 +112,15 @@ def _train_briefly(plan: Plan, seen: Seen, seconds: float, result: Check) -> Non
         return closing(Parts(config, plan.factory, keep_infos=False))
 
     config = plan.config
-    with parts_for(config.model_copy(update={"workers": config.workers.model_copy(update={"count": 0})})) as parts:
+    inline: dict[str, Any] = {"workers": config.workers.model_copy(update={"count": 0})}
+    if isinstance(config.algo, OffPolicyConfig):  # the warm-up's speed is not the run's
+        inline["algo"] = config.algo.model_copy(update={"warmup": 0})
+    with parts_for(config.model_copy(update=inline)) as parts:
         if config.init_from:
             parts.start(config.init_from)
         result.network = parts.describe().get("network")
+        if parts.is_offline:
+            return
         result.speed = measure(parts, config, seconds, seen.steps_per_row, len(seen.episodes) / max(seen.steps, 1))
     if config.workers.count not in (0, "auto"):  # an env that works here may still be refused in a worker
         with parts_for(config) as parts:

@@ -10,13 +10,19 @@ from rollick.data.spaces import Spaces
 from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.config import NetConfig
 from rollick.policies.policy import Policy
+from rollick.policies.preprocessing import behind_preprocessor
+from rollick.policies.q_policy import QPolicy
+from rollick.policies.squashed import SquashedGaussian
+from rollick.policies.standard import StandardPolicy
 from rollick.runs import locate, trees
-from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
+from rollick.runs.checkpoint import DamagedCheckpoint
 from rollick.training.changes import differences
 from rollick.training.layers import Layer, from_mapping
 from rollick.training.named_code import without_code_names
 from rollick.training.origin import Origin
 from rollick.training.resolve import Overrides, check_trust, misfit, stored_layer
+
+_KINDS: dict[str, type[StandardPolicy]] = {kind.kind: kind for kind in (ActorCritic, QPolicy, SquashedGaussian)}
 
 
 def load(path: str | os.PathLike[str], overrides: Overrides = None, *, trust_code: bool = False) -> Policy:
@@ -30,7 +36,7 @@ def load(path: str | os.PathLike[str], overrides: Overrides = None, *, trust_cod
     with saved.interpreting():
         description, weights = entry.description, trees.unpack_arrays(entry.contents["weights"])
         # What is built from is what must be checked: the manifest for a standard policy, and else the config.
-        is_standard = description["kind"] == ActorCritic.kind
+        is_standard = description["kind"] in _KINDS
         sections = {"net": description["net"]} if is_standard else {key: stored.get(key) for key in ("algo", "net")}
         source = Layer(sections, {} if is_standard else stored.origins)
         settings = source.under(given)
@@ -39,26 +45,26 @@ def load(path: str | os.PathLike[str], overrides: Overrides = None, *, trust_cod
                 f"{changes[0].name} cannot be set for a stored policy. Overrides only name its network's code again."
             )
         check_trust(source, given, saved.manifest["run_id"], saved.path, trust_code)
-        origin = Origin(dict(stored.get("env")), saved.manifest["run_id"], saved.path, trust_code)
+        origin = Origin(dict(stored.get("env") or {}), saved.manifest["run_id"], saved.path, trust_code)
+
+    def build(spaces: Spaces) -> Policy:
+        if is_standard:
+            described = description | settings.values | {"spaces": spaces.describe()}
+            return _KINDS[description["kind"]].from_description(described, weights)
+        algorithm = find_algorithm(settings.get("algo", "name"))
+        algo = validate(algorithm.Config, settings.get("algo"), settings.origins, ("algo",))
+        custom = algorithm.make_policy(Setup(algo, net, spaces, columns=1, seed=stored.get("seed"), threads=1))
+        custom.load_weights(weights)
+        return custom
+
     try:
         with saved.interpreting():
-            if is_standard:
-                policy: Policy = ActorCritic.from_description(description | settings.values, weights)
-            else:
-                policy = _built_by_algorithm(saved, settings, stored.get("seed"))
-                policy.load_weights(weights)
+            net = validate(NetConfig, settings.get("net"), settings.origins, ("net",))
+            policy = behind_preprocessor(net.preprocessor, Spaces.from_description(description["spaces"]), build)
     except DamagedCheckpoint as error:
         raise misfit(error, settings) from None
     policy.version, policy.origin = entry.version, origin
     return policy
-
-
-def _built_by_algorithm(saved: Checkpoint, settings: Layer, seed: int) -> Policy:
-    algorithm = find_algorithm(settings.get("algo", "name"))
-    algo = validate(algorithm.Config, settings.get("algo"), settings.origins, ("algo",))
-    net = validate(NetConfig, settings.get("net"), settings.origins, ("net",))
-    spaces = Spaces.from_description(saved.policy().description["spaces"])
-    return algorithm.make_policy(Setup(algo, net, spaces, columns=1, seed=seed, threads=1))
 
 
 def split_overrides(given: Layer) -> tuple[Layer, Layer]:

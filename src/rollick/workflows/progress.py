@@ -12,6 +12,7 @@ from rollick.envs.make import is_unnamed
 from rollick.runs import metrics_log
 from rollick.runs.metrics_log import Metrics
 from rollick.training.config import StopConfig
+from rollick.training.presets import ANY_ENV
 from rollick.training.resolve import config_text
 from rollick.training.trainer import Trainer
 from rollick.workflows.console import duration, number, say, short_path
@@ -65,6 +66,12 @@ class Progress:
         self._curve = Curve()
         self._live: Any = None
         self._collecting_seconds = 0.0
+        self._label, self._metric = "reward", "reward_mean"
+        if trainer.parts.is_offline:  # it plays no episodes
+            self._label, self._metric = (
+                "loss",
+                "learn/critic_loss" if trainer.config.algo.name == "iql" else "learn/loss",
+            )
 
     def __enter__(self) -> Self:
         if self._quiet:
@@ -77,7 +84,7 @@ class Progress:
             from rollick.workflows.live import LiveDisplay
 
             for metrics in metrics_log.read_history(self._trainer.path):
-                self._curve.add(metrics.get("reward_mean"))
+                self._curve.add(metrics.get(self._metric))
             self._live = LiveDisplay()
             self._draw()
         return self
@@ -103,13 +110,13 @@ class Progress:
                 )
             )
         elif self._live:
-            self._curve.add(metrics["reward_mean"])
+            self._curve.add(metrics.get(self._metric))
             if first or waited >= _LIVE_EVERY_SECONDS:
                 self._shown = metrics
                 self._draw()
         elif first or waited >= min(max(running / 5, _PLAIN_EVERY_SECONDS[0]), _PLAIN_EVERY_SECONDS[1]):
             self._shown = metrics
-            reward = f"reward {number(metrics['reward_mean'])}"
+            reward = f"{self._label} {number(metrics.get(self._metric))}"
             say("  ".join(filter(None, [f"step {metrics['steps']:,}", reward, self._speed(), self._time_left()])))
 
     def _speed(self) -> str:
@@ -133,16 +140,16 @@ class Progress:
 
         metrics = self._latest
         steps = Text.assemble((f"{metrics['steps']:,}", "bold"), f"  {self._speed()}")
-        episodes = f"  {count_of(metrics['episodes'], 'episode')}"
-        reward = Text.assemble((number(metrics["reward_mean"]), "bold"), (episodes, "dim"))
+        episodes = "" if self._trainer.parts.is_offline else f"  {count_of(metrics['episodes'], 'episode')}"
+        reward = Text.assemble((number(metrics.get(self._metric)), "bold"), (episodes, "dim"))
         times = Text("  ".join(filter(None, [f"{duration(metrics['seconds'])} so far", self._time_left()])))
         # In a narrow window the bar and the curve give way, and the numbers stay.
         width = min(self._live.columns - _LABEL_WIDTH - _NUMBERS_WIDTH - 2, _CURVE_WIDTH)
-        rows: dict[str, list[Any]] = {"steps": [steps], "reward": [reward], "time": [times]}
+        rows: dict[str, list[Any]] = {"steps": [steps], self._label: [reward], "time": [times]}
         if width >= _NARROWEST_CURVE:
             done = max((now / limit for _, now, limit in self._limits()), default=None)
             rows["steps"].insert(0, "" if done is None else ProgressBar(1.0, min(done, 1.0), width))
-            rows["reward"].insert(0, Text(self._curve.drawn(width).ljust(width), "cyan"))
+            rows[self._label].insert(0, Text(self._curve.drawn(width).ljust(width), "cyan"))
             rows["time"].insert(0, "")
         self._live.show([[label.ljust(_LABEL_WIDTH), *cells] for label, cells in rows.items()])
 
@@ -162,12 +169,13 @@ class Progress:
             say(f"Mean reward over the last {recent}: {number(metrics['reward_mean'])}")
         self._suggest_workers()
         say(f"The run is in {place}")
-        if is_unnamed(run.config.env.id):
+        if run.config.env and is_unnamed(run.config.env.id):
             say("  evaluate it:  rollick.evaluate(run, env=your_factory)")
             say("  train on:     rollick.resume(run, {...}, env=your_factory)")
             return
-        more = "" if run.stopped_by == "interrupt" else f" stop.steps={max(2 * metrics['steps'], 100_000)}"
-        say(f"  evaluate it:  rollick eval {place}")
+        least = 1000 if self._trainer.parts.is_offline else 100_000
+        more = "" if run.stopped_by == "interrupt" else f" stop.steps={max(2 * metrics['steps'], least)}"
+        say(f"  evaluate it:  rollick eval {place}{'' if run.config.env else ' env=ENV'}")
         say(f"  train on:     rollick resume {place}{more}")
 
     def _suggest_workers(self) -> None:
@@ -187,9 +195,13 @@ def _is_terminal() -> bool:
 def _first_lines(trainer: Trainer) -> dict[str, str]:
     config, env = trainer.config, trainer.parts.env
     preset = trainer.folder.record.get("preset")
-    stacked = f", {config.env.frame_stack} frames stacked" if config.env.frame_stack > 1 else ""
-    lines = {
-        "env": f"{config.env.id}, {env.count:,} at once ({env.backend}){stacked}",
+    lines = {}
+    if config.env:
+        stacked = f", {config.env.frame_stack} frames stacked" if config.env.frame_stack > 1 else ""
+        use = "only for its spaces" if trainer.parts.is_offline else f"{env.count:,} at once ({env.backend})"
+        lines["env"] = f"{config.env.id}, {use}{stacked}"
+    preset = "any env" if preset == ANY_ENV else preset
+    lines |= {
         "spaces": f"{env.spaces}{', with an action mask' if env.spaces.observations.has_mask else ''}",
         "algo": f"{config.algo.name}, {f'with the preset for {preset}' if preset else 'no preset'}, seed {config.seed}",
         **trainer.parts.describe(),

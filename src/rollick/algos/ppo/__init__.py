@@ -19,6 +19,7 @@ from rollick.policies.policy import Policy
 class PPO(Algorithm):
     Config = PPOConfig
     fixed_keys = ("normalize_observations", "normalize_values", "rnd.outputs", "rnd.target", "rnd.predictor")
+    reads = "actions"
 
     def make_learner(self, setup: Setup) -> Learner:
         network: Any = make_network(_architecture(setup), setup.hardware(_minibatch(setup)), setup.seed)

@@ -12,8 +12,11 @@ from rollick.algos.learner import Setup
 from rollick.algos.ppo.terms import MAX_LOG_RATIO, Batch, Coefficients, Losses
 from rollick.algos.ppo.update import PPOLearner
 from rollick.algos.shared import densities
+from rollick.algos.shared.cloning import cloning_gradient
+from rollick.algos.shared.compiled_passes import Differentiable
 from rollick.algos.shared.shards import shard_count
 from rollick.base.arrays import Doubles, Floats, Integers, NamedArrays, State, aligned_zeros
+from rollick.data.transitions import Transitions
 from rollick.kernels import adam, functions, mlp, team
 from rollick.kernels.compiler import bind, inner, kernel
 from rollick.kernels.mlp import BLOCK_ROWS, Mlp
@@ -60,6 +63,7 @@ class CompiledLearner(PPOLearner):
         )
         like = self._example, Coefficients(*[0.0] * 6), np.zeros(2, np.int64)
         self._gradient = bind(_minibatch_gradient, network.mlp, self._work, like=like)
+        self._cloning = Differentiable(network, self.config.cloning_minibatch, towers=1) if setup.open_data else None
 
     def load_batch(self, batch: Batch, coefficients: Coefficients) -> None:
         rows, spaces, heads = len(batch.observation), self.policy.spaces, len(self.policy.value_normaliser.mean)
@@ -76,6 +80,15 @@ class CompiledLearner(PPOLearner):
     def compute_gradients(self, rows: Integers) -> Losses:
         self._gradient(self._batch, self._coefficients_now, np.ascontiguousarray(rows, np.int64))
         return Losses(*self._work.losses.tolist())
+
+    def add_cloning_gradients(self, shown: Transitions) -> tuple[float, float]:
+        assert self._cloning is not None
+        outputs, log_std = self._cloning.forward(shown.inputs.observation), self.policy.network.log_std()
+        loss, slopes, log_std_slopes = cloning_gradient(self.policy.spaces.actions, outputs, log_std, shown)
+        self._cloning.backward(slopes, log_std_slopes)
+        total = self._work.gradients[0]
+        total += self._cloning.flat_gradients
+        return loss, float(np.square(total, dtype=np.float64).sum()) ** 0.5
 
     def apply_gradients(self, scale: float, rate: float) -> None:
         self._adam(scale, rate, self.config.adam_epsilon, self.optimiser_steps)
@@ -189,7 +202,7 @@ def _shard_gradient(
             observation = batch.observation[rows[row]]
             for feature in range(len(columns)):
                 block[feature, row] = observation[np.uint64(columns[feature])]
-        outputs = block[mlp.forward(net, tower, thread, len(rows)) :]
+        outputs = block[mlp.forward(net, tower, block, len(rows)) :]
         if tower == 0:
             _actor_gradient(outputs, net.parameters, gradients, work, batch, weight, rows, share, scratch, sums)
         for head in range(batch.value.shape[1] if tower == len(net.layers) - 1 else 0):

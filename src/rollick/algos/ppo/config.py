@@ -36,4 +36,6 @@ class PPOConfig(AlgoConfig):
     normalize_advantages: bool = True
     normalize_values: bool = True
     reward: RewardShaping = RewardShaping()
+    cloning_coef: Scheduled = 0.2
+    cloning_minibatch: Count = 256
     rnd: Novelty = None

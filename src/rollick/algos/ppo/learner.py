@@ -3,9 +3,10 @@
 from rollick.algos.learner import Setup
 from rollick.algos.ppo.terms import MAX_LOG_RATIO, Batch, Coefficients, Losses
 from rollick.algos.ppo.update import PPOLearner
-from rollick.algos.shared.torch_densities import Density
+from rollick.algos.shared.torch_densities import Density, cloning_loss
 from rollick.base.arrays import Integers, NamedArrays, State
 from rollick.data.sequences import Packed
+from rollick.data.transitions import Transitions
 from rollick.policies.torch_network import Recall, TorchNetwork
 from rollick.policies.torch_setup import Tensor, torch
 from rollick.policies.torch_weights import Adam
@@ -60,6 +61,13 @@ class TorchLearner(PPOLearner):
         clip_fraction = (clipped_ratio != ratio).float().mean()
         terms = torch.stack([policy_loss, value_loss, entropy, kl, bounds_loss, clip_fraction])
         return Losses._make([*terms.tolist(), norm.item()])
+
+    def add_cloning_gradients(self, shown: Transitions) -> tuple[float, float]:
+        values, pixels, *taken = self._network.placed.tensors(*shown.inputs, shown.action, shown.weight)
+        with torch.enable_grad():
+            outputs, _ = self._network.forward(values, pixels, None, critic=False)
+            loss = cloning_loss(self._density, outputs, self._network.log_std_tensor, *taken)
+            return loss.item(), self._adam.differentiate(loss, add=True).item()
 
     def apply_gradients(self, scale: float, rate: float) -> None:
         self._adam.step(self.optimiser_steps, rate, scale)

@@ -4,30 +4,35 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rollick.algos.learner import Learner, Setup, Update
+from rollick.algos.learner import Setup, Update
 from rollick.algos.ppo.config import PPOConfig
 from rollick.algos.ppo.controls import Controls
 from rollick.algos.ppo.terms import SOFT_BOUND, Batch, Coefficients, Losses
+from rollick.algos.shared.standard_learner import StandardLearner
 from rollick.base.arrays import Floats, Integers, NamedArrays, State
-from rollick.base.errors import RunError, require_extra, warn
+from rollick.base.errors import RunError, require_extra
+from rollick.base.schedules import value_at
+from rollick.data.datasets.store import Dataset
 from rollick.data.returns import generalised_advantages
 from rollick.data.segment import Rows, Segment, SegmentShape
 from rollick.data.sequences import Packed, Sequences
 from rollick.data.spaces import Spaces
+from rollick.data.transitions import Transitions
 from rollick.kernels.random import make_streams, shuffle
 from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.network import Network
 from rollick.policies.normaliser import Normaliser
+from rollick.policies.towers import refuse_memory
 
 if TYPE_CHECKING:
     from rollick.algos.shared.novelty import Distillation
 
 
-class PPOLearner(Learner):
+class PPOLearner(StandardLearner):
     """A backend adds the gradient and the optimiser's step."""
 
     policy: ActorCritic
@@ -45,6 +50,9 @@ class PPOLearner(Learner):
         self.optimiser_steps = 0
         self._streams = make_streams([setup.seed], "minibatches")
         self._controls = Controls(self.config)
+        self._demonstrations = _open_demonstrations(setup, network)
+        self._cloning_coef = 0.0
+        self._cloning_losses: list[float] = []
         _load_kernels(setup.spaces)
 
     @abstractmethod
@@ -58,6 +66,10 @@ class PPOLearner(Learner):
     def compute_gradients_along(self, packed: Packed, acted: Integers) -> Losses:
         """The same for a recurrent network. The loss is over `packed.rows[acted]`."""
         raise NotImplementedError(f"the {self.backend} backend has no recurrent networks")
+
+    @abstractmethod
+    def add_cloning_gradients(self, shown: Transitions) -> tuple[float, float]:
+        """Adds to `gradients` those of the mean of -weight * log p(action). Returns that loss, and the new norm."""
 
     @abstractmethod
     def apply_gradients(self, scale: float, rate: float) -> None:
@@ -103,10 +115,13 @@ class PPOLearner(Learner):
         self.load_batch(Batch(*inputs, *taken, advantages, reduce(values), reduce(returns)), coefficients)
 
         steps_before = self.optimiser_steps
+        self._cloning_coef, self._cloning_losses = value_at(config.cloning_coef, steps), []
         losses, latest_kl = self._run_epochs(*self._minibatch_units(batch, rows), len(rows), rate)
         metrics |= zip(Losses._fields, np.mean(losses, axis=0).tolist(), strict=True)
         if config.kl_penalty.coef:
             metrics["kl_coef"] = coefficients.kl
+        if self._cloning_losses:
+            metrics["cloning_loss"] = float(np.mean(self._cloning_losses)) / self._cloning_coef
         self._controls.adapt_to(latest_kl)
         if self._novelty:
             metrics["rnd_loss"] = self._novelty.learn(batch)
@@ -159,7 +174,7 @@ class PPOLearner(Learner):
         for _ in range(config.epochs):
             shuffle(units, self._streams, 0)
             for start, stop in edges:
-                history.append(losses := compute_gradients(units[start:stop]))
+                history.append(losses := self._with_cloning(compute_gradients(units[start:stop])))
                 if not math.isfinite(sum(losses)):
                     raise RunError(
                         "Learning diverged: the loss or its gradient is not finite, and no step was taken. Lower "
@@ -173,6 +188,15 @@ class PPOLearner(Learner):
             return history, compute_gradients(units).kl if self._controls.follows_kl() else 0.0
         latest = history[1:][-count:]
         return history, sum(losses.kl for losses in latest) / len(latest)
+
+    def _with_cloning(self, losses: Losses) -> Losses:
+        if not self._demonstrations or not self._cloning_coef:
+            return losses
+        shown = self._demonstrations.sample()
+        shown = shown._replace(inputs=self.policy.standardise(shown.inputs), weight=shown.weight * self._cloning_coef)
+        loss, norm = self.add_cloning_gradients(shown)
+        self._cloning_losses.append(loss)
+        return losses._replace(grad_norm=norm)
 
     def warm_up(self, batch: Segment) -> None:
         rows, inputs = np.flatnonzero(batch.acted()), batch.rows.inputs()
@@ -188,33 +212,22 @@ class PPOLearner(Learner):
     def start_from(self, weights: NamedArrays) -> None:
         self.policy.load_weights(self.policy.with_own_heads(weights))
         self.needs_warm_up = False
-        if self._normalises and not self.policy.observation_normaliser.fitted:
-            warn("The policy of init_from was trained on raw observations, so this run does not normalise them.")
-        elif not self._normalises and self.policy.observation_normaliser.fitted:
-            warn("The policy of init_from needs normalised observations, so its statistics are kept, and stay fixed.")
-
-    def describe(self) -> dict[str, str]:
-        network = self.policy.network
-        size = sum(array.size for array in network.parameters.values())
-        return {"network": f"{network.architecture}, {size:,} parameters", "backend": network.computes_with()}
-
-    def chosen(self) -> dict[str, Any]:
-        network = self.policy.network
-        return {
-            "net.backend": self.backend,
-            "net.precision": network.precision,
-            "threads": network.threads,
-            "device": network.device,
-        }
+        self._warn_of_other_scaling(self._normalises)
 
     def close(self) -> None:
-        self.policy.network.close()
+        super().close()
+        if self._demonstrations:
+            self._demonstrations.close()
+
+    def describe(self) -> dict[str, str]:
+        return super().describe() | (self._demonstrations.describe() if self._demonstrations else {})
 
     def state_dict(self) -> State:
         return {
             **self.moments(),
             **self._controls.state_dict(),
             "novelty": self._novelty.state_dict() if self._novelty else None,
+            "demonstrations": self._demonstrations.state_dict() if self._demonstrations else None,
             "optimiser_steps": self.optimiser_steps,
             "streams": self._streams,
             "needs_warm_up": self.needs_warm_up,
@@ -225,8 +238,17 @@ class PPOLearner(Learner):
         self._controls.load_state_dict(state)
         if self._novelty:
             self._novelty.load_state_dict(state["novelty"])
+        if self._demonstrations and state.get("demonstrations"):
+            self._demonstrations.load_state_dict(state["demonstrations"])
         self.optimiser_steps, self.needs_warm_up = int(state["optimiser_steps"]), state["needs_warm_up"]
         self._streams[:] = state["streams"]
+
+
+def _open_demonstrations(setup: Setup, network: Network) -> Dataset | None:
+    if not setup.open_data:
+        return None
+    refuse_memory(network.architecture, "the cloning loss on `data`")
+    return Dataset(setup.open_data(), setup.algo.cloning_minibatch, setup.seed)
 
 
 def _make_novelty(setup: Setup, network: Network) -> "Distillation":

@@ -37,3 +37,9 @@ class Density:
             log_prob = log_prob + (-0.5 * noise.square() - log_std - HALF_LOG_TAU).sum(1)
             entropy = entropy + (log_std + 0.5 + HALF_LOG_TAU).sum()
         return log_prob, entropy
+
+
+def cloning_loss(
+    density: Density, outputs: Tensor, log_std: Tensor, mask: Tensor, action: Tensor, weight: Tensor
+) -> Tensor:
+    return -(weight * density(outputs, log_std, mask, action)[0]).mean()

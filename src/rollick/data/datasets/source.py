@@ -22,6 +22,8 @@ class Chunk(NamedTuple):
 
 class Source(ABC):
     spaces: Spaces
+    memory_bytes = 2**30
+    """How much of it a learner may hold in memory."""
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]:

@@ -44,7 +44,9 @@ def reward_faults(seen: Seen, config: Config) -> Iterator[Finding]:
 
 def has_time_limit(env: Env, config: Config) -> bool:
     spec = getattr(plain.envs[0], "spec", None) if (plain := plain_envs(env)) else None
-    return bool(config.env.max_episode_steps or config.env.atari or (spec and spec.max_episode_steps))
+    return bool(
+        (config.env and (config.env.max_episode_steps or config.env.atari)) or (spec and spec.max_episode_steps)
+    )
 
 
 def ending_faults(seen: Seen, *, is_limited: bool) -> Iterator[Finding]:

@@ -82,12 +82,10 @@ def measure(parts: Parts, config: Config, seconds: float, steps_per_row: float, 
         segment, rows = collected.segments[POLICY_NAME], max(env.ticks - ticks, 1) * env.slots
         acting.append((time.perf_counter() - started - (env.seconds - env_seconds)) / (rows * steps_per_row))
         if learner.needs_warm_up:
-            learner.warm_up(segment)
+            parts.learning.warm_up([segment])
             continue
         started = time.perf_counter()
-        parts.buffer.add(segment)
-        while parts.buffer.ready():
-            learner.update(parts.buffer.sample(), steps)
+        parts.learning.learn([segment], steps)
         learning.append((time.perf_counter() - started) / max(segment.steps(), 1))
         steps += segment.steps()
 

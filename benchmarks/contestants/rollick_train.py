@@ -7,23 +7,32 @@ import rollick
 import work
 
 ATARI = {"env": {"atari": True, "frame_stack": 4}, "net": {"hidden": [], "shared": True}, "algo.reward.clip": 1}
+OFF_POLICY = {"net": {"hidden": work.WIDE, "activation": "relu"}, "algo.warmup": work.WARMUP_STEPS}
+DQN = {"algo.updates_per_step": 1, "algo.target_every": work.TARGET_EVERY}
 
 
 def main() -> None:
     task, options = work.request()
-    algo = {"rollout": task.rollout, "epochs": task.epochs, "minibatch": task.minibatch, "lr": work.RATE}
+    algo = {"name": task.algo, "rollout": task.rollout, "minibatch": task.minibatch, "lr": work.RATE}
     settings = {
         "preset": "none",
         "env.count": task.envs,
         # The peers normalise advantages only.
-        "algo": algo | {"normalize_observations": False, "normalize_values": False},
+        "algo": algo | {"normalize_observations": False},
         "stop.iterations": task.iterations,
+        **{
+            "ppo": {"algo.epochs": task.epochs, "algo.normalize_values": False},
+            "sac": OFF_POLICY,
+            # Stable-Baselines3 has no double Q-learning.
+            "dqn": OFF_POLICY | DQN | {"algo.double": False, "algo.epsilon.steps": task.iterations * task.rollout // 5},
+        }[task.algo],
         **(ATARI if task.env.startswith("ALE/") else {}),
     }
     with tempfile.TemporaryDirectory() as folder:
         run = rollick.train(task.env, settings | options, out=Path(folder) / "run")
         warm, last = run.history[task.warm_up_iterations - 1], run.history[-1]
-    speed = (last["steps"] - warm["steps"]) / (last["seconds"] - warm["seconds"])
+    counted = "steps" if task.algo == "ppo" else "updates"
+    speed = (last[counted] - warm[counted]) / (last["seconds"] - warm["seconds"])
     work.report(last["steps"], last["updates"], last["reward_mean"], steps_per_second=speed)
 
 

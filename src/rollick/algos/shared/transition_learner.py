@@ -1,0 +1,120 @@
+"""What the learners from single transitions share: a gradient step for each batch, and target networks."""
+
+import math
+from abc import abstractmethod
+from typing import Protocol
+
+import numpy as np
+
+from rollick.algos.learner import AlgoConfig, Setup, Update
+from rollick.algos.shared.standard_learner import StandardLearner
+from rollick.base.arrays import Floats, Integers, NamedArrays, State
+from rollick.base.config import Count, Positive
+from rollick.base.errors import RunError
+from rollick.base.schedules import Scheduled, value_at
+from rollick.data.segment import SegmentShape
+from rollick.data.spaces import Inputs
+from rollick.data.transitions import Transitions
+from rollick.policies.network import check_shapes
+from rollick.policies.normaliser import Normaliser
+from rollick.policies.standard import StandardPolicy
+from rollick.policies.towers import Layout, Towers
+
+Lesson = tuple[dict[str, float], Floats | None]
+"""An update's metrics, and each row's error."""
+
+
+class TransitionConfig(AlgoConfig):
+    lr: Scheduled = 3e-4
+    minibatch: Count = 256
+    max_grad_norm: Positive | None = None
+    adam_epsilon: Positive = 1e-8
+    normalize_observations: bool = True
+
+
+class Optimiser(Protocol):
+    def step(self, number: int, rate: float, gradient_scale: float = 1.0) -> None: ...
+    def state_dict(self) -> State: ...
+    def load_state_dict(self, state: State) -> None: ...
+
+
+class TransitionLearner(StandardLearner):
+    """A backend fills `optimisers`. `kept` are the networks that are no part of the policy."""
+
+    segment_shape = SegmentShape(1)
+    config: TransitionConfig
+
+    def __init__(self, setup: Setup, policy: StandardPolicy, kept: dict[str, Towers]) -> None:
+        self.config, self.policy, self.backend, self._kept = setup.algo, policy, policy.modules[0].backend, kept
+        self.optimisers: dict[str, Optimiser] = {}
+        self.updates, self._is_borrowed = 0, False
+        self._normalises = self.config.normalize_observations and setup.spaces.observation_size > 0
+        if self._normalises:  # so that compiling is part of the start, and not of the run's time
+            (normaliser := Normaliser(1)).update(values := np.zeros((2, 1), np.float32), np.arange(2))
+            normaliser.standardise(values)
+
+    @abstractmethod
+    def learn(self, batch: Transitions, steps: int) -> Lesson:
+        """Takes gradient step number `updates`, on a batch whose observations are standardised."""
+
+    def update(self, batch: Transitions, steps: int) -> Update:
+        inputs = self.policy.standardise(batch.inputs)
+        following = inputs if batch.following is batch.inputs else self.policy.standardise(batch.following)
+        self.updates += 1
+        with np.errstate(over="ignore", invalid="ignore"):  # `descend` reports what is not finite
+            metrics, errors = self.learn(batch._replace(inputs=inputs, following=following), steps)
+        self.policy.version += 1
+        return Update(metrics, 1, errors)
+
+    def descend(self, name: str, loss: float, norm: float, rate: float) -> None:
+        """Takes an optimiser's step, once its gradients are set."""
+        if not math.isfinite(loss + norm):
+            raise RunError(
+                f"Learning diverged: the loss of the {name} or its gradient is not finite. Lower algo.lr, or scale "
+                "large rewards down with algo.reward.scale."
+            )
+        scale = min(1.0, (self.config.max_grad_norm or math.inf) / (norm + 1e-6))
+        self.optimisers[name].step(self.updates, rate, scale)
+
+    def rate(self, steps: int) -> float:
+        return value_at(self.config.lr, steps)
+
+    def take_in(self, inputs: Inputs, rows: Integers) -> None:
+        """Adds new rows to the statistics."""
+        normaliser = self.policy.observation_normaliser
+        if self._normalises and (normaliser.fitted or not self._is_borrowed):
+            normaliser.update(inputs.observation, rows)
+        if not self.policy.expects_masks and not inputs.mask[rows].all():
+            self.policy.note_masks()
+
+    def start_from(self, weights: NamedArrays) -> None:
+        self.policy.load_weights(weights)
+        self._is_borrowed = True
+        self._warn_of_other_scaling(self._normalises)
+
+    def state_dict(self) -> State:
+        return {
+            "optimisers": {name: optimiser.state_dict() for name, optimiser in self.optimisers.items()},
+            "networks": {name: towers.parameters for name, towers in self._kept.items()},
+            "updates": self.updates,
+            "is_borrowed": self._is_borrowed,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        for name, optimiser in self.optimisers.items():
+            optimiser.load_state_dict(state["optimisers"][name])
+        for name, towers in self._kept.items():
+            check_shapes(towers.parameters, saved := state["networks"][name])
+            towers.write({key: saved[key] for key in towers.parameters})
+        self.updates, self._is_borrowed = int(state["updates"]), bool(state["is_borrowed"])
+
+
+def network_bytes(layouts: list[Layout], minibatch: int) -> dict[str, int]:
+    """Each network has gradients, two moments and a target, and keeps its activations twice."""
+    architecture, towers = layouts[0].architecture, sum(len(layout.outputs) for layout in layouts)
+    outputs, spaces = sum(sum(layout.outputs.values()) for layout in layouts), architecture.spaces
+    row = towers * architecture.cost().activations + outputs + spaces.observation_size + spaces.pixel_size
+    return {
+        "the networks of net.hidden, with their optimisers": 24 * sum(layout.parameter_count() for layout in layouts),
+        "the activations of net.hidden, for algo.minibatch rows": 8 * minibatch * row,
+    }

@@ -1,0 +1,35 @@
+"""Turns recorded transitions into what collectors would have written."""
+
+import numpy as np
+
+from rollick.base.arrays import Floats
+from rollick.data.actions import Actions
+from rollick.data.datasets.source import Chunk
+from rollick.data.segment import Rows, Segment, SegmentShape
+from rollick.data.spaces import Spaces
+
+
+def as_samples(action: Floats, actions: Actions) -> Floats:
+    """Box values in the units in which a policy samples them."""
+    limits, sample = actions.range(), action.copy()
+    boxes = sample[:, actions.elements :]
+    boxes[:] = (boxes - limits.centre) / np.where(limits.radius > 0, limits.radius, 1)
+    return sample
+
+
+def as_segment(chunk: Chunk, spaces: Spaces) -> Segment:
+    """One column. Where a transition does not start from the last one's result, the episode counts as cut off."""
+    ends = chunk.terminated | chunk.truncated
+    ends[-1] = True
+    for own, following in zip(chunk.inputs, chunk.following, strict=True):
+        ends[:-1] |= (own[1:] != following[:-1]).any(axis=1)
+    places = np.arange(len(ends)) + np.cumsum(ends) - ends
+    rows = Rows.zeros(len(ends) + int(ends.sum()), 1, spaces)
+    for target, own, following in zip(rows.inputs(), chunk.inputs, chunk.following, strict=True):
+        target[places], target[places[ends] + 1] = own, following[ends]
+    rows.action[places, 0] = as_samples(chunk.action, spaces.actions)
+    rows.reward[places + 1, 0], rows.duration[places + 1, 0] = chunk.reward, chunk.duration
+    rows.last[places + 1, 0], rows.terminal[places + 1, 0] = ends, chunk.terminated
+    rows.first[0], rows.first[1:] = True, rows.last[:-1]
+    height = len(rows.last)
+    return Segment(rows, np.array([height]), np.zeros((0, 1, 0), np.float32), SegmentShape(height - 1))

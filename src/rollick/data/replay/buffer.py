@@ -1,0 +1,148 @@
+"""Replay as a Buffer: when it is ready, and what a checkpoint holds of it."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.base.arrays import Floats, Integers, NamedArrays, State
+from rollick.base.schedules import value_at
+from rollick.data.buffer import Buffer
+from rollick.data.replay import drawing, inserting
+from rollick.data.replay.config import ReplayConfig
+from rollick.data.replay.ring import NONE, OLDEST, TOTAL, empty_ring, row_bytes
+from rollick.data.returns import RewardShaping
+from rollick.data.segment import Rows, Segment
+from rollick.data.spaces import Spaces
+from rollick.data.transitions import Transitions
+from rollick.kernels.compiler import bind
+from rollick.kernels.random import make_streams
+
+_MOST_PIECE_ROWS, _MOST_PIECE_BYTES = 8192, 32 * 2**20
+
+
+class Drawing(NamedTuple):
+    """What is drawn, and how often."""
+
+    minibatch: int
+    n_step: int = 1
+    gamma: float = 0.99
+    reward: RewardShaping = RewardShaping()
+    warmup: int = 0
+    updates_per_step: float = 1.0
+
+
+def replay_bytes(config: ReplayConfig, spaces: Spaces, frames: int) -> int:
+    priorities = 4 * config.size + (16 << (config.size - 1).bit_length())
+    return config.size * (row_bytes(spaces, frames) + 8) + priorities * config.prioritized
+
+
+class Replay(Buffer):
+    """`frames` is how many are stacked in each image. `sample` writes over the batch that it last returned."""
+
+    def __init__(self, config: ReplayConfig, wanted: Drawing, spaces: Spaces, frames: int, seed: int) -> None:
+        self._config, self._wanted = config, wanted
+        self._ring = ring = empty_ring(config.size, spaces, frames, config.alpha if config.prioritized else None)
+        self._piece_rows = min(max(_MOST_PIECE_BYTES // row_bytes(spaces, frames), 1), _MOST_PIECE_ROWS)
+        self._streams, self._batch = make_streams([seed], "replay"), Transitions.zeros(wanted.minibatch, spaces)
+        self._latest: Integers = np.zeros(0, np.int64)
+        self._steps, self._owed, self._can_draw = 0, 0.0, False
+        shaping = wanted.reward
+        window = drawing.Window(wanted.n_step, wanted.gamma, shaping.shift, shaping.scale, shaping.clip or math.inf)
+        self._draw = bind(drawing.draw, ring, window, self._streams, self._batch, like=(1.0,))
+        self._example = Rows.zeros(2, 2, spaces)
+        like = self._example, self._latest, self._latest
+        self._insert = bind(inserting.insert, ring, spaces.actions.edges, like=like)
+        self._holds_a_transition = bind(inserting.holds_a_transition, ring)
+        if config.prioritized:
+            self._reprioritise = bind(drawing.reprioritise, ring, like=(self._latest, self._batch.reward))
+
+    def __len__(self) -> int:
+        return int(self._ring.counts[TOTAL] - self._ring.counts[OLDEST])
+
+    def add(self, segment: Segment) -> None:
+        if len(self._latest) != len(segment.length):
+            self._latest = np.full(len(segment.length), NONE, np.int64)
+        self._store(segment, self._latest)
+        steps, wanted = segment.steps(), self._wanted
+        self._steps += steps
+        if self._can_draw:
+            self._owed += wanted.updates_per_step * min(max(self._steps - wanted.warmup, 0), steps)
+
+    def prefill(self, segment: Segment) -> None:
+        """Adds rows that this run did not collect, and that earn no updates."""
+        self._store(segment, np.full(len(segment.length), NONE, np.int64))
+
+    def _store(self, segment: Segment, latest: Integers) -> None:
+        shape = len(segment.rows.last), len(latest)
+        expected = [(shape + array.shape[2:], array.dtype) for array in self._example]
+        if [(array.shape, array.dtype) for array in segment.rows] != expected or segment.shape.overlap != 1:
+            raise ValueError("a segment does not fit the replay's spaces, or overlaps by more than a row")
+        rows = Rows._make(map(np.ascontiguousarray, segment.rows))
+        self._insert(rows, np.ascontiguousarray(segment.length, np.int64), latest)
+        self._can_draw = self._holds_a_transition()
+
+    def ready(self) -> bool:
+        return self._can_draw and self._owed >= 1 - 1e-9  # ten tenths are a little less than one
+
+    def sample(self) -> Transitions:
+        if not self._can_draw:
+            raise ValueError("the replay holds no transition")
+        self._owed -= 1
+        self._draw(value_at(self._config.beta, self._steps) if self._config.prioritized else 0.0)
+        return self._batch
+
+    def reprioritise(self, batch: Transitions, priorities: Floats) -> None:
+        if self._config.prioritized:
+            if priorities.shape != batch.key.shape or not np.isfinite(priorities).all():
+                raise ValueError("there must be a finite priority for each row of the batch")
+            self._reprioritise(np.ascontiguousarray(batch.key, np.int64), np.ascontiguousarray(priorities, np.float32))
+
+    def state_dict(self) -> State:
+        ring = self._ring
+        held = np.roll(ring.priority, -int(ring.counts[OLDEST]))[: len(self)]
+        counts = {"oldest": int(ring.counts[OLDEST]), "total": int(ring.counts[TOTAL]), "latest": self._latest}
+        priorities = {"priorities": held, "highest_priority": float(ring.highest[0])}
+        return {**counts, **priorities, "steps": self._steps, "owed": self._owed, "streams": self._streams}
+
+    def pieces(self) -> dict[str, Callable[[], NamedArrays]]:
+        """A piece keeps its name while the ring overwrites its rows, since a reader passes over those."""
+        (oldest, total), size = self._ring.counts.tolist(), self._piece_rows
+        spans = [(start, min(start + size, total)) for start in range(oldest // size * size, total, size)]
+        return {
+            f"replay-{start}-{stop}": functools.partial(self._piece, max(start, oldest), stop) for start, stop in spans
+        }
+
+    def _piece(self, start: int, stop: int) -> NamedArrays:
+        places = np.arange(start, stop) % self._config.size
+        return {"start": np.array([start]), **{name: own[places] for name, own in self._ring.rows._asdict().items()}}
+
+    def load_state_dict(self, state: State) -> None:
+        """Of more rows than there is room for, the newest are kept. `load_pieces` must follow."""
+        oldest, total = int(state["oldest"]), int(state["total"])
+        self._latest = np.array(state["latest"], np.int64).reshape(-1)
+        if not 0 <= oldest <= total or (self._latest >= total).any():
+            raise ValueError("the replay's counts contradict each other")
+        self._ring.counts[:] = max(oldest, total - self._config.size), total
+        self._ring.highest[0], self._saved_priorities = state["highest_priority"], state["priorities"]
+        self._steps, self._owed, self._streams[:] = int(state["steps"]), float(state["owed"]), state["streams"]
+
+    def load_pieces(self, pieces: Iterable[NamedArrays]) -> None:
+        ring, capacity, loaded = self._ring, self._config.size, 0
+        oldest, total = ring.counts.tolist()
+        ring.following[: min(total, capacity)] = NONE
+        for piece in pieces:
+            numbers = int(piece["start"][0]) + np.arange(len(piece["last"]))
+            kept = (oldest <= numbers) & (numbers < total)
+            numbers, previous = numbers[kept], piece["previous"][kept]
+            for name, array in ring.rows._asdict().items():
+                array[numbers % capacity] = piece[name][kept]
+            ring.following[previous[previous >= oldest] % capacity] = numbers[previous >= oldest]
+            loaded += len(numbers)
+        if loaded != len(self):
+            raise ValueError(f"the replay's files hold {loaded} of its {len(self)} rows")
+        if self._config.prioritized:
+            drawing.restore_priorities(ring, np.ascontiguousarray(self._saved_priorities, np.float32))
+        self._can_draw = self._holds_a_transition()

@@ -1,0 +1,114 @@
+"""Draws transitions from the ring, and takes their new priorities."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.base.arrays import Floats, Integers
+from rollick.data.replay.ring import (
+    NONE,
+    OLDEST,
+    TOTAL,
+    Ring,
+    can_be_drawn,
+    copy,
+    in_stack,
+    set_priority,
+)
+from rollick.data.spaces import Inputs
+from rollick.data.transitions import Transitions
+from rollick.kernels import sum_tree
+from rollick.kernels.compiler import inner, kernel
+from rollick.kernels.random import Streams, uniform
+
+LEAST_PRIORITY = 1e-6
+"""Added to each error, so that every transition can be drawn again."""
+
+
+class Window(NamedTuple):
+    """How rewards are shaped and summed."""
+
+    steps: int
+    gamma: float
+    shift: float
+    scale: float
+    clip: float
+
+
+@inner
+def _pick(ring: Ring, streams: Streams, index: int, count: int) -> int:
+    """With priorities, draw number `index` comes from its own share of their total."""
+    oldest, capacity = ring.counts[OLDEST], len(ring.following)
+    while True:
+        point = uniform(streams, 0)
+        if len(ring.priority):
+            number = oldest + (sum_tree.find(ring.tree, (index + point) / count) - oldest) % capacity
+        else:
+            number = oldest + int(point * (ring.counts[TOTAL] - oldest))
+        if can_be_drawn(ring, number):
+            return int(number)
+        set_priority(ring, number % capacity, 0.0)  # its first frames have been overwritten
+
+
+@inner
+def _observe(ring: Ring, number: int, inputs: Inputs, row: int) -> None:
+    place = number % len(ring.following)
+    copy(ring.rows.observation[place], inputs.observation[row])
+    copy(ring.rows.mask[place], inputs.mask[row])
+    images = ring.frame_edges
+    for age in range(ring.frames):
+        for image in range(len(images) - 1):
+            copy(
+                ring.rows.frame[place][in_stack(images, 1, image, 0)],
+                inputs.pixels[row][in_stack(images, ring.frames, image, age)],
+            )
+        place = ring.rows.older_frame[place] % len(ring.following)
+
+
+@kernel
+def draw(ring: Ring, window: Window, streams: Streams, batch: Transitions, beta: float) -> None:
+    """The ring must hold a transition. A window ends early with its episode, or at its column's newest row.
+
+    Weights are (1 / probability) ** beta, over the largest of the batch.
+    """
+    rows, capacity, count = ring.rows, len(ring.following), len(batch.key)
+    for row in range(count):
+        number = batch.key[row] = _pick(ring, streams, row, count)
+        _observe(ring, number, batch.inputs, row)
+        copy(rows.action[ring.following[number % capacity] % capacity], batch.action[row])
+        reward, discount = 0.0, 1.0
+        for _ in range(window.steps):
+            if ring.following[number % capacity] == NONE:
+                break
+            number = ring.following[number % capacity]
+            shaped = (rows.reward[number % capacity] + window.shift) * window.scale
+            reward += discount * min(max(shaped, -window.clip), window.clip)
+            elapsed = rows.duration[number % capacity]
+            discount *= window.gamma if elapsed == 1 else window.gamma**elapsed
+        batch.reward[row], batch.discount[row] = reward, 0.0 if rows.terminal[number % capacity] else discount
+        _observe(ring, number, batch.following, row)
+    if len(ring.priority):
+        leaves, least = ring.tree[len(ring.tree) // 2 :], np.inf
+        for row in range(count):
+            least = min(least, leaves[batch.key[row] % capacity])
+        for row in range(count):
+            batch.weight[row] = (least / leaves[batch.key[row] % capacity]) ** beta
+
+
+@kernel
+def reprioritise(ring: Ring, keys: Integers, errors: Floats) -> None:
+    """A row that has been overwritten since it was drawn is passed over."""
+    for row in range(len(keys)):
+        if ring.counts[OLDEST] <= keys[row] < ring.counts[TOTAL] and can_be_drawn(ring, keys[row]):
+            priority = abs(errors[row]) + LEAST_PRIORITY
+            ring.highest[0] = max(ring.highest[0], priority)
+            set_priority(ring, keys[row] % len(ring.following), priority)
+
+
+@kernel
+def restore_priorities(ring: Ring, saved: Floats) -> None:
+    """`saved` ends with the newest row's. Rows that it does not reach get the highest."""
+    for number in range(ring.counts[OLDEST], ring.counts[TOTAL]):
+        place, index = number % len(ring.following), len(saved) + number - ring.counts[TOTAL]
+        if ring.following[place] != NONE:
+            set_priority(ring, place, np.float64(saved[index]) if index >= 0 else ring.highest[0])

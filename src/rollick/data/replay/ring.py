@@ -1,0 +1,111 @@
+"""How replay lies in memory: one ring of rows, in the order of their arrival, linked by their numbers.
+
+Row number n lies at n % capacity, and is gone once n < counts[OLDEST]. Columns are not kept apart, so a change in
+the number of envs, or demonstrations from a file, need no special case.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.base.arrays import Array, Bytes, Doubles, Flags, Floats, Integers
+from rollick.data.spaces import Spaces
+from rollick.kernels import sum_tree
+from rollick.kernels.compiler import inner
+
+OLDEST, TOTAL = range(2)
+NONE = -1
+
+
+class Stored(NamedTuple):
+    """A row is written once and never changes, since it holds the action that led to it rather than its own."""
+
+    observation: Floats
+    frame: Bytes  # the newest frame of each image
+    mask: Flags
+    action: Floats
+    reward: Floats
+    duration: Floats
+    first: Flags
+    last: Flags
+    terminal: Flags
+    previous: Integers  # the row in which that action was taken
+    older_frame: Integers  # the row with the frame before; the row itself if all earlier ones are the same
+
+    @classmethod
+    def zeros(cls, rows: int, spaces: Spaces, frames: int) -> "Stored":
+        return cls(
+            np.zeros((rows, spaces.observation_size), np.float32),
+            np.zeros((rows, spaces.pixel_size // frames), np.uint8),
+            np.zeros((rows, spaces.choices), bool),
+            np.zeros((rows, spaces.action_size), np.float32),
+            *(np.zeros(rows, kind) for kind in (np.float32, np.float32, bool, bool, bool, np.int64, np.int64)),
+        )
+
+
+class Ring(NamedTuple):
+    rows: Stored
+    following: Integers  # the row that this one's action led to
+    counts: Integers
+    frames: int
+    frame_edges: Integers  # where each image lies in a row of `frame`
+    priority: Floats  # empty unless prioritised; zero for a row that cannot be drawn
+    tree: Doubles
+    highest: Doubles  # [1]: the highest priority so far
+    alpha: float
+
+
+def empty_ring(capacity: int, spaces: Spaces, frames: int, alpha: float | None) -> Ring:
+    """The system provides the memory only as rows are written."""
+    edges = [0, *(part.stop // frames for part in spaces.observations.parts if part.is_image)]
+    prioritised = 0 if alpha is None else capacity
+    return Ring(
+        Stored.zeros(capacity, spaces, frames),
+        np.zeros(capacity, np.int64),
+        np.zeros(2, np.int64),
+        frames if spaces.pixel_size else 1,
+        np.array(edges, np.int64),
+        np.zeros(prioritised, np.float32),
+        sum_tree.empty_tree(max(prioritised, 1)),
+        np.ones(1),
+        alpha or 0.0,
+    )
+
+
+def row_bytes(spaces: Spaces, frames: int) -> int:
+    return sum(array.nbytes for array in Stored.zeros(1, spaces, frames))
+
+
+@inner
+def has_its_frames(ring: Ring, number: int) -> bool:
+    for _ in range(ring.frames - 1):
+        if number < ring.counts[OLDEST]:
+            return False
+        number = ring.rows.older_frame[number % len(ring.following)]
+    return bool(number >= ring.counts[OLDEST])
+
+
+@inner
+def can_be_drawn(ring: Ring, number: int) -> bool:
+    return bool(ring.following[number % len(ring.following)] != NONE and has_its_frames(ring, number))
+
+
+@inner
+def set_priority(ring: Ring, place: int, priority: float) -> None:
+    if len(ring.priority):
+        ring.priority[place] = priority
+        sum_tree.put(ring.tree, place, np.float64(ring.priority[place]) ** ring.alpha if priority > 0 else 0.0)
+
+
+@inner
+def copy(source: Array, target: Array) -> None:
+    for index in range(len(target)):
+        target[index] = source[index]
+
+
+@inner
+def in_stack(edges: Integers, frames: int, image: int, age: int) -> slice:
+    """Where one frame lies in a row of stacked pixels; or, with one frame, in a stored row. The newest has age 0."""
+    size = edges[image + 1] - edges[image]
+    start = edges[image] * frames + (frames - 1 - age) * size
+    return slice(start, start + size)

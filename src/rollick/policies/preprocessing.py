@@ -1,0 +1,143 @@
+"""`net.preprocessor`: the user's own function of the observation, which goes wherever the policy goes."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from rollick.base import imports
+from rollick.base.arrays import Flags, Floats, NamedArrays
+from rollick.base.config import CodeConfig
+from rollick.base.errors import InputError, brief
+from rollick.data import nesting
+from rollick.data.datasets.source import Chunk, Source
+from rollick.data.observations import MASK_KEY, Part
+from rollick.data.segment import Segment
+from rollick.data.spaces import Inputs, Spaces
+from rollick.kernels.random import Streams
+from rollick.policies.policy import Decision, Policy
+
+_KEY, _PROBE_ROWS = "net.preprocessor", 3
+
+
+class Preprocessor:
+    """Turns rows of the spaces `raw` into rows of `spaces`, which it finds by trying the function."""
+
+    def __init__(self, config: CodeConfig, raw: Spaces) -> None:
+        self.config, self.raw = config, raw
+        found, kwargs = imports.import_object(config.id, _KEY), copy.deepcopy(config.kwargs)
+        observations = () if isinstance(found, type) else (None,)
+        imports.check_arguments(found, config.id, f"{_KEY}.kwargs", *observations, kwargs=kwargs)
+        self._function = found(**kwargs) if isinstance(found, type) else functools.partial(found, **kwargs)
+        blank = raw.blank_inputs(_PROBE_ROWS)
+        for part in raw.observations.parts:
+            if isinstance(part.space, gym.Box):
+                part.columns(*blank[:2])[:] = np.clip(0, part.space.low, part.space.high).ravel()
+        with np.errstate(all="ignore"):
+            self.spaces = Spaces(self._space_of(self._call(blank)), raw.action)
+
+    def _space_of(self, result: Any) -> Any:
+        if isinstance(result, Mapping) and result and MASK_KEY not in result:
+            return gym.Dict([(key, self._space_of(part)) for key, part in result.items()])
+        if not isinstance(result, np.ndarray) or result.shape[:1] != (_PROBE_ROWS,) or result.dtype.kind not in "biuf":
+            raise InputError(
+                f"{_KEY}: for a batch of {_PROBE_ROWS} observations, {self.config.id} returned {brief(result)}. It "
+                "must return a NumPy array with a row for each, or a dict of such arrays."
+            )
+        if result.dtype == np.uint8:
+            return gym.Box(0, 255, result.shape[1:], np.uint8)
+        return gym.Box(-np.inf, np.inf, result.shape[1:], np.float32)
+
+    def _call(self, inputs: Inputs) -> Any:
+        observations = self.raw.observations
+        arrays = {part.path: _as_given(part, inputs) for part in observations.parts}
+        batch = nesting.assemble(observations.space, arrays.get)
+        if observations.has_mask:
+            del batch[MASK_KEY]
+        return self._function(batch)
+
+    def apply(self, inputs: Inputs, wanted: Flags | None = None) -> Inputs:
+        """Rows that are not `wanted` may hold anything, so the function never sees them."""
+        if wanted is not None and not wanted.all():
+            result = self.spaces.blank_inputs(len(wanted))._replace(mask=inputs.mask)
+            if wanted.any():
+                result.observation[wanted], result.pixels[wanted], _ = self.apply(inputs.take(wanted))
+            return result
+        result = self._call(inputs)
+        try:
+            values, pixels, _ = self.spaces.observations.encode(result)
+        except ValueError as error:
+            raise InputError(f"{_KEY}: in what {self.config.id} returned, {error}.") from None
+        if len(values) != len(inputs.mask) or not np.isfinite(values).all():
+            fault = "NaN or an infinite value" if len(values) == len(inputs.mask) else "another number of rows"
+            raise InputError(f"{_KEY}: {self.config.id} returned {fault}.")
+        return Inputs(values, pixels, inputs.mask)
+
+    def apply_to_segment(self, segment: Segment) -> Segment:
+        shape = segment.rows.last.shape
+        values, pixels, _ = self.apply(segment.rows.inputs(), (np.arange(shape[0])[:, None] < segment.length).ravel())
+        observation, pixels = values.reshape(*shape, values.shape[1]), pixels.reshape(*shape, pixels.shape[1])
+        return dataclasses.replace(segment, rows=segment.rows._replace(observation=observation, pixels=pixels))
+
+
+def _as_given(part: Part, inputs: Inputs) -> Any:
+    """A copy of one part of every row, with its space's shape and dtype."""
+    space, values, choices = part.space, part.columns(*inputs[:2]), nesting.choices_of(part.space)
+    if choices is not None:
+        picks = [own.argmax(axis=1) for own in np.split(values, np.cumsum(choices)[:-1], axis=1)]
+        values = np.stack(picks, axis=1) + np.ravel(space.start)
+    return values.astype(space.dtype).reshape(len(values), *space.shape)
+
+
+class PreprocessedSource(Source):
+    def __init__(self, source: Source, preprocessor: Preprocessor) -> None:
+        self._source, self._apply = source, preprocessor.apply
+        self.spaces, self.memory_bytes = preprocessor.spaces, source.memory_bytes
+
+    def chunks(self) -> Iterator[Chunk]:
+        for chunk in self._source.chunks():
+            inputs = self._apply(chunk.inputs)
+            following = inputs if chunk.following is chunk.inputs else self._apply(chunk.following)
+            yield chunk._replace(inputs=inputs, following=following)
+
+
+class Preprocessed(Policy):
+    """Any policy, behind a preprocessor."""
+
+    def __init__(self, inner: Policy, preprocessor: Preprocessor) -> None:
+        super().__init__(preprocessor.raw)
+        self.inner, self._preprocessor, self.state_size = inner, preprocessor, inner.state_size
+
+    version: Any = property(lambda self: self.inner.version, lambda self, value: setattr(self.inner, "version", value))
+    exploration: Any = property(
+        lambda self: self.inner.exploration, lambda self, value: setattr(self.inner, "exploration", value)
+    )
+
+    @property
+    def expects_masks(self) -> bool:
+        return self.inner.expects_masks
+
+    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
+        return self.inner.act(self._preprocessor.apply(inputs, active), first, state, active, streams)
+
+    def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
+        return self.inner.estimate_values(self._preprocessor.apply(inputs), first, state)
+
+    def weights(self) -> NamedArrays:
+        return self.inner.weights()
+
+    def load_weights(self, weights: NamedArrays) -> None:
+        self.inner.load_weights(weights)
+
+    def describe(self) -> dict[str, Any]:
+        return self.inner.describe() | {"spaces": self.spaces.describe()}
+
+
+def behind_preprocessor(config: CodeConfig | None, spaces: Spaces, make: Callable[[Spaces], Policy]) -> Policy:
+    """The policy that `make(spaces)` gives for the spaces that the preprocessor leaves, if there is one."""
+    preprocessor = config and Preprocessor(config, spaces)
+    return Preprocessed(make(preprocessor.spaces), preprocessor) if preprocessor else make(spaces)

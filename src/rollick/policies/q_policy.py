@@ -1,0 +1,130 @@
+"""The policy of DQN: the allowed action of the highest value, or by chance any allowed one."""
+
+import itertools
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from rollick.base.arrays import Flags, Floats, Integers
+from rollick.base.errors import InputError
+from rollick.data.descriptions import summary
+from rollick.data.spaces import Inputs, Spaces
+from rollick.kernels.compiler import bind, inner, kernel
+from rollick.kernels.random import Streams, uniform
+from rollick.policies.architecture import Architecture
+from rollick.policies.config import NetConfig
+from rollick.policies.distributions import NO_STREAMS, checked_streams
+from rollick.policies.policy import Decision
+from rollick.policies.standard import GUEST, StandardPolicy, check_size
+from rollick.policies.towers import Layout, Towers, make_towers, refuse_memory
+
+
+class Head(NamedTuple):
+    """The outputs are `quantiles` numbers for each choice, and if `dueling` as many more for the state.
+
+    An action's value is the mean over its discrete elements, so each element's best choice is found alone.
+    """
+
+    quantiles: int
+    dueling: bool
+
+
+def q_layout(architecture: Architecture, head: Head) -> Layout:
+    spaces, net = architecture.spaces, architecture.net
+    if spaces.actions.box_size:
+        raise InputError(f"dqn needs discrete actions, but these are {summary(spaces.action)}. Use algo=sac or ppo.")
+    if net.critic_only:
+        raise InputError("net.critic_only does not apply to dqn, which acts by its critic.")
+    refuse_memory(architecture, "dqn")
+    outputs = head.quantiles * spaces.choices
+    if head.dueling and not net.shared:
+        return Layout(architecture, {"q": outputs, "value": head.quantiles})
+    return Layout(architecture, {"q": outputs + head.quantiles * head.dueling})
+
+
+class QPolicy(StandardPolicy):
+    kind = "q_values"
+
+    def __init__(self, network: Towers, head: Head) -> None:
+        super().__init__([network])
+        self.network, self.head = network, head
+        matrix, vector = np.zeros((2, 2), np.float32), np.zeros(2, np.float32)
+        like = (1.0, matrix, np.zeros((2, 2), bool), np.zeros(2, bool), NO_STREAMS, matrix, vector)
+        self._choose = bind(_choose, self.spaces.actions.edges, head.quantiles, like=like)
+
+    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
+        rows, outputs = len(active), self.network.infer(self.standardise(inputs))
+        if len(outputs) != rows or inputs.mask.shape != (rows, self.spaces.choices):
+            raise ValueError(f"observations and masks {inputs.mask.shape} do not fit {rows} rows")
+        action, log_prob = np.zeros((rows, self.spaces.action_size), np.float32), np.zeros(rows, np.float32)
+        flags = np.ascontiguousarray(inputs.mask, bool), np.ascontiguousarray(active, bool)
+        self._choose(float(self.exploration), outputs, *flags, checked_streams(streams, rows), action, log_prob)
+        return Decision(action, action, log_prob)
+
+    def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
+        outputs, actions = self.network.infer(self.standardise(inputs)), self.spaces.actions
+        means = outputs.reshape(len(outputs), actions.choices + self.head.dueling, self.head.quantiles).mean(axis=2)
+        best = []
+        for start, stop in itertools.pairwise(actions.edges):
+            own, mask = means[:, start:stop], inputs.mask[:, start:stop]
+            own = own - own.mean(axis=1, keepdims=True) + means[:, -1:] if self.head.dueling else own
+            best.append(np.where(mask | ~mask.any(axis=1, keepdims=True), own, -np.inf).max(axis=1))
+        return np.mean(best, axis=0, dtype=np.float32)  # type: ignore[no-any-return]
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), **self.head._asdict(), "epsilon": self.exploration}
+
+    @classmethod
+    def _rebuild(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces, stored_values: int) -> Self:
+        head = Head(int(description["quantiles"]), bool(description["dueling"]))
+        if head.quantiles < 1:
+            raise ValueError("there must be at least one quantile")
+        layout = q_layout(Architecture(net, spaces), head)
+        check_size(layout.architecture, layout.parameter_count(), stored_values)
+        policy = cls(make_towers([layout], GUEST, None)[0], head)
+        policy.exploration = float(description["epsilon"])
+        return policy
+
+
+@inner
+def best_choice(outputs: Floats, allowed: Flags, start: int, stop: int, quantiles: int) -> int:
+    """Among the choices from `start` to `stop`, in one row. Of equals, the first."""
+    best, peak = -1, np.float32(0)
+    for choice in range(start, stop):
+        total = np.float32(0)
+        for quantile in range(quantiles):
+            total += outputs[choice * quantiles + quantile]
+        if allowed[choice] and (best < 0 or total > peak):
+            best, peak = choice, total
+    return max(best, start)
+
+
+@kernel
+def _choose(
+    edges: Integers,
+    quantiles: int,
+    epsilon: float,
+    outputs: Floats,
+    mask: Flags,
+    active: Flags,
+    streams: Streams,
+    action: Floats,
+    log_prob: Floats,
+) -> None:
+    epsilon = epsilon if len(streams) else 0.0
+    for row in range(len(outputs)):
+        if not active[row]:
+            continue
+        explores, is_best, chance = epsilon > 0 and uniform(streams, row) < epsilon, True, epsilon
+        for element in range(len(edges) - 1):
+            start, stop, allowed = edges[element], edges[element + 1], 0
+            for choice in range(start, stop):
+                allowed += mask[row, choice]
+            chosen = best = best_choice(outputs[row], mask[row], start, stop, quantiles)
+            skips = int(uniform(streams, row) * allowed) if explores else -1
+            for choice in range(start, stop):
+                chosen = choice if mask[row, choice] and skips == 0 else chosen
+                skips -= mask[row, choice]
+            action[row, element], is_best, chance = chosen - start, is_best and chosen == best, chance / max(allowed, 1)
+        log_prob[row] = math.log(max(chance + (1 - epsilon) * is_best, 1e-300))

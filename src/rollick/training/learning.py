@@ -1,0 +1,126 @@
+"""The half of a run that learns: a learner, its buffer, and the way from segments and data to them."""
+
+import dataclasses
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from rollick.algos.learner import Algorithm, Setup
+from rollick.base.errors import InputError
+from rollick.data.datasets.source import Source
+from rollick.data.segment import Segment
+from rollick.data.spaces import Spaces
+from rollick.policies.preprocessing import Preprocessed, PreprocessedSource, Preprocessor
+from rollick.runs import trees
+from rollick.runs.checkpoint import POLICY, Checkpoint
+from rollick.training.named_code import without_code_names
+
+_FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer.safetensors"}
+_HEAD_KEYS = ("quantiles", "dueling")
+_TRAINED_BY = {"actor_critic": "ppo, bc or iql", "q_values": "dqn", "squashed_gaussian": "sac"}
+
+
+def as_learner_sees_it(setup: Setup) -> tuple[Setup, Preprocessor | None]:
+    """A learner and its buffer work behind `net.preprocessor`, and know nothing of it."""
+    if not setup.net.preprocessor:
+        return setup, None
+    preprocessor, open_raw = Preprocessor(setup.net.preprocessor, setup.spaces), setup.open_data
+
+    def open_data() -> Source:
+        assert open_raw is not None
+        return PreprocessedSource(open_raw(), preprocessor)
+
+    changes: dict[str, Any] = {"spaces": preprocessor.spaces, "frames": 1, "open_data": open_raw and open_data}
+    return dataclasses.replace(setup, **changes), preprocessor
+
+
+class Learning:
+    def __init__(self, algorithm: Algorithm, setup: Setup, closing: ExitStack) -> None:
+        self._algorithm, (self._setup, self._preprocessor) = algorithm, as_learner_sees_it(setup)
+        self.learner = learner = algorithm.make_learner(self._setup)
+        closing.callback(learner.close)
+        self.buffer = algorithm.make_buffer(self._setup)
+        closing.callback(self.buffer.close)
+        self.policy = Preprocessed(learner.policy, self._preprocessor) if self._preprocessor else learner.policy
+
+    def begin(self) -> None:
+        self._algorithm.begin(self._setup, self.learner, self.buffer)
+
+    def _seen(self, segment: Segment) -> Segment:
+        return self._preprocessor.apply_to_segment(segment) if self._preprocessor else segment
+
+    def warm_up(self, segments: Sequence[Segment]) -> None:
+        for segment in segments:
+            self.learner.warm_up(self._seen(segment))
+
+    def learn(self, segments: Sequence[Segment], steps: int) -> tuple[dict[str, float], int]:
+        """Updates for as long as the buffer is ready. Returns the means of the metrics, and the gradient steps."""
+        learner, buffer, gradient_steps = self.learner, self.buffer, 0
+        learned: dict[str, list[float]] = defaultdict(list)
+        buffer.begin_iteration()
+        for segment in map(self._seen, segments):
+            learner.observe(segment)
+            buffer.add(segment)
+        while buffer.ready():
+            update = learner.update(batch := buffer.sample(), steps)
+            if update.priorities is not None:
+                buffer.reprioritise(batch, update.priorities)
+            gradient_steps += update.gradient_steps
+            for name, value in update.metrics.items():
+                learned[name].append(float(value))
+        return {name: sum(values) / len(values) for name, values in learned.items()}, gradient_steps
+
+    def take_weights(self, source: Checkpoint) -> None:
+        stored = source.policy()
+        with source.interpreting():
+            theirs = stored.description
+            Spaces.from_description(theirs["spaces"]).check_fits(self.policy.spaces, f"The policy in {source.path}")
+            _check_same_network(theirs, self.policy.describe(), source)
+            self.learner.start_from(trees.unpack_arrays(stored.contents["weights"]))
+
+    def describe(self) -> dict[str, Any]:
+        """An entry of a manifest's `policies`. It names its files, so that readers need not know how they are named."""
+        files = {"files": _FILES, "pieces": list(self.pieces())}
+        return {"version": self.policy.version, **files, "description": self.policy.describe()}
+
+    def pack(self) -> dict[str, bytes]:
+        return {
+            _FILES["weights"]: trees.pack_arrays(self.policy.weights()),
+            _FILES["learner"]: trees.pack(self.learner.state_dict()),
+            _FILES["buffer"]: trees.pack(self.buffer.state_dict()),
+        }
+
+    def pieces(self) -> dict[str, Callable[[], bytes]]:
+        return {
+            f"{name}.safetensors": functools.partial(lambda make: trees.pack_arrays(make()), make)
+            for name, make in self.buffer.pieces().items()
+        }
+
+    def unpack(self, saved: Checkpoint) -> None:
+        stored = saved.policy()
+        with saved.interpreting():
+            Spaces.from_description(stored.description["spaces"]).check_fits(self.policy.spaces, "This run")
+            self.policy.load_weights(trees.unpack_arrays(stored.contents["weights"]))
+            self.policy.version = stored.version
+            self.learner.load_state_dict(trees.unpack(stored.contents["learner"]))
+            self.buffer.load_state_dict(trees.unpack(stored.contents["buffer"]))
+            self.buffer.load_pieces(trees.unpack_arrays(saved.read_piece(name)) for name in stored.pieces)
+
+
+def _check_same_network(theirs: dict[str, Any], ours: dict[str, Any], source: Checkpoint) -> None:
+    if theirs["kind"] != ours["kind"]:
+        fitting = _TRAINED_BY.get(theirs["kind"], "its own algorithm")
+        raise InputError(f"the policy in {source.path} is of another kind than this run's. It suits {fitting}.")
+    wanted, found = (without_code_names({"net": policy.get("net", {})})["net"] for policy in (theirs, ours))
+    stored = dict.fromkeys(found) | theirs.get("net", {})
+    differing = {f"net.{key}": value for key, value in stored.items() if wanted.get(key) != found.get(key)}
+    differing |= {f"algo.{key}": theirs.get(key) for key in _HEAD_KEYS if theirs.get(key) != ours.get(key)}
+    settings = [
+        f"{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
+        for key, value in differing.items()
+    ]
+    if settings:
+        raise InputError(f"the network in {source.path} differs from this run's. To match it, set {' '.join(settings)}")

@@ -1,0 +1,166 @@
+"""DQN, SAC, cloning and IQL: the compiled backend is held to the torch one, and that to losses written out."""
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from scipy import special, stats
+
+from rollick.data.spaces import Spaces
+from rollick.kernels.matmul import WIDTHS
+from support.learners import assert_close, played_segment, scramble
+from support.transitions import Listed, learner_of, random_batch, scramble_all
+
+MIXED = Tuple([Box(-2, 2, (2,)), MultiBinary(2), Discrete(3)])
+SECRET = Dict(open=Box(-9, 9, (3,)), secret=Box(-9, 9, (2,)))
+WIDE = {"hidden": [128, 67], "activation": "relu"}
+ODD = {"hidden": [7, 33, 2], "activation": "elu"}
+# algorithm, observations, actions, rows, net, algo
+CASES = [
+    ("dqn", 4, Discrete(2), 64, WIDE, {}),
+    ("dqn", 1, Discrete(1), 1, {"hidden": []}, {"double": False}),
+    ("dqn", 5, Discrete(17), 63, ODD, {"dueling": True, "huber": None, "double": False, "tau": 0.3}),
+    ("dqn", 67, MultiDiscrete([3, 1, 5]), 333, {"shared": True}, {"dueling": True, "quantiles": 7, "target_every": 2}),
+    ("dqn", 3, MultiBinary(2), 5, {}, {"quantiles": 33, "huber": 0.3, "max_grad_norm": 0.01}),
+    ("sac", 3, Box(-2, 2, (1,)), 256, WIDE, {"tau": 0.2}),
+    ("sac", 17, Box(0, 5, (6,)), 65, ODD, {"temperature": 0.2, "critic_lr": 3e-3, "max_grad_norm": 0.1}),
+    ("sac", SECRET, Box(-1, 1, (19,)), 3, {"hidden": [], "critic_only": ["secret"]}, {"temperature_lr": 0.1}),
+    ("bc", 5, MIXED, 63, ODD, {}),
+    ("bc", 130, Box(-1, 1, (17,)), 129, {"shared": True}, {"min_log_std": 0}),
+    ("iql", SECRET, MIXED, 65, ODD | {"critic_only": ["secret"]}, {"tau": 0.2, "max_weight": 2}),
+    ("iql", 4, Discrete(3), 200, {"shared": True}, {"expectile": 0.9, "beta": 0.5}),
+]
+
+
+def built(backend, case, threads=1):
+    name, observation, action, rows, net, algo = case
+    spaces = Spaces(Box(-9, 9, (observation,)) if isinstance(observation, int) else observation, action)
+    # A larger epsilon keeps Adam from magnifying the rounding of gradients that are nearly zero.
+    options = {"minibatch": rows, "lr": 1e-3, "adam_epsilon": 1e-4} | algo
+    learner = learner_of(name, backend, spaces, net=net, threads=threads, **options)
+    scramble_all(learner, 1)
+    return learner
+
+
+def after_updates(learner, count=3):
+    spaces, rows = learner.policy.spaces, learner.config.minibatch
+    updates = [learner.update(random_batch(spaces, rows, seed), 0) for seed in range(count)]
+    state = learner.state_dict()
+    groups = {"policy": learner.policy.weights(), **state["networks"]}
+    groups |= {f"{name} {kind}": own[kind] for name, own in state["optimisers"].items() for kind in own}
+    learner.close()
+    return updates, groups
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]}-{case[3]}")
+def test_both_backends_give_the_same_losses_moments_and_weights_at_every_width(case, monkeypatch):
+    before = built("torch", case).policy.weights()
+    expected_updates, expected = after_updates(built("torch", case))
+    assert any((before[name] != own).any() for name, own in expected["policy"].items())
+    for width in WIDTHS:
+        monkeypatch.setenv("ROLLICK_SIMD", width)
+        updates, found = after_updates(built("compiled", case))
+        for ours, theirs in zip(updates, expected_updates, strict=True):
+            assert ours.metrics == pytest.approx(theirs.metrics, rel=2e-4, abs=2e-5)
+            if theirs.priorities is not None:
+                np.testing.assert_allclose(ours.priorities, theirs.priorities, rtol=1e-4, atol=1e-4)
+        assert found.keys() == expected.keys()
+        for name, arrays in expected.items():  # the first moments are the gradients, summed
+            assert_close(found[name], arrays, 5e-4 if "moments" in name else 5e-5)
+
+
+@pytest.mark.parametrize("case", [CASES[0], CASES[6], CASES[10]], ids=lambda case: case[0])
+def test_threads_do_not_change_a_bit(case):
+    (_, one), (_, three) = (after_updates(built("compiled", case, threads)) for threads in (1, 3))
+    assert all(np.array_equal(own, three[group][name]) for group in one for name, own in one[group].items())
+
+
+def linear(weights, tower, *inputs):
+    return np.hstack(inputs).astype(float) @ weights[f"{tower}.head.weight"].T + weights[f"{tower}.head.bias"]
+
+
+def linear_learner(name, action, **algo):
+    learner = built("torch", (name, 3, action, 40, {"hidden": []}, algo))
+    kept = {
+        name: {key: own.copy() for key, own in arrays.items()}
+        for name, arrays in learner.state_dict()["networks"].items()
+    }
+    return learner, random_batch(learner.policy.spaces, 40, 0), learner.policy.weights(), kept
+
+
+@pytest.mark.parametrize("double", [True, False])
+def test_the_dqn_loss_is_the_papers(double):
+    learner, batch, online, kept = linear_learner("dqn", Discrete(4), double=double, dueling=True, quantiles=3)
+
+    def quantiles(weights, observation):
+        advantages = linear(weights, "q", observation).reshape(4, 3)
+        return linear(weights, "value", observation) + advantages - advantages.mean(axis=0)
+
+    total = 0.0
+    for row, (now, later) in enumerate(zip(batch.inputs.observation, batch.following.observation, strict=True)):
+        means = quantiles(online if double else kept["target"], later).mean(axis=1)
+        best = max(np.flatnonzero(batch.following.mask[row]), key=means.__getitem__)
+        for target in batch.reward[row] + batch.discount[row] * quantiles(kept["target"], later)[best]:
+            for level, value in zip(
+                (1 / 6, 3 / 6, 5 / 6), quantiles(online, now)[int(batch.action[row, 0])], strict=True
+            ):
+                total += batch.weight[row] * 2 * abs(level - (target < value)) * special.huber(1, target - value) / 9
+    assert learner.update(batch, 0).metrics["loss"] == pytest.approx(total / 40, rel=1e-5)
+    assert learner.policy.value(now) == pytest.approx(
+        quantiles(learner.policy.weights(), now).mean(axis=1).max(), abs=1e-5
+    )
+
+
+def test_the_sac_losses_are_the_papers():
+    learner, batch, weights, kept = linear_learner("sac", Box(-1, 1, (2,)))
+    noise = np.float32(np.random.default_rng(5).normal(size=(40, 2)) / 2)
+
+    def soft_value(critics, observation):
+        mean, log_std = np.hsplit(linear(weights, "actor", observation), 2)
+        deviation = np.exp(log_std.clip(-20, 2))
+        free = mean + deviation * noise
+        log_prob = (stats.norm.logpdf(free, mean, deviation) + 2 * np.log(np.cosh(free))).sum(axis=1)
+        return (
+            np.minimum(*(linear(critics, own, observation, np.tanh(free))[:, 0] for own in ("q1", "q2")))
+            - 0.3 * log_prob
+        )
+
+    target = batch.reward + batch.discount * soft_value(kept["target"], batch.following.observation)
+    squares = sum(
+        (linear(weights, own, batch.inputs.observation, batch.action)[:, 0] - target) ** 2 for own in ("q1", "q2")
+    )
+    assert learner.compute_critic_gradients(batch, noise, 0.3).loss == pytest.approx(
+        np.mean(batch.weight * squares) / 2, rel=1e-4
+    )
+    expected = -soft_value(weights, batch.inputs.observation).mean()
+    assert learner.compute_actor_gradients(batch, noise, 0.3).loss == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_iql_losses_are_the_papers():
+    learner, batch, weights, kept = linear_learner("iql", Box(-1, 1, (2,)), max_weight=5)
+    now, later = batch.inputs.observation, batch.following.observation
+    values, worth = (
+        [linear(kept[name], own, now, batch.action)[:, 0] for own in ("q1", "q2")] for name in ("critics", "target")
+    )
+    advantage = np.minimum(*worth) - linear(weights, "critic", now)[:, 0]
+    log_prob = stats.norm.logpdf(batch.action, linear(weights, "actor", now), np.exp(weights["log_std"])).sum(axis=1)
+    target = batch.reward + batch.discount * linear(weights, "critic", later)[:, 0]
+    expected = {
+        "value_loss": np.mean(np.where(advantage > 0, 0.7, 0.3) * advantage**2),
+        "actor_loss": -np.mean(np.minimum(np.exp(3 * advantage), 5) * log_prob),
+        "critic_loss": sum(np.mean((own - target) ** 2) for own in values) / 2,
+    }
+    metrics = learner.update(batch, 0).metrics
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_ppo_with_a_cloning_loss_is_the_same_on_both_backends(shared):
+    spaces, found = Spaces(Box(-9, 9, (3,)), MIXED), {}
+    for backend, coef in (("torch", 0.7), ("compiled", 0.7), ("torch", 0.0)):
+        options = {"rollout": 8, "epochs": 2, "cloning_coef": coef, "cloning_minibatch": 21, "lr": 1e-2}
+        learner = learner_of("ppo", backend, spaces, net={"shared": shared}, source=Listed(spaces, 9), **options)
+        scramble(learner, 0)
+        found[backend, coef] = learner.update(played_segment(learner, 4, 0), 0).metrics, learner.moments()
+    assert found["compiled", 0.7][0] == pytest.approx(found["torch", 0.7][0], rel=1e-3, abs=1e-5)
+    assert_close(found["compiled", 0.7][1]["first_moments"], found["torch", 0.7][1]["first_moments"], 1e-3)
+    assert found["torch", 0.7][0]["grad_norm"] != pytest.approx(found["torch", 0.0][0]["grad_norm"], rel=0.05)
