@@ -28,7 +28,11 @@ ENV = "CartPole-v1"
         ("env.kwargs:\n  1: a\n  true: b", 4, "is given twice, first on line 3"),
         ("algo:\n  kl_penalty:\n    coef: 1\n    targt: 1", 5, "algo.kl_penalty.targt. Did you mean target?"),
         ("algo:\n  lr:\n    schedule: linear\n    strat: 1", 5, "algo.lr.strat. Did you mean start?"),
-        ("algo:\n  lr: {schedule: linear, start: 1, kl: 1}", 3, "The keys here are schedule, start, end, steps."),
+        (
+            "algo:\n  lr: {schedule: linear, start: 1, kl: 1}",
+            3,
+            "The keys here are schedule, start, end, steps, fraction.",
+        ),
         ("algo:\n  hidden: [8]", 3, "Did you mean net.hidden?"),
         ("net:\n  hidden:\n    - 8\n    - 0", 5, "net.hidden.1 is 0"),
         ("callbacks:\n  - id: a.py:A\n    kwarg: {}", 4, "callbacks.0.kwarg. Did you mean kwargs?"),
