@@ -30,7 +30,7 @@ def test_an_off_policy_preset_reaches_its_target(env, algo, target):
     assert any(rollick.evaluate(run, {"env.backend": "gymnasium"}, episodes=100).reward_mean >= target for run in runs)
 
 
-@pytest.mark.parametrize(("env", "algo"), [key for key in PRESETS if key[0] != ANY_ENV])
+@pytest.mark.parametrize(("env", "algo"), [key for key in PRESETS if key[0] != ANY_ENV and key[1] not in ("bc", "iql")])
 def test_every_preset_starts(env, algo):
     small = {"algo.warmup": 0, "algo.replay.size": 100} if algo != "ppo" else {}
     settings = {"algo": algo, "env.count": 2, "algo.rollout": 4, "workers.count": 0, **small}

@@ -8,7 +8,7 @@ import work
 
 ATARI = {"env": {"atari": True, "frame_stack": 4}, "net": {"hidden": [], "shared": True}, "algo.reward.clip": 1}
 OFF_POLICY = {"net": {"hidden": work.WIDE, "activation": "relu"}, "algo.warmup": work.WARMUP_STEPS}
-DQN = {"algo.updates_per_step": 1, "algo.target_every": work.TARGET_EVERY}
+DQN = {"algo.updates_per_step": 1, "algo.n_step": 1, "algo.target_every": work.TARGET_EVERY}
 
 
 def main() -> None:

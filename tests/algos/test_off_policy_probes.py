@@ -23,7 +23,15 @@ MODULES = TESTS / "support/network_modules.py"
 def trained(name, env, steps=1200, kwargs=None, net=None, settings=None, **algo):
     falling = {"schedule": "linear", "start": 1e-2, "end": 2e-4}
     own = {"dqn": {"target_every": 10, "epsilon": {"end": 0.3}}, "sac": {"tau": 0.1}}[name]
-    common = {"name": name, "minibatch": 64, "gamma": 0.9, "lr": falling, "warmup": 100, "updates_per_step": 1}
+    common = {
+        "name": name,
+        "minibatch": 64,
+        "gamma": 0.9,
+        "lr": falling,
+        "warmup": 100,
+        "updates_per_step": 1,
+        "n_step": 1,
+    }
     config = {"env": {"count": 2, "kwargs": kwargs or {}}, "algo": common | own | algo, "stop.steps": steps}
     config |= {"net": {"hidden": [16], "activation": "tanh"} | (net or {}), "threads": 1} | (settings or {})
     run = rollick.train(env, config, quiet=True)

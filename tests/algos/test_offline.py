@@ -12,7 +12,7 @@ from support import preprocessors
 from support.command import rollick_command
 from support.env_masked import Doors
 from support.network_envs import Lock
-from support.run_tools import assert_same_course, bits, resume
+from support.run_tools import assert_same_course, bits, record, resume
 
 SQUARES = f"{preprocessors.__file__}:squares"
 
@@ -93,6 +93,7 @@ def test_iql_joins_the_rare_good_steps_that_cloning_passes_over(scale):
 def test_it_resumes_exactly(name, backend):
     settings = {"net.backend": backend, "algo.steps_per_iteration": 5}
     run = resume(learn(name, two_rooms(), 10, settings), 4)
+    assert record(run)["resumes"][0]["changed"].keys() <= {"stop.iterations", "stop.steps"}
     assert run.resume == "exact"
     assert_same_course(run, learn(name, two_rooms(), 20, settings))
     before = bits(run)
@@ -139,6 +140,17 @@ def test_a_run_with_demonstrations_resumes_exactly(name, expert):
     assert_same_course(resume(train(2), 4), train(4))
 
 
+def test_check_reads_the_data(expert):
+    assert "No faults" in rollick_command("check", "algo=bc", f"data={expert}").stdout
+    assert not rollick.check("CartPole-v1", {"algo": "dqn", "data": "missing.csv"}, seconds=0.1).ok
+
+
+def test_a_swapped_preprocessor_is_announced(expert):
+    run = learn("bc", expert, 0, {"net.preprocessor": SQUARES})
+    with pytest.warns(rollick.RollickWarning, match="behind the preprocessor squares"):
+        learn("bc", expert, 0, {"net.preprocessor": SQUARES.replace(":squares", ":cubes"), "init_from": run})
+
+
 def test_demonstrations_that_overflow_the_replay_are_announced(expert):
     with pytest.warns(rollick.RollickWarning, match="only its end is kept"):
         rollick.train(
@@ -157,6 +169,7 @@ def test_demonstrations_that_overflow_the_replay_are_announced(expert):
         ({"env": "CartPole-v1", "net.recurrent": "gru"}, "cannot train a recurrent"),
         ({"algo": "bc", "env": "Acrobot-v1"}, "was made for"),
         ({"algo": "bc", "net.preprocessor": f"{preprocessors.__file__}:total"}, "a row for each"),
+        ({"algo": "bc", "net.preprocessor": f"{preprocessors.__file__}:centred"}, "depends on the others"),
         ({"algo": "bc", "net.preprocessor": f"{preprocessors.__file__}:logarithm"}, "logarithm returned NaN"),
         ({"algo": "bc", "net.preprocessor": {"id": SQUARES, "kwargs": {"sclae": 2}}}, "net.preprocessor.kwargs"),
     ],

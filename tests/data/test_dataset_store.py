@@ -4,7 +4,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
+import torch
+from gymnasium.spaces import Box, Dict, Discrete
 
 import rollick
 from rollick.data.datasets import store
@@ -54,6 +55,21 @@ def test_it_goes_on_from_its_state_and_says_if_the_data_changed(memory_bytes):
         np.testing.assert_array_equal(second.sample().action, first.sample().action)
     with pytest.warns(rollick.RollickWarning, match="it had 1,000 transitions, and has 1,001"):
         other.load_state_dict(first.state_dict())
+
+
+def test_other_rewards_count_as_other_data():
+    source = Listed(SPACES, 10)
+    before = Dataset(source, 5, seed=0, gamma=0.9).state_dict()
+    source.batch.reward[3] += 1
+    with pytest.warns(rollick.RollickWarning, match="has learned from. The"):
+        Dataset(source, 5, seed=0, gamma=0.9).load_state_dict(before)
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_torch_takes_rows_whose_bytes_are_no_multiple_of_four(rows):
+    data = Dataset(Listed(Spaces(Dict(a=Box(0, 1, (1,)), b=Box(0, 255, (17, 17), np.uint8)), Discrete(6)), 9), rows, 0)
+    batch = data.sample()
+    assert all(len(torch.from_numpy(array)) == rows for array in (*batch.inputs, batch.action))
 
 
 def test_memory_does_not_grow_with_the_data():

@@ -152,10 +152,10 @@ def test_a_fault_is_reported_with_its_file_and_row(path, name, cell, message, mo
     table = log(
         60, truncated=[0] * 60, duration=[1] * 60, episode=[0] * 60, next_observation=[[0.0, 0.0]] * 60, **masks
     )
-    read(write_table(path, table), PLAIN)
+    read(write_table(path, table), PLAIN, columns={"duration": "duration"})
     table[name][43] = cell
     with pytest.raises(InputError, match=f"{row(path, 43)} .*{message}"):
-        read(write_table(path, table), PLAIN)
+        read(write_table(path, table), PLAIN, columns={"duration": "duration"})
 
 
 @both_formats
@@ -340,3 +340,28 @@ from rollick.data.datasets.reader import DataConfig, open_dataset
 open_dataset(DataConfig(path="a.csv"), None, outcomes=True)
 """
     assert "[data] extra" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("steps", "terminated"), [([0, 1, 3, 4], False), ([2, 3, 4], False), ([1, 2, 3, 4], True), ([0, 1, 2, 0, 1], True)]
+)
+def test_missing_rows_do_not_turn_a_time_limit_into_a_termination(steps, terminated):
+    done = [False] * (len(steps) - 1) + [True]
+    table = log(len(steps), **NO_FLAGS, step=steps, done=done, next_observation=[[0.0, 0.0]] * len(steps))
+    data = read(write_table("log.csv", table), actions=3, ends=5)
+    assert (data.terminated[-1], data.truncated[-1]) == (terminated, not terminated)
+
+
+def test_a_column_called_duration_must_be_confirmed():
+    path = write_table("log.csv", log(Duration=[250] * 6))
+    with pytest.raises(InputError, match=r"data\.columns\.duration=Duration"):
+        read(path, actions=3)
+    assert [read(path, actions=3, columns={"duration": own}).duration[0] for own in ([], "Duration")] == [1, 250]
+
+
+def test_patterns_pair_the_next_observation_with_the_observation_by_name():
+    table = log(observation=None, obs_x=[1] * 6, obs_y=[100] * 6, next_obs_y=[101] * 6, next_obs_x=[2] * 6)
+    data = read(
+        write_table("log.csv", table), actions=3, columns={"observation": "obs_*", "next_observation": "next_obs_*"}
+    )
+    assert data.following.observation[0].tolist() == [2, 101]

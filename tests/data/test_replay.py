@@ -224,9 +224,11 @@ def test_it_reopens_with_another_size_or_with_priorities(size, first, prioritize
 def test_missing_rows_and_misfitting_segments_are_refused():
     buffer, fresh = replay(8), replay(8)
     buffer.add(segment_of(counting(np.ones(4))))
+    pieces = [make() for make in buffer.pieces().values()]
+    buffer.add(segment_of(counting(np.ones(6)), 3))
     fresh.load_state_dict(buffer.state_dict())
-    with pytest.raises(ValueError, match="hold 0 of its 4 rows"):
-        fresh.load_pieces([])
+    with pytest.raises(ValueError, match="hold 4 of its 6 rows"):
+        fresh.load_pieces(pieces)
     with pytest.raises(ValueError, match="does not fit"):
         buffer.add(segment_of(Rows.zeros(2, 1, PICTURES)))
 

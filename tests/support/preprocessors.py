@@ -24,5 +24,13 @@ def logarithm(observations):
         return np.log(observations)
 
 
+def cubes(observations):
+    return np.hstack([observations, observations**3])
+
+
+def centred(observations):
+    return observations - observations.mean(axis=0)
+
+
 def total(observations):
     return observations.sum()

@@ -11,6 +11,7 @@ import pytest
 import rollick
 from rollick.data.replay import buffer
 from rollick.runs.checkpoint import read_checkpoint
+from support.config_helpers import resolved
 from support.run_process import lines_logged, newest_step, running, wait_until
 from support.run_tools import as_arguments, assert_same_course, bits, resume
 
@@ -117,7 +118,7 @@ def test_without_links_or_with_a_changed_file_a_checkpoint_is_written_whole(monk
         monkeypatch.setattr(os, "link", Mock(side_effect=OSError))
         third = trainer.save()
     assert not set(pieces(second).values()) & set(pieces(third).values())
-    assert all(read_checkpoint(path, to_resume=True).manifest["pieces"] for path in (second, third))
+    assert not any(read_checkpoint(path, to_resume=True).damaged_pieces for path in (second, third))
 
 
 def test_damaged_replay_is_passed_over_by_resume_and_does_not_trouble_load():
@@ -129,6 +130,37 @@ def test_damaged_replay_is_passed_over_by_resume_and_does_not_trouble_load():
         resume(run, 8)
     assert "does not match its checksum" in str(warnings[0].message)
     assert_same_course(run, train("dqn", 8))
+
+
+@pytest.mark.usefixtures("_small_pieces")
+def test_damage_that_checkpoints_share_costs_only_the_rows_up_to_it():
+    run = train("dqn", 6, {"checkpoint.every_iterations": 1})
+    (run.checkpoint / "replay-40-80.safetensors").write_bytes(b"spoilt")
+    with pytest.warns(rollick.RollickWarning, match="keeps only the rows after"):
+        trainer = rollick.Trainer.restore(run)
+    with trainer:
+        assert (trainer.resumed, trainer.metrics["iteration"], len(trainer.parts.learning.buffer)) == ("fresh", 6, 103)
+        assert trainer.step()["updates"] > run.metrics["updates"]
+        assert not read_checkpoint(trainer.save(), to_resume=True).damaged_pieces
+
+
+def test_another_task_starts_with_an_empty_replay():
+    run = train("sac", 3)
+    with pytest.warns(rollick.RollickWarning, match="starts empty"):
+        run = resume(run, 6, {"env.kwargs.g": 1.0})
+    with rollick.Trainer.restore(run) as trainer:
+        assert len(trainer.parts.learning.buffer) == 93
+
+
+def test_a_later_fraction_or_tau_is_not_overruled_by_what_came_before():
+    run = resume(train("dqn", 1), 2, {"algo.epsilon.fraction": 0.5})
+    assert run.config.algo.epsilon.steps == 500_000
+    assert resolved("ALE/Pong-v5", "algo=dqn", "algo.tau=0.01").algo.target_every is None
+
+
+def test_a_run_that_would_end_in_its_warm_up_says_so():
+    with pytest.warns(rollick.RollickWarning, match="nothing will be learned"):
+        train("dqn", 1, {"stop.steps": 70})
 
 
 def test_init_from_takes_the_policy_and_refuses_another_kind(name):

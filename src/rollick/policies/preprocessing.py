@@ -36,9 +36,20 @@ class Preprocessor:
         blank = raw.blank_inputs(_PROBE_ROWS)
         for part in raw.observations.parts:
             if isinstance(part.space, gym.Box):
-                part.columns(*blank[:2])[:] = np.clip(0, part.space.low, part.space.high).ravel()
-        with np.errstate(all="ignore"):
-            self.spaces = Spaces(self._space_of(self._call(blank)), raw.action)
+                part.columns(*blank[:2])[:] = [
+                    np.clip(value, part.space.low, part.space.high).ravel() for value in np.linspace(0, 1, _PROBE_ROWS)
+                ]
+        try:
+            with np.errstate(all="ignore"):
+                together, alone = self._call(blank), self._call(blank.take(slice(-1, None)))
+        except Exception as error:
+            error.add_note(
+                f"{_KEY} was being tried on observations of 0, 0.5 and 1, to find the shapes of its results."
+            )
+            raise
+        self.spaces = Spaces(self._space_of(together), raw.action)
+        if not _ends_alike(together, alone):
+            raise InputError(f"{_KEY}: what {config.id} gives for an observation depends on the others in its batch.")
 
     def _space_of(self, result: Any) -> Any:
         if isinstance(result, Mapping) and result and MASK_KEY not in result:
@@ -82,6 +93,12 @@ class Preprocessor:
         values, pixels, _ = self.apply(segment.rows.inputs(), (np.arange(shape[0])[:, None] < segment.length).ravel())
         observation, pixels = values.reshape(*shape, values.shape[1]), pixels.reshape(*shape, pixels.shape[1])
         return dataclasses.replace(segment, rows=segment.rows._replace(observation=observation, pixels=pixels))
+
+
+def _ends_alike(together: Any, alone: Any) -> bool:
+    if isinstance(together, Mapping):
+        return isinstance(alone, Mapping) and all(_ends_alike(part, alone.get(key)) for key, part in together.items())
+    return np.shape(alone) == together[-1:].shape and np.allclose(together[-1:], alone, atol=1e-5, equal_nan=True)
 
 
 def _as_given(part: Part, inputs: Inputs) -> Any:

@@ -32,8 +32,8 @@ def squashed_layouts(architecture: Architecture) -> list[Layout]:
         raise InputError(f"sac needs Box actions, but these are {space}. Use algo={other}.")
     if not actions.range().bounded.all():
         raise InputError(
-            f"sac needs finite bounds on every action value, and {space} lacks some. Give the space bounds, or use "
-            "algo=ppo."
+            f"sac needs finite bounds on every action value, and {space} lacks some (1e9 and beyond count as none). "
+            "Give the space bounds, or use algo=ppo."
         )
     if architecture.net.shared:
         raise InputError("net.shared does not apply to sac, whose critics take the action too. Set net.shared=false.")

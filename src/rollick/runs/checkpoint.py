@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +44,7 @@ class Checkpoint:
     path: Path
     manifest: dict[str, Any]
     contents: dict[str, bytes]
+    damaged_pieces: dict[str, DamagedCheckpoint] = field(default_factory=dict)
 
     @contextmanager
     def interpreting(self) -> Iterator[None]:
@@ -171,5 +172,8 @@ def read_checkpoint(path: Path, *, to_resume: bool = False) -> Checkpoint:
         for name, expected in checkpoint.manifest["files"].items():
             checkpoint.contents[name] = _read_checked(path, name, expected)
         for name in checkpoint.manifest.get("pieces", {}) if to_resume else ():
-            checkpoint.read_piece(name)
+            try:
+                checkpoint.read_piece(name)
+            except DamagedCheckpoint as error:
+                checkpoint.damaged_pieces[name] = error
     return checkpoint

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,6 +63,15 @@ def list_checkpoints(run: Path) -> dict[int, Path]:
     return dict(sorted(found.items()))
 
 
+def _pass_over_if_only_it_is_damaged(found: Checkpoint, others: list[Path]) -> None:
+    """Checkpoints share replay files, so going back helps only if the next does without the damaged ones."""
+    if found.damaged_pieces and others:
+        with suppress(DamagedCheckpoint):
+            if found.damaged_pieces.keys() & checkpoint.read_manifest(others[0]).get("pieces", {}).keys():
+                return
+        raise next(iter(found.damaged_pieces.values()))
+
+
 def open_checkpoint(reference: Reference, *, to_resume: bool = False) -> Checkpoint:
     """Reads the checkpoint. For latest and best, a damaged one is passed over with a warning."""
     folder, selector = reference
@@ -83,6 +93,7 @@ def open_checkpoint(reference: Reference, *, to_resume: bool = False) -> Checkpo
     for path in candidates:
         try:
             found = checkpoint.read_checkpoint(path, to_resume=to_resume)
+            _pass_over_if_only_it_is_damaged(found, candidates[candidates.index(path) + 1 :])
         except DamagedCheckpoint as error:
             if not os.path.lexists(path):  # the run is live, and has just removed it for a newer one
                 return open_checkpoint(reference, to_resume=to_resume)

@@ -26,7 +26,7 @@ from rollick.placement.config import WorkersConfig
 from rollick.policies.config import NetConfig
 
 DEFAULT_ALGORITHM = "ppo"
-NO_ENV = "The config names no env. Add one, as in `env: CartPole-v1`."
+_NO_ENV = "The config names no env. Add one, as in `env: CartPole-v1`."
 
 
 def _word_or_number(word: str) -> Discriminator:
@@ -112,7 +112,7 @@ class Config(Section):
     def _has_what_the_algorithm_learns_from(self) -> Self:
         algorithm, name = find_algorithm(self.algo.name), self.algo.name
         if not algorithm.is_offline and not self.env:
-            raise InputError(NO_ENV + (" To learn from data alone, use algo=bc or algo=iql." if self.data else ""))
+            raise InputError(_NO_ENV + (" To learn from data alone, use algo=bc or algo=iql." if self.data else ""))
         if algorithm.is_offline and not self.data:
             raise InputError(f"{name} learns from recorded data. Name some, as in data.path=episodes.parquet.")
         if self.data and algorithm.reads == "nothing":

@@ -75,6 +75,8 @@ def _merge(earlier: Any, later: Any, key: Key) -> Any:
         and later.get("schedule", earlier["schedule"]) != earlier["schedule"]
     ):
         return later  # another kind of schedule has other keys
+    if not _is_free_form(key) and earlier.get("schedule") == "linear" and "fraction" in later:
+        earlier = earlier | {"steps": None}  # or the length that was worked out before would still hold
     return earlier | {name: _merge(earlier.get(name), value, (*key, name)) for name, value in later.items()}
 
 

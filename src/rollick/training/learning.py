@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import json
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from rollick.algos.learner import Algorithm, Setup
-from rollick.base.errors import InputError
+from rollick.base.errors import InputError, warn
 from rollick.data.datasets.source import Source
 from rollick.data.segment import Segment
 from rollick.data.spaces import Spaces
@@ -79,6 +80,7 @@ class Learning:
             theirs = stored.description
             Spaces.from_description(theirs["spaces"]).check_fits(self.policy.spaces, f"The policy in {source.path}")
             _check_same_network(theirs, self.policy.describe(), source)
+            _warn_of_another_preprocessor(theirs, self.policy.describe())
             self.learner.start_from(trees.unpack_arrays(stored.contents["weights"]))
 
     def describe(self) -> dict[str, Any]:
@@ -99,15 +101,40 @@ class Learning:
             for name, make in self.buffer.pieces().items()
         }
 
-    def unpack(self, saved: Checkpoint) -> None:
+    def unpack(self, saved: Checkpoint, *, same_task: bool) -> list[str]:
+        """Returns the pieces that it took. What was gathered on another task is left out."""
         stored = saved.policy()
         with saved.interpreting():
             Spaces.from_description(stored.description["spaces"]).check_fits(self.policy.spaces, "This run")
+            _warn_of_another_preprocessor(stored.description, self.policy.describe())
             self.policy.load_weights(trees.unpack_arrays(stored.contents["weights"]))
             self.policy.version = stored.version
             self.learner.load_state_dict(trees.unpack(stored.contents["learner"]))
+            if stored.pieces and not same_task:
+                warn("The replay holds steps of the earlier env, so it starts empty, with a new warm-up.")
+                return []
             self.buffer.load_state_dict(trees.unpack(stored.contents["buffer"]))
-            self.buffer.load_pieces(trees.unpack_arrays(saved.read_piece(name)) for name in stored.pieces)
+            whole = stored.pieces
+            for name in (name for name in stored.pieces if name in saved.damaged_pieces):
+                whole = stored.pieces[stored.pieces.index(name) + 1 :]
+            if whole != stored.pieces:
+                warn(f"{next(iter(saved.damaged_pieces.values()))} The replay keeps only the rows after the damage.")
+            self.buffer.load_pieces(trees.unpack_arrays(saved.read_piece(name)) for name in whole)
+        return whole
+
+
+def _warn_of_another_preprocessor(theirs: dict[str, Any], ours: dict[str, Any]) -> None:
+    """It has no weights whose shapes would give a swap away. Its file may have moved, so only its name counts."""
+    before, now = (
+        (own.get("net", {}).get("preprocessor") or {}).get("id", "").rpartition(":")[2] for own in (theirs, ours)
+    )
+    if before != now:
+        warn(f"The policy was trained behind the preprocessor {before}, but net.preprocessor is now {now}.")
+
+
+def _for_a_shell(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return shlex.quote(text) if isinstance(value, dict) or '"' in text else text
 
 
 def _check_same_network(theirs: dict[str, Any], ours: dict[str, Any], source: Checkpoint) -> None:
@@ -118,9 +145,6 @@ def _check_same_network(theirs: dict[str, Any], ours: dict[str, Any], source: Ch
     stored = dict.fromkeys(found) | theirs.get("net", {})
     differing = {f"net.{key}": value for key, value in stored.items() if wanted.get(key) != found.get(key)}
     differing |= {f"algo.{key}": theirs.get(key) for key in _HEAD_KEYS if theirs.get(key) != ours.get(key)}
-    settings = [
-        f"{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
-        for key, value in differing.items()
-    ]
+    settings = [f"{key}={_for_a_shell(value)}" for key, value in differing.items()]
     if settings:
         raise InputError(f"the network in {source.path} differs from this run's. To match it, set {' '.join(settings)}")

@@ -191,9 +191,9 @@ class Parts:
             collectors = trees.unpack(saved.contents[_COLLECTORS]) if _COLLECTORS in saved.contents else None
             saved_workers = max(int(collectors.get("workers", 0)), 0) if collectors and same_env else None
         self._choose_workers(saved_workers)
-        self.learning.unpack(saved)
+        self.taken_pieces = self.learning.unpack(saved, same_task=same_env)
         fresh_seed = derive_seed(self._seed, "resumed", saved.manifest["steps"])
-        if collectors is not None and same_env:
+        if collectors is not None and same_env and not saved.damaged_pieces:
             try:
                 return self.placement.load_state_dict(collectors, fresh_seed)
             except RollickWarning:  # the user has made warnings errors

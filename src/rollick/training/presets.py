@@ -58,7 +58,6 @@ _ATARI_DQN = {
     "algo": {
         "lr": 1e-4,
         "minibatch": 32,
-        "n_step": 3,
         "warmup": 80_000,
         "target_every": 2000,
         "adam_epsilon": 1.5e-4,
@@ -73,7 +72,7 @@ _ROBOT_SAC = {"env": {"count": 1}, "algo": {"lr": 7e-4, "warmup": 5000}, "net": 
 
 def _small_dqn(steps: int, rate: float, **algo: Any) -> dict[str, Any]:
     epsilon = {"schedule": "linear", "start": 1.0, "end": 0.02, "fraction": 0.2}
-    common = {"lr": _falling(rate), "minibatch": 128, "n_step": 5, "target_every": 100, "epsilon": epsilon}
+    common = {"lr": _falling(rate), "minibatch": 128, "n_step": 5, "epsilon": epsilon}
     return {"env": {"count": 4}, "algo": common | algo, "net": _NARROW, "stop": {"steps": steps}}
 
 
@@ -114,9 +113,12 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("Walker2d-v5", "sac"): _ROBOT_SAC,
     (ANY_ENV, "dqn"): {"env": {"count": 4}, "net": _WIDE},
     (ANY_ENV, "sac"): {"env": {"count": 1}, "net": _WIDE},
-    (ANY_ENV, "bc"): {"stop": {"steps": 10_000}},
-    (ANY_ENV, "iql"): {"stop": {"steps": 50_000}},
 }
+# Data that Rollick recorded shows what the presets above make of an env.
+for _name, _steps in (("bc", 10_000), ("iql", 50_000)):
+    for _envs, _seen_as in (("MiniGrid-*", _MINIGRID), ("ALE/*", _ATARI), ("*NoFrameskip-v4", _ATARI)):
+        PRESETS[_envs, _name] = {"env": _seen_as["env"], "stop": {"steps": _steps}}
+    PRESETS[ANY_ENV, _name] = {"stop": {"steps": _steps}}
 
 
 def _fits(env_id: str, name: str) -> bool:

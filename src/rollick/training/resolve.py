@@ -10,6 +10,7 @@ import gymnasium
 import pydantic
 
 from rollick.algos.registry import find_algorithm
+from rollick.algos.shared.off_policy import OffPolicy
 from rollick.base import trust, yaml_text
 from rollick.base.config import Section, keys_of, locate, validate
 from rollick.base.errors import InputError, brief, warn
@@ -122,6 +123,8 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
     budget = preset.pop("stop", {}).get("steps", DEFAULT_BUDGET_STEPS)
     if not given.get("env"):
         preset.pop("env", None)
+    if given.get("algo", "tau") not in (None, 1):  # a period for copies would all but stop soft updates
+        preset.get("algo", {}).pop("target_every", None)
     merged = layers.from_mapping(preset).under(given)
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.under(Layer({"stop": {"steps": budget}}))
@@ -152,13 +155,16 @@ def plan_resume(
     before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
     if saved:
         _refuse_fixed_changes(before, config, merged)
-    same = find_algorithm(config.algo.name).is_offline or same_task(before.get("env") or {}, after["env"])
+    algorithm = find_algorithm(config.algo.name)
+    if saved and config.data and isinstance(algorithm, OffPolicy) and before.get("data") != after["data"]:
+        raise InputError("data fills the replay when a run starts, so it cannot be set on resume. Use init_from.")
+    same = algorithm.is_offline or same_task(before.get("env") or {}, after["env"])
     return Plan(config, factory, None, is_own, tuple(differences(before, after)), same)
 
 
 def _with_defaults(stored: Layer, like: Config) -> dict[str, Any]:
     """A stored config with the keys that were added since it was written. Nothing is imported for it."""
-    values = dict(stored.values)
+    values = stored.values | {"env": stored.get("env") or None}
     for name, section in like:
         if isinstance(section, Section):
             with suppress(pydantic.ValidationError):  # as another algorithm's section does; it then differs anyway
@@ -200,6 +206,8 @@ def _is_file(source: str | os.PathLike[str]) -> bool:
     text = os.fspath(source)
     if os.path.isdir(text) and is_run(Path(text)):  # noqa: PTH112 (never raises)
         raise InputError(f"{text} is a run. Continue it with `rollick resume`, or train its {checkpoint.CONFIG} again.")
+    if text.lower().endswith((".parquet", ".csv", ".tsv")):
+        raise InputError(f"{text} holds data, not a config. Write it as in: rollick train algo=bc data={text}")
     if not isinstance(source, str) or text.lower().endswith(_FILE_SUFFIXES):
         return True
     is_readable = os.path.exists(text) and not os.path.isdir(text)  # noqa: PTH110, PTH112 (a pipe will do)

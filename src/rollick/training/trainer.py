@@ -163,7 +163,9 @@ class Trainer:
             self._steps, self._updates = metrics["steps"], metrics["updates"]
         self.metrics = self.saved_metrics = metrics
         self.checkpoint = saved.path.with_suffix("")
-        self.folder.pieces.remember(saved.path, saved.manifest.get("pieces", {}))
+        self.folder.pieces.remember(
+            saved.path, {name: saved.manifest["pieces"][name] for name in self.parts.taken_pieces}
+        )
 
     def _commit(self, plan: Plan) -> None:
         """All input has been accepted, and the folder is about to be written."""

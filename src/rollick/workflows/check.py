@@ -7,12 +7,12 @@ from typing import Any
 
 from rollick.algos.shared.off_policy import OffPolicyConfig
 from rollick.base.config import Positive, Section, validate
-from rollick.base.errors import InputError, count_of
+from rollick.base.errors import count_of
 from rollick.envs.env import Env, Resumed
 from rollick.envs.make import make_env
 from rollick.training import resolve
 from rollick.training.callbacks import Hooks
-from rollick.training.config import NO_ENV, Config
+from rollick.training.config import Config
 from rollick.training.parts import Parts
 from rollick.training.resolve import Overrides, Plan, Source
 from rollick.workflows.checking import episodes, experiments, observations
@@ -65,11 +65,9 @@ def check(config: Source, overrides: Overrides = None, *, seconds: float = 10.0,
     result, allowed = Check(), {name: share * total for name, share in _SHARES.items()}
     with reported(result.findings):
         plan = resolve.plan_new_run(config, overrides, trust_code)
-        if not plan.config.env:
-            raise InputError(NO_ENV)
-        result.env = plan.config.env.id
+        result.env = plan.config.env.id if plan.config.env else None
         Hooks(plan.config.callbacks, (), None)
-        seen = _play(plan, allowed, result)
+        seen = _play(plan, allowed, result) if plan.config.env else None
         _train_briefly(plan, seen, allowed["speed"], result)
     result.findings = sorted(dict.fromkeys(result.findings), key=lambda finding: LEVELS.index(finding.level))
     return result
@@ -107,7 +105,7 @@ def _play(plan: Plan, allowed: dict[str, float], result: Check) -> Seen:
     return seen
 
 
-def _train_briefly(plan: Plan, seen: Seen, seconds: float, result: Check) -> None:
+def _train_briefly(plan: Plan, seen: Seen | None, seconds: float, result: Check) -> None:
     def parts_for(config: Config) -> closing[Parts]:
         return closing(Parts(config, plan.factory, keep_infos=False))
 
@@ -116,10 +114,11 @@ def _train_briefly(plan: Plan, seen: Seen, seconds: float, result: Check) -> Non
     if isinstance(config.algo, OffPolicyConfig):  # the warm-up's speed is not the run's
         inline["algo"] = config.algo.model_copy(update={"warmup": 0})
     with parts_for(config.model_copy(update=inline)) as parts:
-        if config.init_from:
+        if config.init_from or config.data:
             parts.start(config.init_from)
         result.network = parts.describe().get("network")
-        if parts.is_offline:
+        if parts.is_offline or not seen:
+            result.spaces = str(parts.env.spaces)
             return
         result.speed = measure(parts, config, seconds, seen.steps_per_row, len(seen.episodes) / max(seen.steps, 1))
     if config.workers.count not in (0, "auto"):  # an env that works here may still be refused in a worker

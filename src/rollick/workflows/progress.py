@@ -216,7 +216,9 @@ def _first_lines(trainer: Trainer) -> dict[str, str]:
 def _resume_lines(trainer: Trainer, resumed: str) -> dict[str, str]:
     changes = [change for change in trainer.changes if change.key[0] not in _LEAVE_THE_COURSE_ALONE]
     outcome = _RESUMED[resumed]
-    if changes and resumed == "exact":
+    if changes and trainer.parts.is_offline:
+        outcome = "learning continues, under the changed settings"
+    elif changes and resumed == "exact":
         outcome = "the running episodes continue, under the changed settings"
     elif trainer.metrics["episodes"] and not trainer.scores.episodes:
         outcome += "; scores on the earlier env no longer count"

@@ -113,6 +113,9 @@ def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
         beyond = at_start["steps"] >= rate.steps or (config.stop.steps or 0) > rate.steps
         if beyond:
             warn(f"algo.lr falls to 0 at step {rate.steps:,}, and nothing is learned after that. Set a new algo.lr.")
+    warmup = getattr(config.algo, "warmup", 0)
+    if isinstance(warmup, int) and 0 < (config.stop.steps or 0) <= warmup:
+        warn(f"stop.steps is within the {warmup:,} steps of algo.warmup, so nothing will be learned.")
     unseen = set(config.stop.metric or ())
     while not (stopped_by := "interrupt" if interrupts.requested() else trainer.stopped_by):
         metrics = trainer.step()

@@ -15,6 +15,7 @@ class DQNConfig(OffPolicyConfig):
     name: str = "dqn"
     lr: Scheduled = 5e-4
     minibatch: Count = 64
+    n_step: Count = 3
     max_grad_norm: Positive | None = 10.0
     updates_per_step: Positive = 0.25
     tau: Tau = 1.0

@@ -53,6 +53,9 @@ class BCLearner(OfflineLearner):
         # PPO then starts from no estimate, rather than from a random one.
         network.write({name: 0 * own for name, own in network.parameters.items() if name.startswith(CRITIC_HEAD)})
 
+    def _network_phrase(self) -> str:
+        return self.policy.architecture.stages()
+
     @abstractmethod
     def compute_gradients(self, batch: Transitions) -> tuple[float, float]:
         """Of the mean of -log p(action). Returns that loss, and the gradient's norm."""

@@ -20,7 +20,7 @@ from rollick.policies.standard import StandardPolicy
 from rollick.policies.towers import Towers
 
 Tau = Annotated[Positive, Field(le=1)]
-_USUAL_TARGET_PERIOD = 500
+_USUAL_TARGET_PERIOD = 100
 
 
 class OffPolicyConfig(TransitionConfig):

@@ -1,6 +1,7 @@
 """Finds the columns of a table that hold each part of a transition."""
 
 import fnmatch
+import os
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -15,6 +16,13 @@ _MOST_NAMES_SHOWN = 20
 
 def _loose(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def _own_parts(names: Sequence[str]) -> list[str]:
+    """Each name without the start and the end that all have in common."""
+    start = len(os.path.commonprefix(list(names)))  # noqa: RUF071 (they are no paths)
+    end = len(os.path.commonprefix([name[start:][::-1] for name in names]))  # noqa: RUF071
+    return [name[start : len(name) - end] for name in names]
 
 
 class Columns:
@@ -58,7 +66,12 @@ class Columns:
 
     def present(self, role: str) -> list[str]:
         """Those of a role's columns that the table has."""
-        return [name for wanted in self.wanted(role) for name in self._matching(wanted)]
+        found = [name for wanted in self.wanted(role) for name in self._matching(wanted)]
+        if role == "next_observation" and any("*" in wanted for wanted in self.wanted(role)):
+            # A pattern takes the file's order, which need not be the observation's.
+            by_part, parts = dict(zip(_own_parts(found), found, strict=True)), _own_parts(self.present("observation"))
+            return [by_part[part] for part in parts] if sorted(by_part) == sorted(parts) else found
+        return found
 
     def find(self, role: str, *, required: bool = False) -> list[str]:
         """A role that the user mapped is always required."""

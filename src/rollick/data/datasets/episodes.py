@@ -65,6 +65,7 @@ class Episodes:
     def __init__(self, spaces: Spaces, ends: str | int | None, *, has_next_mask: bool) -> None:
         self._spaces, self._ends, self._has_next_mask = spaces, ends, has_next_mask
         self._length = 0  # of the episode that the previous batch ended in
+        self._first_step = self._last_step = 0.0  # likewise
         self._left: dict[Any, None] = {}  # episodes whose rows stopped without an end flag, oldest first
         self.dropped = 0
 
@@ -125,12 +126,22 @@ class Episodes:
 
     def _at_limit(self, rows: Logged, ended: Flags) -> Flags:
         limit, index = int(self._ends or 0), np.arange(len(ended))
+        step = rows.step
+        if step is not None:  # a count that falls shows an end that no flag marks
+            ended = ended | (np.append(step[1:], np.inf) <= step)
+            self._length *= bool(step[0] > self._last_step)
         starts = np.maximum.accumulate(np.append(-self._length, np.where(ended, index + 1, -self._length)))
         lengths, self._length = index + 1 - starts[:-1], len(ended) - int(starts[-1])
+        began_late = np.zeros(len(ended), bool)
+        if step is not None and (rows.done is not None or rows.episode is not None):  # rows may be missing
+            first = np.where(starts[:-1] < 0, self._first_step, step[np.maximum(starts[:-1], 0)])
+            lengths, self._first_step = (step - first + 1).astype(np.int64), first[-1]
+            began_late = ended & (first > 1) & (step >= limit - 1) & (step <= limit)
+        self._last_step = -np.inf if step is None else step[-1]
         if rows.done is not None or rows.episode is not None:
             problem = f"the episode goes on after {limit:,} steps, which data.ends gives as the time limit."
             refuse_rows(lengths > limit, rows.place, problem)
-        at_limit: Flags = lengths % limit == 0
+        at_limit: Flags = (lengths % limit == 0) | began_late
         return at_limit
 
     def _check_contiguous(self, episode: Array, left: Flags, place: Place) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from rollick.base.arrays import Array, State
 from rollick.base.errors import InputError, warn
-from rollick.base.machine import cache_root
+from rollick.base.machine import cache_root, memory_bytes
 from rollick.base.seeds import derive_seed
 from rollick.data.buffer import Buffer
 from rollick.data.datasets.rows import as_samples
@@ -45,8 +45,10 @@ class Dataset(Buffer):
         self._actions, self._minibatch, self._seed = source.spaces.actions, minibatch, seed
         self._updates, self._gamma, self._shaping = updates, gamma, reward or RewardShaping()
         blank = Transitions.zeros(1, source.spaces)
-        self._record = np.dtype([(name, own.dtype, own.shape[1:]) for name, own in self._fields(blank).items()])
-        room = max(source.memory_bytes // self._record.itemsize, 1)
+        self._record = np.dtype(
+            [(name, own.dtype, own.shape[1:]) for name, own in self._fields(blank).items()], align=True
+        )
+        room = max(min(source.memory_bytes, memory_bytes() // 2) // self._record.itemsize, 1)
         self._block_rows = max(room // _BLOCKS, 1)
         self._held = np.empty(room // self._block_rows * self._block_rows, self._record)
         self._file: IO[bytes] | None = None
@@ -75,7 +77,9 @@ class Dataset(Buffer):
         records = np.empty(len(action), self._record)
         for name, values in self._fields(batch).items():
             records[name] = values
-        for values in (*chunk.inputs, chunk.action):
+        outcomes = () if self._gamma is None else (*chunk.following, chunk.reward, chunk.duration, chunk.terminated)
+        values: Any
+        for values in (*chunk.inputs, chunk.action, *outcomes):
             self._checksum = zlib.crc32(np.ascontiguousarray(values).data, self._checksum)
         if self._file is None and self.rows + len(records) <= len(self._held):
             self._held[self.rows : self.rows + len(records)] = records
@@ -118,9 +122,9 @@ class Dataset(Buffer):
 
     def _unpack(self, records: Array, keys: Array) -> Transitions:
         def inputs(prefix: str) -> Inputs:
-            return Inputs._make(np.ascontiguousarray(records[prefix + name]) for name in Inputs._fields)
+            return Inputs._make(records[prefix + name].copy() for name in Inputs._fields)
 
-        own, action, ones = inputs(""), np.ascontiguousarray(records["action"]), np.ones(len(records), np.float32)
+        own, action, ones = inputs(""), records["action"].copy(), np.ones(len(records), np.float32)
         if self._gamma is None:
             return Transitions(own, action, 0 * ones, 0 * ones, own, ones, keys)
         reward, discount = records["reward"].copy(), records["discount"].copy()
@@ -163,10 +167,8 @@ class Dataset(Buffer):
     def load_state_dict(self, state: State) -> None:
         self._draws = int(state["draws"])
         if (state["rows"], state["checksum"]) != (self.rows, self._checksum):
-            warn(
-                f"The data differs from what this run has learned from: it had {state['rows']:,} transitions, and "
-                f"has {self.rows:,}. The normalisers stay as they were fitted."
-            )
+            counts = f": it had {state['rows']:,} transitions, and has {self.rows:,}" * (state["rows"] != self.rows)
+            warn(f"The data differs from what this run has learned from{counts}. The normalisers stay as they were.")
 
     def close(self) -> None:
         if self._file:

@@ -85,6 +85,12 @@ class Table:
             for role in ("reward", "terminated", "truncated", "done", "episode", "step", "duration"):
                 if name := columns.one(role, required=role == "reward"):
                     self._single[role] = name
+            if "duration" in self._single and config.columns.duration is None and not file.spaces:
+                name = self._single["duration"]
+                raise InputError(
+                    f"{file.path} has a column {name}. If a step is to be discounted by gamma ** {name}, set "
+                    f"data.columns.duration={name}; if the column means something else, data.columns.duration=[]."
+                )
             self._check_ends(columns)
 
     def _mask_columns(self, columns: Columns, prefix: str, *, required: bool) -> list[str]:

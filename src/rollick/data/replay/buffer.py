@@ -1,6 +1,7 @@
 """Replay as a Buffer: when it is ready, and what a checkpoint holds of it."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -48,7 +49,7 @@ class Replay(Buffer):
         self._piece_rows = min(max(_MOST_PIECE_BYTES // row_bytes(spaces, frames), 1), _MOST_PIECE_ROWS)
         self._streams, self._batch = make_streams([seed], "replay"), Transitions.zeros(wanted.minibatch, spaces)
         self._latest: Integers = np.zeros(0, np.int64)
-        self._steps, self._owed, self._can_draw = 0, 0.0, False
+        self._steps, self._prefilled, self._owed, self._can_draw = 0, 0, 0.0, False
         shaping = wanted.reward
         window = drawing.Window(wanted.n_step, wanted.gamma, shaping.shift, shaping.scale, shaping.clip or math.inf)
         self._draw = bind(drawing.draw, ring, window, self._streams, self._batch, like=(1.0,))
@@ -74,6 +75,10 @@ class Replay(Buffer):
     def prefill(self, segment: Segment) -> None:
         """Adds rows that this run did not collect, and that earn no updates."""
         self._store(segment, np.full(len(segment.length), NONE, np.int64))
+        self._prefilled += segment.steps()
+
+    def describe(self) -> dict[str, str]:
+        return {"data": f"{self._prefilled:,} transitions, put in the replay"} if self._prefilled else {}
 
     def _store(self, segment: Segment, latest: Integers) -> None:
         shape = len(segment.rows.last), len(latest)
@@ -130,10 +135,13 @@ class Replay(Buffer):
         self._steps, self._owed, self._streams[:] = int(state["steps"]), float(state["owed"]), state["streams"]
 
     def load_pieces(self, pieces: Iterable[NamedArrays]) -> None:
+        """Oldest first. If the first ones are left out, so are their rows."""
         ring, capacity, loaded = self._ring, self._config.size, 0
-        oldest, total = ring.counts.tolist()
+        (oldest, total), pieces = ring.counts.tolist(), iter(pieces)
+        first = list(itertools.islice(pieces, 1))
+        oldest = ring.counts[OLDEST] = min(max(oldest, int(first[0]["start"][0])), total) if first else total
         ring.following[: min(total, capacity)] = NONE
-        for piece in pieces:
+        for piece in itertools.chain(first, pieces):
             numbers = int(piece["start"][0]) + np.arange(len(piece["last"]))
             kept = (oldest <= numbers) & (numbers < total)
             numbers, previous = numbers[kept], piece["previous"][kept]
