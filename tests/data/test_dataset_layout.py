@@ -63,7 +63,7 @@ def test_metadata_that_cannot_be_used_is_refused(action, message):
 
 def test_a_filtered_file_opens_with_the_envs_spaces_and_its_gaps_are_marked():
     pq.write_table(pa.Table.from_pylist(pq.read_table(FILE).take([0, 2]).to_pylist()), "part.parquet")
-    data = read("part.parquet", spaces())
+    data = read("part.parquet", spaces(), columns={"duration": "duration"})
     np.testing.assert_equal(data.following, read(FILE).following.take([0, 2]))
     assert data.truncated.all()
 

@@ -78,9 +78,8 @@ class Dataset(Buffer):
         for name, values in self._fields(batch).items():
             records[name] = values
         outcomes = () if self._gamma is None else (*chunk.following, chunk.reward, chunk.duration, chunk.terminated)
-        values: Any
-        for values in (*chunk.inputs, chunk.action, *outcomes):
-            self._checksum = zlib.crc32(np.ascontiguousarray(values).data, self._checksum)
+        for field in (*chunk.inputs, chunk.action, *outcomes):
+            self._checksum = zlib.crc32(np.ascontiguousarray(field).data, self._checksum)
         if self._file is None and self.rows + len(records) <= len(self._held):
             self._held[self.rows : self.rows + len(records)] = records
         else:
