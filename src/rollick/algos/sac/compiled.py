@@ -1,4 +1,4 @@
-"""SAC's losses and their gradients, between passes on Rollick's kernels. `learner.py` states them in PyTorch."""
+"""SAC's losses and their gradients on Rollick's kernels. `learner.py` states the same losses in PyTorch."""
 
 from typing import NamedTuple
 
@@ -19,60 +19,67 @@ _ONE, _TWO = np.float32(1), np.float32(2)
 
 
 class _Drawn(NamedTuple):
-    """Each is [row, value], but for `log_prob` [row]."""
+    """The actor's latest actions."""
 
-    action: Floats
+    rows: Floats  # [row, input]: the observation and then the action, as critics take them
     log_prob: Floats
-    offset: Floats  # from the mean, before squashing
-    is_free: Floats  # 1 where the log deviation is not clamped, and else 0
+    offset: Floats  # [row, value]: from the mean, before squashing
+    is_free: Floats  # [row, value]: 1 where the log deviation is not clamped, and else 0
 
 
 class CompiledLearner(SACLearner):
     def __init__(self, setup: Setup, actor: CompiledTowers, critics: CompiledTowers, target: CompiledTowers) -> None:
         super().__init__(setup, actor, critics, target)
-        rows, epsilon = self.config.minibatch, self.config.adam_epsilon
+        rows, epsilon, spaces = self.config.minibatch, self.config.adam_epsilon, setup.spaces
         self.optimisers["actor"] = self._actor = Trainable(actor, rows, epsilon)
         self.optimisers["critics"] = self._critics = Trainable(critics, rows, epsilon)
-        self._target, self._rows = Forward(target, rows), np.arange(rows)
-        action, offset, is_free = np.zeros((3, rows, setup.spaces.action_size), np.float32)
-        self._drawn = _Drawn(action, np.zeros(rows, np.float32), offset, is_free)
-        self._squash = bind(_squash, self._drawn, like=(action, action))
+        self._target, vector = Forward(target, rows), np.zeros(rows, np.float32)
+        offset, is_free = np.zeros((2, rows, spaces.action_size), np.float32)
+        inputs = np.zeros((rows, spaces.observation_size + spaces.action_size), np.float32)
+        self._drawn = drawn = _Drawn(inputs, vector, offset, is_free)
+        self._shapes = [(rows, spaces.observation_size), offset.shape]
+        self._squash = bind(_squash, drawn, like=(offset, offset, offset))
+        self._critic_loss = bind(_critic_loss, drawn, like=(1.0, offset, vector, vector, vector, offset, vector))
+        self._actor_loss = bind(_actor_loss, drawn, like=(1.0, offset))
+        self._through_tanh = bind(_through_tanh, drawn, like=(1.0, offset, offset))
 
-    def _act(self, observation: Floats, noise: Floats) -> _Drawn:
-        if noise.shape != self._drawn.action.shape:
-            raise ValueError(f"the noise has shape {noise.shape}, not {self._drawn.action.shape}")
-        self._squash(self._actor.forward(observation), np.ascontiguousarray(noise, np.float32))
-        return self._drawn
+    def _act(self, observation: Floats, noise: Floats) -> Floats:
+        """Fills `_drawn`, and returns the actor's outputs."""
+        if [observation.shape, noise.shape] != self._shapes:
+            raise ValueError(f"observations and noise must have the shapes {self._shapes}")
+        outputs = self._actor.forward(observation)
+        self._squash(_floats(observation), outputs, _floats(noise))
+        return outputs
 
     def compute_critic_gradients(self, batch: Transitions, noise: Floats, temperature: float) -> CriticLosses:
-        drawn = self._act(batch.following.observation, noise)
-        later = self._target.forward(np.concatenate([batch.following.observation, drawn.action], axis=1))
-        future = np.minimum(later[:, 0], later[:, 1]) - temperature * drawn.log_prob
-        target = batch.reward + np.where(batch.discount > 0, batch.discount * future, 0)
+        if not batch.reward.shape == batch.discount.shape == batch.weight.shape == self._drawn.log_prob.shape:
+            raise ValueError("a batch does not fit algo.minibatch")
+        self._act(batch.following.observation, noise)
+        later, errors = self._target.forward(self._drawn.rows), np.empty(len(noise), np.float32)
         values = self._critics.forward(np.concatenate([batch.inputs.observation, batch.action], axis=1))
-        errors = values - target[:, None]
-        slopes, sizes = errors * (batch.weight / len(errors))[:, None], np.abs(errors)
-        loss, q_mean = 0.5 * float((slopes * errors).sum()), float(values.sum()) / values.size
-        return CriticLosses(loss, q_mean, self._critics.backward(slopes), (sizes[:, 0] + sizes[:, 1]) / 2)
+        given = _floats(batch.reward), _floats(batch.discount), _floats(batch.weight)
+        loss, q_mean = self._critic_loss(temperature, later, *given, values, errors)
+        return CriticLosses(loss, q_mean, self._critics.backward(values), errors)
 
     def compute_actor_gradients(self, batch: Transitions, noise: Floats, temperature: float) -> ActorLosses:
-        (action, log_prob, offset, is_free), rows = self._act(batch.inputs.observation, noise), len(noise)
-        values = self._critics.forward(np.concatenate([batch.inputs.observation, action], axis=1))
-        lower, slopes = (self._rows, (values[:, 1] < values[:, 0]).view(np.uint8)), np.zeros_like(values)
-        slopes[lower] = -1 / rows
-        by_action, pull = self._critics.slopes_of_last_inputs(slopes, action.shape[1]), temperature / rows
-        # Before squashing, the log-probability has the slope 2 tanh, and by the log deviation also -1.
-        by_mean = by_action * (1 - action * action) + 2 * pull * action
-        norm = self._actor.backward(np.concatenate([by_mean, is_free * (by_mean * offset - pull)], axis=1))
-        entropy = -float(log_prob.sum()) / rows
-        return ActorLosses(-temperature * entropy - float(values[lower].sum()) / rows, entropy, norm)
+        outputs = self._act(batch.inputs.observation, noise)
+        values = self._critics.forward(self._drawn.rows)
+        loss, entropy = self._actor_loss(temperature, values)
+        self._through_tanh(temperature, self._critics.slopes_of_last_inputs(values, noise.shape[1]), outputs)
+        return ActorLosses(loss, entropy, self._actor.backward(outputs))
+
+
+def _floats(array: Floats) -> Floats:
+    return np.ascontiguousarray(array, np.float32)
 
 
 @kernel
-def _squash(drawn: _Drawn, outputs: Floats, noise: Floats) -> None:
-    rows, size = noise.shape
+def _squash(drawn: _Drawn, observation: Floats, outputs: Floats, noise: Floats) -> None:
+    (rows, size), seen = noise.shape, observation.shape[1]
     for row in range(rows):
         total = 0.0
+        for index in range(seen):
+            drawn.rows[row, index] = observation[row, index]
         for index in range(size):
             raw = outputs[row, size + index]
             log_std = np.float32(LEAST_LOG_STD if raw < LEAST_LOG_STD else MOST_LOG_STD if raw > MOST_LOG_STD else raw)
@@ -80,8 +87,56 @@ def _squash(drawn: _Drawn, outputs: Floats, noise: Floats) -> None:
             free = outputs[row, index] + offset
             tail = functions.exp(-_TWO * abs(free))
             size_of_action = (_ONE - tail) / (_ONE + tail)
-            drawn.action[row, index] = -size_of_action if free < 0 else size_of_action
+            drawn.rows[row, seen + index] = -size_of_action if free < 0 else size_of_action
             drawn.offset[row, index], drawn.is_free[row, index] = offset, log_std == raw
             log_slope = 2 * (LOG_2 - abs(free) - functions.log(_ONE + tail))
-            total -= 0.5 * noise[row, index] ** 2 + log_std + HALF_LOG_TAU + log_slope
+            total -= 0.5 * noise[row, index] * noise[row, index] + log_std + HALF_LOG_TAU + log_slope
         drawn.log_prob[row] = total
+
+
+@kernel
+def _critic_loss(
+    drawn: _Drawn,
+    temperature: float,
+    later: Floats,
+    reward: Floats,
+    discount: Floats,
+    weight: Floats,
+    values: Floats,
+    errors: Floats,
+) -> tuple[float, float]:
+    """Returns the loss and the mean value, and overwrites `values` [row, critic] with the loss's gradient."""
+    rows, loss, total = len(values), 0.0, 0.0
+    for row in range(rows):
+        future = min(later[row, 0], later[row, 1]) - temperature * drawn.log_prob[row]
+        target = reward[row] + (discount[row] * future if discount[row] > 0 else 0.0)
+        first, second = values[row, 0] - target, values[row, 1] - target
+        loss, total = loss + weight[row] * (first * first + second * second), total + values[row, 0] + values[row, 1]
+        values[row, 0], values[row, 1] = weight[row] * first / rows, weight[row] * second / rows
+        errors[row] = (abs(first) + abs(second)) / 2
+    return loss / (2 * rows), total / (2 * rows)
+
+
+@kernel
+def _actor_loss(drawn: _Drawn, temperature: float, values: Floats) -> tuple[float, float]:
+    """Returns the loss and the entropy, and overwrites `values` with the loss's gradient."""
+    rows, worth, entropy = len(values), 0.0, 0.0
+    for row in range(rows):
+        lower = int(values[row, 1] < values[row, 0])
+        worth, entropy = worth + values[row, lower], entropy - drawn.log_prob[row]
+        values[row, lower], values[row, 1 - lower] = -1 / rows, 0.0
+    return -(temperature * entropy + worth) / rows, entropy / rows
+
+
+@kernel
+def _through_tanh(drawn: _Drawn, temperature: float, by_action: Floats, outputs: Floats) -> None:
+    """Overwrites the actor's outputs with the loss's gradient, given that of the critics' part by the action.
+
+    Before squashing, the log-probability has the slope 2 tanh, and by the log deviation also -1.
+    """
+    (rows, size), pull = by_action.shape, temperature / len(by_action)
+    for row in range(rows):
+        for index in range(size):
+            action = drawn.rows[row, drawn.rows.shape[1] - size + index]
+            outputs[row, index] = by_mean = by_action[row, index] * (1 - action * action) + 2 * pull * action
+            outputs[row, size + index] = drawn.is_free[row, index] * (by_mean * drawn.offset[row, index] - pull)
