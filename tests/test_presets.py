@@ -1,7 +1,10 @@
+import runpy
+
 import pytest
 
 import rollick
 from rollick.training.presets import ANY_ENV, PRESETS
+from support.command import TESTS
 
 TARGETS = {
     "Acrobot-v1": -90,
@@ -28,6 +31,13 @@ def test_a_preset_reaches_its_target_on_gymnasiums_own_env_with_four_of_five_see
 def test_an_off_policy_preset_reaches_its_target(env, algo, target):
     runs = (rollick.train(env, {"algo": algo, "seed": seed, "threads": 1}, quiet=True) for seed in range(2))
     assert any(rollick.evaluate(run, {"env.backend": "gymnasium"}, episodes=100).reward_mean >= target for run in runs)
+
+
+def test_self_play_finds_a_tic_tac_toe_that_loses_no_line():
+    settings = {"selfplay": True, "stop.steps": 1_000_000, "threads": 1}
+    policy = rollick.load(rollick.train("pettingzoo.classic.tictactoe_v3:env", settings, quiet=True))
+    endings = runpy.run_path(TESTS.parent / "benchmarks/tic_tac_toe.py")["every_line"](policy)
+    assert all(own["won"] > 50 and own["drawn"] and not own["lost"] for own in endings)
 
 
 @pytest.mark.parametrize(("env", "algo"), [key for key in PRESETS if key[0] != ANY_ENV and key[1] not in ("bc", "iql")])

@@ -8,7 +8,7 @@ import pytest
 
 from rollick import InputError
 from rollick.collect.collector import Collector
-from rollick.collect.episodes import Finished, RecentEpisodes
+from rollick.collect.episodes import RecentEpisodes
 from rollick.data.segment import SegmentShape
 from rollick.extend import Decision
 from support.env_counting import GAMES, Answering, Counting
@@ -171,7 +171,7 @@ def test_statistics_cover_the_latest_hundred_episodes():
     recent = RecentEpisodes()
     assert recent.metrics()["reward_mean"] is None
     for numbers in np.split(np.arange(250), [30, 200]):
-        recent.add(Finished(numbers * 0, numbers, np.stack([numbers, numbers], 1).astype(float), numbers))
+        recent.add(2.0 * numbers, numbers)
     expected = {"episodes": 250, "reward_mean": 399, "reward_max": 498, "reward_min": 300, "length_mean": 199.5}
     assert recent.metrics() == expected
 

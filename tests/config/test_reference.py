@@ -15,6 +15,8 @@ from rollick.base.schedules import Adaptive, Linear
 from rollick.cli.main import COMMANDS
 from rollick.data.datasets.config import ActionsConfig, DataConfig
 from rollick.envs.config import EnvConfig
+from rollick.training.policy_configs import PolicyConfig, TurnsConfig
+from rollick.training.selfplay.config import SelfPlayConfig
 from support.command import TESTS
 from support.config_helpers import resolved, write
 
@@ -25,7 +27,7 @@ DEFAULT = r"(required|`[^`]+`)"
 def _defaults(section, prefix=""):
     found = {}
     for name, field in section.model_fields.items():
-        kind = {"algo": PPOConfig, "env": EnvConfig}.get(name, field.annotation)
+        kind = {"algo": PPOConfig, "env": EnvConfig}.get(prefix + name, field.annotation)
         if inspect.isclass(kind) and issubclass(kind, Section):
             found |= _defaults(kind, f"{prefix}{name}.")
         else:
@@ -65,6 +67,13 @@ def test_every_key_of_the_other_algorithms_is_listed_with_its_default(name, page
             value = yaml_text.parse(cells[heads.index(name)], cells[0]).value
             documented[cells[0]] = Linear(**value) if isinstance(value, dict) else value
     assert documented == _defaults(find_algorithm(name).Config, "algo.")
+
+
+def test_every_key_for_several_agents_is_listed_with_its_default():
+    pages = "".join((TESTS.parent / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("agents", "selfplay"))
+    sections = {"policies.NAME.": PolicyConfig, "turns.": TurnsConfig, "selfplay.": SelfPlayConfig}
+    expected = {key: value for prefix, kind in sections.items() for key, value in _defaults(kind, prefix).items()}
+    assert _documented(rf"^\| `(\w+\.[\w.]+)` \| {DEFAULT} \| [^|]+ \|$", pages) == expected
 
 
 def test_every_key_of_data_is_listed_with_its_default():

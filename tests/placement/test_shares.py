@@ -12,8 +12,8 @@ from rollick.data.segment import SegmentShape
 from rollick.envs.config import EnvConfig
 from rollick.envs.make import make_env
 from rollick.placement import regroup, shares
-from rollick.placement.measure import _Random
 from rollick.placement.shared_arrays import SharedArrays
+from rollick.policies.simple import RandomPolicy
 from rollick.runs import trees
 from support.env_counting import GAMES, Answering, Counting
 from support.run_envs import Saving, Walk
@@ -90,7 +90,7 @@ def begun(factory, counts):
     collectors = []
     for span in shares.spans(counts):
         env = make_env(EnvConfig(id="CartPole-v1", count=span.stop - span.start), factory, lambda *_: None)
-        collectors.append(Collector(env, {"own": _Random(env.spaces)}, SHAPES))
+        collectors.append(Collector(env, {"own": RandomPolicy(env.spaces)}, SHAPES))
         collectors[-1].reset(list(range(span.start, span.stop)))
     return collectors
 

@@ -37,6 +37,8 @@ class Learner(ABC):
     backend = "custom"
     needs_warm_up = False
     """Whether `warm_up` must get a segment before the first is collected for learning."""
+    adjust_rate: Callable[[float], float] = staticmethod(float)
+    """Turns the scheduled learning rate into the one to use. Self-play sets it, to lower the rate after a rollback."""
 
     @abstractmethod
     def update(self, batch: Any, steps: int) -> Update:

@@ -22,6 +22,10 @@ class RunError(RollickError, RuntimeError):
     """The run failed: an env returned NaN, learning diverged, the disk is full."""
 
 
+class Diverged(RunError):
+    """A loss, a gradient or a value is no longer finite."""
+
+
 class RollickWarning(UserWarning):
     """Something that the user should know, although the work goes on."""
 

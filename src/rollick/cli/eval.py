@@ -13,6 +13,8 @@ def evaluate(
     episodes: int = 20,
     seed: int = 0,
     stochastic: bool = False,
+    policy: str | None = None,
+    opponent: str | None = None,
     save: str | None = None,
     json: Json = False,
     trust_code: TrustCode = False,
@@ -25,15 +27,17 @@ def evaluate(
         episodes: How many episodes each policy plays.
         seed: The same seed gives the same episodes.
         stochastic: Draw actions as in training, instead of taking the most likely one.
+        policy: Of a run with several policies, the one whose rewards count.
+        opponent: Plays the other agents, while the policy takes each seat in turn: random, a run or file.py:function.
         save: Write the transitions to this new .parquet file, as a dataset to learn from.
     """
 
     def work() -> Any:
-        from rollick import evaluate, load
+        from rollick import evaluate
         from rollick.training import layers
-        from rollick.workflows.load import split_overrides
+        from rollick.workflows.evaluate import load_for_evaluation
 
-        for_load, overrides = split_overrides(layers.from_arguments(filter(layers.is_setting, runs)))
+        given = layers.from_arguments(filter(layers.is_setting, runs))
         names = [run for run in runs if not layers.is_setting(run)]
         if not names:
             raise InputError("Name a run to evaluate, as in: rollick eval runs/CartPole-v1-...")
@@ -43,11 +47,15 @@ def evaluate(
             )
         results = []
         with notices(quiet=False):
-            for name, policy in [(name, load(name, for_load, trust_code=trust_code)) for name in names]:
-                result = evaluate(policy, overrides, episodes=episodes, seed=seed, stochastic=stochastic, save=save)
-                results.append({"run": name, "checkpoint": str(policy.origin.path), **dataclasses.asdict(result)})
+            for name, (loaded, rest) in [
+                (name, load_for_evaluation(name, given, policy, trust_code)) for name in names
+            ]:
+                options: dict[str, Any] = {"episodes": episodes, "seed": seed, "stochastic": stochastic, "save": save}
+                options |= {"opponent": opponent, "trust_code": trust_code}
+                result = evaluate(loaded, rest, **options, _whole_run=policy is None)
+                results.append({"run": name, "checkpoint": str(loaded.origin.path), **dataclasses.asdict(result)})
                 if not json:
-                    show(_describe(name, policy.origin.path.name, result))
+                    show(_describe(name, loaded.origin.path.name, result))
                     if save is not None:
                         show(f"  saved         {count_of(sum(result.lengths), 'step')} in {save}")
         return results if len(results) > 1 else results[0]
@@ -64,4 +72,8 @@ def _describe(name: str, checkpoint: str, result: Any) -> str:
         f"  range         {number(min(result.returns))} to {number(max(result.returns))}",
         f"  mean length   {number(result.length_mean)}",
     ]
+    if result.wins is not None:
+        lines.append(f"  games         {result.wins:,} won, {result.draws:,} drawn, {result.losses:,} lost")
+    elif len(result.reward_by_policy) > 1:
+        lines += [f"  {policy:<13} {number(mean)} an agent" for policy, mean in result.reward_by_policy.items()]
     return "\n".join(lines + [f"  {metric:<13} {number(value)}" for metric, value in result.metrics.items()])

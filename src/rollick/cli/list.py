@@ -13,6 +13,7 @@ def list_names(*, json: Json = False) -> None:
         import gymnasium
 
         from rollick.algos.registry import ALGORITHMS
+        from rollick.envs.board_games import BOARD_GAMES
         from rollick.envs.classic import CLASSIC
         from rollick.envs.make import ENVS
         from rollick.training.presets import PRESETS
@@ -22,7 +23,11 @@ def list_names(*, json: Json = False) -> None:
             {"env": env, "algo": algo, "steps": preset.get("stop", {}).get("steps", DEFAULT_BUDGET_STEPS)}
             for (env, algo), preset in PRESETS.items()
         ]
-        envs = {"compiled": list(CLASSIC), "registered": ENVS.names(), "gymnasium": sorted(gymnasium.registry)}
+        envs = {
+            "compiled": [*CLASSIC, *BOARD_GAMES],
+            "registered": ENVS.names(),
+            "gymnasium": sorted(gymnasium.registry),
+        }
         if not json:
             _show("Algorithms", ALGORITHMS.names())
             has_patterns = any("*" in preset["env"] for preset in presets)

@@ -14,6 +14,7 @@ from rollick.base.version import __version__
 from rollick.cli.check import check
 from rollick.cli.eval import evaluate
 from rollick.cli.list import list_names
+from rollick.cli.play import play
 from rollick.cli.resume import resume
 from rollick.cli.train import train
 from rollick.workflows.console import say
@@ -25,7 +26,14 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
 )
-COMMANDS: dict[str, Any] = {"train": train, "resume": resume, "eval": evaluate, "check": check, "list": list_names}
+COMMANDS: dict[str, Any] = {
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "play": play,
+    "check": check,
+    "list": list_names,
+}
 for _place, (_name, _function) in enumerate(COMMANDS.items()):
     app.command(_function, name=_name, sort_key=_place)
 

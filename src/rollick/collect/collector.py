@@ -9,6 +9,8 @@ from rollick.base.arrays import Floats, State
 from rollick.base.errors import InputError, brief, warn
 from rollick.collect.episodes import Finished, Scorekeeper
 from rollick.collect.recorder import Recorder
+from rollick.collect.seating import Match, Seating
+from rollick.collect.sharing import Share
 from rollick.data.segment import Segment, SegmentShape
 from rollick.envs.env import Env, Resumed
 from rollick.kernels.random import make_streams
@@ -24,6 +26,7 @@ class Collector:
     """Lets policies act in an env's due slots. It knows nothing of algorithms.
 
     `record` names the policies whose rows are kept. `seats` names each slot's policy, if there are several.
+    A `match` seats others there, episode by episode.
     """
 
     def __init__(
@@ -33,29 +36,30 @@ class Collector:
         record: Mapping[str, SegmentShape],
         *,
         seats: Sequence[str] | None = None,
+        match: Match | None = None,
         deterministic: bool = False,
         keep_infos: bool = False,
     ) -> None:
         names = list(policies)
-        if len(seats := seats or names * env.slots) != env.slots:
-            raise ValueError(f"each of the {env.slots} slots needs the name of its policy")
-        policy_ids = np.array([names.index(name) for name in seats], np.int64)
+        self.seating = Seating(env, names, seats := seats or names * env.slots, match)
         if unseated := sorted(record.keys() - set(seats)):
             raise ValueError(f"the policy {unseated[0]} is to be recorded, but it has no slot")
-        self.env, self._timestep, self._deterministic = env, env.timestep, deterministic
-        self._inputs = env.timestep.inputs()
-        self.scorekeeper = Scorekeeper(env, policy_ids, len(names), keep_infos=keep_infos)
+        self.env, self._timestep, self._inputs = env, env.timestep, env.timestep.inputs()
+        self.scorekeeper = Scorekeeper(env, self.seating.seats, len(names), keep_infos=keep_infos)
         self._streams = np.zeros(env.slots, np.uint64)
         self._states = {name: np.zeros((env.slots, policies[name].state_size), np.float32) for name in names}
         self._recorders: dict[str, Recorder] = {}
         self._seated = []
-        for policy_id, (name, policy) in enumerate(policies.items()):
-            active, state = self.scorekeeper.active[policy_id], self._states[name]
+        for number, (name, policy) in enumerate(policies.items()):
+            active, state = self.scorekeeper.active[number], self._states[name]
             if name in record:
-                slots = np.flatnonzero(policy_ids == policy_id)
-                self._recorders[name] = Recorder(env, slots, active, state, record[name])
-            self._seated.append((policy, active, state, self._recorders.get(name)))
-        self.action: Floats = np.zeros((env.slots, env.spaces.action_size), np.float32)
+                places = np.flatnonzero(self.seating.home == number), self.seating.seated[number]
+                self._recorders[name] = Recorder(env, policy.spaces, *places, active, state, record[name])
+            is_alone = len(names) == len(env.agents) == 1 and policy.spaces.widths == env.spaces.widths
+            share = None if is_alone else Share(env, policy)
+            streams = None if deterministic and not policy.always_draws else self._streams
+            self._seated.append((policy, share, active, state, streams, self._recorders.get(name)))
+        self.action: Floats = np.zeros((env.slots, env.action_size), np.float32)
         """What the env was last given."""
         self._full = False
 
@@ -64,6 +68,7 @@ class Collector:
         agents = len(self.env.agents)
         for agent in range(agents):
             self._streams[agent::agents] = make_streams(seeds, f"agent {agent}")
+        self.seating.reset(seeds)
         self.env.reset(seeds)
         if self.env.timestep is not self._timestep:
             raise self._replaced_timestep()
@@ -73,21 +78,20 @@ class Collector:
             recorder.begin()
         self._full = False
         self.scorekeeper.clear()
-        self.scorekeeper.read()
+        self._read()
 
     def tick(self) -> int:
         """Every due agent acts, and the env steps once. Returns how many episodes that ended."""
         now = self._timestep
-        streams = None if self._deterministic else self._streams
         decisions: list[tuple[Recorder, Decision, int]] = []
-        for policy, active, state, recorder in self._seated:
-            decision = policy.act(self._inputs, now.first, state, active, streams)
-            if len(self._seated) == 1:
-                self.action = decision.action
+        for policy, share, active, state, streams, recorder in self._seated:
+            if share:
+                decision = share.act(now.first, state, active, streams, self.action)
             else:
-                np.copyto(self.action, decision.action, where=active[:, None])
-            if decision.state is not None:
-                np.copyto(state, decision.state, where=active[:, None])
+                decision = policy.act(self._inputs, now.first, state, active, streams)
+                self.action = decision.action
+                if decision.state is not None:
+                    np.copyto(state, decision.state, where=active[:, None])
             if recorder:
                 if decision.extras:  # now, since they may be views of what the env is about to overwrite
                     recorder.write_decision_extras(decision.extras)
@@ -98,7 +102,12 @@ class Collector:
         for recorder, decision, version in decisions:
             recorder.write(decision, version)
             self._full |= recorder.full
-        return self.scorekeeper.read()
+        return self._read()
+
+    def _read(self) -> int:
+        if ended := self.scorekeeper.read():
+            self.seating.draw(self._timestep.ended)
+        return ended
 
     def _replaced_timestep(self) -> InputError:
         # The kernels hold the first arrays, so they would go on reading those.
@@ -141,6 +150,8 @@ class Collector:
             "timestep": self.env.timestep._asdict(),
             "streams": self._streams,
             "states": self._states,
+            "marks": self.seating.marks,
+            "seating": self.seating.state_dict(),
             "scores": self.scorekeeper.state_dict(),
             "recorders": {name: recorder.state_dict() for name, recorder in self._recorders.items()},
         }
@@ -149,18 +160,24 @@ class Collector:
         """Continues from `state`, or starts new episodes from `fresh_seeds` if the env cannot."""
         resumed: Resumed = "fresh"
         same_envs = state["backend"] == self.env.backend and state["streams"].shape == self._streams.shape
+        same_envs = same_envs and np.array_equal(state.get("marks", self.seating.marks), self.seating.marks)
+        same_envs = same_envs and state["scores"]["active"].shape == self.scorekeeper.active.shape
         if same_envs and all(recorder.can_load(state["recorders"][name]) for name, recorder in self._recorders.items()):
             for name, array in self.env.timestep._asdict().items():
                 array[...] = state["timestep"][name]
             resumed = self._load_env(state["env"])
         else:
-            warn("The envs or the rollout differ from the saved ones. New episodes start; all learning state is kept.")
+            warn(
+                "The envs, their policies or the rollout differ from the saved ones. New episodes start; all "
+                "learning state is kept."
+            )
         if resumed == "fresh":
             self.reset(fresh_seeds)
             return resumed
         self._streams[:] = state["streams"]
         for name, array in self._states.items():
             array[...] = state["states"][name]
+        self.seating.load_state_dict(state.get("seating"))
         self.scorekeeper.load_state_dict(state["scores"])
         for name, recorder in self._recorders.items():
             recorder.load_state_dict(state["recorders"][name])

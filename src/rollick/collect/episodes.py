@@ -15,6 +15,7 @@ from rollick.kernels.compiler import bind, kernel
 
 RECENT_EPISODES = 100
 _FAULT = -1
+_NO_SEATS = np.zeros((0, 1), np.int64)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Finished(NamedTuple):
     returns: Doubles  # [episode, agent]
     tick: Integers  # when each ended, counted from when finished episodes were last taken
     infos: Sequence[dict[str, Any]] = ()  # only if they were asked for
+    seats: Integers = _NO_SEATS  # [episode, agent]: the number of each one's policy
 
     def episodes(self, ids: Sequence[int], agents: Sequence[str]) -> list[Episode]:
         columns = ids, self.env_index.tolist(), self.length.tolist(), self.returns.tolist(), self.infos
@@ -63,16 +65,20 @@ class Scorekeeper:
         self._acting: Flags = np.zeros(env.count, bool)
         room = 2 * env.count + 4096
         env_index, length, tick = (np.zeros(room, np.int64) for _ in range(3))
-        self._new = env_index, length, np.zeros((room, len(env.agents))), tick
+        by_agent = room, len(env.agents)
+        self._new = env_index, length, np.zeros(by_agent), tick, np.zeros(by_agent, np.int64)
         self._new_count, self._drain_at, self._ticks = 0, room - env.count, 0
         self._drained: list[list[Any]] = []
         self._infos: list[dict[str, Any]] = []
         running = self.scores, self.lengths, self._acting
-        fixed = env.timestep, env.paused, env.spaces.actions.edges, seats, self.active
+        elements = np.array([own.actions.elements for own in env.agent_spaces], np.int64)
+        edges = np.array([np.resize(own.actions.edges, elements.max() + 1) for own in env.agent_spaces], np.int64)
+        fixed = env.timestep, env.paused, elements, edges, seats, self.active
         self._tally = bind(_tally, *fixed, *running, *self._new, like=(0, 0))
 
     def clear(self) -> None:
         self.scores[:], self.lengths[:], self._acting[:] = 0.0, 0, False
+        self.active[:] = False
         self._new_count = 0
         self.drop_finished()
 
@@ -100,8 +106,8 @@ class Scorekeeper:
         self._drain()
         parts = self._drained
         self._drained = [parts[0] if len(parts) == 1 else [np.concatenate(part) for part in zip(*parts, strict=True)]]
-        env_index, length, returns, tick = self._drained[0]
-        return Finished(env_index, length, returns, tick, self._infos)
+        env_index, length, returns, tick, seats = self._drained[0]
+        return Finished(env_index, length, returns, tick, self._infos, seats)
 
     def drop_finished(self) -> None:
         """Forgets the episodes that `finished` last returned."""
@@ -126,7 +132,8 @@ class Scorekeeper:
                 fields['info["duration"]'] = now.duration[slot]
             if now.terminal[slot] and not now.last[slot]:
                 fields["terminal flag"] = "set without the last flag"
-            if not now.last[slot] and not self._env.spaces.actions.allow_a_choice(now.mask[slot : slot + 1]):
+            actions = self._env.agent_spaces[agent].actions
+            if not now.last[slot] and not actions.allow_a_choice(now.mask[slot : slot + 1, : actions.choices]):
                 fields["action mask"] = "all false, for an action that is due"
             if fields and not self._env.paused[env]:
                 who = f", agent {self._env.agents[agent]}" if len(self._env.agents) > 1 else ""
@@ -141,13 +148,16 @@ class Scorekeeper:
         """Infos are left out, since they may hold anything."""
         running = {"active": self.active, "scores": self.scores, "lengths": self.lengths, "acting": self._acting}
         finished = self.finished()
-        return {**running, "finished": list(finished[:3]), "finished_at": finished.tick, "ticks": self._ticks}
+        ended = {"finished": list(finished[:3]), "finished_at": finished.tick, "finished_seats": finished.seats}
+        return {**running, **ended, "ticks": self._ticks}
 
     def load_state_dict(self, state: State) -> None:
         self.active[...], self.scores[...] = state["active"], state["scores"]
         self.lengths[...], self._acting[...] = state["lengths"], state["acting"]
         finished_at = state.get("finished_at", np.zeros_like(state["finished"][0]))
-        self._drained, self._new_count, self._ticks = [[*state["finished"], finished_at]], 0, state.get("ticks", 0)
+        seats = state.get("finished_seats", np.zeros(state["finished"][2].shape, np.int64))
+        self._drained = [[*state["finished"], finished_at, seats]]
+        self._new_count, self._ticks = 0, state.get("ticks", 0)
         self._infos = [{} for _ in state["finished"][0]] if self._keep_infos else []
 
 
@@ -155,6 +165,7 @@ class Scorekeeper:
 def _tally(
     now: Timestep,
     paused: Flags,
+    elements: Integers,
     edges: Integers,
     seats: Integers,
     active: Flags,
@@ -165,6 +176,7 @@ def _tally(
     finished_length: Integers,
     finished_returns: Doubles,
     finished_tick: Integers,
+    finished_seats: Integers,
     finished: int,
     tick: int,
 ) -> int:
@@ -182,9 +194,9 @@ def _tally(
                 usable &= now.last[slot] >= now.terminal[slot]
                 for index in range(now.observation.shape[1]):
                     usable &= abs(now.observation[slot, index]) <= np.float32(FLOAT32_MAX)
-                for element in range(len(edges) - 1 if acts else 0):
+                for element in range(elements[agent] if acts else 0):
                     allowed = False
-                    for choice in range(edges[element], edges[element + 1]):
+                    for choice in range(edges[agent, element], edges[agent, element + 1]):
                         allowed |= now.mask[slot, choice]
                     usable &= allowed
                 if not usable:
@@ -195,6 +207,7 @@ def _tally(
             lengths[env] = 0
             for agent in range(agents):
                 finished_returns[finished, agent] = scores[env, agent]
+                finished_seats[finished, agent] = seats[env * agents + agent]
                 scores[env, agent] = 0.0
             finished += 1
     return finished
@@ -208,10 +221,10 @@ class RecentEpisodes:
         self._rewards: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._lengths: deque[int] = deque(maxlen=RECENT_EPISODES)
 
-    def add(self, finished: Finished) -> None:
-        self.total += len(finished.length)
-        self._rewards.extend(finished.returns[-RECENT_EPISODES:].sum(axis=1).tolist())
-        self._lengths.extend(finished.length[-RECENT_EPISODES:].tolist())
+    def add(self, rewards: Doubles, lengths: Integers) -> None:
+        self.total += len(lengths)
+        self._rewards.extend(rewards[-RECENT_EPISODES:].tolist())
+        self._lengths.extend(lengths[-RECENT_EPISODES:].tolist())
 
     def metrics(self) -> dict[str, float | None]:
         rewards, count = self._rewards, len(self._rewards)

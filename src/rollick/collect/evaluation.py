@@ -4,7 +4,7 @@ Every episode on the list is played to its end, so parallel envs favour no short
 so the number of envs does not change the results.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from rollick.base.errors import warn
 from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collector
-from rollick.collect.episodes import Episode
+from rollick.collect.episodes import Episode, Finished
 from rollick.collect.transcript import Transcript
 from rollick.envs.env import Env
 from rollick.policies.policy import Policy
@@ -34,41 +34,63 @@ class Step:
     terminated: bool
     truncated: bool
     info: dict[str, Any]
+    agent: str = "agent"
 
 
 def play_episodes(
     env: Env,
-    policy: Policy,
+    policy: Policy | Mapping[str, Policy],
     episodes: int,
     seed: int,
     *,
     deterministic: bool,
     on_step: Callable[[Step], None] | None,
     transcript: Transcript | None = None,
+    seats: Callable[[int], Sequence[str]] | None = None,
 ) -> Iterator[Episode]:
-    """Yields episodes 0 to `episodes - 1`, as they end."""
-    collector = Collector(env, {"policy": policy}, {}, deterministic=deterministic, keep_infos=True)
+    """Yields episodes 0 to `episodes - 1`, as they end. Of several policies, `seats(episode)` names each agent's."""
+    policies = {"policy": policy} if isinstance(policy, Policy) else policy
+    anywhere = [next(iter(policies))] * env.slots
+    collector = Collector(env, policies, {}, seats=anywhere, deterministic=deterministic, keep_infos=True)
     seeds = env_seeds(seed, episodes + env.count, "evaluation")
     for first in range(0, episodes, env.count):
-        env.paused[:] = first + np.arange(env.count) >= episodes
-        collector.reset(seeds[first : first + env.count])
-        if transcript:
-            transcript.begin_round(first)
+        if seats:
+            collector.seating.seat([name for episode in range(first, first + env.count) for name in seats(episode)])
         watcher = _Watcher(collector, first, on_step) if on_step else None
-        playing, ticks = int(np.count_nonzero(~env.paused)), 0
-        while playing:
-            ended = watcher.tick() if watcher else collector.tick()
-            if transcript:
-                transcript.after_tick(collector.action)
-            if ended:
-                finished = collector.scorekeeper.take_finished()
-                env.paused[finished.env_index] = True
-                playing -= ended
-                if transcript and not playing:  # now, since the caller may stop at the round's last episode
-                    transcript.end_round()
-                yield from finished.episodes((first + finished.env_index).tolist(), env.agents)
-            if (ticks := ticks + 1) == _LONG_EPISODE_STEPS:
-                warn(f"An episode has lasted {ticks:,} steps. If it may never end, set env.max_episode_steps.")
+        for finished in play_round(
+            collector, seeds[first : first + env.count], episodes - first, watcher, transcript, first
+        ):
+            yield from finished.episodes((first + finished.env_index).tolist(), env.agents)
+
+
+def play_round(
+    collector: Collector,
+    seeds: Sequence[int],
+    count: int,
+    watcher: "_Watcher | None" = None,
+    transcript: Transcript | None = None,
+    first_episode: int = 0,
+) -> Iterator[Finished]:
+    """One episode in each of the first `count` envs. Yields them as they end."""
+    env = collector.env
+    env.paused[:] = np.arange(env.count) >= count
+    collector.reset(seeds)
+    if transcript:
+        transcript.begin_round(first_episode)
+    playing, ticks = min(count, env.count), 0
+    while playing:
+        ended = watcher.tick() if watcher else collector.tick()
+        if transcript:
+            transcript.after_tick(collector.action)
+        if ended:
+            finished = collector.scorekeeper.take_finished()
+            env.paused[finished.env_index] = True
+            playing -= ended
+            if transcript and not playing:  # now, since the caller may stop at the round's last episode
+                transcript.end_round()
+            yield finished
+        if (ticks := ticks + 1) == _LONG_EPISODE_STEPS:
+            warn(f"An episode has lasted {ticks:,} steps. If it may never end, set env.max_episode_steps.")
 
 
 class _Watcher:
@@ -82,18 +104,24 @@ class _Watcher:
         env, now = self._collector.env, self._collector.env.timestep
 
         def observed(slot: int) -> Any:
-            return env.spaces.observations.decode(now.observation[slot], now.pixels[slot])
+            return env.agent_spaces[slot % len(env.agents)].observations.decode(now.observation[slot], now.pixels[slot])
 
-        seen = {slot: observed(slot) for slot in np.flatnonzero(self._collector.scorekeeper.active[0]).tolist()}
+        seen = {
+            slot: observed(slot) for slot in np.flatnonzero(self._collector.scorekeeper.active.any(axis=0)).tolist()
+        }
         ended = self._collector.tick()
-        actions = env.spaces.actions.decode_each(self._collector.action)
-        self._waiting |= {slot: (seen[slot], actions[slot]) for slot in seen}
+        for slot, observation in seen.items():
+            actions = env.agent_spaces[slot % len(env.agents)].actions
+            self._waiting[slot] = (
+                observation,
+                actions.decode_each(self._collector.action[slot, None, : actions.size])[0],
+            )
         for slot in sorted(slot for slot in self._waiting if now.due[slot]):
             index, terminated = slot // len(env.agents), bool(now.terminal[slot])
             observation, action = self._waiting.pop(slot)
             reward, following = float(now.reward[slot]), observed(slot)
             truncated = bool(now.last[slot]) and not terminated
             episode = self._first_episode + index
-            info = dict(env.infos[index])
-            self._on_step(Step(episode, index, observation, action, reward, following, terminated, truncated, info))
+            outcome = reward, following, terminated, truncated, dict(env.infos[index])
+            self._on_step(Step(episode, index, observation, action, *outcome, env.agents[slot % len(env.agents)]))
         return ended

@@ -7,19 +7,31 @@ import numpy as np
 
 from rollick.base.arrays import Array, Flags, Floats, Integers, NamedArrays, State
 from rollick.data.segment import Rows, Segment, SegmentShape
+from rollick.data.spaces import Spaces
 from rollick.envs.env import Env, Timestep
 from rollick.kernels.compiler import bind, kernel
 from rollick.policies.policy import Decision
 
 
 class Recorder:
-    """Column i records the slot `slots[i]`. `active` and `state` are the policy's, over all slots."""
+    """Column i records `slots[i]` while the policy is seated there. The flags and `state` are over all slots."""
 
-    def __init__(self, env: Env, slots: Integers, active: Flags, state: Floats, shape: SegmentShape) -> None:
+    def __init__(
+        self,
+        env: Env,
+        spaces: Spaces,
+        slots: Integers,
+        seated: Flags,
+        active: Flags,
+        state: Floats,
+        shape: SegmentShape,
+    ) -> None:
         if state.shape[1] and shape.overlap != 1:
             raise ValueError("the segments of a recurrent policy overlap by one row")
+        if any(width > shown.shape[1] for width, shown in zip(spaces.widths, env.timestep.inputs(), strict=True)):
+            raise ValueError("a policy that is recorded needs more than the env shows")
         self._env, self._slots, self._active, self._state, self.shape = env, slots, active, state, shape
-        height, columns, spaces = shape.rollout + shape.overlap, len(slots), env.spaces
+        height, columns, self._seated = shape.rollout + shape.overlap, len(slots), seated
         self._rows = Rows.zeros(height, columns, spaces)
         self._length: Integers = np.zeros(columns, np.int64)
         sequences = -(-height // shape.sequence_length)
@@ -27,7 +39,7 @@ class Recorder:
         self._newest_state = np.zeros((columns, state.shape[1]), np.float32)
         self._extras: NamedArrays = {}
         self._no_action = np.zeros((env.slots, spaces.action_size), np.float32), np.zeros(env.slots, np.float32)
-        fixed = env.timestep, slots, active, self._rows, self._length
+        fixed = env.timestep, slots, seated, active, self._rows, self._length
         self._write = bind(_write, *fixed, like=(*self._no_action, 0))
         self.full = False
 
@@ -42,7 +54,7 @@ class Recorder:
         if sample.shape != self._no_action[0].shape or log_prob.shape != self._no_action[1].shape:
             raise ValueError(f"a decision has samples {sample.shape} and log-probabilities {log_prob.shape}")
         if self._env.extras:
-            self._write_extras(self._env.extras, self._env.timestep.due, self._length)
+            self._write_extras(self._env.extras, self._env.timestep.due & self._seated, self._length)
         if self._newest_state.size:
             self._write_states()
         sample, log_prob = np.ascontiguousarray(sample, np.float32), np.ascontiguousarray(log_prob, np.float32)
@@ -62,7 +74,7 @@ class Recorder:
             self._extras[name][cursors[columns], columns] = values[self._slots[columns]]
 
     def _write_states(self) -> None:
-        due = self._env.timestep.due[self._slots]
+        due = (self._env.timestep.due & self._seated)[self._slots]
         self._newest_state[due] = self._state[self._slots[due]]
         sequence, offset = np.divmod(self._length, self.shape.sequence_length)
         columns = np.flatnonzero(due & (offset == 0))
@@ -124,6 +136,7 @@ class Recorder:
 def _write(
     now: Timestep,
     slots: Integers,
+    seated: Flags,
     acted: Flags,
     rows: Rows,
     length: Integers,
@@ -139,14 +152,14 @@ def _write(
             for index in range(sample.shape[1]):
                 rows.action[previous, column, index] = sample[slot, index]
             rows.log_prob[previous, column], rows.version[previous, column] = log_prob[slot], version
-        if now.due[slot]:
+        if now.due[slot] and seated[slot]:
             if length[column] >= len(rows.last):
                 raise RuntimeError("a full segment was not flushed")
-            for index in range(now.observation.shape[1]):
+            for index in range(rows.observation.shape[2]):
                 rows.observation[row, column, index] = now.observation[slot, index]
-            for index in range(now.pixels.shape[1]):
+            for index in range(rows.pixels.shape[2]):
                 rows.pixels[row, column, index] = now.pixels[slot, index]
-            for index in range(now.mask.shape[1]):
+            for index in range(rows.mask.shape[2]):
                 rows.mask[row, column, index] = now.mask[slot, index]
             rows.reward[row, column], rows.duration[row, column] = now.reward[slot], now.duration[slot]
             rows.first[row, column], rows.last[row, column] = now.first[slot], now.last[slot]

@@ -1,6 +1,7 @@
 """Keeps what happens in an evaluation, and hands it to a writer one episode after another."""
 
 import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import IO, TYPE_CHECKING
 
@@ -26,8 +27,10 @@ class Transcript:
     The episodes of a round begin together, and are written in the order of their numbers when all have ended.
     """
 
-    def __init__(self, env: Env, writer: "Writer") -> None:
-        self._env, self._writer = env, writer
+    def __init__(self, env: Env, writer: "Writer", kept: Callable[[int], Sequence[int]] | None = None) -> None:
+        """`kept` gives the agents to write, for an episode's number."""
+        self._env, self._writer, self._kept = env, writer, kept
+        self._is_kept = np.ones((env.count, len(env.agents)), bool)
         shown = {name: getattr(env.timestep, name) for name in _COPIED}
         fields = [(name, array.dtype, array.shape[1:]) for name, array in shown.items()]
         fields += [("action", np.float32, (env.spaces.action_size,)), ("track", np.int64, ()), ("step", np.int64, ())]
@@ -48,6 +51,8 @@ class Transcript:
     def begin_round(self, first_episode: int) -> None:
         """After a reset. A track is one agent's part in one episode."""
         self._first_track, self._step[:] = first_episode * len(self._env.agents), 0
+        for index, flags in enumerate(self._is_kept) if self._kept else ():
+            flags[:] = np.isin(np.arange(len(flags)), self._kept(first_episode + index))  # type: ignore[misc]
         self._note()
 
     def after_tick(self, action: Floats) -> None:
@@ -61,7 +66,7 @@ class Transcript:
         env, tick = self._env, self._ticks
         for held, shown in self._copies:
             held[tick] = shown
-        self._due[tick] = due = env.timestep.due & ~env.paused.repeat(len(env.agents))
+        self._due[tick] = due = env.timestep.due & (self._is_kept & ~env.paused[:, None]).ravel()
         self._steps[tick] = self._step
         self._step += due & ~env.timestep.last
         self._ticks += 1

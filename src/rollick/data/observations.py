@@ -45,10 +45,11 @@ def is_image(space: Space) -> bool:
 class Observations:
     """Images stay bytes. All else is float32: Discrete and MultiDiscrete values one-hot, and the rest as it is.
 
-    A Dict's key "action_mask" is no part of either.
+    A Dict's key "action_mask" is no part of either. The values end with room for the env's state, if a
+    critic is to see it.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, state_size: int = 0) -> None:
         self.space = space
         self.has_mask = isinstance(space, gym.Dict) and MASK_KEY in space.spaces
         self.parts: list[Part] = []
@@ -59,7 +60,9 @@ class Observations:
                 size = math.prod(leaf.shape) if choices is None else int(choices.sum())
                 self.parts.append(Part(path, leaf, ends[image], ends[image] + size, image))
                 ends[image] += size
-        self.size, self.pixel_size = ends[False], ends[True]
+        self.size, self.pixel_size = ends[False] + state_size, ends[True]
+        state = gym.Box(-np.inf, np.inf, (state_size,)) if state_size else None
+        self.state = state and Part(("the env's state",), state, ends[False], self.size, False)
 
     def encode(self, observation: Any, optional: Container[Path] = ()) -> tuple[Floats, Bytes, bool]:
         """Values and pixels of one observation or a batch, and whether it was a batch. ValueError for a misfit."""
@@ -85,7 +88,7 @@ class Observations:
         return observation
 
     def meaning(self) -> object:
-        return [(part.path, nesting.layout(part.space), part.is_image) for part in self.parts]
+        return [(part.path, nesting.layout(part.space), part.is_image) for part in self.parts], self.size
 
 
 def _has(observation: Any, part: Part) -> bool:

@@ -14,6 +14,8 @@ from rollick.data.descriptions import Space, summary
 from rollick.data.nesting import Path
 from rollick.data.observations import MASK_KEY, Observations
 
+MAX_STATE_SIZE = 2**24
+
 
 class Inputs(NamedTuple):
     """What a policy sees, a row for each agent. An array that the spaces do not need has no columns."""
@@ -29,11 +31,13 @@ class Inputs(NamedTuple):
 class Spaces:
     """An observation space and an action space. `observations` and `actions` say how each lies in a row."""
 
-    def __init__(self, observation: Space, action: Space) -> None:
-        self.observation, self.action = observation, action
-        self.observations, self.actions = Observations(observation), Actions(action)
+    def __init__(self, observation: Space, action: Space, state_size: int = 0) -> None:
+        self.observation, self.action, self.state_size = observation, action, state_size
+        self.observations, self.actions = Observations(observation, state_size), Actions(action)
         self.observation_size, self.pixel_size = self.observations.size, self.observations.pixel_size
         self.action_size, self.choices = self.actions.size, self.actions.choices
+        self.widths = self.observation_size, self.pixel_size, self.choices
+        """Of the arrays of `Inputs`."""
         if not self.observation_size + self.pixel_size or not self.action_size:
             raise InputError(f"The env's spaces hold no values: {self}.")
         if self.observations.has_mask and not self.choices:
@@ -41,6 +45,9 @@ class Spaces:
 
     def __str__(self) -> str:
         return f"observations {summary(self.observation)}, actions {summary(self.action)}"
+
+    def without_state(self) -> "Spaces":
+        return Spaces(self.observation, self.action) if self.state_size else self
 
     def blank_inputs(self, *shape: int) -> Inputs:
         """Rows of zeros in which every action is allowed."""
@@ -66,11 +73,15 @@ class Spaces:
 
     def describe(self) -> dict[str, Any]:
         """Both spaces as JSON values."""
-        return {"observation": descriptions.describe(self.observation), "action": descriptions.describe(self.action)}
+        both = {"observation": descriptions.describe(self.observation), "action": descriptions.describe(self.action)}
+        return both | ({"state_size": self.state_size} if self.state_size else {})
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Spaces":
-        return cls(descriptions.build(description["observation"]), descriptions.build(description["action"]))
+        both = descriptions.build(description["observation"]), descriptions.build(description["action"])
+        if not 0 <= (state_size := int(description.get("state_size", 0))) <= MAX_STATE_SIZE:
+            raise ValueError(f"an env's state has at most {MAX_STATE_SIZE:,} values")
+        return cls(*both, state_size)
 
     def fits(self, other: "Spaces") -> bool:
         """Whether a policy for these spaces means the same in `other`. Observation bounds may differ."""

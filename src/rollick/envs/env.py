@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from rollick.base.arrays import Bytes, Doubles, Flags, Floats, NamedArrays, State
+from rollick.base.errors import InputError
 from rollick.data.spaces import Inputs, Spaces
 
 Resumed = Literal["exact", "replayed", "fresh"]
@@ -39,11 +40,22 @@ class Env(ABC):
 
     backend = "custom"
 
-    def __init__(self, spaces: Spaces, count: int, agents: Sequence[str] = ("agent",)) -> None:
-        self.spaces, self.count, self.agents = spaces, count, tuple(agents)
+    def __init__(self, spaces: Spaces | Sequence[Spaces], count: int, agents: Sequence[str] = ("agent",)) -> None:
+        """With spaces for each agent, arrays are as wide as the widest needs, and the others use their start."""
+        self.count, self.agents = count, tuple(agents)
+        self.agent_spaces = tuple(spaces) if isinstance(spaces, Sequence) else (spaces,) * len(self.agents)
+        if len(self.agent_spaces) != len(self.agents) or not all(isinstance(own, Spaces) for own in self.agent_spaces):
+            name = type(self).__name__
+            raise InputError(f"{name} must call super().__init__(Spaces(observations, actions), count).")
+        self.spaces: Spaces = self.agent_spaces[0]
+        """The first agent's."""
+        self.action_size = max(own.action_size for own in self.agent_spaces)
         self.slots = slots = count * len(self.agents)
+        values, pixels, choices = map(max, zip(*(own.widths for own in self.agent_spaces), strict=True))
         self.timestep = Timestep(
-            *spaces.blank_inputs(slots),
+            observation=np.zeros((slots, values), np.float32),
+            pixels=np.zeros((slots, pixels), np.uint8),
+            mask=np.ones((slots, choices), bool),
             reward=np.zeros(slots),
             duration=np.ones(slots, np.float32),
             first=np.zeros(slots, bool),

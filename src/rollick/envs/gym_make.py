@@ -18,21 +18,28 @@ from rollick.envs.env import Env
 from rollick.envs.env_context import EnvContext, takes_context
 from rollick.envs.gym_envs import GymnasiumEnvs
 from rollick.envs.gym_vector import GymnasiumVector
+from rollick.envs.multi_agent import MultiAgentEnvs, read_state
+from rollick.envs.protocols import Game, kind_of
 from rollick.envs.wrappers import warn_of_lost_statistics, wrap
 
 Factory = Callable[..., Any]
 Approve = Callable[[Spaces, int, int], None]
-"""Called with the spaces, the number of envs and the bytes that they will take, before most are built."""
+"""Called with the spaces, the number of slots and the bytes that they will take, before most are built."""
 MakeCopy = Callable[[int], Any]
 """Makes the env with this index. If the first is a vector env, there are no others."""
 
 _PYTHON_ENV_BYTES = 8_000  # about the least that one takes, with its wrappers, spaces and generators
 
 
-def adapt(config: EnvConfig, make_copy: MakeCopy, approve: Approve, *, replay_is_exact: bool = False) -> Env:
+def adapt(
+    config: EnvConfig, make_copy: MakeCopy, approve: Approve, *, replay_is_exact: bool = False, with_state: bool = False
+) -> Env:
     reading = {"masks": config.action_mask, "durations": config.durations}
     with ExitStack() as on_failure:
-        first = wrap(make_copy(0), config.wrappers)
+        first = make_copy(0)
+        if isinstance(first, Game):
+            return _adapt_games(config, first, make_copy, approve, with_state)
+        first = wrap(first, config.wrappers)
         on_failure.callback(first.close)
         warn_of_lost_statistics(first)
         env: Env
@@ -52,11 +59,38 @@ def adapt(config: EnvConfig, make_copy: MakeCopy, approve: Approve, *, replay_is
     return env
 
 
-def _spaces(config: EnvConfig, observation: Any, action: Any) -> Spaces:
+def _adapt_games(config: EnvConfig, first: Game, make_copy: MakeCopy, approve: Approve, with_state: bool) -> Env:
+    def spaces_in(game: Game, state_size: int) -> list[Spaces]:
+        pairs = [(game.space_of(agent, "observation"), game.space_of(agent, "action")) for agent in game.agents()]
+        return [_spaces(config, *pair, state_size) for pair in pairs]
+
+    with ExitStack() as on_failure:
+        on_failure.callback(getattr(first.env, "close", bool))
+        if config.wrappers:
+            raise InputError(f"env.wrappers are Gymnasium's, and {config.id} has several agents. Wrap it in a factory.")
+        if with_state:
+            list(first.reset(0))
+        games, spaces = [first], spaces_in(first, read_state(first).size if with_state else 0)
+        approve(spaces[0], config.count * len(spaces), config.count * _PYTHON_ENV_BYTES)
+        for index in range(1, config.count):
+            games.append(other := make_copy(index))
+            on_failure.callback(getattr(other.env, "close", bool))
+            if other.env is first.env:
+                raise InputError(f"{config.id} returned the same env twice. Make a new one at each call.")
+            if other.agents() != first.agents() or not all(
+                map(Spaces.fits, spaces, spaces_in(other, spaces[0].state_size))
+            ):
+                raise InputError(f"{config.id} returned envs with different agents or spaces.")
+        env = MultiAgentEnvs(games, spaces, config)
+        on_failure.pop_all()
+    return env
+
+
+def _spaces(config: EnvConfig, observation: Any, action: Any, state_size: int = 0) -> Spaces:
     """An ignored mask leaves the space, so that `predict` ignores it too."""
     if not config.action_mask and isinstance(observation, gymnasium.spaces.Dict):
         observation = gymnasium.spaces.Dict([item for item in observation.items() if item[0] != MASK_KEY])
-    return Spaces(observation, action)
+    return Spaces(observation, action, state_size)
 
 
 def _core(env: Any) -> Any:
@@ -78,7 +112,9 @@ def copies_from(config: EnvConfig, factory: Factory) -> MakeCopy:
 
 
 def _accept(config: EnvConfig, env: Any) -> Any:
-    """What a factory returned, as a Gymnasium env with its time limit, or a vector env."""
+    """What a factory returned, as a Gymnasium env with its time limit, a vector env, or a Game."""
+    if not isinstance(env, Env) and (kind := kind_of(env)):
+        return kind(env, config.id)
     if isinstance(env, VectorEnv):
         if config.max_episode_steps:
             warn("env.max_episode_steps has no effect on a vector env; set the limit where it is made.")

@@ -15,6 +15,7 @@ from rollick.base.registry import Registry
 from rollick.data.spaces import Spaces
 from rollick.envs import gym_make
 from rollick.envs.atari import Game
+from rollick.envs.board_games import BOARD_GAMES, BoardGame, spaces_of
 from rollick.envs.classic import CLASSIC, stock_dynamics
 from rollick.envs.compiled import CompiledEnv, Dynamics, step_kernel
 from rollick.envs.config import AtariConfig, EnvConfig
@@ -51,25 +52,51 @@ def is_unnamed(env_id: str) -> bool:
     return env_id.startswith(_UNNAMED)
 
 
-def make_env(config: EnvConfig, factory: Factory | None, approve: Approve) -> Env:
-    """Builds the envs of `config`, with `factory` in place of its id if there is one."""
+def make_env(config: EnvConfig, factory: Factory | None, approve: Approve, *, with_state: bool = False) -> Env:
+    """Builds the envs of `config`, with `factory` in place of its id if there is one.
+
+    `with_state` adds the state of an env with several agents to each one's observation.
+    """
 
     def approve_stacked(spaces: Spaces, count: int, size_bytes: int) -> None:
         approve(stacked(spaces, config.frame_stack), count, size_bytes)
 
-    env = _make_unstacked(config, factory, approve_stacked)
+    env = _make_unstacked(config, factory, approve_stacked, with_state)
+    if config.frame_stack > 1 and (env.spaces.state_size or not all(map(env.spaces.fits, env.agent_spaces))):
+        env.close()
+        raise InputError("env.frame_stack needs agents with equal spaces, and does not go with net.central_critic.")
     return FrameStack(env, config.frame_stack) if config.frame_stack > 1 else env
 
 
-def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve) -> Env:
-    stock = None if factory or ENVS.registered(config.id) else stock_dynamics(config.id)
-    customised = next((key for key in ("kwargs", "wrappers", "atari") if getattr(config, key)), None)
-    if stock and not customised and config.backend in ("auto", "compiled"):
-        return _make_compiled(config, stock, approve)
+def _stock(config: EnvConfig, factory: Factory | None) -> Dynamics | None:
+    return None if factory or ENVS.registered(config.id) else stock_dynamics(config.id)
+
+
+def _customised_by(config: EnvConfig) -> str | None:
+    return next((key for key in ("kwargs", "wrappers", "atari") if getattr(config, key)), None)
+
+
+def has_compiled_twin(config: EnvConfig, factory: Factory | None) -> bool:
+    """Whether one of Rollick's own compiled envs takes the place of the one that is named."""
+    is_game = config.id in BOARD_GAMES and config.action_mask and not factory
+    return (
+        bool(is_game or _stock(config, factory))
+        and not _customised_by(config)
+        and config.backend in ("auto", "compiled")
+    )
+
+
+def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve, with_state: bool) -> Env:
+    stock, customised = _stock(config, factory), _customised_by(config)
+    if has_compiled_twin(config, factory):
+        if stock:
+            return _make_compiled(config, stock, approve)
+        approve(spaces_of(rules := BOARD_GAMES[config.id]), 2 * config.count, config.count * 4 * _COMPILED_ENV_BYTES)
+        return BoardGame(rules, config.count, config.max_episode_steps)
     factory = factory or _find_factory(config.id)
     is_env_class = isinstance(factory, type) and issubclass(factory, Env)
     if config.backend == "compiled" and not (isinstance(factory, type) and issubclass(factory, CompiledEnv)):
-        reason = f"the compiled envs are {', '.join(CLASSIC)}"
+        reason = f"the compiled envs are {', '.join([*CLASSIC, *BOARD_GAMES])}"
         if config.id in CLASSIC:
             reason = f"env.{customised} customises it" if stock else "another env has been registered under that id"
         raise InputError(f"env.backend is compiled, but {config.id} cannot be: {reason}. Use env.backend=auto.")
@@ -79,7 +106,7 @@ def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve
             raise InputError(f"{key} applies to an id such as ALE/Pong-v5, but {config.id} is a factory.")
         if is_env_class:
             return _make_custom(config, factory, approve)
-        return gym_make.adapt(config, gym_make.copies_from(config, factory), approve)
+        return gym_make.adapt(config, gym_make.copies_from(config, factory), approve, with_state=with_state)
     if config.atari:
         return _make_atari(config, config.atari, approve)
     if config.backend == "ale":

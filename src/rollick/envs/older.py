@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces as gym
 
-_TRUNCATED = "TimeLimit.truncated"
+TRUNCATED = "TimeLimit.truncated"
 
 
 def newer_step(result: Any) -> Any:
@@ -19,9 +19,7 @@ def newer_step(result: Any) -> Any:
     if not (isinstance(result, tuple | list) and len(result) == 4 and isinstance(result[3], dict)):
         return result
     observation, reward, done, info = result
-    return (
-        (observation, reward, False, done, info) if info.get(_TRUNCATED) else (observation, reward, done, False, info)
-    )
+    return (observation, reward, False, done, info) if info.get(TRUNCATED) else (observation, reward, done, False, info)
 
 
 def newer_reset(result: Any, space: Any) -> tuple[Any, dict[str, Any]]:
@@ -63,7 +61,7 @@ def is_env_like(value: Any) -> bool:
     return not isinstance(value, type) and all(callable(getattr(value, name, None)) for name in ("reset", "step"))
 
 
-def _resetter(env: Any) -> Callable[[int | None, dict[str, Any] | None], Any]:
+def resetter(env: Any) -> Callable[[int | None, dict[str, Any] | None], Any]:
     """A function of the seed and the options that resets `env` in the way that it understands."""
     parameters = inspect.signature(env.reset).parameters
     is_gymnasium = isinstance(env, gymnasium.Env)
@@ -87,7 +85,7 @@ class Foreign(gymnasium.Env[Any, Any]):
     """Makes a gymnasium.Env of an object that is none."""
 
     def __init__(self, env: Any) -> None:
-        self.env, self._reset = env, _resetter(env)
+        self.env, self._reset = env, resetter(env)
         self.observation_space = newer_space(getattr(env, "observation_space", None))
         self.action_space = newer_space(getattr(env, "action_space", None))
         self.render_mode = getattr(env, "render_mode", None)
@@ -118,7 +116,7 @@ class Mended(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
-        self._reset = _resetter(env)
+        self._reset = resetter(env)
         self.observation_space = newer_space(getattr(env, "observation_space", None))
         self.action_space = newer_space(getattr(env, "action_space", None))
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from rollick.base.arrays import Floats, Integers
+from rollick.base.arrays import Doubles, Floats, Integers
 from rollick.base.seeds import derive_seed
 from rollick.kernels.compiler import inner, kernel
 
@@ -42,6 +42,18 @@ def normal(streams: Streams, stream: int) -> float:
 def fill_normal(values: Floats, streams: Streams, stream: int) -> None:
     for index in range(len(values)):
         values[index] = normal(streams, stream)
+
+
+def uniform_each(streams: Streams) -> Doubles:
+    """A draw from each stream."""
+    _fill_uniform(values := np.empty(len(streams)), streams)
+    return values
+
+
+@kernel
+def _fill_uniform(values: Doubles, streams: Streams) -> None:
+    for stream in range(len(values)):
+        values[stream] = uniform(streams, stream)
 
 
 @kernel

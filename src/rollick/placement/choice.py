@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from rollick.base.errors import count_of
 from rollick.base.machine import memory_bytes
-from rollick.envs.classic import stock_dynamics
-from rollick.envs.make import ENVS
+from rollick.envs.make import has_compiled_twin
 from rollick.placement.processes import Processes
 from rollick.placement.shipping import Unshippable
 from rollick.placement.worker import Job
@@ -50,9 +49,7 @@ class Costs(NamedTuple):
 def choose(job: Job, work: Work, cores: int) -> Choice:
     """Measures the env in a worker that is then ended, so that nothing in this process is built or drawn."""
     env = job.env
-    is_stock = job.factory is None and not ENVS.registered(env.id) and stock_dynamics(env.id) is not None
-    is_plain = env.backend == "auto" and not (env.kwargs or env.wrappers)
-    if env.backend == "compiled" or (is_stock and is_plain):
+    if env.backend == "compiled" or has_compiled_twin(env, job.factory):
         return Choice(0, _COMPILED)
     if env.backend in ("ale", "envpool") and not env.atari:
         return Choice(0, _BATCHED)
@@ -60,7 +57,7 @@ def choose(job: Job, work: Work, cores: int) -> Choice:
         return Choice(0, f"there is one {'core' if cores < 2 else 'env'}")
     if env.atari and work.iterations >= _LEAST_ATARI_ITERATIONS:
         return Choice(min(cores, env.count), "Atari games and their CNN gain more from processes than from threads")
-    sample = job._replace(env=env.model_copy(update={"count": min(env.count, _MEASURED_ENVS)}), policy_names=())
+    sample = job._replace(env=env.model_copy(update={"count": min(env.count, _MEASURED_ENVS)}), is_probe=True)
     started = time.perf_counter()
     try:
         with warnings.catch_warnings(action="ignore"), closing(Processes(sample, 1)) as probe:  # the run warns again

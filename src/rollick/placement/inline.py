@@ -1,6 +1,6 @@
 """One collector in the trainer's own process."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from rollick.base.arrays import State
 from rollick.base.seeds import env_seeds
@@ -21,8 +21,10 @@ class Inline(Placement):
     def start(self, seed: int) -> None:
         self._collector.reset(self._seeds(seed))
 
-    def submit(self, policies: Mapping[str, Policy]) -> None:
-        """The collector acts with the learner's own policy objects, so there is nothing to send."""
+    def submit(self, policies: Mapping[str, Policy], chances: Sequence[float] = ()) -> None:
+        """The collector acts with the learner's own policy objects, so there are no weights to send."""
+        if chances:
+            self._collector.seating.chances[:] = chances
 
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
         collected = self._collector.collect(interrupted)

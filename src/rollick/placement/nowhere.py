@@ -1,6 +1,6 @@
 """The placement of a run that learns from recorded data: it has no collectors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ class Nowhere(Placement):
     def start(self, seed: int) -> None:
         """There are no episodes to begin."""
 
-    def submit(self, policies: Mapping[str, Policy]) -> None:
+    def submit(self, policies: Mapping[str, Policy], chances: Sequence[float] = ()) -> None:
         """Nobody needs the weights."""
 
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:

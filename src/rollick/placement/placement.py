@@ -1,7 +1,7 @@
 """The seam between the trainer and wherever its collectors run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from rollick.base.arrays import State
 from rollick.collect.collector import Collected
@@ -15,8 +15,11 @@ class Placement(ABC):
         """Begins the first episodes."""
 
     @abstractmethod
-    def submit(self, policies: Mapping[str, Policy]) -> None:
-        """Asks the collectors for their next segments, played with these policies' current weights."""
+    def submit(self, policies: Mapping[str, Policy], chances: Sequence[float] = ()) -> None:
+        """Asks the collectors for their next segments, played with these policies' current weights.
+
+        In self-play, `chances` are each opponent's from now on.
+        """
 
     @abstractmethod
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:

@@ -65,7 +65,10 @@ class Processes(Placement):
             envs = f"env {span.start}" if span.stop - span.start == 1 else f"envs {span.start} to {span.stop - 1}"
             self._pool.names[index] = f"Worker {index} ({envs})"
         total = sum(self._counts)
-        return EnvFacts(self._common_spaces(found), total, total * len(agents), agents, found[0]["backend"])
+        spaces = tuple(
+            self._common_spaces([{"spaces": own["spaces"][at]} for own in found]) for at in range(len(agents))
+        )
+        return EnvFacts(spaces, total, total * len(agents), agents, found[0]["backend"])
 
     def _common_spaces(self, found: Sequence[State]) -> Spaces:
         first, *others = (Spaces.from_description(own["spaces"]) for own in found)
@@ -95,7 +98,7 @@ class Processes(Placement):
         self._request("start", [(seeds,) for seeds in self._seeds(seed)])
         self._pool.gather()
 
-    def submit(self, policies: Mapping[str, Policy]) -> None:
+    def submit(self, policies: Mapping[str, Policy], chances: Sequence[float] = ()) -> None:
         # Always sent, since a normaliser's warm-up changes the weights and not their version.
         weights = {name: policy.weights() for name, policy in policies.items()}
         for name, policy in policies.items():
@@ -103,7 +106,7 @@ class Processes(Placement):
                 self._has_warned_of_weights = True
                 warn(f"{type(policy).__name__}.weights() is empty, so what it learns does not reach the workers.")
         stamps = {name: (policy.version, policy.exploration) for name, policy in policies.items()}
-        self._request("collect", [(self._pool.weights.write(weights), stamps)] * len(self._counts))
+        self._request("collect", [(self._pool.weights.write(weights), stamps, chances)] * len(self._counts))
 
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
         replies = self._pool.gather(interrupted)

@@ -28,6 +28,8 @@ def for_counts(states: Sequence[State], counts: Sequence[int]) -> Sequence[State
             raise _Indivisible(f"there were {count_of(sum(saved), 'env')}, and now there are {sum(counts):,}")
         if any(state["backend"] not in _OWN_BACKENDS or not state["env"] for state in states):
             raise _Indivisible("these envs do not save a state for each copy")
+        if len(states[0]["streams"]) != saved[0]:
+            raise _Indivisible("each env has several agents")
         if len({state["scores"].get("ticks") for state in states}) > 1:
             raise _Indivisible("the workers were interrupted at different steps of a segment")
         return [_share(states, saved, span) for span in shares.spans(counts)]
@@ -78,11 +80,13 @@ def _aligned_at_the_end(logs: list[Array]) -> list[Array]:
 
 
 def _finished_in(scores: Sequence[State], counts: Sequence[int], span: slice) -> State:
-    parts = [
-        Finished._make([*own["finished"], own.get("finished_at", np.zeros_like(own["finished"][0])), ()])
-        for own in scores
-    ]
+    parts = []
+    for own in scores:
+        env_index, length, returns = own["finished"]
+        tick, seats = own.get("finished_at", 0 * length), own.get("finished_seats", np.zeros(returns.shape, np.int64))
+        parts.append(Finished(env_index, length, returns, tick, (), seats))
     finished = shares.join_finished(parts, counts)
     kept = (span.start <= finished.env_index) & (finished.env_index < span.stop)
     columns = [finished.env_index[kept] - span.start, finished.length[kept], finished.returns[kept]]
-    return {"finished": columns, "finished_at": finished.tick[kept], "ticks": scores[0].get("ticks", 0)}
+    ended = {"finished": columns, "finished_at": finished.tick[kept], "finished_seats": finished.seats[kept]}
+    return {**ended, "ticks": scores[0].get("ticks", 0)}

@@ -12,7 +12,7 @@ from rollick.collect.episodes import Finished
 from rollick.data.segment import Rows, Segment, SegmentShape
 
 _FINISHED = "finished"
-_FINISHED_FIELDS = Finished._fields[:4]
+_FINISHED_FIELDS = ("env_index", "length", "returns", "tick", "seats")
 
 
 def divide(count: int, workers: int) -> list[int]:
@@ -74,8 +74,8 @@ def join_finished(parts: Sequence[Finished], counts: Sequence[int]) -> Finished:
     renumbered = [
         part._replace(env_index=part.env_index + span.start) for part, span in zip(parts, spans(counts), strict=True)
     ]
-    columns = [np.concatenate([getattr(part, name) for part in renumbered]) for name in _FINISHED_FIELDS]
-    order = np.argsort(columns[-1], kind="stable")
+    columns = {name: np.concatenate([getattr(part, name) for part in renumbered]) for name in _FINISHED_FIELDS}
+    order = np.argsort(columns["tick"], kind="stable")
     infos = [info for part in parts for info in part.infos]
-    ordered: list[Any] = [column[order] for column in columns]
-    return Finished._make([*ordered, [infos[index] for index in order.tolist()] if infos else []])
+    ordered: dict[str, Any] = {name: column[order] for name, column in columns.items()}
+    return Finished(**ordered, infos=[infos[index] for index in order.tolist()] if infos else [])

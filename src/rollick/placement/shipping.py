@@ -42,7 +42,11 @@ class Parcel(NamedTuple):
 
 
 def pack(job: Job) -> Parcel:
-    names = set(_texts([job.env.model_dump(), job.net.model_dump(), job.algo.model_dump()]))
+    entries = job.casting.entries.values()
+    recipes = [job.casting.default, *(entry.recipe for entry in entries)]
+    sections = [job.env, *(section for recipe in recipes for section in (recipe.net, recipe.algo))]
+    functions = [job.casting.mapping, *(entry.frozen for entry in entries if isinstance(entry.frozen, str))]
+    names = set(_texts([*(section.model_dump() for section in sections), *functions]))
     registered = {
         (kind, name): registry.find(name)
         for kind, registry in _REGISTRIES.items()
@@ -53,7 +57,8 @@ def pack(job: Job) -> Parcel:
     try:
         code = cloudpickle.dumps((job, registered, from_main))
     except Exception as error:
-        named = {f"The env factory of {job.env.id}": job.factory, f"The algorithm {job.algo.name}": job.algorithm}
+        named = {f"The env factory of {job.env.id}": job.factory}
+        named |= {f"The algorithm {recipe.algo.name}": recipe.algorithm for recipe in recipes}
         named |= {name: entry for (_, name), entry in registered.items()} | from_main
         culprit = next((name for name, entry in named.items() if isinstance(_pickled(entry), str)), "The config")
         raise Unshippable(f"{culprit} cannot be sent to a worker process: {error}. {_MEND}") from None

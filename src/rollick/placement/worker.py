@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.algos.learner import Algorithm, Setup
+from rollick.algos.cast import Casting, acting_policy, lay_table
 from rollick.base.arrays import NamedArrays, State
 from rollick.base.errors import RunError
-from rollick.collect.collector import Collector
 from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Spaces
 from rollick.envs.config import EnvConfig
@@ -17,11 +16,10 @@ from rollick.envs.env_context import identify_worker
 from rollick.envs.gym_envs import GymnasiumEnvs
 from rollick.envs.layer import Layer
 from rollick.envs.make import Approve, Factory, make_env
+from rollick.envs.multi_agent import MultiAgentEnvs
 from rollick.placement import shares
 from rollick.placement.measure import measure_speed
-from rollick.policies.config import NetConfig
 from rollick.policies.policy import Policy
-from rollick.policies.preprocessing import behind_preprocessor
 from rollick.runs import trees
 
 _DEEPEST_INFO = 16
@@ -33,22 +31,24 @@ class Job(NamedTuple):
 
     env: EnvConfig
     factory: Factory | None
-    algorithm: type[Algorithm]
-    algo: Any
-    net: NetConfig
-    seed: int
-    policy_names: tuple[str, ...]
+    casting: Casting
     keep_infos: bool
+    is_probe: bool = False
+    """Whether it only measures the env, and so needs no policies."""
 
 
 class EnvFacts(NamedTuple):
     """What the driver knows of envs that live elsewhere."""
 
-    spaces: Spaces
+    agent_spaces: tuple[Spaces, ...]
     count: int  # type: ignore[assignment]
     slots: int
     agents: tuple[str, ...]
     backend: str
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.agent_spaces[0]
 
 
 class Worker:
@@ -57,21 +57,22 @@ class Worker:
     def __init__(self, job: Job, approve: Approve, interrupted: Callable[[], bool]) -> None:
         self._job, self._approve, self._interrupted = job, approve, interrupted
         self._env: Env | None = None
-        self._policies: dict[str, Policy] = {}
 
     def build(self, index: int, counts: Sequence[int]) -> State:
         """Makes `counts[index]` envs, and the policies to act in them. Returns what the envs are."""
         job = self._job
         identify_worker(index + 1, len(counts))
         share = job.env.model_copy(update={"count": counts[index], "threads": job.env.threads or 1})
-        env = self._env = make_env(share, job.factory, self._approve)
+        env = self._env = make_env(share, job.factory, self._approve, with_state=job.casting.needs_state)
+        if not job.is_probe:
+            roles = job.casting.roles(env.agents, env.agent_spaces)
 
-        def make_policy(spaces: Spaces) -> Policy:
-            return job.algorithm().make_policy(Setup(job.algo, job.net, spaces, env.slots, job.seed, threads=1))
+            def make(name: str) -> Policy:
+                return acting_policy(roles[name], env.count * len(roles[name].agents), threads=1)
 
-        for name in job.policy_names:
-            self._policies[name] = behind_preprocessor(job.net.preprocessor, env.spaces, make_policy)
-        return {"spaces": env.spaces.describe(), "count": env.count, "agents": env.agents, "backend": env.backend}
+            self._table = lay_table(roles, env.agents, job.casting.pool, make, threads=1)
+        spaces = [own.describe() for own in env.agent_spaces]
+        return {"spaces": spaces, "count": env.count, "agents": env.agents, "backend": env.backend}
 
     def measure(self) -> State | None:
         """None for envs that step as a batch, whose time does not fall in proportion to a share."""
@@ -79,21 +80,23 @@ class Worker:
         core = self._env
         while isinstance(core, Layer):
             core = core.inner
-        return measure_speed(self._env)._asdict() if isinstance(core, GymnasiumEnvs) else None
+        return measure_speed(self._env)._asdict() if isinstance(core, GymnasiumEnvs | MultiAgentEnvs) else None
 
     def make_collector(self, shapes: dict[str, Sequence[int]]) -> None:
         assert self._env is not None
         record = {name: SegmentShape(*shape) for name, shape in shapes.items()}
-        self._collector = Collector(self._env, self._policies, record, keep_infos=self._job.keep_infos)
+        self._collector = self._table.collector(self._env, record, keep_infos=self._job.keep_infos)
 
     def start(self, seeds: Sequence[int]) -> None:
         self._collector.reset(seeds)
 
     def collect(
-        self, weights: dict[str, NamedArrays], stamps: dict[str, tuple[int, float]]
+        self, weights: dict[str, NamedArrays], stamps: dict[str, tuple[int, float]], chances: Sequence[float]
     ) -> tuple[dict[str, NamedArrays], list[State]] | None:
         """Groups of arrays, which hold until `move_on`, and the final infos. None if it was interrupted."""
-        for name, policy in self._policies.items():
+        if chances:
+            self._collector.seating.chances[:] = chances
+        for name, policy in self._table.policies.items():
             policy.load_weights(weights[name])
             policy.version, policy.exploration = stamps[name]
         if not self._collector.fill(self._interrupted):

@@ -86,9 +86,11 @@ class _Server:
     def number_envs_from(self, first_env: int) -> None:
         self._first_env = first_env
 
-    def collect(self, weights: Layout, stamps: dict[str, tuple[int, float]]) -> tuple[Layout, list[State]] | None:
+    def collect(
+        self, weights: Layout, stamps: dict[str, tuple[int, float]], chances: list[float]
+    ) -> tuple[Layout, list[State]] | None:
         assert self._worker is not None
-        gathered = self._worker.collect(self._weights.read(weights), stamps)
+        gathered = self._worker.collect(self._weights.read(weights), stamps, chances)
         return gathered and (self._results.write(gathered[0]), gathered[1])
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from rollick.base.arrays import Integers
 from rollick.base.errors import InputError
 from rollick.data.spaces import Spaces
-from rollick.policies.config import NetConfig
-from rollick.policies.encoders import Cost, parts_under, plan_encoders
+from rollick.policies.config import EncoderConfig, NetConfig
+from rollick.policies.encoders import Cost, EncoderPlan, parts_under, plan_encoders
 
 ACTOR_HEAD, CRITIC_HEAD, LOG_STD = "actor.head", "critic.head", "log_std"
 _GATES = {"none": 0, "gru": 3, "lstm": 4}
@@ -41,6 +41,9 @@ class Architecture:
         self.encoders = [] if net.module else plan_encoders(observations, net.encoder, net.encoders, **options)  # type: ignore[arg-type]
         if self.encoders and all(plan.critic_only for plan in self.encoders):
             raise InputError("net.critic_only names the whole observation, which leaves the actor nothing to see.")
+        if state := observations.state:
+            plain = EncoderConfig(), "net.central_critic", (), net.activation
+            self.encoders.append(EncoderPlan("flatten", (state,), *plain, critic_only=True))
 
     def needs_torch(self) -> str | None:
         """What Rollick's kernels cannot serve, if anything."""
@@ -95,6 +98,7 @@ class Architecture:
 
     def __str__(self) -> str:
         trunks = "one shared trunk" if self.net.shared else "separate actor and critic"
+        trunks += ", which also sees the env's state" if self.spaces.state_size else ""
         return self.stages() if self.net.module else f"{self.stages()}, {trunks}"
 
     def stages(self) -> str:

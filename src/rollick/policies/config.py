@@ -16,6 +16,7 @@ SHAPE_KEYS = (
     "encoder",
     "encoders",
     "critic_only",
+    "central_critic",
     "recurrent",
     "recurrent_size",
     "module",
@@ -66,6 +67,7 @@ class NetConfig(Section):
     encoder: Encoder = EncoderConfig()
     encoders: dict[_ObservationKey, Encoder] = Field(default_factory=dict)
     critic_only: list[_ObservationKey] = Field(default_factory=list)
+    central_critic: bool = False
     recurrent: Literal["none", "lstm", "gru"] = "none"
     recurrent_size: Count = 128
     module: Annotated[CodeConfig | None, BeforeValidator(by_id)] = None
@@ -80,6 +82,8 @@ class NetConfig(Section):
     def _keys_go_together(self) -> Self:
         if self.critic_only and self.shared:
             raise ValueError("with critic_only, actor and critic need trunks of their own; set net.shared=false")
+        if self.central_critic and (self.shared or self.module or self.preprocessor):
+            raise ValueError("central_critic needs a critic of its own, so no shared trunk, module or preprocessor")
         others = self.encoder != EncoderConfig() or self.encoders or self.critic_only or self.recurrent != "none"
         if self.module and others:
             raise ValueError(

@@ -33,6 +33,8 @@ class Policy(ABC):
     """How many times a learner has changed the weights."""
     exploration = 0.0
     """The chance that a drawn action is uniformly random, for policies that have such a thing. It is no weight."""
+    always_draws = False
+    """Whether it needs its streams even where policies take their likeliest actions."""
     origin: Any = None
     """Set by `rollick.load`: where it came from, so that `rollick.evaluate` can make its env."""
     unseen_by_actor: frozenset[Path] = frozenset()
@@ -98,6 +100,8 @@ class Policy(ABC):
 
     def value(self, observation: Any, state: Floats | None = None, episode_start: Any = None) -> Any:
         """The critic's estimate for one raw observation or a batch, in the reward units it was trained on."""
+        if self.spaces.state_size:
+            raise InputError("This policy's critic is a central one, which needs the env's state too.")
         inputs, first, state, batched = self._inputs(observation, state, episode_start, None, frozenset())
         values = self.estimate_values(inputs, first, state)
         return values if batched else float(values[0])

@@ -34,8 +34,9 @@ def q_layout(architecture: Architecture, head: Head) -> Layout:
     spaces, net = architecture.spaces, architecture.net
     if spaces.actions.box_size:
         raise InputError(f"dqn needs discrete actions, but these are {summary(spaces.action)}. Use algo=sac or ppo.")
-    if net.critic_only:
-        raise InputError("net.critic_only does not apply to dqn, which acts by its critic.")
+    if net.critic_only or net.central_critic:
+        key = "critic_only" if net.critic_only else "central_critic"
+        raise InputError(f"net.{key} does not apply to dqn, which acts by its critic.")
     refuse_memory(architecture, "dqn")
     outputs = head.quantiles * spaces.choices
     if head.dueling and not net.shared:

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollick.base.errors import InputError, RollickError
+from rollick.base.errors import InputError, RollickError, brief, warn
 from rollick.runs import files
 from rollick.runs.pieces import Pieces, listing_of
 
 FORMAT = 1
 MANIFEST, CONFIG, POLICY = "manifest.json", "config.yaml", "policy.safetensors"
 POLICY_NAME = "default"
-"""The name of a run's only policy."""
+"""The name of the policy that agents share, unless the config or their spaces say otherwise."""
 MAX_MANIFEST_BYTES = 16 * 2**20
 REPLACED = ".replaced"
 _MISFITS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, AssertionError, RecursionError)
@@ -31,6 +31,8 @@ class DamagedCheckpoint(InputError):
 class StoredPolicy(NamedTuple):
     """One entry of a manifest's `policies`."""
 
+    name: str
+    agents: list[str]
     description: dict[str, Any]
     version: int
     contents: dict[str, bytes]
@@ -56,11 +58,33 @@ class Checkpoint:
         except _MISFITS as error:
             raise DamagedCheckpoint(self.path, f"its contents do not fit together ({error!r})") from error
 
-    def policy(self, name: str = POLICY_NAME) -> StoredPolicy:
+    def trained_policies(self) -> list[str]:
         with self.interpreting():
-            entry = self.manifest["policies"][name]
+            return [name for name, entry in self.manifest["policies"].items() if not entry.get("frozen")]
+
+    def policy(self, name: str | None = None) -> StoredPolicy:
+        """With no name, the only one that was trained."""
+        entries, trained = self.manifest["policies"], self.trained_policies()
+        if name not in entries and (name is not None or len(trained) > 1):
+            found = "has several policies" if name is None else f"has no policy {brief(name)}"
+            raise InputError(f"{self.path} {found}. Name one of {', '.join(entries)} (with --policy, or policy=).")
+        with self.interpreting():
+            entry = entries[name := name or trained[0]]
             contents = {role: self.contents[file] for role, file in entry["files"].items()}
-            return StoredPolicy(entry["description"], int(entry["version"]), contents, entry.get("pieces", []))
+            described = name, list(entry.get("agents", [])), entry["description"], int(entry["version"])
+            return StoredPolicy(*described, contents, entry.get("pieces", []))
+
+    def as_champion(self) -> "Checkpoint":
+        """The same, but each trained policy has the champion's weights."""
+        if "selfplay" not in self.manifest:
+            raise InputError(f"{self.path} is not from self-play, so it has no champion.")
+        contents = dict(self.contents)
+        with self.interpreting():
+            if not self.manifest["selfplay"]["champion"]:
+                warn("No policy of this run has been promoted, so its champion is the one that it started with.")
+            for own in (self.manifest["policies"][name]["files"] for name in self.trained_policies()):
+                contents[own["weights"]] = contents[own["champion"]]
+        return Checkpoint(self.path, self.manifest, contents)
 
     def read_piece(self, name: str) -> bytes:
         return _read_checked(self.path, name, self.manifest["pieces"][name])

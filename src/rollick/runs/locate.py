@@ -17,7 +17,7 @@ class Reference(NamedTuple):
     """A run folder and which of its checkpoints is meant; or a checkpoint that was copied out of its run."""
 
     folder: Path
-    selector: str  # "latest", "best", a step, or "" for a checkpoint alone
+    selector: str  # "latest", "best", "champion", a step, or "" for a checkpoint alone
 
 
 def is_run(folder: Path) -> bool:
@@ -37,8 +37,8 @@ def parse_reference(given: str | os.PathLike[str]) -> Reference:
         folder = folder.parent
     if not os.path.isdir(folder):  # noqa: PTH112 (never raises)
         raise InputError(f"There is no run folder {text}.")
-    if not re.fullmatch(r"latest|best|[0-9]{1,19}", selector):
-        raise InputError(f"{os.fspath(given)}: after @ write best, latest or a checkpoint's step.")
+    if not re.fullmatch(r"latest|best|champion|[0-9]{1,19}", selector):
+        raise InputError(f"{os.fspath(given)}: after @ write best, latest, champion or a checkpoint's step.")
     if (folder / CHECKPOINTS).is_dir():
         return Reference(folder, selector)
     if selector == "latest" and folder.parent.name == CHECKPOINTS and re.fullmatch("[0-9]+", folder.name):
@@ -77,6 +77,10 @@ def open_checkpoint(reference: Reference, *, to_resume: bool = False) -> Checkpo
     folder, selector = reference
     if not selector:
         return checkpoint.read_checkpoint(folder)
+    if selector == "champion":
+        if to_resume:
+            raise InputError(f"A run goes on from its latest checkpoint. To start anew: init_from={folder}@champion")
+        return open_checkpoint(Reference(folder, "latest")).as_champion()
     paths = list_checkpoints(folder)
     if not paths:
         raise InputError(f"The run {folder} has no checkpoint yet.")
@@ -101,5 +105,6 @@ def open_checkpoint(reference: Reference, *, to_resume: bool = False) -> Checkpo
             continue
         if faults:
             warn(f"{' '.join(faults)} Using the checkpoint at step {found.manifest['steps']} instead.")
-        return found
+        is_self_play = selector == "best" and "selfplay" in found.manifest and not to_resume
+        return found.as_champion() if is_self_play else found
     raise InputError("\n".join([*faults, f"The run {folder} has no whole checkpoint."]))

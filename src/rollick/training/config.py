@@ -18,12 +18,25 @@ from pydantic import (
 
 from rollick.algos.learner import AlgoConfig
 from rollick.algos.registry import find_algorithm
-from rollick.base.config import CodeConfig, Count, NotNegative, Number, Section, Whole, by_id, refusal, validate
+from rollick.base.config import (
+    CodeConfig,
+    Count,
+    NotNegative,
+    Number,
+    Section,
+    Whole,
+    by_flag,
+    by_id,
+    refusal,
+    validate,
+)
 from rollick.base.errors import InputError
 from rollick.data.datasets.config import DataConfig
 from rollick.envs.config import EnvConfig
 from rollick.placement.config import WorkersConfig
 from rollick.policies.config import NetConfig
+from rollick.training.policy_configs import PolicyConfig, PolicyName, TurnsConfig
+from rollick.training.selfplay.config import SelfPlayConfig
 
 DEFAULT_ALGORITHM = "ppo"
 _NO_ENV = "The config names no env. Add one, as in `env: CartPole-v1`."
@@ -79,6 +92,10 @@ class Config(Section):
     data: DataConfig | None = None
     algo: SerializeAsAny[AlgoConfig] = Field(default_factory=dict, validate_default=True)
     net: NetConfig = Field(default_factory=NetConfig)
+    policies: dict[PolicyName, PolicyConfig] = Field(default_factory=dict)
+    policy_mapping: str | None = None
+    turns: Annotated[TurnsConfig | None, BeforeValidator(by_flag)] = None
+    selfplay: Annotated[SelfPlayConfig | None, BeforeValidator(by_flag)] = None
     workers: WorkersConfig = Field(default_factory=WorkersConfig)
     stop: StopConfig = Field(default_factory=StopConfig)
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
@@ -121,6 +138,11 @@ class Config(Section):
             raise InputError(f"{name} plays no episodes, so it would never reach stop.reward. Use stop.steps.")
         if algorithm.is_offline and self.workers.count not in (0, "auto"):
             raise InputError(f"{name} steps no envs, so it has no use for workers.count.")
+        if algorithm.is_offline and (self.policies or self.policy_mapping or self.selfplay or self.turns):
+            raise InputError(f"{name} trains one policy from data, so it takes no policies, turns or selfplay.")
+        for key, policy in self.policies.items():
+            if policy.frozen is not None and (policy.algo or policy.net):
+                raise InputError(f"policies.{key} is frozen, so it takes no algo and no net.")
         return self
 
     @field_validator("algo", mode="before")

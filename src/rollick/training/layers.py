@@ -17,10 +17,11 @@ from rollick.base.errors import InputError, brief
 from rollick.base.trust import NamedCode
 from rollick.data.datasets.config import MINARI_PREFIX
 from rollick.policies.config import BUILT_IN_ENCODERS, EncoderConfig
+from rollick.policies.simple import RANDOM
 from rollick.training import named_code
 
 _SECTIONS = ("env", "algo", "net", "workers", "stop", "checkpoint")
-_SWITCHED = (("algo", "rnd"), ("env", "atari"))
+_SWITCHED = (("algo", "rnd"), ("env", "atari"), ("selfplay",), ("turns",))
 """Sections that `true` turns on, leaving any settings that they have."""
 _TEXT_KEYS = ("name", "init_from", "env.id", "data", "data.path")
 
@@ -117,7 +118,8 @@ def from_arguments(arguments: Iterable[str]) -> Layer:
         key = key.strip()
         if not text.strip():  # often a shell variable that is not set
             raise InputError(f"{key}= has no value. To clear it, write {key}=null; for empty text, {key}='\"\"'.")
-        if key in _TEXT_KEYS and text != "null" and text[0] not in ("'\"[{" if key.startswith("data") else "'\""):
+        is_text = key in _TEXT_KEYS or (re.fullmatch(r"policies\.[^.]+\.(agents|frozen)", key) and text[0] != "[")
+        if is_text and text != "null" and text[0] not in ("'\"[{" if key.startswith("data") else "'\""):
             value = text  # a label or a path stays as it was typed, whatever YAML would make of it
         else:
             value = yaml_text.parse(text, f"The value of {key}", numbered=False).value
@@ -220,6 +222,10 @@ def _anchor_paths(values: dict[str, Any], folder: Path | None) -> None:
     named_code.rename_code(values, anchored)
     if "init_from" in values:
         values["init_from"] = _absolute(values["init_from"], folder)
+    for policy in policies.values() if isinstance(policies := values.get("policies"), dict) else ():
+        if isinstance(policy, dict) and policy.get("frozen") not in (None, RANDOM):
+            frozen = policy["frozen"]
+            policy["frozen"] = frozen if named_code.names_a_function(frozen) else _absolute(frozen, folder)
     if isinstance(data := values.get("data"), dict) and (paths := data.get("path")):
         data["path"] = (
             [_absolute(path, folder) for path in paths] if isinstance(paths, list) else _absolute(paths, folder)

@@ -16,12 +16,16 @@ from rollick.data.segment import Segment
 from rollick.data.spaces import Spaces
 from rollick.policies.preprocessing import Preprocessed, PreprocessedSource, Preprocessor
 from rollick.runs import trees
-from rollick.runs.checkpoint import POLICY, Checkpoint
+from rollick.runs.checkpoint import POLICY, POLICY_NAME, Checkpoint
 from rollick.training.named_code import without_code_names
 
 _FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer.safetensors"}
 _HEAD_KEYS = ("quantiles", "dueling")
 _TRAINED_BY = {"actor_critic": "ppo, bc or iql", "q_values": "dqn", "squashed_gaussian": "sac"}
+
+
+def file_of(policy: str, file: str) -> str:
+    return file if policy == POLICY_NAME else f"{policy}.{file}"
 
 
 def as_learner_sees_it(setup: Setup) -> tuple[Setup, Preprocessor | None]:
@@ -39,7 +43,8 @@ def as_learner_sees_it(setup: Setup) -> tuple[Setup, Preprocessor | None]:
 
 
 class Learning:
-    def __init__(self, algorithm: Algorithm, setup: Setup, closing: ExitStack) -> None:
+    def __init__(self, name: str, algorithm: Algorithm, setup: Setup, closing: ExitStack) -> None:
+        self.name, self._files = name, {role: file_of(name, file) for role, file in _FILES.items()}
         self._algorithm, (self._setup, self._preprocessor) = algorithm, as_learner_sees_it(setup)
         self.learner = learner = algorithm.make_learner(self._setup)
         closing.callback(learner.close)
@@ -74,8 +79,8 @@ class Learning:
                 learned[name].append(float(value))
         return {name: sum(values) / len(values) for name, values in learned.items()}, gradient_steps
 
-    def take_weights(self, source: Checkpoint) -> None:
-        stored = source.policy()
+    def take_weights(self, source: Checkpoint, name: str | None) -> None:
+        stored = source.policy(name)
         with source.interpreting():
             theirs = stored.description
             Spaces.from_description(theirs["spaces"]).check_fits(self.policy.spaces, f"The policy in {source.path}")
@@ -84,26 +89,26 @@ class Learning:
             self.learner.start_from(trees.unpack_arrays(stored.contents["weights"]))
 
     def describe(self) -> dict[str, Any]:
-        """An entry of a manifest's `policies`. It names its files, so that readers need not know how they are named."""
-        files = {"files": _FILES, "pieces": list(self.pieces())}
+        """An entry of a manifest's `policies`."""
+        files = {"files": dict(self._files), "pieces": list(self.pieces())}
         return {"version": self.policy.version, **files, "description": self.policy.describe()}
 
     def pack(self) -> dict[str, bytes]:
         return {
-            _FILES["weights"]: trees.pack_arrays(self.policy.weights()),
-            _FILES["learner"]: trees.pack(self.learner.state_dict()),
-            _FILES["buffer"]: trees.pack(self.buffer.state_dict()),
+            self._files["weights"]: trees.pack_arrays(self.policy.weights()),
+            self._files["learner"]: trees.pack(self.learner.state_dict()),
+            self._files["buffer"]: trees.pack(self.buffer.state_dict()),
         }
 
     def pieces(self) -> dict[str, Callable[[], bytes]]:
         return {
-            f"{name}.safetensors": functools.partial(lambda make: trees.pack_arrays(make()), make)
+            file_of(self.name, f"{name}.safetensors"): functools.partial(lambda make: trees.pack_arrays(make()), make)
             for name, make in self.buffer.pieces().items()
         }
 
     def unpack(self, saved: Checkpoint, *, same_task: bool) -> list[str]:
         """Returns the pieces that it took. What was gathered on another task is left out."""
-        stored = saved.policy()
+        stored = saved.policy(self.name)
         with saved.interpreting():
             Spaces.from_description(stored.description["spaces"]).check_fits(self.policy.spaces, "This run")
             _warn_of_another_preprocessor(stored.description, self.policy.describe())

@@ -1,6 +1,7 @@
 """Finds the places in a config's values that name code. The values need not be valid."""
 
 import copy
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -19,8 +20,15 @@ class _Place(NamedTuple):
     arguments: Any
 
 
+def names_a_function(frozen: object) -> bool:
+    """Rather than a run's folder."""
+    return isinstance(frozen, str) and re.fullmatch(r"(.*\.py|[\w.]+):[\w.]+", frozen) is not None
+
+
 def short_for(key: Key) -> str | None:
     """The key inside this section that a bare name stands for, as `env: X` does for `env.id`."""
+    if key[:1] == ("policies",) and key[2:3] in (("algo",), ("net",)):
+        key = key[2:]
     if len(key) == 1:
         return {"env": "id", "algo": "name"}.get(key[0])
     is_network = key in (("net", "encoder"), ("net", "module"), ("net", "preprocessor")) or key[:-1] == (
@@ -42,7 +50,8 @@ def _places(value: Any, key: Key) -> Iterator[_Place]:
             yield _Place(key, value, slot, {} if slot == "name" else value.get("kwargs") or {})
         for name, item in value.items():
             inner = (*key, str(name))
-            if short_for(inner) and not isinstance(item, dict):
+            is_frozen = len(inner) == 3 and inner[::2] == ("policies", "frozen") and names_a_function(item)
+            if is_frozen or inner == ("policy_mapping",) or (short_for(inner) and not isinstance(item, dict)):
                 yield _Place(inner, value, name, {})
             yield from _places(item, inner)
 

@@ -1,9 +1,12 @@
-"""Where a policy came from, so that it can be evaluated without naming its env again."""
+"""Where a policy came from, so that it can be evaluated without naming its env or the other policies again."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rollick.algos.cast import DEFAULT, Played
 from rollick.envs.make import Factory
+from rollick.runs.checkpoint import Checkpoint
 
 
 class Origin(NamedTuple):
@@ -13,3 +16,17 @@ class Origin(NamedTuple):
     path: Path
     trusted: bool
     factory: Factory | None = None
+    name: str = DEFAULT
+    seats: Mapping[str, Sequence[str]] = {}
+    """The agents of each of the run's policies."""
+    patterns: Mapping[str, Sequence[str]] = {}
+    company: Checkpoint | None = None
+    """Where the run's other policies are, if it has any and they are not `live` in a Trainer."""
+    live: Mapping[str, Played] = {}
+
+
+def patterns_in(config: Mapping[str, Any]) -> dict[str, Sequence[str]]:
+    """For agents that the run did not have. What a function would make of those is not known."""
+    if config.get("policy_mapping"):
+        return {}
+    return {name: own.get("agents") or [name] for name, own in (config.get("policies") or {}).items()}

@@ -1,17 +1,18 @@
 """Builds the five roles that a config describes, and takes their state to and from a checkpoint."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack
 
+from rollick.algos.cast import Role
 from rollick.algos.learner import Learner, Setup
 from rollick.algos.registry import find_algorithm
 from rollick.base.errors import InputError, RollickWarning, count_of, warn
 from rollick.base.machine import check_memory, usable_cores
 from rollick.base.seeds import derive_seed
-from rollick.collect.collector import Collector
 from rollick.data.datasets.reader import open_dataset
 from rollick.data.datasets.source import Source
-from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Spaces
 from rollick.envs.env import Env, Resumed
 from rollick.envs.make import Factory, make_env
@@ -24,9 +25,11 @@ from rollick.placement.processes import Processes
 from rollick.placement.shares import divide
 from rollick.placement.worker import EnvFacts, Job
 from rollick.runs import locate, trees
-from rollick.runs.checkpoint import POLICY_NAME, Checkpoint
+from rollick.runs.checkpoint import Checkpoint
 from rollick.training.config import Config
 from rollick.training.learning import Learning, as_learner_sees_it
+from rollick.training.lineup import Lineup, casting_of
+from rollick.training.selfplay.league import League, arena_size
 
 _COLLECTORS = "collectors.safetensors"
 _MOST_THREADS = 256
@@ -39,21 +42,29 @@ class Parts:
     """With `workers.count=auto` they are built by `start` or `unpack`, since a resumed run keeps its count."""
 
     env: Env | EnvFacts
-    learner: Learner
+    lineup: Lineup
     placement: Placement
 
-    def __init__(self, config: Config, factory: Factory | None, *, keep_infos: bool) -> None:
+    def __init__(
+        self,
+        config: Config,
+        factory: Factory | None,
+        *,
+        keep_infos: bool,
+        saved: Checkpoint | None = None,
+        trust_code: bool = False,
+    ) -> None:
         self._config, self._seed, self._algorithm = config, config.seed, find_algorithm(config.algo.name)
         self._threads = min(usable_cores() if config.threads == "auto" else config.threads, _MOST_THREADS)
         self._closing, self._factory, self.is_offline = ExitStack(), factory, self._algorithm.is_offline
+        self._casting = casting_of(config, saved, trust_code)
         self._workers: Choice | None = None
         self._source: Source | None = None
         if self.is_offline:
             self._build(Choice(0, ""))
             return
         assert config.env is not None
-        learning = type(self._algorithm), config.algo, config.net, config.seed
-        self._job = Job(config.env, factory, *learning, (POLICY_NAME,), keep_infos)
+        self._job = Job(config.env, factory, self._casting, keep_infos)
         if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
 
@@ -82,21 +93,44 @@ class Parts:
         source.memory_bytes = self._config.data.memory_mb * 10**6
         return source
 
-    def _setup(self, spaces: Spaces, columns: int) -> Setup:
-        config = self._config
+    @property
+    def learning(self) -> Learning:
+        """Of the first policy that is trained."""
+        return next(iter(self.lineup.learnings.values()))
+
+    @property
+    def learner(self) -> Learner:
+        return self.learning.learner
+
+    def _setup(self, role: Role, count: int) -> Setup:
+        config, columns = self._config, count * len(role.agents)
         hardware = self._threads, config.threads == "auto", config.device
-        open_data = (lambda: self._source or self._open_data(spaces)) if config.data else None
+        open_data = (lambda: self._source or self._open_data(role.spaces)) if config.data else None
         frames = config.env.frame_stack if config.env else 1
-        return Setup(config.algo, config.net, spaces, columns, config.seed, *hardware, frames, open_data)
+        return Setup(role.recipe.algo, role.recipe.net, role.spaces, columns, role.seed, *hardware, frames, open_data)
 
-    def _needs(self, spaces: Spaces, columns: int, env_bytes: int) -> dict[str, int]:
-        setup, _ = as_learner_sees_it(self._setup(spaces, columns))
-        return {"the envs of env.count": env_bytes, **self._algorithm.memory_bytes(setup)}
+    def _needs(self, roles: Iterable[Role], count: int, env_bytes: int) -> dict[str, int]:
+        needs = Counter({"the envs of env.count": env_bytes})
+        for role in (role for role in roles if role.frozen is None):
+            needs.update(role.recipe.algorithm().memory_bytes(as_learner_sees_it(self._setup(role, count))[0]))
+        return dict(needs)
 
-    def _make_learner(self, spaces: Spaces, columns: int, closing: ExitStack) -> dict[str, SegmentShape]:
-        self.learning = Learning(self._algorithm, self._setup(spaces, columns), closing)
-        self.learner, self.policies = self.learning.learner, {POLICY_NAME: self.learning.policy}
-        return {POLICY_NAME: self.learner.segment_shape}
+    def _first_needs(self, spaces: Spaces, slots: int, env_bytes: int) -> dict[str, int]:
+        """Before the envs are built, when only one agent's spaces are known."""
+        is_shared = not self._casting.entries and not self._casting.mapping
+        return self._needs([Role([0], spaces, self._casting.default, None, 0)] * is_shared, slots, env_bytes)
+
+    def _make_lineup(self, env: Env | EnvFacts, closing: ExitStack) -> None:
+        roles = self._casting.roles(env.agents, env.agent_spaces)
+        if len(roles) > 1 or self._casting.entries or self.is_offline:
+            check_memory(self._needs(roles.values(), env.count, 0))
+        self.lineup = Lineup(self._config, roles, env.agents, lambda role: self._setup(role, env.count), closing)
+        if selfplay := self._config.selfplay:
+            assert self.lineup.table.match is not None
+            count = min(arena_size(selfplay, len(self.lineup.table.match.rotating)), env.count)
+            arena = make_env(self._job.env.model_copy(update={"count": count}), self._factory, lambda *_: None)
+            closing.callback(arena.close)
+            self.lineup.league = League(selfplay, self._seed, self.lineup.learnings, self.lineup.table, arena)
 
     def _build_offline(self, closing: ExitStack) -> None:
         """An env that the config names is asked only for its spaces."""
@@ -106,16 +140,17 @@ class Parts:
             spaces = env.spaces
             env.close()
         self._source = self._open_data(spaces)
-        spaces = spaces or self._source.spaces
-        check_memory(self._needs(spaces, 0, 0))
-        self._make_learner(spaces, 0, closing)
-        self.env, self.placement = EnvFacts(spaces, 0, 0, ("agent",), "none"), Nowhere()
+        self.env, self.placement = EnvFacts((spaces or self._source.spaces,), 0, 0, ("agent",), "none"), Nowhere()
+        self._make_lineup(self.env, closing)
 
     def _build_inline(self, closing: ExitStack) -> None:
-        env = self.env = make_env(self._job.env, self._job.factory, lambda *sizes: check_memory(self._needs(*sizes)))
+        def approve(spaces: Spaces, slots: int, env_bytes: int) -> None:
+            check_memory(self._first_needs(spaces, slots, env_bytes))
+
+        env = self.env = make_env(self._job.env, self._factory, approve, with_state=self._casting.needs_state)
         closing.callback(env.close)
-        record = self._make_learner(env.spaces, env.slots, closing)
-        self.placement = Inline(Collector(env, self.policies, record, keep_infos=self._job.keep_infos))
+        self._make_lineup(env, closing)
+        self.placement = Inline(self.lineup.table.collector(env, self.lineup.shapes, keep_infos=self._job.keep_infos))
 
     def _build_with_workers(self, count: int, closing: ExitStack) -> None:
         if count > (envs := self._job.env.count):
@@ -127,17 +162,22 @@ class Parts:
         self.placement = processes = Processes(self._job, count)
         closing.callback(processes.close)
         spaces, columns, env_bytes, process_bytes = processes.outline()
-        needs = self._needs(spaces, columns, env_bytes) | {_WORKERS: process_bytes}
+        needs = self._first_needs(spaces, columns, env_bytes) | {_WORKERS: process_bytes}
         check_memory(needs)
         processes.proceed()
-        record = self._make_learner(spaces, columns, closing)
+        # With one agent all is known already, and the learner is built while the workers make their envs.
+        is_known = columns == envs and not (self._casting.entries or self._casting.mapping or self._casting.pool)
+        env = EnvFacts((spaces,), envs, envs, ("agent",), "") if is_known else processes.envs()
+        self._make_lineup(env, closing)
         # Each worker has a copy of the weights, and one is shared; the rows pass through shared memory too.
-        needs[_WORKERS] += (count + 1) * sum(array.nbytes for array in self.learner.policy.weights().values())
+        weights = [array for policy in self.lineup.table.policies.values() for array in policy.weights().values()]
+        needs[_WORKERS] += (count + 1) * sum(array.nbytes for array in weights)
         needs[_WORKERS] += count * _TORCH_BYTES * (self.learner.backend == "torch")
-        needs["the workers' rows of env.count x algo.rollout"] = record[POLICY_NAME].size_bytes(columns, spaces)
+        needs["the workers' rows of env.count x algo.rollout"] = self.learner.segment_shape.size_bytes(columns, spaces)
         check_memory(needs)
-        self.env = processes.envs()
-        processes.make_collectors(record)
+        self.env = processes.envs() if is_known else env
+        self.lineup.agents = self.env.agents
+        processes.make_collectors(self.lineup.shapes)
 
     def _choose_workers(self, saved: int | None = None) -> None:
         if self._workers is not None:
@@ -156,17 +196,17 @@ class Parts:
         self._choose_workers()
         if init_from:
             try:
-                self.learning.take_weights(source := locate.open_checkpoint(locate.parse_reference(init_from)))
+                self.lineup.start(source := locate.open_checkpoint(locate.parse_reference(init_from)))
             except InputError as error:
                 raise InputError(f"init_from: {error}") from None
             self.chosen["init_from"] = str(source.path)
-        self.learning.begin()
+        self.lineup.begin()
         self.placement.start(self._seed)
 
     def describe(self) -> dict[str, str]:
         """Lines for the start of a run."""
         assert self._workers is not None
-        lines, (count, reason) = self.learning.buffer.describe() | self.learner.describe(), self._workers
+        lines, (count, reason) = self.lineup.describe(), self._workers
         if self.is_offline:
             return lines
         line = "none, so the envs step in this process"
@@ -179,7 +219,7 @@ class Parts:
         return {**lines, "workers": f"{line} (auto: {reason})" if reason else line}
 
     def pack(self) -> dict[str, bytes]:
-        contents, workers = self.learning.pack(), self.chosen["workers.count"]
+        contents, workers = self.lineup.pack(), self.chosen["workers.count"]
         try:
             contents[_COLLECTORS] = trees.pack({**self.placement.state_dict(), "workers": workers})
         except Exception as error:  # a fault in an env's state_dict must not cost the weights
@@ -191,7 +231,7 @@ class Parts:
             collectors = trees.unpack(saved.contents[_COLLECTORS]) if _COLLECTORS in saved.contents else None
             saved_workers = max(int(collectors.get("workers", 0)), 0) if collectors and same_env else None
         self._choose_workers(saved_workers)
-        self.taken_pieces = self.learning.unpack(saved, same_task=same_env)
+        self.taken_pieces = self.lineup.unpack(saved, same_task=same_env)
         fresh_seed = derive_seed(self._seed, "resumed", saved.manifest["steps"])
         if collectors is not None and same_env and not saved.damaged_pieces:
             try:

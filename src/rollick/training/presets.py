@@ -76,6 +76,25 @@ def _small_dqn(steps: int, rate: float, **algo: Any) -> dict[str, Any]:
     return {"env": {"count": 4}, "algo": common | algo, "net": _NARROW, "stop": {"steps": steps}}
 
 
+def _board_game(width: int, envs: int, steps: int, algo: dict[str, Any], selfplay: dict[str, Any]) -> dict[str, Any]:
+    common = {"gamma": 1.0, "gae_lambda": 0.8, "rollout": 16, "epochs": 2, "minibatch": 1024}
+    return {
+        "env": {"count": envs},
+        "algo": common | {"normalize_observations": False, "normalize_values": False} | algo,
+        "net": {"hidden": [width, width], "activation": "relu", "shared": True},
+        "selfplay": {"gate": {"iterations": {"min": 50, "step": 50, "max": 500}}} | selfplay,
+        "stop": {"steps": steps},
+    }
+
+
+# A policy that keeps trying every move meets the odd positions in which a narrow one can be trapped.
+_TIC_TAC_TOE = _board_game(
+    128, 512, 3_000_000, {"lr": 2e-3, "entropy_coef": 0.25}, {"noise": 0.25, "opponents": {"current": 1, "random": 0.2}}
+)
+_CONNECT_FOUR = _board_game(
+    256, 1024, 15_000_000, {"lr": _falling(2e-3), "entropy_coef": 0.1}, {"noise": 0.1, "opponents": {"current": 1}}
+)
+
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("Acrobot-v1", "ppo"): {"algo": {"lr": _falling(5e-4)}, "stop": {"steps": 1_000_000}},
     ("CartPole-v1", "ppo"): {"algo": {"lr": 1e-3, "rollout": 64, "epochs": 8}, "stop": {"steps": 100_000}},
@@ -96,6 +115,8 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("MiniGrid-*", "ppo"): _MINIGRID,
     ("ALE/*", "ppo"): _ATARI,
     ("*NoFrameskip-v4", "ppo"): _ATARI,
+    ("pettingzoo.classic.tictactoe_v3:env", "ppo"): _TIC_TAC_TOE,
+    ("pettingzoo.classic.connect_four_v3:env", "ppo"): _CONNECT_FOUR,
     ("Acrobot-v1", "dqn"): _small_dqn(150_000, 1e-3, n_step=3, minibatch=256),
     ("CartPole-v1", "dqn"): _small_dqn(100_000, 2e-3),
     # Its velocity is a hundredth of its position.

@@ -12,7 +12,7 @@ import pydantic
 from rollick.algos.registry import find_algorithm
 from rollick.algos.shared.off_policy import OffPolicy
 from rollick.base import trust, yaml_text
-from rollick.base.config import Section, keys_of, locate, validate
+from rollick.base.config import Key, Section, keys_of, locate, validate
 from rollick.base.errors import InputError, brief, warn
 from rollick.envs.make import Factory, id_for
 from rollick.policies.config import SHAPE_KEYS
@@ -26,12 +26,13 @@ from rollick.training.changes import Change, differences, left_for, same_task
 from rollick.training.config import DEFAULT_ALGORITHM, Config, StopConfig
 from rollick.training.layers import Layer
 from rollick.training.named_code import without_code_names
+from rollick.training.policy_configs import recipe_for, sections_for
 from rollick.training.presets import find_preset
 from rollick.training.stopping import limits_reached
 
 DEFAULT_BUDGET_STEPS = 1_000_000
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
-_FIXED_KEYS = ("algo.name", "seed", *(f"net.{key}" for key in SHAPE_KEYS))
+_FIXED_KEYS = ("algo.name", "seed", "selfplay.pool", *(f"net.{key}" for key in SHAPE_KEYS))
 
 Source = str | os.PathLike[str] | Config | Mapping[str, Any] | Factory
 """An env id, a config file, a Config, a dict of settings, or a function that makes an env."""
@@ -123,6 +124,8 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
     budget = preset.pop("stop", {}).get("steps", DEFAULT_BUDGET_STEPS)
     if not given.get("env"):
         preset.pop("env", None)
+    if given.get("selfplay") in (None, False):
+        preset.pop("selfplay", None)
     if given.get("algo", "tau") not in (None, 1):  # a period for copies would all but stop soft updates
         preset.get("algo", {}).pop("target_every", None)
     merged = layers.from_mapping(preset).under(given)
@@ -154,7 +157,10 @@ def plan_resume(
     config = _complete(merged, DEFAULT_BUDGET_STEPS)
     before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
     if saved:
-        _refuse_fixed_changes(before, config, merged)
+        _refuse_fixed_changes(before, after, merged, ())
+        for name in (name for name in config.policies if name in before.get("policies", {})):
+            old, new = (sections_for(Layer(values), name).values for values in (before, after))
+            _refuse_fixed_changes(old, new, merged, ("policies", name))
     algorithm = find_algorithm(config.algo.name)
     if saved and config.data and isinstance(algorithm, OffPolicy) and before.get("data") != after["data"]:
         raise InputError("data fills the replay when a run starts, so it cannot be set on resume. Use init_from.")
@@ -172,12 +178,12 @@ def _with_defaults(stored: Layer, like: Config) -> dict[str, Any]:
     return values
 
 
-def _refuse_fixed_changes(before: dict[str, Any], config: Config, merged: Layer) -> None:
-    changes = list(differences(without_code_names(before), without_code_names(config.model_dump())))
-    for name in (*_FIXED_KEYS, *(f"algo.{key}" for key in find_algorithm(config.algo.name).fixed_keys)):
+def _refuse_fixed_changes(before: dict[str, Any], after: dict[str, Any], merged: Layer, within: Key) -> None:
+    changes = list(differences(without_code_names(before), without_code_names(after)))
+    for name in (*_FIXED_KEYS, *(f"algo.{key}" for key in find_algorithm(after["algo"]["name"]).fixed_keys)):
         fixed = tuple(name.split("."))
         for change in (change for change in changes if change.key[: len(fixed)] == fixed[: len(change.key)]):
-            start = f"{locate(change.key, merged.origins)}{change.name} is"
+            start = f"{locate((*within, *change.key), merged.origins)}{'.'.join((*within, change.name))} is"
             if len(change.key) < len(fixed):
                 was, wanted = ("off", "on") if change.before is None else ("on", "off")
                 raise InputError(
@@ -236,7 +242,11 @@ def _complete(merged: Layer, budget_steps: int) -> Config:
             warn(f"env.kwargs.{key} is the text 'None'. For Python's None, write null.")
 
     complete: dict[str, Any] = config.model_dump() | {"preset": "none"}
-    _set_lengths(complete["algo"], config.stop.steps or budget_steps)
+    for name, policy in complete["policies"].items():
+        if (own := recipe_for(Layer(complete, origins), name).algo).name != config.algo.name:
+            policy["algo"] = own.model_dump()
+    for section in (complete, *complete["policies"].values()):
+        _set_lengths(section["algo"], config.stop.steps or budget_steps)
     yaml_text.parse(yaml_text.dump(complete), "The complete config", numbered=False)  # it must open again
     return validate(Config, complete, {})
 

@@ -1,18 +1,41 @@
 """A run's recent scores, and how far they can be relied on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from rollick.collect.episodes import RECENT_EPISODES, RecentEpisodes
+from rollick.base.arrays import Flags, State
+from rollick.collect.episodes import RECENT_EPISODES, Finished, RecentEpisodes
 
 _METRIC = "reward_mean"
 
 
 class Scores:
+    """An episode's reward is the sum over the agents that learning policies played."""
+
     def __init__(self, count_envs: Callable[[], int]) -> None:
         self.recent = RecentEpisodes()
+        self._by_policy: dict[str, RecentEpisodes] = {}
         self._count_envs = count_envs  # asked later, since the envs may not be built yet
         self._env_revision = self._on_earlier_envs = 0
+
+    def add(self, finished: Finished, is_learner: Flags, names: Iterable[str]) -> None:
+        """`names` are those of the first policies of `is_learner`. Each gets the mean over its agents."""
+        if finished.returns.shape[1] == 1:
+            self.recent.add(finished.returns[:, 0], finished.length)
+            return
+        self.recent.add((finished.returns * is_learner[finished.seats]).sum(axis=1), finished.length)
+        for number, name in enumerate(names):
+            counts = (seated := finished.seats == number).sum(axis=1)
+            means = (finished.returns * seated).sum(axis=1)[counts > 0] / counts[counts > 0]
+            self._by_policy.setdefault(name, RecentEpisodes()).add(means, finished.length[counts > 0])
+
+    def metrics(self) -> dict[str, float | None]:
+        own = {f"policy/{name}/{_METRIC}": recent.metrics()[_METRIC] for name, recent in self._by_policy.items()}
+        return self.recent.metrics() | own
+
+    def state_dict(self) -> State:
+        by_policy = {name: recent.state_dict() for name, recent in self._by_policy.items()}
+        return {"recent_episodes": self.recent.state_dict(), "policy_episodes": by_policy}
 
     @property
     def _needed(self) -> int:
@@ -28,18 +51,20 @@ class Scores:
     def settled(self) -> bool:
         return self.episodes >= self._needed
 
-    def facts(self) -> dict[str, Any]:
-        """The manifest's keys by which checkpoints are ranked."""
+    def facts(self, champion: int | None) -> dict[str, Any]:
+        """The manifest's keys by which checkpoints are ranked. In self-play, rewards say little."""
         return {
-            "score": self.recent.metrics()[_METRIC],
-            "score_metric": _METRIC,
+            "score": self.recent.metrics()[_METRIC] if champion is None else champion,
+            "score_metric": _METRIC if champion is None else "selfplay/champion",
             "score_episodes": self.episodes,
             "score_settles_at": self._needed,
             "env_revision": self._env_revision,
         }
 
-    def restore(self, manifest: dict[str, Any], recent: dict[str, Any]) -> None:
-        self.recent.load_state_dict(recent)
+    def restore(self, manifest: dict[str, Any], state: State) -> None:
+        self.recent.load_state_dict(state["recent_episodes"])
+        for name, own in state.get("policy_episodes", {}).items():
+            self._by_policy.setdefault(name, RecentEpisodes()).load_state_dict(own)
         self._on_earlier_envs = self.recent.total - manifest.get("score_episodes", self.recent.total)
         self._env_revision = manifest.get("env_revision", 0)
 
@@ -47,4 +72,5 @@ class Scores:
         """Forgets the scores, and goes on counting episodes."""
         total, self.recent = self.recent.total, RecentEpisodes()
         self.recent.total = self._on_earlier_envs = total
+        self._by_policy.clear()
         self._env_revision += 1

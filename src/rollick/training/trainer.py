@@ -1,31 +1,35 @@
 """The trainer: collect, learn, log, save."""
 
+import functools
 import os
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from rollick.algos.cast import Played
 from rollick.base import trust
 from rollick.base.errors import InputError, RollickError, RunError
+from rollick.base.seeds import derive_seed
 from rollick.base.version import __version__
 from rollick.data.segment import Segment
 from rollick.envs.env import Resumed
 from rollick.envs.make import Factory
 from rollick.policies.policy import Policy
 from rollick.runs import checkpoint, locate, trees
-from rollick.runs.checkpoint import POLICY_NAME, Checkpoint, DamagedCheckpoint
+from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.runs.folder import RunFolder, check_unused, read_record
 from rollick.runs.metrics_log import Metrics
 from rollick.training import resolve
 from rollick.training.callbacks import Callback, Hooks, notify
 from rollick.training.interrupts import Interrupts
 from rollick.training.layers import Layer
-from rollick.training.origin import Origin
+from rollick.training.learning import Learning
+from rollick.training.origin import Origin, patterns_in
 from rollick.training.parts import Parts
 from rollick.training.provenance import provenance
 from rollick.training.resolve import Overrides, Plan, Source, misfit
@@ -60,11 +64,11 @@ class Trainer:
         if place:
             check_unused(place)
         with ExitStack() as on_failure:
-            self._assemble(plan, secrets.token_hex(16), callbacks, _interrupts, on_failure)
+            self._assemble(plan, secrets.token_hex(16), callbacks, _interrupts, on_failure, None, trust_code)
             self.parts.start(self.config.init_from)
             self._commit(plan)
             source = self.config.env.id if self.config.env else self.config.algo.name
-            label = self.config.name or source.rpartition(":")[2].replace("<python>", "")
+            label = self.config.name or _label_for(source)
             identity = {"id": self._run_id, "name": self.config.name, "status": "running", "preset": plan.preset}
             record = {**identity, **provenance(), "chosen": self.parts.chosen, "resumes": []}
             self.folder = RunFolder.create(place, label, resolve.config_text(self.config), record)
@@ -103,7 +107,7 @@ class Trainer:
             run_id = saved.manifest["run_id"] if saved else str(record.get("id") or secrets.token_hex(16))
             so_far = progress["metrics"] if progress else {"steps": 0, "iteration": 0, "seconds": 0.0}
             plan = resolve.plan_resume(run, run_id, saved, overrides, env, trust_code, so_far)
-            self._assemble(plan, run_id, callbacks, _interrupts, on_failure)
+            self._assemble(plan, run_id, callbacks, _interrupts, on_failure, saved, trust_code)
             if saved and progress:
                 self._continue_from(saved, progress, plan)
             else:
@@ -124,12 +128,20 @@ class Trainer:
         return self
 
     def _assemble(
-        self, plan: Plan, run_id: str, callbacks: Sequence[Callback], interrupts: Interrupts | None, closing: ExitStack
+        self,
+        plan: Plan,
+        run_id: str,
+        callbacks: Sequence[Callback],
+        interrupts: Interrupts | None,
+        closing: ExitStack,
+        saved: Checkpoint | None,
+        trust_code: bool,
     ) -> None:
         self.config, self._run_id, self.changes = plan.config, run_id, plan.changes
         self._interrupts = interrupts or Interrupts()
         self._hooks = Hooks(self.config.callbacks, callbacks, self)
-        self.parts = Parts(self.config, plan.factory, keep_infos=bool(self._hooks.on_episode_end))
+        keep_infos, self._trust_code = bool(self._hooks.on_episode_end), trust_code
+        self.parts = Parts(self.config, plan.factory, keep_infos=keep_infos, saved=saved, trust_code=trust_code)
         closing.callback(self.parts.close)
         parts = self.parts
         self.scores = Scores(lambda: parts.env.count)
@@ -155,7 +167,7 @@ class Trainer:
         except DamagedCheckpoint as error:
             raise misfit(error, Layer(self.config.model_dump())) from None
         with saved.interpreting():
-            self.scores.restore(saved.manifest, progress["recent_episodes"])
+            self.scores.restore(saved.manifest, progress)
             metrics = progress["metrics"]
             if not plan.same_task:  # what was measured on the old env must meet no limit on the new one
                 self.scores.change_env()
@@ -172,10 +184,15 @@ class Trainer:
         self._interrupts.hold()
         if plan.is_own:
             trust.remember(self._run_id, Layer(self.config.model_dump()).named_code())
+            trust.remember(self._run_id, self.parts.lineup.code_of_networks(frozen_too=not self._trust_code))
 
     def _set_origin(self, plan: Plan) -> None:
         env = self.config.env.model_dump() if self.config.env else {}
-        self.policy.origin = Origin(env, self._run_id, self.path, True, plan.factory)
+        lineup, patterns = self.parts.lineup, patterns_in(self.config.model_dump())
+        seats = {name: [lineup.agents[place] for place in role.agents] for name, role in lineup.roles.items()}
+        for name, policy in self.policies.items():
+            live = {other: Played(lineup.table.policies[other], seats[other]) for other in seats.keys() - {name}}
+            policy.origin = Origin(env, self._run_id, self.path, True, plan.factory, name, seats, patterns, None, live)
 
     @property
     def path(self) -> Path:
@@ -183,54 +200,72 @@ class Trainer:
 
     @property
     def policy(self) -> Policy:
-        """The policy that is being trained: it changes with each step."""
+        """The policy that is being trained, or the first of them: it changes with each step."""
         return self.parts.learning.policy
 
     @property
+    def policies(self) -> dict[str, Policy]:
+        """All that are being trained, by name."""
+        return {name: learning.policy for name, learning in self.parts.lineup.learnings.items()}
+
+    @property
     def stopped_by(self) -> str | None:
-        """The limit of `stop` that the run has reached, or "callback". `step()` itself takes no notice."""
+        """The limit of `stop` that the run has reached, "gate" or "callback". `step()` itself takes no notice."""
         # Warm-up steps count only once their iteration is whole, or an interrupted run would end without it.
         counted = self.metrics if self.metrics["iteration"] else self.metrics | {"steps": 0, "episodes": 0}
         reached = limits_reached(self.config.stop, counted, settled=self.scores.settled)
+        reached += ["gate"] if (league := self.parts.lineup.league) and league.ended_because else []
         return "callback" if self._hooks.stop_requested else reached[0] if reached else None
 
     def step(self) -> Metrics:
         """One iteration: collects a segment and learns from it. Returns the metrics, which are also logged."""
         self._check_usable()
-        learning = self.parts.learning
+        lineup, iteration = self.parts.lineup, self.metrics["iteration"]
         if self._clock_zero is None:
             self._clock_zero = time.perf_counter() - self.metrics["seconds"]
         self._broken = True  # until the iteration is whole
-        times = {"time/collect": 0.0, "time/learn": 0.0, "time/sync": 0.0}
-        while True:
-            steps_before, segments = self._steps, self._collect(times)
+        times, outcome = {"time/collect": 0.0, "time/learn": 0.0, "time/sync": 0.0}, None
+        gate = self._hold_gate(diverged=False)  # one that a signal cut short
+        while outcome is None:
+            steps_before, segments = self._steps, self._collect(times, lineup.learning_in(iteration))
             if segments is None:  # interrupted, at a point from which a checkpoint continues exactly
-                self.metrics = self.metrics | {"steps": self._steps, **self.scores.recent.metrics()}
+                self.metrics = self.metrics | {"steps": self._steps, **self.scores.metrics()}
                 self._broken = False
                 return self.metrics
-            if not learning.learner.needs_warm_up:
-                break
-            learning.warm_up(segments)
-
-        started = time.perf_counter()
-        learned, gradient_steps = learning.learn(segments, steps_before)
+            started = time.perf_counter()
+            outcome = lineup.learn(segments, steps_before)
+        learned, gradient_steps, diverged = outcome
         self._updates += gradient_steps
         self._steps += gradient_steps if self.parts.is_offline else 0
         now = time.perf_counter()
         times["time/learn"] = now - started
+        if lineup.league:
+            lineup.league.count_iteration(diverged=diverged)
+            learned |= gate | self._hold_gate(diverged=diverged, ahead=1) | lineup.league.metrics()
+            started, now = now, time.perf_counter()
+            times["time/gate"] = now - started
 
-        counts = {"steps": self._steps, "iteration": self.metrics["iteration"] + 1, "seconds": now - self._clock_zero}
-        self.metrics = {**counts, "updates": self._updates, **self.scores.recent.metrics(), **times}
-        self.metrics |= {f"learn/{name}": value for name, value in learned.items()}
+        counts = {"steps": self._steps, "iteration": iteration + 1, "seconds": now - self._clock_zero}
+        self.metrics = {**counts, "updates": self._updates, **self.scores.metrics(), **times, **learned}
         self._broken = False
         self._report()
         return dict(self.metrics)
 
-    def _collect(self, times: dict[str, float]) -> list[Segment] | None:
-        self.parts.learner.prepare(self._steps)
+    def _hold_gate(self, *, diverged: bool, ahead: int = 0) -> Metrics:
+        league, iteration = self.parts.lineup.league, self.metrics["iteration"] + ahead
+        if not league or not league.is_due:
+            return {}
+        drop_rows = functools.partial(self.parts.placement.start, derive_seed(self.config.seed, "rollback", iteration))
+        return league.hold_gate(iteration, self._steps, diverged, drop_rows, self._interrupts.requested)
+
+    def _collect(self, times: dict[str, float], learning: Mapping[str, Learning]) -> dict[str, list[Segment]] | None:
+        """The segments of the policies that are learning. None if it was interrupted."""
+        lineup = self.parts.lineup
+        for own in lineup.learnings.values():
+            own.learner.prepare(self._steps)
         self._collecting = True
         started = time.perf_counter()
-        self.parts.placement.submit(self.parts.policies)
+        self.parts.placement.submit(lineup.table.policies, lineup.league.chances if lineup.league else ())
         submitted = time.perf_counter()
         results = self.parts.placement.wait(self._interrupts.requested)
         times["time/sync"] += submitted - started
@@ -242,10 +277,10 @@ class Trainer:
                     notify(self._hooks.on_episode_end, episode)
                 first += len(finished.length)
         self._collecting = False
-        segments = [segment for result in results for segment in result.segments.values()]
+        segments = {name: [own.segments[name] for own in results if name in own.segments] for name in learning}
         for _, finished in results:
-            self.scores.recent.add(finished)
-        self._steps += sum(segment.steps() for segment in segments)
+            self.scores.add(finished, lineup.is_learner, lineup.roles)
+        self._steps += sum(segment.steps() for own in segments.values() for segment in own)
         return segments if results else None
 
     def _report(self) -> None:
@@ -273,10 +308,10 @@ class Trainer:
             return None
         if existing := locate.list_checkpoints(self.path).get(self._steps):
             return existing
-        if not all(np.isfinite(array).all() for array in self.policy.weights().values()):
+        if not all(np.isfinite(array).all() for own in self.policies.values() for array in own.weights().values()):
             return None  # the env failed because learning had diverged
         # Not `parts.pack`, which would ask broken envs, or workers that may never answer, for their state.
-        return self._write(self.parts.learning.pack(), keep=None)
+        return self._write(self.parts.lineup.pack(), keep=None)
 
     def _write(self, parts: dict[str, bytes], keep: int | None) -> Path:
         facts = {
@@ -284,12 +319,12 @@ class Trainer:
             "run_id": self._run_id,
             "steps": self._steps,
             "iteration": self.metrics["iteration"],
-            **self.scores.facts(),
-            "policies": {POLICY_NAME: self.parts.learning.describe()},
+            **self.scores.facts(league.champion if (league := self.parts.lineup.league) else None),
+            **self.parts.lineup.facts(),
         }
-        progress = {"metrics": self.metrics, "recent_episodes": self.scores.recent.state_dict()}
+        progress = {"metrics": self.metrics, **self.scores.state_dict()}
         contents = {checkpoint.CONFIG: resolve.config_text(self.config).encode(), _PROGRESS: trees.pack(progress)}
-        self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep, self.parts.learning.pieces())
+        self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep, self.parts.lineup.pieces())
         self.saved_metrics = self.metrics
         notify(self._hooks.on_checkpoint, self.checkpoint)
         return self.checkpoint
@@ -322,6 +357,12 @@ class Trainer:
             self.close(status="failed", error=f"{type(error).__name__}: {error}")
         else:
             self.close(status="interrupted" if error else "closed")
+
+
+def _label_for(source: str) -> str:
+    """PettingZoo's factories are all called env or parallel_env, so there the module says more."""
+    place, _, name = source.rpartition(":")
+    return place.rpartition(".")[2] if place.startswith(("pettingzoo.", "mpe2.")) else name.replace("<python>", "")
 
 
 def _read_progress(saved: Checkpoint) -> dict[str, Any]:

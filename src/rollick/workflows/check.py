@@ -10,6 +10,7 @@ from rollick.base.config import Positive, Section, validate
 from rollick.base.errors import count_of
 from rollick.envs.env import Env, Resumed
 from rollick.envs.make import make_env
+from rollick.placement.measure import measure_speed
 from rollick.training import resolve
 from rollick.training.callbacks import Hooks
 from rollick.training.config import Config
@@ -73,7 +74,7 @@ def check(config: Source, overrides: Overrides = None, *, seconds: float = 10.0,
     return result
 
 
-def _play(plan: Plan, allowed: dict[str, float], result: Check) -> Seen:
+def _play(plan: Plan, allowed: dict[str, float], result: Check) -> Seen | None:
     config, findings = plan.config, result.findings
 
     def build() -> Env:
@@ -83,6 +84,11 @@ def _play(plan: Plan, allowed: dict[str, float], result: Check) -> Seen:
 
     with closing(build()) as env:
         result.backend, result.spaces = env.backend, str(env.spaces)
+        if len(env.agents) > 1:
+            measure_speed(env, allowed["play"] / 4)
+            message = "With several agents, it is played at random, and only what would stop training is looked for."
+            findings.append(Finding("note", "several_agents", message, ""))
+            return None
         findings += observations.action_faults(env.spaces)
         table = Table(env)
         findings += experiments.repeat_episodes(table, allowed["experiments"])

@@ -14,6 +14,7 @@ from rollick.runs.metrics_log import Metrics
 from rollick.training.config import StopConfig
 from rollick.training.presets import ANY_ENV
 from rollick.training.resolve import config_text
+from rollick.training.selfplay.league import League
 from rollick.training.trainer import Trainer
 from rollick.workflows.console import duration, number, say, short_path
 from rollick.workflows.run import Run
@@ -26,7 +27,7 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 _LIMITS = {"steps": "steps", "iterations": "iteration", "seconds": "seconds"}
 _WORTH_WORKERS_SECONDS, _WORTH_WORKERS_SHARE = 20.0, 0.6
 _LEAVE_THE_COURSE_ALONE = ("stop", "checkpoint", "name")
-_MOST_CHANGES_SHOWN = 8
+_MOST_CHANGES_SHOWN = _MOST_RATINGS_SHOWN = 8
 _RESUMED = {
     "exact": "it continues as if it had never stopped",
     "replayed": "the running episodes were replayed; state that outlives an episode may differ",
@@ -67,7 +68,9 @@ class Progress:
         self._live: Any = None
         self._collecting_seconds = 0.0
         self._label, self._metric = "reward", "reward_mean"
-        if trainer.parts.is_offline:  # it plays no episodes
+        if trainer.parts.lineup.league:  # against itself it wins as often as it loses
+            self._label, self._metric = "elo", "selfplay/elo"
+        elif trainer.parts.is_offline:  # it plays no episodes
             self._label, self._metric = (
                 "loss",
                 "learn/critic_loss" if trainer.config.algo.name == "iql" else "learn/loss",
@@ -103,12 +106,7 @@ class Progress:
         waited, running = (metrics["seconds"] - earlier["seconds"] for earlier in (self._shown, self._start))
         first = self._shown is self._start
         if self._verbose:
-            say(
-                "  ".join(
-                    f"{name} {value:,}" if isinstance(value, int) else f"{name} {number(value)}"
-                    for name, value in metrics.items()
-                )
-            )
+            say("  ".join(f"{name} {_shown(value)}" for name, value in metrics.items()))
         elif self._live:
             self._curve.add(metrics.get(self._metric))
             if first or waited >= _LIVE_EVERY_SECONDS:
@@ -157,13 +155,18 @@ class Progress:
         if self._quiet:
             return
         metrics, place = run.metrics, short_path(run.path)
-        reason = {"interrupt": "Interrupted", "callback": "Stopped by a callback"}.get(run.stopped_by)
+        reason = {"interrupt": "Interrupted", "callback": "Stopped by a callback", "gate": "Stopped"}.get(
+            run.stopped_by
+        )
         reason = (
             reason
             or f"{'Already reached' if metrics['steps'] == self._start['steps'] else 'Reached'} stop.{run.stopped_by}"
         )
         speed = f" ({self._speed()})" if self._speed() else ""
         say(f"\n{reason} after {count_of(metrics['steps'], 'step')} and {duration(metrics['seconds'])}{speed}.")
+        if league := self._trainer.parts.lineup.league:
+            self._conclude_league(league, run, place)
+            return
         if episodes := self._trainer.scores.episodes:
             recent = count_of(min(episodes, RECENT_EPISODES), "episode")
             say(f"Mean reward over the last {recent}: {number(metrics['reward_mean'])}")
@@ -178,13 +181,35 @@ class Progress:
         say(f"  evaluate it:  rollick eval {place}{'' if run.config.env else ' env=ENV'}")
         say(f"  train on:     rollick resume {place}{more}")
 
+    def _conclude_league(self, league: League, run: Run, place: str) -> None:
+        if run.stopped_by == "gate":
+            say(f"The gate ended the run: {league.ended_because}.")
+        rows = [row for row in league.facts()["ratings"] if row["elo"] is not None][-_MOST_RATINGS_SHOWN:]
+        say(
+            "champion        steps     Elo  95% interval (the random player has 0)" if rows else "Nothing was promoted."
+        )
+        for row in rows:
+            say("{champion:>8} {steps:>12,} {elo:>7,.0f}  {low:,.0f} to {high:,.0f}".format(**row))
+        say(f"The run is in {place}")
+        place += "@champion" if league.champion else ""
+        say(f"  evaluate it:  rollick eval {place} --opponent random")
+        say(f"  play it:      rollick play {place}")
+
     def _suggest_workers(self) -> None:
         env, seconds = self._trainer.parts.env, self._latest["seconds"] - self._start["seconds"]
-        can_spread = self._trainer.config.workers.count == 0 and env.backend == "gymnasium" and env.count > 1
+        can_spread = (
+            self._trainer.config.workers.count == 0
+            and env.backend in ("gymnasium", "pettingzoo", "rllib")
+            and env.count > 1
+        )
         was_slow = seconds >= _WORTH_WORKERS_SECONDS and self._collecting_seconds > _WORTH_WORKERS_SHARE * seconds
         if can_spread and was_slow and (cores := usable_cores()) > 1:
             share = min(self._collecting_seconds / seconds, 1.0)
             say(f"Collecting took {share:.0%} of the time, in one process. workers.count=auto can use {cores} cores.")
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else f"{value:,}" if isinstance(value, int) else number(value)
 
 
 def _is_terminal() -> bool:
@@ -208,6 +233,8 @@ def _first_lines(trainer: Trainer) -> dict[str, str]:
         "stop": _stop_text(config.stop),
         "run": short_path(trainer.path),
     }
+    if not all(map(env.spaces.fits, env.agent_spaces)):
+        lines["spaces"] = f"{env.agents[0]} has {lines['spaces']}; other agents differ"
     if trainer.resumed:
         lines |= _resume_lines(trainer, trainer.resumed)
     return lines

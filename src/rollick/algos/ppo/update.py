@@ -14,7 +14,7 @@ from rollick.algos.ppo.controls import Controls
 from rollick.algos.ppo.terms import SOFT_BOUND, Batch, Coefficients, Losses
 from rollick.algos.shared.standard_learner import StandardLearner
 from rollick.base.arrays import Floats, Integers, NamedArrays, State
-from rollick.base.errors import RunError, require_extra
+from rollick.base.errors import Diverged, RunError, require_extra
 from rollick.base.schedules import value_at
 from rollick.data.datasets.store import Dataset
 from rollick.data.returns import generalised_advantages
@@ -91,7 +91,7 @@ class PPOLearner(StandardLearner):
         rows = np.flatnonzero(batch.acted())
         if not len(rows):
             return Update({}, 0)
-        rate, coefficients = self._controls.rate(steps), self._controls.coefficients(steps)
+        rate, coefficients = self.adjust_rate(self._controls.rate(steps)), self._controls.coefficients(steps)
         learning = rate > 0  # statistics are weights too, so a rate of zero leaves the whole policy as it is
 
         raw = batch.rows.inputs()
@@ -145,7 +145,7 @@ class PPOLearner(StandardLearner):
             found = generalised_advantages(batch, rewards, own, gamma, config.gae_lambda, episodic=episodic)
             advantages[:, head] = found.reshape(-1)
         if not np.isfinite(values).all():
-            raise RunError("Learning diverged: the critic's values are not finite. Lower algo.lr.")
+            raise Diverged("Learning diverged: the critic's values are not finite. Lower algo.lr.")
         if not np.isfinite(advantages).all():
             raise RunError("The returns are too large for float32. Scale the rewards down with algo.reward.scale.")
         return advantages
@@ -176,7 +176,7 @@ class PPOLearner(StandardLearner):
             for start, stop in edges:
                 history.append(losses := self._with_cloning(compute_gradients(units[start:stop])))
                 if not math.isfinite(sum(losses)):
-                    raise RunError(
+                    raise Diverged(
                         "Learning diverged: the loss or its gradient is not finite, and no step was taken. Lower "
                         "algo.lr, or turn on algo.normalize_observations and algo.normalize_values."
                     )

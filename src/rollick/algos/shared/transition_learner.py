@@ -10,7 +10,7 @@ from rollick.algos.learner import AlgoConfig, Setup, Update
 from rollick.algos.shared.standard_learner import StandardLearner
 from rollick.base.arrays import Floats, Integers, NamedArrays, State
 from rollick.base.config import Count, Positive
-from rollick.base.errors import RunError
+from rollick.base.errors import Diverged
 from rollick.base.schedules import Scheduled, value_at
 from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Inputs
@@ -69,7 +69,7 @@ class TransitionLearner(StandardLearner):
     def descend(self, name: str, loss: float, norm: float, rate: float) -> None:
         """Takes an optimiser's step, once its gradients are set."""
         if not math.isfinite(loss + norm):
-            raise RunError(
+            raise Diverged(
                 f"Learning diverged: the loss of the {name} or its gradient is not finite. Lower algo.lr, or scale "
                 "large rewards down with algo.reward.scale."
             )
@@ -77,7 +77,7 @@ class TransitionLearner(StandardLearner):
         self.optimisers[name].step(self.updates, rate, scale)
 
     def rate(self, steps: int) -> float:
-        return value_at(self.config.lr, steps)
+        return self.adjust_rate(value_at(self.config.lr, steps))
 
     def take_in(self, inputs: Inputs, rows: Integers) -> None:
         """Adds new rows to the statistics."""

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from rollick.base.arrays import Floats
 from rollick.base.machine import usable_cores
 from rollick.base.seeds import env_seeds
-from rollick.collect.collector import Collector
 from rollick.envs.env import Env
-from rollick.runs.checkpoint import POLICY_NAME
 from rollick.training.config import Config
 from rollick.training.parts import Parts
 
@@ -68,7 +66,7 @@ def measure(parts: Parts, config: Config, seconds: float, steps_per_row: float, 
     """Runs iterations for about `seconds`, and at least one. `parts` must be inline."""
     assert isinstance(parts.env, Env)
     env, learner = _Timed(parts.env, seconds / 2), parts.learner
-    collector = Collector(env, parts.policies, {POLICY_NAME: learner.segment_shape})
+    collector = parts.lineup.table.collector(env, parts.lineup.shapes)
     collector.reset(env_seeds(config.seed, env.count, "training"))
     collector.tick()  # a policy's first call may compile, and there may be time for one segment only
     deadline = time.perf_counter() + seconds
@@ -79,7 +77,7 @@ def measure(parts: Parts, config: Config, seconds: float, steps_per_row: float, 
         started, env_seconds, ticks = time.perf_counter(), env.seconds, env.ticks
         collected = collector.collect()
         assert collected is not None
-        segment, rows = collected.segments[POLICY_NAME], max(env.ticks - ticks, 1) * env.slots
+        segment, rows = collected.segments[parts.learning.name], max(env.ticks - ticks, 1) * env.slots
         acting.append((time.perf_counter() - started - (env.seconds - env_seconds)) / (rows * steps_per_row))
         if learner.needs_warm_up:
             parts.learning.warm_up([segment])

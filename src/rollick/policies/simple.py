@@ -1,0 +1,119 @@
+"""Policies that learn nothing: a random one, the user's own function, and one that errs on purpose."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from rollick.base import imports
+from rollick.base.arrays import Flags, Floats, NamedArrays
+from rollick.base.errors import InputError, RunError, brief
+from rollick.data import nesting
+from rollick.data.observations import MASK_KEY
+from rollick.data.spaces import Inputs, Spaces
+from rollick.kernels.random import Streams, uniform_each
+from rollick.policies.distributions import Sampler
+from rollick.policies.policy import Decision, Policy
+
+RANDOM = "random"
+
+
+class RandomPolicy(Policy):
+    """Uniform over the allowed choices and within bounds. A Box value without both bounds is standard normal."""
+
+    always_draws = True
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        self._sampler, self._limits = Sampler(spaces.actions), spaces.actions.range()
+
+    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
+        actions, limits = self.spaces.actions, self._limits
+        streams = np.random.randint(0, 2**64, len(active), np.uint64) if streams is None else streams
+        outputs, log_std = np.zeros((len(active), actions.outputs), np.float32), np.zeros(actions.box_size, np.float32)
+        action, sample, log_prob = self._sampler.draw(outputs, log_std, inputs.mask, active, streams)
+        for index in np.flatnonzero(limits.bounded):
+            sample[:, actions.elements + index] = drawn = 2 * uniform_each(streams) - 1
+            action[:, actions.elements + index] = limits.centre[index] + limits.radius[index] * drawn
+        return Decision(action, sample, log_prob)
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "kind": RANDOM}
+
+
+class Scripted(Policy):
+    """Calls `function(observation)` for each row, with `action_mask=` too if it has such a parameter."""
+
+    kind = "function"
+
+    def __init__(self, name: str, key: str, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        self._name, found = name, imports.import_object(name, key)
+        self._function = found() if isinstance(found, type) else found
+        self._takes_mask = callable(self._function) and MASK_KEY in inspect.signature(self._function).parameters
+        imports.check_arguments(self._function, name, key, None, kwargs={MASK_KEY: None} if self._takes_mask else {})
+
+    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
+        observations, action = self.spaces.observations, np.zeros((len(active), self.spaces.action_size), np.float32)
+        for row in np.flatnonzero(active).tolist():
+            observation, mask = observations.decode(inputs.observation[row], inputs.pixels[row]), inputs.mask[row]
+            if observations.has_mask:
+                observation[MASK_KEY] = mask.astype(np.int8)
+            answer = self._function(observation, **({MASK_KEY: mask.copy()} if self._takes_mask else {}))
+            action[row] = self._encode(answer, mask)
+        return Decision(action, action, np.zeros(len(active), np.float32))
+
+    def _encode(self, answer: Any, mask: Flags) -> Floats:
+        actions = self.spaces.actions
+        discrete, boxes = list[Any](), list[Any]()
+        try:
+            for path, leaf in nesting.leaves(actions.space, "action"):
+                part = answer
+                for key in path:
+                    part = part[key]
+                values = np.asarray(part, np.float64).reshape(leaf.shape)
+                (boxes if hasattr(leaf, "low") else discrete).append(np.ravel(values - getattr(leaf, "start", 0)))
+            row = np.concatenate([*discrete, *boxes])
+        except (LookupError, TypeError, ValueError):
+            raise InputError(f"{self._name} returned {brief(answer)}, which is no action of {actions.space}.") from None
+        picks = row[: actions.elements]
+        if not (np.isfinite(row).all() and ((picks >= 0) & (picks < np.diff(actions.edges)) & (picks % 1 == 0)).all()):
+            raise RunError(f"{self._name} returned {brief(answer)}, which is outside {actions.space}.")
+        if not mask[actions.edges[:-1] + picks.astype(np.int64)].all():
+            raise RunError(f"{self._name} returned {brief(answer)}, which the action mask forbids.")
+        return row.astype(np.float32)
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "kind": self.kind}
+
+
+class Noisy(Policy):
+    """Another policy, but each action is a random one with this chance, and so are up to `opening` first ones."""
+
+    always_draws = True
+
+    def __init__(self, inner: Policy, chance: float, *, greedy: bool = False, opening: int = 0) -> None:
+        super().__init__(inner.spaces)
+        self.inner, self._chance, self._opening = inner, chance, opening
+        self.state_size = inner.state_size + bool(opening)  # the random actions that are still to come
+        self._greedy, self._random = greedy and not inner.always_draws, RandomPolicy(inner.spaces)
+
+    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
+        assert streams is not None
+        own = np.ascontiguousarray(state[:, : self.inner.state_size])
+        decision = self.inner.act(inputs, first, own, active, None if self._greedy else streams)
+        if not self._chance and not self._opening:
+            return decision
+        errs = uniform_each(streams) < self._chance
+        if self._opening:
+            left = np.where(first, np.floor(uniform_each(streams) * (self._opening + 1)), state[:, -1])
+            after = np.column_stack([own if decision.state is None else decision.state, np.maximum(left - 1, 0)])
+            errs, decision = errs | (left > 0), decision._replace(state=after.astype(np.float32))
+        stray = self._random.act(inputs, first, state, active, streams).action
+        return decision._replace(action=np.where(errs[:, None], stray, decision.action))
+
+    def weights(self) -> NamedArrays:
+        return self.inner.weights()
+
+    def load_weights(self, weights: NamedArrays) -> None:
+        self.inner.load_weights(weights)

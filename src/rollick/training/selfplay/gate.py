@@ -1,0 +1,71 @@
+"""Decides from games whether a candidate is stronger than the champion.
+
+A set of games is the candidate in each seat, and the champion in all. If the two are equal, the candidate's mean
+result over a set has expectation zero, whatever a seat is worth. Evidence is what a gambler would have who began
+with 1 and staked a fixed share on each set. A fair game's gambler ever reaches 1 / p with a chance of at most p
+(Ville's inequality), so it may be looked at after every batch.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from rollick.base.arrays import Doubles
+from rollick.training.selfplay.config import GateConfig
+
+_STAKES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
+_MOST_LOG_EVIDENCE = 690.0
+
+Play = Callable[[int, int], tuple[Doubles, Doubles]]
+"""Plays so many sets, from a set's number on. Returns the candidate's and the champion's results [set, seat]."""
+
+
+class Verdict(NamedTuple):
+    decision: Literal["stronger", "weaker", "mixed", "undecided"]
+    wins: int
+    draws: int
+    losses: int
+    stronger: float
+    weaker: float
+    seat_worse: float
+    """These three are evidence. The last is the greatest that any one seat has become worse."""
+    needed: float
+    seat_gains: list[float]
+    """For each seat, the candidate's mean result less the champion's."""
+
+
+def evidence(results: Doubles) -> float:
+    """That results between -1 and 1 have a mean above zero."""
+    logs = np.log1p(_STAKES[:, None] * results).sum(axis=1)
+    return float(np.exp(logs.clip(max=_MOST_LOG_EVIDENCE)).mean())
+
+
+def results_by_seat(returns: Doubles) -> Doubles:
+    """From returns [game, seat]: 1 for beating every other seat, and -1 for losing to all. They sum to zero."""
+    return np.sign(returns[:, :, None] - returns[:, None, :]).sum(axis=2) / (returns.shape[1] - 1)  # type: ignore[no-any-return]
+
+
+def judge(play: Play, seats: int, config: GateConfig, attempts: int = 1) -> Verdict:
+    """A champion may be challenged in every round of each attempt, so each round gets its share of `alpha`."""
+    needed, most = attempts * config.iterations.count / config.alpha, math.ceil(config.games.max / seats)
+    own, theirs = play(0, math.ceil(config.games.min / seats))
+    while True:
+        by_set, gains = own.mean(axis=1), own - theirs
+        stronger, weaker = evidence(by_set), evidence(-by_set)
+        seat_worse, is_last = max(evidence(-gain / 2) for gain in gains.T), len(own) >= most
+        decision: Literal["stronger", "weaker", "mixed", "undecided"] = "undecided"
+        if weaker >= needed:
+            decision = "weaker"
+        elif stronger >= needed and seat_worse >= 1 / config.alpha:
+            decision = "mixed"
+        elif stronger >= needed and (is_last or (gains.sum(axis=0) >= 0).all()):  # a doubtful seat gets more games
+            decision = "stronger"
+        if decision != "undecided" or is_last:
+            wins, draws, losses = (int((np.sign(own) == sign).sum()) for sign in (1, 0, -1))
+            return Verdict(
+                decision, wins, draws, losses, stronger, weaker, seat_worse, needed, gains.mean(axis=0).tolist()
+            )
+        more = play(len(own), min(math.ceil(config.games.step / seats), most - len(own)))
+        own, theirs = np.concatenate([own, more[0]]), np.concatenate([theirs, more[1]])

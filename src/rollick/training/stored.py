@@ -1,0 +1,99 @@
+"""Rebuilds the policies that a checkpoint holds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rollick.algos.cast import Frozen, Played
+from rollick.algos.learner import Setup
+from rollick.algos.registry import find_algorithm
+from rollick.base.config import validate
+from rollick.base.errors import InputError
+from rollick.data.spaces import Spaces
+from rollick.policies.actor_critic import ActorCritic
+from rollick.policies.config import NetConfig
+from rollick.policies.policy import Policy
+from rollick.policies.preprocessing import behind_preprocessor
+from rollick.policies.q_policy import QPolicy
+from rollick.policies.simple import RANDOM
+from rollick.policies.squashed import SquashedGaussian
+from rollick.policies.standard import StandardPolicy
+from rollick.runs import locate, trees
+from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
+from rollick.training.changes import differences
+from rollick.training.layers import Layer
+from rollick.training.named_code import names_a_function, without_code_names
+from rollick.training.origin import Origin, patterns_in
+from rollick.training.policy_configs import sections_for
+from rollick.training.resolve import check_trust, misfit, stored_layer
+
+_KINDS: dict[str, type[StandardPolicy]] = {kind.kind: kind for kind in (ActorCritic, QPolicy, SquashedGaussian)}
+
+
+def rebuild(saved: Checkpoint, name: str | None, given: Layer, trust_code: bool) -> Policy:
+    """With no name, the only one that was trained. `given` may name its network's code again."""
+    stored, entry = stored_layer(saved), saved.policy(name)
+    if "weights" not in entry.contents:
+        frozen, trained = stored.get("policies", entry.name, "frozen"), ", ".join(saved.trained_policies())
+        raise InputError(
+            f"The policy {entry.name} is frozen as {frozen}, so it has no weights. The run trained {trained}."
+        )
+    with saved.interpreting():
+        description, weights = entry.description, trees.unpack_arrays(entry.contents["weights"])
+        # What is built from is what must be checked: the manifest for a standard policy, and else the config.
+        is_standard = description["kind"] in _KINDS
+        source = Layer({"net": description["net"]}) if is_standard else sections_for(stored, entry.name)
+        source.origins = {} if is_standard else stored.origins
+        settings = source.under(given)
+        if changes := list(differences(without_code_names(source.values), without_code_names(settings.values))):
+            raise InputError(
+                f"{changes[0].name} cannot be set for a stored policy. Overrides only name its network's code again."
+            )
+        check_trust(source, given, saved.manifest["run_id"], saved.path, trust_code)
+        origin = Origin(dict(stored.get("env") or {}), saved.manifest["run_id"], saved.path, trust_code)
+
+    def build(spaces: Spaces) -> Policy:
+        if is_standard:
+            described = description | settings.values | {"spaces": spaces.describe()}
+            return _KINDS[description["kind"]].from_description(described, weights)
+        algorithm = find_algorithm(settings.get("algo", "name"))
+        algo = validate(algorithm.Config, settings.get("algo"), settings.origins, ("algo",))
+        custom = algorithm.make_policy(Setup(algo, net, spaces, columns=1, seed=stored.get("seed"), threads=1))
+        custom.load_weights(weights)
+        return custom
+
+    try:
+        with saved.interpreting():
+            net = validate(NetConfig, settings.get("net"), settings.origins, ("net",))
+            policy = behind_preprocessor(net.preprocessor, Spaces.from_description(description["spaces"]), build)
+    except DamagedCheckpoint as error:
+        raise misfit(error, settings) from None
+    with saved.interpreting():
+        seats = {name: own.get("agents", []) for name, own in saved.manifest["policies"].items()}
+        others: dict[str, Any] = {"patterns": patterns_in(stored.values), "company": saved} if len(seats) > 1 else {}
+    policy.version, policy.origin = entry.version, origin._replace(name=entry.name, seats=seats, **others)
+    return policy
+
+
+def open_frozen(frozen: str, key: str, trust_code: bool) -> Frozen:
+    """What `frozen` or `--opponent` names. Of a run, these are the policies that it trained."""
+    if frozen == RANDOM or names_a_function(frozen):
+        return frozen
+    try:
+        saved = locate.open_checkpoint(locate.parse_reference(frozen))
+        return {name: _played(saved, name, trust_code) for name in saved.trained_policies()}
+    except InputError as error:
+        raise InputError(f"{key} is neither random nor file.py:function, nor a run that opens. {error}") from None
+
+
+def _played(saved: Checkpoint, name: str, trust_code: bool) -> Played:
+    policy = rebuild(saved, name, Layer(), trust_code)
+    agents, policy.origin = policy.origin.seats[name], None
+    return Played(policy, agents)
+
+
+def own_copy(saved: Checkpoint, name: str, trust_code: bool) -> Mapping[str, Played] | None:
+    """A policy as the checkpoint holds it, so that the run that a frozen one came from may change or go."""
+    with saved.interpreting():
+        entry = saved.manifest["policies"].get(name)
+        is_rebuilt = entry and (not entry.get("frozen") or entry["description"]["kind"] in _KINDS)
+    return {name: _played(saved, name, trust_code)} if is_rebuilt else None

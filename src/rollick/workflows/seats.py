@@ -1,0 +1,97 @@
+"""Who plays which agent in an evaluation."""
+
+import fnmatch
+from collections.abc import Mapping, Sequence
+
+from rollick.algos.cast import DEFAULT, Frozen, frozen_policy
+from rollick.base.errors import InputError
+from rollick.envs.env import Env
+from rollick.policies.policy import Policy
+from rollick.training.layers import Layer
+from rollick.training.origin import Origin
+from rollick.training.resolve import check_trust, stored_layer
+from rollick.training.stored import open_frozen, own_copy
+
+OPPONENT = "<opponent>"
+
+
+class Seats:
+    """The agents of the policy's run keep their policies, unless `replaced` gives one another `frozen`.
+
+    With `whole_run`, every policy that the run trained is evaluated, rather than this one alone. Against an
+    opponent they take turns, each with all its agents; a policy that has every agent takes one at a time.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        env: Env,
+        opponent: str | None,
+        replaced: Mapping[str, str],
+        trust_code: bool,
+        *,
+        whole_run: bool,
+    ) -> None:
+        origin: Origin | None = policy.origin
+        own_name, self._origin = origin.name if origin else DEFAULT, origin
+        self.policies, self._trust_code = {own_name: policy}, trust_code or bool(origin and origin.trusted)
+        self.home = [self._policy_of(agent) or own_name for agent in env.agents]
+        trained = origin.company.trained_policies() if origin and origin.company and whole_run else [own_name]
+        evaluated = [name for name in trained if name in self.home and name not in replaced]
+        for name in replaced.keys() - (set(self.home) - {own_name}):
+            raise InputError(
+                f"policies.{name}: only a policy of the run that is not the evaluated one can be replaced."
+            )
+        if not evaluated:
+            raise InputError(f"The policy {own_name} has no agent in this env.")
+        if opponent is not None and len(env.agents) < 2:
+            raise InputError("An opponent needs an env with two agents or more.")
+        for agent, name, spaces in zip(env.agents, self.home, env.agent_spaces, strict=True):
+            if name == own_name:
+                policy.spaces.without_state().check_fits(spaces, "The policy")
+            elif name not in self.policies and (opponent is None or name in evaluated):
+                key = f"policies.{name}.frozen"
+                frozen = open_frozen(replaced[name], key, trust_code) if name in replaced else self._companion(name)
+                self.policies[name] = frozen_policy(frozen, key, name, agent, spaces)
+        self._sides = [[place for place, name in enumerate(self.home) if name in evaluated]]
+        self._others = list(self.home)
+        if opponent is not None:
+            self._sides = [[place for place, own in enumerate(self.home) if own == name] for name in evaluated]
+            self._sides = [[place] for place in self._sides[0]] if len(set(self.home)) == 1 else self._sides
+            frozen = open_frozen(opponent, "The opponent", trust_code)
+            for place, (agent, spaces) in enumerate(zip(env.agents, env.agent_spaces, strict=True)):
+                if any(place not in side for side in self._sides):
+                    self._others[place] = f"{OPPONENT} {agent}"
+                    self.policies[self._others[place]] = frozen_policy(frozen, "The opponent", None, agent, spaces)
+
+    def _policy_of(self, agent: str) -> str | None:
+        """None if the run had one policy. An agent that it did not have goes by the run's patterns."""
+        origin = self._origin
+        if not origin or len(origin.seats) < 2:
+            return None
+        found = [name for name, agents in origin.seats.items() if agent in agents] or [
+            name for name, own in origin.patterns.items() if any(fnmatch.fnmatchcase(agent, pattern) for pattern in own)
+        ]
+        found += [DEFAULT] if DEFAULT in origin.seats and origin.patterns else []
+        if not found:
+            raise InputError(f"The run had no agent {agent}, and none of its policies' patterns fits that name.")
+        return found[0]
+
+    def _companion(self, name: str) -> Frozen:
+        assert self._origin is not None
+        if live := self._origin.live.get(name):
+            return {name: live}
+        saved, run_id = self._origin.company, self._origin.run_id
+        assert saved is not None
+        if copy := own_copy(saved, name, self._trust_code):
+            return copy
+        frozen = stored_layer(saved).get("policies", name, "frozen")
+        check_trust(Layer({"policies": {name: {"frozen": frozen}}}), Layer(), run_id, saved.path, self._trust_code)
+        return open_frozen(frozen, f"policies.{name}.frozen", self._trust_code)
+
+    def own_agents(self, episode: int) -> Sequence[int]:
+        return self._sides[episode % len(self._sides)]
+
+    def __call__(self, episode: int) -> list[str]:
+        own = self.own_agents(episode)
+        return [self.home[place] if place in own else other for place, other in enumerate(self._others)]
