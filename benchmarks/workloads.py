@@ -100,5 +100,12 @@ WORKLOADS = {
         ],
         [sb3("stock", task="pong"), sb3("an env a process", task="pong", processes=True)],
     ),
+    "selfplay": against(
+        [rollick("", task="four")],
+        [
+            Entry(f"RLlib, {name}", "rllib_selfplay", "rllib", {"task": "four", "runners": runners}, (threads,))
+            for name, runners, threads in (("no env runners", 0, 1), ("two env runners", 2, 2))
+        ],
+    ),
     "sharing": Workload([entry for pair in SHARING for entry in pair], SHARING),
 }

@@ -8,6 +8,10 @@ import work
 
 ATARI = {"env": {"atari": True, "frame_stack": 4}, "net": {"hidden": [], "shared": True}, "algo.reward.clip": 1}
 OFF_POLICY = {"net": {"hidden": work.WIDE, "activation": "relu"}, "algo.warmup": work.WARMUP_STEPS}
+SELF_PLAY = {
+    "net": {"hidden": work.WIDE, "activation": "relu", "shared": True},
+    "selfplay.opponents": {"champion": 1, "current": 0, "past": 0, "random": 0},
+}
 DQN = {"algo.updates_per_step": 1, "algo.n_step": 1, "algo.target_every": work.TARGET_EVERY}
 
 
@@ -27,6 +31,7 @@ def main() -> None:
             "dqn": OFF_POLICY | DQN | {"algo.double": False, "algo.epsilon.steps": task.iterations * task.rollout // 5},
         }[task.algo],
         **(ATARI if task.env.startswith("ALE/") else {}),
+        **(SELF_PLAY if task.env.startswith("pettingzoo") else {}),
     }
     with tempfile.TemporaryDirectory() as folder:
         run = rollick.train(task.env, settings | options, out=Path(folder) / "run")

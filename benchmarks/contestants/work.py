@@ -21,6 +21,7 @@ TASKS = {
     "cartpole": Task("CartPole-v1", 64, 128, 4, 2048, 96, 4),
     "cheetah": Task("HalfCheetah-v5", 16, 128, 10, 256, 32, 2),
     "pong": Task("ALE/Pong-v5", 8, 128, 4, 256, 6, 1),
+    "four": Task("pettingzoo.classic.connect_four_v3:env", 256, 16, 2, 1024, 102, 2),
     "sac": Task("Pendulum-v1", 1, 32, 1, 256, 32, 10, "sac"),
     "dqn": Task("CartPole-v1", 1, 32, 1, 64, 200, 10, "dqn"),
 }
