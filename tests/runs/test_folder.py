@@ -119,7 +119,7 @@ def test_each_way_to_name_a_checkpoint_finds_it(tmp_path):
         ("~no-such-user/run", "no run folder"),
         ("runs", "such as runs/one"),
         ("runs/one@7", r"no checkpoint at step 7\. It has: \d+"),
-        ("runs/one@worst", "write best, latest or"),
+        ("runs/one@worst", "write best, latest, champion or"),
         ("runs/new", "no checkpoint yet"),
         ("s3://bucket/run", "local folders only"),
     ],

@@ -29,4 +29,5 @@ def test_it_resumes_on_the_course_of_an_unbroken_run(name, tmp_path):
         metrics = trainer.step()
         assert trainer.resumed == "exact"
     # Other vector widths round differently.
-    assert {key: metrics[key] for key in expected} == pytest.approx(expected, rel=2e-3, abs=1e-4)
+    for key, value in expected.items():
+        assert metrics[key] == (pytest.approx(value, rel=2e-3, abs=1e-4) if isinstance(value, float) else value), key

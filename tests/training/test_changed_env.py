@@ -45,7 +45,7 @@ def test_a_reward_on_the_new_env_counts_only_once_a_hundred_episodes_have_ended_
     ],
     ids=str,
 )
-@pytest.mark.filterwarnings("ignore:The envs or the rollout differ")
+@pytest.mark.filterwarnings("ignore:The envs, their policies or the rollout differ")
 def test_scores_are_kept_unless_the_task_changes(change, kept):
     run = train(3)
     with rollick.Trainer.restore(run, change) as trainer:

@@ -170,11 +170,13 @@ def plan_resume(
 
 def _with_defaults(stored: Layer, like: Config) -> dict[str, Any]:
     """A stored config with the keys that were added since it was written. Nothing is imported for it."""
-    values = stored.values | {"env": stored.get("env") or None}
+    optional = {name: field for name, field in Config.model_fields.items() if name != "algo"}
+    values = {name: field.get_default(call_default_factory=True) for name, field in optional.items()}
+    values |= stored.values | {"env": stored.get("env") or None}
     for name, section in like:
-        if isinstance(section, Section):
+        if isinstance(section, Section) and values.get(name) is not None:
             with suppress(pydantic.ValidationError):  # as another algorithm's section does; it then differs anyway
-                values[name] = type(section).model_validate(values.get(name, {})).model_dump()
+                values[name] = type(section).model_validate(stored.get(name) or {}).model_dump()
     return values
 
 
