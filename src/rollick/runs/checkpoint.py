@@ -16,8 +16,6 @@ from rollick.runs.pieces import Pieces, listing_of
 
 FORMAT = 1
 MANIFEST, CONFIG, POLICY = "manifest.json", "config.yaml", "policy.safetensors"
-POLICY_NAME = "default"
-"""The name of the policy that agents share, unless the config or their spaces say otherwise."""
 MAX_MANIFEST_BYTES = 16 * 2**20
 REPLACED = ".replaced"
 _MISFITS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, AssertionError, RecursionError)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from rollick.algos.cast import DEFAULT
 from rollick.algos.learner import Algorithm, Setup
 from rollick.base.errors import InputError, warn
 from rollick.data.datasets.source import Source
@@ -16,7 +17,7 @@ from rollick.data.segment import Segment
 from rollick.data.spaces import Spaces
 from rollick.policies.preprocessing import Preprocessed, PreprocessedSource, Preprocessor
 from rollick.runs import trees
-from rollick.runs.checkpoint import POLICY, POLICY_NAME, Checkpoint
+from rollick.runs.checkpoint import POLICY, Checkpoint
 from rollick.training.named_code import without_code_names
 
 _FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer.safetensors"}
@@ -25,7 +26,7 @@ _TRAINED_BY = {"actor_critic": "ppo, bc or iql", "q_values": "dqn", "squashed_ga
 
 
 def file_of(policy: str, file: str) -> str:
-    return file if policy == POLICY_NAME else f"{policy}.{file}"
+    return file if policy == DEFAULT else f"{policy}.{file}"
 
 
 def as_learner_sees_it(setup: Setup) -> tuple[Setup, Preprocessor | None]:
