@@ -28,7 +28,8 @@ class Recorder:
     ) -> None:
         if state.shape[1] and shape.overlap != 1:
             raise ValueError("the segments of a recurrent policy overlap by one row")
-        if any(width > shown.shape[1] for width, shown in zip(spaces.widths, env.timestep.inputs(), strict=True)):
+        shown = env.timestep.inputs().arrays()
+        if any(width > array.shape[1] for width, array in zip(spaces.widths, shown, strict=True)):
             raise ValueError("a policy that is recorded needs more than the env shows")
         self._env, self._slots, self._active, self._state, self.shape = env, slots, active, state, shape
         height, columns, self._seated = shape.rollout + shape.overlap, len(slots), seated

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import Bytes, Flags, Floats
+from rollick.base.arrays import Array, Bytes, Flags, Floats
 from rollick.base.errors import InputError
 from rollick.data import descriptions
 from rollick.data.actions import Actions
@@ -23,6 +23,10 @@ class Inputs(NamedTuple):
     observation: Floats  # [row, value]: all but the images
     pixels: Bytes  # [row, pixel]
     mask: Flags  # [row, choice]: which choices are allowed
+
+    def arrays(self) -> tuple[Array, ...]:
+        """For a loop that treats them alike. To a type checker, the fields have no common type but `object`."""
+        return self
 
     def take(self, rows: Any) -> "Inputs":
         return Inputs(self.observation[rows], self.pixels[rows], self.mask[rows])

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollick.base.arrays import Floats, State
+from rollick.base.arrays import Array, Floats, State
 from rollick.base.errors import InputError, brief, warn
 from rollick.base.seeds import derive_seed
 from rollick.data.observations import MASK_KEY
@@ -44,7 +44,7 @@ class MultiAgentEnvs(Env):
         self._episodes = [_Episode(0, 0) for _ in games]
 
     def _rows_of(self, place: int, spaces: Spaces) -> Inputs:
-        arrays = zip(self.timestep.inputs(), spaces.widths, strict=True)
+        arrays = zip(self.timestep.inputs().arrays(), spaces.widths, strict=True)
         return Inputs._make(array[place :: len(self.agents), :width] for array, width in arrays)
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -163,7 +163,8 @@ class MultiAgentEnvs(Env):
                 self._tick(
                     index, rows, [own.actions.decode_each(rows[None, at, : own.action_size])[0] for at, own in spaces]
                 )
-        same = all(np.array_equal(own[now.due], kept[now.due]) for own, kept in zip(now[:-1], saved, strict=False))
+        by_slot: tuple[Array, ...] = now[:-1]
+        same = all(np.array_equal(own[now.due], kept[now.due]) for own, kept in zip(by_slot, saved, strict=False))
         if same and np.array_equal(now.due, saved.due) and all(log is not None for log in state["actions"]):
             return "replayed"
         warn(

@@ -21,11 +21,12 @@ def as_segment(chunk: Chunk, spaces: Spaces) -> Segment:
     """One column. Where a transition does not start from the last one's result, the episode counts as cut off."""
     ends = chunk.terminated | chunk.truncated
     ends[-1] = True
-    for own, following in zip(chunk.inputs, chunk.following, strict=True):
+    before, after = chunk.inputs.arrays(), chunk.following.arrays()
+    for own, following in zip(before, after, strict=True):
         ends[:-1] |= (own[1:] != following[:-1]).any(axis=1)
     places = np.arange(len(ends)) + np.cumsum(ends) - ends
     rows = Rows.zeros(len(ends) + int(ends.sum()), 1, spaces)
-    for target, own, following in zip(rows.inputs(), chunk.inputs, chunk.following, strict=True):
+    for target, own, following in zip(rows.inputs().arrays(), before, after, strict=True):
         target[places], target[places[ends] + 1] = own, following[ends]
     rows.action[places, 0] = as_samples(chunk.action, spaces.actions)
     rows.reward[places + 1, 0], rows.duration[places + 1, 0] = chunk.reward, chunk.duration
