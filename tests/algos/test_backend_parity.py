@@ -8,7 +8,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from scipy import special, stats
 
-from rollick.algos.ppo.terms import Batch, Coefficients
+from rollick.algos.shared.surrogate.terms import Batch, Coefficients
 from rollick.data.spaces import Spaces
 from rollick.kernels.matmul import WIDTHS
 from support.learners import assert_close, make_learner, network_results, played_segment, scramble, spaces_of
@@ -98,10 +98,10 @@ def check_parity(spaces, rows, net, *, masked=False, **algo):
     for coefficients, count in ((EVERYTHING, rows), (NOTHING, rows // 3 + 1)):
         picks = np.random.default_rng(rows).permutation(rows)[:count]
         for learner in pair:
-            learner.load_batch(batch, coefficients)
-        compiled, reference = (learner.compute_gradients(picks) for learner in pair)
+            learner.surrogate.load_batch(batch, coefficients)
+        compiled, reference = (learner.surrogate.compute_gradients(picks) for learner in pair)
         np.testing.assert_allclose(compiled, reference, rtol=2e-4, atol=2e-5, equal_nan=False)
-        assert_close(pair[0].gradients(), pair[1].gradients(), 3e-4)
+        assert_close(pair[0].surrogate.gradients(), pair[1].surrogate.gradients(), 3e-4)
     return pair[0]
 
 
@@ -132,8 +132,8 @@ def test_losses_and_gradients_equal_the_formula_and_its_finite_differences(backe
     scramble(learner, 0)
     network = learner.policy.network
     network.parameters["actor.head.bias"][-2:] = 1.1, -1.1
-    learner.load_batch(batch := random_batch(learner, 90, masked=True), EVERYTHING)
-    losses = learner.compute_gradients(np.arange(90))._asdict()
+    learner.surrogate.load_batch(batch := random_batch(learner, 90, masked=True), EVERYTHING)
+    losses = learner.surrogate.compute_gradients(np.arange(90))._asdict()
 
     weights = {name: array.astype(np.float64) for name, array in network.parameters.items()}
     expected, _ = naive_losses(weights, network.architecture, batch, EVERYTHING)
@@ -147,7 +147,7 @@ def test_losses_and_gradients_equal_the_formula_and_its_finite_differences(backe
             array[place] += 1e-7
     expected["grad_norm"] = math.sqrt(sum((slope**2).sum() for slope in slopes.values()))
     assert losses == pytest.approx(expected, rel=1e-4, abs=1e-6)
-    assert_close(learner.gradients(), slopes, 1e-4)
+    assert_close(learner.surrogate.gradients(), slopes, 1e-4)
 
 
 OPTIONS = {
@@ -183,8 +183,8 @@ def test_whole_updates_give_torchs_weights(width, options, gaussian):
     moved = [{name: array - start[name] for name, array in learner.policy.weights().items()} for learner in pair]
     assert all(moved[1][name].any() for name in pair[1].policy.network.parameters)
     assert_close(*moved, 2e-3)
-    assert_close(pair[0].moments()["first_moments"], pair[1].moments()["first_moments"], 2e-3)
-    assert_close(pair[0].moments()["second_moments"], pair[1].moments()["second_moments"], 2e-3)
+    assert_close(pair[0].surrogate.moments()["first_moments"], pair[1].surrogate.moments()["first_moments"], 2e-3)
+    assert_close(pair[0].surrogate.moments()["second_moments"], pair[1].surrogate.moments()["second_moments"], 2e-3)
 
 
 @pytest.mark.parametrize("gaussian", [False, True])
@@ -202,10 +202,10 @@ def test_the_kernel_refuses_rows_and_actions_that_are_out_of_range():
     learner = make_learner("compiled", spaces_of(3, 4, False), 8, rollout=1)
     batch = random_batch(learner, 8)
     with pytest.raises(ValueError, match="outside the action space"):
-        learner.load_batch(batch._replace(action=batch.action + 4), NOTHING)
+        learner.surrogate.load_batch(batch._replace(action=batch.action + 4), NOTHING)
     with pytest.raises(ValueError, match="shapes"):
-        learner.load_batch(batch._replace(target=batch.target[:7]), NOTHING)
-    learner.load_batch(batch, NOTHING)
+        learner.surrogate.load_batch(batch._replace(target=batch.target[:7]), NOTHING)
+    learner.surrogate.load_batch(batch, NOTHING)
     for rows in ([8], [-1], []):
         with pytest.raises(IndexError):
-            learner.compute_gradients(np.array(rows, np.int64))
+            learner.surrogate.compute_gradients(np.array(rows, np.int64))

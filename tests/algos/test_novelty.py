@@ -65,8 +65,8 @@ def test_the_bonus_has_its_own_head_discount_and_scale(backend, episodic):
     rnd = {"scale": 0.25, "gamma": 0.5, "episodic": episodic}
     plain = {"normalize_values": False, "normalize_advantages": False, "gamma": 0.9, "gae_lambda": 0.7}
     learner, batches = make_learner(backend, SPACES, 8, rollout=32, minibatch=64, rnd=rnd, **plain), []
-    segment, load = segment_at(0), learner.load_batch
-    learner.load_batch = lambda batch, coefficients: batches.append(batch) or load(batch, coefficients)
+    segment, load = segment_at(0), learner.surrogate.load_batch
+    learner.surrogate.load_batch = lambda batch, coefficients: batches.append(batch) or load(batch, coefficients)
     learner.update(segment, 0)
     [batch], bonus = batches, distillation(**rnd).bonus(segment)
     own, novel = (np.ascontiguousarray(values).reshape(33, 8) for values in batch.value.T)

@@ -69,7 +69,7 @@ def test_gradients_are_scaled_down_to_the_largest_norm(backend):
         learner = make_learner(backend, SPACES, 4, rollout=8, epochs=1, max_grad_norm=limit)
         norm = learner.update(played_segment(learner, 4, 0), 0).metrics["grad_norm"]
         # After Adam's first step, its first moments are a tenth of the gradient.
-        applied = 10 * np.sqrt(sum((array**2).sum() for array in learner.moments()["first_moments"].values()))
+        applied = 10 * np.sqrt(sum((array**2).sum() for array in learner.surrogate.moments()["first_moments"].values()))
         assert norm > 0.1 and applied == pytest.approx(expected or norm, rel=1e-3)
 
 

@@ -160,7 +160,7 @@ def test_ppo_with_a_cloning_loss_is_the_same_on_both_backends(shared):
         options = {"rollout": 8, "epochs": 2, "cloning_coef": coef, "cloning_minibatch": 21, "lr": 1e-2}
         learner = learner_of("ppo", backend, spaces, net={"shared": shared}, source=Listed(spaces, 9), **options)
         scramble(learner, 0)
-        found[backend, coef] = learner.update(played_segment(learner, 4, 0), 0).metrics, learner.moments()
+        found[backend, coef] = learner.update(played_segment(learner, 4, 0), 0).metrics, learner.surrogate.moments()
     assert found["compiled", 0.7][0] == pytest.approx(found["torch", 0.7][0], rel=1e-3, abs=1e-5)
     assert_close(found["compiled", 0.7][1]["first_moments"], found["torch", 0.7][1]["first_moments"], 1e-3)
     assert found["torch", 0.7][0]["grad_norm"] != pytest.approx(found["torch", 0.0][0]["grad_norm"], rel=0.05)

@@ -104,11 +104,11 @@ def test_the_fused_optimiser_steps_as_torchs_plain_one_on_channels_last_weights(
     assert not parameters["encoder.0.body.conv.1.weight"].flags.c_contiguous
     plain = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in parameters.items()}
     optimiser, random = torch.optim.Adam(plain.values(), lr=0.01, eps=1e-5), np.random.default_rng(0)
-    for learner.optimiser_steps in (1, 2, 3):
-        for name, gradient in learner.gradients().items():
+    for step in (1, 2, 3):
+        for name, gradient in learner.surrogate.gradients().items():
             gradient[...] = random.normal(size=gradient.shape)
             plain[name].grad = torch.tensor(np.ascontiguousarray(gradient) / 2)
-        learner.apply_gradients(0.5, 0.01)
+        learner.surrogate.apply_gradients(step, 0.5, 0.01)
         optimiser.step()
     assert_close(parameters, {name: tensor.numpy() for name, tensor in plain.items()}, 1e-5)
 
@@ -120,7 +120,7 @@ def test_under_bf16_layers_are_rounded_but_returns_and_log_probabilities_stay_fl
         learner, batches = learner_for(NESTED, precision=precision, **net), []
         segment = noisy_segment(learner)
         segment.rows.reward[:], segment.rows.last[:], segment.rows.terminal[:] = 1000.25, False, False
-        learner.load_batch = lambda batch, _, batches=batches: batches.append(batch) or 1 / 0
+        learner.surrogate.load_batch = lambda batch, _, batches=batches: batches.append(batch) or 1 / 0
         with pytest.raises(ZeroDivisionError):
             learner.update(segment, 0)
         [found[precision]] = batches

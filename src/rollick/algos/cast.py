@@ -11,6 +11,7 @@ from rollick.base import imports
 from rollick.base.errors import InputError, brief, did_you_mean
 from rollick.base.seeds import derive_seed
 from rollick.collect.collector import Collector
+from rollick.collect.examiner import Exam, Examiner
 from rollick.collect.seating import Match
 from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Spaces
@@ -74,6 +75,10 @@ class Casting(NamedTuple):
     mapping: str | None
     pool: Pool | None
     seed: int
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [self.default, *(entry.recipe for entry in self.entries.values())]
 
     @property
     def needs_state(self) -> bool:
@@ -193,6 +198,11 @@ class Table(NamedTuple):
     def collector(self, env: Env, record: Mapping[str, SegmentShape], *, keep_infos: bool = False) -> Collector:
         seats = self.seats * env.count
         return Collector(env, self.policies, record, seats=seats, match=self.match, keep_infos=keep_infos)
+
+    def examiner(self, exam: Exam, count: int, agents: Sequence[str]) -> Examiner:
+        """Every agent has its own policy there, in self-play too."""
+        policies = {name: policy for name, policy in self.policies.items() if name in self.seats}
+        return Examiner(exam, count, policies, dict(zip(agents, self.seats, strict=True)))
 
 
 def lay_table(

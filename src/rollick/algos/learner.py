@@ -113,6 +113,8 @@ class Algorithm(ABC):
     """What it needs of the config's `data`: observations and actions, or also what followed them."""
     is_offline: ClassVar[bool] = False
     """Whether it learns from `data` alone. Nothing is then collected, and a step is a gradient step."""
+    is_asynchronous: ClassVar[bool] = False
+    """Whether workers go on collecting during updates. Its segments then come from older weights, in any order."""
 
     @abstractmethod
     def make_learner(self, setup: Setup) -> Learner: ...

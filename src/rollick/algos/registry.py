@@ -1,6 +1,8 @@
 """Finds the algorithm that a config names."""
 
 from rollick.algos.dqn import DQN
+from rollick.algos.dqn.apex import Apex
+from rollick.algos.impala import IMPALA
 from rollick.algos.learner import Algorithm
 from rollick.algos.offline import BC, IQL
 from rollick.algos.ppo import PPO
@@ -11,7 +13,9 @@ from rollick.base.registry import Registry
 
 ALGORITHMS: Registry[type[Algorithm]] = Registry("algorithm", "rollick.algorithms")
 ALGORITHMS.add("ppo", PPO)
+ALGORITHMS.add("impala", IMPALA)
 ALGORITHMS.add("dqn", DQN)
+ALGORITHMS.add("apex", Apex)
 ALGORITHMS.add("sac", SAC)
 ALGORITHMS.add("bc", BC)
 ALGORITHMS.add("iql", IQL)

@@ -1,12 +1,13 @@
-"""The Buffer role, and the queue that on-policy algorithms use."""
+"""The Buffer role, and the queues that on-policy algorithms use."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from rollick.base.arrays import Floats, NamedArrays, State
-from rollick.data.segment import Segment
+from rollick.data.segment import Segment, join_segments
 
 
 class Buffer(ABC):
@@ -72,3 +73,32 @@ class Queue(Buffer):
 
     def load_state_dict(self, state: State) -> None:
         self._segments.clear()
+
+
+class ColumnQueue(Queue):
+    """Deals an iteration's columns into the fewest batches of at most `rows` rows, or of one column.
+
+    So a batch is as large, whatever the number of workers that the columns came from.
+    """
+
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self._rows, self._arrived = rows, list[Segment]()
+
+    def begin_iteration(self) -> None:
+        self._segments.clear()  # what was left when learning diverged
+
+    def add(self, segment: Segment) -> None:
+        self._arrived.append(segment)
+
+    def ready(self) -> bool:
+        return bool(self._segments or self._arrived)
+
+    def sample(self) -> Segment:
+        if self._arrived:
+            whole, self._arrived = join_segments(self._arrived), []
+            columns = len(whole.length)
+            count = -(-columns // max(self._rows // whole.shape.rollout, 1))
+            edges = itertools.pairwise(columns * index // count for index in range(count + 1))
+            self._segments.extend(whole.columns(slice(*span)) for span in edges)
+        return join_segments([self._segments.popleft()])  # for the kernels, each array in one piece

@@ -5,7 +5,7 @@ import numpy as np
 from rollick.base.arrays import Flags, Floats, Integers
 from rollick.base.config import Number, Positive, Section
 from rollick.data.segment import Segment
-from rollick.kernels.compiler import kernel
+from rollick.kernels.compiler import inner, kernel
 
 
 class RewardShaping(Section):
@@ -33,13 +33,106 @@ def generalised_advantages(
     If not `episodic`, the next episode's first row takes the place of a last row, and nothing is terminal.
     """
     rows = segment.rows
-    if not reward.shape == values.shape == rows.last.shape or segment.length.shape != values.shape[1:]:
-        raise ValueError(f"rewards {reward.shape} and values {values.shape} must be {rows.last.shape}")
+    _check_shapes(segment, reward, values)
     advantages = np.zeros(values.shape, np.float32)
     _accumulate(
         reward, rows.duration, rows.last, rows.terminal, segment.length, values, gamma, gae_lambda, episodic, advantages
     )
     return advantages
+
+
+def v_trace(
+    segment: Segment, reward: Floats, values: Floats, weight: Floats, trace: Floats, gamma: float, gae_lambda: float
+) -> tuple[Floats, Floats]:
+    """V-trace (Espeholt et al., 2018): each row's target less its value, and its advantage. All are [row, column].
+
+    `weight` and `trace` are the truncated ratios of present to collecting probability, the paper's rho and c.
+    With `d` and `delta` as in `generalised_advantages`, which both results equal if the ratios are 1:
+
+        error[t] = weight[t] * delta[t] + d * gae_lambda * trace[t] * error[t + 1]
+        advantage[t] = delta[t] + d * gae_lambda * error[t + 1]
+    """
+    _check_shapes(segment, reward, values, weight, trace)
+    errors, advantages = np.zeros((2, *values.shape), np.float32)
+    rows = segment.rows
+    flags = rows.duration, rows.last, rows.terminal, segment.length
+    _trace(reward, *flags, values, weight, trace, gamma, gae_lambda, errors, advantages)
+    return errors, advantages
+
+
+def n_step_errors(segment: Segment, reward: Floats, taken: Floats, best: Floats, gamma: float, steps: int) -> Floats:
+    """The discounted rewards of the next `steps` rows and the `best` value after them, less the value `taken`.
+
+    A window ends early with its episode or its column. Rows with no action get zero. All are [row, column].
+    """
+    _check_shapes(segment, reward, taken, best)
+    rows, errors = segment.rows, np.zeros(taken.shape, np.float32)
+    _look_ahead(reward, rows.duration, rows.last, rows.terminal, segment.length, taken, best, gamma, steps, errors)
+    return errors
+
+
+def _check_shapes(segment: Segment, *arrays: Floats) -> None:
+    shape = segment.rows.last.shape
+    if any(array.shape != shape for array in arrays) or segment.length.shape != shape[1:]:
+        raise ValueError(f"rewards and values {[array.shape for array in arrays]} must be {shape}")
+
+
+@kernel
+def _trace(
+    reward: Floats,
+    duration: Floats,
+    last: Flags,
+    terminal: Flags,
+    length: Integers,
+    values: Floats,
+    weight: Floats,
+    trace: Floats,
+    gamma: float,
+    gae_lambda: float,
+    errors: Floats,
+    advantages: Floats,
+) -> None:
+    for row in range(len(values) - 2, -1, -1):
+        after = row + 1
+        for column in range(values.shape[1]):
+            if after < length[column] and not last[row, column]:
+                discount = discount_over(duration[after, column], gamma)
+                future = 0.0 if terminal[after, column] else values[after, column]
+                delta = reward[after, column] + discount * future - values[row, column]
+                later = discount * gae_lambda * errors[after, column]
+                errors[row, column] = weight[row, column] * delta + trace[row, column] * later
+                advantages[row, column] = delta + later
+
+
+@kernel
+def _look_ahead(
+    reward: Floats,
+    duration: Floats,
+    last: Flags,
+    terminal: Flags,
+    length: Integers,
+    taken: Floats,
+    best: Floats,
+    gamma: float,
+    steps: int,
+    errors: Floats,
+) -> None:
+    for column in range(taken.shape[1]):
+        newest = min(length[column], len(taken)) - 1
+        for row in range(newest):
+            end, total, discount = row, 0.0, 1.0
+            while end < min(row + steps, newest) and not last[end, column]:
+                end += 1
+                total += discount * reward[end, column]
+                discount *= discount_over(duration[end, column], gamma)
+            if end > row:
+                future = 0.0 if terminal[end, column] else best[end, column]
+                errors[row, column] = total + discount * future - taken[row, column]
+
+
+@inner
+def discount_over(elapsed: float, gamma: float) -> float:
+    return gamma if elapsed == 1 else float(gamma**elapsed)
 
 
 @kernel
@@ -59,8 +152,7 @@ def _accumulate(
         after = row + 1
         for column in range(values.shape[1]):
             if after < length[column] and not last[row, column]:
-                elapsed = duration[after, column]
-                discount = gamma if elapsed == 1 else gamma**elapsed
+                discount = discount_over(duration[after, column], gamma)
                 following = after + (not episodic and last[after, column] and after + 1 < length[column])
                 future = 0.0 if episodic and terminal[after, column] else values[following, column]
                 delta = reward[after, column] + discount * future - values[row, column]

@@ -1,13 +1,17 @@
 """The Segment: the one record that collectors write and learners read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rollick.base.arrays import Bytes, Flags, Floats, Integers, NamedArrays
+from rollick.base.arrays import Array, Bytes, Flags, Floats, Integers, NamedArrays
 from rollick.data.spaces import Inputs, Spaces
+
+PRIORITY = "priority"
+"""The extra by which a collector gives replay each row's first priority."""
 
 
 class Rows(NamedTuple):
@@ -44,6 +48,10 @@ class Rows(NamedTuple):
             version=np.zeros(shape, np.int32),
         )
 
+    def arrays(self) -> tuple[Array, ...]:
+        """As `Inputs.arrays`."""
+        return self
+
     def inputs(self) -> Inputs:
         """Flattened, so that row t of column c is row `t * columns + c`."""
         arrays = self.observation, self.pixels, self.mask
@@ -77,6 +85,8 @@ class Segment:
     shape: SegmentShape
     extras: NamedArrays = field(default_factory=dict)
     """More arrays that the env or the policy declared, shaped like `rows`."""
+    first_column: int = 0
+    """Its place among all the policy's columns, where workers hand over their segments one by one."""
 
     def acted(self) -> Flags:
         """The rows to learn from: those with an action, other than the overlap that the next segment has too."""
@@ -86,3 +96,31 @@ class Segment:
 
     def steps(self) -> int:
         return int(np.count_nonzero(self.acted()))
+
+    def lag_behind(self, version: int) -> float:
+        """By how many versions the weights that chose its actions are older, on average."""
+        versions = self.rows.version[self.acted()]
+        return version - float(versions.mean()) if len(versions) else 0.0
+
+    def columns(self, span: slice) -> "Segment":
+        """Views of some of its columns."""
+        rows, extras = Rows._make(array[:, span] for array in self.rows.arrays()), self.extras.items()
+        own = {name: array[:, span] for name, array in extras}
+        return Segment(rows, self.length[span], self.state[:, span], self.shape, own, self.first_column + span.start)
+
+
+def join_segments(parts: Sequence[Segment]) -> Segment:
+    """A copy of their columns, side by side. An extra is made when first written, so one that lacks it gets zeros."""
+
+    def side_by_side(arrays: Sequence[Array]) -> Array:
+        return np.concatenate(arrays, axis=1)
+
+    def extra_of(part: Segment, name: str, like: Array) -> Array:
+        found = part.extras.get(name)
+        return np.zeros(part.rows.last.shape + like.shape[2:], like.dtype) if found is None else found
+
+    rows = Rows._make(map(side_by_side, zip(*(part.rows for part in parts), strict=True)))
+    length, state = np.concatenate([part.length for part in parts]), side_by_side([part.state for part in parts])
+    examples = {name: array for part in parts for name, array in part.extras.items()}
+    extras = {name: side_by_side([extra_of(part, name, like) for part in parts]) for name, like in examples.items()}
+    return Segment(rows, length, state, parts[0].shape, extras, parts[0].first_column)

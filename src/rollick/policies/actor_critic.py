@@ -42,7 +42,7 @@ class ActorCritic(StandardPolicy):
 
     def values_along(self, standardised: Inputs, segment: Segment) -> Floats:
         """Values [row, head] in reward units, for the inputs of a whole segment."""
-        return self.value_normaliser.restore(self.network.critic_along(standardised, segment))
+        return self.value_normaliser.restore(self.network.along(standardised, segment, actor=False)[1])
 
     def track_returns(self, returns: Floats, rows: Integers) -> None:
         """Updates the value normaliser, and rescales the critic's head so that its estimates stay put.

@@ -47,6 +47,46 @@ class Sampler:
         return action, sample, log_prob
 
 
+def log_probabilities(
+    actions: Actions, outputs: Floats, log_std: Floats, mask: Flags, sample: Floats, rows: Integers
+) -> Floats:
+    """Of the samples in `rows`, by these outputs rather than those that they were drawn from."""
+    shapes = [(len(outputs), width) for width in (actions.outputs, actions.choices, actions.size)]
+    if [outputs.shape, mask.shape, sample.shape] != shapes or log_std.shape != (actions.box_size,):
+        raise ValueError(f"outputs, masks and samples must have the shapes {shapes}")
+    contiguous, result = np.ascontiguousarray, np.zeros(len(rows), np.float32)
+    given = contiguous(log_std, np.float32), contiguous(outputs, np.float32), contiguous(mask, bool)
+    _log_probabilities(actions.edges, *given, contiguous(sample, np.float32), contiguous(rows, np.int64), result)
+    return result
+
+
+@kernel
+def _log_probabilities(
+    edges: Integers, log_std: Floats, outputs: Floats, mask: Flags, sample: Floats, rows: Integers, result: Floats
+) -> None:
+    elements = len(edges) - 1
+    for place, row in enumerate(rows):
+        if not 0 <= row < len(outputs):
+            raise IndexError("a row is out of range")
+        total = 0.0
+        for element in range(elements):
+            start, stop = edges[element], edges[element + 1]
+            if not 0 <= sample[row, element] < stop - start:
+                raise ValueError("a batch holds an action outside the action space")
+            peak = own = outputs[row, start + int(sample[row, element])]
+            for choice in range(start, stop):
+                peak = max(peak, outputs[row, choice]) if mask[row, choice] else peak
+            mass = 0.0
+            for choice in range(start, stop):
+                mass += functions.exp(outputs[row, choice] - peak) if mask[row, choice] else 0.0
+            total += own - peak - functions.log(mass)
+        for index in range(len(log_std)):
+            mean = outputs[row, edges[elements] + index]
+            noise = (sample[row, elements + index] - mean) / functions.exp(log_std[index])
+            total -= 0.5 * noise * noise + log_std[index] + HALF_LOG_TAU
+        result[place] = total
+
+
 @inner
 def _choose(logits: Floats, allowed: Flags, point: float) -> tuple[int, float]:
     """The choice at `point` of the way through the probabilities, or below 0 the likeliest; and its probability."""

@@ -76,9 +76,10 @@ class Network(Module):
     def critic(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
         """Normalised values [row, head]."""
 
-    def critic_along(self, inputs: Inputs, segment: Segment) -> Floats:
-        """`critic` for the inputs of a whole segment, from its stored states."""
-        return self.critic(inputs, segment.rows.first.reshape(-1), np.zeros((len(inputs.mask), 0), np.float32))
+    def along(self, inputs: Inputs, segment: Segment, *, actor: bool = True) -> tuple[Floats, Floats]:
+        """The outputs of `actor`, or else no columns, and of `critic` for a whole segment, from its stored states."""
+        first, nothing = segment.rows.first.reshape(-1), np.zeros((len(inputs.mask), 0), np.float32)
+        return self.actor(inputs, first, nothing)[0] if actor else nothing, self.critic(inputs, first, nothing)
 
 
 def make_network(architecture: Architecture, hardware: Hardware, seed: int | None) -> Network:

@@ -10,6 +10,7 @@ import numpy as np
 from rollick.base.arrays import Array, Flags, Floats, NamedArrays
 from rollick.base.errors import InputError, warn
 from rollick.data.nesting import Path
+from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import Streams
 
@@ -59,6 +60,14 @@ class Policy(ABC):
     def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
         """The critic's estimate for each row, in reward units."""
         raise InputError(f"{type(self).__name__} has no critic.")
+
+    def exploration_in(self, collector: int, collectors: int) -> float:
+        """The `exploration` of its copy in one of a run's collectors."""
+        return self.exploration
+
+    def review(self, segment: Segment) -> NamedArrays:
+        """More extras for a segment that it has filled, worked out by the collector before the segment leaves."""
+        return {}
 
     def weights(self) -> NamedArrays:
         """Copies of all that was learned, normaliser statistics included."""

@@ -144,6 +144,14 @@ class Preprocessed(Policy):
     def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
         return self.inner.estimate_values(self._preprocessor.apply(inputs), first, state)
 
+    def exploration_in(self, collector: int, collectors: int) -> float:
+        return self.inner.exploration_in(collector, collectors)
+
+    def review(self, segment: Segment) -> NamedArrays:
+        if type(self.inner).review is Policy.review:  # which spares the preprocessor's work
+            return {}
+        return self.inner.review(self._preprocessor.apply_to_segment(segment))
+
     def weights(self) -> NamedArrays:
         return self.inner.weights()
 

@@ -64,14 +64,19 @@ class QPolicy(StandardPolicy):
         return Decision(action, action, log_prob)
 
     def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
+        return self.values_of(inputs, np.zeros((len(first), self.spaces.action_size), np.float32))[1]
+
+    def values_of(self, inputs: Inputs, action: Floats) -> tuple[Floats, Floats]:
+        """For each row, the value of that action and of the best that is allowed."""
         outputs, actions = self.network.infer(self.standardise(inputs)), self.spaces.actions
         means = outputs.reshape(len(outputs), actions.choices + self.head.dueling, self.head.quantiles).mean(axis=2)
-        best = []
-        for start, stop in itertools.pairwise(actions.edges):
+        taken, best = [], []
+        for element, (start, stop) in enumerate(itertools.pairwise(actions.edges)):
             own, mask = means[:, start:stop], inputs.mask[:, start:stop]
             own = own - own.mean(axis=1, keepdims=True) + means[:, -1:] if self.head.dueling else own
+            taken.append(own[np.arange(len(own)), action[:, element].astype(np.int64)])
             best.append(np.where(mask | ~mask.any(axis=1, keepdims=True), own, -np.inf).max(axis=1))
-        return np.mean(best, axis=0, dtype=np.float32)  # type: ignore[no-any-return]
+        return np.mean(taken, axis=0, dtype=np.float32), np.mean(best, axis=0, dtype=np.float32)
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), **self.head._asdict(), "epsilon": self.exploration}

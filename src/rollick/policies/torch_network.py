@@ -1,11 +1,11 @@
 """Any actor-critic network, in PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from rollick.base.arrays import Flags, Floats, NamedArrays
+from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
 from rollick.base.errors import count_of
 from rollick.data.segment import Segment
 from rollick.data.sequences import Packed, Sequences
@@ -148,19 +148,29 @@ class TorchNetwork(OnTorch, Network):
             [self._step(inputs.take(rows), first[rows], state[rows], actor=False)[0] for rows in chunks]
         )
 
-    def critic_along(self, inputs: Inputs, segment: Segment) -> Floats:
-        if not self._memories:
-            return super().critic_along(inputs, segment)
-        sequences, values = Sequences(segment), np.zeros((len(inputs.mask), self.architecture.value_heads), np.float32)
-        count = -(-len(values) // self._rows_at_once)
-        for picks in np.array_split(sequences.filled, min(count, len(sequences.filled))):
-            packed = sequences.pack(picks)
+    def along(self, inputs: Inputs, segment: Segment, *, actor: bool = True) -> tuple[Floats, Floats]:
+        count, architecture = len(inputs.mask), self.architecture
+        outputs = np.zeros((count, architecture.outputs * actor), np.float32)
+        values = np.zeros((count, architecture.value_heads), np.float32)
+        for rows, recall in self._chunks(segment):
             with torch.inference_mode():
-                seen = inputs.take(packed.rows)
-                observed = self.placed.tensor(seen.observation), self.placed.tensor(seen.pixels)
-                _, found = self.forward(*observed, self.recall_along(packed), actor=False)
-            values[packed.rows] = found.numpy(force=True)
-        return values
+                observed = self.placed.tensor(inputs.observation[rows]), self.placed.tensor(inputs.pixels[rows])
+                found = self.forward(*observed, recall, actor=actor)
+            values[rows] = found[1].numpy(force=True)
+            if actor:
+                outputs[rows] = found[0].numpy(force=True)
+        return outputs, values
+
+    def _chunks(self, segment: Segment) -> Iterator[tuple[slice | Integers, Recall | None]]:
+        """A segment's rows, few enough at a time that their activations fit where a minibatch's do."""
+        starts = range(0, segment.rows.last.size, self._rows_at_once)
+        if not self._memories:
+            yield from ((slice(start, start + self._rows_at_once), None) for start in starts)
+            return
+        sequences = Sequences(segment)
+        for picks in np.array_split(sequences.filled, min(len(starts), len(sequences.filled))):
+            packed = sequences.pack(picks)
+            yield packed.rows, self.recall_along(packed)
 
     def log_std(self) -> Floats:
         return self.log_std_tensor.numpy(force=True)

@@ -3,7 +3,7 @@
 import math
 
 from rollick.algos.ppo.config import PPOConfig
-from rollick.algos.ppo.terms import Coefficients
+from rollick.algos.shared.surrogate.terms import Coefficients
 from rollick.base.arrays import State
 from rollick.base.schedules import Adaptive, Controlled, value_at
 

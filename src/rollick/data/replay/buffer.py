@@ -15,13 +15,14 @@ from rollick.data.replay import drawing, inserting
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.replay.ring import NONE, OLDEST, TOTAL, empty_ring, row_bytes
 from rollick.data.returns import RewardShaping
-from rollick.data.segment import Rows, Segment
+from rollick.data.segment import PRIORITY, Rows, Segment
 from rollick.data.spaces import Spaces
 from rollick.data.transitions import Transitions
 from rollick.kernels.compiler import bind
 from rollick.kernels.random import make_streams
 
 _MOST_PIECE_ROWS, _MOST_PIECE_BYTES = 8192, 32 * 2**20
+_NO_ERRORS = np.zeros((0, 0), np.float32)
 
 
 class Drawing(NamedTuple):
@@ -54,7 +55,7 @@ class Replay(Buffer):
         window = drawing.Window(wanted.n_step, wanted.gamma, shaping.shift, shaping.scale, shaping.clip or math.inf)
         self._draw = bind(drawing.draw, ring, window, self._streams, self._batch, like=(1.0,))
         self._example = Rows.zeros(2, 2, spaces)
-        like = self._example, self._latest, self._latest
+        like = self._example, self._latest, self._latest, _NO_ERRORS
         self._insert = bind(inserting.insert, ring, spaces.actions.edges, like=like)
         self._holds_a_transition = bind(inserting.holds_a_transition, ring)
         if config.prioritized:
@@ -64,9 +65,10 @@ class Replay(Buffer):
         return int(self._ring.counts[TOTAL] - self._ring.counts[OLDEST])
 
     def add(self, segment: Segment) -> None:
-        if len(self._latest) != len(segment.length):
-            self._latest = np.full(len(segment.length), NONE, np.int64)
-        self._store(segment, self._latest)
+        start, stop = segment.first_column, segment.first_column + len(segment.length)
+        if stop > len(self._latest):
+            self._latest = np.pad(self._latest, (0, stop - len(self._latest)), constant_values=NONE)
+        self._store(segment, self._latest[start:stop])
         steps, wanted = segment.steps(), self._wanted
         self._steps += steps
         if self._can_draw:
@@ -86,7 +88,11 @@ class Replay(Buffer):
         if [(array.shape, array.dtype) for array in segment.rows] != expected or segment.shape.overlap != 1:
             raise ValueError("a segment does not fit the replay's spaces, or overlaps by more than a row")
         rows = Rows._make(map(np.ascontiguousarray, segment.rows))
-        self._insert(rows, np.ascontiguousarray(segment.length, np.int64), latest)
+        errors = segment.extras.get(PRIORITY, _NO_ERRORS) if self._config.prioritized else _NO_ERRORS
+        if errors is not _NO_ERRORS and (errors.shape != shape or not np.isfinite(errors).all()):
+            raise ValueError(f"the extra called {PRIORITY} must be a finite number for each row")
+        length = np.ascontiguousarray(segment.length, np.int64)
+        self._insert(rows, length, latest, np.ascontiguousarray(errors, np.float32))
         self._can_draw = self._holds_a_transition()
 
     def ready(self) -> bool:

@@ -13,16 +13,15 @@ from rollick.data.replay.ring import (
     can_be_drawn,
     copy,
     in_stack,
+    set_error,
     set_priority,
 )
+from rollick.data.returns import discount_over
 from rollick.data.spaces import Inputs
 from rollick.data.transitions import Transitions
 from rollick.kernels import sum_tree
 from rollick.kernels.compiler import inner, kernel
 from rollick.kernels.random import Streams, uniform
-
-LEAST_PRIORITY = 1e-6
-"""Added to each error, so that every transition can be drawn again."""
 
 
 class Window(NamedTuple):
@@ -83,8 +82,7 @@ def draw(ring: Ring, window: Window, streams: Streams, batch: Transitions, beta:
             number = ring.following[number % capacity]
             shaped = (rows.reward[number % capacity] + window.shift) * window.scale
             reward += discount * min(max(shaped, -window.clip), window.clip)
-            elapsed = rows.duration[number % capacity]
-            discount *= window.gamma if elapsed == 1 else window.gamma**elapsed
+            discount *= discount_over(rows.duration[number % capacity], window.gamma)
         batch.reward[row], batch.discount[row] = reward, 0.0 if rows.terminal[number % capacity] else discount
         _observe(ring, number, batch.following, row)
     if len(ring.priority):
@@ -100,9 +98,7 @@ def reprioritise(ring: Ring, keys: Integers, errors: Floats) -> None:
     """A row that has been overwritten since it was drawn is passed over."""
     for row in range(len(keys)):
         if ring.counts[OLDEST] <= keys[row] < ring.counts[TOTAL] and can_be_drawn(ring, keys[row]):
-            priority = abs(errors[row]) + LEAST_PRIORITY
-            ring.highest[0] = max(ring.highest[0], priority)
-            set_priority(ring, keys[row] % len(ring.following), priority)
+            set_error(ring, keys[row] % len(ring.following), errors[row])
 
 
 @kernel

@@ -4,7 +4,7 @@ What a row shares with its column's latest is found by comparing them. Nothing i
 frames or where a resume cut an episode, so a stack always comes back as it went in.
 """
 
-from rollick.base.arrays import Array, Bytes, Integers
+from rollick.base.arrays import Array, Bytes, Floats, Integers
 from rollick.data.replay.ring import (
     NONE,
     OLDEST,
@@ -13,6 +13,7 @@ from rollick.data.replay.ring import (
     can_be_drawn,
     copy,
     in_stack,
+    set_error,
     set_priority,
 )
 from rollick.data.segment import Rows
@@ -71,7 +72,7 @@ def _append_frame(ring: Ring, pixels: Bytes, age: int, older: int) -> int:
 
 
 @inner
-def _append(ring: Ring, rows: Rows, row: int, column: int, latest: int, edges: Integers) -> int:
+def _append(ring: Ring, rows: Rows, row: int, column: int, latest: int, edges: Integers, errors: Floats) -> int:
     pixels, older = rows.pixels[row, column], NONE
     if not _is_one_frame(ring, pixels):
         if _holds_frames(ring, latest, pixels, 1):
@@ -94,7 +95,10 @@ def _append(ring: Ring, rows: Rows, row: int, column: int, latest: int, edges: I
     if row > 0 and not rows.last[row - 1, column] and latest >= ring.counts[OLDEST]:
         copy(rows.action[row - 1, column], stored.action[place])
         stored.previous[place], ring.following[latest % len(ring.following)] = latest, number
-        set_priority(ring, latest % len(ring.following), ring.highest[0])
+        if len(errors):
+            set_error(ring, latest % len(ring.following), errors[row - 1, column])
+        else:
+            set_priority(ring, latest % len(ring.following), ring.highest[0])
     return number
 
 
@@ -113,12 +117,15 @@ def _is_stored(ring: Ring, rows: Rows, column: int, latest: int) -> bool:
 
 
 @kernel
-def insert(ring: Ring, edges: Integers, rows: Rows, length: Integers, latest: Integers) -> None:
-    """`latest` holds each column's newest row. `edges` are the action space's."""
+def insert(ring: Ring, edges: Integers, rows: Rows, length: Integers, latest: Integers, errors: Floats) -> None:
+    """`latest` holds each column's newest row. `edges` are the action space's.
+
+    `errors` give each row's priority. If it has no rows, they get the highest so far.
+    """
     for row in range(len(rows.last)):
         for column in range(len(length)):
             if row < length[column] and not (row == 0 and _is_stored(ring, rows, column, latest[column])):
-                latest[column] = _append(ring, rows, row, column, latest[column], edges)
+                latest[column] = _append(ring, rows, row, column, latest[column], edges, errors)
 
 
 @kernel

@@ -15,6 +15,8 @@ from rollick.kernels.compiler import inner
 
 OLDEST, TOTAL = range(2)
 NONE = -1
+LEAST_PRIORITY = 1e-6
+"""Added to each error, so that every transition can be drawn again."""
 
 
 class Stored(NamedTuple):
@@ -95,6 +97,13 @@ def set_priority(ring: Ring, place: int, priority: float) -> None:
     if len(ring.priority):
         ring.priority[place] = priority
         sum_tree.put(ring.tree, place, np.float64(ring.priority[place]) ** ring.alpha if priority > 0 else 0.0)
+
+
+@inner
+def set_error(ring: Ring, place: int, error: float) -> None:
+    priority = abs(error) + LEAST_PRIORITY
+    ring.highest[0] = max(ring.highest[0], priority)
+    set_priority(ring, place, priority)
 
 
 @inner

@@ -1,4 +1,4 @@
-"""PPO's loss and its gradient on Rollick's kernels. `learner.py` states the same loss in PyTorch.
+"""The surrogate loss and its gradient on Rollick's kernels. `learner.py` states the same loss in PyTorch.
 
 A task takes one tower and one shard of the minibatch. For each block of rows it runs the forward pass, the
 loss's gradient and the backward pass, while the block's activations are still in the cache.
@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollick.algos.learner import Setup
-from rollick.algos.ppo.terms import MAX_LOG_RATIO, Batch, Coefficients, Losses
-from rollick.algos.ppo.update import PPOLearner
 from rollick.algos.shared import densities
 from rollick.algos.shared.cloning import cloning_gradient
 from rollick.algos.shared.compiled_passes import Differentiable
 from rollick.algos.shared.shards import shard_count
+from rollick.algos.shared.surrogate.terms import MAX_LOG_RATIO, Batch, Coefficients, Losses, Surrogate
 from rollick.base.arrays import Doubles, Floats, Integers, NamedArrays, State, aligned_zeros
 from rollick.data.transitions import Transitions
 from rollick.kernels import adam, functions, mlp, team
@@ -37,14 +35,13 @@ class _Workspace(NamedTuple):
     losses: Doubles
 
 
-class CompiledLearner(PPOLearner):
-    def __init__(self, setup: Setup, network: CompiledNetwork) -> None:
-        super().__init__(setup, network)
-        size = len(network.mlp.parameters)
-        largest_minibatch = min(self.config.minibatch, self.config.rollout * setup.columns)
-        gradients = aligned_zeros((shard_count(largest_minibatch, network.architecture.cost().parameters), size))
+class CompiledSurrogate(Surrogate):
+    def __init__(self, network: CompiledNetwork, adam_epsilon: float, minibatch: int, cloning_minibatch: int) -> None:
+        super().__init__(network)
+        self._network, self._adam_epsilon, size = network, adam_epsilon, len(network.mlp.parameters)
+        gradients = aligned_zeros((shard_count(minibatch, network.architecture.cost().parameters), size))
         self._work = _Workspace(
-            edges=setup.spaces.actions.edges,
+            edges=self.spaces.actions.edges,
             value_output=network.value_output,
             soft_bounds=self.soft_bounds,
             gradients=gradients,
@@ -63,10 +60,10 @@ class CompiledLearner(PPOLearner):
         )
         like = self._example, Coefficients(*[0.0] * 6), np.zeros(2, np.int64)
         self._gradient = bind(_minibatch_gradient, network.mlp, self._work, like=like)
-        self._cloning = Differentiable(network, self.config.cloning_minibatch, towers=1) if setup.open_data else None
+        self._cloning = Differentiable(network, cloning_minibatch, towers=1) if cloning_minibatch else None
 
     def load_batch(self, batch: Batch, coefficients: Coefficients) -> None:
-        rows, spaces, heads = len(batch.observation), self.policy.spaces, len(self.policy.value_normaliser.mean)
+        rows, spaces, heads = len(batch.observation), self.spaces, self._network.architecture.value_heads
         widths = spaces.observation_size, 0, spaces.choices if batch.mask.size else 0, spaces.action_size
         shapes = [*((rows, width) for width in widths), (rows,), (rows,), (rows, heads), (rows, heads)]
         if [array.shape for array in batch] != shapes:
@@ -83,15 +80,15 @@ class CompiledLearner(PPOLearner):
 
     def add_cloning_gradients(self, shown: Transitions) -> tuple[float, float]:
         assert self._cloning is not None
-        outputs, log_std = self._cloning.forward(shown.inputs.observation), self.policy.network.log_std()
-        loss, slopes, log_std_slopes = cloning_gradient(self.policy.spaces.actions, outputs, log_std, shown)
+        outputs, log_std = self._cloning.forward(shown.inputs.observation), self._network.log_std()
+        loss, slopes, log_std_slopes = cloning_gradient(self.spaces.actions, outputs, log_std, shown)
         self._cloning.backward(slopes, log_std_slopes)
         total = self._work.gradients[0]
         total += self._cloning.flat_gradients
         return loss, float(np.square(total, dtype=np.float64).sum()) ** 0.5
 
-    def apply_gradients(self, scale: float, rate: float) -> None:
-        self._adam(scale, rate, self.config.adam_epsilon, self.optimiser_steps)
+    def apply_gradients(self, step: int, scale: float, rate: float) -> None:
+        self._adam(scale, rate, self._adam_epsilon, step)
 
     def gradients(self) -> NamedArrays:
         return self._gradients

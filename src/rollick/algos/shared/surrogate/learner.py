@@ -1,8 +1,6 @@
-"""PPO's loss in PyTorch: the readable reference, which `compiled.py` is tested against."""
+"""The surrogate loss in PyTorch: the readable reference, which `compiled.py` is tested against."""
 
-from rollick.algos.learner import Setup
-from rollick.algos.ppo.terms import MAX_LOG_RATIO, Batch, Coefficients, Losses
-from rollick.algos.ppo.update import PPOLearner
+from rollick.algos.shared.surrogate.terms import MAX_LOG_RATIO, Batch, Coefficients, Losses, Surrogate
 from rollick.algos.shared.torch_densities import Density, cloning_loss
 from rollick.base.arrays import Integers, NamedArrays, State
 from rollick.data.sequences import Packed
@@ -12,12 +10,12 @@ from rollick.policies.torch_setup import Tensor, torch
 from rollick.policies.torch_weights import Adam
 
 
-class TorchLearner(PPOLearner):
-    def __init__(self, setup: Setup, network: TorchNetwork) -> None:
-        super().__init__(setup, network)
+class TorchSurrogate(Surrogate):
+    def __init__(self, network: TorchNetwork, adam_epsilon: float) -> None:
+        super().__init__(network)
         self._network, self._tensor = network, network.placed.tensor
-        self._adam = Adam(network.weights, self.config.adam_epsilon)
-        self._density = Density(setup.spaces.actions, network.placed)
+        self._adam = Adam(network.weights, adam_epsilon)
+        self._density = Density(self.spaces.actions, network.placed)
         self._soft_bounds = self._tensor(self.soft_bounds)
 
     def load_batch(self, batch: Batch, coefficients: Coefficients) -> None:
@@ -50,7 +48,7 @@ class TorchLearner(PPOLearner):
             clipped_value = old_value + (value - old_value).clamp(-weight.value_clip, weight.value_clip)
             value_loss = torch.maximum((value - target).square(), (clipped_value - target).square()).sum() / len(value)
 
-            means = outputs[:, self.policy.spaces.choices :]
+            means = outputs[:, self.spaces.choices :]
             bounds_loss = (means.abs() - self._soft_bounds).relu().square().sum() / len(means)
 
             loss = policy_loss + weight.value * value_loss - weight.entropy * entropy
@@ -69,8 +67,8 @@ class TorchLearner(PPOLearner):
             loss = cloning_loss(self._density, outputs, self._network.log_std_tensor, *taken)
             return loss.item(), self._adam.differentiate(loss, add=True).item()
 
-    def apply_gradients(self, scale: float, rate: float) -> None:
-        self._adam.step(self.optimiser_steps, rate, scale)
+    def apply_gradients(self, step: int, scale: float, rate: float) -> None:
+        self._adam.step(step, rate, scale)
 
     def gradients(self) -> NamedArrays:
         return self._adam.gradients.arrays()

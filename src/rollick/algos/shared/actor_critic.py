@@ -1,0 +1,178 @@
+"""What PPO and IMPALA share: an actor-critic, its normalisers, and steps down the surrogate loss."""
+
+import math
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup
+from rollick.algos.shared.shards import shard_count
+from rollick.algos.shared.standard_learner import StandardLearner
+from rollick.algos.shared.surrogate import make_surrogate
+from rollick.algos.shared.surrogate.terms import Batch, Coefficients, Losses
+from rollick.base.arrays import Floats, Integers, NamedArrays, State
+from rollick.base.config import Count, Fraction, NotNegative, Positive
+from rollick.base.errors import Diverged, RunError
+from rollick.base.schedules import Rate, Scheduled
+from rollick.data.returns import RewardShaping, generalised_advantages
+from rollick.data.segment import Rows, Segment, SegmentShape
+from rollick.data.spaces import Inputs
+from rollick.policies.actor_critic import ActorCritic
+from rollick.policies.architecture import Architecture
+from rollick.policies.network import Network, make_network, torch_reason
+from rollick.policies.normaliser import Normaliser
+from rollick.policies.policy import Policy
+
+
+class ActorCriticConfig(AlgoConfig):
+    lr: Rate = 3e-4
+    gamma: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+    rollout: Count = 128
+    epochs: Count = 10
+    minibatch: Count = 256
+    sequence_length: Count = 32
+    clip: Scheduled | None = 0.2
+    value_coef: NotNegative = 0.5
+    entropy_coef: Scheduled = 0.0
+    bounds_coef: NotNegative = 0.0
+    max_grad_norm: Positive | None = 0.5
+    adam_epsilon: Positive = 1e-5
+    normalize_observations: bool = True
+    normalize_advantages: bool = True
+    normalize_values: bool = True
+    reward: RewardShaping = RewardShaping()
+
+
+class ActorCriticLearner(StandardLearner):
+    policy: ActorCritic
+    config: ActorCriticConfig
+
+    def __init__(self, setup: Setup, network: Network, cloning_minibatch: int = 0) -> None:
+        config = self.config = setup.algo
+        self.backend, self.policy = network.backend, ActorCritic(network)
+        self.surrogate = make_surrogate(network, config.adam_epsilon, _minibatch(setup), cloning_minibatch)
+        span = min(config.sequence_length, config.rollout) if network.state_size else config.rollout + 1
+        self.segment_shape = SegmentShape(config.rollout, sequence_length=span)
+        self._normalises = config.normalize_observations and setup.spaces.observation_size > 0
+        self.needs_warm_up = self._normalises or config.normalize_values
+        self.optimiser_steps = 0
+
+        # Each kernel is called once, so that compiling it is part of the start and not of the run's time.
+        rows = Rows.zeros(2, 2, setup.spaces)
+        segment = Segment(rows, np.full(2, 2, np.int64), np.zeros((2, 2, 0), np.float32), SegmentShape(1))
+        generalised_advantages(segment, rows.reward, rows.reward, 1.0, 1.0)
+        (normaliser := Normaliser(2)).update(rows.reward, np.arange(2))
+        normaliser.standardise(rows.reward)
+
+    @abstractmethod
+    def _first_returns(self, batch: Segment) -> Floats:
+        """[row, head], as if every value were zero."""
+
+    def warm_up(self, batch: Segment) -> None:
+        rows, inputs = np.flatnonzero(batch.acted()), batch.rows.inputs()
+        if not len(rows):
+            return
+        if self._normalises:
+            self.policy.observation_normaliser.update(inputs.observation, rows)
+        if self.config.normalize_values:  # an untrained critic's guesses would swamp small rewards for good
+            self.policy.value_normaliser.update(self._first_returns(batch), rows)
+        self.needs_warm_up = False
+
+    def _standardised(self, advantages: Floats, rows: Integers) -> Floats:
+        if not self.config.normalize_advantages or len(rows) < 2:
+            return advantages
+        own = advantages[rows].astype(np.float64)
+        return (advantages - np.float32(own.mean())) / np.float32(own.std() + 1e-8)
+
+    def _load(self, batch: Segment, inputs: Inputs, estimates: tuple[Floats, ...], weights: Coefficients) -> None:
+        """`estimates` are the advantages, and in reward units the values and their targets."""
+        advantages, values, targets = estimates
+        if inputs.mask.all():
+            inputs = inputs._replace(mask=inputs.mask[:, :0])
+        taken = batch.rows.action.reshape(len(values), -1), batch.rows.log_prob.reshape(-1)
+        reduce = self.policy.value_normaliser.reduce
+        self.surrogate.load_batch(Batch(*inputs, *taken, advantages, reduce(values), reduce(targets)), weights)
+
+    def _descend(self, losses: Losses, rate: float) -> None:
+        self.optimiser_steps += 1
+        scale = min(1.0, (self.config.max_grad_norm or math.inf) / (losses.grad_norm + 1e-6))
+        self.surrogate.apply_gradients(self.optimiser_steps, scale, rate)
+
+    def _take_in(self, raw: Inputs, rows: Integers) -> None:
+        """Adds new rows to the statistics. It comes last, so that a batch is learned from as the policy saw it."""
+        policy = self.policy
+        if not policy.expects_masks and not raw.mask.all() and not raw.mask[rows].all():
+            policy.note_masks()
+        if self._normalises and policy.observation_normaliser.fitted:
+            policy.observation_normaliser.update(raw.observation, rows)
+
+    def start_from(self, weights: NamedArrays) -> None:
+        self.policy.load_weights(self.policy.with_own_heads(weights))
+        self.needs_warm_up = False
+        self._warn_of_other_scaling(self._normalises)
+
+    def state_dict(self) -> State:
+        progress = {"optimiser_steps": self.optimiser_steps, "needs_warm_up": self.needs_warm_up}
+        return {**self.surrogate.moments(), **progress}
+
+    def load_state_dict(self, state: State) -> None:
+        self.surrogate.load_moments(state)
+        self.optimiser_steps, self.needs_warm_up = int(state["optimiser_steps"]), state["needs_warm_up"]
+
+
+def check_estimates(values: Floats, advantages: Floats) -> None:
+    if not np.isfinite(values).all():
+        raise Diverged("Learning diverged: the critic's values are not finite. Lower algo.lr.")
+    if not np.isfinite(advantages).all():
+        raise RunError("The returns are too large for float32. Scale the rewards down with algo.reward.scale.")
+
+
+def check_losses(losses: Losses) -> Losses:
+    if not math.isfinite(sum(losses)):
+        raise Diverged(
+            "Learning diverged: the loss or its gradient is not finite, and no step was taken. Lower "
+            "algo.lr, or turn on algo.normalize_observations and algo.normalize_values."
+        )
+    return losses
+
+
+def explained_variance(returns: Floats, errors: Floats) -> float:
+    spread = float(returns.var(dtype=np.float64))
+    return 1.0 - float(errors.var(dtype=np.float64)) / spread if spread > 0 else 0.0
+
+
+class ActorCriticAlgorithm(Algorithm):
+    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_observations", "normalize_values")
+
+    @abstractmethod
+    def _learner_for(self, setup: Setup, network: Network) -> Learner: ...
+
+    def _architecture(self, setup: Setup) -> Architecture:
+        return Architecture(setup.net, setup.spaces)
+
+    def make_learner(self, setup: Setup) -> Learner:
+        hardware = setup.hardware(_minibatch(setup))
+        return self._learner_for(setup, make_network(self._architecture(setup), hardware, setup.seed))
+
+    def make_policy(self, setup: Setup) -> Policy:
+        return ActorCritic(make_network(self._architecture(setup), setup.hardware(setup.columns), seed=None))
+
+    def memory_bytes(self, setup: Setup) -> dict[str, int]:
+        architecture, rollout, minibatch = self._architecture(setup), setup.algo.rollout, _minibatch(setup)
+        cost, segment = architecture.cost(), SegmentShape(rollout).size_bytes(setup.columns, setup.spaces)
+        if torch_reason(architecture, setup.device):  # autograd keeps every layer's results
+            copies, activations = 8, 4 * max(minibatch, setup.columns) * cost.activations
+        else:
+            copies, activations = 8 + shard_count(minibatch, cost.parameters), 128 * setup.threads * cost.activations
+        keys = "net.hidden" if all(plan.is_plain for plan in architecture.encoders) else "net.hidden and its encoders"
+        return {
+            "the rows of env.count x algo.rollout": 3 * segment + 32 * rollout * setup.columns,
+            f"the network of {keys}, with its gradients and optimiser": 4 * copies * cost.parameters,
+            f"the activations of {keys}, for algo.minibatch rows": 4 * activations,
+        }
+
+
+def _minibatch(setup: Setup) -> int:
+    return int(min(setup.algo.minibatch, setup.algo.rollout * setup.columns))
