@@ -9,7 +9,7 @@ from support.run_tools import train
 from support.worker_envs import Witness, marks, pids
 from support.worker_processes import assert_all_end
 
-TWO = {"workers.count": 2}
+TWO = {"workers.count": 2, "workers.restarts": 0}
 
 
 def fail_with(deed, error, **options):

@@ -8,7 +8,7 @@ from hypothesis.extra import numpy as arrays
 
 from rollick import RollickWarning
 from rollick.collect.collector import Collector
-from rollick.data.segment import SegmentShape
+from rollick.data.segment import SegmentShape, join_segments
 from rollick.envs.config import EnvConfig
 from rollick.envs.make import make_env
 from rollick.placement import regroup, shares
@@ -48,8 +48,8 @@ def test_a_reader_sees_each_write_however_the_memory_grows(monkeypatch, has_memf
 
 def joined(collectors):
     assert all(collector.fill(bool) for collector in collectors)
-    parts = [shares.as_arrays(collector.view()) for collector in collectors]
-    collected = shares.join(parts, [[]] * len(parts), [collector.env.count for collector in collectors], SHAPES)
+    parts = [shares.from_arrays(shares.as_arrays(collector.view()), [], SHAPES) for collector in collectors]
+    collected = shares.join(parts, [collector.env.count for collector in collectors])
     for collector in collectors:
         collector.move_on()
     return collected
@@ -82,8 +82,10 @@ def test_each_column_of_a_joined_segment_is_its_own_workers(game):
 
 
 def test_an_extra_that_one_worker_never_wrote_is_zero_in_its_columns():
-    extras = shares._join_extras([{}, {"hint": np.ones((2, 1, 3), np.int8)}], [(2, 2), (2, 1)])
-    assert extras["hint"].dtype == np.int8 and extras["hint"][:, :, 0].tolist() == [[0, 0, 1]] * 2
+    parts = [collector.collect().segments["own"] for collector in begun(None, [2, 1])]
+    parts[1].extras["hint"] = np.ones((9, 1, 3), np.int8)
+    extras = join_segments(parts).extras
+    assert extras["hint"].dtype == np.int8 and extras["hint"][:, :, 0].tolist() == [[0, 0, 1]] * 9
 
 
 def begun(factory, counts):

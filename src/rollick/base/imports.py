@@ -16,6 +16,18 @@ from typing import Any
 
 from rollick.base.errors import InputError, did_you_mean
 
+_copies: list[Path] = []
+
+
+def use_copies_in(root: Path) -> None:
+    """On another node: the driver's files lie under `root`, each at its absolute path."""
+    _copies[:] = [root]
+
+
+def located(path: Path) -> Path:
+    """Where this process finds what the driver has at this absolute path."""
+    return next((copy for root in _copies if (copy := root / path.relative_to(path.anchor)).exists()), path)
+
 
 def names_code(name: object) -> bool:
     return isinstance(name, str) and ":" in name
@@ -35,7 +47,7 @@ def with_absolute_path(name: str, folder: Path | None) -> str:
 def import_module(place: str, key: str) -> ModuleType:
     """Imports a module by dotted name or by file. `key` is the config key that named it."""
     if place.endswith(".py"):
-        return _import_file(Path(place).resolve(), key)
+        return _import_file(Path(place) if _copies and Path(place).is_absolute() else Path(place).resolve(), key)
     if not re.fullmatch(r"\w+(\.\w+)*", place):
         raise InputError(f"{key}: {place!r} is neither a module's name nor a .py file.")
     _make_importable(Path.cwd())
@@ -56,9 +68,9 @@ def _make_importable(folder: Path) -> None:
 
 
 def _import_file(path: Path, key: str) -> ModuleType:
+    name, path = f"_rollick_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}", located(path)
     if not path.is_file():
         raise InputError(f"{key}: there is no file {path}.")
-    name = f"_rollick_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     if name not in sys.modules:
         _make_importable(path.parent)
         spec = importlib.util.spec_from_file_location(name, path)

@@ -2,6 +2,7 @@
 
 Making a run leaves a mark outside the run folder for each piece of code that it names: a hash of the run's
 id, the name and its arguments. A run from elsewhere, or one whose names were edited, has no such mark.
+An address that a run names is treated alike, since contacting it would hand over the user's tokens.
 """
 
 import hashlib
@@ -44,7 +45,7 @@ def require(run_id: str, code: Iterable[NamedCode], source: Path) -> None:
     if unknown:
         listed = "".join(f"\n  {piece.key}: {brief(piece.name, 200)}" for piece in unknown)
         raise InputError(
-            f"{source} names code to import, and you did not make this run on this machine with that code:"
-            f"{listed}\nIf you trust it, pass --trust-code (in Python, trust_code=True), or name the code "
+            f"{source} names code to import or an address to contact, and you did not make this run on this "
+            f"machine with it:{listed}\nIf you trust it, pass --trust-code (in Python, trust_code=True), or name it "
             f"yourself, as in {unknown[0].key}=..."
         )

@@ -13,9 +13,11 @@ from rollick.base.errors import RollickError, RollickWarning
 from rollick.base.version import __version__
 from rollick.cli.check import check
 from rollick.cli.eval import evaluate
+from rollick.cli.launch import launch
 from rollick.cli.list import list_names
 from rollick.cli.play import play
 from rollick.cli.resume import resume
+from rollick.cli.serve_learner import serve_learner
 from rollick.cli.train import train
 from rollick.workflows.console import say
 
@@ -31,6 +33,8 @@ COMMANDS: dict[str, Any] = {
     "resume": resume,
     "eval": evaluate,
     "play": play,
+    "launch": launch,
+    "serve-learner": serve_learner,
     "check": check,
     "list": list_names,
 }

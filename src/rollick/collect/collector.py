@@ -40,7 +40,7 @@ class Collector:
         deterministic: bool = False,
         keep_infos: bool = False,
     ) -> None:
-        names = list(policies)
+        names, self._policies = list(policies), policies
         self.seating = Seating(env, names, seats := seats or names * env.slots, match)
         if unseated := sorted(record.keys() - set(seats)):
             raise ValueError(f"the policy {unseated[0]} is to be recorded, but it has no slot")
@@ -118,8 +118,7 @@ class Collector:
         """Ticks until a column is full, then flushes them all. If interrupted, it keeps its rows for later."""
         if not self.fill(interrupted):
             return None
-        segments = {name: recorder.copy() for name, recorder in self._recorders.items()}
-        collected = Collected(segments, self.scorekeeper.finished())
+        collected = self._collected({name: recorder.copy() for name, recorder in self._recorders.items()})
         self.move_on()
         return collected
 
@@ -133,7 +132,11 @@ class Collector:
 
     def view(self) -> Collected:
         """What has been gathered, without a copy. It stays in the collector's state until `move_on`."""
-        segments = {name: recorder.view() for name, recorder in self._recorders.items()}
+        return self._collected({name: recorder.view() for name, recorder in self._recorders.items()})
+
+    def _collected(self, segments: dict[str, Segment]) -> Collected:
+        for name, segment in segments.items():
+            segment.extras = segment.extras | self._policies[name].review(segment)
         return Collected(segments, self.scorekeeper.finished())
 
     def move_on(self) -> None:

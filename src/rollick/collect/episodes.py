@@ -54,6 +54,17 @@ class Finished(NamedTuple):
         ]
 
 
+FINISHED_ARRAYS = ("env_index", "length", "returns", "tick", "seats")
+
+
+def concatenated(parts: Sequence[Finished], order: str) -> Finished:
+    """A copy of them all, sorted by one of the arrays."""
+    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in FINISHED_ARRAYS}
+    places, infos = np.argsort(columns[order], kind="stable"), [info for part in parts for info in part.infos]
+    ordered: dict[str, Any] = {name: column[places] for name, column in columns.items()}
+    return Finished(**ordered, infos=[infos[place] for place in places.tolist()] if infos else [])
+
+
 class Scorekeeper:
     """Reads an env's timesteps. After each, `active[policy, slot]` says who must act."""
 

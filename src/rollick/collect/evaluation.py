@@ -70,8 +70,9 @@ def play_round(
     watcher: "_Watcher | None" = None,
     transcript: Transcript | None = None,
     first_episode: int = 0,
+    interrupted: Callable[[], bool] = bool,
 ) -> Iterator[Finished]:
-    """One episode in each of the first `count` envs. Yields them as they end."""
+    """One episode in each of the first `count` envs. Yields them as they end, and none when `interrupted`."""
     env = collector.env
     env.paused[:] = np.arange(env.count) >= count
     collector.reset(seeds)
@@ -79,6 +80,8 @@ def play_round(
         transcript.begin_round(first_episode)
     playing, ticks = min(count, env.count), 0
     while playing:
+        if interrupted():
+            yield collector.scorekeeper.take_finished()
         ended = watcher.tick() if watcher else collector.tick()
         if transcript:
             transcript.after_tick(collector.action)

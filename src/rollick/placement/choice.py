@@ -9,9 +9,12 @@ from typing import NamedTuple
 from rollick.base.errors import count_of
 from rollick.base.machine import memory_bytes
 from rollick.envs.make import has_compiled_twin
-from rollick.placement.processes import Processes
+from rollick.placement import shipping
+from rollick.placement.config import WorkersConfig
+from rollick.placement.job import Job
+from rollick.placement.process_pool import ProcessPool
 from rollick.placement.shipping import Unshippable
-from rollick.placement.worker import Job
+from rollick.placement.workers import Workers
 
 _MEASURED_ENVS = 8
 _HAND_OFF_SECONDS, _HAND_OFF_SECONDS_PER_WORKER = 2e-4, 1e-4
@@ -57,10 +60,14 @@ def choose(job: Job, work: Work, cores: int) -> Choice:
         return Choice(0, f"there is one {'core' if cores < 2 else 'env'}")
     if env.atari and work.iterations >= _LEAST_ATARI_ITERATIONS:
         return Choice(min(cores, env.count), "Atari games and their CNN gain more from processes than from threads")
-    sample = job._replace(env=env.model_copy(update={"count": min(env.count, _MEASURED_ENVS)}), is_probe=True)
+    sample = job._replace(
+        env=env.model_copy(update={"count": min(env.count, _MEASURED_ENVS)}), exam=None, is_probe=True
+    )
     started = time.perf_counter()
     try:
-        with warnings.catch_warnings(action="ignore"), closing(Processes(sample, 1)) as probe:  # the run warns again
+        parcel = shipping.pack(sample)
+        with warnings.catch_warnings(action="ignore"), closing(ProcessPool()) as pool:  # the run warns again
+            probe = Workers(sample, parcel, pool, WorkersConfig(), 1)
             outline = probe.outline()
             start_seconds = time.perf_counter() - started
             probe.proceed()

@@ -1,10 +1,10 @@
-"""The `workers` section of the config."""
+"""The `workers` section of the config. docs/workers.md and docs/cluster.md explain each key."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag, model_validator
 
-from rollick.base.config import Section, Whole
+from rollick.base.config import NotNegative, Positive, Section, Whole
 
 
 def _kind(value: object) -> str | None:
@@ -19,5 +19,18 @@ _NumberOrAuto = Annotated[
 
 class WorkersConfig(Section):
     count: _NumberOrAuto = 0
-    """Processes that share `env.count`. 0 collects in the trainer's own; `auto` measures the env and chooses."""
-    backend: Literal["process"] = "process"
+    """Workers that share `env.count`. 0 collects in the trainer's own process."""
+    backend: Literal["process", "ray"] = "process"
+    restarts: Annotated[Whole, Field(ge=0)] = 3
+    timeout: Positive | None = 300.0
+    address: str | None = None
+    cpus: NotNegative | None = None
+    gpus: NotNegative = 0.0
+    wait: NotNegative = 60.0
+    files: list[str] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _ray_is_asked_for(self) -> Self:
+        if self.address and self.backend != "ray":
+            raise ValueError("has an address, which only Ray uses. Set workers.backend=ray, or workers.address=null")
+        return self

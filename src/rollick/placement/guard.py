@@ -1,7 +1,8 @@
 """Ends the workers, and whatever they started, if the driver is killed. It is run as a script, and imports little.
 
 A worker that is stuck in C code notices nothing and runs no thread, so this must be a process of its own.
-Its arguments are the driver's process id and the workers' process groups. Its stdin is a pipe from the driver.
+Its argument is the driver's process id. The driver writes each worker's process group to its stdin, and the same
+with a minus once that has ended.
 """
 
 import os
@@ -22,12 +23,24 @@ def _send(group: int, number: int) -> bool:
     return True
 
 
-def main(driver: int, *groups: int) -> None:
+def _groups_at_the_end(driver: int) -> set[int]:
+    told = b""
+    # The pipe stays open if the driver has forked, but this process gets a new parent in any case.
+    while (is_readable := select.select([0], [], [], 1.0)[0]) or os.getppid() == driver:
+        if is_readable:
+            if not (more := os.read(0, 4096)):
+                break
+            told += more
+    groups: set[int] = set()
+    for number in map(int, told.split()):
+        groups.add(number) if number > 0 else groups.discard(-number)
+    return groups
+
+
+def main(driver: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    # The pipe stays open if the driver has forked, but this process gets a new parent in any case.
-    while os.getppid() == driver and not select.select([sys.stdin], [], [], 1.0)[0]:
-        pass
+    groups = tuple(_groups_at_the_end(driver))
     deadline = time.monotonic() + GRACE_SECONDS  # for those that can to close their envs
     while (groups := tuple(group for group in groups if _send(group, 0))) and time.monotonic() < deadline:
         time.sleep(_PAUSE_SECONDS)
@@ -36,4 +49,4 @@ def main(driver: int, *groups: int) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(int(sys.argv[1]))

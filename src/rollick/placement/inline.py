@@ -1,19 +1,23 @@
 """One collector in the trainer's own process."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 
 from rollick.base.arrays import State
 from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collected, Collector
+from rollick.collect.examiner import Examiner
 from rollick.envs.env import Resumed
 from rollick.placement import regroup
-from rollick.placement.placement import Placement
+from rollick.placement.placement import Here
 from rollick.policies.policy import Policy
 
 
-class Inline(Placement):
-    def __init__(self, collector: Collector) -> None:
+class Inline(Here):
+    def __init__(self, collector: Collector, examiner: Examiner | None = None) -> None:
+        super().__init__(examiner)
         self._collector = collector
+        self._policies: Mapping[str, Policy] = {}
 
     def _seeds(self, seed: int) -> list[int]:
         return env_seeds(seed, self._collector.env.count, "training")
@@ -23,11 +27,17 @@ class Inline(Placement):
 
     def submit(self, policies: Mapping[str, Policy], chances: Sequence[float] = ()) -> None:
         """The collector acts with the learner's own policy objects, so there are no weights to send."""
+        self._policies = policies
         if chances:
             self._collector.seating.chances[:] = chances
 
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
-        collected = self._collector.collect(interrupted)
+        with ExitStack() as restoring:
+            for policy in self._policies.values():
+                if (own := policy.exploration_in(0, 1)) != policy.exploration:
+                    restoring.callback(setattr, policy, "exploration", policy.exploration)
+                    policy.exploration = own
+            collected = self._collector.collect(interrupted)
         return [collected] if collected else []
 
     def state_dict(self) -> State:
@@ -38,6 +48,3 @@ class Inline(Placement):
             return self._collector.load_state_dict(states[0], self._seeds(fresh_seed))
         self.start(fresh_seed)
         return "fresh"
-
-    def close(self) -> None:
-        self._collector.env.close()

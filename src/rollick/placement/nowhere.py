@@ -8,11 +8,11 @@ from rollick.base.arrays import State
 from rollick.collect.collector import Collected
 from rollick.collect.episodes import Finished
 from rollick.envs.env import Resumed
-from rollick.placement.placement import Placement
+from rollick.placement.placement import Here
 from rollick.policies.policy import Policy
 
 
-class Nowhere(Placement):
+class Nowhere(Here):
     def start(self, seed: int) -> None:
         """There are no episodes to begin."""
 
@@ -28,6 +28,3 @@ class Nowhere(Placement):
 
     def load_state_dict(self, state: State, fresh_seed: int) -> Resumed:
         return "exact"
-
-    def close(self) -> None:
-        """It holds nothing."""

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from rollick.base.arrays import State
 from rollick.collect.collector import Collected
+from rollick.collect.episodes import Finished
+from rollick.collect.examiner import Examiner
 from rollick.envs.env import Resumed
 from rollick.policies.policy import Policy
 
@@ -23,7 +25,22 @@ class Placement(ABC):
 
     @abstractmethod
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
-        """What the collectors gathered, in a fixed order. Nothing if interrupted: they then keep their rows."""
+        """What the collectors gathered, in a fixed order unless the run is asynchronous.
+
+        Nothing if interrupted: they then keep their rows.
+        """
+
+    @abstractmethod
+    def examine(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
+        """The episodes of the run's `eval`, in the order of their seeds. None if interrupted."""
+
+    @property
+    def count(self) -> int:
+        """Of workers."""
+        return 0
+
+    def metrics(self) -> dict[str, float]:
+        return {}
 
     @abstractmethod
     def state_dict(self) -> State: ...
@@ -32,5 +49,14 @@ class Placement(ABC):
     def load_state_dict(self, state: State, fresh_seed: int) -> Resumed:
         """Continues the saved episodes, or begins new ones from `fresh_seed`."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+
+class Here(Placement):
+    """One that evaluates in the trainer's own process, with the learner's own policy objects."""
+
+    def __init__(self, examiner: Examiner | None) -> None:
+        self._examiner = examiner
+
+    def examine(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
+        assert self._examiner is not None
+        self._examiner.begin(range(self._examiner.exam.episodes), interrupted)
+        return self._examiner.advance()

@@ -18,8 +18,10 @@ class _Indivisible(Exception):
     """Its text completes "because ..."."""
 
 
-def for_counts(states: Sequence[State], counts: Sequence[int]) -> Sequence[State] | None:
+def for_counts(states: Sequence[State] | None, counts: Sequence[int]) -> Sequence[State] | None:
     """A state for collectors with so many envs each. None, after a warning, if there can be none."""
+    if states is None:  # a worker was missing when they were saved
+        return None
     saved = [len(state["timestep"]["ended"]) for state in states]
     if saved == list(counts) or len(saved) == len(counts) == 1:
         return states

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick.base.arrays import State
-from rollick.base.errors import InputError, RollickError, RollickWarning, RunError
+from rollick.base.errors import InputError, RollickError, RollickWarning, RunError, warn
 from rollick.placement.shipping import Unshippable
 
 _KEPT_CLASSES = (Unshippable, InputError, RunError, RollickError, MemoryError)
@@ -45,7 +45,11 @@ def rebuild_error(described: State, who: str) -> Exception:
     )
 
 
-def send_notices(send: Callable[[State], None], first_env: Callable[[], int]) -> None:
+def _refuse_breakpoint(*_: Any, **__: Any) -> None:
+    warn("breakpoint() was skipped, since a worker has no terminal. Set workers.count=0 to stop there.")
+
+
+def prepare_worker(send: Callable[[State], None], first_env: Callable[[], int]) -> None:
     """From now on this process's warnings and Rollick's log go to `send`. The driver's filters then apply."""
 
     def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any) -> None:
@@ -58,6 +62,7 @@ def send_notices(send: Callable[[State], None], first_env: Callable[[], int]) ->
         def emit(self, record: logging.LogRecord) -> None:
             send({"text": record.getMessage(), "level": record.levelno})
 
+    sys.breakpointhook = _refuse_breakpoint
     warnings.simplefilter("default")
     warnings.showwarning = show  # type: ignore[assignment]
     logger = logging.getLogger(_LOGGER)

@@ -4,19 +4,14 @@ The memory has no name, so the system frees it with its last user, however that 
 /dev/shm, which containers keep small.
 """
 
-import math
 import mmap
 import os
 import tempfile
 from collections.abc import Mapping
 from typing import Self
 
-import numpy as np
-
-from rollick.base.arrays import CACHE_LINE_BYTES, Array, NamedArrays, round_up
-
-Layout = dict[str, dict[str, tuple[str, tuple[int, ...], int]]]
-"""By group and name: the dtype, the shape and the offset."""
+from rollick.base.arrays import NamedArrays, round_up
+from rollick.placement.flat_arrays import Layout, lay_out, views
 
 
 class SharedArrays:
@@ -35,18 +30,11 @@ class SharedArrays:
             return cls(os.dup(file.fileno()))
 
     def write(self, groups: Mapping[str, NamedArrays]) -> Layout:
-        layout: Layout = {group: {} for group in groups}
-        end = 0
-        for group, arrays in groups.items():
-            for name, array in arrays.items():
-                if array.dtype.hasobject:
-                    raise TypeError(f"{name} is an array of Python objects, which cannot go to another process")
-                layout[group][name] = array.dtype.str, array.shape, end
-                end += round_up(array.nbytes, CACHE_LINE_BYTES)
+        layout, end = lay_out(groups)
         if end > len(self._memory):
             os.ftruncate(self.descriptor, round_up(end + end // 8, mmap.PAGESIZE))  # untouched pages cost nothing
-        for group, views in self.read(layout).items():
-            for name, view in views.items():
+        for group, targets in self.read(layout).items():
+            for name, view in targets.items():
                 view[...] = groups[group][name]
         return layout
 
@@ -56,12 +44,15 @@ class SharedArrays:
             self._memory, self._views = mmap.mmap(self.descriptor, size), {}
         for group, places in layout.items():
             if group not in self._views or self._views[group][0] != places:
-                self._views[group] = places, {name: self._view(*place) for name, place in places.items()}
+                self._views[group] = places, views(self._memory, places)
         return {group: dict(self._views[group][1]) for group in layout}
-
-    def _view(self, dtype: str, shape: tuple[int, ...], offset: int) -> Array:
-        return np.ndarray(shape, dtype, self._memory, offset) if math.prod(shape) else np.empty(shape, dtype)
 
     def close(self) -> None:
         self._memory, self._views = b"", {}  # it is unmapped with its last view
         os.close(self.descriptor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

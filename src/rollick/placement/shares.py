@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rollick.base.arrays import Array, NamedArrays, State
+from rollick.base.arrays import NamedArrays, State
 from rollick.collect.collector import Collected
-from rollick.collect.episodes import Finished
-from rollick.data.segment import Rows, Segment, SegmentShape
+from rollick.collect.episodes import FINISHED_ARRAYS, Finished, concatenated
+from rollick.data.segment import Rows, Segment, SegmentShape, join_segments
 
 _FINISHED = "finished"
-_FINISHED_FIELDS = ("env_index", "length", "returns", "tick", "seats")
 
 
 def divide(count: int, workers: int) -> list[int]:
@@ -30,52 +29,49 @@ def as_arrays(collected: Collected) -> dict[str, NamedArrays]:
         groups[f"rows/{name}"] = {**segment.rows._asdict(), "state": segment.state, "length": segment.length[None]}
         groups[f"extras/{name}"] = segment.extras
     # Last, since only these change their size.
-    return groups | {_FINISHED: {name: getattr(collected.finished, name) for name in _FINISHED_FIELDS}}
+    return groups | {_FINISHED: {name: getattr(collected.finished, name) for name in FINISHED_ARRAYS}}
 
 
-def join(
-    parts: Sequence[Mapping[str, NamedArrays]],
-    infos: Sequence[Sequence[State]],
-    counts: Sequence[int],
-    shapes: Mapping[str, SegmentShape],
+def from_arrays(
+    groups: Mapping[str, NamedArrays], infos: Sequence[State], shapes: Mapping[str, SegmentShape]
 ) -> Collected:
-    """Copies each worker's `as_arrays` side by side."""
     segments = {}
     for name, shape in shapes.items():
-        rows = [part[f"rows/{name}"] for part in parts]
-        joined = {key: _side_by_side([own[key] for own in rows]) for key in rows[0]}
-        length, state = joined.pop("length")[0], joined.pop("state")
-        extras = _join_extras([part[f"extras/{name}"] for part in parts], [own["last"].shape for own in rows])
-        segments[name] = Segment(Rows(**joined), length, state, shape, extras)
-    finished = [Finished(**part[_FINISHED], infos=own) for part, own in zip(parts, infos, strict=True)]
-    return Collected(segments, join_finished(finished, counts))
+        rows = dict(groups[f"rows/{name}"])
+        length, state = rows.pop("length")[0], rows.pop("state")
+        segments[name] = Segment(Rows(**rows), length, state, shape, groups[f"extras/{name}"])
+    return Collected(segments, Finished(**groups[_FINISHED], infos=infos))
 
 
-def _side_by_side(arrays: Sequence[Array]) -> Array:
-    return np.concatenate(arrays, axis=1)
+def placed(part: Collected, envs: slice) -> Collected:
+    """A copy of what the worker with these envs gathered, numbered among all the envs and columns."""
+    segments = {name: join_segments([segment]) for name, segment in part.segments.items()}
+    for segment in segments.values():
+        segment.first_column = envs.start * len(segment.length) // (envs.stop - envs.start)
+    return Collected(
+        segments, concatenated([part.finished._replace(env_index=part.finished.env_index + envs.start)], "tick")
+    )
 
 
-def _join_extras(parts: Sequence[NamedArrays], shapes: Sequence[tuple[int, ...]]) -> NamedArrays:
-    """An extra is made when it is first written, so a worker may lack one. Its rows are then zero."""
-    examples = {name: array for part in parts for name, array in part.items()}
-    return {
-        name: _side_by_side(
-            [
-                part[name] if name in part else np.zeros(shape + example.shape[2:], example.dtype)
-                for part, shape in zip(parts, shapes, strict=True)
-            ]
-        )
-        for name, example in examples.items()
-    }
+def join(parts: Sequence[Collected | None], counts: Sequence[int]) -> Collected:
+    """Copies the workers' segments side by side. One that is missing has empty columns, so the rest stay put."""
+    example, envs = next((part, count) for part, count in zip(parts, counts, strict=True) if part)
+    filled = [part or _empty(example, envs, count) for part, count in zip(parts, counts, strict=True)]
+    segments = {name: join_segments([part.segments[name] for part in filled]) for name in example.segments}
+    return Collected(segments, join_finished([part.finished for part in filled], counts))
+
+
+def _empty(like: Collected, its_envs: int, envs: int) -> Collected:
+    def widened(segment: Segment) -> Segment:
+        picks = np.zeros(len(segment.length) // its_envs * envs, np.int64)
+        rows = Rows._make(np.take(array, picks, axis=1) for array in segment.rows.arrays())
+        return Segment(rows, picks, np.take(segment.state, picks, axis=1), segment.shape)
+
+    nothing: dict[str, Any] = {name: getattr(like.finished, name)[:0] for name in FINISHED_ARRAYS}
+    return Collected({name: widened(segment) for name, segment in like.segments.items()}, Finished(**nothing))
 
 
 def join_finished(parts: Sequence[Finished], counts: Sequence[int]) -> Finished:
     """With the envs numbered over all workers, and in the order of (tick, env)."""
-    renumbered = [
-        part._replace(env_index=part.env_index + span.start) for part, span in zip(parts, spans(counts), strict=True)
-    ]
-    columns = {name: np.concatenate([getattr(part, name) for part in renumbered]) for name in _FINISHED_FIELDS}
-    order = np.argsort(columns["tick"], kind="stable")
-    infos = [info for part in parts for info in part.infos]
-    ordered: dict[str, Any] = {name: column[order] for name, column in columns.items()}
-    return Finished(**ordered, infos=[infos[index] for index in order.tolist()] if infos else [])
+    starts = (span.start for span in spans(counts))
+    return concatenated([part._replace(env_index=part.env_index + next(starts)) for part in parts], "tick")

@@ -1,6 +1,6 @@
 """Carries a job to a worker, with the code that the driver's script defined or registered for it.
 
-This is the only pickle that a worker is given. It goes to the driver's own children, and is never stored.
+This is the only pickle that a worker is given. It goes to the run's own workers, and is never stored.
 """
 
 import functools
@@ -9,16 +9,19 @@ import importlib.util
 import pickle
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 import gymnasium
 
+from rollick.base import imports
 from rollick.base.errors import InputError
 from rollick.envs.make import ENVS
-from rollick.placement.worker import Job
+from rollick.placement import sources
+from rollick.placement.job import Job
 from rollick.policies.custom_modules import NETWORKS
 
 _REGISTRIES = {"envs": ENVS, "networks": NETWORKS}
@@ -39,14 +42,28 @@ class Parcel(NamedTuple):
     specs: dict[str, bytes | str]
     """Gymnasium's registry, since a factory may use any id: each entry pickled, or else why it cannot be."""
     code: bytes
+    own_files: sources.Sources | None = None
+    """For a worker that the driver did not start itself."""
+
+
+def pack_for_ray(job: Job, files: Sequence[str], *, on_this_machine: bool) -> Parcel:
+    names = _names_in(job)
+    if spec := gymnasium.registry.get(job.env.id):
+        names |= set(_texts([spec.entry_point, spec.vector_entry_point]))
+    return pack(job)._replace(own_files=sources.gather(names, files, on_this_machine=on_this_machine))
+
+
+def _names_in(job: Job) -> set[str]:
+    entries = job.casting.entries.values()
+    recipes = job.casting.recipes
+    envs = [job.env, *([job.exam.env] if job.exam else [])]
+    sections = [*envs, *(section for recipe in recipes for section in (recipe.net, recipe.algo))]
+    functions = [job.casting.mapping, *(entry.frozen for entry in entries if isinstance(entry.frozen, str))]
+    return set(_texts([*(section.model_dump() for section in sections), *functions]))
 
 
 def pack(job: Job) -> Parcel:
-    entries = job.casting.entries.values()
-    recipes = [job.casting.default, *(entry.recipe for entry in entries)]
-    sections = [job.env, *(section for recipe in recipes for section in (recipe.net, recipe.algo))]
-    functions = [job.casting.mapping, *(entry.frozen for entry in entries if isinstance(entry.frozen, str))]
-    names = set(_texts([*(section.model_dump() for section in sections), *functions]))
+    names, recipes = _names_in(job), job.casting.recipes
     registered = {
         (kind, name): registry.find(name)
         for kind, registry in _REGISTRIES.items()
@@ -77,6 +94,8 @@ def pack(job: Job) -> Parcel:
 def unpack(parcel: Parcel) -> Job:
     """Makes this process's registries and imports answer as the driver's do."""
     sys.argv[:] = parcel.arguments
+    if parcel.own_files:
+        sources.install(parcel.own_files)
     sys.meta_path.append(_ByFile(parcel.module_files))
     # A package that the driver had imported registers its ids again when the worker comes to import it.
     warnings.filterwarnings("ignore", message=".*Overriding environment")
@@ -137,4 +156,5 @@ class _ByFile(importlib.abc.MetaPathFinder):
         self._files = files
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return importlib.util.spec_from_file_location(name, self._files[name]) if name in self._files else None
+        file = imports.located(Path(self._files[name]).absolute()) if name in self._files else None
+        return importlib.util.spec_from_file_location(name, file) if file and file.is_file() else None

@@ -1,112 +1,156 @@
 """What a worker does, whatever carries its messages. After its `Job`, only arrays and plain values cross."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import math
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
-from rollick.algos.cast import Casting, acting_policy, lay_table
-from rollick.base.arrays import NamedArrays, State
-from rollick.base.errors import RunError
+from rollick.algos.cast import acting_policy, lay_table
+from rollick.base.arrays import State
+from rollick.base.errors import RunError, warn
+from rollick.base.version import __version__
 from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Spaces
-from rollick.envs.config import EnvConfig
-from rollick.envs.env import Env, Resumed
+from rollick.envs.env import Resumed
 from rollick.envs.env_context import identify_worker
 from rollick.envs.gym_envs import GymnasiumEnvs
 from rollick.envs.layer import Layer
-from rollick.envs.make import Approve, Factory, make_env
+from rollick.envs.make import Approve, make_env
 from rollick.envs.multi_agent import MultiAgentEnvs
-from rollick.placement import shares
+from rollick.placement import relay, shares, shipping
+from rollick.placement.job import Job
 from rollick.placement.measure import measure_speed
+from rollick.placement.pool import Groups, Message, Request
 from rollick.policies.policy import Policy
 from rollick.runs import trees
 
 _DEEPEST_INFO = 16
 _DROPPED = object()
 
-
-class Job(NamedTuple):
-    """What all the workers of a run are built from."""
-
-    env: EnvConfig
-    factory: Factory | None
-    casting: Casting
-    keep_infos: bool
-    is_probe: bool = False
-    """Whether it only measures the env, and so needs no policies."""
+Stamps = dict[str, tuple[int, float]]
+"""By policy: its version and its exploration."""
 
 
-class EnvFacts(NamedTuple):
-    """What the driver knows of envs that live elsewhere."""
-
-    agent_spaces: tuple[Spaces, ...]
-    count: int  # type: ignore[assignment]
-    slots: int
-    agents: tuple[str, ...]
-    backend: str
-
-    @property
-    def spaces(self) -> Spaces:
-        return self.agent_spaces[0]
+class Dismissed(BaseException):
+    """The driver has closed the connection, or is gone."""
 
 
-class Worker:
-    """Call `build`, `make_collector`, and then `start` or `load_state`, before the first `collect`."""
+class Worker(ABC):
+    """The first workers get `begin`, `proceed`, `make_collector`, and `start` or `load_state`; later ones `take_over`.
 
-    def __init__(self, job: Job, approve: Approve, interrupted: Callable[[], bool]) -> None:
-        self._job, self._approve, self._interrupted = job, approve, interrupted
-        self._env: Env | None = None
+    Playing takes turns of some seconds, after which it reports back. So one that is silent for long has hung.
+    """
 
-    def build(self, index: int, counts: Sequence[int]) -> State:
+    def __init__(self) -> None:
+        self.first_env, self._turn_ends = 0, math.inf
+        self._job: Job | None = None
+        self._closing = ExitStack()
+        self._arrays: Groups = {}
+
+    @abstractmethod
+    def begin(self, parcel: shipping.Parcel, index: int, counts: list[int]) -> State:
+        """Starts on `_build`. Its reply is the envs' spaces and sizes; that to `proceed` is the result of `_build`."""
+
+    def _is_paused(self) -> bool:
+        return time.monotonic() > self._turn_ends
+
+    def answer(self, request: Request) -> Message:
+        self._arrays = {}
+        try:
+            if request.taken:  # until then the segment belongs in a checkpoint, since others may be unfinished
+                self._collector.move_on()
+            for name, weights in request.weights.items():
+                self._table.policies[name].load_weights(weights)
+            value = getattr(self, request.name)(*request.arguments)
+        except Dismissed:
+            raise
+        except BaseException as error:  # an env's sys.exit() too
+            return Message("error", relay.describe_error(error, self.first_env))
+        return Message("reply", value, self._arrays)
+
+    def hello(self) -> str:
+        return __version__
+
+    def _build(self, parcel: shipping.Parcel, index: int, counts: Sequence[int], approve: Approve) -> State:
         """Makes `counts[index]` envs, and the policies to act in them. Returns what the envs are."""
-        job = self._job
+        os.environ["ROLLICK_WORKER"] = str(index)
+        job = self._job = self._job or shipping.unpack(parcel)
+        self.first_env = sum(counts[:index])
         identify_worker(index + 1, len(counts))
         share = job.env.model_copy(update={"count": counts[index], "threads": job.env.threads or 1})
-        env = self._env = make_env(share, job.factory, self._approve, with_state=job.casting.needs_state)
+        env = self._env = make_env(share, job.factory, approve, with_state=job.casting.needs_state)
+        self._closing.callback(env.close)
         if not job.is_probe:
             roles = job.casting.roles(env.agents, env.agent_spaces)
 
             def make(name: str) -> Policy:
                 return acting_policy(roles[name], env.count * len(roles[name].agents), threads=1)
 
-            self._table = lay_table(roles, env.agents, job.casting.pool, make, threads=1)
+            table = self._table = lay_table(roles, env.agents, job.casting.pool, make, threads=1)
+            if exam := job.exam:
+                exam = exam._replace(env=exam.env.model_copy(update={"threads": exam.env.threads or 1}))
+                self._examiner = table.examiner(exam, exam.envs_in_each(len(counts)), env.agents)
+                self._closing.callback(self._examiner.close)
         spaces = [own.describe() for own in env.agent_spaces]
         return {"spaces": spaces, "count": env.count, "agents": env.agents, "backend": env.backend}
 
+    def take_over(
+        self, parcel: shipping.Parcel, index: int, counts: list[int], shapes: State, first_env: int, seeds: list[int]
+    ) -> None:
+        """All that the first workers do in steps. Any envs that it had are closed."""
+
+        def approve(_spaces: Spaces, _columns: int, _env_bytes: int) -> None:
+            """The driver has approved these envs once."""
+
+        self.close()
+        self._build(parcel, index, counts, approve)
+        self.make_collector(shapes, first_env)
+        self.start(seeds)
+
     def measure(self) -> State | None:
         """None for envs that step as a batch, whose time does not fall in proportion to a share."""
-        assert self._env is not None
         core = self._env
         while isinstance(core, Layer):
             core = core.inner
         return measure_speed(self._env)._asdict() if isinstance(core, GymnasiumEnvs | MultiAgentEnvs) else None
 
-    def make_collector(self, shapes: dict[str, Sequence[int]]) -> None:
-        assert self._env is not None
+    def make_collector(self, shapes: State, first_env: int) -> None:
+        assert self._job is not None
         record = {name: SegmentShape(*shape) for name, shape in shapes.items()}
         self._collector = self._table.collector(self._env, record, keep_infos=self._job.keep_infos)
+        self.first_env = first_env
 
     def start(self, seeds: Sequence[int]) -> None:
         self._collector.reset(seeds)
 
-    def collect(
-        self, weights: dict[str, NamedArrays], stamps: dict[str, tuple[int, float]], chances: Sequence[float]
-    ) -> tuple[dict[str, NamedArrays], list[State]] | None:
-        """Groups of arrays, which hold until `move_on`, and the final infos. None if it was interrupted."""
+    def _begin_turn(self, stamps: Stamps, seconds: float) -> None:
+        for name, policy in self._table.policies.items():
+            policy.version, policy.exploration = stamps[name]
+        self._turn_ends = time.monotonic() + seconds
+
+    def collect(self, stamps: Stamps, seconds: float, chances: Sequence[float]) -> list[State] | None:
+        """The final infos, with the segments as the reply's arrays. None if the turn ended first."""
+        self._begin_turn(stamps, seconds)
         if chances:
             self._collector.seating.chances[:] = chances
-        for name, policy in self._table.policies.items():
-            policy.load_weights(weights[name])
-            policy.version, policy.exploration = stamps[name]
-        if not self._collector.fill(self._interrupted):
+        if not self._collector.fill(self._is_paused):
             return None
         collected = self._collector.view()
-        return shares.as_arrays(collected), [_plain(info, _DEEPEST_INFO) for info in collected.finished.infos]
+        self._arrays = shares.as_arrays(collected)
+        return [_plain(info, _DEEPEST_INFO) for info in collected.finished.infos]
 
-    def move_on(self) -> None:
-        """The driver has taken the segment. Until then it belongs in a checkpoint, since others may be unfinished."""
-        self._collector.move_on()
+    def examine(self, stamps: Stamps, seconds: float, episodes: list[int] | None) -> State | None:
+        """With no `episodes` it goes on with the last. None if the turn ended first."""
+        self._begin_turn(stamps, seconds)
+        if episodes is not None:
+            self._examiner.begin(episodes, self._is_paused)
+        finished = self._examiner.advance()
+        return finished and finished._asdict()
 
     def save_state(self) -> bytes:
         state = self._collector.state_dict()
@@ -119,9 +163,12 @@ class Worker:
         return self._collector.load_state_dict(trees.unpack(packed), fresh_seeds)
 
     def close(self) -> None:
-        env, self._env = self._env, None
-        if env is not None:
-            env.close()
+        try:
+            self._closing.close()
+        except Exception as error:
+            warn(f"An env in a worker failed to close: {error!r}")
+        for name in ("_env", "_collector", "_examiner"):  # some libraries report what is alive at exit as a leak
+            vars(self).pop(name, None)
 
 
 def _plain(value: Any, depth: int) -> Any:

@@ -24,13 +24,18 @@ def rank(paths: Iterable[Path]) -> list[list[Path]]:
 
 
 def _best_first(manifests: dict[Path, dict[str, Any]]) -> list[Path]:
-    """Of equals, the later is the better. While a run has few episodes, its later half competes."""
+    """Of equals, the later is the better. Only scores that were measured as the newest one's compete.
+
+    Those from training episodes compete once there are enough; while a run has few, its later half does.
+    """
     most = max(manifest.get("score_episodes", 0) for manifest in manifests.values())
+    basis = max(manifests.values(), key=lambda manifest: manifest["steps"]).get("score_basis")
 
     def merit(path: Path) -> tuple[bool, float, int]:
         manifest = manifests[path]
-        enough = is_settled(manifest) or 2 * manifest.get("score_episodes", 0) >= most
-        competes = enough and manifest["score"] is not None
-        return competes, manifest["score"] if competes else 0.0, manifest["steps"]
+        enough = basis is not None or is_settled(manifest) or 2 * manifest.get("score_episodes", 0) >= most
+        competes = enough and manifest["score"] is not None and manifest.get("score_basis") == basis
+        sign = -1 if manifest.get("score_mode") == "min" else 1
+        return competes, sign * manifest["score"] if competes else 0.0, manifest["steps"]
 
     return sorted(manifests, key=merit, reverse=True)

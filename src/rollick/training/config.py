@@ -34,6 +34,7 @@ from rollick.base.errors import InputError
 from rollick.data.datasets.config import DataConfig
 from rollick.envs.config import EnvConfig
 from rollick.placement.config import WorkersConfig
+from rollick.placement.remote.config import LearnerConfig
 from rollick.policies.config import NetConfig
 from rollick.training.policy_configs import PolicyConfig, PolicyName, TurnsConfig
 from rollick.training.selfplay.config import SelfPlayConfig
@@ -77,6 +78,18 @@ class CheckpointConfig(Section):
     keep: Annotated[_Count | Annotated[Literal["all"], Tag("<word>")], _word_or_number("all")] | None = 3
 
 
+class EvalConfig(Section):
+    """docs/evaluation.md explains each key. `env` holds only what differs from the run's own section."""
+
+    every_steps: Count | None = None
+    episodes: Count = 20
+    seed: Annotated[Whole, Field(ge=0)] = 1000  # not the 0 of `rollick eval`, whose episodes must not choose the best
+    stochastic: bool = False
+    metric: str = "reward_mean"
+    mode: Literal["max", "min"] = "max"
+    env: Annotated[dict[str, Any], BeforeValidator(by_id)] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
 CallbackEntry = Annotated[
     Annotated[str, Tag("<name>")] | Annotated[CodeConfig, Tag("<section>")],
     Discriminator(lambda value: "<name>" if isinstance(value, str) else "<section>"),
@@ -97,10 +110,13 @@ class Config(Section):
     turns: Annotated[TurnsConfig | None, BeforeValidator(by_flag)] = None
     selfplay: Annotated[SelfPlayConfig | None, BeforeValidator(by_flag)] = None
     workers: WorkersConfig = Field(default_factory=WorkersConfig)
+    learner: LearnerConfig = Field(default_factory=LearnerConfig)
     stop: StopConfig = Field(default_factory=StopConfig)
+    eval: EvalConfig = Field(default_factory=EvalConfig)
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     callbacks: list[CallbackEntry] = Field(default_factory=list)
     init_from: str | None = None
+    storage: str | None = None
     seed: _Total = 0
     threads: Annotated[_Count | Annotated[Literal["auto"], Tag("<word>")], _word_or_number("auto")] = "auto"
     device: Annotated[str, AfterValidator(_check_device)] = "auto"

@@ -20,10 +20,11 @@ from rollick.policies.config import BUILT_IN_ENCODERS, EncoderConfig
 from rollick.policies.simple import RANDOM
 from rollick.training import named_code
 
-_SECTIONS = ("env", "algo", "net", "workers", "stop", "checkpoint")
-_SWITCHED = (("algo", "rnd"), ("env", "atari"), ("selfplay",), ("turns",))
+_SECTIONS = ("env", "algo", "net", "workers", "learner", "stop", "eval", "checkpoint")
+_SWITCHED = (("algo", "rnd"), ("env", "atari"), ("eval", "env", "atari"), ("selfplay",), ("turns",))
 """Sections that `true` turns on, leaving any settings that they have."""
-_TEXT_KEYS = ("name", "init_from", "env.id", "data", "data.path")
+_ADDRESSES = (("workers", "address"), ("learner", "url"), ("storage",))
+_TEXT_KEYS = ("name", "init_from", "env.id", "data", "data.path", "storage", "workers.address", "learner.url")
 
 
 @dataclass
@@ -43,6 +44,11 @@ class Layer:
 
     def named_code(self) -> list[NamedCode]:
         return named_code.named_code(self.values)
+
+    def needing_trust(self) -> list[NamedCode]:
+        """The code that using these settings would import, and the addresses that it would contact."""
+        addresses = [(".".join(key), self.get(*key)) for key in _ADDRESSES]
+        return self.named_code() + [NamedCode(key, name, {}) for key, name in addresses if isinstance(name, str)]
 
 
 def _is_free_form(key: Key) -> bool:
@@ -220,6 +226,8 @@ def _anchor_paths(values: dict[str, Any], folder: Path | None) -> None:
         if isinstance(section, dict) and not isinstance(entries := section.get(key, []), list):
             section[key] = [] if entries is None else [entries]
     named_code.rename_code(values, anchored)
+    if isinstance(workers := values.get("workers"), dict) and (files := workers.get("files")):
+        workers["files"] = [_absolute(path, folder) for path in (files if isinstance(files, list) else [files])]
     if "init_from" in values:
         values["init_from"] = _absolute(values["init_from"], folder)
     for policy in policies.values() if isinstance(policies := values.get("policies"), dict) else ():

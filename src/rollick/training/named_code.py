@@ -9,7 +9,7 @@ from rollick.base import imports
 from rollick.base.config import Key
 from rollick.base.trust import NamedCode
 
-LISTS: tuple[Key, ...] = (("callbacks",), ("env", "wrappers"))
+LISTS: tuple[Key, ...] = (("callbacks",), ("env", "wrappers"), ("eval", "env", "wrappers"))
 """Each entry is a name, or a section with `id` and `kwargs`."""
 
 
@@ -29,6 +29,8 @@ def short_for(key: Key) -> str | None:
     """The key inside this section that a bare name stands for, as `env: X` does for `env.id`."""
     if key[:1] == ("policies",) and key[2:3] in (("algo",), ("net",)):
         key = key[2:]
+    if key == ("eval", "env"):
+        return "id"
     if len(key) == 1:
         return {"env": "id", "algo": "name"}.get(key[0])
     is_network = key in (("net", "encoder"), ("net", "module"), ("net", "preprocessor")) or key[:-1] == (

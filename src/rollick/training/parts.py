@@ -8,25 +8,26 @@ from contextlib import ExitStack
 from rollick.algos.cast import Role
 from rollick.algos.learner import Learner, Setup
 from rollick.algos.registry import find_algorithm
-from rollick.base.errors import InputError, RollickWarning, count_of, warn
+from rollick.base.errors import InputError, RollickWarning, warn
 from rollick.base.machine import check_memory, usable_cores
 from rollick.base.seeds import derive_seed
+from rollick.collect.examiner import Examiner
 from rollick.data.datasets.reader import open_dataset
 from rollick.data.datasets.source import Source
 from rollick.data.spaces import Spaces
 from rollick.envs.env import Env, Resumed
 from rollick.envs.make import Factory, make_env
 from rollick.kernels.simd import chosen_width
+from rollick.placement import hiring
 from rollick.placement.choice import Choice, Work, choose
 from rollick.placement.inline import Inline
+from rollick.placement.job import EnvFacts, Job
 from rollick.placement.nowhere import Nowhere
 from rollick.placement.placement import Placement
-from rollick.placement.processes import Processes
-from rollick.placement.shares import divide
-from rollick.placement.worker import EnvFacts, Job
 from rollick.runs import locate, trees
 from rollick.runs.checkpoint import Checkpoint
 from rollick.training.config import Config
+from rollick.training.evaluating import exam_of
 from rollick.training.learning import Learning, as_learner_sees_it
 from rollick.training.lineup import Lineup, casting_of
 from rollick.training.selfplay.league import League, arena_size
@@ -60,13 +61,16 @@ class Parts:
         self._casting = casting_of(config, saved, trust_code)
         self._workers: Choice | None = None
         self._source: Source | None = None
+        self._exam, self._workers_line = exam_of(config, factory), "none, so the envs step in this process"
         if self.is_offline:
             self._build(Choice(0, ""))
             return
         assert config.env is not None
-        self._job = Job(config.env, factory, self._casting, keep_infos)
+        self._job = Job(config.env, factory, self._casting, keep_infos, self._exam)
         if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
+        elif config.workers.backend == "ray":
+            self._build(Choice(1, ""))  # the cluster decides how many
 
     def _build(self, workers: Choice) -> None:
         with ExitStack() as on_failure:
@@ -80,7 +84,7 @@ class Parts:
         self.chosen = {
             "env.backend": self.env.backend,
             "env.count": self.env.count,
-            "workers.count": workers.workers,
+            "workers.count": self.placement.count,
             "threads": self._threads,
             "device": "cpu",
             "simd": chosen_width(),
@@ -140,8 +144,16 @@ class Parts:
             spaces = env.spaces
             env.close()
         self._source = self._open_data(spaces)
-        self.env, self.placement = EnvFacts((spaces or self._source.spaces,), 0, 0, ("agent",), "none"), Nowhere()
+        self.env = EnvFacts((spaces or self._source.spaces,), 0, 0, ("agent",), "none")
         self._make_lineup(self.env, closing)
+        self.placement = Nowhere(self._examiner(closing))
+
+    def _examiner(self, closing: ExitStack) -> Examiner | None:
+        if not self._exam:
+            return None
+        examiner = self.lineup.table.examiner(self._exam, self._exam.envs_in_each(1), self.env.agents)
+        closing.callback(examiner.close)
+        return examiner
 
     def _build_inline(self, closing: ExitStack) -> None:
         def approve(spaces: Spaces, slots: int, env_bytes: int) -> None:
@@ -150,7 +162,8 @@ class Parts:
         env = self.env = make_env(self._job.env, self._factory, approve, with_state=self._casting.needs_state)
         closing.callback(env.close)
         self._make_lineup(env, closing)
-        self.placement = Inline(self.lineup.table.collector(env, self.lineup.shapes, keep_infos=self._job.keep_infos))
+        collector = self.lineup.table.collector(env, self.lineup.shapes, keep_infos=self._job.keep_infos)
+        self.placement = Inline(collector, self._examiner(closing))
 
     def _build_with_workers(self, count: int, closing: ExitStack) -> None:
         if count > (envs := self._job.env.count):
@@ -158,26 +171,35 @@ class Parts:
                 f"workers.count is {count:,}, but env.count is {envs:,}, and each worker needs an env. "
                 "Lower workers.count or raise env.count, which counts the envs of all workers."
             )
-        check_memory({_WORKERS: count * _LEAST_WORKER_BYTES})
-        self.placement = processes = Processes(self._job, count)
-        closing.callback(processes.close)
-        spaces, columns, env_bytes, process_bytes = processes.outline()
+        if is_here := (config := self._config.workers).backend == "process":
+            check_memory({_WORKERS: count * _LEAST_WORKER_BYTES})
+            workers, line = hiring.on_processes(self._job, config, count, closing)
+        else:
+            workers, line = hiring.on_ray(self._job, config, closing)
+        self.placement = workers
+        spaces, columns, env_bytes, process_bytes = workers.outline()
         needs = self._first_needs(spaces, columns, env_bytes) | {_WORKERS: process_bytes}
         check_memory(needs)
-        processes.proceed()
+        workers.proceed()
         # With one agent all is known already, and the learner is built while the workers make their envs.
         is_known = columns == envs and not (self._casting.entries or self._casting.mapping or self._casting.pool)
-        env = EnvFacts((spaces,), envs, envs, ("agent",), "") if is_known else processes.envs()
+        env = EnvFacts((spaces,), envs, envs, ("agent",), "") if is_known else workers.envs()
         self._make_lineup(env, closing)
-        # Each worker has a copy of the weights, and one is shared; the rows pass through shared memory too.
+        # Each worker has a copy of the weights, and another is shared with it; the rows pass through shared memory too.
         weights = [array for policy in self.lineup.table.policies.values() for array in policy.weights().values()]
-        needs[_WORKERS] += (count + 1) * sum(array.nbytes for array in weights)
-        needs[_WORKERS] += count * _TORCH_BYTES * (self.learner.backend == "torch")
+        needs[_WORKERS] += 2 * count * is_here * sum(array.nbytes for array in weights)
+        needs[_WORKERS] += count * is_here * _TORCH_BYTES * (self.learner.backend == "torch")
         needs["the workers' rows of env.count x algo.rollout"] = self.learner.segment_shape.size_bytes(columns, spaces)
         check_memory(needs)
-        self.env = processes.envs() if is_known else env
+        self.env = workers.envs() if is_known else env
         self.lineup.agents = self.env.agents
-        processes.make_collectors(self.lineup.shapes)
+        workers.make_collectors(self.lineup.shapes, asynchronous=self.is_asynchronous)
+        self._workers_line = line.replace("{share}", hiring.share_of(self.env.count, workers.count))
+
+    @property
+    def is_asynchronous(self) -> bool:
+        """Only if every policy's algorithm is, since a worker plays them all."""
+        return all(self.lineup.roles[name].recipe.algorithm.is_asynchronous for name in self.lineup.learnings)
 
     def _choose_workers(self, saved: int | None = None) -> None:
         if self._workers is not None:
@@ -206,20 +228,13 @@ class Parts:
     def describe(self) -> dict[str, str]:
         """Lines for the start of a run."""
         assert self._workers is not None
-        lines, (count, reason) = self.lineup.describe(), self._workers
+        lines, line, reason = self.lineup.describe(), self._workers_line, self._workers.reason
         if self.is_offline:
             return lines
-        line = "none, so the envs step in this process"
-        if count:
-            *_, fewest = counts = divide(self.env.count, count)
-            share = count_of(fewest, "env") if fewest == counts[0] else f"{fewest:,} or {counts[0]:,} envs"
-            line = f"{count} process{'es' * (count > 1)} with {share}{' each' * (count > 1)}"
-            if count > (cores := usable_cores()):
-                line += f", on {count_of(cores, 'core')}"
         return {**lines, "workers": f"{line} (auto: {reason})" if reason else line}
 
     def pack(self) -> dict[str, bytes]:
-        contents, workers = self.lineup.pack(), self.chosen["workers.count"]
+        contents, workers = self.lineup.pack(), self.placement.count
         try:
             contents[_COLLECTORS] = trees.pack({**self.placement.state_dict(), "workers": workers})
         except Exception as error:  # a fault in an env's state_dict must not cost the weights

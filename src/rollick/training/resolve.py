@@ -80,9 +80,9 @@ def with_env(overrides: Overrides, env: str | Factory | None) -> tuple[Layer, Fa
 
 def check_trust(stored: Layer, given: Layer, run_id: str, run: Path, trust_code: bool) -> bool:
     """Applies the rule on code named in a run, to what `given` leaves of it. Returns whether it is the user's own."""
-    used = {code[:2] for code in stored.under(given).named_code()} - {code[:2] for code in given.named_code()}
+    used = {code[:2] for code in stored.under(given).needing_trust()} - {code[:2] for code in given.needing_trust()}
     try:
-        trust.require(run_id, [code for code in stored.named_code() if code[:2] in used], run)
+        trust.require(run_id, [code for code in stored.needing_trust() if code[:2] in used], run)
     except InputError:
         if not trust_code:
             raise
@@ -112,7 +112,7 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
     elif isinstance(source, str | os.PathLike) and _is_file(source):
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (never raises)
         base = layers.from_file(path)
-        if base.named_code() and (run_id := _run_that_stores(path)) is not None:
+        if base.needing_trust() and (run_id := _run_that_stores(path)) is not None:
             is_own = check_trust(base, later, run_id, path, trust_code)
     else:
         base, from_source = with_env(None, source)  # type: ignore[arg-type]

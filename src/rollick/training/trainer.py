@@ -183,7 +183,7 @@ class Trainer:
         """All input has been accepted, and the folder is about to be written."""
         self._interrupts.hold()
         if plan.is_own:
-            trust.remember(self._run_id, Layer(self.config.model_dump()).named_code())
+            trust.remember(self._run_id, Layer(self.config.model_dump()).needing_trust())
             trust.remember(self._run_id, self.parts.lineup.code_of_networks(frozen_too=not self._trust_code))
 
     def _set_origin(self, plan: Plan) -> None:

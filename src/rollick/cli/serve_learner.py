@@ -1,0 +1,5 @@
+"""rollick serve-learner"""
+
+
+def serve_learner() -> None:
+    raise NotImplementedError

@@ -1,0 +1,31 @@
+"""What a run's workers are built from, and what the driver knows of their envs."""
+
+from typing import NamedTuple
+
+from rollick.algos.cast import Casting
+from rollick.collect.examiner import Exam
+from rollick.data.spaces import Spaces
+from rollick.envs.config import EnvConfig
+from rollick.envs.make import Factory
+
+
+class Job(NamedTuple):
+    env: EnvConfig
+    factory: Factory | None
+    casting: Casting
+    keep_infos: bool
+    exam: Exam | None = None
+    is_probe: bool = False
+    """Whether it only measures the env, and so needs no policies."""
+
+
+class EnvFacts(NamedTuple):
+    agent_spaces: tuple[Spaces, ...]
+    count: int  # type: ignore[assignment]
+    slots: int
+    agents: tuple[str, ...]
+    backend: str
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.agent_spaces[0]

@@ -1,0 +1,1 @@
+"""A learner in another process or on another machine, over HTTP."""

@@ -1,0 +1,146 @@
+"""Carries the user's own files to nodes that lack them. Installed packages are not sent: every node has its own."""
+
+import ast
+import glob
+import importlib.util
+import os
+import shutil
+import sys
+import sysconfig
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from rollick.base import imports
+from rollick.base.errors import InputError
+
+MOST_BYTES, MOST_FILES = 100 * 10**6, 10_000
+LARGEST_DATA_BYTES = 10**6
+"""Of a file in a package that is not Python. A larger one goes only if `workers.files` names it."""
+
+
+class Sources(NamedTuple):
+    """All paths are the driver's, and absolute."""
+
+    folder: str
+    import_paths: list[str]
+    files: dict[str, bytes]
+
+
+def gather(names: Iterable[str], patterns: Iterable[str], *, on_this_machine: bool) -> Sources:
+    """The code that `names` stand for, the user's modules that are imported, and all that those import in turn."""
+    finder, wanted = _Finder(), [Path(found) for pattern in patterns for found in _matches(pattern)]
+    if on_this_machine:
+        return Sources(str(Path.cwd()), [os.path.abspath(path) for path in sys.path], {})  # noqa: PTH100
+    for place in (name.rpartition(":")[0] for name in names if imports.names_code(name)):
+        finder.add_file(Path(place)) if place.endswith(".py") else finder.add_module(place, Path.cwd())
+    for name, module in list(sys.modules.items()):
+        if "." not in name and isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+            finder.add_location(Path(file))
+    for path in wanted:
+        for file in _files_in(path) if path.is_dir() else [path]:
+            finder.add_file(file)
+    roots = [os.path.abspath(path) for path in sys.path if finder.is_own(Path(path).absolute())]  # noqa: PTH100
+    return Sources(str(Path.cwd()), list(dict.fromkeys([*roots, *finder.roots])), finder.files)
+
+
+def _matches(pattern: str) -> list[str]:
+    if not (found := [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)):  # noqa: PTH207
+        raise InputError(f"workers.files: no file matches {pattern}.")
+    return found
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
+        yield from (Path(parent, name) for name in files if not name.startswith("."))
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self.files: dict[str, bytes] = {}
+        self.roots: list[str] = []
+        installed = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib", "scripts")]
+        self._installed = [*installed, Path(imports.__file__).parent.parent]
+        self._seen: set[object] = set()
+        self._bytes = 0
+
+    def is_own(self, path: Path) -> bool:
+        is_installed = {"site-packages", "dist-packages"} & set(path.parts)
+        return not is_installed and not any(path.is_relative_to(folder) for folder in self._installed)
+
+    def add_module(self, dotted: str, beside: Path) -> None:
+        """As `imports` finds it: by sys.path, or else beside the file that asks for it. Nothing is imported."""
+        name, spec = dotted.partition(".")[0], None
+        if not name.isidentifier() or name == "__main__" or (name, beside) in self._seen:
+            return
+        self._seen.add((name, beside))
+        with suppress(ImportError, ValueError):
+            spec = importlib.util.find_spec(name)
+        if spec:
+            places = list(spec.submodule_search_locations or ([str(spec.origin)] if spec.has_location else []))
+        else:
+            places = [str(path) for path in (beside / f"{name}.py", beside / name) if path.exists()][:1]
+        for place in places:
+            self.add_location(Path(place))
+
+    def add_location(self, path: Path) -> None:
+        """A module, or a whole package."""
+        path = (path.parent if path.name == "__init__.py" else path).absolute()
+        if path in self._seen or not self.is_own(path):
+            return
+        self._seen.add(path)
+        self.roots.append(str(path.parent))
+        for file in _files_in(path) if path.is_dir() else [path]:
+            with suppress(OSError):
+                if file == path or file.suffix in (".py", ".so") or file.stat().st_size <= LARGEST_DATA_BYTES:
+                    self.add_file(file)
+
+    def add_file(self, path: Path) -> None:
+        path = Path(os.path.abspath(path))  # noqa: PTH100 (it keeps links)
+        if str(path) in self.files or not path.is_file():
+            return
+        self._bytes += path.stat().st_size
+        if self._bytes > MOST_BYTES or len(self.files) >= MOST_FILES:
+            raise InputError(
+                f"The files to send to the cluster pass {MOST_BYTES // 10**6} MB or {MOST_FILES:,} files, at {path}. "
+                "Install that code on every node, or keep its data on a disk that they share."
+            )
+        content = self.files[str(path)] = path.read_bytes()
+        for name in _imported_by(content) if path.suffix == ".py" else ():
+            self.add_module(name, path.parent)
+
+
+def _imported_by(source: bytes) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError, RecursionError):  # the worker that imports it will say so
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module
+
+
+def install(sources: Sources) -> None:
+    """In a worker. Where the node has the same files, as on a shared disk, it uses those; else a copy of them all."""
+    if not all(_holds(Path(path), content) for path, content in sources.files.items()):
+        root = Path(tempfile.mkdtemp(prefix="rollick-code-"))
+        weakref.finalize(imports, shutil.rmtree, root, ignore_errors=True)
+        for path, content in sources.files.items():
+            (copy := root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+        (root / sources.folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
+        imports.use_copies_in(root)
+    with suppress(OSError):
+        os.chdir(imports.located(Path(sources.folder)))
+    paths = [str(imports.located(Path(path))) for path in sources.import_paths]
+    sys.path[:] = dict.fromkeys([*paths, *sys.path])
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    try:
+        return path.read_bytes() == content
+    except OSError:
+        return False

@@ -1,0 +1,87 @@
+"""Evaluation during training: what is played, when it is due, and what it measured."""
+
+import hashlib
+import json
+import statistics
+from collections.abc import Iterable
+from typing import Any
+
+from rollick.base.arrays import Flags, State
+from rollick.base.config import validate
+from rollick.base.errors import InputError, did_you_mean
+from rollick.collect.episodes import Finished
+from rollick.collect.examiner import Exam
+from rollick.envs.config import EnvConfig
+from rollick.envs.make import Factory
+from rollick.runs.metrics_log import Metrics
+from rollick.training.changes import left_for
+from rollick.training.config import Config, EvalConfig
+from rollick.training.layers import Layer
+
+
+def exam_of(config: Config, factory: Factory | None) -> Exam | None:
+    """None if the run does not evaluate. The run's factory serves, unless `eval.env` names another env."""
+    own = config.eval
+    if not own.every_steps:
+        return None
+    stored, given = Layer({"env": config.env.model_dump()} if config.env else {}), Layer({"env": own.env})
+    values = left_for(stored, given).under(given).values["env"]
+    if "id" not in values:
+        raise InputError("eval.every_steps needs an env to play in. Name one with env= or eval.env=.")
+    env = validate(EnvConfig, values | {"kwargs": values.get("kwargs") or {}}, {}, ("eval", "env"))
+    return Exam(env, factory if env.id == stored.get("env", "id") else None, own.episodes, own.seed, own.stochastic)
+
+
+class Evaluations:
+    def __init__(self, config: EvalConfig) -> None:
+        self._config = config
+        settings = json.dumps(config.model_dump(exclude={"every_steps"}), sort_keys=True)
+        self._basis = hashlib.sha256(settings.encode()).hexdigest()[:16]
+        self._steps: int | None = None
+        self._score: float | None = None
+        self._best: float | None = None
+
+    def is_due(self, steps: int, *, is_last: bool) -> bool:
+        if not (period := self._config.every_steps):
+            return False
+        return self._steps is None or steps // period > self._steps // period or (is_last and steps != self._steps)
+
+    def add(self, finished: Finished, steps: int, is_learner: Flags, names: Iterable[str]) -> Metrics:
+        """Rewards are as in `Scores`."""
+        rewards = (finished.returns * is_learner[finished.seats]).sum(axis=1).tolist()
+        found = {
+            "reward_mean": statistics.fmean(rewards),
+            "reward_std": statistics.stdev(rewards) if len(rewards) > 1 else 0.0,
+            "reward_min": min(rewards),
+            "reward_max": max(rewards),
+            "length_mean": float(finished.length.mean()),
+        }
+        for number, name in enumerate(names) if finished.returns.shape[1] > 1 else ():
+            found[f"policy/{name}/reward_mean"] = float(finished.returns[finished.seats == number].mean())
+        if (metric := self._config.metric.removeprefix("eval/")) not in found:
+            hint = did_you_mean(metric, found) or f" It measures {', '.join(found)}."
+            raise InputError(f"eval.metric is {self._config.metric}, which an evaluation does not measure.{hint}")
+        self._steps, self._score = steps, found[metric]
+        better = max if self._config.mode == "max" else min
+        self._best = found[metric] if self._best is None else better(self._best, found[metric])
+        return {f"eval/{name}": value for name, value in found.items()}
+
+    def is_best_at(self, steps: int) -> bool:
+        """Whether the weights at `steps` were evaluated, and none before them did better."""
+        return steps == self._steps and self._score == self._best
+
+    def facts(self, steps: int) -> dict[str, Any]:
+        """The manifest's keys by which checkpoints are ranked. Weights that were not evaluated have no score."""
+        if not self._config.every_steps:
+            return {}
+        metric = f"eval/{self._config.metric.removeprefix('eval/')}"
+        score = self._score if steps == self._steps else None
+        return {"score": score, "score_metric": metric, "score_mode": self._config.mode, "score_basis": self._basis}
+
+    def state_dict(self) -> State:
+        return {"basis": self._basis, "steps": self._steps, "score": self._score, "best": self._best}
+
+    def load_state_dict(self, state: State | None) -> None:
+        """Scores on other episodes, or by another metric, are no measure for the new ones."""
+        if state and state["basis"] == self._basis:
+            self._steps, self._score, self._best = state["steps"], state["score"], state["best"]
