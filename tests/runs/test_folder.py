@@ -121,7 +121,7 @@ def test_each_way_to_name_a_checkpoint_finds_it(tmp_path):
         ("runs/one@7", r"no checkpoint at step 7\. It has: \d+"),
         ("runs/one@worst", "write best, latest, champion or"),
         ("runs/new", "no checkpoint yet"),
-        ("s3://bucket/run", "local folders only"),
+        ("memory://bucket/run", "no run at memory://bucket/run"),
     ],
 )
 def test_a_name_that_finds_no_checkpoint_is_explained(name, message):

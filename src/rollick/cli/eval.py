@@ -22,8 +22,8 @@ def evaluate(
     """Measure a run's policy, as in: rollick eval RUN --episodes 100 env.backend=gymnasium
 
     Args:
-        runs: Run folders, RUN@best, RUN@STEP or checkpoint folders; and as key=value, env keys to change, or
-            the network's code named again.
+        runs: Run folders or URIs, RUN@best, RUN@STEP or checkpoint folders; and as key=value, env keys to change,
+            or the network's code named again.
         episodes: How many episodes each policy plays.
         seed: The same seed gives the same episodes.
         stochastic: Draw actions as in training, instead of taking the most likely one.

@@ -11,7 +11,7 @@ def resume(
     """Continue a run, as in: rollick resume RUN stop.steps=2e6
 
     Args:
-        run: A run folder, RUN@best, RUN@STEP or a checkpoint folder.
+        run: A run's folder or URI, RUN@best, RUN@STEP or a checkpoint folder. A URI is fetched into runs/.
         settings: Config keys to change, as key=value.
         verbose: Print the whole config, and every metric of every iteration.
     """

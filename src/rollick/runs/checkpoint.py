@@ -13,17 +13,20 @@ from typing import Any, NamedTuple
 from rollick.base.errors import InputError, RollickError, brief, warn
 from rollick.runs import files
 from rollick.runs.pieces import Pieces, listing_of
+from rollick.runs.storage.remote_path import Place, RemotePath
 
 FORMAT = 1
 MANIFEST, CONFIG, POLICY = "manifest.json", "config.yaml", "policy.safetensors"
 MAX_MANIFEST_BYTES = 16 * 2**20
 REPLACED = ".replaced"
+_ROLES_TO_ACT = ("weights", "champion")
 _MISFITS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, AssertionError, RecursionError)
 
 
 class DamagedCheckpoint(InputError):
-    def __init__(self, path: Path, cause: str) -> None:
+    def __init__(self, path: Place, cause: str) -> None:
         super().__init__(f"The checkpoint {path} is damaged: {cause}.")
+        self.cause = cause
 
 
 class StoredPolicy(NamedTuple):
@@ -41,10 +44,12 @@ class StoredPolicy(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    path: Path
+    path: Place
     manifest: dict[str, Any]
     contents: dict[str, bytes]
     damaged_pieces: dict[str, DamagedCheckpoint] = field(default_factory=dict)
+    left_out: frozenset[str] = frozenset()
+    """The files that were not fetched from storage, since only a resume needs them."""
 
     @contextmanager
     def interpreting(self) -> Iterator[None]:
@@ -68,7 +73,7 @@ class Checkpoint:
             raise InputError(f"{self.path} {found}. Name one of {', '.join(entries)} (with --policy, or policy=).")
         with self.interpreting():
             entry = entries[name := name or trained[0]]
-            contents = {role: self.contents[file] for role, file in entry["files"].items()}
+            contents = {role: self.contents[file] for role, file in entry["files"].items() if file not in self.left_out}
             described = name, list(entry.get("agents", [])), entry["description"], int(entry["version"])
             return StoredPolicy(*described, contents, entry.get("pieces", []))
 
@@ -82,10 +87,10 @@ class Checkpoint:
                 warn("No policy of this run has been promoted, so its champion is the one that it started with.")
             for own in (self.manifest["policies"][name]["files"] for name in self.trained_policies()):
                 contents[own["weights"]] = contents[own["champion"]]
-        return Checkpoint(self.path, self.manifest, contents)
+        return Checkpoint(self.path, self.manifest, contents, left_out=self.left_out)
 
     def read_piece(self, name: str) -> bytes:
-        return _read_checked(self.path, name, self.manifest["pieces"][name])
+        return read_checked(self.path, name, self.manifest["pieces"][name])
 
 
 def _digest(data: bytes) -> str:
@@ -97,7 +102,7 @@ def _own_checksum(manifest: dict[str, Any]) -> str:
     return _digest(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode())
 
 
-def check_format(found: object, path: Path, doubt: str = "") -> None:
+def check_format(found: object, path: Place, doubt: str = "") -> None:
     if isinstance(found, int) and found > FORMAT:
         raise InputError(
             f"{path} has format version {found}, and this Rollick reads up to {FORMAT}. Upgrade Rollick.{doubt}"
@@ -144,7 +149,21 @@ def remove_checkpoint(path: Path) -> None:
         shutil.rmtree(path.rename(path.with_name(f".old-{path.name}{files.UNFINISHED}")), ignore_errors=True)
 
 
-def _read(folder: Path, name: str, least_bytes: int, most_bytes: int) -> bytes:
+def _fetch(folder: RemotePath, name: str, least_bytes: int, most_bytes: int) -> bytes:
+    """A storage that fails raises its own error: the checkpoint may be whole, so it must not be passed over."""
+    size, data = (folder / name).size(), None
+    if size is not None and least_bytes <= size <= most_bytes:
+        data = (folder / name).read(most_bytes) if size else b""
+    elif size is not None:
+        raise DamagedCheckpoint(folder, f"{name} has the wrong size")
+    if data is None:
+        raise DamagedCheckpoint(folder, f"{name} is missing")
+    return data
+
+
+def read_sized(folder: Place, name: str, least_bytes: int, most_bytes: int) -> bytes:
+    if isinstance(folder, RemotePath):
+        return _fetch(folder, name, least_bytes, most_bytes)
     path = folder / name
     try:
         if not path.is_file():
@@ -158,8 +177,8 @@ def _read(folder: Path, name: str, least_bytes: int, most_bytes: int) -> bytes:
         raise DamagedCheckpoint(folder, f"{name} cannot be read ({error.strerror})") from None
 
 
-def read_manifest(path: Path) -> dict[str, Any]:
-    data = _read(path, MANIFEST, 0, MAX_MANIFEST_BYTES)
+def read_manifest(path: Place) -> dict[str, Any]:
+    data = read_sized(path, MANIFEST, 0, MAX_MANIFEST_BYTES)
     try:
         manifest = json.loads(data)
         found_format, intact = manifest["format"], manifest["sha256"] == _own_checksum(manifest)
@@ -178,21 +197,31 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return manifest  # type: ignore[no-any-return]
 
 
-def _read_checked(folder: Path, name: str, expected: dict[str, Any]) -> bytes:
+def read_checked(folder: Place, name: str, expected: dict[str, Any]) -> bytes:
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise DamagedCheckpoint(folder, f"{MANIFEST} lists a file outside the folder")
-    data = _read(folder, name, expected["bytes"], expected["bytes"])
+    data = read_sized(folder, name, expected["bytes"], expected["bytes"])
     if _digest(data) != expected["sha256"]:
         raise DamagedCheckpoint(folder, f"{name} does not match its checksum")
     return data
 
 
-def read_checkpoint(path: Path, *, to_resume: bool = False) -> Checkpoint:
+def _not_needed_to_act(checkpoint: Checkpoint) -> frozenset[str]:
+    with checkpoint.interpreting():
+        by_role = [entry["files"] for entry in checkpoint.manifest["policies"].values()]
+        needed = {CONFIG, *(own[role] for own in by_role for role in _ROLES_TO_ACT if role in own)}
+        return frozenset(checkpoint.manifest["files"].keys() - needed)
+
+
+def read_checkpoint(path: Place, *, to_resume: bool = False) -> Checkpoint:
     """Only a resume needs the bulky files. They are checked for it here, and read again one at a time."""
     checkpoint = Checkpoint(path, read_manifest(path), {})
+    if isinstance(path, RemotePath) and not to_resume:
+        checkpoint = Checkpoint(path, checkpoint.manifest, {}, left_out=_not_needed_to_act(checkpoint))
     with checkpoint.interpreting():
         for name, expected in checkpoint.manifest["files"].items():
-            checkpoint.contents[name] = _read_checked(path, name, expected)
+            if name not in checkpoint.left_out:
+                checkpoint.contents[name] = read_checked(path, name, expected)
         for name in checkpoint.manifest.get("pieces", {}) if to_resume else ():
             try:
                 checkpoint.read_piece(name)

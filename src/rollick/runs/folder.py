@@ -6,31 +6,47 @@ import re
 import shutil
 import time
 import weakref
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import filelock
 
 from rollick.base.errors import InputError, RunError, warn
-from rollick.runs import checkpoint, files, locate, metrics_log, ranking
+from rollick.runs import checkpoint, files, locate, metrics_log
 from rollick.runs.locate import CHECKPOINTS
 from rollick.runs.metrics_log import METRICS, Metrics
 from rollick.runs.pieces import Pieces
+from rollick.runs.storage.remote_path import Place
+from rollick.runs.storage.store import StorageError
 
-RECORD, SET_ASIDE, _LOCK = "run.json", "set-aside", ".lock"
+if TYPE_CHECKING:
+    from rollick.runs.storage.mirror import Mirror
+
+RECORD, SET_ASIDE, _LOCK = locate.RECORD, "set-aside", ".lock"
+RUNS = Path("runs")
 MAX_RECORD_BYTES = 16 * 2**20
+_MOST_NAMES_TRIED = 1000
 
 _writers: "weakref.WeakValueDictionary[Path, RunFolder]" = weakref.WeakValueDictionary()
 
 
-def read_record(run: Path) -> dict[str, Any]:
+def read_record(run: Place) -> dict[str, Any]:
     """What run.json holds; nothing if it is missing or damaged, since checkpoints do not depend on it."""
     try:
-        path = run / RECORD
-        record = json.loads(path.read_bytes()) if path.is_file() and path.stat().st_size <= MAX_RECORD_BYTES else None
-    except (OSError, ValueError, RecursionError):
+        data = checkpoint.read_sized(run, RECORD, 0, MAX_RECORD_BYTES)
+    except StorageError:
+        raise
+    except InputError:
+        return {}
+    return parse_record(data, run)
+
+
+def parse_record(data: bytes, run: Place) -> dict[str, Any]:
+    try:
+        record = json.loads(data)
+    except (ValueError, RecursionError):
         return {}
     if not isinstance(record, dict):
         return {}
@@ -69,6 +85,24 @@ def _new_folder(parent: Path, label: str) -> Path:
         number += 1
 
 
+def _claimed_folder(out: Path | None, label: str, record: dict[str, Any], mirror: "Mirror") -> Path:
+    """A folder whose name was free in the storage too. Runs on other machines may start in the same second."""
+    with ExitStack() as unused:
+        for _ in range(_MOST_NAMES_TRIED):
+            path = Path(os.path.abspath(out or _new_folder(RUNS, label)))  # noqa: PTH100 (keeps links)
+            with ExitStack() as own:
+                if not out or not path.exists():
+                    path.mkdir(parents=True, exist_ok=True)
+                    own.callback(path.rmdir)
+                if mirror.claim(path, record):
+                    own.pop_all()
+                    return path
+                unused.enter_context(own.pop_all())
+            if out:
+                break
+    raise mirror.refusal()
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         """Takes the lock of an existing folder. An idle writer in this process gives way to the new one."""
@@ -78,6 +112,7 @@ class RunFolder:
         self._metrics: IO[bytes] | None = None
         self.record: dict[str, Any] = {}
         self.pieces = Pieces()
+        self.mirror: Mirror | None = None
         earlier = _writers.get(path.resolve())
         self._displaced = earlier if earlier and earlier.is_open and not earlier.in_use else None
         if self._displaced:
@@ -96,10 +131,13 @@ class RunFolder:
         _writers[path.resolve()] = self
 
     @classmethod
-    def create(cls, out: Path | None, label: str, config_text: str, record: dict[str, Any]) -> "RunFolder":
+    def create(
+        cls, out: Path | None, label: str, config_text: str, record: dict[str, Any], mirror: "Mirror | None" = None
+    ) -> "RunFolder":
         """Starts a run in `out`, or in a new folder under runs/."""
         try:
-            path = (out or _new_folder(Path("runs"), label)).absolute()
+            path = _claimed_folder(out, label, record, mirror) if mirror else out or _new_folder(RUNS, label)
+            path = path.absolute()
             (path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot make the run's folder in {out or 'runs'}: {error.strerror}.") from None
@@ -108,6 +146,7 @@ class RunFolder:
             check_unused(path)  # again, now that no one else can fill it
             folder.update_record(**record)
             folder.write_config(config_text)  # last, since it makes the folder a run, which needs its id
+            folder.mirror_to(mirror)
         except BaseException:
             folder.close()
             raise
@@ -117,18 +156,30 @@ class RunFolder:
     def is_open(self) -> bool:
         return self._lock.is_locked
 
+    def mirror_to(self, mirror: "Mirror | None") -> None:
+        """From now on, checkpoints and changes to the record go to the storage too."""
+        if mirror or self.record.get("uri"):
+            self.update_record(uri=mirror.uri if mirror else None)
+        if mirror:
+            mirror.start()
+        self.mirror = mirror
+
     def write_config(self, text: str) -> None:
         files.replace_file(self.path / checkpoint.CONFIG, text.encode())
 
     def update_record(self, **facts: Any) -> None:
         self.record = {"format": checkpoint.FORMAT, **self.record, **facts}
         files.replace_file(self.path / RECORD, files.to_json(self.record, indent=2).encode() + b"\n")
+        if self.mirror:
+            self.mirror.request()
 
     def log(self, metrics: Metrics) -> None:
         with files.writing(self.path / METRICS):
             self._metrics = self._metrics or (self.path / METRICS).open("ab")
             self._metrics.write(files.to_json(metrics).encode() + b"\n")
             self._metrics.flush()
+        if self.mirror:
+            self.mirror.report()
 
     def add_checkpoint(
         self,
@@ -146,29 +197,31 @@ class RunFolder:
                 os.fsync(self._metrics.fileno())
             checkpoint.write_checkpoint(path, facts, contents, bulky, self.pieces)
             if keep is not None:
-                paths = locate.list_checkpoints(self.path).values()
-                by_env = ranking.rank(paths)
-                whole = [path for path in paths if any(path in ranked for ranked in by_env)]
-                for old in set(whole[:-keep]) - {ranked[0] for ranked in by_env}:
+                for old in locate.surplus(list(locate.list_checkpoints(self.path).values()), keep):
                     checkpoint.remove_checkpoint(old)
+        if self.mirror:
+            self.mirror.request()
         return path
 
     def rewind(self, steps: int, iteration: int) -> None:
         """Makes the checkpoint at `steps` the newest. Later ones are moved aside, with the log that led to them."""
         self._displaced = None  # from here on, its state no longer continues what the folder holds
         with files.writing(self.path):
-            self._finish_writes()
+            self.finish_writes()
             later = [path for step, path in locate.list_checkpoints(self.path).items() if step > steps]
             if later:
-                aside = _new_folder(self.path / SET_ASIDE, "")
-                if (self.path / METRICS).exists():
-                    shutil.copyfile(self.path / METRICS, aside / METRICS)
-                for path in later:
-                    path.rename(aside / path.name)
-                warn(f"The checkpoints after step {steps} were moved to {aside}.")
+                warn(f"The checkpoints after step {steps} were moved to {self.set_aside(later)}.")
             metrics_log.trim(self.path, iteration)
 
-    def _finish_writes(self) -> None:
+    def set_aside(self, checkpoints: Sequence[Path]) -> Path:
+        aside = _new_folder(self.path / SET_ASIDE, "")
+        if (self.path / METRICS).exists():
+            shutil.copyfile(self.path / METRICS, aside / METRICS)
+        for path in checkpoints:
+            path.rename(aside / path.name)
+        return aside
+
+    def finish_writes(self) -> None:
         """Clears what a crash leaves in the middle of writing, replacing or removing a checkpoint."""
         for path in (self.path / CHECKPOINTS).glob(f".*{files.UNFINISHED}"):
             shutil.rmtree(path, ignore_errors=True)
@@ -184,7 +237,11 @@ class RunFolder:
             with suppress(OSError):  # `log` has already reported it
                 self._metrics.close()
         self._metrics = None
-        self._lock.release()
+        try:
+            if self.mirror and self.is_open:
+                self.mirror.finish()
+        finally:
+            self._lock.release()
         displaced, self._displaced = self._displaced, None
         if displaced:
             with suppress(InputError):

@@ -1,22 +1,30 @@
 """Finds the checkpoint that RUN, RUN@best or RUN@STEP means."""
 
+import functools
 import os
 import re
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rollick.base.errors import InputError, warn
 from rollick.runs import checkpoint, ranking
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
+from rollick.runs.storage import uris
+from rollick.runs.storage.remote_path import Place, RemotePath
+from rollick.runs.storage.store import Store
 
-CHECKPOINTS = "checkpoints"
+CHECKPOINTS, RECORD = "checkpoints", "run.json"
+_SELECTOR = r"latest|best|champion|[0-9]{1,19}"
+_SELECTOR_HINT = "after @ write best, latest, champion or a checkpoint's step."
+_Place = TypeVar("_Place", bound=Place)
 
 
 class Reference(NamedTuple):
     """A run folder and which of its checkpoints is meant; or a checkpoint that was copied out of its run."""
 
-    folder: Path
+    folder: Place
     selector: str  # "latest", "best", "champion", a step, or "" for a checkpoint alone
 
 
@@ -26,8 +34,8 @@ def is_run(folder: Path) -> bool:
 
 def parse_reference(given: str | os.PathLike[str]) -> Reference:
     text, selector = os.fspath(given), "latest"
-    if re.match(r"\w\w+://", text):
-        raise InputError("Runs are read from local folders only. Copy the run here first.")
+    if uris.is_uri(text):
+        return _parse_uri(text)
     if "@" in text and not os.path.exists(text):  # noqa: PTH110 (never raises)
         before, _, after = text.rpartition("@")
         if "/" not in after:
@@ -37,8 +45,8 @@ def parse_reference(given: str | os.PathLike[str]) -> Reference:
         folder = folder.parent
     if not os.path.isdir(folder):  # noqa: PTH112 (never raises)
         raise InputError(f"There is no run folder {text}.")
-    if not re.fullmatch(r"latest|best|champion|[0-9]{1,19}", selector):
-        raise InputError(f"{os.fspath(given)}: after @ write best, latest, champion or a checkpoint's step.")
+    if not re.fullmatch(_SELECTOR, selector):
+        raise InputError(f"{os.fspath(given)}: {_SELECTOR_HINT}")
     if (folder / CHECKPOINTS).is_dir():
         return Reference(folder, selector)
     if selector == "latest" and folder.parent.name == CHECKPOINTS and re.fullmatch("[0-9]+", folder.name):
@@ -50,20 +58,73 @@ def parse_reference(given: str | os.PathLike[str]) -> Reference:
     raise InputError(f"{text} is neither a run nor a checkpoint: it has no {CHECKPOINTS} folder or manifest.{hint}")
 
 
-def list_checkpoints(run: Path) -> dict[int, Path]:
-    """By step, oldest first."""
-    try:
-        paths = sorted((run / CHECKPOINTS).iterdir())
-    except OSError as error:
-        raise InputError(f"Cannot read {run / CHECKPOINTS}: {error.strerror}.") from None
-    found: dict[int, Path] = {}
-    for path in paths:
-        if match := re.fullmatch(rf"([0-9]+)({re.escape(checkpoint.REPLACED)})?", path.name):
-            found.setdefault(int(match[1]), path)
+def _parse_uri(text: str) -> Reference:
+    uri, selector = uris.checked(text), "latest"
+    before, at, after = uri.rpartition("@")
+    if at and re.fullmatch(_SELECTOR, after.replace("_", "")):
+        uri, selector = uris.checked(before), after.replace("_", "")
+    uri = uri.removesuffix(f"/{checkpoint.MANIFEST}").removesuffix(f"/{checkpoint.POLICY}")
+    if selector == "latest" and (inside := re.fullmatch(rf"(.+://.+)/{CHECKPOINTS}/([0-9]{{1,19}})", uri)):
+        uri, selector = inside[1], inside[2]
+    folder = RemotePath(Store(uri))
+    names = folder.names()
+    if CHECKPOINTS in names or RECORD in names:
+        return Reference(folder, selector)
+    if selector == "latest" and checkpoint.MANIFEST in names:
+        return Reference(folder, "")
+    if not names:
+        raise InputError(f"There is no run at {uri}{f': {_SELECTOR_HINT}' if '@' in folder.name else '.'}")
+    hint = (
+        f" Name one of the runs in it, such as {folder / names[-1]}." if RECORD in (folder / names[-1]).names() else ""
+    )
+    raise InputError(f"{uri} is neither a run nor a checkpoint: it has no {CHECKPOINTS} folder or manifest.{hint}")
+
+
+def step_of(name: str) -> int | None:
+    """None unless a checkpoint's folder can have that name."""
+    match = re.fullmatch(rf"([0-9]+)({re.escape(checkpoint.REPLACED)})?", name)
+    return int(match[1]) if match else None
+
+
+def by_step(names: Iterable[str]) -> dict[int, str]:
+    """The folder that counts for each step, oldest first."""
+    found: dict[int, str] = {}
+    for name in sorted(names):
+        if (step := step_of(name)) is not None:
+            found.setdefault(step, name)
     return dict(sorted(found.items()))
 
 
-def _pass_over_if_only_it_is_damaged(found: Checkpoint, others: list[Path]) -> None:
+def list_checkpoints(run: _Place) -> dict[int, _Place]:
+    """By step, oldest first. In storage, a folder without a manifest is an upload that has not finished."""
+    folder = run / CHECKPOINTS
+    if isinstance(folder, RemotePath):
+        names = [name for name, sizes in folder.sizes_by_folder().items() if checkpoint.MANIFEST in sizes]
+    else:
+        try:
+            names = [path.name for path in folder.iterdir()]
+        except OSError as error:
+            raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
+    return {step: folder / name for step, name in by_step(names).items()}  # type: ignore[misc]
+
+
+def rank(paths: Iterable[_Place]) -> list[list[_Place]]:
+    """`ranking.rank`, which only reads manifests, and so serves a storage too."""
+    return ranking.rank(paths)  # type: ignore[arg-type, return-value]
+
+
+def surplus(paths: Sequence[_Place], keep: int) -> set[_Place]:
+    """Of checkpoints, oldest first: those that are not the newest `keep`, the best on an env, or damaged."""
+    by_env = rank(paths)
+    whole = [path for path in paths if any(path in ranked for ranked in by_env)]
+    return set(whole[:-keep]) - {ranked[0] for ranked in by_env}
+
+
+def _is_gone(path: Place, run: Place) -> bool:
+    return not os.path.lexists(path) if isinstance(path, Path) else path not in list_checkpoints(run).values()
+
+
+def _pass_over_if_only_it_is_damaged(found: Checkpoint, others: list[Place]) -> None:
     """Checkpoints share replay files, so going back helps only if the next does without the damaged ones."""
     if found.damaged_pieces and others:
         with suppress(DamagedCheckpoint):
@@ -72,9 +133,12 @@ def _pass_over_if_only_it_is_damaged(found: Checkpoint, others: list[Path]) -> N
         raise next(iter(found.damaged_pieces.values()))
 
 
-def open_checkpoint(reference: Reference, *, to_resume: bool = False) -> Checkpoint:
+def open_checkpoint(
+    reference: Reference, *, to_resume: bool = False, read: Callable[[Place], Checkpoint] | None = None
+) -> Checkpoint:
     """Reads the checkpoint. For latest and best, a damaged one is passed over with a warning."""
     folder, selector = reference
+    read = read or functools.partial(checkpoint.read_checkpoint, to_resume=to_resume)
     if not selector:
         return checkpoint.read_checkpoint(folder)
     if selector == "champion":
@@ -88,19 +152,19 @@ def open_checkpoint(reference: Reference, *, to_resume: bool = False) -> Checkpo
         if int(selector) not in paths:
             steps = ", ".join(map(str, list(paths)[-20:]))
             raise InputError(f"The run {folder} has no checkpoint at step {selector}. It has: {steps}.")
-        return checkpoint.read_checkpoint(paths[int(selector)], to_resume=to_resume)
+        return read(paths[int(selector)])
     candidates = list(reversed(paths.values()))
     if selector == "best":  # one whose manifest is damaged may have been the best, so it is tried, and reported
-        ranked = [path for of_one_env in ranking.rank(candidates) for path in of_one_env]
+        ranked = [path for of_one_env in rank(candidates) for path in of_one_env]
         candidates = [path for path in candidates if path not in ranked] + ranked
     faults: list[str] = []
     for path in candidates:
         try:
-            found = checkpoint.read_checkpoint(path, to_resume=to_resume)
+            found = read(path)
             _pass_over_if_only_it_is_damaged(found, candidates[candidates.index(path) + 1 :])
         except DamagedCheckpoint as error:
-            if not os.path.lexists(path):  # the run is live, and has just removed it for a newer one
-                return open_checkpoint(reference, to_resume=to_resume)
+            if _is_gone(path, folder):  # the run is live, and has just removed it for a newer one
+                return open_checkpoint(reference, to_resume=to_resume, read=read)
             faults.append(str(error))
             continue
         if faults:

@@ -21,6 +21,8 @@ from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.runs.folder import RECORD, read_record
 from rollick.runs.locate import CHECKPOINTS, is_run
 from rollick.runs.metrics_log import Metrics
+from rollick.runs.storage import uris
+from rollick.runs.storage.remote_path import Place
 from rollick.training import layers
 from rollick.training.changes import Change, differences, left_for, same_task
 from rollick.training.config import DEFAULT_ALGORITHM, Config, StopConfig
@@ -78,11 +80,22 @@ def with_env(overrides: Overrides, env: str | Factory | None) -> tuple[Layer, Fa
     return layer.under(Layer({"env": {"id": id_for(env)}})), env
 
 
-def check_trust(stored: Layer, given: Layer, run_id: str, run: Path, trust_code: bool) -> bool:
+def _runs_by_uri(settings: Layer) -> dict[str, str]:
+    """The other runs that these settings would fetch, by key."""
+    names = policies if isinstance(policies := settings.get("policies"), dict) else {}
+    keys = [("init_from",), *(("policies", name, "frozen") for name in names)]
+    return {".".join(key): run for key in keys if isinstance(run := settings.get(*key), str) and uris.is_uri(run)}
+
+
+def needing_trust(settings: Layer) -> list[trust.NamedCode]:
+    return settings.needing_trust() + [trust.NamedCode(key, uri, {}) for key, uri in _runs_by_uri(settings).items()]
+
+
+def check_trust(stored: Layer, given: Layer, run_id: str, run: Place, trust_code: bool) -> bool:
     """Applies the rule on code named in a run, to what `given` leaves of it. Returns whether it is the user's own."""
-    used = {code[:2] for code in stored.under(given).needing_trust()} - {code[:2] for code in given.needing_trust()}
+    used = {code[:2] for code in needing_trust(stored.under(given))} - {code[:2] for code in needing_trust(given)}
     try:
-        trust.require(run_id, [code for code in stored.needing_trust() if code[:2] in used], run)
+        trust.require(run_id, [code for code in needing_trust(stored) if code[:2] in used], run)  # type: ignore[arg-type]
     except InputError:
         if not trust_code:
             raise
@@ -112,7 +125,7 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
     elif isinstance(source, str | os.PathLike) and _is_file(source):
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (never raises)
         base = layers.from_file(path)
-        if base.needing_trust() and (run_id := _run_that_stores(path)) is not None:
+        if needing_trust(base) and (run_id := _run_that_stores(path)) is not None:
             is_own = check_trust(base, later, run_id, path, trust_code)
     else:
         base, from_source = with_env(None, source)  # type: ignore[arg-type]
@@ -142,13 +155,16 @@ def plan_resume(
     env: str | Factory | None,
     trust_code: bool,
     so_far: Metrics,
+    fetched_from: str | None = None,
 ) -> Plan:
     """The run's config.yaml with the overrides. `so_far` are the metrics that it resumes from."""
     given, factory = with_env(overrides, env)
+    given = Layer({"storage": fetched_from}).under(given) if fetched_from else given
     path = run / checkpoint.CONFIG
     present = stored_layer(saved) if saved and not path.exists() else layers.from_file(path)
     stored = left_for(present, given)
-    is_own = check_trust(stored, given, run_id, run, trust_code)
+    # Once there is a checkpoint, init_from is no longer opened.
+    is_own = check_trust(stored.under(Layer({"init_from": None})) if saved else stored, given, run_id, run, trust_code)
     if given.get("stop"):  # a new limit is pointless while an old one stops the run at once
         stop = validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",))
         met = limits_reached(stop, so_far, settled=saved is not None and ranking.is_settled(saved.manifest))
@@ -244,6 +260,13 @@ def _complete(merged: Layer, budget_steps: int) -> Config:
             warn(f"env.kwargs.{key} is the text 'None'. For Python's None, write null.")
 
     complete: dict[str, Any] = config.model_dump() | {"preset": "none"}
+    for uri in _runs_by_uri(Layer(complete)).values():
+        uris.checked(uri)  # a password in one would be stored
+    if config.storage is not None:
+        try:
+            complete["storage"] = uris.setting_for(config.storage)
+        except InputError as error:
+            raise InputError(f"{locate(('storage',), origins)}storage: {error}") from None
     for name, policy in complete["policies"].items():
         if (own := recipe_for(Layer(complete, origins), name).algo).name != config.algo.name:
             policy["algo"] = own.model_dump()

@@ -24,6 +24,8 @@ from rollick.runs import checkpoint, locate, trees
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.runs.folder import RunFolder, check_unused, read_record
 from rollick.runs.metrics_log import Metrics
+from rollick.runs.storage.fetch import reopen
+from rollick.runs.storage.mirror import Mirror
 from rollick.training import resolve
 from rollick.training.callbacks import Callback, Hooks, notify
 from rollick.training.interrupts import Interrupts
@@ -63,6 +65,8 @@ class Trainer:
         place = None if out is None else Path(os.path.expanduser(out))  # noqa: PTH111 (never raises)
         if place:
             check_unused(place)
+        if mirror := self._mirror_for(plan):
+            mirror.check(place)
         with ExitStack() as on_failure:
             self._assemble(plan, secrets.token_hex(16), callbacks, _interrupts, on_failure, None, trust_code)
             self.parts.start(self.config.init_from)
@@ -71,7 +75,7 @@ class Trainer:
             label = self.config.name or _label_for(source)
             identity = {"id": self._run_id, "name": self.config.name, "status": "running", "preset": plan.preset}
             record = {**identity, **provenance(), "chosen": self.parts.chosen, "resumes": []}
-            self.folder = RunFolder.create(place, label, resolve.config_text(self.config), record)
+            self.folder = RunFolder.create(place, label, resolve.config_text(self.config), record, mirror)
             on_failure.pop_all()
         self._set_origin(plan)
 
@@ -87,13 +91,10 @@ class Trainer:
         _interrupts: Interrupts | None = None,
     ) -> Self:
         """Continues a run from a checkpoint. The folder is not changed until all of it has loaded."""
-        reference = locate.parse_reference(path)
-        run = reference.folder
-        if not reference.selector:
-            raise InputError(f"{run} is a checkpoint without its run. Start a new run with init_from={run}.")
         self = cls.__new__(cls)
         with ExitStack() as on_failure:
-            self.folder = RunFolder(run)
+            self.folder, reference, fetched_from = reopen(path)
+            run = self.folder.path
             on_failure.callback(self.folder.close)
             record = self.folder.record = read_record(run)
             # A run that was killed before its first checkpoint starts again, and takes the same course.
@@ -106,26 +107,34 @@ class Trainer:
             progress = _read_progress(saved) if saved else None
             run_id = saved.manifest["run_id"] if saved else str(record.get("id") or secrets.token_hex(16))
             so_far = progress["metrics"] if progress else {"steps": 0, "iteration": 0, "seconds": 0.0}
-            plan = resolve.plan_resume(run, run_id, saved, overrides, env, trust_code, so_far)
+            plan = resolve.plan_resume(run, run_id, saved, overrides, env, trust_code, so_far, fetched_from)
             self._assemble(plan, run_id, callbacks, _interrupts, on_failure, saved, trust_code)
             if saved and progress:
                 self._continue_from(saved, progress, plan)
             else:
                 self.parts.start(self.config.init_from)
                 self.resumed = "exact"
+            if mirror := self._mirror_for(plan):
+                mirror.rejoin(run, run_id, fetched_from)
             self._commit(plan)
             self.folder.rewind(self._steps, self.metrics["iteration"])
             self.folder.write_config(resolve.config_text(self.config))
             changed = {change.name: {"from": change.before, "to": change.after} for change in plan.changes}
-            entry = {"steps": self._steps, "resume": self.resumed, "changed": changed}
+            entry = {"id": secrets.token_hex(8), "steps": self._steps, "resume": self.resumed, "changed": changed}
             entry |= {**provenance(), "chosen": self.parts.chosen}
             earlier = record["resumes"] if isinstance(record.get("resumes"), list) else []
             self.folder.update_record(
                 id=run_id, status="running", stopped_by=None, error=None, resumes=[*earlier, entry]
             )
+            self.folder.mirror_to(mirror)
             on_failure.pop_all()
         self._set_origin(plan)
         return self
+
+    def _mirror_for(self, plan: Plan) -> Mirror | None:
+        storage, keep = plan.config.storage, plan.config.checkpoint.keep
+        keep = None if keep == "all" else keep
+        return Mirror(storage, keep, lambda: self._interrupts.requested()) if storage else None
 
     def _assemble(
         self,
@@ -174,6 +183,7 @@ class Trainer:
                 metrics = {name: metrics[name] for name in _COUNTS} | self.scores.recent.metrics()
             self._steps, self._updates = metrics["steps"], metrics["updates"]
         self.metrics = self.saved_metrics = metrics
+        assert isinstance(saved.path, Path)
         self.checkpoint = saved.path.with_suffix("")
         self.folder.pieces.remember(
             saved.path, {name: saved.manifest["pieces"][name] for name in self.parts.taken_pieces}
@@ -183,7 +193,7 @@ class Trainer:
         """All input has been accepted, and the folder is about to be written."""
         self._interrupts.hold()
         if plan.is_own:
-            trust.remember(self._run_id, Layer(self.config.model_dump()).needing_trust())
+            trust.remember(self._run_id, resolve.needing_trust(Layer(self.config.model_dump())))
             trust.remember(self._run_id, self.parts.lineup.code_of_networks(frozen_too=not self._trust_code))
 
     def _set_origin(self, plan: Plan) -> None:
@@ -197,6 +207,11 @@ class Trainer:
     @property
     def path(self) -> Path:
         return self.folder.path
+
+    @property
+    def uri(self) -> str | None:
+        """Where `storage` mirrors the run."""
+        return self.folder.mirror.uri if self.folder.mirror else None
 
     @property
     def policy(self) -> Policy:
@@ -338,7 +353,7 @@ class Trainer:
             )
 
     def close(self, **outcome: Any) -> None:
-        """Closes the envs and releases the run's folder. It does not save. `outcome` goes to run.json."""
+        """Waits for uploads, closes the envs and releases the folder. It does not save. `outcome` goes to run.json."""
         if self._closed:
             return
         self._closed = True

@@ -14,6 +14,7 @@ def load(
 ) -> Policy:
     """The policy of a run's latest checkpoint, of RUN@best, RUN@champion or RUN@STEP, or of a checkpoint folder.
 
+    RUN is a folder or a URI, from which only the config and the weights are fetched.
     `policy` names one, if the run trained several. For a standard network it imports nothing that the run names.
     `overrides` can name a module of the user's own again, as in {"net.encoder": "moved/file.py:Class"}.
     """

@@ -26,7 +26,7 @@ _NARROWEST_CURVE = 6
 _LEVELS = "▁▂▃▄▅▆▇█"
 _LIMITS = {"steps": "steps", "iterations": "iteration", "seconds": "seconds"}
 _WORTH_WORKERS_SECONDS, _WORTH_WORKERS_SHARE = 20.0, 0.6
-_LEAVE_THE_COURSE_ALONE = ("stop", "checkpoint", "name")
+_LEAVE_THE_COURSE_ALONE = ("stop", "checkpoint", "name", "storage")
 _MOST_CHANGES_SHOWN = _MOST_RATINGS_SHOWN = 8
 _RESUMED = {
     "exact": "it continues as if it had never stopped",
@@ -171,7 +171,7 @@ class Progress:
             recent = count_of(min(episodes, RECENT_EPISODES), "episode")
             say(f"Mean reward over the last {recent}: {number(metrics['reward_mean'])}")
         self._suggest_workers()
-        say(f"The run is in {place}")
+        say(_whereabouts(run))
         if run.config.env and is_unnamed(run.config.env.id):
             say("  evaluate it:  rollick.evaluate(run, env=your_factory)")
             say("  train on:     rollick.resume(run, {...}, env=your_factory)")
@@ -190,7 +190,7 @@ class Progress:
         )
         for row in rows:
             say("{champion:>8} {steps:>12,} {elo:>7,.0f}  {low:,.0f} to {high:,.0f}".format(**row))
-        say(f"The run is in {place}")
+        say(_whereabouts(run))
         place += "@champion" if league.champion else ""
         say(f"  evaluate it:  rollick eval {place} --opponent random")
         say(f"  play it:      rollick play {place}")
@@ -206,6 +206,11 @@ class Progress:
         if can_spread and was_slow and (cores := usable_cores()) > 1:
             share = min(self._collecting_seconds / seconds, 1.0)
             say(f"Collecting took {share:.0%} of the time, in one process. workers.count=auto can use {cores} cores.")
+
+
+def _whereabouts(run: Run) -> str:
+    mirrored = f", and at {run.uri}" if run.uploaded else f". Its copy at {run.uri} is not up to date"
+    return f"The run is in {short_path(run.path)}{mirrored if run.uri else ''}"
 
 
 def _shown(value: Any) -> str:
@@ -232,6 +237,7 @@ def _first_lines(trainer: Trainer) -> dict[str, str]:
         **trainer.parts.describe(),
         "stop": _stop_text(config.stop),
         "run": short_path(trainer.path),
+        **({"storage": trainer.uri} if trainer.uri else {}),
     }
     if not all(map(env.spaces.fits, env.agent_spaces)):
         lines["spaces"] = f"{env.agents[0]} has {lines['spaces']}; other agents differ"

@@ -23,6 +23,10 @@ class Run:
     """steps, reward, seconds, iterations, metric, callback or interrupt."""
     resume: str | None = None
     """After a resume: exact, replayed or fresh."""
+    uri: str | None = None
+    """Where `storage` mirrors it."""
+    uploaded: bool = False
+    """Whether everything had arrived there when the run ended."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -42,4 +46,5 @@ class Run:
         counts = {key: self.metrics[key] for key in ("steps", "updates", "episodes", "reward_mean", "seconds")}
         facts = {"iterations": self.metrics["iteration"], "backend": self.backend, "stopped_by": self.stopped_by}
         resume = {"resume": self.resume} if self.resume else {}
-        return {"run": str(self.path), "checkpoint": str(self.checkpoint), **counts, **facts, **resume}
+        storage = {"uri": self.uri, "uploaded": self.uploaded} if self.uri else {}
+        return {"run": str(self.path), "checkpoint": str(self.checkpoint), **counts, **facts, **resume, **storage}

@@ -49,7 +49,7 @@ def resume(
     quiet: bool = False,
     verbose: bool = False,
 ) -> Run:
-    """Continues a run from its latest checkpoint, or from the one that `run` names."""
+    """Continues a run from its latest checkpoint, or from the one that `run` names. A URI is fetched into runs/."""
 
     def start(interrupts: Interrupts) -> Trainer:
         return Trainer.restore(
@@ -65,11 +65,10 @@ def _run(start: Callable[[Interrupts], Trainer], quiet: bool, verbose: bool) -> 
         with _rescuing(trainer), exits_as_failures(), Progress(trainer, quiet=quiet, verbose=verbose) as progress:
             stopped_by = _loop(trainer, interrupts, progress)
         assert trainer.checkpoint is not None
-        backend = trainer.parts.learner.backend
-        run = Run(
-            trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, backend, stopped_by, trainer.resumed
-        )
+        backend, mirror = trainer.parts.learner.backend, trainer.folder.mirror
         trainer.close(status="interrupted" if stopped_by == "interrupt" else "finished", stopped_by=stopped_by)
+        outcome = backend, stopped_by, trainer.resumed, trainer.uri, bool(mirror and mirror.is_current)
+        run = Run(trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome)
         progress.conclude(run)
     if interrupts.requested():
         error = exception_for(interrupts.signal_number)

@@ -1,0 +1,1 @@
+"""Runs in storage that fsspec reaches: mirroring one there, and opening one from there."""

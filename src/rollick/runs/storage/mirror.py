@@ -1,0 +1,229 @@
+"""Keeps a copy of a run in storage, from a thread that training never waits for."""
+
+import collections
+import logging
+import math
+import os
+import shlex
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rollick.base.errors import InputError, RollickError, brief, warn
+from rollick.runs import checkpoint, files
+from rollick.runs.folder import RECORD
+from rollick.runs.storage import course, uris
+from rollick.runs.storage.remote_path import RemotePath
+from rollick.runs.storage.store import StorageError, Store
+from rollick.runs.storage.uploader import TakenOver, Uploader
+
+WAIT_VARIABLE = "ROLLICK_STORAGE_WAIT_SECONDS"
+_WAIT_SECONDS, _WAIT_WHILE_FAILING_SECONDS = 600.0, 60.0
+_WAIT_AFTER_SIGNAL_SECONDS = 20.0  # Kubernetes and Slurm kill a job 30 s after SIGTERM
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _LAST_PAUSES_SECONDS = 0.5, 30.0, 1.0
+_SILENT_SECONDS, _POLL_SECONDS = 2.0, 0.05
+
+_log = logging.getLogger("rollick")
+
+
+class _GivenUp(Exception):
+    """The run has stopped waiting, and no longer holds its folder."""
+
+
+class Mirror:
+    """Call `claim` or `rejoin`, and then `start`. Nothing is written to the storage before those."""
+
+    def __init__(self, storage: str, keep: int | None, is_interrupted: Callable[[], bool]) -> None:
+        self._storage = self._remote = RemotePath(Store(uris.uri_for(storage)))
+        self._keep, self._is_interrupted, self._wait_seconds = keep, is_interrupted, _wait_seconds()
+        self._local = Path()
+        self._remote_record: course.Record = {}
+        self._uploader: Uploader | None = None
+        self._thread: threading.Thread | None = None
+        self._changed = threading.Condition()
+        self._asked = self._done = 0
+        self._is_finishing = self._has_given_up = self._is_taken_over = False
+        self._fault: str | None = None
+        self._news: collections.deque[tuple[Callable[[str], None], str]] = collections.deque()
+
+    @property
+    def uri(self) -> str:
+        return str(self._remote)
+
+    @property
+    def is_current(self) -> bool:
+        return self._done == self._asked
+
+    def _place_for(self, local: Path) -> RemotePath:
+        remote = self._storage / local.name
+        uris.checked(str(remote))
+        if (path := remote.local_path) and path.resolve().is_relative_to(local.resolve()):
+            raise InputError(f"storage is where the run's own folder is, {local}. Name another folder, or a URI.")
+        return remote
+
+    def check(self, out: Path | None) -> None:
+        """Refuses early what `claim` would refuse only after the envs and kernels have been built."""
+        if out is None:
+            (self._storage / "-").names()  # not the storage itself, which may hold thousands of runs
+        elif (remote := self._place_for(Path(os.path.abspath(out)))).names():  # noqa: PTH100 (keeps links)
+            raise self.refusal(remote)
+
+    def refusal(self, remote: RemotePath | None = None) -> InputError:
+        remote = remote or self._remote
+        return InputError(
+            f"{remote} already exists, and is never overwritten. Give this run's folder another name, choose another "
+            f"storage, or continue that run with: rollick resume {shlex.quote(str(remote))}"
+        )
+
+    def claim(self, local: Path, record: dict[str, Any]) -> bool:
+        """Takes the place of that name, unless something is there."""
+        self._local, self._remote = local, self._place_for(local)
+        self._remote_record = {"format": checkpoint.FORMAT, **record}
+        return not self._remote.names() and (self._remote / RECORD).create(_as_file(self._remote_record))
+
+    def rejoin(self, local: Path, run_id: str, fetched_from: str | None) -> None:
+        """For a resume. If the run was fetched from this storage, the user has chosen among what lies there."""
+        try:
+            own = course.look_at(local)
+            if self.claim(local, own.record | {"id": run_id}):
+                return
+            stored = course.look_at(self._remote)
+            if stored.run_id != run_id:
+                raise self.refusal()
+            if fetched_from != str(self._storage) and stored.has_work_missing_from(own):
+                raise InputError(
+                    f"{self.uri} has reached step {stored.steps:,} with work that {local} lacks. Continue from there "
+                    f"with: rollick resume {shlex.quote(self.uri)}\nTo go on from the local folder instead, add "
+                    "another storage, or storage=null."
+                )
+            self._remote_record = stored.record or self._remote_record
+            (self._remote / RECORD).write(_as_file(self._remote_record))  # it may be there to read only
+        except StorageError as error:
+            raise StorageError(f"{error}\nTo train without this storage, add storage=null.") from None
+
+    def start(self) -> None:
+        """The local folder is now as training will continue it."""
+        self._uploader = Uploader(
+            self._local, self._remote, self._remote_record, self._keep, self._proceed, self._warn_later
+        )
+        self.request()
+
+    def request(self) -> None:
+        """The local folder has changed. This returns at once."""
+        with self._changed:
+            self._asked += 1
+            self._has_given_up = False
+            if self._thread is None and not self._is_taken_over:
+                self._thread = threading.Thread(target=self._work, name="rollick-mirror", daemon=True)
+                self._thread.start()
+
+    def report(self) -> None:
+        """Says what the thread has found. A warning belongs to the caller's thread, which may catch it."""
+        while self._news:
+            say, text = self._news.popleft()
+            say(text)
+
+    def finish(self) -> None:
+        """Waits a bounded time for the storage to catch up, and warns if it has not."""
+        try:
+            with self._changed:
+                self._is_finishing = True
+                self._changed.notify_all()
+            self._wait()
+        finally:
+            with self._changed:
+                self._is_finishing, self._has_given_up = False, True
+                self._changed.notify_all()
+        self.report()
+        if self._is_taken_over:
+            warn(f"The run is whole only in {self._local}, since {self._fault}")
+        elif not self.is_current:
+            cause = self._fault or f"The time ran out; {WAIT_VARIABLE} sets it."
+            warn(
+                f"The last upload to {self.uri} did not finish. {cause}\nThe run is whole only in {self._local}. "
+                f"To catch up: rollick resume {shlex.quote(str(self._local))}"
+            )
+
+    def _wait(self) -> None:
+        began, has_spoken = time.monotonic(), False
+        failing_since = signalled_at = math.inf
+        while thread := self._thread:
+            now = time.monotonic()
+            failing_since = min(failing_since, now) if self._fault else math.inf
+            signalled_at = min(signalled_at, now) if self._is_interrupted() else math.inf
+            deadline = min(began + _WAIT_SECONDS, failing_since + _WAIT_WHILE_FAILING_SECONDS)
+            deadline = min(deadline, signalled_at + _WAIT_AFTER_SIGNAL_SECONDS)
+            if self._wait_seconds is not None:
+                deadline = began + self._wait_seconds
+            if now >= deadline:
+                return
+            if not has_spoken and now >= began + _SILENT_SECONDS:
+                has_spoken = True
+                _log.info(f"Waiting up to {deadline - now:.0f} s for the last upload to {self.uri}")
+            thread.join(_POLL_SECONDS)
+
+    def _proceed(self) -> None:
+        if self._has_given_up:
+            raise _GivenUp
+
+    def _warn_later(self, text: str) -> None:
+        self._news.append((warn, text))
+
+    def _work(self) -> None:
+        pause = _FIRST_PAUSE_SECONDS
+        while True:
+            with self._changed:
+                if self.is_current or self._has_given_up or self._is_taken_over:
+                    self._thread = None
+                    return
+            if self._try_once():
+                pause = _FIRST_PAUSE_SECONDS
+                continue
+            with self._changed:
+                if not self._has_given_up:
+                    self._changed.wait(min(pause, _LAST_PAUSES_SECONDS) if self._is_finishing else pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _try_once(self) -> bool:
+        """False if it should be tried again after a pause."""
+        assert self._uploader is not None
+        asked = self._asked
+        try:
+            is_complete = self._uploader.catch_up(lambda: self._is_finishing and self._asked > asked)
+        except _GivenUp:
+            return True
+        except TakenOver as error:
+            self._fault, self._is_taken_over = str(error), True
+            self._warn_later(f"{error} Training goes on, but is no longer mirrored.")
+            return True
+        except Exception as error:  # whatever it is, it must not cost the run
+            fault = str(error) if isinstance(error, RollickError) else f"{type(error).__name__}: {error}."
+            if self._fault is None and not self._is_finishing:
+                since = time.strftime("%H:%M:%S")
+                self._warn_later(f"Uploads have been failing since {since}. {fault} Training goes on; so do retries.")
+            self._fault = fault
+            return False
+        if not is_complete:
+            return self._asked > asked
+        if self._fault and not self._is_finishing:
+            self._news.append((_log.info, f"{self.uri} has caught up."))
+        self._fault, self._done = None, asked
+        return True
+
+
+def _as_file(record: course.Record) -> bytes:
+    return files.to_json(record, indent=2).encode() + b"\n"
+
+
+def _wait_seconds() -> float | None:
+    if not (text := os.environ.get(WAIT_VARIABLE)):
+        return None
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise InputError(f"{WAIT_VARIABLE} is {brief(text)}. Set it to a number of seconds, such as 120.")
+    return seconds

@@ -1,0 +1,170 @@
+"""A file or folder in a storage, with the few operations that runs need. None of them expands wildcards."""
+
+import os
+import re
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollick.runs import files
+from rollick.runs.storage import s3
+from rollick.runs.storage.store import StorageError, Store
+
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+
+@dataclass(frozen=True, repr=False)
+class RemotePath:
+    store: Store
+    parts: tuple[str, ...] = ()
+
+    def __truediv__(self, name: str) -> "RemotePath":
+        return RemotePath(self.store, (*self.parts, name))
+
+    def __str__(self) -> str:
+        return self._below(self.store.uri)
+
+    def __repr__(self) -> str:
+        return f"RemotePath({str(self)!r})"
+
+    def _below(self, root: str) -> str:
+        return "/".join([root.removesuffix("/"), *self.parts]) if self.parts else root
+
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
+    @property
+    def local_path(self) -> Path | None:
+        """Where it is, if the storage is a folder on this machine."""
+        return Path(str(self).partition("://")[2]) if self.store.is_local else None
+
+    def _entries(self, *, deep: bool) -> dict[str, Any]:
+        """By their paths from here. A folder that does not exist has none."""
+        with suppress(*_ABSENT), self.store.using(f"list {self}", *_ABSENT) as (filesystem, root):
+            filesystem.invalidate_cache()
+            path = self._below(root)
+            listed = filesystem.find(path, detail=True).values() if deep else filesystem.ls(path, detail=True)
+            prefix = path.strip("/") + "/"
+            named = {entry["name"].strip("/"): entry for entry in listed}
+            return {name.removeprefix(prefix): entry for name, entry in named.items() if name.startswith(prefix)}
+        return {}
+
+    def names(self) -> list[str]:
+        return sorted(self._entries(deep=False))
+
+    def sizes_by_folder(self) -> dict[str, dict[str, int]]:
+        """The files in each folder of this one. A name that could lead elsewhere when it is joined is left out."""
+        found: dict[str, dict[str, int]] = {}
+        if self.store.has_buckets:
+            entries = self._entries(deep=True)
+        else:  # here `find` would take a failure for an empty folder
+            found = {name: {} for name in self.names() if _is_plain(name)}
+            entries = {
+                f"{folder}/{name}": entry
+                for folder in found
+                for name, entry in (self / folder)._entries(deep=False).items()
+            }
+        for path, entry in entries.items():
+            folder, _, name = path.partition("/")
+            if _is_plain(folder) and _is_plain(name) and entry["type"] != "directory":
+                found.setdefault(folder, {})[name] = entry.get("size") or 0
+        return found
+
+    def size(self) -> int | None:
+        """None unless it is a file."""
+        with suppress(*_ABSENT), self.store.using(f"read {self}", *_ABSENT) as (filesystem, root):
+            filesystem.invalidate_cache()
+            entry = filesystem.info(self._below(root))
+            return int(entry["size"]) if entry["type"] == "file" else None
+        return None
+
+    def read(self, most_bytes: int, start: int = 0) -> bytes | None:
+        """None if it is gone. Ask for the size first: S3 refuses to read from the end of a file."""
+        with suppress(*_ABSENT), self.store.using(f"read {self}", *_ABSENT) as (filesystem, root):
+            return bytes(filesystem.cat_file(self._below(root), start=start, end=start + most_bytes))
+        return None
+
+    def write(self, data: bytes) -> None:
+        """Readers find the old content or the new, never a part."""
+        with self.store.using(f"write {self}") as (filesystem, root):
+            path = self._below(root)
+            if self.store.has_buckets:
+                filesystem.pipe_file(path, data)
+                return
+            self._make_folders(filesystem, root)
+            draft = RemotePath(self.store, (*self.parts[:-1], f".{self.name}{files.UNFINISHED}"))._below(root)
+            if self.store.is_local:
+                files.write_durably(Path(draft), data)
+                files.sync_folder(Path(draft).replace(path).parent)
+            else:
+                filesystem.pipe_file(draft, data)
+                filesystem.mv(draft, path)
+
+    def create(self, data: bytes) -> bool:
+        """Writes it unless it exists. Of two who try at once, one succeeds, on a storage that can see to that."""
+        if self.size() is not None:
+            return False
+        try:
+            with self.store.using(f"write {self}") as (filesystem, root):
+                if not self.store.has_buckets:
+                    filesystem.makedirs(self._below(root).rpartition("/")[0], exist_ok=True)
+                if self.store.is_local:
+                    with Path(self._below(root)).open("xb") as file:
+                        file.write(data)
+                else:
+                    filesystem.pipe_file(self._below(root), data, mode="create")
+        except StorageError:  # someone was first, or it knows no exclusive write, or the next write fails likewise
+            if self.size() is None:
+                self.write(data)
+        return self.read(len(data) + 1) == data
+
+    def append(self, data: bytes) -> bool:
+        """False, with nothing written, on a storage that is not known to append reliably."""
+        if not self.store.is_local and self.store.scheme not in s3.SCHEMES:
+            return False
+        with self.store.using(f"write {self}") as (filesystem, root), filesystem.open(self._below(root), "ab") as file:
+            file.write(data)
+        return True
+
+    def copy_from(self, source: "RemotePath") -> bool:
+        """Copies within the storage. False if that did not work, and the content must be sent instead."""
+        with suppress(StorageError), self.store.using(f"write {self}") as (filesystem, root):
+            self._make_folders(filesystem, root)
+            if self.store.is_local:
+                link = Path(self._below(root)).with_name(f".{secrets.token_hex(4)}{files.UNFINISHED}")
+                os.link(source._below(root), link)
+                link.replace(self._below(root))
+                link.unlink(missing_ok=True)  # it stays if both were one file already
+            else:
+                with suppress(NotImplementedError):  # which is no reason to connect anew
+                    filesystem.cp_file(source._below(root), self._below(root))
+                    return True
+                return False
+            return True
+        return False
+
+    def remove(self) -> None:
+        with suppress(*_ABSENT), self.store.using(f"remove {self}", *_ABSENT) as (filesystem, root):
+            filesystem.rm_file(self._below(root))
+
+    def remove_empty_folder(self) -> None:
+        if not self.store.has_buckets:
+            with suppress(OSError), self.store.using(f"remove {self}", OSError) as (filesystem, root):
+                filesystem.rmdir(self._below(root))
+
+    def _make_folders(self, filesystem: Any, root: str) -> None:
+        """Never the storage's own: if that is gone, a disk is not mounted, and files would land beneath it."""
+        for depth in () if self.store.has_buckets else range(1, len(self.parts)):
+            if not filesystem.isdir(folder := RemotePath(self.store, self.parts[:depth])._below(root)):
+                filesystem.mkdir(folder, create_parents=False)
+
+
+def _is_plain(name: str) -> bool:
+    return re.fullmatch(r"\.?\w[\w.-]*", name) is not None
+
+
+Place = Path | RemotePath
+"""Where a run or a checkpoint is read from."""

@@ -1,0 +1,67 @@
+"""The fsspec filesystem behind a URI, and its failures as Rollick's errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rollick.base.errors import InputError, RollickError, did_you_mean, require_extra
+from rollick.runs.storage import s3, uris
+
+_WITH_BUCKETS = (*s3.SCHEMES, "gs", "gcs", "abfs", "abfss", "az")
+
+
+class StorageError(InputError):
+    """The storage did not answer, or refused. That says nothing about what it holds."""
+
+
+class Store:
+    """It connects when it is first used."""
+
+    def __init__(self, uri: str) -> None:
+        self.uri, self.scheme = uri, uris.scheme_of(uri)
+        self.is_local = self.scheme == "file"
+        self.has_buckets = self.scheme in _WITH_BUCKETS
+        """Such a store has no folders to make, and a file appears in it whole or not at all."""
+        self._opened: tuple[Any, str] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A loaded policy remembers where it came from. A copy of it must not carry a client and its credentials."""
+        return Store, (self.uri,)
+
+    @contextmanager
+    def using(self, action: str, *expected: type[Exception]) -> Iterator[tuple[Any, str]]:
+        """The filesystem, and the URI's path in it. Any error that is not `expected` becomes a StorageError."""
+        try:
+            self._opened = self._opened or self._open()
+            yield self._opened
+        except (RollickError, MemoryError):
+            raise
+        except Exception as error:  # each filesystem's library has errors of its own
+            if isinstance(error, expected) and not s3.lacks_bucket(error):
+                raise
+            if not self.has_buckets:  # SFTP and FTP keep one connection, which may be what broke
+                self._opened = None
+            raise StorageError(f"Cannot {action}: {self._explain(error)}") from None
+
+    def _open(self) -> tuple[Any, str]:
+        require_extra("fsspec", "storage", f"The storage {self.uri}")
+        import fsspec
+
+        place = self.uri.partition("://")[2]
+        if self.is_local:
+            return fsspec.filesystem("file"), place
+        if self.scheme in s3.SCHEMES:
+            require_extra("s3fs", "storage", f"The storage {self.uri}")
+            return s3.open_filesystem(), place
+        if self.scheme not in (known := {*fsspec.available_protocols(), *fsspec.registry}):
+            hint = did_you_mean(self.scheme, known) or " Write it as in s3://bucket/runs."
+            raise InputError(f"{self.uri} is of a kind that fsspec does not know: {self.scheme}.{hint}")
+        filesystem, path = fsspec.url_to_fs(self.uri, skip_instance_cache=True)
+        return filesystem, path
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, NotImplementedError):
+            return f"fsspec's {self.scheme} filesystem cannot do that."
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        cause = " ".join(uris.without_secrets(str(cause)).split())[:300].rstrip(".")
+        return f"{cause}. {s3.mend_for(error) if self.scheme in s3.SCHEMES else ''}".rstrip()

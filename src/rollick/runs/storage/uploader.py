@@ -1,0 +1,314 @@
+"""Brings a run's copy in storage up to date, in an order that leaves it fit to resume wherever that is cut short."""
+
+import itertools
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rollick.base.errors import InputError
+from rollick.runs import checkpoint, files, locate
+from rollick.runs.checkpoint import CONFIG, MANIFEST, REPLACED, DamagedCheckpoint
+from rollick.runs.folder import RECORD, SET_ASIDE, parse_record, read_record
+from rollick.runs.locate import CHECKPOINTS
+from rollick.runs.metrics_log import METRICS
+from rollick.runs.storage import course
+from rollick.runs.storage.remote_path import RemotePath
+
+Manifest = dict[str, Any]
+_APPEND_FROM_BYTES = 8 * 2**20
+"""S3 can extend a file without sending it again only from 5 MiB on."""
+
+
+class TakenOver(InputError):
+    """The place in storage now belongs to another writer."""
+
+
+class _Local(NamedTuple):
+    path: Path
+    manifest: Manifest
+
+
+class Uploader:
+    """`remote_record` is the run.json that the storage held when this writer took the run on.
+
+    `proceed` is called between operations, and raises to end the work. `tell` takes a warning for the user.
+    """
+
+    def __init__(
+        self,
+        local: Path,
+        remote: RemotePath,
+        remote_record: course.Record,
+        keep: int | None,
+        proceed: Callable[[], None],
+        tell: Callable[[str], None],
+    ) -> None:
+        self._local, self._remote, self._keep, self._proceed, self._tell = local, remote, keep, proceed, tell
+        self._checkpoints = remote / CHECKPOINTS
+        self._record, self._remote_record = read_record(local), remote_record
+        self._branching_step = course.branching_step(self._record, remote_record)
+        self._aside: RemotePath | None = None
+        self._read: dict[tuple[Path, int, int], Manifest] = {}
+        self._own: set[str] = set()
+        """The checksums of this writer's checkpoints, those that it has since pruned included."""
+        self._unfit: dict[str, DamagedCheckpoint] = {}
+        self._sizes: dict[str, dict[str, int]] = {}
+        """The files in each folder of the storage's checkpoints/."""
+        self._manifests: dict[str, Manifest] = {}
+        """Of those folders that have one. A damaged one is empty."""
+        self._held: dict[str, dict[str, str]] = {}
+        """The checksums of the files in each folder, where they are known. A retry need not send these again."""
+        self._written: dict[str, bytes] = {}
+        self._metrics_bytes: int | None = None
+
+    def catch_up(self, is_superseded: Callable[[], bool]) -> bool:
+        """False if it leaves work to the next call: the newest checkpoint went meanwhile, or it `is_superseded`."""
+        # The record is read first, so that it never says `finished` of a copy that lacks the last checkpoint.
+        record, config = ((self._local / name).read_bytes() for name in (RECORD, CONFIG))
+        own = self._local_checkpoints()
+        self._check_writer()
+        try:
+            self._survey()
+            return self._upload(own, record, config, is_superseded)
+        except BaseException:
+            self._manifests.clear()  # a write that failed may have arrived all the same
+            self._written.clear()
+            raise
+
+    def _upload(self, own: dict[int, _Local], record: bytes, config: bytes, is_superseded: Callable[[], bool]) -> bool:
+        abandoned = {step: name for step, name in self._by_step().items() if self._is_abandoned(step, name)}
+        if abandoned:
+            self._copy_aside(abandoned)
+        elif parse_record(record, self._local).get("status") == "running":
+            self._write(RECORD, record)  # early, since it is what makes an earlier writer stop
+        newest = max(own, default=-1)
+        if leads := newest >= max(abandoned, default=-1):  # these belong to whichever checkpoint is the latest
+            self._write_config_and_metrics(config)
+        if own and not self._send_checkpoint(own[newest]):
+            if damage := self._unfit.get(own[newest].manifest["sha256"]):
+                raise damage
+            return False
+        if abandoned and not own:  # they stay until there is one to take their place
+            return True
+        for step in abandoned:  # oldest first, so that the latest changes only once
+            for name in (f"{step}{REPLACED}", str(step)):
+                if self._manifests.get(name, {}).get("sha256") not in self._own:
+                    self._remove(name)
+        if not leads:
+            self._write_config_and_metrics(config)
+        self._write(RECORD, record)
+        for step in sorted(own, reverse=True)[1:]:
+            if is_superseded():
+                return False
+            self._send_checkpoint(own[step])
+        if own:
+            self._prune(own)
+        return True
+
+    def _local_checkpoints(self) -> dict[int, _Local]:
+        found, read = {}, {}
+        for step, path in locate.list_checkpoints(self._local).items():
+            with suppress(DamagedCheckpoint, FileNotFoundError):
+                status = (path / MANIFEST).stat()
+                stamp = path, status.st_ino, status.st_mtime_ns
+                read[stamp] = self._read.get(stamp) or checkpoint.read_manifest(path)
+                found[step] = _Local(path, read[stamp])
+        self._read = read
+        self._own |= {manifest["sha256"] for manifest in read.values()}
+        return found
+
+    def _check_writer(self) -> None:
+        self._proceed()
+        found = read_record(self._remote)
+        if not found:  # someone has emptied the place
+            self._written.clear()
+        elif found.get("id") not in (self._record["id"], self._remote_record.get("id")):
+            raise TakenOver(f"{self._remote} now holds another run.")
+        elif all(course.resumes_unknown_to(known, found) for known in (self._record, self._remote_record)):
+            raise TakenOver(f"{self._remote} has been resumed elsewhere.")
+
+    def _survey(self) -> None:
+        listed = self._checkpoints.sizes_by_folder()
+        self._sizes = {name: sizes for name, sizes in listed.items() if locate.step_of(name) is not None}
+        known, self._manifests = self._manifests, {}
+        for name in (name for name, sizes in self._sizes.items() if MANIFEST in sizes):
+            self._proceed()
+            self._manifests[name] = manifest = known.get(name) or self._read_manifest(name)
+            if manifest and manifest["run_id"] != self._record["id"]:
+                raise TakenOver(f"{self._remote} now holds another run.")
+            self._held[name] = {
+                file: listing["sha256"]
+                for file, listing in _files_in(manifest).items()
+                if self._sizes[name].get(file) == listing["bytes"]
+            }
+        self._held = {
+            name: {file: digest for file, digest in self._held.get(name, {}).items() if file in sizes}
+            for name, sizes in self._sizes.items()
+        }
+
+    def _read_manifest(self, name: str) -> Manifest:
+        try:
+            return checkpoint.read_manifest(self._checkpoints / name)
+        except DamagedCheckpoint:
+            return {}
+
+    def _by_step(self) -> dict[int, str]:
+        """The folder that a reader takes for each step."""
+        return locate.by_step(self._manifests)
+
+    def _is_abandoned(self, step: int, name: str) -> bool:
+        """Whether this run has gone back behind it."""
+        return step > self._branching_step and self._manifests[name].get("sha256") not in self._own
+
+    def _is_whole(self, name: str) -> bool:
+        manifest = self._manifests.get(name)
+        return bool(manifest and _files_in(manifest).keys() <= self._held[name].keys())
+
+    def _write(self, name: str, data: bytes) -> None:
+        if self._written.get(name) != data:
+            self._check_writer()
+            (self._remote / name).write(data)
+            self._written[name] = data
+
+    def _write_config_and_metrics(self, config: bytes) -> None:
+        self._write(CONFIG, config)
+        self._proceed()
+        if not (self._local / METRICS).exists():
+            return
+        remote, sent, self._metrics_bytes = self._remote / METRICS, self._metrics_bytes, None
+        if sent is not None and remote.size() == sent:  # while this writer lives, the log only grows
+            added = self._whole_lines(sent)
+            if not added or (sent >= _APPEND_FROM_BYTES and remote.append(added)):
+                self._metrics_bytes = sent + len(added)
+                return
+        remote.write(lines := self._whole_lines(0))
+        self._metrics_bytes = len(lines)
+
+    def _whole_lines(self, start: int) -> bytes:
+        with (self._local / METRICS).open("rb") as file:
+            file.seek(start)
+            data = file.read()
+        return data[: data.rfind(b"\n") + 1]
+
+    def _send_checkpoint(self, own: _Local) -> bool:
+        """Whether the storage now has it. It does not if the local one is gone or damaged."""
+        name, digest = str(own.manifest["steps"]), own.manifest["sha256"]
+        is_listed: bool = self._manifests.get(name, {}).get("sha256") == digest
+        if (is_listed and self._is_whole(name)) or digest in self._unfit:
+            return is_listed
+        try:
+            with self._pinned(own) as source:
+                if name in self._manifests and not is_listed:
+                    self._fill(name + REPLACED, source, own.manifest)  # it stands in while the folder is rewritten
+                self._fill(name, source, own.manifest)
+        except DamagedCheckpoint as error:
+            with suppress(DamagedCheckpoint):
+                if checkpoint.read_manifest(own.path) == own.manifest:
+                    self._unfit[digest] = DamagedCheckpoint(own.path, error.cause)
+            return is_listed
+        return True
+
+    @contextmanager
+    def _pinned(self, own: _Local) -> Iterator[Path]:
+        """Links to its files. Over a slow line, every checkpoint might otherwise be pruned before it has arrived."""
+        pin = None
+        try:
+            try:
+                pin = Path(tempfile.mkdtemp(files.UNFINISHED, ".upload-", own.path.parent))
+                for path in own.path.iterdir():
+                    os.link(path, pin / path.name)
+            except OSError:  # it is gone, or the file system has no links
+                source = own.path
+            else:
+                source = pin
+            if checkpoint.read_manifest(source) != own.manifest:
+                raise DamagedCheckpoint(own.path, "it has been rewritten")
+            yield source
+        finally:
+            if pin:
+                shutil.rmtree(pin, ignore_errors=True)
+
+    def _fill(self, name: str, source: Path, manifest: Manifest) -> None:
+        """The manifest goes last: without one, a folder in storage is not a checkpoint."""
+        folder, wanted = self._checkpoints / name, _files_in(manifest)
+        text = checkpoint.read_sized(source, MANIFEST, 0, checkpoint.MAX_MANIFEST_BYTES)
+        if name in self._manifests and self._manifests[name] != manifest:
+            self._withdraw(name)
+        held, sizes = self._held.setdefault(name, {}), self._sizes.setdefault(name, {})
+        for file in sizes.keys() - {MANIFEST, *wanted}:
+            (folder / file).remove()
+            held.pop(file, None)
+            del sizes[file]
+        for file, listing in wanted.items():
+            self._proceed()
+            if held.get(file) != listing["sha256"]:
+                held.pop(file, None)
+                is_worth_copying = file in manifest.get("pieces", {}) or name + REPLACED in self._manifests
+                twin = self._twin_of(file, listing["sha256"]) if is_worth_copying else None
+                if not twin or not (folder / file).copy_from(twin):
+                    (folder / file).write(checkpoint.read_checked(source, file, listing))
+                held[file], sizes[file] = listing["sha256"], listing["bytes"]
+        self._check_writer()
+        (folder / MANIFEST).write(text)
+        self._manifests[name], sizes[MANIFEST] = manifest, len(text)
+
+    def _twin_of(self, file: str, digest: str) -> RemotePath | None:
+        holders = (name for name, held in self._held.items() if held.get(file) == digest)
+        return next((self._checkpoints / name / file for name in holders), None)
+
+    def _copy_aside(self, abandoned: dict[int, str]) -> None:
+        """They may exist nowhere else, so they are kept as a local run keeps them."""
+        if self._aside is None:
+            taken, now = (self._remote / SET_ASIDE).names(), time.strftime("%Y%m%d-%H%M%S")
+            names = itertools.chain([now], (f"{now}-{number}" for number in itertools.count(2)))
+            aside = self._remote / SET_ASIDE / next(name for name in names if name not in taken)
+            self._copy(self._remote / METRICS, aside / METRICS)
+            self._aside = aside
+            self._tell(f"The storage's checkpoints after step {self._branching_step} are being moved to {aside}.")
+        for step, name in abandoned.items():
+            if (self._aside / str(step) / MANIFEST).size() is None:
+                for file in sorted(self._sizes[name], key=lambda file: file == MANIFEST):
+                    self._copy(self._checkpoints / name / file, self._aside / str(step) / file, may_link=True)
+
+    def _copy(self, source: RemotePath, target: RemotePath, *, may_link: bool = False) -> None:
+        self._proceed()
+        # In a local storage a copy is a link, which would grow with a log that is appended to.
+        if (may_link or not source.store.is_local) and target.copy_from(source):
+            return
+        if (size := source.size()) and (data := source.read(size)) is not None:
+            target.write(data)
+
+    def _prune(self, own: dict[int, _Local]) -> None:
+        """By the rule for a local run, which may hold fewer checkpoints if it was fetched from here."""
+        current = self._by_step()
+        for name in self._sizes.keys() - set(current.values()):  # uploads that were given up, and stand-ins
+            self._remove(name)
+        if self._keep is not None and len(current) > self._keep and current.keys() - own.keys():
+            whole = [self._checkpoints / name for name in current.values() if self._is_whole(name)]
+            for path in locate.surplus(whole, self._keep):
+                if locate.step_of(path.name) not in own:
+                    self._remove(path.name)
+
+    def _withdraw(self, name: str) -> None:
+        self._check_writer()
+        (self._checkpoints / name / MANIFEST).remove()
+        del self._manifests[name], self._sizes[name][MANIFEST]
+
+    def _remove(self, name: str) -> None:
+        if name in self._manifests:
+            self._withdraw(name)
+        self._held.pop(name, None)
+        if name in self._sizes:
+            for file in self._sizes.pop(name):
+                self._proceed()
+                (self._checkpoints / name / file).remove()
+            (self._checkpoints / name).remove_empty_folder()
+
+
+def _files_in(manifest: Manifest) -> dict[str, dict[str, Any]]:
+    return {**manifest.get("files", {}), **manifest.get("pieces", {})}
