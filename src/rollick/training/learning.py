@@ -5,21 +5,29 @@ import functools
 import json
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rollick.algos.cast import DEFAULT
-from rollick.algos.learner import Algorithm, Setup
+from rollick.algos.learner import Algorithm, Setup, Update
+from rollick.base.arrays import State
 from rollick.base.errors import InputError, warn
 from rollick.data.datasets.source import Source
 from rollick.data.segment import Segment
 from rollick.data.spaces import Spaces
+from rollick.placement.remote.config import LearnerConfig
+from rollick.placement.remote.foreign import OWN_FORMAT, Foreign, warn_of_other_optimiser
+from rollick.placement.remote.messages import RateChange
 from rollick.policies.preprocessing import Preprocessed, PreprocessedSource, Preprocessor
 from rollick.runs import trees
 from rollick.runs.checkpoint import POLICY, Checkpoint
 from rollick.training.named_code import without_code_names
 
+if TYPE_CHECKING:
+    from rollick.placement.remote.client import RemoteLearner
+
+_FOREIGN = "server_optimiser"
 _FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer.safetensors"}
 _HEAD_KEYS = ("quantiles", "dueling")
 _TRAINED_BY = {"actor_critic": "ppo, bc or iql", "q_values": "dqn", "squashed_gaussian": "sac"}
@@ -44,14 +52,37 @@ def as_learner_sees_it(setup: Setup) -> tuple[Setup, Preprocessor | None]:
 
 
 class Learning:
+    remote: "RemoteLearner | None" = None
+
     def __init__(self, name: str, algorithm: Algorithm, setup: Setup, closing: ExitStack) -> None:
         self.name, self._files = name, {role: file_of(name, file) for role, file in _FILES.items()}
         self._algorithm, (self._setup, self._preprocessor) = algorithm, as_learner_sees_it(setup)
-        self.learner = learner = algorithm.make_learner(self._setup)
+        self._rate_change: Callable[[], RateChange] = RateChange
+        self._learner_reads_data = False
+        self._buffer_before: bytes | None = None
+        watched = dataclasses.replace(self._setup, open_data=self._open_for_learner if setup.open_data else None)
+        self.learner = learner = algorithm.make_learner(watched)
         closing.callback(learner.close)
         self.buffer = algorithm.make_buffer(self._setup)
         closing.callback(self.buffer.close)
         self.policy = Preprocessed(learner.policy, self._preprocessor) if self._preprocessor else learner.policy
+
+    def _open_for_learner(self) -> Source:
+        assert self._setup.open_data is not None
+        self._learner_reads_data = True
+        return self._setup.open_data()
+
+    def connect(self, config: LearnerConfig, run: str, closing: ExitStack) -> None:
+        """From now on a server does the updates."""
+        from rollick.placement.remote.client import RemoteLearner
+
+        reads_data = self._learner_reads_data
+        self.remote = RemoteLearner(config, run, self.name, self.learner, self._setup, reads_data=reads_data)
+        closing.callback(self.remote.close)
+
+    def change_rate_by(self, rate_change: Callable[[], RateChange]) -> None:
+        self._rate_change = rate_change
+        self.learner.adjust_rate = lambda scheduled: rate_change().apply(scheduled)
 
     def begin(self) -> None:
         self._algorithm.begin(self._setup, self.learner, self.buffer)
@@ -63,10 +94,20 @@ class Learning:
         for segment in segments:
             self.learner.warm_up(self._seen(segment))
 
-    def learn(self, segments: Sequence[Segment], steps: int) -> tuple[dict[str, float], int]:
+    def learn(
+        self, segments: Sequence[Segment], steps: int, interrupted: Callable[[], bool] = lambda: False
+    ) -> tuple[dict[str, float], int]:
         """Updates for as long as the buffer is ready. Returns the means of the metrics, and the gradient steps."""
-        learner, buffer, gradient_steps = self.learner, self.buffer, 0
         learned: dict[str, list[float]] = defaultdict(list)
+        gradient_steps = 0
+        for update in self._on_server(segments, steps, interrupted) if self.remote else self._here(segments, steps):
+            gradient_steps += update.gradient_steps
+            for name, value in update.metrics.items():
+                learned[name].append(float(value))
+        return {name: sum(values) / len(values) for name, values in learned.items()}, gradient_steps
+
+    def _here(self, segments: Sequence[Segment], steps: int) -> Iterator[Update]:
+        learner, buffer = self.learner, self.buffer
         buffer.begin_iteration()
         for segment in map(self._seen, segments):
             learner.observe(segment)
@@ -75,10 +116,38 @@ class Learning:
             update = learner.update(batch := buffer.sample(), steps)
             if update.priorities is not None:
                 buffer.reprioritise(batch, update.priorities)
-            gradient_steps += update.gradient_steps
-            for name, value in update.metrics.items():
-                learned[name].append(float(value))
-        return {name: sum(values) / len(values) for name, values in learned.items()}, gradient_steps
+            yield update
+
+    def _on_server(self, segments: Sequence[Segment], steps: int, interrupted: Callable[[], bool]) -> list[Update]:
+        assert self.remote is not None
+        self._buffer_before = trees.pack(self.buffer.state_dict()) if self._algorithm.is_offline else None
+        self.buffer.begin_iteration()
+        for segment in (seen := list(map(self._seen, segments))):
+            self.buffer.add(segment)
+        return self.remote.learn(seen, self.buffer, steps, self._rate_change(), interrupted)
+
+    def undo(self) -> None:
+        """Takes back the latest `learn` on a server, whole or not. A replay keeps its new rows, and owes no update."""
+        assert self.remote is not None
+        self.remote.undo()
+        while self.buffer.ready():
+            self.buffer.sample()
+        if self._buffer_before:
+            self.buffer.load_state_dict(trees.unpack(self._buffer_before))
+
+    def pack_learner(self) -> bytes:
+        """The learner's state, with the optimiser of a server that is not Rollick's."""
+        foreign = self.remote and self.remote.foreign
+        return trees.pack(self.learner.state_dict() | ({_FOREIGN: foreign._asdict()} if foreign else {}))
+
+    def unpack_learner(self, packed: bytes) -> None:
+        state: State = trees.unpack(packed)
+        foreign = Foreign(**state.pop(_FOREIGN)) if _FOREIGN in state else None
+        self.learner.load_state_dict(state)
+        if self.remote:
+            self.remote.foreign = foreign
+        elif foreign:
+            warn_of_other_optimiser(foreign.format, OWN_FORMAT)
 
     def take_weights(self, source: Checkpoint, name: str | None) -> None:
         stored = source.policy(name)
@@ -97,7 +166,7 @@ class Learning:
     def pack(self) -> dict[str, bytes]:
         return {
             self._files["weights"]: trees.pack_arrays(self.policy.weights()),
-            self._files["learner"]: trees.pack(self.learner.state_dict()),
+            self._files["learner"]: self.pack_learner(),
             self._files["buffer"]: trees.pack(self.buffer.state_dict()),
         }
 
@@ -115,7 +184,7 @@ class Learning:
             _warn_of_another_preprocessor(stored.description, self.policy.describe())
             self.policy.load_weights(trees.unpack_arrays(stored.contents["weights"]))
             self.policy.version = stored.version
-            self.learner.load_state_dict(trees.unpack(stored.contents["learner"]))
+            self.unpack_learner(stored.contents["learner"])
             if stored.pieces and not same_task:
                 warn("The replay holds steps of the earlier env, so it starts empty, with a new warm-up.")
                 return []

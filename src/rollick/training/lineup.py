@@ -1,5 +1,6 @@
 """A run's policies: those that learn, those that are frozen, and in self-play the league."""
 
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -11,6 +12,7 @@ from rollick.algos.learner import Setup
 from rollick.algos.registry import find_algorithm
 from rollick.base.errors import Diverged, InputError, did_you_mean
 from rollick.data.segment import Segment, SegmentShape
+from rollick.placement.remote.errors import ServerFailure
 from rollick.runs import trees
 from rollick.runs.checkpoint import POLICY, Checkpoint
 from rollick.training.config import Config
@@ -61,6 +63,10 @@ class Lineup:
         self.learnings = {
             name: Learning(name, role.recipe.algorithm(), setup_for(role), closing) for name, role in trained.items()
         }
+        if config.learner.url:
+            run = secrets.token_hex(8)  # new at each start, so that nothing that a server kept can be taken for ours
+            for learning in self.learnings.values():
+                learning.connect(config.learner, run, closing)
         pool = pool_of(config.selfplay)
         self.table = lay_table(roles, agents, pool, lambda name: self.learnings[name].policy, threads=0)
         self.is_learner = np.array([name in trained for name in self.table.policies])
@@ -77,25 +83,40 @@ class Lineup:
         name = self._order[iteration // self._turns.iterations % len(self._order)]
         return {name: self.learnings[name]}
 
-    def learn(self, segments: Mapping[str, list[Segment]], steps: int) -> tuple[dict[str, float], int, bool] | None:
-        """The metrics, the gradient steps, and whether learning diverged. None if all were only warming up."""
+    def learn(
+        self, segments: Mapping[str, list[Segment]], steps: int, interrupted: Callable[[], bool] = lambda: False
+    ) -> tuple[dict[str, float], int, bool] | None:
+        """The metrics, the gradient steps, and whether learning diverged. None if all were only warming up.
+
+        After a ServerFailure every learner is as the iteration found it. `interrupted` ends the wait for a server.
+        """
         metrics: dict[str, float] = {}
-        gradient_steps, have_learned = 0, False
+        gradient_steps, have_learned = 0, list[Learning]()
         for name, own in segments.items():
             learning = self.learnings[name]
             if learning.learner.needs_warm_up and any(segment.steps() for segment in own):
                 learning.warm_up(own)
                 continue
+            have_learned.append(learning)
             try:
-                learned, count = learning.learn(own, steps)
+                learned, count = learning.learn(own, steps, interrupted)
+            except ServerFailure:
+                for begun in have_learned:
+                    begun.undo()
+                raise
             except Diverged:
                 if not self.league:
                     raise
-                return {}, gradient_steps, True
-            gradient_steps, have_learned = gradient_steps + count, True
+                return self._transfers(), gradient_steps, True
+            gradient_steps += count
             prefix = f"policy/{name}/learn" if len(self.learnings) > 1 else "learn"
             metrics |= {f"{prefix}/{key}": value for key, value in learned.items()}
-        return (metrics, gradient_steps, False) if have_learned else None
+        return (self._transfers() | metrics, gradient_steps, False) if have_learned else None
+
+    def _transfers(self) -> dict[str, float]:
+        """The times and sizes of the requests to a server, summed over the policies."""
+        each = [learning.remote.take_metrics() for learning in self.learnings.values() if learning.remote]
+        return {name: sum(own[name] for own in each) for name in each[0]} if each else {}
 
     def start(self, source: Checkpoint) -> None:
         """Each takes `init_from`'s policy of its name, or else its first agent's, or else the only one."""
@@ -176,6 +197,7 @@ class Lineup:
         """Lines for the start of a run."""
         first = next(iter(self.learnings.values()))
         lines = first.buffer.describe() | first.learner.describe()
+        lines |= {"learner": first.remote.describe()} if first.remote else {}
         if len(self.roles) == 1 == len(self.agents):
             return lines
         for name, role in self.roles.items():

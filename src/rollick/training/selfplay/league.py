@@ -12,9 +12,9 @@ from rollick.algos.cast import Pool, Table, snapshot_name
 from rollick.base.arrays import Doubles, NamedArrays, State
 from rollick.base.seeds import derive_seed
 from rollick.envs.env import Env
+from rollick.placement.remote.messages import RateChange
 from rollick.policies.policy import Policy
 from rollick.policies.simple import Noisy
-from rollick.runs import trees
 from rollick.training.learning import Learning
 from rollick.training.selfplay.arena import Arena, Interrupted
 from rollick.training.selfplay.config import SelfPlayConfig
@@ -67,13 +67,12 @@ class League:
         self._pairings: list[Pairing] = []
         self.ratings: dict[int, Rating] = {}
         for learning in learnings.values():
-            learning.learner.adjust_rate = self._rate
+            learning.change_rate_by(self._rate_change)
 
-    def _rate(self, scheduled: float) -> float:
-        listed = self._config.learning_rates
-        if listed and scheduled:
-            return listed[min(self.rollbacks, len(listed) - 1)]
-        return scheduled * _RATE_FACTORS[min(self.rollbacks, len(_RATE_FACTORS) - 1)]
+    def _rate_change(self) -> RateChange:
+        if listed := self._config.learning_rates:
+            return RateChange(fixed=listed[min(self.rollbacks, len(listed) - 1)])
+        return RateChange(factor=_RATE_FACTORS[min(self.rollbacks, len(_RATE_FACTORS) - 1)])
 
     @property
     def chances(self) -> list[float]:
@@ -98,7 +97,7 @@ class League:
         self.champion, self._iterations = number, 0
         for name, learning in self._learnings.items():
             self._snapshot(name, number).load_weights(learning.policy.weights())
-            self._learner_states[name] = trees.pack(learning.learner.state_dict())
+            self._learner_states[name] = learning.pack_learner()
 
     def count_iteration(self, *, diverged: bool) -> None:
         self._iterations += 1
@@ -158,7 +157,7 @@ class League:
         for name, learning in self._learnings.items():
             learning.policy.load_weights(self.champion_weights(name))
             learning.policy.version += 1
-            learning.learner.load_state_dict(trees.unpack(self._learner_states[name]))
+            learning.unpack_learner(self._learner_states[name])
 
     def _sentence(self, iteration: int, decision: str, verdict: Verdict | None) -> str:
         text = f"gate     iteration {iteration:,}: {decision}"

@@ -1,0 +1,322 @@
+"""A learner server that does PPO's updates with Stable-Baselines3. It does not import rollick.
+
+    python examples/sb3_learner.py --port 50001
+    rollick train CartPole-v1 learner.url=http://127.0.0.1:50001
+
+It follows docs/remote_learner.md, and serves MLPs with Discrete or Box actions. It listens on loopback only, and
+asks for the token in ROLLICK_LEARNER_TOKEN if that is set.
+"""
+
+import argparse
+import contextlib
+import hashlib
+import hmac
+import itertools
+import json
+import os
+import re
+import socketserver
+import time
+from http.server import BaseHTTPRequestHandler
+
+import numpy as np
+import safetensors.numpy
+import stable_baselines3
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.utils import FloatSchedule
+
+TENSORS, JSON = "application/x-safetensors", "application/json"
+MAX_BODY_BYTES, MAX_PARAMETERS, MAX_LEARNERS = 64 * 10**6, 10**6, 16
+ACTIVATIONS = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU, "elu": torch.nn.ELU, "none": torch.nn.Identity}
+NEEDED = {
+    "algo": {"name": "ppo", "rnd": None, "bounds_coef": 0},
+    "net": {"shared": False, "recurrent": "none", "module": None, "encoders": {}, "critic_only": []},
+}
+
+
+class Refusal(Exception):
+    def __init__(self, status, code, message):
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+def unpack(body):
+    header = json.loads(body[8 : 8 + int.from_bytes(body[:8], "little")])
+    return json.loads(header["__metadata__"]["message"]), safetensors.numpy.load(body)
+
+
+def save(arrays, metadata=None):
+    return safetensors.numpy.save({name: np.asarray(own, order="C") for name, own in arrays.items()}, metadata)
+
+
+def value_at(setting, steps):
+    if not isinstance(setting, dict):
+        return setting
+    return setting["start"] + (setting["end"] - setting["start"]) * min(steps / setting["steps"], 1)
+
+
+def check_setup(setup):
+    algo, net, observation, action = setup["algo"], setup["net"], *map(setup["spaces"].get, ("observation", "action"))
+    faults = [
+        f"{section}.{key}={setup[section][key]}"
+        for section, needed in NEEDED.items()
+        for key, value in needed.items()
+        if setup[section].get(key, value) != value
+    ]
+    if not faults:
+        encoder = net["encoder"]
+        checks = {
+            "net.encoder": encoder["id"] not in ("auto", "flatten") or encoder["conv"] or encoder["hidden"],
+            "net.central_critic": net["central_critic"],
+            "algo.kl_penalty": algo["kl_penalty"]["coef"],
+            "an adaptive algo.lr": isinstance(algo["lr"], dict) and algo["lr"]["schedule"] != "linear",
+            "data": setup["data_chunks"],
+            "observations other than a flat Box": observation["type"] != "Box" or len(observation["shape"]) != 1,
+            "actions other than Discrete or a Box": action["type"] not in ("Discrete", "Box"),
+        }
+        faults = [name for name, applies in checks.items() if applies]
+    if faults:
+        raise Refusal(422, "unsupported", f"the Stable-Baselines3 example does not take {' or '.join(faults)}.")
+
+
+class Statistics:
+    """One of the normalisers among a policy's weights."""
+
+    def __init__(self, weights, name):
+        self.count, self.mean, self.variance = (weights[f"{name}.{part}"] for part in ("count", "mean", "variance"))
+
+    def scale(self):
+        return np.sqrt(self.variance + 1e-14)
+
+    def reduce(self, values):
+        return (values - self.mean) / self.scale() if self.count[0] else values
+
+    def add(self, values):
+        self.count += len(values)
+        share, shift = len(values) / self.count[0], values.mean(0, np.float64) - self.mean
+        self.variance[:] = (1 - share) * (self.variance + share * shift**2) + share * values.var(0, np.float64)
+        self.mean += share * shift
+
+
+class Learner:
+    def __init__(self, setup):
+        check_setup(setup)
+        self.algo, self.seed, hidden = setup["algo"], setup["seed"], setup["net"]["hidden"]
+        (self.inputs,), action = setup["spaces"]["observation"]["shape"], setup["spaces"]["action"]
+        self.choices = action["n"] if action["type"] == "Discrete" else 0
+        self.action_size = 1 if self.choices else int(np.prod(action["shape"]))
+        widths = [self.inputs, *hidden, self.choices or self.action_size]
+        if sum((a + 1) * b for a, b in itertools.pairwise(widths)) > MAX_PARAMETERS or min(widths) < 1:
+            raise Refusal(422, "unsupported", "the network is too large for the Stable-Baselines3 example.")
+
+        # It needs no env: its rollout buffer is filled from each request.
+        self.model = model = stable_baselines3.PPO(
+            "MlpPolicy",
+            None,
+            n_steps=2,
+            batch_size=max(self.algo["minibatch"], 2),
+            n_epochs=self.algo["epochs"],
+            clip_range_vf=self.algo["value_clip"],
+            normalize_advantage=self.algo["normalize_advantages"],
+            vf_coef=self.algo["value_coef"],
+            max_grad_norm=self.algo["max_grad_norm"] or float("inf"),
+            target_kl=self.algo["target_kl"],
+            policy_kwargs={
+                "net_arch": hidden,
+                "activation_fn": ACTIVATIONS[setup["net"]["activation"]],
+                "optimizer_kwargs": {"eps": self.algo["adam_epsilon"]},
+            },
+            device="cpu",
+            _init_setup_model=False,
+        )
+        model.observation_space, model.n_envs = spaces.Box(-np.inf, np.inf, (self.inputs,)), 1
+        model.action_space = spaces.Discrete(self.choices) if self.choices else spaces.Box(-1, 1, (self.action_size,))
+        model._setup_model()
+
+        policy = model.policy
+        layers = {"actor.head": policy.action_net, "critic.head": policy.value_net}
+        for tower, trunk in (("actor", policy.mlp_extractor.policy_net), ("critic", policy.mlp_extractor.value_net)):
+            layers |= {f"{tower}.{index}": layer for index, layer in enumerate(trunk[::2])}
+        self.parameters = {} if self.choices else {"log_std": policy.log_std}
+        for name, layer in layers.items():
+            self.parameters |= dict(layer.named_parameters(name))
+        self.weights = self.state_hash = self.latest = None
+
+    def load(self, weights, optimiser):
+        self.weights = {name: array.copy() for name, array in safetensors.numpy.load(weights).items()}
+        moments, adam = safetensors.numpy.load(optimiser) if optimiser else {}, self.model.policy.optimizer
+        adam.state.clear()
+        for name, parameter in self.parameters.items():
+            parameter.data = torch.from_numpy(take(self.weights, name, np.float32, parameter.shape))  # shared memory
+            for part in ("step", "exp_avg", "exp_avg_sq") if moments else ():
+                shape = () if part == "step" else parameter.shape
+                adam.state[parameter][part] = torch.tensor(take(moments, f"{name}/{part}", np.float32, shape))
+
+    def dump(self):
+        adam = self.model.policy.optimizer
+        moments = {
+            f"{name}/{part}": value.numpy()
+            for name, parameter in self.parameters.items()
+            for part, value in adam.state[parameter].items()
+        }
+        return save(self.weights), save(moments) if moments else b""
+
+    def read_rows(self, tensors):
+        """The rows that hold an action to learn from."""
+        acted = tensors["segment/acted"].astype(bool)
+        widths = {"observation": (self.inputs,), "action": (self.action_size,)}
+        rows = {
+            name: take(tensors, f"segment/{name}", np.float32, (*acted.shape, *widths.get(name, ())))[acted]
+            for name in ("observation", "action", "log_prob", "value", "advantage", "return")
+        }
+        if not tensors["segment/mask"][acted].all():
+            raise Refusal(422, "unsupported", "the Stable-Baselines3 example does not take action masks.")
+        return rows
+
+    def update(self, request, tensors):
+        started, number = time.perf_counter(), request["update"]
+        if self.latest and self.latest[:2] == (number, request["state_hash"]):
+            return self.latest[2]  # the first reply was lost
+        if self.latest and number <= self.latest[0]:
+            raise Refusal(409, "stale_update", "a later update has been applied.")
+        rows, held, self.state_hash = self.read_rows(tensors), self.state_hash, None
+        if "state/weights" in tensors:
+            self.load(tensors["state/weights"].tobytes(), tensors["state/optimiser"].tobytes())
+        elif request["state_hash"] != held:
+            raise Refusal(409, "state_mismatch", "the server does not hold that state.")
+
+        result = self.learn(rows, request) if len(rows["value"]) else {"gradient_steps": 0, "metrics": {}}
+        weights, optimiser = self.dump()
+        self.state_hash = hashlib.sha256(weights + optimiser).hexdigest()
+        reply = {"update": number, "state_hash": self.state_hash, "version": request["version"] + 1}
+        reply |= {"results": [result], "seconds": time.perf_counter() - started}
+        state = {
+            "state/weights": np.frombuffer(weights, np.uint8),
+            "state/optimiser": np.frombuffer(optimiser, np.uint8),
+        }
+        self.latest = number, request["state_hash"], save(state, {"message": json.dumps(reply)})
+        return self.latest[2]
+
+    def learn(self, rows, request):
+        model, algo, steps, change = self.model, self.algo, request["steps"], request["rate"]
+        rate = value_at(algo["lr"], steps)
+        rate = change["fixed"] if change["fixed"] is not None and rate else rate * change["factor"]
+        model.lr_schedule, model.ent_coef = FloatSchedule(rate), value_at(algo["entropy_coef"], steps)
+        model.clip_range = FloatSchedule(1e9 if algo["clip"] is None else value_at(algo["clip"], steps))
+
+        observations, values = (Statistics(self.weights, f"{name}_normaliser") for name in ("observation", "value"))
+        if values.count[0] and algo["normalize_values"] and rate:
+            old_mean, old_scale = values.mean.copy(), values.scale()
+            values.add(rows["return"][:, None])
+            # The critic's estimates stay put although their units change.
+            weight, bias = self.weights["critic.head.weight"], self.weights["critic.head.bias"]
+            weight[:] = weight * old_scale / values.scale()
+            bias[:] = (bias * old_scale + old_mean - values.mean) / values.scale()
+
+        buffer = model.rollout_buffer = RolloutBuffer(
+            len(rows["value"]), model.observation_space, model.action_space, "cpu"
+        )
+        seen = observations.reduce(rows["observation"])
+        buffer.observations[:, 0] = seen.clip(-10, 10) if observations.count[0] else seen
+        buffer.actions[:, 0], buffer.log_probs[:, 0] = rows["action"], rows["log_prob"]
+        buffer.values[:, 0], buffer.returns[:, 0] = values.reduce(rows["value"]), values.reduce(rows["return"])
+        buffer.advantages[:, 0], buffer.full = rows["advantage"], True
+
+        # The shuffle follows from the request alone, so that a retry or a resume takes the same course.
+        np.random.seed([self.seed % 2**32, steps % 2**32])
+        model.set_logger(Logger(None, []))
+        steps_before = self.gradient_steps()
+        try:
+            model.train()
+        except ValueError as error:  # torch's distributions refuse what is not finite
+            raise Refusal(422, "diverged", f"Learning diverged in Stable-Baselines3: {str(error)[:200]}") from None
+        if observations.count[0] and algo["normalize_observations"] and rate:
+            observations.add(rows["observation"])
+        logged = model.logger.name_to_value.items()
+        metrics = {name.removeprefix("train/"): float(value) if np.isfinite(value) else None for name, value in logged}
+        del metrics["n_updates"]  # it counts from this server's start
+        return {"gradient_steps": self.gradient_steps() - steps_before, "metrics": metrics}
+
+    def gradient_steps(self):
+        return int(self.model.policy.optimizer.state[self.parameters["actor.head.bias"]].get("step", 0))
+
+
+def take(tensors, name, dtype, shape):
+    if name not in tensors or tensors[name].dtype != dtype or tensors[name].shape != tuple(shape):
+        raise Refusal(400, "bad_request", f"the tensor {name} must be {np.dtype(dtype)} {list(shape)}.")
+    return tensors[name]
+
+
+class Handler(BaseHTTPRequestHandler):
+    """One request at a time, and one on each connection."""
+
+    timeout, disable_nagle_algorithm = 30, True
+
+    def answer(self):
+        try:
+            status, (media_type, content) = 200, self.route()
+        except (Refusal, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
+            refusal = error if isinstance(error, Refusal) else Refusal(400, "bad_request", repr(error)[:200])
+            status, media_type = refusal.status, JSON
+            content = json.dumps({"error": {"code": refusal.code, "message": str(refusal)}}).encode()
+        self.send_response_only(status)
+        self.send_header("Content-Type", media_type)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_PUT = do_POST = do_DELETE = answer
+
+    def route(self):
+        learners = self.server.learners
+        if token := os.environ.get("ROLLICK_LEARNER_TOKEN", "").strip():
+            if not hmac.compare_digest(self.headers.get("Authorization", "").encode(), f"Bearer {token}".encode()):
+                raise Refusal(401, "unauthorized", "the token is missing or wrong.")
+        elif "Origin" in self.headers or self.headers.get("Host", "").split(":")[0] not in ("127.0.0.1", "localhost"):
+            raise Refusal(403, "forbidden", "without a token, the server answers no web page.")
+        if not 0 <= (size := int(self.headers.get("Content-Length", 0))) <= MAX_BODY_BYTES:
+            raise Refusal(413, "too_large", f"a body has at most {MAX_BODY_BYTES:,} bytes.")
+
+        if (self.command, self.path) == ("GET", "/v1"):
+            server = f"stable-baselines3 {stable_baselines3.__version__}"
+            return JSON, json.dumps({"protocol": 1, "server": server, "max_body_bytes": MAX_BODY_BYTES}).encode()
+        found = re.fullmatch(r"/v1/runs/([\w-]+)/policies/([\w-]+)(/updates)?", self.path)
+        name, action = (found.group(1, 2), (self.command, bool(found[3]))) if found else (None, None)
+        if action == ("PUT", False):
+            learners[name] = Learner(unpack(self.rfile.read(size))[0])
+            if len(learners) > MAX_LEARNERS:
+                del learners[next(iter(learners))]
+            return JSON, json.dumps({"optimiser_format": "sb3-ppo-adam-1", "description": "PPO"}).encode()
+        if action == ("POST", True):
+            body = self.rfile.read(size)
+            if name not in learners:
+                raise Refusal(404, "unknown_learner", "the server has no such learner.")
+            return TENSORS, learners[name].update(*unpack(body))
+        if action == ("DELETE", False):
+            learners.pop(name, None)
+            return JSON, b"{}"
+        raise Refusal(404, "not_found", "there is no such path.")
+
+
+class Server(socketserver.TCPServer):
+    allow_reuse_address = True
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", port), Handler)
+        self.learners = {}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--port", type=int, default=50001, help="0 takes a free one")
+    torch.set_num_threads(1)
+    with Server(parser.parse_args().port) as server, contextlib.suppress(KeyboardInterrupt):
+        print(f"http://127.0.0.1:{server.server_address[1]}", flush=True)
+        server.serve_forever()
+
+
+if __name__ == "__main__":
+    main()

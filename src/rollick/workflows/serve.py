@@ -1,0 +1,65 @@
+"""`serve-learner`: checks the operator's options, and serves until a signal."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+from rollick.algos.registry import ALGORITHMS
+from rollick.base import imports
+from rollick.base.errors import InputError, brief
+from rollick.base.machine import memory_bytes, usable_cores
+from rollick.placement.remote.access import read_token
+from rollick.placement.remote.config import TOKEN_VARIABLE
+from rollick.placement.remote.host import Host, Settings
+from rollick.placement.remote.server import Server
+from rollick.policies.custom_modules import NETWORKS
+from rollick.workflows.console import say
+
+_MOST_THREADS, _LARGEST = 256, 10**6
+
+
+def serve(
+    host: str,
+    port: int,
+    *,
+    allow: Sequence[str],
+    threads: int | None,
+    device: str,
+    max_body_mb: int,
+    max_memory_mb: int | None,
+    max_learners: int,
+    timeout: float,
+    on_listening: Callable[[str], None],
+) -> None:
+    _check_range("--port", port, 0, 65535)
+    _check_range("--threads", threads, 1, _MOST_THREADS)
+    _check_range("--max-body-mb", max_body_mb, 1, _LARGEST)
+    _check_range("--max-memory-mb", max_memory_mb, 1, 1000 * _LARGEST)
+    _check_range("--max-learners", max_learners, 1, _LARGEST)
+    _check_range("--timeout", timeout, 0.1, _LARGEST)
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device):
+        raise InputError(f"--device is {brief(device)}, but it should be auto, cpu, cuda, or a GPU as in cuda:1.")
+    token, limit_bytes = read_token(), max_memory_mb * 10**6 if max_memory_mb else memory_bytes() // 2
+    threads, allowed = threads or min(usable_cores(), _MOST_THREADS), [_imported(name) for name in allow]
+    learners = Host(Settings(limit_bytes, max_learners, threads, device, allowed))
+    with closing(learners), Server((host, port), learners, token, max_body_mb * 10**6, timeout) as server:
+        callers = "with the token" if token else f"of any user of this machine, since {TOKEN_VARIABLE} is not set"
+        say(f"Serving runs {callers}. To use it: rollick train ENV learner.url={server.url}")
+        on_listening(server.url)
+        server.serve_forever()
+
+
+def _check_range(option: str, value: float | None, least: float, most: int) -> None:
+    if value is not None and not least <= value <= most:
+        raise InputError(f"{option} is {value}, but it should lie between {least:,} and {most:,}.")
+
+
+def _imported(name: str) -> str:
+    """Now, so that a mistake shows at the start, and a file's own registrations hold."""
+    if imports.names_code(name):
+        imports.import_object(name := imports.with_absolute_path(name, None), "--allow")
+    elif ALGORITHMS.find(name) is None and NETWORKS.find(name) is None:
+        raise InputError(
+            f"--allow: no algorithm or network is registered as {brief(name)}. For your own, write path/file.py:Class."
+        )
+    return name
