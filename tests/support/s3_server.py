@@ -46,7 +46,10 @@ def seaweedfs(folder):
     variables = {"HOME": str(folder), "DO_NOT_TRACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
     variables |= {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
     words, log = [weed, "server", *(f"-{name}={value}" for name, value in options.items())], folder / "weed.log"
-    with log.open("w") as output, subprocess.Popen(words, cwd=folder, env=variables, stdout=output, stderr=output) as server:
+    with (
+        log.open("w") as output,
+        subprocess.Popen(words, cwd=folder, env=variables, stdout=output, stderr=output) as server,
+    ):
         try:
             client, deadline = client_for(ports["s3.port"]), time.monotonic() + _PATIENCE_SECONDS
             while not _takes_writes(client):
@@ -100,7 +103,9 @@ class _Relay(socketserver.BaseRequestHandler):
 
 def name_server(monkeypatch, url):
     """Leaves S3 clients, in this process and its children, that one address and none of the user's own settings."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy")]:
+    for name in [
+        name for name in os.environ if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy")
+    ]:
         monkeypatch.delenv(name)
     monkeypatch.setattr("fsspec.config.conf", {})
     nothing = dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"], os.devnull)

@@ -6,6 +6,9 @@ from pydantic import Discriminator, Field, Tag, model_validator
 
 from rollick.base.config import NotNegative, Positive, Section, Whole
 
+LAUNCHED_VARIABLE = "ROLLICK_LAUNCHED"
+"""It is 1 for the command of `rollick launch`."""
+
 
 def _kind(value: object) -> str | None:
     return "<word>" if value == "auto" else "<number>" if isinstance(value, int | float) else None

@@ -99,11 +99,13 @@ class Learning:
     ) -> tuple[dict[str, float], int]:
         """Updates for as long as the buffer is ready. Returns the means of the metrics, and the gradient steps."""
         learned: dict[str, list[float]] = defaultdict(list)
-        gradient_steps = 0
+        gradient_steps, version = 0, self.learner.policy.version
         for update in self._on_server(segments, steps, interrupted) if self.remote else self._here(segments, steps):
             gradient_steps += update.gradient_steps
             for name, value in update.metrics.items():
                 learned[name].append(float(value))
+        if self._algorithm.is_asynchronous and "policy_lag" not in learned:  # as the rows arrive, for a replay
+            learned |= {"policy_lag": [segment.lag_behind(version) for segment in segments]} if segments else {}
         return {name: sum(values) / len(values) for name, values in learned.items()}, gradient_steps
 
     def _here(self, segments: Sequence[Segment], steps: int) -> Iterator[Update]:

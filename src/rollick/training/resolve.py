@@ -15,6 +15,7 @@ from rollick.base import trust, yaml_text
 from rollick.base.config import Key, Section, keys_of, locate, validate
 from rollick.base.errors import InputError, brief, warn
 from rollick.envs.make import Factory, id_for
+from rollick.placement.config import LAUNCHED_VARIABLE
 from rollick.policies.config import SHAPE_KEYS
 from rollick.runs import checkpoint, ranking
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
@@ -114,6 +115,17 @@ def misfit(error: DamagedCheckpoint, settings: Layer) -> InputError:
     )
 
 
+def _with_implied_workers(given: Layer, all_given: Layer) -> Layer:
+    """An address means Ray, and so does `rollick launch`. Ray without a count means all that there is room for."""
+    if not isinstance(given.get("workers") or {}, dict):
+        return given
+    is_launched, count = os.environ.get(LAUNCHED_VARIABLE) == "1", all_given.get("workers", "count")
+    backend = given.get("workers", "backend") or ("ray" if is_launched or given.get("workers", "address") else None)
+    if backend != "ray":
+        return given
+    return Layer({"workers": {"backend": "ray", "count": count if count and not is_launched else "auto"}}).under(given)
+
+
 def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan:
     later, factory = with_env(overrides, None)
     is_own = True
@@ -141,7 +153,7 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
         preset.pop("selfplay", None)
     if given.get("algo", "tau") not in (None, 1):  # a period for copies would all but stop soft updates
         preset.get("algo", {}).pop("target_every", None)
-    merged = layers.from_mapping(preset).under(given)
+    merged = layers.from_mapping(preset).under(_with_implied_workers(given, given))
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.under(Layer({"stop": {"steps": budget}}))
     return Plan(_complete(merged, budget), factory, preset_name, is_own)
@@ -169,7 +181,7 @@ def plan_resume(
         stop = validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",))
         met = limits_reached(stop, so_far, settled=saved is not None and ranking.is_settled(saved.manifest))
         stored = stored.under(Layer({"stop": dict.fromkeys(met)}))
-    merged = stored.under(given)
+    merged = stored.under(_with_implied_workers(given, stored.under(given)))
     config = _complete(merged, DEFAULT_BUDGET_STEPS)
     before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
     if saved:

@@ -19,6 +19,7 @@ from rollick.base.version import __version__
 from rollick.data.segment import Segment
 from rollick.envs.env import Resumed
 from rollick.envs.make import Factory
+from rollick.placement.remote.errors import ServerFailure
 from rollick.policies.policy import Policy
 from rollick.runs import checkpoint, locate, trees
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
@@ -28,6 +29,7 @@ from rollick.runs.storage.fetch import reopen
 from rollick.runs.storage.mirror import Mirror
 from rollick.training import resolve
 from rollick.training.callbacks import Callback, Hooks, notify
+from rollick.training.evaluating import Evaluations
 from rollick.training.interrupts import Interrupts
 from rollick.training.layers import Layer
 from rollick.training.learning import Learning
@@ -117,7 +119,7 @@ class Trainer:
             if mirror := self._mirror_for(plan):
                 mirror.rejoin(run, run_id, fetched_from)
             self._commit(plan)
-            self.folder.rewind(self._steps, self.metrics["iteration"])
+            self.folder.rewind(self._steps, self.metrics["iteration"] - self._is_unreported)
             self.folder.write_config(resolve.config_text(self.config))
             changed = {change.name: {"from": change.before, "to": change.after} for change in plan.changes}
             entry = {"id": secrets.token_hex(8), "steps": self._steps, "resume": self.resumed, "changed": changed}
@@ -157,8 +159,11 @@ class Trainer:
         self._steps = self._updates = 0
         self._clock_zero: float | None = None
         self._closed = self._broken = False
-        self._collecting = False
-        """Stays set if collecting fails, which breaks the envs and leaves the learner whole."""
+        self._can_rescue = False
+        """Stays set if the envs or a learner's server fail, which leaves the learner whole."""
+        self._evaluations = Evaluations(self.config.eval)
+        self._is_unreported = self._evaluations.is_due(0, is_last=False)
+        """Whether the latest metrics have yet to be logged, since they wait for an evaluation."""
         self.metrics: Metrics = {
             "steps": 0,
             "iteration": 0,
@@ -177,7 +182,8 @@ class Trainer:
             raise misfit(error, Layer(self.config.model_dump())) from None
         with saved.interpreting():
             self.scores.restore(saved.manifest, progress)
-            metrics = progress["metrics"]
+            metrics, self._is_unreported = progress["metrics"], bool(progress.get("unreported"))
+            self._evaluations.load_state_dict(progress.get("evaluations") if plan.same_task else None)
             if not plan.same_task:  # what was measured on the old env must meet no limit on the new one
                 self.scores.change_env()
                 metrics = {name: metrics[name] for name in _COUNTS} | self.scores.recent.metrics()
@@ -234,10 +240,9 @@ class Trainer:
 
     def step(self) -> Metrics:
         """One iteration: collects a segment and learns from it. Returns the metrics, which are also logged."""
-        self._check_usable()
+        if not self.catch_up():
+            return self.metrics
         lineup, iteration = self.parts.lineup, self.metrics["iteration"]
-        if self._clock_zero is None:
-            self._clock_zero = time.perf_counter() - self.metrics["seconds"]
         self._broken = True  # until the iteration is whole
         times, outcome = {"time/collect": 0.0, "time/learn": 0.0, "time/sync": 0.0}, None
         gate = self._hold_gate(diverged=False)  # one that a signal cut short
@@ -248,7 +253,11 @@ class Trainer:
                 self._broken = False
                 return self.metrics
             started = time.perf_counter()
-            outcome = lineup.learn(segments, steps_before)
+            try:
+                outcome = lineup.learn(segments, steps_before, self._interrupts.requested)
+            except ServerFailure:
+                self._steps, self._can_rescue = steps_before, True
+                raise
         learned, gradient_steps, diverged = outcome
         self._updates += gradient_steps
         self._steps += gradient_steps if self.parts.is_offline else 0
@@ -257,14 +266,44 @@ class Trainer:
         if lineup.league:
             lineup.league.count_iteration(diverged=diverged)
             learned |= gate | self._hold_gate(diverged=diverged, ahead=1) | lineup.league.metrics()
-            started, now = now, time.perf_counter()
-            times["time/gate"] = now - started
+            times["time/gate"] = time.perf_counter() - now
 
-        counts = {"steps": self._steps, "iteration": iteration + 1, "seconds": now - self._clock_zero}
+        counts = {"steps": self._steps, "iteration": iteration + 1, "seconds": self._seconds()}
+        learned |= self.parts.placement.metrics()
         self.metrics = {**counts, "updates": self._updates, **self.scores.metrics(), **times, **learned}
-        self._broken = False
-        self._report()
+        self._broken, self._is_unreported = False, True
+        self.catch_up()
         return dict(self.metrics)
+
+    def _seconds(self) -> float:
+        if self._clock_zero is None:
+            self._clock_zero = time.perf_counter() - self.metrics["seconds"]
+        return time.perf_counter() - self._clock_zero
+
+    def catch_up(self) -> bool:
+        """Holds an evaluation that is due, and logs the metrics that waited for it. False if it was interrupted.
+
+        `step` calls it, first for the evaluation at step 0 or one that a signal cut short.
+        """
+        self._check_usable()
+        started, lineup = self._seconds(), self.parts.lineup
+        if self._is_unreported and self._evaluations.is_due(self._steps, is_last=self.stopped_by is not None):
+            self._broken = self._can_rescue = True
+            finished = self.parts.placement.examine(lineup.table.policies, self._interrupts.requested)
+            self._broken = self._can_rescue = False
+            if finished is None:
+                return False
+            found = self._evaluations.add(finished, self._steps, lineup.is_learner, lineup.roles)
+            self.metrics = self.metrics | found | {"seconds": (now := self._seconds()), "time/eval": now - started}
+        if self._is_unreported:
+            self._is_unreported = False
+            self._report()
+        return True
+
+    @property
+    def is_best(self) -> bool:
+        """Whether the present weights were evaluated, and none did better. In self-play the gate decides that."""
+        return not self.parts.lineup.league and self._evaluations.is_best_at(self._steps)
 
     def _hold_gate(self, *, diverged: bool, ahead: int = 0) -> Metrics:
         league, iteration = self.parts.lineup.league, self.metrics["iteration"] + ahead
@@ -278,7 +317,7 @@ class Trainer:
         lineup = self.parts.lineup
         for own in lineup.learnings.values():
             own.learner.prepare(self._steps)
-        self._collecting = True
+        self._can_rescue = True
         started = time.perf_counter()
         self.parts.placement.submit(lineup.table.policies, lineup.league.chances if lineup.league else ())
         submitted = time.perf_counter()
@@ -291,7 +330,7 @@ class Trainer:
                 for episode in finished.episodes(range(first, first + len(finished.length)), self.parts.env.agents):
                     notify(self._hooks.on_episode_end, episode)
                 first += len(finished.length)
-        self._collecting = False
+        self._can_rescue = False
         segments = {name: [own.segments[name] for own in results if name in own.segments] for name in learning}
         for _, finished in results:
             self.scores.add(finished, lineup.is_learner, lineup.roles)
@@ -300,7 +339,7 @@ class Trainer:
 
     def _report(self) -> None:
         hooks = self._hooks
-        if hooks.on_iteration:
+        if hooks.on_iteration and self.metrics["iteration"]:
             notify(hooks.on_iteration, self.metrics | hooks.logged_means())
         if hooks.logged:  # a new dict, so that a checkpoint that a callback has just saved does not count as current
             self.metrics = self.metrics | hooks.logged_means()
@@ -315,11 +354,11 @@ class Trainer:
         return self._write(self.parts.pack(), None if keep == "all" else keep)
 
     def rescue(self) -> Path | None:
-        """After a step that failed while collecting: a checkpoint of the last whole iteration, if there is one.
+        """After the envs or a learner's server failed: a checkpoint of the last whole iteration, if there is one.
 
         One that it writes lacks the envs, and so resumes as "fresh". No other is replaced or removed for it.
         """
-        if self._closed or not self._collecting or not self.metrics["iteration"]:
+        if self._closed or not self._can_rescue or not self.metrics["iteration"]:
             return None
         if existing := locate.list_checkpoints(self.path).get(self._steps):
             return existing
@@ -329,15 +368,18 @@ class Trainer:
         return self._write(self.parts.lineup.pack(), keep=None)
 
     def _write(self, parts: dict[str, bytes], keep: int | None) -> Path:
+        league = self.parts.lineup.league
         facts = {
             "rollick": __version__,
             "run_id": self._run_id,
             "steps": self._steps,
             "iteration": self.metrics["iteration"],
-            **self.scores.facts(league.champion if (league := self.parts.lineup.league) else None),
+            **self.scores.facts(league.champion if league else None),
+            **({} if league else self._evaluations.facts(self._steps)),
             **self.parts.lineup.facts(),
         }
-        progress = {"metrics": self.metrics, **self.scores.state_dict()}
+        progress = {"metrics": self.metrics, "unreported": self._is_unreported, **self.scores.state_dict()}
+        progress["evaluations"] = self._evaluations.state_dict()
         contents = {checkpoint.CONFIG: resolve.config_text(self.config).encode(), _PROGRESS: trees.pack(progress)}
         self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep, self.parts.lineup.pieces())
         self.saved_metrics = self.metrics

@@ -26,7 +26,7 @@ _NARROWEST_CURVE = 6
 _LEVELS = "▁▂▃▄▅▆▇█"
 _LIMITS = {"steps": "steps", "iterations": "iteration", "seconds": "seconds"}
 _WORTH_WORKERS_SECONDS, _WORTH_WORKERS_SHARE = 20.0, 0.6
-_LEAVE_THE_COURSE_ALONE = ("stop", "checkpoint", "name", "storage")
+_LEAVE_THE_COURSE_ALONE = ("stop", "checkpoint", "name", "storage", "eval", "learner")
 _MOST_CHANGES_SHOWN = _MOST_RATINGS_SHOWN = 8
 _RESUMED = {
     "exact": "it continues as if it had never stopped",
@@ -253,6 +253,8 @@ def _resume_lines(trainer: Trainer, resumed: str) -> dict[str, str]:
         outcome = "learning continues, under the changed settings"
     elif changes and resumed == "exact":
         outcome = "the running episodes continue, under the changed settings"
+    elif resumed == "exact" and trainer.parts.placement.count and trainer.parts.is_asynchronous:
+        outcome = "the running episodes continue; the order in which workers finish may differ"
     elif trainer.metrics["episodes"] and not trainer.scores.episodes:
         outcome += "; scores on the earlier env no longer count"
     lines = {"resume": f"{resumed}, from step {trainer.metrics['steps']:,}: {outcome}"}

@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from rollick.base.errors import RollickError, did_you_mean, warn
-from rollick.base.schedules import Linear
+from rollick.base.errors import RollickError
 from rollick.envs.make import Factory
+from rollick.placement.remote.errors import ServerFailure
 from rollick.training.callbacks import Callback
 from rollick.training.interrupts import Interrupts, exception_for, exits_as_failures
 from rollick.training.resolve import Overrides, Source
-from rollick.training.stopping import checkpoint_is_due
+from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_nothing_is_learned
 from rollick.training.trainer import Trainer
 from rollick.workflows import console
 from rollick.workflows.progress import Progress
@@ -79,7 +79,7 @@ def _run(start: Callable[[Interrupts], Trainer], quiet: bool, verbose: bool) -> 
 
 @contextmanager
 def _rescuing(trainer: Trainer) -> Iterator[None]:
-    """Saves what was learned before the envs failed, and says so with the error."""
+    """Saves what was learned before the envs or a learner's server failed, and says so with the error."""
     try:
         yield
     except Exception as error:
@@ -106,26 +106,23 @@ def _rescue(trainer: Trainer) -> str | None:
 
 def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
     """Steps until a limit or a signal, saving on the way and at the end. Returns what stopped it."""
-    config, at_start = trainer.config, trainer.metrics
-    rate = getattr(config.algo, "lr", None)
-    if isinstance(rate, Linear) and rate.end == 0 and not trainer.stopped_by and rate.steps:
-        beyond = at_start["steps"] >= rate.steps or (config.stop.steps or 0) > rate.steps
-        if beyond:
-            warn(f"algo.lr falls to 0 at step {rate.steps:,}, and nothing is learned after that. Set a new algo.lr.")
-    warmup = getattr(config.algo, "warmup", 0)
-    if isinstance(warmup, int) and 0 < (config.stop.steps or 0) <= warmup:
-        warn(f"stop.steps is within the {warmup:,} steps of algo.warmup, so nothing will be learned.")
-    unseen = set(config.stop.metric or ())
+    config, awaited = trainer.config, AwaitedMetrics(trainer.config, trainer.metrics)
+    if not trainer.stopped_by:
+        warn_if_nothing_is_learned(config, trainer.metrics["steps"])
+    trainer.catch_up()
     while not (stopped_by := "interrupt" if interrupts.requested() else trainer.stopped_by):
-        metrics = trainer.step()
-        progress.update(metrics)
-        if checkpoint_is_due(config.checkpoint, trainer.saved_metrics, metrics) and not interrupts.requested():
+        is_due = checkpoint_is_due(config.checkpoint, trainer.saved_metrics, trainer.metrics)
+        if (is_due or trainer.is_best) and trainer.saved_metrics is not trainer.metrics:
             trainer.save()
-        if unseen:
-            unseen -= metrics.keys()
-            if metrics["iteration"] == at_start["iteration"] + 10:
-                for name in sorted(unseen):
-                    warn(f"stop.metric waits for {name}, which has not been logged yet.{did_you_mean(name, metrics)}")
+        awaited.see(trainer.metrics)
+        try:
+            progress.update(trainer.step())
+        except ServerFailure:
+            if not interrupts.requested():
+                raise
+            if not trainer.rescue():
+                raise exception_for(interrupts.signal_number) from None
+            return "interrupt"
     if trainer.checkpoint is None or trainer.saved_metrics is not trainer.metrics:
         trainer.save()
     return stopped_by

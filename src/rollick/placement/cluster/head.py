@@ -16,6 +16,7 @@ from rollick.placement.cluster.job import Job
 from rollick.placement.cluster.keeper import Keeper
 from rollick.placement.cluster.keeper_tasks import FINISHED, STOPPING
 from rollick.placement.cluster.signals import ENDING, Signals
+from rollick.placement.config import LAUNCHED_VARIABLE
 
 _log = logging.getLogger("rollick")
 _PAUSE_SECONDS = 0.1
@@ -46,7 +47,7 @@ def lead(job: Job, words: Sequence[str], timeout: float, host: str | None, signa
         if len(nodes) < job.nodes:
             raise RunError(_too_few(job, nodes, address, timeout, has_token=token is not None))
         _log.info(describe(address, nodes))
-        command = Command(words, {**variables, "RAY_ADDRESS": address, "ROLLICK_LAUNCHED": "1"})
+        command = Command(words, {**variables, "RAY_ADDRESS": address, LAUNCHED_VARIABLE: "1"})
         return _watch(resources.enter_context(closing(command)), keeper, nodes, signals)
 
 
