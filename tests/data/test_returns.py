@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.data.returns import RewardShaping, generalised_advantages
+from rollick.data.returns import RewardShaping, generalised_advantages, n_step_errors, v_trace
 from rollick.data.segment import Rows, Segment, SegmentShape
 from support.env_probes import TINY, Constant, Walk, record
 from support.learners import spaces_of
@@ -44,6 +44,45 @@ def test_advantages_are_lambda_returns_less_values(seed, gamma, gae_lambda):
         expected[row, column] = target - values[row, column]
     found = generalised_advantages(segment, segment.rows.reward, values, gamma, gae_lambda)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def one_step(rows, values, row, column, gamma):
+    """The discount to the next row, and that row's reward and discounted value."""
+    discount = gamma ** float(rows.duration[row + 1, column])
+    future = 0 if rows.terminal[row + 1, column] else float(values[row + 1, column])
+    return discount, float(rows.reward[row + 1, column]) + discount * future
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("gamma", "gae_lambda"), [(0.9, 1.0), (1.0, 0.7)])
+def test_v_trace_is_the_papers_sum(seed, gamma, gae_lambda):
+    segment, values = random_segment(seed)
+    rows, acted, ratio = segment.rows, segment.acted(), np.random.default_rng(seed).lognormal(size=values.shape)
+    weight, trace, targets = np.minimum(ratio, 1.5), np.minimum(ratio, 0.9), values.astype(np.float64)
+    for start, column in np.argwhere(acted):
+        row, factor = start, 1.0
+        while acted[row, column]:
+            discount, outcome = one_step(rows, values, row, column, gamma)
+            targets[start, column] += factor * weight[row, column] * (outcome - values[row, column])
+            row, factor = row + 1, factor * discount * gae_lambda * trace[row, column]
+    errors, advantages = v_trace(segment, rows.reward, values, np.float32(weight), np.float32(trace), gamma, gae_lambda)
+    np.testing.assert_allclose(errors, targets - values, atol=1e-5)
+    mixed = gae_lambda * targets + (1 - gae_lambda) * values
+    expected = [one_step(rows, mixed, *place, gamma)[1] for place in np.argwhere(acted)] - values[acted]
+    np.testing.assert_allclose(advantages[acted], expected, atol=1e-5)
+    assert not advantages[~acted].any()
+
+
+@pytest.mark.parametrize("steps", [1, 3, 50])
+def test_n_step_errors_end_with_the_episode_or_the_column(steps):
+    segment, best = random_segment(0)
+    taken, expected = best[::-1].copy(), np.zeros(best.shape)
+    for row, column in np.argwhere(segment.acted()):
+        length = min(segment.length[column], row + steps + 1)
+        expected[row, column] = lambda_return(segment.rows, best, row, column, length, 0.9, 1.0) - taken[row, column]
+    np.testing.assert_allclose(
+        n_step_errors(segment, segment.rows.reward, taken, best, 0.9, steps), expected, atol=1e-5
+    )
 
 
 def test_terminal_values_and_padding_are_never_read():

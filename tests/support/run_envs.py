@@ -58,6 +58,18 @@ class Unloadable(Saving):
         raise KeyError("renamed")
 
 
+class Wearing(Walk):
+    """Fails in its third episode."""
+
+    episodes = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes += seed is not None
+        if self.episodes == 3:
+            raise RuntimeError("the gearbox")
+        return super().reset(seed=seed)
+
+
 def wrapped_saving():
     return gymnasium.wrappers.FrameStackObservation(Saving(), 2)
 

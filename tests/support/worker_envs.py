@@ -122,3 +122,53 @@ class Slow(Witness):
         time.sleep(0.002)
         np.random.random()
         return super().step(action)
+
+
+class Once(Witness):
+    """A worker that replaces the first does not repeat the deed."""
+
+    def __init__(self, deed, **options):
+        super().__init__(deed, **options)
+        if self.deed and len(marks("pid")) > 2:
+            self.deed = None
+
+
+class Numbering(gymnasium.Env):
+    """Shows its process and its step, and pays 1 a step for ever. Worker 1 dies once, in the middle of a segment."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, np.inf, (2,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.shown = np.array([os.getpid(), 0], np.float32)
+        return self.shown.copy(), {}
+
+    def step(self, action):
+        self.shown[1] += 1
+        time.sleep(0.001)
+        if worker() == 1 and self.shown[1] == 20 and not Path("died").exists():
+            Path("died").touch()
+            os._exit(7)
+        return self.shown.copy(), 1.0, False, False, {}
+
+
+class Far(gymnasium.Env):
+    """Its observations lie near 1,800, and the second never varies."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, np.inf, (2,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return np.array([self.np_random.normal(1800, 0.01), 1800.1], np.float32), 1.0, False, False, {}
+
+
+class Fatal(Walk):
+    """Kills worker 1, once."""
+
+    def step(self, action):
+        if worker() == 1 and not Path("died").exists():
+            Path("died").touch()
+            os._exit(7)
+        return super().step(action)

@@ -67,6 +67,14 @@ _ATARI_DQN = {
     "net": {"hidden": [512], "activation": "relu", "encoder": {"hidden": []}},
     "stop": {"steps": 10_000_000},
 }
+_ATARI_IMPALA = _ATARI | {
+    "env": _ATARI["env"] | {"count": 32},
+    "algo": {"lr": _falling(6e-4), "rollout": 20, "minibatch": 640, "normalize_values": False, "reward": {"clip": 1.0}},
+}
+_ATARI_APEX = _ATARI_DQN | {
+    "algo": {"lr": 2.5e-4, "warmup": 50_000, "target_every": 2500, "adam_epsilon": 1.5e-4, "reward": {"clip": 1.0}},
+    **_WORKERS,
+}
 _ROBOT_SAC = {"env": {"count": 1}, "algo": {"lr": 7e-4, "warmup": 5000}, "net": _WIDE, "stop": {"steps": 1_000_000}}
 
 
@@ -123,6 +131,19 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("MountainCar-v0", "dqn"): _small_dqn(200_000, 2e-3, normalize_observations=True),
     ("ALE/*", "dqn"): _ATARI_DQN,
     ("*NoFrameskip-v4", "dqn"): _ATARI_DQN,
+    ("CartPole-v1", "impala"): {"algo": {"lr": _falling(1e-3)}, "stop": {"steps": 500_000}},
+    ("ALE/*", "impala"): _ATARI_IMPALA,
+    ("*NoFrameskip-v4", "impala"): _ATARI_IMPALA,
+    ("CartPole-v1", "apex"): {
+        "env": {"count": 8},
+        # With the paper's spread, which is meant for hundreds of collectors, a few of them explore too little.
+        "algo": {"lr": _falling(2e-3), "n_step": 5, "epsilon_spread": 2.0, "dueling": False}
+        | {"minibatch": 128, "updates_per_step": 0.0625},
+        "net": _NARROW,
+        "stop": {"steps": 200_000},
+    },
+    ("ALE/*", "apex"): _ATARI_APEX,
+    ("*NoFrameskip-v4", "apex"): _ATARI_APEX,
     ("Pendulum-v1", "sac"): {
         "env": {"count": 1},
         "algo": {"lr": 1e-3, "minibatch": 128},
@@ -133,6 +154,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("Hopper-v5", "sac"): _ROBOT_SAC,
     ("Walker2d-v5", "sac"): _ROBOT_SAC,
     (ANY_ENV, "dqn"): {"env": {"count": 4}, "net": _WIDE},
+    (ANY_ENV, "apex"): {"env": {"count": 8}, "net": _WIDE},
     (ANY_ENV, "sac"): {"env": {"count": 1}, "net": _WIDE},
 }
 # Data that Rollick recorded shows what the presets above make of an env.

@@ -1,13 +1,14 @@
 """The `algo` section for IMPALA. docs/asynchronous.md explains each key."""
 
 from rollick.algos.shared.actor_critic import ActorCriticConfig
-from rollick.base.config import Count, Positive
+from rollick.base.config import Count, Fraction, Positive
 from rollick.base.schedules import Scheduled
 
 
 class IMPALAConfig(ActorCriticConfig):
     name: str = "impala"
     lr: Scheduled = 1e-3
+    gae_lambda: Fraction = 1.0
     rollout: Count = 32
     epochs: Count = 1
     minibatch: Count = 512

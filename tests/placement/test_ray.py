@@ -1,0 +1,100 @@
+"""Workers as actors of a real Ray on this machine, beside workers as processes. tests/cluster has several nodes."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rollick
+from rollick import InputError, RollickWarning, RunError
+from rollick.placement.cluster.session import connect
+from support.run_envs import Saving
+from support.run_tools import TINY, assert_same_course, resume, train
+from support.worker_envs import Far, Once, Witness, marks, pids
+from support.worker_processes import assert_all_end
+
+pytestmark = pytest.mark.xdist_group("ray")
+PROCESSES, RAY = ({"workers.count": 2, "workers.backend": name} for name in ("process", "ray"))
+RAW = {"algo.normalize_observations": False, "algo.normalize_values": False}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_ray_for_all():
+    with connect("local", 120):
+        yield
+
+
+@pytest.fixture(params=[PROCESSES, RAY], ids=["process", "ray"])
+def workers(request):
+    return request.param
+
+
+def test_ppo_takes_the_same_course_as_on_processes_and_its_evaluations_too():
+    settings = {"env.count": 5, "eval": {"every_steps": 200, "episodes": 5, "stochastic": True}}
+    assert_same_course(train(6, settings | RAY, Saving), train(6, settings | PROCESSES, Saving))
+
+
+def test_weights_enter_the_object_store_once_for_each_version(monkeypatch):
+    import ray
+
+    with rollick.Trainer("CartPole-v1", TINY | RAY | RAW) as trainer:
+        put, calls = ray.put, []
+        monkeypatch.setattr(ray, "put", lambda value: calls.append(value) or put(value))
+        for _ in range(5):
+            trainer.step()
+    assert len(calls) == 5
+
+
+@pytest.mark.parametrize("algo", ["impala", "apex"])
+def test_an_asynchronous_algorithm_learns_cartpole_and_reports_its_lag(algo):
+    settings = {"algo": algo, "threads": 1, "eval": {"every_steps": 20_000, "episodes": 10}, "stop.steps": 3_000_000}
+    run = rollick.train("CartPole-v1", settings | RAY | {"stop.metric": {"eval/reward_mean": 475}}, quiet=True)
+    assert run.stopped_by == "metric" and max(line.get("learn/policy_lag", 0) for line in run.history) > 0
+
+
+def test_a_request_that_this_machine_cannot_meet_is_refused_at_once():
+    with pytest.raises(InputError, match=r"2 workers with 4096 CPUs each, but this machine has room for 0"):
+        train(1, RAY | {"workers.cpus": 4096})
+
+
+def test_one_seed_gives_each_env_a_stream_of_its_own_and_a_resume_the_saved_statistics(workers):
+    returns = {}
+
+    class Keeping(rollick.Callback):
+        def on_episode_end(self, episode):
+            returns.setdefault(episode.env_index, episode.returns["agent"])
+
+    # These observations lie near 100, so a worker without the statistics would act otherwise at its first step.
+    first = train(3, {}, Saving)
+    assert_same_course(resume(first, 8, workers, env=Saving), train(8, {}, Saving, callbacks=[Keeping()]))
+    assert len(set(returns.values())) == 4
+
+
+def test_the_normaliser_counts_each_workers_rows_once_and_keeps_its_precision(workers):
+    settings = TINY | workers | {"algo": "impala", "algo.minibatch": 16}
+    with rollick.Trainer(Far, settings) as trainer:
+        for _ in range(20):
+            steps = trainer.step()["steps"]
+        statistics = trainer.policy.weights()
+    assert statistics["observation_normaliser.count"] == steps
+    assert np.sqrt(statistics["observation_normaliser.variance"]) == pytest.approx([0.01, 0], abs=1e-3)
+
+
+def test_an_envs_exception_arrives_with_its_own_traceback():
+    with pytest.raises(
+        RunError, match=r'(?s)Worker 1 \(envs 2 to 3\) failed.*raise ZeroDivisionError\("the gearbox"\)'
+    ):
+        train(3, RAY, lambda: Witness("fail"))
+    assert marks("closed") == marks("made") == ["0.0", "0.1", "1.0", "1.1"]
+
+
+def test_a_hung_actor_is_replaced_and_a_slow_one_is_left_alive():
+    settings = TINY | RAY | RAW | {"workers.timeout": 2}
+    with rollick.Trainer(lambda: Once("stick", pause=0.08), settings) as trainer:
+        first = trainer.step()
+        assert first["time/collect"] > 2 and "workers/restarts" not in first
+        with pytest.warns(RollickWarning, match="Worker 1 .* gave no sign of life"):
+            while trainer.step().get("workers/running") != 2:
+                pass
+    assert Path("stuck").exists() and len(pids()) == 3
+    assert_all_end(pids())

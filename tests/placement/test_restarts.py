@@ -1,0 +1,83 @@
+"""A worker that dies or hangs is replaced, a bounded number of times. One that is only slow is left alone."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+import rollick
+from rollick import RollickWarning, RunError
+from support.run_envs import Saving
+from support.run_tools import TINY, assert_same_course, resume, train
+from support.worker_envs import Once, Witness, marks, pids
+from support.worker_processes import assert_all_end
+
+TWO = {"workers.count": 2}
+
+
+def step_until_replaced(trainer):
+    lines = [trainer.step()]
+    while lines[-1].get("workers/running") != 2:
+        lines.append(trainer.step())
+    return [*lines, trainer.step()]
+
+
+def test_the_run_goes_on_with_fewer_until_a_dead_worker_is_replaced():
+    with rollick.Trainer(lambda: Once("segfault", at=40), TINY | TWO) as trainer:
+        with pytest.warns(RollickWarning, match=r"Worker 1 \(envs 2 to 3\) was killed by SIGSEGV.*\(1 of 3\)"):
+            *_, fewer, _, whole = lines = step_until_replaced(trainer)
+        trainer.save()
+    assert (fewer["workers/running"], whole["workers/running"], whole["workers/restarts"]) == (1, 2, 1)
+    assert fewer["steps"] - lines[-4]["steps"] <= 2 * 16 < whole["steps"] - lines[-2]["steps"]
+    assert len(pids()) == 3
+    assert_all_end(pids())
+    assert resume(trainer.path, whole["iteration"] + 1, {"workers.count": 0}, env=Saving).resume == "exact"
+
+
+def test_a_hung_worker_is_killed_and_replaced():
+    with (
+        rollick.Trainer(lambda: Once("stick"), TINY | TWO | {"workers.timeout": 2}) as trainer,
+        pytest.warns(RollickWarning, match="Worker 1 .* gave no sign of life"),
+    ):
+        assert step_until_replaced(trainer)[-1]["workers/restarts"] == 1
+    assert Path("stuck").exists()
+    assert_all_end(pids())
+
+
+def test_a_worker_whose_segment_takes_longer_than_the_timeout_is_left_alive():
+    run = train(1, TWO | {"workers.timeout": 2, "algo.normalize_values": False, "algo.normalize_observations": False},
+                lambda: Witness(pause=0.1))  # fmt: skip
+    assert run.metrics["time/collect"] > 2 and "workers/restarts" not in run.metrics and len(pids()) == 2
+
+
+def test_when_the_restarts_are_spent_the_run_fails_with_what_it_learned_saved():
+    with (
+        pytest.warns(RollickWarning, match=r"\(1 of 1\)"),
+        pytest.raises(RunError, match=r"(?s)status 7\. It was replaced 1 time before.*rollick resume run"),
+    ):
+        train(10**6, TWO | {"workers.restarts": 1}, lambda: Witness("vanish", at=40), out="run")
+    assert len(pids()) == 3 and any(Path("run/checkpoints").iterdir())
+    assert_all_end(pids())
+
+
+def test_a_lone_worker_that_dies_is_waited_for():
+    with rollick.Trainer(Witness, TINY | {"workers.count": 1}) as trainer:
+        before = trainer.step()["steps"]
+        os.kill(*pids(), signal.SIGKILL)
+        with pytest.warns(RollickWarning, match="SIGKILL"):
+            assert trainer.step()["steps"] > before
+
+
+def test_an_exception_is_no_reason_to_restart():
+    with pytest.raises(RunError, match="the gearbox"):
+        train(3, TWO, lambda: Witness("fail"))
+    assert marks("closed") == marks("made") and len(pids()) == 2
+
+
+def test_an_evaluation_plays_a_lost_workers_episodes_again():
+    settings = {"eval": {"every_steps": 10**6, "episodes": 9}}
+    with pytest.warns(RollickWarning, match="status 7"):
+        run = train(0, settings | TWO | {"eval.env.id": "support.worker_envs:Fatal"}, Saving)
+    inline = train(0, settings | {"eval.env.id": "support.run_envs:Walk"}, Saving)
+    assert_same_course(run, inline)
