@@ -62,6 +62,22 @@ def against(ours: list[Entry], theirs: list[Entry], *, to_solved: bool = False) 
     return Workload([*ours, *theirs], [(own, other) for own in ours for other in theirs], to_solved)
 
 
+def on_ray(task: str) -> Workload:
+    """Two workers each. RLlib steps Gymnasium's envs one by one, or its NumPy vector env."""
+    ray = {"task": task, "workers__count": 2, "workers__backend": "ray"}
+    ours = [rollick(", Ray", **ray), rollick(", Ray, Gymnasium's env", env__backend="gymnasium", **ray)]
+    theirs = [
+        Entry(f"RLlib, {name}", "rllib_cartpole", "rllib", {"task": task, "vectorize": mode}, (1,))
+        for name, mode in (("stock", "sync"), ("NumPy vector env", "vector_entry_point"))
+    ]
+    workload = against(ours, theirs)
+    return Workload([*workload.entries, rollick(", processes", task=task, workers__count=2)], workload.pairs)
+
+
+def sleepy(backend: str, count: int) -> Entry:
+    return rollick(f", {count} on {backend}", task="sleepy", workers__backend=backend, workers__count=count)
+
+
 COMPILED, TORCH = rollick(""), rollick(", torch backend", (1, 2), net__backend="torch")
 PYTHON_ENV = rollick(", Gymnasium's env (W1g)", env__backend="gymnasium")
 WORKERS = rollick(", Gymnasium's env, two workers (W1g)", env__backend="gymnasium", workers__count=2)
@@ -72,6 +88,7 @@ SHARING = [
     (rollick(f"{name}, two runs at once", copies=2, **options), rollick(name, **options))
     for name, options in (("", {}), (", torch backend", {"net__backend": "torch"}))
 ]
+SCALING = [(sleepy(backend, 16), sleepy(backend, 1)) for backend in ("process", "ray")]
 
 WORKLOADS = {
     "W1": Workload(
@@ -100,6 +117,9 @@ WORKLOADS = {
         ],
         [sb3("stock", task="pong"), sb3("an env a process", task="pong", processes=True)],
     ),
+    "W7": on_ray("cartpole"),
+    "impala": on_ray("impala"),
+    "scaling": Workload([entry for pair in SCALING for entry in pair], SCALING),
     "selfplay": against(
         [rollick("", task="four")],
         [

@@ -1,29 +1,24 @@
 """RLlib's PPO on Connect Four, against a frozen copy of itself, with seats that alternate."""
 
-import os
-import tempfile
+import private_ray  # noqa: F401
+
+# isort: split
+
 import time
-from pathlib import Path
 from typing import Any
 
+import ray
+import torch
+from pettingzoo.classic.connect_four import connect_four
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.env.wrappers.pettingzoo_env import PettingZooEnv
+from ray.tune import register_env
+
 import work
-
-# Without these, Ray reports its use, asks a cloud's metadata service who hosts it, and looks for a public address.
-_HOME = tempfile.TemporaryDirectory()
-Path(_HOME.name, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-os.environ.update(HOME=_HOME.name, RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="disabled:")
-os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-
-import ray  # noqa: E402
-import torch  # noqa: E402
-from pettingzoo.classic.connect_four import connect_four  # noqa: E402
-from ray.rllib.algorithms.ppo import PPOConfig  # noqa: E402
-from ray.rllib.core.rl_module.apis import ValueFunctionAPI  # noqa: E402
-from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec  # noqa: E402
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec  # noqa: E402
-from ray.rllib.core.rl_module.torch import TorchRLModule  # noqa: E402
-from ray.rllib.env.wrappers.pettingzoo_env import PettingZooEnv  # noqa: E402
-from ray.tune import register_env  # noqa: E402
 
 ITERATIONS, OWN_STEPS = 3, 4096
 

@@ -7,6 +7,7 @@ import rollick
 import work
 
 ATARI = {"env": {"atari": True, "frame_stack": 4}, "net": {"hidden": [], "shared": True}, "algo.reward.clip": 1}
+ON_POLICY = ("ppo", "impala")
 OFF_POLICY = {"net": {"hidden": work.WIDE, "activation": "relu"}, "algo.warmup": work.WARMUP_STEPS}
 SELF_PLAY = {
     "net": {"hidden": work.WIDE, "activation": "relu", "shared": True},
@@ -18,6 +19,7 @@ DQN = {"algo.updates_per_step": 1, "algo.n_step": 1, "algo.target_every": work.T
 def main() -> None:
     task, options = work.request()
     algo = {"name": task.algo, "rollout": task.rollout, "minibatch": task.minibatch, "lr": work.RATE}
+    on_policy = {"algo.epochs": task.epochs, "algo.normalize_values": False}
     settings = {
         "preset": "none",
         "env.count": task.envs,
@@ -25,7 +27,7 @@ def main() -> None:
         "algo": algo | {"normalize_observations": False},
         "stop.iterations": task.iterations,
         **{
-            "ppo": {"algo.epochs": task.epochs, "algo.normalize_values": False},
+            **dict.fromkeys(ON_POLICY, on_policy),
             "sac": OFF_POLICY,
             # Stable-Baselines3 has no double Q-learning.
             "dqn": OFF_POLICY | DQN | {"algo.double": False, "algo.epsilon.steps": task.iterations * task.rollout // 5},
@@ -36,7 +38,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         run = rollick.train(task.env, settings | options, out=Path(folder) / "run")
         warm, last = run.history[task.warm_up_iterations - 1], run.history[-1]
-    counted = "steps" if task.algo == "ppo" else "updates"
+    counted = "steps" if task.algo in ON_POLICY else "updates"
     speed = (last[counted] - warm[counted]) / (last["seconds"] - warm["seconds"])
     work.report(last["steps"], last["updates"], last["reward_mean"], steps_per_second=speed)
 
