@@ -8,11 +8,24 @@ import pytest
 import rollick
 from rollick.placement.remote import messages
 from support import agent_envs, preprocessors, run_plugins
-from support.remote_runs import DQN, OFFLINE, PPO, SAC, SMALL, assert_same_learning, learned, train, write_steps
+from support.remote_runs import (
+    APEX,
+    DQN,
+    IMPALA,
+    OFFLINE,
+    PPO,
+    SAC,
+    SMALL,
+    assert_same_learning,
+    learned,
+    train,
+    write_steps,
+)
 from support.remote_servers import TOKEN, relay_to, server_thread
 from support.run_tools import bits, resume, snapshot
 
-FALLING = {"schedule": "linear", "start": 1e-2, "steps": 300}
+pytestmark = pytest.mark.xdist_group("served")
+FALLING = {"schedule": "linear", "start": 1e-2, "end": 1e-3, "steps": 300}
 KINDS = {
     "ppo": PPO | {"algo.lr": FALLING},
     "box": PPO | {"env": "Pendulum-v1", "algo.lr": {"schedule": "adaptive", "start": 1e-3}, "algo.kl_penalty.coef": 1},
@@ -23,6 +36,9 @@ KINDS = {
     "masks": PPO | {"env": "pettingzoo.classic.tictactoe_v3:env"},
     "dqn": DQN | {"algo.normalize_observations": True},
     "prioritised": DQN | {"algo.replay.prioritized": True, "net.backend": "torch"},
+    "impala": IMPALA | {"algo.lr": FALLING},
+    "recurrent impala": IMPALA | {"net.recurrent": "gru", "net.recurrent_size": 4, "algo.sequence_length": 5},
+    "apex": APEX | {"algo.normalize_observations": True},
     "sac": SAC,
     "bc": OFFLINE | {"algo.name": "bc"},
     "iql": OFFLINE | {"algo.name": "iql"},
@@ -35,6 +51,32 @@ def test_each_kind_of_run_learns_the_same(kind, served):
     run = train(KINDS[kind], 4, served)
     assert run.metrics["updates"] > 0 and run.metrics["remote/requests"] > 0
     assert_same_learning(run, train(KINDS[kind], 4))
+
+
+@pytest.mark.parametrize("settings", [IMPALA | {"algo.minibatch": 16}, APEX], ids=["impala", "apex"])
+def test_segments_of_asynchronous_workers_are_learned_from_alike(settings, served, monkeypatch):
+    """The order in which they arrive is left to chance, so a second learner here is given the very same ones."""
+    settings = settings | {"env.count": 4}
+    with (
+        rollick.Trainer(settings) as here,
+        rollick.Trainer(settings | {"workers.count": 2, "learner.url": served}) as remote,
+    ):
+        lineup, learn, turns = here.parts.lineup, remote.parts.lineup.learn, []
+
+        def learn_in_both(segments, steps, interrupted):
+            # The last worker first, which takes IMPALA's batches beyond the run's columns.
+            segments = {name: sorted(own, key=lambda one: -one.first_column) for name, own in segments.items()}
+            turns.append({one.first_column for one in segments["default"]})
+            lineup.learnings["default"].learner.prepare(steps)
+            expected, found = lineup.learn(segments, steps), learn(segments, steps, interrupted)
+            assert found == expected or (found[0].items() > expected[0].items() and found[1:] == expected[1:])
+            return found
+
+        monkeypatch.setattr(remote.parts.lineup, "learn", learn_in_both)
+        while len(turns) < 5 or set().union(*turns[1:]) != {0, 2}:  # until both workers' rows were learned from
+            assert (metrics := remote.step())["iteration"] < 2000
+        assert metrics["updates"] > 0 and metrics["learn/policy_lag"] >= 0
+        assert bits(remote.policy) == bits(here.policy)
 
 
 @pytest.mark.parametrize("rates", [None, [1e-2, 1e-3, 1e-4]])
@@ -52,11 +94,13 @@ def test_self_play_rolls_back_and_lowers_its_rate_alike(rates, served):
     assert play(served) == play(None)
 
 
-def test_a_run_moves_between_servers_and_here(served, threaded):
-    run = train(PPO, 2, served)
+@pytest.mark.parametrize("kind", ["ppo", "impala", "apex"])
+def test_a_run_moves_between_servers_and_here(kind, served, threaded):
+    settings = KINDS[kind]
+    run = train(settings, 2, served)
     resume(run, 3, {"learner.url": None})
     resume(run, 4, {"learner.url": threaded})
-    assert_same_learning(resume(run, 5, {"learner.url": served}), train(PPO, 5))
+    assert_same_learning(resume(run, 5, {"learner.url": served}), train(settings, 5))
     assert not any(TOKEN.encode() in content for content in snapshot(run.path).values())
 
 
@@ -98,6 +142,13 @@ def test_an_iterations_batches_share_requests_as_far_as_they_can(served):
     run = train(large, 3, served)
     assert 1 < run.metrics["remote/requests"] < 5
     assert_same_learning(run, train(large, 3))
+
+
+def test_impala_fits_a_server_that_takes_its_batches_but_not_its_segments(served):
+    wide = {"env.count": 64, "algo.rollout": 400, "algo.minibatch": 6400, "algo.epochs": 1}
+    with pytest.raises(rollick.InputError, match="--max-body-mb"):
+        train(PPO | wide, 1, served)
+    assert train(IMPALA | wide, 1, served).metrics["remote/requests"] == 4
 
 
 def test_an_algorithm_that_the_operator_allows_may_lie_elsewhere_for_the_run(served, threaded):

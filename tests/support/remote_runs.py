@@ -12,6 +12,8 @@ PPO = TINY | {"env": "CartPole-v1"}
 _REPLAY = {"env.count": 2, "algo.rollout": 8, "algo.warmup": 20, "algo.minibatch": 8, "algo.replay.size": 500}
 DQN = SMALL | _REPLAY | {"env": "CartPole-v1", "algo.name": "dqn", "algo.target_every": 5, "algo.updates_per_step": 0.5}
 SAC = SMALL | _REPLAY | {"env": "Pendulum-v1", "algo.name": "sac", "algo.updates_per_step": 0.5}
+IMPALA = PPO | {"algo.name": "impala"}  # two batches of two columns an iteration
+APEX = DQN | {"algo.name": "apex", "algo.n_step": 3}
 OFFLINE = SMALL | {"data.path": "steps.csv", "data.actions": 2, "algo.minibatch": 8, "algo.steps_per_iteration": 6}
 
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _FOREIGN = "server_optimiser"
 _FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer.safetensors"}
 _HEAD_KEYS = ("quantiles", "dueling")
-_TRAINED_BY = {"actor_critic": "ppo, bc or iql", "q_values": "dqn", "squashed_gaussian": "sac"}
+_TRAINED_BY = {"actor_critic": "ppo, impala, bc or iql", "q_values": "dqn or apex", "squashed_gaussian": "sac"}
 
 
 def file_of(policy: str, file: str) -> str:
@@ -76,8 +76,8 @@ class Learning:
         """From now on a server does the updates."""
         from rollick.placement.remote.client import RemoteLearner
 
-        reads_data = self._learner_reads_data
-        self.remote = RemoteLearner(config, run, self.name, self.learner, self._setup, reads_data=reads_data)
+        parts = self.learner, self.buffer, self._setup
+        self.remote = RemoteLearner(config, run, self.name, *parts, reads_data=self._learner_reads_data)
         closing.callback(self.remote.close)
 
     def change_rate_by(self, rate_change: Callable[[], RateChange]) -> None:
@@ -126,7 +126,7 @@ class Learning:
         self.buffer.begin_iteration()
         for segment in (seen := list(map(self._seen, segments))):
             self.buffer.add(segment)
-        return self.remote.learn(seen, self.buffer, steps, self._rate_change(), interrupted)
+        return self.remote.learn(seen, steps, self._rate_change(), interrupted)
 
     def undo(self) -> None:
         """Takes back the latest `learn` on a server, whole or not. A replay keeps its new rows, and owes no update."""

@@ -3,7 +3,6 @@
 Kernels check no bounds, so a reader returns only what has the types, shapes and actions of the learner's spaces.
 """
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,8 +16,6 @@ from rollick.data.transitions import Transitions
 from rollick.placement.remote.errors import Malformed
 from rollick.placement.remote.messages import SegmentFields, take
 
-_SEGMENT_NUMBERS = [own.name for own in dataclasses.fields(Segment) if own.name in SegmentFields.model_fields]
-
 
 def under(prefix: str, arrays: NamedArrays) -> NamedArrays:
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
@@ -26,7 +23,7 @@ def under(prefix: str, arrays: NamedArrays) -> NamedArrays:
 
 def write_segment(prefix: str, segment: Segment) -> tuple[SegmentFields, NamedArrays]:
     arrays: dict[str, Any] = segment.rows._asdict() | {"length": segment.length, "recurrent_state": segment.state}
-    fields = SegmentFields(**{name: int(getattr(segment, name)) for name in _SEGMENT_NUMBERS})
+    fields = SegmentFields(first_column=int(segment.first_column))
     return fields, under(prefix, arrays | under("extras", segment.extras))
 
 
@@ -49,7 +46,7 @@ def read_segment(
         for name, own in tensors.items()
         if name.startswith(f"{prefix}/extras/")
     }
-    return Segment(rows, length, state, shape, extras, **{name: getattr(fields, name) for name in _SEGMENT_NUMBERS})
+    return Segment(rows, length, state, shape, extras, fields.first_column)
 
 
 def _check_actions(name: str, action: Floats, spaces: Spaces) -> None:

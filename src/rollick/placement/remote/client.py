@@ -12,7 +12,7 @@ import numpy as np
 from rollick.algos.learner import Learner, Setup, Update
 from rollick.base.arrays import Floats, NamedArrays
 from rollick.base.errors import InputError, brief
-from rollick.data.buffer import Buffer
+from rollick.data.buffer import Buffer, Queue
 from rollick.data.replay.buffer import Replay
 from rollick.data.segment import Segment
 from rollick.data.transitions import Transitions
@@ -40,10 +40,22 @@ class Held(NamedTuple):
 
 class RemoteLearner:
     def __init__(
-        self, config: LearnerConfig, run: str, policy: str, learner: Learner, setup: Setup, *, reads_data: bool
+        self,
+        config: LearnerConfig,
+        run: str,
+        policy: str,
+        learner: Learner,
+        buffer: Buffer,
+        setup: Setup,
+        *,
+        reads_data: bool,
     ) -> None:
-        self._config, self._learner, self._algo = config, learner, setup.algo
+        self._config, self._learner, self._buffer, self._algo = config, learner, buffer, setup.algo
+        # What `observe` notes may be no part of the state, so it must happen where `update` does.
+        self._observes = type(learner).observe is not Learner.observe
         self.foreign: Foreign | None = None
+        self._as_received: dict[bytes, bytes] = {}
+        """The latest weights as another program wrote them, by how they are written here."""
         request = messages.SetupRequest(
             algo=setup.algo.model_dump(mode="json"),
             net=setup.net.model_dump(mode="json") | {"preprocessor": None},  # it has been applied to all that is sent
@@ -64,7 +76,9 @@ class RemoteLearner:
     def _check_sizes(self, setup: Setup) -> None:
         """Before any training. Other limits show only once a request is written."""
         state_bytes, limit = len(self._held.weights) + len(self._held.own), self._session.about.max_body_bytes
-        least_bytes = state_bytes + self._learner.segment_shape.size_bytes(setup.columns, setup.spaces)
+        # Any other buffer may deal an iteration's columns out into several batches, as IMPALA's does.
+        columns = setup.columns if self._observes or type(self._buffer) is Queue else min(setup.columns, 1)
+        least_bytes = state_bytes + self._learner.segment_shape.size_bytes(columns, setup.spaces)
         if least_bytes > limit:
             problem = f"a request takes {least_bytes:,} bytes or more, and the server's --max-body-mb allows {limit:,}"
         elif state_bytes > self._config.max_reply_mb * 10**6:
@@ -79,8 +93,10 @@ class RemoteLearner:
 
     def _pack(self) -> Held:
         policy = self._learner.policy
-        own = trees.pack(self._learner.state_dict())
-        return Held(trees.pack_arrays(policy.weights()), own, self.foreign, int(policy.version))
+        weights, own = trees.pack_arrays(policy.weights()), trees.pack(self._learner.state_dict())
+        # The hash is of bytes, so weights that were only written anew would have to be sent back each time.
+        weights = self._as_received.get(weights, weights) if self._as_received else weights
+        return Held(weights, own, self.foreign, int(policy.version))
 
     def _load(self, held: Held) -> None:
         self._learner.policy.load_weights(trees.unpack_arrays(held.weights))
@@ -92,18 +108,17 @@ class RemoteLearner:
         self._load(self._before)
 
     def learn(
-        self, segments: Sequence[Segment], buffer: Buffer, steps: int, rate: RateChange, interrupted: Callable[[], bool]
+        self, segments: Sequence[Segment], steps: int, rate: RateChange, interrupted: Callable[[], bool]
     ) -> list[Update]:
         """Has the server observe the segments, which the buffer has taken, and update for as long as that is ready."""
-        learner, updates = self._learner, list[Update]()
+        learner, buffer, updates = self._learner, self._buffer, list[Update]()
         self._session.interrupted = interrupted
         self._held = self._before = self._pack()
         if not buffer.ready():
             for segment in segments:
                 learner.observe(segment)
             return updates
-        # What `observe` notes may be no part of the state, so it must happen where `update` does.
-        observed = segments if type(learner).observe is not Learner.observe else ()
+        observed = segments if self._observes else ()
         wants_priorities, is_loaded = self._takes_priorities(buffer), True
         while buffer.ready():
             fields: dict[str, Any] = {"steps": steps, "rate": rate, "wants_priorities": wants_priorities}
@@ -190,6 +205,7 @@ class RemoteLearner:
             self._held = Held(state.weights, state.optimiser, None, reply.version)
         elif all(np.isfinite(array).all() for array in weights.values()):
             self._held = Held(state.weights, self._held.own, Foreign(given_format, state.optimiser), reply.version)
+            self._as_received = {trees.pack_arrays(weights): state.weights}
         else:  # Rollick's learners say so themselves
             raise Refusal("diverged", "Learning diverged: the server's weights are not finite. Lower algo.lr.")
         self._session.held_hash, self._has_exchanged = reply.state_hash, True

@@ -46,10 +46,9 @@ class Hosted:
         state = PackedState.read(tensors) if "state/weights" in tensors else None
         if state and state.hash() != request.state_hash:
             raise Malformed("state_hash is not the hash of the state that was sent.")
-        if len(request.observed) > len(tensors) or any(
-            own.first_column > self.setup.columns for own in (*request.observed, request.segment) if own
-        ):
-            raise Malformed("a segment lies outside the learner's columns.")
+        # Not of a batch: one that was dealt from several workers' segments has no such place.
+        if any(own.first_column > self.setup.columns for own in request.observed):
+            raise Malformed("an observed segment lies outside the learner's columns.")
         observed = [self._segment(f"observed/{at}", own, tensors) for at, own in enumerate(request.observed)]
         if bool(request.segment) == bool(request.transitions):
             raise Malformed("a request holds either a segment or transitions.")
