@@ -16,7 +16,7 @@ from rollick.base.errors import Diverged
 from rollick.placement.remote import messages, session
 from rollick.runs import trees
 from support import agent_envs
-from support.remote_runs import DQN, OFFLINE, PPO, assert_same_learning, learned, train, write_steps
+from support.remote_runs import APEX, DQN, IMPALA, OFFLINE, PPO, assert_same_learning, learned, train, write_steps
 from support.remote_servers import SERVE, TOKEN, relay_to, server_process, server_thread
 from support.run_tools import manifest, record, resume, snapshot
 
@@ -48,7 +48,7 @@ def test_a_server_that_is_killed_between_applying_and_replying_changes_nothing()
     assert_same_learning(run, train(PPO, 5))
 
 
-@pytest.mark.parametrize("settings", [PPO, DQN | {"algo.replay.prioritized": True}], ids=["ppo", "prioritised"])
+@pytest.mark.parametrize("settings", [PPO, IMPALA, APEX], ids=["ppo", "impala", "apex"])
 def test_lost_cut_and_late_replies_apply_nothing_twice(settings, threaded):
     answers = []
 
@@ -82,9 +82,10 @@ def test_a_server_that_hangs_is_asked_again(threaded):
     [
         (PPO | {"env": f"{agent_envs.__file__}:Signal"}, 5),  # one policy has learned in the third iteration
         (DQN | {"algo.replay.prioritized": True, "algo.normalize_observations": True}, 8),
+        (IMPALA, 5),  # one batch of the third iteration has been learned from
         (OFFLINE | {"algo.name": "bc"}, 2),
     ],
-    ids=["two policies", "prioritised", "bc"],
+    ids=["two policies", "prioritised", "impala", "bc"],
 )
 def test_a_server_that_stays_away_leaves_the_last_whole_iteration(settings, answered, threaded):
     write_steps()

@@ -57,8 +57,8 @@ class Server(socketserver.ThreadingTCPServer):
 
     @property
     def url(self) -> str:
-        name, port = self.socket.getsockname()[:2]
-        return f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+        name, port = self.server_address[:2]
+        return f"http://[{name!s}]:{port}" if self.address_family == socket.AF_INET6 else f"http://{name!s}:{port}"
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         return self._connections.acquire(blocking=False)
