@@ -178,20 +178,25 @@ class Learner:
 
     def update(self, request, tensors):
         started, number = time.perf_counter(), request["update"]
+        rows = self.read_rows(tensors)
+        sent = [tensors[f"state/{part}"].tobytes() for part in ("weights", "optimiser") if "state/weights" in tensors]
+        if sent and hashlib.sha256(b"".join(sent)).hexdigest() != request["state_hash"]:
+            raise Refusal(400, "bad_request", "state_hash is not the hash of the state that was sent.")
         if self.latest and self.latest[:2] == (number, request["state_hash"]):
             return self.latest[2]  # the first reply was lost
         if self.latest and number <= self.latest[0]:
             raise Refusal(409, "stale_update", "a later update has been applied.")
-        rows, held, self.state_hash = self.read_rows(tensors), self.state_hash, None
-        if "state/weights" in tensors:
-            self.load(tensors["state/weights"].tobytes(), tensors["state/optimiser"].tobytes())
-        elif request["state_hash"] != held:
+        if not sent and request["state_hash"] != self.state_hash:
             raise Refusal(409, "state_mismatch", "the server does not hold that state.")
 
-        result = self.learn(rows, request) if len(rows["value"]) else {"gradient_steps": 0, "metrics": {}}
+        self.state_hash = None  # if the update fails halfway, the state is none that the run knows
+        if sent:
+            self.load(*sent)
+        has_rows = len(rows["value"]) > 0
+        result = self.learn(rows, request) if has_rows else {"gradient_steps": 0, "metrics": {}}
         weights, optimiser = self.dump()
         self.state_hash = hashlib.sha256(weights + optimiser).hexdigest()
-        reply = {"update": number, "state_hash": self.state_hash, "version": request["version"] + 1}
+        reply = {"update": number, "state_hash": self.state_hash, "version": request["version"] + has_rows}
         reply |= {"results": [result], "seconds": time.perf_counter() - started}
         state = {
             "state/weights": np.frombuffer(weights, np.uint8),

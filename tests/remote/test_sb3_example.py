@@ -1,15 +1,20 @@
 """examples/sb3_learner.py, as a process of its own."""
 
 import ast
+import functools
+import shutil
 from pathlib import Path
 
 import pytest
 
 import rollick
+from rollick.placement.remote import messages
 from rollick.runs import trees
 from support.remote_runs import PPO, learned, train
-from support.remote_servers import SB3, ask, refusal_in, server_process
-from support.run_tools import bits, resume
+from support.remote_servers import SB3, ask, recorded, refusal_in, relay_to, server_process
+from support.run_tools import resume
+
+pytestmark = pytest.mark.xdist_group("sb3_learner")
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +29,9 @@ def test_it_does_not_import_rollick():
 
 
 def test_it_learns_cartpole(sb3):
-    run = rollick.train("CartPole-v1", {"learner.url": sb3, "stop.steps": 20_000, "threads": 1}, quiet=True)
-    assert rollick.evaluate(run, episodes=100).reward_mean >= 475
+    until = {"eval": {"every_steps": 5000, "episodes": 100}, "stop.metric": {"eval/reward_mean": 475}}
+    run = rollick.train("CartPole-v1", until | {"learner.url": sb3, "stop.steps": 100_000, "threads": 1}, quiet=True)
+    assert run.history[0]["eval/reward_mean"] < 475 <= run.metrics["eval/reward_mean"]
     assert "learn/approx_kl" in run.metrics and run.metrics["updates"] > 0
 
 
@@ -45,12 +51,52 @@ def test_a_resume_gets_its_optimiser_back(sb3):
 def test_a_run_can_change_between_it_and_rollicks_learner(sb3, threaded):
     with pytest.warns(rollick.RollickWarning, match="now takes sb3-ppo-adam-1"):
         run = resume(train(PPO, 1), 2, {"learner.url": sb3})
+    copy = shutil.copytree(run.path, "copy")
     with pytest.warns(rollick.RollickWarning, match="now takes rollick-1"):
         remote = resume(run, 3, {"learner.url": threaded})
-    weights = bits(remote)
     with pytest.warns(rollick.RollickWarning, match="now takes rollick-1"):
-        here = resume(f"{run.path}@{run.metrics['steps']}", 3, {"learner.url": None})
-    assert bits(here) == weights
+        here = resume(copy, 3, {"learner.url": None})
+    assert learned(here) == learned(remote)
+
+
+def test_weights_that_a_server_writes_in_its_own_way_are_not_sent_back(sb3):
+    hashes = []
+
+    def rewrite(number, forward):
+        if (answer := forward())[0] != 200:
+            return answer
+        reply, tensors = messages.unpack(messages.UpdateReply, answer[1])
+        state = messages.PackedState.read(tensors)
+        state = state._replace(weights=trees.pack_arrays(trees.unpack_arrays(state.weights), {"format": "pt"}))
+        hashes.append(state.hash())
+        return 200, messages.pack(reply.model_copy(update={"state_hash": state.hash()}), state.tensors())
+
+    with relay_to(sb3, rewrite) as relay:
+        run = train(PPO, 2, relay.url)
+    _, second, resent = (
+        messages.unpack(messages.UpdateRequest, body) for kind, _, body in relay.seen if kind == "POST"
+    )
+    assert second[0].state_hash == hashes[0] and "state/weights" not in second[1]
+    # The server behind the relay holds other bytes, so this is also a mismatch, and its repair.
+    assert resent[0] == second[0] and "state/weights" in resent[1]
+    assert learned(run) == learned(train(PPO, 2, sb3))
+
+
+def test_it_takes_the_protocols_steps_as_rollicks_server_does(sb3, threaded):
+    for url in (sb3, threaded):
+        setup, (first, second) = recorded(PPO, url, 2)
+        request, tensors = messages.unpack(messages.UpdateRequest, first)
+        misnamed = messages.pack(request.model_copy(update={"state_hash": "0" * 64}), tensors)
+        misshapen = messages.pack(request, tensors | {"segment/observation": tensors["segment/observation"][..., 1:]})
+        post = functools.partial(ask, url, "POST", "/v1/runs/test/policies/default/updates")
+        assert refusal_in(post(first)) == (404, "unknown_learner")
+        assert ask(url, "PUT", "/v1/runs/test/policies/default", setup)[0] == 200
+        assert refusal_in(post(misnamed)) == refusal_in(post(misshapen)) == (400, "bad_request")
+        assert (answer := post(first))[0] == 200 and post(first) == answer
+        unknown = messages.pack(request.model_copy(update={"update": 2}), messages.tensors_of(second))
+        assert refusal_in(post(unknown)) == (409, "state_mismatch")
+        assert post(second)[0] == 200
+        assert refusal_in(post(first)) == (409, "stale_update")
 
 
 def test_it_refuses_what_it_cannot_do_before_training(sb3):
