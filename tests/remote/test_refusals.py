@@ -1,5 +1,6 @@
 """What a server refuses, and that it goes on serving."""
 
+import inspect
 import json
 import re
 import socket
@@ -11,6 +12,7 @@ import pytest
 import safetensors.numpy
 
 import rollick
+from rollick.cli.serve_learner import serve_learner
 from rollick.placement.remote import messages
 from rollick.placement.remote.config import LearnerConfig
 from rollick.placement.remote.errors import STATUSES
@@ -18,9 +20,11 @@ from rollick.placement.remote.host import Host, Settings
 from rollick.placement.remote.server import Server
 from support import network_modules
 from support.command import TESTS, rollick_command
-from support.remote_runs import PPO, learned, train
-from support.remote_servers import TOKEN, ask, recorded, refusal_in, server_thread
+from support.remote_runs import APEX, PPO, learned, train, write_steps
+from support.remote_servers import TOKEN, ask, recorded, refusal_in, relay_to, server_thread
+from support.run_tools import resume
 
+pytestmark = pytest.mark.xdist_group("served")
 LEARNER = "/v1/runs/test/policies/default"
 UPDATES = f"{LEARNER}/updates"
 PAGE = (TESTS.parent / "docs/remote_learner.md").read_text(encoding="utf-8")
@@ -46,6 +50,17 @@ def test_a_bad_token_is_refused_before_the_body_is_read(served, monkeypatch):
     with pytest.raises(rollick.InputError, match=r"refuses the token\. Set ROLLICK_LEARNER_TOKEN"):
         train(PPO, 1, served)
     assert not Path("runs").exists()
+
+
+def test_the_token_does_not_go_to_the_server_that_a_strangers_run_names(threaded, monkeypatch):
+    with relay_to(threaded) as relay:
+        run = train(PPO, 1, relay.url)
+        relay.seen.clear()
+        monkeypatch.setenv("ROLLICK_STATE_DIR", "another-user")
+        with pytest.raises(rollick.InputError, match=r"(?s)learner\.url.*--trust-code"):
+            resume(run, 2)
+        assert not relay.seen
+        assert resume(run, 2, {"learner.url": relay.url}).metrics["remote/requests"] == 1
 
 
 def test_an_oversized_body_is_refused_before_it_is_read(served):
@@ -155,6 +170,22 @@ def test_a_bad_url_is_refused_and_a_secret_in_it_is_not_shown(url):
     with pytest.raises(rollick.InputError, match=r"learner\.url") as caught:
         rollick.Config(env={"id": "CartPole-v1"}, learner={"url": url})
     assert "hidden" not in str(caught.value)
+
+
+def test_a_url_that_ends_with_the_protocols_path_gets_its_mend(threaded):
+    with pytest.raises(rollick.InputError, match=r"Leave /v1 out of learner\.url"):
+        train(PPO, 1, f"{threaded}/v1")
+
+
+def test_the_page_lists_every_option_metric_and_tensor(threaded):
+    write_steps()
+    names = {f"--{name.replace('_', '-')}" for name in inspect.signature(serve_learner).parameters}
+    names |= train(PPO, 1, threaded).metrics.keys() - train(PPO, 1).metrics.keys()
+    for settings in (PPO | {"data": "steps.csv"}, APEX):
+        setup, updates = recorded(settings, threaded, 2)
+        sent = (name for body in (setup, *updates) for name in messages.tensors_of(body))
+        names |= {re.sub(r"^(segment|transitions|(observed|data)/\d+)/", "", name) for name in sent}
+    assert not {name for name in names if f"`{name}`" not in PAGE}
 
 
 def test_the_page_lists_every_key_field_and_code():

@@ -36,3 +36,4 @@ class LearnerConfig(Section):
     retry_seconds: NotNegative | None = 120.0
     """From a request's first failure until the run gives up."""
     max_reply_mb: Count = 1024
+    """A reply holds the weights and the optimiser."""

@@ -145,6 +145,8 @@ class Session:
             return Diverged(str(refusal))
         if refusal.code == "unauthorized":
             return ServerFailure(f"{server} refuses the token. Set {TOKEN_VARIABLE} to the one that it was given.")
+        if refusal.code == "not_found" and (self._config.url or "").rstrip("/").endswith(ROOT):
+            return ServerFailure(f"{server} has no such path. Leave {ROOT} out of learner.url, since Rollick adds it.")
         return ServerFailure(f"{server} cannot be used: {refusal}")
 
     def close(self) -> None:
