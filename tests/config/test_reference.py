@@ -55,10 +55,7 @@ def test_every_key_is_listed_with_its_default_and_no_other_key_is():
     assert all(f"{key[-1]}`" in PAGE or f"`{'.'.join(key)}" in PAGE for key in keys_of(PPOConfig, ("algo",)))
 
 
-@pytest.mark.parametrize(
-    ("name", "page"), [("dqn", "off_policy"), ("sac", "off_policy"), ("bc", "offline"), ("iql", "offline")]
-)
-def test_every_key_of_the_other_algorithms_is_listed_with_its_default(name, page):
+def _in_column(name, page):
     documented, heads = {"algo.name": name}, []
     for line in (TESTS.parent / f"docs/{page}.md").read_text(encoding="utf-8").splitlines():
         cells = [cell.strip(" `") for cell in line.strip("|").split("|")]
@@ -66,7 +63,20 @@ def test_every_key_of_the_other_algorithms_is_listed_with_its_default(name, page
         if cells[0].startswith("algo.") and name in heads:
             value = yaml_text.parse(cells[heads.index(name)], cells[0]).value
             documented[cells[0]] = Linear(**value) if isinstance(value, dict) else value
-    assert documented == _defaults(find_algorithm(name).Config, "algo.")
+    return documented
+
+
+@pytest.mark.parametrize(("name", "kin"), [("impala", "ppo"), ("apex", "dqn")])
+def test_an_asynchronous_algorithm_lists_the_keys_in_which_it_differs(name, kin):
+    own, shared = (_defaults(find_algorithm(which).Config, "algo.") for which in (name, kin))
+    assert _in_column(name, "asynchronous") == {key: value for key, value in own.items() if shared.get(key, 0) != value}
+
+
+@pytest.mark.parametrize(
+    ("name", "page"), [("dqn", "off_policy"), ("sac", "off_policy"), ("bc", "offline"), ("iql", "offline")]
+)
+def test_every_key_of_the_other_algorithms_is_listed_with_its_default(name, page):
+    assert _in_column(name, page) == _defaults(find_algorithm(name).Config, "algo.")
 
 
 def test_every_key_for_several_agents_is_listed_with_its_default():
