@@ -39,7 +39,7 @@ def remember(run_id: str, code: Iterable[NamedCode]) -> None:
         warn(f"Cannot record this run as yours ({error}), so reopening it will need --trust-code.")
 
 
-def require(run_id: str, code: Iterable[NamedCode], source: Path) -> None:
+def require(run_id: str, code: Iterable[NamedCode], source: str) -> None:
     """Refuses any of `code` that `remember` has not seen for this run."""
     unknown = [piece for piece in code if not os.path.exists(_mark(run_id, piece))]  # noqa: PTH110 (never raises)
     if unknown:

@@ -1,19 +1,19 @@
 """Where a policy came from, so that it can be evaluated without naming its env or the other policies again."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollick.algos.cast import DEFAULT, Played
 from rollick.envs.make import Factory
 from rollick.runs.checkpoint import Checkpoint
+from rollick.runs.storage.remote_path import Place
 
 
 class Origin(NamedTuple):
     env: dict[str, Any]
     """The stored `env` section. Nothing has been imported for it."""
     run_id: str
-    path: Path
+    path: Place
     trusted: bool
     factory: Factory | None = None
     name: str = DEFAULT

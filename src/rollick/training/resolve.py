@@ -96,7 +96,7 @@ def check_trust(stored: Layer, given: Layer, run_id: str, run: Place, trust_code
     """Applies the rule on code named in a run, to what `given` leaves of it. Returns whether it is the user's own."""
     used = {code[:2] for code in needing_trust(stored.under(given))} - {code[:2] for code in needing_trust(given)}
     try:
-        trust.require(run_id, [code for code in needing_trust(stored) if code[:2] in used], run)  # type: ignore[arg-type]
+        trust.require(run_id, [code for code in needing_trust(stored) if code[:2] in used], str(run))
     except InputError:
         if not trust_code:
             raise

@@ -49,7 +49,7 @@ def rebuild(saved: Checkpoint, name: str | None, given: Layer, trust_code: bool)
                 f"{changes[0].name} cannot be set for a stored policy. Overrides only name its network's code again."
             )
         check_trust(source, given, saved.manifest["run_id"], saved.path, trust_code)
-        origin = Origin(dict(stored.get("env") or {}), saved.manifest["run_id"], saved.path, trust_code)  # type: ignore[arg-type]
+        origin = Origin(dict(stored.get("env") or {}), saved.manifest["run_id"], saved.path, trust_code)
 
     def build(spaces: Spaces) -> Policy:
         if is_standard:
