@@ -167,7 +167,7 @@ class RunFolder:
     def write_config(self, text: str) -> None:
         files.replace_file(self.path / checkpoint.CONFIG, text.encode())
 
-    def update_record(self, **facts: Any) -> None:
+    def update_record(self, /, **facts: Any) -> None:
         self.record = {"format": checkpoint.FORMAT, **self.record, **facts}
         files.replace_file(self.path / RECORD, files.to_json(self.record, indent=2).encode() + b"\n")
         if self.mirror:

@@ -65,9 +65,8 @@ class Mirror:
 
     def check(self, out: Path | None) -> None:
         """Refuses early what `claim` would refuse only after the envs and kernels have been built."""
-        if out is None:
-            (self._storage / "-").names()  # not the storage itself, which may hold thousands of runs
-        elif (remote := self._place_for(Path(os.path.abspath(out)))).names():  # noqa: PTH100 (keeps links)
+        self._storage.check_reachable()
+        if out and (remote := self._place_for(Path(os.path.abspath(out)))).names():  # noqa: PTH100 (keeps links)
             raise self.refusal(remote)
 
     def refusal(self, remote: RemotePath | None = None) -> InputError:
@@ -191,7 +190,7 @@ class Mirror:
         assert self._uploader is not None
         asked = self._asked
         try:
-            is_complete = self._uploader.catch_up(lambda: self._is_finishing and self._asked > asked)
+            is_complete = self._uploader.catch_up(lambda: self._asked > asked)
         except _GivenUp:
             return True
         except TakenOver as error:
@@ -205,12 +204,12 @@ class Mirror:
                 self._warn_later(f"Uploads have been failing since {since}. {fault} Training goes on; so do retries.")
             self._fault = fault
             return False
-        if not is_complete:
-            return self._asked > asked
         if self._fault and not self._is_finishing:
-            self._news.append((_log.info, f"{self.uri} has caught up."))
-        self._fault, self._done = None, asked
-        return True
+            self._news.append((_log.info, f"Uploads to {self.uri} work again."))
+        self._fault = None
+        if is_complete:
+            self._done = asked
+        return is_complete or self._asked > asked
 
 
 def _as_file(record: course.Record) -> bytes:

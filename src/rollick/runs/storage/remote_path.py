@@ -52,6 +52,11 @@ class RemotePath:
             return {name.removeprefix(prefix): entry for name, entry in named.items() if name.startswith(prefix)}
         return {}
 
+    def check_reachable(self) -> None:
+        """It need not exist yet. A name inside it is listed, since it may itself hold thousands of runs."""
+        with suppress(FileNotFoundError), self.store.using(f"use {self}", FileNotFoundError) as (filesystem, root):
+            filesystem.ls((self / "-")._below(root))
+
     def names(self) -> list[str]:
         return sorted(self._entries(deep=False))
 

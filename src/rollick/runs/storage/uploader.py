@@ -68,7 +68,7 @@ class Uploader:
 
     def catch_up(self, is_superseded: Callable[[], bool]) -> bool:
         """False if it leaves work to the next call: the newest checkpoint went meanwhile, or it `is_superseded`."""
-        # The record is read first, so that it never says `finished` of a copy that lacks the last checkpoint.
+        # The record is read first, so that it never says `finished` of a copy that lacks a checkpoint.
         record, config = ((self._local / name).read_bytes() for name in (RECORD, CONFIG))
         own = self._local_checkpoints()
         self._check_writer()
@@ -82,9 +82,10 @@ class Uploader:
 
     def _upload(self, own: dict[int, _Local], record: bytes, config: bytes, is_superseded: Callable[[], bool]) -> bool:
         abandoned = {step: name for step, name in self._by_step().items() if self._is_abandoned(step, name)}
+        is_running = parse_record(record, self._local).get("status") == "running"
         if abandoned:
             self._copy_aside(abandoned)
-        elif parse_record(record, self._local).get("status") == "running":
+        elif is_running:
             self._write(RECORD, record)  # early, since it is what makes an earlier writer stop
         newest = max(own, default=-1)
         if leads := newest >= max(abandoned, default=-1):  # these belong to whichever checkpoint is the latest
@@ -101,13 +102,23 @@ class Uploader:
                     self._remove(name)
         if not leads:
             self._write_config_and_metrics(config)
-        self._write(RECORD, record)
-        for step in sorted(own, reverse=True)[1:]:
-            if is_superseded():
-                return False
-            self._send_checkpoint(own[step])
+        if is_running:
+            self._write(RECORD, record)
+        is_complete = self._send_earlier(own, is_superseded)
         if own:
             self._prune(own)
+        if is_complete:
+            self._write(RECORD, record)
+        return is_complete
+
+    def _send_earlier(self, own: dict[int, _Local], is_superseded: Callable[[], bool]) -> bool:
+        """The best go in any case. The others give way to a newer checkpoint, or a slow line would fall ever behind."""
+        missing = [earlier for earlier in reversed(own.values()) if not self._holds(earlier)]
+        best = {ranked[0] for ranked in locate.rank(each.path for each in own.values())} if missing else set()
+        for earlier in sorted(missing, key=lambda earlier: earlier.path not in best):
+            if earlier.path not in best and is_superseded():
+                return False
+            self._send_checkpoint(earlier)
         return True
 
     def _local_checkpoints(self) -> dict[int, _Local]:
@@ -169,6 +180,10 @@ class Uploader:
         manifest = self._manifests.get(name)
         return bool(manifest and _files_in(manifest).keys() <= self._held[name].keys())
 
+    def _holds(self, own: _Local) -> bool:
+        name = str(own.manifest["steps"])
+        return self._manifests.get(name) == own.manifest and self._is_whole(name)
+
     def _write(self, name: str, data: bytes) -> None:
         if self._written.get(name) != data:
             self._check_writer()
@@ -199,7 +214,7 @@ class Uploader:
         """Whether the storage now has it. It does not if the local one is gone or damaged."""
         name, digest = str(own.manifest["steps"]), own.manifest["sha256"]
         is_listed: bool = self._manifests.get(name, {}).get("sha256") == digest
-        if (is_listed and self._is_whole(name)) or digest in self._unfit:
+        if self._holds(own) or digest in self._unfit:
             return is_listed
         try:
             with self._pinned(own) as source:
