@@ -199,7 +199,8 @@ class Trainer:
         """All input has been accepted, and the folder is about to be written."""
         self._interrupts.hold()
         if plan.is_own:
-            trust.remember(self._run_id, resolve.needing_trust(Layer(self.config.model_dump())))
+            unchecked = {"init_from": None} if self.checkpoint else {}  # a resume does not open it
+            trust.remember(self._run_id, resolve.needing_trust(Layer(self.config.model_dump() | unchecked)))
             trust.remember(self._run_id, self.parts.lineup.code_of_networks(frozen_too=not self._trust_code))
 
     def _set_origin(self, plan: Plan) -> None:
