@@ -6,11 +6,13 @@ import shutil
 import socket
 import socketserver
 import subprocess
+import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
-import pytest
+from support.cluster import unavailable
 
 BUCKET, KEY, SECRET = "rollick", "test", "testsecret"
 _PATIENCE_SECONDS = 180
@@ -32,11 +34,10 @@ def client_for(port):
 
 @contextmanager
 def seaweedfs(folder):
-    """Yields its S3 port, once BUCKET takes writes."""
+    """Yields its S3 port, once BUCKET takes writes. It also listens at `folder`/s3.sock."""
     weed = shutil.which("weed")
     if not weed:
-        assert os.environ.get("CI") != "true", "SeaweedFS's weed is not on PATH"
-        pytest.skip("needs SeaweedFS's weed on PATH")
+        unavailable("needs SeaweedFS's weed on PATH")
     ports = dict(zip(_PORTS, _free_ports(len(_PORTS)), strict=True))
     options = {"dir": ".", "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "s3": "true", "s3.port.iceberg": 0, **ports}
     options |= {"master.telemetry": "false", "master.peers": "none", "master.volumeSizeLimitMB": 64, "volume.max": 50}
@@ -58,24 +59,27 @@ def seaweedfs(folder):
             yield ports["s3.port"]
         finally:
             server.kill()
+            for name in ("master", "volume", "filer", "s3"):  # it has no option to put these elsewhere
+                Path(f"/tmp/seaweedfs-{name}-grpc-{ports[f'{name}.port.grpc']}.sock").unlink(missing_ok=True)
 
 
 def _takes_writes(client):
     with suppress(Exception):
         client.makedirs(BUCKET, exist_ok=True)
-        client.pipe_file(f"{BUCKET}/ready", b"ready")
+        for name in ("first", "second"):  # SeaweedFS 4.18 holds back all but the first until it is 15 s old
+            client.pipe_file(f"{BUCKET}/{name}", b"ready")
         return True
     return False
 
 
 class Line(socketserver.ThreadingTCPServer):
-    """Relays to a port on loopback. While it `is_cut`, it hangs up on every request."""
+    """Relays to a port on loopback, or to a socket file. While it `is_cut`, it hangs up on every request."""
 
     daemon_threads, block_on_close = True, False
 
-    def __init__(self, port):
+    def __init__(self, target):
         super().__init__(("127.0.0.1", 0), _Relay)
-        self.port, self.is_cut, self.refused, self.sent_bytes = port, False, 0, 0
+        self.target, self.is_cut, self.refused, self.sent_bytes = target, False, 0, 0
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -87,8 +91,10 @@ class Line(socketserver.ThreadingTCPServer):
 class _Relay(socketserver.BaseRequestHandler):
     def handle(self):
         line, client = self.server, self.request
-        with suppress(OSError), socket.create_connection(("127.0.0.1", line.port)) as server:
-            for end in (client, server):
+        is_port = isinstance(line.target, int)
+        with suppress(OSError), socket.socket(socket.AF_INET if is_port else socket.AF_UNIX) as server:
+            server.connect(("127.0.0.1", line.target) if is_port else line.target)
+            for end in (client, server) if is_port else (client,):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while True:
                 source = select.select([client, server], [], [])[0][0]
@@ -113,3 +119,8 @@ def name_server(monkeypatch, url):
     variables |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_MAX_ATTEMPTS": "1", "FSSPEC_CONFIG_DIR": "no-such-folder"}
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
+
+
+if __name__ == "__main__":  # a socket file is the one way from another network namespace to the server
+    print(Line(sys.argv[1]).url, flush=True)
+    threading.Event().wait()

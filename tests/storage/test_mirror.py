@@ -1,0 +1,196 @@
+"""What is sent to a storage, in which order, and what is removed from it."""
+
+import json
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+import rollick
+from rollick.base.errors import RollickWarning
+from rollick.data.replay import buffer
+from rollick.runs import checkpoint, locate
+from rollick.runs.storage import mirror, uploader
+from rollick.runs.storage.remote_path import RemotePath
+from rollick.runs.storage.store import StorageError, Store
+from support.run_tools import EVERY_CHECKPOINT, bits, manifest, record, resume, snapshot, train
+from support.storage_tools import REPLAY, advance, move_to_new_machine, steps_in, stored_record, trainer_for, wait_until
+
+
+@pytest.fixture(autouse=True)
+def _quick_retries(monkeypatch):
+    monkeypatch.setattr(mirror, "_FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(mirror, "_LONGEST_PAUSE_SECONDS", 0.01)
+
+
+def around(monkeypatch, *operations, before=lambda path: None, after=lambda path: None):
+    """Calls these on the uploading thread, with the path that each of the operations changes."""
+
+    def watched(operation):
+        def call(path, *arguments):
+            before(path)
+            result = operation(path, *arguments)
+            after(path)
+            return result
+
+        return call
+
+    for name in operations:
+        monkeypatch.setattr(RemotePath, name, watched(getattr(RemotePath, name)))
+
+
+def test_a_finished_runs_copy_is_the_same_file_for_file(store):
+    run = train(6, {"storage": "store", "checkpoint.every_iterations": 1, "checkpoint.keep": 2}, out="run")
+    assert (run.uri, run.uploaded, run.config.storage) == (f"file://{store}/run", True, str(store))
+    assert snapshot(store / "run") == snapshot(run.path)
+    assert bits(run) == bits(train(6))
+
+
+def test_wherever_an_upload_is_cut_short_every_listed_checkpoint_is_whole(storage, monkeypatch):
+    monkeypatch.setattr(buffer, "_MOST_PIECE_ROWS", 80)
+    remote, faults, newest = RemotePath(Store(f"{storage}/run")), [], []
+
+    def inspect(changed):
+        try:
+            listed = locate.list_checkpoints(remote).values()
+            found = [checkpoint.read_checkpoint(path, to_resume=True) for path in listed]
+            assert not any(each.damaged_pieces for each in found)
+            newest.append(found[-1].manifest["iteration"] if found else 0)
+            assert not found or (remote / "metrics.jsonl").read(2**20).count(b"\n") >= newest[-1]
+        except Exception as error:  # the thread would take it for an outage
+            faults.append(f"after {changed}: {error!r}")
+
+    around(monkeypatch, "write", "copy_from", "remove", after=inspect)
+    with rollick.Trainer("CartPole-v1", REPLAY | {"storage": storage, "checkpoint.keep": 1}, out="run") as trainer:
+        advance(trainer, 4)
+        trainer.metrics = trainer.metrics | {"seconds": 99.0}
+        trainer.save()  # the same step again, with other contents
+    assert faults == []
+    assert newest == sorted(newest) and set(newest) == {0, 1, 2, 3, 4}
+    assert checkpoint.read_manifest(locate.list_checkpoints(remote).popitem()[1]) == manifest(trainer.checkpoint)
+
+
+def test_the_storage_keeps_the_newest_and_the_best(storage, monkeypatch):
+    scores = iter([1.0, 9.0, 2.0, 3.0, 4.0])
+    with trainer_for(storage, {"checkpoint.keep": 2}) as trainer:
+        monkeypatch.setattr(trainer.scores, "facts", lambda _: {"score": next(scores)})
+        saved = [advance(trainer) or trainer.metrics["steps"] for _ in range(5)]
+    assert steps_in(trainer.uri) == [saved[1], *saved[-2:]]
+    assert (RemotePath(Store(trainer.uri)) / "checkpoints").names() == sorted(map(str, steps_in(trainer.uri)))
+
+
+@pytest.mark.parametrize("storage", ["memory"], indirect=True)
+def test_a_best_evaluation_at_step_0_outlives_pruning_and_a_move(storage, monkeypatch):
+    settings = {"eval.every_steps": 128, "eval.episodes": 4, "checkpoint.every_iterations": 1, "checkpoint.keep": 1}
+    first = train(4, settings | {"storage": storage}, out="run")
+    start, *later = (line["eval/reward_mean"] for line in first.history if "eval/reward_mean" in line)
+    assert start > max(later), "this seed's first weights happen to balance the pole for a while"
+    expected = bits("run@0")
+    move_to_new_machine(monkeypatch)
+    run = resume(first.uri, 6)
+    assert run.history[0]["iteration"] == 0
+    assert bits(f"{run.uri}@best") == bits(f"{run.path}@best") == expected
+    assert steps_in(run.uri) == [0, run.metrics["steps"]]
+
+
+def test_a_slow_line_holds_up_no_training_and_sends_the_newest_and_the_best_first(store, monkeypatch):
+    arrived, is_open, is_waiting, scores = (
+        [],
+        threading.Event(),
+        threading.Event(),
+        iter([1.0, 9.0, 2.0, 3.0, 4.0, 5.0]),
+    )
+
+    def note(path):
+        if path.name == "manifest.json":
+            arrived.append(json.loads(path.read(2**20))["iteration"])
+            if arrived == [5]:
+                advance(trainer, wait=False)  # a newer checkpoint, with the earlier ones still to be sent
+        elif path.name == "run.json" and stored_record(trainer.uri)["status"] != "running":
+            arrived.append("closed")
+
+    around(monkeypatch, "write", before=lambda _: (is_waiting.set(), is_open.wait(120)), after=note)
+    with trainer_for(str(store), {"checkpoint.keep": "all"}) as trainer:
+        monkeypatch.setattr(trainer.scores, "facts", lambda _: {"score": next(scores)})
+        assert is_waiting.wait(120)
+        advance(trainer, 5, wait=False)
+        assert arrived == []
+        is_open.set()
+        wait_until(lambda: len(arrived) == 6)
+    assert arrived == [5, 2, 6, 4, 3, 1, "closed"]
+
+
+def test_a_run_is_not_called_finished_before_all_of_it_has_arrived(store, monkeypatch):
+    seen = []
+
+    def hold_until_the_end(_):
+        wait_until(lambda: record("run")["status"] == "finished")
+
+    def note(_):
+        seen.append((record(store / "run")["status"], len(list(store.glob("run/checkpoints/*/manifest.json")))))
+
+    around(monkeypatch, "write", before=hold_until_the_end, after=note)
+    train(3, {"storage": str(store), **EVERY_CHECKPOINT}, out="run")
+    assert {count for status, count in seen if status == "finished"} == {3}
+
+
+def test_a_replay_file_is_sent_once(storage, monkeypatch):
+    monkeypatch.setattr(buffer, "_MOST_PIECE_ROWS", 40)
+    sent = []
+    around(monkeypatch, "write", after=lambda path: sent.append(path.name))
+    with rollick.Trainer("CartPole-v1", REPLAY | {"storage": storage, "checkpoint.keep": 1}, out="run") as trainer:
+        advance(trainer, 4)
+    move_to_new_machine(monkeypatch)
+    with rollick.Trainer.restore(trainer.uri) as trainer:
+        advance(trainer, 2)
+    pieces = [name for name in sent if name.startswith("replay-")]
+    assert len(pieces) == len(set(pieces)) and set(manifest(trainer.checkpoint)["pieces"]) <= set(pieces)
+    assert (trainer.resumed, "replay-0-40.safetensors" in manifest(trainer.checkpoint)["pieces"]) == ("exact", True)
+
+
+def test_a_long_log_is_extended_rather_than_sent_again(store, monkeypatch):
+    monkeypatch.setattr(uploader, "_APPEND_FROM_BYTES", 1)
+    sent = []
+    around(monkeypatch, "write", after=lambda path: sent.append(path.name))
+    with trainer_for(str(store)) as trainer:
+        advance(trainer, 4)
+    assert sent.count("metrics.jsonl") == 1
+    assert (store / "run/metrics.jsonl").read_bytes() == Path("run/metrics.jsonl").read_bytes()
+
+
+def test_writes_that_fail_at_every_point_are_retried(store, monkeypatch):
+    failed = set()
+
+    def fail_once(path):
+        if path.parts not in failed:
+            failed.add(path.parts)
+            raise StorageError("It hung up.")
+
+    with pytest.warns(RollickWarning, match="It hung up. Training goes on"), trainer_for(str(store)) as trainer:
+        wait_until(lambda: trainer.folder.mirror.is_current)
+        around(monkeypatch, "write", "remove", before=fail_once)
+        advance(trainer, 5)
+    assert snapshot(store / "run") == snapshot("run")
+
+
+def test_a_disk_that_goes_away_is_not_written_beneath_and_a_resume_catches_up(store, monkeypatch):
+    with pytest.warns(RollickWarning) as caught, trainer_for(str(store)) as trainer:
+        advance(trainer)
+        store.rename("unmounted")
+        advance(trainer, wait=False)
+        monkeypatch.setattr(trainer.folder.mirror, "_wait_seconds", 0.1)
+    assert "did not finish" in str(caught[-1].message) and "rollick resume" in str(caught[-1].message)
+    wait_until(lambda: "rollick-mirror" not in [thread.name for thread in threading.enumerate()])
+    assert not store.exists()
+    Path("unmounted").rename(store)
+    assert resume("run", 2).uploaded
+    assert snapshot(store / "run") == snapshot("run")
+
+
+def test_a_copy_that_someone_removes_is_made_again(store):
+    with trainer_for(str(store)) as trainer:
+        advance(trainer, 2)
+        shutil.rmtree(store / "run")
+        advance(trainer)
+    assert snapshot(store / "run") == snapshot("run")
