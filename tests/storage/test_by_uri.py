@@ -10,6 +10,7 @@ import rollick
 from rollick import InputError
 from rollick.base.errors import RollickWarning
 from rollick.runs.storage.remote_path import RemotePath
+from support.command import TESTS
 from support.run_tools import EVERY_CHECKPOINT, assert_same_course, bits, logged, resume, snapshot, train
 from support.storage_tools import advance, flip_a_bit, move_to_new_machine, steps_in, trainer_for, wait_until
 
@@ -157,3 +158,11 @@ def test_a_writer_stops_mirroring_once_the_run_is_resumed_elsewhere(store):
         wait_until(lambda: first.folder.mirror._thread is None)
     assert snapshot(store) == before
     assert first.metrics["iteration"] == 5
+
+
+def test_each_policy_and_champion_of_a_self_play_run_opens_by_uri():
+    run = TESTS / "runs/format_1/kinds/selfplay"
+    for name in ("default", "second"):
+        for selector in ("", "@champion"):
+            by_path, by_uri = (rollick.load(f"{start}{run}{selector}", policy=name) for start in ("", "file://"))
+            assert bits(by_uri) == bits(by_path)
