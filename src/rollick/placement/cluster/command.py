@@ -36,8 +36,12 @@ class Command:
             self._process = subprocess.Popen(complete(words), env={**os.environ, **variables}, start_new_session=True)
         except OSError as error:
             raise InputError(f"Cannot run {brief(words[0])}: {error.strerror}.") from None
-        watch = [sys.executable, "-I", "-S", guard.__file__, str(os.getpid()), str(self._process.pid)]
-        self._guard = subprocess.Popen(watch, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0)
+        watch = [sys.executable, "-I", "-S", guard.__file__, str(os.getpid())]
+        self._guard = subprocess.Popen(
+            watch, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, process_group=0
+        )
+        assert self._guard.stdin is not None
+        self._guard.stdin.write(f"{self._process.pid}\n".encode())
 
     def send(self, number: int) -> None:
         """To its whole group, as a terminal does: a shell does not pass signals on."""
