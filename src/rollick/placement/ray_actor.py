@@ -1,19 +1,41 @@
 """A worker as a Ray actor."""
 
 import os
+import shutil
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
+
+import ray
 
 from rollick.base.arrays import State
 from rollick.base.machine import check_memory
 from rollick.data.spaces import Spaces
+from rollick.envs.make import Approve
 from rollick.kernels.compiler import cache_folder
-from rollick.placement import compile_turns, flat_arrays, relay, shipping
+from rollick.placement import compile_turns, flat_arrays, relay, shipping, sources
 from rollick.placement.pool import THREAD_VARIABLES, Request
 from rollick.placement.worker import Worker
 
 
 class _OnRay(Worker):
+    def __init__(self) -> None:
+        super().__init__()
+        self._copies: list[Path] = []
+
+    def _build(self, parcel: shipping.Parcel, index: int, counts: Sequence[int], approve: Approve) -> State:
+        """The files are checked each time, since they may have gone by when the envs are dealt out again."""
+        # In Ray's folder, so that the copies of an actor that is killed go with its node's other files.
+        parent = Path(ray.get_runtime_context().get_temp_dir())
+        if parcel.own_files and (copies := sources.install(parcel.own_files, parent)):
+            self._copies.append(copies)
+        return super()._build(parcel, index, counts, approve)
+
+    def remove_copies(self) -> None:
+        while self._copies:
+            shutil.rmtree(self._copies.pop(), ignore_errors=True)
+
     def begin(self, parcel: shipping.Parcel, index: int, counts: list[int]) -> State:
         """An actor cannot reply twice, so it builds all at once. Its memory is its own node's affair."""
         outline: State = {"env_bytes": 0, "process_bytes": 0}
@@ -42,5 +64,7 @@ class Actor:
         """`values` are so many policies' weights, and then the arguments. Ray fetches only such plain arguments."""
         weights = {own: arrays for flat in values[:policies] for own, arrays in flat_arrays.unflatten(*flat).items()}
         kind, value, arrays = self._worker.answer(Request(name, values[policies:], taken, weights))
+        if name == "close":
+            self._worker.remove_copies()
         notices, self._notices[:] = self._notices[:], []
         return kind, value, flat_arrays.flatten(arrays), notices

@@ -43,7 +43,7 @@ class Parcel(NamedTuple):
     """Gymnasium's registry, since a factory may use any id: each entry pickled, or else why it cannot be."""
     code: bytes
     own_files: sources.Sources | None = None
-    """For a worker that the driver did not start itself."""
+    """For a worker that the driver did not start itself, to install before it unpacks the rest."""
 
 
 def pack_for_ray(job: Job, files: Sequence[str], *, on_this_machine: bool) -> Parcel:
@@ -94,8 +94,6 @@ def pack(job: Job) -> Parcel:
 def unpack(parcel: Parcel) -> Job:
     """Makes this process's registries and imports answer as the driver's do."""
     sys.argv[:] = parcel.arguments
-    if parcel.own_files:
-        sources.install(parcel.own_files)
     sys.meta_path.append(_ByFile(parcel.module_files))
     # A package that the driver had imported registers its ids again when the worker comes to import it.
     warnings.filterwarnings("ignore", message=".*Overriding environment")

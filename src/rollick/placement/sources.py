@@ -4,11 +4,9 @@ import ast
 import glob
 import importlib.util
 import os
-import shutil
 import sys
 import sysconfig
 import tempfile
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -123,20 +121,36 @@ def _imported_by(source: bytes) -> Iterator[str]:
                 yield node.module
 
 
-def install(sources: Sources) -> None:
-    """In a worker. Where the node has the same files, as on a shared disk, it uses those; else a copy of them all."""
-    if not all(_holds(Path(path), content) for path, content in sources.files.items()):
-        root = Path(tempfile.mkdtemp(prefix="rollick-code-"))
-        weakref.finalize(imports, shutil.rmtree, root, ignore_errors=True)
-        for path, content in sources.files.items():
-            (copy := root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(content)
-        (root / sources.folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
+def install(sources: Sources, parent: Path) -> Path | None:
+    """In a worker. Where the node has the same files, as on a shared disk, it uses those; else a copy of them all.
+
+    It returns the folder that it has made in `parent`, if any.
+    """
+    root = None
+    if not all(_holds(imports.located(Path(path)), content) for path, content in sources.files.items()):
+        root = Path(tempfile.mkdtemp(prefix="rollick-code-", dir=parent))
+        _copy(sources, root)
         imports.use_copies_in(root)
     with suppress(OSError):
         os.chdir(imports.located(Path(sources.folder)))
     paths = [str(imports.located(Path(path))) for path in sources.import_paths]
     sys.path[:] = dict.fromkeys([*paths, *sys.path])
+    return root
+
+
+def _copy(sources: Sources, root: Path) -> None:
+    folders = {Path(sources.folder), *(Path(path).parent for path in sources.files)}
+    copies = {folder: root / folder.relative_to(folder.anchor) for folder in folders}
+    for copy in copies.values():
+        copy.mkdir(parents=True, exist_ok=True)
+    for path, content in sources.files.items():
+        (root / path.lstrip("/")).write_bytes(content)
+    # Editing the code on a shared disk during a run must not cut a new worker off from the data beside it.
+    for folder, copy in copies.items():
+        with suppress(OSError):
+            for neighbour in folder.iterdir():
+                if neighbour.name != "__pycache__" and not os.path.lexists(copy / neighbour.name):
+                    (copy / neighbour.name).symlink_to(neighbour)
 
 
 def _holds(path: Path, content: bytes) -> bool:
