@@ -89,7 +89,9 @@ class Crew:
     def has_spares(self) -> bool:
         """Whether some have started, and no other is about to."""
         waits = [time.monotonic() - hand.asked_at for hand in self.spares if hand.asked_at is not None]
-        return len(waits) < len(self.spares) and min(waits, default=math.inf) >= self._config.wait
+        started = len(self.spares) - len(waits)
+        is_full = len(self.hands) + started >= self.room()  # a dead node counts as room until Ray misses it
+        return started > 0 and (is_full or min(waits, default=math.inf) >= self._config.wait)
 
     def promote_spares(self) -> None:
         for hand in [hand for hand in self.spares if hand.stage == "idle"]:
@@ -132,6 +134,8 @@ class Crew:
         messages = self._pool.receive(list(asked), _LOOK_UP_SECONDS)
         replies, errors, now = {}, {}, time.monotonic()
         for link, hand in asked.items():
+            if hand.stage == "lost":
+                continue
             if (message := messages.get(link)) is None:
                 if hand.asked_at is not None and now > hand.asked_at + hand.limit:
                     self._replace(hand, f"gave no sign of life for {now - hand.asked_at:.0f} s (see workers.timeout)")
@@ -193,6 +197,8 @@ class Crew:
             spent = f"It was replaced {count_of(most, 'time')} before, which is all that workers.restarts allows."
             self._give_up((loss + spent * bool(most and self.take_over)).rstrip())
         self.restarts[index] = self.restarts.get(index, 0) + 1
+        for spare in list(self.spares):
+            self._replace(spare, "could take the only room for a replacement")
         self.hands[index] = self._launch(index)
         warn(f"{loss}Its unfinished episodes are lost, and another is started ({self.restarts[index]} of {most}).")
 
