@@ -1,6 +1,7 @@
 """Workers as Ray actors, on this machine or on a cluster."""
 
 import math
+import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +16,9 @@ from rollick.placement.pool import CLOSING_SECONDS, Link, Message, Pool, Request
 
 _LEAST_CONNECTING_SECONDS = 30.0
 _LONGEST_CAUSE = 600
+_BOILERPLATE = re.compile(
+    r"The actor (\w+ is|is temporarily) unavailable: |RpcError: | rpc_code: \d+|\. The task may .*"
+)
 
 
 class _Actor(Link):
@@ -22,6 +26,7 @@ class _Actor(Link):
         self._pool, self.handle = pool, handle
         self.answer: Any = None
         """A reference to the one that it owes."""
+        self.has_started = False
 
     def send(self, request: Request) -> None:
         weights = [self._pool.put_once(name, arrays) for name, arrays in request.weights.items()]
@@ -50,12 +55,28 @@ class RayPool(Pool):
         cpus = config.cpus if config.cpus is not None else 0.0 if self.is_local and config.count != "auto" else 1.0
         self._needs = {name: amount for name, amount in (("CPU", cpus), ("GPU", config.gpus)) if amount}
         self._class = ray.remote(num_cpus=cpus, num_gpus=config.gpus, scheduling_strategy="SPREAD")(Actor)
-        total, free = ray.cluster_resources(), ray.available_resources()
-        self._of_others = {name: total.get(name, 0.0) - free.get(name, 0.0) for name in self._needs}
+        self._held_at_first = self._held()
 
     def nodes(self) -> list[Mapping[str, float]]:
         """The resources of each that is alive."""
         return [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
+
+    def _held(self) -> dict[str, float]:
+        total, free = self.ray.cluster_resources(), self.ray.available_resources()
+        return {name: total.get(name, 0.0) - free.get(name, 0.0) for name in self._needs}
+
+    def _of_others(self) -> dict[str, float]:
+        """What other work holds. No more than at first, since this run's own look the same until they have started."""
+        if not any(amount > 0 for amount in self._held_at_first.values()):
+            return self._held_at_first
+        held, own = self._held(), len(self._started())
+        return {
+            name: max(min(held[name] - own * need, self._held_at_first[name]), 0.0)
+            for name, need in self._needs.items()
+        }
+
+    def _started(self) -> list[_Actor]:
+        return [actor for actor in self._actors if actor.has_started and actor.handle is not None]
 
     def _fitting(self, resources: Mapping[str, float]) -> float:
         fits = (math.floor(resources.get(name, 0.0) / need + 1e-6) for name, need in self._needs.items())
@@ -63,14 +84,14 @@ class RayPool(Pool):
 
     def room(self) -> float:
         nodes = self.nodes()
-        left = {name: sum(node.get(name, 0.0) for node in nodes) - used for name, used in self._of_others.items()}
+        left = {name: sum(node.get(name, 0.0) for node in nodes) - used for name, used in self._of_others().items()}
         return max(min(sum(map(self._fitting, nodes)), self._fitting(left)), 0)
 
     def shortage(self, count: int) -> str:
         nodes = self.nodes()
         each = " and ".join(_amount(need, name) for name, need in self._needs.items())
         has = " and ".join(_amount(sum(node.get(name, 0.0) for node in nodes), name) for name in self._needs)
-        used = " and ".join(_amount(amount, name) for name, amount in self._of_others.items() if amount > 0)
+        used = " and ".join(_amount(amount, name) for name, amount in self._of_others().items() if amount > 0)
         place = "this machine" if self.is_local else f"the Ray cluster at {self.address}"
         return (
             f"The run asks for {count_of(count, 'worker')} with {each}{' each' * (count > 1)}, but {place} has room "
@@ -112,6 +133,7 @@ class RayPool(Pool):
             kind, value, flat, notices = self.ray.get(answer)
         except self.ray.exceptions.RayError as error:
             return Message("death", f"was lost ({type(error).__name__}: {_cause_of(error)})")
+        actor.has_started = True
         for notice in notices:
             self.notices.add(notice)
         return Message(kind, value, flat_arrays.unflatten(*flat))
@@ -120,7 +142,7 @@ class RayPool(Pool):
         actors, self._actors = [actor for actor in self._actors if actor.handle is not None], []
         try:
             if actors and self.ray.is_initialized():
-                self._close_envs(actors)
+                self._close_envs([actor for actor in actors if actor.has_started])
                 for actor in actors:
                     actor.end()
         finally:
@@ -151,4 +173,4 @@ def _amount(number: float, resource: str) -> str:
 def _cause_of(error: Exception) -> str:
     """Ray's messages open with the actor's ids, and end with what happened."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return (lines[-1] if lines else "no cause is known")[:_LONGEST_CAUSE].rstrip(".")
+    return (_BOILERPLATE.sub("", lines[-1]) if lines else "no cause is known")[:_LONGEST_CAUSE].rstrip(".")
