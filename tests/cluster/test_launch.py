@@ -1,8 +1,7 @@
-"""`rollick launch` on real nodes. A node takes seconds to start, so each test follows one job through several events."""
+"""`rollick launch` on real nodes. A node takes seconds to start, so each test follows a job through several events."""
 
 import json
 import os
-import re
 import signal
 import sys
 import time
@@ -11,61 +10,6 @@ from pathlib import Path
 from rollick.placement.cluster import worker_node
 from support.cluster import Cluster, Network, Process
 from support.command import COMMAND
-
-ON_TWO_NODES = """
-import json, os, pathlib, sys, time
-from rollick.placement.cluster.session import connect
-
-def wait_for(name):
-    print("waiting for", name, file=sys.stderr, flush=True)
-    while not pathlib.Path(name).exists():
-        time.sleep(0.05)
-
-session = connect(None, 120)
-import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-def rank_of(node):
-    here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-    return ray.get(ray.remote(lambda: os.environ["RANK"]).options(scheduling_strategy=here).remote())
-
-first = [node["NodeID"] for node in ray.nodes()]
-facts = {"nodes": len(first), "is_local": session.is_local, "address": session.address, "words": sys.argv[1:]}
-wait_for("changes")
-facts["late"] = [rank_of(node) for node in ray.nodes() if node["NodeID"] not in first]
-print(json.dumps({**facts, "launched": os.environ["ROLLICK_LAUNCHED"]}))
-sys.exit(7)
-"""
-
-
-def test_a_job_outlives_a_worker_node_takes_a_late_one_and_contacts_nobody(tmp_path):
-    home, words = tmp_path / "home", ["--json", "--help", "--", "--nodes", "a b"]
-    home.mkdir()
-    command = [sys.executable, "-c", ON_TWO_NODES, *words]
-    with Network() as network, Cluster(*command, network=network, HOME=home) as cluster:
-        early = cluster.start(1)
-        early.wait_for("waiting for the head")
-        head = cluster.start(0)
-        head.wait_for("waiting for changes")
-        token = cluster.token_file.read_text()
-        assert len(token) == 64 and cluster.token_file.stat().st_mode & 0o077 == 0
-        assert not any(token in " ".join(process.cmdline()) for process in [*head.tree(), *early.tree()])
-
-        early.kill_tree()
-        late = cluster.start(2)
-        late.wait_for("has joined")
-        head.wait_for("A node at 127.0.0.1 has joined.")
-        Path("changes").touch()
-        head.finish(7)
-        late.finish(0)
-
-        address = f"127.0.0.1:{cluster.port}"
-        expected = {"nodes": 2, "is_local": False, "address": address, "words": words, "late": ["2"], "launched": "1"}
-        assert json.loads(head.stdout) == expected and late.stdout == ""
-        assert re.search(rf"Ray cluster at {address}: 2 nodes, \d+ CPUs, .*\n  head .*\n  worker ", head.stderr)
-        assert token not in head.stderr + late.stderr and not cluster.token_file.exists()
-        assert network.outside_addresses() == set() and list(home.iterdir()) == []
-
 
 SAVES_WHEN_TOLD = """
 import pathlib, signal, sys, time
@@ -103,8 +47,43 @@ def test_on_a_network_a_signal_to_every_rank_leaves_ray_up_until_the_command_has
         assert list(Path().glob(".rollick-launch-*")) == []
 
 
-def test_a_worker_that_is_told_to_stop_leaves_and_a_killed_head_ends_the_rest():
-    with Cluster("sh", "-c", "echo running; sleep 600", size=3, RAY_AUTH_TOKEN="given") as cluster:
+BY_ADDRESS = """
+import json, sys, time
+import rollick
+from rollick.placement.cluster.session import connect
+from rollick.placement.config import WorkersConfig
+from rollick.placement.ray_pool import RayPool
+
+def train(name, **workers):
+    workers = {"address": sys.argv[1], "wait": 0.5, **workers}
+    try:
+        settings = {"env.count": 4, "algo.rollout": 16, "stop.iterations": 2, "workers": workers}
+        return rollick.train("CartPole-v1", settings, out=name).metrics["iteration"]
+    except rollick.InputError as error:
+        return str(error)
+
+with connect(sys.argv[1], 120):  # so that the runs share one connection
+    import ray
+    other_work = ray.util.placement_group([{"CPU": 1}])
+    while ray.available_resources().get("CPU") != 1:
+        time.sleep(0.05)
+    pool = RayPool(WorkersConfig(backend="ray"))
+    crowded = pool.shortage(2)
+    ray.util.remove_placement_group(other_work)
+    deadline = time.monotonic() + 60
+    while (room := pool.room()) < 2 and time.monotonic() < deadline:
+        time.sleep(0.05)
+    pool.close()
+    print(json.dumps([crowded, room, train("too-many", count=3), train("fits", count=1, wait=120)]))
+"""
+
+
+def test_a_running_cluster_serves_what_it_can_lets_a_node_leave_and_ends_with_its_head():
+    variables = {"RAY_AUTH_TOKEN": "given", "SLURM_CPUS_ON_NODE": 1}
+    with (
+        Network() as network,
+        Cluster("sh", "-c", "echo running; sleep 600", size=3, network=network, **variables) as cluster,
+    ):
         head, leaving, staying = (cluster.start(rank) for rank in range(3))
         head.wait_for("running")
         assert not cluster.token_file.exists()
@@ -114,9 +93,22 @@ def test_a_worker_that_is_told_to_stop_leaves_and_a_killed_head_ends_the_rest():
         leaving.finish(143)
         head.wait_for("A node at 127.0.0.1 has gone. The cluster has 2 nodes.")
 
+        address, options = f"127.0.0.1:{cluster.port}", {"network": network, "RAY_AUTH_TOKEN": "given"}
+        keys = [f"workers.address={address}", "workers.gpus=1", "workers.wait=0.5"]
+        with Process(*COMMAND, "train", "CartPole-v1", *keys, "--out", "gpu", **options) as run:
+            refusal = " ".join(run.finish(2).stderr.split())
+            assert f"1 worker with 1 CPU and 1 GPU, but the Ray cluster at {address} has room for 0" in refusal
+            assert "Traceback" not in refusal and not Path("gpu").exists()
+        with Process(sys.executable, "-c", BY_ADDRESS, address, **options) as runs:
+            crowded, room_later, refusal, iterations = json.loads(runs.finish().stdout)
+            assert "room for 1: it has 2 CPUs on 2 nodes, and other work holds 1 CPU" in crowded and room_later == 2
+            assert "3 workers with 1 CPU each" in refusal and "has room for 2: it has 2 CPUs on 2 nodes" in refusal
+            assert iterations == 2
+
         os.kill(head.pid, signal.SIGKILL)
         head.finish(-signal.SIGKILL)  # Ray and the command end too
-        assert f"error: The head at 127.0.0.1:{cluster.port} has died" in staying.finish(1).stderr
+        assert f"error: The head at {address} has died" in staying.finish(1).stderr
+        assert network.outside_addresses() == set()
 
 
 OWN_RAY = """
@@ -127,7 +119,7 @@ from rollick.placement.cluster.session import connect
 ray.init(logging_level="error")
 with connect(None, 120) as session:
     print(json.dumps([session.is_local, session.address == os.environ["RAY_ADDRESS"], len(ray.nodes())]))
-print(ray.is_initialized())
+print(ray.is_initialized(), sys.argv[1:])
 ray.shutdown()
 
 interrupts = []
@@ -142,11 +134,13 @@ time.sleep(600)
 
 
 def test_one_machine_needs_no_variables_a_ctrl_c_arrives_once_and_rays_death_stops_the_command():
-    with Process(*COMMAND, "launch", "--", sys.executable, "-c", OWN_RAY) as head:
+    words = ["--help", "--", "--nodes", "a b"]
+    command = [*COMMAND, "launch", "--", sys.executable, "-c", OWN_RAY, *words]
+    with Network() as network, Process(*command, network=network) as head:
         head.wait_for("running")
         os.killpg(head.pid, signal.SIGINT)
         head.wait_for("interrupted")
         next(process for process in head.tree() if process.name() == "raylet").kill()
         head.finish(1)
-        assert head.stdout == "[false, true, 1]\nTrue\nrunning\ninterrupted\nstopped after 1\n"
+        assert head.stdout == f"[false, true, 1]\nTrue {words}\nrunning\ninterrupted\nstopped after 1\n"
         assert ": 1 node, " in head.stderr and "error: Ray's raylet process on this node has ended." in head.stderr

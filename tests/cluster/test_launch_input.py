@@ -140,7 +140,7 @@ def test_with_json_a_failure_is_the_heads_one_value(taken, monkeypatch, capsys):
     with pytest.raises(RunError, match=f"Rank 1 found no head at 127.0.0.1:{port} within 0.1 s"):
         launch_command("true", "--json", port=port, timeout=0.1)
     taken.listen()
-    with pytest.raises(InputError, match="Rank 1 has no token .* openssl rand"):
+    with pytest.raises(InputError, match=r"Rank 1 has no token .*openssl rand"):
         launch_command("true", "--json", port=port)
     monkeypatch.setenv("RANK", "0")
     with pytest.raises(InputError):

@@ -224,6 +224,7 @@ harmless.sendto(b"x", ends[0].getsockname())
 harmless.sendmsg([b"x"], [], 0, ends[1].getsockname())
 harmless.sendto(b"x", ends[2].getsockname())
 harmless.sendto(b"x", harmless.getsockname())
+harmless.sendto(b"x", ("127.0.0.1", 84))
 """
 
 
@@ -232,4 +233,5 @@ def test_the_trace_sees_each_way_in_which_a_child_can_reach_an_address():
     with Network("192.0.2.1") as network, Process(*words, network=network) as process:
         assert process.finish().stderr == ""
         assert network.outside_addresses() == {"192.0.2.1:80", "192.0.2.1:81", "192.0.2.1:82", "127.0.0.1:53"}
+        assert network.foreign_ports() == {84}
     assert outside_addresses("true") == set()

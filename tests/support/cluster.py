@@ -21,6 +21,7 @@ PATIENCE_SECONDS = 180
 # What the tests' own scheduler, or their user, may have set.
 _FOREIGN = re.compile(r"(RAY|SLURM|OMPI|AZ_BATCH\w*|MASTER|TORCHELASTIC)_|(LOCAL_)?(RANK|WORLD_SIZE)$|ROLLICK_LAUNCHED")
 _SOCKET_ADDRESS = re.compile(r'sin6?_port=htons\((\d+)\).*?(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"')
+_OWN_ADDRESS_CALL = re.compile(r"\d+ +(<\.\.\. )?(bind|getsockname)\b")
 
 
 def unavailable(reason):
@@ -67,13 +68,23 @@ class Network:
     def inside(self, words):
         """The command that runs `words` here. With -D the process that it starts is theirs, and not strace."""
         self._traces.append(trace := Path(self._folder.name, str(len(self._traces))))
-        calls = ["-e", "trace=connect,sendto,sendmsg,sendmmsg", "-e", "signal=none", "-s", "0"]
+        calls = ["-e", "trace=connect,sendto,sendmsg,sendmmsg,bind,getsockname", "-e", "signal=none", "-s", "0"]
         return [*self._enter, "strace", "-D", "-f", "--seccomp-bpf", "-qq", "-v", *calls, "-o", str(trace), *words]
+
+    def _calls(self, *, are_own):
+        """Those that show a socket's own address, or those that show where it is aimed."""
+        lines = (line for trace in self._traces for line in trace.read_text(errors="replace").splitlines())
+        return [line for line in lines if bool(_OWN_ADDRESS_CALL.match(line)) == are_own]
+
+    def foreign_ports(self):
+        """Every port tried so far, on loopback too, that none of the traced processes has had."""
+        tried, own = (_SOCKET_ADDRESS.findall("\n".join(self._calls(are_own=are_own))) for are_own in (False, True))
+        return {int(port) for port, _ in tried} - {int(port) for port, _ in own}
 
     def outside_addresses(self):
         """Every host:port tried so far that is not loopback. A name server counts wherever it is."""
         found = set()
-        for line in (line for trace in self._traces for line in trace.read_text(errors="replace").splitlines()):
+        for line in self._calls(are_own=False):
             if "/run/systemd/resolve/" in line:
                 found.add("systemd-resolved:53")
             for port, text in _SOCKET_ADDRESS.findall(line):
