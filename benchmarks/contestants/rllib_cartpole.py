@@ -40,8 +40,8 @@ def main() -> None:
     )
     marks = []
     for seconds in (WARM_UP_SECONDS, TIMED_SECONDS):
-        until = time.perf_counter() + seconds
-        while time.perf_counter() < until:
+        until, result = time.perf_counter() + seconds, {}
+        while time.perf_counter() < until or not result.get("num_env_steps_sampled"):
             result = algorithm.train()["env_runners"]
         # The steps that it sampled, though its IMPALA may drop some without learning from them.
         marks.append((result["num_env_steps_sampled_lifetime"], time.perf_counter()))

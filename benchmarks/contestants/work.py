@@ -20,7 +20,7 @@ class Task(NamedTuple):
 
 TASKS = {
     "cartpole": Task("CartPole-v1", 64, 128, 4, 2048, 96, 4),
-    "impala": Task("CartPole-v1", 64, 32, 1, 512, 400, 20, "impala"),
+    "impala": Task("CartPole-v1", 64, 32, 1, 1024, 600, 20, "impala"),
     "sleepy": Task(f"{Path(__file__).parent.parent}/tasks/sleepy.py:Sleepy", 16, 32, 4, 256, 4, 1),
     "cheetah": Task("HalfCheetah-v5", 16, 128, 10, 256, 32, 2),
     "pong": Task("ALE/Pong-v5", 8, 128, 4, 256, 6, 1),

@@ -83,7 +83,7 @@ def test_the_critic_learns_the_value_of_the_policy_that_theory_names(max_weight,
 
 
 def test_batches_hold_every_column_once_whatever_pieces_they_came_in():
-    learner, whole = learner_and_stale_rows("compiled", spaces_of(3, 4, gaussian=False))
+    _, whole = learner_and_stale_rows("compiled", spaces_of(3, 4, gaussian=False))
     queue, batches = ColumnQueue(rows=30), []
     for span in (slice(0, 1), slice(1, 4)):
         queue.add(whole.columns(span))

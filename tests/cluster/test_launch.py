@@ -55,7 +55,7 @@ from rollick.placement.config import WorkersConfig
 from rollick.placement.ray_pool import RayPool
 
 def train(name, **workers):
-    workers = {"address": sys.argv[1], "wait": 0.5, **workers}
+    workers = {"address": sys.argv[1], "wait_seconds": 0.5, **workers}
     try:
         settings = {"env.count": 4, "algo.rollout": 16, "stop.iterations": 2, "workers": workers}
         return rollick.train("CartPole-v1", settings, out=name).metrics["iteration"]
@@ -94,7 +94,7 @@ def test_a_running_cluster_serves_what_it_can_lets_a_node_leave_and_ends_with_it
         head.wait_for("A node at 127.0.0.1 has gone. The cluster has 2 nodes.")
 
         address, options = f"127.0.0.1:{cluster.port}", {"network": network, "RAY_AUTH_TOKEN": "given"}
-        keys = [f"workers.address={address}", "workers.gpus=1", "workers.wait=0.5"]
+        keys = [f"workers.address={address}", "workers.gpus=1", "workers.wait_seconds=0.5"]
         with Process(*COMMAND, "train", "CartPole-v1", *keys, "--out", "gpu", **options) as run:
             refusal = " ".join(run.finish(2).stderr.split())
             assert f"1 worker with 1 CPU and 1 GPU, but the Ray cluster at {address} has room for 0" in refusal

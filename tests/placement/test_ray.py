@@ -89,7 +89,7 @@ def test_an_envs_exception_arrives_with_its_own_traceback():
 
 
 def test_a_hung_actor_is_replaced_and_a_slow_one_is_left_alive():
-    settings = TINY | RAY | RAW | {"workers.timeout": 2}
+    settings = TINY | RAY | RAW | {"workers.timeout_seconds": 2}
     with rollick.Trainer(lambda: Once("stick", pause=0.08), settings) as trainer:
         first = trainer.step()
         assert first["time/collect"] > 2 and "workers/restarts" not in first

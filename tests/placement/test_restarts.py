@@ -37,7 +37,7 @@ def test_the_run_goes_on_with_fewer_until_a_dead_worker_is_replaced():
 
 def test_a_hung_worker_is_killed_and_replaced():
     with (
-        rollick.Trainer(lambda: Once("stick"), TINY | TWO | {"workers.timeout": 2}) as trainer,
+        rollick.Trainer(lambda: Once("stick"), TINY | TWO | {"workers.timeout_seconds": 2}) as trainer,
         pytest.warns(RollickWarning, match="Worker 1 .* gave no sign of life"),
     ):
         assert step_until_replaced(trainer)[-1]["workers/restarts"] == 1
@@ -46,8 +46,8 @@ def test_a_hung_worker_is_killed_and_replaced():
 
 
 def test_a_worker_whose_segment_takes_longer_than_the_timeout_is_left_alive():
-    run = train(1, TWO | {"workers.timeout": 2, "algo.normalize_values": False, "algo.normalize_observations": False},
-                lambda: Witness(pause=0.1))  # fmt: skip
+    raw = {"algo.normalize_values": False, "algo.normalize_observations": False}
+    run = train(1, TWO | raw | {"workers.timeout_seconds": 2}, lambda: Witness(pause=0.08))
     assert run.metrics["time/collect"] > 2 and "workers/restarts" not in run.metrics and len(pids()) == 2
 
 

@@ -25,11 +25,11 @@ class WorkersConfig(Section):
     """Workers that share `env.count`. 0 collects in the trainer's own process."""
     backend: Literal["process", "ray"] = "process"
     restarts: Annotated[Whole, Field(ge=0)] = 3
-    timeout: Positive | None = 300.0
+    timeout_seconds: Positive | None = 300.0
     address: str | None = None
     cpus: NotNegative | None = None
     gpus: NotNegative = 0.0
-    wait: NotNegative = 60.0
+    wait_seconds: NotNegative = 60.0
     files: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")

@@ -56,21 +56,21 @@ class Crew:
         return hand
 
     def hire(self, count: int) -> None:
-        """Waits until so many have started. A cluster that lacks the room has `workers.wait` seconds to grow."""
+        """Waits until so many have started. A cluster that lacks the room has `workers.wait_seconds` to grow."""
         self.hands = [self._launch(index) for index in range(count)]
         started = time.monotonic()
         if self.room() < count:
-            message = f"{self._pool.shortage(count)} Waiting {self._config.wait:g} s for more nodes."
+            message = f"{self._pool.shortage(count)} Waiting {self._config.wait_seconds:g} s for more nodes."
             logging.getLogger("rollick").info("%s", message)
         while launching := [hand for hand in self.hands if hand.stage == "launching"]:
             self.replies()
             waited = time.monotonic() - started
-            if waited > self._config.wait and self.room() < count:
+            if waited > self._config.wait_seconds and self.room() < count:
                 raise InputError(
                     f"{self._pool.shortage(count)} Lower workers.count, workers.cpus or workers.gpus, or add nodes; "
-                    "workers.wait gives them longer to come."
+                    "workers.wait_seconds gives them longer to come."
                 )
-            if waited > self._config.wait + _STARTING_SECONDS:
+            if waited > self._config.wait_seconds + _STARTING_SECONDS:
                 raise RunError(f"{count_of(len(launching), 'worker')} of {count} did not start in {waited:.0f} s.")
         for hand in self.hands:
             hand.stage = "ready"
@@ -91,7 +91,7 @@ class Crew:
         waits = [time.monotonic() - hand.asked_at for hand in self.spares if hand.asked_at is not None]
         started = len(self.spares) - len(waits)
         is_full = len(self.hands) + started >= self.room()  # a dead node counts as room until Ray misses it
-        return started > 0 and (is_full or min(waits, default=math.inf) >= self._config.wait)
+        return started > 0 and (is_full or min(waits, default=math.inf) >= self._config.wait_seconds)
 
     def promote_spares(self) -> None:
         for hand in [hand for hand in self.spares if hand.stage == "idle"]:
@@ -112,14 +112,14 @@ class Crew:
         extra_seconds: float = 0.0,
         weights: Mapping[str, NamedArrays] | None = None,
     ) -> None:
-        """It counts as hung after `workers.timeout` for each of `steps`, and `extra_seconds` more."""
+        """It counts as hung after `workers.timeout_seconds` for each of `steps`, and `extra_seconds` more."""
         if self._ending:
             raise RunError(self._ending)
         if hand.asked_at is not None:
             raise RunError("The workers are still busy with a request that was given up.")
         changed = {policy: own for policy, own in (weights or {}).items() if hand.weights.get(policy) is not own}
         hand.link.send(Request(name, arguments, hand.taken, changed))
-        hand.asked_at, hand.limit = time.monotonic(), (self._config.timeout or math.inf) * steps + extra_seconds
+        hand.asked_at, hand.limit = time.monotonic(), (self._config.timeout_seconds or math.inf) * steps + extra_seconds
         hand.taken, hand.weights = False, hand.weights | changed
 
     def ask_to_take_over(self, hand: Hand, *arguments: Any, envs: int) -> None:
@@ -138,7 +138,9 @@ class Crew:
                 continue
             if (message := messages.get(link)) is None:
                 if hand.asked_at is not None and now > hand.asked_at + hand.limit:
-                    self._replace(hand, f"gave no sign of life for {now - hand.asked_at:.0f} s (see workers.timeout)")
+                    self._replace(
+                        hand, f"gave no sign of life for {now - hand.asked_at:.0f} s (see workers.timeout_seconds)"
+                    )
                 continue
             hand.asked_at = None
             if message.kind == "death":
@@ -208,8 +210,10 @@ class Crew:
             return
         self._none_ready_since = min(self._none_ready_since, now := time.monotonic())
         waited = now - self._none_ready_since
-        if waited > self._config.wait + _STARTING_SECONDS * (self.room() >= 1):
-            self._give_up(f"Every worker is lost, and no node has taken one in {waited:.0f} s (see workers.wait).")
+        if waited > self._config.wait_seconds + _STARTING_SECONDS * (self.room() >= 1):
+            self._give_up(
+                f"Every worker is lost, and no node has taken one in {waited:.0f} s (see workers.wait_seconds)."
+            )
 
     def gather(self) -> dict[Hand, Any]:
         """Waits for every ready worker that owes an answer. One that is lost meanwhile is left out."""

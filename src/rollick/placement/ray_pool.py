@@ -43,7 +43,7 @@ class RayPool(Pool):
     longest_turn_seconds = 5.0
 
     def __init__(self, config: WorkersConfig) -> None:
-        self._session = connect(config.address, max(config.wait, _LEAST_CONNECTING_SECONDS))
+        self._session = connect(config.address, max(config.wait_seconds, _LEAST_CONNECTING_SECONDS))
         import ray
 
         from rollick.placement.ray_actor import Actor

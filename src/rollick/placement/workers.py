@@ -49,7 +49,7 @@ class Workers(Placement):
         self._asked_for = self._counts = shares.divide(job.env.count, count)
         """The two differ where a factory returns a vector env."""
         self._may_grow = config.backend == "ray" and config.count == "auto"
-        self._turn_seconds = min(pool.longest_turn_seconds, (config.timeout or _TURN_SECONDS_WITHOUT_LIMIT) / 4)
+        self._turn_seconds = min(pool.longest_turn_seconds, (config.timeout_seconds or _TURN_SECONDS_WITHOUT_LIMIT) / 4)
         self._shapes: dict[str, SegmentShape] = {}
         self._policies: Mapping[str, Policy] = {}
         self._weights: dict[str, NamedArrays] = {}

@@ -37,7 +37,7 @@ _MINIGRID = {
     **_WORKERS,
 }
 # The usual settings for Atari, not tuned here.
-_ATARI = {
+_ATARI: dict[str, Any] = {
     "env": {"count": 8, "atari": True, "frame_stack": 4},
     "algo": {
         "lr": _falling(2.5e-4),
