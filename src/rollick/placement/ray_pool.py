@@ -54,7 +54,8 @@ class RayPool(Pool):
         # A Ray of the run's own has nobody else to leave room for, so there, as with processes, any count will do.
         cpus = config.cpus if config.cpus is not None else 0.0 if self.is_local and config.count != "auto" else 1.0
         self._needs = {name: amount for name, amount in (("CPU", cpus), ("GPU", config.gpus)) if amount}
-        self._class = ray.remote(num_cpus=cpus, num_gpus=config.gpus, scheduling_strategy="SPREAD")(Actor)
+        options = {"scheduling_strategy": "SPREAD", "enable_task_events": False}
+        self._class = ray.remote(num_cpus=cpus, num_gpus=config.gpus, **options)(Actor)
         self._held_at_first = self._held()
 
     def nodes(self) -> list[Mapping[str, float]]:

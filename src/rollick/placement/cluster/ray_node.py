@@ -20,6 +20,9 @@ _HEAD_CONFIG = {
     "enable_worker_prestart": False,  # each actor gets a process of its own, and idle ones cost time and memory
     "prestart_worker_first_driver": False,
     "enable_metrics_collection": False,  # there is no dashboard to show them
+    "task_events_report_interval_ms": 0,
+    # A segment up to this size comes back in its call's reply, which takes half as long as the object store.
+    "max_direct_call_object_size": 2**20,
 }
 _LARGEST_STORE_BYTES = 2**31
 _CALL_SECONDS = 10.0
