@@ -1,4 +1,4 @@
-"""Runs of DQN, SAC and self-play in format version 1, as its first release wrote them."""
+"""Runs of the other algorithms and of self-play in format version 1, as its first release wrote them."""
 
 import json
 import shutil

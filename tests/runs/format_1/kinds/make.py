@@ -1,4 +1,4 @@
-"""Made the runs beside this file, which every later release must open. They are never made again."""
+"""Made the runs beside this file, which every later release must open. It only adds those that are missing."""
 
 import json
 import platform
@@ -16,6 +16,11 @@ GATE = {"iterations": {"min": 2, "step": 1}, "alpha": 0.5, "games": {"max": 2000
 RUNS = {
     "dqn": ("CartPole-v1", {"algo": {"name": "dqn", "dueling": True, "quantiles": 2, **REPLAY}}),
     "sac": ("Pendulum-v1", {"algo": {"name": "sac", "normalize_observations": True, **REPLAY}}),
+    "apex": ("CartPole-v1", {"algo": {"name": "apex", "updates_per_step": 0.25, **REPLAY}}),
+    "impala": (
+        "CartPole-v1",
+        {"algo": {"name": "impala", "rollout": 8}, "eval": {"every_steps": 30, "episodes": 2}, "checkpoint.keep": 1},
+    ),
     "selfplay": (
         "pettingzoo.classic.tictactoe_v3:env",
         {"algo": {"rollout": 512, "lr": 0.03}, "selfplay": {"gate": GATE, "pool": 2}, "policies.second.agents": "*_2"},
@@ -42,5 +47,6 @@ def make(name, env, settings):
 
 if __name__ == "__main__":
     sys.argv, platform.node = ["make.py"], lambda: "host"  # run.json would name this machine and its paths
-    expected = {name: make(name, *recipe) for name, recipe in RUNS.items()}
+    expected = json.loads((HERE / "expected.json").read_text())
+    expected |= {name: make(name, *recipe) for name, recipe in RUNS.items() if name not in expected}
     (HERE / "expected.json").write_text(json.dumps(expected) + "\n")
