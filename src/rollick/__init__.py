@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from rollick.training.config import Config
     from rollick.training.trainer import Trainer
     from rollick.workflows.check import Check, check
-    from rollick.workflows.evaluate import Evaluation, evaluate
+    from rollick.workflows.evaluate import evaluate
+    from rollick.workflows.evaluation.results import Evaluation
     from rollick.workflows.load import load
     from rollick.workflows.run import Run
     from rollick.workflows.train import resume, train
@@ -47,7 +48,7 @@ _MODULES = {
     "Check": "workflows.check",
     "Config": "training.config",
     "Episode": "collect.episodes",
-    "Evaluation": "workflows.evaluate",
+    "Evaluation": "workflows.evaluation.results",
     "Run": "workflows.run",
     "Step": "collect.evaluation",
     "Trainer": "training.trainer",

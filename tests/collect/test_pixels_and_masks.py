@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rollick import InputError
 from rollick.collect.collector import Collector
-from rollick.collect.evaluation import play_episodes
+from rollick.collect.evaluation import Quota, play_episodes
 from rollick.data.segment import SegmentShape
 from rollick.extend import Decision, Env, Policy, Spaces
 
@@ -89,7 +89,10 @@ def test_an_unknown_outcome_of_loading_is_refused(outcome):
 
 def test_the_steps_of_an_evaluation_hold_observations_in_the_form_of_their_space():
     env, steps = Film(), []
-    assert len(list(play_episodes(env, Obedient(env.spaces), 2, 0, deterministic=True, on_step=steps.append))) == 2
+    played = play_episodes(
+        env, {"own": Obedient(env.spaces)}, Quota(range(2)), 0, deterministic=True, on_step=steps.append
+    )
+    assert len(list(played)) == 2
     for step, (time, index) in zip(steps, np.ndindex(4, 2), strict=True):
         np.testing.assert_equal((step.observation, step.next_observation), (shown(index, time), shown(index, time + 1)))
         assert step.observation in OBSERVATION and step.action == (time + index) % 3

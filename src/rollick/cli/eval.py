@@ -1,79 +1,96 @@
 """rollick eval"""
 
-import dataclasses
 from typing import Any
 
-from rollick.base.errors import InputError, count_of
+from rollick.base.errors import InputError, brief, count_of
 from rollick.cli.output import Json, TrustCode, answer, show
-from rollick.workflows.console import notices, number
+from rollick.workflows.console import notices, number, say
+
+_MOST_INFO_SHOWN, _KINDS = 20, ("sum", "mean", "last")
 
 
 def evaluate(
     *runs: str,
-    episodes: int = 20,
+    episodes: int | None = None,
+    steps: int | None = None,
     seed: int = 0,
     stochastic: bool = False,
     policy: str | None = None,
     opponent: str | None = None,
+    render: bool = False,
+    trace: bool = False,
+    video: str | None = None,
     save: str | None = None,
+    table: str | None = None,
     json: Json = False,
     trust_code: TrustCode = False,
 ) -> None:
-    """Measure a run's policy, as in: rollick eval RUN --episodes 100 env.backend=gymnasium
+    """Measure or watch a run's policy, as in: rollick eval RUN --episodes 100 env.max_episode_steps=2000
 
     Args:
-        runs: Run folders or URIs, RUN@best, RUN@STEP or checkpoint folders; and as key=value, env keys to change,
-            or the network's code named again.
-        episodes: How many episodes each policy plays.
+        runs: Run folders or URIs, RUN@best, RUN@STEP, RUN@all or checkpoint folders; or an env, for a baseline. And as
+            key=value, env and workers keys, where a value can be '{grid: [A, B]}'.
+        episodes: How many episodes each policy plays. The default is 20, unless --steps is given.
+        steps: Play whole episodes until they have so many steps.
         seed: The same seed gives the same episodes.
         stochastic: Draw actions as in training, instead of taking the most likely one.
-        policy: Of a run with several policies, the one whose rewards count.
+        policy: Of a run with several policies, the one whose rewards count. Or a baseline: random or file.py:function.
         opponent: Plays the other agents, while the policy takes each seat in turn: random, a run or file.py:function.
-        save: Write the transitions to this new .parquet file, as a dataset to learn from.
+        render: Show the env in a window.
+        trace: Print and plot each step's observation, action and reward.
+        video: Write this new .mp4 or .gif file; or into this folder, a file for each episode.
+        save: Write every step to this new .parquet file, which is also a dataset to learn from.
+        table: Write a row for each episode to this new .csv or .parquet file.
     """
 
     def work() -> Any:
         from rollick import evaluate
         from rollick.training import layers
-        from rollick.workflows.evaluate import load_for_evaluation
 
         given = layers.from_arguments(filter(layers.is_setting, runs))
         names = [run for run in runs if not layers.is_setting(run)]
         if not names:
             raise InputError("Name a run to evaluate, as in: rollick eval runs/CartPole-v1-...")
-        if save is not None and len(names) > 1:
-            raise InputError(
-                f"--save takes the episodes of one run, but {len(names)} are named. Save each to its own file."
-            )
-        results = []
+        options: dict[str, Any] = {"episodes": episodes, "steps": steps, "seed": seed, "stochastic": stochastic}
+        options |= {"policy": policy, "opponent": opponent, "render": render, "trace": trace, "trust_code": trust_code}
+        files: dict[str, Any] = {"video": video, "save": save, "table": table}
+        report = None if json else lambda result: show(_describe(result, policy))
         with notices(quiet=False):
-            for name, (loaded, rest) in [
-                (name, load_for_evaluation(name, given, policy, trust_code)) for name in names
-            ]:
-                options: dict[str, Any] = {"episodes": episodes, "seed": seed, "stochastic": stochastic, "save": save}
-                options |= {"opponent": opponent, "trust_code": trust_code}
-                result = evaluate(loaded, rest, **options, _whole_run=policy is None)
-                results.append({"run": name, "checkpoint": str(loaded.origin.path), **dataclasses.asdict(result)})
-                if not json:
-                    show(_describe(name, loaded.origin.path.name, result))
-                    if save is not None:
-                        show(f"  saved         {count_of(sum(result.lengths), 'step')} in {save}")
-        return results if len(results) > 1 else results[0]
+            found = evaluate(names if len(names) > 1 else names[0], given, **options, **files, _on_result=report)
+        for path in filter(None, files.values()):
+            say(f"Wrote {path}")
+        return [result.summary() for result in found] if isinstance(found, list) else found.summary()
 
     answer(json, work)
 
 
-def _describe(name: str, checkpoint: str, result: Any) -> str:
-    interval = " to ".join(map(number, result.reward_ci95)) if result.reward_ci95 else "needs two episodes"
-    lines = [
-        f"{name} (checkpoint {checkpoint}), {count_of(result.episodes, 'episode')}",
-        f"  mean reward   {number(result.reward_mean)}",
-        f"  95% interval  {interval}",
-        f"  range         {number(min(result.returns))} to {number(max(result.returns))}",
-        f"  mean length   {number(result.length_mean)}",
+def _interval(ends: Any) -> str:
+    return " to ".join(map(number, ends)) if ends else "needs two episodes"
+
+
+def _describe(result: Any, policy: str | None) -> str:
+    who = f"checkpoint {result.checkpoint.rpartition('/')[2]}" if result.checkpoint else policy or "random"
+    changed = "".join(
+        f", {key}={value if isinstance(value, str) else brief(value)}" for key, value in result.overrides.items()
+    )
+    rows = [
+        ("mean reward", number(result.reward_mean)),
+        ("95% interval", _interval(result.reward_ci95)),
+        ("deviation", number(result.reward_std)),
+        ("range", f"{number(min(result.returns))} to {number(max(result.returns))}"),
+        ("mean length", number(result.length_mean)),
     ]
     if result.wins is not None:
-        lines.append(f"  games         {result.wins:,} won, {result.draws:,} drawn, {result.losses:,} lost")
-    elif len(result.reward_by_policy) > 1:
-        lines += [f"  {policy:<13} {number(mean)} an agent" for policy, mean in result.reward_by_policy.items()]
-    return "\n".join(lines + [f"  {metric:<13} {number(value)}" for metric, value in result.metrics.items()])
+        rows.append(("games", f"{result.wins:,} won, {result.draws:,} drawn, {result.losses:,} lost"))
+    elif len(result.policies) > 1:
+        for name, own in result.policies.items():
+            spread = f"deviation {number(own['reward_std'])}, 95% interval {_interval(own['reward_ci95'])}"
+            rows.append((name, f"{number(own['reward_mean'])} an agent ({spread})"))
+    keys = [name.removesuffix("/sum") for name in result.info if name.endswith("/sum")]
+    for key in keys[:_MOST_INFO_SHOWN]:
+        rows.append((f"info {key}", ", ".join(f"{kind} {number(result.info[f'{key}/{kind}'])}" for kind in _KINDS)))
+    rows += [("info", f"{len(keys) - _MOST_INFO_SHOWN} more keys are in --json")] * (len(keys) > _MOST_INFO_SHOWN)
+    rows += [(metric, number(value)) for metric, value in result.metrics.items()]
+    width = max(len(label) for label, _ in rows) + 1
+    title = f"{result.run} ({who}){changed}, {count_of(result.episodes, 'episode')}"
+    return "\n".join([title, *(f"  {label:<{width}} {text}" for label, text in rows)])

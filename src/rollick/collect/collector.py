@@ -61,6 +61,8 @@ class Collector:
             self._seated.append((policy, share, active, state, streams, self._recorders.get(name)))
         self.action: Floats = np.zeros((env.slots, env.action_size), np.float32)
         """What the env was last given."""
+        self.decisions: list[Decision] = []
+        """Each policy's latest, by slot."""
         self._full = False
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -83,7 +85,8 @@ class Collector:
     def tick(self) -> int:
         """Every due agent acts, and the env steps once. Returns how many episodes that ended."""
         now = self._timestep
-        decisions: list[tuple[Recorder, Decision, int]] = []
+        recorded: list[tuple[Recorder, Decision, int]] = []
+        self.decisions.clear()
         for policy, share, active, state, streams, recorder in self._seated:
             if share:
                 decision = share.act(now.first, state, active, streams, self.action)
@@ -92,14 +95,15 @@ class Collector:
                 self.action = decision.action
                 if decision.state is not None:
                     np.copyto(state, decision.state, where=active[:, None])
+            self.decisions.append(decision)
             if recorder:
                 if decision.extras:  # now, since they may be views of what the env is about to overwrite
                     recorder.write_decision_extras(decision.extras)
-                decisions.append((recorder, decision, policy.version))
+                recorded.append((recorder, decision, policy.version))
         self.env.step(self.action.copy())  # the action may be the sample that is recorded, and envs may change it
         if self.env.timestep is not now:
             raise self._replaced_timestep()
-        for recorder, decision, version in decisions:
+        for recorder, decision, version in recorded:
             recorder.write(decision, version)
             self._full |= recorder.full
         return self._read()

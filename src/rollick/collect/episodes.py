@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ class Episode:
     """By agent. A single agent is called "agent"."""
     info: dict[str, Any]
     """What the env's last step returned."""
+    numbers: dict[str, float] = field(default_factory=dict)
+    """In an evaluation: of each number in its steps' infos, KEY/sum, KEY/mean and KEY/last."""
 
     @property
     def reward(self) -> float:
@@ -45,12 +47,14 @@ class Finished(NamedTuple):
     tick: Integers  # when each ended, counted from when finished episodes were last taken
     infos: Sequence[dict[str, Any]] = ()  # only if they were asked for
     seats: Integers = _NO_SEATS  # [episode, agent]: the number of each one's policy
+    numbers: Sequence[dict[str, float]] = ()  # only in an evaluation
 
     def episodes(self, ids: Sequence[int], agents: Sequence[str]) -> list[Episode]:
         columns = ids, self.env_index.tolist(), self.length.tolist(), self.returns.tolist(), self.infos
+        numbers = self.numbers or [{} for _ in ids]
         return [
-            Episode(number, env, length, dict(zip(agents, returns, strict=True)), info)
-            for number, env, length, returns, info in zip(*columns, strict=True)
+            Episode(number, env, length, dict(zip(agents, returns, strict=True)), *rest)
+            for number, env, length, returns, *rest in zip(*columns, numbers, strict=True)
         ]
 
 
@@ -60,9 +64,12 @@ FINISHED_ARRAYS = ("env_index", "length", "returns", "tick", "seats")
 def concatenated(parts: Sequence[Finished], order: str) -> Finished:
     """A copy of them all, sorted by one of the arrays."""
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in FINISHED_ARRAYS}
-    places, infos = np.argsort(columns[order], kind="stable"), [info for part in parts for info in part.infos]
+    places = np.argsort(columns[order], kind="stable")
     ordered: dict[str, Any] = {name: column[places] for name, column in columns.items()}
-    return Finished(**ordered, infos=[infos[place] for place in places.tolist()] if infos else [])
+    for name in ("infos", "numbers"):
+        items = [item for part in parts for item in getattr(part, name)]
+        ordered[name] = [items[place] for place in places.tolist()] if items else []
+    return Finished(**ordered)
 
 
 class Scorekeeper:

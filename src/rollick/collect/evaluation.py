@@ -4,16 +4,21 @@ Every episode on the list is played to its end, so parallel envs favour no short
 so the number of envs does not change the results.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rollick.base.arrays import Floats
 from rollick.base.errors import warn
 from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collector
 from rollick.collect.episodes import Episode, Finished
+from rollick.collect.info_numbers import InfoTally
+from rollick.collect.opinions import Opinions, Outspoken, opinions_of
 from rollick.collect.transcript import Transcript
 from rollick.envs.env import Env
 from rollick.policies.policy import Policy
@@ -35,32 +40,66 @@ class Step:
     truncated: bool
     info: dict[str, Any]
     agent: str = "agent"
+    value: float | None = None
+    """The critic's estimate for `observation`, if the policy has one."""
+    log_probability: float = 0.0
+    probabilities: Floats | None = None
+    """Of each discrete choice, if the policy has those."""
+
+
+class Quota(NamedTuple):
+    """The episodes with these numbers; or as many of them, in order, as it takes to have `steps`."""
+
+    numbers: range
+    steps: int | None = None
+
+    def within(self, in_order: Iterable[Episode]) -> Iterator[Episode]:
+        left = math.inf if self.steps is None else self.steps
+        for episode in in_order:
+            yield episode
+            if (left := left - max(episode.length, 1)) <= 0:
+                return
 
 
 def play_episodes(
     env: Env,
-    policy: Policy | Mapping[str, Policy],
-    episodes: int,
+    policies: Mapping[str, Policy],
+    quota: Quota,
     seed: int,
     *,
     deterministic: bool,
-    on_step: Callable[[Step], None] | None,
-    transcript: Transcript | None = None,
     seats: Callable[[int], Sequence[str]] | None = None,
+    on_step: Callable[[Step], None] | None = None,
+    on_tick: Callable[[int], None] | None = None,
+    transcript: Transcript | None = None,
 ) -> Iterator[Episode]:
-    """Yields episodes 0 to `episodes - 1`, as they end. Of several policies, `seats(episode)` names each agent's."""
-    policies = {"policy": policy} if isinstance(policy, Policy) else policy
+    """Yields the episodes as they end. Of several policies, `seats(episode)` names each agent's.
+
+    `on_tick` gets the first env's episode, after its reset and after each of its steps.
+    """
+    if on_step or transcript:
+        policies = {name: Outspoken(policy) for name, policy in policies.items()}
     anywhere = [next(iter(policies))] * env.slots
     collector = Collector(env, policies, {}, seats=anywhere, deterministic=deterministic, keep_infos=True)
-    seeds = env_seeds(seed, episodes + env.count, "evaluation")
-    for first in range(0, episodes, env.count):
+    for first in quota.numbers[:: env.count]:
         if seats:
             collector.seating.seat([name for episode in range(first, first + env.count) for name in seats(episode)])
-        watcher = _Watcher(collector, first, on_step) if on_step else None
-        for finished in play_round(
-            collector, seeds[first : first + env.count], episodes - first, watcher, transcript, first
-        ):
-            yield from finished.episodes((first + finished.env_index).tolist(), env.agents)
+        watcher = _Watcher(collector, first, on_step, on_tick, transcript) if on_step or on_tick or transcript else None
+        seeds, count = env_seeds(seed, env.count, "evaluation", first=first), min(quota.numbers.stop - first, env.count)
+        done: list[Episode] = []
+        for finished in play_round(collector, seeds, count, watcher, reads_infos=True):
+            done += (ended := finished.episodes((first + finished.env_index).tolist(), env.agents))
+            if len(done) < count:
+                yield from ended if quota.steps is None else ()
+                continue
+            if quota.steps is not None:  # only now is it known which of them count
+                done = ended = list(quota.within(sorted(done, key=lambda episode: episode.id)))
+                quota = quota._replace(steps=quota.steps - sum(max(episode.length, 1) for episode in done))
+            if transcript:  # now, since the caller may stop at the round's last episode
+                transcript.end_round(len(done))
+            yield from ended
+        if quota.steps is not None and quota.steps <= 0:
+            return
 
 
 def play_round(
@@ -68,63 +107,96 @@ def play_round(
     seeds: Sequence[int],
     count: int,
     watcher: "_Watcher | None" = None,
-    transcript: Transcript | None = None,
-    first_episode: int = 0,
+    *,
     interrupted: Callable[[], bool] = bool,
+    reads_infos: bool = False,
 ) -> Iterator[Finished]:
     """One episode in each of the first `count` envs. Yields them as they end, and none when `interrupted`."""
     env = collector.env
     env.paused[:] = np.arange(env.count) >= count
     collector.reset(seeds)
-    if transcript:
-        transcript.begin_round(first_episode)
-    playing, ticks = min(count, env.count), 0
+    if watcher:
+        watcher.begin()
+    playing, ticks, tally = min(count, env.count), 0, InfoTally(env)
     while playing:
         if interrupted():
             yield collector.scorekeeper.take_finished()
         ended = watcher.tick() if watcher else collector.tick()
-        if transcript:
-            transcript.after_tick(collector.action)
+        if reads_infos:
+            tally.after_tick()
         if ended:
             finished = collector.scorekeeper.take_finished()
             env.paused[finished.env_index] = True
             playing -= ended
-            if transcript and not playing:  # now, since the caller may stop at the round's last episode
-                transcript.end_round()
-            yield finished
+            yield finished._replace(numbers=list(map(tally.of, finished.env_index.tolist())))
         if (ticks := ticks + 1) == _LONG_EPISODE_STEPS:
             warn(f"An episode has lasted {ticks:,} steps. If it may never end, set env.max_episode_steps.")
 
 
 class _Watcher:
-    """Pairs each action with the timestep in which its slot is next due."""
+    """Ticks for a round whose steps somebody wants to see."""
 
-    def __init__(self, collector: Collector, first_episode: int, on_step: Callable[[Step], None]) -> None:
-        self._collector, self._first_episode, self._on_step = collector, first_episode, on_step
-        self._waiting: dict[int, tuple[Any, Any]] = {}
+    def __init__(
+        self,
+        collector: Collector,
+        first_episode: int,
+        on_step: Callable[[Step], None] | None,
+        on_tick: Callable[[int], None] | None,
+        transcript: Transcript | None,
+    ) -> None:
+        self._collector, self._env, self._first_episode = collector, collector.env, first_episode
+        self._on_step, self._on_tick, self._transcript = on_step, on_tick, transcript
+        self._waiting: dict[int, tuple[Any, Any, dict[str, Any]]] = {}
+
+    def begin(self) -> None:
+        if self._transcript:
+            self._transcript.begin_round(self._first_episode)
+        if self._on_tick:
+            self._on_tick(self._first_episode)
+
+    def _observed(self, slot: int) -> Any:
+        env, now = self._env, self._env.timestep
+        return env.agent_spaces[slot % len(env.agents)].observations.decode(now.observation[slot], now.pixels[slot])
 
     def tick(self) -> int:
-        env, now = self._collector.env, self._collector.env.timestep
+        acting = self._collector.scorekeeper.active.copy()
+        seen = {slot: self._observed(slot) for slot in np.flatnonzero(acting.any(axis=0)).tolist() if self._on_step}
+        ended, opinions = self._collector.tick(), opinions_of(self._collector, acting)
+        if self._transcript:
+            self._transcript.after_tick(self._collector.action, opinions)
+        if self._on_step:
+            self._pair(seen, opinions, self._on_step)
+        if self._on_tick and not self._env.paused[0]:
+            self._on_tick(self._first_episode)
+        return ended
 
-        def observed(slot: int) -> Any:
-            return env.agent_spaces[slot % len(env.agents)].observations.decode(now.observation[slot], now.pixels[slot])
-
-        seen = {
-            slot: observed(slot) for slot in np.flatnonzero(self._collector.scorekeeper.active.any(axis=0)).tolist()
-        }
-        ended = self._collector.tick()
+    def _pair(self, seen: dict[int, Any], opinions: Opinions, on_step: Callable[[Step], None]) -> None:
+        """Each action goes with the timestep in which its slot is next due."""
+        env, now = self._env, self._env.timestep
         for slot, observation in seen.items():
             actions = env.agent_spaces[slot % len(env.agents)].actions
+            action = actions.decode_each(self._collector.action[slot, None, : actions.size])[0]
+            value, chances = float(opinions.value[slot]), opinions.probabilities[slot, : actions.choices]
+            thoughts = {"log_probability": float(opinions.log_probability[slot])}
+            thoughts |= {} if math.isnan(value) else {"value": value}
             self._waiting[slot] = (
                 observation,
-                actions.decode_each(self._collector.action[slot, None, : actions.size])[0],
+                action,
+                thoughts | ({} if np.isnan(chances).all() else {"probabilities": chances}),
             )
         for slot in sorted(slot for slot in self._waiting if now.due[slot]):
-            index, terminated = slot // len(env.agents), bool(now.terminal[slot])
-            observation, action = self._waiting.pop(slot)
-            reward, following = float(now.reward[slot]), observed(slot)
+            (index, place), terminated = divmod(slot, len(env.agents)), bool(now.terminal[slot])
+            observation, action, thoughts = self._waiting.pop(slot)
             truncated = bool(now.last[slot]) and not terminated
-            episode = self._first_episode + index
-            outcome = reward, following, terminated, truncated, dict(env.infos[index])
-            self._on_step(Step(episode, index, observation, action, *outcome, env.agents[slot % len(env.agents)]))
-        return ended
+            outcome = float(now.reward[slot]), self._observed(slot), terminated, truncated, _kept(env.infos[index])
+            on_step(
+                Step(self._first_episode + index, index, observation, action, *outcome, env.agents[place], **thoughts)
+            )
+
+
+def _kept(info: dict[str, Any]) -> dict[str, Any]:
+    """Envs often write each step's info into the same arrays and dicts."""
+    return {
+        key: _kept(own) if type(own) is dict else copy.copy(own) if isinstance(own, np.ndarray | list) else own
+        for key, own in info.items()
+    }

@@ -67,7 +67,7 @@ class Examiner:
         for first in range(0, len(episodes), count):
             numbers = np.array(episodes[first : first + count], np.int64)
             own = [seeds[number] for number in np.resize(numbers, count).tolist()]
-            for finished in play_round(self._collector, own, len(numbers), interrupted=interrupted):
+            for finished in play_round(self._collector, own, len(numbers), interrupted=interrupted, reads_infos=True):
                 yield finished._replace(env_index=numbers[finished.env_index])
 
     def advance(self) -> Finished | None:

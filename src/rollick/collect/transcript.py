@@ -2,12 +2,14 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from rollick.base.arrays import Array, Floats
+from rollick.collect.info_log import InfoLog
+from rollick.collect.opinions import Opinions
 from rollick.data.datasets.source import Chunk
 from rollick.data.spaces import Inputs
 from rollick.envs.env import Env
@@ -33,20 +35,29 @@ class Transcript:
         self._is_kept = np.ones((env.count, len(env.agents)), bool)
         shown = {name: getattr(env.timestep, name) for name in _COPIED}
         fields = [(name, array.dtype, array.shape[1:]) for name, array in shown.items()]
-        fields += [("action", np.float32, (env.spaces.action_size,)), ("track", np.int64, ()), ("step", np.int64, ())]
+        fields += [("action", np.float32, (env.action_size,)), ("track", np.int64, ()), ("step", np.int64, ())]
+        fields += zip(Opinions._fields, [np.float32] * 3, [(), (), env.timestep.mask.shape[1:]], strict=True)
+        fields += [("info", np.int64, (2,))]
         self._dtype = np.dtype(fields, align=True)
         ticks = max(1, HELD_BYTES // (self._dtype.itemsize * env.slots))
         held, self._due = np.zeros((ticks, env.slots), self._dtype), np.zeros((ticks, env.slots), bool)
         self._copies = [(held[name], array) for name, array in shown.items()]
         self._actions, self._tracks, self._steps = held["action"], held["track"], held["step"]
+        self._opinions, self._infos = [held[name] for name in Opinions._fields], held["info"]
         # NumPy copies plain bytes much faster than it does fields.
         self._held: Array = held.view(np.dtype((np.void, self._dtype.itemsize)))
         self._group = np.zeros(max(2, GROUP_BYTES // self._dtype.itemsize), self._held.dtype)
         self._ticks = self._grouped = self._first_track = 0
         self._step = np.zeros(env.slots, np.int64)
-        self._files = ExitStack()
+        self._files, self._info_file = ExitStack(), self._temporary_file()
+        self._info_log = InfoLog(self._info_file)
         self._spill: IO[bytes] | None = None
         self._spilled: list[tuple[int, Array]] = []  # where each block starts, and how many records each slot has in it
+
+    def _temporary_file(self) -> IO[bytes]:
+        """Beside the result, since the folder for temporary files may be in memory."""
+        with self._writer.writing():
+            return tempfile.TemporaryFile(dir=self._writer.path.parent)
 
     def begin_round(self, first_episode: int) -> None:
         """After a reset. A track is one agent's part in one episode."""
@@ -55,9 +66,11 @@ class Transcript:
             flags[:] = np.isin(np.arange(len(flags)), self._kept(first_episode + index))  # type: ignore[misc]
         self._note()
 
-    def after_tick(self, action: Floats) -> None:
+    def after_tick(self, action: Floats, opinions: Opinions) -> None:
         """Before the envs that have just ended are paused."""
         self._actions[self._ticks - 1] = action
+        for held, given in zip(self._opinions, opinions, strict=True):
+            held[self._ticks - 1] = given
         if self._ticks == len(self._held):
             self._spill_held()
         self._note()
@@ -69,7 +82,19 @@ class Transcript:
         self._due[tick] = due = env.timestep.due & (self._is_kept & ~env.paused[:, None]).ravel()
         self._steps[tick] = self._step
         self._step += due & ~env.timestep.last
+        self._infos[tick] = 0
+        if any(env.infos):
+            self._note_infos(tick, np.flatnonzero(due & ~env.timestep.first).tolist())
         self._ticks += 1
+
+    def _note_infos(self, tick: int, slots: list[int]) -> None:
+        agents = self._env.agents
+        with self._writer.writing():
+            for slot in slots:
+                info = self._env.infos[slot // len(agents)]
+                own = info.get(agents[slot % len(agents)], info) if len(agents) > 1 else info
+                if own and isinstance(own, dict):
+                    self._infos[tick, slot] = self._info_log.add(own)
 
     def _take_held(self) -> tuple[Array, Array]:
         """The records slot by slot, and how many each slot has."""
@@ -81,18 +106,20 @@ class Transcript:
     def _spill_held(self) -> None:
         records, counts = self._take_held()
         with self._writer.writing():
-            if self._spill is None:  # beside the result, since the folder for temporary files may be in memory
-                self._spill = self._files.enter_context(tempfile.TemporaryFile(dir=self._writer.path.parent))  # noqa: SIM115
+            self._spill = self._spill or self._files.enter_context(self._temporary_file())
             self._spilled.append((self._spill.tell(), np.cumsum([0, *counts]) * records.itemsize))
             self._spill.write(records.view(np.uint8).data)
 
-    def end_round(self) -> None:
+    def end_round(self, episodes: int) -> None:
+        """Only so many of its episodes, the first, are kept."""
+        slots = episodes * len(self._env.agents)
         if self._spill is None:
-            self._add(self._take_held()[0])
+            records, counts = self._take_held()
+            self._add(records[: counts[:slots].sum()])
             return
         self._spill_held()
         with self._writer.writing(), self._files:
-            for slot in range(self._env.slots):
+            for slot in range(slots):
                 for start, edges in self._spilled:
                     self._spill.seek(start + int(edges[slot]))
                     self._add(np.frombuffer(self._spill.read(int(edges[slot + 1] - edges[slot])), self._held.dtype))
@@ -110,13 +137,22 @@ class Transcript:
         records = self._group[: self._grouped].view(self._dtype)
         rows = np.flatnonzero(~records["last"][:-1] & (records["track"][:-1] == records["track"][1:]))
         if len(rows):
-            before, after = (Inputs._make(records[name][at] for name in Inputs._fields) for at in (rows, rows + 1))
+            spaces = self._writer.spaces
+            widths = dict(zip(Inputs._fields, spaces.widths, strict=True))
+            before, after = (
+                Inputs._make(records[name][at, : widths[name]] for name in widths) for at in (rows, rows + 1)
+            )
             reward, duration, last, terminal = (records[name][rows + 1] for name in _COPIED[3:])
-            chunk = Chunk(before, records["action"][rows], reward, duration, after, terminal, last & ~terminal)
+            action = records["action"][rows, : spaces.action_size]
+            chunk = Chunk(before, action, reward, duration, after, terminal, last & ~terminal)
             agents = np.array(self._env.agents)
             episode, agent = np.divmod(records["track"][rows], len(agents))
             labels = {"episode": episode, **({"agent": agents[agent]} if len(agents) > 1 else {})}
-            self._writer.write(chunk, labels | {"step": records["step"][rows]})
+            more = {name: records[name][rows] for name in Opinions._fields}
+            more["probabilities"] = more["probabilities"][:, : spaces.choices]
+            with self._writer.writing():
+                infos = self._info_log.read(records["info"][rows + 1])
+            self._writer.write(chunk, labels | {"step": records["step"][rows]}, more, infos)
         self._group[0], self._grouped = self._group[self._grouped - 1], 1
 
     def finish(self) -> None:
@@ -124,4 +160,5 @@ class Transcript:
         self._writer.finish()
 
     def close(self) -> None:
-        self._files.close()
+        with suppress(OSError), self._files:  # the disk may be full
+            self._info_file.close()

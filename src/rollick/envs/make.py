@@ -93,7 +93,7 @@ def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve
             return _make_compiled(config, stock, approve)
         approve(spaces_of(rules := BOARD_GAMES[config.id]), 2 * config.count, config.count * 4 * _COMPILED_ENV_BYTES)
         return BoardGame(rules, config.count, config.max_episode_steps)
-    factory = factory or _find_factory(config.id)
+    factory = factory or find_factory(config.id)
     is_env_class = isinstance(factory, type) and issubclass(factory, Env)
     if config.backend == "compiled" and not (isinstance(factory, type) and issubclass(factory, CompiledEnv)):
         reason = f"the compiled envs are {', '.join([*CLASSIC, *BOARD_GAMES])}"
@@ -167,7 +167,7 @@ def _make_custom(config: EnvConfig, factory: Factory, approve: Approve) -> Env:
     return env
 
 
-def _find_factory(env_id: str) -> Factory | None:
+def find_factory(env_id: str) -> Factory | None:
     """The factory that an id names; None if it is an id for Gymnasium's registry."""
     if is_unnamed(env_id):
         raise InputError(

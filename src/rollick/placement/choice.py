@@ -65,7 +65,7 @@ def choose(job: Job, work: Work, cores: int) -> Choice:
     )
     started = time.perf_counter()
     try:
-        parcel = shipping.pack(sample)
+        parcel = shipping.pack(shipping.cargo_of(sample))
         with warnings.catch_warnings(action="ignore"), closing(ProcessPool()) as pool:  # the run warns again
             probe = Workers(sample, parcel, pool, WorkersConfig(), 1)
             outline = probe.outline()

@@ -13,7 +13,7 @@ from rollick.placement.workers import Workers
 
 def on_processes(job: Job, config: WorkersConfig, count: int, closing: ExitStack) -> tuple[Workers, str]:
     """The workers, and a line for the start of the run in which {share} stands for their envs."""
-    parcel, pool, cores = shipping.pack(job), ProcessPool(), usable_cores()
+    parcel, pool, cores = shipping.pack(shipping.cargo_of(job)), ProcessPool(), usable_cores()
     closing.callback(pool.close)
     crowded = f", on {count_of(cores, 'core')}" if count > cores else ""
     return Workers(job, parcel, pool, config, count), f"{count} process{'es' * (count > 1)} with {{share}}{crowded}"
@@ -23,10 +23,10 @@ def on_ray(job: Job, config: WorkersConfig, closing: ExitStack) -> tuple[Workers
     """As `on_processes`. With `auto`, as many as there is room for and as there are envs."""
     from rollick.placement.ray_pool import RayPool
 
-    shipping.pack(job)  # what cannot be sent is refused before Ray starts
+    shipping.pack(cargo := shipping.cargo_of(job))  # what cannot be sent is refused before Ray starts
     pool, count, reason = RayPool(config), config.count, ""
     closing.callback(pool.close)
-    parcel = shipping.pack_for_ray(job, config.files, on_this_machine=pool.is_local)
+    parcel = shipping.pack_for_ray(cargo, config.files, on_this_machine=pool.is_local)
     if count == "auto":
         room = pool.room()
         count = max(int(min(room, job.env.count)), 1)

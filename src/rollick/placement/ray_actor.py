@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ import ray
 from rollick.base.arrays import State
 from rollick.base.machine import check_memory
 from rollick.data.spaces import Spaces
-from rollick.envs.make import Approve
 from rollick.kernels.compiler import cache_folder
 from rollick.placement import compile_turns, flat_arrays, relay, shipping, sources
 from rollick.placement.pool import THREAD_VARIABLES, Request
@@ -24,13 +22,13 @@ class _OnRay(Worker):
         super().__init__()
         self._copies: list[Path] = []
 
-    def _build(self, parcel: shipping.Parcel, index: int, counts: Sequence[int], approve: Approve) -> State:
+    def _move_in(self, parcel: shipping.Parcel, index: int, workers: int) -> None:
         """The files are checked each time, since they may have gone by when the envs are dealt out again."""
         # In Ray's folder, so that the copies of an actor that is killed go with its node's other files.
         parent = Path(ray.get_runtime_context().get_temp_dir())
         if parcel.own_files and (copies := sources.install(parcel.own_files, parent)):
             self._copies.append(copies)
-        return super()._build(parcel, index, counts, approve)
+        super()._move_in(parcel, index, workers)
 
     def remove_copies(self) -> None:
         while self._copies:

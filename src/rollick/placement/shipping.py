@@ -1,6 +1,6 @@
 """Carries a job to a worker, with the code that the driver's script defined or registered for it.
 
-This is the only pickle that a worker is given. It goes to the run's own workers, and is never stored.
+It is a pickle, which goes to the run's own workers, and is never stored.
 """
 
 import functools
@@ -46,24 +46,36 @@ class Parcel(NamedTuple):
     """For a worker that the driver did not start itself, to install before it unpacks the rest."""
 
 
-def pack_for_ray(job: Job, files: Sequence[str], *, on_this_machine: bool) -> Parcel:
-    names = _names_in(job)
-    if spec := gymnasium.registry.get(job.env.id):
-        names |= set(_texts([spec.entry_point, spec.vector_entry_point]))
-    return pack(job)._replace(own_files=sources.gather(names, files, on_this_machine=on_this_machine))
+class Cargo(NamedTuple):
+    content: Any
+    settings: list[Any]
+    """Plain values, whose texts may name code that the worker needs."""
+    code: dict[str, Any]
+    """The user's own objects in the content, by what a message calls them."""
+    env_id: str | None
+    """If it is to be found in Gymnasium's registry."""
 
 
-def _names_in(job: Job) -> set[str]:
-    entries = job.casting.entries.values()
-    recipes = job.casting.recipes
+def cargo_of(job: Job) -> Cargo:
+    entries, recipes = job.casting.entries.values(), job.casting.recipes
     envs = [job.env, *([job.exam.env] if job.exam else [])]
     sections = [*envs, *(section for recipe in recipes for section in (recipe.net, recipe.algo))]
     functions = [job.casting.mapping, *(entry.frozen for entry in entries if isinstance(entry.frozen, str))]
-    return set(_texts([*(section.model_dump() for section in sections), *functions]))
+    code: dict[str, Any] = {f"The env factory of {job.env.id}": job.factory}
+    code |= {f"The algorithm {recipe.algo.name}": recipe.algorithm for recipe in recipes}
+    settings = [*(section.model_dump() for section in sections), *functions]
+    return Cargo(job, settings, code, None if job.factory else job.env.id)
 
 
-def pack(job: Job) -> Parcel:
-    names, recipes = _names_in(job), job.casting.recipes
+def pack_for_ray(cargo: Cargo, files: Sequence[str], *, on_this_machine: bool) -> Parcel:
+    names = set(_texts(cargo.settings))
+    for spec in filter(None, map(gymnasium.registry.get, list(names))):
+        names |= set(_texts([spec.entry_point, spec.vector_entry_point]))
+    return pack(cargo)._replace(own_files=sources.gather(names, files, on_this_machine=on_this_machine))
+
+
+def pack(cargo: Cargo) -> Parcel:
+    names = set(_texts(cargo.settings))
     registered = {
         (kind, name): registry.find(name)
         for kind, registry in _REGISTRIES.items()
@@ -72,40 +84,38 @@ def pack(job: Job) -> Parcel:
     }
     from_main = _from_main(names)
     try:
-        code = cloudpickle.dumps((job, registered, from_main))
+        code = cloudpickle.dumps((cargo.content, registered, from_main))
     except Exception as error:
-        named = {f"The env factory of {job.env.id}": job.factory}
-        named |= {f"The algorithm {recipe.algo.name}": recipe.algorithm for recipe in recipes}
-        named |= {name: entry for (_, name), entry in registered.items()} | from_main
+        named = cargo.code | {name: entry for (_, name), entry in registered.items()} | from_main
         culprit = next((name for name, entry in named.items() if isinstance(_pickled(entry), str)), "The config")
         raise Unshippable(f"{culprit} cannot be sent to a worker process: {error}. {_MEND}") from None
     specs = {
         name: _pickled((spec, _from_main(set(_texts([spec.entry_point, spec.vector_entry_point])))))
         for name, spec in gymnasium.registry.items()
     }
-    if isinstance(problem := specs.get(job.env.id), str) and job.factory is None:
-        _refuse(job.env.id, problem)
+    if cargo.env_id and isinstance(problem := specs.get(cargo.env_id), str):
+        _refuse(cargo.env_id, problem)
     # Files that were imported by their path, as `path/file.py:name` does, cannot be found again by their name.
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     files = {name: file for name, file in files.items() if "." not in name and isinstance(file, str)}
     return Parcel(sys.argv, files, specs, code)  # type: ignore[arg-type]
 
 
-def unpack(parcel: Parcel) -> Job:
+def unpack(parcel: Parcel) -> Any:
     """Makes this process's registries and imports answer as the driver's do."""
     sys.argv[:] = parcel.arguments
     sys.meta_path.append(_ByFile(parcel.module_files))
     # A package that the driver had imported registers its ids again when the worker comes to import it.
     warnings.filterwarnings("ignore", message=".*Overriding environment")
     try:
-        job, registered, from_main = pickle.loads(parcel.code)
+        content, registered, from_main = pickle.loads(parcel.code)
     except Exception as error:
         raise Unshippable(f"A worker process cannot load this run's code: {error!r}. {_MEND}") from None
     vars(sys.modules["__main__"]).update(from_main)
     for (kind, name), entry in registered.items():
         _REGISTRIES[kind].add(name, entry)
     gymnasium.registry.update({name: _load_spec(name, packed) for name, packed in parcel.specs.items()})
-    return job  # type: ignore[no-any-return]
+    return content
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -76,12 +76,24 @@ class Worker(ABC):
     def hello(self) -> str:
         return __version__
 
+    def _move_in(self, parcel: shipping.Parcel, index: int, workers: int) -> None:
+        os.environ["ROLLICK_WORKER"] = str(index)
+        identify_worker(index + 1, workers)
+
+    def take_errand(self, parcel: shipping.Parcel, index: int, workers: int) -> None:
+        """In place of `begin`, for `Errands`."""
+        self._move_in(parcel, index, workers)
+        self._errand = shipping.unpack(parcel)
+        self._closing.callback(self._errand.close)
+
+    def do(self, method: str, *arguments: Any) -> Any:
+        return _plain(getattr(self._errand, method)(*arguments), _DEEPEST_INFO)
+
     def _build(self, parcel: shipping.Parcel, index: int, counts: Sequence[int], approve: Approve) -> State:
         """Makes `counts[index]` envs, and the policies to act in them. Returns what the envs are."""
-        os.environ["ROLLICK_WORKER"] = str(index)
+        self._move_in(parcel, index, len(counts))
         job = self._job = self._job or shipping.unpack(parcel)
         self.first_env = sum(counts[:index])
-        identify_worker(index + 1, len(counts))
         share = job.env.model_copy(update={"count": counts[index], "threads": job.env.threads or 1})
         env = self._env = make_env(share, job.factory, approve, with_state=job.casting.needs_state)
         self._closing.callback(env.close)
@@ -167,7 +179,12 @@ class Worker(ABC):
             self._closing.close()
         except Exception as error:
             warn(f"An env in a worker failed to close: {error!r}")
-        for name in ("_env", "_collector", "_examiner"):  # some libraries report what is alive at exit as a leak
+        for name in (
+            "_env",
+            "_collector",
+            "_examiner",
+            "_errand",
+        ):  # some libraries report what is alive at exit as a leak
             vars(self).pop(name, None)
 
 

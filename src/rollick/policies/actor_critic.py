@@ -11,7 +11,7 @@ from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import Streams
 from rollick.policies.architecture import CRITIC_HEAD, Architecture
 from rollick.policies.config import NetConfig
-from rollick.policies.distributions import Sampler
+from rollick.policies.distributions import Sampler, softmax_of_allowed
 from rollick.policies.network import Network, make_network
 from rollick.policies.normaliser import Normaliser
 from rollick.policies.policy import Decision
@@ -39,6 +39,12 @@ class ActorCritic(StandardPolicy):
         if not self.has_critic:
             raise InputError("This policy was cloned from actions alone, so it has no critic.")
         return self.value_normaliser.restore(self.network.critic(self.standardise(inputs), first, state))[:, 0]
+
+    def probabilities(self, inputs: Inputs, first: Flags, state: Floats) -> Floats | None:
+        if not self.spaces.choices:
+            return None
+        logits = self.network.actor(self.standardise(inputs), first, state)[0][:, : self.spaces.choices]
+        return softmax_of_allowed(self.spaces.actions, logits, inputs.mask)
 
     def values_along(self, standardised: Inputs, segment: Segment) -> Floats:
         """Values [row, head] in reward units, for the inputs of a whole segment."""

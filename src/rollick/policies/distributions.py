@@ -1,5 +1,6 @@
 """Draws actions from a network's outputs. Both backends use this, so their random streams are the same."""
 
+import itertools
 import math
 
 import numpy as np
@@ -45,6 +46,15 @@ class Sampler:
         given = contiguous(outputs, np.float32), contiguous(mask, bool), contiguous(active, bool)
         self._draw(log_std, *given, checked_streams(streams, rows), action, sample, log_prob)
         return action, sample, log_prob
+
+
+def softmax_of_allowed(actions: Actions, logits: Floats, mask: Flags) -> Floats:
+    """[row, choice]. Each element's choices add up to 1."""
+    result = np.where(mask, logits, np.finfo(np.float32).min / 2).astype(np.float32)
+    for start, stop in itertools.pairwise(actions.edges):
+        own = np.exp(result[:, start:stop] - result[:, start:stop].max(axis=1, keepdims=True))
+        result[:, start:stop] = own / own.sum(axis=1, keepdims=True)
+    return result
 
 
 def log_probabilities(

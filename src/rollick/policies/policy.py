@@ -61,6 +61,14 @@ class Policy(ABC):
         """The critic's estimate for each row, in reward units."""
         raise InputError(f"{type(self).__name__} has no critic.")
 
+    @property
+    def has_critic(self) -> bool:
+        return type(self).estimate_values is not Policy.estimate_values
+
+    def probabilities(self, inputs: Inputs, first: Flags, state: Floats) -> Floats | None:
+        """[row, choice]: the chance of each discrete choice when actions are drawn, if the policy can tell."""
+        return None
+
     def exploration_in(self, collector: int, collectors: int) -> float:
         """The `exploration` of its copy in one of a run's collectors."""
         return self.exploration

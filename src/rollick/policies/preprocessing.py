@@ -144,6 +144,13 @@ class Preprocessed(Policy):
     def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
         return self.inner.estimate_values(self._preprocessor.apply(inputs), first, state)
 
+    @property
+    def has_critic(self) -> bool:
+        return self.inner.has_critic
+
+    def probabilities(self, inputs: Inputs, first: Flags, state: Floats) -> Floats | None:
+        return self.inner.probabilities(self._preprocessor.apply(inputs), first, state)
+
     def exploration_in(self, collector: int, collectors: int) -> float:
         return self.inner.exploration_in(collector, collectors)
 

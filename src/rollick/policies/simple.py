@@ -1,6 +1,8 @@
 """Policies that learn nothing: a random one, the user's own function, and one that errs on purpose."""
 
 import inspect
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from rollick.data import nesting
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import Streams, uniform_each
-from rollick.policies.distributions import Sampler
+from rollick.policies.distributions import HALF_LOG_TAU, Sampler, softmax_of_allowed
 from rollick.policies.policy import Decision, Policy
 
 RANDOM = "random"
@@ -33,12 +35,19 @@ class RandomPolicy(Policy):
         outputs, log_std = np.zeros((len(active), actions.outputs), np.float32), np.zeros(actions.box_size, np.float32)
         action, sample, log_prob = self._sampler.draw(outputs, log_std, inputs.mask, active, streams)
         for index in np.flatnonzero(limits.bounded):
+            log_prob += 0.5 * sample[:, actions.elements + index] ** 2 + HALF_LOG_TAU - math.log(2)
             sample[:, actions.elements + index] = drawn = 2 * uniform_each(streams) - 1
             action[:, actions.elements + index] = limits.centre[index] + limits.radius[index] * drawn
         return Decision(action, sample, log_prob)
 
+    def probabilities(self, inputs: Inputs, first: Flags, state: Floats) -> Floats | None:
+        return softmax_of_allowed(self.spaces.actions, np.zeros(inputs.mask.shape, np.float32), inputs.mask)
+
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "kind": RANDOM}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RandomPolicy, (self.spaces,)  # its kernel holds addresses that mean nothing in another process
 
 
 class Scripted(Policy):
@@ -46,9 +55,10 @@ class Scripted(Policy):
 
     kind = "function"
 
-    def __init__(self, name: str, key: str, spaces: Spaces) -> None:
+    def __init__(self, code: str | Callable[..., Any], key: str, spaces: Spaces) -> None:
         super().__init__(spaces)
-        self._name, found = name, imports.import_object(name, key)
+        found = imports.import_object(code, key) if isinstance(code, str) else code
+        self._name = name = code if isinstance(code, str) else getattr(code, "__name__", "The function")
         self._function = found() if isinstance(found, type) else found
         self._takes_mask = callable(self._function) and MASK_KEY in inspect.signature(self._function).parameters
         imports.check_arguments(self._function, name, key, None, kwargs={MASK_KEY: None} if self._takes_mask else {})

@@ -32,6 +32,12 @@ def is_run(folder: Path) -> bool:
     return (folder / CHECKPOINTS).is_dir() and (folder / checkpoint.CONFIG).is_file()
 
 
+def without_selector(given: str) -> str:
+    """The run as it was named, without the part that picks a checkpoint."""
+    pattern = rf"(@({_SELECTOR}|[0-9_]+)|/{CHECKPOINTS}/[0-9]+)?/*$"
+    return re.sub(pattern, "", given, count=1) or given
+
+
 def parse_reference(given: str | os.PathLike[str]) -> Reference:
     text, selector = os.fspath(given), "latest"
     if uris.is_uri(text):

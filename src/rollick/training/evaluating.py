@@ -11,6 +11,7 @@ from rollick.base.config import validate
 from rollick.base.errors import InputError, did_you_mean
 from rollick.collect.episodes import Finished
 from rollick.collect.examiner import Exam
+from rollick.collect.info_numbers import averaged
 from rollick.envs.config import EnvConfig
 from rollick.envs.make import Factory
 from rollick.runs.metrics_log import Metrics
@@ -58,6 +59,7 @@ class Evaluations:
         }
         for number, name in enumerate(names) if finished.returns.shape[1] > 1 else ():
             found[f"policy/{name}/reward_mean"] = float(finished.returns[finished.seats == number].mean())
+        found |= {f"info/{name}": value for name, value in averaged(finished.numbers).items()}
         if (metric := self._config.metric.removeprefix("eval/")) not in found:
             hint = did_you_mean(metric, found) or f" It measures {', '.join(found)}."
             raise InputError(f"eval.metric is {self._config.metric}, which an evaluation does not measure.{hint}")

@@ -23,6 +23,10 @@ class Origin(NamedTuple):
     company: Checkpoint | None = None
     """Where the run's other policies are, if it has any and they are not `live` in a Trainer."""
     live: Mapping[str, Played] = {}
+    eval_env: Mapping[str, Any] = {}
+    """The stored `eval.env`."""
+    steps: int | None = None
+    """Of the checkpoint."""
 
 
 def patterns_in(config: Mapping[str, Any]) -> dict[str, Sequence[str]]:

@@ -95,8 +95,12 @@ def needing_trust(settings: Layer) -> list[trust.NamedCode]:
 def check_trust(stored: Layer, given: Layer, run_id: str, run: Place, trust_code: bool) -> bool:
     """Applies the rule on code named in a run, to what `given` leaves of it. Returns whether it is the user's own."""
     used = {code[:2] for code in needing_trust(stored.under(given))} - {code[:2] for code in needing_trust(given)}
+    return require_trust([code for code in needing_trust(stored) if code[:2] in used], run_id, run, trust_code)
+
+
+def require_trust(named: list[trust.NamedCode], run_id: str, run: Place, trust_code: bool) -> bool:
     try:
-        trust.require(run_id, [code for code in needing_trust(stored) if code[:2] in used], str(run))
+        trust.require(run_id, named, run)
     except InputError:
         if not trust_code:
             raise
@@ -115,7 +119,7 @@ def misfit(error: DamagedCheckpoint, settings: Layer) -> InputError:
     )
 
 
-def _with_implied_workers(given: Layer, all_given: Layer) -> Layer:
+def with_implied_workers(given: Layer, all_given: Layer) -> Layer:
     """An address means Ray, and so does `rollick launch`. Ray without a count means all that there is room for."""
     if not isinstance(given.get("workers") or {}, dict):
         return given
@@ -153,7 +157,7 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
         preset.pop("selfplay", None)
     if given.get("algo", "tau") not in (None, 1):  # a period for copies would all but stop soft updates
         preset.get("algo", {}).pop("target_every", None)
-    merged = layers.from_mapping(preset).under(_with_implied_workers(given, given))
+    merged = layers.from_mapping(preset).under(with_implied_workers(given, given))
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.under(Layer({"stop": {"steps": budget}}))
     return Plan(_complete(merged, budget), factory, preset_name, is_own)
@@ -181,7 +185,7 @@ def plan_resume(
         stop = validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",))
         met = limits_reached(stop, so_far, settled=saved is not None and ranking.is_settled(saved.manifest))
         stored = stored.under(Layer({"stop": dict.fromkeys(met)}))
-    merged = stored.under(_with_implied_workers(given, stored.under(given)))
+    merged = stored.under(with_implied_workers(given, stored.under(given)))
     config = _complete(merged, DEFAULT_BUDGET_STEPS)
     before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
     if saved:

@@ -29,6 +29,13 @@ from rollick.training.resolve import check_trust, misfit, stored_layer
 _KINDS: dict[str, type[StandardPolicy]] = {kind.kind: kind for kind in (ActorCritic, QPolicy, SquashedGaussian)}
 
 
+def origin_of(saved: Checkpoint, trust_code: bool) -> Origin:
+    stored = stored_layer(saved)
+    with saved.interpreting():
+        env, for_eval, manifest = dict(stored.get("env") or {}), dict(stored.get("eval", "env") or {}), saved.manifest
+        return Origin(env, manifest["run_id"], saved.path, trust_code, eval_env=for_eval, steps=manifest["steps"])
+
+
 def rebuild(saved: Checkpoint, name: str | None, given: Layer, trust_code: bool) -> Policy:
     """With no name, the only one that was trained. `given` may name its network's code again."""
     stored, entry = stored_layer(saved), saved.policy(name)
@@ -49,7 +56,7 @@ def rebuild(saved: Checkpoint, name: str | None, given: Layer, trust_code: bool)
                 f"{changes[0].name} cannot be set for a stored policy. Overrides only name its network's code again."
             )
         check_trust(source, given, saved.manifest["run_id"], saved.path, trust_code)
-        origin = Origin(dict(stored.get("env") or {}), saved.manifest["run_id"], saved.path, trust_code)
+        origin = origin_of(saved, trust_code)
 
     def build(spaces: Spaces) -> Policy:
         if is_standard:

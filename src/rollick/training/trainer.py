@@ -209,7 +209,8 @@ class Trainer:
         seats = {name: [lineup.agents[place] for place in role.agents] for name, role in lineup.roles.items()}
         for name, policy in self.policies.items():
             live = {other: Played(lineup.table.policies[other], seats[other]) for other in seats.keys() - {name}}
-            policy.origin = Origin(env, self._run_id, self.path, True, plan.factory, name, seats, patterns, None, live)
+            own = plan.factory, name, seats, patterns, None, live, self.config.eval.env
+            policy.origin = Origin(env, self._run_id, self.path, True, *own)
 
     @property
     def path(self) -> Path:

@@ -5,9 +5,11 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_LEVELS = "▁▂▃▄▅▆▇█"
 
 
 def printable(text: str) -> str:
@@ -44,6 +46,17 @@ def number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.1f}" if 10 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def sparkline(points: Sequence[float]) -> str:
+    low, high = min(points, default=0.0), max(points, default=0.0)
+    return "".join(_LEVELS[round((point - low) / ((high - low) or 1) * (len(_LEVELS) - 1))] for point in points)
+
+
+def is_terminal() -> bool:
+    """Whether stderr can show a live display."""
+    capable = os.environ.get("TERM") != "dumb" and "utf" in (getattr(sys.stderr, "encoding", None) or "").lower()
+    return capable and sys.stderr.isatty()
 
 
 class _Notices(logging.Handler):

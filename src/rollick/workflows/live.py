@@ -41,10 +41,12 @@ class _Above:
 class LiveDisplay:
     """A terminal that has gone away raises no error here: that is no reason to lose a run."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, transient: bool = False) -> None:
         self._console = console = Console(file=sys.stderr)
         # No thread redraws it, since one would contend with training for the interpreter.
-        self._live = Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
+        self._live = Live(
+            console=console, transient=transient, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+        )
         self._closing = ExitStack()
         self._closing.enter_context(suppress(OSError))
         with suppress(OSError):

@@ -17,8 +17,8 @@ from rollick.kernels.random import Streams
 from rollick.policies.policy import Decision, Policy
 from rollick.training.resolve import Overrides, with_env
 from rollick.workflows.console import printable
-from rollick.workflows.evaluate import load_for_evaluation, settings_for
-from rollick.workflows.seats import Seats
+from rollick.workflows.evaluation.seats import Seats
+from rollick.workflows.evaluation.subjects import load_for_evaluation, settings_for
 
 _PERSON, _MARKS = "the person", "XO"
 

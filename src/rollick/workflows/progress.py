@@ -1,8 +1,6 @@
 """What a run shows: its first lines, live or plain progress, and its last lines."""
 
 import math
-import os
-import sys
 from typing import Any, Self
 
 from rollick.base.errors import brief, count_of
@@ -16,14 +14,13 @@ from rollick.training.presets import ANY_ENV
 from rollick.training.resolve import config_text
 from rollick.training.selfplay.league import League
 from rollick.training.trainer import Trainer
-from rollick.workflows.console import duration, number, say, short_path
+from rollick.workflows.console import duration, is_terminal, number, say, short_path, sparkline
 from rollick.workflows.run import Run
 
 _LIVE_EVERY_SECONDS = 0.1
 _PLAIN_EVERY_SECONDS = (1.0, 30.0)  # at first, and at most: the gap grows with the run
 _LABEL_WIDTH, _CURVE_WIDTH, _NUMBERS_WIDTH = 8, 32, 32
 _NARROWEST_CURVE = 6
-_LEVELS = "▁▂▃▄▅▆▇█"
 _LIMITS = {"steps": "steps", "iterations": "iteration", "seconds": "seconds"}
 _WORTH_WORKERS_SECONDS, _WORTH_WORKERS_SHARE = 20.0, 0.6
 _LEAVE_THE_COURSE_ALONE = ("stop", "checkpoint", "name", "storage", "eval", "learner")
@@ -56,8 +53,7 @@ class Curve:
         points = self._points[:-1] + self._latest
         if len(points) > width:
             points = [points[index * (len(points) - 1) // (width - 1)] for index in range(width)]
-        low, high = min(points, default=0.0), max(points, default=0.0)
-        return "".join(_LEVELS[round((point - low) / ((high - low) or 1) * (len(_LEVELS) - 1))] for point in points)
+        return sparkline(points)
 
 
 class Progress:
@@ -83,7 +79,7 @@ class Progress:
             say(f"{label:<{_LABEL_WIDTH}} {text}")
         if self._verbose:
             say("\n" + config_text(self._trainer.config))
-        elif _is_terminal() and not self._trainer.stopped_by:
+        elif is_terminal() and not self._trainer.stopped_by:
             from rollick.workflows.live import LiveDisplay
 
             for metrics in metrics_log.read_history(self._trainer.path):
@@ -215,11 +211,6 @@ def _whereabouts(run: Run) -> str:
 
 def _shown(value: Any) -> str:
     return value if isinstance(value, str) else f"{value:,}" if isinstance(value, int) else number(value)
-
-
-def _is_terminal() -> bool:
-    capable = os.environ.get("TERM") != "dumb" and "utf" in (getattr(sys.stderr, "encoding", None) or "").lower()
-    return capable and sys.stderr.isatty()
 
 
 def _first_lines(trainer: Trainer) -> dict[str, str]:

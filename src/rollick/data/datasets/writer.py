@@ -3,7 +3,7 @@
 import errno
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from gymnasium import spaces as gym
 
-from rollick.base.arrays import Array
+from rollick.base.arrays import Array, Flags, Floats
 from rollick.base.errors import InputError, RunError
 from rollick.data import nesting
 from rollick.data.datasets import layout
@@ -28,7 +28,7 @@ class Writer:
     """Rows go to a hidden draft, which `finish` gives the real name. `close` removes what is unfinished."""
 
     def __init__(self, path: str | os.PathLike[str], spaces: Spaces) -> None:
-        self.path, self._spaces = Path(os.path.expanduser(path)).absolute(), spaces  # noqa: PTH111
+        self.path, self.spaces = Path(os.path.expanduser(path)).absolute(), spaces  # noqa: PTH111
         if self.path.suffix.lower() != ".parquet":
             raise InputError(f"Cannot save to {path}: episodes are saved as Parquet, so end the name in .parquet.")
         if os.path.lexists(self.path):
@@ -58,9 +58,14 @@ class Writer:
         except OSError as error:
             raise RunError(f"Cannot write {self.path}: {error.strerror or error}. Nothing was saved.") from None
 
-    def write(self, chunk: Chunk, labels: Mapping[str, Array]) -> None:
-        """One row group. The chunk's rewards may be float64, and `labels` are the leading columns."""
-        spaces = self._spaces
+    def write(
+        self, chunk: Chunk, labels: Mapping[str, Array], more: Mapping[str, Floats] = {}, infos: Sequence[str] = ()
+    ) -> None:
+        """One row group. The chunk's rewards may be float64, and `labels` are the leading columns.
+
+        In the columns of `more`, a row of NaN is written as null. `infos` are JSON.
+        """
+        spaces = self.spaces
         actions = spaces.actions.decode(chunk.action)
         columns = {
             **labels,
@@ -72,6 +77,12 @@ class Writer:
             "next_observation": self._observations(chunk.following),
             "terminated": chunk.terminated,
             "truncated": chunk.truncated,
+            **{
+                name: _cells(array, np.isnan(array).reshape(len(array), -1).any(axis=1))
+                for name, array in more.items()
+                if array.size
+            },
+            **({"info": pa.array(infos, pa.string())} if infos else {}),
         }
         needed = {"masks": not (chunk.inputs.mask.all() and chunk.following.mask.all())}
         needed["durations"] = bool((chunk.duration != 1).any())
@@ -86,7 +97,7 @@ class Writer:
         return {name: _cells(array) for (name, kind), array in kinds if kind in self._present}
 
     def _append(self, columns: dict[str, Any]) -> None:
-        table = pa.table(columns, metadata=layout.metadata_for(self._spaces))
+        table = pa.table(columns, metadata=layout.metadata_for(self.spaces))
         if self._writer is None:
             labels = [name for name in ("episode", "agent", "step", "action") if name in columns]
             self._writer = pq.ParquetWriter(
@@ -104,7 +115,7 @@ class Writer:
             with open_parquet(narrow) as file:
                 for index in range(file.num_row_groups):
                     table = file.read_row_group(index)
-                    mask = np.ones((len(table), self._spaces.choices), bool)
+                    mask = np.ones((len(table), self.spaces.choices), bool)
                     old = {name: table[name] for name in table.column_names}
                     added = self._optional(mask, mask, np.ones(len(table), np.float32))
                     columns = {name: old[name] for name in old if name not in added}
@@ -114,7 +125,7 @@ class Writer:
 
     def _observations(self, inputs: Inputs) -> Any:
         cells = {}
-        for part in self._spaces.observations.parts:
+        for part in self.spaces.observations.parts:
             space, array = part.space, part.columns(inputs.observation, inputs.pixels)
             if part.is_image:  # Parquet stores a list of bytes as 32-bit numbers, many times more slowly
                 buffers = [None, pa.py_buffer(np.ascontiguousarray(array))]
@@ -156,15 +167,20 @@ def _at(values: Any, path: nesting.Path) -> Any:
     return _at(values[path[0]], path[1:]) if path else values
 
 
-def _cells(array: Array) -> Any:
+def _cells(array: Array, nulls: Flags | None = None) -> Any:
     """Numbers, or for rows that are arrays, flat lists. None for arrays of no values."""
     if not array.size:
         return None
-    flat = pa.array(array.astype(np.float32 if array.dtype == np.float16 else array.dtype, copy=False).ravel())
+    values = array.astype(np.float32 if array.dtype == np.float16 else array.dtype, copy=False)
     if array.ndim == 1:
-        return flat
-    offsets = np.arange(0, len(flat) + 1, array[0].size, dtype=np.int32)
-    return pa.ListArray.from_arrays(offsets, flat, pa.list_(pa.field("element", flat.type)))
+        return pa.array(values.ravel(), mask=nulls)
+    kept = np.ones(len(array), bool) if nulls is None else ~nulls
+    flat = pa.array((values if nulls is None else values[kept]).ravel())
+    offsets, kind = (
+        np.cumsum(np.pad(kept, (1, 0)), dtype=np.int32) * array[0].size,
+        pa.list_(pa.field("element", flat.type)),
+    )
+    return pa.ListArray.from_arrays(offsets, flat, kind, mask=None if nulls is None else pa.array(nulls))
 
 
 def _nested(cells: dict[nesting.Path, Any]) -> Any:

@@ -1,18 +1,26 @@
 """Who plays which agent in an evaluation."""
 
 import fnmatch
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from rollick.algos.cast import DEFAULT, Frozen, frozen_policy
 from rollick.base.errors import InputError
 from rollick.envs.env import Env
+from rollick.placement.job import EnvFacts
 from rollick.policies.policy import Policy
+from rollick.policies.simple import RANDOM, RandomPolicy, Scripted
 from rollick.training.layers import Layer
 from rollick.training.origin import Origin
 from rollick.training.resolve import check_trust, stored_layer
 from rollick.training.stored import open_frozen, own_copy
 
 OPPONENT = "<opponent>"
+
+
+class Baseline(NamedTuple):
+    code: str | Callable[..., Any]
+    """"random", a function, or its name."""
 
 
 class Seats:
@@ -24,35 +32,24 @@ class Seats:
 
     def __init__(
         self,
-        policy: Policy,
-        env: Env,
+        policy: Policy | Baseline,
+        env: Env | EnvFacts,
         opponent: str | None,
         replaced: Mapping[str, str],
         trust_code: bool,
         *,
         whole_run: bool,
     ) -> None:
-        origin: Origin | None = policy.origin
-        own_name, self._origin = origin.name if origin else DEFAULT, origin
-        self.policies, self._trust_code = {own_name: policy}, trust_code or bool(origin and origin.trusted)
-        self.home = [self._policy_of(agent) or own_name for agent in env.agents]
-        trained = origin.company.trained_policies() if origin and origin.company and whole_run else [own_name]
-        evaluated = [name for name in trained if name in self.home and name not in replaced]
-        for name in replaced.keys() - (set(self.home) - {own_name}):
-            raise InputError(
-                f"policies.{name}: only a policy of the run that is not the evaluated one can be replaced."
-            )
-        if not evaluated:
-            raise InputError(f"The policy {own_name} has no agent in this env.")
-        if opponent is not None and len(env.agents) < 2:
+        self.policies: dict[str, Policy] = {}
+        self.has_opponent, self._origin = opponent is not None, policy.origin if isinstance(policy, Policy) else None
+        if self.has_opponent and len(env.agents) < 2:
             raise InputError("An opponent needs an env with two agents or more.")
-        for agent, name, spaces in zip(env.agents, self.home, env.agent_spaces, strict=True):
-            if name == own_name:
-                policy.spaces.without_state().check_fits(spaces, "The policy")
-            elif name not in self.policies and (opponent is None or name in evaluated):
-                key = f"policies.{name}.frozen"
-                frozen = open_frozen(replaced[name], key, trust_code) if name in replaced else self._companion(name)
-                self.policies[name] = frozen_policy(frozen, key, name, agent, spaces)
+        if isinstance(policy, Policy):
+            evaluated = self._seat_a_run(policy, env, replaced, trust_code, whole_run)
+        elif replaced:
+            raise InputError("A baseline plays every agent, so it takes no `policies`.")
+        else:
+            evaluated = self._seat_a_baseline(policy.code, env)
         self._sides = [[place for place, name in enumerate(self.home) if name in evaluated]]
         self._others = list(self.home)
         if opponent is not None:
@@ -63,6 +60,36 @@ class Seats:
                 if any(place not in side for side in self._sides):
                     self._others[place] = f"{OPPONENT} {agent}"
                     self.policies[self._others[place]] = frozen_policy(frozen, "The opponent", None, agent, spaces)
+
+    def _seat_a_baseline(self, code: str | Callable[..., Any], env: Env | EnvFacts) -> list[str]:
+        self.home = [f"{RANDOM if code == RANDOM else Scripted.kind} {agent}" for agent in env.agents]
+        for name, spaces in zip(self.home, env.agent_spaces, strict=True):
+            self.policies[name] = RandomPolicy(spaces) if code == RANDOM else Scripted(code, "--policy", spaces)
+        return self.home
+
+    def _seat_a_run(
+        self, policy: Policy, env: Env | EnvFacts, replaced: Mapping[str, str], trust_code: bool, whole_run: bool
+    ) -> list[str]:
+        """Returns the policies that are evaluated."""
+        origin: Origin | None = self._origin
+        own_name, self._trust_code = origin.name if origin else DEFAULT, trust_code or bool(origin and origin.trusted)
+        self.policies[own_name], self.home = policy, [self._policy_of(agent) or own_name for agent in env.agents]
+        trained = origin.company.trained_policies() if origin and origin.company and whole_run else [own_name]
+        evaluated = [name for name in trained if name in self.home and name not in replaced]
+        for name in replaced.keys() - (set(self.home) - {own_name}):
+            raise InputError(
+                f"policies.{name}: only a policy of the run that is not the evaluated one can be replaced."
+            )
+        if not evaluated:
+            raise InputError(f"The policy {own_name} has no agent in this env.")
+        for agent, name, spaces in zip(env.agents, self.home, env.agent_spaces, strict=True):
+            if name == own_name:
+                policy.spaces.without_state().check_fits(spaces, "The policy")
+            elif name not in self.policies and (not self.has_opponent or name in evaluated):
+                key = f"policies.{name}.frozen"
+                frozen = open_frozen(replaced[name], key, trust_code) if name in replaced else self._companion(name)
+                self.policies[name] = frozen_policy(frozen, key, name, agent, spaces)
+        return evaluated
 
     def _policy_of(self, agent: str) -> str | None:
         """None if the run had one policy. An agent that it did not have goes by the run's patterns."""
@@ -91,6 +118,10 @@ class Seats:
 
     def own_agents(self, episode: int) -> Sequence[int]:
         return self._sides[episode % len(self._sides)]
+
+    def names(self, episode: int) -> list[str]:
+        """Each agent's policy, as the results call it."""
+        return [name.partition(" ")[0] for name in self(episode)]
 
     def __call__(self, episode: int) -> list[str]:
         own = self.own_agents(episode)

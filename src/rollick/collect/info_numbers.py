@@ -1,0 +1,66 @@
+"""The numbers that an env puts in `info`, gathered over each episode."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rollick.envs.env import Env
+
+MOST_KEYS, DEEPEST = 256, 4
+Numbers = dict[str, float]
+"""Of one episode, as KEY/sum, KEY/mean and KEY/last."""
+_SCALARS = (int, float, np.integer, np.floating, np.bool_)
+
+
+def numbers_in(info: Mapping[Any, Any], prefix: str = "", depth: int = DEEPEST) -> Iterator[tuple[str, float]]:
+    """A flag counts as 0 or 1. The keys of nested dicts are joined with dots."""
+    for key, value in info.items():
+        if isinstance(value, np.ndarray) and value.shape == ():
+            value = value[()]
+        if isinstance(value, _SCALARS):
+            if abs(value) < 1e300 if isinstance(value, int) else math.isfinite(value):
+                yield f"{prefix}{key}", float(value)
+        elif isinstance(value, dict) and depth > 1:
+            yield from numbers_in(value, f"{prefix}{key}.", depth - 1)
+
+
+class InfoTally:
+    """For one episode in each env. A key's mean is over the steps that have it."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        self._running: list[dict[str, list[float]]] = [{} for _ in range(env.count)]
+
+    def after_tick(self) -> None:
+        if not any(infos := self._env.infos):
+            return
+        for index in np.flatnonzero(~self._env.paused).tolist():
+            running = self._running[index]
+            for key, value in numbers_in(infos[index]):
+                if (own := running.get(key)) is not None:
+                    own[:] = own[0] + value, own[1] + 1, value
+                elif len(running) < MOST_KEYS:
+                    running[key] = [value, 1, value]
+
+    def of(self, index: int) -> Numbers:
+        return {
+            f"{key}/{kind}": value
+            for key, (total, count, last) in self._running[index].items()
+            for kind, value in (("sum", total), ("mean", total / count), ("last", last))
+        }
+
+
+def averaged(episodes: Iterable[Numbers]) -> Numbers:
+    """The means over episodes. One that lacks a key has a sum of 0 for it, and no mean or last value."""
+    found, count = defaultdict(list), 0
+    for numbers in episodes:
+        count += 1
+        for name, value in numbers.items():
+            found[name].append(value)
+    return {
+        name: math.fsum(own) / count if name.endswith("/sum") else statistics.fmean(own) for name, own in found.items()
+    }

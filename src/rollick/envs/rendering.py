@@ -1,0 +1,108 @@
+"""Gets pictures from an env, whatever it was registered or written to do."""
+
+import inspect
+import os
+from contextlib import suppress
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs import registration
+
+from rollick.base.arrays import Bytes
+from rollick.base.errors import InputError, brief
+from rollick.envs.config import EnvConfig
+from rollick.envs.env import Env
+from rollick.envs.gym_envs import GymnasiumEnvs
+from rollick.envs.gym_vector import GymnasiumVector
+from rollick.envs.layer import Layer
+from rollick.envs.make import Factory, find_factory
+from rollick.envs.multi_agent import MultiAgentEnvs
+from rollick.envs.older import Foreign
+from rollick.envs.registered import import_package_of
+
+_MODES = ("rgb_array", "human", "ansi")
+_USUAL_RATE = 30.0
+
+
+def _metadata_of(env: Any) -> dict[str, Any]:
+    return metadata if isinstance(metadata := getattr(env, "metadata", None), dict) else {}
+
+
+def _mode_for(env: Any) -> str:
+    metadata = _metadata_of(env)
+    offered = metadata.get("render_modes") or metadata.get("render.modes") or _MODES
+    return next((mode for mode in _MODES if mode in offered), _MODES[0])
+
+
+def _takes(function: Any, parameter: str) -> bool:
+    with suppress(TypeError, ValueError):
+        return parameter in inspect.signature(function).parameters
+    return False
+
+
+def for_rendering(config: EnvConfig, factory: Factory | None) -> EnvConfig:
+    """One copy of the env's own Python code, since Rollick's compiled twins and the pools draw nothing."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # or pygame looks for a sound card, loudly
+    creator, kwargs = factory or find_factory(config.id), config.kwargs
+    if creator is None:
+        import_package_of(config.id)
+        if spec := gymnasium.registry.get(config.id.rpartition(":")[2]):
+            with suppress(ImportError, gymnasium.error.Error):  # making the env says so better
+                entry = spec.entry_point
+                creator = registration.load_env_creator(entry) if isinstance(entry, str) else entry
+        elif config.backend == "envpool":
+            raise InputError(f"{config.id} is EnvPool's own, and Rollick gets no pictures from that.")
+    if _takes(creator, "render_mode") and not config.atari:
+        kwargs = {"render_mode": _mode_for(creator)} | kwargs
+    return config.model_copy(update={"count": 1, "kwargs": kwargs, "backend": "gymnasium"})
+
+
+class Camera:
+    """Looks at the first of an Env's copies."""
+
+    def __init__(self, env: Env, name: str) -> None:
+        while isinstance(env, Layer):
+            env = env.inner
+        source: Any = env.vector if isinstance(env, GymnasiumVector) else env
+        source = env.envs[0] if isinstance(env, GymnasiumEnvs) else source
+        source = env.games[0].env if isinstance(env, MultiAgentEnvs) else source
+        core = getattr(source, "unwrapped", source)
+        source, core = (core.env, core.env) if isinstance(core, Foreign) else (source, core)
+        self.mode = getattr(core, "render_mode", None) or _mode_for(core)
+        with suppress(AttributeError):  # most envs read it only when they draw
+            core.render_mode = self.mode
+        rate = _metadata_of(source).get("render_fps")
+        self.frames_per_second = float(rate) if isinstance(rate, int | float) and rate > 0 else _USUAL_RATE
+        is_older = _takes(getattr(core, "render", None), "mode")
+        self._draw = (lambda: core.render(mode=self.mode)) if is_older else getattr(source, "render", None)
+        self._name, self._is_vector = name, isinstance(env, GymnasiumVector)
+
+    def look(self) -> Bytes | str | None:
+        """A picture [height, width, 3]; or text; or None from an env that shows itself."""
+        try:
+            if self._draw is None:
+                raise NotImplementedError
+            found = self._draw()
+        except NotImplementedError:
+            raise InputError(f"{self._name} has no render() method, so there is nothing to show.") from None
+        except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
+            raise InputError(f"{self._name} needs a package to draw itself: {error}") from None
+        found = found[0] if self._is_vector and found is not None else found
+        if isinstance(found, str) or (found is None and self.mode == "human"):
+            return found
+        picture = np.asarray(found)
+        picture = picture[..., None] if picture.ndim == 2 else picture
+        if (
+            picture.ndim != 3
+            or picture.shape[2] not in (1, 3, 4)
+            or not picture.size
+            or picture.dtype.kind not in "uif"
+        ):
+            what = f"an array of shape {picture.shape}" if picture.ndim else brief(found)
+            raise InputError(f"{self._name}'s render() gave {what}, but a picture is an array [height, width, 3].")
+        if picture.dtype.kind == "f" and picture.max() <= 1:
+            picture = picture * 255
+        picture = picture if picture.dtype == np.uint8 else picture.clip(0, 255).astype(np.uint8)
+        return np.ascontiguousarray(np.broadcast_to(picture[..., :3], (*picture.shape[:2], 3)))

@@ -1,0 +1,70 @@
+"""Work other than training, spread over the same processes or Ray actors."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from rollick.base.machine import usable_cores
+from rollick.placement import shipping
+from rollick.placement.config import WorkersConfig
+from rollick.placement.crew import Crew, Hand
+from rollick.placement.pool import Pool
+from rollick.placement.process_pool import ProcessPool
+
+
+class Errands:
+    """Each worker gets a copy of one object, whose methods are then called. They return arrays and plain values.
+
+    The object has a `close()`. A worker that is lost ends the work.
+    """
+
+    def __init__(self, config: WorkersConfig, most: int, closing: ExitStack) -> None:
+        """With `auto`, as many as there is room for, up to `most`."""
+        self._config, self._is_here = config, True
+        self._pool: Pool
+        if config.backend == "ray":
+            from rollick.placement.ray_pool import RayPool
+
+            self._pool = ray_pool = RayPool(config)
+            closing.callback(ray_pool.close)
+            room, self._is_here = ray_pool.room(), ray_pool.is_local
+            ray_pool.check_room(1 if config.count == "auto" else min(config.count, most))
+        else:
+            self._pool, room = ProcessPool(), usable_cores()
+            closing.callback(self._pool.close)
+        self.count = max(int(min(room if config.count == "auto" else config.count, most)), 1)
+        self._crew = Crew(self._pool, config)
+
+    def start(self, cargo: shipping.Cargo) -> None:
+        if self._config.backend == "ray":
+            parcel = shipping.pack_for_ray(cargo, self._config.files, on_this_machine=self._is_here)
+        else:
+            parcel = shipping.pack(cargo)
+        self._crew.hire(self.count)
+        shared = self._pool.share(parcel)
+        for hand in self._crew.hands:
+            self._crew.ask(hand, "take_errand", shared, hand.index, self.count)
+        self._crew.gather()
+
+    def call_all(self, method: str, *arguments: Any) -> list[Any]:
+        for hand in self._crew.hands:
+            self._crew.ask(hand, "do", method, *arguments)
+        return list(self._crew.gather().values())
+
+    def map(self, method: str, arguments: Iterable[Any]) -> Iterator[Any]:
+        """The results in order. Each argument goes to whichever worker is free."""
+        waiting, wanted = enumerate(arguments), 0
+        running: dict[Hand, int] = {}
+        results: dict[int, Any] = {}
+        while True:
+            for hand in self._crew.hands:
+                if hand not in running and (task := next(waiting, None)):
+                    running[hand] = task[0]
+                    self._crew.ask(hand, "do", method, task[1])
+            if not running:
+                return
+            for hand, reply in self._crew.replies().items():
+                results[running.pop(hand)] = reply.value
+            while wanted in results:
+                yield results.pop(wanted)
+                wanted += 1

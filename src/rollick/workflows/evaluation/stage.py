@@ -1,0 +1,96 @@
+"""Where an evaluation's episodes are played: in this process, or in workers."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from rollick.base.errors import InputError
+from rollick.base.machine import check_memory
+from rollick.collect.episodes import Episode
+from rollick.collect.evaluation import Quota, play_episodes
+from rollick.data.spaces import Spaces
+from rollick.envs.config import EnvConfig
+from rollick.envs.env import Env
+from rollick.envs.make import Factory, make_env
+from rollick.placement import shipping
+from rollick.placement.config import WorkersConfig
+from rollick.placement.errands import Errands
+from rollick.placement.job import EnvFacts
+from rollick.workflows.evaluation.seats import Seats
+
+_EPISODES_OF_EACH_ERRAND = 4096
+
+
+class Script(NamedTuple):
+    """What is played."""
+
+    env: EnvConfig
+    factory: Factory | None
+    spaces: Spaces | None
+    """The policy's, if they can be compared before all the envs are built."""
+    quota: Quota
+    seed: int
+    stochastic: bool
+
+
+class Stage:
+    """Its envs are made by `open`, so that it can be sent to a worker before."""
+
+    env: Env
+
+    def __init__(self, script: Script) -> None:
+        self._script, self._closing = script, ExitStack()
+
+    def open(self) -> dict[str, Any]:
+        script = self._script
+
+        def approve(found: Spaces, slots: int, env_bytes: int) -> None:
+            if slots == script.env.count and script.spaces:
+                script.spaces.check_fits(found, "The policy")
+            check_memory({"the envs of env.count": env_bytes})
+
+        env = self.env = make_env(script.env, script.factory, approve)
+        self._closing.callback(env.close)
+        return {"spaces": [own.describe() for own in env.agent_spaces], "count": env.count, "agents": env.agents}
+
+    def play(self, seats: Seats, quota: Quota, **watching: Any) -> Iterator[Episode]:
+        how = {"deterministic": not self._script.stochastic, "seats": seats, **watching}
+        return play_episodes(self.env, seats.policies, quota, self._script.seed, **how)
+
+    def take_seats(self, packed: bytes) -> None:
+        self._seats: Seats = pickle.loads(packed)
+
+    def play_errand(self, numbers: range) -> list[dict[str, Any]]:
+        played = self.play(self._seats, Quota(numbers))
+        return [vars(episode) for episode in sorted(played, key=lambda episode: episode.id)]
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def play_in_workers(
+    script: Script, config: WorkersConfig, seat: Callable[[EnvFacts], Seats], closing: ExitStack
+) -> tuple[Seats, Iterator[Episode]]:
+    """The episodes come in the order of their numbers."""
+    errands = Errands(config, script.env.count, closing)
+    share = {"count": -(-script.env.count // errands.count), "threads": script.env.threads or 1}
+    stage = Stage(script._replace(env=script.env.model_copy(update=share)))
+    code = {f"The env factory of {script.env.id}": script.factory}
+    errands.start(shipping.Cargo(stage, [script.env.model_dump()], code, None if script.factory else script.env.id))
+    found = errands.call_all("open")[0]
+    spaces, count = tuple(map(Spaces.from_description, found["spaces"])), found["count"]
+    seats = seat(EnvFacts(spaces, count, count * len(spaces), found["agents"], ""))
+    try:
+        packed = cloudpickle.dumps(seats)
+    except Exception as error:
+        raise InputError(f"The policies cannot be sent to a worker: {error}. Set workers.count=0.") from None
+    errands.call_all("take_seats", packed)
+    numbers, steps = script.quota
+    # Several rounds at once if there are many, since a round of a fast env takes less time than handing it over.
+    rounds = 1 if steps else max(min(len(numbers) // (16 * errands.count), _EPISODES_OF_EACH_ERRAND) // count, 1)
+    tasks = (numbers[first : first + rounds * count] for first in numbers[:: rounds * count])
+    episodes = (Episode(**own) for played in errands.map("play_errand", tasks) for own in played)
+    return seats, script.quota.within(episodes)

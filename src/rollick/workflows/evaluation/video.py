@@ -1,0 +1,122 @@
+"""`--video`: MP4 or GIF files, written frame by frame."""
+
+import os
+from contextlib import ExitStack, suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from rollick.base.arrays import Bytes
+from rollick.base.errors import InputError, require_extra
+from rollick.workflows.evaluation.outputs import checked_path, drafted, writing
+
+_SUFFIXES, _NUMBER = (".mp4", ".gif"), "{episode}"
+_FASTEST_GIF = 50  # browsers slow down any that is faster
+
+
+class _Film:
+    """One file. Every frame is cut or padded to the first one's size, made even for H.264."""
+
+    def __init__(self, draft: Path, is_gif: bool, rate: float, like: Bytes) -> None:
+        import av
+
+        self._av, self._count = av, 0
+        self._canvas = np.zeros((*(size + size % 2 * (not is_gif) for size in like.shape[:2]), 3), np.uint8)
+        self._tick = 1 / Fraction(min(rate, _FASTEST_GIF) if is_gif else rate).limit_denominator(100)
+        self._file = draft.open("xb")
+        self._container = av.open(self._file, "w", "gif" if is_gif else "mp4")
+        self._stream: Any = self._container.add_stream("gif" if is_gif else "libx264", rate=1 / self._tick)
+        self._stream.height, self._stream.width = self._canvas.shape[:2]
+        self._stream.pix_fmt = "pal8" if is_gif else "yuv420p"
+        self._stream.options = {} if is_gif else {"preset": "veryfast"}
+        self._palettes = self._with_a_palette_for_each_frame() if is_gif else None
+
+    def _with_a_palette_for_each_frame(self) -> Any:
+        """One for the whole file would need every frame in memory."""
+        graph, (height, width, _) = self._av.filter.Graph(), self._canvas.shape
+        source = graph.add_buffer(width=width, height=height, format="rgb24", time_base=self._tick)
+        split, choose = graph.add("split"), graph.add("palettegen", "stats_mode=single")
+        use, sink = graph.add("paletteuse", "new=1:dither=none"), graph.add("buffersink")
+        source.link_to(split)
+        split.link_to(use, 0, 0)
+        split.link_to(choose, 1, 0)
+        choose.link_to(use, 0, 1)
+        use.link_to(sink)
+        graph.configure()
+        return graph
+
+    def add(self, picture: Bytes) -> None:
+        height, width = np.minimum(picture.shape, self._canvas.shape)[:2]
+        self._canvas[:] = picture[-1, -1]
+        self._canvas[:height, :width] = picture[:height, :width]
+        frame = self._av.VideoFrame.from_ndarray(self._canvas.copy(), format="rgb24")
+        frame.pts, frame.time_base, self._count = self._count, self._tick, self._count + 1
+        self._encode(frame)
+
+    def _encode(self, frame: Any) -> None:
+        """None ends the stream."""
+        if self._palettes:
+            self._palettes.push(frame)
+            with suppress(BlockingIOError, EOFError):
+                while True:
+                    self._container.mux(self._stream.encode(self._palettes.pull()))
+        if not self._palettes or frame is None:
+            self._container.mux(self._stream.encode(frame))
+
+    def finish(self) -> None:
+        self._encode(None)
+        self._container.close()
+        self._file.close()
+
+    def close(self) -> None:
+        for opened in (self._container, self._file):
+            with suppress(OSError, ValueError):  # the disk may be full
+                opened.close()
+
+
+class Video:
+    """A name that ends in .mp4 or .gif gets all episodes, unless it has {episode} in it. Any other is a folder."""
+
+    def __init__(self, given: str | os.PathLike[str]) -> None:
+        require_extra("av", "video", "--video")
+        self._pattern = os.fspath(given)
+        if (suffix := Path(self._pattern).suffix.lower()) in (".avi", ".mkv", ".mov", ".webm", ".png"):
+            raise InputError(f"--video writes .mp4 or .gif files, not {suffix}.")
+        if suffix not in _SUFFIXES:
+            self._pattern = os.path.join(self._pattern, f"episode-{_NUMBER}.mp4")  # noqa: PTH118
+        self._path, self._open = self._path_for(0), ExitStack()
+        self._film: _Film | None = None
+
+    def _path_for(self, episode: int) -> Path:
+        return checked_path(self._pattern.replace(_NUMBER, f"{episode:04}"), "--video", _SUFFIXES)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def add(self, episode: int, picture: Bytes, rate: float) -> None:
+        if self._film is None:
+            self._path = self._path_for(episode)
+            draft = self._open.enter_context(drafted(self._path))
+            with writing(self._path):
+                self._film = _Film(draft, self._path.suffix.lower() == ".gif", rate, picture)
+            self._open.callback(self._film.close)
+        with writing(self._path):
+            self._film.add(picture)
+
+    def end_episode(self) -> None:
+        if _NUMBER in self._pattern:
+            self._finish()
+
+    def _finish(self) -> None:
+        film, self._film = self._film, None
+        with self._open, writing(self._path):
+            if film:
+                film.finish()
+
+    def __exit__(self, *exception: Any) -> None:
+        if exception[0] is None:
+            self._finish()
+        else:
+            self._open.__exit__(*exception)
