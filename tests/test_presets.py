@@ -34,7 +34,11 @@ def test_self_play_finds_a_tic_tac_toe_that_loses_no_line():
 
 @pytest.mark.parametrize(("env", "algo"), [key for key in PRESETS if key[0] != ANY_ENV and key[1] not in ("bc", "iql")])
 def test_every_preset_starts(env, algo):
-    small = {"algo.warmup": 0, "algo.replay.size": 100} if algo not in ("ppo", "impala") else {}
+    small = (
+        {"algo.warmup": 0, "algo.replay.size": 100, "algo.updates_per_step": 0.25}
+        if algo not in ("ppo", "impala")
+        else {}
+    )
     settings = {"algo": algo, "env.count": 2, "algo.rollout": 4, "workers.count": 0, **small}
     example = {"MiniGrid-*": "MiniGrid-Empty-5x5-v0", "ALE/*": "ALE/Pong-v5", "*NoFrameskip-v4": "PongNoFrameskip-v4"}
     with rollick.Trainer(example.get(env, env), settings) as trainer:

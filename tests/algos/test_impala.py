@@ -124,3 +124,9 @@ def test_a_memory_is_learned_from_workers_that_lag():
     _, run = trained(Recall, 300, settings, lr=5e-3, minibatch=160, sequence_length=7)
     assert run.stopped_by == "reward" and run.backend == "torch"
     assert max(line["learn/policy_lag"] for line in run.history) >= 2
+
+
+def test_self_play_saves_after_an_update_that_diverged():
+    settings = {"selfplay": True, "algo": {"name": "impala", "lr": 1e20, "max_grad_norm": None, "minibatch": 32}}
+    settings |= {"env.count": 8, "checkpoint.every_iterations": 1}
+    assert rollick.train("pettingzoo.classic.tictactoe_v3:env", settings, quiet=True).stopped_by == "gate"

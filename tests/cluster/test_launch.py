@@ -74,7 +74,7 @@ with connect(sys.argv[1], 120):  # so that the runs share one connection
     while (room := pool.room()) < 2 and time.monotonic() < deadline:
         time.sleep(0.05)
     pool.close()
-    print(json.dumps([crowded, room, train("too-many", count=3), train("fits", count=1, wait=120)]))
+    print(json.dumps([crowded, room, train("too-many", count=3), train("fits", count=1, wait_seconds=120)]))
 """
 
 

@@ -46,7 +46,7 @@ class Slots(Pool):
 @pytest.fixture
 def crew_and_pool(monkeypatch):
     monkeypatch.setattr("rollick.placement.crew._COUNTING_ROOM_SECONDS", -1.0)
-    crew = Crew(pool := Slots(2), WorkersConfig(wait=3600))
+    crew = Crew(pool := Slots(2), WorkersConfig(wait_seconds=3600))
     crew.hire(2)
     crew.take_over = lambda hand: crew.ask_to_take_over(hand, envs=1)
     yield crew, pool
@@ -75,3 +75,15 @@ def test_a_waiting_spare_does_not_take_the_room_of_a_replacement(crew_and_pool):
         crew.replies()
     crew.replies(), crew.replies()
     assert len(crew.ready) == 2
+
+
+def test_a_replacement_that_never_ran_is_no_new_loss_but_that_has_a_bound(crew_and_pool):
+    crew, pool = crew_and_pool
+    crew.ask(crew.hands[1], "collect")
+    losses = []
+    with pytest.warns(RollickWarning):
+        for _ in range(6):
+            pool.queue[-1].is_dead = True
+            crew.replies()
+            losses.append(crew.restarts[1])
+    assert losses == [1, 1, 1, 1, 2, 2]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from support.worker_envs import Once, Witness, marks, pids
 from support.worker_processes import assert_all_end
 
 TWO = {"workers.count": 2}
+RAW = {"algo.normalize_values": False, "algo.normalize_observations": False}
 
 
 def step_until_replaced(trainer):
@@ -46,8 +48,7 @@ def test_a_hung_worker_is_killed_and_replaced():
 
 
 def test_a_worker_whose_segment_takes_longer_than_the_timeout_is_left_alive():
-    raw = {"algo.normalize_values": False, "algo.normalize_observations": False}
-    run = train(1, TWO | raw | {"workers.timeout_seconds": 2}, lambda: Witness(pause=0.08))
+    run = train(1, TWO | RAW | {"workers.timeout_seconds": 2}, lambda: Witness(pause=0.08))
     assert run.metrics["time/collect"] > 2 and "workers/restarts" not in run.metrics and len(pids()) == 2
 
 
@@ -81,3 +82,14 @@ def test_an_evaluation_plays_a_lost_workers_episodes_again():
         run = train(0, settings | TWO | {"eval.env.id": "support.worker_envs:Fatal"}, Saving)
     inline = train(0, settings | {"eval.env.id": "support.run_envs:Walk"}, Saving)
     assert_same_course(run, inline)
+
+
+def test_a_fault_in_a_segment_that_a_checkpoint_cuts_short_is_not_lost():
+    with rollick.Trainer(lambda: Witness("fail_when_told", at=1), TINY | RAW | TWO | {"algo": "impala"}) as trainer:
+        trainer.step()
+        Path("told").touch()
+        while not Path("failing").exists():
+            time.sleep(0.01)
+        with pytest.raises(RunError, match="the gearbox"):
+            trainer.save()
+        assert trainer.rescue().is_dir()

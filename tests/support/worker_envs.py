@@ -60,6 +60,12 @@ class Witness(Saving):
     def fail(self):
         raise ZeroDivisionError("the gearbox")
 
+    def fail_when_told(self):
+        while not Path("told").exists():
+            time.sleep(0.01)
+        Path("failing").touch()
+        self.fail()
+
     def pay_nan(self):
         return float("nan")
 

@@ -103,3 +103,38 @@ def test_a_failure_in_an_evaluation_keeps_what_was_learned(tmp_path):
         train(9, EVERY_THIRD | {"eval.env": "support.run_envs:Wearing"}, Walk, out="run")
     assert len(list(tmp_path.glob("run/checkpoints/*"))) == 2
     assert json.loads((tmp_path / "run/run.json").read_text())["status"] == "failed"
+
+
+def test_turning_it_off_keeps_the_best_for_when_it_is_turned_on_again():
+    first = train(30, EVERY_THIRD | {"checkpoint.keep": 1, "algo.lr": 0.5})
+    best, _ = first.checkpoints
+    assert best in resume(first, 33, {"eval.every_steps": None}).checkpoints
+    assert rollick.load(f"{resume(first, 34, EVERY_THIRD).path}@best").origin.path == best
+
+
+def test_an_offline_runs_scores_on_an_earlier_env_do_not_compete():
+    rollick.evaluate(train(1), save="steps.parquet")
+    settings = {"algo": "bc", "data": "steps.parquet", "stop.steps": 200, "eval.every_steps": 100}
+    first = rollick.train("CartPole-v1", settings, quiet=True)
+    run = rollick.resume(first, {"stop.steps": 400, "env.max_episode_steps": 2}, quiet=True)
+    assert rollick.load(f"{run.path}@best").origin.steps == run.metrics["steps"]
+
+
+def test_one_that_is_held_on_resume_explores_as_the_run_did():
+    settings = {"algo": "dqn", "algo.epsilon.steps": 100, "algo.warmup": 20, "net.hidden": [8], "stop.iterations": 2}
+    settings |= {"eval": {"every_steps": 1, "episodes": 1, "stochastic": True}}
+    reference = rollick.train(Walk, settings, quiet=True)
+    with pytest.raises(SystemExit) as raised:
+        at_step = reference.history[0]["eval/length_mean"] + reference.history[1]["steps"] + 1
+        rollick.train(signalling(at_step, 15), settings, quiet=True)
+    assert len(raised.value.run.history) == 1
+    assert_same_course(resume(raised.value.run, 2, env=Walk), reference)
+
+
+def test_an_episode_that_may_never_end_stops_the_run_by_name(monkeypatch):
+    monkeypatch.setattr("rollick.collect.evaluation._LONG_EPISODE_STEPS", 200)
+    with pytest.raises(InputError, match=r"eval\.env\.max_episode_steps"):
+        train(1, EVERY_THIRD, "CliffWalking-v1")
+    assert (
+        scores(train(0, EVERY_THIRD | {"eval.env.max_episode_steps": 300}, "CliffWalking-v1"), "length_mean")[0] == 300
+    )

@@ -15,6 +15,10 @@ FILE = agent_envs.__file__
 SMALL = {"env.count": 8, "algo": {"rollout": 32, "epochs": 4, "lr": 1e-2}, "net.hidden": [16], "threads": 1}
 
 
+def means_of(result):
+    return {name: own["reward_mean"] for name, own in result.policies.items()}
+
+
 def train(env, iterations, settings=None):
     return rollick.train(env, {**SMALL, "stop.iterations": iterations, **(settings or {})}, quiet=True)
 
@@ -42,7 +46,7 @@ def test_agents_with_other_spaces_get_their_own_policies_and_learn_together(sett
     run = train(Signal, 15, settings)
     assert played_by(run) == {"sender": ["sender_0"], "receiver": ["receiver_0"]}
     result = rollick.evaluate(run)
-    assert (result.reward_mean, result.reward_by_policy) == (2, {"sender": 1, "receiver": 1})
+    assert (result.reward_mean, means_of(result)) == (2, {"sender": 1, "receiver": 1})
     assert rollick.evaluate(run, policy="receiver").reward_mean == 1
     sender, receiver = (rollick.load(run, policy=name) for name in ("sender", "receiver"))
     assert receiver.predict(sender.predict([0, 1])[0])[0].tolist() == [0, 1]
@@ -69,13 +73,13 @@ def test_a_recurrent_receiver_remembers_what_a_plain_one_forgets():
 
 def test_an_adversary_learns_against_a_function_or_a_run_that_may_then_go(monkeypatch, tmp_path):
     first = train(HideAndSeek, 10, {"policies.seeker.frozen": f"{FILE}:door_one"})
-    assert rollick.evaluate(first).reward_by_policy == {"default": 1, "seeker": -1}
+    assert means_of(rollick.evaluate(first)) == {"default": 1, "seeker": -1}
     assert first.metrics["steps"] == first.metrics["episodes"] and first.metrics["reward_mean"] > 0.8
     victim = bits(first)
     second = train(HideAndSeek, 2, {"policies.hider.frozen": first})
     shutil.rmtree(first.path)
     assert bits(rollick.load(resume(second, 4), policy="hider")) == victim
-    assert rollick.evaluate(second).reward_by_policy["hider"] == -rollick.evaluate(second).reward_mean
+    assert means_of(rollick.evaluate(second))["hider"] == -rollick.evaluate(second).reward_mean
     third = train(HideAndSeek, 1, {"policies.seeker.frozen": f"{FILE}:door_one"})
     monkeypatch.setenv("ROLLICK_STATE_DIR", str(tmp_path / "stranger"))
     with pytest.raises(rollick.InputError, match=r"policies\.seeker\.frozen"):
@@ -129,10 +133,10 @@ def test_evaluation_seats_new_agents_live_policies_and_teams(tmp_path):
     with rollick.Trainer(Teams, SMALL | TEAMS) as trainer:
         for _ in range(8):
             trainer.step()
-        assert rollick.evaluate(trainer.policies["red"]).reward_by_policy == {"blue": 1, "red": 1}
+        assert means_of(rollick.evaluate(trainer.policies["red"])) == {"blue": 1, "red": 1}
         trainer.save()
     assert rollick.evaluate(trainer.path, {"env.kwargs.size": 3}).reward_mean == 6
-    assert rollick.evaluate(trainer.path, {"policies.red.frozen": "random"}).reward_by_policy["red"] < 1
+    assert means_of(rollick.evaluate(trainer.path, {"policies.red.frozen": "random"}))["red"] < 1
     result = rollick.evaluate(trainer.path, policy="red", opponent="random", episodes=40, save="red.parquet")
     assert result.reward_mean == 2 and result.wins > 3 and not result.losses
     assert parquet.read_table("red.parquet")["agent"].to_pylist() == ["red_0", "red_1"] * 40

@@ -10,6 +10,6 @@ def derive_seed(seed: int, *purpose: str | int) -> int:
 
 
 def env_seeds(seed: int, count: int, *purpose: str | int, first: int = 0) -> list[int]:
-    """Distinct seeds for `count` envs, from number `first` on. They fit in 31 bits, since many simulators take no more."""
+    """Distinct seeds for `count` envs from number `first` on, in 31 bits, since many simulators take no more."""
     start = derive_seed(seed, *purpose) + first
     return [(start + index) % 2**31 for index in range(count)]

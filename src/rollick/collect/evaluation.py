@@ -102,6 +102,10 @@ def play_episodes(
             return
 
 
+def _warn_of_length(steps: int) -> None:
+    warn(f"An episode has lasted {steps:,} steps. If it may never end, set env.max_episode_steps.")
+
+
 def play_round(
     collector: Collector,
     seeds: Sequence[int],
@@ -110,6 +114,7 @@ def play_round(
     *,
     interrupted: Callable[[], bool] = bool,
     reads_infos: bool = False,
+    if_long: Callable[[int], None] = _warn_of_length,
 ) -> Iterator[Finished]:
     """One episode in each of the first `count` envs. Yields them as they end, and none when `interrupted`."""
     env = collector.env
@@ -130,7 +135,7 @@ def play_round(
             playing -= ended
             yield finished._replace(numbers=list(map(tally.of, finished.env_index.tolist())))
         if (ticks := ticks + 1) == _LONG_EPISODE_STEPS:
-            warn(f"An episode has lasted {ticks:,} steps. If it may never end, set env.max_episode_steps.")
+            if_long(ticks)
 
 
 class _Watcher:
@@ -177,7 +182,7 @@ class _Watcher:
             actions = env.agent_spaces[slot % len(env.agents)].actions
             action = actions.decode_each(self._collector.action[slot, None, : actions.size])[0]
             value, chances = float(opinions.value[slot]), opinions.probabilities[slot, : actions.choices]
-            thoughts = {"log_probability": float(opinions.log_probability[slot])}
+            thoughts: dict[str, Any] = {"log_probability": float(opinions.log_probability[slot])}
             thoughts |= {} if math.isnan(value) else {"value": value}
             self._waiting[slot] = (
                 observation,

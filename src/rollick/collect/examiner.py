@@ -1,7 +1,7 @@
 """Plays the episodes of a run's periodic evaluation, on envs of its own."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,8 +67,17 @@ class Examiner:
         for first in range(0, len(episodes), count):
             numbers = np.array(episodes[first : first + count], np.int64)
             own = [seeds[number] for number in np.resize(numbers, count).tolist()]
-            for finished in play_round(self._collector, own, len(numbers), interrupted=interrupted, reads_infos=True):
+            how: dict[str, Any] = {"interrupted": interrupted, "reads_infos": True, "if_long": self._refuse_if_endless}
+            for finished in play_round(self._collector, own, len(numbers), **how):
                 yield finished._replace(env_index=numbers[finished.env_index])
+
+    def _refuse_if_endless(self, steps: int) -> None:
+        """A policy that takes its likeliest actions can go in circles, and training would wait for ever."""
+        if self.exam.env.max_episode_steps is None:
+            raise InputError(
+                f"An evaluation's episode has lasted {steps:,} steps, and may never end. Give it a time limit with "
+                "eval.env.max_episode_steps."
+            )
 
     def advance(self) -> Finished | None:
         """The episodes, with their numbers as `env_index`. None if it was interrupted; it can then go on."""

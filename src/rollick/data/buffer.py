@@ -85,9 +85,6 @@ class ColumnQueue(Queue):
         super().__init__()
         self._rows, self._arrived = rows, list[Segment]()
 
-    def begin_iteration(self) -> None:
-        self._segments.clear()  # what was left when learning diverged
-
     def add(self, segment: Segment) -> None:
         self._arrived.append(segment)
 

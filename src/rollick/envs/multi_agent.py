@@ -164,7 +164,8 @@ class MultiAgentEnvs(Env):
                     index, rows, [own.actions.decode_each(rows[None, at, : own.action_size])[0] for at, own in spaces]
                 )
         by_slot: tuple[Array, ...] = now[:-1]
-        same = all(np.array_equal(own[now.due], kept[now.due]) for own, kept in zip(by_slot, saved, strict=False))
+        before: tuple[Array, ...] = saved[:-1]
+        same = all(np.array_equal(own[now.due], kept[now.due]) for own, kept in zip(by_slot, before, strict=True))
         if same and np.array_equal(now.due, saved.due) and all(log is not None for log in state["actions"]):
             return "replayed"
         warn(

@@ -16,6 +16,7 @@ from rollick.placement.pool import Link, Message, Pool, Request
 
 _LOOK_UP_SECONDS = 0.05
 _COUNTING_ROOM_SECONDS = 1.0
+_FALSE_STARTS = 3  # for each restart
 _STARTING_SECONDS = 600.0  # for a process to start, import and compile, on a machine where many do so at once
 
 
@@ -47,6 +48,7 @@ class Crew:
         """Launched for room that has appeared, and not yet given envs."""
         self.names: dict[int, str] = {}
         self.restarts: dict[int, int] = {}
+        self._false_starts: dict[int, int] = {}
         self._ending: str | None = None
         self._counted_at, self._room, self._none_ready_since = -math.inf, math.inf, math.inf
 
@@ -189,11 +191,16 @@ class Crew:
 
     def _replace(self, hand: Hand, how: str) -> None:
         hand.link.end()
-        hand.stage, hand.asked_at = "lost", None
+        never_ran, hand.stage, hand.asked_at = hand.stage == "launching", "lost", None
         if hand in self.spares:
             self.spares.remove(hand)
             return
         index, most = hand.index, self._config.restarts
+        # Until Ray misses a dead node it may place a replacement there, which is no new loss.
+        if never_ran and self.take_over and self._false_starts.get(index, 0) < _FALSE_STARTS * self.restarts[index]:
+            self._false_starts[index] = self._false_starts.get(index, 0) + 1
+            self.hands[index] = self._launch(index)
+            return
         loss = f"{self._name_of(index)} {how}" + ("\n" if "\n" in how else ". ")
         if not self.take_over or self.restarts.get(index, 0) >= most:
             spent = f"It was replaced {count_of(most, 'time')} before, which is all that workers.restarts allows."

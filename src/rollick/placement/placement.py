@@ -39,6 +39,9 @@ class Placement(ABC):
         """Of workers."""
         return 0
 
+    def settle(self) -> None:  # noqa: B027 (only asynchronous workers play on by themselves)
+        """Stops any collector that is playing, and raises what its envs have raised."""
+
     def metrics(self) -> dict[str, float]:
         return {}
 

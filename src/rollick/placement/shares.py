@@ -40,7 +40,8 @@ def from_arrays(
         rows = dict(groups[f"rows/{name}"])
         length, state = rows.pop("length")[0], rows.pop("state")
         segments[name] = Segment(Rows(**rows), length, state, shape, groups[f"extras/{name}"])
-    return Collected(segments, Finished(**groups[_FINISHED], infos=infos))
+    finished: dict[str, Any] = groups[_FINISHED]
+    return Collected(segments, Finished(**finished, infos=infos))
 
 
 def placed(part: Collected, envs: slice) -> Collected:

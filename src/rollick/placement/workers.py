@@ -220,6 +220,7 @@ class Workers(Placement):
         crew.hire_spares(sum(self._counts))
         if not crew.has_spares:
             return
+        crew.settle()
         state = self._try_to_save()
         if len(crew.ready) < self.count:
             return
@@ -238,6 +239,9 @@ class Workers(Placement):
         except Exception as error:  # a fault in an env's state_dict costs only the episodes
             warn(f"The envs' state cannot be saved, so new episodes start: {error}")
             return {"collectors": None}
+
+    def settle(self) -> None:
+        self._crew.settle()
 
     def metrics(self) -> dict[str, float]:
         restarts = sum(self._crew.restarts.values())

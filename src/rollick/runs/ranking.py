@@ -14,27 +14,30 @@ def is_settled(manifest: dict[str, Any]) -> bool:
 
 
 def rank(paths: Iterable[Path]) -> list[list[Path]]:
-    """The checkpoints whose manifests can be read: a list for each env that the run has had, the latest first."""
-    by_env: dict[int, dict[Path, dict[str, Any]]] = {}
+    """The checkpoints whose manifests can be read: a list for each way of scoring that the run has had, latest first.
+
+    Another env is another way, and so is another evaluation.
+    """
+    alike: dict[tuple[int, str | None], dict[Path, dict[str, Any]]] = {}
     for path in paths:
         with suppress(DamagedCheckpoint):
             manifest = read_manifest(path)
-            by_env.setdefault(manifest.get("env_revision", 0), {})[path] = manifest
-    return [_best_first(by_env[revision]) for revision in sorted(by_env, reverse=True)]
+            alike.setdefault((manifest.get("env_revision", 0), manifest.get("score_basis")), {})[path] = manifest
+    newest = {key: (key[0], max(manifest["steps"] for manifest in own.values())) for key, own in alike.items()}
+    return [_best_first(alike[key]) for key in sorted(alike, key=newest.__getitem__, reverse=True)]
 
 
 def _best_first(manifests: dict[Path, dict[str, Any]]) -> list[Path]:
-    """Of equals, the later is the better. Only scores that were measured as the newest one's compete.
+    """Of equals, the later is the better.
 
-    Those from training episodes compete once there are enough; while a run has few, its later half does.
+    Scores from training episodes compete once there are enough; while a run has few, its later half does.
     """
     most = max(manifest.get("score_episodes", 0) for manifest in manifests.values())
-    basis = max(manifests.values(), key=lambda manifest: manifest["steps"]).get("score_basis")
 
     def merit(path: Path) -> tuple[bool, float, int]:
         manifest = manifests[path]
-        enough = basis is not None or is_settled(manifest) or 2 * manifest.get("score_episodes", 0) >= most
-        competes = enough and manifest["score"] is not None and manifest.get("score_basis") == basis
+        enough = "score_basis" in manifest or is_settled(manifest) or 2 * manifest.get("score_episodes", 0) >= most
+        competes = enough and manifest["score"] is not None
         sign = -1 if manifest.get("score_mode") == "min" else 1
         return competes, sign * manifest["score"] if competes else 0.0, manifest["steps"]
 

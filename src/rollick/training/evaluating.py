@@ -18,6 +18,7 @@ from rollick.runs.metrics_log import Metrics
 from rollick.training.changes import left_for
 from rollick.training.config import Config, EvalConfig
 from rollick.training.layers import Layer
+from rollick.training.named_code import without_code_names
 
 
 def exam_of(config: Config, factory: Factory | None) -> Exam | None:
@@ -34,9 +35,11 @@ def exam_of(config: Config, factory: Factory | None) -> Exam | None:
 
 
 class Evaluations:
-    def __init__(self, config: EvalConfig) -> None:
+    def __init__(self, config: EvalConfig, exam: Exam | None) -> None:
         self._config = config
-        settings = json.dumps(config.model_dump(exclude={"every_steps"}), sort_keys=True)
+        env = exam.env.model_dump(exclude={"count", "threads", "backend"}) if exam else {}
+        measured = config.model_dump(exclude={"every_steps", "env"}) | without_code_names({"env": env})
+        settings = json.dumps(json.loads(json.dumps(measured)), sort_keys=True)  # twice, since a key may be a number
         self._basis = hashlib.sha256(settings.encode()).hexdigest()[:16]
         self._steps: int | None = None
         self._score: float | None = None

@@ -128,12 +128,16 @@ class Learning:
             self.buffer.add(segment)
         return self.remote.learn(seen, steps, self._rate_change(), interrupted)
 
+    def drop_batches(self) -> None:
+        """Those that an iteration left unlearned, since no checkpoint can hold them."""
+        while self.buffer.ready():
+            self.buffer.sample()
+
     def undo(self) -> None:
         """Takes back the latest `learn` on a server, whole or not. A replay keeps its new rows, and owes no update."""
         assert self.remote is not None
         self.remote.undo()
-        while self.buffer.ready():
-            self.buffer.sample()
+        self.drop_batches()
         if self._buffer_before:
             self.buffer.load_state_dict(trees.unpack(self._buffer_before))
 

@@ -107,6 +107,7 @@ class Lineup:
             except Diverged:
                 if not self.league:
                     raise
+                learning.drop_batches()
                 return self._transfers(), gradient_steps, True
             gradient_steps += count
             prefix = f"policy/{name}/learn" if len(self.learnings) > 1 else "learn"

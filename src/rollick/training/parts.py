@@ -28,6 +28,7 @@ from rollick.runs import locate, trees
 from rollick.runs.checkpoint import Checkpoint
 from rollick.training.config import Config
 from rollick.training.evaluating import exam_of
+from rollick.training.implied_workers import warn_of_an_idle_cluster
 from rollick.training.learning import Learning, as_learner_sees_it
 from rollick.training.lineup import Lineup, casting_of
 from rollick.training.selfplay.league import League, arena_size
@@ -61,12 +62,13 @@ class Parts:
         self._casting = casting_of(config, saved, trust_code)
         self._workers: Choice | None = None
         self._source: Source | None = None
-        self._exam, self._workers_line = exam_of(config, factory), "none, so the envs step in this process"
+        self.exam, self._workers_line = exam_of(config, factory), "none, so the envs step in this process"
         if self.is_offline:
             self._build(Choice(0, ""))
             return
         assert config.env is not None
-        self._job = Job(config.env, factory, self._casting, keep_infos, self._exam)
+        warn_of_an_idle_cluster(config.workers)
+        self._job = Job(config.env, factory, self._casting, keep_infos, self.exam)
         if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
         elif config.workers.backend == "ray":
@@ -149,9 +151,9 @@ class Parts:
         self.placement = Nowhere(self._examiner(closing))
 
     def _examiner(self, closing: ExitStack) -> Examiner | None:
-        if not self._exam:
+        if not self.exam:
             return None
-        examiner = self.lineup.table.examiner(self._exam, self._exam.envs_in_each(1), self.env.agents)
+        examiner = self.lineup.table.examiner(self.exam, self.exam.envs_in_each(1), self.env.agents)
         closing.callback(examiner.close)
         return examiner
 

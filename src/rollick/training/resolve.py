@@ -15,7 +15,6 @@ from rollick.base import trust, yaml_text
 from rollick.base.config import Key, Section, keys_of, locate, validate
 from rollick.base.errors import InputError, brief, warn
 from rollick.envs.make import Factory, id_for
-from rollick.placement.config import LAUNCHED_VARIABLE
 from rollick.policies.config import SHAPE_KEYS
 from rollick.runs import checkpoint, ranking
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
@@ -27,6 +26,7 @@ from rollick.runs.storage.remote_path import Place
 from rollick.training import layers
 from rollick.training.changes import Change, differences, left_for, same_task
 from rollick.training.config import DEFAULT_ALGORITHM, Config, StopConfig
+from rollick.training.implied_workers import with_implied_workers
 from rollick.training.layers import Layer
 from rollick.training.named_code import without_code_names
 from rollick.training.policy_configs import recipe_for, sections_for
@@ -100,7 +100,7 @@ def check_trust(stored: Layer, given: Layer, run_id: str, run: Place, trust_code
 
 def require_trust(named: list[trust.NamedCode], run_id: str, run: Place, trust_code: bool) -> bool:
     try:
-        trust.require(run_id, named, run)
+        trust.require(run_id, named, str(run))
     except InputError:
         if not trust_code:
             raise
@@ -119,17 +119,6 @@ def misfit(error: DamagedCheckpoint, settings: Layer) -> InputError:
     )
 
 
-def with_implied_workers(given: Layer, all_given: Layer) -> Layer:
-    """An address means Ray, and so does `rollick launch`. Ray without a count means all that there is room for."""
-    if not isinstance(given.get("workers") or {}, dict):
-        return given
-    is_launched, count = os.environ.get(LAUNCHED_VARIABLE) == "1", all_given.get("workers", "count")
-    backend = given.get("workers", "backend") or ("ray" if is_launched or given.get("workers", "address") else None)
-    if backend != "ray":
-        return given
-    return Layer({"workers": {"backend": "ray", "count": count if count and not is_launched else "auto"}}).under(given)
-
-
 def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan:
     later, factory = with_env(overrides, None)
     is_own = True
@@ -146,7 +135,7 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
     else:
         base, from_source = with_env(None, source)  # type: ignore[arg-type]
         factory = factory or (None if later.get("env", "id") else from_source)
-    given = base.under(later)
+    given = with_implied_workers(base, later)
     key = str(given.get("env", "id")), str(given.get("algo", "name") or DEFAULT_ALGORITHM)
     wanted = given.values.get("preset", "auto") == "auto"
     preset_name, preset = find_preset(*key) if wanted else (None, {})
@@ -157,7 +146,7 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
         preset.pop("selfplay", None)
     if given.get("algo", "tau") not in (None, 1):  # a period for copies would all but stop soft updates
         preset.get("algo", {}).pop("target_every", None)
-    merged = layers.from_mapping(preset).under(with_implied_workers(given, given))
+    merged = layers.from_mapping(preset).under(given)
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.under(Layer({"stop": {"steps": budget}}))
     return Plan(_complete(merged, budget), factory, preset_name, is_own)
@@ -185,7 +174,7 @@ def plan_resume(
         stop = validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",))
         met = limits_reached(stop, so_far, settled=saved is not None and ranking.is_settled(saved.manifest))
         stored = stored.under(Layer({"stop": dict.fromkeys(met)}))
-    merged = stored.under(with_implied_workers(given, stored.under(given)))
+    merged = with_implied_workers(stored, given, resumes=True)
     config = _complete(merged, DEFAULT_BUDGET_STEPS)
     before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
     if saved:

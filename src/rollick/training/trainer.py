@@ -4,8 +4,8 @@ import functools
 import os
 import secrets
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -161,7 +161,7 @@ class Trainer:
         self._closed = self._broken = False
         self._can_rescue = False
         """Stays set if the envs or a learner's server fail, which leaves the learner whole."""
-        self._evaluations = Evaluations(self.config.eval)
+        self._evaluations = Evaluations(self.config.eval, parts.exam)
         self._is_unreported = self._evaluations.is_due(0, is_last=False)
         """Whether the latest metrics have yet to be logged, since they wait for an evaluation."""
         self.metrics: Metrics = {
@@ -277,6 +277,13 @@ class Trainer:
         self.catch_up()
         return dict(self.metrics)
 
+    @contextmanager
+    def _risking_the_envs(self) -> Iterator[None]:
+        """After a failure in here, only `rescue` and `close` work."""
+        self._broken = self._can_rescue = True
+        yield
+        self._broken = self._can_rescue = False
+
     def _seconds(self) -> float:
         if self._clock_zero is None:
             self._clock_zero = time.perf_counter() - self.metrics["seconds"]
@@ -290,9 +297,10 @@ class Trainer:
         self._check_usable()
         started, lineup = self._seconds(), self.parts.lineup
         if self._is_unreported and self._evaluations.is_due(self._steps, is_last=self.stopped_by is not None):
-            self._broken = self._can_rescue = True
-            finished = self.parts.placement.examine(lineup.table.policies, self._interrupts.requested)
-            self._broken = self._can_rescue = False
+            for own in lineup.learnings.values():  # so that a resumed run explores as an unbroken one does
+                own.learner.prepare(self._steps)
+            with self._risking_the_envs():
+                finished = self.parts.placement.examine(lineup.table.policies, self._interrupts.requested)
             if finished is None:
                 return False
             found = self._evaluations.add(finished, self._steps, lineup.is_learner, lineup.roles)
@@ -352,6 +360,8 @@ class Trainer:
     def save(self) -> Path:
         """Writes a checkpoint, and returns its folder."""
         self._check_usable()
+        with self._risking_the_envs():  # here, or an env's fault would pass for a state that cannot be saved
+            self.parts.placement.settle()
         keep = self.config.checkpoint.keep
         return self._write(self.parts.pack(), None if keep == "all" else keep)
 

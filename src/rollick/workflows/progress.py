@@ -62,7 +62,7 @@ class Progress:
         self._start = self._latest = self._shown = trainer.metrics
         self._curve = Curve()
         self._live: Any = None
-        self._collecting_seconds = 0.0
+        self._collecting_seconds, self._evaluated = 0.0, ""
         self._label, self._metric = "reward", "reward_mean"
         if trainer.parts.lineup.league:  # against itself it wins as often as it loses
             self._label, self._metric = "elo", "selfplay/elo"
@@ -93,9 +93,15 @@ class Progress:
             self._draw()
             self._live.close()
 
+    def note_evaluation(self, metrics: Metrics) -> None:
+        name = f"eval/{self._trainer.config.eval.metric.removeprefix('eval/')}"
+        if name in metrics:
+            self._evaluated = f"{name} {number(metrics[name])} at step {metrics['steps']:,}"
+
     def update(self, metrics: Metrics) -> None:
         if self._quiet:
             return
+        self.note_evaluation(metrics)
         if metrics["iteration"] > self._latest["iteration"]:
             self._collecting_seconds += metrics["time/collect"]
         self._latest = metrics
@@ -111,7 +117,8 @@ class Progress:
         elif first or waited >= min(max(running / 5, _PLAIN_EVERY_SECONDS[0]), _PLAIN_EVERY_SECONDS[1]):
             self._shown = metrics
             reward = f"{self._label} {number(metrics.get(self._metric))}"
-            say("  ".join(filter(None, [f"step {metrics['steps']:,}", reward, self._speed(), self._time_left()])))
+            parts = [f"step {metrics['steps']:,}", reward, self._speed(), self._time_left(), self._evaluated]
+            say("  ".join(filter(None, parts)))
 
     def _speed(self) -> str:
         steps, seconds = (self._latest[name] - self._start[name] for name in ("steps", "seconds"))
@@ -145,6 +152,8 @@ class Progress:
             rows["steps"].insert(0, "" if done is None else ProgressBar(1.0, min(done, 1.0), width))
             rows[self._label].insert(0, Text(self._curve.drawn(width).ljust(width), "cyan"))
             rows["time"].insert(0, "")
+        if self._evaluated:
+            rows["eval"] = [*rows["time"][:-1], Text(self._evaluated.partition(" ")[2])]
         self._live.show([[label.ljust(_LABEL_WIDTH), *cells] for label, cells in rows.items()])
 
     def conclude(self, run: Run) -> None:
@@ -166,6 +175,8 @@ class Progress:
         if episodes := self._trainer.scores.episodes:
             recent = count_of(min(episodes, RECENT_EPISODES), "episode")
             say(f"Mean reward over the last {recent}: {number(metrics['reward_mean'])}")
+        if self._evaluated:
+            say(f"Latest evaluation: {self._evaluated}")
         self._suggest_workers()
         say(_whereabouts(run))
         if run.config.env and is_unnamed(run.config.env.id):
@@ -174,7 +185,8 @@ class Progress:
             return
         least = 1000 if self._trainer.parts.is_offline else 100_000
         more = "" if run.stopped_by == "interrupt" else f" stop.steps={max(2 * metrics['steps'], least)}"
-        say(f"  evaluate it:  rollick eval {place}{'' if run.config.env else ' env=ENV'}")
+        ending = "@best" if self._evaluated else "" if run.config.env else " env=ENV"
+        say(f"  evaluate it:  rollick eval {place}{ending}")
         say(f"  train on:     rollick resume {place}{more}")
 
     def _conclude_league(self, league: League, run: Run, place: str) -> None:

@@ -110,11 +110,14 @@ def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
     if not trainer.stopped_by:
         warn_if_nothing_is_learned(config, trainer.metrics["steps"])
     trainer.catch_up()
-    while not (stopped_by := "interrupt" if interrupts.requested() else trainer.stopped_by):
-        is_due = checkpoint_is_due(config.checkpoint, trainer.saved_metrics, trainer.metrics)
-        if (is_due or trainer.is_best) and trainer.saved_metrics is not trainer.metrics:
-            trainer.save()
+    progress.note_evaluation(trainer.metrics)
+    while True:
         awaited.see(trainer.metrics)
+        is_due = trainer.is_best or checkpoint_is_due(config.checkpoint, trainer.saved_metrics, trainer.metrics)
+        if is_due and trainer.saved_metrics is not trainer.metrics and not interrupts.requested():
+            trainer.save()
+        if stopped_by := "interrupt" if interrupts.requested() else trainer.stopped_by:
+            break
         try:
             progress.update(trainer.step())
         except ServerFailure:

@@ -78,7 +78,7 @@ class Writer:
             "terminated": chunk.terminated,
             "truncated": chunk.truncated,
             **{
-                name: _cells(array, np.isnan(array).reshape(len(array), -1).any(axis=1))
+                name: _cells(array, np.isnan(array.reshape(len(array), -1)[:, 0]))
                 for name, array in more.items()
                 if array.size
             },

@@ -41,7 +41,8 @@ class Seats:
         whole_run: bool,
     ) -> None:
         self.policies: dict[str, Policy] = {}
-        self.has_opponent, self._origin = opponent is not None, policy.origin if isinstance(policy, Policy) else None
+        self._origin: Origin | None = policy.origin if isinstance(policy, Policy) else None
+        self.has_opponent = opponent is not None
         if self.has_opponent and len(env.agents) < 2:
             raise InputError("An opponent needs an env with two agents or more.")
         if isinstance(policy, Policy):
@@ -71,7 +72,7 @@ class Seats:
         self, policy: Policy, env: Env | EnvFacts, replaced: Mapping[str, str], trust_code: bool, whole_run: bool
     ) -> list[str]:
         """Returns the policies that are evaluated."""
-        origin: Origin | None = self._origin
+        origin = self._origin
         own_name, self._trust_code = origin.name if origin else DEFAULT, trust_code or bool(origin and origin.trusted)
         self.policies[own_name], self.home = policy, [self._policy_of(agent) or own_name for agent in env.agents]
         trained = origin.company.trained_policies() if origin and origin.company and whole_run else [own_name]

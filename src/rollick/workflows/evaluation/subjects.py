@@ -21,12 +21,13 @@ from rollick.runs.storage import uris
 from rollick.training import grids
 from rollick.training.changes import left_for
 from rollick.training.config import DEFAULT_ALGORITHM, CallbackEntry
+from rollick.training.implied_workers import with_implied_workers
 from rollick.training.layers import Layer
 from rollick.training.named_code import names_a_function
 from rollick.training.origin import Origin
 from rollick.training.policy_configs import PolicyConfig
 from rollick.training.presets import find_preset
-from rollick.training.resolve import require_trust, with_env, with_implied_workers
+from rollick.training.resolve import require_trust, with_env
 from rollick.training.stored import origin_of, rebuild
 from rollick.workflows.evaluation.seats import Baseline
 from rollick.workflows.load import split_overrides
@@ -159,7 +160,7 @@ def settings_for(
             _check_trust_in(own, stored, given, origin, trust_code)
         if not given.get("env", "id") and stored.get("env", "id") == origin.env.get("id"):
             factory = origin.factory
-    values: dict[str, Any] = stored.under(with_implied_workers(given, given)).values
+    values: dict[str, Any] = with_implied_workers(stored, given).values
     if "env" not in values:
         raise InputError("This policy does not come from a run, so evaluate needs env=.")
     values["env"] = {**values["env"], "kwargs": values["env"].get("kwargs") or {}}

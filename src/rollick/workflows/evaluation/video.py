@@ -30,14 +30,15 @@ class _Film:
         self._stream: Any = self._container.add_stream("gif" if is_gif else "libx264", rate=1 / self._tick)
         self._stream.height, self._stream.width = self._canvas.shape[:2]
         self._stream.pix_fmt = "pal8" if is_gif else "yuv420p"
-        self._stream.options = {} if is_gif else {"preset": "veryfast"}
+        # The GIF encoder would compare frames by their indices, although each has its own palette.
+        self._stream.options = {"gifflags": "0"} if is_gif else {"preset": "veryfast"}
         self._palettes = self._with_a_palette_for_each_frame() if is_gif else None
 
     def _with_a_palette_for_each_frame(self) -> Any:
         """One for the whole file would need every frame in memory."""
         graph, (height, width, _) = self._av.filter.Graph(), self._canvas.shape
         source = graph.add_buffer(width=width, height=height, format="rgb24", time_base=self._tick)
-        split, choose = graph.add("split"), graph.add("palettegen", "stats_mode=single")
+        split, choose = graph.add("split"), graph.add("palettegen", "stats_mode=single:reserve_transparent=0")
         use, sink = graph.add("paletteuse", "new=1:dither=none"), graph.add("buffersink")
         source.link_to(split)
         split.link_to(use, 0, 0)

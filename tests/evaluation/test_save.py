@@ -1,6 +1,7 @@
 """`rollick eval --save` and `evaluate(save=)` write what was played, whole or not at all."""
 
 import errno
+import json
 import sys
 from pathlib import Path
 
@@ -68,6 +69,7 @@ def test_the_file_holds_what_the_env_saw(kind):
     result = save("a.parquet", spaces, played=played)
     table, data = pq.read_table("a.parquet"), read("a.parquet")
     names = ["episode", "step", "observation", "action", "reward", "next_observation", "terminated", "truncated"]
+    names += ["value", "log_probability", *["probabilities"] * bool(spaces.choices), "info"]
     assert table.column_names == names and files() == ["a.parquet"]
     assert table["episode"].to_pylist() == np.repeat(range(10), result.lengths).tolist()
     assert table["step"].to_pylist() == [step for length in result.lengths for step in range(length)]
@@ -105,7 +107,9 @@ def test_a_duration_that_comes_late_is_saved(monkeypatch):
     durations = iter([1] * 30 + [2.5] + [1] * 100)
     save("a.parquet", count=1, episodes=12, info=lambda: {"duration": next(durations)})
     save("b.parquet", count=1, episodes=12)
-    assert pq.read_table("a.parquet").drop_columns("duration") == pq.read_table("b.parquet")
+    assert pq.read_table("a.parquet").drop_columns(["duration", "info"]) == pq.read_table("b.parquet").drop_columns(
+        "info"
+    )
     assert read("a.parquet").duration[28:33].tolist() == [1, 1, 2.5, 1, 1] and files() == ["a.parquet", "b.parquet"]
 
 
@@ -169,7 +173,7 @@ def test_the_command_saves_one_run():
     run = run_tools.train(1).path
     result = rollick_json("eval", run, "--save", "a.parquet")
     assert read("a.parquet").reward.sum() == sum(result["returns"])
-    assert "one run" in rollick_command("eval", run, run, "--save", "b.parquet", status=2).stderr
+    assert "one evaluation" in rollick_command("eval", run, run, "--save", "b.parquet", status=2).stderr
     assert not Path("b.parquet").exists()
 
 
@@ -179,3 +183,28 @@ def test_a_run_without_an_env_asks_for_one():
     with pytest.raises(InputError, match=r"trained from data.*env="):
         rollick.evaluate(policy, {"env.count": 2})
     assert rollick.evaluate(policy, env="CartPole-v1", episodes=2).episodes == 2
+
+
+@pytest.mark.parametrize("held_bytes", [transcript.HELD_BYTES, 1], ids=["in memory", "spilled"])
+def test_rows_have_the_infos_values_and_probabilities_of_their_steps(run, held_bytes, monkeypatch):
+    monkeypatch.setattr(transcript, "HELD_BYTES", held_bytes)
+    monkeypatch.setattr(transcript, "GROUP_BYTES", 1000)
+    result = rollick.evaluate(run, {"env.count": 4}, steps=31, stochastic=True, save="a.parquet")
+    rows, policy = pq.read_table("a.parquet").to_pylist(), rollick.load(run)
+    assert [row["episode"] for row in rows] == np.repeat(range(result.episodes), result.lengths).tolist()
+    steps = rollick.evaluate(run, steps=31, stochastic=True, trajectories=True).trajectories
+    for row, step in zip(rows, (step for own in steps for step in own), strict=True):
+        count = row["step"] + 1
+        info = {"where": {"x": count}, "trail": [count], "coins": row["action"], "word": "=a", "odd": None}
+        assert json.loads(row["info"]) == info | ({"success": True} if row["terminated"] else {})
+        assert (step.info["where"], step.info["trail"]) == (info["where"], count)
+        assert row["value"] == pytest.approx(policy.value(row["observation"]), abs=1e-5)
+        assert row["probabilities"] == pytest.approx(step.probabilities) and sum(step.probabilities) == pytest.approx(1)
+        assert np.exp(row["log_probability"]) == pytest.approx(row["probabilities"][row["action"]], abs=1e-5)
+    assert rollick.train({"algo": "iql", "data": "a.parquet", "stop.steps": 1}, quiet=True).metrics["updates"]
+
+
+def test_a_policy_without_a_critic_has_null_values():
+    rollick.evaluate("support.showing_envs:Corridor", policy=lambda _: 1, episodes=1, save="a.parquet")
+    row = pq.read_table("a.parquet").to_pylist()[0]
+    assert (row["value"], row["probabilities"], row["log_probability"]) == (None, None, 0)
