@@ -1,5 +1,6 @@
 """`--video` and `--render`."""
 
+import ctypes.util
 from pathlib import Path
 
 import av
@@ -10,6 +11,8 @@ import pytest
 
 import rollick
 from rollick import InputError
+from support.cluster import unavailable
+from support.command import rollick_command
 from support.run_envs import Walk
 from support.showing_envs import Corridor, open_envs
 
@@ -65,6 +68,14 @@ class Older(Walk):
 )
 def test_envs_of_each_kind_are_filmed(env):
     rollick.evaluate(env, {"env.max_episode_steps": 6}, episodes=1, video="a.mp4")
+    first, *_, last = frames_in("a.mp4")
+    assert first.std() > 5 and (first != last).any()
+
+
+def test_a_robot_is_filmed_by_the_command():
+    if not ctypes.util.find_library("OSMesa"):
+        unavailable("needs OSMesa")
+    rollick_command("eval", "HalfCheetah-v5", "env.max_episode_steps=3", "--episodes", 1, "--video", "a.mp4")
     first, *_, last = frames_in("a.mp4")
     assert first.std() > 5 and (first != last).any()
 

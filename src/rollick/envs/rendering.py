@@ -1,8 +1,12 @@
 """Gets pictures from an env, whatever it was registered or written to do."""
 
+import ctypes.util
 import inspect
 import os
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -41,10 +45,31 @@ def _takes(function: Any, parameter: str) -> bool:
     return False
 
 
+def has_display() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
+@contextmanager
+def drawing(*, on_screen: bool) -> Iterator[None]:
+    """Meanwhile pygame and MuJoCo look for no sound card, and for no display if there is none."""
+    wanted = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_AUDIODRIVER": "dummy"}
+    if not has_display():
+        wanted |= {} if on_screen else {"SDL_VIDEODRIVER": "dummy"}
+        has_gpu = any(Path(device).exists() for device in ("/dev/dri", "/dev/nvidiactl"))
+        libraries = ["EGL", "OSMesa"] if has_gpu else ["OSMesa", "EGL"]
+        if found := next(filter(ctypes.util.find_library, libraries), None):
+            wanted["MUJOCO_GL"] = found.lower()
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
 def for_rendering(config: EnvConfig, factory: Factory | None) -> EnvConfig:
     """One copy of the env's own Python code, since Rollick's compiled twins and the pools draw nothing."""
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # or pygame looks for a sound card, loudly
     creator, kwargs = factory or find_factory(config.id), config.kwargs
     if creator is None:
         import_package_of(config.id)
@@ -89,6 +114,10 @@ class Camera:
             raise InputError(f"{self._name} has no render() method, so there is nothing to show.") from None
         except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
             raise InputError(f"{self._name} needs a package to draw itself: {error}") from None
+        except Exception as error:
+            if "mujoco" in sys.modules and not has_display():
+                error.add_note("Without a display, MuJoCo needs OSMesa or EGL. On Debian: apt install libosmesa6")
+            raise
         found = found[0] if self._is_vector and found is not None else found
         if isinstance(found, str) or (found is None and self.mode == "human"):
             return found

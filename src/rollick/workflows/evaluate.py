@@ -15,7 +15,7 @@ from rollick.base.machine import check_memory
 from rollick.collect.evaluation import Quota
 from rollick.envs.env import Env
 from rollick.envs.make import Factory
-from rollick.envs.rendering import for_rendering
+from rollick.envs.rendering import drawing, for_rendering
 from rollick.placement.job import EnvFacts
 from rollick.policies.policy import Policy
 from rollick.runs import locate
@@ -128,7 +128,9 @@ def _play(subject: Subject, how: _How, wishes: Wishes, hooks: Hooks) -> tuple[Ev
         # With a limit on steps a round may play more episodes than count, which nobody must be shown.
         is_one_by_one = wishes.trace or (how.quota.steps and audience.wants_steps)
         config = config.model_copy(update={"count": 1 if is_one_by_one else min(config.count, len(how.quota.numbers))})
-        config = for_rendering(config, subject.factory) if wishes.pictures else config
+        if wishes.pictures:
+            resources.enter_context(drawing(on_screen=wishes.render))
+            config = for_rendering(config, subject.factory)
         spaces = policy.spaces.without_state() if isinstance(policy, Policy) else None
         script = Script(config, subject.factory, spaces, how.quota, how.seed, how.stochastic)
         played: Iterator[Any]

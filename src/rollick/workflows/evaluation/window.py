@@ -5,6 +5,7 @@ import sys
 
 from rollick.base.arrays import Bytes
 from rollick.base.errors import InputError, require_extra
+from rollick.envs.rendering import has_display
 from rollick.workflows.console import say
 
 _SMALLEST_SIDE = 400
@@ -21,7 +22,7 @@ class Window:
             return True
         if not self._is_open:
             require_extra("pygame", "video", "--render")
-            if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & os.environ.keys():
+            if not has_display() and "SDL_VIDEODRIVER" not in os.environ:
                 raise InputError("--render needs a display, and there is none. --video FILE.mp4 works without one.")
         import pygame
 
