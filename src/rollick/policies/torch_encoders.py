@@ -1,6 +1,7 @@
 """The encoders of `encoders.py`, as torch modules. Each takes rows of values and rows of pixels."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 from gymnasium import spaces as gym
@@ -175,6 +176,10 @@ class Custom(nn.Module):
             shape = part.space.shape if nesting.choices_of(part.space) is None else (part.stop - part.start,)
             return flat.reshape(len(flat), *shape).clone()  # a copy, since a module may work in place
 
+        return self.call(tensor)
+
+    def call(self, tensor: Callable[[nesting.Path], Tensor]) -> Any:
+        """The module's result, where `tensor(path)` is each part as the module takes it."""
         return self.module(nesting.assemble(self._space, tensor, self._path))
 
 

@@ -1,5 +1,6 @@
 """Any actor-critic network, in PyTorch."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -35,6 +36,10 @@ class OnTorch(Module):
 
     def write(self, arrays: NamedArrays) -> None:
         self.weights.write(arrays)
+
+    @abstractmethod
+    def bodies(self) -> list[Any]:
+        """What the observation goes into first: the body of each of the first tower's encoders, or `net.module`."""
 
     def computes_with(self) -> str:
         place = count_of(self.threads, "thread") if self.device == "cpu" else self.device
@@ -94,6 +99,9 @@ class TorchNetwork(OnTorch, Network):
         self._add("module", whole.module)
         self._add_critic_head(features)
         return whole
+
+    def bodies(self) -> list[Any]:
+        return [self._whole] if self._whole else [encoder.body for encoder in self._encoders[0]]
 
     def forward(
         self, values: Tensor, pixels: Tensor, recall: Recall | None, *, actor: bool = True, critic: bool = True

@@ -1,5 +1,7 @@
 """Towers in PyTorch, with any encoders."""
 
+from typing import Any
+
 import numpy as np
 
 from rollick.base.arrays import Array, Floats
@@ -44,6 +46,9 @@ class TorchTowers(OnTorch, Towers):
         if not isinstance(place, Placed):
             place = Placed.choose(*place, net.precision, has_pictures=architecture.has_cnn)
         self._settle(place, Weights(named, {}, place.device))
+
+    def bodies(self) -> list[Any]:
+        return [self._whole] if self._whole else [encoder.body for encoder in self._encoders]
 
     def encode(self, values: Tensor, pixels: Tensor) -> Tensor:
         with self.placed.reduced():
