@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rollick.workflows.check import Check, check
     from rollick.workflows.evaluate import evaluate
     from rollick.workflows.evaluation.results import Evaluation
+    from rollick.workflows.export import Export, export
     from rollick.workflows.load import load
     from rollick.workflows.run import Run
     from rollick.workflows.train import resume, train
@@ -26,6 +27,7 @@ __all__ = [
     "Config",
     "Episode",
     "Evaluation",
+    "Export",
     "InputError",
     "RollickError",
     "RollickWarning",
@@ -36,6 +38,7 @@ __all__ = [
     "__version__",
     "check",
     "evaluate",
+    "export",
     "extend",
     "load",
     "resume",
@@ -49,11 +52,13 @@ _MODULES = {
     "Config": "training.config",
     "Episode": "collect.episodes",
     "Evaluation": "workflows.evaluation.results",
+    "Export": "workflows.export",
     "Run": "workflows.run",
     "Step": "collect.evaluation",
     "Trainer": "training.trainer",
     "check": "workflows.check",
     "evaluate": "workflows.evaluate",
+    "export": "workflows.export",
     "load": "workflows.load",
     "resume": "workflows.train",
     "train": "workflows.train",

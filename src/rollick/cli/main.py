@@ -13,6 +13,7 @@ from rollick.base.errors import RollickError, RollickWarning
 from rollick.base.version import __version__
 from rollick.cli.check import check
 from rollick.cli.eval import evaluate
+from rollick.cli.export import export
 from rollick.cli.launch import launch
 from rollick.cli.list import list_names
 from rollick.cli.play import play
@@ -32,6 +33,7 @@ COMMANDS: dict[str, Any] = {
     "train": train,
     "resume": resume,
     "eval": evaluate,
+    "export": export,
     "play": play,
     "launch": launch,
     "serve-learner": serve_learner,
