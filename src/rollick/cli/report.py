@@ -1,0 +1,46 @@
+"""rollick report"""
+
+from typing import Any
+
+from rollick.base.errors import count_of
+from rollick.cli.output import Json, answer, show
+from rollick.workflows.console import number, say, short_path
+
+_MOST_LINES = 10
+
+
+def report(*runs: str, out: str = "report.html", json: Json = False) -> None:
+    """Compare runs on one HTML page that works offline, as in: rollick report runs --out report.html
+
+    Args:
+        runs: Run folders, folders of runs, or URIs; and further .parquet rollouts and .mp4 or .gif videos to show.
+        out: The .html file to write. An earlier report is replaced, and any other file is not.
+    """
+
+    def work() -> Any:
+        from rollick import report
+
+        result = report(*runs, out=out)
+        for note in result.notes[:_MOST_LINES]:
+            say(f"note: {note}")
+        if len(result.notes) > _MOST_LINES:
+            say(f"The page has {count_of(len(result.notes) - _MOST_LINES, 'more note')}.")
+        if not json:
+            for env in dict.fromkeys(group["env"] for group in result.groups):
+                show(_describe(env, [group for group in result.groups if group["env"] == env]))
+            show(f"The report of {count_of(len(result.runs), 'run')} is in {short_path(result.path)}")
+        return result.summary()
+
+    answer(json, work)
+
+
+def _describe(env: str, groups: list[dict[str, Any]]) -> str:
+    metric = groups[0]["metric"]
+    lines = [f"{env}: interquartile mean of the last {metric}, with its 95% interval" if metric else env]
+    for group in groups[:_MOST_LINES]:
+        interval = " to ".join(map(number, group["iqm_ci95"] or ()))
+        count = count_of(len(group["scores"] or group["runs"]), "run")
+        lines.append(f"  {number(group['iqm']):>9}  {interval:<20}  {count:<8}  {group['label']}")
+    if len(groups) > _MOST_LINES:
+        lines.append(f"  and {count_of(len(groups) - _MOST_LINES, 'more group')}")
+    return "\n".join(lines)

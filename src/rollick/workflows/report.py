@@ -1,0 +1,145 @@
+"""Writes one HTML page that compares runs."""
+
+import dataclasses
+import os
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rollick.base.errors import InputError, RunError, brief
+from rollick.runs import files
+from rollick.workflows.reporting import attachments, page, sources
+from rollick.workflows.reporting.groups import Section, sections_of
+from rollick.workflows.reporting.stored_run import read_run
+
+Source = str | os.PathLike[str]
+_POINTS_IN_ALL, _LEAST_POINTS, _MOST_POINTS = 25_000, 50, 500
+
+
+@dataclass(frozen=True)
+class Report:
+    path: Path
+    runs: list[dict[str, Any]] = field(repr=False)
+    """Each with `run`, `env`, `group`, `status`, `steps`, `seconds` and `score`."""
+    groups: list[dict[str, Any]] = field(repr=False)
+    """Each with `env`, `label`, `runs`, `metric`, `scores`, `iqm` and `iqm_ci95`; on each env, the best first."""
+    comparisons: list[dict[str, Any]] = field(repr=False)
+    """Each with `env`, `group`, `other`, `probability` and `probability_ci95`."""
+    notes: list[str] = field(repr=False)
+    """What was left out, and what to bear in mind."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return dataclasses.asdict(self) | {"path": str(self.path)}
+
+
+def report(*runs: Source | Iterable[Source], out: Source = "report.html") -> Report:
+    """Writes a page that compares runs, and works offline. It imports no code that a run names.
+
+    Args:
+        runs: Runs, folders of runs and URIs, or lists of them; and further .parquet, .mp4 and .gif files to show.
+        out: The .html file. An earlier report there is replaced, and any other file is not.
+    """
+    path = _checked(out)
+    # A second `rollick report runs/* --out runs/report.html` is given the first one's page.
+    found = sources.find([name for name in _names(runs) if os.path.abspath(name) != str(path)])  # noqa: PTH100
+    points = min(max(_POINTS_IN_ALL // max(len(found.runs), 1), _LEAST_POINTS), _MOST_POINTS)
+    stored = [read_run(place, name, points) for place, name in zip(found.runs, found.names, strict=True)]
+    sections = sections_of(stored)
+    embedded = attachments.embed(found.attachments)
+    notes = [f"{run.name}: {note}" for run in stored for note in run.notes] + embedded.notes
+    _write(path, page.render(stored, sections, embedded, notes))
+    return _result(path, sections, notes)
+
+
+def _names(given: Iterable[Any]) -> list[str]:
+    flat = [
+        item for one in given for item in (one if isinstance(one, Iterable) and not isinstance(one, str) else [one])
+    ]
+    for item in flat:
+        if not isinstance(item, str | os.PathLike):
+            raise InputError(f"A report takes runs, paths and URIs, and {brief(item)} is none of these.")
+    return [os.fspath(item) for item in flat]
+
+
+def _checked(out: Source) -> Path:
+    text = os.fspath(out)
+    path = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (these keep links, and never raise)
+    if path.suffix.lower() not in (".html", ".htm") or "://" in text or "\0" in text:
+        raise InputError(f"A report is a local file whose name ends in .html, and {brief(text)} is not.")
+    try:
+        if path.exists():
+            if not path.is_file():
+                raise InputError(f"{text} is not a file. Choose another name for the report.")
+            with path.open("rb") as file:
+                start = file.read(512)
+            if start and page.MARK.encode() not in start:
+                raise InputError(f"{text} exists and is not a report, so it is not replaced. Choose another name.")
+    except OSError as error:
+        raise InputError(f"Cannot write the report to {text}: {error.strerror}.") from None
+    return path
+
+
+def _write(path: Path, text: str) -> None:
+    draft = path.with_name(f".{secrets.token_hex(4)}{files.UNFINISHED}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write_durably(draft, text.encode(errors="replace"))
+        draft.replace(path)
+    except OSError as error:
+        is_the_place = isinstance(error, PermissionError | NotADirectoryError | FileExistsError | FileNotFoundError)
+        kind = InputError if is_the_place else RunError
+        raise kind(f"Cannot write the report to {path}: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _result(path: Path, sections: list[Section], notes: list[str]) -> Report:
+    groups = [(section, group) for section in sections for group in section.groups]
+    return Report(
+        path,
+        runs=[
+            {
+                "run": str(run.place),
+                "env": section.env,
+                "group": group.label,
+                "status": run.status,
+                "steps": int(run.history.last.get("steps", 0)),
+                "seconds": run.history.last.get("seconds", 0.0),
+                "score": run.history.last.get(section.metric or ""),
+            }
+            for section, group in groups
+            for run in group.runs
+        ],
+        groups=[
+            {
+                "env": section.env,
+                "label": group.label,
+                "runs": [str(run.place) for run in group.runs],
+                "metric": section.metric,
+                "scores": group.scores,
+                "iqm": group.iqm.value if group.iqm else None,
+                "iqm_ci95": group.iqm.ci95 if group.iqm else None,
+            }
+            for section, group in groups
+        ],
+        comparisons=[
+            {
+                "env": section.env,
+                "group": pair.group.label,
+                "other": pair.other.label,
+                "probability": pair.probability.value,
+                "probability_ci95": pair.probability.ci95,
+            }
+            for section in sections
+            for pair in section.comparisons
+        ],
+        notes=[f"{section.env}: {caution}" for section in sections for caution in section.cautions] + notes,
+    )

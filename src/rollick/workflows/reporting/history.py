@@ -1,0 +1,117 @@
+"""Reads metrics.jsonl a block at a time, and thins it, so that a history of any length fits."""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollick.base.arrays import Array
+from rollick.runs.metrics_log import METRICS
+from rollick.runs.storage.remote_path import Place
+
+BLOCK_BYTES = 4 * 2**20
+MOST_METRICS = 300
+_LARGEST = 1e38  # the page holds float32
+_AXES = ("steps", "seconds")
+
+
+@dataclass
+class History:
+    curves: dict[str, Array] = field(default_factory=dict)
+    """For each metric, the rows steps, seconds and value."""
+    last: dict[str, float] = field(default_factory=dict)
+    """Each metric's last value that is a number, exactly as logged."""
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """The sum of each time/* metric."""
+    decisions: Counter[str] = field(default_factory=Counter)
+    """Of the self-play gate."""
+    lines: int = 0
+    damaged_lines: int = 0
+    has_more_metrics: bool = False
+
+
+def thin(points: Array, most: int) -> Array:
+    """Averages neighbours, and keeps the first and the last as they are. The last row holds each point's weight."""
+    if points.shape[1] <= most:
+        return points
+    inner = points[:, 1:-1]
+    weights = inner[-1]
+    bucket = ((np.cumsum(weights) - weights) * (most - 2) / weights.sum()).astype(np.int64)
+    starts = np.flatnonzero(np.diff(bucket, prepend=-1))
+    totals = np.add.reduceat(weights, starts)
+    means = np.add.reduceat(inner[:-1] * weights, starts, axis=1) / totals
+    return np.hstack([points[:, :1], np.vstack([means, totals]), points[:, -1:]])
+
+
+def read_history(run: Place, most_points: int) -> History:
+    history = History()
+    pieces: dict[str, list[Array]] = {}
+    for lines in _lines(run):
+        rows = [row for row in map(_parse, lines) if row is not None]
+        history.lines += len(rows)
+        history.damaged_lines += len(lines) - len(rows)
+        history.decisions.update(row["gate/decision"] for row in rows if isinstance(row.get("gate/decision"), str))
+        steps, seconds = (_column(rows, axis) for axis in _AXES)
+        for name in dict.fromkeys(name for row in rows for name in row):
+            if name not in pieces and name not in _AXES and len(pieces) >= MOST_METRICS:
+                history.has_more_metrics = True
+                continue
+            values = _column(rows, name)
+            if not (known := ~np.isnan(values)).any():
+                continue
+            history.last[name] = float(values[known][-1])
+            if name.startswith("time/"):
+                history.seconds[name] += float(values[known].sum())
+            if name not in _AXES:
+                points = np.vstack([steps, seconds, values, np.ones(len(rows))])[:, known]
+                pieces.setdefault(name, []).append(thin(points, 2 * most_points))
+    for name, parts in pieces.items():
+        points = np.hstack(parts)
+        history.curves[name] = thin(points[:, np.argsort(points[0], kind="stable")], most_points)[:-1]
+    return history
+
+
+def _blocks(run: Place) -> Iterator[bytes]:
+    path = run / METRICS
+    if not isinstance(path, Path):
+        for start in range(0, path.size() or 0, BLOCK_BYTES):
+            yield path.read(BLOCK_BYTES, start) or b""
+    elif path.is_file():
+        with path.open("rb") as file:
+            while block := file.read(BLOCK_BYTES):
+                yield block
+
+
+def _lines(run: Place) -> Iterator[list[bytes]]:
+    rest = b""
+    for block in _blocks(run):
+        *lines, rest = (rest + block).split(b"\n")
+        rest = rest if len(rest) <= BLOCK_BYTES else b"?"  # a line that long counts as damaged
+        yield [line for line in lines if line.strip()]
+    if rest.strip():
+        yield [rest]
+
+
+def _parse(line: bytes) -> dict[str, Any] | None:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return row if isinstance(row, dict) and is_number(row.get("steps")) else None
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and -_LARGEST < value < _LARGEST
+
+
+def _column(rows: list[dict[str, Any]], name: str) -> Array:
+    values = [row.get(name) for row in rows]
+    if not {*map(type, values)} <= {float}:
+        values = [value if is_number(value) else math.nan for value in values]
+    column = np.array(values, np.float64)
+    return np.where(np.abs(column) < _LARGEST, column, np.nan)

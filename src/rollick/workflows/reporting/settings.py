@@ -1,0 +1,123 @@
+"""A stored config as flat text, and which of its settings set runs apart."""
+
+import functools
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from rollick.base import yaml_text
+from rollick.base.errors import InputError
+
+Settings = dict[str, str]
+"""By dotted key. A key whose value is null or empty is absent, as it is from a run that is older than the key."""
+
+# These change neither what a run learns nor how fast.
+_INCIDENTAL = re.compile(
+    r"(seed|name|preset|storage|track|tune|checkpoint|eval\.(every_steps|episodes|seed)"
+    r"|workers\.(restarts|timeout_seconds|wait_seconds|address|files)|learner\.(\w+_seconds|max_reply_mb))(\.|$)"
+)
+_OF_THE_TASK = re.compile(r"(env\.(id|kwargs|max_episode_steps|atari|wrappers)|policies\..+\.frozen)(\.|$)")
+_OF_THE_EVALUATION = re.compile(r"eval\.env(\.|$)")
+
+
+def parse(text: str, source: str) -> Settings:
+    """YAML is slow to parse and runs share most of their sections, so each section is parsed only once."""
+    with suppress(InputError):
+        sections = re.split(r"^(?=[a-z_]+:)", text, flags=re.MULTILINE)
+        return {key: value for section in sections if section for key, value in _parse(section, source="").items()}
+    return _parse(text, source)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse(text: str, source: str) -> Settings:
+    values = yaml_text.parse(text, source).value
+    if not isinstance(values, dict):
+        raise InputError(f"{source} holds no settings.")
+    return dict(_flatten(values, ""))
+
+
+def _flatten(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in section.items():
+        if isinstance(value, dict) and (not prefix or "schedule" not in value):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value is not None and value != []:
+            yield f"{prefix}{key}", _as_text(value)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, dict) and value.get("schedule") == "linear" and {"start", "end"} <= value.keys():
+        rest = {key: item for key, item in value.items() if key not in ("schedule", "start", "end")}
+        return f"linear {_as_text(value['start'])} to {_as_text(value['end'])} {_as_text(rest)}"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_as_text(value[key])}" for key in sorted(value, key=str)) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_as_text, value)) + "]"
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def matters(key: str) -> bool:
+    return not _INCIDENTAL.match(key)
+
+
+def essential(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if matters(key)}
+
+
+def task_of(settings: Settings, *, evaluated: bool) -> Settings:
+    """The settings that say what a score was earned on."""
+    return {
+        key: value
+        for key, value in settings.items()
+        if _OF_THE_TASK.match(key) or (evaluated and _OF_THE_EVALUATION.match(key))
+    }
+
+
+def differing(configs: Sequence[Settings]) -> list[str]:
+    keys = dict.fromkeys(key for config in configs for key in config)
+    return [key for key in keys if len({config.get(key) for config in configs}) > 1]
+
+
+def labels(configs: Sequence[Settings]) -> list[str]:
+    """A distinct label for each: its algorithm if those differ, and what tells it from the others of that algorithm."""
+    algorithms = [config.get("algo.name", "unknown") for config in configs]
+    keys = {
+        algorithm: _telling([config for config, own in zip(configs, algorithms, strict=True) if own == algorithm])
+        for algorithm in set(algorithms)
+    }
+    found = [
+        " ".join(
+            ([algorithm] if len(keys) > 1 or not keys[algorithm] else [])
+            + [f"{key}={_short(config.get(key, 'null'))}" for key in keys[algorithm]]
+        )
+        for config, algorithm in zip(configs, algorithms, strict=True)
+    ]
+    return [
+        f"{label} #{found[: place + 1].count(label)}" if found.count(label) > 1 else label
+        for place, label in enumerate(found)
+    ]
+
+
+def _telling(configs: Sequence[Settings]) -> list[str]:
+    """All the keys that differ if they are few, and otherwise up to four that tell the configs apart."""
+    keys = differing(configs)
+    if len(keys) <= 3:
+        return keys
+    chosen: list[str] = []
+    kinds = 1
+    for key in keys:
+        with_it = len({tuple(config.get(other) for other in (*chosen, key)) for config in configs})
+        if with_it > kinds and len(chosen) < 4:
+            chosen, kinds = [*chosen, key], with_it
+    return chosen
+
+
+def _short(value: str) -> str:
+    if re.fullmatch(r"-?[0-9]+\.[0-9]{6,}(e[-+][0-9]+)?", value):  # as a search draws them
+        return f"{float(value):.3g}"
+    if len(value) <= 60:
+        return value
+    return f"…{value[-40:]}" if value.startswith("/") else f"{value[:59]}…"

@@ -1,0 +1,104 @@
+"""What a report needs of one run. Whatever is damaged becomes a note, so that one run cannot stop the report."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollick.base import yaml_text
+from rollick.base.errors import InputError, count_of
+from rollick.runs import checkpoint, locate
+from rollick.runs.folder import read_record
+from rollick.runs.storage.remote_path import Place
+from rollick.runs.storage.store import StorageError
+from rollick.workflows.reporting import settings
+from rollick.workflows.reporting.history import MOST_METRICS, History, is_number, read_history
+from rollick.workflows.reporting.settings import Settings
+
+_PHASES = ("collect", "learn", "server", "transfer", "retry", "sync", "eval", "gate")
+_PART_OF_LEARNING = ("server", "transfer", "retry")
+_RATING = ("steps", "elo", "low", "high")
+
+
+@dataclass
+class StoredRun:
+    place: Place
+    name: str
+    status: str = "unknown"
+    ending: str = ""
+    """What stopped it, or its error."""
+    settings: Settings = field(default_factory=dict)
+    history: History = field(default_factory=History)
+    ratings: list[dict[str, float]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_self_play(self) -> bool:
+        return any(key.startswith("selfplay.") for key in self.settings)
+
+    @property
+    def is_offline(self) -> bool:
+        return self.settings.get("algo.name") in ("bc", "iql") or (
+            "data.path" in self.settings and "env.id" not in self.settings
+        )
+
+    def seconds_by_phase(self) -> dict[str, float]:
+        """They add up to the loop's time."""
+        spent = {phase: max(self.history.seconds.get(f"time/{phase}", 0.0), 0.0) for phase in _PHASES}
+        spent["learn"] = max(spent["learn"] - sum(spent[phase] for phase in _PART_OF_LEARNING), 0.0)
+        return spent | {"other": max(self.history.last.get("seconds", 0.0) - sum(spent.values()), 0.0)}
+
+
+def read_run(place: Place, name: str, most_points: int) -> StoredRun:
+    run = StoredRun(place, name)
+    record = read_record(place)
+    run.status = str(record.get("status") or "unknown")[:40]
+    run.ending = str(record.get("error") or record.get("stopped_by") or "")[:1000]
+    try:
+        text = checkpoint.read_sized(place, checkpoint.CONFIG, 0, yaml_text.MAX_BYTES).decode(errors="replace")
+        run.settings = settings.parse(text, checkpoint.CONFIG)
+    except StorageError:
+        raise
+    except InputError:
+        pass
+    if not run.settings:
+        run.notes.append(f"its {checkpoint.CONFIG} cannot be read, so it is compared with no other run.")
+    if changed := _changed_on_resume(record):
+        run.notes.append(f"a resume changed {', '.join(changed)}. It is grouped by its present settings.")
+    _add_history(run, most_points)
+    if run.is_self_play:
+        run.ratings = _ratings(place)
+    return run
+
+
+def _add_history(run: StoredRun, most_points: int) -> None:
+    try:
+        run.history = history = read_history(run.place, most_points)
+    except OSError as error:
+        run.notes.append(f"its metrics cannot be read: {error.strerror}.")
+        return
+    if history.damaged_lines:
+        run.notes.append(f"left out {count_of(history.damaged_lines, 'damaged or unfinished line')} of its metrics.")
+    if history.has_more_metrics:
+        run.notes.append(f"only its first {MOST_METRICS} metrics are shown.")
+    if not history.lines:
+        run.notes.append("it has logged no metrics.")
+
+
+def _changed_on_resume(record: dict[str, Any]) -> list[str]:
+    with suppress(TypeError, AttributeError):
+        keys = {key for resume in record.get("resumes", ()) for key in resume.get("changed", ())}
+        return sorted(key for key in keys if settings.matters(key) and not key.startswith("stop"))
+    return []
+
+
+def _ratings(run: Place) -> list[dict[str, float]]:
+    """Of the newest checkpoint that has them, since every new champion's games move the earlier ratings too."""
+    with suppress(InputError):
+        for path in reversed(locate.list_checkpoints(run).values()):
+            with suppress(InputError, LookupError, TypeError):
+                return [
+                    {"champion": number, **{key: row[key] for key in _RATING}}
+                    for number, row in enumerate(checkpoint.read_manifest(path)["selfplay"]["ratings"])
+                    if all(is_number(row[key]) for key in _RATING)
+                ]
+    return []
