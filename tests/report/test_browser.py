@@ -1,0 +1,137 @@
+"""The page, in headless Chromium."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from scipy import stats
+
+import rollick
+from support.cluster import unavailable
+from support.command import TESTS
+from support.report_runs import GIF, write_rollouts, write_run, write_seeds
+
+pytestmark = pytest.mark.xdist_group("report_browser")
+expect.set_options(timeout=60_000)
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+MARKUP = "</script><!--<img src=x onerror=window.ran=1>$title'\"&amp;\u2028é"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or unavailable("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a report. The test fails if the page has an error, or asks for anything but itself."""
+    page, faults = browser.new_page(viewport={"width": 1200, "height": 900}, offline=True), []
+    page.set_default_timeout(60_000)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
+
+    def open_report(*runs):
+        page.goto(rollick.report(*runs).path.as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert faults == []
+
+
+def tip_at_the_end(page, chart):
+    picture = page.locator(chart).first
+    picture.hover(position={"x": picture.bounding_box()["width"] - 14, "y": 60})
+    return page.locator(".tip")
+
+
+def test_curves_scores_settings_and_time(visit):
+    write_seeds("runs/fast", [100, 140, 180], more={"learn/loss": 0.25})
+    write_seeds("runs/slow", [20, 120], algo={"name": "ppo", "lr": 0.0001})
+    write_run("runs/z", -5, env={"id": "Acrobot-v1"}, status="failed", record={"error": "The env broke."})
+    page = visit("runs")
+    expect(page.locator("#curves .band")).to_have_count(4)
+    expect(tip_at_the_end(page, "#curves svg")).to_contain_text("at 5,000140 algo.lr=0.001 100 to 180 · 3 runs")
+    page.get_by_label("Show").select_option("95% interval of the mean")
+    low, high = stats.t.interval(0.95, 2, 140, stats.sem([100, 140, 180]))
+    expect(tip_at_the_end(page, "#curves svg")).to_contain_text(f"{low:.4g} to {high:.4g}")
+    page.get_by_label("Log scale").check()
+    page.get_by_role("button", name="algo.lr=0.0001").click()
+    page.get_by_label("Show").select_option("every run")
+    expect(page.locator("#curves .line")).to_have_count(6)
+    page.get_by_label("Metric", exact=True).select_option("learn/loss")
+    expect(tip_at_the_end(page, "#curves figure:last-child svg")).to_contain_text("at 100.25 fast-0")
+
+    expect(page.locator("#scores tbody td b")).to_have_text(["140", "70"])
+    expect(page.locator("#improvement td b")).to_have_text(["83%", "17%"])
+    expect(page.locator("#settings table").first.locator("td")).to_have_text(["0.001", "0.0001"])
+    expect(page.locator("#time .stack").first.locator("span")).to_have_text(["25%", "50%", "25%"])
+    page.get_by_role("button", name="Score").click()
+    expect(page.locator("#runs tbody tr").first).to_contain_text("failed The env broke.")
+    page.get_by_role("button", name="Acrobot-v1").click()
+    expect(page.locator("#scores")).to_contain_text("One run gives no interval")
+    expect(page.locator("#curves svg")).to_have_count(2)
+    expect(page.locator("#curves .band, #improvement")).to_have_count(0)
+
+
+def test_names_with_html_stay_text(visit):
+    folder = MARKUP.replace("/", "")
+    for place, lr in ((folder, MARKUP[:40]), ("plain", 1)):
+        sections = {"name": MARKUP, "env": {"id": MARKUP}, "algo": {"name": "ppo", "lr": lr, MARKUP: lr}}
+        run = write_run(f"runs/{place}", more={MARKUP: 1, "__proto__": 2}, record={"error": MARKUP}, **sections)
+        write_rollouts(run / "a.parquet", agent=[MARKUP] * 5, observation=[{MARKUP: 1.0}] * 5)
+        (run / f"{folder}.mp4").write_text("faulty")
+    page = visit("runs")
+    expect(tip_at_the_end(page, "#curves svg")).to_contain_text("<img src=x")
+    assert page.locator("h1").text_content() == MARKUP and MARKUP in page.title()
+    for card in ("runs", "settings", "metrics", "rollouts"):
+        assert MARKUP in page.locator(f"#{card}").text_content(), card
+    assert folder in page.locator("#runs").text_content() and folder in page.locator("#notes").text_content()
+    assert page.evaluate("[window.ran, document.images.length, document.scripts.length]") == [None, 0, 2]
+
+
+def test_a_real_self_play_run_with_its_episodes_and_videos(visit):
+    run = shutil.copytree(TESTS / "runs/format_1/kinds/selfplay", "run")
+    rollick.evaluate(run, episodes=2, save="run/games.parquet", trust_code=True)
+    Path("run/a.gif").write_bytes(GIF)
+    page = visit(run, Path(__file__).with_name("clip.mp4"))
+    expect(page.locator("#ratings")).to_contain_text("Champion 1 has 52 Elo (-17 to 121)")
+    expect(page.locator("#ratings circle")).to_have_count(2)
+    page.get_by_label("Episode", exact=True).select_option(index=1)
+    expect(page.locator("#rollouts")).to_contain_text("Step by step in episode 0, player_2")
+    expect(page.locator("#rollouts svg[aria-label=action] rect")).not_to_have_count(0)
+    expect(page.locator("video")).to_have_js_property("videoWidth", 32)
+    expect(page.locator("img")).to_have_js_property("naturalWidth", 1)
+
+
+def test_many_groups_fit_a_phone_in_light_and_dark(visit):
+    for number in range(24):
+        write_run(f"runs/{number}", number, algo={"name": "ppo", "lr": number}, lines=number)
+    page = visit("runs")
+    expect(page.locator("#curves [aria-pressed=true]")).to_have_count(8)
+    page.locator("#scores").get_by_role("button", name="Show all 24").click()
+    expect(page.locator("#scores tbody tr:visible")).to_have_count(24)
+    page.set_viewport_size({"width": 360, "height": 700})
+    expect(page.locator("#curves svg").first).to_have_attribute("width", re.compile(r"^3[0-3]\d$"))
+    expect(page.locator("html")).to_have_js_property("scrollWidth", 360)
+    card = page.locator("#curves")
+    expect(card).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.emulate_media(color_scheme="dark")
+    expect(card).to_have_css("background-color", "rgb(24, 28, 35)")
+    page.get_by_role("button", name="Light / dark").click()
+    expect(card).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_the_policy_forbids_any_request(browser):
+    page = browser.new_page(offline=True)
+    page.goto(rollick.report(write_run("run")).path.as_uri())
+    # This address needs no network, so only the policy can refuse it.
+    assert page.evaluate("fetch('data:,a').then(() => 'fetched', () => 'refused')") == "refused"
+    policy = page.locator("meta[http-equiv=Content-Security-Policy]").get_attribute("content")
+    sources = {word for rule in policy.split(";") for word in rule.split()[1:] if not word.startswith("'sha256-")}
+    assert policy.startswith("default-src 'none'") and sources == {"'none'", "data:"}
