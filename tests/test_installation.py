@@ -67,4 +67,5 @@ def test_a_base_install_trains_and_says_what_torch_needs(tmp_path, package):
     summary = json.loads(run(command, "train", "CartPole-v1", "--json").stdout)
     assert summary["backend"] == "compiled" and summary["reward_mean"] > 200
     assert json.loads(run(command, "eval", summary["run"], "--json").stdout)["reward_mean"] > 200
+    assert json.loads(run(command, "report", summary["run"], "--json").stdout)["groups"][0]["iqm"] > 200
     assert "[torch]" in run(command, "train", "CartPole-v1", "net.backend=torch", status=2).stderr

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rollick.workflows.evaluation.results import Evaluation
     from rollick.workflows.export import Export, export
     from rollick.workflows.load import load
+    from rollick.workflows.report import Report, report
     from rollick.workflows.run import Run
     from rollick.workflows.train import resume, train
 
@@ -29,6 +30,7 @@ __all__ = [
     "Evaluation",
     "Export",
     "InputError",
+    "Report",
     "RollickError",
     "RollickWarning",
     "Run",
@@ -41,6 +43,7 @@ __all__ = [
     "export",
     "extend",
     "load",
+    "report",
     "resume",
     "train",
 ]
@@ -53,6 +56,7 @@ _MODULES = {
     "Episode": "collect.episodes",
     "Evaluation": "workflows.evaluation.results",
     "Export": "workflows.export",
+    "Report": "workflows.report",
     "Run": "workflows.run",
     "Step": "collect.evaluation",
     "Trainer": "training.trainer",
@@ -60,6 +64,7 @@ _MODULES = {
     "evaluate": "workflows.evaluate",
     "export": "workflows.export",
     "load": "workflows.load",
+    "report": "workflows.report",
     "resume": "workflows.train",
     "train": "workflows.train",
 }

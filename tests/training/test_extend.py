@@ -79,8 +79,8 @@ def test_a_name_that_is_no_algorithm_is_refused():
 
 
 def test_the_public_names_are_these():
-    verbs = {"train", "resume", "load", "evaluate", "export", "check"}
-    types = {"Callback", "Check", "Config", "Episode", "Evaluation", "Export", "Run", "Step", "Trainer"}
+    verbs = {"train", "resume", "load", "evaluate", "export", "report", "check"}
+    types = {"Callback", "Check", "Config", "Episode", "Evaluation", "Export", "Report", "Run", "Step", "Trainer"}
     errors = {"InputError", "RollickError", "RollickWarning", "RunError"}
     assert set(rollick.__all__) == set(dir(rollick)) == verbs | types | errors | {"extend", "__version__"}
     for name in verbs | types | errors:

@@ -17,6 +17,7 @@ from rollick.cli.export import export
 from rollick.cli.launch import launch
 from rollick.cli.list import list_names
 from rollick.cli.play import play
+from rollick.cli.report import report
 from rollick.cli.resume import resume
 from rollick.cli.serve_learner import serve_learner
 from rollick.cli.train import train
@@ -34,6 +35,7 @@ COMMANDS: dict[str, Any] = {
     "resume": resume,
     "eval": evaluate,
     "export": export,
+    "report": report,
     "play": play,
     "launch": launch,
     "serve-learner": serve_learner,
