@@ -5,6 +5,8 @@ import importlib.util
 import warnings
 from collections.abc import Iterable
 
+from rollick.base.passwords import without_passwords
+
 
 class RollickError(Exception):
     """An error whose message is complete: the command line prints it without a traceback."""
@@ -47,8 +49,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def brief(value: object, limit: int = 60) -> str:
-    """A user's value for a message: quoted, on one line, and cut to `limit` characters."""
-    text = " ".join(repr(value).split("\n"))
+    """A user's value for a message: quoted, on one line, without passwords, and cut to `limit` characters."""
+    text = without_passwords(" ".join(repr(value).split("\n")))
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 

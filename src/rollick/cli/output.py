@@ -9,6 +9,7 @@ from typing import IO, Annotated, Any
 
 from cyclopts import Parameter
 
+from rollick.base.passwords import without_passwords
 from rollick.workflows.console import printable
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result on stdout as one JSON value.")]
@@ -47,7 +48,7 @@ def answer(as_json: bool, work: Callable[[], Any]) -> Any:
         except BaseException as error:
             run = getattr(error, "run", None) if isinstance(error, KeyboardInterrupt | SystemExit) else None
             message = "\n".join([str(error), *getattr(error, "__notes__", ())])
-            message = message if isinstance(error, Exception) else "interrupted"
+            message = without_passwords(message) if isinstance(error, Exception) else "interrupted"
             _write(to_json(run.summary() if run else {"error": message}), stdout)
             raise
         _write(to_json(result), stdout)

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from rollick.base.passwords import without_passwords
+
 _LEVELS = "▁▂▃▄▅▆▇█"
 
 
@@ -19,7 +21,7 @@ def printable(text: str) -> str:
 
 def say(text: str = "") -> None:
     with suppress(OSError):  # a closed pipe or terminal is no reason to lose a run
-        print(printable(text), file=sys.stderr, flush=True)
+        print(printable(without_passwords(text)), file=sys.stderr, flush=True)
 
 
 def short_path(path: Path) -> str:
