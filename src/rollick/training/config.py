@@ -36,6 +36,7 @@ from rollick.envs.config import EnvConfig
 from rollick.placement.config import WorkersConfig
 from rollick.placement.remote.config import LearnerConfig
 from rollick.policies.config import NetConfig
+from rollick.runs.trackers.config import TrackConfig
 from rollick.training.policy_configs import PolicyConfig, PolicyName, TurnsConfig
 from rollick.training.selfplay.config import SelfPlayConfig
 
@@ -54,6 +55,10 @@ def _check_device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", name):
         raise ValueError("should be auto, cpu, cuda, or a GPU by number as in cuda:1")
     return name
+
+
+def _off_by_flag(value: object) -> object:
+    return None if value is False else value
 
 
 _Count = Annotated[Count, Tag("<number>")]
@@ -117,6 +122,7 @@ class Config(Section):
     callbacks: list[CallbackEntry] = Field(default_factory=list)
     init_from: str | None = None
     storage: str | None = None
+    track: Annotated[TrackConfig | None, BeforeValidator(_off_by_flag)] = None
     seed: _Total = 0
     threads: Annotated[_Count | Annotated[Literal["auto"], Tag("<word>")], _word_or_number("auto")] = "auto"
     device: Annotated[str, AfterValidator(_check_device)] = "auto"

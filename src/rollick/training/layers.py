@@ -23,7 +23,10 @@ from rollick.training import named_code
 _SECTIONS = ("env", "algo", "net", "workers", "learner", "stop", "eval", "checkpoint")
 _SWITCHED = (("algo", "rnd"), ("env", "atari"), ("eval", "env", "atari"), ("selfplay",), ("turns",))
 """Sections that `true` turns on, leaving any settings that they have."""
-_ADDRESSES = (("workers", "address"), ("learner", "url"), ("storage",))
+_SWITCHED_TRACKERS = (("track", "mlflow"), ("track", "sacred"), ("track", "sacred", "mongo"))
+_TRACKER_PATHS = (("track", "sacred", "folder"), ("track", "sacred", "mongo", "url_file"))
+_TRACKER_PLACES = (("track", "mlflow", "url"), ("track", "sacred", "mongo", "url_from"), *_TRACKER_PATHS)
+_ADDRESSES = (("workers", "address"), ("learner", "url"), ("storage",), *_TRACKER_PLACES)
 _TEXT_KEYS = ("name", "init_from", "env.id", "data", "data.path", "storage", "workers.address", "learner.url")
 
 
@@ -125,6 +128,7 @@ def from_arguments(arguments: Iterable[str]) -> Layer:
         if not text.strip():  # often a shell variable that is not set
             raise InputError(f"{key}= has no value. To clear it, write {key}=null; for empty text, {key}='\"\"'.")
         is_text = key in _TEXT_KEYS or (re.fullmatch(r"policies\.[^.]+\.(agents|frozen)", key) and text[0] != "[")
+        is_text = is_text or key == "track.mlflow.experiment" or tuple(key.split(".")) in _TRACKER_PLACES
         if is_text and text != "null" and text[0] not in ("'\"[{" if key.startswith("data") else "'\""):
             value = text  # a label or a path stays as it was typed, whatever YAML would make of it
         else:
@@ -172,7 +176,9 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
         where = locate(written, lines)
         if len(key) > yaml_text.MAX_DEPTH:
             raise InputError(f"{where}{key[0]} is nested too deep: the limit is {yaml_text.MAX_DEPTH} levels.")
-        if (value is None and len(key) == 1 and key[0] in _SECTIONS) or (value is True and key in _SWITCHED):
+        if (value is None and len(key) == 1 and key[0] in _SECTIONS) or (
+            value is True and key in _SWITCHED + _SWITCHED_TRACKERS
+        ):
             value = {}
         if (short := named_code.short_for(key)) and not isinstance(value, dict | None):
             key = (*key, short)
@@ -228,6 +234,9 @@ def _anchor_paths(values: dict[str, Any], folder: Path | None) -> None:
     named_code.rename_code(values, anchored)
     if isinstance(workers := values.get("workers"), dict) and (files := workers.get("files")):
         workers["files"] = [_absolute(path, folder) for path in (files if isinstance(files, list) else [files])]
+    for *within, key in _TRACKER_PATHS:
+        if isinstance(section := Layer(values).get(*within), dict) and key in section:
+            section[key] = _absolute(section[key], folder)
     if "init_from" in values:
         values["init_from"] = _absolute(values["init_from"], folder)
     for policy in policies.values() if isinstance(policies := values.get("policies"), dict) else ():

@@ -27,6 +27,7 @@ from rollick.runs.folder import RunFolder, check_unused, read_record
 from rollick.runs.metrics_log import Metrics
 from rollick.runs.storage.fetch import reopen
 from rollick.runs.storage.mirror import Mirror
+from rollick.runs.trackers.session import Trackers
 from rollick.training import resolve
 from rollick.training.callbacks import Callback, Hooks, notify
 from rollick.training.evaluating import Evaluations
@@ -78,6 +79,7 @@ class Trainer:
             identity = {"id": self._run_id, "name": self.config.name, "status": "running", "preset": plan.preset}
             record = {**identity, **provenance(), "chosen": self.parts.chosen, "resumes": []}
             self.folder = RunFolder.create(place, label, resolve.config_text(self.config), record, mirror)
+            self._start_trackers()
             on_failure.pop_all()
         self._set_origin(plan)
 
@@ -129,6 +131,7 @@ class Trainer:
                 id=run_id, status="running", stopped_by=None, error=None, resumes=[*earlier, entry]
             )
             self.folder.mirror_to(mirror)
+            self._start_trackers()
             on_failure.pop_all()
         self._set_origin(plan)
         return self
@@ -137,6 +140,10 @@ class Trainer:
         storage, keep = plan.config.storage, plan.config.checkpoint.keep
         keep = None if keep == "all" else keep
         return Mirror(storage, keep, lambda: self._interrupts.requested()) if storage else None
+
+    def _start_trackers(self) -> None:
+        logged_steps = self._steps - self._is_unreported
+        self.trackers.start(self.folder, self.config.model_dump(), logged_steps, self.metrics["seconds"])
 
     def _assemble(
         self,
@@ -150,6 +157,8 @@ class Trainer:
     ) -> None:
         self.config, self._run_id, self.changes = plan.config, run_id, plan.changes
         self._interrupts = interrupts or Interrupts()
+        self.trackers = Trackers(self.config.track, self._interrupts.requested)
+        closing.callback(self.trackers.close)
         self._hooks = Hooks(self.config.callbacks, callbacks, self)
         keep_infos, self._trust_code = bool(self._hooks.on_episode_end), trust_code
         self.parts = Parts(self.config, plan.factory, keep_infos=keep_infos, saved=saved, trust_code=trust_code)
@@ -356,6 +365,7 @@ class Trainer:
         hooks.logged.clear()
         if self.folder.is_open:
             self.folder.log(self.metrics)
+        self.trackers.report()
 
     def save(self) -> Path:
         """Writes a checkpoint, and returns its folder."""
@@ -412,6 +422,7 @@ class Trainer:
             return
         self._closed = True
         with ExitStack() as closing:
+            closing.callback(self.trackers.close, **outcome)
             closing.callback(self.parts.close)
             closing.callback(self.folder.close)
             if self.folder.is_open:
@@ -423,7 +434,7 @@ class Trainer:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, Exception):
-            self.close(status="failed", error=f"{type(error).__name__}: {error}")
+            self.close(status="failed", error=self.trackers.without_passwords(f"{type(error).__name__}: {error}"))
         else:
             self.close(status="interrupted" if error else "closed")
 

@@ -23,7 +23,7 @@ _LABEL_WIDTH, _CURVE_WIDTH, _NUMBERS_WIDTH = 8, 32, 32
 _NARROWEST_CURVE = 6
 _LIMITS = {"steps": "steps", "iterations": "iteration", "seconds": "seconds"}
 _WORTH_WORKERS_SECONDS, _WORTH_WORKERS_SHARE = 20.0, 0.6
-_LEAVE_THE_COURSE_ALONE = ("stop", "checkpoint", "name", "storage", "eval", "learner")
+_LEAVE_THE_COURSE_ALONE = ("stop", "checkpoint", "name", "storage", "eval", "learner", "track")
 _MOST_CHANGES_SHOWN = _MOST_RATINGS_SHOWN = 8
 _RESUMED = {
     "exact": "it continues as if it had never stopped",
@@ -84,14 +84,16 @@ class Progress:
 
             for metrics in metrics_log.read_history(self._trainer.path):
                 self._curve.add(metrics.get(self._metric))
-            self._live = LiveDisplay()
+            with self._trainer.trackers.uncaptured():
+                self._live = LiveDisplay()
             self._draw()
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._live:
             self._draw()
-            self._live.close()
+            with self._trainer.trackers.uncaptured():
+                self._live.close()
 
     def note_evaluation(self, metrics: Metrics) -> None:
         name = f"eval/{self._trainer.config.eval.metric.removeprefix('eval/')}"
@@ -241,6 +243,7 @@ def _first_lines(trainer: Trainer) -> dict[str, str]:
         "stop": _stop_text(config.stop),
         "run": short_path(trainer.path),
         **({"storage": trainer.uri} if trainer.uri else {}),
+        **({"track": tracked} if (tracked := trainer.trackers.describe()) else {}),
     }
     if not all(map(env.spaces.fits, env.agent_spaces)):
         lines["spaces"] = f"{env.agents[0]} has {lines['spaces']}; other agents differ"

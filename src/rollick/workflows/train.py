@@ -66,10 +66,11 @@ def _run(start: Callable[[Interrupts], Trainer], quiet: bool, verbose: bool) -> 
             stopped_by = _loop(trainer, interrupts, progress)
         assert trainer.checkpoint is not None
         backend, mirror = trainer.parts.learner.backend, trainer.folder.mirror
-        trainer.close(status="interrupted" if stopped_by == "interrupt" else "finished", stopped_by=stopped_by)
-        outcome = backend, stopped_by, trainer.resumed, trainer.uri, bool(mirror and mirror.is_current)
-        run = Run(trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome)
-        progress.conclude(run)
+        with trainer.trackers.kept_open():
+            trainer.close(status="interrupted" if stopped_by == "interrupt" else "finished", stopped_by=stopped_by)
+            outcome = backend, stopped_by, trainer.resumed, trainer.uri, bool(mirror and mirror.is_current)
+            run = Run(trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome)
+            progress.conclude(run)
     if interrupts.requested():
         error = exception_for(interrupts.signal_number)
         error.run = run  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Copies a run's config, metrics and status to TensorBoard, MLflow and Sacred."""

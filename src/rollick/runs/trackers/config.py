@@ -1,0 +1,82 @@
+"""The `track` section of the config. docs/tracking.md explains it."""
+
+import os
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from rollick.base.config import NotNegative, Section, by_flag
+from rollick.base.errors import InputError
+from rollick.base.passwords import without_passwords
+
+
+def _check_url(url: str) -> str:
+    # An InputError, since the usual message would show the value.
+    if re.search(r"://[^?]*@", url) or without_passwords(url) != url:
+        raise InputError(
+            "track.mlflow.url is stored with the run, so it takes no user name, password or token. Use the variables "
+            "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or put the whole URL in MLFLOW_TRACKING_URI."
+        )
+    if not re.fullmatch(r"[A-Za-z][\w+.-]*://\S+|databricks", url):
+        raise InputError("track.mlflow.url should be an address such as http://127.0.0.1:5000.")
+    return url
+
+
+def _check_variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise InputError(
+            "track.sacred.mongo.url_from takes the name of the variable that holds the URL, as in MONGO_URL, with no $."
+        )
+    return name
+
+
+def _check_database(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,63}", name):
+        raise ValueError("should be at most 63 letters, digits, _ and -")
+    return name
+
+
+def _absolute(path: str) -> str:
+    """So that it means the same when the run is resumed from another working folder."""
+    if not path.strip() or "\0" in path or "://" in path:
+        raise ValueError("should be a path on this machine")
+    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (these keep links, and never raise)
+
+
+_Path = Annotated[str, AfterValidator(_absolute)]
+_Label = Annotated[
+    str,
+    Field(min_length=1, max_length=250),
+    BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value),
+]
+
+
+class MLflowConfig(Section):
+    experiment: _Label | None = None
+    url: Annotated[str, AfterValidator(_check_url)] | None = None
+
+
+class MongoConfig(Section):
+    url_from: Annotated[str, AfterValidator(_check_variable)] | None = None
+    url_file: _Path | None = None
+    database: Annotated[str, AfterValidator(_check_database)] = "sacred"
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.url_from is None) == (self.url_file is None):
+            raise ValueError("give either url_from, a variable that holds the URL, or url_file, a file that does")
+        return self
+
+
+class SacredConfig(Section):
+    folder: _Path | None = Field("results", validate_default=True)
+    mongo: Annotated[MongoConfig | None, BeforeValidator(by_flag)] = None
+
+
+class TrackConfig(Section):
+    tensorboard: Annotated[bool, BeforeValidator(lambda value: False if value is None else value)] = False
+    mlflow: Annotated[MLflowConfig | None, BeforeValidator(by_flag)] = None
+    sacred: Annotated[SacredConfig | None, BeforeValidator(by_flag)] = None
+    every_seconds: NotNegative = 1.0
+    """The usual gap between the lines that MLflow and Sacred get. With 0 they get all."""

@@ -1,0 +1,221 @@
+"""A run's trackers, as the trainer sees them. The work is done in another process: see courier.py."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+import traceback
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from rollick.base.errors import require_extra, warn
+from rollick.base.passwords import without_passwords
+from rollick.runs.folder import RunFolder
+from rollick.runs.trackers import credentials
+from rollick.runs.trackers.capture import Capture
+from rollick.runs.trackers.config import TrackConfig
+from rollick.runs.trackers.tracker import Job, Outcome
+
+START_SECONDS, END_SECONDS, INTERRUPTED_END_SECONDS = 15.0, 30.0, 10.0
+"""The longest that a run waits for its trackers."""
+_OUTPUT_EVERY_SECONDS = 1.0
+_LONGEST_CAUSE = 300
+_NEEDS = {
+    "TensorBoard": ("tensorboardX", "tensorboard", "track.tensorboard"),
+    "MLflow": ("mlflow", "mlflow", "track.mlflow"),
+    "Sacred": ("sacred", "sacred", "track.sacred"),
+    "MongoDB": ("pymongo", "sacred", "track.sacred.mongo"),
+}
+_DEFAULT_VARIABLES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+_FIXED_VARIABLES = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_ENABLE_ASYNC_LOGGING": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # which costs a request
+    "DO_NOT_TRACK": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+_open: "weakref.WeakValueDictionary[Path, Trackers]" = weakref.WeakValueDictionary()
+
+
+class Trackers:
+    def __init__(self, config: TrackConfig | None, is_interrupted: Callable[[], bool]) -> None:
+        """Refuses bad input. The courier then imports its libraries while the trainer builds its parts."""
+        config = config or TrackConfig()
+        sacred = config.sacred
+        folder, mongo = (sacred.folder, sacred.mongo) if sacred else (None, None)
+        wanted = {"TensorBoard": config.tensorboard, "MLflow": config.mlflow, "Sacred": folder, "MongoDB": mongo}
+        self._names = [name for name, setting in wanted.items() if setting]
+        for name in self._names + ["Sacred"] * bool(mongo):
+            require_extra(*_NEEDS[name])
+        self._mongo_url = credentials.mongo_url(mongo) if mongo else None
+        self._passwords = credentials.known_passwords(self._mongo_url)
+        self._is_interrupted, self._is_capturing = is_interrupted, bool(folder or mongo)
+        self._capture = Capture()
+        self.places: dict[str, str] = {}
+        """Where the run is in each tracker that has answered."""
+        self._warnings: deque[str] = deque()
+        self._settled: set[str] = set()
+        """Trackers that have all of the run, or that have had their one warning."""
+        self._ready, self._ending = threading.Event(), threading.Event()
+        self._outcome: Outcome | None = None
+        self._listener: threading.Thread | None = None
+        self._is_kept_open = False
+        self._courier = self._spawn() if self._names else None
+
+    def _spawn(self) -> "subprocess.Popen[bytes] | None":
+        paths = {"PYTHONPATH": os.pathsep.join(str(path) for path in sys.path if path)}
+        try:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", f"{__package__}.courier", *self._names],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={**_DEFAULT_VARIABLES, **os.environ, **_FIXED_VARIABLES, **paths},
+                start_new_session=True,  # out of the reach of Ctrl-C
+            )
+        except OSError as error:
+            self._fail_the_rest(f"its process did not start: {error}")
+            return None
+
+    def start(self, folder: RunFolder, config: dict[str, Any], kept_steps: int, seconds: float) -> None:
+        """From now on the trackers follow the folder's metrics.jsonl, whose lines up to `kept_steps` are there."""
+        if earlier := _open.get(folder.path.resolve()):  # of an idle Trainer, which has given way
+            earlier.close()
+        if not self._courier:
+            return
+        _open[folder.path.resolve()] = self
+        self._finaliser = weakref.finalize(folder, self.close)  # for a Trainer that is never closed
+        zero = time.time() - seconds
+        job = Job(str(folder.path), _cleaned(folder.record), _cleaned(config), kept_steps, zero, self._mongo_url)
+        self._listener = threading.Thread(target=self._listen, args=(self._courier.stdout,), daemon=True)
+        self._listener.start()
+        threading.Thread(target=self._speak, args=(self._courier.stdin, job), daemon=True).start()
+        if self._is_capturing:
+            self._capture.start()
+        # Imports and the first requests would otherwise take a core from the first seconds of training.
+        deadline = time.monotonic() + START_SECONDS
+        while not self._ready.wait(0.05) and time.monotonic() < deadline and not self._is_interrupted():
+            pass
+
+    def _speak(self, pipe: IO[bytes], job: Job) -> None:
+        """In a thread, so that a courier that does not read holds up no one."""
+        with suppress(OSError), pipe:
+            pipe.write(json.dumps(vars(job)).encode() + b"\n")
+            pipe.flush()
+            is_last = False
+            while not is_last:
+                is_last = self._ending.wait(_OUTPUT_EVERY_SECONDS if self._is_capturing else None)
+                output = self.without_passwords(self._capture.take(is_last=is_last))
+                if output or is_last:
+                    pipe.write(json.dumps([output, self._outcome if is_last else None]).encode() + b"\n")
+                    pipe.flush()
+
+    def _listen(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            for line in pipe:
+                with suppress(ValueError):
+                    self._hear(*json.loads(line))
+        if not self._ending.is_set():
+            self._fail_the_rest("its process has ended")
+        self._ready.set()
+
+    def _hear(self, name: str, kind: str, text: str) -> None:
+        if kind == "ready":
+            self._ready.set()
+        elif kind == "place":
+            self.places[name] = self.without_passwords(text)
+        elif kind == "failure":
+            self._fail([name], text)
+        else:
+            self._settled.add(name)
+
+    def _fail(self, names: list[str], cause: str) -> None:
+        if names := [name for name in names if name not in self._settled]:
+            self._settled.update(names)
+            cause = " ".join(self.without_passwords(cause).split())[:_LONGEST_CAUSE].rstrip(".")
+            self._warnings.append(
+                f"Cannot log to {' and '.join(names)}: {cause}. The run's own folder has all metrics."
+            )
+
+    def _fail_the_rest(self, cause: str) -> None:
+        self._fail(self._names, cause)
+
+    def without_passwords(self, text: str) -> str:
+        return _encodable(without_passwords(text, self._passwords))
+
+    def describe(self) -> str:
+        return "; ".join(f"{name} {self.places.get(name, 'has not answered')}" for name in self._names)
+
+    def report(self) -> None:
+        """Gives any new warning, on the caller's thread."""
+        while self._warnings:
+            warn(self._warnings.popleft())
+
+    def uncaptured(self) -> AbstractContextManager[None]:
+        """What takes hold of the streams in here draws on them unrecorded, and what is printed to it is recorded."""
+        return self._capture.set_aside()
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """Puts off a `close` in here until the end, so that the run's last lines are captured too."""
+        self._is_kept_open = True
+        try:
+            yield
+        finally:
+            self._is_kept_open = False
+            if self._outcome:
+                self.close()
+
+    def close(self, /, **outcome: Any) -> None:
+        """Sends the rest and the status, within a limit of time. `outcome` has the keys of run.json."""
+        if not self._outcome:
+            trace = traceback.format_exc() if outcome.get("error") and sys.exception() else None
+            texts = (outcome.get("stopped_by"), outcome.get("error"), trace)
+            reasons = (self.without_passwords(str(text)) if text else None for text in texts)
+            self._outcome = Outcome(str(outcome.get("status", "closed")), *reasons)
+        if self._is_kept_open:
+            return
+        courier, self._courier = self._courier, None
+        self._capture.stop()
+        self._ending.set()
+        if courier and self._listener:
+            self._finaliser.detach()
+            self._wait_for(courier, self._listener)
+        elif courier:  # the run never started
+            courier.kill()
+            courier.communicate()
+        self.report()
+
+    def _wait_for(self, courier: "subprocess.Popen[bytes]", listener: threading.Thread) -> None:
+        started, limit = time.monotonic(), END_SECONDS
+        try:
+            while courier.poll() is None and time.monotonic() - started < limit:
+                time.sleep(0.01)
+                limit = min(limit, INTERRUPTED_END_SECONDS) if self._is_interrupted() else limit
+            is_late = courier.poll() is None
+        finally:
+            courier.kill()
+            courier.wait()
+        if listener is not threading.current_thread():  # a finaliser runs on any thread
+            listener.join(1.0)
+        self._fail_the_rest(f"it had not taken all after {limit:g} s" if is_late else "its process has ended")
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _cleaned(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_cleaned(str(key)): _cleaned(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_cleaned(item) for item in value]
+    return _encodable(without_passwords(value)) if isinstance(value, str) else value

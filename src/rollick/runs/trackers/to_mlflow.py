@@ -1,0 +1,114 @@
+"""An MLflow run. Two tags on it say whose it is and how far it has got, so a resume finds it from any machine."""
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.tracking import MlflowClient
+
+from rollick.runs.trackers.tracker import Job, Line, Outcome, Tracker
+
+_ID_TAG, _STEPS_TAG = "rollick_id", "rollick_steps"
+_STATUSES = {"interrupted": "KILLED", "failed": "FAILED"}
+_LONGEST_NAME, _LONGEST_VALUE = 230, 500
+_LEAVE_THE_METRICS_ALONE = ("stop", "checkpoint", "name", "storage", "learner", "track")
+
+
+class Names:
+    """Spells names as MLflow takes them, and keeps apart those that would become the same."""
+
+    def __init__(self) -> None:
+        self._spelt: dict[str, str] = {}
+
+    def of(self, name: str, others: Collection[str]) -> str:
+        if name not in self._spelt:
+            parts = re.sub(r"[^\w.\- /]", "_", name)[:_LONGEST_NAME].split("/")
+            spelt = "/".join(re.sub(r"^\.*$|^\.\.+", "_", part) for part in parts)
+            is_taken = spelt in self._spelt.values() or (spelt != name and spelt in others)
+            self._spelt[name] = f"{spelt}_{zlib.crc32(name.encode()):08x}" if is_taken else spelt
+        return self._spelt[name]
+
+
+class MLflow(Tracker):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._names, self._settings = Names(), job.config["track"]["mlflow"]
+        self._own_id = re.sub(r"\W", "_", str(job.record["id"]))[:100]  # it goes into a query
+
+    def open(self) -> str:
+        self._client = client = MlflowClient(self._settings["url"])
+        run = self._find_run()
+        self._id = run.info.run_id
+        if run.info.status != "RUNNING":
+            client.update_run(self._id, status="RUNNING")
+
+        # MLflow refuses to change a parameter, so a setting that a resume has changed becomes a tag.
+        names, settings = Names(), dict(_flattened(self.job.config, ""))
+        settings = {names.of(key, settings): value for key, value in settings.items()}
+        stored, tagged = run.data.params, run.data.tags
+        params = [Param(key, value) for key, value in settings.items() if key not in stored and value != "null"]
+        changed = [key for key, value in settings.items() if stored.get(key, value) != value or f"now/{key}" in tagged]
+        tags = {_ID_TAG: self._own_id, "rollick_folder": self.job.path, "rollick_status": "running"}
+        tags |= {f"now/{key}": settings[key] for key in changed}
+        client.log_batch(self._id, params=params, tags=[RunTag(*tag) for tag in tags.items()])
+
+        # Nor can it drop points. Those that the run is about to repeat are not sent again.
+        sent = int(tagged.get(_STEPS_TAG, -1))
+        self.known_steps = sent if self._repeats_itself() else min(sent, self.job.kept_steps)
+        return f"run {self._id}"
+
+    def _repeats_itself(self) -> bool:
+        latest = (self.job.record.get("resumes") or [{}])[-1]
+        is_changed = any(key.split(".")[0] not in _LEAVE_THE_METRICS_ALONE for key in latest.get("changed", ()))
+        return latest.get("resume") == "exact" and not is_changed
+
+    def _find_run(self) -> Any:
+        client, tags = self._client, {_ID_TAG: self._own_id}
+        if given := os.environ.get("MLFLOW_RUN_ID"):
+            run = client.get_run(given)
+            if run.data.tags.get(_ID_TAG, self._own_id) == self._own_id:
+                return run
+            # A job that trains several runs: the others go under it, instead of mixing their curves with its own.
+            experiment, tags["mlflow.parentRunId"] = run.info.experiment_id, given
+        else:
+            experiment = self._find_experiment()
+        if found := client.search_runs([experiment], f"tags.{_ID_TAG} = '{self._own_id}'", max_results=1):
+            return client.get_run(found[0].info.run_id)
+        name = self.job.config["name"] or Path(self.job.path).name
+        return client.create_run(experiment, tags=tags, run_name=name[:_LONGEST_NAME])
+
+    def _find_experiment(self) -> str:
+        name = self._settings["experiment"] or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        if not name and (given := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+            return given
+        found = self._client.get_experiment_by_name(name := name or "rollick")
+        return str(found.experiment_id if found else self._client.create_experiment(name))
+
+    def write(self, lines: list[Line]) -> None:
+        """A point that is sent again has the same time, and MLflow then keeps it once."""
+        metrics = [
+            Metric(self._names.of(name, line.values), float(value), max(int(line.time * 1000), 0), line.steps)
+            for line in lines
+            for name, value in line.values.items()
+        ]
+        self._client.log_batch(self._id, metrics=metrics)
+        self._client.set_tag(self._id, _STEPS_TAG, lines[-1].steps)
+
+    def end(self, outcome: Outcome) -> None:
+        reason = outcome.error or outcome.stopped_by
+        status = f"{outcome.status}: {reason}" if reason else outcome.status
+        self._client.set_tag(self._id, "rollick_status", status[:_LONGEST_VALUE])
+        self._client.set_terminated(self._id, _STATUSES.get(outcome.status, "FINISHED"))
+
+
+def _flattened(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in section.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_VALUE]

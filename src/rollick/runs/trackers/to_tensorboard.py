@@ -1,0 +1,96 @@
+"""TensorBoard's event files, in the run's folder: one for each start or resume."""
+
+import struct
+import textwrap
+import time
+from pathlib import Path
+from typing import IO, Any
+
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.record_writer import masked_crc32c
+from tensorboardX.summary import text as text_summary
+
+from rollick.base import yaml_text
+from rollick.runs.trackers.tracker import Line, Outcome, Tracker
+
+FOLDER = "tensorboard"
+_PATTERN = "events.out.tfevents.*.rollick"
+_LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
+
+
+class TensorBoard(Tracker):
+    is_thinned = False
+    period_seconds = 2.0
+
+    def open(self) -> str:
+        folder = Path(self.job.path, FOLDER)
+        folder.mkdir(exist_ok=True)
+        earlier = [path for path in sorted(folder.glob(_PATTERN)) if not path.is_symlink()]
+        self.known_steps = max((_cut(path, self.job.kept_steps) for path in earlier), default=-1)
+        self._steps = self.known_steps + 1
+        # TensorBoard reads files in the order of their names, and a resume may come within the same second.
+        now = time.time_ns()
+        self._path, self._size = folder / _PATTERN.replace("*", f"{now // 10**9}.{now % 10**9:09}"), 0
+        self._path.touch()
+        # A TensorBoard that is running has read what was cut. The start of a session makes it forget that.
+        start = self._event(session_log=SessionLog(status=SessionLog.START))
+        version = Event(wall_time=time.time(), file_version="brain.Event:2")
+        self._append([version, start, self._text("config", yaml_text.dump(self.job.config))])
+        return f"in the run's {FOLDER}/"
+
+    def write(self, lines: list[Line]) -> None:
+        events = [Event(wall_time=line.time, step=line.steps) for line in lines]
+        for event, line in zip(events, lines, strict=True):
+            add = event.summary.value.add
+            for name, value in line.values.items():
+                add(tag=name, simple_value=value)
+        self._append(events)
+        self._steps = lines[-1].steps
+
+    def end(self, outcome: Outcome) -> None:
+        reason = outcome.error or outcome.stopped_by
+        self._append([self._text("status", f"{outcome.status}: {reason}" if reason else outcome.status)])
+
+    def _event(self, **content: Any) -> Any:
+        return Event(wall_time=time.time(), step=self._steps, **content)
+
+    def _text(self, name: str, text: str) -> Any:
+        """TensorBoard takes text for Markdown, in which an indented block stays as it is."""
+        return self._event(summary=text_summary(name, textwrap.indent(text, "    ")))
+
+    def _append(self, events: list[Any]) -> None:
+        """Unlike tensorboardX's writer, this replaces what a full disk has left of a batch."""
+        records = []
+        for data in (event.SerializeToString() for event in events):
+            length = _LENGTH.pack(len(data))
+            records += [length, _CHECKSUM.pack(masked_crc32c(length)), data, _CHECKSUM.pack(masked_crc32c(data))]
+        with self._path.open("r+b") as file:
+            file.seek(self._size)
+            written = file.write(b"".join(records))
+        self._size += written
+
+
+def _cut(path: Path, kept_steps: int) -> int:
+    """Drops the events after that step, and any torn one. Returns the last step that has metrics, or -1."""
+    last, size, whole = -1, 0, path.stat().st_size
+    with path.open("r+b") as file:
+        while (event := _next_event(file, whole)) is not None and event.step <= kept_steps:
+            size = file.tell()
+            if event.summary.value and event.summary.value[0].HasField("simple_value"):
+                last = event.step
+        file.truncate(size)
+    if last < 0:
+        path.unlink()
+    return last
+
+
+def _next_event(file: IO[bytes], file_bytes: int) -> Any:
+    try:
+        (length,) = _LENGTH.unpack_from(file.read(_LENGTH.size + _CHECKSUM.size))
+        if file.tell() + length + _CHECKSUM.size > file_bytes:
+            return None
+        return Event.FromString(file.read(length + _CHECKSUM.size)[:length])
+    except OSError:
+        raise
+    except Exception:  # too short a header, or protobuf's DecodeError
+        return None

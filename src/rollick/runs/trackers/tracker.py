@@ -1,0 +1,62 @@
+"""What a tracker is told about a run, and what it must do."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Line(NamedTuple):
+    """Metrics of one iteration."""
+
+    steps: int
+    time: float
+    """Seconds since 1970."""
+    values: dict[str, float]
+
+
+class Outcome(NamedTuple):
+    status: str
+    """As in run.json: finished, closed, interrupted or failed."""
+    stopped_by: str | None = None
+    error: str | None = None
+    trace: str | None = None
+
+
+@dataclass
+class Job:
+    path: str
+    record: dict[str, Any]
+    """What run.json held at the start."""
+    config: dict[str, Any]
+    kept_steps: int
+    """Lines of metrics.jsonl up to this step were there at the start. A resume has dropped any later ones."""
+    clock_zero: float
+    """The time at which a run that had never paused would have started."""
+    mongo_url: str | None = field(repr=False)
+    output: str = ""
+    """The console's so far. It only grows."""
+
+
+class Tracker:
+    """Any method may fail, and is then called again with the same arguments. That must record nothing twice."""
+
+    is_thinned = True
+    period_seconds = 5.0
+    """Between batches."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.known_steps = -1
+        """Set by `open`: the tracker already has the lines up to this step."""
+
+    def open(self) -> str:
+        """Starts or finds the run, and gives it the config. Returns where it is, for a person."""
+        raise NotImplementedError
+
+    def write(self, lines: list[Line]) -> None:
+        raise NotImplementedError
+
+    def beat(self) -> None:
+        """Called once in each period, after any new lines."""
+
+    def end(self, outcome: Outcome) -> None:
+        raise NotImplementedError
