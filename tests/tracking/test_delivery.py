@@ -1,0 +1,115 @@
+"""Which lines a tracker gets, what happens when it fails, and what is kept of the console."""
+
+import json
+import sys
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+
+from rollick.runs.trackers import capture, delivery
+from rollick.runs.trackers.feed import Feed
+from rollick.runs.trackers.tracker import Job, Outcome, Tracker
+from support.tracker_tools import wait_until
+
+
+def job_with(count, gap_seconds=0.01, more=lambda iteration: {}, every_seconds=1.0):
+    lines = ({"steps": 10 * n, "iteration": n, "seconds": n * gap_seconds, **more(n)} for n in range(1, count + 1))
+    Path("metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return Job(".", {}, {"track": {"every_seconds": every_seconds}}, 0, 0.0, None)
+
+
+def drained(feed):
+    lines = []
+    while batch := feed.take(is_last=True):
+        assert sum(len(line.values) for line in batch) < 1000
+        lines += batch
+    return lines
+
+
+def steps_with(name, lines):
+    return [line.steps for line in lines if name in line.values]
+
+
+def test_thinning_keeps_the_start_evaluations_rare_metrics_and_the_last_line():
+    def more(n):
+        return {"eval/reward_mean": n, "time/eval": 0.0} if n in (3001, 3002) else {"rare": 1} if n == 4321 else {}
+
+    lines = drained(Feed(job_with(6003, more=more), -1, 1.0))
+    steps = steps_with("iteration", lines)
+    assert steps[:20] == list(range(10, 210, 10)) and steps[-1] == 60_030 and 80 < len(steps) < 100
+    assert steps == sorted(set(steps))
+    assert steps_with("eval/reward_mean", lines) == [30_010, 30_020] and steps_with("rare", lines) == [43_210]
+
+
+def test_a_week_is_a_few_thousand_lines_unless_all_are_asked_for():
+    job = job_with(20_000, gap_seconds=30)
+    assert len(drained(Feed(job, -1, 1.0))) < 4000
+    assert len(drained(Feed(job, 100, 0.0))) == 19_990
+
+
+def test_a_line_that_is_half_written_waits():
+    feed = Feed(job_with(0), -1, 0.0)
+    with Path("metrics.jsonl").open("ab", buffering=0) as log:
+        log.write(b'{"steps": 5, "seconds": 1.0, "none": null, "te')
+        assert feed.take(is_last=False) == []
+        log.write(b'xt": "a", "odd\\ud800": 2}\n')
+    assert feed.take(is_last=False) == [(5, 1.0, {"seconds": 1.0, "odd?": 2})]
+
+
+class Flaky(Tracker):
+    period_seconds = 0.001
+
+    def __init__(self, job, is_failing):
+        super().__init__(job)
+        self.is_failing, self.calls, self.lines, self.outcome = is_failing, 0, [], None
+
+    def open(self):
+        return "here"
+
+    def write(self, lines):
+        self.calls += 1
+        if self.is_failing(self.calls):
+            raise OSError("away")
+        self.lines += lines
+
+    def end(self, outcome):
+        self.outcome = outcome
+
+
+def deliver(tracker, until, monkeypatch):
+    monkeypatch.setattr(delivery, "_PAUSE_SECONDS", (0.0, 0.0))
+    outcome, told = Future(), []
+    thread = threading.Thread(target=delivery.Delivery(tracker, outcome, lambda kind, _: told.append(kind)).run)
+    thread.start()
+    wait_until(until)
+    thread.join(0.1)
+    outcome.set_result(Outcome("finished"))
+    thread.join()
+    return told
+
+
+def test_a_batch_that_fails_once_is_sent_again_without_a_warning(monkeypatch):
+    tracker = Flaky(job_with(2000, every_seconds=0), lambda call: call == 2)
+    assert deliver(tracker, lambda: len(tracker.lines) >= 2000, monkeypatch) == ["place", "done"]
+    assert steps_with("iteration", tracker.lines) == list(range(10, 20_010, 10))
+
+
+def test_retries_stop_but_for_one_at_the_end(monkeypatch):
+    tracker = Flaky(job_with(5), lambda call: True)
+    assert "failure" in deliver(tracker, lambda: tracker.calls >= delivery.MOST_FAILURES, monkeypatch)
+    assert tracker.calls == delivery.MOST_FAILURES + 1 and tracker.outcome is None
+
+
+def test_a_long_output_keeps_its_start_and_its_end_in_whole_lines(monkeypatch):
+    monkeypatch.setattr(capture, "FIRST_CHARACTERS", 20)
+    monkeypatch.setattr(capture, "LAST_CHARACTERS", 20)
+    copy = capture.Capture()
+    copy.start()
+    print("\x1b[1mone\x1b[0m\ntw", end="")
+    assert copy.take(is_last=False) == "one\n"
+    with copy.set_aside():
+        print("a redrawn row")
+    print("o", *(f"line {number}" for number in range(100)), sep="\n", file=sys.stderr)
+    copy.stop()
+    first, gap, *last = copy.take(is_last=True).splitlines()
+    assert first == "two" and "left out" in gap and last == ["line 98", "line 99"]
