@@ -110,7 +110,8 @@ def main() -> None:
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     workload = WORKLOADS[arguments.workload].without(arguments.without)
-    print_tables(workload, measure(workload, arguments.rounds))
+    with workload.servers():
+        print_tables(workload, measure(workload, arguments.rounds))
 
 
 if __name__ == "__main__":

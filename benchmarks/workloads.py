@@ -1,7 +1,12 @@
 """Each workload: who runs it, and which pairs are compared. docs/performance.md describes the work."""
 
 import json
-from dataclasses import dataclass, field
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +42,12 @@ class Workload:
     pairs: list[tuple[Entry, Entry]]
     to_solved: bool = False
     """Whether the measure is the process's wall time, rather than steady steps a second."""
+    servers: Callable[[], AbstractContextManager[None]] = nullcontext
+    """They run for as long as the workload does."""
 
     def without(self, texts: list[str]) -> "Workload":
         kept = [entry for entry in self.entries if not any(text in entry.name for text in texts)]
-        return Workload(kept, [pair for pair in self.pairs if all(entry in kept for entry in pair)], self.to_solved)
+        return replace(self, entries=kept, pairs=[pair for pair in self.pairs if all(entry in kept for entry in pair)])
 
 
 def rollick(name: str, threads: tuple[int | str, ...] = ("auto",), copies: int = 1, **options: Any) -> Entry:
@@ -76,6 +83,28 @@ def on_ray(task: str) -> Workload:
 
 def sleepy(backend: str, count: int) -> Entry:
     return rollick(f", {count} on {backend}", task="sleepy", workers__backend=backend, workers__count=count)
+
+
+@contextmanager
+def tracker_servers() -> Iterator[None]:
+    """The tests' MLflow server and mongod, on the same cores as training."""
+    sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+    from support.tracker_servers import MLflowServer, MongoServer
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        MLflowServer(Path(folder)) as mlflow,
+        MongoServer(Path(folder)) as mongo,
+    ):
+        os.environ.update(MLFLOW_TRACKING_URI=mlflow.ready().url, MONGO_URL=mongo.ready().url())
+        yield
+
+
+def tracking() -> Workload:
+    """W1 for five times as long, so that it spans batches to every tracker."""
+    track = {"tensorboard": True, "mlflow": True, "sacred": {"mongo": {"url_from": "MONGO_URL"}}}
+    tracked, alone = rollick(", all trackers", stop__iterations=480, track=track), rollick("", stop__iterations=480)
+    return Workload([tracked, alone], [(tracked, alone)], servers=tracker_servers)
 
 
 COMPILED, TORCH = rollick(""), rollick(", torch backend", (1, 2), net__backend="torch")
@@ -127,5 +156,6 @@ WORKLOADS = {
             for name, runners, threads in (("no env runners", 0, 1), ("two env runners", 2, 2))
         ],
     ),
+    "tracking": tracking(),
     "sharing": Workload([entry for pair in SHARING for entry in pair], SHARING),
 }
