@@ -50,6 +50,11 @@ def test_a_folder_gets_a_file_for_each_episode(given, file):
         rollick.evaluate(Corridor, video=given)
 
 
+def test_a_vector_env_is_filmed_one_episode_at_a_time():
+    lengths = rollick.evaluate("support.showing_envs:same_step_vector", episodes=4, video="clips").lengths
+    assert [len(frames_in(path)) - 1 for path in sorted(Path("clips").iterdir())] == lengths
+
+
 class Older(Walk):
     def render(self, mode="human"):
         return np.random.default_rng(int(abs(self.position[0]) * 1e6)).random((20, 20)) if mode == "rgb_array" else None

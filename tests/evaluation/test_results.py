@@ -9,11 +9,12 @@ from scipy import stats
 
 import rollick
 from rollick import InputError
+from support import showing_envs
 from support.command import rollick_command, rollick_json
 from support.config_terminal import on_terminal, visible_lines
 from support.network_envs import Recall
 from support.run_envs import Walk
-from support.run_tools import train
+from support.run_tools import manifest, train
 from support.showing_envs import Corridor, always_one, open_envs
 
 CORRIDOR, ALWAYS_ONE = "support.showing_envs:Corridor", "support.showing_envs:always_one"
@@ -32,7 +33,7 @@ def test_code_in_a_strangers_eval_section_needs_trust(monkeypatch, tmp_path):
     run = train(1, {"eval.env": "support.run_envs:Walk"}, lambda: Walk())
     assert rollick.evaluate(run, episodes=1).episodes == 1
     monkeypatch.setenv("ROLLICK_STATE_DIR", str(tmp_path / "another user"))
-    with pytest.raises(InputError, match=r"support\.run_envs:Walk"):
+    with pytest.raises(InputError, match=r" env=support\.run_envs:Walk| env=\.\.\."):
         rollick.evaluate(run)
     assert rollick.evaluate(run, env="support.run_envs:Walk", episodes=1).episodes == 1
 
@@ -55,6 +56,25 @@ def test_the_numbers_in_infos_are_summed_averaged_and_taken_last():
         for key, own in (expected | {"success": (1, 1, 1)}).items()
         for kind, values in zip(("sum", "mean", "last"), own, strict=True)
     }
+
+
+def test_a_vector_envs_infos_count_once_and_a_rare_key_counts_as_zero_where_it_is_missing():
+    result = rollick.evaluate("support.showing_envs:same_step_vector", policy=always_one, episodes=9)
+    assert result.info["coins/sum"] == pytest.approx(result.length_mean) and len(set(result.lengths)) > 1
+    result = rollick.evaluate("support.showing_envs:Lucky", policy=always_one)
+    assert 0 < result.info["success/last"] == result.info["success/sum"] == result.lengths.count(2) / 20 < 1
+
+
+@pytest.mark.parametrize(("kind", "score"), [("sum", 0), ("mean", None)])
+def test_a_number_that_no_episode_has_does_not_end_training(kind, score):
+    with pytest.warns(rollick.RollickWarning, match="no episode of the first evaluation"):
+        run = train(2, {"eval": {"every_steps": 1, "metric": f"info/crash/{kind}"}}, CORRIDOR)
+    assert manifest(run.checkpoint)["score"] == score and run.metrics["iteration"] == 2
+
+
+@pytest.mark.parametrize("settings", [{"env.count": 4}, {"workers.count": 2}])
+def test_a_class_from_a_file_remembers_within_an_episode_only(settings):
+    assert set(rollick.evaluate(CORRIDOR, settings, policy=f"{showing_envs.__file__}:Tiring").returns) == {2}
 
 
 def test_a_number_in_infos_can_choose_the_best_checkpoint():

@@ -44,5 +44,27 @@ def open_envs():
     return list(Path().glob("open-*"))
 
 
+def same_step_vector():
+    return gymnasium.vector.SyncVectorEnv([lambda: Corridor(render_mode="rgb_array")] * 3, autoreset_mode="SameStep")
+
+
+class Lucky(Corridor):
+    """Tells of a success only when there is one, which takes action 1 in a short episode."""
+
+    def step(self, action):
+        *result, info = super().step(action)
+        return *result, {"success": True} if "success" in info and self.length == 2 and action else {}
+
+
+class Tiring:
+    """Takes action 1 in its first two steps."""
+
+    calls = 0
+
+    def __call__(self, observation):
+        self.calls += 1
+        return int(self.calls <= 2)
+
+
 def always_one(observation):
     return 1

@@ -82,7 +82,7 @@ def _describe(result: Any, policy: str | None) -> str:
     ]
     if result.wins is not None:
         rows.append(("games", f"{result.wins:,} won, {result.draws:,} drawn, {result.losses:,} lost"))
-    elif len(result.policies) > 1:
+    if len(result.policies) > 1 + (result.wins is not None):
         for name, own in result.policies.items():
             spread = f"deviation {number(own['reward_std'])}, 95% interval {_interval(own['reward_ci95'])}"
             rows.append((name, f"{number(own['reward_mean'])} an agent ({spread})"))

@@ -72,6 +72,7 @@ def play_episodes(
     on_step: Callable[[Step], None] | None = None,
     on_tick: Callable[[int], None] | None = None,
     transcript: Transcript | None = None,
+    at_once: int | None = None,
 ) -> Iterator[Episode]:
     """Yields the episodes as they end. Of several policies, `seats(episode)` names each agent's.
 
@@ -81,11 +82,12 @@ def play_episodes(
         policies = {name: Outspoken(policy) for name, policy in policies.items()}
     anywhere = [next(iter(policies))] * env.slots
     collector = Collector(env, policies, {}, seats=anywhere, deterministic=deterministic, keep_infos=True)
-    for first in quota.numbers[:: env.count]:
+    at_once = at_once or env.count
+    for first in quota.numbers[::at_once]:
         if seats:
             collector.seating.seat([name for episode in range(first, first + env.count) for name in seats(episode)])
         watcher = _Watcher(collector, first, on_step, on_tick, transcript) if on_step or on_tick or transcript else None
-        seeds, count = env_seeds(seed, env.count, "evaluation", first=first), min(quota.numbers.stop - first, env.count)
+        seeds, count = env_seeds(seed, env.count, "evaluation", first=first), min(quota.numbers.stop - first, at_once)
         done: list[Episode] = []
         for finished in play_round(collector, seeds, count, watcher, reads_infos=True):
             done += (ended := finished.episodes((first + finished.env_index).tolist(), env.agents))
@@ -171,7 +173,7 @@ class _Watcher:
             self._transcript.after_tick(self._collector.action, opinions)
         if self._on_step:
             self._pair(seen, opinions, self._on_step)
-        if self._on_tick and not self._env.paused[0]:
+        if self._on_tick and not self._env.paused[0] and self._env.timestep.due[: len(self._env.agents)].any():
             self._on_tick(self._first_episode)
         return ended
 

@@ -1,7 +1,6 @@
 """The numbers that an env puts in `info`, gathered over each episode."""
 
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -38,7 +37,9 @@ class InfoTally:
     def after_tick(self) -> None:
         if not any(infos := self._env.infos):
             return
-        for index in np.flatnonzero(~self._env.paused).tolist():
+        # A vector env may show one step in two ticks, with the same infos.
+        is_shown = self._env.timestep.due.reshape(len(infos), -1).any(axis=1) & ~self._env.paused
+        for index in np.flatnonzero(is_shown).tolist():
             running = self._running[index]
             for key, value in numbers_in(infos[index]):
                 if (own := running.get(key)) is not None:
@@ -55,12 +56,10 @@ class InfoTally:
 
 
 def averaged(episodes: Iterable[Numbers]) -> Numbers:
-    """The means over episodes. One that lacks a key has a sum of 0 for it, and no mean or last value."""
+    """Over episodes. One that lacks a key has no mean; its sum and last value are 0, as for a rare success."""
     found, count = defaultdict(list), 0
     for numbers in episodes:
         count += 1
         for name, value in numbers.items():
             found[name].append(value)
-    return {
-        name: math.fsum(own) / count if name.endswith("/sum") else statistics.fmean(own) for name, own in found.items()
-    }
+    return {name: math.fsum(own) / (len(own) if name.endswith("/mean") else count) for name, own in found.items()}

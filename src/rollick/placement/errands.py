@@ -35,15 +35,23 @@ class Errands:
         self.count = max(int(min(room if config.count == "auto" else config.count, most)), 1)
         self._crew = Crew(self._pool, config)
 
-    def start(self, cargo: shipping.Cargo) -> None:
+    def _packed(self, cargo: shipping.Cargo) -> Any:
         if self._config.backend == "ray":
-            parcel = shipping.pack_for_ray(cargo, self._config.files, on_this_machine=self._is_here)
-        else:
-            parcel = shipping.pack(cargo)
+            return self._pool.share(shipping.pack_for_ray(cargo, self._config.files, on_this_machine=self._is_here))
+        return shipping.pack(cargo)
+
+    def start(self, cargo: shipping.Cargo) -> None:
+        parcel = self._packed(cargo)
         self._crew.hire(self.count)
-        shared = self._pool.share(parcel)
         for hand in self._crew.hands:
-            self._crew.ask(hand, "take_errand", shared, hand.index, self.count)
+            self._crew.ask(hand, "take_errand", parcel, hand.index, self.count)
+        self._crew.gather()
+
+    def deliver(self, method: str, cargo: shipping.Cargo) -> None:
+        """Calls each one's method with more that is part of the start, and that may need more of the user's code."""
+        parcel = self._packed(cargo)
+        for hand in self._crew.hands:
+            self._crew.ask(hand, "deliver", parcel, hand.index, self.count, method)
         self._crew.gather()
 
     def call_all(self, method: str, *arguments: Any) -> list[Any]:

@@ -86,6 +86,10 @@ class Worker(ABC):
         self._errand = shipping.unpack(parcel)
         self._closing.callback(self._errand.close)
 
+    def deliver(self, parcel: shipping.Parcel, index: int, workers: int, method: str) -> None:
+        self._move_in(parcel, index, workers)
+        self.do(method, shipping.unpack(parcel))
+
     def do(self, method: str, *arguments: Any) -> Any:
         return _plain(getattr(self._errand, method)(*arguments), _DEEPEST_INFO)
 

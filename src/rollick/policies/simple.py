@@ -50,16 +50,24 @@ class RandomPolicy(Policy):
         return RandomPolicy, (self.spaces,)  # its kernel holds addresses that mean nothing in another process
 
 
+def is_a_class(code: object, key: str) -> bool:
+    """Such a player may remember things between its calls."""
+    return isinstance(imports.import_object(code, key) if isinstance(code, str) else code, type)
+
+
 class Scripted(Policy):
     """Calls `function(observation)` for each row, with `action_mask=` too if it has such a parameter."""
 
     kind = "function"
+    starts_anew = False
+    """Whether a class gets a new instance for each episode. It must then act for one agent in one env."""
 
     def __init__(self, code: str | Callable[..., Any], key: str, spaces: Spaces) -> None:
         super().__init__(spaces)
         found = imports.import_object(code, key) if isinstance(code, str) else code
         self._name = name = code if isinstance(code, str) else getattr(code, "__name__", "The function")
-        self._function = found() if isinstance(found, type) else found
+        self._class = found if isinstance(found, type) else None
+        self._function = self._class() if self._class else found
         self._takes_mask = callable(self._function) and MASK_KEY in inspect.signature(self._function).parameters
         imports.check_arguments(self._function, name, key, None, kwargs={MASK_KEY: None} if self._takes_mask else {})
 
@@ -67,6 +75,8 @@ class Scripted(Policy):
         observations, action = self.spaces.observations, np.zeros((len(active), self.spaces.action_size), np.float32)
         for row in np.flatnonzero(active).tolist():
             observation, mask = observations.decode(inputs.observation[row], inputs.pixels[row]), inputs.mask[row]
+            if self._class and self.starts_anew and first[row]:
+                self._function = self._class()
             if observations.has_mask:
                 observation[MASK_KEY] = mask.astype(np.int8)
             answer = self._function(observation, **({MASK_KEY: mask.copy()} if self._takes_mask else {}))

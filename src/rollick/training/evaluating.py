@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import re
 import statistics
 from collections.abc import Iterable
 from typing import Any
 
 from rollick.base.arrays import Flags, State
 from rollick.base.config import validate
-from rollick.base.errors import InputError, did_you_mean
+from rollick.base.errors import InputError, did_you_mean, warn
 from rollick.collect.episodes import Finished
 from rollick.collect.examiner import Exam
 from rollick.collect.info_numbers import averaged
@@ -63,17 +64,26 @@ class Evaluations:
         for number, name in enumerate(names) if finished.returns.shape[1] > 1 else ():
             found[f"policy/{name}/reward_mean"] = float(finished.returns[finished.seats == number].mean())
         found |= {f"info/{name}": value for name, value in averaged(finished.numbers).items()}
-        if (metric := self._config.metric.removeprefix("eval/")) not in found:
-            hint = did_you_mean(metric, found) or f" It measures {', '.join(found)}."
-            raise InputError(f"eval.metric is {self._config.metric}, which an evaluation does not measure.{hint}")
-        self._steps, self._score = steps, found[metric]
-        better = max if self._config.mode == "max" else min
-        self._best = found[metric] if self._best is None else better(self._best, found[metric])
+        metric = self._config.metric.removeprefix("eval/")
+        if metric not in found:
+            found |= self._in_place_of(metric, found)
+        self._steps, self._score = steps, found.get(metric)
+        scores = [score for score in (self._best, self._score) if score is not None]
+        self._best = (max if self._config.mode == "max" else min)(scores, default=None)
         return {f"eval/{name}": value for name, value in found.items()}
+
+    def _in_place_of(self, metric: str, found: Metrics) -> Metrics:
+        """An env may put a key in `info` only when something happens, such as a crash."""
+        hint = did_you_mean(metric, found) or f" It measures {', '.join(found)}."
+        if not re.fullmatch(r"info/.+/(sum|mean|last)", metric):
+            raise InputError(f"eval.metric is {self._config.metric}, which an evaluation does not measure.{hint}")
+        if self._steps is None:
+            warn(f"eval.metric is {metric}, but no episode of the first evaluation had that key in its infos.{hint}")
+        return {} if metric.endswith("/mean") else {metric: 0.0}
 
     def is_best_at(self, steps: int) -> bool:
         """Whether the weights at `steps` were evaluated, and none before them did better."""
-        return steps == self._steps and self._score == self._best
+        return steps == self._steps and self._score is not None and self._score == self._best
 
     def facts(self, steps: int) -> dict[str, Any]:
         """The manifest's keys by which checkpoints are ranked. Weights that were not evaluated have no score."""

@@ -14,24 +14,27 @@ from rollick.base.errors import InputError
 from rollick.base.machine import check_memory
 from rollick.collect.evaluation import Quota
 from rollick.envs.env import Env
-from rollick.envs.make import Factory
+from rollick.envs.make import Factory, has_compiled_twin
 from rollick.envs.rendering import drawing, for_rendering
 from rollick.placement.job import EnvFacts
 from rollick.policies.policy import Policy
+from rollick.policies.simple import RANDOM, is_a_class
 from rollick.runs import locate
 from rollick.training.callbacks import Callback, Hooks, notify
 from rollick.training.interrupts import Interrupts
+from rollick.training.named_code import names_a_function
 from rollick.training.resolve import Overrides, with_env
 from rollick.workflows.evaluation.audience import Audience, Wishes
 from rollick.workflows.evaluation.display import Display
 from rollick.workflows.evaluation.results import Evaluation, Scoresheet
-from rollick.workflows.evaluation.seats import Seats
+from rollick.workflows.evaluation.seats import Baseline, Seats
 from rollick.workflows.evaluation.stage import Script, Stage, play_in_workers
 from rollick.workflows.evaluation.subjects import Source, Subject, means_several, subjects_of
 from rollick.workflows.evaluation.table import Table
 
 USUAL_EPISODES = 20
 _EPISODE_BYTES = 500
+_log = logging.getLogger("rollick")
 _Path = str | os.PathLike[str]
 
 
@@ -93,7 +96,7 @@ def evaluate(
             result, scores = _play(subject, how, wishes, Hooks(subject.settings.callbacks, callbacks, None))
             results.append(result)
             if sheet:
-                sheet.add(_labels_for(subject, options.seed), scores.rows())
+                sheet.add(_labels_for(subject, policy, options.seed), scores.rows())
             if _on_result:
                 _on_result(result)
     return results if means_several(source, given) else results[0]
@@ -108,12 +111,19 @@ class _How(NamedTuple):
     quiet: bool
 
 
-def _labels_for(subject: Subject, seed: int) -> dict[str, Any]:
+def _labels_for(subject: Subject, policy: object, seed: int) -> dict[str, Any]:
     origin = subject.origin
     labels = {"run": subject.name, "checkpoint": origin and origin.steps}
     if subject.name and origin:
         labels["run"] = locate.without_selector(subject.name)
+    if policy is not None or not origin:
+        labels["policy"] = getattr(policy, "__name__", str(policy or RANDOM))
     return labels | {"seed": seed} | subject.overrides
+
+
+def _has_a_player_that_remembers(policy: Policy | Baseline, opponent: str | None) -> bool:
+    players = {"--policy": policy.code if isinstance(policy, Baseline) else None, "The opponent": opponent}
+    return any(is_a_class(code, key) for key, code in players.items() if callable(code) or names_a_function(code))
 
 
 def _play(subject: Subject, how: _How, wishes: Wishes, hooks: Hooks) -> tuple[Evaluation, Scoresheet]:
@@ -126,21 +136,24 @@ def _play(subject: Subject, how: _How, wishes: Wishes, hooks: Hooks) -> tuple[Ev
         display = resources.enter_context(closing(Display(how.quota, quiet=how.quiet)))
         audience = Audience(wishes, hooks, display, resources)
         # With a limit on steps a round may play more episodes than count, which nobody must be shown.
-        is_one_by_one = wishes.trace or (how.quota.steps and audience.wants_steps)
+        is_one_by_one = wishes.trace or wishes.pictures or bool(how.quota.steps and audience.wants_steps)
+        is_one_by_one |= _has_a_player_that_remembers(policy, how.opponent)
         config = config.model_copy(update={"count": 1 if is_one_by_one else min(config.count, len(how.quota.numbers))})
         if wishes.pictures:
             resources.enter_context(drawing(on_screen=wishes.render))
+            if has_compiled_twin(config, subject.factory):
+                _log.info("The env's own code draws it, so these are the episodes of env.backend=gymnasium.")
             config = for_rendering(config, subject.factory)
         spaces = policy.spaces.without_state() if isinstance(policy, Policy) else None
-        script = Script(config, subject.factory, spaces, how.quota, how.seed, how.stochastic)
+        script = Script(config, subject.factory, spaces, how.quota, how.seed, how.stochastic, is_one_by_one)
         played: Iterator[Any]
         if settings.workers.count and not audience.is_present:
             (seats, played), at_once = play_in_workers(script, settings.workers, seat, resources), 1
         else:
             if settings.workers.count:
-                logging.getLogger("rollick").info("Each step is wanted in this process, so no workers are started.")
+                _log.info("Each step is wanted in this process, so no workers are started.")
             (stage := resources.enter_context(closing(Stage(script)))).open()
-            seats, at_once = seat(stage.env), stage.env.count
+            seats, at_once = seat(stage.env), stage.at_once
             played = stage.play(seats, how.quota, **audience.attend(stage.env, seats, config.id))
         scores = Scoresheet(seats)
         for count, episode in enumerate(played, 1):

@@ -1,6 +1,7 @@
 """What an evaluation found."""
 
 import dataclasses
+import logging
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -102,6 +103,8 @@ class Scoresheet:
                 warn(
                     "The games seem to repeat, as they do if neither side draws its actions. --stochastic varies them."
                 )
+        elif len(seats.home) > 1 == len(by_policy) and not any(returns):
+            logging.getLogger("rollick").info("It played itself, and the returns cancel out. Try --opponent random.")
         numbers = ({key.removeprefix("info/"): row[key] for key in row if key.startswith("info/")} for row in rows)
         return Evaluation(
             returns=returns,

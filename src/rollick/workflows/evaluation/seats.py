@@ -61,6 +61,9 @@ class Seats:
                 if any(place not in side for side in self._sides):
                     self._others[place] = f"{OPPONENT} {agent}"
                     self.policies[self._others[place]] = frozen_policy(frozen, "The opponent", None, agent, spaces)
+        for name, player in self.policies.items():
+            if isinstance(player, Scripted) and " " in name:  # a baseline or an opponent, which has one agent
+                player.starts_anew = True
 
     def _seat_a_baseline(self, code: str | Callable[..., Any], env: Env | EnvFacts) -> list[str]:
         self.home = [f"{RANDOM if code == RANDOM else Scripted.kind} {agent}" for agent in env.agents]

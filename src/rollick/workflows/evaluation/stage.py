@@ -1,13 +1,9 @@
 """Where an evaluation's episodes are played: in this process, or in workers."""
 
-import pickle
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-import cloudpickle
-
-from rollick.base.errors import InputError
 from rollick.base.machine import check_memory
 from rollick.collect.episodes import Episode
 from rollick.collect.evaluation import Quota, play_episodes
@@ -34,6 +30,7 @@ class Script(NamedTuple):
     quota: Quota
     seed: int
     stochastic: bool
+    is_one_by_one: bool
 
 
 class Stage:
@@ -56,12 +53,18 @@ class Stage:
         self._closing.callback(env.close)
         return {"spaces": [own.describe() for own in env.agent_spaces], "count": env.count, "agents": env.agents}
 
+    @property
+    def at_once(self) -> int:
+        """A factory's vector env has its own count, which may be more than one episode at a time needs."""
+        return 1 if self._script.is_one_by_one else self.env.count
+
     def play(self, seats: Seats, quota: Quota, **watching: Any) -> Iterator[Episode]:
         how = {"deterministic": not self._script.stochastic, "seats": seats, **watching}
+        how["at_once"] = self.at_once
         return play_episodes(self.env, seats.policies, quota, self._script.seed, **how)
 
-    def take_seats(self, packed: bytes) -> None:
-        self._seats: Seats = pickle.loads(packed)
+    def take_seats(self, seats: Seats) -> None:
+        self._seats = seats
 
     def play_errand(self, numbers: range) -> list[dict[str, Any]]:
         played = self.play(self._seats, Quota(numbers))
@@ -75,7 +78,7 @@ def play_in_workers(
     script: Script, config: WorkersConfig, seat: Callable[[EnvFacts], Seats], closing: ExitStack
 ) -> tuple[Seats, Iterator[Episode]]:
     """The episodes come in the order of their numbers."""
-    errands = Errands(config, script.env.count, closing)
+    errands = Errands(config, len(script.quota.numbers), closing)
     share = {"count": -(-script.env.count // errands.count), "threads": script.env.threads or 1}
     stage = Stage(script._replace(env=script.env.model_copy(update=share)))
     code = {f"The env factory of {script.env.id}": script.factory}
@@ -83,11 +86,7 @@ def play_in_workers(
     found = errands.call_all("open")[0]
     spaces, count = tuple(map(Spaces.from_description, found["spaces"])), found["count"]
     seats = seat(EnvFacts(spaces, count, count * len(spaces), found["agents"], ""))
-    try:
-        packed = cloudpickle.dumps(seats)
-    except Exception as error:
-        raise InputError(f"The policies cannot be sent to a worker: {error}. Set workers.count=0.") from None
-    errands.call_all("take_seats", packed)
+    errands.deliver("take_seats", shipping.Cargo(seats, [], {"A policy": seats}, None))
     numbers, steps = script.quota
     # Several rounds at once if there are many, since a round of a fast env takes less time than handing it over.
     rounds = 1 if steps else max(min(len(numbers) // (16 * errands.count), _EPISODES_OF_EACH_ERRAND) // count, 1)

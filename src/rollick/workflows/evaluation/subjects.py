@@ -1,6 +1,7 @@
 """Works out what is evaluated, and in which env: each checkpoint or baseline, under each condition."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -170,4 +171,7 @@ def settings_for(
 def _check_trust_in(own: Layer, merged: Layer, given: Layer, origin: Origin, trust_code: bool) -> None:
     """The record has code under the keys that the run stored it at, so it is checked there, if it is still used."""
     used = {code.name for code in merged.under(given).named_code()} - {code.name for code in given.named_code()}
-    require_trust([code for code in own.named_code() if code.name in used], origin.run_id, origin.path, trust_code)
+    try:
+        require_trust([code for code in own.named_code() if code.name in used], origin.run_id, origin.path, trust_code)
+    except InputError as error:  # here it is named again as env=
+        raise InputError(re.sub(r"\beval\.(env[\w.]*=)", r"\1", str(error))) from None

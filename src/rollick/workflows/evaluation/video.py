@@ -1,6 +1,7 @@
 """`--video`: MP4 or GIF files, written frame by frame."""
 
 import os
+import re
 from contextlib import ExitStack, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -83,8 +84,11 @@ class Video:
     def __init__(self, given: str | os.PathLike[str]) -> None:
         require_extra("av", "video", "--video")
         self._pattern = os.fspath(given)
-        if (suffix := Path(self._pattern).suffix.lower()) in (".avi", ".mkv", ".mov", ".webm", ".png"):
-            raise InputError(f"--video writes .mp4 or .gif files, not {suffix}.")
+        if not self._pattern:  # often a shell variable that is not set
+            raise InputError("--video has no value. Name an .mp4 or .gif file, or a folder.")
+        suffix = os.path.splitext(self._pattern)[1].lower()  # noqa: PTH122 (a closing slash means a folder)
+        if re.fullmatch(r"\.[a-z]\w{1,3}", suffix) and suffix not in _SUFFIXES:
+            raise InputError(f"--video writes .mp4 or .gif files, not {suffix}. For a folder, end its name in /.")
         if suffix not in _SUFFIXES:
             self._pattern = os.path.join(self._pattern, f"episode-{_NUMBER}.mp4")  # noqa: PTH118
         self._path, self._open = self._path_for(0), ExitStack()
