@@ -74,7 +74,7 @@ def test_eval_of_several_runs_is_a_list_in_their_order(run):
 def test_eval_prints_its_result_on_stdout(run):
     lines = rollick_command("eval", "run", "env.max_episode_steps=3").stdout.splitlines()
     assert lines[:3] == [
-        f"run (checkpoint {run.checkpoint.name}), 20 episodes",
+        f"run (checkpoint {run.checkpoint.name}), env.max_episode_steps=3, 20 episodes",
         "  mean reward   3",
         "  95% interval  3 to 3",
     ]

@@ -83,7 +83,7 @@ def test_all_get_the_config_the_metrics_and_the_status(mongo, mlflow):
     assert_no_password(stored, tracked)
 
 
-def test_a_resume_continues_the_mlflow_run_and_repeats_no_point(mlflow):
+def test_a_resume_continues_the_mlflow_run_from_the_checkpoint(mlflow):
     def fail(_, iteration):
         if iteration == 4:
             raise OSError("no cabs")
@@ -99,8 +99,20 @@ def test_a_resume_continues_the_mlflow_run_and_repeats_no_point(mlflow):
         resume("run", 5, callbacks=[Calling(lambda _, number: number == 4 and signal.raise_signal(signal.SIGINT))])
     (tracked,) = mlflow.runs("resumed")
     assert (tracked["run_id"], tracked["status"]) == (failed["run_id"], "KILLED")
-    assert mlflow.series(tracked, "iteration") == logged_series("run")["iteration"]
+    logged = logged_series("run")["iteration"]
+    assert sorted(mlflow.series(tracked, "iteration")) == sorted([*logged, logged[2]])  # the third was done twice
     assert (tracked["params"]["stop.iterations"], tracked["tags"]["now/stop.iterations"]) == ("9", "5")
+
+
+def test_trackers_that_missed_a_rewind_get_the_new_course(mlflow):
+    settings = {"track": {"tensorboard": True, "mlflow": {"experiment": "rewound"}}}
+    first = train(5, settings | run_tools.EVERY_CHECKPOINT, out="run")
+    with pytest.warns(rollick.RollickWarning, match="were moved"):
+        resume(first.checkpoints[1], 5, {"track": None, "algo.lr": 0.5})
+    resume("run", 5, settings)
+    (tracked,) = mlflow.runs("rewound")
+    assert set(logged_series("run")["learn/lr"]) < set(mlflow.series(tracked, "learn/lr"))
+    assert_tensorboard_has_all("run")
 
 
 def test_a_given_mlflow_run_is_joined_and_further_runs_go_under_it(mlflow, monkeypatch):

@@ -92,7 +92,7 @@ class Trackers:
         if not self._courier:
             return
         _open[folder.path.resolve()] = self
-        self._finaliser = weakref.finalize(folder, self.close)  # for a Trainer that is never closed
+        self._finaliser = weakref.finalize(folder, self._close_forgotten)
         zero = time.time() - seconds
         job = Job(str(folder.path), _cleaned(folder.record), _cleaned(config), kept_steps, zero, self._mongo_url)
         self._listener = threading.Thread(target=self._listen, args=(self._courier.stdout,), daemon=True)
@@ -193,6 +193,14 @@ class Trackers:
             courier.kill()
             courier.communicate()
         self.report()
+
+    def _close_forgotten(self) -> None:
+        """For a Trainer that is never closed, as when an exception ends its script."""
+        error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)  # at a prompt it may be any old one
+        if isinstance(error, Exception):
+            self.close(status="failed", error=f"{type(error).__name__}: {error}")
+        else:
+            self.close(status="interrupted" if error else "closed")
 
     def _wait_for(self, courier: "subprocess.Popen[bytes]", listener: threading.Thread) -> None:
         started, limit = time.monotonic(), END_SECONDS

@@ -1,22 +1,24 @@
-"""An MLflow run. Two tags on it say whose it is and how far it has got, so a resume finds it from any machine."""
+"""An MLflow run. Tags on it say whose it is and how far it has got, so a resume finds it from any machine."""
 
 import json
 import os
 import re
 import zlib
 from collections.abc import Collection, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import filelock
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.tracking import MlflowClient
 
 from rollick.runs.trackers.tracker import Job, Line, Outcome, Tracker
 
-_ID_TAG, _STEPS_TAG = "rollick_id", "rollick_steps"
+_ID_TAG, _STEPS_TAG, _RESUMES_TAG = "rollick_id", "rollick_steps", "rollick_resumes"
+_SQLITE = "sqlite:///"
 _STATUSES = {"interrupted": "KILLED", "failed": "FAILED"}
 _LONGEST_NAME, _LONGEST_VALUE = 230, 500
-_LEAVE_THE_METRICS_ALONE = ("stop", "checkpoint", "name", "storage", "learner", "track")
 
 
 class Names:
@@ -41,8 +43,12 @@ class MLflow(Tracker):
         self._own_id = re.sub(r"\W", "_", str(job.record["id"]))[:100]  # it goes into a query
 
     def open(self) -> str:
-        self._client = client = MlflowClient(self._settings["url"])
-        run = self._find_run()
+        url = self._settings["url"] or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{Path.cwd() / 'mlflow.db'}"
+        database = url.removeprefix(_SQLITE).partition("?")[0] if url.startswith(_SQLITE) else None
+        # Runs that set up a new database at the same time would ruin it.
+        with filelock.FileLock(f"{database}.lock") if database else nullcontext():
+            self._client = client = MlflowClient(url)
+            run = self._find_run()
         self._id = run.info.run_id
         if run.info.status != "RUNNING":
             client.update_run(self._id, status="RUNNING")
@@ -55,17 +61,13 @@ class MLflow(Tracker):
         changed = [key for key, value in settings.items() if stored.get(key, value) != value or f"now/{key}" in tagged]
         tags = {_ID_TAG: self._own_id, "rollick_folder": self.job.path, "rollick_status": "running"}
         tags |= {f"now/{key}": settings[key] for key in changed}
+        # Nor can it drop points. Those after a checkpoint are sent again even if the resume is exact, since the env's
+        # code may have changed.
+        kept = self.job.steps_kept_since(int(tagged.get(_RESUMES_TAG, 0)))
+        self.known_steps = min(int(tagged.get(_STEPS_TAG, -1)), kept)
+        tags |= {_STEPS_TAG: str(self.known_steps), _RESUMES_TAG: str(len(self.job.resumes))}
         client.log_batch(self._id, params=params, tags=[RunTag(*tag) for tag in tags.items()])
-
-        # Nor can it drop points. Those that the run is about to repeat are not sent again.
-        sent = int(tagged.get(_STEPS_TAG, -1))
-        self.known_steps = sent if self._repeats_itself() else min(sent, self.job.kept_steps)
-        return f"run {self._id}"
-
-    def _repeats_itself(self) -> bool:
-        latest = (self.job.record.get("resumes") or [{}])[-1]
-        is_changed = any(key.split(".")[0] not in _LEAVE_THE_METRICS_ALONE for key in latest.get("changed", ()))
-        return latest.get("resume") == "exact" and not is_changed
+        return f"run {self._id}{f' in {database}' if database else ''}"
 
     def _find_run(self) -> Any:
         client, tags = self._client, {_ID_TAG: self._own_id}

@@ -26,11 +26,16 @@ class TensorBoard(Tracker):
         folder = Path(self.job.path, FOLDER)
         folder.mkdir(exist_ok=True)
         earlier = [path for path in sorted(folder.glob(_PATTERN)) if not path.is_symlink()]
-        self.known_steps = max((_cut(path, self.job.kept_steps) for path in earlier), default=-1)
+        self.known_steps = max(
+            (_cut(path, self.job.steps_kept_since(_resumes_at(path))) for path in earlier), default=-1
+        )
         self._steps = self.known_steps + 1
         # TensorBoard reads files in the order of their names, and a resume may come within the same second.
         now = time.time_ns()
-        self._path, self._size = folder / _PATTERN.replace("*", f"{now // 10**9}.{now % 10**9:09}"), 0
+        self._path, self._size = (
+            folder / _PATTERN.replace("*", f"{now // 10**9}.{now % 10**9:09}.{len(self.job.resumes)}"),
+            0,
+        )
         self._path.touch()
         # A TensorBoard that is running has read what was cut. The start of a session makes it forget that.
         start = self._event(session_log=SessionLog(status=SessionLog.START))
@@ -68,6 +73,11 @@ class TensorBoard(Tracker):
             file.seek(self._size)
             written = file.write(b"".join(records))
         self._size += written
+
+
+def _resumes_at(path: Path) -> int:
+    """How often the run had been resumed when this file was begun. Its name says so."""
+    return int(count) if (count := path.stem.rpartition(".")[2]).isdecimal() else 0
 
 
 def _cut(path: Path, kept_steps: int) -> int:

@@ -35,6 +35,15 @@ class Job:
     output: str = ""
     """The console's so far. It only grows."""
 
+    @property
+    def resumes(self) -> list[Any]:
+        return found if isinstance(found := self.record.get("resumes"), list) else []
+
+    def steps_kept_since(self, resumes: int) -> int:
+        """The step up to which the log is still what it was after so many resumes. A tracker may have missed some."""
+        later = (entry.get("steps") for entry in self.resumes[resumes:] if isinstance(entry, dict))
+        return min([self.kept_steps, *(steps for steps in later if isinstance(steps, int))])
+
 
 class Tracker:
     """Any method may fail, and is then called again with the same arguments. That must record nothing twice."""

@@ -24,10 +24,10 @@ _OUTCOMES = {1: "win", 0: "draw", -1: "loss"}
 class Evaluation:
     """Episodes are in the order of their seeds. Returns are the env's own rewards, unshaped."""
 
-    run: str | None = field(repr=False)
+    run: str | None = field(repr=False, compare=False)
     """The run or the baseline's env, as it was named."""
-    checkpoint: str | None = field(repr=False)
-    overrides: dict[str, Any] = field(repr=False)
+    checkpoint: str | None = field(repr=False, compare=False)
+    overrides: dict[str, Any] = field(repr=False, compare=False)
     """By dotted key, with this evaluation's value of each grid."""
     returns: list[float] = field(repr=False)
     lengths: list[int] = field(repr=False)
@@ -39,7 +39,7 @@ class Evaluation:
     length_mean: float
     policies: dict[str, dict[str, Any]] = field(repr=False)
     """For each that played: reward_mean, reward_std and reward_ci95 of the mean return of its agents."""
-    info: dict[str, float] = field(repr=False)
+    info: dict[str, float] = field(repr=False, compare=False)  # it may tell which copy of the env played
     """For each number in the env's infos, the means over the episodes of KEY/sum, KEY/mean and KEY/last."""
     metrics: dict[str, float] = field(repr=False)
     """The mean of each metric that callbacks logged."""
@@ -47,7 +47,7 @@ class Evaluation:
     draws: int | None = None
     losses: int | None = None
     """Against an opponent: by the mean return of the policy's agents, beside the highest of the other agents'."""
-    trajectories: list[list[Step]] | None = field(default=None, repr=False)
+    trajectories: list[list[Step]] | None = field(default=None, repr=False, compare=False)
     """Each episode's steps, if they were asked for."""
 
     def summary(self) -> dict[str, Any]:
