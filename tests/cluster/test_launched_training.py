@@ -6,7 +6,7 @@ import shutil
 from itertools import pairwise
 from pathlib import Path
 
-from rollick.base.machine import usable_cores
+from rollick.base.machine import cache_root, usable_cores
 from support.cluster import Cluster, Network, unavailable
 
 PROJECT = {
@@ -62,7 +62,8 @@ def test_training_outlives_a_node_grows_onto_a_late_one_and_contacts_nobody(tmp_
     def wait_for_iterations(workers):
         head.wait_until(lambda: [workers_in(line) for line in lines_of("iterations.jsonl")].count(workers) >= 3)
 
-    with Network() as network, Cluster(*command, network=network, HOME=home, SLURM_CPUS_ON_NODE=1) as cluster:
+    variables = {"HOME": home, "ROLLICK_CACHE_DIR": cache_root(), "SLURM_CPUS_ON_NODE": 1}
+    with Network() as network, Cluster(*command, network=network, **variables) as cluster:
         early = cluster.start(1)
         early.wait_for("waiting for the head")
         head = cluster.start(0)
