@@ -26,6 +26,7 @@ _INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
 _DECIMAL = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*(_[0-9]+)*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _PREFIXED = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
 _LONGEST_NUMBER = 400
+_PLAIN_LINE = re.compile(r" {0,20}[a-z_]\w{0,99}:( \{}| \[?[\w .,/+-]{0,200}]?)?", re.ASCII)
 _WORDS: dict[str, object] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -247,6 +248,13 @@ class _Builder:
         parent.lines[name,] = event.start_mark.line + 1
         parent.lines.update({(name, *key): line for key, line in child.lines.items()})
         parent.depth = max(parent.depth, child.depth + 1)
+
+
+def check_storable(values: dict[Any, Any], source: str) -> None:
+    """Refuses what `parse` would not read back. Parsing is slow, so text that is plainly fine is spared it."""
+    text = dump(values)
+    if len(text) > MAX_VALUES or not all(map(_PLAIN_LINE.fullmatch, text.splitlines())):
+        parse(text, source, numbered=False)
 
 
 def dump(values: dict[Any, Any]) -> str:
