@@ -19,8 +19,11 @@ if TYPE_CHECKING:
     from rollick.workflows.export import Export, export
     from rollick.workflows.load import load
     from rollick.workflows.report import Report, report
+    from rollick.workflows.resume import resume
     from rollick.workflows.run import Run
-    from rollick.workflows.train import resume, train
+    from rollick.workflows.train import train
+    from rollick.workflows.tune import tune
+    from rollick.workflows.tuning.result import Sweep
 
 __all__ = [
     "Callback",
@@ -36,6 +39,7 @@ __all__ = [
     "Run",
     "RunError",
     "Step",
+    "Sweep",
     "Trainer",
     "__version__",
     "check",
@@ -46,6 +50,7 @@ __all__ = [
     "report",
     "resume",
     "train",
+    "tune",
 ]
 
 # Each name is imported when it is first used, so that `rollick --help` does not wait for the compiler.
@@ -59,14 +64,16 @@ _MODULES = {
     "Report": "workflows.report",
     "Run": "workflows.run",
     "Step": "collect.evaluation",
+    "Sweep": "workflows.tuning.result",
     "Trainer": "training.trainer",
     "check": "workflows.check",
     "evaluate": "workflows.evaluate",
     "export": "workflows.export",
     "load": "workflows.load",
     "report": "workflows.report",
-    "resume": "workflows.train",
+    "resume": "workflows.resume",
     "train": "workflows.train",
+    "tune": "workflows.tune",
 }
 
 

@@ -1,5 +1,8 @@
 """Workers as actors of a real Ray on this machine, beside workers as processes. tests/cluster has several nodes."""
 
+import os
+import signal
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,8 @@ from rollick import InputError, RollickWarning, RunError
 from rollick.placement.cluster.session import connect
 from support.run_envs import Saving
 from support.run_tools import TINY, assert_same_course, resume, train
+from support.storage_tools import wait_until
+from support.sweep_tools import tune
 from support.worker_envs import Far, Once, Witness, marks, pids
 from support.worker_processes import assert_all_end
 
@@ -98,3 +103,28 @@ def test_a_hung_actor_is_replaced_and_a_slow_one_is_left_alive():
                 pass
     assert Path("stuck").exists() and len(pids()) == 3
     assert_all_end(pids())
+
+
+def test_tune_gives_a_trial_its_own_workers_and_an_interrupt_saves_it():
+    holding = [{"id": "support.sweep_tools:Holding", "kwargs": {"name": "001", "iteration": 3}}]
+    settings = {"workers.count": {"grid": [1, 0]}, "callbacks": holding, "tune.parallel": 1}
+
+    def interrupt():
+        wait_until(Path("held").exists)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    Path("hold").touch()
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        tune(settings | {"workers.backend": "ray"}, out="sweep")
+    with_worker, held = stopped.value.run.trials
+    assert (with_worker.status, held.status) == ("finished", "interrupted") and held.checkpoint
+    assert with_worker.config["workers"]["backend"] == "ray"
+    Path("hold").unlink()
+    rollick.resume("sweep", {"tune.parallel": 0}, quiet=True)
+    assert_same_course(with_worker.run, held.run)
+
+
+def test_a_trial_that_the_cluster_has_no_room_for_is_reported():
+    with pytest.raises(InputError, match="The next needs 4096 CPUs"):
+        tune({"workers": {"backend": "ray", "wait_seconds": 1}, "tune": {"parallel": 1, "resources.cpus": 4096}})

@@ -12,6 +12,7 @@ import rollick
 from support.cluster import unavailable
 from support.command import TESTS
 from support.report_runs import GIF, write_rollouts, write_run, write_seeds
+from support.sweep_tools import search
 
 pytestmark = pytest.mark.xdist_group("report_browser")
 expect.set_options(timeout=60_000)
@@ -135,3 +136,14 @@ def test_the_policy_forbids_any_request(browser):
     policy = page.locator("meta[http-equiv=Content-Security-Policy]").get_attribute("content")
     sources = {word for rule in policy.split(";") for word in rule.split()[1:] if not word.startswith("'sha256-")}
     assert policy.startswith("default-src 'none'") and sources == {"'none'", "data:"}
+
+
+def test_a_sweep_shows_its_winner_its_points_and_the_score_by_each_number(visit):
+    space = {MARKUP.replace(".", ""): {"grid": [MARKUP]}, "x": {"grid": [1e-3, 1e-2, 1e-1, 1]}, "tune.fresh_seeds": 2}
+    card = visit(search(lambda config: -abs(config["x"] - 0.1), space)).locator("#sweep-0")
+    expect(card).to_contain_text("Point 2 is best")
+    expect(card.locator("tbody th")).to_have_text(["2", "1", "0", "3"])
+    expect(card.locator("tbody td").first).to_contain_text("<img src=x")
+    expect(card.locator("circle")).to_have_count(4)
+    places = [float(dot.get_attribute("cx")) for dot in card.locator("circle").all()]
+    assert places[1] - places[0] == pytest.approx(places[3] - places[2])  # on a log scale

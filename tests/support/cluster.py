@@ -205,7 +205,7 @@ class Cluster:
             node.close()
         self.token_file.unlink(missing_ok=True)
 
-    def start(self, rank, **variables):
+    def start(self, rank, network=None, **variables):
         variables = {**self._variables, "RANK": rank, **variables}
-        self._nodes.append(Process(*self._words, network=self._network, **variables))
+        self._nodes.append(Process(*self._words, network=network or self._network, **variables))
         return self._nodes[-1]

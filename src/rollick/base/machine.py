@@ -2,7 +2,8 @@
 
 import math
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -10,6 +11,7 @@ import platformdirs
 from rollick.base.errors import InputError
 
 _CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_shares: list[int] = []
 
 
 def _groups() -> list[Path]:
@@ -34,11 +36,21 @@ def cache_root() -> Path:
     return Path(os.environ.get("ROLLICK_CACHE_DIR") or platformdirs.user_cache_dir("rollick"))
 
 
+@contextmanager
+def only_cores(count: int) -> Iterator[None]:
+    """Meanwhile every `auto` sees so many, since other trials of a sweep have the rest."""
+    _shares.append(count)
+    try:
+        yield
+    finally:
+        _shares.pop()
+
+
 def usable_cores() -> int:
     """The cores that affinity and a container's quota allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = _limits("cpu.max") or _limits("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min([cores, *(math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2)])
+    return min([cores, *_shares, *(math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2)])
 
 
 def memory_bytes() -> int:

@@ -21,6 +21,7 @@ from rollick.cli.report import report
 from rollick.cli.resume import resume
 from rollick.cli.serve_learner import serve_learner
 from rollick.cli.train import train
+from rollick.cli.tune import tune
 from rollick.workflows.console import say
 
 app = App(
@@ -34,6 +35,7 @@ COMMANDS: dict[str, Any] = {
     "train": train,
     "resume": resume,
     "eval": evaluate,
+    "tune": tune,
     "export": export,
     "report": report,
     "play": play,
@@ -62,7 +64,7 @@ def _refuse_usage(error: CycloptsError) -> NoReturn:
     words = sys.argv[1:]
     command = words[0] if words and words[0] in COMMANDS else None
     hint = ""
-    if isinstance(error, UnknownOptionError) and command in ("train", "resume", "check"):
+    if isinstance(error, UnknownOptionError) and command in ("train", "tune", "resume", "check"):
         hint = " Config keys are written as key=value, such as seed=3."
     say(f"error: {error}{hint}\nSee: rollick {f'{command} ' if command else ''}--help")
     if "--json" in words:

@@ -13,7 +13,7 @@ def report(*runs: str, out: str = "report.html", json: Json = False) -> None:
     """Compare runs on one HTML page that works offline, as in: rollick report runs --out report.html
 
     Args:
-        runs: Run folders, folders of runs, or URIs; and further .parquet rollouts and .mp4 or .gif videos to show.
+        runs: Runs, sweeps, folders of those, or URIs; and further .parquet rollouts and .mp4 or .gif videos to show.
         out: The .html file to write. An earlier report is replaced, and any other file is not.
     """
 
@@ -28,10 +28,17 @@ def report(*runs: str, out: str = "report.html", json: Json = False) -> None:
         if not json:
             for env in dict.fromkeys(group["env"] for group in result.groups):
                 show(_describe(env, [group for group in result.groups if group["env"] == env]))
+            for sweep in (sweep for sweep in result.sweeps if sweep["best"]):
+                show(_describe_winner(sweep["metric"], sweep["best"]))
             show(f"The report of {count_of(len(result.runs), 'run')} is in {short_path(result.path)}")
         return result.summary()
 
     answer(json, work)
+
+
+def _describe_winner(metric: str, best: dict[str, Any]) -> str:
+    fresh = "" if best["fresh_score"] is None else f", and {number(best['fresh_score'])} on fresh seeds"
+    return f"The sweep's best point is {best['point']}, with {metric} {number(best['score'])}{fresh}: {best['run']}"
 
 
 def _describe(env: str, groups: list[dict[str, Any]]) -> str:

@@ -8,17 +8,17 @@ from rollick.cli.output import Json, TrustCode, answer
 def resume(
     run: str, /, *settings: str, verbose: bool = False, json: Json = False, trust_code: TrustCode = False
 ) -> None:
-    """Continue a run, as in: rollick resume RUN stop.steps=2e6
+    """Continue a run or a sweep, as in: rollick resume RUN stop.steps=2e6
 
     Args:
-        run: A run's folder or URI, RUN@best, RUN@STEP or a checkpoint folder. A URI is fetched into runs/.
+        run: A run's or a sweep's folder or URI, RUN@best, RUN@STEP or a checkpoint. A URI is fetched into runs/.
         settings: Config keys to change, as key=value.
         verbose: Print the whole config, and every metric of every iteration.
     """
 
     def work() -> Any:
         from rollick.training import layers
-        from rollick.workflows import train as workflow
+        from rollick.workflows import resume as workflow
 
         return workflow.resume(run, layers.from_arguments(settings), trust_code=trust_code, verbose=verbose).summary()
 

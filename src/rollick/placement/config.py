@@ -14,14 +14,14 @@ def _kind(value: object) -> str | None:
     return "<word>" if value == "auto" else "<number>" if isinstance(value, int | float) else None
 
 
-_NumberOrAuto = Annotated[
+NumberOrAuto = Annotated[
     Annotated[Whole, Field(ge=0), Tag("<number>")] | Annotated[Literal["auto"], Tag("<word>")],
     Discriminator(_kind, custom_error_type="choice", custom_error_message="should be a number or auto"),
 ]
 
 
 class WorkersConfig(Section):
-    count: _NumberOrAuto = 0
+    count: NumberOrAuto = 0
     """Workers that share `env.count`. 0 collects in the trainer's own process."""
     backend: Literal["process", "ray"] = "process"
     restarts: Annotated[Whole, Field(ge=0)] = 3

@@ -52,8 +52,8 @@ class _OnRay(Worker):
 class Actor:
     def __init__(self) -> None:
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
-        self._worker, self._notices = _OnRay(), list[State]()
-        relay.prepare_worker(self._notices.append, lambda: self._worker.first_env)
+        self.worker, self._notices = _OnRay(), list[State]()
+        relay.prepare_worker(self._notices.append, lambda: self.worker.first_env)
         if folder := cache_folder():
             with suppress(OSError):
                 compile_turns.take_turns(os.open(folder / "turns", os.O_RDWR | os.O_CREAT, 0o666))
@@ -61,8 +61,8 @@ class Actor:
     def answer(self, name: str, taken: bool, policies: int, *values: Any) -> tuple[Any, ...]:
         """`values` are so many policies' weights, and then the arguments. Ray fetches only such plain arguments."""
         weights = {own: arrays for flat in values[:policies] for own, arrays in flat_arrays.unflatten(*flat).items()}
-        kind, value, arrays = self._worker.answer(Request(name, values[policies:], taken, weights))
+        kind, value, arrays = self.worker.answer(Request(name, values[policies:], taken, weights))
         if name == "close":
-            self._worker.remove_copies()
+            self.worker.remove_copies()
         notices, self._notices[:] = self._notices[:], []
         return kind, value, flat_arrays.flatten(arrays), notices

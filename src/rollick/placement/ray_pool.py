@@ -55,6 +55,9 @@ class RayPool(Pool):
         cpus = config.cpus if config.cpus is not None else 0.0 if self.is_local and config.count != "auto" else 1.0
         self._needs = {name: amount for name, amount in (("CPU", cpus), ("GPU", config.gpus)) if amount}
         options = {"scheduling_strategy": "SPREAD", "enable_task_events": False}
+        if group := ray.util.get_current_placement_group():  # a sweep has set room aside, after the learner's own
+            cpus, self._needs = group.bundle_specs[-1].get("CPU", 0.0) * (group.bundle_count > 1), {}
+            options["scheduling_strategy"] = "DEFAULT"
         self._class = ray.remote(num_cpus=cpus, num_gpus=config.gpus, **options)(Actor)
         self._held_at_first = self._held()
 

@@ -17,14 +17,16 @@ from typing import Any, NamedTuple, NoReturn
 import cloudpickle
 import gymnasium
 
+from rollick.algos.registry import ALGORITHMS
 from rollick.base import imports
 from rollick.base.errors import InputError
+from rollick.base.registry import Registry
 from rollick.envs.make import ENVS
 from rollick.placement import sources
 from rollick.placement.job import Job
 from rollick.policies.custom_modules import NETWORKS
 
-_REGISTRIES = {"envs": ENVS, "networks": NETWORKS}
+_REGISTRIES: dict[str, Registry[Any]] = {"envs": ENVS, "networks": NETWORKS, "algorithms": ALGORITHMS}
 _MAIN = "__main__:"
 _MEND = (
     "Create what cannot be pickled (a lock, a connection, an open file) inside the factory, name the code as "

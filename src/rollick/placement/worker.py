@@ -93,6 +93,17 @@ class Worker(ABC):
     def do(self, method: str, *arguments: Any) -> Any:
         return _plain(getattr(self._errand, method)(*arguments), _DEEPEST_INFO)
 
+    def run_task(self, parcel: shipping.Parcel | None, work: Any) -> Any:
+        """One of a sweep's. The first comes with the function that does them all."""
+        if parcel:
+            self._move_in(parcel, int(os.environ.get("ROLLICK_WORKER", 0)), 0)
+            identify_worker(0, 0)  # to its envs, a trial is a run like any other
+            self._errand = shipping.unpack(parcel)
+        return self._errand(work, self._is_paused)
+
+    def pause(self) -> None:
+        self._turn_ends = -math.inf
+
     def _build(self, parcel: shipping.Parcel, index: int, counts: Sequence[int], approve: Approve) -> State:
         """Makes `counts[index]` envs, and the policies to act in them. Returns what the envs are."""
         self._move_in(parcel, index, len(counts))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -141,6 +142,20 @@ def write_checkpoint(
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         remove_checkpoint(replaced)
+
+
+def copy_checkpoint(source: Path, path: Path, run_id: str) -> None:
+    """The same checkpoint, as one of another run. Its files never change, so they are links where that works."""
+    manifest = read_manifest(source) | {"run_id": run_id}
+    manifest["sha256"] = _own_checksum(manifest)
+    path.mkdir()
+    for file in source.iterdir():
+        if file.name != MANIFEST:
+            try:
+                os.link(file, path / file.name)
+            except OSError:
+                files.write_durably(path / file.name, file.read_bytes())
+    files.write_durably(path / MANIFEST, files.to_json(manifest, indent=2).encode() + b"\n")
 
 
 def remove_checkpoint(path: Path) -> None:

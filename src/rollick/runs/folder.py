@@ -72,7 +72,7 @@ def check_unused(out: Path) -> None:
         raise InputError(f"{out} already exists and is not empty, and is never overwritten. Choose a new folder{hint}")
 
 
-def _new_folder(parent: Path, label: str) -> Path:
+def new_folder(parent: Path, label: str) -> Path:
     """Makes a folder whose name no other process has taken."""
     parent.mkdir(parents=True, exist_ok=True)
     stem = "-".join(filter(None, [re.sub(r"[^\w.-]+", "-", label)[:50].strip("-."), time.strftime("%Y%m%d-%H%M%S")]))
@@ -89,7 +89,7 @@ def _claimed_folder(out: Path | None, label: str, record: dict[str, Any], mirror
     """A folder whose name was free in the storage too. Runs on other machines may start in the same second."""
     with ExitStack() as unused:
         for _ in range(_MOST_NAMES_TRIED):
-            path = Path(os.path.abspath(out or _new_folder(RUNS, label)))  # noqa: PTH100 (keeps links)
+            path = Path(os.path.abspath(out or new_folder(RUNS, label)))  # noqa: PTH100 (keeps links)
             with ExitStack() as own:
                 if not out or not path.exists():
                     path.mkdir(parents=True, exist_ok=True)
@@ -136,7 +136,7 @@ class RunFolder:
     ) -> "RunFolder":
         """Starts a run in `out`, or in a new folder under runs/."""
         try:
-            path = _claimed_folder(out, label, record, mirror) if mirror else out or _new_folder(RUNS, label)
+            path = _claimed_folder(out, label, record, mirror) if mirror else out or new_folder(RUNS, label)
             path = path.absolute()
             (path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -214,7 +214,7 @@ class RunFolder:
             metrics_log.trim(self.path, iteration)
 
     def set_aside(self, checkpoints: Sequence[Path]) -> Path:
-        aside = _new_folder(self.path / SET_ASIDE, "")
+        aside = new_folder(self.path / SET_ASIDE, "")
         if (self.path / METRICS).exists():
             shutil.copyfile(self.path / METRICS, aside / METRICS)
         for path in checkpoints:

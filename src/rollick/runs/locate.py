@@ -15,7 +15,7 @@ from rollick.runs.storage import uris
 from rollick.runs.storage.remote_path import Place, RemotePath
 from rollick.runs.storage.store import Store
 
-CHECKPOINTS, RECORD = "checkpoints", "run.json"
+CHECKPOINTS, RECORD, SWEEP_RECORD = "checkpoints", "run.json", "sweep.json"
 _SELECTOR = r"latest|best|champion|[0-9]{1,19}"
 _SELECTOR_HINT = "after @ write best, latest, champion or a checkpoint's step."
 _Place = TypeVar("_Place", bound=Place)
@@ -59,6 +59,8 @@ def parse_reference(given: str | os.PathLike[str]) -> Reference:
         return Reference(folder.parent.parent, folder.name)
     if selector == "latest" and (folder / checkpoint.MANIFEST).exists():
         return Reference(folder, "")
+    if (folder / SWEEP_RECORD).exists():
+        raise InputError(f"{text} is a sweep. Name one of its trials; `rollick report {text}` shows the best.")
     runs = sorted(path.parent.name for path in folder.glob(f"*/{CHECKPOINTS}"))
     hint = f" Name one of the runs in it, such as {Path(text) / runs[-1]}." if runs else ""
     raise InputError(f"{text} is neither a run nor a checkpoint: it has no {CHECKPOINTS} folder or manifest.{hint}")

@@ -7,7 +7,7 @@ from rollick.placement.config import LAUNCHED_VARIABLE, WorkersConfig
 from rollick.training.layers import Layer
 
 
-def _is_launched() -> bool:
+def is_launched() -> bool:
     return os.environ.get(LAUNCHED_VARIABLE) == "1"
 
 
@@ -16,7 +16,7 @@ def with_implied_workers(earlier: Layer, given: Layer, *, resumes: bool = False)
     merged, (backend, count) = earlier.under(given), (earlier.get("workers", key) for key in ("backend", "count"))
     if not isinstance(merged.get("workers") or {}, dict) or given.get("workers", "backend") not in (None, "ray"):
         return merged
-    is_for_the_job = _is_launched() and (resumes or not (backend == "process" and count))
+    is_for_the_job = is_launched() and (resumes or not (backend == "process" and count))
     has_address = given.get("workers", "address") or (backend is None and merged.get("workers", "address"))
     if is_for_the_job or has_address or given.get("workers", "backend"):
         count = "auto" if not count or (is_for_the_job and resumes) else count
@@ -28,7 +28,7 @@ def with_implied_workers(earlier: Layer, given: Layer, *, resumes: bool = False)
 
 
 def warn_of_an_idle_cluster(workers: WorkersConfig) -> None:
-    if _is_launched() and (workers.backend != "ray" or workers.count == 0):
+    if is_launched() and (workers.backend != "ray" or workers.count == 0):
         warn(
             "This run has no workers on Ray, so the job's other nodes idle. Add workers.backend=ray workers.count=auto."
         )

@@ -37,14 +37,23 @@ class Interrupts:
         """From now on there is something to save."""
         self._holding = True
 
+    @contextmanager
+    def at_once(self, wanted: bool) -> Iterator[None]:
+        """For work that cannot pause."""
+        held, self._holding = self._holding, self._holding and not wanted
+        try:
+            yield
+        finally:
+            self._holding = held
+
     def requested(self) -> bool:
         return self.signal_number != 0
 
     def _receive(self, number: int, _frame: FrameType | None) -> None:
         # Schedulers and shells often send SIGTERM twice; only a person's second Ctrl-C gives up the checkpoint.
-        if not self._holding or (self.signal_number and number == signal.SIGINT):
+        is_second, self.signal_number = self.signal_number and number == signal.SIGINT, self.signal_number or number
+        if not self._holding or is_second:
             raise exception_for(number)
-        self.signal_number = self.signal_number or number
 
 
 def exception_for(number: int) -> BaseException:

@@ -1,5 +1,6 @@
 """Layers of settings (a preset, a file, overrides), and how a later one goes over an earlier one."""
 
+import copy
 import itertools
 import os
 import re
@@ -18,7 +19,8 @@ from rollick.base.trust import NamedCode
 from rollick.data.datasets.config import MINARI_PREFIX
 from rollick.policies.config import BUILT_IN_ENCODERS, EncoderConfig
 from rollick.policies.simple import RANDOM
-from rollick.training import named_code
+from rollick.training import named_code, search_spaces
+from rollick.training.search_spaces import is_space
 
 _SECTIONS = ("env", "algo", "net", "workers", "learner", "stop", "eval", "checkpoint")
 _SWITCHED = (("algo", "rnd"), ("env", "atari"), ("eval", "env", "atari"), ("selfplay",), ("turns",))
@@ -77,6 +79,13 @@ def _without_what_is_replaced(encoder: dict[str, Any], later: dict[str, Any]) ->
 def _merge(earlier: Any, later: Any, key: Key) -> Any:
     if not (isinstance(earlier, dict) and isinstance(later, dict)):
         return later
+    if is_space(earlier, key) and not is_space(later, key) and later and not later.keys() & {"schedule"}:
+        raise InputError(
+            f"{'.'.join(key)} is a search space, so {'.'.join(key)}.{next(iter(later))} cannot be set beside it. "
+            "Put it into each option."
+        )
+    if is_space(earlier, key) or is_space(later, key):
+        return later or earlier
     if len(key) > 1 and named_code.short_for(key):
         earlier = _without_what_is_replaced(earlier, later)
     if (
@@ -111,6 +120,11 @@ def from_mapping(values: Mapping[str, Any] | Layer | None) -> Layer:
     return _normalise(_plain(values or {}, (), itertools.count(1)), {}, None)
 
 
+def with_values(settings: Layer, chosen: Mapping[str, Any]) -> Layer:
+    """The settings with a value for each search space, by its dotted key."""
+    return _normalise(copy.deepcopy(search_spaces.with_values(settings.values, chosen)), settings.origins, None)
+
+
 def is_setting(argument: str) -> bool:
     """Whether a word on a command line is key=value rather than a path, which may hold "=" too."""
     is_path = any(map(os.path.exists, (argument, re.sub(r"[@:][\w.]+$", "", argument))))
@@ -129,6 +143,7 @@ def from_arguments(arguments: Iterable[str]) -> Layer:
             raise InputError(f"{key}= has no value. To clear it, write {key}=null; for empty text, {key}='\"\"'.")
         is_text = key in _TEXT_KEYS or (re.fullmatch(r"policies\.[^.]+\.(agents|frozen)", key) and text[0] != "[")
         is_text = is_text or key == "track.mlflow.experiment" or tuple(key.split(".")) in _TRACKER_PLACES
+        is_text = is_text and not re.match(rf"\{{\s*\"?({'|'.join(search_spaces.KINDS)})\"?\s*:", text)
         if is_text and text != "null" and text[0] not in ("'\"[{" if key.startswith("data") else "'\""):
             value = text  # a label or a path stays as it was typed, whatever YAML would make of it
         else:
@@ -180,14 +195,14 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
             value is True and key in _SWITCHED + _SWITCHED_TRACKERS
         ):
             value = {}
-        if (short := named_code.short_for(key)) and not isinstance(value, dict | None):
+        if (short := named_code.short_for(key)) and _is_short(value, key):
             key = (*key, short)
-        if key == ("data",) and not isinstance(value, dict | None):
+        if key == ("data",) and _is_short(value, key):
             key = (*key, "path")
         section = layer.values
         for part in key[:-1]:
             section = section.setdefault(part, {}) if isinstance(section, dict) else section
-        opens = isinstance(value, dict) and not _is_free_form(key)
+        opens = isinstance(value, dict) and not _is_free_form(key) and not is_space(value, key)
         joins = isinstance(value, dict) and isinstance(section, dict) and isinstance(section.get(key[-1], {}), dict)
         if not isinstance(section, dict) or (key[-1] in section and not (joins and opens)):
             if not joins or section[key[-1]].keys() & value.keys():
@@ -212,7 +227,29 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
             key = (*key[:2], ".".join(key[2:]))
         place(key, (str(name),), value)
     _anchor_paths(layer.values, folder)
+    if folder is not None:
+        _anchor_options(layer.values, folder)
     return layer
+
+
+def _anchor_options(values: dict[str, Any], folder: Path) -> None:
+    """The paths among a search space's options, and in `tune.points`, are sought beside the file too."""
+    if isinstance(points := Layer(values).get("tune", "points"), list):
+        points[:] = [_normalise(one, {}, folder).values if isinstance(one, dict) else one for one in points]
+    for space in search_spaces.dimensions({name: value for name, value in values.items() if name != "tune"}):
+        for place, option in enumerate(space.values if isinstance(space.values, list) else ()):
+            if not isinstance(option, int | float | None):
+                found = search_spaces.with_values(copy.deepcopy(values), {space.name: copy.deepcopy(option)})
+                _anchor_paths(found, folder)
+                for part in space.key:
+                    found = found[int(part)] if isinstance(found, list) else found.get(part, option)
+                space.values[place] = found
+
+
+def _is_short(value: Any, key: Key) -> bool:
+    """Whether it is a bare name in place of a section, or a search space of those."""
+    options = next(iter(value.values())) if is_space(value, key) else [value]
+    return isinstance(options, list) and not any(isinstance(option, dict | None) for option in options)
 
 
 def _inner_keys(value: Any) -> Iterator[Key]:
@@ -229,9 +266,12 @@ def _anchor_paths(values: dict[str, Any], folder: Path | None) -> None:
 
     for *within, key in named_code.LISTS:
         section = Layer(values).get(*within)
-        if isinstance(section, dict) and not isinstance(entries := section.get(key, []), list):
+        entries = section.get(key, []) if isinstance(section, dict) else []
+        if not isinstance(entries, list) and not is_space(entries, (key,)):
             section[key] = [] if entries is None else [entries]
     named_code.rename_code(values, anchored)
+    if isinstance(tune := values.get("tune"), dict) and imports.names_code(tune.get("function")):
+        tune["function"] = anchored(tune["function"])
     if isinstance(workers := values.get("workers"), dict) and (files := workers.get("files")):
         workers["files"] = [_absolute(path, folder) for path in (files if isinstance(files, list) else [files])]
     for *within, key in _TRACKER_PATHS:

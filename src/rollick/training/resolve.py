@@ -19,11 +19,11 @@ from rollick.policies.config import SHAPE_KEYS
 from rollick.runs import checkpoint, ranking
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.runs.folder import RECORD, read_record
-from rollick.runs.locate import CHECKPOINTS, is_run
+from rollick.runs.locate import CHECKPOINTS, SWEEP_RECORD, is_run
 from rollick.runs.metrics_log import Metrics
 from rollick.runs.storage import uris
 from rollick.runs.storage.remote_path import Place
-from rollick.training import layers
+from rollick.training import layers, search_spaces
 from rollick.training.changes import Change, differences, left_for, same_task
 from rollick.training.config import DEFAULT_ALGORITHM, Config, StopConfig
 from rollick.training.implied_workers import with_implied_workers
@@ -119,7 +119,14 @@ def misfit(error: DamagedCheckpoint, settings: Layer) -> InputError:
     )
 
 
-def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan:
+class Given(NamedTuple):
+    base: Layer
+    overrides: Layer
+    factory: Factory | None
+    is_own: bool
+
+
+def read_given(source: Source, overrides: Overrides, trust_code: bool) -> Given:
     later, factory = with_env(overrides, None)
     is_own = True
     if isinstance(source, Config):
@@ -135,7 +142,13 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
     else:
         base, from_source = with_env(None, source)  # type: ignore[arg-type]
         factory = factory or (None if later.get("env", "id") else from_source)
+    return Given(base, later, factory, is_own)
+
+
+def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan:
+    base, later, factory, is_own = read_given(source, overrides, trust_code)
     given = with_implied_workers(base, later)
+    _refuse_a_sweep(given)
     key = str(given.get("env", "id")), str(given.get("algo", "name") or DEFAULT_ALGORITHM)
     wanted = given.values.get("preset", "auto") == "auto"
     preset_name, preset = find_preset(*key) if wanted else (None, {})
@@ -152,6 +165,15 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
     return Plan(_complete(merged, budget), factory, preset_name, is_own)
 
 
+def _refuse_a_sweep(given: Layer) -> None:
+    """Under `kwargs`, what looks like a search space may be just what the user's own code takes."""
+    spaces = [space.key for space in search_spaces.dimensions(given.values) if "kwargs" not in space.key]
+    for key in [("tune",)] * ("tune" in given.values) + spaces:
+        raise InputError(
+            f"{locate(key, given.origins)}{'.'.join(key)} belongs to a sweep, and this is one run. Use `rollick tune`."
+        )
+
+
 def plan_resume(
     run: Path,
     run_id: str,
@@ -164,6 +186,7 @@ def plan_resume(
 ) -> Plan:
     """The run's config.yaml with the overrides. `so_far` are the metrics that it resumes from."""
     given, factory = with_env(overrides, env)
+    _refuse_a_sweep(given)
     given = Layer({"storage": fetched_from}).under(given) if fetched_from else given
     path = run / checkpoint.CONFIG
     present = stored_layer(saved) if saved and not path.exists() else layers.from_file(path)
@@ -201,10 +224,15 @@ def _with_defaults(stored: Layer, like: Config) -> dict[str, Any]:
     return values
 
 
+def fixed_keys(algorithm: str) -> list[Key]:
+    """Those that a resume cannot change."""
+    names = (*_FIXED_KEYS, *(f"algo.{key}" for key in find_algorithm(algorithm).fixed_keys))
+    return [tuple(name.split(".")) for name in names]
+
+
 def _refuse_fixed_changes(before: dict[str, Any], after: dict[str, Any], merged: Layer, within: Key) -> None:
     changes = list(differences(without_code_names(before), without_code_names(after)))
-    for name in (*_FIXED_KEYS, *(f"algo.{key}" for key in find_algorithm(after["algo"]["name"]).fixed_keys)):
-        fixed = tuple(name.split("."))
+    for fixed in fixed_keys(after["algo"]["name"]):
         for change in (change for change in changes if change.key[: len(fixed)] == fixed[: len(change.key)]):
             start = f"{locate((*within, *change.key), merged.origins)}{'.'.join((*within, change.name))} is"
             if len(change.key) < len(fixed):
@@ -235,6 +263,8 @@ def _is_file(source: str | os.PathLike[str]) -> bool:
     text = os.fspath(source)
     if os.path.isdir(text) and is_run(Path(text)):  # noqa: PTH112 (never raises)
         raise InputError(f"{text} is a run. Continue it with `rollick resume`, or train its {checkpoint.CONFIG} again.")
+    if os.path.isfile(Path(text, SWEEP_RECORD)):  # noqa: PTH113 (never raises)
+        raise InputError(f"{text} is a sweep. Continue it with `rollick resume`, or tune its sweep.yaml again.")
     if text.lower().endswith((".parquet", ".csv", ".tsv")):
         raise InputError(f"{text} holds data, not a config. Write it as in: rollick train algo=bc data={text}")
     if not isinstance(source, str) or text.lower().endswith(_FILE_SUFFIXES):
@@ -277,7 +307,7 @@ def _complete(merged: Layer, budget_steps: int) -> Config:
             policy["algo"] = own.model_dump()
     for section in (complete, *complete["policies"].values()):
         _set_lengths(section["algo"], config.stop.steps or budget_steps)
-    yaml_text.parse(yaml_text.dump(complete), "The complete config", numbered=False)  # it must open again
+    yaml_text.check_storable(complete, "The complete config")
     return validate(Config, complete, {})
 
 

@@ -30,6 +30,7 @@ from rollick.runs.storage.mirror import Mirror
 from rollick.runs.trackers.session import Trackers
 from rollick.training import resolve
 from rollick.training.callbacks import Callback, Hooks, notify
+from rollick.training.config import StopConfig
 from rollick.training.evaluating import Evaluations
 from rollick.training.interrupts import Interrupts
 from rollick.training.layers import Layer
@@ -53,6 +54,8 @@ class Trainer:
 
     resumed: Resumed | None = None
     """After `restore`: how the envs came back."""
+    _pause: StopConfig | None = None
+    """Where a sweep's scheduler wants to see the run. Unlike `stop`, it is not a part of the run."""
 
     def __init__(
         self,
@@ -75,7 +78,7 @@ class Trainer:
             self.parts.start(self.config.init_from)
             self._commit(plan)
             source = self.config.env.id if self.config.env else self.config.algo.name
-            label = self.config.name or _label_for(source)
+            label = self.config.name or label_for(source)
             identity = {"id": self._run_id, "name": self.config.name, "status": "running", "preset": plan.preset}
             record = {**identity, **provenance(), "chosen": self.parts.chosen, "resumes": []}
             self.folder = RunFolder.create(place, label, resolve.config_text(self.config), record, mirror)
@@ -247,6 +250,7 @@ class Trainer:
         counted = self.metrics if self.metrics["iteration"] else self.metrics | {"steps": 0, "episodes": 0}
         reached = limits_reached(self.config.stop, counted, settled=self.scores.settled)
         reached += ["gate"] if (league := self.parts.lineup.league) and league.ended_because else []
+        reached += ["scheduler"] if self._pause and limits_reached(self._pause, counted, settled=False) else []
         return "callback" if self._hooks.stop_requested else reached[0] if reached else None
 
     def step(self) -> Metrics:
@@ -439,7 +443,7 @@ class Trainer:
             self.close(status="interrupted" if error else "closed")
 
 
-def _label_for(source: str) -> str:
+def label_for(source: str) -> str:
     """PettingZoo's factories are all called env or parallel_env, so there the module says more."""
     place, _, name = source.rpartition(":")
     return place.rpartition(".")[2] if place.startswith(("pettingzoo.", "mpe2.")) else name.replace("<python>", "")

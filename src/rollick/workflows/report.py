@@ -11,7 +11,7 @@ from typing import Any
 
 from rollick.base.errors import InputError, RunError, brief
 from rollick.runs import files
-from rollick.workflows.reporting import attachments, page, sources
+from rollick.workflows.reporting import attachments, page, sources, sweeps
 from rollick.workflows.reporting.groups import Section, sections_of
 from rollick.workflows.reporting.stored_run import read_run
 
@@ -28,6 +28,8 @@ class Report:
     """Each with `env`, `label`, `runs`, `metric`, `scores`, `iqm` and `iqm_ci95`; on each env, the best first."""
     comparisons: list[dict[str, Any]] = field(repr=False)
     """Each with `env`, `group`, `other`, `probability` and `probability_ci95`."""
+    sweeps: list[dict[str, Any]] = field(repr=False)
+    """Each with `sweep`, `status`, `metric`, `mode`, `best` and `points`."""
     notes: list[str] = field(repr=False)
     """What was left out, and what to bear in mind."""
 
@@ -43,7 +45,7 @@ def report(*runs: Source | Iterable[Source], out: Source = "report.html") -> Rep
     """Writes a page that compares runs, and works offline. It imports no code that a run names.
 
     Args:
-        runs: Runs, folders of runs and URIs, or lists of them; and further .parquet, .mp4 and .gif files to show.
+        runs: Runs, sweeps, folders of those and URIs, or lists of them; and .parquet, .mp4 and .gif files to show.
         out: The .html file. An earlier report there is replaced, and any other file is not.
     """
     path = _checked(out)
@@ -51,11 +53,13 @@ def report(*runs: Source | Iterable[Source], out: Source = "report.html") -> Rep
     found = sources.find([name for name in _names(runs) if os.path.abspath(name) != str(path)])  # noqa: PTH100
     points = min(max(_POINTS_IN_ALL // max(len(found.runs), 1), _LEAST_POINTS), _MOST_POINTS)
     stored = [read_run(place, name, points) for place, name in zip(found.runs, found.names, strict=True)]
-    sections = sections_of(stored)
+    scores = {(record.metric, record.mode == "min") for record in found.sweeps.values()}
+    sections = sections_of(stored, scores.pop() if len(scores) == 1 else None)
+    described = [sweeps.describe(place, record) for place, record in found.sweeps.items()]
     embedded = attachments.embed(found.attachments)
-    notes = [f"{run.name}: {note}" for run in stored for note in run.notes] + embedded.notes
-    _write(path, page.render(stored, sections, embedded, notes))
-    return _result(path, sections, notes)
+    notes = found.notes + [f"{run.name}: {note}" for run in stored for note in run.notes] + embedded.notes
+    _write(path, page.render(stored, sections, described, embedded, notes))
+    return _result(path, sections, described, notes)
 
 
 def _names(given: Iterable[Any]) -> list[str]:
@@ -101,7 +105,7 @@ def _write(path: Path, text: str) -> None:
             draft.unlink()
 
 
-def _result(path: Path, sections: list[Section], notes: list[str]) -> Report:
+def _result(path: Path, sections: list[Section], described_sweeps: list[dict[str, Any]], notes: list[str]) -> Report:
     groups = [(section, group) for section in sections for group in section.groups]
     return Report(
         path,
@@ -141,5 +145,6 @@ def _result(path: Path, sections: list[Section], notes: list[str]) -> Report:
             for section in sections
             for pair in section.comparisons
         ],
+        sweeps=described_sweeps,
         notes=[f"{section.env}: {caution}" for section in sections for caution in section.cautions] + notes,
     )

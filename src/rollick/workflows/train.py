@@ -1,11 +1,10 @@
-"""`train` and `resume`: run a trainer until it should stop."""
+"""`train`: runs a trainer until it should stop."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rollick.base.errors import RollickError
-from rollick.envs.make import Factory
 from rollick.placement.remote.errors import ServerFailure
 from rollick.training.callbacks import Callback
 from rollick.training.interrupts import Interrupts, exception_for, exits_as_failures
@@ -15,6 +14,8 @@ from rollick.training.trainer import Trainer
 from rollick.workflows import console
 from rollick.workflows.progress import Progress
 from rollick.workflows.run import Run
+
+_STATUSES = {"interrupt": "interrupted", "scheduler": "paused"}
 
 
 def train(
@@ -36,38 +37,18 @@ def train(
     def start(interrupts: Interrupts) -> Trainer:
         return Trainer(config, overrides, out=out, callbacks=callbacks, trust_code=trust_code, _interrupts=interrupts)
 
-    return _run(start, quiet, verbose)
+    return run_trainer(start, Interrupts(), quiet, verbose)
 
 
-def resume(
-    run: str | os.PathLike[str],
-    overrides: Overrides = None,
-    *,
-    env: str | Factory | None = None,
-    callbacks: Sequence[Callback] = (),
-    trust_code: bool = False,
-    quiet: bool = False,
-    verbose: bool = False,
-) -> Run:
-    """Continues a run from its latest checkpoint, or from the one that `run` names. A URI is fetched into runs/."""
-
-    def start(interrupts: Interrupts) -> Trainer:
-        return Trainer.restore(
-            run, overrides, env=env, callbacks=callbacks, trust_code=trust_code, _interrupts=interrupts
-        )
-
-    return _run(start, quiet, verbose)
-
-
-def _run(start: Callable[[Interrupts], Trainer], quiet: bool, verbose: bool) -> Run:
-    with console.notices(quiet), exits_as_failures(), Interrupts() as interrupts, start(interrupts) as trainer:
+def run_trainer(start: Callable[[Interrupts], Trainer], interrupts: Interrupts, quiet: bool, verbose: bool) -> Run:
+    with console.notices(quiet), exits_as_failures(), interrupts, start(interrupts) as trainer:
         trainer.folder.in_use = True
         with _rescuing(trainer), exits_as_failures(), Progress(trainer, quiet=quiet, verbose=verbose) as progress:
             stopped_by = _loop(trainer, interrupts, progress)
         assert trainer.checkpoint is not None
         backend, mirror = trainer.parts.learner.backend, trainer.folder.mirror
         with trainer.trackers.kept_open():
-            trainer.close(status="interrupted" if stopped_by == "interrupt" else "finished", stopped_by=stopped_by)
+            trainer.close(status=_STATUSES.get(stopped_by, "finished"), stopped_by=stopped_by)
             outcome = backend, stopped_by, trainer.resumed, trainer.uri, bool(mirror and mirror.is_current)
             run = Run(trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome)
             progress.conclude(run)

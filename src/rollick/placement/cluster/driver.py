@@ -17,7 +17,7 @@ _LAST_PRINTS_SECONDS = 0.25  # Ray looks for new output ten times a second
 
 
 def import_ray() -> None:
-    with _variables(PRIVATE):
+    with with_variables(PRIVATE):
         import ray  # noqa: F401
 
 
@@ -27,7 +27,7 @@ def joined(address: str, variables: Mapping[str, str]) -> Iterator[None]:
     import ray
 
     with ExitStack() as undo:
-        with _variables({**PRIVATE, **variables}), _same_handlers():
+        with with_variables({**PRIVATE, **variables}), same_handlers():
             with private_api():
                 _prepare(undo)
             undo.callback(_leave)
@@ -54,14 +54,14 @@ def _prepare(undo: ExitStack) -> None:
         (utils, "set_sigterm_handler", lambda _: None),
         (worker, "print_to_stdstream", _print_output),
     ):
-        with suppress(AttributeError):  # without these Ray is only noisier, and `_same_handlers` undoes the rest
+        with suppress(AttributeError):  # without these Ray is only noisier, and `same_handlers` undoes the rest
             replace(module, name, value)
 
 
 def _leave() -> None:
     import ray
 
-    with _same_handlers():
+    with same_handlers():
         ray.shutdown()
 
 
@@ -96,7 +96,7 @@ def _print_output(batch: Mapping[str, Any], *_: Any, **__: Any) -> None:
 
 
 @contextmanager
-def _variables(variables: Mapping[str, str]) -> Iterator[None]:
+def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
     """Also undoes what Ray sets meanwhile, such as PYTHONBREAKPOINT."""
     before = dict(os.environ)
     os.environ.update(variables)
@@ -109,7 +109,7 @@ def _variables(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _same_handlers() -> Iterator[None]:
+def same_handlers() -> Iterator[None]:
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield

@@ -32,7 +32,8 @@ class Reopened(NamedTuple):
     """Where the run was fetched from. The user has named it, so it needs no trust."""
 
 
-def reopen(given: str | os.PathLike[str]) -> Reopened:
+def reopen(given: str | os.PathLike[str], into: Path | None = None) -> Reopened:
+    """A run in storage goes `into` that folder, or else into one under runs/."""
     run, selector = reference = locate.parse_reference(given)
     if not selector:
         raise InputError(f"{run} is a checkpoint without its run. Start a new run with init_from={run}.")
@@ -43,7 +44,7 @@ def reopen(given: str | os.PathLike[str]) -> Reopened:
     stored = course.look_at(run)
     if stored.run_id is None:
         raise InputError(f"{run} has no run.json and no whole checkpoint, so it cannot be resumed.")
-    path = _folder_for(run, stored.run_id)
+    path = into or _folder_for(run, stored.run_id)
     with ExitStack() as on_failure:
         is_new = not path.exists()
         try:

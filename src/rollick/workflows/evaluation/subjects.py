@@ -19,7 +19,7 @@ from rollick.policies.policy import Policy
 from rollick.policies.simple import RANDOM
 from rollick.runs import locate
 from rollick.runs.storage import uris
-from rollick.training import grids
+from rollick.training import grids, search_spaces
 from rollick.training.changes import left_for
 from rollick.training.config import DEFAULT_ALGORITHM, CallbackEntry
 from rollick.training.implied_workers import with_implied_workers
@@ -93,7 +93,7 @@ def subjects_of(
     for source in (each for named in sources for each in _each_of(named)):
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         for condition in conditions:
-            shown = {".".join(key): value for key, value in grids.leaves(condition.values)}
+            shown = {".".join(key): value for key, value in search_spaces.leaves(condition.values)}
             chosen, origin, rest, own_factory = _open(source, condition, policy, trust)
             settings = settings_for(origin, rest, factory or own_factory, trust)
             yield Subject(name, chosen, policy is None and name is not None, shown, *settings)

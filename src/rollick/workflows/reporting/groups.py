@@ -14,6 +14,9 @@ from rollick.workflows.reporting.stored_run import StoredRun
 MOST_COMPARED = 8
 _ENOUGH_RUNS = 10
 
+Score = tuple[str, bool]
+"""A metric, and whether less of it is better."""
+
 
 @dataclass
 class Group:
@@ -47,12 +50,15 @@ class Section:
     cautions: list[str] = field(default_factory=list)
 
 
-def sections_of(runs: Sequence[StoredRun]) -> list[Section]:
+def sections_of(runs: Sequence[StoredRun], wanted: Score | None = None) -> list[Section]:
+    """The `wanted` score is used on each env where runs have logged it."""
     by_env: dict[tuple[str, str], list[StoredRun]] = {}
     for run in runs:
         by_env.setdefault(_env_of(run), []).append(run)
     titles = [title for title, _ in by_env]
-    return [_section(title if titles.count(title) == 1 else whole, own) for (title, whole), own in by_env.items()]
+    return [
+        _section(title if titles.count(title) == 1 else whole, own, wanted) for (title, whole), own in by_env.items()
+    ]
 
 
 def _env_of(run: StoredRun) -> tuple[str, str]:
@@ -64,7 +70,7 @@ def _env_of(run: StoredRun) -> tuple[str, str]:
     return (PurePath(source).name if source.startswith("/") else source) + suffix, source + suffix
 
 
-def _section(env: str, runs: list[StoredRun]) -> Section:
+def _section(env: str, runs: list[StoredRun], wanted: Score | None) -> Section:
     alike: dict[frozenset[tuple[str, str]], list[StoredRun]] = {}
     for run in runs:
         alike.setdefault(frozenset(settings.essential(run.settings).items()), []).append(run)
@@ -74,7 +80,8 @@ def _section(env: str, runs: list[StoredRun]) -> Section:
     if runs[0].is_self_play:
         section.cautions.append("Self-play runs get no score: their rewards and ratings are won against themselves.")
         return section
-    section.metric, section.less_is_better = _score_metric(runs)
+    is_logged = wanted and any(wanted[0] in run.history.last for run in runs)
+    section.metric, section.less_is_better = wanted if wanted and is_logged else _score_metric(runs)
     if section.metric is None:
         section.cautions.append("These runs have no score, since they have logged no finished episode.")
         return section

@@ -12,7 +12,7 @@ from typing import Any
 from rollick.base.version import __version__
 from rollick.collect.statistics import interval_95
 from rollick.runs.files import to_json
-from rollick.workflows.reporting import settings
+from rollick.workflows.reporting import settings, sweeps
 from rollick.workflows.reporting.attachments import Embedded
 from rollick.workflows.reporting.groups import MOST_COMPARED, Group, Section
 from rollick.workflows.reporting.packing import pack
@@ -21,7 +21,13 @@ from rollick.workflows.reporting.stored_run import StoredRun
 MARK = '<meta name="generator" content="rollick report">'
 
 
-def render(runs: Sequence[StoredRun], sections: Sequence[Section], embedded: Embedded, notes: Sequence[str]) -> str:
+def render(
+    runs: Sequence[StoredRun],
+    sections: Sequence[Section],
+    described_sweeps: Sequence[dict[str, Any]],
+    embedded: Embedded,
+    notes: Sequence[str],
+) -> str:
     numbers = {id(run): number for number, run in enumerate(runs)}
     largest = max((len(group.runs) for section in sections for group in section.groups), default=0)
     data = {
@@ -31,12 +37,13 @@ def render(runs: Sequence[StoredRun], sections: Sequence[Section], embedded: Emb
         "student": [_student_factor(count) for count in range(largest + 1)],
         "runs": [_run(run) for run in runs],
         "sections": [_section(section, numbers) for section in sections],
+        "sweeps": list(map(sweeps.for_page, described_sweeps)),
         "rollouts": embedded.rollouts,
         "videos": embedded.videos,
         "notes": list(notes),
     }
     style = _asset("page.css")
-    script = "\n".join(map(_asset, ("charts.js", "curves.js", "tables.js", "rollouts.js", "page.js")))
+    script = "\n".join(map(_asset, ("charts.js", "curves.js", "tables.js", "sweeps.js", "rollouts.js", "page.js")))
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; media-src data:; "
         "base-uri 'none'; form-action 'none'"

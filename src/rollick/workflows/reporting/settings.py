@@ -43,17 +43,17 @@ def _flatten(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, str
         if isinstance(value, dict) and (not prefix or "schedule" not in value):
             yield from _flatten(value, f"{prefix}{key}.")
         elif value is not None and value != []:
-            yield f"{prefix}{key}", _as_text(value)
+            yield f"{prefix}{key}", as_text(value)
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, dict) and value.get("schedule") == "linear" and {"start", "end"} <= value.keys():
         rest = {key: item for key, item in value.items() if key not in ("schedule", "start", "end")}
-        return f"linear {_as_text(value['start'])} to {_as_text(value['end'])} {_as_text(rest)}"
+        return f"linear {as_text(value['start'])} to {as_text(value['end'])} {as_text(rest)}"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_as_text(value[key])}" for key in sorted(value, key=str)) + "}"
+        return "{" + ", ".join(f"{key}: {as_text(value[key])}" for key in sorted(value, key=str)) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_as_text, value)) + "]"
+        return "[" + ", ".join(map(as_text, value)) + "]"
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)
     return value if isinstance(value, str) else json.dumps(value, default=str)
@@ -91,7 +91,7 @@ def labels(configs: Sequence[Settings]) -> list[str]:
     found = [
         " ".join(
             ([algorithm] if len(keys) > 1 or not keys[algorithm] else [])
-            + [f"{key}={_short(config.get(key, 'null'))}" for key in keys[algorithm]]
+            + [f"{key}={shortened(config.get(key, 'null'))}" for key in keys[algorithm]]
         )
         for config, algorithm in zip(configs, algorithms, strict=True)
     ]
@@ -115,7 +115,7 @@ def _telling(configs: Sequence[Settings]) -> list[str]:
     return chosen
 
 
-def _short(value: str) -> str:
+def shortened(value: str) -> str:
     if re.fullmatch(r"-?[0-9]+\.[0-9]{6,}(e[-+][0-9]+)?", value):  # as a search draws them
         return f"{float(value):.3g}"
     if len(value) <= 60:

@@ -12,11 +12,14 @@ from rollick.runs.folder import SET_ASIDE
 from rollick.runs.metrics_log import METRICS
 from rollick.runs.storage import uris
 from rollick.runs.storage.remote_path import Place, RemotePath
-from rollick.runs.storage.store import Store
+from rollick.runs.storage.store import StorageError, Store
+from rollick.runs.sweep_folder import sweep_at
+from rollick.runs.sweep_record import TRIALS, SweepRecord, read_sweep_record
+from rollick.workflows.reporting import sweeps
 
 ROLLOUTS, VIDEOS = (".parquet",), (".mp4", ".gif")
 MOST_RUNS, MOST_DEPTH = 1000, 4
-_MARKS = {locate.CHECKPOINTS, locate.RECORD, METRICS}
+_MARKS = {locate.CHECKPOINTS, locate.RECORD, locate.SWEEP_RECORD, METRICS}
 
 
 @dataclass(frozen=True)
@@ -34,29 +37,51 @@ class Sources:
     runs: list[Place] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
+    sweeps: dict[Place, SweepRecord] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 def find(arguments: Sequence[str]) -> Sources:
     runs: dict[str, Place] = {}
     files: dict[str, Attachment] = {}
+    found = Sources()
     for text in arguments:
         if not uris.is_uri(text) and Path(text).suffix.lower() in ROLLOUTS + VIDEOS and not _local(text).is_dir():
             if not _local(text).is_file():
                 raise InputError(f"There is no file {text}.")
             files.setdefault(_identity(_local(text)), Attachment(_local(text), Path(text).name, None))
             continue
-        for run in _runs_meant_by(text):
+        for run in (run for place in _runs_meant_by(text) for run in _runs_of(place, found)):
             runs.setdefault(_identity(run), run)
             if len(runs) > MOST_RUNS:
                 raise InputError(f"A report takes at most {MOST_RUNS:,} runs. Name fewer, or a folder further down.")
-    if not runs and not files:
+    if not runs and not files and not found.sweeps:
         raise InputError("Name a run, or a folder of runs, as in: rollick report runs --out report.html")
     places = list(runs.values())
     names = _short_names(places)
     for number, run in enumerate(places):
         for path in _attached_to(run) if isinstance(run, Path) else ():
             files.setdefault(_identity(path), Attachment(path, f"{names[number]}/{path.relative_to(str(run))}", number))
-    return Sources(places, names, list(files.values()))
+    return Sources(places, names, list(files.values()), found.sweeps, found.notes)
+
+
+def _runs_of(place: Place, found: Sources) -> list[Place]:
+    """The run itself, or a sweep's trials."""
+    if not (sweep := sweep_at(str(place))):
+        return [place]
+    try:
+        record = found.sweeps[sweep] = read_sweep_record(sweep)
+    except StorageError:
+        raise
+    except InputError as error:
+        found.notes.append(str(error))
+        return list(_runs_in(place / TRIALS, 1, set()))
+    runs, more = sweeps.runs_of(sweep, record)
+    if more:
+        found.notes.append(
+            f"{sweep.name}: only the {len(runs)} trials of its best points have curves, not {more:,} more."
+        )
+    return runs
 
 
 def _local(text: str) -> Path:

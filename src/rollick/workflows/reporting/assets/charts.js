@@ -110,13 +110,15 @@ function chart(title, make, options = {}) {
 }
 
 function draw(host, series, options) {
-  const { width, height, log, barWidth = 0, xLabel, yText = tickText } = options;
+  const { width, height, log, logX, barWidth = 0, xLabel, yText = tickText } = options;
   const scaled = (value) => (log ? Math.log10(value) : value);
   const heights = series.flatMap((one) => [one.y, one.low, one.high]).map((values) => values?.map(scaled));
-  const [xLow, xHigh] = extent(series.map((one) => one.x));
+  const along = (value) => (logX ? Math.log10(value) : value);
+  const [xLow, xHigh] = extent(series.map((one) => one.x)).map(along);
   const yRange = extent(heights);
   if (xLow > xHigh || yRange[0] > yRange[1]) return void refill(host, html("p", {}, "Nothing to show."));
-  const xs = barWidth ? [xLow - 0.7 * barWidth, xHigh + 0.7 * barWidth] : widened([Math.min(xLow, 0), xHigh], 0.01);
+  const xs = barWidth ? [xLow - 0.7 * barWidth, xHigh + 0.7 * barWidth]
+    : options.fitX ? widened([xLow, xHigh], 0.06) : widened([Math.min(xLow, 0), xHigh], 0.01);
   const ys = barWidth ? [0, yRange[1] * 1.05] : widened(yRange, 0.05);
   const decades = log && ys[1] - ys[0] > 2;
   const yTicks = log && !decades
@@ -124,7 +126,7 @@ function draw(host, series, options) {
     : ticks(ys, height / 55, decades || options.wholeY).map((value) => (log ? 10 ** value : value));
   const left = 12 + 6.5 * Math.max(3, ...yTicks.map((value) => yText(value).length));
   const [right, top, bottom] = [width - 12, 6, height - (xLabel ? 36 : 20)];
-  const px = (value) => left + ((value - xs[0]) / (xs[1] - xs[0])) * (right - left);
+  const px = (value) => left + ((along(value) - xs[0]) / (xs[1] - xs[0])) * (right - left);
   const py = (value) => bottom - ((scaled(value) - ys[0]) / (ys[1] - ys[0])) * (bottom - top);
   const layer = (shapes) => series.toReversed().map((one) => svg("g", { style: { "--colour": one.tint } }, shapes(one)));
 
@@ -133,7 +135,7 @@ function draw(host, series, options) {
       svg("line", { class: "grid", x1: left, x2: right, y1: py(value), y2: py(value) }),
       svg("text", { x: left - 7, y: py(value) + 4, "text-anchor": "end" }, yText(value)),
     ]),
-    ticks(xs, (right - left) / 70, options.wholeX).map((value) =>
+    ticks(xs, (right - left) / 70, options.wholeX || logX).map((value) => (logX ? 10 ** value : value)).map((value) =>
       svg("text", { x: px(value), y: bottom + 15, "text-anchor": "middle" }, tickText(value))),
     xLabel && svg("text", { x: (left + right) / 2, y: height - 3, "text-anchor": "middle" }, xLabel),
     layer((one) => [band(one, px, py)]),
@@ -165,7 +167,7 @@ function band({ x, low, high, kind }, px, py) {
   return d ? svg("path", { class: "band", d }) : null;
 }
 
-function marks({ x, y, low, high, count, total, kind = "" }, px, py) {
+function marks({ x, y, low, high, count, total, radius, kind = "" }, px, py) {
   const point = (values) => (index) => `${px(x[index]).toFixed(1)},${py(values[index]).toFixed(1)}`;
   const known = (values, index) => Number.isFinite(px(x[index]) + py(values[index]));
   const line = (holds, style) => {
@@ -174,7 +176,7 @@ function marks({ x, y, low, high, count, total, kind = "" }, px, py) {
   };
   const dots = (radius) =>
     Array.from(x, (value, index) => known(y, index) && svg("circle", { class: "mark", cx: px(value), cy: py(y[index]), r: radius }));
-  if (kind === "dots") return dots(x.length > 40 ? 1.6 : 3);
+  if (kind === "dots") return dots(radius ?? (x.length > 40 ? 1.6 : 3));
   if (kind === "whiskers") {
     const d = Array.from(x, (_, index) => `M${point(low)(index)}L${point(high)(index)}`).join("");
     return [line(() => true, "faint"), svg("path", { class: "line thin", d }), ...dots(3.5)];

@@ -31,6 +31,7 @@ showSection(0);
 fill(document.body, {}, [
   html("header", {}, html("div", {}, html("h1", {}, title), html("p", {}, facts.filter(Boolean).join(" · "))),
     html("button", { onclick: switchTheme }, "Light / dark")),
+  data.sweeps.map(sweepCard),
   data.sections.length > 1 && tabs,
   main,
   data.notes.length > 0 && card("notes", "Notes, and what was left out", [], html("ul", {}, data.notes.map((note) => html("li", {}, note)))),

@@ -1,0 +1,33 @@
+"""rollick tune"""
+
+from pathlib import Path
+from typing import Any
+
+from rollick.cli.output import Json, TrustCode, answer
+from rollick.cli.train import source_and_overrides
+
+
+def tune(
+    file: str,
+    /,
+    *settings: str,
+    out: Path | None = None,
+    lenient: bool = False,
+    json: Json = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Search for the best config, as in: rollick tune CartPole-v1 'algo.lr={grid: [1e-4, 1e-3]}' tune.seeds=3
+
+    Args:
+        file: A config in which any value may be a search space, another tool's config, or an env.
+        settings: Config keys, as key=value.
+        out: The sweep's folder, which must be new. The default is one under runs/.
+    """
+
+    def work() -> Any:
+        from rollick.workflows import tune as workflow
+
+        source, overrides = source_and_overrides(file, settings)
+        return workflow.tune(source, overrides, out=out, lenient=lenient, trust_code=trust_code).summary()
+
+    answer(json, work)

@@ -1,0 +1,85 @@
+"""Whole tasks, such as a sweep's trials, and doing them in reused processes of this machine."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from rollick.base.machine import usable_cores
+from rollick.placement import shipping
+from rollick.placement.pool import Link, Message, Request
+from rollick.placement.process_pool import ProcessPool
+
+_TICK_SECONDS = 0.1
+
+
+class Needs(NamedTuple):
+    cpus: float
+    gpus: float = 0.0
+
+
+class Task(NamedTuple):
+    """A worker calls the cargo's content with the task, and with a function that says whether to pause."""
+
+    work: Any
+    folder: Path
+    """All that it reads and writes of the sweep."""
+    needs: Needs
+    helpers: tuple[Needs, ...] = ()
+    """On Ray, the actors that it will start."""
+    can_pause: bool = True
+    """If not, an interrupt ends its worker."""
+
+
+class Docket(Protocol):
+    """Says what there is to do. It is all done when nothing is running and `take` has nothing."""
+
+    def take(self) -> Task | None: ...
+
+    def settle(self, task: Task, answer: Message) -> None: ...
+
+    def tick(self) -> None:
+        """Called several times a second."""
+
+    def is_interrupted(self) -> bool: ...
+
+
+def run_in_processes(docket: Docket, cargo: shipping.Cargo, most: int | None) -> None:
+    """`most` at once, or else as many as the cores have room for."""
+    parcel, cores = shipping.pack(cargo), usable_cores()
+    running: dict[Any, Task] = {}
+    idle: list[Link] = []
+    places: dict[Link, int] = {}
+    waiting = None
+    with closing(ProcessPool()) as pool:
+        while True:
+            while not docket.is_interrupted() and len(running) < (most or math.inf):
+                free = cores - sum(task.needs.cpus for task in running.values())
+                if running and not most and free < (waiting.needs.cpus if waiting else 0.01):
+                    break
+                if waiting is None:
+                    if (waiting := docket.take()) is None:
+                        break
+                    continue
+                if is_new := not idle:
+                    place = min(set(range(len(places) + 1)) - set(places.values()))
+                    idle.append(pool.launch(place))
+                    places[idle[0]] = place
+                idle[-1].send(Request("run_task", (parcel if is_new else None, waiting)))
+                running[idle.pop()], waiting = waiting, None
+            if docket.is_interrupted():
+                pool.pause(True)
+                for link in [link for link, task in running.items() if not task.can_pause]:
+                    link.end()
+                    del running[link]
+            if not running:
+                return
+            for link, answer in pool.receive(list(running), _TICK_SECONDS).items():
+                if answer.kind == "death":
+                    link.end()
+                    del places[link]
+                else:
+                    idle.append(link)
+                docket.settle(running.pop(link), answer)
+            pool.notices.issue_warnings()
+            docket.tick()

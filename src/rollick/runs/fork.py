@@ -1,0 +1,26 @@
+"""Starts a run as a copy of another, with that one's whole learning state and history."""
+
+import secrets
+import shutil
+from pathlib import Path
+
+from rollick.runs import checkpoint, files, locate
+from rollick.runs.folder import RECORD, SET_ASIDE, read_record
+from rollick.runs.locate import CHECKPOINTS
+
+_NOT_INHERITED = (CHECKPOINTS, SET_ASIDE, RECORD, ".lock", "tensorboard")
+
+
+def fork(source: Path, path: Path) -> None:
+    """`path` appears whole or not at all. Nothing may be writing to `source`."""
+    draft, run_id = path.with_name(f".{path.name}{files.UNFINISHED}"), secrets.token_hex(16)
+    with files.writing(path):
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.copytree(source, draft, True, lambda folder, _: _NOT_INHERITED if Path(folder) == source else ())
+        (draft / CHECKPOINTS).mkdir()
+        for step, saved in locate.list_checkpoints(source).items():
+            checkpoint.copy_checkpoint(saved, draft / CHECKPOINTS / str(step), run_id)
+        record = read_record(source) | {"id": run_id, "uri": None, "forked_from": source.name}
+        files.write_durably(draft / RECORD, files.to_json(record, indent=2).encode() + b"\n")
+        draft.rename(path)
+        files.sync_folder(path.parent)

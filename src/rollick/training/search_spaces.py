@@ -1,0 +1,86 @@
+"""Finds the values of a config that stand for several, such as `{grid: [1, 2]}`, and puts one in each place."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from rollick.base.config import Key, Origins, locate
+from rollick.base.errors import InputError, brief
+
+LISTS, RANGES = ("grid", "zip", "choice"), ("uniform", "loguniform", "integer")
+KINDS = LISTS + RANGES
+MOST_POINTS = 10_000
+_OF_OWN_NAMES = ("kwargs", "encoders", "policies", "metric")
+"""Sections whose keys the user chooses. One of those may well be called grid."""
+
+
+class Dimension(NamedTuple):
+    key: Key
+    """A place in a list counts as a key."""
+    kind: str
+    values: Any
+    """The options, or a range's two ends."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.key)
+
+    def check(self, origins: Origins) -> None:
+        values, start = self.values, f"{locate(self.key, origins)}{self.name}:"
+        if self.kind in LISTS:
+            if not isinstance(values, list) or not values:
+                example = f"{{{self.kind}: [1, 2]}}"
+                raise InputError(f"{start} a {self.kind} is a list of values, as in {example}, not {brief(values)}.")
+            if next(dimensions(values, self.key), None):
+                raise InputError(f"{start} one search space cannot hold another. tune.points gives each case its own.")
+            return
+        kinds, what = ((int,), "whole numbers") if self.kind == "integer" else ((int, float), "numbers")
+        is_pair = isinstance(values, list) and len(values) == 2
+        if not (is_pair and all(_is_among(end, kinds) for end in values) and values[0] < values[1]):
+            raise InputError(f"{start} {self.kind} takes two {what}, the lower first, not {brief(values)}.")
+        if self.kind == "loguniform" and values[0] <= 0:
+            raise InputError(f"{start} loguniform takes numbers above 0, not {brief(values)}.")
+
+
+def _is_among(value: Any, kinds: tuple[type, ...]) -> bool:
+    is_number = type(value) in (int, float) and abs(value) < 2**63 and math.isfinite(value)
+    return is_number and (float in kinds or value == int(value))
+
+
+def is_space(value: Any, key: Key) -> bool:
+    is_so_written = isinstance(value, dict) and len(value) == 1 and next(iter(value)) in KINDS
+    return is_so_written and bool(key) and key[-1] not in _OF_OWN_NAMES
+
+
+def dimensions(value: Any, key: Key = ()) -> Iterator[Dimension]:
+    """In the order of the config. They are not checked."""
+    if is_space(value, key):
+        yield Dimension(key, *next(iter(value.items())))
+    elif isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from dimensions(item, (*key, str(name)))
+
+
+def with_values(value: Any, chosen: Mapping[str, Any], key: Key = ()) -> Any:
+    """A copy in which each space that `chosen` names is replaced."""
+    if is_space(value, key):
+        return chosen.get(".".join(key), value)
+    if isinstance(value, dict):
+        return {name: with_values(item, chosen, (*key, str(name))) for name, item in value.items()}
+    if isinstance(value, list):
+        return [with_values(item, chosen, (*key, str(place))) for place, item in enumerate(value)]
+    return value
+
+
+def leaves(values: dict[str, Any], within: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Each setting with its key. A space is one."""
+    for name, value in values.items():
+        if isinstance(value, dict) and value and not is_space(value, key := (*within, str(name))):
+            yield from leaves(value, key)
+        else:
+            yield (*within, str(name)), value
+
+
+def check_count(count: int) -> None:
+    if count > MOST_POINTS:
+        raise InputError(f"The grids have {count:,} combinations, and the limit is {MOST_POINTS:,}.")

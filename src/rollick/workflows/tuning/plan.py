@@ -1,0 +1,170 @@
+"""What a sweep's settings say: its space, its search and scheduler, and the config and needs of each trial."""
+
+import functools
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+from rollick.algos.registry import find_algorithm
+from rollick.base import imports, yaml_text
+from rollick.base.config import locate, validate
+from rollick.base.errors import InputError, brief, warn
+from rollick.base.trust import NamedCode
+from rollick.envs.make import Factory, is_unnamed
+from rollick.placement import shipping
+from rollick.placement.config import WorkersConfig
+from rollick.placement.tasks import Needs
+from rollick.runs.storage import uris
+from rollick.training import resolve, search_spaces
+from rollick.training.implied_workers import is_launched
+from rollick.training.layers import Layer
+from rollick.workflows.tuning.config import TuneConfig
+from rollick.workflows.tuning.leg import BUDGETS, Runner
+from rollick.workflows.tuning.schedulers import Halving, Population, Scheduler
+from rollick.workflows.tuning.search import Search
+from rollick.workflows.tuning.space import Axis, Choice, Space
+
+Function = Callable[..., Any]
+_OF_RAY = ("address", "wait_seconds", "files")
+
+
+class Plan:
+    """Nothing that the settings name is imported until `check`."""
+
+    def __init__(self, settings: Layer, factory: Factory | None, function: Function | None) -> None:
+        self.settings, self._factory, self._function = settings, factory, function
+        for space in search_spaces.dimensions({"tune": settings.get("tune")}):
+            if space.key[1:2] != ("points",):
+                raise InputError(f"{locate(space.key, settings.origins)}{space.name} cannot be a search space.")
+        self.config = config = validate(TuneConfig, settings.get("tune") or {}, settings.origins, ("tune",))
+        shared = Layer({key: value for key, value in settings.values.items() if key != "tune"}, settings.origins)
+        self.space = Space(shared, config.points, enumerates_choices=config.search == "grid")
+        self.search = Search(self.space, config)
+        self.storage = self._checked_storage()
+        given = {key: value for key in ("backend", *_OF_RAY) if (value := settings.get("workers", key)) is not None}
+        if is_launched() or (given.get("address") and "backend" not in given):
+            given["backend"] = "ray"
+        self.workers = validate(WorkersConfig, given, settings.origins, ("workers",))
+        self.is_on_ray = self.workers.backend == "ray" and config.parallel != 0
+        self._resolved: dict[str, dict[str, Any]] = {}
+
+    def _checked_storage(self) -> str | None:
+        if not isinstance(storage := self.settings.get("storage"), str | None):
+            raise InputError(f"storage is {brief(storage)}, but it should be a URI or a folder.")
+        return None if storage is None else uris.setting_for(storage)
+
+    def needing_trust(self) -> list[NamedCode]:
+        """Whatever any point could import or contact."""
+        named = [code for probe in self.space.probes() for code in resolve.needing_trust(self.space.settings_at(probe))]
+        if (function := self.config.function) and imports.names_code(function):
+            named.append(NamedCode("tune.function", function, {}))
+        return list({json.dumps(code): code for code in named}.values())
+
+    def check(self) -> None:
+        """Refuses, before anything runs, what would make trials fail for their config alone."""
+        name = self.config.function
+        if name and not self._function:
+            if is_unnamed(name):
+                raise InputError("This sweep's function was given in Python. Pass it again: function=your_function.")
+            self._function = imports.import_object(name, "tune.function")
+        if name and not callable(self._function):
+            raise InputError(f"tune.function: {name} is not a function.")
+        if not self._factory and is_unnamed(str(self.settings.get("env", "id"))):
+            raise InputError("This sweep's env was given in Python. Pass it again: env=your_factory.")
+        configs = [self.config_at(probe) for probe in self.space.probes()]
+        for config in configs:
+            self._check_limits(config.get("stop") if isinstance(config.get("stop"), dict) else {})
+            if not name:
+                self._check_metric(config)
+        if not name and len({(config["env"] or {}).get("id") for config in configs}) > 1 and self.config.fresh_seeds:
+            warn("The points have different envs, whose scores do not compare. To pick no winner: tune.fresh_seeds=0.")
+        self.scheduler  # noqa: B018 (it may refuse the space)
+
+    def _check_limits(self, stop: Any) -> None:
+        budgets = [stop[name] for name in BUDGETS if stop.get(name) is not None]
+        if self.config.scheduler != "none" and not (budgets and all(type(own) in (int, float) for own in budgets)):
+            raise InputError(f"tune.scheduler={self.config.scheduler} divides each trial's budget. Set stop.steps.")
+        if not self.config.function and not budgets:
+            warn("A trial has no limit on steps, iterations or seconds, so the sweep may never end. Set stop.steps.")
+
+    def _check_metric(self, config: dict[str, Any]) -> None:
+        metric = self.config.metric
+        if metric.startswith("eval/") and not config["eval"]["every_steps"]:
+            raise InputError(f"tune.metric is {metric}, but the trials hold no evaluations. Set eval.every_steps.")
+        if metric.startswith("reward_") and find_algorithm(config["algo"]["name"]).is_offline:
+            raise InputError(
+                f"{config['algo']['name']} plays no episodes, so it has no {metric}. Set tune.metric=eval/{metric} "
+                "with an env and eval.every_steps, or name a loss with tune.mode=min."
+            )
+        if metric.startswith("reward_") and config["selfplay"]:
+            warn(f"In self-play, {metric} is won against itself and ranks nothing. Set tune.metric=selfplay/elo.")
+
+    @functools.cached_property
+    def scheduler(self) -> Scheduler:
+        if self.config.scheduler == "pbt":
+            return Population(self.config, self.space, self._can_change)
+        return Halving(self.config) if self.config.scheduler == "asha" else Scheduler()
+
+    def _can_change(self, branch: int, axis: Axis) -> bool:
+        """While a trial runs. Another env or budget would make its score another's."""
+        keys = [own.key[2:] if own.key[0] == "policies" else own.key for own in axis.dimensions]
+        if self.config.function:
+            return not any(key[:1] in (("seed",), ("stop",)) for key in keys)
+        configs = [self.config_at(probe) for probe in self.space.probes() if probe.branch == branch]
+        sections = [own["algo"] for config in configs for own in (config, *config["policies"].values())]
+        fixed = [key for name in {own["name"] for own in sections if "name" in own} for key in resolve.fixed_keys(name)]
+        return all(key[:1] == ("algo",) and all(key[: len(own)] != own[: len(key)] for own in fixed) for key in keys)
+
+    def config_at(self, choice: Choice) -> dict[str, Any]:
+        """Complete, unless it is for the user's function. Do not change it."""
+        if (identity := json.dumps(choice)) not in self._resolved:
+            settings = self.space.settings_at(choice)
+            self._resolved[identity] = settings.values if self.config.function else self._complete(settings)
+        return self._resolved[identity]
+
+    def _complete(self, settings: Layer) -> dict[str, Any]:
+        """The sweep holds the cluster, so a trial has only the workers that it asks for by number."""
+        own: dict[str, Any] = {"backend": "process", "address": None}
+        if self.is_on_ray and settings.get("workers", "count") not in (None, 0, "auto"):
+            own["backend"] = "ray"
+        placed = settings.under(Layer({"workers": own, "storage": None}))
+        return resolve.plan_new_run({}, placed, False).config.model_dump()
+
+    def first_seed_at(self, choice: Choice) -> int:
+        seed = self.space.settings_at(choice).get("seed") or 0
+        return validate(TuneConfig, {"seed": seed}, self.settings.origins).seed
+
+    def needs_of(self, config: dict[str, Any], *, cores: int | None) -> tuple[Needs, tuple[Needs, ...]]:
+        """A trial's own, and its workers' on Ray. `cores` is given if all share one machine."""
+        needs, helpers = Needs(1.0), tuple[Needs, ...]()
+        if not self.config.function:
+            workers, threads = config["workers"], 1 if config["threads"] == "auto" else config["threads"]
+            count = 0 if workers["count"] == "auto" else workers["count"]
+            needs = Needs(threads, float(config["device"].startswith("cuda")))
+            if cores is None or (workers["backend"] == "ray" and (workers["cpus"] or workers["gpus"])):
+                helpers = (Needs(1.0 if workers["cpus"] is None else workers["cpus"], workers["gpus"]),) * count
+            elif find_algorithm(config["algo"]["name"]).is_asynchronous:
+                needs = needs._replace(cpus=threads + count)
+            else:  # its workers and its learner take turns
+                needs = needs._replace(cpus=max(threads, count))
+        if cores is not None and not helpers:
+            at_once = self.config.parallel if self.config.parallel != "auto" else math.inf
+            share = cores // max(min(self.search.count * self.config.seeds, at_once), 1)
+            needs = needs._replace(cpus=min(max(needs.cpus, share), cores))
+        return needs._replace(**self.config.resources.model_dump(exclude_none=True)), helpers
+
+    def cargo(self) -> shipping.Cargo:
+        runner, function = Runner(self._factory, self._function, self.config.metric), self.config.function
+        code = {"The env factory": self._factory, f"The function {function}": self._function}
+        return shipping.Cargo(runner, [self.settings.values], code, None)
+
+    def text(self) -> str:
+        """For sweep.yaml."""
+        values = self.settings.values | ({"storage": self.storage} if self.storage else {})
+        yaml_text.check_storable(values, "The sweep's settings")
+        return yaml_text.dump(values)
+
+    @property
+    def most_at_once(self) -> int | None:
+        return None if self.config.parallel == "auto" else self.config.parallel
