@@ -41,6 +41,7 @@ def run_process(command: list[str], empty_cache: bool) -> Result:
     gradient_steps, reward = (
         (told["updates"], told["reward_mean"]) if "run" in told else (told["gradient_steps"], told["reward"])
     )
+    seconds += told.get("more_seconds", 0.0)
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Result(
         told.get("steps_per_second", math.nan), seconds, told["steps"], gradient_steps, reward, peak_bytes / 1e6
@@ -56,7 +57,7 @@ def run_entry(entry: Entry, seed: int, threads: int | str) -> Result:
 
 def speed(workload: Workload, result: Result) -> float:
     """Higher is better. A run that ended unsolved would have needed longer, which the table's reward shows."""
-    return 1 / result.seconds if workload.to_solved else result.steps_per_second
+    return 1 / result.seconds if workload.by_wall_time else result.steps_per_second
 
 
 def measure(workload: Workload, rounds: int) -> dict[str, tuple[int | str, list[Result]]]:
@@ -71,7 +72,7 @@ def measure(workload: Workload, rounds: int) -> dict[str, tuple[int | str, list[
             for threads, earlier in results[entry.name].items():
                 earlier.append(result := run_entry(entry, seed, threads))
                 print(f"round {seed + 1}, {entry.name}, threads {threads}: {result}", file=sys.stderr)
-                if workload.to_solved and entry.peer is None and result.reward < work.SOLVED_REWARD:
+                if entry.script is None and result.reward < work.SOLVED_REWARD:
                     sys.exit("Rollick did not solve the env, so there is no time to report.")
     return {
         name: max(by_threads.items(), key=lambda item: median(speed(workload, result) for result in item[1]))
@@ -85,7 +86,7 @@ def spread(values: list[float], style: str) -> str:
 
 def print_tables(workload: Workload, measured: dict[str, tuple[int | str, list[Result]]]) -> None:
     unit, field, style = (
-        ("Seconds", "seconds", ".2f") if workload.to_solved else ("Steps/s", "steps_per_second", ",.0f")
+        ("Seconds", "seconds", ".2f") if workload.by_wall_time else ("Steps/s", "steps_per_second", ",.0f")
     )
     print(f"| | {unit} | Threads | Steps | Gradient steps | Reward | Peak MB |\n|---|--:|--:|--:|--:|--:|--:|")
     for name, (threads, results) in measured.items():

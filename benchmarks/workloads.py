@@ -40,7 +40,7 @@ class Entry:
 class Workload:
     entries: list[Entry]
     pairs: list[tuple[Entry, Entry]]
-    to_solved: bool = False
+    by_wall_time: bool = False
     """Whether the measure is the process's wall time, rather than steady steps a second."""
     servers: Callable[[], AbstractContextManager[None]] = nullcontext
     """They run for as long as the workload does."""
@@ -65,8 +65,8 @@ def off_policy(name: str, task: str) -> Entry:
     return Entry(name, "sb3_off_policy", name.lower(), {"task": task, "library": library}, threads)
 
 
-def against(ours: list[Entry], theirs: list[Entry], *, to_solved: bool = False) -> Workload:
-    return Workload([*ours, *theirs], [(own, other) for own in ours for other in theirs], to_solved)
+def against(ours: list[Entry], theirs: list[Entry], *, by_wall_time: bool = False) -> Workload:
+    return Workload([*ours, *theirs], [(own, other) for own in ours for other in theirs], by_wall_time)
 
 
 def on_ray(task: str) -> Workload:
@@ -79,6 +79,18 @@ def on_ray(task: str) -> Workload:
     ]
     workload = against(ours, theirs)
     return Workload([*workload.entries, rollick(", processes", task=task, workers__count=2)], workload.pairs)
+
+
+def sweep(task: str, peer_trials: int) -> Workload:
+    ours = [
+        Entry(f"Rollick, {name}", "rollick_sweep", None, {"task": task, "workers.backend": backend})
+        for name, backend in (("processes", "process"), ("Ray Tune", "ray"))
+    ]
+    theirs = [
+        Entry(f"{name}, from {peer_trials} trials", f"{peer}_sweep", peer, {"task": task, "trials": peer_trials}, (1,))
+        for name, peer in (("SB3", "sb3"), ("RLlib under Tune", "rllib"))
+    ]
+    return against(ours, theirs, by_wall_time=True)
 
 
 def sleepy(backend: str, count: int) -> Entry:
@@ -128,7 +140,7 @@ WORKLOADS = {
     "W2": against(
         [Entry("Rollick", None), Entry("Rollick, very first run", None, empty_cache=True)],
         [sb3("Zoo settings", solve=True)],
-        to_solved=True,
+        by_wall_time=True,
     ),
     "W3": against([rollick("", task="sac")], [off_policy("SB3", "sac"), off_policy("SBX", "sac")]),
     "W4": against(
@@ -148,6 +160,8 @@ WORKLOADS = {
     ),
     "W7": on_ray("cartpole"),
     "impala": on_ray("impala"),
+    "sweep": sweep("zoo", 2),
+    "sweep-W1": sweep("cartpole", 4),
     "scaling": Workload([entry for pair in SCALING for entry in pair], SCALING),
     "selfplay": against(
         [rollick("", task="four")],

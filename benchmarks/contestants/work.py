@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ class Task(NamedTuple):
 TASKS = {
     "cartpole": Task("CartPole-v1", 64, 128, 4, 2048, 96, 4),
     "impala": Task("CartPole-v1", 64, 32, 1, 1024, 600, 20, "impala"),
+    "zoo": Task("CartPole-v1", 8, 32, 20, 256, 391, 0),
     "sleepy": Task(f"{Path(__file__).parent.parent}/tasks/sleepy.py:Sleepy", 16, 32, 4, 256, 4, 1),
     "cheetah": Task("HalfCheetah-v5", 16, 128, 10, 256, 32, 2),
     "pong": Task("ALE/Pong-v5", 8, 128, 4, 256, 6, 1),
@@ -31,6 +33,8 @@ TASKS = {
 RATE = 3e-4
 WIDE, WARMUP_STEPS, TARGET_EVERY = [256, 256], 256, 500
 """For DQN and SAC, which take one gradient step for each env step."""
+RATES, TRIAL_STEPS = [1e-4 * 30 ** (place / 31) for place in range(32)], 100_000
+"""A sweep's trials."""
 SOLVED_REWARD, SOLVED_EPISODES = 475.0, 100
 
 
@@ -38,6 +42,17 @@ def request() -> tuple[Task, dict[str, Any]]:
     """What the harness asks for: the task; and the seed, the threads and the entry's own options."""
     options = json.loads(sys.argv[1])
     return TASKS[options.pop("task", "cartpole")], options
+
+
+def some_rates(options: dict[str, Any]) -> list[float]:
+    """A peer runs only `trials` of a sweep, spread evenly over it."""
+    stride = len(RATES) // options["trials"]
+    return RATES[stride // 2 :: stride]
+
+
+def the_rest(seconds: Sequence[float], cores: int) -> float:
+    """How long the other trials would take, if each took as long as those that were run."""
+    return (len(RATES) - len(seconds)) * sum(seconds) / len(seconds) / cores
 
 
 def report(steps: int, gradient_steps: int, reward: float | None, **more: float) -> None:
