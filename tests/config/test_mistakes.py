@@ -75,7 +75,7 @@ def test_a_mistake_in_the_file_keeps_its_line_beside_an_override():
         ("algo.lr={schedule:linear,start:1}", "a space after each colon"),
         ("algo.lr={schedule: adaptive, start: 1}", "should lie between min"),
         ("net.hidden=64,64", "should be a list"),
-        ("net.activation=gelu", "'tanh', 'relu'"),
+        ("net.activation=mish", "'tanh', 'relu'"),
         ("net.shared=2", "true or false"),
         ("threads=many", "a number or auto"),
         ("stop=5", "should be a section"),

@@ -127,6 +127,8 @@ def test_every_drawn_transition_is_one_that_went_in(stacking, seed):
     random = np.random.default_rng(seed)
     columns, n_step, size = int(random.integers(1, 4)), int(random.integers(1, 5)), int(random.choice([40, 1000]))
     rows, shaping = random_stream(random, 60, columns, stacking), RewardShaping(shift=0.5, scale=2, clip=1.5)
+    if is_logged := seed == 5:
+        shaping = RewardShaping(shift=0.5, scale=2, min=0.25, max=1.5, log=True)
     options = {"config": {"prioritized": bool(seed % 2)}, "n_step": n_step, "gamma": 0.9, "reward": shaping}
     buffer, newest = replay(size, 32, PICTURES, FRAMES, **options), 0
     while newest < 59:
@@ -140,7 +142,8 @@ def test_every_drawn_transition_is_one_that_went_in(stacking, seed):
             end, reward, discount = row, 0.0, 1.0
             while end < min(row + n_step, newest) and not rows.last[end, column]:
                 end += 1
-                reward += discount * np.clip((rows.reward[end, column] + 0.5) * 2, -1.5, 1.5)
+                shaped = np.clip((rows.reward[end, column] + 0.5) * 2, -1.5, 1.5)
+                reward += discount * (np.log(max(shaped, 0.25)) if is_logged else shaped)
                 discount *= 0.9 ** rows.duration[end, column]
             expected = rows.action[row, column, 0], reward, discount * ~rows.terminal[end, column]
             assert (batch.action[index, 0], batch.reward[index], batch.discount[index]) == pytest.approx(

@@ -38,6 +38,10 @@ POLICIES = {
     "shared relu trunk": (VECTOR, CHOICE, None, {"shared": True, "activation": "relu", "hidden": [8, 6]}),
     "linear, not normalised": (VECTOR, TORQUES, None, {"hidden": [], "normalised": False}),
     "one Discrete observation": (Discrete(6, start=3), Discrete(3, start=-1), None, {"activation": "elu"}),
+    **{
+        name: (VECTOR, TORQUES, None, {"activation": name})
+        for name in ("gelu", "swish", "selu", "leaky_relu", "sigmoid", "softplus")
+    },
     "dueling quantiles": (NESTED, MultiDiscrete([3, 5]), Head(4, True), {"masked": True}),
     "dueling in one tower": (VECTOR, CHOICE, Head(3, True), {"shared": True, "activation": "none"}),
     "dqn on frames": (image(4, 36, 40), CHOICE, Head(1, False), {"encoder": {"hidden": [8]}}),

@@ -32,6 +32,8 @@ class Adaptive(_Schedule):
     kl: Positive = 0.01
     min: Positive = 1e-6
     max: Positive = 1e-2
+    per: Literal["update", "epoch"] = "update"
+    """With `epoch`, the divergence is that of each epoch alone, and the value changes after each."""
 
     @model_validator(mode="after")
     def _start_is_within_bounds(self) -> Self:

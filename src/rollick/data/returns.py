@@ -1,23 +1,46 @@
 """Reward shaping and the maths of returns, as pure functions of arrays."""
 
+import math
+from typing import Self
+
 import numpy as np
+from pydantic import model_validator
 
 from rollick.base.arrays import Flags, Floats, Integers
 from rollick.base.config import Number, Positive, Section
 from rollick.data.segment import Segment
 from rollick.kernels.compiler import inner, kernel
 
+_LEAST_LOGGED = 1e-8
+
 
 class RewardShaping(Section):
-    """What a learner sees is `clip((reward + shift) * scale, -clip, clip)`. Scores stay unshaped."""
+    """What a learner sees is `(reward + shift) * scale` within its limits, or the log of that. Scores stay unshaped."""
 
     shift: Number = 0.0
     scale: Number = 1.0
     clip: Positive | None = None
+    min: Number | None = None
+    max: Number | None = None
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _limits_leave_room(self) -> Self:
+        low, high = self.limits()
+        if low > high:
+            raise ValueError(f"its limits leave no reward: the lower is {low:g} and the upper {high:g}")
+        return self
+
+    def limits(self) -> tuple[float, float]:
+        size = self.clip or math.inf
+        lows = -size, self.min, _LEAST_LOGGED if self.log else None
+        return max(low for low in lows if low is not None), size if self.max is None else min(size, self.max)
 
     def apply(self, reward: Floats) -> Floats:
         shaped = (reward + np.float32(self.shift)) * np.float32(self.scale)
-        return shaped if self.clip is None else np.clip(shaped, -self.clip, self.clip)
+        if (limits := self.limits()) != (-math.inf, math.inf):
+            shaped = np.clip(shaped, *limits)
+        return np.log(shaped) if self.log else shaped
 
 
 def generalised_advantages(

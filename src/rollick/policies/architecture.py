@@ -8,7 +8,7 @@ import numpy as np
 from rollick.base.arrays import Integers
 from rollick.base.errors import InputError
 from rollick.data.spaces import Spaces
-from rollick.policies.config import EncoderConfig, NetConfig
+from rollick.policies.config import KERNEL_ACTIVATIONS, EncoderConfig, NetConfig
 from rollick.policies.encoders import Cost, EncoderPlan, parts_under, plan_encoders
 
 ACTOR_HEAD, CRITIC_HEAD, LOG_STD = "actor.head", "critic.head", "log_std"
@@ -53,6 +53,7 @@ class Architecture:
             "net.recurrent": net.recurrent != "none",
             "an image observation": self.spaces.pixel_size > 0,
             **{plan.key: True for plan in self.encoders if not plan.is_plain},
+            f"net.activation={net.activation}": net.activation not in KERNEL_ACTIVATIONS,
             "net.precision=bf16": net.precision == "bf16",
         }
         return next((reason for reason, applies in reasons.items() if applies), None)

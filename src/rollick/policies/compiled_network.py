@@ -11,7 +11,7 @@ from rollick.kernels import mlp, simd
 from rollick.kernels.compiler import bind
 from rollick.kernels.team import Team
 from rollick.policies.architecture import ACTOR_HEAD, CRITIC_HEAD, LOG_STD, Architecture
-from rollick.policies.initialisers import ACTOR_GAIN, Weight, gain_before
+from rollick.policies.initialisers import Weight, gain_before
 from rollick.policies.network import Module, Network
 
 
@@ -51,7 +51,7 @@ class CompiledNetwork(OnKernels, Network):
         self.mlp = mlp.build_mlp(columns, towers, net.activation, self._box_size, self.team, simd.chosen_width())
         self.value_output = towers[-1][-1] - heads
         self._parameters, self._log_std = self.views(self.mlp.parameters), self.mlp.parameters[: self._box_size]
-        gains = {f"{ACTOR_HEAD}.weight": ACTOR_GAIN, f"{CRITIC_HEAD}.weight": 1.0}
+        gains = {f"{ACTOR_HEAD}.weight": net.actor_gain, f"{CRITIC_HEAD}.weight": 1.0}
         matrices = {name: array.shape for name, array in self._parameters.items() if array.ndim == 2}
         self.first_weights = [
             Weight(name, shape, gains.get(name, gain_before(net.activation))) for name, shape in matrices.items()

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rollick.base.config import CodeConfig, Count, Number, Section, Whole, by_id
+from rollick.base.config import CodeConfig, Count, NotNegative, Number, Section, Whole, by_id
 
 MAX_LAYERS = 256
 BUILT_IN_ENCODERS = ("auto", "flatten", "nature", "impala")
@@ -24,7 +24,9 @@ SHAPE_KEYS = (
 )
 """The keys that give weights their meaning. They are stored with a policy, and cannot change on resume."""
 
-Activation = Literal["tanh", "relu", "elu", "none"]
+KERNEL_ACTIVATIONS = ("tanh", "relu", "elu", "none")
+"""The others run on torch. Each one more in the matmul would lengthen everyone's first compile."""
+Activation = Literal["tanh", "relu", "elu", "none", "gelu", "swish", "selu", "leaky_relu", "sigmoid", "softplus"]
 Widths = Annotated[list[Count], Field(max_length=MAX_LAYERS)]
 
 
@@ -72,7 +74,9 @@ class NetConfig(Section):
     recurrent_size: Count = 128
     module: Annotated[CodeConfig | None, BeforeValidator(by_id)] = None
     preprocessor: Annotated[CodeConfig | None, BeforeValidator(by_id)] = None
-    init: Literal["orthogonal", "xavier", "kaiming", "uniform"] = "orthogonal"
+    init: Literal["orthogonal", "xavier", "kaiming", "uniform", "normc"] = "orthogonal"
+    actor_gain: NotNegative = 0.01
+    """A small actor head starts the policy out nearly uniform (Andrychowicz et al., 2021)."""
     log_std_init: Annotated[Number, Field(ge=-20, le=5)] = 0.0
     """For Box actions: the log of the noise's first standard deviation, where the bounds are -1 and 1."""
     precision: Literal["auto", "float32", "bf16"] = "auto"

@@ -8,9 +8,6 @@ import numpy as np
 
 from rollick.base.arrays import Array, NamedArrays
 
-ACTOR_GAIN = 0.01
-"""A small actor head starts the policy out nearly uniform (Andrychowicz et al., 2021)."""
-
 
 class Weight(NamedTuple):
     name: str
@@ -35,6 +32,10 @@ def _draw(generator: np.random.Generator, kind: str, weight: Weight) -> Array:
         return basis if outputs >= inputs else basis.T
     if kind == "kaiming":  # He et al. (2015)
         return generator.normal(0.0, weight.gain / math.sqrt(inputs), (outputs, inputs))
+    if kind == "normc":
+        directions = generator.standard_normal((outputs, inputs))
+        directions *= min(weight.gain, 1.0) / np.linalg.norm(directions, axis=1, keepdims=True)
+        return directions
     # Glorot and Bengio (2010), or torch's default. Neither has a gain for the activation.
     limit = math.sqrt(6 / (inputs + outputs * math.prod(weight.shape[2:])) if kind == "xavier" else 1 / inputs)
     return generator.uniform(-limit, limit, (outputs, inputs)) * min(weight.gain, 1.0)

@@ -15,7 +15,6 @@ from rollick.kernels.random import Streams, normal, uniform
 from rollick.policies.architecture import Architecture
 from rollick.policies.config import NetConfig
 from rollick.policies.distributions import HALF_LOG_TAU, NO_STREAMS, checked_streams
-from rollick.policies.initialisers import ACTOR_GAIN
 from rollick.policies.policy import Decision
 from rollick.policies.standard import GUEST, StandardPolicy, check_size
 from rollick.policies.towers import Layout, Towers, make_towers, refuse_memory, twin_critics
@@ -38,7 +37,8 @@ def squashed_layouts(architecture: Architecture) -> list[Layout]:
     if architecture.net.shared:
         raise InputError("net.shared does not apply to sac, whose critics take the action too. Set net.shared=false.")
     refuse_memory(architecture, "sac")
-    return [Layout(architecture, {"actor": 2 * actions.box_size}, ACTOR_GAIN), twin_critics(architecture)]
+    actor = Layout(architecture, {"actor": 2 * actions.box_size}, architecture.net.actor_gain)
+    return [actor, twin_critics(architecture)]
 
 
 class SquashedGaussian(StandardPolicy):

@@ -17,7 +17,18 @@ from rollick.policies.initialisers import gain_before
 from rollick.policies.torch_convolution import can_convolve, convolve
 from rollick.policies.torch_setup import Tanh, Tensor, nn, torch
 
-ACTIVATIONS: dict[str, Any] = {"tanh": Tanh, "relu": nn.ReLU, "elu": nn.ELU, "none": nn.Identity}
+ACTIVATIONS: dict[str, Any] = {
+    "tanh": Tanh,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "none": nn.Identity,
+    "gelu": nn.GELU,
+    "swish": nn.SiLU,
+    "selu": nn.SELU,
+    "leaky_relu": nn.LeakyReLU,
+    "sigmoid": nn.Sigmoid,
+    "softplus": nn.Softplus,
+}
 PROBE_ROWS = 3
 
 

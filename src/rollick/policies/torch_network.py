@@ -12,7 +12,6 @@ from rollick.data.segment import Segment
 from rollick.data.sequences import Packed, Sequences
 from rollick.data.spaces import Inputs
 from rollick.policies.architecture import ACTOR_HEAD, CRITIC_HEAD, LOG_STD, Architecture
-from rollick.policies.initialisers import ACTOR_GAIN
 from rollick.policies.network import Hardware, Module, Network
 from rollick.policies.torch_encoders import Custom, Dense, Encoder, build_whole, joined, with_gain
 from rollick.policies.torch_memory import Memory
@@ -87,7 +86,7 @@ class TorchNetwork(OnTorch, Network):
                 self._add(f"{tower}.memory", self._memories[-1].layer)
             self._trunks.append(self._add(tower, Dense((size, *net.hidden), net.activation)))
         self._actor_head = self._add(
-            ACTOR_HEAD, with_gain(nn.Linear(self._trunks[0].size, architecture.outputs), ACTOR_GAIN)
+            ACTOR_HEAD, with_gain(nn.Linear(self._trunks[0].size, architecture.outputs), net.actor_gain)
         )
         self._add_critic_head(self._trunks[-1].size)
 

@@ -18,6 +18,7 @@ class PPOConfig(ActorCriticConfig):
     value_clip: Positive | None = None
     kl_penalty: KLPenalty = KLPenalty()
     target_kl: Positive | None = None
+    bootstrap_truncated: bool = True
     cloning_coef: Scheduled = 0.2
     cloning_minibatch: Count = 256
     rnd: Novelty = None

@@ -8,6 +8,10 @@ from rollick.base.arrays import State
 from rollick.base.schedules import Adaptive, Controlled, value_at
 
 
+def _factor(kl: float, target: float) -> float:
+    return 1.5 if kl > 2 * target else 1 / 1.5 if kl < target / 2 else 1.0
+
+
 class Controls:
     def __init__(self, config: PPOConfig) -> None:
         self.config = config
@@ -31,16 +35,22 @@ class Controls:
     def follows_kl(self) -> bool:
         return isinstance(self.config.lr, Adaptive) or self.config.kl_penalty.coef > 0
 
-    def adapt_to(self, kl: float) -> None:
-        def factor(target: float) -> float:
-            return 1.5 if kl > 2 * target else 1 / 1.5 if kl < target / 2 else 1.0
+    def adapts_each_epoch(self) -> bool:
+        return isinstance(self.config.lr, Adaptive) and self.config.lr.per == "epoch"
 
-        lr, penalty = self.config.lr, self.config.kl_penalty
-        if isinstance(lr, Adaptive):
-            self._adaptive_rate.value = min(max(self._adaptive_rate.value / factor(lr.kl), lr.min), lr.max)
+    def adapt_rate(self, kl: float) -> float:
+        if isinstance(lr := self.config.lr, Adaptive):
+            self._adaptive_rate.value = min(max(self._adaptive_rate.value / _factor(kl, lr.kl), lr.min), lr.max)
+        return self._adaptive_rate.value
+
+    def adapt_to(self, kl: float) -> None:
+        """Takes the divergence of a whole update."""
+        penalty = self.config.kl_penalty
+        if not self.adapts_each_epoch():
+            self.adapt_rate(kl)
         if penalty.coef and penalty.target is not None:
             # Bounded, so that a long calm or a long storm is not remembered for ever.
-            self._kl_coef.value = min(max(self._kl_coef.value * factor(penalty.target), 1e-4), 1e4)
+            self._kl_coef.value = min(max(self._kl_coef.value * _factor(kl, penalty.target), 1e-4), 1e4)
 
     def state_dict(self) -> State:
         return {"adaptive_rate": self._adaptive_rate.state_dict(), "kl_coef": self._kl_coef.state_dict()}

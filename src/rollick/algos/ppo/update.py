@@ -1,7 +1,8 @@
 """One PPO update, apart from the gradient: advantages and epochs."""
 
+import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +11,7 @@ from rollick.algos.learner import Setup, Update
 from rollick.algos.ppo.config import PPOConfig
 from rollick.algos.ppo.controls import Controls
 from rollick.algos.shared.actor_critic import ActorCriticLearner, check_estimates, check_losses, explained_variance
-from rollick.algos.shared.surrogate.terms import Losses
+from rollick.algos.shared.surrogate.terms import MAX_LOG_RATIO, Losses
 from rollick.base.arrays import Floats, Integers, State
 from rollick.base.errors import require_extra
 from rollick.base.schedules import value_at
@@ -18,7 +19,9 @@ from rollick.data.datasets.store import Dataset
 from rollick.data.returns import generalised_advantages
 from rollick.data.segment import Segment
 from rollick.data.sequences import Sequences
+from rollick.data.spaces import Inputs
 from rollick.kernels.random import make_streams, shuffle
+from rollick.policies.distributions import log_probabilities
 from rollick.policies.network import Network
 from rollick.policies.towers import refuse_memory
 
@@ -60,7 +63,8 @@ class PPOLearner(ActorCriticLearner):
 
         steps_before = self.optimiser_steps
         self._cloning_coef, self._cloning_losses = value_at(config.cloning_coef, steps), []
-        losses, latest_kl = self._run_epochs(*self._minibatch_units(batch, rows), len(rows), rate)
+        moves = self._moves(batch, inputs, rows) if self._controls.adapts_each_epoch() else None
+        losses, latest_kl = self._run_epochs(*self._minibatch_units(batch, rows), len(rows), rate, moves)
         metrics |= zip(Losses._fields, np.mean(losses, axis=0).tolist(), strict=True)
         if config.kl_penalty.coef:
             metrics["kl_coef"] = coefficients.kl
@@ -77,6 +81,8 @@ class PPOLearner(ActorCriticLearner):
     def _advantages(self, batch: Segment, values: Floats, metrics: dict[str, float]) -> Floats:
         """Values and advantages are both [row, head]."""
         config, shape = self.config, batch.rows.last.shape
+        if not config.bootstrap_truncated:
+            batch = dataclasses.replace(batch, rows=batch.rows._replace(terminal=batch.rows.last))
         streams = [(config.reward.apply(batch.rows.reward), config.gamma, True)]
         if self._novelty and config.rnd:
             streams.append((bonus := self._novelty.bonus(batch), config.rnd.gamma, config.rnd.episodic))
@@ -101,8 +107,23 @@ class PPOLearner(ActorCriticLearner):
 
         return sequences.acted, compute_gradients
 
+    def _moves(self, batch: Segment, inputs: Inputs, rows: Integers) -> Iterator[float]:
+        """The KL divergence of the present policy from that at the last call, or at first from the collecting one."""
+        network, before = self.policy.network, batch.rows.log_prob.reshape(-1)[rows]
+        taken = batch.rows.action.reshape(batch.rows.last.size, -1)
+        while True:
+            outputs = network.along(inputs, batch)[0]
+            now = log_probabilities(self.policy.spaces.actions, outputs, network.log_std(), inputs.mask, taken, rows)
+            log_ratio, before = np.minimum(now - before, MAX_LOG_RATIO, dtype=np.float64), now
+            yield float((np.expm1(log_ratio) - log_ratio).mean())
+
     def _run_epochs(
-        self, units: Integers, compute_gradients: Callable[[Integers], Losses], rows: int, rate: float
+        self,
+        units: Integers,
+        compute_gradients: Callable[[Integers], Losses],
+        rows: int,
+        rate: float,
+        moves: Iterator[float] | None,
     ) -> tuple[list[Losses], float]:
         """Returns every minibatch's losses, and the KL divergence that the update ended with."""
         config = self.config
@@ -115,8 +136,12 @@ class PPOLearner(ActorCriticLearner):
             for start, stop in edges:
                 history.append(losses := check_losses(self._with_cloning(compute_gradients(units[start:stop]))))
                 if config.target_kl is not None and losses.kl > 1.5 * config.target_kl:
+                    if moves:
+                        self._controls.adapt_rate(next(moves))
                     return history, losses.kl
                 self._descend(losses, rate)
+            if moves:
+                rate = self.adjust_rate(self._controls.adapt_rate(next(moves)))
         if len(history) == 1:  # that was measured before the only step, so it is zero
             return history, compute_gradients(units).kl if self._controls.follows_kl() else 0.0
         latest = history[1:][-count:]

@@ -37,6 +37,7 @@ class ActorCriticConfig(AlgoConfig):
     value_coef: NotNegative = 0.5
     entropy_coef: Scheduled = 0.0
     bounds_coef: NotNegative = 0.0
+    bounds_start: NotNegative = 1.1
     max_grad_norm: Positive | None = 0.5
     adam_epsilon: Positive = 1e-5
     normalize_observations: bool = True
@@ -52,7 +53,9 @@ class ActorCriticLearner(StandardLearner):
     def __init__(self, setup: Setup, network: Network, cloning_minibatch: int = 0) -> None:
         config = self.config = setup.algo
         self.backend, self.policy = network.backend, ActorCritic(network)
-        self.surrogate = make_surrogate(network, config.adam_epsilon, _minibatch(setup), cloning_minibatch)
+        self.surrogate = make_surrogate(
+            network, config.adam_epsilon, config.bounds_start, _minibatch(setup), cloning_minibatch
+        )
         span = min(config.sequence_length, config.rollout) if network.state_size else config.rollout + 1
         self.segment_shape = SegmentShape(config.rollout, sequence_length=span)
         self._normalises = config.normalize_observations and setup.spaces.observation_size > 0

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -52,7 +51,9 @@ class Replay(Buffer):
         self._latest: Integers = np.zeros(0, np.int64)
         self._steps, self._prefilled, self._owed, self._can_draw = 0, 0, 0.0, False
         shaping = wanted.reward
-        window = drawing.Window(wanted.n_step, wanted.gamma, shaping.shift, shaping.scale, shaping.clip or math.inf)
+        window = drawing.Window(
+            wanted.n_step, wanted.gamma, shaping.shift, shaping.scale, *shaping.limits(), shaping.log
+        )
         self._draw = bind(drawing.draw, ring, window, self._streams, self._batch, like=(1.0,))
         self._example = Rows.zeros(2, 2, spaces)
         like = self._example, self._latest, self._latest, _NO_ERRORS

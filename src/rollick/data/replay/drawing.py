@@ -31,7 +31,9 @@ class Window(NamedTuple):
     gamma: float
     shift: float
     scale: float
-    clip: float
+    low: float
+    high: float
+    log: bool
 
 
 @inner
@@ -81,7 +83,8 @@ def draw(ring: Ring, window: Window, streams: Streams, batch: Transitions, beta:
                 break
             number = ring.following[number % capacity]
             shaped = (rows.reward[number % capacity] + window.shift) * window.scale
-            reward += discount * min(max(shaped, -window.clip), window.clip)
+            shaped = min(max(shaped, window.low), window.high)
+            reward += discount * (np.log(shaped) if window.log else shaped)
             discount *= discount_over(rows.duration[number % capacity], window.gamma)
         batch.reward[row], batch.discount[row] = reward, 0.0 if rows.terminal[number % capacity] else discount
         _observe(ring, number, batch.following, row)

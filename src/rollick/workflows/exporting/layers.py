@@ -8,7 +8,15 @@ from rollick.base.arrays import NamedArrays
 from rollick.policies.encoders import IMPALA_CHANNELS, EncoderPlan
 from rollick.workflows.exporting.graph import Graph, Value
 
-_ACTIVATIONS = {"tanh": "Tanh", "relu": "Relu", "elu": "Elu"}
+_ACTIVATIONS = {
+    "tanh": "Tanh",
+    "relu": "Relu",
+    "elu": "Elu",
+    "selu": "Selu",
+    "leaky_relu": "LeakyRelu",
+    "sigmoid": "Sigmoid",
+    "softplus": "Softplus",
+}
 _CONVOLUTIONS_A_STAGE = 5
 
 
@@ -20,7 +28,13 @@ class Layers:
         return [self._graph.constant(self._weights[name], name) for name in names]
 
     def _activate(self, value: Value, activation: str) -> Value:
-        return value if activation == "none" else self._graph.add(_ACTIVATIONS[activation], value)
+        add = self._graph.add
+        if activation == "swish":
+            return add("Mul", value, add("Sigmoid", value))
+        if activation == "gelu":
+            doubled = add("Add", add("Erf", add("Mul", value, np.float32(math.sqrt(0.5)))), np.float32(1))
+            return add("Mul", add("Mul", value, np.float32(0.5)), doubled)
+        return value if activation == "none" else add(_ACTIVATIONS[activation], value)
 
     def linear(self, value: Value, name: str, suffix: str = "") -> Value:
         weight_and_bias = self._stored(f"{name}.weight{suffix}", f"{name}.bias{suffix}")

@@ -36,8 +36,10 @@ class _Workspace(NamedTuple):
 
 
 class CompiledSurrogate(Surrogate):
-    def __init__(self, network: CompiledNetwork, adam_epsilon: float, minibatch: int, cloning_minibatch: int) -> None:
-        super().__init__(network)
+    def __init__(
+        self, network: CompiledNetwork, adam_epsilon: float, bounds_start: float, minibatch: int, cloning_minibatch: int
+    ) -> None:
+        super().__init__(network, bounds_start)
         self._network, self._adam_epsilon, size = network, adam_epsilon, len(network.mlp.parameters)
         gradients = aligned_zeros((shard_count(minibatch, network.architecture.cost().parameters), size))
         self._work = _Workspace(

@@ -11,8 +11,8 @@ from rollick.policies.torch_weights import Adam
 
 
 class TorchSurrogate(Surrogate):
-    def __init__(self, network: TorchNetwork, adam_epsilon: float) -> None:
-        super().__init__(network)
+    def __init__(self, network: TorchNetwork, adam_epsilon: float, bounds_start: float) -> None:
+        super().__init__(network, bounds_start)
         self._network, self._tensor = network, network.placed.tensor
         self._adam = Adam(network.weights, adam_epsilon)
         self._density = Density(self.spaces.actions, network.placed)

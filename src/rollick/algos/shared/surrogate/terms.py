@@ -10,8 +10,6 @@ from rollick.data.sequences import Packed
 from rollick.data.transitions import Transitions
 from rollick.policies.network import Network
 
-SOFT_BOUND = 1.1
-"""The bounds loss starts here, where an action's bounds are -1 and 1."""
 MAX_LOG_RATIO = 20.0
 """Probability ratios are capped here, far past any clip, so that one wild row cannot overflow float32."""
 
@@ -55,9 +53,10 @@ class Losses(NamedTuple):
 class Surrogate(ABC):
     """The loss's gradient for one network, and Adam's step along it."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, bounds_start: float) -> None:
+        """The bounds loss starts at `bounds_start`, where an action's bounds are -1 and 1."""
         self.spaces = network.architecture.spaces
-        self.soft_bounds = np.where(self.spaces.actions.range().bounded, SOFT_BOUND, np.inf).astype(np.float32)
+        self.soft_bounds = np.where(self.spaces.actions.range().bounded, bounds_start, np.inf).astype(np.float32)
 
     @abstractmethod
     def load_batch(self, batch: Batch, coefficients: Coefficients) -> None:
