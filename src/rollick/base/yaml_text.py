@@ -35,6 +35,11 @@ _WORDS: dict[str, object] = {
     **dict.fromkeys(("-.inf", "-.Inf", "-.INF"), float("-inf")),
     **dict.fromkeys((".nan", ".NaN", ".NAN"), float("nan")),
 }
+_OLD_FLAGS = {
+    form(word): value
+    for word, value in {"yes": True, "on": True, "no": False, "off": False}.items()
+    for form in (str.lower, str.title, str.upper)
+}
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TAGGED_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
 _MARKS = (
@@ -54,9 +59,15 @@ class Document:
     size: int = 1
     characters: int = 0
     depth: int = 0
+    remarks: list[str] = field(default_factory=list)
+    """Where a foreign document was read as one of Rollick's would not be."""
 
 
 def read_file(path: Path) -> Document:
+    return parse(read_text(path), str(path))
+
+
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -64,7 +75,7 @@ def read_file(path: Path) -> Document:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is too large: the limit for a config file is {MAX_BYTES // 1024} KiB.")
-    return parse(_decode(data, path), str(path))
+    return _decode(data, path)
 
 
 def _decode(data: bytes, path: Path) -> str:
@@ -80,18 +91,21 @@ def _decode(data: bytes, path: Path) -> str:
         ) from None
 
 
-def parse(text: str, source: str, *, numbered: bool = True) -> Document:
-    """Parses one document. `source` names it in messages, with a line number if `numbered`."""
+def parse(text: str, source: str, *, numbered: bool = True, foreign: bool = False) -> Document:
+    """Parses one document. `source` names it in messages, with a line number if `numbered`.
+
+    A `foreign` one is read as PyYAML would: the last of a repeated key holds, and yes, no, on and off are flags.
+    """
     if len(text) > MAX_BYTES:
         raise InputError(f"{source} is too large: the limit is {MAX_BYTES // 1024} KiB.")
     text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
     try:
         try:
-            return _Builder(text, source, numbered).document()
+            return _Builder(text, source, numbered, foreign).document()
         except YAMLError:
             if (mended := _with_plain_spaces(text)) == text:
                 raise
-            return _Builder(mended, source, numbered).document()
+            return _Builder(mended, source, numbered, foreign).document()
     except YAMLError as error:
         raise InputError(_explain(error, text, source, numbered)) from None
     except (AssertionError, ValueError, OverflowError) as error:  # the parser's own, for odd escapes and directives
@@ -148,9 +162,10 @@ def _plain_value(text: str) -> object:
 class _Builder:
     """Builds values from the parser's events, so that a limit stops the work as soon as it is passed."""
 
-    def __init__(self, text: str, source: str, numbered: bool) -> None:
+    def __init__(self, text: str, source: str, numbered: bool, foreign: bool) -> None:
         self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
-        self._source, self._numbered = source, numbered
+        self._source, self._numbered, self._foreign = source, numbered, foreign
+        self._remarks: list[str] = []
         self._anchors: dict[str, Document] = {}
         self._values = self._characters = 0
 
@@ -166,6 +181,7 @@ class _Builder:
                 if found.value is not None and node.value is not None:
                     raise self._refuse(event, "a second YAML document starts here; a config is one document.")
                 found = found if node.value is None else node
+        found.remarks = self._remarks
         return found
 
     def _node(self, event: Any, depth: int) -> Document:
@@ -206,6 +222,9 @@ class _Builder:
             # JSON writes a rare character as two escapes, which YAML leaves apart.
             return event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
         value = _plain_value(event.value.strip("\xa0 "))
+        if self._foreign and value in _OLD_FLAGS:
+            value = _OLD_FLAGS[str(value)]
+            self._remarks.append(f"{event.value} (line {event.start_mark.line + 1}) is read as {str(value).lower()}")
         if tag and not isinstance(value, _TAGGED_TYPES[tag]):
             raise self._refuse(event, f"{brief(event.value)} is not a valid {tag}.")
         return float(value) if tag == "float" else value  # type: ignore[arg-type]
@@ -231,12 +250,19 @@ class _Builder:
                 if not all(isinstance(part, dict) for part in parts):
                     raise self._refuse(event, "<< merges sections only.")
                 merged += parts
+                if self._foreign:  # their files lean on merges, so a fault is shown where it is written
+                    inner = isinstance(item.value, list)
+                    result.lines = {at[inner:]: line for at, line in reversed(item.lines.items())} | result.lines
                 result.depth = max(result.depth, item.depth)
                 continue
             if key in result.value:
                 first = next(name for name in result.value if name is key or name == key)  # 1, 1.0 and true are equal
                 earlier = f", first on line {result.lines[str(first),]}" if self._numbered else ""
-                raise self._refuse(event, f"the key {key} is given twice{earlier}. Keep one.")
+                if not self._foreign:
+                    raise self._refuse(event, f"the key {key} is given twice{earlier}. Keep one.")
+                self._remarks.append(
+                    f"{key} (line {event.start_mark.line + 1}) is given twice{earlier}; the last holds"
+                )
             self._adopt(result, str(key), event, item)
             result.value[key] = item.value
         for key, value in (pair for part in merged for pair in part.items()):

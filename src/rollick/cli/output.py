@@ -13,6 +13,7 @@ from rollick.base.passwords import without_passwords
 from rollick.workflows.console import printable
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result on stdout as one JSON value.")]
+Lenient = Annotated[bool, Parameter(help="With another tool's file: drop what would be refused, and list it.")]
 TrustCode = Annotated[bool, Parameter(help="Import the code that the run names, although you did not make it.")]
 
 

@@ -1,0 +1,88 @@
+"""`convert`: another tool's config in Rollick's terms."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rollick.base import yaml_text
+from rollick.base.errors import InputError, brief, count_of
+from rollick.training import layers
+from rollick.training.layers import Layer
+from rollick.training.resolve import Overrides
+from rollick.workflows import console
+from rollick.workflows.converting.recognition import has_own_keys, tool_of
+
+if TYPE_CHECKING:
+    from rollick.workflows.converting.conversion import Conversion
+
+
+def convert(file: str | os.PathLike[str], overrides: Overrides = None, *, lenient: bool = False) -> "Conversion":
+    """Reads a config of rl_games, RLlib or the RL Zoo. It imports neither that tool, nor the env, nor named code.
+
+    `overrides` are Rollick's keys. With `lenient`, what would be refused is dropped, and listed.
+    """
+    from rollick.workflows.converting.conversion import convert_document
+    from rollick.workflows.converting.points import split_search
+
+    if not isinstance(file, str | os.PathLike) or "\0" in os.fspath(file):
+        raise InputError(f"convert takes the path of a file, not {brief(file)}.")
+    path, given = Path(os.path.expanduser(file)), layers.from_mapping(overrides)  # noqa: PTH111 (never raises)
+    document = yaml_text.parse(yaml_text.read_text(path), str(path), foreign=True)
+    if (tool := tool_of(document.value, path.name)) is None:
+        if has_own_keys(document.value):
+            raise InputError(f"{path} has Rollick's own keys, so it needs no converting: rollick train takes it.")
+        raise InputError(
+            f"{path} is no config of rl_games (which has `params`), RLlib (an experiment with `run`, or a "
+            "params.json) or the RL Zoo (entries with `n_timesteps`)."
+        )
+    conversion = convert_document(document, str(path), tool, given, lenient=lenient)
+    settings = Layer(conversion.settings).under(Layer(split_search(given.values)[1])).values
+    return dataclasses.replace(conversion, settings=settings)
+
+
+def in_own_terms(
+    source: Any, overrides: Layer, *, lenient: bool, quiet: bool = False, one_run: bool = False
+) -> tuple[Any, Layer]:
+    """For a foreign file: its settings, and the overrides that are left for `tune`. Anything else stays as it is.
+
+    A pipe is not looked into, since it could not be read again. With `one_run`, a sweep is refused.
+    """
+    if not isinstance(source, str | os.PathLike) or not os.path.isfile(name := os.path.expanduser(source)):  # noqa: PTH111, PTH113 (these never raise)
+        return source, overrides
+    try:
+        document = yaml_text.parse(yaml_text.read_text(path := Path(name)), name, foreign=True)
+    except InputError:  # whoever reads it next says what is wrong
+        return source, overrides
+    if (tool := tool_of(document.value, path.name)) is None:
+        return source, overrides
+
+    from rollick.workflows.converting.conversion import convert_document
+    from rollick.workflows.converting.points import split_search
+
+    conversion = convert_document(document, name, tool, overrides, lenient=lenient)
+    settings, sweep = dict(conversion.settings), f"rollick tune {console.short_path(path)}"
+    if one_run and len(conversion.configs) > 1:
+        raise InputError(f"{name} holds {len(conversion.configs):,} configs, so it is a sweep. Run it with: {sweep}")
+    seeds = settings.pop("tune", {}).get("seeds") if one_run else None
+    for note in conversion.dropped if quiet else ():
+        console.say(note)
+    if not quiet:
+        say_notes(conversion, name)
+        if seeds:
+            console.say(f"  adapted: num_samples: this trains one of the {seeds} seeds. For all of them: {sweep}")
+    return settings, Layer(split_search(overrides.values)[1], overrides.origins)
+
+
+def headline(conversion: "Conversion", file_name: str) -> str:
+    from rollick.workflows.converting.conversion import TOOL_NAMES
+
+    return (
+        f"{file_name} is a file of {TOOL_NAMES[conversion.tool]}, with {count_of(len(conversion.configs), 'config')}."
+    )
+
+
+def say_notes(conversion: "Conversion", file_name: str) -> None:
+    from rollick.workflows.converting.conversion import notes_in_short
+
+    console.say("\n  ".join([headline(conversion, file_name), *notes_in_short(conversion)]))

@@ -1,0 +1,1 @@
+"""Turns the configs of rl_games, RLlib and the RL Zoo into Rollick's."""

@@ -1,0 +1,31 @@
+"""RLlib's defaults have changed, and a file does not say its version. The names of its keys do."""
+
+import enum
+
+from rollick.workflows.converting.part import Part
+
+
+class Version(enum.Enum):
+    OLD = "Ray 1.1"
+    MIDDLE = "Ray 2 on the old API stack"
+    NEW = "Ray 2 on the new API stack"
+
+
+_NEW = (
+    "num_env_runners num_envs_per_env_runner num_learners train_batch_size_per_learner num_epochs minibatch_size "
+    "actor_lr critic_lr alpha_lr model_config _model_config"
+)
+_MIDDLE = (
+    "num_rollout_workers replay_buffer_config num_steps_sampled_before_learning_starts evaluation_duration "
+    "min_sample_timesteps_per_iteration min_time_s_per_iteration q_model_config policy_model_config "
+    "metrics_num_episodes_for_smoothing enable_connectors"
+)
+
+
+def version_of(experiment: Part, config: Part) -> Version:
+    limits = " ".join(map(str, stop)) if isinstance(stop := experiment.peek("stop"), dict) else ""
+    if (switch := config.peek("enable_rl_module_and_learner")) is not None:
+        return Version.NEW if switch else Version.MIDDLE
+    if config.find(_NEW) or "env_runners/" in limits or "_lifetime" in limits:
+        return Version.NEW
+    return Version.MIDDLE if config.find(_MIDDLE) or "sampler_results/" in limits else Version.OLD

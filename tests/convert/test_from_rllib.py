@@ -1,0 +1,97 @@
+import json
+
+import pytest
+
+import rollick
+from rollick.workflows.converting import conversion
+from support.foreign_files import RLLIB, edited, has, refusal, resolved, write
+
+
+def experiment(run, env="Acrobot-v1", **config):
+    return edited(RLLIB, {"trial.run": run, "trial.env": env} | {f"trial.config.{k}": v for k, v in config.items()})
+
+
+def test_ppo_has_rllibs_defaults():
+    config = resolved(write(RLLIB))
+    has(config.algo, lr=5e-5, gae_lambda=1, rollout=1000, minibatch=128, epochs=30, clip=0.3, value_coef=1)
+    has(config.algo, value_clip=10, max_grad_norm=None, normalize_observations=False, normalize_values=False)
+    has(config.algo.kl_penalty, coef=0.2, target=0.01)
+    has(config.net, hidden=[256, 256], activation="tanh", shared=False, init="normc")
+    has(config.stop, steps=9000, reward=-90)
+
+
+def test_newer_key_names_choose_newer_defaults():
+    config = resolved(experiment("PPO", num_epochs=2, minibatch_size=50, lr=[[0, 0.1], [700, 0.01]]))
+    has(config.algo, epochs=2, minibatch=50, value_clip=None)
+    has(config.algo.lr, start=0.1, end=0.01, steps=700)
+    assert config.net.init == "uniform"
+
+
+def test_impalas_summed_loss_becomes_a_mean_and_a_batch_keeps_its_size():
+    config = resolved(experiment("IMPALA", num_envs_per_worker=1))
+    has(config.algo, minibatch=500, max_grad_norm=40 / 500, value_coef=0.25, clip=None, normalize_advantages=False)
+    assert config.env.count * config.algo.rollout == 500 and config.net.shared
+    has(resolved(experiment("APPO", num_envs_per_worker=1)).algo, name="impala", max_grad_norm=40, clip=0.4)
+
+
+def test_periods_of_replay_are_counted_in_gradient_steps():
+    config = resolved(experiment("DQN", target_network_update_freq=800))
+    has(config.algo, rollout=4, updates_per_step=1 / 16, target_every=50, dueling=True, minibatch=32, n_step=1)
+    has(config.algo.replay, size=50_000, prioritized=True, beta=0.4)
+    has(config.algo.epsilon, start=1, end=0.02, steps=10_000)
+    has(config.net, hidden=[256], activation="relu")
+    has(config.net.encoder, hidden=[256, 256], activation="tanh")
+    has(resolved(experiment("APEX", target_network_update_freq=5120)).algo, target_every=10, n_step=3)
+    has(resolved(experiment("SAC", "Pendulum-v0", training_intensity=128)).algo, updates_per_step=0.5, warmup=1500)
+    assert "trial.env: Rollick's SAC is for Box actions" in refusal(experiment("SAC"))
+
+
+def test_atari_gets_rllibs_wrappers_and_filters():
+    config = resolved(experiment("PPO", "PongDeterministic-v4", model={"dim": 42}))
+    has(config.env, id="PongNoFrameskip-v4", frame_stack=4)
+    assert (config.env.atari.size, config.algo.reward.clip, config.net.encoder.hidden) == (42, 1, [256])
+    assert [(layer.channels, layer.padding) for layer in config.net.encoder.conv] == [(16, 1), (32, 2)]
+
+
+def test_grids_run_with_the_first_varying_fastest_and_twins_are_dropped():
+    grids = {
+        "trial.env": ["Acrobot-v1", "CartPole-v1"],
+        "trial.config.framework": ["tf", "torch"],
+        "trial.config.lr": [1, 2],
+    }
+    file = edited(RLLIB, {key: {"grid_search": own} for key, own in grids.items()} | {"trial.num_samples": 3})
+    points = [{"env.id": env, "algo.lr": lr} for lr in (1, 2) for env in grids["trial.env"]]
+    result = rollick.convert(file)
+    assert result.settings["tune"] == {"seeds": 3, "fresh_seeds": 0, "points": points}
+    assert "id" not in result.settings["env"] and len(result.configs) == 4
+    assert len(rollick.convert(file, {"env": "CartPole-v1"}).configs) == 2
+
+
+def test_too_many_points_are_refused_before_they_are_made():
+    assert "the limit is 10,000" in refusal(experiment("PPO", **{f"k{n}": {"grid_search": [1, 2]} for n in range(90)}))
+
+
+def test_params_json_needs_the_algorithm():
+    file = write(json.dumps({"env": "Pendulum-v0", "lr": 0.25, "lambda": 0.5}), "params.json")
+    assert "Add algo=NAME" in refusal(file)
+    has(resolved(file, {"algo": "PPO"}).algo, name="ppo", lr=0.25, gae_lambda=0.5)
+    assert "lambda: Rollick has no counterpart" in refusal(file, {"algo": "sac"})
+
+
+def test_another_algorithm_is_refused_by_name_and_lenient_keeps_the_other_experiments():
+    file = write(RLLIB + RLLIB.replace("trial", "second").replace("PPO", "DDPG"))
+    assert "file.yaml, line 10: second.run: Rollick does not have the algorithm DDPG" in refusal(file)
+    assert resolved(file, lenient=True) == resolved(file, {"algo": "ppo"})
+    assert "--lenient" not in refusal(experiment("DDPG"), lenient=True)
+    assert "trial.restore: it names a checkpoint of RLlib" in refusal(
+        edited(RLLIB, {"trial.restore": "a/checkpoint-1"})
+    )
+
+
+@pytest.mark.parametrize(("overrides", "workers"), [({}, 3), ({"workers.count": 9}, 9), ({"env.count": 2}, 2)])
+def test_workers_and_gpus_are_adapted_and_the_batch_is_not(monkeypatch, overrides, workers):
+    monkeypatch.setattr(conversion, "usable_cores", lambda: 3)
+    config = resolved(file := experiment("PPO", num_workers=10, num_gpus=2), overrides)
+    assert (config.workers.count, config.device, config.algo.rollout) == (workers, "auto", 100)
+    notes = "\n".join(rollick.convert(file).notes)
+    assert "among 3 workers and not 10" in notes and "num_gpus (line 10): it asks for a GPU" in notes

@@ -1,0 +1,69 @@
+import inspect
+import math
+from pathlib import Path
+
+import pytest
+
+import rollick
+from support.foreign_files import ZOO, edited, has, refusal, resolved, write
+
+SHARED = {"learning_rate": "lr", "batch_size": "minibatch", "gamma": "gamma"}
+REPLAY = SHARED | {"learning_starts": "warmup", "tau": "tau", "train_freq": "rollout", "n_steps": "n_step"}
+SAME = {
+    "ppo": SHARED
+    | {"n_steps": "rollout", "n_epochs": "epochs", "gae_lambda": "gae_lambda", "clip_range": "clip"}
+    | {"vf_coef": "value_coef", "ent_coef": "entropy_coef", "max_grad_norm": "max_grad_norm"},
+    "dqn": REPLAY | {"max_grad_norm": "max_grad_norm"},
+    "sac": REPLAY,
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_the_defaults_are_those_of_the_installed_stable_baselines(name):
+    import stable_baselines3
+
+    theirs = inspect.signature(getattr(stable_baselines3, name.upper())).parameters
+    config = resolved(write(ZOO, f"{name}.yml"), {"env": "other.py:Env"})
+    has(config.algo, normalize_observations=False, **{own: theirs[key].default for key, own in SAME[name].items()})
+    assert (config.env.count, config.stop.steps) == (1, 7000)
+
+
+def test_env_chooses_the_entry_and_algo_the_algorithm():
+    file = write(ZOO, "mine.yml")
+    assert "env=ID" in refusal(file) and "algo=NAME" in refusal(file, {"env": "Acrobot-v1"})
+    config = resolved(file, {"env": "Pendulum-v1", "algo": "ppo", "stop.steps": 300})
+    has(config.algo, gamma=0.9, normalize_values=False)
+    has(config.algo.lr, start=7e-4, end=0, steps=300)
+    has(config.net, hidden=[16, 8], activation="elu", log_std_init=-math.log(2))
+    game = resolved(file, {"env": "PongNoFrameskip-v4", "algo": "dqn"})
+    has(game.net, hidden=[], init="uniform")
+    assert (game.net.encoder.id, game.env.atari.episodic_life, game.algo.reward.clip) == ("nature", False, 1)
+    assert "algorithm td3" in refusal(write(ZOO, "td3.yml"), {"env": "Acrobot-v1"})
+
+
+@pytest.mark.parametrize(
+    ("frequency", "updates", "period", "per_step", "target_every"),
+    [(4, 1, 800, 1 / 8, 100), (256, 128, 10, 1 / 4, 128), (4, -1, 80, 1, 80)],
+)
+def test_dqns_rounds(frequency, updates, period, per_step, target_every):
+    changes = {"train_freq": frequency, "gradient_steps": updates, "target_update_interval": period}
+    file = edited(ZOO, {f"Acrobot-v1.{key}": value for key, value in changes.items()}, "dqn.yml")
+    algo = resolved(file, {"env": "Acrobot-v1"}).algo
+    has(algo, rollout=frequency, updates_per_step=per_step, target_every=target_every, double=False)
+    has(algo.epsilon, start=1, end=0.05, steps=2000)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["open('ran', 'w')", "dict(net_arch=[open('ran', 'w')])", "dict(**open('ran', 'w'))", "(" * 3000, "-" * 3000 + "1"],
+)
+def test_nothing_is_evaluated(text):
+    file = edited(ZOO, {"Acrobot-v1.policy_kwargs": text}, "ppo.yml")
+    assert "Acrobot-v1.policy_kwargs" in refusal(file, {"env": "Acrobot-v1"}) and not Path("ran").exists()
+
+
+def test_a_fault_in_a_merged_entry_is_shown_where_it_is_written():
+    file = write(ZOO.replace("n_envs: 2", "n_env: 2"), "ppo.yml")
+    assert "line 10: Pendulum-v0.n_env: " in refusal(file, {"env": "Pendulum-v1"})
+    [dropped] = rollick.convert(file, {"env": "Pendulum-v1"}, lenient=True).dropped
+    assert dropped.startswith("dropped: Pendulum-v0.n_env (line 10)") and dropped.endswith("Did you mean n_envs?")

@@ -1,0 +1,129 @@
+"""Whose file it is, and that no file gives more than an InputError."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rollick
+from rollick.base import yaml_text
+from rollick.training import layers
+from rollick.workflows.convert import in_own_terms
+from support.foreign_files import RL_GAMES, RLLIB, ZOO, edited, write
+
+FILES = {"rl_games": (RL_GAMES, {}), "rllib": (RLLIB, {}), "zoo": (ZOO, {"env": "Acrobot-v1"})}
+FURTHER_KEYS = {
+    "rl_games": [
+        *(
+            f"params.config.{name}"
+            for name in ("env_config", "rnd_config", "device", "bounds_loss_coef", "score_to_win")
+        ),
+        *(f"params.network.{name}" for name in ("cnn", "rnn", "cnn.convs", "cnn.type")),
+        *("experiment_config", "experiment_config.experiments", "params.seed", "params.config.env_config.frames"),
+    ],
+    "rllib": [
+        f"trial.config.{name}"
+        for name in (
+            *("model", "model.conv_filters", "lr_schedule", "exploration_config", "replay_buffer_config", "n_step"),
+            *("train_batch_size", "grad_clip", "num_gpus", "callbacks", "clip_rewards", "evaluation_interval"),
+            *("env_config", "model_config", "num_learners", "timesteps_per_iteration", "vf_clip_param", "multiagent"),
+        )
+    ],
+    "zoo": [
+        f"Acrobot-v1.{name}"
+        for name in ("normalize", "env_wrapper", "train_freq", "ent_coef", "clip_range_vf", "env_kwargs", "use_sde")
+    ],
+}
+WORDS = ["None", "auto", "lin_1", "lin_x", "${.a}", "dict(a=1)", "a.B", "episode", "envpool", "atari_gym", "sac", "DQN"]
+NAMES = st.sampled_from(["name", "units", "grid_search", "type", "exp", "path", "value", "a.B", "", "a b", 1, None])
+VALUES = st.recursive(
+    st.one_of(
+        st.none(),
+        st.booleans(),
+        st.integers(-2, 9),
+        st.integers(),
+        st.floats(),
+        st.sampled_from(WORDS),
+        st.text(max_size=4),
+    ),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+def keys_in(values, prefix=""):
+    for name, value in values.items():
+        yield prefix + name
+        yield from keys_in(value, f"{prefix}{name}.") if isinstance(value, dict) else ()
+
+
+@pytest.mark.parametrize("tool", FILES)
+@settings(max_examples=int(os.environ.get("ROLLICK_EXAMPLES", 100)))
+@given(data=st.data())
+def test_any_value_anywhere_converts_or_is_refused(tool, data):
+    text, overrides = FILES[tool]
+    keys = [*keys_in(yaml_text.parse(text, tool).value), *FURTHER_KEYS[tool]]
+    file = edited(text, {data.draw(st.sampled_from(keys)): data.draw(VALUES)})
+    algo = data.draw(st.sampled_from(["ppo", "dqn", "sac", *(["appo", "apex", "impala"] if tool == "rllib" else [])]))
+    env = data.draw(st.sampled_from([{}, {"env": "ALE/Pong-v5"}, {"env": "Pendulum-v1"}]))
+    with contextlib.suppress(rollick.InputError):
+        result = rollick.convert(file, overrides | env | {"algo": algo}, lenient=True)
+        assert yaml_text.dump(yaml_text.parse(printed := yaml_text.dump(result.settings), "printed").value) == printed
+
+
+@pytest.mark.parametrize("tool", FILES)
+def test_a_key_that_is_added_anywhere_is_refused_by_name(tool):
+    text, overrides = FILES[tool]
+    values = yaml_text.parse(text, tool).value
+    entries = {name: own for name, own in values.items() if tool != "zoo" or name == "Acrobot-v1"}
+    sections = {key.rpartition(".")[0] for key in keys_in(entries) if "." in key}
+    for section in sorted(sections):
+        with pytest.raises(rollick.InputError, match=rf"ppo.yml, line \d+: {section}.surprise: "):
+            rollick.convert(edited(text, {f"{section}.surprise": 1}, "ppo.yml"), overrides)
+
+
+@pytest.mark.parametrize("tool", FILES)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_windows_reads_like_a_clean_one(tool, encoding):
+    text, overrides = FILES[tool]
+    clean = rollick.convert(write(text, "ppo.yml"), overrides)
+    Path("ppo.yml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    assert rollick.convert("ppo.yml", overrides) == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("env: CartPole-v1\nseed: 1\nseed: 2", "given twice"),
+        ("env: CartPole-v1\ngamma: 0.9\nnum_workers: 2", "Did you mean algo.gamma"),
+        ("env: CartPole-v1\nparams: {algo: ppo}", "unknown key params"),
+        ("env.id: CartPole-v1\nalg: {run: 1, n_timesteps: 5}", "unknown key alg"),
+        ("algo: {n_timesteps: 5}", "unknown key algo.n_timesteps"),
+        ("stop: {n_timesteps: 5}", "unknown key stop.n_timesteps"),
+        ("env: [", "not valid YAML"),
+    ],
+)
+def test_a_broken_file_of_our_own_keeps_its_error(text, error):
+    with pytest.raises(rollick.InputError, match=error):
+        rollick.train(write(text), quiet=True)
+
+
+def test_a_pipe_is_left_unread():
+    reading, writing = os.pipe()
+    os.write(writing, b"env: CartPole-v1")
+    os.close(writing)
+    source, overrides = f"/dev/fd/{reading}", layers.Layer()
+    assert in_own_terms(source, overrides, lenient=False) == (source, overrides)
+    assert os.read(reading, 99) == b"env: CartPole-v1"
+    os.close(reading)
+
+
+def test_search_spaces_and_tune_are_left_to_the_caller(capsys):
+    given = layers.from_arguments(["env=Acrobot-v1", "algo.lr={grid: [1, 2]}", "algo.gamma=0.5", "tune.anything=3"])
+    source, left = in_own_terms(write(ZOO, "ppo.yml"), given, lenient=False)
+    assert left.values == {"algo": {"lr": {"grid": [1, 2]}}, "tune": {"anything": 3}}
+    assert source["algo"]["gamma"] == 0.5 and "lr" not in source["algo"] and "tune" not in source
+    assert "ppo.yml is a file of the RL Zoo" in capsys.readouterr().err
