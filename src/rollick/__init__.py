@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from rollick.training.config import Config
     from rollick.training.trainer import Trainer
     from rollick.workflows.check import Check, check
+    from rollick.workflows.convert import convert
+    from rollick.workflows.converting.conversion import Conversion
     from rollick.workflows.evaluate import evaluate
     from rollick.workflows.evaluation.results import Evaluation
     from rollick.workflows.export import Export, export
@@ -29,6 +31,7 @@ __all__ = [
     "Callback",
     "Check",
     "Config",
+    "Conversion",
     "Episode",
     "Evaluation",
     "Export",
@@ -43,6 +46,7 @@ __all__ = [
     "Trainer",
     "__version__",
     "check",
+    "convert",
     "evaluate",
     "export",
     "extend",
@@ -58,6 +62,7 @@ _MODULES = {
     "Callback": "training.callbacks",
     "Check": "workflows.check",
     "Config": "training.config",
+    "Conversion": "workflows.converting.conversion",
     "Episode": "collect.episodes",
     "Evaluation": "workflows.evaluation.results",
     "Export": "workflows.export",
@@ -67,6 +72,7 @@ _MODULES = {
     "Sweep": "workflows.tuning.result",
     "Trainer": "training.trainer",
     "check": "workflows.check",
+    "convert": "workflows.convert",
     "evaluate": "workflows.evaluate",
     "export": "workflows.export",
     "load": "workflows.load",

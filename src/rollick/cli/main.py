@@ -12,6 +12,7 @@ from cyclopts import App, CycloptsError, Parameter, UnknownOptionError
 from rollick.base.errors import RollickError, RollickWarning
 from rollick.base.version import __version__
 from rollick.cli.check import check
+from rollick.cli.convert import convert
 from rollick.cli.eval import evaluate
 from rollick.cli.export import export
 from rollick.cli.launch import launch
@@ -36,6 +37,7 @@ COMMANDS: dict[str, Any] = {
     "resume": resume,
     "eval": evaluate,
     "tune": tune,
+    "convert": convert,
     "export": export,
     "report": report,
     "play": play,
@@ -64,7 +66,7 @@ def _refuse_usage(error: CycloptsError) -> NoReturn:
     words = sys.argv[1:]
     command = words[0] if words and words[0] in COMMANDS else None
     hint = ""
-    if isinstance(error, UnknownOptionError) and command in ("train", "tune", "resume", "check"):
+    if isinstance(error, UnknownOptionError) and command in ("train", "tune", "resume", "check", "convert"):
         hint = " Config keys are written as key=value, such as seed=3."
     say(f"error: {error}{hint}\nSee: rollick {f'{command} ' if command else ''}--help")
     if "--json" in words:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rollick.cli.output import Json, TrustCode, answer
+from rollick.cli.output import Json, Lenient, TrustCode, answer
 
 
 def train(
@@ -13,13 +13,15 @@ def train(
     *settings: str,
     out: Path | None = None,
     verbose: bool = False,
+    lenient: Lenient = False,
     json: Json = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Train a policy, as in: rollick train CartPole-v1 algo.lr=1e-3 seed=3
 
     Args:
-        env_or_file: A Gymnasium id, path/file.py:factory, package.module:factory, or a YAML or JSON config.
+        env_or_file: A Gymnasium id, path/file.py:factory, package.module:factory, or a YAML or JSON config,
+            which may be one of rl_games, RLlib or the RL Zoo.
         settings: Config keys, as key=value.
         out: The run's folder, which must be new. The default is one under runs/.
         verbose: Print the whole config, and every metric of every iteration.
@@ -29,7 +31,8 @@ def train(
         from rollick.workflows import train as workflow
 
         source, overrides = source_and_overrides(env_or_file, settings)
-        return workflow.train(source, overrides, out=out, trust_code=trust_code, verbose=verbose).summary()
+        run = workflow.train(source, overrides, out=out, trust_code=trust_code, verbose=verbose, lenient=lenient)
+        return run.summary()
 
     answer(json, work)
 

@@ -8,10 +8,11 @@ from rollick.base.errors import RollickError
 from rollick.placement.remote.errors import ServerFailure
 from rollick.training.callbacks import Callback
 from rollick.training.interrupts import Interrupts, exception_for, exits_as_failures
-from rollick.training.resolve import Overrides, Source
+from rollick.training.resolve import Overrides, Source, with_env
 from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_nothing_is_learned
 from rollick.training.trainer import Trainer
 from rollick.workflows import console
+from rollick.workflows.convert import in_own_terms
 from rollick.workflows.progress import Progress
 from rollick.workflows.run import Run
 
@@ -27,15 +28,20 @@ def train(
     trust_code: bool = False,
     quiet: bool = False,
     verbose: bool = False,
+    lenient: bool = False,
 ) -> Run:
     """Trains a policy in a new run folder: `out`, or one under runs/.
 
     `config` is an env id, a config file, a Config, a dict of settings, or a function that makes an env.
+    The file may be another tool's, as for `convert`, which explains `lenient`.
     Ctrl-C and SIGTERM save a checkpoint and then raise KeyboardInterrupt or SystemExit, whose `run` is the Run.
     """
 
     def start(interrupts: Interrupts) -> Trainer:
-        return Trainer(config, overrides, out=out, callbacks=callbacks, trust_code=trust_code, _interrupts=interrupts)
+        given, factory = with_env(overrides, None)
+        source, left = in_own_terms(config, given, lenient=lenient, quiet=quiet, one_run=True)
+        later: Overrides = overrides if source is config else left.values | {"env": factory} if factory else left
+        return Trainer(source, later, out=out, callbacks=callbacks, trust_code=trust_code, _interrupts=interrupts)
 
     return run_trainer(start, Interrupts(), quiet, verbose)
 
