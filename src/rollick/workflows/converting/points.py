@@ -73,9 +73,9 @@ def is_search_space(value: Any) -> bool:
 
 
 def without(config: dict[str, Any], searched: dict[str, Any]) -> dict[str, Any]:
-    """Makes room for search spaces, which would otherwise be merged into a schedule or a section."""
+    """Makes room for search spaces, which would otherwise be merged into a schedule. A section keeps its keys."""
     return {
         name: without(value, searched[name]) if name in searched and isinstance(value, dict) else value
         for name, value in config.items()
-        if not is_search_space(searched.get(name))
+        if not is_search_space(searched.get(name)) or (isinstance(value, dict) and "schedule" not in value)
     }
