@@ -28,6 +28,16 @@ def test_a_sweep_is_printed_for_tune_and_refused_by_train():
         rollick.train(file)
 
 
+def test_tune_runs_a_files_experiments_with_the_overrides():
+    paths = [{"path": "config.gamma", "value": [0.5, 0.6]}, {"path": "config.tau", "value": [0.7, 0.8]}]
+    file = edited(RL_GAMES, {"experiment_config": {"experiments": [{"exp": paths}]}})
+    settings = {"seed": {"grid": [4, 5]}, "stop.iterations": 1, "tune.parallel": 0, "tune.fresh_seeds": 0}
+    sweep = rollick.tune(file, settings | {"tune.metric": "steps"}, quiet=True)
+    configs = [trial.config for trial in sweep.trials if trial.status == "finished"]
+    found = sorted((config["algo"]["gamma"], config["algo"]["gae_lambda"], config["seed"]) for config in configs)
+    assert found == [(0.5, 0.7, 4), (0.5, 0.7, 5), (0.6, 0.8, 4), (0.6, 0.8, 5)]
+
+
 def test_a_factory_stands_in_for_an_env_that_only_the_user_has():
     file = edited(RL_GAMES, {"params.config.env_name": "rlgpu", "params.config.num_actors": "${....task.env.numEnvs}"})
     assert rollick.convert(file).notes[0].startswith("needs: params.config.env_name")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from rollick.cli.output import Json, TrustCode, answer
+from rollick.cli.output import Json, Lenient, TrustCode, answer
 from rollick.cli.train import source_and_overrides
 
 
@@ -12,7 +12,7 @@ def tune(
     /,
     *settings: str,
     out: Path | None = None,
-    lenient: bool = False,
+    lenient: Lenient = False,
     json: Json = False,
     trust_code: TrustCode = False,
 ) -> None:

@@ -3,13 +3,13 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rollick.base import yaml_text
 from rollick.base.errors import InputError, brief, count_of
 from rollick.training import layers
 from rollick.training.layers import Layer
-from rollick.training.resolve import Overrides
+from rollick.training.resolve import Overrides, Source, with_env
 from rollick.workflows import console
 from rollick.workflows.converting.recognition import has_own_keys, tool_of
 
@@ -42,8 +42,8 @@ def convert(file: str | os.PathLike[str], overrides: Overrides = None, *, lenien
 
 
 def in_own_terms(
-    source: Any, overrides: Layer, *, lenient: bool, quiet: bool = False, one_run: bool = False
-) -> tuple[Any, Layer]:
+    source: Source, overrides: Overrides, *, lenient: bool, quiet: bool = False, one_run: bool = False
+) -> tuple[Source, Overrides]:
     """For a foreign file: its settings, and the overrides that are left for `tune`. Anything else stays as it is.
 
     A pipe is not looked into, since it could not be read again. With `one_run`, a sweep is refused.
@@ -60,7 +60,8 @@ def in_own_terms(
     from rollick.workflows.converting.conversion import convert_document
     from rollick.workflows.converting.points import split_search
 
-    conversion = convert_document(document, name, tool, overrides, lenient=lenient)
+    given, factory = with_env(overrides, None)
+    conversion = convert_document(document, name, tool, given, lenient=lenient)
     settings, sweep = dict(conversion.settings), f"rollick tune {console.short_path(path)}"
     if one_run and len(conversion.configs) > 1:
         raise InputError(f"{name} holds {len(conversion.configs):,} configs, so it is a sweep. Run it with: {sweep}")
@@ -71,7 +72,8 @@ def in_own_terms(
         say_notes(conversion, name)
         if seeds:
             console.say(f"  adapted: num_samples: this trains one of the {seeds} seeds. For all of them: {sweep}")
-    return settings, Layer(split_search(overrides.values)[1], overrides.origins)
+    left = Layer(split_search(given.values)[1], given.origins)
+    return settings, left.values | {"env": factory} if factory else left
 
 
 def headline(conversion: "Conversion", file_name: str) -> str:

@@ -8,7 +8,7 @@ from rollick.base.errors import RollickError
 from rollick.placement.remote.errors import ServerFailure
 from rollick.training.callbacks import Callback
 from rollick.training.interrupts import Interrupts, exception_for, exits_as_failures
-from rollick.training.resolve import Overrides, Source, with_env
+from rollick.training.resolve import Overrides, Source
 from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_nothing_is_learned
 from rollick.training.trainer import Trainer
 from rollick.workflows import console
@@ -38,9 +38,7 @@ def train(
     """
 
     def start(interrupts: Interrupts) -> Trainer:
-        given, factory = with_env(overrides, None)
-        source, left = in_own_terms(config, given, lenient=lenient, quiet=quiet, one_run=True)
-        later: Overrides = overrides if source is config else left.values | {"env": factory} if factory else left
+        source, later = in_own_terms(config, overrides, lenient=lenient, quiet=quiet, one_run=True)
         return Trainer(source, later, out=out, callbacks=callbacks, trust_code=trust_code, _interrupts=interrupts)
 
     return run_trainer(start, Interrupts(), quiet, verbose)

@@ -25,6 +25,7 @@ from rollick.training.provenance import provenance
 from rollick.training.resolve import Overrides, Source
 from rollick.training.trainer import label_for
 from rollick.workflows import console
+from rollick.workflows.convert import in_own_terms
 from rollick.workflows.tuning.course import Course
 from rollick.workflows.tuning.display import Display
 from rollick.workflows.tuning.leg import score_in
@@ -57,7 +58,8 @@ def tune(
     Ctrl-C and SIGTERM save the running trials and then raise KeyboardInterrupt or SystemExit, whose `run` is the Sweep.
     """
     with console.notices(quiet), exits_as_failures(), Interrupts() as interrupts:
-        base, later, factory, is_own = resolve.read_given(config, overrides, trust_code)
+        source, left = in_own_terms(config, overrides, lenient=lenient, quiet=quiet)
+        base, later, factory, is_own = resolve.read_given(source, left, trust_code)
         later = _with_function(later, function)
         plan = Plan(_without_overridden_points(base, later).under(later), factory, function)
         if stored := _sweep_that_stores(config):

@@ -154,9 +154,8 @@ class Display:
             say(f"Failed: {_last_line(trial.error)}\n  the whole error is in {short_path(trial.run / 'run.json')}")
         if best := sweep.best:
             values = " ".join(f"{name}={_shown(value)}" for name, value in best.values.items())
-            say(
-                f"Best{' so far' * (sweep.status != 'finished')}: point {best.point}, with {sweep.metric} {number(best.score)}  {values}".rstrip()
-            )
+            title = "Best" if sweep.status == "finished" else "Best so far"
+            say(f"{title}: point {best.point}, with {sweep.metric} {number(best.score)}  {values}".rstrip())
             if best.fresh and sweep.status == "finished":
                 found = (
                     _estimate(best.fresh_score, best.fresh_ci95) if best.fresh_score is not None else "not all scored"
