@@ -11,6 +11,7 @@ from rollick.envs.make import register_env
 from rollick.envs.numba_env import NumbaEnv, normal, uniform
 from rollick.policies.custom_modules import register_network
 from rollick.policies.policy import Decision, Policy
+from rollick.training.presets import register_presets
 
 __all__ = [
     "AlgoConfig",
@@ -32,5 +33,6 @@ __all__ = [
     "register_algorithm",
     "register_env",
     "register_network",
+    "register_presets",
     "uniform",
 ]

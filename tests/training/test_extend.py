@@ -6,13 +6,14 @@ import rollick
 from rollick import extend
 from rollick.algos.registry import ALGORITHMS
 from rollick.envs.make import ENVS
+from rollick.training.presets import ADDED
 from support.run_plugins import Levers, Tally
 from support.run_tools import assert_same_course, resume
 
 
 @pytest.fixture(autouse=True)
 def _own_registries(monkeypatch):
-    for registry in (ALGORITHMS, ENVS):
+    for registry in (ALGORITHMS, ENVS, ADDED):
         monkeypatch.setattr(registry, "_entries", dict(registry._entries))
 
 
@@ -79,11 +80,22 @@ def test_a_name_that_is_no_algorithm_is_refused():
 
 
 def test_the_public_names_are_these():
-    verbs = {"train", "resume", "load", "evaluate", "export", "report", "check"}
+    verbs = {"train", "resume", "load", "evaluate", "export", "report", "check", "tune", "convert"}
     types = {"Callback", "Check", "Config", "Episode", "Evaluation", "Export", "Report", "Run", "Step", "Trainer"}
+    types |= {"Conversion", "Sweep"}
     errors = {"InputError", "RollickError", "RollickWarning", "RunError"}
     assert set(rollick.__all__) == set(dir(rollick)) == verbs | types | errors | {"extend", "__version__"}
     for name in verbs | types | errors:
         assert getattr(rollick, name).__name__ == name
     assert all(callable(getattr(extend, name)) for name in extend.__all__)
     assert not hasattr(rollick, "tarin")
+
+
+def test_registered_presets_lie_under_the_overrides_and_go_by_algorithm():
+    extend.register_presets("CartPole-v1", {"ppo": {"algo.gamma": 0.5, "algo": {"epochs": 2}, "stop.steps": 77}})
+    with rollick.Trainer("CartPole-v1", {"algo.epochs": 3}) as trainer:
+        assert (trainer.config.algo.gamma, trainer.config.algo.epochs, trainer.config.stop.steps) == (0.5, 3, 77)
+    with rollick.Trainer("CartPole-v1", {"algo": "dqn"}) as trainer:
+        assert trainer.config.algo.n_step == 5
+    with pytest.raises(rollick.InputError, match="must map algorithms"):
+        extend.register_presets("CartPole-v1", {"algo.lr": 0.1})

@@ -16,12 +16,12 @@ def list_names(*, json: Json = False) -> None:
         from rollick.envs.board_games import BOARD_GAMES
         from rollick.envs.classic import CLASSIC
         from rollick.envs.make import ENVS
-        from rollick.training.presets import PRESETS
+        from rollick.training.presets import all_presets
         from rollick.training.resolve import DEFAULT_BUDGET_STEPS
 
         presets = [
             {"env": env, "algo": algo, "steps": preset.get("stop", {}).get("steps", DEFAULT_BUDGET_STEPS)}
-            for (env, algo), preset in PRESETS.items()
+            for env, algo, preset in all_presets()
         ]
         envs = {
             "compiled": [*CLASSIC, *BOARD_GAMES],

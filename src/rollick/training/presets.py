@@ -6,7 +6,15 @@ so a run that is extended goes on learning.
 
 import copy
 import fnmatch
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from rollick.base.errors import InputError, brief
+from rollick.base.registry import Registry
+from rollick.training import layers
+
+Presets = Mapping[str, Mapping[str, Any]]
+ADDED: Registry[Presets] = Registry("env with presets", "rollick.presets")
 
 
 def _falling(start: float) -> dict[str, Any]:
@@ -174,8 +182,34 @@ def same_family(env_id: str, other_id: str) -> bool:
     return any(_fits(env_id, name) and _fits(other_id, name) for name, _ in PRESETS if name != ANY_ENV)
 
 
+def register_presets(env_id: str, presets: Presets) -> None:
+    """Gives an env its tuned settings, by algorithm: `{"ppo": {"algo.lr": 1e-3, "stop.steps": 500_000}}`."""
+    _nested(env_id, presets)
+    ADDED.add(env_id, presets)
+
+
+def _nested(env_id: str, presets: object) -> dict[str, dict[str, Any]]:
+    if not isinstance(presets, Mapping) or not all(isinstance(one, Mapping) for one in presets.values()):
+        raise InputError(f"The presets of {env_id} must map algorithms to their settings, not be {brief(presets)}.")
+    return {name: copy.deepcopy(layers.from_mapping(settings).values) for name, settings in presets.items()}
+
+
+def _added(env_id: str) -> dict[str, dict[str, Any]]:
+    return _nested(env_id, ADDED.find(env_id) or {})
+
+
+def all_presets() -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each with its env and its algorithm, in the order in which they apply."""
+    for env_id in ADDED.names():
+        yield from ((env_id, algorithm, settings) for algorithm, settings in _added(env_id).items())
+    yield from ((*key, settings) for key, settings in PRESETS.items())
+
+
 def find_preset(env_id: str, algorithm: str) -> tuple[str | None, dict[str, Any]]:
     """The name and the settings of the first preset that fits. A name may stand for many ids, as "ALE/*" does."""
+    is_stock = (env_id, algorithm) in PRESETS and not ADDED.registered(env_id)  # spares the search of all packages
+    if not is_stock and algorithm in (added := _added(env_id)):
+        return env_id, added[algorithm]
     for (name, own_algorithm), settings in PRESETS.items():
         if own_algorithm == algorithm and _fits(env_id, name):
             return name, copy.deepcopy(settings)

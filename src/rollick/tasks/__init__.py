@@ -1,0 +1,1 @@
+"""Envs for real problems, built on the public extension points alone."""
