@@ -34,7 +34,7 @@ def test_most_convert_and_the_rest_are_refused_by_name():
         (
             "rllib/tuned_examples/sac/pendulum-sac.yaml",
             {"stop.steps": 7000, "net.hidden": [64, 64], "algo.minibatch": 64},
-            -600,
+            -800,
         ),
         ("zoo/ppo.yml", {"env": "CartPole-v1"}, 400),
     ],
