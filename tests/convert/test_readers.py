@@ -127,3 +127,25 @@ def test_search_spaces_and_tune_are_left_to_the_caller(capsys):
     assert left.values == {"algo": {"lr": {"grid": [1, 2]}}, "tune": {"anything": 3}}
     assert source["algo"]["gamma"] == 0.5 and "lr" not in source["algo"] and "tune" not in source
     assert "ppo.yml is a file of the RL Zoo" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["nn/best.pth", "best_model.zip", "checkpoint_1/checkpoint-1", "checkpoint_000001"])
+def test_another_tools_checkpoint_is_refused_with_the_reason_wherever_it_is_named(name):
+    file = Path(name, "rllib_checkpoint.json") if name.endswith("0001") else Path(name)
+    file.parent.mkdir(exist_ok=True)
+    file.write_bytes(b"\x80\x04")
+
+    def start_from(path):
+        rollick.train("CartPole-v1", {"init_from": path})
+
+    for verb in (
+        rollick.convert,
+        rollick.train,
+        rollick.tune,
+        rollick.load,
+        rollick.resume,
+        rollick.evaluate,
+        start_from,
+    ):
+        with pytest.raises(rollick.InputError, match=r"checkpoint of another tool\. Those are pickles"):
+            verb(name)

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from rollick.base.errors import InputError, warn
 from rollick.runs import checkpoint, ranking
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
+from rollick.runs.foreign import refuse_foreign_checkpoint
 from rollick.runs.storage import uris
 from rollick.runs.storage.remote_path import Place, RemotePath
 from rollick.runs.storage.store import Store
@@ -49,6 +50,7 @@ def parse_reference(given: str | os.PathLike[str]) -> Reference:
     folder = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (these keep links, and never raise)
     if folder.name in (checkpoint.MANIFEST, checkpoint.POLICY):
         folder = folder.parent
+    refuse_foreign_checkpoint(text)
     if not os.path.isdir(folder):  # noqa: PTH112 (never raises)
         raise InputError(f"There is no run folder {text}.")
     if not re.fullmatch(_SELECTOR, selector):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rollick.base import yaml_text
 from rollick.base.errors import InputError, brief, count_of
+from rollick.runs.foreign import refuse_foreign_checkpoint
 from rollick.training import layers
 from rollick.training.layers import Layer
 from rollick.training.resolve import Overrides, Source, with_env
@@ -27,6 +28,7 @@ def convert(file: str | os.PathLike[str], overrides: Overrides = None, *, lenien
 
     if not isinstance(file, str | os.PathLike) or "\0" in os.fspath(file):
         raise InputError(f"convert takes the path of a file, not {brief(file)}.")
+    refuse_foreign_checkpoint(file)
     path, given = Path(os.path.expanduser(file)), layers.from_mapping(overrides)  # noqa: PTH111 (never raises)
     document = yaml_text.parse(yaml_text.read_text(path), str(path), foreign=True)
     if (tool := tool_of(document.value, path.name)) is None:
@@ -48,7 +50,10 @@ def in_own_terms(
 
     A pipe is not looked into, since it could not be read again. With `one_run`, a sweep is refused.
     """
-    if not isinstance(source, str | os.PathLike) or not os.path.isfile(name := os.path.expanduser(source)):  # noqa: PTH111, PTH113 (these never raise)
+    if not isinstance(source, str | os.PathLike) or not os.path.exists(name := os.path.expanduser(source)):  # noqa: PTH110, PTH111 (these never raise)
+        return source, overrides
+    refuse_foreign_checkpoint(source)
+    if not os.path.isfile(name):  # noqa: PTH113 (never raises)
         return source, overrides
     try:
         document = yaml_text.parse(yaml_text.read_text(path := Path(name)), name, foreign=True)
