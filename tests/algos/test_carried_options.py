@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from rollick.data.returns import RewardShaping
+from rollick.placement.remote.estimates import estimates_for
 from support.learners import make_learner, played_segment, scramble, spaces_of
 
 SPACES = spaces_of(3, 2, gaussian=True)
@@ -43,8 +44,9 @@ def test_without_bootstrapping_a_time_limit_is_a_termination():
         learner = make_learner("compiled", SPACES, 4, rollout=30, epochs=1, **options)
         segment = played_segment(learner, 4, 0)
         segment.rows.terminal[:] = segment.rows.last & terminal
+        for_a_server = estimates_for(segment, learner.policy, learner.config)["advantage"]
         learner.update(segment, 0)
-        return learner.policy.weights()["critic.0.weight"]
+        return np.append(learner.policy.weights()["critic.0.weight"], for_a_server)
 
     assert np.array_equal(weights(False, bootstrap_truncated=False), weights(True))
     assert not np.array_equal(weights(False), weights(True))
