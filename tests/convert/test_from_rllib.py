@@ -95,3 +95,61 @@ def test_workers_and_gpus_are_adapted_and_the_batch_is_not(monkeypatch, override
     assert (config.workers.count, config.device, config.algo.rollout) == (workers, "auto", 100)
     notes = "\n".join(rollick.convert(file).notes)
     assert "among 3 workers and not 10" in notes and "num_gpus (line 10): it asks for a GPU" in notes
+
+
+def test_names_that_both_stacks_have_go_by_the_keys_beside_them():
+    recent = {"num_env_runners": 0, "num_workers": ...}
+    old = resolved(experiment("SAC", "Pendulum-v1", **recent, optimization={"critic_learning_rate": 0.1}))
+    assert (old.algo.lr, old.net.activation) == (3e-4, "relu")
+    new = resolved(experiment("SAC", "Pendulum-v1", **recent))
+    assert (new.algo.lr, new.net.activation) == (3e-5, "tanh")
+
+
+def test_the_new_stack_has_its_own_networks():
+    has(resolved(experiment("DQN", num_learners=0)).net, hidden=[256, 256], activation="tanh", shared=True)
+    headed = {"fcnet_hiddens": [9], "head_fcnet_hiddens": [7]}
+    for run in ("DQN", "IMPALA"):
+        net = resolved(experiment(run, model_config=headed)).net
+        has(net, hidden=[7], activation="relu", shared=False, shared_encoder=True)
+        assert net.encoder.hidden == [9]
+    appo = resolved(experiment("APPO", num_learners=0, lambda_=0.5))
+    assert (appo.net.shared, appo.algo.gae_lambda, appo.algo.epochs) == (False, 1, 2)
+
+
+STORED = {
+    "env": "Pendulum-v1",
+    "extra_python_environs_for_driver": {},
+    "callbacks": "<class 'ray.rllib.callbacks.callbacks.RLlibCallback'>",
+    "callbacks_on_episode_end": None,
+    "policies": {"default_policy": [None] * 4},
+    "policy_mapping_fn": "<function AlgorithmConfig.DEFAULT_POLICY_MAPPING_FN at 0x7f>",
+    "input_read_method": "read_parquet",
+    "add_default_connectors_to_learner_pipeline": True,
+    "synchronize_filters": -1,
+    "target_entropy": -1,
+    "_train_batch_size_per_learner": None,
+    "train_batch_size": 48,
+    "actor_lr": 0.1,
+    "optimization": {"actor_learning_rate": 0.2},
+    "_model_config": "DefaultModelConfig(fcnet_hiddens=[5], fcnet_kernel_initializer=None, vf_share_layers=True)",
+    "model": {"fcnet_hiddens": [6], "_use_default_native_models": -1},
+    "policy_model_config": {"fcnet_hiddens": [7]},
+}
+
+
+@pytest.mark.parametrize(("is_new", "rate", "width"), [(True, 0.1, 5), (False, 0.2, 7)])
+def test_a_stored_config_has_every_key_and_only_those_of_its_stack_count(is_new, rate, width):
+    def stored(**more):
+        return write(json.dumps(STORED | {"enable_rl_module_and_learner": is_new} | more, indent=1), "params.json")
+
+    config = resolved(stored(), {"algo": "sac"})
+    has(config.algo, lr=rate, minibatch=48, target_entropy=-1)
+    assert config.net.hidden == [width]
+    in_use = {
+        "_env_to_module_connector": "<function <lambda> at 0x7f>",
+        "add_default_connectors_to_learner_pipeline": False,
+        "callbacks": "<class '__main__.MyDefaultCallbacks'>",
+        "policies": {"default_policy": [None, None, None, {"lr": 1}]},
+    }
+    refused = refusal(stored(**in_use), {"algo": "sac"})
+    assert all(f": {name}: " in refused for name in in_use)

@@ -29,6 +29,7 @@ FURTHER_KEYS = {
         for name in (
             *("model", "model.conv_filters", "lr_schedule", "exploration_config", "replay_buffer_config", "n_step"),
             *("train_batch_size", "grad_clip", "num_gpus", "callbacks", "clip_rewards", "evaluation_interval"),
+            *("extra_python_environs_for_driver", "_model_config", "policies", "training_intensity"),
             *("env_config", "model_config", "num_learners", "timesteps_per_iteration", "vf_clip_param", "multiagent"),
         )
     ],

@@ -19,7 +19,7 @@ from rollick.workflows.converting.recognition import Tool
 
 TOOL_NAMES = {"rl_games": "rl_games", "rllib": "RLlib", "zoo": "the RL Zoo"}
 _FIRST_SECTIONS = ("name", "preset", "env", "algo", "net", "workers", "stop", "eval", "checkpoint")
-_MOST_REFUSALS_SHOWN = 20
+_MOST_REFUSALS_SHOWN, _MOST_IDLE_SHOWN = 20, 40
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,9 @@ def notes_in_short(conversion: Conversion) -> Iterator[str]:
     """All that bears on the result in full, and then one line for the keys that have no effect."""
     yield from conversion._texts("dropped", "needs", "approximated", "adapted")
     idle = [note.key.rpartition(".")[2] for note in conversion._notes if note.verdict == "no effect"]
-    if idle:
-        yield f"no effect: {', '.join(dict.fromkeys(idle))}"
+    if names := list(dict.fromkeys(idle)):
+        more = len(names) - _MOST_IDLE_SHOWN
+        yield f"no effect: {', '.join(names[:_MOST_IDLE_SHOWN])}" + f" and {more:,} more" * (more > 0)
 
 
 def convert_document(

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -93,6 +93,12 @@ class Ledger:
 
     def remark(self, verdict: Verdict, text: str) -> None:
         self.notes.append(Note(verdict, "", None, text))
+
+    def excuse(self, reason: Callable[[Key, Any], str | None]) -> None:
+        """Of the keys that nothing has accounted for, those that get a reason have no effect."""
+        for key, value in self._left(self.point.values, self.point.key):
+            if why := reason(key, value):
+                self.settle(key, "no effect", why)
 
     def close(self, tool: str, *, ignores_unknown_blocks: bool = False) -> None:
         """Refuses every key that nothing has accounted for."""

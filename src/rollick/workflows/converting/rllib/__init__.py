@@ -1,10 +1,12 @@
 """RLlib's experiment files and params.json. docs/from_rllib.md says which version's defaults a file gets."""
 
+import functools
+
 from rollick.workflows.converting import kinds, shared
 from rollick.workflows.converting.ledger import Ledger
 from rollick.workflows.converting.part import Part
 from rollick.workflows.converting.recognition import is_experiment
-from rollick.workflows.converting.rllib import common, limits, off_policy, on_policy
+from rollick.workflows.converting.rllib import common, limits, off_policy, on_policy, stored
 from rollick.workflows.converting.rllib.experiments import ALGORITHMS, expand
 from rollick.workflows.converting.rllib.versions import version_of
 
@@ -28,6 +30,7 @@ def convert(ledger: Ledger) -> None:
     top.put({"algo.name": "impala" if name == "appo" else name} | ({"name": top.key[0]} if top.key else {}))
     version = version_of(experiment, config)
     ledger.remark("adapted", f"what the file leaves out has the default of {version.value}")
+    config = stored.in_use(config, version)
 
     common.convert(experiment, config, version)
     iteration = _CONVERTERS[name](config, version)
@@ -44,4 +47,5 @@ def convert(ledger: Ledger) -> None:
         shared.BOOKKEEPING,
     )
     common.account_for_the_rest(config)
+    ledger.excuse(functools.partial(stored.excuse, config))
     ledger.close("RLlib")

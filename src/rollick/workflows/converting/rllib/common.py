@@ -20,6 +20,7 @@ _PLUMBING = re.compile(
     r"|evaluation_parallel_to_training|store_buffer_in_checkpoints|output(_\w+)?|input_evaluation|num_learners"
     r"|num_(data_loader_buffers|parallel_data_loaders|multi_gpu_tower_stacks|aggregation_workers|gpu_loader_threads)"
 )
+_NO_CALLBACKS = re.compile(r"\b(DefaultCallbacks|RLlibCallback)\b")
 _SWITCHED_OFF: dict[str, tuple[tuple[Any, ...], str]] = {
     "input": (("sampler",), "reader for RLlib's recorded batches"),
     "explore": ((True,), "training without exploration"),
@@ -136,15 +137,25 @@ def account_for_the_rest(config: Part) -> None:
         config.approximated("num_learners", f"there is one learner, with the batch that each of the {learners} has")
     for name, (neutral, what) in _SWITCHED_OFF.items():
         config.only(name, neutral, what)
-    if "DefaultCallbacks" in str(hooks := config.peek("callbacks")) or not any(_values(hooks)):
+    if _NO_CALLBACKS.search(str(hooks := config.peek("callbacks"))) or not any(_values(hooks)):
         config.no_effect("callbacks", "there are none")
     else:
         config.refuse("callbacks", "they are written for RLlib's hooks", unless="callbacks")
     agents = config.part("multiagent")
     for holder in (agents, config):
         for name in ("policies", "policy_mapping_fn", "policies_to_train", "observation_fn"):
-            holder.only(name, ({}, []), "reader for RLlib's policies, which are Python objects", unless="policies")
+            if _is_for_one_policy(holder.peek(name)):
+                holder.no_effect(name, "there is one policy")
+            else:
+                holder.only(name, ({}, []), "reader for RLlib's policies, which are Python objects", unless="policies")
     agents.no_effect("replay_mode count_steps_by policy_map_capacity policy_map_cache", "there is one policy")
+
+
+def _is_for_one_policy(value: Any) -> bool:
+    """Whether it is what RLlib stores for a run that has named no policies."""
+    if isinstance(value, dict) and list(value) == ["default_policy"]:
+        return isinstance(own := value["default_policy"], list) and not any(own)
+    return isinstance(value, str) and ".DEFAULT_POLICY_MAPPING_FN " in value
 
 
 def _values(value: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from rollick.training.layers import Layer
 from rollick.workflows.converting.ledger import Note, Point
 from rollick.workflows.converting.points import check_count
 from rollick.workflows.converting.recognition import is_experiment
+from rollick.workflows.converting.rllib.stored import with_model_parsed
 
 ALGORITHMS = {name: name for name in ("ppo", "appo", "impala", "dqn", "apex", "sac")} | {"apex_dqn": "apex"}
 _GRID = "grid_search"
@@ -35,7 +36,7 @@ def expand(document: yaml_text.Document, file_name: str, given: Layer) -> Iterat
     check_count(sum(_count(own, key, document, file_name) for key, own in experiments.items()), file_name)
     for key, experiment in experiments.items():
         for variant in _variants(experiment):
-            yield Point(variant, key, lines, notes)
+            yield Point(with_model_parsed(variant), key, lines, notes)
 
 
 def _algorithm(experiment: dict[Any, Any]) -> str | None:

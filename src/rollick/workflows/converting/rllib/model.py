@@ -77,6 +77,20 @@ def under_more_layers(model: Part, found: tuple[list[int], str] | None, hidden: 
     model.put({"net.hidden": hidden, "net.activation": activation})
 
 
+def heads(model: Part) -> tuple[list[int], str]:
+    """The layers after the trunk, and their activation."""
+    hidden: list[int] = model.read("post_fcnet_hiddens head_fcnet_hiddens", "net.hidden", kinds.widths, [])
+    return hidden, model.read("post_fcnet_activation head_fcnet_activation", "net.activation", ACTIVATION, "relu")
+
+
+def in_one_tower(model: Part, found: tuple[list[int], str] | None, later: list[int], activation: str) -> None:
+    """With no encoder where none is needed, so that the network can run on the kernels."""
+    if later and (not found or found[1] != activation):
+        under_more_layers(model, found, later, activation)
+    else:
+        model.put({"net.hidden": found[0] + later, "net.activation": found[1]} if found else {"net.hidden": []})
+
+
 def actor_critic(config: Part, version: Version, *, shares_layers: bool) -> None:
     model = section(config)
     found = trunk(model, version)
@@ -87,8 +101,7 @@ def actor_critic(config: Part, version: Version, *, shares_layers: bool) -> None
         config.only("vf_share_layers", (-1,), "such value", unless="net.shared")
         shares_layers = model.copy("vf_share_layers", "net.shared", kinds.flag, shares_layers)
     model.put({"net.actor_gain": 0.01 if found and version is not Version.NEW else 1.0})
-    later: list[int] = model.read("post_fcnet_hiddens head_fcnet_hiddens", "net.hidden", kinds.widths, [])
-    activation = model.read("post_fcnet_activation head_fcnet_activation", "net.activation", ACTIVATION, "relu")
+    later, activation = heads(model)
     if model.read("use_lstm", "net.recurrent", kinds.flag, False):
         model.copy("lstm_cell_size", "net.recurrent_size", kinds.count, 256)
         model.copy("max_seq_len", "algo.sequence_length", kinds.count, 20)
@@ -100,10 +113,11 @@ def actor_critic(config: Part, version: Version, *, shares_layers: bool) -> None
         under_more_layers(model, found, later, activation)
     else:
         no_memory(model)
-        if later and (not found or found[1] != activation):
+        if later and shares_layers and version is Version.NEW:  # there, each head has these layers to itself
             under_more_layers(model, found, later, activation)
+            model.put({"net.shared": False})
         else:
-            model.put({"net.hidden": found[0] + later, "net.activation": found[1]} if found else {"net.hidden": []})
+            in_one_tower(model, found, later, activation)
     model.put({} if shares_layers else {"net.shared_encoder": False})
     _actions(config, model, version)
 
@@ -111,6 +125,13 @@ def actor_critic(config: Part, version: Version, *, shares_layers: bool) -> None
 def no_memory(model: Part) -> None:
     names = "lstm_cell_size max_seq_len lstm_use_prev_action lstm_use_prev_reward lstm_use_prev_action_reward"
     model.no_effect(names, "the network has no memory")
+
+
+def for_replay(model: Part) -> None:
+    """The keys that DQN and SAC have no use for."""
+    model.only("use_lstm", (False,), "memory in DQN or SAC", unless="env.frame_stack")
+    model.no_effect("vf_share_layers free_log_std", "it is for other networks")
+    no_memory(model)
 
 
 def _actions(config: Part, model: Part, version: Version) -> None:

@@ -63,6 +63,11 @@ def _from_replay(config: Part, version: Version, usual: _Defaults) -> Iteration:
     return Iteration(max(steps if type(steps) is int else usual.iteration, rollout * collectors * each))
 
 
+def _is_prioritised(buffer: Any) -> bool:
+    """By the class's name, which params.json may hold as Python prints the class."""
+    return kinds.one_of(_BUFFERS)(buffer.removesuffix("'>").rpartition(".")[2] if isinstance(buffer, str) else buffer)
+
+
 def _replay(config: Part, usual: _Defaults) -> None:
     buffer = config.part("replay_buffer_config")
 
@@ -78,7 +83,7 @@ def _replay(config: Part, usual: _Defaults) -> None:
     warmup = read("learning_starts", "algo.warmup", kinds.whole, usual.warmup)
     config.copy("num_steps_sampled_before_learning_starts", "algo.warmup", kinds.whole, warmup)
     config.put({"algo.replay.size": read("capacity buffer_size", "algo.replay.size", kinds.count, usual.capacity)})
-    by_type = buffer.read("type", "algo.replay.prioritized", kinds.one_of(_BUFFERS), usual.prioritized)
+    by_type = buffer.read("type", "algo.replay.prioritized", _is_prioritised, usual.prioritized)
     is_prioritized = read("prioritized_replay", "algo.replay.prioritized", kinds.flag, by_type)
     config.put({"algo.replay.prioritized": is_prioritized})
     annealing = "final_prioritized_replay_beta prioritized_replay_beta_annealing_timesteps beta_annealing_fraction"
@@ -128,12 +133,17 @@ def _q_learning(config: Part, version: Version) -> None:
     config.no_effect("normalize_actions clip_actions", "the actions are discrete")
 
     own = model.section(config)
-    heads = config.read("hiddens", "net.hidden", kinds.widths, [256])
-    model.under_more_layers(own, model.trunk(own, version), heads, "relu")
-    own.only("use_lstm", (False,), "recurrent DQN", unless="env.frame_stack")
-    own.only("post_fcnet_hiddens", ([],), "third group of dense layers", unless="net.hidden")
-    own.no_effect("vf_share_layers free_log_std post_fcnet_activation", "it is for other networks")
-    model.no_memory(own)
+    if version is Version.NEW:
+        heads, activation = model.heads(own)
+        config.no_effect("hiddens", "it is for RLlib's old API stack")
+    else:
+        heads, activation = config.read("hiddens", "net.hidden", kinds.widths, [256]), "relu"
+        own.only("post_fcnet_hiddens", ([],), "third group of dense layers", unless="net.hidden")
+        own.no_effect("post_fcnet_activation", "there are no such layers")
+    is_dueling = config.ledger.settings["algo.dueling"]
+    (model.under_more_layers if heads else model.in_one_tower)(own, model.trunk(own, version), heads, activation)
+    own.put({"net.shared": True} if is_dueling and not heads else {})  # the streams part only at the outputs
+    model.for_replay(own)
 
 
 def convert_dqn(config: Part, version: Version) -> Iteration:
@@ -198,6 +208,20 @@ def convert_sac(config: Part, version: Version) -> Iteration:
     config.part("exploration_config").only("type", ("StochasticSampling",), "other way to explore in SAC")
     config.no_effect("normalize_actions clip_actions", "SAC's actions are squashed into the env's bounds")
 
+    if is_new and not config.find("policy_model_config q_model_config"):
+        own = model.section(config)
+        model.in_one_tower(own, model.trunk(own, version), *model.heads(own))
+        model.for_replay(own)
+        for name in ("fusionnet_hiddens", *filter(own.find, ["fusionnet_activation"])):
+            own.approximated(name, "a critic has the actor's layers, over the observation and the action together")
+    else:
+        _two_sections(config)
+    config.put({"net.init": "uniform" if is_new else "xavier", "net.actor_gain": 1.0})
+    return _from_replay(config, version, _SAC._replace(prioritized=is_new))
+
+
+def _two_sections(config: Part) -> None:
+    """SAC's networks on the old API stack."""
     shapes = []
     for own in (config.part("policy_model_config policy_model"), config.part("q_model_config Q_model")):
         hidden = own.read("fcnet_hiddens hidden_layer_sizes", "net.hidden", kinds.widths, [256, 256])
@@ -207,12 +231,10 @@ def convert_sac(config: Part, version: Version) -> Iteration:
         own.only("custom_model", (), "access to classes that are registered with RLlib", unless="net.module")
         own.only("post_fcnet_hiddens", ([],), "second group of dense layers", unless="net.hidden")
         own.no_effect("custom_model_config post_fcnet_activation", "it is for other networks")
-    if is_new and config.find("model_config _model_config"):
-        shapes = [model.trunk(model.section(config), version) or shapes[0]] * 2
+    if isinstance(whole := config.peek("model"), dict) and whole.get("custom_model"):
+        config.refuse("model", "its custom_model is a class that is registered with RLlib", unless="net.module")
     else:
         config.no_effect("model", "RLlib's SAC has a section for each network")
     if shapes[0] != shapes[1]:
         config.approximated("q_model_config Q_model", "the critics have the actor's layers")
     config.put({"net.hidden": shapes[0][0], "net.activation": shapes[0][1]})
-    config.put({"net.init": "uniform" if is_new else "xavier", "net.actor_gain": 1.0})
-    return _from_replay(config, version, _SAC._replace(prioritized=is_new))

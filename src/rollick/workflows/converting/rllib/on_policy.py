@@ -9,6 +9,11 @@ from rollick.workflows.converting.rllib.common import BATCH, FRAGMENT, Iteration
 from rollick.workflows.converting.rllib.versions import Version
 
 _ADAM_EPSILON = 1e-8
+_IN_FLIGHT = (
+    "max_sample_requests_in_flight_per_worker",
+    "max_requests_in_flight_per_sampler_worker",
+    "max_requests_in_flight_per_env_runner",
+)
 _BATCHES_IN_AN_ITERATION = 100
 """A guess: for IMPALA and APPO, an iteration is ten seconds."""
 
@@ -69,7 +74,7 @@ def convert_ppo(config: Part, version: Version) -> Iteration:
     return Iteration(batch, is_exact=True)
 
 
-def _asynchronous(config: Part, version: Version, *, sums_losses: bool) -> Iteration:
+def _asynchronous(config: Part, version: Version, *, sums_losses: bool, shares_layers: bool = True) -> Iteration:
     collectors, each = common.workers(config, 2)
     _actor_critic(config, rate=5e-4, entropy=0.01)
     rollout = config.read(FRAGMENT, "algo.rollout", kinds.count_or_unset, 50) or 50
@@ -96,14 +101,15 @@ def _asynchronous(config: Part, version: Version, *, sums_losses: bool) -> Itera
 
     config.only("opt_type", ("adam",), "optimiser but Adam")
     config.no_effect("decay momentum epsilon", "it is for RMSProp")
+    config.only("minibatch_size", (batch,), "minibatches in IMPALA")
     config.only("replay_proportion", (0,), "replay in IMPALA")
     config.no_effect("replay_buffer_num_slots", "nothing is replayed")
     config.left_out("minibatch_buffer_size", (1,), "the passes over a batch follow each other at once")
     config.left_out("broadcast_interval", (1,), "a worker gets the newest weights for each fragment")
-    for name in ("max_sample_requests_in_flight_per_worker", "max_requests_in_flight_per_sampler_worker"):
+    for name in _IN_FLIGHT:
         config.left_out(name, (1, 2), "a worker is at most one fragment ahead")
     config.left_out("learner_queue_size", (3, 16), "a worker is at most one fragment ahead")
-    model.actor_critic(config, version, shares_layers=True)
+    model.actor_critic(config, version, shares_layers=shares_layers)
     return Iteration(_BATCHES_IN_AN_ITERATION * batch)
 
 
@@ -118,10 +124,7 @@ def convert_appo(config: Part, version: Version) -> Iteration:
     config.no_effect("kl_coeff kl_target", "it belongs to use_kl_loss")
     if config.read("vtrace", "algo.name", kinds.flag, True):
         config.approximated("vtrace", "APPO is IMPALA with PPO's clip here, and has no target network")
-        if version is Version.NEW:
-            _lambda(config)
-        else:
-            config.no_effect("lambda lambda_ use_gae", "with V-trace, RLlib does not go by it")
+        config.no_effect("lambda lambda_ use_gae", "with V-trace, RLlib does not go by it")
     else:
         config.approximated(
             "vtrace", "the advantages are V-trace's, which are GAE's as long as the policy has not moved"
@@ -129,4 +132,11 @@ def convert_appo(config: Part, version: Version) -> Iteration:
         _lambda(config)
     for name in ("target_network_update_freq", "target_update_frequency", "tau", "target_worker_clipping"):
         config.left_out(name, (), "there is no target network")
-    return _asynchronous(config, version, sums_losses=False)
+    iteration = _asynchronous(config, version, sums_losses=False, shares_layers=version is not Version.NEW)
+    if version is Version.NEW and config.read("use_circular_buffer", "algo.epochs", kinds.flag, True):
+        passes = config.read("circular_buffer_iterations_per_batch", "algo.epochs", kinds.count, 2)
+        config.put({"algo.epochs": passes * config.ledger.settings["algo.epochs"]})
+        config.approximated("circular_buffer_num_batches", "the passes over a batch follow each other at once")
+    else:
+        config.no_effect("circular_buffer_iterations_per_batch circular_buffer_num_batches", "that buffer is not used")
+    return iteration

@@ -7,10 +7,10 @@ from pathlib import Path
 from rollick.base import yaml_text
 from rollick.base.errors import InputError, brief, nearest
 from rollick.training.layers import Layer
-from rollick.workflows.converting import envs, kinds, shared
+from rollick.workflows.converting import envs, kinds, literals, shared
 from rollick.workflows.converting.ledger import Ledger, Note, Point
 from rollick.workflows.converting.part import Part
-from rollick.workflows.converting.zoo import algorithms, literals, wrappers
+from rollick.workflows.converting.zoo import algorithms, wrappers
 
 _CONVERTERS = {
     "ppo": algorithms.convert_ppo,

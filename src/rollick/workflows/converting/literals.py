@@ -1,4 +1,4 @@
-"""The Python expressions that the Zoo evaluates. Here they are only parsed."""
+"""Python expressions in a config, which the Zoo would evaluate. Here they are only parsed."""
 
 import ast
 import warnings
