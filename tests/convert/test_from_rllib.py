@@ -153,3 +153,12 @@ def test_a_stored_config_has_every_key_and_only_those_of_its_stack_count(is_new,
     }
     refused = refusal(stored(**in_use), {"algo": "sac"})
     assert all(f": {name}: " in refused for name in in_use)
+
+
+@pytest.mark.parametrize(
+    ("workers", "intensity", "period", "per_step", "target_every"),
+    [(0, 32, 1, 1, 4), (0, 32, 0, 1, 1), (1, 32, 6, 2, 16), (0, 3, 100, 1 / 12, 9)],
+)
+def test_ray_2_takes_turns_in_whole_rounds(workers, intensity, period, per_step, target_every):
+    keys = {"num_rollout_workers": workers, "training_intensity": intensity, "target_network_update_freq": period}
+    has(resolved(experiment("DQN", **keys)).algo, updates_per_step=float(per_step), target_every=target_every)

@@ -1,5 +1,6 @@
 """RLlib's DQN, Ape-X and SAC."""
 
+import math
 from typing import Any, NamedTuple
 
 from rollick.workflows.converting import envs, kinds, shared
@@ -49,11 +50,13 @@ def _from_replay(config: Part, version: Version, usual: _Defaults) -> Iteration:
         if version is Version.OLD:
             how = "RLlib's learner runs as fast as it can. Here it replays one row for each new one, as in Ray 2"
             config.approximated("training_intensity", how)
-    updates = intensity / batch if intensity else 1 / (rollout * collectors * each)
-    # The period is in steps: those that were learned from in Ape-X, and otherwise those that were collected.
     period = config.read("target_network_update_freq", "algo.target_every", kinds.whole, usual.target_period)
-    period = max(round(period / batch if usual is _APEX else period * updates), 1)
-    config.put({"algo.rollout": rollout, "algo.updates_per_step": updates, "algo.target_every": period})
+    if usual is _APEX:  # its period is in the rows that were learned from
+        per_step, period = (intensity or 1) / batch, round(period / batch)
+    else:  # the period is in collected steps, whose count moves once a round
+        collected, updates = _round(config, version, rollout, intensity and intensity / batch)
+        per_step, period = updates / collected, round(math.ceil(period / collected) * updates)
+    config.put({"algo.rollout": rollout, "algo.updates_per_step": per_step, "algo.target_every": max(period, 1)})
     limit = config.read(
         "grad_clip grad_norm_clipping", "algo.max_grad_norm", kinds.optional(kinds.positive), usual.grad_clip
     )
@@ -61,6 +64,24 @@ def _from_replay(config: Part, version: Version, usual: _Defaults) -> Iteration:
     _replay(config, usual)
     steps = config.peek(ITERATION_STEPS)
     return Iteration(max(steps if type(steps) is int else usual.iteration, rollout * collectors * each))
+
+
+def _round(config: Part, version: Version, rollout: int, per_step: float | None) -> tuple[int, float]:
+    """The env steps and the gradient steps with which RLlib takes turns. `per_step` is what the file asks for."""
+    count, workers = (config.ledger.settings[key] for key in ("env.count", "workers.count"))
+    steps = rollout * count
+    if not per_step:
+        return steps, 1
+    if version is Version.OLD:
+        if count > 1:
+            how = (
+                "it holds for the steps of all envs together. Ray 1.1 counts those of one env, and so learns less often"
+            )
+            config.approximated("training_intensity", how)
+        return steps, per_step * steps
+    # Ray 2 counts the learner's own envs among the workers', although they do not collect.
+    wanted = per_step * steps * (workers + 1) / max(workers, 1)
+    return (steps * round(1 / wanted), 1) if wanted < 1 else (steps, round(wanted))
 
 
 def _is_prioritised(buffer: Any) -> bool:
