@@ -105,3 +105,9 @@ def test_a_checkpoint_is_refused_with_the_reason():
     file = edited(RL_GAMES, {"params.load_checkpoint": True, "params.load_path": "nn/best.pth"})
     assert "params.load_path: it names a checkpoint of rl_games. Those are pickles" in refusal(file)
     assert resolved(file, lenient=True).init_from is None
+
+
+def test_a_head_that_cannot_start_as_large_is_noted():
+    changes = {"mlp.initializer.name": "default", "space.continuous.mu_init.scale": 3}
+    [note] = rollick.convert(edited(RL_GAMES, {NETWORK + key: value for key, value in changes.items()})).approximated
+    assert "head starts 3 times smaller" in note

@@ -150,3 +150,21 @@ def test_another_tools_checkpoint_is_refused_with_the_reason_wherever_it_is_name
     ):
         with pytest.raises(rollick.InputError, match=r"checkpoint of another tool\. Those are pickles"):
             verb(name)
+
+
+@pytest.mark.parametrize(
+    ("tool", "switch", "detail"),
+    [
+        ("zoo", {"Acrobot-v1.use_sde": True}, "Acrobot-v1.sde_sample_freq"),
+        ("zoo", {"Acrobot-v1.normalize.norm_reward": True}, "Acrobot-v1.normalize.clip_reward"),
+        ("rllib", {"trial.config.num_atoms": 51}, "trial.config.v_max"),
+        ("rl_games", {"params.config.normalize_rms_advantage": True}, "params.config.adv_rms_momentum"),
+        ("rl_games", {"params.network.normalization": "layer_norm"}, "params.network.mlp.norm_only_first_layer"),
+    ],
+)
+def test_a_detail_of_an_approximated_feature_has_no_effect_only_while_that_is_off(tool, switch, detail):
+    text, overrides = FILES[tool]
+    off = {key: {True: False, 51: 1}.get(value) for key, value in switch.items()}
+    for changes, verdict in ((switch, "approximated"), (off, "no effect")):
+        file = edited(text.replace("PPO", "DQN"), changes | {detail: 1}, "ppo.yml")
+        assert any(note.startswith(f"{verdict}: {detail} ") for note in rollick.convert(file, overrides).notes)

@@ -98,6 +98,14 @@ class Part:
     def approximated(self, names: str, how: str) -> None:
         self.note(names, "approximated", how)
 
+    def details(self, keys: str, feature: str, *, is_on: bool) -> None:
+        """For the keys of a feature that is approximated. They have no effect only while it is off."""
+        for name in filter(self.find, keys.split()):
+            if is_on:
+                self.approximated(name, f"it belongs to {feature}, and has no counterpart in what stands in for that")
+            else:
+                self.no_effect(name, f"it belongs to {feature}, which is off")
+
     def refuse(self, names: str, why: str, *, unless: str = "") -> None:
         if self.ledger.is_given(unless):
             self.note(names, "adapted", "an override takes its place")

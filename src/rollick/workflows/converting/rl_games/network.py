@@ -34,7 +34,7 @@ def body(network: Part) -> Initialiser:
     mlp.only("d2rl", (False,), "D2RL connections")
     if mlp is not network:
         mlp.no_effect("normalization", "rl_games reads this one level up")
-    mlp.no_effect("norm_only_first_layer", "it belongs to normalization")
+    mlp.details("norm_only_first_layer", "normalization", is_on=not kinds.is_null(network.peek("normalization")))
     network.left_out("normalization", (), "the layers are not normalised")
     network.only("value_activation", (), "activation on the value")
     network.no_effect("value_shape", "the critic has a head for each kind of return")
@@ -90,8 +90,17 @@ def actor_critic(params: Part, config: Part) -> bool:
         space.no_effect(name, "the actions' space comes from the env")
     if is_continuous := space.find("continuous") is not None:
         head = _gaussian(space.part("continuous"), head)
-    network.put({"net.actor_gain": head.gain_under(network.ledger.settings["net.init"])})
+    actor_gain(network, head)
     return is_continuous
+
+
+def actor_gain(network: Part, head: Initialiser) -> None:
+    kind = network.ledger.settings["net.init"]
+    if (gain := head.gain_under(kind)) > 1 and kind not in ("orthogonal", "kaiming"):
+        text = f"the actor's head starts {gain:.3g} times smaller, since net.init={kind} takes no gain above 1"
+        network.ledger.remark("approximated", text)
+        gain = 1.0
+    network.put({"net.actor_gain": gain})
 
 
 def _gaussian(space: Part, head: Initialiser) -> Initialiser:

@@ -41,8 +41,7 @@ def convert_sac(params: Part, config: Part) -> None:
         config.put({"algo.max_grad_norm": limit})
 
     if own := network.built_in(params):
-        head = network.body(own)
-        own.put({"net.actor_gain": head.gain_under(own.ledger.settings["net.init"])})
+        network.actor_gain(own, network.body(own))
         own.no_effect("space", "the actions' space comes from the env")
         own.only("separate", (True,), "SAC with a shared trunk")
         own.left_out(
@@ -96,7 +95,7 @@ def convert_dqn(params: Part, config: Part) -> None:
         config.no_effect("priority_alpha priority_beta max_beta beta_decay_frames", "replay is uniform")
     if (atoms := config.copy("atoms_num", "algo.quantiles", kinds.count, 1)) > 1:
         config.approximated("atoms_num", f"{atoms} quantiles are learned (QR-DQN), and not the chances of atoms (C51)")
-    config.no_effect("v_min v_max", "they bound atoms, and there are none")
+    config.details("v_min v_max", "C51", is_on=atoms > 1)
     config.no_effect("lives_reward", "scores are those of whole games")
     steps = _limits(config, rollout)
     ppo.learning_rate(config, steps)

@@ -64,7 +64,7 @@ def _losses(config: Part, is_continuous: bool) -> None:
 def _normalisers(config: Part) -> None:
     config.copy("normalize_advantage", "algo.normalize_advantages", kinds.flag, True, required=True)
     config.left_out("normalize_rms_advantage", (False,), "advantages are standardised by each batch's own statistics")
-    config.no_effect("adv_rms_momentum", "it belongs to normalize_rms_advantage")
+    config.details("adv_rms_momentum", "normalize_rms_advantage", is_on=config.peek("normalize_rms_advantage") is True)
     config.copy("normalize_value", "algo.normalize_values", kinds.flag, False)
     if config.read("normalize_reward", "algo.normalize_values", kinds.flag, False):
         config.approximated("normalize_reward", "the critic's targets are standardised, and not the rewards")
@@ -115,7 +115,7 @@ def _central_value(config: Part) -> None:
         config.no_effect("central_value_config use_experimental_cv", "there is no central critic")
         return
     config.put({"net.shared": False, "net.shared_encoder": False})
-    config.no_effect("use_experimental_cv", "the one critic is the central one")
+    config.left_out("use_experimental_cv", (False,), "the actor's network has no critic besides the central one")
     config.approximated(
         "central_value_config",
         "the critic has a trunk of its own, but the actor's layers, rate and minibatches. It sees the env's state "
@@ -132,7 +132,7 @@ def _novelty(rnd: Part) -> None:
     rnd.left_out("exp_percent", (1,), "the predictor learns from every row")
     rnd.approximated(
         "scale_value",
-        "the bonus is divided by the running deviation of its own return, so adv_coef alone weighs it",
+        "adv_coef alone weighs the bonus, which is divided by the running deviation of its return and not by its own",
     )
     rnd.left_out("episodic", (False,), "the bonus's return runs on across episodes, as in rl_games' last version of it")
     rnd.left_out("episode_length", (), "the bonus's return is not cut into pieces")

@@ -147,7 +147,7 @@ def _q_learning(config: Part, version: Version) -> None:
     )
     if (atoms := config.copy("num_atoms", "algo.quantiles", kinds.count, 1)) > 1:
         config.approximated("num_atoms", f"{atoms} quantiles are learned (QR-DQN), and not the chances of atoms (C51)")
-    config.no_effect("v_min v_max", "they bound atoms, and there are none")
+    config.details("v_min v_max", "C51", is_on=atoms > 1)
     for name in ("noisy", "soft_q", "parameter_noise"):
         config.only(name, (False,), "such way to explore; it explores by epsilon", unless="algo.epsilon")
     config.no_effect("sigma0 softmax_temp categorical_distribution_temperature", "it belongs to another way to explore")

@@ -63,20 +63,19 @@ def convert(entry: Part, hidden: list[int], activation: str) -> Part:
 
 
 def noise(entry: Part, options: Part) -> None:
-    details = "sde_sample_freq use_sde_at_warmup"
-    if entry.read("use_sde", "net.log_std_init", kinds.flag, False):
+    is_on = entry.read("use_sde", "net.log_std_init", kinds.flag, False)
+    entry.details("sde_sample_freq use_sde_at_warmup", "use_sde", is_on=is_on)
+    options.details("full_std use_expln clip_mean", "use_sde", is_on=is_on)
+    if is_on:
         how = (
             "there is no state-dependent exploration: the noise is Gaussian, new at each step, and of the usual size. "
             "A task that needs long pushes one way may not be learned"
         )
         entry.approximated("use_sde", how)
-        entry.no_effect(details, "it belongs to use_sde")
         options.left_out("log_std_init", (), "it sizes the weights of state-dependent noise, so it is not carried over")
-        options.no_effect("full_std use_expln clip_mean", "it belongs to use_sde")
         options.left_out("squash_output", (False,), "actions are clipped, and not squashed")
         return
-    entry.no_effect(details, "use_sde is off")
-    options.no_effect("full_std use_expln clip_mean squash_output", "use_sde is off")
+    options.no_effect("squash_output", "use_sde is off")
     if entry.ledger.settings["algo.name"] == "sac":
         options.no_effect("log_std_init", "use_sde is off")
     elif envs.is_discrete(entry.ledger.settings["env.id"]):

@@ -66,7 +66,8 @@ def normalise(entry: Part, *, has_images: bool, is_on_policy: bool) -> None:
         observations = own.read("norm_obs", "algo.normalize_observations", kinds.flag, True)
         rewards = own.read("norm_reward", "algo.normalize_values", kinds.flag, True)
         own.left_out("clip_obs", (10,), "standardised observations are clipped at 10")
-        own.no_effect("clip_reward gamma epsilon", "it belongs to the scaling of rewards")
+        own.left_out("epsilon", (1e-8,), "the running statistics have Rollick's own floor under the variance")
+        own.details("clip_reward gamma", "norm_reward", is_on=rewards)
     else:
         own = entry
         observations = rewards = entry.read("normalize", "algo.normalize_observations", kinds.flag, False)
