@@ -111,3 +111,10 @@ def test_a_head_that_cannot_start_as_large_is_noted():
     changes = {"mlp.initializer.name": "default", "space.continuous.mu_init.scale": 3}
     [note] = rollick.convert(edited(RL_GAMES, {NETWORK + key: value for key, value in changes.items()})).approximated
     assert "head starts 3 times smaller" in note
+
+
+def test_the_rates_limits_carry_over():
+    keys = {"lr_schedule": "adaptive", "kl_threshold": 0.01, "schedule_type": "per_minibatch"}
+    keys = {CONFIG + key: value for key, value in (keys | {"min_lr": "1e-5", "max_lr": 1e-3}).items()}
+    has(resolved(edited(RL_GAMES, keys)).algo.lr, min=1e-5, max=1e-3)
+    assert resolved(edited(RL_GAMES, keys | {CONFIG + "lr_schedule": "linear"})).algo.lr.end == 1e-5

@@ -18,6 +18,9 @@ def convert_sac(params: Part, config: Part) -> None:
     else:
         config.no_effect("alpha_lr", "the temperature is fixed")
         config.put({"algo.temperature_lr": 0})
+    config.copy("n_step", "algo.n_step", kinds.count, None)
+    config.left_out("max_env_steps", (), "the env itself says whether an episode ran out of time")
+    config.no_effect("save_replay_buffer", shared.BOOKKEEPING)
     config.copy("critic_tau", "algo.tau", kinds.share, 0.005)
     config.copy("normalize_input", "algo.normalize_observations", kinds.flag, False)
     config.only("target_entropy_coef", (1,), "target as a share of the action's size", unless="algo.target_entropy")
@@ -33,7 +36,7 @@ def convert_sac(params: Part, config: Part) -> None:
     config.copy("num_warmup_frames", "algo.warmup", kinds.whole, warmup)
     _limits(config, epoch)
 
-    is_recent = config.find("policy_frequency critic_grad_clip num_warmup_frames num_updates_per_step utd_ratio")
+    is_recent = config.find("policy_frequency critic_grad_clip num_warmup_frames num_updates_per_step utd_ratio n_step")
     if config.read("policy_frequency", "algo.updates_per_step", kinds.count, 2 if is_recent else 1) > 1:
         config.approximated("policy_frequency", "the actor learns at every gradient step, as the critics do")
     if limit := config.read("critic_grad_clip", "algo.max_grad_norm", kinds.weight, 5.0 if is_recent else 0):

@@ -83,21 +83,27 @@ def learning_rate(config: Part, steps: int | None, *, is_continuous: bool = Fals
     """`steps` is the length of the run, if it has one."""
     rate = config.copy("learning_rate", "algo.lr", kinds.positive, 3e-4, required=True)
     schedule = config.read("lr_schedule", "algo.lr", kinds.one_of(_SCHEDULES), None)
+    least = config.read("min_lr", "algo.lr", kinds.weight, _LEAST_RATE)
     if schedule == "adaptive" and config.ledger.settings["algo.name"] == "ppo":
         target = config.read("kl_threshold lr_threshold", "algo.lr", kinds.positive, 0.008, required=True)
-        limits = {"min": min(_LEAST_RATE, rate), "max": max(_MOST_RATE, rate)}
+        limits = {
+            "min": min(least, rate),
+            "max": max(config.read("max_lr", "algo.lr", kinds.positive, _MOST_RATE), rate),
+        }
+        config.left_out("lr_multiplier", (1.5,), "the rate moves by a factor of 1.5")
         period = "epoch" if is_continuous else "update"
         config.put({"algo.lr": {"schedule": "adaptive", "start": rate, "kl": target, **limits, "per": period}})
-        is_eager = config.read("schedule_type", "algo.lr", kinds.words("legacy", "standard"), "legacy") == "legacy"
-        if is_eager or not is_continuous:
+        kind = config.read("schedule_type", "algo.lr", kinds.words("legacy", "per_minibatch", "standard"), "legacy")
+        if kind != "standard" or not is_continuous:
             theirs = "minibatch" if is_continuous else "epoch"
             config.approximated("lr_schedule", f"the rate adapts after each {period}, and not after each {theirs}")
     else:
-        config.no_effect("kl_threshold lr_threshold schedule_type", "the rate is not adaptive")
+        config.no_effect("kl_threshold lr_threshold schedule_type max_lr lr_multiplier", "the rate is not adaptive")
+        config.no_effect("" if schedule == "linear" and steps else "min_lr", "the rate does not fall to it")
         if schedule == "polynom_decay" and steps:
             config.put({"algo.lr": shared.linear(rate, rate / 1000, steps)})
         elif schedule == "linear" and steps:
-            config.put({"algo.lr": shared.linear(rate, _LEAST_RATE, steps)})
+            config.put({"algo.lr": shared.linear(rate, least, steps)})
         elif schedule == "polynom_decay":
             config.approximated("lr_schedule", "with no max_epochs the rate stays as it is")
         elif schedule:
