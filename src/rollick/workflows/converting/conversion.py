@@ -86,9 +86,11 @@ def convert_document(
         raise _refusal(refusals, file_name, can_go_on=not lenient and (bool(configs) or not is_hopeless))
     if len(samples) > 1:
         notes[Note("approximated", "num_samples", None, f"every config gets the largest, {max(samples)}")] = None
+    if twins := len(configs) - len(configs := points.distinct(configs)):
+        text = f"{count_of(twins, 'config')} would repeat another, so each runs once. tune.seeds=N gives each N seeds"
+        notes[Note("adapted", "", None, text)] = None
     kept = [note._replace(verdict="dropped") if note.verdict == "refused" else note for note in notes]
     kept.sort(key=lambda note: (get_args(Verdict).index(note.verdict), note.line or 0))
-    configs = points.distinct(configs)
     roomy = points.distinct([points.without(config, searched) for config in configs]) if searched else configs
     return Conversion(tool, configs, points.as_one(roomy, max(samples)), kept)
 
