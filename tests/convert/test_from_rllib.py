@@ -163,3 +163,10 @@ def test_a_stored_config_has_every_key_and_only_those_of_its_stack_count(is_new,
 def test_ray_2_takes_turns_in_whole_rounds(workers, intensity, period, per_step, target_every):
     keys = {"num_rollout_workers": workers, "training_intensity": intensity, "target_network_update_freq": period}
     has(resolved(experiment("DQN", **keys)).algo, updates_per_step=float(per_step), target_every=target_every)
+
+
+def test_ppos_iterations_stay_iterations_and_the_others_become_steps():
+    periods = {"trial.stop.training_iteration": 2, "trial.checkpoint_freq": 3}
+    ppo, dqn = (resolved(edited(RLLIB, periods | {"trial.run": run})) for run in ("PPO", "DQN"))
+    assert (ppo.stop.iterations, ppo.stop.steps, ppo.checkpoint.every_iterations) == (2, 9000, 3)
+    assert (dqn.stop.iterations, dqn.stop.steps, dqn.checkpoint.every_steps) == (None, 2000, 3000)

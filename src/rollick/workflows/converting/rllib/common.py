@@ -37,7 +37,7 @@ _SWITCHED_OFF: dict[str, tuple[tuple[Any, ...], str]] = {
 
 
 class Iteration(NamedTuple):
-    """The env steps in one of RLlib's iterations, which are only an estimate where time bounds it too."""
+    """The env steps in one of RLlib's iterations. It is exact if it is one of Rollick's, and otherwise an estimate."""
 
     steps: int
     is_exact: bool = False

@@ -16,6 +16,13 @@ _METRICS = {
 
 
 def convert(experiment: Part, config: Part, iteration: Iteration) -> None:
+    def in_own_unit(part: Part, names: str, iterations: str, steps: str) -> int | None:
+        """Sets the key `iterations` if they are the same in both tools. Otherwise returns the value for `steps`."""
+        if not iteration.is_exact:
+            return in_steps(part, names, steps)
+        part.copy(names, iterations, lambda value: kinds.whole(value) or None, None)
+        return None
+
     def in_steps(part: Part, names: str, to: str) -> int | None:
         if not (count := part.read(names, to, kinds.whole, None)):
             return None
@@ -25,7 +32,7 @@ def convert(experiment: Part, config: Part, iteration: Iteration) -> None:
 
     stop, metrics = experiment.part("stop"), {}
     stop.copy("time_total_s", "stop.seconds", kinds.weight, None)
-    steps = [in_steps(stop, "training_iteration", "stop.steps")]
+    steps = [in_own_unit(stop, "training_iteration", "stop.iterations", "stop.steps")]
     for name in (name for name in stop.values if isinstance(name, str) and name.split() == [name]):
         last = name.rpartition("/")[2]
         if last in _STEPS.split():
@@ -46,7 +53,7 @@ def convert(experiment: Part, config: Part, iteration: Iteration) -> None:
     else:
         config.no_effect(window, "the mean reward is that of the last 100 episodes")
 
-    if period := in_steps(experiment, "checkpoint_freq", "checkpoint.every_steps"):
+    if period := in_own_unit(experiment, "checkpoint_freq", "checkpoint.every_iterations", "checkpoint.every_steps"):
         experiment.put({"checkpoint.every_steps": period})
     experiment.copy("keep_checkpoints_num", "checkpoint.keep", kinds.count, None)
     experiment.no_effect("checkpoint_config", "Rollick's `checkpoint` section decides that")
