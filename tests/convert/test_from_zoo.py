@@ -67,3 +67,9 @@ def test_a_fault_in_a_merged_entry_is_shown_where_it_is_written():
     assert "line 10: Pendulum-v0.n_env: " in refusal(file, {"env": "Pendulum-v1"})
     [dropped] = rollick.convert(file, {"env": "Pendulum-v1"}, lenient=True).dropped
     assert dropped.startswith("dropped: Pendulum-v0.n_env (line 10)") and dropped.endswith("Did you mean n_envs?")
+
+
+def test_a_files_only_entry_serves_a_factory_but_no_other_stock_env():
+    file = write("Mine-v0: {n_timesteps: 5, policy: MlpPolicy}", "ppo.yml")
+    assert resolved(file, {"env": "mine.py:make"}).stop.steps == 5
+    assert "has no entry for" in refusal(file, {"env": "Pendulum-v0"})

@@ -35,6 +35,8 @@ def expand(document: yaml_text.Document, file_name: str, given: Layer) -> Iterat
     bare, notes = wanted.rpartition(":")[2], []
     renamed = [name for name in named if envs.successor(name) == envs.successor(bare)]
     candidates = [wanted, bare, *renamed, *(["atari"] if envs.is_atari(bare) else []), "default"]
+    if len(entries) == 1 and not envs.is_stock(envs.successor(bare)):  # the user's own way to make the file's env
+        candidates += named
     near = nearest(bare, named)
     hint = f" The nearest entry is {near}" if near else ""
     if (name := next((name for name in candidates if name in entries), None)) is None:
