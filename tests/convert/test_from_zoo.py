@@ -43,7 +43,7 @@ def test_env_chooses_the_entry_and_algo_the_algorithm():
 
 @pytest.mark.parametrize(
     ("frequency", "updates", "period", "per_step", "target_every"),
-    [(4, 1, 800, 1 / 8, 100), (256, 128, 10, 1 / 4, 128), (4, -1, 80, 1, 80)],
+    [(4, 1, 800, 1 / 8, 100), (256, 128, 10, 1 / 4, 128), (4, -1, 80, 1, 80), (4, "-1", 80, 1, 80)],
 )
 def test_dqns_rounds(frequency, updates, period, per_step, target_every):
     changes = {"train_freq": frequency, "gradient_steps": updates, "target_update_interval": period}

@@ -57,11 +57,11 @@ def count(value: Any) -> int:
 
 
 def count_or_unset(value: Any) -> int | None:
-    return None if is_null(value) or value in (-1, "auto") else count(value)
+    return None if is_null(value) or value in (-1, "-1", "auto") else count(value)
 
 
 def seed(value: Any) -> int | None:
-    return None if is_null(value) or value == -1 else whole(value)
+    return None if is_null(value) or value in (-1, "-1") else whole(value)
 
 
 def flag(value: Any) -> bool:
