@@ -172,6 +172,11 @@ def test_train_points_a_sweep_to_tune_but_an_envs_own_argument_may_be_called_gri
     assert planned(env={"kwargs": {"grid": [1, 2]}}) == [{"env": {"kwargs": {"grid": [1, 2]}}}]
 
 
+@pytest.mark.parametrize("key", ["metric", "eval.metric", "env.kwargs.metric", "env.kwargs.policies", "encoders"])
+def test_a_key_that_only_shares_its_name_with_a_section_of_own_names_can_be_searched(key):
+    assert planned(**{key: {"grid": ["a", "b"]}}) == [layers.from_mapping({key: own}).values for own in "ab"]
+
+
 _SCALARS = st.none() | st.booleans() | st.integers(-3, 3) | st.floats() | st.sampled_from(["a", "pbt", "ppo"])
 _OF_A_RUN = ["seed", "algo", "lr", "net", "hidden", "env", "stop", "steps", "workers", "storage", "callbacks"]
 _NAMES = st.sampled_from([*KINDS, "tune", "points", "scheduler", "trials", *_OF_A_RUN])

@@ -10,8 +10,6 @@ from rollick.base.errors import InputError, brief
 LISTS, RANGES = ("grid", "zip", "choice"), ("uniform", "loguniform", "integer")
 KINDS = LISTS + RANGES
 MOST_POINTS = 10_000
-_OF_OWN_NAMES = ("kwargs", "encoders", "policies", "metric")
-"""Sections whose keys the user chooses. One of those may well be called grid."""
 
 
 class Dimension(NamedTuple):
@@ -49,7 +47,13 @@ def _is_among(value: Any, kinds: tuple[type, ...]) -> bool:
 
 def is_space(value: Any, key: Key) -> bool:
     is_so_written = isinstance(value, dict) and len(value) == 1 and next(iter(value)) in KINDS
-    return is_so_written and bool(key) and key[-1] not in _OF_OWN_NAMES
+    return is_so_written and bool(key) and not _holds_own_names(key)
+
+
+def _holds_own_names(key: Key) -> bool:
+    """Whether the user chooses the keys of this section. One of those may well be called grid."""
+    is_section = key[-1] in ("kwargs", "policies") or key[-2:] in (("stop", "metric"), ("net", "encoders"))
+    return is_section and "kwargs" not in key[:-1]
 
 
 def dimensions(value: Any, key: Key = ()) -> Iterator[Dimension]:
