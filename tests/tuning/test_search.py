@@ -108,6 +108,12 @@ def test_a_function_may_return_metrics_or_a_run_and_the_metric_may_change_afterw
     assert sweep.best.values == {"n": 2} and (sweep.best.run / "inner/checkpoints").is_dir()
 
 
+@pytest.mark.parametrize("name", ["seconds", "iteration", "steps"])
+def test_a_functions_own_names_are_not_hidden_by_those_of_the_sweep(name):
+    sweep = search(lambda config: {name: config["steps"]}, {"steps": {"grid": [5, 7, 6]}, "tune.metric": name})
+    assert [(row["values.steps"], row["score"]) for row in sweep.table()] == [(7, 7), (6, 6), (5, 5)]
+
+
 def test_more_trials_on_resume_continue_the_search():
     space = {"x": {"uniform": [0, 1]}, "tune.search": "random"}
     search(_its_x, space | {"tune.trials": 3}, out="sweep")

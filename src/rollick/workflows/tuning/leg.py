@@ -85,6 +85,14 @@ def score_in(history: list[Metrics], metric: str) -> float | None:
     return float(last) if isinstance(last, int | float) and math.isfinite(last) else None
 
 
+def _count(value: Any) -> int:
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**63 else 0
+
+
+def _seconds_in(history: list[Metrics]) -> float:
+    return score_in(history, "seconds") or 0.0
+
+
 def claim(folder: Path, config: dict[str, Any]) -> None:
     """The sweep's code is the user's, or they have trusted it. Any other that the folder names is still refused."""
     if run_id := read_record(folder).get("id"):
@@ -136,7 +144,7 @@ class Runner(NamedTuple):
         lines = [last] if last and self.metric in last else metrics_log.read_history(folder) or [last or {}]
         names = {name for line in lines for name in line}
         hint = did_you_mean(self.metric, names) or f" It logs {', '.join(sorted(names))}."
-        counts = lines[-1].get("steps", 0), lines[-1].get("seconds", 0.0)
+        counts = lines[-1].get("steps", 0), _seconds_in(lines)
         return Outcome(status, score_in(lines, self.metric), *counts, None if self.metric in names else hint)
 
     def _call(self, path: Path, leg: Leg) -> Outcome:
@@ -144,6 +152,7 @@ class Runner(NamedTuple):
         assert self.function is not None
         if read_record(path).get("status") == "finished":
             return self._outcome("finished", path, None)
+        history = metrics_log.read_history(path)
         config, status = copy.deepcopy(leg.config), "paused" if leg.until < 1 else "finished"
         storage = config.pop("storage", None)
         mirror = Mirror(storage, None, lambda: False) if storage else None
@@ -152,8 +161,7 @@ class Runner(NamedTuple):
         ) as folder:
             budget = _scaled(config["stop"], leg.until) if leg.until < 1 else {}
             config |= {"stop": config["stop"] | budget} if budget else {}
-            earlier, started = metrics_log.read_history(path)[-1:] or [{}], time.perf_counter()
-            steps = Layer(config).get("stop", "steps")
+            steps, started = Layer(config).get("stop", "steps"), time.perf_counter()
             try:
                 wants_folder = "folder" in inspect.signature(self.function).parameters
                 found = self._as_metrics(self.function(config, **({"folder": path} if wants_folder else {})))
@@ -161,12 +169,12 @@ class Runner(NamedTuple):
                 with suppress(RollickError):
                     folder.update_record(status="failed", error=f"{type(error).__name__}: {error}")
                 raise
-            seconds = earlier[0].get("seconds", 0.0) + time.perf_counter() - started
-            counts = {"iteration": earlier[0].get("iteration", 0) + 1, "seconds": seconds}
-            line = found | {"steps": int(found.get("steps") or (steps if isinstance(steps, int | float) else 0))}
-            folder.log(line | counts)
+            seconds = _seconds_in(history) + time.perf_counter() - started
+            counts = {"steps": _count(steps), "iteration": len(history) + 1}
+            line = {"seconds": seconds} | found | {name: _count(found.get(name, own)) for name, own in counts.items()}
+            folder.log(line)
             folder.update_record(status=status, error=None)
-        return self._outcome(status, path, line | counts)
+        return self._outcome(status, path, line)
 
     def _as_metrics(self, result: Any) -> Metrics:
         found = result.metrics if isinstance(result, Run) else result

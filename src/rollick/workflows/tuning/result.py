@@ -109,8 +109,11 @@ class Sweep:
 
     def table(self) -> list[dict[str, Any]]:
         """A row for each point, the best first, with a column for each key that varies. It suits `pandas.DataFrame`."""
-        own = [{name: value for name, value in row.items() if name != "values"} for row in self._rows]
-        return [facts | row["values"] | facts for facts, row in zip(own, self._rows, strict=True)]
+        return [
+            {name: fact for name, fact in row.items() if name != "values"}
+            | {f"values.{key}" if key in row else key: value for key, value in row["values"].items()}
+            for row in self._rows
+        ]
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
