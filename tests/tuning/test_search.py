@@ -1,6 +1,7 @@
 """Which points a sweep chooses. The trials are plain functions, so that the right answer is known."""
 
 import math
+import signal
 import statistics
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from rollick import InputError, RollickWarning, RunError
 from rollick.training import layers
 from rollick.training.search_spaces import KINDS
 from rollick.workflows.tuning.plan import Plan
-from support.run_tools import snapshot
+from support.run_tools import TINY, snapshot
 from support.sweep_tools import SMALL, outcomes, record_of, search, tune
 
 
@@ -112,6 +113,17 @@ def test_a_function_may_return_metrics_or_a_run_and_the_metric_may_change_afterw
 def test_a_functions_own_names_are_not_hidden_by_those_of_the_sweep(name):
     sweep = search(lambda config: {name: config["steps"]}, {"steps": {"grid": [5, 7, 6]}, "tune.metric": name})
     assert [(row["values.steps"], row["score"]) for row in sweep.table()] == [(7, 7), (6, 6), (5, 5)]
+
+
+@pytest.mark.parametrize(("how", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+def test_a_signal_that_reaches_a_functions_own_training_ends_the_sweep(how, raised):
+    class Signalling(rollick.Callback):
+        def on_iteration(self, metrics):
+            signal.raise_signal(how)
+
+    with pytest.raises(raised) as stopped:
+        search(lambda config: rollick.train("CartPole-v1", TINY, callbacks=[Signalling()]), {"a": {"grid": [1, 2]}})
+    assert [trial.status for trial in stopped.value.run.trials] == ["interrupted", "pending"]
 
 
 def test_more_trials_on_resume_continue_the_search():

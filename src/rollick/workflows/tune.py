@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -228,8 +229,14 @@ def _run(plan: Plan, folder: SweepFolder, interrupts: Interrupts, *, is_own: boo
 def _run_here(docket: tasks.Docket, runner: Any, interrupts: Interrupts) -> None:
     while not docket.is_interrupted() and (task := docket.take()):
         docket.tick()
-        with suppress(KeyboardInterrupt, SystemExit), interrupts.at_once(not task.can_pause):
-            docket.settle(task, _answer(runner, task, docket))
+        try:
+            with interrupts.at_once(not task.can_pause):
+                answer = _answer(runner, task, docket)
+        except (KeyboardInterrupt, SystemExit) as error:  # a `train` in the user's function takes the signal itself
+            number = signal.SIGINT if isinstance(error, KeyboardInterrupt) else signal.SIGTERM
+            interrupts.signal_number = interrupts.signal_number or number
+        else:
+            docket.settle(task, answer)
 
 
 def _answer(runner: Any, task: Task, docket: tasks.Docket) -> Message:
