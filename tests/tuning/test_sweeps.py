@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+import threading
 from pathlib import Path
 
 import filelock
@@ -22,7 +23,7 @@ from support.run_faulty_envs import Sound
 from support.run_process import running, wait_until
 from support.run_tools import EVERY_CHECKPOINT, assert_same_course, record, snapshot
 from support.storage_tools import move_to_new_machine
-from support.sweep_tools import HERE, RATES, SMALL, outcomes, record_of, tune
+from support.sweep_tools import HERE, RATES, SMALL, outcomes, record_of, search, tune
 
 FAULTY = {"env": "support.sweep_tools:Faulty"}
 
@@ -112,7 +113,6 @@ def test_a_sweep_that_is_ended_resumes_without_repeating_and_ends_as_an_unbroken
             told = json.loads(process.stdout.read())
             assert [trial["status"] for trial in told["trials"]] == ["finished", "finished", "interrupted"]
             assert told["trials"][2]["steps"] > 0
-    _wait_for_the_workers_to_end()
     Path("hold").unlink()
     done = [path for path in Path("sweep/trials").iterdir() if record(path)["status"] == "finished"]
     before = list(map(snapshot, done))
@@ -124,10 +124,30 @@ def test_a_sweep_that_is_ended_resumes_without_repeating_and_ends_as_an_unbroken
         assert_same_course(trial.run, other.run)
 
 
-def _wait_for_the_workers_to_end():
-    for lock in Path("sweep/trials").glob("*/.lock"):
-        with filelock.FileLock(lock, timeout=60):
-            pass
+def test_a_resume_waits_for_a_worker_that_has_outlived_the_sweep():
+    tune(FAULTY | {"env.kwargs.fault": {"grid": [None, "raises"]}}, out="sweep")
+    Path("mended").touch()
+    (lock := filelock.FileLock("sweep/trials/001-seed0/.lock", thread_local=False)).acquire()
+    threading.Timer(0.3, lock.release).start()
+    assert [trial.status for trial in rollick.resume("sweep", quiet=True).trials] == ["finished"] * 2
+
+
+def test_a_function_is_not_called_again_for_a_stage_that_the_record_missed():
+    calls = []
+
+    def noted(config):
+        calls.append((config["a"], config["stop"]["steps"]))
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return config["a"]
+
+    with pytest.raises(KeyboardInterrupt):
+        search(noted, {"a": {"grid": [2, 1]}, "stop.steps": 9, "tune.scheduler": "asha"}, out="sweep")
+    stale = record_of("sweep")
+    stale["points"][0]["trials"] = [{"seed": 0, "status": "running"}]
+    Path("sweep/sweep.json").write_text(json.dumps(stale))
+    assert rollick.resume("sweep", function=noted, quiet=True).best.score == 2
+    assert calls == [(2, 1), (1, 1), (1, 1), (2, 3), (2, 9)]
 
 
 def test_what_the_record_missed_is_found_in_the_trials_folders():

@@ -6,6 +6,7 @@ import os
 import shlex
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from rollick.runs.storage.store import StorageError, Store
 from rollick.runs.sweep_record import FRESH, SETTINGS, TRIALS, SweepRecord, read_sweep_record
 
 _LOCK = ".lock"
-_UPLOAD_EVERY_SECONDS, _LAST_UPLOAD_SECONDS = 1.0, 20.0
+_UPLOAD_EVERY_SECONDS, _LAST_UPLOAD_SECONDS, _ASK_EVERY_SECONDS = 1.0, 20.0, 0.2
 _REST_PER_WRITE = 20
 """A large record is written less often, so that it takes at most one part in so many of the time."""
 
@@ -44,6 +45,18 @@ def bring_up_to_date(trial: Path, uri: str) -> None:
     """Fetches what the trial's copy in storage has and its folder lacks."""
     if (RemotePath(Store(uri)) / locate.RECORD).size() is not None:
         reopen(uri, into=trial).folder.close()
+
+
+def wait_for_writer(trial: Path, seconds: float, gives_up: Callable[[], bool]) -> None:
+    """Until no other process holds the trial's folder. Whoever opens it reports one that still does."""
+    deadline = time.monotonic() + seconds
+    while (trial / _LOCK).exists():
+        try:
+            with filelock.FileLock(trial / _LOCK, timeout=_ASK_EVERY_SECONDS):
+                return
+        except OSError as error:
+            if not isinstance(error, filelock.Timeout) or gives_up() or time.monotonic() > deadline:
+                return
 
 
 class SweepFolder:

@@ -133,7 +133,7 @@ class Course:
             # The winner's fresh trials are not judged on the way, but repeat a population's changes.
             is_straight = point.folder_of(trial)[0] != TRIALS and self.plan.config.scheduler != "pbt"
             try:
-                leg = Leg(self.config_of(point, trial, stage), 1.0 if is_straight else stages[stage])
+                leg = Leg(self.config_of(point, trial, stage), 1.0 if is_straight else stages[stage], stage)
             except RollickError as error:  # each value was checked, but not each combination
                 self._fail(point, trial, str(error), None)
                 continue

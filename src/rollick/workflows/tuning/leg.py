@@ -24,7 +24,7 @@ from rollick.runs import locate, metrics_log
 from rollick.runs.folder import RunFolder, read_record
 from rollick.runs.metrics_log import Metrics
 from rollick.runs.storage.mirror import Mirror
-from rollick.runs.sweep_folder import bring_up_to_date
+from rollick.runs.sweep_folder import bring_up_to_date, wait_for_writer
 from rollick.training import resolve
 from rollick.training.config import StopConfig
 from rollick.training.interrupts import Interrupts
@@ -35,6 +35,8 @@ from rollick.workflows.run import Run
 from rollick.workflows.train import run_trainer
 
 BUDGETS = ("steps", "iterations", "seconds")
+_ORPHAN_SECONDS = 20.0
+"""The workers of a sweep that was killed outlive it by a few seconds, and hold their trials' folders until then."""
 _SET_BY_THE_SWEEP = ("name", "algo", "policies", "storage", "workers")
 
 
@@ -42,6 +44,8 @@ class Leg(NamedTuple):
     config: dict[str, Any]
     until: float
     """A share of the trial's budget."""
+    stage: int
+    """How many legs came before."""
 
 
 class Exam(NamedTuple):
@@ -111,6 +115,7 @@ class Runner(NamedTuple):
 
     def __call__(self, task: Task, is_paused: Callable[[], bool]) -> Outcome | dict[str, Any]:
         folder, work = task.folder, task.work
+        wait_for_writer(folder, _ORPHAN_SECONDS, is_paused)
         if (storage := work.config.get("storage")) and locate.is_run(folder):  # a lost node may have sent more
             bring_up_to_date(folder, f"{storage}/{folder.name}")
         with only_cores(math.ceil(task.needs.cpus)):
@@ -150,10 +155,12 @@ class Runner(NamedTuple):
     def _call(self, path: Path, leg: Leg) -> Outcome:
         """The user's function, in a run folder that has no checkpoints."""
         assert self.function is not None
-        if read_record(path).get("status") == "finished":
+        if (record := read_record(path)).get("status") == "finished":
             return self._outcome("finished", path, None)
         history = metrics_log.read_history(path)
         config, status = copy.deepcopy(leg.config), "paused" if leg.until < 1 else "finished"
+        if _count(record.get("stages")) > leg.stage:  # sweep.json missed that call, and another would advance its state
+            return self._outcome(status, path, None)
         storage = config.pop("storage", None)
         mirror = Mirror(storage, None, lambda: False) if storage else None
         with closing(
@@ -173,7 +180,7 @@ class Runner(NamedTuple):
             counts = {"steps": _count(steps), "iteration": len(history) + 1}
             line = {"seconds": seconds} | found | {name: _count(found.get(name, own)) for name, own in counts.items()}
             folder.log(line)
-            folder.update_record(status=status, error=None)
+            folder.update_record(status=status, error=None, stages=leg.stage + 1)
         return self._outcome(status, path, line)
 
     def _as_metrics(self, result: Any) -> Metrics:
