@@ -59,6 +59,12 @@ class Holding(rollick.Callback):
                 time.sleep(0.01)
 
 
+class EndingSeedZero(rollick.Callback):
+    def on_iteration(self, metrics):
+        if self.trainer.config.seed == 0:
+            self.stop()
+
+
 class Noting(rollick.Callback):
     def on_iteration(self, metrics):
         self.log("pid", os.getpid())

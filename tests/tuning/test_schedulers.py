@@ -106,6 +106,13 @@ def test_an_adaptive_rate_starts_again_from_its_mutated_value():
     assert next(line["learn/lr"] for line in logged(child.run) if line["steps"] > forked) == pytest.approx(1e-5)
 
 
+def test_a_copy_gets_the_seeds_of_its_parent_that_ended_early_too():
+    own = {"scheduler": "pbt", "trials": 2, "seeds": 2, "pbt": {"rounds": 2, "resample": 0}, "metric": "learn/lr"}
+    sweep = tune({"algo.lr": {"grid": [0, 1e-2]}, "callbacks": ["support.sweep_tools:EndingSeedZero"], "tune": own})
+    *_, early, _, copy, _ = sweep.trials
+    assert (copy.point, copy.status) == (2, "finished") and bits(copy.run) == bits(early.run)
+
+
 def test_pbt_leaves_what_a_resume_cannot_change_and_replaces_a_member_that_failed():
     faults = {"env": "support.sweep_tools:Faulty", "env.kwargs.fault": {"zip": [None, None, "raises"]}}
     spaces = {"net.hidden": {"zip": [[4], [8], [4]]}, "algo.lr": {"loguniform": [1e-4, 1e-2]}}

@@ -21,7 +21,7 @@ from support.command import TESTS, rollick_json
 from support.config_terminal import on_terminal, visible_lines
 from support.run_faulty_envs import Sound
 from support.run_process import running, wait_until
-from support.run_tools import EVERY_CHECKPOINT, assert_same_course, record, snapshot
+from support.run_tools import EVERY_CHECKPOINT, assert_same_course, bits, record, snapshot
 from support.storage_tools import move_to_new_machine
 from support.sweep_tools import HERE, RATES, SMALL, outcomes, record_of, search, tune
 
@@ -162,16 +162,19 @@ def test_what_the_record_missed_is_found_in_the_trials_folders():
 def test_a_sweep_in_storage_resumes_and_is_reported_on_another_machine(monkeypatch, tmp_path):
     Path("hooks.py").write_text(
         "import pathlib, signal, rollick\nclass Stop(rollick.Callback):\n    def on_iteration(self, metrics):\n"
-        "        if pathlib.Path('hold').exists() and self.trainer.path.name < '004' and metrics['iteration'] == 6:\n"
+        "        if pathlib.Path('hold').exists() and self.trainer.path.name > '002' and metrics['iteration'] == 6:\n"
         "            signal.raise_signal(signal.SIGINT)\n"
     )
     uri = f"memory://{tmp_path.name}"
-    settings = RATES | {"callbacks": ["hooks.py:Stop"], "tune": {"scheduler": "pbt", "trials": 3, "pbt.rounds": 3}}
+    settings = {"algo.lr": {"loguniform": [1e-3, 1e-1]}, "callbacks": ["hooks.py:Stop"]}
+    settings |= {"tune": {"scheduler": "pbt", "trials": 3, "pbt.rounds": 3}}
     unbroken = tune(settings)
     Path("hold").touch()
     with pytest.raises(KeyboardInterrupt) as stopped:
         tune(settings | {"storage": uri}, out="run")
     assert (stopped.value.run.status, stopped.value.run.uri) == ("interrupted", f"{uri}/run")
+    *_, parent, copy = stopped.value.run.trials
+    assert parent.steps > copy.steps and record(copy)["forked_from"] == parent.run.name
     with pytest.raises(InputError, match="already exists"):
         tune({"storage": uri}, out="elsewhere/run")
     move_to_new_machine(monkeypatch)
@@ -183,6 +186,12 @@ def test_a_sweep_in_storage_resumes_and_is_reported_on_another_machine(monkeypat
     (reported,) = rollick.report(f"{uri}/run").sweeps
     assert reported["status"] == "finished" and reported["best"]["score"] == unbroken.best.score
     assert rollick.load(reported["best"]["run"]).predict([0.0] * 4)
+
+
+def test_a_storage_that_is_named_on_resume_gets_the_finished_trials_too():
+    sweep = tune({"tune.seeds": 2}, out="sweep")
+    rollick.resume(sweep, {"storage": "store"}, quiet=True)
+    assert all(bits(f"store/sweep/trials/{trial.run.name}") == bits(trial.run) for trial in sweep.trials)
 
 
 def test_code_that_is_slipped_into_a_sweep_is_not_imported():

@@ -7,7 +7,7 @@ import shlex
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import filelock
@@ -15,10 +15,11 @@ import filelock
 from rollick.base import yaml_text
 from rollick.base.errors import InputError, warn
 from rollick.runs import checkpoint, files, locate
-from rollick.runs.folder import RUNS, new_folder
+from rollick.runs.folder import RUNS, RunFolder, new_folder, read_record
 from rollick.runs.locate import SWEEP_RECORD
 from rollick.runs.storage import uris
 from rollick.runs.storage.fetch import reopen
+from rollick.runs.storage.mirror import Mirror
 from rollick.runs.storage.remote_path import Place, RemotePath
 from rollick.runs.storage.store import StorageError, Store
 from rollick.runs.sweep_record import FRESH, SETTINGS, TRIALS, SweepRecord, read_sweep_record
@@ -144,6 +145,21 @@ class SweepFolder:
                 )
         self._remote = remote
         self._thread.start()
+
+    def mirror_trial(self, trial: Path) -> None:
+        """For one that the storage has not seen. A trial that trains mirrors itself."""
+        storage = f"{self.record.uri}/{trial.parent.name}"
+        if not self.record.uri or not locate.is_run(trial):
+            return
+        if (record := read_record(trial)).get("uri") == f"{storage}/{trial.name}":
+            return
+        try:
+            with closing(RunFolder(trial)) as folder:
+                folder.record, mirror = record, Mirror(storage, None, lambda: False)
+                mirror.rejoin(trial, str(record.get("id")), None)
+                folder.mirror_to(mirror)
+        except InputError as error:
+            warn(f"{trial} is not mirrored yet. {error}")
 
     def write_settings(self, text: str) -> None:
         self._write(SETTINGS, text.encode())

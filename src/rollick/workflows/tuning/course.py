@@ -55,6 +55,7 @@ class Course:
                 trial.status, trial.error = "interrupted", None
             elif trial.status == "stopped":
                 trial.status = "paused"
+            self.folder.mirror_trial(self.path_of(point, trial))
         self._fork_folders()
 
     def path_of(self, point: PointEntry, trial: TrialEntry) -> Path:
@@ -74,12 +75,13 @@ class Course:
         return next(point for point in self.record.points if point.number == number)
 
     def _fork_folders(self) -> None:
-        """Before any parent trains on."""
+        """Before any parent trains on. The storage needs them as early, since they could not be made again later."""
         for point in (point for point in self.record.points if point.parent is not None):
             for place, trial in enumerate(point.trials):
-                if trial.status == "paused" and not (path := self.path_of(point, trial)).exists():
+                if trial.status in ("paused", "finished") and not (path := self.path_of(point, trial)).exists():
                     parent = self._by_number(point.parent or 0)
                     fork(self.path_of(parent, parent.trials[place]), path)
+                    self.folder.mirror_trial(path)
 
     def decide(self) -> None:
         count = len(self.record.points)
