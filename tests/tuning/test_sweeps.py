@@ -5,13 +5,14 @@ import re
 import shutil
 import signal
 import threading
+import warnings
 from pathlib import Path
 
 import filelock
 import pytest
 
 import rollick
-from rollick import InputError, RunError
+from rollick import InputError, RollickWarning, RunError
 from rollick.base import yaml_text
 from rollick.extend import register_algorithm
 from rollick.training import layers
@@ -150,6 +151,32 @@ def test_a_function_is_not_called_again_for_a_stage_that_the_record_missed():
     assert calls == [(2, 1), (1, 1), (1, 1), (2, 3), (2, 9)]
 
 
+def test_a_resume_refuses_what_would_make_the_trials_differ_and_follows_code_that_has_moved():
+    Path("old").mkdir()
+    Path("old/task.py").write_text("from support.sweep_tools import Faulty")
+    tune({"env": "old/task.py:Faulty", "env.kwargs.fault": {"grid": [None, "raises"]}}, out="sweep")
+    whole = (path := Path("sweep/sweep.yaml")).read_text()
+    for old, new, message in [("600", "900", "stop.steps was 600"), ("fresh_seeds: 0", "seeds: 2", "seeds and sched")]:
+        path.write_text(whole.replace(old, new))
+        with pytest.raises(InputError, match=message):
+            rollick.resume("sweep")
+    path.write_text(whole)
+    with pytest.raises(InputError, match="cannot be fewer"):
+        rollick.resume("sweep", {"tune.trials": 1})
+    with pytest.raises(InputError, match=r"env\.id cannot change"):
+        rollick.resume("sweep", env=Sound)
+    Path("old").rename("new"), Path("mended").touch()
+    rollick.resume("sweep/trials/000-seed0", {"stop.steps": 700}, env="new/task.py:Faulty", quiet=True)
+    assert rollick.resume("sweep", env="new/task.py:Faulty", quiet=True).trials[1].status == "finished"
+
+
+def test_another_score_has_the_checkpoint_that_is_now_the_best_evaluated():
+    first = tune({"tune": {"seeds": 2, "fresh_episodes": 3}}, out="sweep").best
+    best = rollick.resume("sweep", {"tune.mode": "min"}, quiet=True).best
+    played = rollick.evaluate(best.checkpoint, episodes=3, seed=best.evaluation["seed"], quiet=True)
+    assert best.evaluation["reward_mean"] == played.reward_mean != first.evaluation["reward_mean"]
+
+
 def test_what_the_record_missed_is_found_in_the_trials_folders():
     sweep = tune(RATES, out="sweep")
     stale, before = record_of(sweep), snapshot("sweep/trials")
@@ -198,15 +225,16 @@ def test_code_that_is_slipped_into_a_sweep_is_not_imported():
     Path("planted.py").write_text("open('ran', 'w')")
     planted = f"{Path('planted.py').absolute()}:make"
     tune(FAULTY | {"env.kwargs.fault": {"grid": [None, "raises"]}}, out="sweep")
-    for name in ("sweep.yaml", "trials/001-seed0/config.yaml"):
-        whole = (path := Path("sweep", name)).read_text()
-        path.write_text(whole.replace(FAULTY["env"], planted))
-        try:
-            said = rollick.resume("sweep", quiet=True).trials[1].error
-        except InputError as error:
-            said = str(error)
-        assert "--trust-code" in said and not Path("ran").exists()
-        path.write_text(whole)
+    whole = (path := Path("sweep/sweep.yaml")).read_text()
+    path.write_text(whole.replace(FAULTY["env"], planted))
+    with pytest.raises(InputError, match="--trust-code"):
+        rollick.resume("sweep", quiet=True)
+    path.write_text(whole)
+    path = Path("sweep/trials/001-seed0/config.yaml")
+    path.write_text(path.read_text().replace(FAULTY["env"], planted))
+    with warnings.catch_warnings(action="ignore", category=RollickWarning):
+        assert "the simulator gave up" in rollick.resume("sweep", quiet=True).trials[1].error
+    assert not Path("ran").exists()
     path = Path("sweep/sweep.json")
     path.write_text(path.read_text().replace('"values": {', f'"values": {{"env.id": "{planted}", '))
     with pytest.raises(InputError, match="no longer holds"):

@@ -15,7 +15,6 @@ from rollick.envs.make import Factory, id_for
 from rollick.placement import relay, shipping, tasks
 from rollick.placement.pool import Message
 from rollick.placement.tasks import Task
-from rollick.runs import metrics_log
 from rollick.runs.storage.remote_path import Place
 from rollick.runs.sweep_folder import SweepFolder, sweep_at
 from rollick.runs.sweep_record import SETTINGS, PointEntry, SweepRecord, TrialEntry, read_sweep_record
@@ -27,20 +26,13 @@ from rollick.training.resolve import Overrides, Source
 from rollick.training.trainer import label_for
 from rollick.workflows import console
 from rollick.workflows.convert import in_own_terms
+from rollick.workflows.tuning import resuming
 from rollick.workflows.tuning.course import Course
 from rollick.workflows.tuning.display import Display
-from rollick.workflows.tuning.leg import score_in
 from rollick.workflows.tuning.plan import Function, Plan
 from rollick.workflows.tuning.result import Sweep, sweep_from
-from rollick.workflows.tuning.space import Choice
 
 _LEAST_CONNECTING_SECONDS = 30.0
-_MAY_CHANGE = (
-    *(f"tune.{key}" for key in ("trials", "parallel", "resources", "fresh_seeds", "fresh_episodes", "function")),
-    *(f"workers.{key}" for key in ("backend", "address", "wait_seconds", "files")),
-    "storage",
-)
-_OF_THE_SCORE = ("tune.metric", "tune.mode")
 
 
 def tune(
@@ -95,15 +87,15 @@ def resume_sweep(
         given = _with_function(
             Layer({"storage": folder.fetched_from} if folder.fetched_from else {}).under(given), function
         )
-        _refuse_changes(stored, Layer({**given.values, "env": {}}) if factory else given)
+        resuming.refuse_changes(stored, given)
         plan = Plan(stored.under(given), factory, function)
         is_own = _require_trust(plan, given, record.id, folder.path, trust_code)
-        if not all(plan.space.holds(Choice(point.branch, point.values)) for point in record.points):
-            raise InputError(f"{folder.path / SETTINGS} no longer holds this sweep's points. Undo the change to it.")
+        resuming.check_points(folder, plan)
         plan.check()
+        resuming.check_trials(folder, plan)
         folder.mirror_to(plan.storage)
         if (record.metric, record.mode) != (plan.config.metric, plan.config.mode):
-            _score_again(folder, plan)
+            resuming.score_again(folder, plan)
         folder.write_settings(plan.text())
         return _run(plan, folder, interrupts, is_own=is_own, quiet=quiet)
 
@@ -143,32 +135,6 @@ def _require_trust(plan: Plan, given: Layer, sweep_id: str, place: Place, trust_
     return resolve.require_trust(
         [code for code in plan.needing_trust() if code[:2] not in own], sweep_id, place, trust_code
     )
-
-
-def _refuse_changes(stored: Layer, given: Layer) -> None:
-    has_steered = stored.get("tune", "scheduler") in ("asha", "pbt") or stored.get("tune", "search") == "optuna"
-    allowed = [*_MAY_CHANGE, *(() if has_steered else _OF_THE_SCORE)]
-    if stored.get("tune", "scheduler") == "pbt":
-        allowed.remove("tune.trials")
-    if not stored.get("tune", "function"):
-        allowed.remove("tune.function")
-    for key, value in search_spaces.leaves(given.values):
-        name = ".".join(key)
-        if value not in ({}, stored.get(*key)) and not any(f"{name}.".startswith(f"{own}.") for own in allowed):
-            raise InputError(
-                f"{name} cannot change when this sweep resumes, since its trials would no longer compare. These can: "
-                f"{', '.join(allowed)}. To train one trial on, resume its own folder."
-            )
-
-
-def _score_again(folder: SweepFolder, plan: Plan) -> None:
-    record = folder.record
-    record.metric, record.mode = plan.config.metric, plan.config.mode
-    for point, trial in record.all_trials():
-        if trial.scores:
-            trial.scores[-1] = score_in(
-                metrics_log.read_history(folder.path.joinpath(*point.folder_of(trial))), record.metric
-            )
 
 
 class _Docket:

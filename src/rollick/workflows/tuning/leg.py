@@ -37,7 +37,6 @@ from rollick.workflows.train import run_trainer
 BUDGETS = ("steps", "iterations", "seconds")
 _ORPHAN_SECONDS = 20.0
 """The workers of a sweep that was killed outlive it by a few seconds, and hold their trials' folders until then."""
-_SET_BY_THE_SWEEP = ("name", "algo", "policies", "storage", "workers")
 
 
 class Leg(NamedTuple):
@@ -131,8 +130,7 @@ class Runner(NamedTuple):
         def start(interrupts: Interrupts) -> Trainer:
             if locate.is_run(folder):
                 claim(folder, config)
-                own = {key: config[key] for key in _SET_BY_THE_SWEEP}
-                trainer = Trainer.restore(folder, own, env=self.factory, _interrupts=interrupts)
+                trainer = Trainer.restore(folder, config, env=self.factory, _interrupts=interrupts)
             else:
                 env = {"env": self.factory} if self.factory else None
                 trainer = Trainer(config, env, out=folder, _interrupts=interrupts)
