@@ -146,6 +146,8 @@ def _its_x(config):
         ({"algo.epochs": {"integer": [1, 2.5]}}, "two whole numbers"),
         ({"algo.epochs": {"uniform": [1, 5]}}, "algo.epochs is 2.2.*should be a whole number"),
         ({"algo.gamma": {"grid": [0.9, 9.9]}}, "algo.gamma is 9.9"),
+        ({"algo.gamma": {"log_uniform": [0.1, 0.9]}}, r"\nalgo.gamma is no search space.*\{loguniform: "),
+        ({"algo.gamma": {"uniform": [0.1, 0.9], "q": 0.1}}, r"\{uniform: .* no other key"),
         ({"algo.gama": {"grid": [0.9]}}, "Did you mean gamma"),
         ({"algo.lr": {"zip": [1, 2]}, "algo.gamma": {"zip": [1]}}, "algo.lr has 2, algo.gamma has 1"),
         ({"algo.lr": {"grid": [{"choice": [1]}]}}, "cannot hold another"),
@@ -165,6 +167,11 @@ def test_bad_settings_are_refused_before_there_is_a_folder(written, message):
     with pytest.raises(InputError, match=message):
         tune(written)
     assert not Path("runs").exists()
+
+
+def test_a_misspelt_space_is_pointed_out_where_any_value_would_do():
+    with pytest.warns(RollickWarning, match=r"y is no search space.*\{grid: "):
+        search(_its_x, {"x": 1, "y": {"grid_search": [1, 2]}, "z": {"grid_size": [4, 4]}})
 
 
 def test_a_file_gives_its_lines_and_its_neighbours_and_an_override_goes_over_spaces_and_points():

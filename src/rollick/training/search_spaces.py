@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from rollick.base.config import Key, Origins, locate
-from rollick.base.errors import InputError, brief
+from rollick.base.errors import InputError, brief, nearest
 
 LISTS, RANGES = ("grid", "zip", "choice"), ("uniform", "loguniform", "integer")
 KINDS = LISTS + RANGES
 MOST_POINTS = 10_000
+_OTHERS_NAMES = {"grid_search": "grid", "randint": "integer", "int": "integer", "categorical": "choice"}
 
 
 class Dimension(NamedTuple):
@@ -63,6 +64,15 @@ def dimensions(value: Any, key: Key = ()) -> Iterator[Dimension]:
     elif isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from dimensions(item, (*key, str(name)))
+
+
+def near_misses(values: dict[str, Any], origins: Origins) -> Iterator[str]:
+    """A sentence on each value that seems meant as a search space, and is none."""
+    for key, value in leaves(values):
+        kind = _OTHERS_NAMES.get(key[-1]) or nearest(key[-1], KINDS, likeness=0.75)
+        if kind and isinstance(value, list) and (within := key[:-1]) and not _holds_own_names(within):
+            start = locate(within, origins) + ".".join(within)
+            yield f"{start} is no search space. For one, write {{{kind}: [...]}} with no other key."
 
 
 def with_values(value: Any, chosen: Mapping[str, Any], key: Key = ()) -> Any:

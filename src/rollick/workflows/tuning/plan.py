@@ -72,7 +72,14 @@ class Plan:
             raise InputError(f"tune.function: {name} is not a function.")
         if not self._factory and is_unnamed(str(self.settings.get("env", "id"))):
             raise InputError("This sweep's env was given in Python. Pass it again: env=your_factory.")
-        configs = [self.config_at(probe) for probe in self.space.probes()]
+        settings = (branch.settings for branch in self.space.branches)
+        hints = dict.fromkeys(hint for own in settings for hint in search_spaces.near_misses(own.values, own.origins))
+        try:
+            configs = [self.config_at(probe) for probe in self.space.probes()]
+        except InputError as error:
+            raise InputError("\n".join([str(error), *hints])) from None
+        for hint in hints:
+            warn(hint)
         for config in configs:
             self._check_limits(config.get("stop") if isinstance(config.get("stop"), dict) else {})
             if not name:
