@@ -5,6 +5,7 @@ import json
 import pytest
 
 import rollick
+from rollick import RollickWarning
 from support.run_tools import assert_same_course, bits, logged, record
 from support.sweep_tools import RATES, outcomes, search, tune
 
@@ -35,6 +36,11 @@ def test_a_high_score_at_an_early_rung_does_not_win():
         (2, "finished", -88),
         (1, "stopped", -9),
     ]
+
+
+def test_a_rung_that_comes_before_any_episode_has_ended_is_pointed_out():
+    with pytest.warns(RollickWarning, match="no finite reward_mean at step"):
+        tune({"env": "Pendulum-v1", "stop.steps": 900, "tune.scheduler": "asha"})
 
 
 @pytest.mark.parametrize("algo", [{}, {"algo": "dqn", "algo.warmup": 50}], ids=["ppo", "dqn"])

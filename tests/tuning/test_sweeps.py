@@ -283,6 +283,7 @@ def test_a_terminal_gets_a_live_table_in_which_names_stay_text():
     assert re.search(r"running +[\d,]+ +[\d.]+", written) and "\x1b[2J" not in written
     last = "\n".join(visible_lines(written))
     assert "running" not in last and re.search(r"0 +finished +20,\d+ +[\d.]+ +\[/bold\]\\x1b\[2J", last)
+    assert "first of 2 points with that score" in last
 
 
 def test_the_page_lists_every_key_with_its_default():

@@ -184,9 +184,15 @@ class Course:
         if outcome.status == "interrupted":
             return
         trial.scores.append(outcome.score)
-        if outcome.hint is not None and not self._has_hinted:
+        if outcome.score is None and (outcome.hint or outcome.status == "paused") and not self._has_hinted:
             self._has_hinted = True
-            warn(f"tune.metric is {self.record.metric}, which trial {point.number} has not logged.{outcome.hint}")
+            if outcome.hint:
+                warn(f"tune.metric is {self.record.metric}, which trial {point.number} has not logged.{outcome.hint}")
+            else:
+                warn(
+                    f"Trial {point.number} has no finite {self.record.metric} at step {outcome.steps:,}, so the "
+                    "scheduler ranks it last. If no episode ends that early, use fewer rungs or rounds."
+                )
         self.on_ended(point, trial)
 
     def _fail(self, point: PointEntry, trial: TrialEntry, error: str, config: dict[str, Any] | None) -> None:

@@ -156,6 +156,8 @@ class Display:
             values = " ".join(f"{name}={_shown(value)}" for name, value in best.values.items())
             title = "Best" if sweep.status == "finished" else "Best so far"
             say(f"{title}: point {best.point}, with {sweep.metric} {number(best.score)}  {values}".rstrip())
+            if ties := sum(own.status == "finished" and own.score == best.score for own in ranked) - 1:
+                say(f"  it is the first of {ties + 1:,} points with that score")
             if best.fresh and sweep.status == "finished":
                 found = (
                     _estimate(best.fresh_score, best.fresh_ci95) if best.fresh_score is not None else "not all scored"
