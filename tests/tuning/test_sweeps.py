@@ -39,7 +39,7 @@ def test_the_command_gives_ordinary_runs_and_a_winner_that_is_judged_again():
         "tune.seeds": 2,
         "tune.fresh_seeds": 2,
         "tune.fresh_episodes": 5,
-        "eval": {"every_steps": 300, "episodes": 2},
+        "eval": {"every_steps": 300, "episodes": 2, "seed": 2000},
     }
     found = rollick_json("tune", write(own), "algo.lr={grid: [0, 1e-2]}", "stop.steps=3000", "--out", "sweep")
     trials, best = found["trials"], found["best"]
@@ -53,7 +53,8 @@ def test_the_command_gives_ordinary_runs_and_a_winner_that_is_judged_again():
     assert all(own["config"] == yaml_text.read_file(Path(own["run"], "config.yaml")).value for own in trials)
     assert_same_course(best["run"], again := rollick.train(best["config"], quiet=True))
     assert again.metrics["reward_mean"] == max(best["scores"])
-    assert [(own["seed"], own["config"]["eval"]["seed"]) for own in best["fresh"]] == [(2, 1001), (3, 1001)]
+    assert [(own["seed"], own["config"]["eval"]["seed"]) for own in best["fresh"]] == [(2, 2001), (3, 2001)]
+    assert best["evaluation"]["seed"] != 2000
     played = rollick.evaluate(best["checkpoint"], episodes=5, seed=best["evaluation"]["seed"], quiet=True)
     assert played.reward_mean == best["evaluation"]["reward_mean"]
 

@@ -22,7 +22,7 @@ from rollick.workflows.tuning.space import Choice
 _TRIES_AFTER_A_LOSS = 2
 _LONGEST_ERROR = 8000
 _EXAM_SEED = 2000
-"""Neither that of evaluations during training, nor that of `rollick eval`."""
+"""Neither the usual one of evaluations during training, nor that of `rollick eval`."""
 
 Listener = Callable[[PointEntry, TrialEntry], None]
 
@@ -158,7 +158,8 @@ class Course:
         has_opponent = (config["env"] or config["eval"]["env"]) and not config["selfplay"]
         if not has_opponent or (winner.evaluation or {}).get("episodes") == episodes:
             return None
-        return self._task(winner, trial, Exam(episodes, _EXAM_SEED, config), can_pause=False)
+        seed = _EXAM_SEED + (config["eval"]["seed"] == _EXAM_SEED)
+        return self._task(winner, trial, Exam(episodes, seed, config), can_pause=False)
 
     def settle(self, task: Task, answer: Message) -> None:
         point, trial = self._running.pop(task.folder)
@@ -168,7 +169,7 @@ class Course:
         if isinstance(task.work, Exam):
             point.evaluation = answer.value if answer.kind == "reply" else None
             if answer.kind != "reply":
-                warn(f"The best checkpoint could not be evaluated. {cause or answer.value['text']}")
+                warn(f"The winner's checkpoint could not be evaluated. {cause or answer.value['text']}")
         elif answer.kind == "reply":
             self._note(point, trial, answer.value)
         elif cause and self._losses[task.folder] < _TRIES_AFTER_A_LOSS:
