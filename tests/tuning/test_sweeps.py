@@ -92,6 +92,19 @@ def test_a_trial_that_never_starts_has_a_folder_too_and_a_sweep_of_those_fails()
         tune(FAULTY | {"env.kwargs.fault": "raises"})
 
 
+def test_code_that_a_worker_cannot_load_is_the_error_of_every_trial():
+    class Unloadable:
+        def __call__(self, config):
+            return 0
+
+        def __reduce__(self):
+            return int, ("no number",)
+
+    with pytest.raises(InputError, match="2 of 2 trials failed"):
+        search(Unloadable(), {"tune": {"seeds": 2, "parallel": 1}}, out="sweep")
+    assert "cannot load" in record("sweep/trials/000-seed1")["error"]
+
+
 @pytest.mark.parametrize(
     ("how", "status", "own"),
     [

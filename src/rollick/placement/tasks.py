@@ -50,6 +50,7 @@ def run_in_processes(docket: Docket, cargo: shipping.Cargo, most: int | None) ->
     running: dict[Any, Task] = {}
     idle: list[Link] = []
     places: dict[Link, int] = {}
+    equipped: set[Link] = set()  # one that has only failed may have failed to unpack the parcel
     waiting = None
     with closing(ProcessPool()) as pool:
         while True:
@@ -61,11 +62,11 @@ def run_in_processes(docket: Docket, cargo: shipping.Cargo, most: int | None) ->
                     if (waiting := docket.take()) is None:
                         break
                     continue
-                if is_new := not idle:
+                if not idle:
                     place = min(set(range(len(places) + 1)) - set(places.values()))
                     idle.append(pool.launch(place))
                     places[idle[0]] = place
-                idle[-1].send(Request("run_task", (parcel if is_new else None, waiting)))
+                idle[-1].send(Request("run_task", (None if idle[-1] in equipped else parcel, waiting)))
                 running[idle.pop()], waiting = waiting, None
             if docket.is_interrupted():
                 pool.pause(True)
@@ -80,6 +81,7 @@ def run_in_processes(docket: Docket, cargo: shipping.Cargo, most: int | None) ->
                     del places[link]
                 else:
                     idle.append(link)
+                    equipped |= {link} if answer.kind == "reply" else set()
                 docket.settle(running.pop(link), answer)
             pool.notices.issue_warnings()
             docket.tick()
