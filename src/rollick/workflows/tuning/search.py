@@ -16,6 +16,8 @@ from rollick.workflows.tuning.space import Axis, Choice, Space
 
 _USUAL_DRAWS, _USUAL_POPULATION = 20, 8
 _REPEATS_TO_GIVE_UP = 1000
+_MOST_TRIALS = 100_000
+"""So that sweep.json stays small enough to be opened again."""
 _PROPOSALS_TRIED, _MOST_RANDOM_STARTS = 3, 10
 _BRANCH = "tune.points"
 
@@ -35,6 +37,8 @@ class Search:
         whole_rounds = space.cell_count * math.ceil(usual / space.cell_count)
         self.count = config.trials or (_USUAL_DRAWS if self.learns else whole_rounds)
         check_count(self.count)
+        if (trials := self.count * config.seeds) > _MOST_TRIALS:
+            raise InputError(f"With tune.seeds the sweep has {trials:,} trials, and the limit is {_MOST_TRIALS:,}.")
         if self.learns:
             require_extra("optuna", "ray", "tune.search=optuna")
         if self.learns and config.scheduler == "pbt":
