@@ -233,6 +233,7 @@ def test_a_storage_that_is_named_on_resume_gets_the_finished_trials_too():
     sweep = tune({"tune.seeds": 2}, out="sweep")
     rollick.resume(sweep, {"storage": "store"}, quiet=True)
     assert all(bits(f"store/sweep/trials/{trial.run.name}") == bits(trial.run) for trial in sweep.trials)
+    assert outcomes(rollick.resume(sweep, quiet=True)) == outcomes(sweep)  # the place is the user's own
 
 
 def test_code_that_is_slipped_into_a_sweep_is_not_imported():

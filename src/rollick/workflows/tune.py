@@ -132,6 +132,7 @@ def _sweep_that_stores(source: Source) -> Place | None:
 def _require_trust(plan: Plan, given: Layer, sweep_id: str, place: Place, trust_code: bool) -> bool:
     """The rule on code named in a run, for all the points at once. Returns whether the sweep is the user's own."""
     own = {code[:2] for code in resolve.needing_trust(given)} | {("tune.function", given.get("tune", "function"))}
+    own |= {("storage", plan.storage)} if given.get("storage") else set()
     return resolve.require_trust(
         [code for code in plan.needing_trust() if code[:2] not in own], sweep_id, place, trust_code
     )

@@ -29,11 +29,21 @@ Function = Callable[..., Any]
 _OF_RAY = ("address", "wait_seconds", "files")
 
 
+def _checked_storage(settings: Layer) -> str | None:
+    if search_spaces.is_space(storage := settings.get("storage"), ("storage",)):
+        return None  # `Space` refuses it
+    if not isinstance(storage, str | None):
+        raise InputError(f"storage is {brief(storage)}, but it should be a URI or a folder.")
+    return None if storage is None else uris.setting_for(storage)
+
+
 class Plan:
     """Nothing that the settings name is imported until `check`."""
 
     def __init__(self, settings: Layer, factory: Factory | None, function: Function | None) -> None:
-        self.settings, self._factory, self._function = settings, factory, function
+        self.storage, self._factory, self._function = _checked_storage(settings), factory, function
+        # As it is stored, or the user's own sweep would name a place that they were never seen to name.
+        self.settings = settings = settings.under(Layer({"storage": self.storage})) if self.storage else settings
         for space in search_spaces.dimensions({"tune": settings.get("tune")}):
             if space.key[1:2] != ("points",):
                 raise InputError(f"{locate(space.key, settings.origins)}{space.name} cannot be a search space.")
@@ -41,18 +51,12 @@ class Plan:
         shared = Layer({key: value for key, value in settings.values.items() if key != "tune"}, settings.origins)
         self.space = Space(shared, config.points, enumerates_choices=config.search == "grid")
         self.search = Search(self.space, config)
-        self.storage = self._checked_storage()
         given = {key: value for key in ("backend", *_OF_RAY) if (value := settings.get("workers", key)) is not None}
         if is_launched() or (given.get("address") and "backend" not in given):
             given["backend"] = "ray"
         self.workers = validate(WorkersConfig, given, settings.origins, ("workers",))
         self.is_on_ray = self.workers.backend == "ray" and config.parallel != 0
         self._resolved: dict[str, dict[str, Any]] = {}
-
-    def _checked_storage(self) -> str | None:
-        if not isinstance(storage := self.settings.get("storage"), str | None):
-            raise InputError(f"storage is {brief(storage)}, but it should be a URI or a folder.")
-        return None if storage is None else uris.setting_for(storage)
 
     def needing_trust(self) -> list[NamedCode]:
         """Whatever any point could import or contact."""
@@ -168,9 +172,8 @@ class Plan:
 
     def text(self) -> str:
         """For sweep.yaml."""
-        values = self.settings.values | ({"storage": self.storage} if self.storage else {})
-        yaml_text.check_storable(values, "The sweep's settings")
-        return yaml_text.dump(values)
+        yaml_text.check_storable(self.settings.values, "The sweep's settings")
+        return yaml_text.dump(self.settings.values)
 
     @property
     def most_at_once(self) -> int | None:
