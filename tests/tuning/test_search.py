@@ -155,6 +155,7 @@ def _its_x(config):
         ({"storage": {"grid": ["a", "b"]}}, "storage is the same for a whole sweep"),
         ({"tune.seeds": {"grid": [1, 2]}}, "tune.seeds cannot be a search space"),
         ({"algo.lr": {"uniform": [0, 1]}, "tune": {"trials": 10**4, "seeds": 100}}, "1,000,000 trials"),
+        ({"tune": {"scheduler": "asha", "metric": "steps"}}, "at the same steps"),
         ({"tune.serch": "grid"}, "Did you mean search"),
         ({"algo.lr": {"uniform": [0, 1]}, "tune.search": "grid"}, "is a range, which has no grid"),
         ({"algo.lr": {"grid": [1, 2]}, "tune": {"search": "grid", "trials": 1}}, "The grid has 2 points"),

@@ -101,6 +101,12 @@ class Plan:
 
     def _check_metric(self, config: dict[str, Any]) -> None:
         metric = self.config.metric
+        budget = {"iteration": "iterations"}.get(metric, metric)
+        if self.config.scheduler != "none" and budget in BUDGETS and config["stop"][budget] is not None:
+            raise InputError(
+                f"tune.scheduler={self.config.scheduler} pauses all trials at the same {metric}, so that "
+                "metric cannot rank them there. Leave out the scheduler."
+            )
         if metric.startswith("eval/") and not config["eval"]["every_steps"]:
             raise InputError(f"tune.metric is {metric}, but the trials hold no evaluations. Set eval.every_steps.")
         if metric.startswith("reward_") and find_algorithm(config["algo"]["name"]).is_offline:
