@@ -119,6 +119,18 @@ def test_a_copy_gets_the_seeds_of_its_parent_that_ended_early_too():
     assert (copy.point, copy.status) == (2, "finished") and bits(copy.run) == bits(early.run)
 
 
+def test_a_report_leaves_out_a_copy_that_has_not_trained():
+    def rate(config):
+        if config["stop"]["steps"] == 2:
+            raise KeyboardInterrupt
+        return config["rate"]
+
+    own = {"scheduler": "pbt", "trials": 2, "pbt.rounds": 2}
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        search(rate, {"rate": {"uniform": [0, 1]}, "stop.steps": 2, "tune": own}, out="sweep")
+    assert len(stopped.value.run.trials) == 3 and len(rollick.report("sweep").runs) == 2
+
+
 def test_pbt_leaves_what_a_resume_cannot_change_and_replaces_a_member_that_failed():
     faults = {"env": "support.sweep_tools:Faulty", "env.kwargs.fault": {"zip": [None, None, "raises"]}}
     spaces = {"net.hidden": {"zip": [[4], [8], [4]]}, "algo.lr": {"loguniform": [1e-4, 1e-2]}}

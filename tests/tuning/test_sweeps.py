@@ -216,6 +216,7 @@ def test_a_sweep_in_storage_resumes_and_is_reported_on_another_machine(monkeypat
     assert (stopped.value.run.status, stopped.value.run.uri) == ("interrupted", f"{uri}/run")
     *_, parent, copy = stopped.value.run.trials
     assert parent.steps > copy.steps and record(copy)["forked_from"] == parent.run.name
+    assert record(copy)["name"] == f"run/{copy.run.name}"
     with pytest.raises(InputError, match="already exists"):
         tune({"storage": uri}, out="elsewhere/run")
     move_to_new_machine(monkeypatch)

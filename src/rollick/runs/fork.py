@@ -21,6 +21,8 @@ def fork(source: Path, path: Path) -> None:
         for step, saved in locate.list_checkpoints(source).items():
             checkpoint.copy_checkpoint(saved, draft / CHECKPOINTS / str(step), run_id)
         record = read_record(source) | {"id": run_id, "uri": None, "forked_from": source.name}
+        if isinstance(name := record.get("name"), str) and name.endswith(source.name):
+            record["name"] = name.removesuffix(source.name) + path.name
         files.write_durably(draft / RECORD, files.to_json(record, indent=2).encode() + b"\n")
         draft.rename(path)
         files.sync_folder(path.parent)

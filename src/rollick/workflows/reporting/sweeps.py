@@ -3,11 +3,16 @@
 from typing import Any
 
 from rollick.runs.storage.remote_path import Place
-from rollick.runs.sweep_record import SweepRecord
+from rollick.runs.sweep_record import PointEntry, SweepRecord, TrialEntry
 from rollick.workflows.reporting.settings import as_text, shortened
 from rollick.workflows.tuning.result import fresh_estimate, table_of
 
 MOST_RUNS = 200
+
+
+def _has_begun(point: PointEntry, trial: TrialEntry) -> bool:
+    """Until a copy trains, it has its parent's config and curve, and would count as another seed of that."""
+    return trial.status != "pending" and not (trial.status == "paused" and len(trial.scores) == point.forked_at)
 
 
 def runs_of(sweep: Place, record: SweepRecord) -> tuple[list[Place], int]:
@@ -15,7 +20,7 @@ def runs_of(sweep: Place, record: SweepRecord) -> tuple[list[Place], int]:
 
     The winner's fresh trials stay out, or its group would be scored on other seeds than the rest.
     """
-    begun = [(point, trial) for point in record.ranked() for trial in point.trials if trial.status != "pending"]
+    begun = [(point, trial) for point in record.ranked() for trial in point.trials if _has_begun(point, trial)]
     folders = sorted(point.folder_of(trial) for point, trial in begun[:MOST_RUNS])
     return [sweep / kind / name for kind, name in folders], max(len(begun) - MOST_RUNS, 0)
 
