@@ -6,9 +6,11 @@ import shutil
 import signal
 import threading
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
+import psutil
 import pytest
 
 import rollick
@@ -41,7 +43,9 @@ def test_the_command_gives_ordinary_runs_and_a_winner_that_is_judged_again():
         "tune.fresh_episodes": 5,
         "eval": {"every_steps": 300, "episodes": 2, "seed": 2000},
     }
-    found = rollick_json("tune", write(own), "algo.lr={grid: [0, 1e-2]}", "stop.steps=3000", "--out", "sweep")
+    found = rollick_json(
+        "tune", write(own), "algo.lr={grid: [0, 1e-2]}", "stop.steps=3000", "tune.parallel=1", "--out", "sweep"
+    )
     trials, best = found["trials"], found["best"]
     assert [(own["config"]["algo"]["lr"], own["config"]["seed"]) for own in trials] == [
         (0, 0),
@@ -122,8 +126,12 @@ def test_a_sweep_that_is_ended_resumes_without_repeating_and_ends_as_an_unbroken
         wait_until(process, Path("held").exists)
         with pytest.raises(InputError, match="in use"):
             rollick.resume("sweep")
+        workers = psutil.Process(process.pid).children() if how == signal.SIGKILL else []
         process.send_signal(how)
         assert process.wait() == status
+        for worker in workers:  # as when the machine goes down
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
         if how == signal.SIGINT:
             told = json.loads(process.stdout.read())
             assert [trial["status"] for trial in told["trials"]] == ["finished", "finished", "interrupted"]
