@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import rollick
 from rollick import InputError, RollickWarning, RunError
+from rollick.cli import tune as command
 from rollick.training import layers
 from rollick.training.search_spaces import KINDS
 from rollick.workflows.tuning.plan import Plan
@@ -174,6 +175,12 @@ def test_bad_settings_are_refused_before_there_is_a_folder(written, message):
 def test_a_misspelt_space_is_pointed_out_where_any_value_would_do():
     with pytest.warns(RollickWarning, match=r"y is no search space.*\{grid: "):
         search(_its_x, {"x": 1, "y": {"grid_search": [1, 2]}, "z": {"grid_size": [4, 4]}})
+
+
+@pytest.mark.parametrize("words", [["a={grid:", "[1,", "2]}"], ["a=grid:[1", "a=2]"], ["a={grid:[1,2]}"]])
+def test_a_space_that_the_shell_has_broken_is_answered_with_how_to_write_it(words):
+    with pytest.raises(InputError, match=r"in quotes.*'a=\{grid: \[a, b\]\}'"):
+        command.tune("CartPole-v1", *words)
 
 
 def test_a_file_gives_its_lines_and_its_neighbours_and_an_override_goes_over_spaces_and_points():

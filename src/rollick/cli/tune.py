@@ -1,8 +1,10 @@
 """rollick tune"""
 
+import re
 from pathlib import Path
 from typing import Any
 
+from rollick.base.errors import InputError
 from rollick.cli.output import Json, Lenient, TrustCode, answer
 from rollick.cli.train import source_and_overrides
 
@@ -27,7 +29,19 @@ def tune(
     def work() -> Any:
         from rollick.workflows import tune as workflow
 
+        _check_quoting(settings)
         source, overrides = source_and_overrides(file, settings)
         return workflow.tune(source, overrides, out=out, lenient=lenient, trust_code=trust_code).summary()
 
     answer(json, work)
+
+
+def _check_quoting(settings: tuple[str, ...]) -> None:
+    """A shell splits a search space at its spaces, or expands its braces."""
+    from rollick.training.search_spaces import KINDS
+
+    for setting in settings:
+        if found := re.match(rf"([^=]+)=\{{?({'|'.join(KINDS)}):(\[|$)", setting):
+            raise InputError(
+                f"Write a search space in quotes, with a space after the colon: '{found[1]}={{{found[2]}: [a, b]}}'"
+            )
