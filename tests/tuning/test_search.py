@@ -183,6 +183,12 @@ def test_a_space_that_the_shell_has_broken_is_answered_with_how_to_write_it(word
         command.tune("CartPole-v1", *words)
 
 
+def test_an_evaluation_in_self_play_is_no_score_either():
+    written = {"env": "pettingzoo.classic.tictactoe_v3:env", "selfplay": True, "eval.every_steps": 10}
+    with pytest.warns(RollickWarning, match="ranks nothing"):
+        Plan(layers.from_mapping(written | {"tune.metric": "eval/reward_mean"}), None, None).check()
+
+
 def test_a_file_gives_its_lines_and_its_neighbours_and_an_override_goes_over_spaces_and_points():
     Path("project").mkdir()
     for name in "ab":

@@ -114,8 +114,11 @@ class Plan:
                 f"{config['algo']['name']} plays no episodes, so it has no {metric}. Set tune.metric=eval/{metric} "
                 "with an env and eval.every_steps, or name a loss with tune.mode=min."
             )
-        if metric.startswith("reward_") and config["selfplay"]:
-            warn(f"In self-play, {metric} is won against itself and ranks nothing. Set tune.metric=selfplay/elo.")
+        if metric.removeprefix("eval/").startswith("reward_") and config["selfplay"]:
+            warn(
+                f"In self-play, {metric} is won against itself and ranks nothing. tune.metric=selfplay/elo is a rough "
+                "guide; a tune.function that plays a fixed opponent is a fair one."
+            )
 
     @functools.cached_property
     def scheduler(self) -> Scheduler:
