@@ -1,6 +1,7 @@
 """ASHA and population-based training."""
 
 import json
+import shutil
 
 import pytest
 
@@ -77,6 +78,9 @@ def test_pbt_finds_a_schedule_that_no_fixed_value_matches():
     best_fixed = -sum(abs(4.5 - place) for place in range(10))
     assert sweep.best.score > best_fixed + 5 and sweep.best.fresh_score == sweep.best.score
     assert [trial.status for trial in sweep.trials].count("finished") == 12
+    lost = next(trial for trial in reversed(sweep.trials) if trial.point != sweep.best.point)
+    shutil.rmtree(lost.run)
+    assert outcomes(rollick.resume(sweep, function=climb, quiet=True)) == outcomes(sweep) and not lost.run.exists()
 
 
 _FALLING = {"schedule": "linear", "end": 0, "steps": 10**12}

@@ -78,7 +78,8 @@ class Course:
         """Before any parent trains on. The storage needs them as early, since they could not be made again later."""
         for point in (point for point in self.record.points if point.parent is not None):
             for place, trial in enumerate(point.trials):
-                if trial.status in ("paused", "finished") and not (path := self.path_of(point, trial)).exists():
+                is_new = trial.status in ("paused", "finished") and len(trial.scores) <= point.forked_at
+                if is_new and not (path := self.path_of(point, trial)).exists():
                     parent = self._by_number(point.parent or 0)
                     fork(self.path_of(parent, parent.trials[place]), path)
                     self.folder.mirror_trial(path)
