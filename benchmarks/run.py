@@ -1,6 +1,7 @@
 """Runs a workload beside its peers, in turns, and prints the tables for docs/performance.md. Use an idle machine."""
 
 import argparse
+import compileall
 import json
 import math
 import os
@@ -62,6 +63,7 @@ def speed(workload: Workload, result: Result) -> float:
 
 def measure(workload: Workload, rounds: int) -> dict[str, tuple[int | str, list[Result]]]:
     """Each entry's best thread count, and its results with that count, one a round."""
+    compileall.compile_dir(Path(__file__).parent.parent / "src", quiet=1)  # as pip does for the peers
     for entry in workload.entries:  # installs the peers and fills Rollick's cache, before anything is timed
         command = entry.command(0, entry.threads[0])
         if entry.peer is None and not entry.empty_cache:
