@@ -150,7 +150,7 @@ class Course:
         return Task(work, path, needs, helpers if isinstance(work, Leg) else (), can_pause)
 
     def _exam(self) -> Task | None:
-        winner, episodes = self.record.winner, self.plan.config.fresh_episodes
+        winner, episodes = self.record.winner if self.plan.seeks_a_winner else None, self.plan.config.fresh_episodes
         is_searching = any(point.folder_of(trial)[0] == TRIALS for point, trial in self._running.values())
         if is_searching or not winner or not episodes or self._has_examined or self.plan.config.function:
             return None

@@ -152,7 +152,9 @@ class Display:
         say()
         for trial in [trial for trial in sweep.trials if trial.status == "failed"][:_MOST_ERRORS]:
             say(f"Failed: {_last_line(trial.error)}\n  the whole error is in {short_path(trial.run / 'run.json')}")
-        if best := sweep.best:
+        if not self._course.plan.seeks_a_winner:
+            say("The points have different envs, whose scores do not compare.")
+        if best := sweep.best if self._course.plan.seeks_a_winner else None:
             values = " ".join(f"{name}={_shown(value)}" for name, value in best.values.items())
             title = "Best" if sweep.status == "finished" else "Best so far"
             say(f"{title}: point {best.point}, with {sweep.metric} {number(best.score)}  {values}".rstrip())
