@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from rollick.placement.cluster.session import connect
 from support.run_envs import Saving
 from support.run_tools import TINY, assert_same_course, resume, train
 from support.storage_tools import wait_until
-from support.sweep_tools import tune
+from support.sweep_tools import search, tune
 from support.worker_envs import Far, Once, Witness, marks, pids
 from support.worker_processes import assert_all_end
 
@@ -123,6 +124,16 @@ def test_tune_gives_a_trial_its_own_workers_and_an_interrupt_saves_it():
     Path("hold").unlink()
     rollick.resume("sweep", {"tune.parallel": 0}, quiet=True)
     assert_same_course(with_worker.run, held.run)
+
+
+def test_trials_that_end_sooner_than_an_actor_starts_spread_over_the_cores(tmp_path):
+    def short(config):
+        (tmp_path / f"actor{os.getpid()}").touch()
+        time.sleep(0.4 * (len(list(tmp_path.glob("actor*"))) < 2))
+        return os.getpid()
+
+    on_ray = {"workers.backend": "ray", "tune": {"parallel": "auto", "resources.cpus": 0.5}}
+    assert len({trial.score for trial in search(short, {"x": {"grid": list(range(30))}} | on_ray).trials}) > 1
 
 
 def test_a_trial_that_the_cluster_has_no_room_for_is_reported():

@@ -7,10 +7,11 @@ state is pickles, and its checkpoints would need a disk that all nodes share.
 import os
 import pickle
 import secrets
+import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,9 @@ from rollick.placement.ray_actor import Actor
 from rollick.placement.tasks import Docket, Needs, Task
 
 _ASK_EVERY_SECONDS, _GIVE_BACK_EVERY_SECONDS = 0.25, 5.0
+_LONGEST_START_SECONDS = 30.0
+_OVERBOOKING = 1.125
+"""What waits beyond the cluster's size makes an autoscaler add nodes."""
 _SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -69,6 +73,7 @@ class _Hand(tune.Trainable):  # type: ignore[misc]
 
     def cleanup(self) -> None:
         self._actor.worker.remove_copies()
+        sys.unraisablehook = lambda _: None  # Ray's SIGTERM may arrive as it exits, and would print a traceback
 
     def _ask(self, method: str, *arguments: Any) -> Any:
         return ray.get(getattr(self._desk, method).remote(*arguments))
@@ -121,11 +126,17 @@ class _Feed(_Forgetful, tune.search.Searcher):  # type: ignore[misc]
         self.tasks: dict[str, Task] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        is_open = not self._docket.is_interrupted() and len(self.tasks) != self._most
+        is_open = not self._docket.is_interrupted() and len(self.tasks) != self._most and self._has_room()
         if task := self._docket.take() if is_open else None:
             self.tasks[trial_id] = task
             return self._common | {"task": pickle.dumps(task)}
         return None if self.tasks else self.FINISHED
+
+    def _has_room(self) -> bool:
+        """Tasks are taken as late as may be, since a search chooses better with more results."""
+        has = ray.cluster_resources()
+        held = _total([needs for task in self.tasks.values() for needs in (task.needs, *task.helpers)])
+        return all(amount <= has.get(name, 0) * _OVERBOOKING for name, amount in _bundle(held).items())
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """`_Watch` hears of it too, and with the cause of an error."""
@@ -140,6 +151,26 @@ class _Feed(_Forgetful, tune.search.Searcher):  # type: ignore[misc]
 
     def save(self, checkpoint_path: str) -> None:
         Path(checkpoint_path).touch()
+
+
+class _NewestFirst(_Forgetful, tune.schedulers.FIFOScheduler):  # type: ignore[misc]
+    """Chooses the trial that gets a freed actor. Tune then kills the actor that was starting for that trial.
+
+    With its own choice, the oldest, tasks that end sooner than an actor starts would never spread beyond one.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiting_since: dict[Any, float] = {}
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self._waiting_since[trial] = time.monotonic()
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        waiting = {trial: since for trial, since in self._waiting_since.items() if trial.status == "PENDING"}
+        self._waiting_since = waiting
+        overdue = (trial for trial, since in waiting.items() if time.monotonic() > since + _LONGEST_START_SECONDS)
+        return next(overdue, None) or next(reversed(waiting), None)
 
 
 class _Ended(BaseException):
@@ -178,6 +209,10 @@ def _bundle(needs: Needs) -> dict[str, float]:
     return {name: amount for name, amount in (("CPU", needs.cpus), ("GPU", needs.gpus)) if amount}
 
 
+def _total(needs: Sequence[Needs]) -> Needs:
+    return Needs(sum(own.cpus for own in needs), sum(own.gpus for own in needs))
+
+
 def _resources(config: dict[str, Any]) -> Any:
     task = pickle.loads(config["task"])
     return tune.PlacementGroupFactory([_bundle(task.needs), *filter(None, map(_bundle, task.helpers))])
@@ -185,7 +220,7 @@ def _resources(config: dict[str, Any]) -> Any:
 
 def _shortage(task: Task, seconds: float) -> str:
     has, free = ray.cluster_resources(), ray.available_resources()
-    helpers = Needs(*map(sum, zip(Needs(0.0), *task.helpers, strict=True)))
+    helpers = _total(task.helpers)
     more = f", and {helpers.cpus:g} CPUs and {helpers.gpus:g} GPUs for its workers" if task.helpers else ""
     return (
         f"No trial could start for {seconds:g} s. The next needs {task.needs.cpus:g} CPUs and {task.needs.gpus:g} GPUs "
@@ -207,7 +242,7 @@ def run_on_ray(
         resources.callback((notices := relay.Notices()).close)
         mark = resources.enter_context(tempfile.NamedTemporaryFile(dir=root, prefix=".mark-")).name
         state = resources.enter_context(tempfile.TemporaryDirectory(prefix="rollick-tune-"))
-        waiting = max(int(ray.cluster_resources().get("CPU", 0)) // 8, 1)
+        waiting = int(ray.cluster_resources().get("CPU", 0)) + 2
         resources.enter_context(with_variables(_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}))
         resources.enter_context(same_handlers())
         feed = _Feed(docket, most, {"desk": name, "mark": mark}, notices)
@@ -217,6 +252,7 @@ def run_on_ray(
             name="sweep",
             storage_path=state,
             search_alg=feed,
+            scheduler=_NewestFirst(),
             num_samples=-1,
             reuse_actors=True,
             callbacks=[watch],
