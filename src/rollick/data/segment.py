@@ -1,7 +1,7 @@
 """The Segment: the one record that collectors write and learners read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -101,6 +101,10 @@ class Segment:
         """By how many versions the weights that chose its actions are older, on average."""
         versions = self.rows.version[self.acted()]
         return version - float(versions.mean()) if len(versions) else 0.0
+
+    def with_terminal_ends(self) -> "Segment":
+        """A view in which a time limit ends the return too."""
+        return replace(self, rows=self.rows._replace(terminal=self.rows.last))
 
     def columns(self, span: slice) -> "Segment":
         """Views of some of its columns."""

@@ -40,11 +40,8 @@ class Lender:
         path.unlink(missing_ok=True)
         if isinstance(content, bytes):
             files.write_durably(path, content)
-            return
-        try:
-            os.link(folder / content, path)
-        except OSError:
-            shutil.copyfile(folder / content, path)
+        else:
+            files.link_or_copy(folder / content, path)
 
     def commit(self, folder: Path, changed: list[str], gone: list[str]) -> None:
         """A checkpoint counts once it has its manifest, so those come last, and old checkpoints go only then."""

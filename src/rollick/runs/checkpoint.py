@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -151,10 +150,7 @@ def copy_checkpoint(source: Path, path: Path, run_id: str) -> None:
     path.mkdir()
     for file in source.iterdir():
         if file.name != MANIFEST:
-            try:
-                os.link(file, path / file.name)
-            except OSError:
-                files.write_durably(path / file.name, file.read_bytes())
+            files.link_or_copy(file, path / file.name)
     files.write_durably(path / MANIFEST, files.to_json(manifest, indent=2).encode() + b"\n")
 
 

@@ -32,6 +32,14 @@ def write_durably(path: Path, data: bytes) -> None:
         os.fsync(file.fileno())
 
 
+def link_or_copy(source: Path, path: Path) -> None:
+    """For a file that never changes."""
+    try:
+        os.link(source, path)
+    except OSError:
+        write_durably(path, source.read_bytes())
+
+
 def sync_folder(folder: Path) -> None:
     """Makes the names in a folder survive a power cut, on the systems that can."""
     with suppress(OSError):

@@ -72,6 +72,12 @@ def check_unused(out: Path) -> None:
         raise InputError(f"{out} already exists and is not empty, and is never overwritten. Choose a new folder{hint}")
 
 
+def label_for(source: str) -> str:
+    """PettingZoo's factories are all called env or parallel_env, so there the module says more."""
+    place, _, name = source.rpartition(":")
+    return place.rpartition(".")[2] if place.startswith(("pettingzoo.", "mpe2.")) else name.replace("<python>", "")
+
+
 def new_folder(parent: Path, label: str) -> Path:
     """Makes a folder whose name no other process has taken."""
     parent.mkdir(parents=True, exist_ok=True)

@@ -46,9 +46,12 @@ def _is_among(value: Any, kinds: tuple[type, ...]) -> bool:
     return is_number and (float in kinds or value == int(value))
 
 
+def is_written_as_space(value: Any) -> bool:
+    return isinstance(value, dict) and len(value) == 1 and next(iter(value)) in KINDS
+
+
 def is_space(value: Any, key: Key) -> bool:
-    is_so_written = isinstance(value, dict) and len(value) == 1 and next(iter(value)) in KINDS
-    return is_so_written and bool(key) and not _holds_own_names(key)
+    return is_written_as_space(value) and bool(key) and not _holds_own_names(key)
 
 
 def _holds_own_names(key: Key) -> bool:

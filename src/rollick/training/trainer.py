@@ -23,7 +23,7 @@ from rollick.placement.remote.errors import ServerFailure
 from rollick.policies.policy import Policy
 from rollick.runs import checkpoint, locate, trees
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
-from rollick.runs.folder import RunFolder, check_unused, read_record
+from rollick.runs.folder import RunFolder, check_unused, label_for, read_record
 from rollick.runs.metrics_log import Metrics
 from rollick.runs.storage.fetch import reopen
 from rollick.runs.storage.mirror import Mirror
@@ -441,12 +441,6 @@ class Trainer:
             self.close(status="failed", error=self.trackers.without_passwords(f"{type(error).__name__}: {error}"))
         else:
             self.close(status="interrupted" if error else "closed")
-
-
-def label_for(source: str) -> str:
-    """PettingZoo's factories are all called env or parallel_env, so there the module says more."""
-    place, _, name = source.rpartition(":")
-    return place.rpartition(".")[2] if place.startswith(("pettingzoo.", "mpe2.")) else name.replace("<python>", "")
 
 
 def _read_progress(saved: Checkpoint) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from rollick.envs.make import Factory, id_for
 from rollick.placement import relay, shipping, tasks
 from rollick.placement.pool import Message
 from rollick.placement.tasks import Task
+from rollick.runs.folder import label_for
 from rollick.runs.storage.remote_path import Place
 from rollick.runs.sweep_folder import SweepFolder, sweep_at
 from rollick.runs.sweep_record import SETTINGS, PointEntry, SweepRecord, TrialEntry, read_sweep_record
@@ -23,7 +24,6 @@ from rollick.training.interrupts import Interrupts, exception_for, exits_as_fail
 from rollick.training.layers import Layer
 from rollick.training.provenance import provenance
 from rollick.training.resolve import Overrides, Source
-from rollick.training.trainer import label_for
 from rollick.workflows import console
 from rollick.workflows.convert import in_own_terms
 from rollick.workflows.tuning import resuming

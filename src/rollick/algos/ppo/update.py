@@ -1,6 +1,5 @@
 """One PPO update, apart from the gradient: advantages and epochs."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -82,7 +81,7 @@ class PPOLearner(ActorCriticLearner):
         """Values and advantages are both [row, head]."""
         config, shape = self.config, batch.rows.last.shape
         if not config.bootstrap_truncated:
-            batch = dataclasses.replace(batch, rows=batch.rows._replace(terminal=batch.rows.last))
+            batch = batch.with_terminal_ends()
         streams = [(config.reward.apply(batch.rows.reward), config.gamma, True)]
         if self._novelty and config.rnd:
             streams.append((bonus := self._novelty.bonus(batch), config.rnd.gamma, config.rnd.episodic))

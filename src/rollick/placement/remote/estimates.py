@@ -1,6 +1,5 @@
 """Values, advantages and returns for a segment, so that a server need not know how episodes lie in one."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ def estimates_for(segment: Segment, policy: Policy, algo: Any) -> NamedArrays:
             by_head = policy.values_along(policy.standardise(segment.rows.inputs()), segment)
             values[:] = by_head[:, 0].reshape(acted.shape)
         if not getattr(algo, "bootstrap_truncated", True):
-            segment = dataclasses.replace(segment, rows=segment.rows._replace(terminal=segment.rows.last))
+            segment = segment.with_terminal_ends()
         reward = algo.reward.apply(segment.rows.reward)
         advantages = generalised_advantages(segment, reward, values, algo.gamma, algo.gae_lambda)
         return {"acted": acted, "value": values, "advantage": advantages, "return": values + advantages}

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rollick.base.errors import InputError
-
-MOST_POINTS = 10_000
-SEARCH_SPACES = ("grid", "zip", "choice", "uniform", "loguniform", "integer")
+from rollick.training.search_spaces import MOST_POINTS, is_written_as_space
 
 
 def check_count(count: int, file_name: str) -> None:
@@ -57,7 +55,7 @@ def split_search(values: dict[str, Any], *, at_top: bool = True) -> tuple[dict[s
     plain: dict[str, Any] = {}
     searched: dict[str, Any] = {}
     for name, value in values.items():
-        if (at_top and name == "tune") or is_search_space(value):
+        if (at_top and name == "tune") or is_written_as_space(value):
             searched[name] = value
         elif isinstance(value, dict) and value:
             inner, inner_searched = split_search(value, at_top=False)
@@ -68,14 +66,10 @@ def split_search(values: dict[str, Any], *, at_top: bool = True) -> tuple[dict[s
     return plain, searched
 
 
-def is_search_space(value: Any) -> bool:
-    return isinstance(value, dict) and len(value) == 1 and next(iter(value)) in SEARCH_SPACES
-
-
 def without(config: dict[str, Any], searched: dict[str, Any]) -> dict[str, Any]:
     """Makes room for search spaces, which would otherwise be merged into a schedule. A section keeps its keys."""
     return {
         name: without(value, searched[name]) if name in searched and isinstance(value, dict) else value
         for name, value in config.items()
-        if not is_search_space(searched.get(name)) or (isinstance(value, dict) and "schedule" not in value)
+        if not is_written_as_space(searched.get(name)) or (isinstance(value, dict) and "schedule" not in value)
     }

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -203,12 +203,9 @@ class Course:
         path = self.path_of(point, trial)
         with suppress(RollickError):
             config = config or self.plan.space.settings_at(Choice(point.branch, point.values)).values
-            folder = RunFolder(path) if locate.is_run(path) else create_folder(path, config)
-            try:
+            with closing(RunFolder(path) if locate.is_run(path) else create_folder(path, config)) as folder:
                 folder.record = read_record(path)
                 folder.update_record(status="failed", error=trial.error)
-            finally:
-                folder.close()
         self.on_ended(point, trial)
 
     def wind_up(self, status: str) -> None:

@@ -27,8 +27,8 @@ def _shown(value: Any) -> str:
     return text if len(text) <= _WIDEST_VALUE else f"...{text[3 - _WIDEST_VALUE :]}"
 
 
-def _settings(point: PointEntry) -> str:
-    return " ".join(f"{name}={_shown(value)}" for name, value in point.values.items())
+def _settings(values: dict[str, Any]) -> str:
+    return " ".join(f"{name}={_shown(value)}" for name, value in values.items())
 
 
 def _last_line(error: str | None) -> str:
@@ -87,7 +87,7 @@ class Display:
             say(f"{start} failed: {_last_line(trial.error)}")
         elif not self._live:
             result = f"{self._record.metric} {number(trial.score)} at step {trial.steps:,}"
-            say(f"{start} {trial.status}: {result}  {_settings(point)}".rstrip())
+            say(f"{start} {trial.status}: {result}  {_settings(point.values)}".rstrip())
 
     def _progress(self, point: PointEntry) -> tuple[int, float | None]:
         """Steps and score. Those of running trials are read from their logs."""
@@ -155,7 +155,7 @@ class Display:
         if not self._course.plan.seeks_a_winner:
             say("The points have different envs, whose scores do not compare.")
         if best := sweep.best if self._course.plan.seeks_a_winner else None:
-            values = " ".join(f"{name}={_shown(value)}" for name, value in best.values.items())
+            values = _settings(best.values)
             title = "Best" if sweep.status == "finished" else "Best so far"
             say(f"{title}: point {best.point}, with {sweep.metric} {number(best.score)}  {values}".rstrip())
             if ties := sum(own.status == "finished" and own.score == best.score for own in ranked) - 1:

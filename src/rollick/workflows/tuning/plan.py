@@ -57,8 +57,6 @@ class Plan:
         self.workers = validate(WorkersConfig, given, settings.origins, ("workers",))
         self.is_on_ray = self.workers.backend == "ray" and config.parallel != 0
         self._resolved: dict[str, dict[str, Any]] = {}
-        self.seeks_a_winner = True
-        """After `check`, not if the sweep only runs a list of different envs."""
 
     def needing_trust(self) -> list[NamedCode]:
         """Whatever any point could import or contact."""
@@ -90,11 +88,19 @@ class Plan:
             self._check_limits(config.get("stop") if isinstance(config.get("stop"), dict) else {})
             if not name:
                 self._check_metric(config)
-        if not name and len({(config["env"] or {}).get("id") for config in configs}) > 1:
-            self.seeks_a_winner = self.config.fresh_seeds > 0
-            if self.seeks_a_winner:
-                warn("The points have different envs, whose scores do not compare. For no winner: tune.fresh_seeds=0.")
+        if self._has_several_envs and self.seeks_a_winner:
+            warn("The points have different envs, whose scores do not compare. For no winner: tune.fresh_seeds=0.")
         self.scheduler  # noqa: B018 (it may refuse the space)
+
+    @functools.cached_property
+    def _has_several_envs(self) -> bool:
+        configs = () if self.config.function else map(self.config_at, self.space.probes())
+        return len({(config["env"] or {}).get("id") for config in configs}) > 1
+
+    @property
+    def seeks_a_winner(self) -> bool:
+        """Not if the sweep only runs a list of different envs."""
+        return self.config.fresh_seeds > 0 or not self._has_several_envs
 
     def _check_limits(self, stop: Any) -> None:
         budgets = [stop[name] for name in BUDGETS if stop.get(name) is not None]
