@@ -1,5 +1,6 @@
 """Workers as actors of a real Ray on this machine, beside workers as processes. tests/cluster has several nodes."""
 
+import gc
 import os
 import signal
 import threading
@@ -28,6 +29,19 @@ RAW = {"algo.normalize_observations": False, "algo.normalize_values": False}
 def _one_ray_for_all():
     with connect("local", 120):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _every_cpu_is_given_back():
+    """With no help from the garbage collector, which may come at any time or never."""
+    import ray
+
+    gc.disable()
+    try:
+        yield
+        wait_until(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"])
+    finally:
+        gc.enable()
 
 
 @pytest.fixture(params=[PROCESSES, RAY], ids=["process", "ray"])
@@ -106,16 +120,20 @@ def test_a_hung_actor_is_replaced_and_a_slow_one_is_left_alive():
     assert_all_end(pids())
 
 
-def test_tune_gives_a_trial_its_own_workers_and_an_interrupt_saves_it():
-    holding = [{"id": "support.sweep_tools:Holding", "kwargs": {"name": "001", "iteration": 3}}]
-    settings = {"workers.count": {"grid": [1, 0]}, "callbacks": holding, "tune.parallel": 1}
-
+def interrupt_after(*files):
     def interrupt():
-        wait_until(Path("held").exists)
-        os.kill(os.getpid(), signal.SIGINT)
+        for name in files:
+            wait_until(Path(name).exists)
+            os.kill(os.getpid(), signal.SIGINT)
 
     Path("hold").touch()
     threading.Thread(target=interrupt, daemon=True).start()
+
+
+def test_tune_gives_a_trial_its_own_workers_and_an_interrupt_saves_it():
+    holding = [{"id": "support.sweep_tools:Holding", "kwargs": {"name": "001", "iteration": 3}}]
+    settings = {"workers.count": {"grid": [1, 0]}, "callbacks": holding, "tune.parallel": 1}
+    interrupt_after("held")
     with pytest.raises(KeyboardInterrupt) as stopped:
         tune(settings | {"workers.backend": "ray"}, out="sweep")
     with_worker, held = stopped.value.run.trials
@@ -124,6 +142,13 @@ def test_tune_gives_a_trial_its_own_workers_and_an_interrupt_saves_it():
     Path("hold").unlink()
     rollick.resume("sweep", {"tune.parallel": 0}, quiet=True)
     assert_same_course(with_worker.run, held.run)
+
+
+def test_a_second_interrupt_ends_a_trial_that_does_not_pause():
+    deaf = [{"id": "support.sweep_tools:Deaf", "kwargs": {"name": "", "iteration": 1}}]
+    interrupt_after("held", "heard")
+    with pytest.raises(KeyboardInterrupt):
+        tune({"callbacks": deaf, "workers.backend": "ray", "tune.parallel": 1})
 
 
 def test_trials_that_end_sooner_than_an_actor_starts_spread_over_the_cores(tmp_path):

@@ -59,6 +59,15 @@ class Holding(rollick.Callback):
                 time.sleep(0.01)
 
 
+class Deaf(Holding):
+    """Hears of the interrupt, and stays where it is."""
+
+    def on_iteration(self, metrics):
+        super().on_iteration(metrics)
+        Path("heard").touch()
+        time.sleep(600)
+
+
 class EndingSeedZero(rollick.Callback):
     def on_iteration(self, metrics):
         if self.trainer.config.seed == 0:

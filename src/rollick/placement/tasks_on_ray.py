@@ -162,9 +162,15 @@ class _NewestFirst(_Forgetful, tune.schedulers.FIFOScheduler):  # type: ignore[m
     def __init__(self) -> None:
         super().__init__()
         self._waiting_since: dict[Any, float] = {}
+        self._controller: Any = None
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        self._waiting_since[trial] = time.monotonic()
+        self._waiting_since[trial], self._controller = time.monotonic(), tune_controller
+
+    def end_actors(self) -> None:
+        """After an interrupt Tune leaves them running, and their resources taken, until its garbage is collected."""
+        if self._controller is not None:
+            self._controller._tune_controller._actor_manager.cleanup()
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         waiting = {trial: since for trial, since in self._waiting_since.items() if trial.status == "PENDING"}
@@ -174,7 +180,7 @@ class _NewestFirst(_Forgetful, tune.schedulers.FIFOScheduler):  # type: ignore[m
 
 
 class _Ended(BaseException):
-    """Carries an error, or the end of an interrupt, past Tune's own handling."""
+    """Ends Tune's loop after an interrupt. As no Exception, it spares Tune's wait for tasks that cannot pause."""
 
 
 class _Watch(_Forgetful, tune.Callback):  # type: ignore[misc]
@@ -246,17 +252,21 @@ def run_on_ray(
         resources.enter_context(with_variables(_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}))
         resources.enter_context(same_handlers())
         feed = _Feed(docket, most, {"desk": name, "mark": mark}, notices)
-        watch = _Watch(docket, feed, desk, config.wait_seconds, notices)
-        tune.run(
-            tune.with_resources(_Hand, _resources),
-            name="sweep",
-            storage_path=state,
-            search_alg=feed,
-            scheduler=_NewestFirst(),
-            num_samples=-1,
-            reuse_actors=True,
-            callbacks=[watch],
-            trial_dirname_creator=lambda trial: str(trial.trial_id),
-            raise_on_failed_trial=False,
-            verbose=0,
-        )
+        watch, scheduler = _Watch(docket, feed, desk, config.wait_seconds, notices), _NewestFirst()
+        try:
+            tune.run(
+                tune.with_resources(_Hand, _resources),
+                name="sweep",
+                storage_path=state,
+                search_alg=feed,
+                scheduler=scheduler,
+                num_samples=-1,
+                reuse_actors=True,
+                callbacks=[watch],
+                trial_dirname_creator=lambda trial: str(trial.trial_id),
+                raise_on_failed_trial=False,
+                verbose=0,
+            )
+        except (_Ended, KeyboardInterrupt, SystemExit):
+            scheduler.end_actors()
+            raise
