@@ -2,6 +2,7 @@
 
 from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup, Update
 from rollick.algos.registry import register_algorithm
+from rollick.base.errors import require_extra
 from rollick.data.buffer import Buffer
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Inputs, Spaces
@@ -34,5 +35,6 @@ __all__ = [
     "register_env",
     "register_network",
     "register_presets",
+    "require_extra",
     "uniform",
 ]
