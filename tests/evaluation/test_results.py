@@ -47,6 +47,18 @@ def test_a_limit_on_steps_takes_the_fewest_whole_episodes_in_order(count):
     assert rollick.evaluate(CORRIDOR, {"env.count": count}, steps=1000, episodes=4).lengths == lengths[:4]
 
 
+def test_the_policys_seed_changes_its_draws_and_not_the_episodes():
+    def play(count=16, **seeds):
+        result = rollick.evaluate(CORRIDOR, {"env.count": count}, **seeds)
+        return result.lengths, result.returns
+
+    lengths, returns = play(seed=3)
+    other_lengths, other_returns = play(seed=3, policy_seed=4)
+    assert other_lengths == lengths and other_returns != returns
+    assert play(seed=3, policy_seed=3) == (lengths, returns)
+    assert play(3, seed=3, policy_seed=4) == (lengths, other_returns)
+
+
 def test_the_numbers_in_infos_are_summed_averaged_and_taken_last():
     result = rollick.evaluate(CORRIDOR, policy=always_one, episodes=9)
     lengths = np.array(result.lengths)

@@ -14,6 +14,7 @@ def evaluate(
     episodes: int | None = None,
     steps: int | None = None,
     seed: int = 0,
+    policy_seed: int | None = None,
     stochastic: bool = False,
     policy: str | None = None,
     opponent: str | None = None,
@@ -33,6 +34,7 @@ def evaluate(
         episodes: How many episodes each policy plays. The default is 20, unless --steps is given.
         steps: Play whole episodes until they have so many steps.
         seed: The same seed gives the same episodes.
+        policy_seed: Seeds the policy's draws apart from the envs. The default is --seed.
         stochastic: Draw actions as in training, instead of taking the most likely one.
         policy: Of a run with several policies, the one whose rewards count. Or a baseline: random or file.py:function.
         opponent: Plays the other agents, while the policy takes each seat in turn: random, a run or file.py:function.
@@ -51,8 +53,9 @@ def evaluate(
         names = [run for run in runs if not layers.is_setting(run)]
         if not names:
             raise InputError("Name a run to evaluate, as in: rollick eval runs/CartPole-v1-...")
-        options: dict[str, Any] = {"episodes": episodes, "steps": steps, "seed": seed, "stochastic": stochastic}
-        options |= {"policy": policy, "opponent": opponent, "render": render, "trace": trace, "trust_code": trust_code}
+        options: dict[str, Any] = {"episodes": episodes, "steps": steps, "seed": seed, "policy_seed": policy_seed}
+        options |= {"stochastic": stochastic, "policy": policy, "opponent": opponent}
+        options |= {"render": render, "trace": trace, "trust_code": trust_code}
         files: dict[str, Any] = {"video": video, "save": save, "table": table}
         report = None if json else lambda result: show(_describe(result, policy))
         with notices(quiet=False):

@@ -65,11 +65,11 @@ class Collector:
         """Each policy's latest, by slot."""
         self._full = False
 
-    def reset(self, seeds: Sequence[int]) -> None:
-        """Starts new episodes, with a seed for each env that also seeds the draws of its agents."""
+    def reset(self, seeds: Sequence[int], policy_seeds: Sequence[int] | None = None) -> None:
+        """Starts new episodes, with a seed for each env. Unless they have their own, it seeds its agents' draws too."""
         agents = len(self.env.agents)
         for agent in range(agents):
-            self._streams[agent::agents] = make_streams(seeds, f"agent {agent}")
+            self._streams[agent::agents] = make_streams(policy_seeds or seeds, f"agent {agent}")
         self.seating.reset(seeds)
         self.env.reset(seeds)
         if self.env.timestep is not self._timestep:

@@ -68,6 +68,7 @@ def play_episodes(
     seed: int,
     *,
     deterministic: bool,
+    policy_seed: int | None = None,
     seats: Callable[[int], Sequence[str]] | None = None,
     on_step: Callable[[Step], None] | None = None,
     on_tick: Callable[[int], None] | None = None,
@@ -88,8 +89,9 @@ def play_episodes(
             collector.seating.seat([name for episode in range(first, first + env.count) for name in seats(episode)])
         watcher = _Watcher(collector, first, on_step, on_tick, transcript) if on_step or on_tick or transcript else None
         seeds, count = env_seeds(seed, env.count, "evaluation", first=first), min(quota.numbers.stop - first, at_once)
+        draws = None if policy_seed is None else env_seeds(policy_seed, env.count, "evaluation", first=first)
         done: list[Episode] = []
-        for finished in play_round(collector, seeds, count, watcher, reads_infos=True):
+        for finished in play_round(collector, seeds, count, watcher, policy_seeds=draws, reads_infos=True):
             done += (ended := finished.episodes((first + finished.env_index).tolist(), env.agents))
             if len(done) < count:
                 yield from ended if quota.steps is None else ()
@@ -114,6 +116,7 @@ def play_round(
     count: int,
     watcher: "_Watcher | None" = None,
     *,
+    policy_seeds: Sequence[int] | None = None,
     interrupted: Callable[[], bool] = bool,
     reads_infos: bool = False,
     if_long: Callable[[int], None] = _warn_of_length,
@@ -121,7 +124,7 @@ def play_round(
     """One episode in each of the first `count` envs. Yields them as they end, and none when `interrupted`."""
     env = collector.env
     env.paused[:] = np.arange(env.count) >= count
-    collector.reset(seeds)
+    collector.reset(seeds, policy_seeds)
     if watcher:
         watcher.begin()
     playing, ticks, tally = min(count, env.count), 0, InfoTally(env)

@@ -42,6 +42,7 @@ class _Options(Section):
     episodes: Count | None
     steps: Count | None
     seed: Annotated[Whole, Field(ge=0)]
+    policy_seed: Annotated[Whole, Field(ge=0)] | None
 
 
 def evaluate(
@@ -54,6 +55,7 @@ def evaluate(
     episodes: int | None = None,
     steps: int | None = None,
     seed: int = 0,
+    policy_seed: int | None = None,
     stochastic: bool = False,
     callbacks: Sequence[Callback] = (),
     save: _Path | None = None,
@@ -74,7 +76,7 @@ def evaluate(
     A list of sources, RUN@all, or `{"grid": [...]}` among the overrides gives a list: an Evaluation for each
     checkpoint under each condition. The other options are the flags of `rollick eval`; see docs/evaluation.md.
     """
-    options = validate(_Options, {"episodes": episodes, "steps": steps, "seed": seed}, {})
+    options = validate(_Options, {"episodes": episodes, "steps": steps, "seed": seed, "policy_seed": policy_seed}, {})
     check_memory({"the results of episodes": (options.episodes or 0) * _EPISODE_BYTES})
     quota = Quota(range(options.episodes or (sys.maxsize if options.steps else USUAL_EPISODES)), options.steps)
     given, factory = with_env(overrides, env)
@@ -87,7 +89,8 @@ def evaluate(
         raise InputError("There is nothing to evaluate: the list of runs is empty.")
     for flag in (flag for flag, path in (("--save", save), ("--video", video)) if path is not None and count > 1):
         raise InputError(f"{flag} takes the episodes of one evaluation, but there are {count:,}. Give each its own.")
-    how = _How(quota, options.seed, stochastic, None if opponent is None else os.fspath(opponent), trust_code, quiet)
+    rival = None if opponent is None else os.fspath(opponent)
+    how = _How(quota, options.seed, options.policy_seed, stochastic, rival, trust_code, quiet)
     results, wishes = [], Wishes(save, video, render, trace, trajectories)
     with Interrupts(), ExitStack() as at_the_end:  # with it, SIGTERM too closes the envs
         if sheet := None if table is None else Table(table):
@@ -96,7 +99,7 @@ def evaluate(
             result, scores = _play(subject, how, wishes, Hooks(subject.settings.callbacks, callbacks, None))
             results.append(result)
             if sheet:
-                sheet.add(_labels_for(subject, policy, options.seed), scores.rows())
+                sheet.add(_labels_for(subject, policy, how), scores.rows())
             if _on_result:
                 _on_result(result)
     return results if means_several(source, given) else results[0]
@@ -105,20 +108,22 @@ def evaluate(
 class _How(NamedTuple):
     quota: Quota
     seed: int
+    policy_seed: int | None
     stochastic: bool
     opponent: str | None
     trust_code: bool
     quiet: bool
 
 
-def _labels_for(subject: Subject, policy: object, seed: int) -> dict[str, Any]:
+def _labels_for(subject: Subject, policy: object, how: _How) -> dict[str, Any]:
     origin = subject.origin
     labels = {"run": subject.name, "checkpoint": origin and origin.steps}
     if subject.name and origin:
         labels["run"] = locate.without_selector(subject.name)
     if policy is not None or not origin:
         labels["policy"] = getattr(policy, "__name__", str(policy or RANDOM))
-    return labels | {"seed": seed} | subject.overrides
+    labels |= {"seed": how.seed} | ({} if how.policy_seed is None else {"policy_seed": how.policy_seed})
+    return labels | subject.overrides
 
 
 def _has_a_player_that_remembers(policy: Policy | Baseline, opponent: str | None) -> bool:
@@ -145,7 +150,8 @@ def _play(subject: Subject, how: _How, wishes: Wishes, hooks: Hooks) -> tuple[Ev
                 _log.info("The env's own code draws it, so these are the episodes of env.backend=gymnasium.")
             config = for_rendering(config, subject.factory)
         spaces = policy.spaces.without_state() if isinstance(policy, Policy) else None
-        script = Script(config, subject.factory, spaces, how.quota, how.seed, how.stochastic, is_one_by_one)
+        seeds = how.seed, how.policy_seed
+        script = Script(config, subject.factory, spaces, how.quota, *seeds, how.stochastic, is_one_by_one)
         played: Iterator[Any]
         if settings.workers.count and not audience.is_present:
             (seats, played), at_once = play_in_workers(script, settings.workers, seat, resources), 1

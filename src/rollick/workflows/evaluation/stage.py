@@ -29,6 +29,7 @@ class Script(NamedTuple):
     """The policy's, if they can be compared before all the envs are built."""
     quota: Quota
     seed: int
+    policy_seed: int | None
     stochastic: bool
     is_one_by_one: bool
 
@@ -60,7 +61,7 @@ class Stage:
 
     def play(self, seats: Seats, quota: Quota, **watching: Any) -> Iterator[Episode]:
         how = {"deterministic": not self._script.stochastic, "seats": seats, **watching}
-        how["at_once"] = self.at_once
+        how |= {"at_once": self.at_once, "policy_seed": self._script.policy_seed}
         return play_episodes(self.env, seats.policies, quota, self._script.seed, **how)
 
     def take_seats(self, seats: Seats) -> None:
