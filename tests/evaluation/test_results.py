@@ -68,6 +68,9 @@ def test_the_numbers_in_infos_are_summed_averaged_and_taken_last():
         for key, own in (expected | {"success": (1, 1, 1)}).items()
         for kind, values in zip(("sum", "mean", "last"), own, strict=True)
     }
+    assert result.info_std["where.x/last"] == pytest.approx(lengths.std(ddof=1))
+    assert result.info_std["coins/mean"] == 0 and result.info_std.keys() == result.info.keys()
+    assert rollick.evaluate(CORRIDOR, episodes=1).info_std["coins/sum"] is None
 
 
 def test_a_vector_envs_infos_count_once_and_a_rare_key_counts_as_zero_where_it_is_missing():
@@ -183,6 +186,7 @@ def test_the_command_evaluates_a_baseline_and_traces_it_on_stderr():
     lines = [f"episode 0  step {step}  observation {step} {length}  action 1  reward 1" for step in range(length)]
     assert done.stderr.splitlines() == [*lines[:-1], f"{lines[-1]}  terminated"]
     assert f"info coins    sum {length}, mean 1, last 1" in done.stdout
+    assert "info success  1\n" in done.stdout
 
 
 def test_a_terminal_shows_plots_of_the_trace_and_a_bar():

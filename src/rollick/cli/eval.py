@@ -71,6 +71,17 @@ def _interval(ends: Any) -> str:
     return " to ".join(map(number, ends)) if ends else "needs two episodes"
 
 
+def _info(result: Any, key: str) -> str:
+    """Means over the episodes, with any deviation. A key that comes once in each has one figure for all kinds."""
+    texts = {}
+    for kind in _KINDS:
+        mean, deviation = result.info[f"{key}/{kind}"], result.info_std[f"{key}/{kind}"]
+        texts[kind] = number(mean) + (f" +/- {number(deviation)}" if deviation else "")
+    if len(set(texts.values())) == 1:
+        return texts["mean"]
+    return ", ".join(f"{kind} {text}" for kind, text in texts.items())
+
+
 def _describe(result: Any, policy: str | None) -> str:
     who = f"checkpoint {result.checkpoint.rpartition('/')[2]}" if result.checkpoint else policy or "random"
     changed = "".join(
@@ -90,8 +101,7 @@ def _describe(result: Any, policy: str | None) -> str:
             spread = f"deviation {number(own['reward_std'])}, 95% interval {_interval(own['reward_ci95'])}"
             rows.append((name, f"{number(own['reward_mean'])} an agent ({spread})"))
     keys = [name.removesuffix("/sum") for name in result.info if name.endswith("/sum")]
-    for key in keys[:_MOST_INFO_SHOWN]:
-        rows.append((f"info {key}", ", ".join(f"{kind} {number(result.info[f'{key}/{kind}'])}" for kind in _KINDS)))
+    rows += [(f"info {key}", _info(result, key)) for key in keys[:_MOST_INFO_SHOWN]]
     rows += [("info", f"{len(keys) - _MOST_INFO_SHOWN} more keys are in --json")] * (len(keys) > _MOST_INFO_SHOWN)
     rows += [(metric, number(value)) for metric, value in result.metrics.items()]
     width = max(len(label) for label, _ in rows) + 1

@@ -55,11 +55,15 @@ class InfoTally:
         }
 
 
-def averaged(episodes: Iterable[Numbers]) -> Numbers:
-    """Over episodes. One that lacks a key has no mean; its sum and last value are 0, as for a rare success."""
+def by_name(episodes: Iterable[Numbers]) -> dict[str, list[float]]:
+    """An episode that lacks a key has no mean; its sum and last value are 0, as for a rare success."""
     found, count = defaultdict(list), 0
     for numbers in episodes:
         count += 1
         for name, value in numbers.items():
             found[name].append(value)
-    return {name: math.fsum(own) / (len(own) if name.endswith("/mean") else count) for name, own in found.items()}
+    return {name: own if name.endswith("/mean") else own + [0.0] * (count - len(own)) for name, own in found.items()}
+
+
+def averaged(episodes: Iterable[Numbers]) -> Numbers:
+    return {name: math.fsum(own) / len(own) for name, own in by_name(episodes).items()}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from rollick.base.errors import warn
 from rollick.collect.episodes import Episode
 from rollick.collect.evaluation import Step
-from rollick.collect.info_numbers import averaged
+from rollick.collect.info_numbers import averaged, by_name
 from rollick.collect.statistics import interval_95
 from rollick.workflows.evaluation.seats import Seats
 
@@ -41,6 +42,8 @@ class Evaluation:
     """For each that played: reward_mean, reward_std and reward_ci95 of the mean return of its agents."""
     info: dict[str, float] = field(repr=False, compare=False)  # it may tell which copy of the env played
     """For each number in the env's infos, the means over the episodes of KEY/sum, KEY/mean and KEY/last."""
+    info_std: dict[str, float | None] = field(repr=False, compare=False)
+    """Their deviations over the episodes. With one episode there is none."""
     metrics: dict[str, float] = field(repr=False)
     """The mean of each metric that callbacks logged."""
     wins: int | None = None
@@ -53,6 +56,13 @@ class Evaluation:
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
         return {own.name: getattr(self, own.name) for own in dataclasses.fields(self) if own.name != "trajectories"}
+
+
+def _deviation(values: Sequence[float]) -> float | None:
+    """Shifted by the first, so that equal values give exactly 0."""
+    with np.errstate(all="ignore"):
+        deviation = float(np.std(np.subtract(values, values[0]), ddof=1)) if len(values) > 1 else math.nan
+    return deviation if math.isfinite(deviation) else None
 
 
 def _spread(returns: Sequence[float]) -> dict[str, Any]:
@@ -105,7 +115,7 @@ class Scoresheet:
                 )
         elif len(seats.home) > 1 == len(by_policy) and not any(returns):
             logging.getLogger("rollick").info("It played itself, and the returns cancel out. Try --opponent random.")
-        numbers = ({key.removeprefix("info/"): row[key] for key in row if key.startswith("info/")} for row in rows)
+        numbers = [{key.removeprefix("info/"): row[key] for key in row if key.startswith("info/")} for row in rows]
         return Evaluation(
             returns=returns,
             lengths=lengths,
@@ -114,5 +124,6 @@ class Scoresheet:
             length_mean=statistics.fmean(lengths),
             policies={name: _spread(values) for name, values in by_policy.items()},
             info=averaged(numbers),
+            info_std={name: _deviation(values) for name, values in by_name(numbers).items()},
             **rest,
         )
