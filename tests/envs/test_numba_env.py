@@ -88,6 +88,18 @@ def test_states_values_and_pixels_start_from_zeros():
     assert rows.observation[::4, 0].std() == pytest.approx(1, abs=0.15)
 
 
+def test_a_step_can_have_a_duration_and_an_episode_a_time_limit_and_an_info():
+    def timed(state, action, random):
+        state[0] += 1
+        return 1, False, 2.5 * state[0]
+
+    more = {"advance": timed, "truncated": lambda state: state[0] == 2, "final_info": lambda state: {"at": state[0]}}
+    segments, episodes = record(made(**more))
+    rows = own_rows(segments, 0)
+    assert rows.duration[:6].tolist() == [1, 2.5, 5] * 2 and rows.last[:6].tolist() == [False, False, True] * 2
+    assert not rows.terminal.any() and all(episode.info == {"duration": 5, "at": 2} for episode in episodes)
+
+
 def test_an_index_outside_the_state_is_an_error():
     with pytest.raises(IndexError):
         record(made(advance=lambda state, action, random: (state[2], False)))
@@ -99,6 +111,8 @@ def test_an_index_outside_the_state_is_an_error():
         ({"start": lambda state, random: Path(state)}, r"cannot compile start\(state, random\)"),
         ({"advance": lambda state, action: (1.0, False)}, r"cannot compile advance\(state, action, random\)"),
         ({"advance": lambda state, action, random: 1.0}, r"must return \(reward, terminated\)"),
+        ({"advance": lambda state, action, random: (1.0, False, False)}, "duration.*another number"),
+        ({"truncated": lambda state: state[0]}, "must return a bool"),
         ({"observe": lambda state, observation: state}, "must write into its array"),
         ({"observe": None}, "must give observe="),
         ({"draw": draw}, "must leave out draw="),

@@ -1,6 +1,6 @@
 """A compiled env of the user's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -41,8 +41,12 @@ class NumbaEnv(CompiledEnv):
         observe(state, observation)                                fills a row of zeros
         draw(state, pixels)                                        the same for images, if the observation has any
         mask(state, allowed)                                       sets forbidden choices to False
+        truncated(state) -> bool                                   whether the episode's time is up
 
-    They are compiled anew for each env that is built. Numba freezes every global and enclosed value that they use,
+    `advance` may return the step's duration as a third value. `final_info(state)` is plain Python, and gives a dict
+    for the info of an episode's last step.
+
+    The rest are compiled anew for each env that is built. Numba freezes every global and enclosed value that they use,
     and no cache could tell when one of those has changed.
     """
 
@@ -57,6 +61,8 @@ class NumbaEnv(CompiledEnv):
         observe: Rule | None = None,
         draw: Rule | None = None,
         mask: Rule | None = None,
+        truncated: Rule | None = None,
+        final_info: Callable[[Doubles], dict[str, Any]] | None = None,
         max_episode_steps: int | None = None,
     ) -> None:
         name = type(self).__name__
@@ -71,14 +77,47 @@ class NumbaEnv(CompiledEnv):
                                  f"{'give' if size else 'leave out'} {role}=.")  # fmt: skip
         if mask is not None and not spaces.choices:
             raise InputError(f"{name}: a mask does not apply to Box actions.")
+        advance = _compile(name, "advance(state, action, random)", advance, _STATE, _ROW, _STREAM)
+        has_durations = len(_result_of(advance)) == 3
         step = _step_kernel(
             _compile(name, "start(state, random)", start, _STATE, _STREAM),
-            _compile(name, "advance(state, action, random)", advance, _STATE, _ROW, _STREAM),
+            advance,
+            has_durations,
+            _compile(name, "truncated(state)", truncated, _STATE) if truncated else _never,
             _compile(name, "observe(state, observation)", observe, _STATE, _ROW),
             _compile(name, "draw(state, pixels)", draw, _STATE, types.uint8[::1]),
             _compile(name, "mask(state, allowed)", mask, _STATE, types.boolean[::1]),
         )
         super().__init__(step, state_size, spaces, count, max_episode_steps)
+        if has_durations or final_info:
+            self.infos = _Infos(self.timestep, self.states, has_durations, final_info)  # type: ignore[assignment]
+
+
+class _Infos:
+    """Makes an env's info when it is read, so that training pays only for those that a callback gets."""
+
+    def __init__(self, now: Timestep, states: Doubles, has_durations: bool, final_info: Rule | None) -> None:
+        self._now, self._states, self._has_durations, self._final_info = now, states, has_durations, final_info
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, env: int) -> dict[str, Any]:
+        now = self._now
+        info = {"duration": float(now.duration[env])} if self._has_durations and not now.first[env] else {}
+        if self._final_info and now.last[env]:
+            if not isinstance(final := self._final_info(self._states[env].copy()), dict):
+                raise InputError(f"final_info(state) returned {brief(final)}; it must return a dict.")
+            info |= final
+        return info
+
+
+@inner
+def _never(state: Doubles) -> bool:
+    return False
 
 
 @inner
@@ -95,21 +134,29 @@ def _compile(name: str, form: str, rule: Rule | None, *arguments: Any) -> Any:
         compiled.compile(arguments)
     except (numba.errors.NumbaError, numba.errors.UnsupportedBytecodeError, TypeError) as error:
         raise InputError(f"{name}: Numba cannot compile {form}. {str(error).strip()}") from None
-    result = compiled.nopython_signatures[0].return_type
+    result = _result_of(compiled)
     if form.startswith("advance"):
-        is_pair = isinstance(result, types.BaseTuple) and len(result) == 2
-        if not (
-            is_pair and isinstance(result[0], types.Number | types.Boolean) and isinstance(result[1], types.Boolean)
-        ):
+        kinds = types.Number | types.Boolean, types.Boolean, types.Number
+        if not (isinstance(result, types.BaseTuple) and len(result) in (2, 3) and all(map(isinstance, result, kinds))):
             raise InputError(
-                f"{name}: {form} returns {result}; it must return (reward, terminated), a number and a bool."
+                f"{name}: {form} returns {result}; it must return (reward, terminated), a number and a bool, or "
+                "(reward, terminated, duration), with another number."
             )
+    elif form.startswith("truncated"):
+        if not isinstance(result, types.Boolean):
+            raise InputError(f"{name}: {form} returns {result}; it must return a bool.")
     elif not isinstance(result, types.NoneType):
         raise InputError(f"{name}: {form} returns {result}; it must write into its array and return nothing.")
     return compiled
 
 
-def _step_kernel(start: Rule, advance: Rule, observe: Rule, draw: Rule, mask: Rule) -> Any:
+def _result_of(compiled: Any) -> Any:
+    return compiled.nopython_signatures[0].return_type
+
+
+def _step_kernel(
+    start: Rule, advance: Rule, has_durations: bool, truncated: Rule, observe: Rule, draw: Rule, mask: Rule
+) -> Any:
     def step(
         now: Timestep, paused: Flags, states: Doubles, elapsed: Integers, streams: Streams, limit: int, action: Floats
     ) -> None:
@@ -120,12 +167,15 @@ def _step_kernel(start: Rule, advance: Rule, observe: Rule, draw: Rule, mask: Ru
             if restart:
                 _fill(state, 0.0)
                 start(state, stream)
-                elapsed[env], now.reward[env], now.terminal[env] = 0, 0.0, False
+                elapsed[env], now.reward[env], now.terminal[env], now.duration[env] = 0, 0.0, False, 1.0
             else:
-                now.reward[env], now.terminal[env] = advance(state, action[env], stream)
+                outcome = advance(state, action[env], stream)
+                now.reward[env], now.terminal[env] = outcome[0], outcome[1]
+                now.duration[env] = outcome[-1] if has_durations else 1.0
                 elapsed[env] += 1
             now.first[env] = restart
-            now.last[env] = now.ended[env] = now.terminal[env] or elapsed[env] >= limit
+            is_cut_off = not restart and (elapsed[env] >= limit or truncated(state))
+            now.last[env] = now.ended[env] = now.terminal[env] or is_cut_off
             _fill(now.observation[env], 0.0)
             observe(state, now.observation[env])
             _fill(now.pixels[env], np.uint8(0))
