@@ -39,6 +39,8 @@ class Env(ABC):
     """`count` copies of an env with the given agents. It knows nothing of policies."""
 
     backend = "custom"
+    file_kwargs: tuple[str, ...] = ()
+    """The kwargs that name a file. Rollick stores its absolute path, sends it to Ray's nodes, and notices a change."""
 
     def __init__(self, spaces: Spaces | Sequence[Spaces], count: int, agents: Sequence[str] = ("agent",)) -> None:
         """With spaces for each agent, arrays are as wide as the widest needs, and the others use their start."""

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -155,7 +156,11 @@ def _make_custom(config: EnvConfig, factory: Factory, approve: Approve) -> Env:
     if inspect.isabstract(factory):
         raise InputError(f"{config.id} must define {' and '.join(sorted(factory.__abstractmethods__))}.")  # type: ignore[attr-defined]
     imports.check_arguments(factory, config.id, "env.kwargs", config.count, kwargs=config.kwargs)
-    env: Env = factory(config.count, **copy.deepcopy(config.kwargs))
+    kwargs = copy.deepcopy(config.kwargs)
+    for key in getattr(factory, "file_kwargs", ()):
+        if isinstance(kwargs.get(key), str):
+            kwargs[key] = str(imports.located(Path(kwargs[key])))
+    env: Env = factory(config.count, **kwargs)
     with ExitStack() as on_failure:
         on_failure.callback(env.close)
         if not hasattr(env, "timestep") or not isinstance(env.spaces, Spaces):

@@ -6,6 +6,7 @@ It is a pickle, which goes to the run's own workers, and is never stored.
 import functools
 import importlib.abc
 import importlib.util
+import itertools
 import pickle
 import sys
 import warnings
@@ -21,6 +22,7 @@ from rollick.algos.registry import ALGORITHMS
 from rollick.base import imports
 from rollick.base.errors import InputError
 from rollick.base.registry import Registry
+from rollick.envs.files import named_files
 from rollick.envs.make import ENVS
 from rollick.placement import sources
 from rollick.placement.job import Job
@@ -73,7 +75,18 @@ def pack_for_ray(cargo: Cargo, files: Sequence[str], *, on_this_machine: bool) -
     names = set(_texts(cargo.settings))
     for spec in filter(None, map(gymnasium.registry.get, list(names))):
         names |= set(_texts([spec.entry_point, spec.vector_entry_point]))
+    files = [*files, *_env_files(cargo)]
     return pack(cargo)._replace(own_files=sources.gather(names, files, on_this_machine=on_this_machine))
+
+
+def _env_files(cargo: Cargo) -> Iterator[str]:
+    """A sweep's settings hold a whole config, in which a file may be one of a search space's options."""
+    given = [code for code in cargo.code.values() if hasattr(code, "file_kwargs")]
+    for section in (own.get("env", own) for own in cargo.settings if isinstance(own, dict)):
+        if isinstance(section, dict) and isinstance(kwargs := section.get("kwargs"), dict):
+            options = [{key: text} for key, value in kwargs.items() for text in _texts(value)]
+            for env_id, option in itertools.product(_texts(section.get("id")), options):
+                yield from named_files({"id": env_id, "kwargs": option}, given[0] if given else None).values()
 
 
 def pack(cargo: Cargo) -> Parcel:

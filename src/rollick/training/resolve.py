@@ -12,8 +12,9 @@ import pydantic
 from rollick.algos.registry import find_algorithm
 from rollick.algos.shared.off_policy import OffPolicy
 from rollick.base import trust, yaml_text
-from rollick.base.config import Key, Section, keys_of, locate, validate
+from rollick.base.config import Key, Section, keys_of, locate, origin_of, validate
 from rollick.base.errors import InputError, brief, warn
+from rollick.envs.files import named_files
 from rollick.envs.make import Factory, id_for
 from rollick.policies.config import SHAPE_KEYS
 from rollick.runs import checkpoint, ranking
@@ -162,7 +163,7 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
     merged = layers.from_mapping(preset).under(given)
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.under(Layer({"stop": {"steps": budget}}))
-    return Plan(_complete(merged, budget), factory, preset_name, is_own)
+    return Plan(_complete(merged, budget, factory), factory, preset_name, is_own)
 
 
 def _refuse_a_sweep(given: Layer) -> None:
@@ -198,7 +199,7 @@ def plan_resume(
         met = limits_reached(stop, so_far, settled=saved is not None and ranking.is_settled(saved.manifest))
         stored = stored.under(Layer({"stop": dict.fromkeys(met)}))
     merged = with_implied_workers(stored, given, resumes=True)
-    config = _complete(merged, DEFAULT_BUDGET_STEPS)
+    config = _complete(merged, DEFAULT_BUDGET_STEPS, factory)
     before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
     if saved:
         _refuse_fixed_changes(before, after, merged, ())
@@ -273,7 +274,7 @@ def _is_file(source: str | os.PathLike[str]) -> bool:
     return is_readable and not text.endswith(".py") and text not in gymnasium.registry
 
 
-def _complete(merged: Layer, budget_steps: int) -> Config:
+def _complete(merged: Layer, budget_steps: int, factory: Factory | None) -> Config:
     """Validates, gives each schedule its length, and sets every key, so that the result depends on no default."""
     values, origins = dict(merged.values), merged.origins
     if merged.get("env") and merged.get("env", "kwargs") is None:
@@ -295,6 +296,7 @@ def _complete(merged: Layer, budget_steps: int) -> Config:
             warn(f"env.kwargs.{key} is the text 'None'. For Python's None, write null.")
 
     complete: dict[str, Any] = config.model_dump() | {"preset": "none"}
+    _anchor_env_files(Layer(complete, origins), factory)
     for uri in _runs_by_uri(Layer(complete)).values():
         uris.checked(uri)  # a password in one would be stored
     if config.storage is not None:
@@ -309,6 +311,21 @@ def _complete(merged: Layer, budget_steps: int) -> Config:
         _set_lengths(section["algo"], config.stop.steps or budget_steps)
     yaml_text.check_storable(complete, "The complete config")
     return validate(Config, complete, {})
+
+
+def _anchor_env_files(settings: Layer, factory: Factory | None) -> None:
+    """Unlike other paths, these are known only once the env's code may be imported."""
+
+    def anchor(*section: str) -> None:
+        def folder_of(key: str) -> str:
+            return str(Path(origin_of((*section, "kwargs", key), settings.origins).rpartition(", line ")[0]).parent)
+
+        own_id, usual_id = settings.get(*section, "id"), settings.get("env", "id")
+        if isinstance(kwargs := settings.get(*section, "kwargs"), dict) and (env_id := own_id or usual_id):
+            kwargs |= named_files({"id": env_id, "kwargs": kwargs}, factory if env_id == usual_id else None, folder_of)
+
+    anchor("env")
+    anchor("eval", "env")
 
 
 def _set_lengths(section: dict[str, Any], steps: int) -> None:

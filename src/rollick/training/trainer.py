@@ -13,11 +13,12 @@ import numpy as np
 
 from rollick.algos.cast import Played
 from rollick.base import trust
-from rollick.base.errors import InputError, RollickError, RunError
+from rollick.base.errors import InputError, RollickError, RunError, warn
 from rollick.base.seeds import derive_seed
 from rollick.base.version import __version__
 from rollick.data.segment import Segment
 from rollick.envs.env import Resumed
+from rollick.envs.files import checksums
 from rollick.envs.make import Factory
 from rollick.placement.remote.errors import ServerFailure
 from rollick.policies.policy import Policy
@@ -159,6 +160,7 @@ class Trainer:
         trust_code: bool,
     ) -> None:
         self.config, self._run_id, self.changes = plan.config, run_id, plan.changes
+        self._env_files = checksums(plan.config.env.model_dump(), plan.factory) if plan.config.env else {}
         self._interrupts = interrupts or Interrupts()
         self.trackers = Trackers(self.config.track, self._interrupts.requested)
         closing.callback(self.trackers.close)
@@ -188,6 +190,15 @@ class Trainer:
         """The latest that was saved or restored."""
 
     def _continue_from(self, saved: Checkpoint, progress: dict[str, Any], plan: Plan) -> None:
+        with saved.interpreting():
+            before = dict(progress.get("env_files", {}))
+        for key, checksum in self._env_files.items():
+            if plan.same_task and before.get(key, checksum) != checksum:
+                warn(
+                    f"The file of env.kwargs.{key} has changed since the checkpoint, so this is another task. "
+                    "New episodes start, and the recent scores and any replay are cleared."
+                )
+                plan = plan._replace(same_task=False)
         try:
             self.resumed = self.parts.unpack(saved, same_env=plan.same_task)
         except DamagedCheckpoint as error:
@@ -405,7 +416,7 @@ class Trainer:
             **self.parts.lineup.facts(),
         }
         progress = {"metrics": self.metrics, "unreported": self._is_unreported, **self.scores.state_dict()}
-        progress["evaluations"] = self._evaluations.state_dict()
+        progress |= {"evaluations": self._evaluations.state_dict(), "env_files": self._env_files}
         contents = {checkpoint.CONFIG: resolve.config_text(self.config).encode(), _PROGRESS: trees.pack(progress)}
         self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep, self.parts.lineup.pieces())
         self.saved_metrics = self.metrics

@@ -1,0 +1,37 @@
+"""Finds the files that an env's kwargs name. An Env class says which those are, in `file_kwargs`."""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rollick.base.errors import InputError
+from rollick.envs.make import Factory, find_factory
+
+
+def named_files(
+    env: Mapping[str, Any], factory: Factory | None, folder_of: Callable[[str], str] = lambda key: ""
+) -> dict[str, str]:
+    """Absolute paths by key, for an `env` section. A relative one is sought in `folder_of(key)` first.
+
+    A file that is missing is left out, for the env to report.
+    """
+    found = {}
+    for key, name in env["kwargs"].items():
+        places = (Path(folder, os.path.expanduser(name)) for folder in (folder_of(key), "") if isinstance(name, str))  # noqa: PTH111 (never raises)
+        if path := next(filter(os.path.isfile, places), None):
+            found[key] = os.path.abspath(path)  # noqa: PTH100 (it keeps links)
+    if found and not factory:  # only now, so that other envs are not imported early
+        with suppress(InputError):
+            factory = find_factory(env["id"])
+    return {key: path for key, path in found.items() if key in getattr(factory, "file_kwargs", ())}
+
+
+def checksums(env: Mapping[str, Any], factory: Factory | None) -> dict[str, str]:
+    found = {}
+    for key, path in named_files(env, factory).items():
+        with suppress(OSError), Path(path).open("rb") as file:
+            found[key] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found
