@@ -21,7 +21,9 @@ from rollick.collect.info_numbers import InfoTally
 from rollick.collect.opinions import Opinions, Outspoken, opinions_of
 from rollick.collect.transcript import Transcript
 from rollick.envs.env import Env
+from rollick.envs.layer import Layer
 from rollick.policies.policy import Policy
+from rollick.policies.simple import Scripted
 
 _LONG_EPISODE_STEPS = 100_000
 
@@ -79,6 +81,11 @@ def play_episodes(
 
     `on_tick` gets the first env's episode, after its reset and after each of its steps.
     """
+    for player in policies.values():
+        if isinstance(player, Scripted) and player.takes_env:
+            player.env = env
+            while isinstance(player.env, Layer):
+                player.env = player.env.inner
     if on_step or transcript:
         policies = {name: Outspoken(policy) for name, policy in policies.items()}
     anywhere = [next(iter(policies))] * env.slots

@@ -68,7 +68,7 @@ def drawing(*, on_screen: bool) -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def for_rendering(config: EnvConfig, factory: Factory | None) -> EnvConfig:
+def for_rendering(config: EnvConfig, factory: Factory | None, *, needs_pictures: bool) -> EnvConfig:
     """One copy of the env's own Python code, since Rollick's compiled twins and the pools draw nothing."""
     creator, kwargs = factory or find_factory(config.id), config.kwargs
     if creator is None:
@@ -80,7 +80,8 @@ def for_rendering(config: EnvConfig, factory: Factory | None) -> EnvConfig:
         elif config.backend == "envpool":
             raise InputError(f"{config.id} is EnvPool's own, and Rollick gets no pictures from that.")
     if _takes(creator, "render_mode") and not config.atari:
-        kwargs = {"render_mode": _mode_for(creator)} | kwargs
+        shows_itself = _metadata_of(creator).get("own_window") and not needs_pictures
+        kwargs = {"render_mode": "human" if shows_itself else _mode_for(creator)} | kwargs
     return config.model_copy(update={"count": 1, "kwargs": kwargs, "backend": "gymnasium"})
 
 

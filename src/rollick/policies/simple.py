@@ -13,6 +13,7 @@ from rollick.base.errors import InputError, RunError, brief
 from rollick.data import nesting
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
+from rollick.envs.env import Env
 from rollick.kernels.random import Streams, uniform_each
 from rollick.policies.distributions import HALF_LOG_TAU, Sampler, softmax_of_allowed
 from rollick.policies.policy import Decision, Policy
@@ -56,11 +57,13 @@ def is_a_class(code: object, key: str) -> bool:
 
 
 class Scripted(Policy):
-    """Calls `function(observation)` for each row, with `action_mask=` too if it has such a parameter."""
+    """Calls `function(observation)` for each row, with `action_mask=` and `env=` if it has such parameters."""
 
     kind = "function"
     starts_anew = False
     """Whether a class gets a new instance for each episode. It must then act for one agent in one env."""
+    env: Env | None = None
+    """What it is evaluated in, if it takes that."""
 
     def __init__(self, code: str | Callable[..., Any], key: str, spaces: Spaces) -> None:
         super().__init__(spaces)
@@ -68,18 +71,25 @@ class Scripted(Policy):
         self._name = name = code if isinstance(code, str) else getattr(code, "__name__", "The function")
         self._class = found if isinstance(found, type) else None
         self._function = self._class() if self._class else found
-        self._takes_mask = callable(self._function) and MASK_KEY in inspect.signature(self._function).parameters
-        imports.check_arguments(self._function, name, key, None, kwargs={MASK_KEY: None} if self._takes_mask else {})
+        parameters = dict(inspect.signature(self._function).parameters) if callable(self._function) else {}
+        self._takes_mask = MASK_KEY in parameters
+        self.takes_env = "env" in list(parameters)[1:] and parameters["env"].default is inspect.Parameter.empty
+        imports.check_arguments(self._function, name, key, None, kwargs=self._keywords(np.zeros(0, bool)))
+
+    def _keywords(self, mask: Flags) -> dict[str, Any]:
+        return ({MASK_KEY: mask.copy()} if self._takes_mask else {}) | ({"env": self.env} if self.takes_env else {})
 
     def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
         observations, action = self.spaces.observations, np.zeros((len(active), self.spaces.action_size), np.float32)
+        if self.takes_env and self.env is None:
+            raise InputError(f"{self._name} has a parameter env, which only a player in `rollick eval` is given.")
         for row in np.flatnonzero(active).tolist():
             observation, mask = observations.decode(inputs.observation[row], inputs.pixels[row]), inputs.mask[row]
             if self._class and self.starts_anew and first[row]:
                 self._function = self._class()
             if observations.has_mask:
                 observation[MASK_KEY] = mask.astype(np.int8)
-            answer = self._function(observation, **({MASK_KEY: mask.copy()} if self._takes_mask else {}))
+            answer = self._function(observation, **self._keywords(mask))
             action[row] = self._encode(answer, mask)
         return Decision(action, action, np.zeros(len(active), np.float32))
 

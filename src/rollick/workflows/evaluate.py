@@ -148,7 +148,7 @@ def _play(subject: Subject, how: _How, wishes: Wishes, hooks: Hooks) -> tuple[Ev
             resources.enter_context(drawing(on_screen=wishes.render))
             if has_compiled_twin(config, subject.factory):
                 _log.info("The env's own code draws it, so these are the episodes of env.backend=gymnasium.")
-            config = for_rendering(config, subject.factory)
+            config = for_rendering(config, subject.factory, needs_pictures=wishes.video is not None)
         spaces = policy.spaces.without_state() if isinstance(policy, Policy) else None
         seeds = how.seed, how.policy_seed
         script = Script(config, subject.factory, spaces, how.quota, *seeds, how.stochastic, is_one_by_one)
