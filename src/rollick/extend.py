@@ -10,6 +10,9 @@ from rollick.data.transitions import Transitions
 from rollick.envs.env import Env
 from rollick.envs.make import register_env
 from rollick.envs.numba_env import NumbaEnv, normal, uniform
+from rollick.kernels.compiler import inner as inner_kernel
+from rollick.kernels.compiler import kernel
+from rollick.placement.errands import spread
 from rollick.policies.custom_modules import register_network
 from rollick.policies.policy import Decision, Policy
 from rollick.training.presets import register_presets
@@ -30,11 +33,14 @@ __all__ = [
     "Spaces",
     "Transitions",
     "Update",
+    "inner_kernel",
+    "kernel",
     "normal",
     "register_algorithm",
     "register_env",
     "register_network",
     "register_presets",
     "require_extra",
+    "spread",
     "uniform",
 ]

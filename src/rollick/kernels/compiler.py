@@ -27,7 +27,10 @@ _WITHOUT_KERNELS = ("cli", "tasks", "workflows", "training", "placement", "runs"
 
 
 def kernel(function: Function) -> Function:
-    """Compiles a function that Python calls, and keeps the machine code on disk."""
+    """Compiles a function that Python calls, and keeps the machine code on disk.
+
+    Outside Rollick's core, it is compiled again when any Python file in its own folder has changed.
+    """
     return _cached(function, fastmath={"contract"})
 
 
@@ -74,8 +77,21 @@ def _fingerprint() -> str:
     """A hash of every file that compiled code may draw on. Numba alone would miss a callee's or a constant's."""
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     for path in sorted(_PACKAGE.rglob("*.py")):
-        if path.relative_to(_PACKAGE).parts[0] not in _WITHOUT_KERNELS:
+        if _is_fingerprinted(path):
             digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _is_fingerprinted(path: Path) -> bool:
+    return path.is_relative_to(_PACKAGE) and path.relative_to(_PACKAGE).parts[0] not in _WITHOUT_KERNELS
+
+
+@functools.cache
+def _fingerprint_beside(source: Path) -> str:
+    """The same for a task's kernels, or a user's: a hash of the files in their folder."""
+    digest = hashlib.sha256(source.name.encode())
+    for path in sorted(filter(Path.is_file, source.parent.glob("*.py"))):
+        digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 
 
@@ -100,8 +116,8 @@ def _announce_compiling() -> None:
 class _Cache(caching.NullCache):  # type: ignore[misc]
     """Numba's cache, with a file per signature and processor so that processes never share an index."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._name = f"{function.__module__}.{function.__qualname__}"
+    def __init__(self, function: Callable[..., Any], sources: str = "") -> None:
+        self._name = f"{function.__module__}.{function.__qualname__}{sources}"
 
     def _file(self, signature: Any, context: Any) -> Any:
         folder = cache_folder()
@@ -137,5 +153,9 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
 
 def _cached(function: Function, **options: Any) -> Function:
     dispatcher = numba.njit(function, **options, **_OPTIONS)
-    dispatcher._cache = _Cache(function)
+    source = Path(function.__code__.co_filename)
+    if _is_fingerprinted(source):
+        dispatcher._cache = _Cache(function)
+    elif source.is_file() and not function.__closure__:  # no file tells of a notebook's code, or of enclosed values
+        dispatcher._cache = _Cache(function, f"-{_fingerprint_beside(source)}")
     return cast(Function, dispatcher)

@@ -1,9 +1,10 @@
 """Work other than training, spread over the same processes or Ray actors."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from rollick.base.errors import InputError, brief
 from rollick.base.machine import usable_cores
 from rollick.placement import shipping
 from rollick.placement.config import WorkersConfig
@@ -76,3 +77,28 @@ class Errands:
             while wanted in results:
                 yield results.pop(wanted)
                 wanted += 1
+
+
+class _Calls(NamedTuple):
+    call: Callable[[Any], Any]
+
+    def close(self) -> None:
+        pass
+
+
+def spread(
+    function: Callable[[Any], Any], items: Sequence[Any], workers: int | Literal["auto"] = "auto"
+) -> Iterator[Any]:
+    """`map` in worker processes: one for each core, or so many, or with 0 none.
+
+    The function returns arrays and plain values. The workers end when the iterator does, or is closed.
+    """
+    if workers != "auto" and (type(workers) is not int or workers < 0):
+        raise InputError(f"workers must be auto or a whole number from 0, not {brief(workers)}.")
+    if not workers or not items:
+        yield from map(function, items)
+        return
+    with ExitStack() as closing:
+        errands = Errands(WorkersConfig(count=workers, timeout_seconds=None), len(items), closing)
+        errands.start(shipping.Cargo(_Calls(function), [], {"The function": function}, None))
+        yield from errands.map("call", items)
