@@ -13,6 +13,9 @@ import pytest
 import rollick
 from rollick import InputError, RollickWarning, RunError
 from rollick.placement.cluster.session import connect
+from rollick.tasks.cabs.world import World
+from support.cab_tables import HEADER, rows_of, write_table
+from support.command import TESTS
 from support.run_envs import Saving
 from support.run_tools import TINY, assert_same_course, resume, train
 from support.storage_tools import wait_until
@@ -70,6 +73,32 @@ def test_an_asynchronous_algorithm_learns_cartpole_and_reports_its_lag(algo):
     settings = {"algo": algo, "threads": 1, "eval": {"every_steps": 20_000, "episodes": 10}, "stop.steps": 3_000_000}
     run = rollick.train("CartPole-v1", settings | RAY | {"stop.metric": {"eval/reward_mean": 475}}, quiet=True)
     assert run.stopped_by == "metric" and max(line.get("learn/policy_lag", 0) for line in run.history) > 0
+
+
+def test_apex_on_a_cab_drivers_own_table_discounts_its_returns_by_the_hour():
+    world, gamma = World.from_seed(5), 0.9
+    settings = {"env.kwargs.travel_times": write_table([HEADER, *rows_of(world)]), "env.count": 2, "workers.count": 1}
+    settings |= {"algo": {"gamma": gamma, "n_step": 2, "warmup": 0, "reward.scale": 1}, "net.hidden": [8], "threads": 1}
+    example = TESTS.parent / "examples/cabs/apex.yaml"
+    with rollick.Trainer(example, settings | {"track": None, "eval.every_steps": None}) as trainer:
+        while "month/rides" not in (metrics := trainer.step()):
+            assert metrics["iteration"] < 100
+        batch = trainer.parts.learning.buffer.sample()
+    assert sum(metrics[f"month/{use}_share"] for use in ("paid", "pickup", "waiting")) == pytest.approx(1)
+
+    def place_and_clock(rows):
+        return rows[:, :5].argmax(1), rows[:, 5:29].argmax(1) + 24 * rows[:, 29:].argmax(1)
+
+    (place, clock), (last_place, last_clock) = (
+        place_and_clock(own.observation) for own in (batch.inputs, batch.following)
+    )
+    hours, first = (last_clock - clock) % 168, (place, clock, batch.action[:, 0].astype(int))
+    np.testing.assert_allclose(batch.discount, gamma**hours, rtol=1e-4)
+    between, has_two = (world.next_place[first], world.next_clock[first]), hours > world.duration[first]
+    second_reward = (batch.reward - world.reward[first]) / gamma ** world.duration[first]
+    fits = (world.next_place[between] == last_place[:, None]) & (world.next_clock[between] == last_clock[:, None])
+    fits &= np.isclose(world.reward[between], second_reward[:, None], atol=1e-2)
+    assert has_two.mean() > 0.8 and np.where(has_two, fits.any(axis=1), second_reward == 0).all()
 
 
 def test_a_request_that_this_machine_cannot_meet_is_refused_at_once():
