@@ -102,9 +102,14 @@ def test_the_example_loads():
     assert resolved(write(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])).algo.lr.steps == 500_000
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+FUNCTIONS = {name: own for name, own in COMMANDS.items() if name != "mapf"} | {
+    f"mapf {name}": COMMANDS["mapf"][name].default_command for name in ("solve", "bench", "generate")
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_command_is_listed_with_its_flags(name):
     page = (TESTS.parent / "docs/commands.md").read_text(encoding="utf-8")
-    parameters = inspect.signature(COMMANDS[name]).parameters.values()
+    parameters = inspect.signature(FUNCTIONS[name]).parameters.values()
     flags = [parameter.name.replace("_", "-") for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
     assert re.findall(r"--([\w-]+)", re.search(f"^rollick {name} .*", page, re.MULTILINE)[0]) == flags

@@ -17,6 +17,7 @@ from rollick.cli.eval import evaluate
 from rollick.cli.export import export
 from rollick.cli.launch import launch
 from rollick.cli.list import list_names
+from rollick.cli.mapf import mapf
 from rollick.cli.play import play
 from rollick.cli.report import report
 from rollick.cli.resume import resume
@@ -43,11 +44,13 @@ COMMANDS: dict[str, Any] = {
     "play": play,
     "launch": launch,
     "serve-learner": serve_learner,
+    "mapf": mapf,
     "check": check,
     "list": list_names,
 }
 for _place, (_name, _function) in enumerate(COMMANDS.items()):
-    app.command(_function, name=_name, sort_key=_place)
+    app.command(_function, name=_name)
+    app[_name].sort_key = _place
 
 
 def _show_warnings_plainly() -> None:

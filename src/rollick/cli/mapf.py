@@ -1,0 +1,198 @@
+"""rollick mapf"""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, Parameter
+
+from rollick.base.errors import InputError, count_of
+from rollick.cli.output import Json, answer, show
+from rollick.workflows.console import duration, notices, say, short_path
+
+mapf = App(name="mapf", help="Find paths for many robots on a grid, planned in a learned order.", version_flags=())
+
+_Several = Parameter(consume_multiple=True)
+_USUAL_SECONDS, _PROGRESS_EVERY_SECONDS = 10.0, 10.0
+_COLUMNS = {
+    "agents": ("agents", "{}"),
+    "order": ("order", "{}"),
+    "success_rate": ("solved", "{:.0%}"),
+    "planned_without_collision": ("planned clean", "{:.1f}"),
+    "colliding_agents": ("colliding", "{:.1f}"),
+    "makespan": ("makespan", "{:.1f}"),
+    "cost_ratio": ("cost/bound", "{:.3f}"),
+    "seconds": ("seconds", "{:.2f}"),
+    "seconds_max": ("slowest", "{:.2f}"),
+}
+
+
+def _answer(as_json: bool, work: Callable[[], Any]) -> None:
+    from rollick.training.interrupts import Interrupts
+
+    with Interrupts(), notices(quiet=False):
+        answer(as_json, work)
+
+
+def _limit(seconds: float | None, one_pass: bool, seed: int) -> float | None:
+    if seed < 0:
+        raise InputError(f"--seed must not be negative, but is {seed}.")
+    if one_pass and seconds is not None:
+        raise InputError("--one-pass replans nothing, so it takes no --seconds. Give one of them.")
+    if seconds is not None and not seconds > 0:
+        raise InputError(f"--seconds must be above 0, not {seconds:g}.")
+    return None if one_pass else seconds or _USUAL_SECONDS
+
+
+@mapf.command(sort_key=0)
+def solve(
+    map: Path,
+    scen: Path,
+    /,
+    *,
+    agents: int,
+    policy: str | None = None,
+    order: str | None = None,
+    seconds: float | None = None,
+    one_pass: bool = False,
+    seed: int = 0,
+    video: str | None = None,
+    json: Json = False,
+) -> None:
+    """Solve one instance, as in: rollick mapf solve maze.map maze.scen --agents 100
+
+    Args:
+        map: A MovingAI .map file.
+        scen: A MovingAI .scen file.
+        agents: How many of its rows to take, from the first.
+        policy: A run of rollick/MapfOrder-v0, in place of the policy that comes with Rollick.
+        order: A fixed rule instead: scenario, random, longest-first, most-FEATURE or least-FEATURE.
+        seconds: How long to plan and replan at most. The default is 10.
+        one_pass: Plan each agent once, and replan none.
+        seed: For the random order, and for replanning.
+        video: Write an animation to this .gif or .mp4 file.
+    """
+
+    def work() -> Any:
+        from rollick.tasks.mapf import drawing, files, orders, solving
+        from rollick.workflows.evaluation.video import Video
+
+        limit = _limit(seconds, one_pass, seed)
+        if policy is not None and order is not None:
+            raise InputError("--policy and --order each choose the order. Give one of them.")
+        if video is not None and not video.lower().endswith((".gif", ".mp4")):
+            raise InputError(f"--video: end the name {video} in .gif or .mp4.")
+        film = None if video is None else Video(video)
+        chosen = (
+            orders.of_run(policy) if policy is not None else orders.named(orders.LEARNED if order is None else order)
+        )
+        instance = files.read_instance(map, scen, agents)
+        solution = solving.solve(instance, chosen, limit, seed)
+        if not json:
+            show(_describe(solution.numbers()))
+        if film:
+            with film:
+                for picture in drawing.animate(instance, solution.paths):
+                    film.add(0, picture, drawing.FRAMES_PER_SECOND)
+            say(f"The animation is in {video}")
+        return solution.numbers() | {"paths": [path.tolist() for path in solution.paths]}
+
+    _answer(json, work)
+
+
+def _describe(result: dict[str, Any]) -> str:
+    agents, took = count_of(result["agents"], "agent"), duration(result["seconds"])
+    first = f"The first pass planned {result['planned_without_collision']:,} without a collision"
+    first += f", and {count_of(result['repairs'], 'round')} of replanning followed." if result["repairs"] else "."
+    if not result["solved"]:
+        return f"Not solved in {took}: {result['colliding_agents']:,} of {agents} collide.\n{first}"
+    costs = f"sum of costs {result['sum_of_costs']:,} (the lower bound is {result['lower_bound']:,})"
+    return f"Solved for {agents} in {took}: makespan {result['makespan']:,}, {costs}.\n{first} --json has the paths."
+
+
+@mapf.command(sort_key=1)
+def bench(
+    folder: Path,
+    /,
+    *,
+    agents: Annotated[list[int], _Several],
+    policy: Annotated[list[str] | None, _Several] = None,
+    order: Annotated[list[str] | None, _Several] = None,
+    seconds: float | None = None,
+    one_pass: bool = False,
+    seed: int = 0,
+    match: str = "*",
+    workers: int | Literal["auto"] = "auto",
+    json: Json = False,
+) -> None:
+    """Solve every scenario in a folder, as in: rollick mapf bench maps --agents 100 200 --order learned random
+
+    Args:
+        folder: It holds .scen files, at any depth. Their maps are beside them, or in a folder beside theirs.
+        agents: One or more numbers of agents.
+        policy: Runs of rollick/MapfOrder-v0.
+        order: Any of learned (the default), scenario, random, longest-first, most-FEATURE and least-FEATURE; or all.
+        seconds: How long to plan and replan each instance at most. The default is 10.
+        one_pass: Plan each agent once, and replan none.
+        seed: For the random order, and for replanning.
+        match: Take only the scenarios with such a name, as in 'random-32-32-20-random-*'.
+        workers: How many processes share the instances. auto is one for each core, and 0 is none.
+    """
+
+    def work() -> Any:
+        from rollick.tasks.mapf import benchmark, files, orders
+
+        limit = _limit(seconds, one_pass, seed)
+        names = order or ([] if policy else [orders.LEARNED])
+        chosen = {name: orders.named(name) for own in names for name in (orders.NAMES if own == "all" else [own])}
+        chosen |= {run: orders.of_run(run) for run in policy or ()}
+        scenarios, counts = files.find_scenarios(folder, match), list(dict.fromkeys(agents))
+        results, shown_at = [], time.monotonic()
+        with closing(benchmark.solve_all(scenarios, counts, chosen, limit, seed, workers)) as solved:
+            for result in solved:
+                results.append(result)
+                if time.monotonic() > shown_at + _PROGRESS_EVERY_SECONDS:
+                    say(f"{len(results):,} of {len(scenarios) * len(counts) * len(chosen):,} done")
+                    shown_at = time.monotonic()
+        table = benchmark.tabulate(results)
+        if not json:
+            show(f"Means over {count_of(len(scenarios), 'instance')}; makespan and cost are of the solved ones.")
+            show(_aligned(table))
+        return {"table": table, "results": results}
+
+    _answer(json, work)
+
+
+def _aligned(table: list[dict[str, Any]]) -> str:
+    columns = []
+    for key, (title, form) in _COLUMNS.items():
+        cells = [title, *("-" if row[key] is None else form.format(row[key]) for row in table)]
+        pad, width = str.ljust if key == "order" else str.rjust, max(map(len, cells))
+        columns.append([pad(cell, width) for cell in cells])
+    return "\n".join("  ".join(line) for line in zip(*columns, strict=True))
+
+
+@mapf.command(sort_key=2)
+def generate(
+    folder: Path, /, *, size: int = 32, density: float = 0.2, count: int = 100, seed: int = 0, json: Json = False
+) -> None:
+    """Write random maps with a scenario each, as in: rollick mapf generate maps --size 32 --count 100
+
+    Args:
+        folder: Where to write them. No file is replaced.
+        size: The cells along each side.
+        density: The share of cells that are walls, up to 0.5. The others are always connected.
+        count: How many maps.
+        seed: Chooses the maps.
+    """
+
+    def work() -> Any:
+        from rollick.tasks.mapf.generate import generate
+
+        scenarios = generate(folder, size, density, count, seed)
+        say(f"Wrote {count_of(len(scenarios), 'map')} with scenarios to {short_path(folder)}")
+        return {"scenarios": [str(path.absolute()) for path in scenarios]}
+
+    _answer(json, work)

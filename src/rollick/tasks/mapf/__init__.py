@@ -1,0 +1,1 @@
+"""Multi-agent path-finding, with a learned order of planning. See docs/mapf.md."""

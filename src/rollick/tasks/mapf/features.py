@@ -1,0 +1,179 @@
+"""What the policy knows of each unplanned agent. docs/mapf.md explains each feature.
+
+They are read off the agents' drafts: the path that each would get if it were planned next.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.extend import inner_kernel, kernel
+from rollick.tasks.mapf.board import Board
+from rollick.tasks.mapf.instance import NEVER, NONE, Flags, Floats, Integers
+from rollick.tasks.mapf.search import Table
+
+_HALVES = {
+    "distance": 1.0,
+    "delay": 0.5,
+    "collisions": 1.0,
+    "conflicts": 6.0,
+    "goals-on-path": 3.0,
+    "paths-on-goal": 3.0,
+    "gates-on-path": 1.0,
+    "paths-on-gate": 1.0,
+    "early-gates-on-path": 1.0,
+    "early-paths-on-gate": 1.0,
+    "deadlines": 0.5,
+    "goal-exits": 2.0,
+    "goal-neighbours": 1.0,
+    "goal-room": 8.0,
+    "cramp": 1.0,
+    "traps": 1.0,
+    "trapped-by": 1.0,
+    "squeezes": 0.5,
+    "squeezed-by": 0.5,
+}
+"""A feature x is shown as x / (x + half), which keeps its order and stays below 1 on any map."""
+FEATURES = tuple(_HALVES)
+COLUMNS = ("unplanned", "colliding", *FEATURES)
+UNPLANNED, COLLIDING, DISTANCE, DELAY, COLLISIONS, CONFLICTS, GOALS_ON_PATH, PATHS_ON_GOAL = range(8)
+GATES_ON_PATH, PATHS_ON_GATE, EARLY_GATES_ON_PATH, EARLY_PATHS_ON_GATE, DEADLINES = range(8, 13)
+GOAL_EXITS, GOAL_NEIGHBOURS, GOAL_ROOM, CRAMP, TRAPS, TRAPPED_BY, SQUEEZES, SQUEEZED_BY = range(13, 21)
+_HALF = np.array([0, 0, *_HALVES.values()], np.float32)
+
+_OPENING, _ROOMY, _TRAPPED = 6, 8, 100.0
+"""An agent's first steps are followed for this long, or until it could be in this many cells."""
+
+
+class Workspace(NamedTuple):
+    owners: Integers  # [cell]: the agent whose goal it is
+    opening: Integers  # [time, cell]: a planned agent that is there
+    reach: Integers  # [time, any]: the cells where one agent could be
+    gates: Flags  # [cell]: closing it would part the cells on which nobody has parked
+    rooms: Integers  # [cell]: the size of its part of those
+    walk: Integers  # [cell, field]: for the depth-first search
+
+    @classmethod
+    def of(cls, board: Board) -> "Workspace":
+        cells = len(board.graph.places)
+        owners, opening = np.full(cells, NONE, np.int32), np.full((_OPENING + 1, cells), NONE, np.int32)
+        owners[board.goals] = np.arange(board.agents)
+        reach, walk = np.zeros((_OPENING + 1, _ROOMY), np.int32), np.zeros((cells, 5), np.int32)
+        return cls(owners, opening, reach, np.zeros(cells, bool), np.zeros(cells, np.int32), walk)
+
+
+@kernel
+def describe(table: Table, space: Workspace, waiting: Integers, unit: float, rows: Floats) -> None:
+    """Fills the rows, which are zero, of the `waiting` agents. Lengths are counted in `unit`s."""
+    paths, lengths = table.paths, table.lengths
+    _find_gates(table, space)
+    for agent in range(len(paths)):
+        for time in range((_OPENING + 1) * table.placed[agent]):
+            space.opening[time, paths[agent, time]] = agent
+    for agent in waiting:
+        goal, distance = paths[agent, -1], table.distances[agent, paths[agent, 0]]
+        rows[agent, UNPLANNED], rows[agent, COLLISIONS] = 1, table.collisions[agent]
+        rows[agent, DISTANCE], rows[agent, DELAY] = distance / unit, (lengths[agent] - distance) / unit
+        rows[agent, GOAL_ROOM] = space.rooms[goal]
+        for side in range(4):
+            cell = table.neighbours[goal, side]
+            if cell != NONE and table.parked[cell] == NONE:
+                rows[agent, GOAL_EXITS if space.owners[cell] == NONE else GOAL_NEIGHBOURS] += 1
+        _follow_path(table, space, agent, rows)
+
+        rows[agent, CRAMP] = cramp = _cramp(table, space, agent, agent)
+        for other in waiting:
+            if not table.meetings[agent, other]:
+                continue
+            rows[agent, CONFLICTS] += 1
+            if table.meetings[agent, other] <= _OPENING and cramp < _TRAPPED:
+                worse = _cramp(table, space, agent, other)
+                is_trap = worse == _TRAPPED
+                harm = 1.0 if is_trap else worse - cramp
+                rows[other, TRAPS if is_trap else SQUEEZES] += harm
+                rows[agent, TRAPPED_BY if is_trap else SQUEEZED_BY] += harm
+    for agent in waiting:
+        for column in range(DISTANCE, len(_HALF)):
+            rows[agent, column] /= rows[agent, column] + _HALF[column]
+
+
+@inner_kernel
+def _follow_path(table: Table, space: Workspace, agent: int, rows: Floats) -> None:
+    """Counts the goals of others on its draft, each time that it leaves one."""
+    for time in range(table.lengths[agent]):
+        cell = table.paths[agent, time]
+        owner = space.owners[cell]
+        if owner == NONE or owner == agent or table.paths[agent, time + 1] == cell:  # noqa: SIM109 (compiles faster)
+            continue
+        slack = table.lengths[owner] - time
+        if table.placed[owner]:
+            rows[agent, DEADLINES] += 1 / max(slack, 1)
+            continue
+        if slack <= 0:
+            rows[agent, GOALS_ON_PATH] += 1
+            rows[owner, PATHS_ON_GOAL] += 1
+        if space.gates[cell]:
+            rows[agent, GATES_ON_PATH if slack <= 0 else EARLY_GATES_ON_PATH] += 1
+            rows[owner, PATHS_ON_GATE if slack <= 0 else EARLY_PATHS_ON_GATE] += 1
+
+
+@inner_kernel
+def _cramp(table: Table, space: Workspace, agent: int, other: int) -> float:
+    """The sum over its first steps of 1 / the cells where it could be. Another agent's draft counts as planned."""
+    paths, opening, reach = table.paths, space.opening, space.reach
+    reach[0, 0], before, cramp = paths[agent, 0], 1, 0.0
+    for time in range(1, _OPENING + 1):
+        source, target = (NONE, NONE) if other == agent else (paths[other, time - 1], paths[other, time])
+        count = 0
+        for index in range(before):
+            cell = reach[time - 1, index]
+            comer = opening[time, cell]
+            for side in range(5):
+                to = table.neighbours[cell, side] if side < 4 else cell
+                if to == NONE or to == target or opening[time, to] != NONE:  # noqa: SIM109 (compiles faster)
+                    continue
+                if (cell == target and to == source) or (comer != NONE and paths[comer, time - 1] == to):
+                    continue
+                known = 0
+                reach[time, count] = to
+                while reach[time, known] != to:
+                    known += 1
+                count += known == count
+                if count == _ROOMY:
+                    return cramp
+        if not count:
+            return _TRAPPED
+        before, cramp = count, cramp + 1 / count
+    return cramp
+
+
+@inner_kernel
+def _find_gates(table: Table, space: Workspace) -> None:
+    """Cut vertices, by the depth-first search of Hopcroft and Tarjan (1973)."""
+    walk, gates, count = space.walk, space.gates, 0
+    rank, low, parent, side, ranked = 0, 1, 2, 3, 4
+    for cell in range(len(walk)):
+        walk[cell, rank], walk[cell, side], gates[cell] = NONE if table.parked[cell] == NONE else NEVER, 0, False
+    for root in range(len(walk)):
+        if walk[root, rank] != NONE:
+            continue
+        first, cell, target, branches = count, NONE, root, 0
+        while True:
+            if target != NONE and walk[target, rank] == NONE:
+                walk[target, rank] = walk[target, low] = count
+                walk[target, parent], walk[count, ranked] = cell, target
+                cell, count = target, count + 1
+            elif target != NONE:
+                walk[cell, low] = min(walk[cell, low], walk[target, rank])
+            while walk[cell, side] == 4 and cell != root:
+                above = walk[cell, parent]
+                gates[above] |= walk[cell, low] >= walk[above, rank]
+                walk[above, low] = min(walk[above, low], walk[cell, low])
+                cell, branches = above, branches + (above == root)
+            if walk[cell, side] == 4:
+                break
+            target = table.neighbours[cell, walk[cell, side]]
+            walk[cell, side] += 1
+        gates[root] = branches > 1
+        for index in range(first, count):
+            space.rooms[walk[index, ranked]] = count - first
