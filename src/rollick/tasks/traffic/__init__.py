@@ -1,0 +1,1 @@
+"""Traffic control on the SUMO simulator: a ring road and a merge. See docs/traffic.md."""

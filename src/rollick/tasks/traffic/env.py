@@ -1,0 +1,123 @@
+"""Copies of a road as one Env. Each has its own simulation, and they step at the same time."""
+
+import os
+import random
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
+
+from rollick import InputError
+from rollick.extend import Env, Spaces
+from rollick.tasks.traffic.episode import Episode
+from rollick.tasks.traffic.records import Records
+from rollick.tasks.traffic.road import Road, flag, number
+from rollick.tasks.traffic.simulator import TICK_SECONDS
+from rollick.tasks.traffic.sumo_process import Sumo
+
+_MOST_COPIES, _MOST_SECONDS = 128, 7200
+
+
+class TrafficEnv(Env):
+    """The action is an acceleration in m/s². The last step's info has the episode's results."""
+
+    backend = "sumo"
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array", "human"], "render_fps": 20, "own_window": True}
+
+    def __init__(
+        self,
+        road: Road,
+        count: int,
+        *,
+        warmup: float,
+        horizon: float,
+        all_human: bool,
+        safety: bool,
+        record: str | None,
+        render_mode: str | None,
+    ) -> None:
+        if count > _MOST_COPIES:
+            raise InputError(f"env.count is {count:,}, but each copy is a process: at most {_MOST_COPIES} in a worker.")
+        if render_mode == "human" and sys.platform == "linux" and not os.environ.get("DISPLAY"):
+            raise InputError("SUMO's window needs a display, and there is none. --video FILE.mp4 works without one.")
+        super().__init__(Spaces(road.observations, Box(-1.0, 1.0, (1,))), count, road.agents)
+        self._warmup_ticks = round(number("warmup", warmup, 0, _MOST_SECONDS) / TICK_SECONDS)
+        self._horizon_ticks = round(number("horizon", horizon, TICK_SECONDS, _MOST_SECONDS) / TICK_SECONDS)
+        self._all_human, self._safety = flag("all_human", all_human), flag("safety", safety)
+        self._road, self.render_mode = road, render_mode
+        self._records = None if record is None else Records(record)
+        self._sumo = Sumo(road, window=render_mode == "human")
+        self._episodes: dict[int, Episode] = {}
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        playing = np.flatnonzero(~self.paused).tolist()
+        for index in playing:
+            self._start(index, int(seeds[index]) % 2**31)
+        self._show(playing)
+
+    def step(self, action: NDArray[np.float32]) -> None:
+        playing = np.flatnonzero(~self.paused).tolist()
+        accelerations = action.reshape(self.count, -1).clip(-1.0, 1.0).tolist()
+        for index in playing:
+            if (episode := self._episodes[index]).is_over:
+                self._start(index, random.Random(f"after {episode.seed}").getrandbits(31))
+            else:
+                episode.act(accelerations[index])
+        self._show(playing)
+        for index in np.flatnonzero(self.timestep.ended).tolist() if self._records else ():
+            self._records.write(self._episodes[index])
+
+    def _start(self, index: int, seed: int) -> None:
+        if index in self._episodes:
+            self._episodes[index].simulation.line.close()
+        simulation = self._sumo.start(index, seed, safety=self._safety, detailed=self._records is not None)
+        self._episodes[index] = Episode(self._road, simulation, seed, self._horizon_ticks, all_human=self._all_human)
+        self._episodes[index].warm_up(self._warmup_ticks)
+
+    def _show(self, playing: Iterable[int]) -> None:
+        now = self.timestep
+        now.due[:] = now.ended[:] = False
+        for index in playing:
+            episode = self._episodes[index]
+            for agent, observation, reward, first, last in episode.turns():
+                slot = index * len(self.agents) + agent
+                now.due[slot], now.observation[slot], now.reward[slot] = True, observation, reward
+                # Traffic goes on after a car has left. Were that terminal, lingering or hurrying would pay by itself.
+                now.first[slot], now.last[slot], now.terminal[slot] = first, last, bool(episode.now.collisions)
+            now.ended[index] = episode.is_over
+            self.infos[index] = episode.results() | {"seed": str(episode.seed)} if episode.is_over else {}
+
+    def render(self) -> NDArray[np.uint8] | None:
+        from rollick.tasks.traffic.pictures import frame
+
+        return None if self.render_mode == "human" else frame(self._episodes[0])
+
+    def state_dict(self) -> dict[str, Any]:
+        episodes = [self._episodes[index] for index in range(self.count)]
+        return {
+            "seeds": [episode.seed for episode in episodes],
+            "actions": [np.array(episode.actions, np.float32) for episode in episodes],
+            "speeds": [np.array(episode.now.speeds) for episode in episodes],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> Literal["exact", "fresh"]:
+        """Plays the running episodes again. Other settings, or another SUMO, show in the cars' speeds."""
+        for index, (seed, actions) in enumerate(zip(state["seeds"], state["actions"], strict=True)):
+            self._start(index, seed)
+            (episode := self._episodes[index]).turns()
+            for accelerations in actions.tolist():
+                if episode.is_over:
+                    return "fresh"
+                episode.act(accelerations)
+                episode.turns()
+            if episode.now.speeds != state["speeds"][index].tolist() or episode.is_over != self.timestep.ended[index]:
+                return "fresh"
+        return "exact"
+
+    def close(self) -> None:
+        for episode in self._episodes.values():
+            episode.simulation.line.close()
+        self._sumo.close()

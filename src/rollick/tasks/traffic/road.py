@@ -1,0 +1,80 @@
+"""What the ring and the merge each define: the road, its cars, what a controlled car sees, and the reward."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rollick import InputError
+from rollick.tasks.traffic.simulator import Snapshot
+
+CAR_METRES = 5.0
+SPEED_LIMIT = 30.0
+# The Intelligent Driver Model, with the parameters of Wu et al.'s Flow.
+DRIVER = (
+    f'carFollowModel="IDM" accel="1" decel="1.5" tau="1" delta="4" minGap="2" maxSpeed="{SPEED_LIMIT}" '
+    f'length="{CAR_METRES}" speedFactor="1" speedDev="0" emissionClass="HBEFA4/PC_petrol_Euro-4"'
+)
+CAR_TYPES = f'<vType id="human" color="white" {DRIVER}/><vType id="controlled" color="red" {DRIVER}/>'
+CONTROLLED = "controlled"
+"""How the names of the cars that a policy may drive begin."""
+
+
+def number(name: str, value: object, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+        raise InputError(f"env.kwargs.{name} is {value!r:.60}, but it should be a number from {low:g} to {high:g}.")
+    return float(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"env.kwargs.{name} is {value!r:.60}, but it should be true or false.")
+    return value
+
+
+def bounded(*ranges: tuple[float, float]) -> Box:
+    low, high = np.array(ranges, np.float32).T
+    return Box(low, high)
+
+
+class Road(ABC):
+    """It holds no state. Lengths are in metres, and times in seconds."""
+
+    agents: tuple[str, ...]
+    observations: Box
+    spans: dict[str, tuple[float, float]]
+    """Where each of SUMO's edges begins and ends, on an axis that runs along with the traffic."""
+    length: float
+    """Of that axis."""
+    usual_speed: float
+    """The top of the pictures' colour scale."""
+    picture_size: tuple[int, int]
+
+    @abstractmethod
+    def nodes(self) -> str: ...
+
+    @abstractmethod
+    def edges(self) -> str: ...
+
+    @abstractmethod
+    def routes(self, seed: int) -> str:
+        """These three are SUMO's XML files."""
+
+    @abstractmethod
+    def observe(self, now: Snapshot, cars: list[str]) -> list[list[float]]: ...
+
+    @abstractmethod
+    def reward(self, before: Snapshot, now: Snapshot, asked: Mapping[str, float], ticks_left: int) -> float:
+        """For one tick, and for all the agents together. `asked` has the accelerations that they chose for cars."""
+
+    @abstractmethod
+    def pixel(self, road: str, place: float) -> tuple[float, float]:
+        """Where a place on the axis is drawn."""
+
+    def flows(self, ticks: list[Snapshot]) -> dict[str, float]:
+        """The results of an episode that only an open road has."""
+        return {}
+
+    def places(self, now: Snapshot) -> list[float]:
+        return [self.spans[road][0] + position for road, position in zip(now.roads, now.positions, strict=True)]
