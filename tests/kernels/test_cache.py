@@ -14,10 +14,10 @@ print(values)
 """
 
 
-def start(cache):
+def start(cache, program=PROGRAM):
     """What the program printed, and the notices that it gave."""
     variables = environment(ROLLICK_CACHE_DIR=str(cache))
-    done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, env=variables, check=True)
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=variables, check=True)
     return done.stdout, done.stderr
 
 
@@ -45,3 +45,12 @@ def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, first_start):
     (tmp_path / "file").touch()
     result, notices = start(tmp_path / "file" / "cache")
     assert result == first_start and "Set ROLLICK_CACHE_DIR" in notices
+
+
+def test_a_kernel_of_ones_own_is_kept_until_a_file_beside_it_changes(tmp_path):
+    (tmp_path / "helper.py").write_text(helper := "from rollick.extend import *\n@inner_kernel\ndef one(): return 1")
+    (tmp_path / "own.py").write_text("from helper import *\n@kernel\ndef two(): return one() + one()")
+    program = "import logging, own; logging.basicConfig(level=logging.INFO); print(own.two())"
+    assert start(tmp_path / "cache", program)[0] == "2\n" and start(tmp_path / "cache", program) == ("2\n", "")
+    (tmp_path / "helper.py").write_text(helper.replace("1", "10"))
+    assert start(tmp_path / "cache", program)[0] == "20\n"
