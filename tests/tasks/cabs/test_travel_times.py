@@ -32,12 +32,17 @@ def test_a_spreadsheets_export_reads_like_a_clean_file(seed):
     np.testing.assert_array_equal(read_travel_times(name), WORLD.travel_hours * ~np.eye(5, dtype=bool)[..., None])
 
 
+def test_numpys_savetxt_reads_like_a_clean_file():
+    np.savetxt("times.csv", ROWS, delimiter=",", header=",".join(HEADER))
+    np.testing.assert_array_equal(read_travel_times("times.csv"), read_travel_times(write_table([HEADER, *ROWS])))
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
         *(
             ([0, 1, 0, 2, hours], "hours is .* from 1 to 11")
-            for hours in (0, 12, -1, 2.5, "nan", "", '"1,000"', "2:30")
+            for hours in (0, 12, -1, 2.5, "nan", "", '"1,000"', "2:30", "1e999")
         ),
         ([0, 1, 0, 2], "hours is empty"),
         ([0, 1, 0, 2, 2, 5], "it has 6 cells, but the header has 5"),

@@ -17,7 +17,8 @@ from rollick.tasks.cabs.world import DAY_HOURS, DAYS, LONGEST_HOURS, PLACES, WEE
 MOST_BYTES = 2_000_000
 _HIGHEST = {"from": PLACES - 1, "to": PLACES - 1, "day": len(DAYS) - 1, "hour": DAY_HOURS - 1, "hours": LONGEST_HOURS}
 _HEADER_WITHIN_LINES = 50
-_WHOLE = re.compile(r"\+?0*(\d{1,2})(?:[.,]0{0,2})?", re.ASCII)  # "1,000" may be a thousand
+# "1,000" and "1.000" may be a thousand, unless an exponent follows.
+_NUMBER = re.compile(r"\+?\d+([.,]\d{0,2}|([.,]\d*)?[eE][+-]?\d+)?", re.ASCII)
 _DAY_NUMBERS = {name.lower(): number for number, day in enumerate(DAYS) for name in (day, day[:3])}
 
 
@@ -66,7 +67,7 @@ def _header(lines: list[str], path: str) -> tuple[int, str, list[str]]:
         for separator in ",;\t|":
             with suppress(csv.Error):
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                names = [cell.strip().lstrip("\ufeff").lower() for cell in cells]
+                names = [cell.strip().lstrip("\ufeff# ").lower() for cell in cells]
                 if _HIGHEST.keys() <= set(names):
                     for name in (name for name in _HIGHEST if names.count(name) > 1):
                         raise InputError(f"{path}, line {number}: two columns are called {name}. Keep one.")
@@ -94,10 +95,10 @@ def _number(cells: dict[str, str], name: str, lowest: int, where: str) -> int:
     text = cells.get(name, "")
     if name == "day" and text.lower() in _DAY_NUMBERS:
         return _DAY_NUMBERS[text.lower()]
-    whole = _WHOLE.fullmatch(re.sub(r"(:00){1,2}$", "", text) if name == "hour" else text)
-    if not whole or not lowest <= int(whole[1]) <= _HIGHEST[name]:
+    number = _NUMBER.fullmatch(re.sub(r"(:00){1,2}$", "", text) if name == "hour" else text)
+    if not number or (value := float(number[0].replace(",", "."))) not in range(lowest, _HIGHEST[name] + 1):
         found, also = f"{text!r:.40}" if text else "empty", ", or a weekday's name" if name == "day" else ""
         raise InputError(
             f"{where}: {name} is {found}; it must be a whole number from {lowest} to {_HIGHEST[name]}{also}."
         )
-    return int(whole[1])
+    return int(value)
