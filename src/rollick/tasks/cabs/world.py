@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-Integers, Doubles = NDArray[np.int64], NDArray[np.float64]
+Integers = NDArray[np.int64]
+Doubles = NDArray[np.float64]
 
 REQUEST_MEANS, MOST_REQUESTS = (2, 12, 4, 7, 8), 15
 PLACES, DAY_HOURS, LONGEST_HOURS, MONTH_HOURS = len(REQUEST_MEANS), 24, 11, 720

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from rollick import InputError
 from rollick.extend import kernel
 
-Flags, Floats, Integers = NDArray[np.bool_], NDArray[np.float32], NDArray[np.int32]
+Flags = NDArray[np.bool_]
+Floats = NDArray[np.float32]
+Integers = NDArray[np.int32]
 
 NONE = -1
 NEVER = 2**30
