@@ -67,7 +67,7 @@ class Cabs(NumbaEnv):
 
         parts = [("place", Discrete(PLACES)), ("hour", Discrete(DAY_HOURS)), ("day", Discrete(len(DAYS)))]
         super().__init__(
-            Spaces(Dict(parts), Discrete(1 + _RIDES)),  # type: ignore[arg-type]
+            Spaces(Dict(parts), Discrete(1 + _RIDES)),
             count,
             state_size=_REQUESTS + _RIDES,
             start=start,

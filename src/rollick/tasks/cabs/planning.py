@@ -20,7 +20,7 @@ def _rank_chances(world: World) -> Doubles:
     for count in range(1, len(given_count)):
         for rank in range(rides):
             given_count[count, rank] = math.comb(rides - 1 - rank, count - 1) / math.comb(rides, count)
-    return world.request_chances @ given_count
+    return world.request_chances @ given_count  # type: ignore[no-any-return]
 
 
 class Plan:

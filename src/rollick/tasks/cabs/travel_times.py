@@ -39,7 +39,7 @@ def read_travel_times(path: str | os.PathLike[str]) -> Integers:
         raise InputError(
             f"{path} has no row for {_name_of(*missing[0])}{others}. It needs one for every two places, day and hour."
         )
-    return hours  # type: ignore[no-any-return]
+    return hours
 
 
 def _name_of(start: int, end: int, clock: int) -> str:

@@ -4,7 +4,7 @@ import colorsys
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rollick.tasks.mapf.instance import Instance, Integers
 from rollick.tasks.mapf.one_pass import Pass
@@ -29,7 +29,7 @@ class _Canvas:
         for goal, colour in zip(instance.goals, self.colours, strict=True):
             self.stamp(self.background, goal, frame, colour)
 
-    def stamp(self, picture: Picture, place: NDArray[np.generic], shape: NDArray[np.bool_], colour: object) -> None:
+    def stamp(self, picture: Picture, place: NDArray[np.generic], shape: NDArray[np.bool_], colour: ArrayLike) -> None:
         x, y = np.rint(np.multiply(place, self.scale)).astype(int)
         picture[y : y + self.scale, x : x + self.scale][shape] = colour
 

@@ -45,7 +45,8 @@ def _is_whole(text: str) -> bool:
 
 def read_map(path: Path) -> Flags:
     """[y, x]: whether each cell is free."""
-    lines, sides = _lines(path), {}
+    lines = _lines(path)
+    sides: dict[str, int] = {}
     for number, line in lines:
         key, *values = line.lower().split()
         if key == "map" and not values and len(sides) == 2:

@@ -160,7 +160,7 @@ def _search(table: Table, frontier: Frontier, agent: int, may_collide: bool) -> 
             cell, time, end, interval = nodes[node, CELL], nodes[node, TIME], nodes[node, END], nodes[node, INTERVAL]
             if cell == goal and (end == NONE or time + 1 >= clear):
                 table.collisions[agent] = collisions
-                return node
+                return int(node)
             rival = earliest[interval]
             if rival == NONE or rival == node or time < nodes[rival, TIME]:  # noqa: SIM109 (compiles faster)
                 earliest[interval] = node

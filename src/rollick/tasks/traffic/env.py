@@ -67,8 +67,9 @@ class TrafficEnv(Env):
             else:
                 episode.act(accelerations[index])
         self._show(playing)
-        for index in np.flatnonzero(self.timestep.ended).tolist() if self._records else ():
-            self._records.write(self._episodes[index])
+        if self._records:
+            for index in np.flatnonzero(self.timestep.ended).tolist():
+                self._records.write(self._episodes[index])
 
     def _start(self, index: int, seed: int) -> None:
         if index in self._episodes:

@@ -11,4 +11,13 @@ RING = {
         "stop.steps": 200_000,
     }
 }
-MERGE = {"ppo": {**RING["ppo"], "algo.gamma": 0.98, "algo.gae_lambda": 0.95, "algo.minibatch": 512}}
+MERGE = {
+    "ppo": {
+        **RING["ppo"],
+        "env.count": 16,
+        "algo.gamma": 0.98,
+        "algo.gae_lambda": 0.95,
+        "algo.minibatch": 2048,
+        "stop.steps": 2_000_000,
+    }
+}
