@@ -101,9 +101,14 @@ def test_the_merge_pays_all_the_lost_time_however_many_cars_are_driven(share):
     assert paid == pytest.approx([-episode.info["time_lost"] for episode in episodes], rel=1e-4) and len(paid) == 2
 
 
-def test_without_safety_full_throttle_ends_in_a_collision():
-    safe, unsafe = (last(play(RING, holding(1), warmup=20, horizon=60, safety=flag)) for flag in (True, False))
-    assert (safe["collisions"], safe["seconds"]) == (0, 60) and unsafe["collisions"] == 1 and unsafe["seconds"] < 60
+@pytest.mark.parametrize("env", [RING, MERGE])
+def test_without_safety_full_throttle_ends_in_a_collision_which_flatters_no_figure(env):
+    results = [play(env, holding(1), warmup=40, horizon=120, safety=flag) for flag in (True, False)]
+    safe, unsafe = map(last, results)
+    assert (safe["collisions"], safe["seconds"]) == (0, 120) and unsafe["collisions"] == 1 and unsafe["seconds"] < 60
+    assert results[1].returns[0] < results[0].returns[0] and not {"speed", "outflow_ratio"} & unsafe.keys()
+    if env == MERGE:
+        assert unsafe["time_lost"] > safe["time_lost"] and unsafe["outflow"] < safe["outflow"] / 2
 
 
 @pytest.mark.parametrize("env", [RING, MERGE])
@@ -134,6 +139,7 @@ def test_a_window_without_a_display_is_refused(monkeypatch):
         *((RING, {"length": value}) for value in (100, "long", True, float("nan"))),
         *((RING, {key: value}) for key, value in [("warmup", -1), ("horizon", 0), ("all_human", 1), ("record", 3)]),
         *((MERGE, {key: value}) for key, value in [("share", 0), ("exits", 1.5), ("highway", 1e6), ("ramp", None)]),
+        (RING, {"render_mode": "ansi"}),
     ],
     ids=str,
 )

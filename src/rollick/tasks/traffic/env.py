@@ -41,6 +41,8 @@ class TrafficEnv(Env):
     ) -> None:
         if count > _MOST_COPIES:
             raise InputError(f"env.count is {count:,}, but each copy is a process: at most {_MOST_COPIES} in a worker.")
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise InputError(f"env.kwargs.render_mode is {render_mode!r:.60}, but it should be rgb_array or human.")
         if render_mode == "human" and sys.platform == "linux" and not os.environ.get("DISPLAY"):
             raise InputError("SUMO's window needs a display, and there is none. --video FILE.mp4 works without one.")
         super().__init__(Spaces(road.observations, Box(-1.0, 1.0, (1,))), count, road.agents)

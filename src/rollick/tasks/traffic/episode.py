@@ -92,7 +92,9 @@ class Episode:
         return not self._all_human and self.driven.get(car, tick) < tick
 
     def results(self) -> dict[str, float]:
-        speeds = np.array([speed for tick in self.ticks for speed in tick.speeds])
-        found = {"speed": float(speeds.mean()), "speed_std": float(speeds.std())} if speeds.size else {}
-        found |= self.road.flows(self.ticks)
+        """There are no speeds after a collision: the seconds before a crash are fast ones, and would flatter it."""
+        speeds, found = np.array([speed for tick in self.ticks for speed in tick.speeds]), {}
+        if speeds.size and not self.now.collisions:
+            found = {"speed": float(speeds.mean()), "speed_std": float(speeds.std())}
+        found |= self.road.flows(self.ticks, self._horizon)
         return found | {"collisions": self.now.collisions, "seconds": len(self.ticks) * TICK_SECONDS}

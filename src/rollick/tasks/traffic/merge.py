@@ -16,9 +16,13 @@ _SIGHT_METRES, _WATCHED_METRES, _MOST_WAITING = 200.0, 150.0, 100
 _HOUR = 3600
 
 
-def lost_seconds(now: Snapshot) -> float:
-    """In one tick, beside driving at the limit. A car that waits to enter loses all of it."""
-    return TICK_SECONDS * (len(now.cars) + now.waiting - sum(now.speeds) / SPEED_LIMIT)
+def lost_seconds(now: Snapshot, ticks_left: int) -> float:
+    """In one tick, beside driving at the limit. A car that waits to enter loses all of it.
+
+    After a collision every car stands for the rest of the horizon.
+    """
+    ticks = 1 + ticks_left if now.collisions else 1
+    return TICK_SECONDS * ((len(now.cars) + now.waiting) * ticks - sum(now.speeds) / SPEED_LIMIT)
 
 
 class Merge(Road):
@@ -84,16 +88,15 @@ class Merge(Road):
         return found
 
     def reward(self, before: Snapshot, now: Snapshot, asked: Mapping[str, float], ticks_left: int) -> float:
-        """After a collision every car stands for the rest of the horizon, so ending it early never pays."""
-        stranded = (len(now.cars) + now.waiting) * ticks_left if now.collisions else 0
-        return -lost_seconds(now) - stranded * TICK_SECONDS
+        return -lost_seconds(now, ticks_left)
 
-    def flows(self, ticks: list[Snapshot]) -> dict[str, float]:
+    def flows(self, ticks: list[Snapshot], horizon_ticks: int) -> dict[str, float]:
         entered, left = sum(tick.entered for tick in ticks), sum(tick.left for tick in ticks)
-        hours = len(ticks) * TICK_SECONDS / _HOUR
+        hours = horizon_ticks * TICK_SECONDS / _HOUR
         found = {"inflow": entered / hours, "outflow": left / hours}
-        found |= {"outflow_ratio": left / entered} if entered else {}
-        found |= {"time_lost": sum(map(lost_seconds, ticks)), "waiting": ticks[-1].waiting}
+        found |= {"outflow_ratio": left / entered} if entered and not ticks[-1].collisions else {}
+        lost = sum(lost_seconds(tick, horizon_ticks - len(ticks)) for tick in ticks)
+        found |= {"time_lost": lost, "waiting": ticks[-1].waiting}
         totals = enumerate(itertools.accumulate(tick.left for tick in ticks), 1)
         tick = next((tick for tick, total in totals if total >= self._exits), None)
         return found | {"exits_reached": tick is not None} | ({"exits_seconds": tick * TICK_SECONDS} if tick else {})

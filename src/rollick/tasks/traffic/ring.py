@@ -67,10 +67,14 @@ class Ring(Road):
         return [[now.speeds[own], now.speeds[ahead] - now.speeds[own], gap]]
 
     def reward(self, before: Snapshot, now: Snapshot, asked: Mapping[str, float], ticks_left: int) -> float:
-        """What was asked for counts too. Otherwise a policy settles on full throttle, and lets `safety` drive."""
+        """What was asked for counts too. Otherwise a policy settles on full throttle, and lets `safety` drive.
+
+        A collision costs as much as the worst driving for the rest of the horizon, so that it is no way out.
+        """
         own = now.cars.index(f"{CONTROLLED}.0")
         acceleration = (now.speeds[own] - before.speeds[own]) / TICK_SECONDS
-        return sum(now.speeds) / CARS - _ROUGHNESS_COST * max(map(abs, [acceleration, *asked.values()]))
+        roughness = max(map(abs, [acceleration, *asked.values()])) + (ticks_left if now.collisions else 0)
+        return sum(now.speeds) / CARS - _ROUGHNESS_COST * roughness
 
     def pixel(self, road: str, place: float) -> tuple[float, float]:
         x, y = self._point(place, 210)

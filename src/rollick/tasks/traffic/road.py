@@ -72,7 +72,7 @@ class Road(ABC):
     def pixel(self, road: str, place: float) -> tuple[float, float]:
         """Where a place on the axis is drawn."""
 
-    def flows(self, ticks: list[Snapshot]) -> dict[str, float]:
+    def flows(self, ticks: list[Snapshot], horizon_ticks: int) -> dict[str, float]:
         """The results of an episode that only an open road has."""
         return {}
 
