@@ -61,6 +61,16 @@ def test_it_is_found_beside_the_config_and_a_resume_notices_a_change(monkeypatch
     assert (run.resume, run.metrics["reward_max"]) == ("fresh", 1) and resume(folder, 4).resume == "exact"
 
 
+def test_a_folder_is_stored_by_its_absolute_path_and_sent_whole(monkeypatch):
+    monkeypatch.setattr(Paid, "file_kwargs", ("label",))
+    run = train(1, {"env.kwargs": {"wage": "project/wage.txt", "label": "project"}}, "paid")
+    assert run.config.env.kwargs["label"] == str(Path("project").absolute())
+    monkeypatch.setattr("rollick.placement.sources._Finder.add_location", lambda *_: None)
+    cargo = shipping.Cargo(None, [run.config.env.model_dump()], {}, None)
+    sent = shipping.pack_for_ray(cargo, [], on_this_machine=False).own_files
+    assert sent.files == {str(Path("project/wage.txt").absolute()): b"3"}
+
+
 @pytest.mark.parametrize("is_a_sweep", [False, True])
 def test_a_node_that_lacks_it_reads_a_copy(is_a_sweep, monkeypatch, tmp_path):
     file = Path("project/wage.txt").absolute()

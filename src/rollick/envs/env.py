@@ -40,7 +40,7 @@ class Env(ABC):
 
     backend = "custom"
     file_kwargs: tuple[str, ...] = ()
-    """The kwargs that name a file. Rollick stores its absolute path, sends it to Ray's nodes, and notices a change."""
+    """The kwargs that name a file or folder. Rollick stores its absolute path, and sends it to Ray's nodes."""
 
     def __init__(self, spaces: Spaces | Sequence[Spaces], count: int, agents: Sequence[str] = ("agent",)) -> None:
         """With spaces for each agent, arrays are as wide as the widest needs, and the others use their start."""

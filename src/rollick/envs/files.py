@@ -1,4 +1,4 @@
-"""Finds the files that an env's kwargs name. An Env class says which those are, in `file_kwargs`."""
+"""Finds the files and folders that an env's kwargs name. An Env class says which those are, in `file_kwargs`."""
 
 import hashlib
 import os
@@ -16,12 +16,12 @@ def named_files(
 ) -> dict[str, str]:
     """Absolute paths by key, for an `env` section. A relative one is sought in `folder_of(key)` first.
 
-    A file that is missing is left out, for the env to report.
+    One that is missing is left out, for the env to report.
     """
     found = {}
     for key, name in env["kwargs"].items():
         places = (Path(folder, os.path.expanduser(name)) for folder in (folder_of(key), "") if isinstance(name, str))  # noqa: PTH111 (never raises)
-        if path := next(filter(os.path.isfile, places), None):
+        if path := next(filter(os.path.exists, places), None):
             found[key] = os.path.abspath(path)  # noqa: PTH100 (it keeps links)
     if found and not factory:  # only now, so that other envs are not imported early
         with suppress(InputError):
@@ -30,6 +30,7 @@ def named_files(
 
 
 def checksums(env: Mapping[str, Any], factory: Factory | None) -> dict[str, str]:
+    """Folders have none: they may hold much that the env never reads."""
     found = {}
     for key, path in named_files(env, factory).items():
         with suppress(OSError), Path(path).open("rb") as file:

@@ -29,6 +29,7 @@ class MapfOrder(Env):
     """
 
     backend = "compiled"
+    file_kwargs = ("folder",)
     metadata: ClassVar[dict[str, Any]] = {"render_fps": 15}
 
     def __init__(
@@ -47,8 +48,9 @@ class MapfOrder(Env):
             raise InputError(f"env.kwargs.capacity must be a whole number from 1 to {MOST_AGENTS}, not {capacity!r}.")
         self._fewest, self._most = np.array(ends).tolist()
         self._size, self._density = size, density
+        cells = count_free_cells(size, density)
         if folder is None:
-            check_size(self._most, count_free_cells(size, density))
+            check_size(self._most, cells)
         found = [] if folder is None else files.find_scenarios(Path(str(folder)).expanduser())
         self._instances = [files.read_instance(*paths, self._most) for paths in found]
         rows = max(capacity, self._most)

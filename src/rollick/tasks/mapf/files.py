@@ -97,7 +97,7 @@ def _read_rows(path: Path, count: int) -> list[_Row]:
         rows.append(_Row(number, " ".join(fields[1:-7]), [int(field) for field in fields[-7:-1]]))
         if len(rows) == count:
             return rows
-    raise InputError(f"{path}, line {number}: it ends after {len(rows)} agents, which is fewer than {count}.")
+    raise InputError(f"{path}, line {number}: it ends here, with {len(rows)} of the {count} agents.")
 
 
 def read_instance(map_path: Path, scenario: Path, agents: int) -> Instance:
@@ -109,7 +109,10 @@ def read_instance(map_path: Path, scenario: Path, agents: int) -> Instance:
     for line, _, numbers in rows:
         at = f"{scenario}, line {line}:"
         if numbers[:2] != [width, height]:
-            raise InputError(f"{at} it is for a {numbers[0]}x{numbers[1]} map, but {map_path} is {width}x{height}.")
+            raise InputError(
+                f"{at} it is for a {numbers[0]}x{numbers[1]} map, but {map_path} is {width}x{height}. "
+                f"A row has {_COLUMNS}."
+            )
         for name, (x, y) in (("start", numbers[2:4]), ("goal", numbers[4:])):
             if not (0 <= x < width and 0 <= y < height):
                 raise InputError(f"{at} the {name} ({x}, {y}) is outside the map. Both count from 0.")

@@ -52,7 +52,9 @@ def check_size(agents: int, cells: int) -> None:
     if not 1 <= agents <= MOST_AGENTS:
         raise InputError(f"The number of agents must be from 1 to {MOST_AGENTS:,}, not {agents:,}.")
     if agents > cells:
-        raise InputError(f"{agents:,} agents do not fit on a map with {cells:,} free cells. Take fewer agents.")
+        raise InputError(
+            f"{agents:,} agents do not fit on a map with {cells:,} free cells. Lower --agents or env.kwargs.agents."
+        )
     if agents * cells > MOST_DISTANCES:
         most = MOST_DISTANCES // cells
         raise InputError(f"A map with {cells:,} free cells takes at most {most:,} agents, not {agents:,}.")
