@@ -1,5 +1,6 @@
 """A file that an env's kwargs name is stored by its absolute path, goes to other nodes, and is watched for changes."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 import rollick
 from rollick.base import imports
+from rollick.envs.files import named_files
 from rollick.extend import Env, Spaces, register_env
 from rollick.placement import shipping, sources
 from support.env_probes import build
@@ -69,6 +71,12 @@ def test_a_folder_is_stored_by_its_absolute_path_and_sent_whole(monkeypatch):
     cargo = shipping.Cargo(None, [run.config.env.model_dump()], {}, None)
     sent = shipping.pack_for_ray(cargo, [], on_this_machine=False).own_files
     assert sent.files == {str(Path("project/wage.txt").absolute()): b"3"}
+
+
+def test_pipes_and_devices_are_left_for_the_env_to_read():
+    os.mkfifo("pipe")
+    for name in ("pipe", os.devnull):
+        assert named_files({"id": "paid", "kwargs": {"wage": name}}, Paid) == {}
 
 
 @pytest.mark.parametrize("is_a_sweep", [False, True])

@@ -11,6 +11,11 @@ from rollick.base.errors import InputError
 from rollick.envs.make import Factory, find_factory
 
 
+def _is_stored(path: Path) -> bool:
+    """Not a pipe or a device, which a checksum would drain, or read for ever."""
+    return os.path.isfile(path) or os.path.isdir(path)  # noqa: PTH112, PTH113 (they never raise)
+
+
 def named_files(
     env: Mapping[str, Any], factory: Factory | None, folder_of: Callable[[str], str] = lambda key: ""
 ) -> dict[str, str]:
@@ -21,7 +26,7 @@ def named_files(
     found = {}
     for key, name in env["kwargs"].items():
         places = (Path(folder, os.path.expanduser(name)) for folder in (folder_of(key), "") if isinstance(name, str))  # noqa: PTH111 (never raises)
-        if path := next(filter(os.path.exists, places), None):
+        if path := next(filter(_is_stored, places), None):
             found[key] = os.path.abspath(path)  # noqa: PTH100 (it keeps links)
     if found and not factory:  # only now, so that other envs are not imported early
         with suppress(InputError):
