@@ -13,16 +13,15 @@ import numpy as np
 
 from rollick.algos.cast import Played
 from rollick.base import trust
-from rollick.base.errors import InputError, RollickError, RunError, warn
+from rollick.base.errors import InputError, RollickError, RunError
 from rollick.base.seeds import derive_seed
 from rollick.base.version import __version__
 from rollick.data.segment import Segment
 from rollick.envs.env import Resumed
-from rollick.envs.files import checksums
 from rollick.envs.make import Factory
 from rollick.placement.remote.errors import ServerFailure
 from rollick.policies.policy import Policy
-from rollick.runs import checkpoint, locate, trees
+from rollick.runs import checkpoint, locate
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.runs.folder import RunFolder, check_unused, label_for, read_record
 from rollick.runs.metrics_log import Metrics
@@ -32,7 +31,6 @@ from rollick.runs.trackers.session import Trackers
 from rollick.training import resolve
 from rollick.training.callbacks import Callback, Hooks, notify
 from rollick.training.config import StopConfig
-from rollick.training.evaluating import Evaluations
 from rollick.training.interrupts import Interrupts
 from rollick.training.layers import Layer
 from rollick.training.learning import Learning
@@ -40,11 +38,8 @@ from rollick.training.origin import Origin, patterns_in
 from rollick.training.parts import Parts
 from rollick.training.provenance import provenance
 from rollick.training.resolve import Overrides, Plan, Source, misfit
-from rollick.training.scores import Scores
 from rollick.training.stopping import limits_reached
-
-_PROGRESS = "trainer.safetensors"
-_COUNTS = ("steps", "iteration", "seconds", "updates")
+from rollick.training.tally import SavedTally, Tally, read_tally
 
 
 class Trainer:
@@ -112,23 +107,23 @@ class Trainer:
                 raise InputError(
                     f"{run} has no config and no checkpoint. Start it again: rollick train ... --out {run}"
                 )
-            progress = _read_progress(saved) if saved else None
+            tally = read_tally(saved) if saved else None
             run_id = saved.manifest["run_id"] if saved else str(record.get("id") or secrets.token_hex(16))
-            so_far = progress["metrics"] if progress else {"steps": 0, "iteration": 0, "seconds": 0.0}
+            so_far = tally.state["metrics"] if tally else {"steps": 0, "iteration": 0, "seconds": 0.0}
             plan = resolve.plan_resume(run, run_id, saved, overrides, env, trust_code, so_far, fetched_from)
             self._assemble(plan, run_id, callbacks, _interrupts, on_failure, saved, trust_code)
-            if saved and progress:
-                self._continue_from(saved, progress, plan)
+            if tally:
+                self._continue_from(tally, plan)
             else:
                 self.parts.start(self.config.init_from)
                 self.resumed = "exact"
             if mirror := self._mirror_for(plan):
                 mirror.rejoin(run, run_id, fetched_from)
             self._commit(plan)
-            self.folder.rewind(self._steps, self.metrics["iteration"] - self._is_unreported)
+            self.folder.rewind(self._tally.steps, self.metrics["iteration"] - self._tally.is_unreported)
             self.folder.write_config(resolve.config_text(self.config))
             changed = {change.name: {"from": change.before, "to": change.after} for change in plan.changes}
-            entry = {"id": secrets.token_hex(8), "steps": self._steps, "resume": self.resumed, "changed": changed}
+            entry = {"id": secrets.token_hex(8), "steps": self._tally.steps, "resume": self.resumed, "changed": changed}
             entry |= {**provenance(), "chosen": self.parts.chosen}
             earlier = record["resumes"] if isinstance(record.get("resumes"), list) else []
             self.folder.update_record(
@@ -146,7 +141,7 @@ class Trainer:
         return Mirror(storage, keep, lambda: self._interrupts.requested()) if storage else None
 
     def _start_trackers(self) -> None:
-        logged_steps = self._steps - self._is_unreported
+        logged_steps = self._tally.steps - self._tally.is_unreported
         self.trackers.start(self.folder, self.config.model_dump(), logged_steps, self.metrics["seconds"])
 
     def _assemble(
@@ -160,7 +155,6 @@ class Trainer:
         trust_code: bool,
     ) -> None:
         self.config, self._run_id, self.changes = plan.config, run_id, plan.changes
-        self._env_files = checksums(plan.config.env.model_dump(), plan.factory) if plan.config.env else {}
         self._interrupts = interrupts or Interrupts()
         self.trackers = Trackers(self.config.track, self._interrupts.requested)
         closing.callback(self.trackers.close)
@@ -168,50 +162,24 @@ class Trainer:
         keep_infos, self._trust_code = bool(self._hooks.on_episode_end), trust_code
         self.parts = Parts(self.config, plan.factory, keep_infos=keep_infos, saved=saved, trust_code=trust_code)
         closing.callback(self.parts.close)
-        parts = self.parts
-        self.scores = Scores(lambda: parts.env.count)
-        self._steps = self._updates = 0
-        self._clock_zero: float | None = None
+        self._tally = Tally(plan, self.parts)
+        self.scores = self._tally.scores
         self._closed = self._broken = False
         self._can_rescue = False
         """Stays set if the envs or a learner's server fail, which leaves the learner whole."""
-        self._evaluations = Evaluations(self.config.eval, parts.exam)
-        self._is_unreported = self._evaluations.is_due(0, is_last=False)
-        """Whether the latest metrics have yet to be logged, since they wait for an evaluation."""
-        self.metrics: Metrics = {
-            "steps": 0,
-            "iteration": 0,
-            "seconds": 0.0,
-            "updates": 0,
-        } | self.scores.recent.metrics()
+        self.metrics = self._tally.first_metrics()
         """The latest iteration's."""
         self.saved_metrics = self.metrics
         self.checkpoint: Path | None = None
         """The latest that was saved or restored."""
 
-    def _continue_from(self, saved: Checkpoint, progress: dict[str, Any], plan: Plan) -> None:
-        with saved.interpreting():
-            before = dict(progress.get("env_files", {}))
-        for key, checksum in self._env_files.items():
-            if plan.same_task and before.get(key, checksum) != checksum:
-                warn(
-                    f"The file of env.kwargs.{key} has changed since the checkpoint, so this is another task. "
-                    "New episodes start, and the recent scores and any replay are cleared."
-                )
-                plan = plan._replace(same_task=False)
+    def _continue_from(self, tally: SavedTally, plan: Plan) -> None:
+        saved, same_task = tally.checkpoint, plan.same_task and self._tally.has_same_files(tally)
         try:
-            self.resumed = self.parts.unpack(saved, same_env=plan.same_task)
+            self.resumed = self.parts.unpack(saved, same_env=same_task)
         except DamagedCheckpoint as error:
             raise misfit(error, Layer(self.config.model_dump())) from None
-        with saved.interpreting():
-            self.scores.restore(saved.manifest, progress)
-            metrics, self._is_unreported = progress["metrics"], bool(progress.get("unreported"))
-            self._evaluations.load_state_dict(progress.get("evaluations") if plan.same_task else None)
-            if not plan.same_task:  # what was measured on the old env must meet no limit on the new one
-                self.scores.change_env()
-                metrics = {name: metrics[name] for name in _COUNTS} | self.scores.recent.metrics()
-            self._steps, self._updates = metrics["steps"], metrics["updates"]
-        self.metrics = self.saved_metrics = metrics
+        self.metrics = self.saved_metrics = self._tally.restore(tally, same_task=same_task)
         assert isinstance(saved.path, Path)
         self.checkpoint = saved.path.with_suffix("")
         self.folder.pieces.remember(
@@ -273,20 +241,20 @@ class Trainer:
         times, outcome = {"time/collect": 0.0, "time/learn": 0.0, "time/sync": 0.0}, None
         gate = self._hold_gate(diverged=False)  # one that a signal cut short
         while outcome is None:
-            steps_before, segments = self._steps, self._collect(times, lineup.learning_in(iteration))
+            steps_before, segments = self._tally.steps, self._collect(times, lineup.learning_in(iteration))
             if segments is None:  # interrupted, at a point from which a checkpoint continues exactly
-                self.metrics = self.metrics | {"steps": self._steps, **self.scores.metrics()}
+                self.metrics = self.metrics | {"steps": self._tally.steps, **self.scores.metrics()}
                 self._broken = False
                 return self.metrics
             started = time.perf_counter()
             try:
                 outcome = lineup.learn(segments, steps_before, self._interrupts.requested)
             except ServerFailure:
-                self._steps, self._can_rescue = steps_before, True
+                self._tally.steps, self._can_rescue = steps_before, True
                 raise
         learned, gradient_steps, diverged = outcome
-        self._updates += gradient_steps
-        self._steps += gradient_steps if self.parts.is_offline else 0
+        self._tally.updates += gradient_steps
+        self._tally.steps += gradient_steps if self.parts.is_offline else 0
         now = time.perf_counter()
         times["time/learn"] = now - started
         if lineup.league:
@@ -294,10 +262,10 @@ class Trainer:
             learned |= gate | self._hold_gate(diverged=diverged, ahead=1) | lineup.league.metrics()
             times["time/gate"] = time.perf_counter() - now
 
-        counts = {"steps": self._steps, "iteration": iteration + 1, "seconds": self._seconds()}
+        counts = {"steps": self._tally.steps, "iteration": iteration + 1, "seconds": self._seconds()}
         learned |= self.parts.placement.metrics()
-        self.metrics = {**counts, "updates": self._updates, **self.scores.metrics(), **times, **learned}
-        self._broken, self._is_unreported = False, True
+        self.metrics = {**counts, "updates": self._tally.updates, **self.scores.metrics(), **times, **learned}
+        self._broken, self._tally.is_unreported = False, True
         self.catch_up()
         return dict(self.metrics)
 
@@ -309,9 +277,7 @@ class Trainer:
         self._broken = self._can_rescue = False
 
     def _seconds(self) -> float:
-        if self._clock_zero is None:
-            self._clock_zero = time.perf_counter() - self.metrics["seconds"]
-        return time.perf_counter() - self._clock_zero
+        return self._tally.seconds(self.metrics["seconds"])
 
     def catch_up(self) -> bool:
         """Holds an evaluation that is due, and logs the metrics that waited for it. False if it was interrupted.
@@ -320,37 +286,39 @@ class Trainer:
         """
         self._check_usable()
         started, lineup = self._seconds(), self.parts.lineup
-        if self._is_unreported and self._evaluations.is_due(self._steps, is_last=self.stopped_by is not None):
+        if self._tally.is_unreported and self._tally.evaluations.is_due(
+            self._tally.steps, is_last=self.stopped_by is not None
+        ):
             for own in lineup.learnings.values():  # so that a resumed run explores as an unbroken one does
-                own.learner.prepare(self._steps)
+                own.learner.prepare(self._tally.steps)
             with self._risking_the_envs():
                 finished = self.parts.placement.examine(lineup.table.policies, self._interrupts.requested)
             if finished is None:
                 return False
-            found = self._evaluations.add(finished, self._steps, lineup.is_learner, lineup.roles)
+            found = self._tally.evaluations.add(finished, self._tally.steps, lineup.is_learner, lineup.roles)
             self.metrics = self.metrics | found | {"seconds": (now := self._seconds()), "time/eval": now - started}
-        if self._is_unreported:
-            self._is_unreported = False
+        if self._tally.is_unreported:
+            self._tally.is_unreported = False
             self._report()
         return True
 
     @property
     def is_best(self) -> bool:
         """Whether the present weights were evaluated, and none did better. In self-play the gate decides that."""
-        return not self.parts.lineup.league and self._evaluations.is_best_at(self._steps)
+        return not self.parts.lineup.league and self._tally.evaluations.is_best_at(self._tally.steps)
 
     def _hold_gate(self, *, diverged: bool, ahead: int = 0) -> Metrics:
         league, iteration = self.parts.lineup.league, self.metrics["iteration"] + ahead
         if not league or not league.is_due:
             return {}
         drop_rows = functools.partial(self.parts.placement.start, derive_seed(self.config.seed, "rollback", iteration))
-        return league.hold_gate(iteration, self._steps, diverged, drop_rows, self._interrupts.requested)
+        return league.hold_gate(iteration, self._tally.steps, diverged, drop_rows, self._interrupts.requested)
 
     def _collect(self, times: dict[str, float], learning: Mapping[str, Learning]) -> dict[str, list[Segment]] | None:
         """The segments of the policies that are learning. None if it was interrupted."""
         lineup = self.parts.lineup
         for own in lineup.learnings.values():
-            own.learner.prepare(self._steps)
+            own.learner.prepare(self._tally.steps)
         self._can_rescue = True
         started = time.perf_counter()
         self.parts.placement.submit(lineup.table.policies, lineup.league.chances if lineup.league else ())
@@ -368,7 +336,7 @@ class Trainer:
         segments = {name: [own.segments[name] for own in results if name in own.segments] for name in learning}
         for _, finished in results:
             self.scores.add(finished, lineup.is_learner, lineup.roles)
-        self._steps += sum(segment.steps() for own in segments.values() for segment in own)
+        self._tally.steps += sum(segment.steps() for own in segments.values() for segment in own)
         return segments if results else None
 
     def _report(self) -> None:
@@ -397,7 +365,7 @@ class Trainer:
         """
         if self._closed or not self._can_rescue or not self.metrics["iteration"]:
             return None
-        if existing := locate.list_checkpoints(self.path).get(self._steps):
+        if existing := locate.list_checkpoints(self.path).get(self._tally.steps):
             return existing
         if not all(np.isfinite(array).all() for own in self.policies.values() for array in own.weights().values()):
             return None  # the env failed because learning had diverged
@@ -409,15 +377,13 @@ class Trainer:
         facts = {
             "rollick": __version__,
             "run_id": self._run_id,
-            "steps": self._steps,
+            "steps": self._tally.steps,
             "iteration": self.metrics["iteration"],
             **self.scores.facts(league.champion if league else None),
-            **({} if league else self._evaluations.facts(self._steps)),
+            **({} if league else self._tally.evaluations.facts(self._tally.steps)),
             **self.parts.lineup.facts(),
         }
-        progress = {"metrics": self.metrics, "unreported": self._is_unreported, **self.scores.state_dict()}
-        progress |= {"evaluations": self._evaluations.state_dict(), "env_files": self._env_files}
-        contents = {checkpoint.CONFIG: resolve.config_text(self.config).encode(), _PROGRESS: trees.pack(progress)}
+        contents = {checkpoint.CONFIG: resolve.config_text(self.config).encode(), **self._tally.pack(self.metrics)}
         self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep, self.parts.lineup.pieces())
         self.saved_metrics = self.metrics
         notify(self._hooks.on_checkpoint, self.checkpoint)
@@ -442,7 +408,7 @@ class Trainer:
             closing.callback(self.folder.close)
             if self.folder.is_open:
                 with suppress(RollickError):  # on a full disk, the error that matters has been raised already
-                    self.folder.update_record(**({"status": "closed", "steps": self._steps} | outcome))
+                    self.folder.update_record(**({"status": "closed", "steps": self._tally.steps} | outcome))
 
     def __enter__(self) -> Self:
         return self
@@ -452,8 +418,3 @@ class Trainer:
             self.close(status="failed", error=self.trackers.without_passwords(f"{type(error).__name__}: {error}"))
         else:
             self.close(status="interrupted" if error else "closed")
-
-
-def _read_progress(saved: Checkpoint) -> dict[str, Any]:
-    with saved.interpreting():
-        return trees.unpack(saved.contents[_PROGRESS])
