@@ -1,27 +1,40 @@
-"""Gymnasium's Python env with random actions and no learning, on one core: the most that a library could reach."""
+"""A task's Gymnasium envs with random actions and no learning, shared among a process for each core."""
 
+import multiprocessing
+import os
 import time
+from typing import Any
 
 import gymnasium
-import numpy as np
 
 import work
 
 
-def main() -> None:
-    task, options = work.request()
-    seed = options["seed"]
-    envs = [gymnasium.make(task.env) for _ in range(task.envs)]
-    for index, env in enumerate(envs):
-        env.reset(seed=seed + index)
-    actions = np.random.default_rng(seed).integers(2, size=(task.iterations * task.rollout, task.envs))
+def play(task: work.Task, seeds: range, start: Any, times: Any) -> None:
+    envs = [gymnasium.make(task.env) for _ in seeds]
+    for env, seed in zip(envs, seeds, strict=True):
+        env.reset(seed=seed)
+        env.action_space.seed(seed)
+    rollout = [[env.action_space.sample() for env in envs] for _ in range(task.rollout)]
+    start.wait()
     started = time.perf_counter()
-    for tick in actions.tolist():
+    for tick in rollout * task.iterations:
         for env, action in zip(envs, tick, strict=True):
             _, _, terminated, truncated, _ = env.step(action)
             if terminated or truncated:
                 env.reset()
-    work.report(actions.size, 0, None, steps_per_second=actions.size / (time.perf_counter() - started))
+    times.put(time.perf_counter() - started)
+
+
+def main() -> None:
+    task, options = work.request()
+    cores, first = os.cpu_count() or 1, options["seed"] * task.envs
+    start, times = multiprocessing.Barrier(cores), multiprocessing.Queue()
+    shares = [range(first + core, first + task.envs, cores) for core in range(cores)]
+    for seeds in shares:
+        multiprocessing.Process(target=play, args=(task, seeds, start, times)).start()
+    speed = sum(len(seeds) * task.rollout * task.iterations / times.get() for seeds in shares)
+    work.report(task.envs * task.rollout * task.iterations, 0, None, steps_per_second=speed)
 
 
 if __name__ == "__main__":
