@@ -14,6 +14,9 @@ from rollick.data.spaces import Spaces
 from rollick.envs import gym_results, gym_state, older
 from rollick.envs.env import Env, Resumed
 from rollick.envs.gym_rows import Durations, RowWriter, mask_method
+from rollick.envs.wrappers import without_spent_checks
+
+_CHECKED_STEPS = 4  # Gymnasium checks an env's first two, and a reset may come between
 
 
 class GymnasiumEnvs(Env):
@@ -35,7 +38,7 @@ class GymnasiumEnvs(Env):
         self.envs = envs
         self._names = [f"{name}, env {index}" for index in range(len(envs))]
         self._replay_is_exact = replay_is_exact
-        self._seeds = [0] * len(envs)
+        self._seeds, self._steps = [0] * len(envs), 0
         self._log = gym_state.EpisodeLog(len(envs), spaces.action_size)
         self._rows = RowWriter(spaces, self.timestep.inputs())
         part = spaces.observations.parts[0]
@@ -66,6 +69,9 @@ class GymnasiumEnvs(Env):
                 self._start(index, None)
         now.ended[:] = now.last
         self._log.scores += now.reward
+        self._steps += 1
+        if self._steps == _CHECKED_STEPS:
+            self.envs[:] = map(without_spent_checks, self.envs)
 
     def _clear(self) -> None:
         """Sets what most steps give, so that only the exceptions need writing."""

@@ -72,3 +72,17 @@ def _stock(name: str, is_vector: bool) -> Any:
     if is_vector and name in gymnasium.wrappers.__all__:
         hint = " This is a vector env, so wrap its copies where they are made, or use env.backend=gymnasium."
     raise InputError(f"{_KEY}: {module.__name__} has no wrapper {brief(name)}.{hint}")
+
+
+def without_spent_checks(env: Any) -> Any:
+    """Takes out the checks of `gymnasium.make` once they have passed. They cost a light env a tenth of its step."""
+    if not isinstance(env, gymnasium.Wrapper):
+        return env
+    kind, inner = type(env), without_spent_checks(env.env)
+    if kind is gymnasium.wrappers.OrderEnforcing and env.get_wrapper_attr("has_reset"):
+        return inner
+    if kind is gymnasium.wrappers.PassiveEnvChecker and env.get_wrapper_attr("checked_data_reuse"):
+        return inner
+    if inner is not env.env:
+        env.env = inner
+    return env
