@@ -18,7 +18,7 @@ _NEGLIGIBLE = 1e-30  # smaller moments become zero, since arithmetic on denormal
 
 
 @inner
-def _pieces(length: int) -> tuple[int, int]:
+def pieces(length: int) -> tuple[int, int]:
     """How many pieces there are, and their size in whole cache lines."""
     count = min(max(length // _SMALLEST_PIECE, 1), team.MAX_TASKS)
     return count, (length + 16 * count - 1) // (16 * count) * 16
@@ -47,10 +47,10 @@ def sum_shards(board: Integers, shards: Floats, count: int, squares: Doubles) ->
 
     `squares` is scratch space of MAX_TASKS values.
     """
-    pieces, size = _pieces(shards.shape[1])
-    team.run(board, pieces, _summing((size, shards, count, squares)))
+    parts, size = pieces(shards.shape[1])
+    team.run(board, parts, _summing((size, shards, count, squares)))
     total = 0.0
-    for piece in range(pieces):
+    for piece in range(parts):
         total += squares[piece]
     return math.sqrt(total)
 
@@ -97,5 +97,5 @@ def adam_step(
     step_number: int,
 ) -> None:
     """One step on `buffers`: parameters, gradients, first and second moments. Steps count from 1."""
-    pieces, size = _pieces(len(buffers[0]))
-    team.run(board, pieces, _stepping((size, buffers, factors_for(gradient_scale, rate, epsilon, step_number))))
+    parts, size = pieces(len(buffers[0]))
+    team.run(board, parts, _stepping((size, buffers, factors_for(gradient_scale, rate, epsilon, step_number))))

@@ -1,9 +1,9 @@
 """The matmul and the transpose, written in LLVM's vector language for any vector width."""
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -13,6 +13,9 @@ from rollick.kernels.functions import Arithmetic
 _INDEX = ir.IntType(64)
 _LANE = ir.IntType(32)
 _FLOATS = ir.FloatType().as_pointer()
+_BYTES = ir.IntType(8).as_pointer()
+_TALLEST, _FAR_FLOATS, _STEPS_AHEAD = 8, 192, 12
+Option = TypeVar("Option", bound=int)
 
 MATMUL_TYPE = ir.FunctionType(
     ir.VoidType(), [_INDEX, _INDEX, _INDEX, _FLOATS, _INDEX, _INDEX, _FLOATS, _INDEX, _FLOATS, _INDEX, _INDEX]
@@ -21,17 +24,18 @@ TRANSPOSE_TYPE = ir.FunctionType(ir.VoidType(), [_INDEX, _INDEX, _FLOATS, _INDEX
 
 
 class Width(NamedTuple):
-    """A vector width, and how many vectors across a four-row tile may be and still stay in registers."""
+    """A vector width, and the largest tile that stays in its registers."""
 
     lanes: int
+    tile_rows: int
     tile_vectors: int
 
 
-WIDTHS = {"avx512": Width(16, 4), "avx2": Width(8, 3), "neon": Width(4, 4)}
+WIDTHS = {"avx512": Width(16, 6, 4), "avx2": Width(8, 4, 3), "neon": Width(4, 6, 4)}
 
 
 class Finish(enum.IntEnum):
-    """What happens to a tile of the product on its way from the registers to `result`.
+    """What happens to a tile of the product on its way to `result`.
 
     A slope multiplies by the activation's derivative, which it takes from the output that `result` holds.
     """
@@ -69,15 +73,40 @@ class _Emitter(Arithmetic):
         with cgutils.for_range_slice(self.builder, _INDEX(0), stop, _INDEX(step)) as (index, _):
             yield index
 
-    def cover(self, total: Any, sizes: list[int], body: Callable[[Any, int], None]) -> None:
-        """Emits loops that cover 0..total with pieces of each size in turn, largest first."""
-        builder, start = self.builder, _INDEX(0)
-        for size in sizes:
-            span = builder.sub(total, start)
-            span = builder.sub(span, builder.urem(span, _INDEX(size)))
-            with self.loop(span, size) as offset:
-                body(builder.add(start, offset), size)
-            start = builder.add(start, span)
+    def prefetch(self, pointer: Any) -> None:
+        arguments = [self.builder.bitcast(pointer, _BYTES), _LANE(0), _LANE(3), _LANE(1)]  # read, keep, data
+        signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, "llvm.prefetch.p0"), arguments)
+
+    @contextmanager
+    def pieces(self, total: Any, sizes: list[int]) -> Iterator[tuple[Any, Any]]:
+        """A loop that covers 0..total. It gives each piece's start, and its size: the first of `sizes` that fits."""
+        builder = self.builder
+        covered = cgutils.alloca_once_value(builder, _INDEX(0))
+        test, body, done = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        start, size = builder.load(covered), _INDEX(sizes[-1])
+        rest = builder.sub(total, start)
+        builder.cbranch(builder.icmp_signed(">", rest, _INDEX(0)), body, done)
+        builder.position_at_end(body)
+        for larger in map(_INDEX, reversed(sizes[:-1])):
+            size = builder.select(builder.icmp_signed(">=", rest, larger), larger, size)
+        yield start, size
+        builder.store(builder.add(start, size), covered)
+        builder.branch(test)
+        builder.position_at_end(done)
+
+    def cases(self, value: Any, options: Sequence[Option]) -> Iterator[Option]:
+        """A switch. What is emitted for an option runs if `value` equals it."""
+        builder, done = self.builder, self.builder.append_basic_block()
+        switch = builder.switch(value, done)
+        for option in options:
+            builder.position_at_end(builder.append_basic_block())
+            switch.add_case(_INDEX(int(option)), builder.block)
+            yield option
+            builder.branch(done)
+        builder.position_at_end(done)
 
     def finish(self, kind: Finish, product: Any, target: Any) -> Any:
         builder, one = self.builder, self.constant(1.0)
@@ -113,36 +142,55 @@ def emit_matmul(module: Any, name: str, width: Width) -> Any:
     emit = _Emitter(builder, width.lanes)
     rows, columns, depth, left, left_row, left_step, right, right_row, result, result_row, kind = function.args
 
-    def tile(row: Any, height: int, vector: Any, across: int) -> None:
+    sums = cgutils.alloca_once(builder, emit.real, size=_TALLEST * width.tile_vectors)
+
+    def is_far(stride: Any) -> Any:
+        """The processor's own prefetching does not follow such steps."""
+        return builder.icmp_signed(">=", stride, _INDEX(_FAR_FLOATS))
+
+    fetching_steps = builder.select(is_far(left_step), depth, _INDEX(0))
+
+    def multiply(row: Any, height: int, vector: Any, across: int) -> None:
         cells = [(i, j) for i in range(height) for j in range(across)]
-        sums = {cell: cgutils.alloca_once_value(builder, emit.constant(0.0)) for cell in cells}
+        held = {cell: cgutils.alloca_once_value(builder, emit.constant(0.0)) for cell in cells}
         left_corner, right_corner = emit.at(left, row, left_row), emit.at(right, vector, width.lanes)
-        with emit.loop(depth) as step:
-            left_column, right_line = emit.at(left_corner, step, left_step), emit.at(right_corner, step, right_row)
-            vectors = [emit.load(emit.at(right_line, j * width.lanes)) for j in range(across)]
-            for i in range(height):
-                factor = emit.broadcast(emit.at(left_column, i, left_row))
-                for j in range(across):
-                    builder.store(emit.multiply_add(factor, vectors[j], builder.load(sums[i, j])), sums[i, j])
-        corner = emit.at(emit.at(result, row, result_row), vector, width.lanes)
-        done = function.append_basic_block()
-        switch = builder.switch(kind, done)
-        for finish in Finish:
-            builder.position_at_end(function.append_basic_block())
-            switch.add_case(_INDEX(finish.value), builder.block)
-            for i, j in cells:
-                target = emit.at(emit.at(corner, i, result_row), j * width.lanes)
-                emit.store(emit.finish(finish, builder.load(sums[i, j]), target), target)
-            builder.branch(done)
-        builder.position_at_end(done)
+        for steps, fetches in ((fetching_steps, True), (builder.sub(depth, fetching_steps), False)):
+            with emit.loop(steps) as step:
+                column, line = emit.at(left_corner, step, left_step), emit.at(right_corner, step, right_row)
+                if fetches:
+                    emit.prefetch(builder.gep(column, [builder.mul(left_step, _INDEX(_STEPS_AHEAD))]))
+                vectors = [emit.load(emit.at(line, j * width.lanes)) for j in range(across)]
+                for i in range(height):
+                    factor = emit.broadcast(emit.at(column, i, left_row))
+                    for j in range(across):
+                        builder.store(emit.multiply_add(factor, vectors[j], builder.load(held[i, j])), held[i, j])
+        for i, j in cells:
+            builder.store(builder.load(held[i, j]), emit.at(sums, i * across + j))
+
+    def cells_of(row: Any, height: Any, vector: Any, across: int) -> Iterator[tuple[Any, Any]]:
+        """A loop over a tile, which gives the places of each sum and of its result."""
+        with emit.loop(height) as i:
+            line = emit.at(emit.at(result, builder.add(row, i), result_row), vector, width.lanes)
+            for j in range(across):
+                yield emit.at(emit.at(sums, i, across), j), emit.at(line, j * width.lanes)
 
     def panel(vector: Any, across: int) -> None:
         # A one-vector tile is taller, since it needs eight sums in flight to hide the latency of each.
-        heights = [8, 1] if across == 1 else [4, 2, 1]
-        emit.cover(rows, heights, lambda row, height: tile(row, height, vector, across))
+        heights = [_TALLEST, 1] if across == 1 else [width.tile_rows, 2, 1]
+        with emit.pieces(rows, heights) as (row, height):
+            with builder.if_then(is_far(result_row)):
+                for _, target in cells_of(row, height, vector, across):
+                    emit.prefetch(target)
+            for case in emit.cases(height, heights):
+                multiply(row, case, vector, across)
+            for finish in emit.cases(kind, list(Finish)):
+                for total, target in cells_of(row, height, vector, across):
+                    emit.store(emit.finish(finish, builder.load(total), target), target)
 
     vector_count = builder.udiv(builder.add(columns, _INDEX(width.lanes - 1)), _INDEX(width.lanes))
-    emit.cover(vector_count, [width.tile_vectors, 2, 1], panel)
+    with emit.pieces(vector_count, spans := [width.tile_vectors, 2, 1]) as (vector, span):
+        for across in emit.cases(span, spans):
+            panel(vector, across)
     builder.ret_void()
     return function
 

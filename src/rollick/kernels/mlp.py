@@ -19,6 +19,7 @@ from rollick.kernels.matmul import Finish
 
 BLOCK_ROWS = 64
 LANES = 16  # the widest vector, in floats
+_FEW_ROWS = 4  # so few would leave most of a vector empty
 _ADD, _STORE = int(Finish.ADD), int(Finish.STORE)
 
 _FINISHES = {
@@ -101,7 +102,7 @@ def load_inputs(mlp: Mlp, tower: int, given: Floats, block: Floats) -> None:
 
 
 @inner
-def forward(mlp: Mlp, tower: int, block: Floats, rows: int) -> int:
+def forward(mlp: Mlp, tower: int, thread: int, block: Floats, rows: int) -> int:
     """Runs the inputs that the block starts with through a tower; returns where its outputs start."""
     width = block.shape[1]
     for index in range(mlp.layers.shape[1]):
@@ -112,10 +113,18 @@ def forward(mlp: Mlp, tower: int, block: Floats, rows: int) -> int:
         weights = simd.address_of(mlp.parameters, layer[OFFSET])
         source = simd.address_of(block, layer[SOURCE] * width)
         target = simd.address_of(block, layer[TARGET] * width)
-        shape = (layer[OUTPUTS], rows, layer[INPUTS] + 1)
-        left = (weights, layer[OUTPUT_STRIDE], layer[INPUT_STRIDE])
-        rest = (source, width, target, width, layer[ACTIVATION])
-        simd.matmul(mlp.matmul, shape + left + rest)
+        outputs, depth, finish = layer[OUTPUTS], layer[INPUTS] + 1, layer[ACTIVATION]
+        if rows <= _FEW_ROWS and layer[OUTPUT_STRIDE] == 1:
+            # Vectors run along the outputs instead. Each sum has the same order, so the results are the same.
+            turned = mlp.transposed[thread]
+            rest = (weights, layer[INPUT_STRIDE], simd.address_of(turned, 0), turned.shape[1], finish)
+            simd.matmul(mlp.matmul, (rows, outputs, depth, source, 1, width) + rest)  # noqa: RUF005
+            for feature in range(outputs):
+                for row in range(rows):
+                    block[layer[TARGET] + feature, row] = turned[row, feature]
+        else:
+            left = (outputs, rows, depth, weights, layer[OUTPUT_STRIDE], layer[INPUT_STRIDE])
+            simd.matmul(mlp.matmul, left + (source, width, target, width, finish))  # noqa: RUF005
     return int(mlp.layers[tower, -1, TARGET])
 
 
@@ -156,7 +165,7 @@ def _infer_share(
         start = index * BLOCK_ROWS
         given, wanted = inputs[start : start + BLOCK_ROWS], results[start : start + BLOCK_ROWS]
         load_inputs(mlp, tower, given, block)
-        outputs = block[forward(mlp, tower, block, len(given)) + first :]
+        outputs = block[forward(mlp, tower, thread, block, len(given)) + first :]
         for feature in range(wanted.shape[1]):
             for row in range(len(given)):
                 wanted[row, feature] = outputs[feature, row]

@@ -27,7 +27,7 @@ from rollick.kernels.mlp import (
 )
 
 _ADD, _STORE = int(Finish.ADD), int(Finish.STORE)
-_SLICE_HEIGHT, _DEPTH = 32, 128
+_PANEL, _DEPTH = 64, 128
 
 # The columns of the table of slices. A slice is some rows of one layer's matrix, and so a span of the flat buffer.
 _DOWN, _DOWN_STRIDE, _HEIGHT, _ACROSS, _ACROSS_STRIDE, _WIDTH, _START, _STRIDE = range(8)
@@ -43,8 +43,11 @@ class Tape(NamedTuple):
 class Ledger(NamedTuple):
     """What the weights' gradients are computed from, and in."""
 
-    by_row: Floats  # matrices [row, feature] of every layer's inputs, and of the slopes of its outputs
-    places: Integers  # [tower, layer, 4]: the start and the stride of those two
+    # Every layer's inputs, and the slopes of its outputs, each as [panel, row, feature]. A panel has up to _PANEL
+    # features, so that however wide a layer is, the matmul reads it in order.
+    by_row: Floats
+    rows: int
+    places: Integers  # [tower, layer, 4]: the start and the row stride of those two
     slices: Integers
     squares: Doubles  # [slice]
     gradients: Floats
@@ -62,18 +65,22 @@ def build_ledger(net: Mlp, rows: int) -> Ledger:
     rows = round_up(rows, LANES)
     for tower, index in np.ndindex(*net.layers.shape[:2]):
         layer = net.layers[tower, index].tolist()
-        inputs = used, mlp.row_stride(layer[INPUTS] + 1), layer[INPUTS] + 1
-        outputs = used + rows * inputs[1], mlp.row_stride(layer[OUTPUTS]), layer[OUTPUTS]
-        places[tower, index], used = (*inputs[:2], *outputs[:2]), outputs[0] + rows * outputs[1]
+        matrices = []
+        for features in (layer[INPUTS] + 1, layer[OUTPUTS]):
+            line = min(round_up(features, LANES), _PANEL)
+            matrices.append((used, line, features))
+            used += rows * round_up(features, line)
+        inputs, outputs = matrices
+        places[tower, index] = (*inputs[:2], *outputs[:2])
         (down, line, height), across = (inputs, outputs) if layer[OUTPUT_STRIDE] == 1 else (outputs, inputs)
         stride = max(layer[INPUT_STRIDE], layer[OUTPUT_STRIDE])
-        tops = [_SLICE_HEIGHT * number for number in range(max(height // _SLICE_HEIGHT, 1))]
-        for top, bottom in zip(tops, [*tops[1:], height], strict=True):
-            slices.append((down + top, line, bottom - top, *across, layer[OFFSET] + top * stride, stride))
-    by_row = aligned_zeros((used,))
-    return Ledger(
-        by_row, places, np.array(slices, np.int64), np.zeros(len(slices)), aligned_zeros(net.parameters.shape)
-    )
+        # Tall slices read the other matrix less often, and short ones keep more threads busy.
+        tallest = _PANEL if height > 6 * _PANEL else _PANEL // 2
+        for top in range(0, height, tallest):
+            corner = down + top // _PANEL * _PANEL * rows + top % _PANEL
+            slices.append((corner, line, min(tallest, height - top), *across, layer[OFFSET] + top * stride, stride))
+    table, gradients = np.array(slices, np.int64), aligned_zeros(net.parameters.shape)
+    return Ledger(aligned_zeros((used,)), rows, places, table, np.zeros(len(slices)), gradients)
 
 
 @inner
@@ -87,15 +94,15 @@ def _share(task: int, items: int) -> tuple[int, int]:
 
 
 @inner
-def _forward_share(task: int, _thread: int, net: Mlp, tape: Tape, inputs: Floats, results: Floats) -> None:
+def _forward_share(task: int, thread: int, net: Mlp, tape: Tape, keep: bool, inputs: Floats, results: Floats) -> None:
     towers, blocks, _, width = tape.blocks.shape
     first, stop = _share(task, towers * blocks)
     for item in range(first, stop):
         tower, start = item // blocks, item % blocks * width
         wanted = results[start : start + width]
-        block = tape.blocks[tower, item % blocks]
+        block = tape.blocks[tower, item % blocks] if keep else net.blocks[thread]
         mlp.load_inputs(net, tower, inputs[start : start + width], block)
-        outputs = block[mlp.forward(net, tower, block, len(wanted)) :]
+        outputs = block[mlp.forward(net, tower, thread, block, len(wanted)) :]
         for feature in range(net.layers[tower, -1, OUTPUTS]):
             for row in range(len(wanted)):
                 wanted[row, tape.edges[tower] + feature] = outputs[feature, row]
@@ -105,9 +112,19 @@ _forwarding = team.tasks(_forward_share)
 
 
 @kernel
-def forward(net: Mlp, tape: Tape, inputs: Floats, results: Floats) -> None:
-    """Fills results [row, output] with the towers' outputs, side by side."""
-    team.run(net.board, _tasks(tape.blocks.shape[0] * tape.blocks.shape[1]), _forwarding((net, tape, inputs, results)))
+def forward(net: Mlp, tape: Tape, keep: bool, inputs: Floats, results: Floats) -> None:
+    """Fills results [row, output] with the towers' outputs, side by side. Without `keep` it spares the cache."""
+    blocks = tape.blocks.shape[0] * tape.blocks.shape[1]
+    team.run(net.board, _tasks(blocks), _forwarding((net, tape, keep, inputs, results)))
+
+
+@inner
+def _keep(transpose: int, ledger: Ledger, features: Floats, rows: int, place: int, stride: int) -> None:
+    """Copies a block's `features` into the ledger, where the first panel's rows start at `place`."""
+    for first in range(0, len(features), _PANEL):
+        source = simd.address_of(features, first * features.shape[1])
+        target = simd.address_of(ledger.by_row, place + first * ledger.rows)
+        simd.transpose(transpose, (min(_PANEL, len(features) - first), rows, source, features.shape[1], target, stride))
 
 
 @inner
@@ -131,10 +148,10 @@ def _backward_share(
                 simd.address_of(block, layer[TARGET] * width),
             )
             if for_weights:
-                kept = simd.address_of(ledger.by_row, places[0] + start * places[1])
-                simd.transpose(net.transpose, (layer[INPUTS] + 1, rows, source, width, kept, places[1]))
-                kept = simd.address_of(ledger.by_row, places[2] + start * places[3])
-                simd.transpose(net.transpose, (layer[OUTPUTS], rows, target, width, kept, places[3]))
+                inputs = block[layer[SOURCE] : layer[SOURCE] + layer[INPUTS] + 1]
+                _keep(net.transpose, ledger, inputs, rows, places[0] + start * places[1], places[1])
+                outputs = block[layer[TARGET] : layer[TARGET] + layer[OUTPUTS]]
+                _keep(net.transpose, ledger, outputs, rows, places[2] + start * places[3], places[3])
             if index > 0 or not for_weights:
                 left = (simd.address_of(net.parameters, layer[OFFSET]), layer[INPUT_STRIDE], layer[OUTPUT_STRIDE])
                 rest = (target, width, source, width, layer[SLOPE] if index > 0 else _STORE)
@@ -162,11 +179,13 @@ def _weights_share(task: int, _thread: int, matmul: int, ledger: Ledger, rows: i
     for item in range(first, stop):
         own = ledger.slices[item]
         for top in range(0, rows, _DEPTH):
-            shape = (own[_HEIGHT], own[_WIDTH], min(_DEPTH, rows - top))
             left = (simd.address_of(ledger.by_row, own[_DOWN] + top * own[_DOWN_STRIDE]), 1, own[_DOWN_STRIDE])
-            right = (simd.address_of(ledger.by_row, own[_ACROSS] + top * own[_ACROSS_STRIDE]), own[_ACROSS_STRIDE])
-            result = (simd.address_of(ledger.gradients, own[_START]), own[_STRIDE], _ADD if top else _STORE)
-            simd.matmul(matmul, shape + left + right + result)
+            for side in range(0, own[_WIDTH], _PANEL):
+                shape = (own[_HEIGHT], min(_PANEL, own[_WIDTH] - side), min(_DEPTH, rows - top))
+                corner = own[_ACROSS] + side * ledger.rows + top * own[_ACROSS_STRIDE]
+                right = (simd.address_of(ledger.by_row, corner), own[_ACROSS_STRIDE])
+                result = (simd.address_of(ledger.gradients, own[_START] + side), own[_STRIDE], _ADD if top else _STORE)
+                simd.matmul(matmul, shape + left + right + result)
         ledger.squares[item] = _sum_of_squares(
             ledger.gradients[own[_START] : own[_START] + own[_HEIGHT] * own[_STRIDE]]
         )
@@ -177,7 +196,7 @@ _weighing = team.tasks(_weights_share)
 
 @kernel
 def backward(net: Mlp, tape: Tape, ledger: Ledger, slopes: Floats, input_slopes: Floats) -> float:
-    """After `forward`, once: takes the loss's gradient by the results.
+    """After a `forward` that was kept, once: takes the loss's gradient by the results.
 
     It fills input_slopes [tower, row, input] with the gradient by the last inputs. If that has no inputs, it fills
     the weights' gradients instead, and returns the sum of their squares.
@@ -219,9 +238,19 @@ def step(
     team.run(board, _tasks(len(slices)), _stepping((slices, buffers, factors)))
 
 
-@kernel
-def blend(target: Floats, source: Floats, share: float) -> None:
-    """Moves `target` by `share` of the way to `source`."""
+@inner
+def _blend_share(task: int, _thread: int, size: int, targets: Floats, sources: Floats, share: float) -> None:
+    target, source = targets[task * size : (task + 1) * size], sources[task * size : (task + 1) * size]
     fraction = np.float32(share)
     for index in range(len(target)):
         target[index] += fraction * (source[index] - target[index])
+
+
+_blending = team.tasks(_blend_share)
+
+
+@kernel
+def blend(board: Integers, target: Floats, source: Floats, share: float) -> None:
+    """Moves `target` by `share` of the way to `source`."""
+    count, size = adam.pieces(len(target))
+    team.run(board, count, _blending((size, target, source, share)))

@@ -56,4 +56,4 @@ class CompiledTowers(OnKernels, Towers):
         if share == 1:
             self.mlp.parameters[:] = other.mlp.parameters
         else:
-            passes.blend(self.mlp.parameters, other.mlp.parameters, share)
+            passes.blend(self.team.board, self.mlp.parameters, other.mlp.parameters, share)

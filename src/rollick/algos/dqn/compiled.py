@@ -45,10 +45,10 @@ class CompiledLearner(DQNLearner):
         given = _given(batch)
         if [(array.shape, array.dtype, array.flags.c_contiguous) for array in given] != self._shapes:
             raise ValueError("a batch does not fit the spaces and algo.minibatch")
-        later = self._target.forward(batch.following.observation)
-        chooser = self._online.forward(batch.following.observation) if self.config.double else later
+        later = self._target.infer(batch.following.observation)
+        chooser = self._online.infer(batch.following.observation) if self.config.double else later
         outputs = self._online.forward(batch.inputs.observation)
-        slopes, errors = np.zeros_like(outputs), np.empty(len(outputs), np.float32)
+        slopes, errors = np.zeros(outputs.shape, np.float32), np.empty(len(outputs), np.float32)
         loss, q_mean = self._loss(outputs, chooser, later, *given, slopes, errors)
         return Losses(loss, q_mean, self._online.backward(slopes), errors)
 

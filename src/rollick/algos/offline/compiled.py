@@ -34,7 +34,7 @@ class CompiledIQL(IQLLearner):
 
     def compute_policy_gradients(self, batch: Transitions, action: Floats) -> PolicyLosses:
         config, observation, rows = self.config, batch.inputs.observation, len(action)
-        worth = self._target_twins.forward(np.concatenate([observation, action], axis=1))
+        worth = self._target_twins.infer(np.concatenate([observation, action], axis=1))
         outputs = self._network.forward(observation)  # the actor's, and then V
         advantage = np.minimum(worth[:, 0], worth[:, 1]) - outputs[:, -1]
         tilted = np.where(advantage < 0, np.float32(1 - config.expectile), np.float32(config.expectile)) * advantage

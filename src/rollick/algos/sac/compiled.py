@@ -1,5 +1,6 @@
 """SAC's losses and their gradients on Rollick's kernels. `learner.py` states the same losses in PyTorch."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -43,26 +44,26 @@ class CompiledLearner(SACLearner):
         self._actor_loss = bind(_actor_loss, drawn, like=(1.0, offset))
         self._through_tanh = bind(_through_tanh, drawn, like=(1.0, offset, offset))
 
-    def _act(self, observation: Floats, noise: Floats) -> Floats:
+    def _act(self, run: Callable[[Floats], Floats], observation: Floats, noise: Floats) -> Floats:
         """Fills `_drawn`, and returns the actor's outputs."""
         if [observation.shape, noise.shape] != self._shapes:
             raise ValueError(f"observations and noise must have the shapes {self._shapes}")
-        outputs = self._actor.forward(observation)
+        outputs = run(observation)
         self._squash(_floats(observation), outputs, _floats(noise))
         return outputs
 
     def compute_critic_gradients(self, batch: Transitions, noise: Floats, temperature: float) -> CriticLosses:
         if not batch.reward.shape == batch.discount.shape == batch.weight.shape == self._drawn.log_prob.shape:
             raise ValueError("a batch does not fit algo.minibatch")
-        self._act(batch.following.observation, noise)
-        later, errors = self._target.forward(self._drawn.rows), np.empty(len(noise), np.float32)
+        self._act(self._actor.infer, batch.following.observation, noise)
+        later, errors = self._target.infer(self._drawn.rows), np.empty(len(noise), np.float32)
         values = self._critics.forward(np.concatenate([batch.inputs.observation, batch.action], axis=1))
         given = _floats(batch.reward), _floats(batch.discount), _floats(batch.weight)
         loss, q_mean = self._critic_loss(temperature, later, *given, values, errors)
         return CriticLosses(loss, q_mean, self._critics.backward(values), errors)
 
     def compute_actor_gradients(self, batch: Transitions, noise: Floats, temperature: float) -> ActorLosses:
-        outputs = self._act(batch.inputs.observation, noise)
+        outputs = self._act(self._actor.forward, batch.inputs.observation, noise)
         values = self._critics.forward(self._drawn.rows)
         loss, entropy = self._actor_loss(temperature, values)
         self._through_tanh(temperature, self._critics.slopes_of_last_inputs(values, noise.shape[1]), outputs)

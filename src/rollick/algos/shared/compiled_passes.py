@@ -20,25 +20,30 @@ class Forward:
         self._net = net = module.mlp._replace(layers=module.mlp.layers[:towers], columns=module.mlp.columns[:towers])
         self._tape = passes.build_tape(net, rows)
         self._shape, self._least_inputs = (rows, int(self._tape.edges[-1])), int(net.columns.max()) + 1
-        self._forward = bind(passes.forward, net, self._tape, like=(_MATRIX, _MATRIX))
+        self._forward = bind(passes.forward, net, self._tape, like=(True, _MATRIX, _MATRIX))
 
-    def forward(self, inputs: Floats) -> Floats:
+    def infer(self, inputs: Floats) -> Floats:
         """Takes [row, input], and gives [row, output], with the towers' outputs side by side."""
+        return self._run(inputs, keep=False)
+
+    def _run(self, inputs: Floats, *, keep: bool) -> Floats:
         if inputs.ndim != 2 or len(inputs) != self._shape[0] or inputs.shape[1] < self._least_inputs:
             raise ValueError(f"inputs of shape {inputs.shape} do not fit the network and its minibatch")
         results = np.empty(self._shape, np.float32)
-        self._forward(np.ascontiguousarray(inputs, np.float32), results)
+        self._forward(keep, np.ascontiguousarray(inputs, np.float32), results)
         return results
 
 
 class Differentiable(Forward):
-    """Each `forward` may be followed by one `backward` or one `slopes_of_last_inputs`."""
-
     def __init__(self, module: OnKernels, rows: int, towers: int | None = None) -> None:
         super().__init__(module, rows, towers)
         self._ledger, self._no_inputs = passes.build_ledger(self._net, rows), np.zeros((1, 1, 0), np.float32)
         self.flat_gradients = self._ledger.gradients
         self._backward = bind(passes.backward, self._net, self._tape, self._ledger, like=(_MATRIX, self._no_inputs))
+
+    def forward(self, inputs: Floats) -> Floats:
+        """As `infer`. It may be followed by one `backward` or one `slopes_of_last_inputs`."""
+        return self._run(inputs, keep=True)
 
     def _checked(self, slopes: Floats) -> Floats:
         if slopes.shape != self._shape:

@@ -52,12 +52,11 @@ def _pick(ring: Ring, streams: Streams, index: int, count: int) -> int:
 
 
 @inner
-def _observe(ring: Ring, number: int, inputs: Inputs, row: int) -> None:
-    place = number % len(ring.following)
+def _observe(ring: Ring, place: int, inputs: Inputs, row: int) -> None:
     copy(ring.rows.observation[place], inputs.observation[row])
     copy(ring.rows.mask[place], inputs.mask[row])
     images = ring.frame_edges
-    for age in range(ring.frames):
+    for age in range(ring.frames if len(images) > 1 else 0):
         for image in range(len(images) - 1):
             copy(
                 ring.rows.frame[place][in_stack(images, 1, image, 0)],
@@ -74,20 +73,22 @@ def draw(ring: Ring, window: Window, streams: Streams, batch: Transitions, beta:
     """
     rows, capacity, count = ring.rows, len(ring.following), len(batch.key)
     for row in range(count):
-        number = batch.key[row] = _pick(ring, streams, row, count)
-        _observe(ring, number, batch.inputs, row)
-        copy(rows.action[ring.following[number % capacity] % capacity], batch.action[row])
+        batch.key[row] = _pick(ring, streams, row, count)
+        place = batch.key[row] % capacity
+        _observe(ring, place, batch.inputs, row)
         reward, discount = 0.0, 1.0
-        for _ in range(window.steps):
-            if ring.following[number % capacity] == NONE:
+        for step in range(window.steps):
+            if ring.following[place] == NONE:
                 break
-            number = ring.following[number % capacity]
-            shaped = (rows.reward[number % capacity] + window.shift) * window.scale
+            place = ring.following[place] % capacity
+            if step == 0:
+                copy(rows.action[place], batch.action[row])
+            shaped = (rows.reward[place] + window.shift) * window.scale
             shaped = min(max(shaped, window.low), window.high)
             reward += discount * (np.log(shaped) if window.log else shaped)
-            discount *= discount_over(rows.duration[number % capacity], window.gamma)
-        batch.reward[row], batch.discount[row] = reward, 0.0 if rows.terminal[number % capacity] else discount
-        _observe(ring, number, batch.following, row)
+            discount *= discount_over(rows.duration[place], window.gamma)
+        batch.reward[row], batch.discount[row] = reward, 0.0 if rows.terminal[place] else discount
+        _observe(ring, place, batch.following, row)
     if len(ring.priority):
         leaves, least = ring.tree[len(ring.tree) // 2 :], np.inf
         for row in range(count):

@@ -201,7 +201,7 @@ def _shard_gradient(
             observation = batch.observation[rows[row]]
             for feature in range(len(columns)):
                 block[feature, row] = observation[np.uint64(columns[feature])]
-        outputs = block[mlp.forward(net, tower, block, len(rows)) :]
+        outputs = block[mlp.forward(net, tower, thread, block, len(rows)) :]
         if tower == 0:
             _actor_gradient(outputs, net.parameters, gradients, work, batch, weight, rows, share, scratch, sums)
         for head in range(batch.value.shape[1] if tower == len(net.layers) - 1 else 0):
