@@ -13,8 +13,8 @@ from rollick.data.segment import Segment, join_segments
 class Buffer(ABC):
     """Holds segments between the collectors and a learner. It knows nothing of networks."""
 
-    def begin_iteration(self) -> None:  # noqa: B027 (only a dataset needs it)
-        """Called before each iteration's segments are added."""
+    def begin_iteration(self, steps: int) -> None:  # noqa: B027 (a queue has no schedule)
+        """Called before each iteration's segments are added, with the run's steps before them."""
 
     @abstractmethod
     def add(self, segment: Segment) -> None: ...

@@ -110,7 +110,7 @@ class Learning:
 
     def _here(self, segments: Sequence[Segment], steps: int) -> Iterator[Update]:
         learner, buffer = self.learner, self.buffer
-        buffer.begin_iteration()
+        buffer.begin_iteration(steps)
         for segment in map(self._seen, segments):
             learner.observe(segment)
             buffer.add(segment)
@@ -123,7 +123,7 @@ class Learning:
     def _on_server(self, segments: Sequence[Segment], steps: int, interrupted: Callable[[], bool]) -> list[Update]:
         assert self.remote is not None
         self._buffer_before = trees.pack(self.buffer.state_dict()) if self._algorithm.is_offline else None
-        self.buffer.begin_iteration()
+        self.buffer.begin_iteration(steps)
         for segment in (seen := list(map(self._seen, segments))):
             self.buffer.add(segment)
         return self.remote.learn(seen, steps, self._rate_change(), interrupted)

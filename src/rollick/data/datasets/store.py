@@ -139,7 +139,7 @@ class Dataset(Buffer):
                 self._read(start, records)
             yield self._unpack(records, keys)
 
-    def begin_iteration(self) -> None:
+    def begin_iteration(self, steps: int) -> None:
         self._owed = self._updates
 
     def add(self, segment: Segment) -> None:

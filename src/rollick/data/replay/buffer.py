@@ -50,6 +50,8 @@ class Replay(Buffer):
         self._streams, self._batch = make_streams([seed], "replay"), Transitions.zeros(wanted.minibatch, spaces)
         self._latest: Integers = np.zeros(0, np.int64)
         self._steps, self._prefilled, self._owed, self._can_draw = 0, 0, 0.0, False
+        self._began_at: int | None = None
+        """The run's steps when the first rows came, from which the warm-up counts. A later task or turn has its own."""
         shaping = wanted.reward
         window = drawing.Window(
             wanted.n_step, wanted.gamma, shaping.shift, shaping.scale, *shaping.limits(), shaping.log
@@ -65,15 +67,20 @@ class Replay(Buffer):
     def __len__(self) -> int:
         return int(self._ring.counts[TOTAL] - self._ring.counts[OLDEST])
 
+    def begin_iteration(self, steps: int) -> None:
+        self._steps = steps  # other policies' steps count too, as in every schedule
+
     def add(self, segment: Segment) -> None:
         start, stop = segment.first_column, segment.first_column + len(segment.length)
         if stop > len(self._latest):
             self._latest = np.pad(self._latest, (0, stop - len(self._latest)), constant_values=NONE)
         self._store(segment, self._latest[start:stop])
         steps, wanted = segment.steps(), self._wanted
+        if self._began_at is None:
+            self._began_at = self._steps
         self._steps += steps
         if self._can_draw:
-            self._owed += wanted.updates_per_step * min(max(self._steps - wanted.warmup, 0), steps)
+            self._owed += wanted.updates_per_step * min(max(self._steps - self._began_at - wanted.warmup, 0), steps)
 
     def prefill(self, segment: Segment) -> None:
         """Adds rows that this run did not collect, and that earn no updates."""
@@ -117,7 +124,7 @@ class Replay(Buffer):
         held = np.roll(ring.priority, -int(ring.counts[OLDEST]))[: len(self)]
         counts = {"oldest": int(ring.counts[OLDEST]), "total": int(ring.counts[TOTAL]), "latest": self._latest}
         priorities = {"priorities": held, "highest_priority": float(ring.highest[0])}
-        return {**counts, **priorities, "steps": self._steps, "owed": self._owed, "streams": self._streams}
+        return {**counts, **priorities, "began_at": self._began_at, "owed": self._owed, "streams": self._streams}
 
     def pieces(self) -> dict[str, Callable[[], NamedArrays]]:
         """A piece keeps its name while the ring overwrites its rows, since a reader passes over those."""
@@ -139,7 +146,8 @@ class Replay(Buffer):
             raise ValueError("the replay's counts contradict each other")
         self._ring.counts[:] = max(oldest, total - self._config.size), total
         self._ring.highest[0], self._saved_priorities = state["highest_priority"], state["priorities"]
-        self._steps, self._owed, self._streams[:] = int(state["steps"]), float(state["owed"]), state["streams"]
+        self._began_at = None if state["began_at"] is None else int(state["began_at"])
+        self._owed, self._streams[:] = float(state["owed"]), state["streams"]
 
     def load_pieces(self, pieces: Iterable[NamedArrays]) -> None:
         """Oldest first. If the first ones are left out, so are their rows."""
