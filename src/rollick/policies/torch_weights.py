@@ -47,7 +47,7 @@ class Weights(Tensors):
             module.to(device)
             self.tensors |= dict(module.named_parameters(prefix)) | dict(module.named_buffers(prefix))
             for name, layer in module.named_modules(prefix=prefix):
-                if gain := getattr(layer, "rollick_gain", None):
+                if (gain := getattr(layer, "rollick_gain", None)) is not None:
                     self._prepare(name, layer, gain)
 
     def _prepare(self, name: str, layer: nn.Module, gain: float) -> None:
