@@ -186,3 +186,8 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(env, settings, mess
     with pytest.raises(rollick.InputError, match=message):
         train(env, 1, settings)
     assert not (tmp_path / "runs").exists()
+
+
+def test_an_order_of_turns_may_leave_no_trained_policy_out():
+    with pytest.raises(rollick.InputError, match=r"turns\.order leaves out hider, which would never learn"):
+        train(HideAndSeek, 0, {"turns.order": ["seeker"]})

@@ -60,6 +60,8 @@ class Lineup:
             raise InputError(
                 f"turns.order names {name}, which is no policy that is trained.{did_you_mean(name, trained)}"
             )
+        for name in (name for name in trained if name not in self._order):
+            raise InputError(f"turns.order leaves out {name}, which would never learn. Add it, or make it frozen.")
         self.learnings = {
             name: Learning(name, role.recipe.algorithm(), setup_for(role), closing) for name, role in trained.items()
         }
