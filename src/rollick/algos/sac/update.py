@@ -11,7 +11,7 @@ from rollick.algos.sac.config import SACConfig
 from rollick.algos.shared.off_policy import OffPolicyLearner
 from rollick.algos.shared.transition_learner import Lesson
 from rollick.base.arrays import Floats, State
-from rollick.base.schedules import Controlled, value_at
+from rollick.base.schedules import Controlled, Scheduled, value_at
 from rollick.data.transitions import Transitions
 from rollick.kernels.adam import FIRST_DECAY, SECOND_DECAY
 from rollick.kernels.random import fill_normal, make_streams
@@ -53,7 +53,8 @@ class SACLearner(OffPolicyLearner):
         """`noise` [row, value] is standard normal, for the actions that follow."""
 
     @abstractmethod
-    def compute_actor_gradients(self, batch: Transitions, noise: Floats, temperature: float) -> ActorLosses: ...
+    def compute_actor_gradients(self, batch: Transitions, noise: Floats, temperature: float) -> ActorLosses:
+        """It must follow `compute_critic_gradients` on the same batch, whose work a backend may use again."""
 
     def prepare(self, steps: int) -> None:
         super().prepare(steps)
@@ -62,7 +63,7 @@ class SACLearner(OffPolicyLearner):
     def learn(self, batch: Transitions, steps: int) -> Lesson:
         config, rate, temperature = self.config, self.rate(steps), math.exp(self.log_temperature.value)
         critic_rate, temperature_rate = (
-            rate if own is None else value_at(own, steps) for own in (config.critic_lr, config.temperature_lr)
+            self._own_rate(own, steps) for own in (config.critic_lr, config.temperature_lr)
         )
         fill_normal(self._noise.reshape(-1), self._streams, 0)
         critic = self.compute_critic_gradients(batch, self._noise[0], temperature)
@@ -72,6 +73,13 @@ class SACLearner(OffPolicyLearner):
         self._tune_temperature(actor.entropy - self._target_entropy, temperature_rate)
         losses = {"critic_loss": critic.loss, "actor_loss": actor.loss, "q_mean": critic.q_mean}
         return {**losses, "entropy": actor.entropy, "temperature": temperature, "lr": rate}, critic.errors
+
+    def _own_rate(self, own: Scheduled | None, steps: int) -> float:
+        """Self-play changes it by the same factor as `algo.lr`, even where it lists the rates for that."""
+        if own is None:
+            return self.rate(steps)
+        scheduled, usual = value_at(own, steps), value_at(self.config.lr, steps)
+        return scheduled * (self.rate(steps) / usual) if usual else self.adjust_rate(scheduled)
 
     def _tune_temperature(self, slope: float, rate: float) -> None:
         """Adam on the loss log(temperature) * (entropy - target)."""
