@@ -138,3 +138,7 @@ def test_an_episode_that_may_never_end_stops_the_run_by_name(monkeypatch):
     assert (
         scores(train(0, EVERY_THIRD | {"eval.env.max_episode_steps": 300}, "CliffWalking-v1"), "length_mean")[0] == 300
     )
+
+
+def test_one_episode_has_no_deviation():
+    assert train(0, EVERY_THIRD | {"eval.episodes": 1}).metrics["eval/reward_std"] is None

@@ -54,9 +54,9 @@ class Evaluations:
     def add(self, finished: Finished, steps: int, is_learner: Flags, names: Iterable[str]) -> Metrics:
         """Rewards are as in `Scores`."""
         rewards = (finished.returns * is_learner[finished.seats]).sum(axis=1).tolist()
-        found = {
+        found: Metrics = {
             "reward_mean": statistics.fmean(rewards),
-            "reward_std": statistics.stdev(rewards) if len(rewards) > 1 else 0.0,
+            "reward_std": statistics.stdev(rewards) if len(rewards) > 1 else None,
             "reward_min": min(rewards),
             "reward_max": max(rewards),
             "length_mean": float(finished.length.mean()),
