@@ -6,7 +6,7 @@ import textwrap
 from typing import TYPE_CHECKING, Any
 
 from rollick.base.errors import InputError, count_of
-from rollick.cli.output import Json, TrustCode, answer, show
+from rollick.cli.output import Json, Lenient, TrustCode, answer, show
 from rollick.cli.train import source_and_overrides
 from rollick.workflows.console import duration, notices
 
@@ -23,7 +23,13 @@ _RESUMED = {
 
 
 def check(
-    env_or_file: str, /, *settings: str, seconds: float = 10.0, json: Json = False, trust_code: TrustCode = False
+    env_or_file: str,
+    /,
+    *settings: str,
+    seconds: float = 10.0,
+    lenient: Lenient = False,
+    json: Json = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Find an env's faults and what limits its speed, as in: rollick check my_env.py:make
 
@@ -38,7 +44,7 @@ def check(
 
         with notices(quiet=False):
             result = workflow.check(
-                *source_and_overrides(env_or_file, settings), seconds=seconds, trust_code=trust_code
+                *source_and_overrides(env_or_file, settings), seconds=seconds, lenient=lenient, trust_code=trust_code
             )
         if not json:
             show(describe(result))

@@ -45,7 +45,8 @@ from rollick.training.tally import SavedTally, Tally, read_tally
 class Trainer:
     """A run, for those who own the loop: call `step()` and `save()` as you like, and `close()` at the end.
 
-    It takes what `rollick.train` takes, and makes the run's folder at once.
+    It takes what `rollick.train` takes, and makes the run's folder at once. Another tool's file must be converted
+    first: pass `rollick.convert(file).settings`.
     """
 
     resumed: Resumed | None = None

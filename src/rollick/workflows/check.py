@@ -20,6 +20,7 @@ from rollick.workflows.checking import episodes, experiments, observations
 from rollick.workflows.checking.findings import LEVELS, Finding, reported
 from rollick.workflows.checking.play import Seen, Table
 from rollick.workflows.checking.speed import Speed, measure
+from rollick.workflows.convert import in_own_terms
 
 _COPIES, _MOST_TICKS = 2, 6_000
 _SHARES = {"experiments": 0.2, "play": 0.3, "resume": 0.1, "speed": 0.4}
@@ -57,7 +58,14 @@ class _Options(Section):
     seconds: Positive
 
 
-def check(config: Source, overrides: Overrides = None, *, seconds: float = 10.0, trust_code: bool = False) -> Check:
+def check(
+    config: Source,
+    overrides: Overrides = None,
+    *,
+    seconds: float = 10.0,
+    lenient: bool = False,
+    trust_code: bool = False,
+) -> Check:
     """Builds what `train` would, plays it at random, and times it. It raises nothing for a fault, and stores no run.
 
     It plays for at most about `seconds`. Building the envs and one update of the learner come on top.
@@ -65,7 +73,8 @@ def check(config: Source, overrides: Overrides = None, *, seconds: float = 10.0,
     total = validate(_Options, {"seconds": seconds}, {}).seconds
     result, allowed = Check(), {name: share * total for name, share in _SHARES.items()}
     with reported(result.findings):
-        plan = resolve.plan_new_run(config, overrides, trust_code)
+        source, later = in_own_terms(config, overrides, lenient=lenient, quiet=True, one_run=True)
+        plan = resolve.plan_new_run(source, later, trust_code)
         result.env = plan.config.env.id if plan.config.env else None
         Hooks(plan.config.callbacks, (), None)
         seen = _play(plan, allowed, result) if plan.config.env else None
