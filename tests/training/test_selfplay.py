@@ -150,3 +150,9 @@ def test_a_person_plays_in_the_terminal():
         "  X 2 3\n  4 5 6\n  7 8 9\n\nYour move: \nYou have left the game.\n"
     )
     assert play("", "--seat", "3").returncode == 2
+
+
+def test_the_first_lines_show_the_shares_of_weights_that_were_merged(capsys):
+    settings = {"preset": "none", "net.hidden": [4], "selfplay.opponents.current": 1, "stop.iterations": 0}
+    rollick.train("pettingzoo.classic.tictactoe_v3:env", settings)
+    assert "selfplay against champion 33.3%, current 55.6%, past 5.56%, random 5.56%" in capsys.readouterr().err

@@ -201,6 +201,7 @@ class Lineup:
         first = next(iter(self.learnings.values()))
         lines = first.buffer.describe() | first.learner.describe()
         lines |= {"learner": first.remote.describe()} if first.remote else {}
+        lines |= {"selfplay": self.league.describe()} if self.league else {}
         if len(self.roles) == 1 == len(self.agents):
             return lines
         for name, role in self.roles.items():

@@ -105,10 +105,18 @@ def _board_game(width: int, envs: int, steps: int, algo: dict[str, Any], selfpla
 
 # A policy that keeps trying every move meets the odd positions in which a narrow one can be trapped.
 _TIC_TAC_TOE = _board_game(
-    128, 512, 3_000_000, {"lr": 2e-3, "entropy_coef": 0.25}, {"noise": 0.25, "opponents": {"current": 1, "random": 0.2}}
+    128,
+    512,
+    3_000_000,
+    {"lr": 2e-3, "entropy_coef": 0.25},
+    {"noise": 0.25, "opponents": {"champion": 0.6, "current": 1, "past": 0.1, "random": 0.2}},
 )
 _CONNECT_FOUR = _board_game(
-    256, 1024, 15_000_000, {"lr": _falling(2e-3), "entropy_coef": 0.1}, {"noise": 0.1, "opponents": {"current": 1}}
+    256,
+    1024,
+    15_000_000,
+    {"lr": _falling(2e-3), "entropy_coef": 0.1},
+    {"noise": 0.1, "opponents": {"champion": 0.6, "current": 1, "past": 0.1, "random": 0.1}},
 )
 
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {

@@ -78,6 +78,12 @@ class League:
     def chances(self) -> list[float]:
         return chances_of(self._config, self.champion)
 
+    def describe(self) -> str:
+        """The shares, since a weight that was not given keeps its default, which is easy to overlook."""
+        weights = self._config.opponents.model_dump()
+        shares = (f"{name} {100 * (weight / sum(weights.values())):.3g}%" for name, weight in weights.items())
+        return f"against {', '.join(shares)}"
+
     @property
     def ended_because(self) -> str | None:
         if self.rollbacks >= self._attempts:
