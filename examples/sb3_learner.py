@@ -294,7 +294,7 @@ class Handler(BaseHTTPRequestHandler):
             learners[name] = Learner(unpack(self.rfile.read(size))[0])
             if len(learners) > MAX_LEARNERS:
                 del learners[next(iter(learners))]
-            return JSON, json.dumps({"optimiser_format": "sb3-ppo-adam-1", "description": "PPO"}).encode()
+            return JSON, json.dumps({"optimizer_format": "sb3-ppo-adam-1", "description": "PPO"}).encode()
         if action == ("POST", True):
             body = self.rfile.read(size)
             if name not in learners:

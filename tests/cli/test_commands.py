@@ -14,7 +14,7 @@ from support.command import COMMAND, environment, rollick_command, rollick_json
 from support.config_helpers import TINY, TINY_WORDS, files_under, write
 
 ENV = "CartPole-v1"
-TRAIN_KEYS = {"run", "checkpoint", "steps", "updates", "episodes", "reward_mean", "seconds", "iterations"}
+TRAIN_KEYS = {"run", "checkpoint", "steps", "updates", "episodes", "reward_mean", "seconds", "iteration"}
 TRAIN_KEYS |= {"backend", "stopped_by"}
 EVAL_KEYS = {"run", "checkpoint", "episodes", "returns", "lengths", "reward_mean", "reward_std", "reward_ci95"}
 EVAL_KEYS |= {"length_mean", "metrics"}
@@ -29,7 +29,7 @@ def test_train_gives_what_python_gives(run):
     result = rollick_json("train", ENV, *TINY_WORDS)
     assert result.keys() == TRAIN_KEYS
     assert Path(result["run"]).parent == Path.cwd() / "runs"
-    assert (result["backend"], result["stopped_by"], result["iterations"]) == ("compiled", "iterations", 2)
+    assert (result["backend"], result["stopped_by"], result["iteration"]) == ("compiled", "iterations", 2)
     assert result["steps"] == run.metrics["steps"]
     weights = [(Path(path) / "policy.safetensors").read_bytes() for path in (result["checkpoint"], run.checkpoint)]
     assert weights[0] == weights[1]
@@ -48,7 +48,7 @@ def test_train_takes_a_file_or_keys_alone_with_flags_in_any_place(source):
 def test_resume_goes_on_with_overrides(run):
     result = rollick_json("resume", "run", "stop.iterations=3", "--verbose")
     assert result.keys() == TRAIN_KEYS | {"resume"}
-    assert (result["run"], result["resume"], result["iterations"]) == (str(run.path), "exact", 3)
+    assert (result["run"], result["resume"], result["iteration"]) == (str(run.path), "exact", 3)
 
 
 def test_eval_passes_on_its_flags_and_keys(run):

@@ -67,7 +67,7 @@ def frequencies(buffer, size, batches=30):
 
 
 def set_priorities(buffer, keys, priorities):
-    buffer.reprioritise(buffer.sample()._replace(key=np.array(keys)), np.array(priorities, np.float32))
+    buffer.reprioritize(buffer.sample()._replace(key=np.array(keys)), np.array(priorities, np.float32))
 
 
 def reopened(buffer, fresh):

@@ -144,14 +144,12 @@ def test_a_recurrent_policys_values_and_probabilities_follow_its_state():
             assert step.value == pytest.approx(policy.value(observation, state), abs=1e-5)
             action, state = policy.predict(observation, state)
             assert step.action == action == step.probabilities.argmax()
-            assert (step.probabilities.sum(), np.exp(step.log_probability)) == pytest.approx(
-                (1, step.probabilities.max())
-            )
+            assert (step.probabilities.sum(), np.exp(step.log_prob)) == pytest.approx((1, step.probabilities.max()))
 
 
 def test_a_random_baselines_density_is_uniform():
     (steps,) = rollick.evaluate("Pendulum-v1", episodes=1, trajectories=True).trajectories
-    assert np.exp([step.log_probability for step in steps]) == pytest.approx(0.5, abs=1e-4)
+    assert np.exp([step.log_prob for step in steps]) == pytest.approx(0.5, abs=1e-4)
     assert stats.kstest([step.action[0] for step in steps], stats.uniform(-2, 4).cdf).pvalue > 0.01
 
 

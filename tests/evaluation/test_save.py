@@ -69,7 +69,7 @@ def test_the_file_holds_what_the_env_saw(kind):
     result = save("a.parquet", spaces, played=played)
     table, data = pq.read_table("a.parquet"), read("a.parquet")
     names = ["episode", "step", "observation", "action", "reward", "next_observation", "terminated", "truncated"]
-    names += ["value", "log_probability", *["probabilities"] * bool(spaces.choices), "info"]
+    names += ["value", "log_prob", *["probabilities"] * bool(spaces.choices), "info"]
     assert table.column_names == names and files() == ["a.parquet"]
     assert table["episode"].to_pylist() == np.repeat(range(10), result.lengths).tolist()
     assert table["step"].to_pylist() == [step for length in result.lengths for step in range(length)]
@@ -200,11 +200,11 @@ def test_rows_have_the_infos_values_and_probabilities_of_their_steps(run, held_b
         assert (step.info["where"], step.info["trail"]) == (info["where"], count)
         assert row["value"] == pytest.approx(policy.value(row["observation"]), abs=1e-5)
         assert row["probabilities"] == pytest.approx(step.probabilities) and sum(step.probabilities) == pytest.approx(1)
-        assert np.exp(row["log_probability"]) == pytest.approx(row["probabilities"][row["action"]], abs=1e-5)
+        assert np.exp(row["log_prob"]) == pytest.approx(row["probabilities"][row["action"]], abs=1e-5)
     assert rollick.train({"algo": "iql", "data": "a.parquet", "stop.steps": 1}, quiet=True).metrics["updates"]
 
 
 def test_a_policy_without_a_critic_has_null_values():
     rollick.evaluate("support.showing_envs:Corridor", policy=lambda _: 1, episodes=1, save="a.parquet")
     row = pq.read_table("a.parquet").to_pylist()[0]
-    assert (row["value"], row["probabilities"], row["log_probability"]) == (None, None, 0)
+    assert (row["value"], row["probabilities"], row["log_prob"]) == (None, None, 0)

@@ -42,7 +42,7 @@ def batch_of_one(observation):
 def test_onnx_runtime_alone_plays_as_predict_does(name):
     source, settings = GAMES[name]
     run = train(2, settings, source)
-    player, policy = Player(rollick.export(run, "policy.onnx").file), rollick.load(run)
+    player, policy = Player(rollick.export(run, "policy.onnx").path), rollick.load(run)
     env = gymnasium.make(source) if isinstance(source, str) else source()
     (observation, info), first = env.reset(seed=0), True
     live_state, state = None, np.zeros((1, 16))
@@ -92,8 +92,8 @@ def test_the_metadata_has_the_spaces_and_the_origin_but_no_path(tmp_path):
         "origin": {"kind": "actor_critic", "run_id": manifest["run_id"], "policy": "default", "env": "game.py:make"}
         | {"frame_stack": 2, "steps": manifest["steps"], "selector": "latest"},
     }
-    assert b"private" not in result.file.read_bytes() and bytes(tmp_path) not in result.file.read_bytes()
-    assert rollick.export(run, "again.onnx").file.read_bytes() == result.file.read_bytes()
+    assert b"private" not in result.path.read_bytes() and bytes(tmp_path) not in result.path.read_bytes()
+    assert rollick.export(run, "again.onnx").path.read_bytes() == result.path.read_bytes()
 
 
 GUARD = """
@@ -114,7 +114,7 @@ def test_the_command_needs_no_torch_and_turns_telemetry_off_before_onnx_runtime_
     result = json.loads(rollick_command(*words, PYTHONPATH="hidden", ORT_DISABLE_TELEMETRY="").stdout)
     page = (TESTS.parent / "docs/export.md").read_text(encoding="utf-8")
     assert all(f"`{key}`" in page for key in result)
-    assert (result["file"], result["checkpoint"]) == (
+    assert (result["path"], result["checkpoint"]) == (
         str(Path("policy.onnx").absolute()),
         f"{KINDS}/sac/checkpoints/64",
     )
@@ -139,8 +139,8 @@ def test_a_module_of_a_strangers_run_needs_trust():
     shutil.rmtree(".state")
     with pytest.raises(rollick.InputError, match="--trust-code"):
         rollick.export(run, "policy.onnx")
-    assert b"same.py" not in rollick.export(run, "policy.onnx", trust_code=True).file.read_bytes()
-    assert rollick.export(run, "named.onnx", {"net.encoder": "same.py:Same"}).file.exists()
+    assert b"same.py" not in rollick.export(run, "policy.onnx", trust_code=True).path.read_bytes()
+    assert rollick.export(run, "named.onnx", {"net.encoder": "same.py:Same"}).path.exists()
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_it_resumes_on_the_course_of_an_unbroken_run(name, backend, tmp_path):
     expected = EXPECTED[name]["next_metrics"]
     with rollick.Trainer.restore(shutil.copytree(FOLDER / name, tmp_path / name), {"net.backend": backend}) as trainer:
         metrics = trainer.step()
-        assert trainer.resumed == "exact" and {change.name for change in trainer.changes} == {"net.backend"}
+        assert trainer.resume == "exact" and {change.name for change in trainer.changes} == {"net.backend"}
         assert rollick.load(trainer.save()).version == expected["iteration"]
     # Other vector widths round differently.
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, rel=1e-3, abs=1e-5)

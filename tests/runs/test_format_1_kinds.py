@@ -27,7 +27,7 @@ def test_it_resumes_on_the_course_of_an_unbroken_run(name, tmp_path):
     expected = EXPECTED[name]["next_metrics"]
     with rollick.Trainer.restore(shutil.copytree(FOLDER / name, tmp_path / name), trust_code=True) as trainer:
         metrics = trainer.step()
-        assert trainer.resumed == "exact"
+        assert trainer.resume == "exact"
     # Other vector widths round differently.
     for key, value in expected.items():
         assert metrics[key] == (pytest.approx(value, rel=2e-3, abs=1e-4) if isinstance(value, float) else value), key

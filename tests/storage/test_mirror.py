@@ -146,7 +146,7 @@ def test_a_replay_file_is_sent_once(storage, monkeypatch):
         advance(trainer, 2)
     pieces = [name for name in sent if name.startswith("replay-")]
     assert len(pieces) == len(set(pieces)) and set(manifest(trainer.checkpoint)["pieces"]) <= set(pieces)
-    assert (trainer.resumed, "replay-0-40.safetensors" in manifest(trainer.checkpoint)["pieces"]) == ("exact", True)
+    assert (trainer.resume, "replay-0-40.safetensors" in manifest(trainer.checkpoint)["pieces"]) == ("exact", True)
 
 
 def test_a_long_log_is_extended_rather_than_sent_again(store, monkeypatch):

@@ -194,7 +194,7 @@ def test_the_command_reaches_only_the_named_servers_and_prints_one_value():
     words = [*COMMAND, "train", "CartPole-v1", *as_arguments(TINY | everything("none")), "stop.iterations=2", "--json"]
     with Network() as network, Process(*words, network=network, **variables) as process:
         process.finish()
-        assert json.loads(process.stdout)["iterations"] == 2 and process.stderr.count("warning: ") == 2
+        assert json.loads(process.stdout)["iteration"] == 2 and process.stderr.count("warning: ") == 2
         assert network.foreign_ports() == {5001, 5002} and not network.outside_addresses()
         assert_no_password(process.stderr)
     assert "Reached stop.iterations" in sacred_entry()["output"]

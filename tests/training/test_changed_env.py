@@ -50,7 +50,7 @@ def test_scores_are_kept_unless_the_task_changes(change, kept):
     run = train(3)
     with rollick.Trainer.restore(run, change) as trainer:
         assert trainer.metrics["reward_mean"] == (run.metrics["reward_mean"] if kept else None)
-        assert trainer.resumed == ("exact" if "env" in change else "fresh")
+        assert trainer.resume == ("exact" if "env" in change else "fresh")
 
 
 def test_a_key_that_is_new_to_the_env_section_counts_as_a_change_of_task():

@@ -77,9 +77,9 @@ def test_a_signal_saves_sets_the_exit_status_and_loses_nothing(tmp_path, number,
     assert "rollick resume stopped" in messages and "Traceback" not in messages
     assert (summary["stopped_by"], record(run)["status"]) == ("interrupt", "interrupted")
     assert summary["steps"] == newest_step(run)
-    assert summary["iterations"] == lines_logged(run)
+    assert summary["iteration"] == lines_logged(run)
 
-    iterations = summary["iterations"] + 3
+    iterations = summary["iteration"] + 3
     assert_same_course(resume(run, iterations), train(iterations, SCHEDULED))
 
 

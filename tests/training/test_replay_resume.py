@@ -139,7 +139,7 @@ def test_damage_that_checkpoints_share_costs_only_the_rows_up_to_it():
     with pytest.warns(rollick.RollickWarning, match="keeps only the rows after"):
         trainer = rollick.Trainer.restore(run)
     with trainer:
-        assert (trainer.resumed, trainer.metrics["iteration"], len(trainer.parts.learning.buffer)) == ("fresh", 6, 103)
+        assert (trainer.resume, trainer.metrics["iteration"], len(trainer.parts.learning.buffer)) == ("fresh", 6, 103)
         assert trainer.step()["updates"] > run.metrics["updates"]
         assert not read_checkpoint(trainer.save(), to_resume=True).damaged_pieces
 

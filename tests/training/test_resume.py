@@ -71,7 +71,7 @@ def test_episodes_that_cannot_be_continued_start_fresh_and_learning_is_kept(env,
     with pytest.warns(rollick.RollickWarning, match=cause):
         trainer = rollick.Trainer.restore(run, changes)
     with trainer:
-        assert trainer.resumed == record(run)["resumes"][0]["resume"] == "fresh"
+        assert trainer.resume == record(run)["resumes"][0]["resume"] == "fresh"
         assert bits(trainer.policy) == bits(run)
         assert trainer.parts.learner.optimiser_steps == run.metrics["updates"] > 0
         assert trainer.step()["iteration"] == 4
@@ -93,7 +93,7 @@ def test_a_state_that_cannot_be_stored_does_not_cost_the_weights():
     with pytest.warns(rollick.RollickWarning, match="world is a object"):
         run = train(2, env=run_envs.Unstorable)
     with rollick.Trainer.restore(run) as trainer:
-        assert (trainer.resumed, trainer.policy.version) == ("fresh", 2)
+        assert (trainer.resume, trainer.policy.version) == ("fresh", 2)
 
 
 ADAPTING = {

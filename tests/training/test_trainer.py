@@ -100,7 +100,7 @@ def test_a_run_describes_its_folder():
     assert [int(path.name) for path in run.checkpoints] == [line["steps"] for line in run.history[1:]]
     assert (run.checkpoint, run.backend, run.resume) == (run.checkpoints[-1], "compiled", None)
     promised = {"run", "checkpoint", "steps", "updates", "episodes", "reward_mean", "seconds", "backend", "stopped_by"}
-    assert json.loads(json.dumps(run.summary())).keys() == promised | {"iterations"}
+    assert json.loads(json.dumps(run.summary())).keys() == promised | {"iteration"}
 
 
 def test_quiet_prints_nothing(capsys):

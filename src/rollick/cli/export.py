@@ -33,7 +33,7 @@ def export(
 
 
 def _describe(result: Any) -> str:
-    lines = [f"Wrote {short_path(result.file)} ({count_of(result.size_bytes, 'byte')})"]
+    lines = [f"Wrote {short_path(result.path)} ({count_of(result.size_bytes, 'byte')})"]
     width = max(len(port["name"]) for port in result.inputs + result.outputs)
     for side, ports in (("input", result.inputs), ("output", result.outputs)):
         lines += [

@@ -44,7 +44,7 @@ class Step:
     agent: str = "agent"
     value: float | None = None
     """The critic's estimate for `observation`, if the policy has one."""
-    log_probability: float = 0.0
+    log_prob: float = 0.0
     probabilities: Floats | None = None
     """Of each discrete choice, if the policy has those."""
 
@@ -194,7 +194,7 @@ class _Watcher:
             actions = env.agent_spaces[slot % len(env.agents)].actions
             action = actions.decode_each(self._collector.action[slot, None, : actions.size])[0]
             value, chances = float(opinions.value[slot]), opinions.probabilities[slot, : actions.choices]
-            thoughts: dict[str, Any] = {"log_probability": float(opinions.log_probability[slot])}
+            thoughts: dict[str, Any] = {"log_prob": float(opinions.log_prob[slot])}
             thoughts |= {} if math.isnan(value) else {"value": value}
             self._waiting[slot] = (
                 observation,

@@ -15,7 +15,7 @@ class Opinions(NamedTuple):
     """By slot, for the latest tick. NaN where a policy has none."""
 
     value: Floats
-    log_probability: Floats
+    log_prob: Floats
     probabilities: Floats  # [slot, choice]
 
 
@@ -39,7 +39,7 @@ def opinions_of(collector: Collector, acted: Flags) -> Opinions:
     slots, choices = collector.env.timestep.mask.shape
     found = Opinions._make(np.full(shape, np.nan, np.float32) for shape in (slots, slots, (slots, choices)))
     for decision, rows in zip(collector.decisions, acted, strict=True):
-        found.log_probability[rows] = decision.log_prob[rows]
+        found.log_prob[rows] = decision.log_prob[rows]
         if (value := decision.extras.get("value")) is not None:
             found.value[rows] = value[rows]
         if (probabilities := decision.extras.get("probabilities")) is not None:

@@ -27,7 +27,7 @@ class Buffer(ABC):
     def sample(self) -> Any:
         """A batch for the learner: a Segment, or Transitions."""
 
-    def reprioritise(self, batch: Any, priorities: Floats) -> None:  # noqa: B027 (most buffers have none)
+    def reprioritize(self, batch: Any, priorities: Floats) -> None:  # noqa: B027 (most buffers have none)
         """Takes the priorities that the learner gave a batch's rows."""
 
     @abstractmethod

@@ -117,7 +117,7 @@ class Learning:
         while buffer.ready():
             update = learner.update(batch := buffer.sample(), steps)
             if update.priorities is not None:
-                buffer.reprioritise(batch, update.priorities)
+                buffer.reprioritize(batch, update.priorities)
             yield update
 
     def _on_server(self, segments: Sequence[Segment], steps: int, interrupted: Callable[[], bool]) -> list[Update]:

@@ -49,7 +49,7 @@ class Trainer:
     first: pass `rollick.convert(file).settings`.
     """
 
-    resumed: Resumed | None = None
+    resume: Resumed | None = None
     """After `restore`: how the envs came back."""
     _pause: StopConfig | None = None
     """Where a sweep's scheduler wants to see the run. Unlike `stop`, it is not a part of the run."""
@@ -57,6 +57,7 @@ class Trainer:
     def __init__(
         self,
         config: Source,
+        /,
         overrides: Overrides = None,
         *,
         out: str | os.PathLike[str] | None = None,
@@ -87,6 +88,7 @@ class Trainer:
     def restore(
         cls,
         path: str | os.PathLike[str],
+        /,
         overrides: Overrides = None,
         *,
         env: str | Factory | None = None,
@@ -117,14 +119,14 @@ class Trainer:
                 self._continue_from(tally, plan)
             else:
                 self.parts.start(self.config.init_from)
-                self.resumed = "exact"
+                self.resume = "exact"
             if mirror := self._mirror_for(plan):
                 mirror.rejoin(run, run_id, fetched_from)
             self._commit(plan)
             self.folder.rewind(self._tally.steps, self.metrics["iteration"] - self._tally.is_unreported)
             self.folder.write_config(resolve.config_text(self.config))
             changed = {change.name: {"from": change.before, "to": change.after} for change in plan.changes}
-            entry = {"id": secrets.token_hex(8), "steps": self._tally.steps, "resume": self.resumed, "changed": changed}
+            entry = {"id": secrets.token_hex(8), "steps": self._tally.steps, "resume": self.resume, "changed": changed}
             entry |= {**provenance(), "chosen": self.parts.chosen}
             earlier = record["resumes"] if isinstance(record.get("resumes"), list) else []
             self.folder.update_record(
@@ -177,7 +179,7 @@ class Trainer:
     def _continue_from(self, tally: SavedTally, plan: Plan) -> None:
         saved, same_task = tally.checkpoint, plan.same_task and self._tally.has_same_files(tally)
         try:
-            self.resumed = self.parts.unpack(saved, same_env=same_task)
+            self.resume = self.parts.unpack(saved, same_env=same_task)
         except DamagedCheckpoint as error:
             raise misfit(error, Layer(self.config.model_dump())) from None
         self.metrics = self.saved_metrics = self._tally.restore(tally, same_task=same_task)

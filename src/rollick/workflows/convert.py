@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rollick.workflows.converting.conversion import Conversion
 
 
-def convert(file: str | os.PathLike[str], overrides: Overrides = None, *, lenient: bool = False) -> "Conversion":
+def convert(file: str | os.PathLike[str], /, overrides: Overrides = None, *, lenient: bool = False) -> "Conversion":
     """Reads a config of rl_games, RLlib or the RL Zoo. It imports neither that tool, nor the env, nor named code.
 
     `overrides` are Rollick's keys. With `lenient`, what would be refused is dropped, and listed.

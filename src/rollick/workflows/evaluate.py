@@ -47,6 +47,7 @@ class _Options(Section):
 
 def evaluate(
     source: Source | Sequence[Source],
+    /,
     overrides: Overrides = None,
     *,
     policy: str | Callable[..., Any] | None = None,

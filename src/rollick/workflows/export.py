@@ -32,7 +32,7 @@ FORMAT = 1
 class Export:
     """A file that was written, and how it compared with the live policy."""
 
-    file: Path
+    path: Path
     size_bytes: int
     checkpoint: str | None
     """None if a policy was given rather than a run."""
@@ -44,14 +44,18 @@ class Export:
     largest_action_error: float
     """Among Box actions of floats, in their own units."""
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def summary(self) -> dict[str, Any]:
         """What `rollick export --json` prints."""
-        return dataclasses.asdict(self) | {"file": str(self.file)}
+        return dataclasses.asdict(self) | {"path": str(self.path)}
 
 
 def export(
     source: Policy | str | os.PathLike[str],
     file: str | os.PathLike[str],
+    /,
     overrides: Overrides = None,
     *,
     policy: str | None = None,

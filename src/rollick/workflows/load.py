@@ -10,7 +10,7 @@ from rollick.training.stored import rebuild
 
 
 def load(
-    path: str | os.PathLike[str], overrides: Overrides = None, *, policy: str | None = None, trust_code: bool = False
+    path: str | os.PathLike[str], /, overrides: Overrides = None, *, policy: str | None = None, trust_code: bool = False
 ) -> Policy:
     """The policy of a run's latest checkpoint, of RUN@best, RUN@champion or RUN@STEP, or of a checkpoint folder.
 

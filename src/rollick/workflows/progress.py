@@ -247,8 +247,8 @@ def _first_lines(trainer: Trainer) -> dict[str, str]:
     }
     if not all(map(env.spaces.fits, env.agent_spaces)):
         lines["spaces"] = f"{env.agents[0]} has {lines['spaces']}; other agents differ"
-    if trainer.resumed:
-        lines |= _resume_lines(trainer, trainer.resumed)
+    if trainer.resume:
+        lines |= _resume_lines(trainer, trainer.resume)
     return lines
 
 

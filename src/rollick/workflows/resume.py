@@ -17,6 +17,7 @@ from rollick.workflows.train import run_trainer
 
 def resume(
     run: str | os.PathLike[str],
+    /,
     overrides: Overrides = None,
     *,
     env: str | Factory | None = None,

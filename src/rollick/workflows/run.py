@@ -44,7 +44,7 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
         counts = {key: self.metrics[key] for key in ("steps", "updates", "episodes", "reward_mean", "seconds")}
-        facts = {"iterations": self.metrics["iteration"], "backend": self.backend, "stopped_by": self.stopped_by}
+        facts = {"iteration": self.metrics["iteration"], "backend": self.backend, "stopped_by": self.stopped_by}
         resume = {"resume": self.resume} if self.resume else {}
         storage = {"uri": self.uri, "uploaded": self.uploaded} if self.uri else {}
         return {"run": str(self.path), "checkpoint": str(self.checkpoint), **counts, **facts, **resume, **storage}

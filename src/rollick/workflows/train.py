@@ -21,6 +21,7 @@ _STATUSES = {"interrupt": "interrupted", "scheduler": "paused"}
 
 def train(
     config: Source,
+    /,
     overrides: Overrides = None,
     *,
     out: str | os.PathLike[str] | None = None,
@@ -53,7 +54,7 @@ def run_trainer(start: Callable[[Interrupts], Trainer], interrupts: Interrupts, 
         backend, mirror = trainer.parts.learner.backend, trainer.folder.mirror
         with trainer.trackers.kept_open():
             trainer.close(status=_STATUSES.get(stopped_by, "finished"), stopped_by=stopped_by)
-            outcome = backend, stopped_by, trainer.resumed, trainer.uri, bool(mirror and mirror.is_current)
+            outcome = backend, stopped_by, trainer.resume, trainer.uri, bool(mirror and mirror.is_current)
             run = Run(trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome)
             progress.conclude(run)
     if interrupts.requested():

@@ -37,6 +37,7 @@ _LEAST_CONNECTING_SECONDS = 30.0
 
 def tune(
     config: Source,
+    /,
     overrides: Overrides = None,
     *,
     out: str | os.PathLike[str] | None = None,

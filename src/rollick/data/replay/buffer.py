@@ -62,7 +62,7 @@ class Replay(Buffer):
         self._insert = bind(inserting.insert, ring, spaces.actions.edges, like=like)
         self._holds_a_transition = bind(inserting.holds_a_transition, ring)
         if config.prioritized:
-            self._reprioritise = bind(drawing.reprioritise, ring, like=(self._latest, self._batch.reward))
+            self._reprioritize = bind(drawing.reprioritize, ring, like=(self._latest, self._batch.reward))
 
     def __len__(self) -> int:
         return int(self._ring.counts[TOTAL] - self._ring.counts[OLDEST])
@@ -113,11 +113,11 @@ class Replay(Buffer):
         self._draw(value_at(self._config.beta, self._steps) if self._config.prioritized else 0.0)
         return self._batch
 
-    def reprioritise(self, batch: Transitions, priorities: Floats) -> None:
+    def reprioritize(self, batch: Transitions, priorities: Floats) -> None:
         if self._config.prioritized:
             if priorities.shape != batch.key.shape or not np.isfinite(priorities).all():
                 raise ValueError("there must be a finite priority for each row of the batch")
-            self._reprioritise(np.ascontiguousarray(batch.key, np.int64), np.ascontiguousarray(priorities, np.float32))
+            self._reprioritize(np.ascontiguousarray(batch.key, np.int64), np.ascontiguousarray(priorities, np.float32))
 
     def state_dict(self) -> State:
         ring = self._ring

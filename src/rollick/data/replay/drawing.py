@@ -97,7 +97,7 @@ def draw(ring: Ring, window: Window, streams: Streams, batch: Transitions, beta:
 
 
 @kernel
-def reprioritise(ring: Ring, keys: Integers, errors: Floats) -> None:
+def reprioritize(ring: Ring, keys: Integers, errors: Floats) -> None:
     """A row that has been overwritten since it was drawn is passed over."""
     for row in range(len(keys)):
         if ring.counts[OLDEST] <= keys[row] < ring.counts[TOTAL] and can_be_drawn(ring, keys[row]):

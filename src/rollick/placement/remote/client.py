@@ -140,16 +140,16 @@ class RemoteLearner:
                 )
             results, priorities = self._exchange(fields, tensors)
             if priorities is not None:
-                buffer.reprioritise(batch, priorities)
+                buffer.reprioritize(batch, priorities)
             updates, is_loaded = updates + results, False
         self._take_over()
         return updates
 
     def _takes_priorities(self, buffer: Buffer) -> bool:
         """If so, each batch depends on the last one's result, and none can be drawn ahead."""
-        if type(buffer).reprioritise is Replay.reprioritise:
+        if type(buffer).reprioritize is Replay.reprioritize:
             return bool(getattr(getattr(self._algo, "replay", None), "prioritized", True))
-        return type(buffer).reprioritise is not Buffer.reprioritise
+        return type(buffer).reprioritize is not Buffer.reprioritize
 
     def _room_beside(self, tensors: NamedArrays) -> int:
         taken = sum(map(len, self._state_to_send())) + sum(array.nbytes for array in tensors.values())
@@ -164,7 +164,7 @@ class RemoteLearner:
         return group
 
     def _state_to_send(self) -> PackedState:
-        held, wanted = self._held, self._session.learner.optimiser_format
+        held, wanted = self._held, self._session.learner.optimizer_format
         kept = held.foreign.format if held.foreign else OWN_FORMAT
         is_resumed = held.version and not self._has_exchanged
         if kept != wanted and (held.foreign or is_resumed) and not self._has_warned:
@@ -201,7 +201,7 @@ class RemoteLearner:
         if state.hash() != reply.state_hash:
             raise Malformed("state_hash is not the hash of the state that was sent.")
         weights = messages.read_weights(state.weights, self._like)
-        if (given_format := self._session.learner.optimiser_format) == OWN_FORMAT:
+        if (given_format := self._session.learner.optimizer_format) == OWN_FORMAT:
             self._held = Held(state.weights, state.optimiser, None, reply.version)
         elif all(np.isfinite(array).all() for array in weights.values()):
             self._held = Held(state.weights, self._held.own, Foreign(given_format, state.optimiser), reply.version)

@@ -63,7 +63,7 @@ class Host:
                 except InputError as error:
                     raise Refusal("unsupported", str(error)) from None
             description = self._use(name).learner.describe().get("backend", "")
-            return SetupReply(optimiser_format=OWN_FORMAT, description=description)
+            return SetupReply(optimizer_format=OWN_FORMAT, description=description)
 
     def _build(self, name: Name, body: bytes, setup_hash: bytes) -> None:
         settings, (request, tensors) = self._settings, messages.unpack(SetupRequest, body)

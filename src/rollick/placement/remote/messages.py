@@ -60,7 +60,7 @@ class SetupRequest(Fields):
 
 
 class SetupReply(Fields):
-    optimiser_format: Annotated[str, Field(min_length=1, max_length=100)]
+    optimizer_format: Annotated[str, Field(min_length=1, max_length=100)]
     description: str = ""
 
 
