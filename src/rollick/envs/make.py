@@ -63,6 +63,9 @@ def make_env(config: EnvConfig, factory: Factory | None, approve: Approve, *, wi
         approve(stacked(spaces, config.frame_stack), count, size_bytes)
 
     env = _make_unstacked(config, factory, approve_stacked, with_state)
+    if config.backend == "pettingzoo" and env.backend != config.backend:
+        env.close()
+        raise InputError(f"env.backend is pettingzoo, but {config.id} is no PettingZoo env. Use env.backend=auto.")
     if config.frame_stack > 1 and (env.spaces.state_size or not all(map(env.spaces.fits, env.agent_spaces))):
         env.close()
         raise InputError("env.frame_stack needs agents with equal spaces, and does not go with net.central_critic.")
@@ -96,7 +99,7 @@ def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve
         return BoardGame(rules, config.count, config.max_episode_steps)
     factory = factory or find_factory(config.id)
     is_env_class = isinstance(factory, type) and issubclass(factory, Env)
-    if config.backend == "compiled" and not (isinstance(factory, type) and issubclass(factory, CompiledEnv)):
+    if config.backend == "compiled" and not (is_env_class and getattr(factory, "backend", None) == "compiled"):
         reason = f"the compiled envs are {', '.join([*CLASSIC, *BOARD_GAMES])}"
         if config.id in CLASSIC:
             reason = f"env.{customised} customises it" if stock else "another env has been registered under that id"

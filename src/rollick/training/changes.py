@@ -88,6 +88,6 @@ def left_for(stored: Layer, given: Layer) -> Layer:
     if dropped := [f"env.{key}" for key in own if env.get(key) and key not in given.values["env"]]:
         warn(f"{after} is another env than the run's, so it does not get the run's {' and '.join(dropped)}.")
     kept = {key: value for key, value in env.items() if key not in own}
-    if kept.get("backend") == "compiled":
+    if kept.get("backend") in ("compiled", "pettingzoo"):
         kept["backend"] = "auto"
     return Layer(stored.values | {"env": kept}, stored.origins)
