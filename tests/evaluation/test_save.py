@@ -13,7 +13,6 @@ import pytest
 import rollick
 from rollick import InputError, RunError
 from rollick.collect import transcript
-from rollick.data.datasets import writer
 from rollick.data.spaces import Spaces
 from rollick.extend import Decision, Policy
 from support import run_tools
@@ -137,14 +136,14 @@ def test_an_interrupt_or_a_full_disk_leaves_nothing(monkeypatch):
     monkeypatch.setattr(transcript, "GROUP_BYTES", 1)
     with pytest.raises(KeyboardInterrupt):
         save("a.parquet", count=1, callbacks=[AtEnd(fail)])
-    monkeypatch.setattr(writer.os, "fsync", full)
+    monkeypatch.setattr("os.fsync", full)
     with pytest.raises(RunError, match="No space left on device"):
         save("a.parquet")
     assert files() == []
 
 
 def test_a_file_that_appears_meanwhile_is_kept_and_so_are_the_episodes():
-    with pytest.raises(RunError, match="appeared during the evaluation"):
+    with pytest.raises(RunError, match="appeared meanwhile"):
         save("a.parquet", callbacks=[AtEnd(lambda _: Path("a.parquet").write_text("mine"))])
     assert Path("a.parquet").read_text() == "mine" and len(read(files()[0]).action) > 10
 
@@ -153,7 +152,7 @@ def test_a_file_that_appears_meanwhile_is_kept_and_so_are_the_episodes():
     ("path", "message"),
     [
         ("old.parquet", "exists already"),
-        ("absent/a.parquet", "there is no folder"),
+        ("memory://bucket/a.parquet", "URI"),
         ("old.parquet/a.parquet", "Not a directory"),
         ("a" * 300 + ".parquet", "too long"),
         ("a.csv", r"end the name in \.parquet"),
@@ -167,6 +166,11 @@ def test_what_cannot_be_saved_is_refused_before_any_step(path, message, monkeypa
     with pytest.raises(InputError, match=message):
         save(path, info=fail)
     assert files() == ["old.parquet"] and Path("old.parquet").read_text() == "mine"
+
+
+def test_missing_folders_are_made():
+    save("new/folders/a.parquet")
+    assert len(read("new/folders/a.parquet").action) > 10
 
 
 def test_the_command_saves_one_run():

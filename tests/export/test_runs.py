@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.runs import files
 from rollick.workflows.exporting import comparison, graph
 from support.command import TESTS, rollick_command
 from support.config_helpers import write
@@ -166,8 +165,7 @@ def test_python_code_is_refused_by_name_without_asking_for_trust(env, settings, 
     [
         ("taken.onnx", "exists already"),
         ("link.onnx", "exists already"),
-        ("policy.pt", "ends in .onnx"),
-        ("missing/policy.onnx", "no folder"),
+        ("policy.pt", "end the name in .onnx"),
         ("taken.onnx/policy.onnx", "Not a directory"),
         ("x" * 300 + ".onnx", "too long"),
         ("memory://bucket/policy.onnx", "URI"),
@@ -185,17 +183,20 @@ def test_a_bad_place_is_refused_and_nothing_changes(file, words):
 def test_a_file_that_appears_meanwhile_is_kept(monkeypatch):
     compare = comparison.compare
     monkeypatch.setattr(comparison, "compare", lambda *given: Path("a.onnx").write_text("mine") and compare(*given))
-    with pytest.raises(rollick.InputError, match="appeared"):
+    with pytest.raises(rollick.RunError, match="appeared"):
         rollick.export(KINDS / "dqn", "a.onnx")
-    assert [path.read_text() for path in Path().iterdir()] == ["mine"]
+    assert Path("a.onnx").read_text() == "mine" and len(list(Path().glob("a-*.onnx"))) == 1
+
+
+def test_missing_folders_are_made_and_the_result_is_a_path():
+    assert Path(rollick.export(KINDS / "dqn", "new/folders/a.onnx")).samefile("new/folders/a.onnx")
 
 
 def test_a_full_disk_leaves_no_part_of_a_file(monkeypatch):
-    def write_half(path, data):
-        path.write_bytes(data[:100])
+    def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(files, "write_durably", write_half)
+    monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(rollick.RunError, match="No space left"):
         rollick.export(KINDS / "dqn", "policy.onnx")
     assert not list(Path().iterdir())

@@ -4,13 +4,13 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from rollick.base.errors import RunError
-
-UNFINISHED = ".unfinished"
+from rollick.base.new_files import UNFINISHED as UNFINISHED
+from rollick.base.new_files import sync_folder as sync_folder
 
 
 @contextmanager
@@ -38,16 +38,6 @@ def link_or_copy(source: Path, path: Path) -> None:
         os.link(source, path)
     except OSError:
         write_durably(path, source.read_bytes())
-
-
-def sync_folder(folder: Path) -> None:
-    """Makes the names in a folder survive a power cut, on the systems that can."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def replace_file(path: Path, data: bytes) -> None:

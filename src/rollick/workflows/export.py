@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick.base.errors import InputError, brief, require_extra
+from rollick.base.new_files import checked_path, drafted, writing
 from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.policy import Policy
 from rollick.policies.preprocessing import Preprocessed
@@ -20,7 +21,6 @@ from rollick.training.layers import from_mapping
 from rollick.training.policy_configs import sections_for
 from rollick.training.resolve import Overrides, stored_layer
 from rollick.training.stored import rebuild
-from rollick.workflows.exporting.destination import checked_destination, write_new
 from rollick.workflows.exporting.runtime import forbid_telemetry
 from rollick.workflows.exporting.signature import Signature
 
@@ -68,7 +68,7 @@ def export(
     for module in ("onnx", "onnxruntime"):
         require_extra(module, "export", "Export")
     forbid_telemetry()
-    path, saved = checked_destination(file), None
+    path, saved = checked_path(file, (".onnx",)), None
     facts: dict[str, Any] = {"steps": None, "selector": None}
     if not isinstance(source, Policy):
         reference = locate.parse_reference(source)
@@ -91,7 +91,8 @@ def export(
         built.model.metadata_props.add(key=f"rollick.{key}", value=to_json(value))
     data = built.model.SerializeToString()
     agreement = comparison.compare(live, signature, built, data)
-    write_new(path, data)
+    with drafted(path) as draft, writing(path):
+        draft.write_bytes(data)
     return Export(path, len(data), str(saved.path) if saved else None, inputs, outputs, *agreement)
 
 

@@ -2,15 +2,13 @@
 
 import dataclasses
 import os
-import secrets
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollick.base.errors import InputError, RunError, brief
-from rollick.runs import files
+from rollick.base.errors import InputError, brief
+from rollick.base.new_files import drafted, make_room, writing
 from rollick.workflows.reporting import attachments, page, sources, sweeps
 from rollick.workflows.reporting.groups import Section, sections_of
 from rollick.workflows.reporting.stored_run import read_run
@@ -91,18 +89,9 @@ def _checked(out: Source) -> Path:
 
 
 def _write(path: Path, text: str) -> None:
-    draft = path.with_name(f".{secrets.token_hex(4)}{files.UNFINISHED}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        files.write_durably(draft, text.encode(errors="replace"))
-        draft.replace(path)
-    except OSError as error:
-        is_the_place = isinstance(error, PermissionError | NotADirectoryError | FileExistsError | FileNotFoundError)
-        kind = InputError if is_the_place else RunError
-        raise kind(f"Cannot write the report to {path}: {error.strerror}.") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    make_room(path)
+    with drafted(path, may_replace=True) as draft, writing(path):
+        draft.write_bytes(text.encode(errors="replace"))
 
 
 def _result(path: Path, sections: list[Section], described_sweeps: list[dict[str, Any]], notes: list[str]) -> Report:

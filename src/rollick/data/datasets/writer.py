@@ -1,11 +1,8 @@
 """Writes transitions in Rollick's Parquet layout. docs/datasets.md describes it."""
 
-import errno
 import os
-import secrets
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
@@ -13,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from gymnasium import spaces as gym
 
+from rollick.base import new_files
 from rollick.base.arrays import Array, Flags, Floats
-from rollick.base.errors import InputError, RunError
+from rollick.base.errors import InputError
 from rollick.data import nesting
 from rollick.data.datasets import layout
 from rollick.data.datasets.parquet_file import open_parquet
@@ -28,35 +26,22 @@ class Writer:
     """Rows go to a hidden draft, which `finish` gives the real name. `close` removes what is unfinished."""
 
     def __init__(self, path: str | os.PathLike[str], spaces: Spaces) -> None:
-        self.path, self.spaces = Path(os.path.expanduser(path)).absolute(), spaces  # noqa: PTH111
-        if self.path.suffix.lower() != ".parquet":
-            raise InputError(f"Cannot save to {path}: episodes are saved as Parquet, so end the name in .parquet.")
-        if os.path.lexists(self.path):
-            raise InputError(f"{path} exists already. Choose another name, or remove it first.")
         for root, space in (("observation", spaces.observation), ("action", spaces.action)):
             names = [layout.column_name(root, where) for where, _ in nesting.leaves(space, root)]
             if len(set(names)) < len(names):
                 raise InputError(f"Cannot save to {path}: two parts of the {root} would share a name. Rename a key.")
         self._writer: Any = None
         self._present = {"masks"} if spaces.observations.has_mask else set()
-        try:
+        self.path, self.spaces = new_files.checked_path(path, (".parquet",)), spaces
+        with self.writing():
             self._begin_draft()
-        except OSError as error:
-            reason = f"there is no folder {self.path.parent}" if error.errno == errno.ENOENT else error.strerror
-            raise InputError(f"Cannot save to {path}: {reason}.") from None
 
     def _begin_draft(self) -> None:
-        with suppress(FileNotFoundError):
-            self.path.lstat()  # fails for a name that is too long
-        self._draft = self.path.with_name(f".{self.path.name[:40]}.{secrets.token_hex(4)}.unfinished")
+        self._draft = new_files.draft_for(self.path)
         self._file = self._draft.open("xb")
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RunError(f"Cannot write {self.path}: {error.strerror or error}. Nothing was saved.") from None
+    def writing(self) -> AbstractContextManager[None]:
+        return new_files.writing(self.path)
 
     def write(
         self, chunk: Chunk, labels: Mapping[str, Array], more: Mapping[str, Floats] = {}, infos: Sequence[str] = ()
@@ -143,17 +128,8 @@ class Writer:
     def finish(self) -> None:
         with self.writing():
             self._writer.close()
-            self._file.flush()
-            os.fsync(self._file.fileno())
             self._file.close()
-            try:
-                os.link(self._draft, self.path)  # unlike a rename, this never replaces a file
-            except OSError:  # the name is taken, or the file system has no links
-                if not os.path.lexists(self.path):
-                    self._draft.rename(self.path)
-                    return
-                kept = self._draft.rename(self.path.with_stem(f"{self.path.stem}-{secrets.token_hex(4)}"))
-                raise RunError(f"{self.path} appeared during the evaluation, so the episodes are in {kept}.") from None
+        new_files.publish(self._draft, self.path)
 
     def close(self) -> None:
         for opened in (self._writer, self._file):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick.base.errors import require_extra
-from rollick.workflows.evaluation.outputs import checked_path, drafted, writing
+from rollick.base.new_files import checked_path, drafted, writing
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")  # noqa: RUF001 (some spreadsheets take the wide forms too)
 
@@ -28,7 +28,7 @@ def _cell(value: Any) -> Any:
 
 class Table:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = checked_path(path, "--table", (".csv", ".parquet"))
+        self.path = checked_path(path, (".csv", ".parquet"))
         self._is_csv = self.path.suffix.lower() == ".csv"
         if not self._is_csv:
             require_extra("pyarrow", "data", "A table in Parquet")

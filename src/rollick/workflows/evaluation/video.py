@@ -11,7 +11,7 @@ import numpy as np
 
 from rollick.base.arrays import Bytes
 from rollick.base.errors import InputError, require_extra
-from rollick.workflows.evaluation.outputs import checked_path, drafted, writing
+from rollick.base.new_files import checked_path, drafted, writing
 
 _SUFFIXES, _NUMBER = (".mp4", ".gif"), "{episode}"
 _FASTEST_GIF = 50  # browsers slow down any that is faster
@@ -95,7 +95,7 @@ class Video:
         self._film: _Film | None = None
 
     def _path_for(self, episode: int) -> Path:
-        return checked_path(self._pattern.replace(_NUMBER, f"{episode:04}"), "--video", _SUFFIXES)
+        return checked_path(self._pattern.replace(_NUMBER, f"{episode:04}"), _SUFFIXES)
 
     def __enter__(self) -> Self:
         return self
