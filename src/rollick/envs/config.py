@@ -19,10 +19,14 @@ class AtariConfig(Section):
     """A lost life ends the episode for learning. Scores are the whole game's all the same."""
 
 
+def _cleared_by_null(value: object) -> object:
+    return {} if value is None else value
+
+
 class EnvConfig(Section):
     id: Annotated[str, Field(min_length=1)]
     """A Gymnasium id (module:Id-v0 too), a registered name, pkg.module:factory or path/file.py:factory."""
-    kwargs: dict[str, Any] = Field(default_factory=dict)
+    kwargs: Annotated[dict[str, Any], BeforeValidator(_cleared_by_null)] = Field(default_factory=dict)
     count: Count = 16
     max_episode_steps: Count | None = None
     """A time limit, in place of the one that the id is registered with."""

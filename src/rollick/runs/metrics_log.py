@@ -9,6 +9,12 @@ from rollick.runs import files
 
 METRICS = "metrics.jsonl"
 Metrics = dict[str, Any]
+EVAL_PREFIX = "eval/"
+
+
+def as_evaluated(metric: str) -> str:
+    """The name that an evaluation's metric is logged under. It may be given with the prefix or without."""
+    return EVAL_PREFIX + metric.removeprefix(EVAL_PREFIX)
 
 
 def _lines(run: Path) -> Iterator[tuple[bytes, Metrics]]:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rollick.base.arrays import Flags, State
@@ -15,11 +15,17 @@ from rollick.collect.examiner import Exam
 from rollick.collect.info_numbers import averaged
 from rollick.envs.config import EnvConfig
 from rollick.envs.make import Factory
-from rollick.runs.metrics_log import Metrics
+from rollick.runs.metrics_log import EVAL_PREFIX, Metrics, as_evaluated
 from rollick.training.changes import left_for
 from rollick.training.config import Config, EvalConfig
 from rollick.training.layers import Layer
 from rollick.training.named_code import without_code_names
+
+
+def settings_to_evaluate_in(env: Mapping[str, Any], eval_env: Mapping[str, Any]) -> Layer:
+    """A run's `env` section, changed by its `eval.env`: for evaluations in training and afterwards alike."""
+    changes = Layer({"env": dict(eval_env)})
+    return left_for(Layer({"env": dict(env)}), changes).under(changes)
 
 
 def exam_of(config: Config, factory: Factory | None) -> Exam | None:
@@ -27,12 +33,12 @@ def exam_of(config: Config, factory: Factory | None) -> Exam | None:
     own = config.eval
     if not own.every_steps:
         return None
-    stored, given = Layer({"env": config.env.model_dump()} if config.env else {}), Layer({"env": own.env})
-    values = left_for(stored, given).under(given).values["env"]
+    trained_on = config.env.model_dump() if config.env else {}
+    values = settings_to_evaluate_in(trained_on, own.env).values["env"]
     if "id" not in values:
         raise InputError("eval.every_steps needs an env to play in. Name one with env= or eval.env=.")
-    env = validate(EnvConfig, values | {"kwargs": values.get("kwargs") or {}}, {}, ("eval", "env"))
-    return Exam(env, factory if env.id == stored.get("env", "id") else None, own.episodes, own.seed, own.stochastic)
+    env = validate(EnvConfig, values, {}, ("eval", "env"))
+    return Exam(env, factory if env.id == trained_on.get("id") else None, own.episodes, own.seed, own.stochastic)
 
 
 class Evaluations:
@@ -64,13 +70,13 @@ class Evaluations:
         for number, name in enumerate(names) if finished.returns.shape[1] > 1 else ():
             found[f"policy/{name}/reward_mean"] = float(finished.returns[finished.seats == number].mean())
         found |= {f"info/{name}": value for name, value in averaged(finished.numbers).items()}
-        metric = self._config.metric.removeprefix("eval/")
+        metric = self._config.metric.removeprefix(EVAL_PREFIX)
         if metric not in found:
             found |= self._in_place_of(metric, found)
         self._steps, self._score = steps, found.get(metric)
         scores = [score for score in (self._best, self._score) if score is not None]
         self._best = (max if self._config.mode == "max" else min)(scores, default=None)
-        return {f"eval/{name}": value for name, value in found.items()}
+        return {EVAL_PREFIX + name: value for name, value in found.items()}
 
     def _in_place_of(self, metric: str, found: Metrics) -> Metrics:
         """An env may put a key in `info` only when something happens, such as a crash."""
@@ -89,7 +95,7 @@ class Evaluations:
         """The manifest's keys by which checkpoints are ranked. Weights that were not evaluated have no score."""
         if not self._config.every_steps:
             return {}
-        metric = f"eval/{self._config.metric.removeprefix('eval/')}"
+        metric = as_evaluated(self._config.metric)
         score = self._score if steps == self._steps else None
         return {"score": score, "score_metric": metric, "score_mode": self._config.mode, "score_basis": self._basis}
 

@@ -277,8 +277,6 @@ def _is_file(source: str | os.PathLike[str]) -> bool:
 def _complete(merged: Layer, budget_steps: int, factory: Factory | None) -> Config:
     """Validates, gives each schedule its length, and sets every key, so that the result depends on no default."""
     values, origins = dict(merged.values), merged.origins
-    if merged.get("env") and merged.get("env", "kwargs") is None:
-        values["env"] = {**values["env"], "kwargs": {}}
     if values.get("preset", "auto") in (None, False):
         values["preset"] = "none"
     algo = {"name": DEFAULT_ALGORITHM, **values.get("algo", {})}

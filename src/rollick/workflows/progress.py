@@ -96,7 +96,7 @@ class Progress:
                 self._live.close()
 
     def note_evaluation(self, metrics: Metrics) -> None:
-        name = f"eval/{self._trainer.config.eval.metric.removeprefix('eval/')}"
+        name = metrics_log.as_evaluated(self._trainer.config.eval.metric)
         if name in metrics:
             self._evaluated = f"{name} {number(metrics[name])} at step {metrics['steps']:,}"
 

@@ -22,6 +22,7 @@ from rollick.runs.storage import uris
 from rollick.training import grids, search_spaces
 from rollick.training.changes import left_for
 from rollick.training.config import DEFAULT_ALGORITHM, CallbackEntry
+from rollick.training.evaluating import settings_to_evaluate_in
 from rollick.training.implied_workers import with_implied_workers
 from rollick.training.layers import Layer
 from rollick.training.named_code import names_a_function
@@ -151,8 +152,7 @@ def settings_for(
     stored = Layer()
     if origin:
         own = Layer({"env": origin.env, "eval": {"env": origin.eval_env}})
-        for_eval = Layer({"env": dict(origin.eval_env)})
-        stored = left_for(left_for(Layer({"env": origin.env}), for_eval).under(for_eval), given)
+        stored = left_for(settings_to_evaluate_in(origin.env, origin.eval_env), given)
         if not stored.under(given).get("env", "id"):
             raise InputError(
                 "This run was trained from data, without an env. Name the one to evaluate it in with env=."
@@ -164,7 +164,6 @@ def settings_for(
     values: dict[str, Any] = with_implied_workers(stored, given).values
     if "env" not in values:
         raise InputError("This policy does not come from a run, so evaluate needs env=.")
-    values["env"] = {**values["env"], "kwargs": values["env"].get("kwargs") or {}}
     return validate(Settings, values, {}), factory
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from rollick.base.errors import count_of
+from rollick.runs.metrics_log import EVAL_PREFIX, as_evaluated
 from rollick.workflows.reporting import settings
 from rollick.workflows.reporting.settings import Settings
 from rollick.workflows.reporting.statistics import Estimate, interquartile_mean, probability_of_improvement
@@ -93,7 +94,7 @@ def _section(env: str, runs: list[StoredRun], wanted: Score | None) -> Section:
 def _score_metric(runs: list[StoredRun]) -> tuple[str | None, bool]:
     """The evaluations', unless more runs have the training reward: a score must mean the same for all."""
     chosen = {(run.settings.get("eval.metric", "reward_mean"), run.settings.get("eval.mode")) for run in runs}
-    candidates = [(f"eval/{name.removeprefix('eval/')}", mode == "min") for name, mode in chosen if len(chosen) == 1]
+    candidates = [(as_evaluated(name), mode == "min") for name, mode in chosen if len(chosen) == 1]
     candidates += [("eval/reward_mean", False), ("reward_mean", False)]
     counts = [sum(name in run.history.last for run in runs) for name, _ in candidates]
     return candidates[counts.index(max(counts))] if max(counts) else (None, False)
@@ -116,7 +117,7 @@ def _score(section: Section, metric: str) -> None:
 
 
 def _task(group: Group, metric: str) -> Settings:
-    return settings.task_of(group.settings, evaluated=metric.startswith("eval/"))
+    return settings.task_of(group.settings, evaluated=metric.startswith(EVAL_PREFIX))
 
 
 def _cautions(section: Section, metric: str) -> list[str]:

@@ -15,6 +15,7 @@ from rollick.envs.make import Factory, is_unnamed
 from rollick.placement import shipping
 from rollick.placement.config import WorkersConfig
 from rollick.placement.tasks import Needs
+from rollick.runs.metrics_log import EVAL_PREFIX
 from rollick.runs.storage import uris
 from rollick.training import resolve, search_spaces
 from rollick.training.implied_workers import is_launched
@@ -117,14 +118,14 @@ class Plan:
                 f"tune.scheduler={self.config.scheduler} pauses all trials at the same {metric}, so that "
                 "metric cannot rank them there. Leave out the scheduler."
             )
-        if metric.startswith("eval/") and not config["eval"]["every_steps"]:
+        if metric.startswith(EVAL_PREFIX) and not config["eval"]["every_steps"]:
             raise InputError(f"tune.metric is {metric}, but the trials hold no evaluations. Set eval.every_steps.")
         if metric.startswith("reward_") and find_algorithm(config["algo"]["name"]).is_offline:
             raise InputError(
                 f"{config['algo']['name']} plays no episodes, so it has no {metric}. Set tune.metric=eval/{metric} "
                 "with an env and eval.every_steps, or name a loss with tune.mode=min."
             )
-        if metric.removeprefix("eval/").startswith("reward_") and config["selfplay"]:
+        if metric.removeprefix(EVAL_PREFIX).startswith("reward_") and config["selfplay"]:
             warn(
                 f"In self-play, {metric} is won against itself and ranks nothing. tune.metric=selfplay/elo is a rough "
                 "guide; a tune.function that plays a fixed opponent is a fair one."
