@@ -1,6 +1,8 @@
 """Gymnasium spaces as JSON values, and as short texts."""
 
 import math
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,9 @@ from rollick.base.arrays import Array
 from rollick.base.errors import brief
 
 Space = gym.Space[Any]
+MOST_VALUES = 2**24
+"""Of a space that comes from outside: a few bytes can describe one that fills the memory."""
+_NUMBER_TYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
 def summary(space: Space) -> str:
@@ -71,3 +76,29 @@ def build(description: dict[str, Any]) -> Space:
                 low, high = (np.resize(np.array(description[side], dtype), shape) for side in ("low", "high"))
             return gym.Box(low, high, shape, dtype)
     raise ValueError(f"unknown space {description['type']!r}")
+
+
+def array_sizes(space: dict[str, Any]) -> Iterator[int]:
+    """Of each array in a space's description, found without building it."""
+    if space["type"] in ("Dict", "Tuple"):
+        for item in space["items"]:
+            yield from array_sizes(item[1] if space["type"] == "Dict" else item)
+        return
+    if not _NUMBER_TYPE.fullmatch(space.get("dtype", "bool")):
+        raise ValueError("a dtype is no type of numbers")
+    if space["type"] in ("Box", "MultiBinary"):
+        if len(sides := list(_whole_numbers(space["shape"]))) > 32:
+            raise ValueError("a shape has too many axes")
+        yield math.prod(sides)
+    else:
+        yield sum(_whole_numbers(space["n"]))
+
+
+def _whole_numbers(nested: Any) -> Iterator[int]:
+    if isinstance(nested, list):
+        for item in nested:
+            yield from _whole_numbers(item)
+    elif type(nested) is int and 0 <= nested < 2**63:
+        yield nested
+    else:
+        raise ValueError("a size is no whole number")

@@ -7,13 +7,13 @@ from typing import Any
 
 from rollick.base.errors import InputError, brief
 from rollick.base.version import __version__
+from rollick.data.descriptions import MOST_VALUES, array_sizes
 from rollick.data.nesting import Path
 from rollick.data.spaces import Spaces
 
 FORMAT = 1
 """Rises only if an older reader would misread a newer file. New columns and metadata keys leave it as it is."""
 _KEY = b"rollick"
-MOST_VALUES = 2**24
 
 
 def column_name(root: str, path: Path) -> str:
@@ -40,23 +40,10 @@ def spaces_in(metadata: Mapping[bytes, bytes] | None, name: str) -> Spaces | Non
 
 
 def build_spaces(description: dict[str, Any]) -> Spaces:
-    """A few bytes can describe a space that fills the memory, so its size is checked before it is built."""
-    if max(_size(description[side]) for side in ("observation", "action")) > MOST_VALUES:
+    """Their size is checked before they are built."""
+    if max(sum(array_sizes(description[side])) for side in ("observation", "action")) > MOST_VALUES:
         raise InputError(f"its spaces are too large. The limit is {MOST_VALUES:,} values or choices.")
     return Spaces.from_description(description)
-
-
-def _size(space: dict[str, Any]) -> int:
-    if "items" in space:
-        return sum(_size(part[1] if space["type"] == "Dict" else part) for part in space["items"])
-    size = 1
-    for length in space.get("shape", ()):
-        size *= abs(int(length))
-    return size * _total(space.get("n", 1))
-
-
-def _total(counts: Any) -> int:
-    return sum(map(_total, counts)) if isinstance(counts, list) else abs(int(counts))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import socket
 
 from rollick.base.errors import InputError, brief
 from rollick.placement.cluster.settings import LOOPBACK
+from rollick.placement.loopback import is_loopback
 
 
 def split(address: str) -> tuple[str, int]:
@@ -58,14 +59,6 @@ def is_host(text: str) -> bool:
     except ValueError:
         return re.fullmatch(r"\w[\w-]{0,62}(\.[\w-]{1,63})*\.?", text, re.ASCII) is not None
     return True
-
-
-def is_loopback(host: str) -> bool:
-    """By its spelling alone, so that all nodes agree."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def facing(ip: str, port: int) -> str:

@@ -17,6 +17,7 @@ from rollick.placement.cluster.keeper import Keeper
 from rollick.placement.cluster.keeper_tasks import FINISHED, STOPPING
 from rollick.placement.cluster.signals import ENDING, Signals
 from rollick.placement.config import LAUNCHED_VARIABLE
+from rollick.placement.loopback import is_loopback
 
 _log = logging.getLogger("rollick")
 _PAUSE_SECONDS = 0.1
@@ -65,7 +66,7 @@ def own_address(job: Job, deadline: float, signals: Signals) -> str:
             if time.monotonic() + 1.0 > deadline:
                 raise InputError(f"Cannot look up the head, {job.head}: {error.strerror or error}. {mend}") from None
             time.sleep(1.0)
-    if addresses.is_loopback(ip):  # as Debian has it for a machine's own name
+    if is_loopback(ip):  # as Debian has it for a machine's own name
         own = addresses.own_addresses()
         if len(own) > 1:
             raise InputError(f"{job.head} means {ip} here, and this machine has {', '.join(own)}. {mend}")

@@ -10,6 +10,7 @@ from rollick.base.errors import InputError, brief
 from rollick.base.machine import usable_cores
 from rollick.placement.cluster import addresses
 from rollick.placement.cluster.settings import LOOPBACK
+from rollick.placement.loopback import is_loopback
 
 # Below the ports that Linux hands out by itself, and clear of Redis and torch.distributed.
 DEFAULT_PORT = 27100
@@ -105,7 +106,7 @@ def _head(variables: Mapping[str, str], is_one_machine: bool) -> str | None:
         if not addresses.is_host(host):
             mend = " The port goes in MASTER_PORT." if name == "MASTER_ADDR" and ":" in text else ""
             raise InputError(f"{name} is {brief(text)}, which does not name a host.{mend}")
-        return LOOPBACK if addresses.is_loopback(host) else host
+        return LOOPBACK if is_loopback(host) else host
     return None
 
 

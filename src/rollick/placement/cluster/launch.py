@@ -7,6 +7,7 @@ from rollick.placement.cluster import addresses, head, worker_node
 from rollick.placement.cluster.job import Job
 from rollick.placement.cluster.settings import LOOPBACK
 from rollick.placement.cluster.signals import Interrupted, Signals
+from rollick.placement.loopback import is_loopback
 
 
 def launch(job: Job, command: Sequence[str], timeout: float, node_address: str | None = None) -> int:
@@ -31,7 +32,7 @@ def _checked(node_address: str, job: Job) -> str:
         ip = addresses.resolve(node_address)
     except OSError as error:
         raise InputError(f"Cannot look up --node-address {brief(node_address)}: {error.strerror or error}.") from None
-    if addresses.is_loopback(ip):
+    if is_loopback(ip):
         return LOOPBACK
     if ip in ("0.0.0.0", "::") or addresses.try_listening(ip):
         own = ", ".join(addresses.own_addresses()) or LOOPBACK

@@ -11,6 +11,7 @@ from rollick.placement.cluster.job import Job
 from rollick.placement.cluster.keeper import Keeper
 from rollick.placement.cluster.keeper_tasks import FINISHED, LEAVE, STOPPING
 from rollick.placement.cluster.signals import ENDING, Signals
+from rollick.placement.loopback import is_loopback
 
 _log = logging.getLogger("rollick")
 _PAUSE_SECONDS = 0.1
@@ -47,7 +48,7 @@ def _await_head(job: Job, timeout: float, signals: Signals) -> str:
         try:
             ip = addresses.resolve(job.head)
             if (problem := addresses.knock(ip, job.port, 2.0)) is None:
-                return settings.LOOPBACK if addresses.is_loopback(ip) else ip
+                return settings.LOOPBACK if is_loopback(ip) else ip
         except OSError as error:
             problem = error
         if time.monotonic() > deadline:

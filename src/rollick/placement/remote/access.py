@@ -1,6 +1,5 @@
-"""The secret that a run shares with its learner server, and the addresses that can do without one."""
+"""The secret that a run shares with its learner server."""
 
-import ipaddress
 import os
 import re
 
@@ -13,11 +12,3 @@ def read_token() -> str | None:
     if not re.fullmatch("[!-~]{0,1024}", token):
         raise InputError(f"{TOKEN_VARIABLE} must be at most 1,024 ASCII characters, with no spaces.")
     return token or None
-
-
-def is_loopback(host: str) -> bool:
-    """By its spelling alone, since a name can be made to point anywhere."""
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

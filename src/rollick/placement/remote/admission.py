@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rollick.algos.learner import Algorithm, Setup
@@ -15,6 +15,7 @@ from rollick.base.arrays import NamedArrays
 from rollick.base.config import CodeConfig, Section, validate
 from rollick.base.errors import brief
 from rollick.base.schedules import Linear
+from rollick.data.descriptions import MOST_VALUES, array_sizes
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.spaces import Spaces
 from rollick.placement.remote.batches import SentData
@@ -25,8 +26,7 @@ from rollick.policies.config import BUILT_IN_ENCODERS, EncoderConfig, NetConfig
 from rollick.policies.custom_modules import NETWORKS
 from rollick.policies.encoders import plan_encoders
 
-_MOST_SPACE_VALUES, _MOST_SPACE_PARTS = 2**24, 4096
-_NUMBER_TYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
+_MOST_SPACE_PARTS = 4096
 _HELD_STATES = 3
 """Beside a learner, a server holds its last reply, and for a moment the state that comes and the one that goes."""
 
@@ -83,39 +83,13 @@ def _vetted(value: Any, allowed: Sequence[str]) -> Any:
 
 def _read_spaces(description: dict[str, Any]) -> Spaces:
     try:
-        sizes = [size for side in ("observation", "action") for size in _sizes(description[side])]
-        if len(sizes) > _MOST_SPACE_PARTS or sum(sizes) > _MOST_SPACE_VALUES:
-            limits = f"{_MOST_SPACE_VALUES:,} values or {_MOST_SPACE_PARTS:,} parts"
+        sizes = [size for side in ("observation", "action") for size in array_sizes(description[side])]
+        if len(sizes) > _MOST_SPACE_PARTS or sum(sizes) > MOST_VALUES:
+            limits = f"{MOST_VALUES:,} values or {_MOST_SPACE_PARTS:,} parts"
             raise Refusal("unsupported", f"the spaces have more than {limits}.")
         return Spaces.from_description(description)
     except (LookupError, TypeError, ValueError, ArithmeticError, AssertionError, AttributeError) as error:
         raise Malformed(f"spaces cannot be read: {brief(error, 200)}") from None
-
-
-def _sizes(space: dict[str, Any]) -> Iterator[int]:
-    """Of each array in a space's description, found without building it."""
-    if space["type"] in ("Dict", "Tuple"):
-        for item in space["items"]:
-            yield from _sizes(item[1] if space["type"] == "Dict" else item)
-        return
-    if not _NUMBER_TYPE.fullmatch(space.get("dtype", "bool")):
-        raise ValueError("a dtype is no type of numbers")
-    if space["type"] in ("Box", "MultiBinary"):
-        if len(sides := list(_whole_numbers(space["shape"]))) > 32:
-            raise ValueError("a shape has too many axes")
-        yield math.prod(sides)
-    else:
-        yield sum(_whole_numbers(space["n"]))
-
-
-def _whole_numbers(nested: Any) -> Iterator[int]:
-    if isinstance(nested, list):
-        for item in nested:
-            yield from _whole_numbers(item)
-    elif type(nested) is int and 0 <= nested < 2**63:
-        yield nested
-    else:
-        raise ValueError("a size is no whole number")
 
 
 def needed_bytes(algorithm: Algorithm, setup: Setup) -> dict[str, int]:

@@ -12,7 +12,8 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from rollick.base.errors import warn
-from rollick.placement.remote.access import is_loopback, read_token
+from rollick.placement.loopback import is_loopback
+from rollick.placement.remote.access import read_token
 from rollick.placement.remote.config import LearnerConfig
 from rollick.placement.remote.errors import Refusal
 from rollick.placement.remote.messages import TENSORS

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from rollick.base.errors import InputError
 from rollick.base.version import __version__
-from rollick.placement.remote.access import is_loopback
+from rollick.placement.loopback import is_loopback
 from rollick.placement.remote.config import TOKEN_VARIABLE
 from rollick.placement.remote.errors import STATUSES, Malformed, Refusal
 from rollick.placement.remote.host import Host, Name
