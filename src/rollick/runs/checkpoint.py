@@ -129,7 +129,7 @@ def write_checkpoint(
             bulky = pieces.write(draft, makers or {})
             manifest = json.loads(files.to_json({"format": FORMAT, **facts, "files": listed, "pieces": bulky}))
             manifest["sha256"] = _own_checksum(manifest)
-            for name, data in (*contents.items(), (MANIFEST, files.to_json(manifest, indent=2).encode() + b"\n")):
+            for name, data in (*contents.items(), (MANIFEST, files.json_bytes(manifest))):
                 files.write_durably(draft / name, data)
             files.sync_folder(draft)
             if path.exists():  # readers find it under this name if the process dies before the next line
@@ -151,7 +151,7 @@ def copy_checkpoint(source: Path, path: Path, run_id: str) -> None:
     for file in source.iterdir():
         if file.name != MANIFEST:
             files.link_or_copy(file, path / file.name)
-    files.write_durably(path / MANIFEST, files.to_json(manifest, indent=2).encode() + b"\n")
+    files.write_durably(path / MANIFEST, files.json_bytes(manifest))
 
 
 def remove_checkpoint(path: Path) -> None:

@@ -58,6 +58,11 @@ def to_json(value: Any, indent: int | None = None) -> str:
         return json.dumps(_finite(value), indent=indent, allow_nan=False)
 
 
+def json_bytes(value: Any) -> bytes:
+    """A whole JSON file."""
+    return to_json(value, indent=2).encode() + b"\n"
+
+
 def _finite(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}

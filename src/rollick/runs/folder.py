@@ -24,7 +24,7 @@ from rollick.runs.storage.store import StorageError
 if TYPE_CHECKING:
     from rollick.runs.storage.mirror import Mirror
 
-RECORD, SET_ASIDE, _LOCK = locate.RECORD, "set-aside", ".lock"
+RECORD, SET_ASIDE, LOCK = locate.RECORD, "set-aside", ".lock"
 RUNS = Path("runs")
 MAX_RECORD_BYTES = 16 * 2**20
 _MOST_NAMES_TRIED = 1000
@@ -54,6 +54,11 @@ def parse_record(data: bytes, run: Place) -> dict[str, Any]:
     return record
 
 
+def resumes_in(record: Mapping[str, Any]) -> list[Any]:
+    resumes = record.get("resumes")
+    return resumes if isinstance(resumes, list) else []
+
+
 def check_unused(out: Path) -> None:
     """Refuses a place for a new run, unless it holds nothing but what a start that was killed leaves."""
     try:
@@ -61,7 +66,7 @@ def check_unused(out: Path) -> None:
             return
         if not out.is_dir():
             raise InputError(f"{out} is a file. A run needs a new folder.")
-        leftovers = [_LOCK, CHECKPOINTS, *(f".{name}{files.UNFINISHED}" for name in (RECORD, checkpoint.CONFIG))]
+        leftovers = [LOCK, CHECKPOINTS, *(f".{name}{files.UNFINISHED}" for name in (RECORD, checkpoint.CONFIG))]
         if (out / CHECKPOINTS).is_dir() and read_record(out).get("status") == "running":
             leftovers.append(RECORD)
         used = any(path.name not in leftovers for path in out.iterdir()) or any(out.glob(f"{CHECKPOINTS}/*"))
@@ -123,7 +128,7 @@ class RunFolder:
         self._displaced = earlier if earlier and earlier.is_open and not earlier.in_use else None
         if self._displaced:
             self._displaced.close()
-        self._lock = filelock.FileLock(path / _LOCK, thread_local=False)
+        self._lock = filelock.FileLock(path / LOCK, thread_local=False)
         self._acquire()
 
     def _acquire(self) -> None:
@@ -175,7 +180,7 @@ class RunFolder:
 
     def update_record(self, /, **facts: Any) -> None:
         self.record = {"format": checkpoint.FORMAT, **self.record, **facts}
-        files.replace_file(self.path / RECORD, files.to_json(self.record, indent=2).encode() + b"\n")
+        files.replace_file(self.path / RECORD, files.json_bytes(self.record))
         if self.mirror:
             self.mirror.request()
 

@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 
 from rollick.runs import checkpoint, files, locate
-from rollick.runs.folder import RECORD, SET_ASIDE, read_record
+from rollick.runs.folder import LOCK, RECORD, SET_ASIDE, read_record
 from rollick.runs.locate import CHECKPOINTS
 
-_NOT_INHERITED = (CHECKPOINTS, SET_ASIDE, RECORD, ".lock", "tensorboard")
+_NOT_INHERITED = (CHECKPOINTS, SET_ASIDE, RECORD, LOCK, "tensorboard")
 
 
 def fork(source: Path, path: Path) -> None:
@@ -23,6 +23,6 @@ def fork(source: Path, path: Path) -> None:
         record = read_record(source) | {"id": run_id, "uri": None, "forked_from": source.name}
         if isinstance(name := record.get("name"), str) and name.endswith(source.name):
             record["name"] = name.removesuffix(source.name) + path.name
-        files.write_durably(draft / RECORD, files.to_json(record, indent=2).encode() + b"\n")
+        files.write_durably(draft / RECORD, files.json_bytes(record))
         draft.rename(path)
         files.sync_folder(path.parent)

@@ -1,6 +1,5 @@
 """A sweep's folder, and its copy in storage. Trials write and mirror their own folders inside it."""
 
-import hashlib
 import logging
 import os
 import shlex
@@ -15,16 +14,15 @@ import filelock
 from rollick.base import yaml_text
 from rollick.base.errors import InputError, warn
 from rollick.runs import checkpoint, files, locate
-from rollick.runs.folder import RUNS, RunFolder, new_folder, read_record
+from rollick.runs.folder import LOCK, RUNS, RunFolder, new_folder, read_record
 from rollick.runs.locate import SWEEP_RECORD
 from rollick.runs.storage import uris
-from rollick.runs.storage.fetch import reopen
+from rollick.runs.storage.fetch import folder_for, reopen
 from rollick.runs.storage.mirror import Mirror
 from rollick.runs.storage.remote_path import Place, RemotePath
 from rollick.runs.storage.store import StorageError, Store
 from rollick.runs.sweep_record import FRESH, SETTINGS, TRIALS, SweepRecord, read_sweep_record
 
-_LOCK = ".lock"
 _UPLOAD_EVERY_SECONDS, _LAST_UPLOAD_SECONDS, _ASK_EVERY_SECONDS = 1.0, 20.0, 0.2
 _REST_PER_WRITE = 20
 """A large record is written less often, so that it takes at most one part in so many of the time."""
@@ -51,9 +49,9 @@ def bring_up_to_date(trial: Path, uri: str) -> None:
 def wait_for_writer(trial: Path, seconds: float, gives_up: Callable[[], bool]) -> None:
     """Until no other process holds the trial's folder. Whoever opens it reports one that still does."""
     deadline = time.monotonic() + seconds
-    while (trial / _LOCK).exists():
+    while (trial / LOCK).exists():
         try:
-            with filelock.FileLock(trial / _LOCK, timeout=_ASK_EVERY_SECONDS):
+            with filelock.FileLock(trial / LOCK, timeout=_ASK_EVERY_SECONDS):
                 return
         except OSError as error:
             if not isinstance(error, filelock.Timeout) or gives_up() or time.monotonic() > deadline:
@@ -64,7 +62,7 @@ class SweepFolder:
     record: SweepRecord
 
     def __init__(self, path: Path) -> None:
-        self.path, self._lock = path, filelock.FileLock(path / _LOCK, thread_local=False)
+        self.path, self._lock = path, filelock.FileLock(path / LOCK, thread_local=False)
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(blocking=False)
@@ -103,7 +101,7 @@ class SweepFolder:
         record = read_sweep_record(place)
         if isinstance(place, Path) and record.uri == uris.LOCAL + str(place):
             place = RemotePath(Store(record.uri))
-        self = cls(place if isinstance(place, Path) else _folder_for(place, record.id))
+        self = cls(place if isinstance(place, Path) else folder_for(place, record.id, _is_free_for))
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             if isinstance(place, RemotePath):
@@ -207,20 +205,13 @@ class SweepFolder:
 
 def _is_unused(out: Path) -> bool:
     with suppress(OSError):
-        return all(path.name == _LOCK for path in out.iterdir())
+        return all(path.name == LOCK for path in out.iterdir())
     return False
+
+
+def _is_free_for(path: Path, sweep_id: str) -> bool:
+    return _is_unused(path) or read_sweep_record(path).id == sweep_id
 
 
 def _work_in(record: SweepRecord) -> int:
     return sum(len(trial.scores) for _, trial in record.all_trials())
-
-
-def _folder_for(remote: RemotePath, sweep_id: str) -> Path:
-    """It keeps the sweep's name, since that is where in the storage it is mirrored to."""
-    apart = RUNS / hashlib.sha256(sweep_id.encode(errors="replace")).hexdigest()[:8]
-    path = (RUNS / remote.name).absolute()
-    with suppress(InputError):
-        is_the_storage = remote.local_path and remote.local_path.resolve() == path.resolve()
-        if not is_the_storage and (not os.path.lexists(path) or read_sweep_record(path).id == sweep_id):
-            return path
-    return (apart / remote.name).absolute()

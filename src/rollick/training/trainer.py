@@ -23,7 +23,7 @@ from rollick.placement.remote.errors import ServerFailure
 from rollick.policies.policy import Policy
 from rollick.runs import checkpoint, locate
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
-from rollick.runs.folder import RunFolder, check_unused, label_for, read_record
+from rollick.runs.folder import RunFolder, check_unused, label_for, read_record, resumes_in
 from rollick.runs.metrics_log import Metrics
 from rollick.runs.storage.fetch import reopen
 from rollick.runs.storage.mirror import Mirror
@@ -128,9 +128,8 @@ class Trainer:
             changed = {change.name: {"from": change.before, "to": change.after} for change in plan.changes}
             entry = {"id": secrets.token_hex(8), "steps": self._tally.steps, "resume": self.resume, "changed": changed}
             entry |= {**provenance(), "chosen": self.parts.chosen}
-            earlier = record["resumes"] if isinstance(record.get("resumes"), list) else []
             self.folder.update_record(
-                id=run_id, status="running", stopped_by=None, error=None, resumes=[*earlier, entry]
+                id=run_id, status="running", stopped_by=None, error=None, resumes=[*resumes_in(record), entry]
             )
             self.folder.mirror_to(mirror)
             self._start_trackers()

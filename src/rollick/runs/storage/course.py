@@ -8,15 +8,10 @@ from typing import Any, NamedTuple
 
 from rollick.runs import checkpoint, locate
 from rollick.runs.checkpoint import DamagedCheckpoint
-from rollick.runs.folder import read_record
+from rollick.runs.folder import read_record, resumes_in
 from rollick.runs.storage.remote_path import Place
 
 Record = Mapping[str, Any]
-
-
-def resumes_in(record: Record) -> list[Any]:
-    resumes = record.get("resumes")
-    return resumes if isinstance(resumes, list) else []
 
 
 def resumes_unknown_to(other: Record, record: Record) -> list[Any]:

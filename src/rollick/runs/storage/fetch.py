@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -44,7 +45,7 @@ def reopen(given: str | os.PathLike[str], into: Path | None = None) -> Reopened:
     stored = course.look_at(run)
     if stored.run_id is None:
         raise InputError(f"{run} has no run.json and no whole checkpoint, so it cannot be resumed.")
-    path = into or _folder_for(run, stored.run_id)
+    path = into or folder_for(run, stored.run_id, _is_free_for)
     with ExitStack() as on_failure:
         is_new = not path.exists()
         try:
@@ -73,16 +74,20 @@ def _is_a_mirror(run: Path) -> bool:
     return False
 
 
-def _folder_for(remote: RemotePath, run_id: str) -> Path:
-    """It keeps the run's name, since that is where in the storage it is mirrored to."""
-    apart = RUNS / hashlib.sha256(run_id.encode(errors="replace")).hexdigest()[:8]
+def _is_free_for(path: Path, run_id: str) -> bool:
+    return not any(path.iterdir()) or course.look_at(path).run_id == run_id
+
+
+def folder_for(remote: RemotePath, own_id: str, is_free_for: Callable[[Path, str], bool]) -> Path:
+    """For a run or a sweep. It keeps the name, since that is where in the storage it is mirrored to."""
+    apart = RUNS / hashlib.sha256(own_id.encode(errors="replace")).hexdigest()[:8]
     for path in ((parent / remote.name).absolute() for parent in (RUNS, apart)):
         if remote.local_path and remote.local_path.resolve() == path.resolve():
             continue
         with suppress(InputError, OSError):
-            if not os.path.lexists(path) or not any(path.iterdir()) or course.look_at(path).run_id == run_id:
+            if not os.path.lexists(path) or is_free_for(path, own_id):
                 return path
-    raise InputError(f"{path} holds something other than the run {remote}. Move it, or resume from another folder.")
+    raise InputError(f"{path} holds something other than {remote}. Move it, or resume from another folder.")
 
 
 def _is_up_to_date(path: Path, stored: course.Copy, remote: RemotePath) -> bool:
@@ -178,7 +183,7 @@ class _Download:
                         files.write_durably(draft / name, data)
                 except DamagedCheckpoint as error:
                     found.damaged_pieces[name] = error
-        files.write_durably(draft / MANIFEST, files.to_json(found.manifest, indent=2).encode() + b"\n")
+        files.write_durably(draft / MANIFEST, files.json_bytes(found.manifest))
         files.sync_folder(draft)
         self._folders.append(draft)
         return found

@@ -80,7 +80,7 @@ class Mirror:
         """Takes the place of that name, unless something is there."""
         self._local, self._remote = local, self._place_for(local)
         self._remote_record = {"format": checkpoint.FORMAT, **record}
-        return not self._remote.names() and (self._remote / RECORD).create(_as_file(self._remote_record))
+        return not self._remote.names() and (self._remote / RECORD).create(files.json_bytes(self._remote_record))
 
     def rejoin(self, local: Path, run_id: str, fetched_from: str | None) -> None:
         """For a resume. If the run was fetched from this storage, the user has chosen among what lies there."""
@@ -98,7 +98,7 @@ class Mirror:
                     "another storage, or storage=null."
                 )
             self._remote_record = stored.record or self._remote_record
-            (self._remote / RECORD).write(_as_file(self._remote_record))  # it may be there to read only
+            (self._remote / RECORD).write(files.json_bytes(self._remote_record))  # it may be there to read only
         except StorageError as error:
             raise StorageError(f"{error}\nTo train without this storage, add storage=null.") from None
 
@@ -210,10 +210,6 @@ class Mirror:
         if is_complete:
             self._done = asked
         return is_complete or self._asked > asked
-
-
-def _as_file(record: course.Record) -> bytes:
-    return files.to_json(record, indent=2).encode() + b"\n"
 
 
 def _wait_seconds() -> float | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from sacred.observers import FileStorageObserver, MongoObserver
 
+from rollick.runs.folder import resumes_in
 from rollick.runs.trackers.tracker import Job, Line, Outcome, Tracker
 
 _MONGO_LIMITS = {"serverSelectionTimeoutMS": 5000, "connectTimeoutMS": 5000, "socketTimeoutMS": 20_000}
@@ -47,7 +48,7 @@ class _Sacred(Tracker):
 
     def _start(self, observer: Any) -> Any:
         self._observer, config, record = observer, self.job.config, self.job.record
-        resumes = record.get("resumes") or []
+        resumes = resumes_in(record)
         facts = resumes[-1] if resumes else record
         experiment = {
             "name": config["name"] or (config["env"] or {}).get("id") or config["algo"]["name"],

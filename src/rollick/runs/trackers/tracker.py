@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from rollick.runs.folder import resumes_in
+
 
 class Line(NamedTuple):
     """Metrics of one iteration."""
@@ -37,7 +39,7 @@ class Job:
 
     @property
     def resumes(self) -> list[Any]:
-        return found if isinstance(found := self.record.get("resumes"), list) else []
+        return resumes_in(self.record)
 
     def steps_kept_since(self, resumes: int) -> int:
         """The step up to which the log is still what it was after so many resumes. A tracker may have missed some."""

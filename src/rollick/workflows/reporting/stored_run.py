@@ -7,7 +7,7 @@ from typing import Any
 from rollick.base import yaml_text
 from rollick.base.errors import InputError, count_of
 from rollick.runs import checkpoint, locate
-from rollick.runs.folder import read_record
+from rollick.runs.folder import read_record, resumes_in
 from rollick.runs.storage.remote_path import Place
 from rollick.runs.storage.store import StorageError
 from rollick.workflows.reporting import settings
@@ -86,7 +86,7 @@ def _add_history(run: StoredRun, most_points: int) -> None:
 
 def _changed_on_resume(record: dict[str, Any]) -> list[str]:
     with suppress(TypeError, AttributeError):
-        keys = {key for resume in record.get("resumes", ()) for key in resume.get("changed", ())}
+        keys = {key for resume in resumes_in(record) for key in resume.get("changed", ())}
         return sorted(key for key in keys if settings.matters(key) and not key.startswith("stop"))
     return []
 

@@ -6,7 +6,7 @@ from rollick.base import imports, yaml_text
 from rollick.base.errors import InputError, brief, count_of
 from rollick.envs.make import is_unnamed
 from rollick.runs import checkpoint, metrics_log
-from rollick.runs.folder import read_record
+from rollick.runs.folder import read_record, resumes_in
 from rollick.runs.sweep_folder import SweepFolder
 from rollick.runs.sweep_record import SETTINGS
 from rollick.training import search_spaces
@@ -87,8 +87,7 @@ def check_trials(folder: SweepFolder, plan: Plan) -> None:
 
 def _was_changed(record: dict[str, Any]) -> bool:
     """By a resume of its own."""
-    resumes = record["resumes"] if isinstance(record.get("resumes"), list) else []
-    names = (name for resume in resumes if isinstance(resume, dict) for name in resume.get("changed") or ())
+    names = (name for resume in resumes_in(record) if isinstance(resume, dict) for name in resume.get("changed") or ())
     return any(name.partition(".")[0] not in _OF_THE_PLACE for name in names)
 
 
