@@ -170,17 +170,22 @@ def acting_policy(role: Role, columns: int, threads: int) -> Policy:
     return behind_preprocessor(net.preprocessor, role.spaces, make)
 
 
+def pick_policy(agents_by_policy: Mapping[str, Sequence[str]], name: str | None, agent: str) -> str | None:
+    """Of a run's policies: the one of that name, or else the agent's, or else the only one."""
+    if name in agents_by_policy:
+        return name
+    found = (own for own, agents in agents_by_policy.items() if agent in agents or len(agents_by_policy) == 1)
+    return next(found, None)
+
+
 def frozen_policy(frozen: Frozen, key: str, name: str | None, agent: str, spaces: Spaces) -> Policy:
-    """Of a run's policies it takes the one of that name, or else the agent's, or else the only one."""
     if isinstance(frozen, str):
         return RandomPolicy(spaces) if frozen == RANDOM else Scripted(frozen, key, spaces)
-    trained = list(frozen.values())
-    found = [played for own, played in frozen.items() if own == name]
-    found += [played for played in trained if agent in played.agents] + (trained if len(trained) == 1 else [])
-    if not found:
+    if (found := pick_policy({own: played.agents for own, played in frozen.items()}, name, agent)) is None:
         raise InputError(f"{key}: none of that run's policies ({', '.join(frozen)}) played {agent}.")
-    found[0].policy.spaces.without_state().check_fits(spaces.without_state(), f"{key}: for {agent}, the policy")
-    return found[0].policy
+    policy = frozen[found].policy
+    policy.spaces.without_state().check_fits(spaces.without_state(), f"{key}: for {agent}, the policy")
+    return policy
 
 
 def snapshot_name(name: str, place: int | str) -> str:

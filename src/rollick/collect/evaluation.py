@@ -21,7 +21,7 @@ from rollick.collect.info_numbers import InfoTally
 from rollick.collect.opinions import Opinions, Outspoken, opinions_of
 from rollick.collect.transcript import Transcript
 from rollick.envs.env import Env
-from rollick.envs.layer import Layer
+from rollick.envs.layer import innermost
 from rollick.policies.policy import Policy
 from rollick.policies.simple import Scripted
 
@@ -83,9 +83,7 @@ def play_episodes(
     """
     for player in policies.values():
         if isinstance(player, Scripted) and player.takes_env:
-            player.env = env
-            while isinstance(player.env, Layer):
-                player.env = player.env.inner
+            player.env = innermost(env)
     if on_step or transcript:
         policies = {name: Outspoken(policy) for name, policy in policies.items()}
     anywhere = [next(iter(policies))] * env.slots

@@ -47,6 +47,10 @@ def assemble(space: Space, leaf: Callable[[Path], Any], path: Path = ()) -> Any:
     return values if isinstance(space, gym.Dict) else tuple(values.values())
 
 
+def part_at(nested: Any, path: Path) -> Any:
+    return part_at(nested[path[0]], path[1:]) if path else nested
+
+
 def choices_of(space: Any) -> Integers | None:
     """How many values each element of a Discrete or MultiDiscrete space can take."""
     counts = space.n if isinstance(space, gym.Discrete) else getattr(space, "nvec", None)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces as gym
 
-from rollick.base.arrays import Array, Bytes, Floats
+from rollick.base.arrays import Array, Bytes, Floats, Integers
 from rollick.base.errors import brief
 from rollick.data import nesting
 from rollick.data.descriptions import Space, summary
@@ -122,12 +122,23 @@ def _write(part: Part, values: Array, rows: Array) -> None:
     picks = values - np.ravel(part.space.start).astype(np.int64)
     if not ((picks >= 0) & (picks < choices) & (picks % 1 == 0)).all():
         raise ValueError(f"{part.label} is {brief(values.squeeze().tolist())}, outside {summary(part.space)}")
-    rows[np.arange(len(rows))[:, None], part.start + np.cumsum(choices) - choices + picks.astype(np.int64)] = 1.0
+    write_one_hot(rows[:, part.start : part.stop], choices, picks.astype(np.int64))
+
+
+def write_one_hot(columns: Array, choices: Integers, picks: Array) -> None:
+    """`columns` are a part's, and hold zeros. `picks` [row, element] count from 0."""
+    columns[np.arange(len(columns))[:, None], np.cumsum(choices) - choices + picks] = 1.0
+
+
+def as_given(part: Part, columns: Array) -> Array:
+    """A copy of a part's columns, with its space's shape for each row, and discrete values no longer one-hot."""
+    space, choices = part.space, nesting.choices_of(part.space)
+    if choices is not None:
+        picks = [own.argmax(axis=1) for own in np.split(columns, np.cumsum(choices)[:-1], axis=1)]
+        columns = np.stack(picks, axis=1) + np.ravel(space.start).astype(np.int64)
+    return columns.astype(space.dtype).reshape(len(columns), *space.shape)
 
 
 def _read(part: Part, row: Array) -> Any:
-    space, values, choices = part.space, row[part.start : part.stop], nesting.choices_of(part.space)
-    if choices is None:
-        return values.astype(space.dtype).reshape(space.shape)
-    picks = np.flatnonzero(values) - (np.cumsum(choices) - choices) + np.ravel(space.start).astype(np.int64)
-    return picks.astype(space.dtype).reshape(space.shape)[()]
+    value = as_given(part, row[None, part.start : part.stop])
+    return value[0, ...] if nesting.choices_of(part.space) is None else value[0]

@@ -33,3 +33,8 @@ class Layer(Env):
 
     def close(self) -> None:
         self.inner.close()
+
+
+def innermost(env: Env) -> Env:
+    """The env beneath all layers."""
+    return innermost(env.inner) if isinstance(env, Layer) else env

@@ -19,7 +19,7 @@ from rollick.envs.config import EnvConfig
 from rollick.envs.env import Env
 from rollick.envs.gym_envs import GymnasiumEnvs
 from rollick.envs.gym_vector import GymnasiumVector
-from rollick.envs.layer import Layer
+from rollick.envs.layer import innermost
 from rollick.envs.make import Factory, find_factory
 from rollick.envs.multi_agent import MultiAgentEnvs
 from rollick.envs.older import Foreign
@@ -89,8 +89,7 @@ class Camera:
     """Looks at the first of an Env's copies."""
 
     def __init__(self, env: Env, name: str) -> None:
-        while isinstance(env, Layer):
-            env = env.inner
+        env = innermost(env)
         source: Any = env.vector if isinstance(env, GymnasiumVector) else env
         source = env.envs[0] if isinstance(env, GymnasiumEnvs) else source
         source = env.games[0].env if isinstance(env, MultiAgentEnvs) else source

@@ -19,7 +19,7 @@ from rollick.data.spaces import Spaces
 from rollick.envs.env import Resumed
 from rollick.envs.env_context import identify_worker
 from rollick.envs.gym_envs import GymnasiumEnvs
-from rollick.envs.layer import Layer
+from rollick.envs.layer import innermost
 from rollick.envs.make import Approve, make_env
 from rollick.envs.multi_agent import MultiAgentEnvs
 from rollick.placement import relay, shares, shipping
@@ -141,9 +141,7 @@ class Worker(ABC):
 
     def measure(self) -> State | None:
         """None for envs that step as a batch, whose time does not fall in proportion to a share."""
-        core = self._env
-        while isinstance(core, Layer):
-            core = core.inner
+        core = innermost(self._env)
         return measure_speed(self._env)._asdict() if isinstance(core, GymnasiumEnvs | MultiAgentEnvs) else None
 
     def make_collector(self, shapes: State, first_env: int) -> None:

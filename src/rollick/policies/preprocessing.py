@@ -15,7 +15,7 @@ from rollick.base.config import CodeConfig
 from rollick.base.errors import InputError, brief
 from rollick.data import nesting
 from rollick.data.datasets.source import Chunk, Source
-from rollick.data.observations import MASK_KEY, Part
+from rollick.data.observations import MASK_KEY, as_given
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import Streams
@@ -65,7 +65,7 @@ class Preprocessor:
 
     def _call(self, inputs: Inputs) -> Any:
         observations = self.raw.observations
-        arrays = {part.path: _as_given(part, inputs) for part in observations.parts}
+        arrays = {part.path: as_given(part, part.columns(*inputs[:2])) for part in observations.parts}
         batch = nesting.assemble(observations.space, arrays.get)
         if observations.has_mask:
             del batch[MASK_KEY]
@@ -99,15 +99,6 @@ def _ends_alike(together: Any, alone: Any) -> bool:
     if isinstance(together, Mapping):
         return isinstance(alone, Mapping) and all(_ends_alike(part, alone.get(key)) for key, part in together.items())
     return np.shape(alone) == together[-1:].shape and np.allclose(together[-1:], alone, atol=1e-5, equal_nan=True)
-
-
-def _as_given(part: Part, inputs: Inputs) -> Any:
-    """A copy of one part of every row, with its space's shape and dtype."""
-    space, values, choices = part.space, part.columns(*inputs[:2]), nesting.choices_of(part.space)
-    if choices is not None:
-        picks = [own.argmax(axis=1) for own in np.split(values, np.cumsum(choices)[:-1], axis=1)]
-        values = np.stack(picks, axis=1) + np.ravel(space.start)
-    return values.astype(space.dtype).reshape(len(values), *space.shape)
 
 
 class PreprocessedSource(Source):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rollick.algos.cast import Casting, Entry, Recipe, Role, lay_table
+from rollick.algos.cast import Casting, Entry, Recipe, Role, lay_table, pick_policy
 from rollick.algos.learner import Setup
 from rollick.algos.registry import find_algorithm
 from rollick.base.errors import Diverged, InputError, did_you_mean
@@ -123,17 +123,14 @@ class Lineup:
 
     def start(self, source: Checkpoint) -> None:
         """Each takes `init_from`'s policy of its name, or else its first agent's, or else the only one."""
-        theirs = source.trained_policies()
+        theirs = {name: source.policy(name).agents for name in source.trained_policies()}
         for name, learning in self.learnings.items():
             agent = self.agents[self.roles[name].agents[0]]
-            found = [own for own in theirs if own == name] + [
-                own for own in theirs if agent in source.policy(own).agents
-            ]
-            if not found and len(theirs) > 1:
+            if (found := pick_policy(theirs, name, agent)) is None:
                 raise InputError(
                     f"none of that run's policies ({', '.join(theirs)}) is called {name} or played {agent}."
                 )
-            learning.take_weights(source, (found or theirs)[0])
+            learning.take_weights(source, found)
 
     def begin(self) -> None:
         for learning in self.learnings.values():

@@ -11,6 +11,7 @@ from rollick.base.arrays import FLOAT32_MAX, Array, Flags, Floats
 from rollick.base.errors import InputError, count_of
 from rollick.data import nesting
 from rollick.data.datasets.source import Chunk
+from rollick.data.observations import write_one_hot
 from rollick.data.spaces import Inputs, Spaces
 
 CHUNK_BYTES = 4 * 2**20
@@ -105,7 +106,7 @@ def encode_inputs(spaces: Spaces, parts: Sequence[Values], mask: Values | None) 
                 values.require((array >= 0) & (array <= 255) & (array == np.floor(array)), "a pixel from 0 to 255")
             target[:] = array
         elif (counts := nesting.choices_of(part.space)) is not None:
-            target[np.arange(len(target))[:, None], np.cumsum(counts) - counts + _choices(part.space, values)] = 1.0
+            write_one_hot(target, counts, _choices(part.space, values))
         else:
             target[:] = values.flags() if isinstance(part.space, gym.MultiBinary) else values.floats()
     if mask is not None:

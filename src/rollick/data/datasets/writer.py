@@ -17,6 +17,7 @@ from rollick.data import nesting
 from rollick.data.datasets import layout
 from rollick.data.datasets.parquet_file import open_parquet
 from rollick.data.datasets.source import Chunk
+from rollick.data.observations import as_given
 from rollick.data.spaces import Inputs, Spaces
 
 _OPTIONAL = {"action_mask": "masks", "next_action_mask": "masks", "duration": "durations"}
@@ -56,7 +57,7 @@ class Writer:
             **labels,
             "observation": self._observations(chunk.inputs),
             "action": _nested(
-                {path: _cells(_at(actions, path)) for path, _ in nesting.leaves(spaces.action, "action")}
+                {path: _cells(nesting.part_at(actions, path)) for path, _ in nesting.leaves(spaces.action, "action")}
             ),
             "reward": chunk.reward.astype(np.float64),
             "next_observation": self._observations(chunk.following),
@@ -118,11 +119,9 @@ class Writer:
                     pa.binary()
                 )
                 continue
-            if (counts := nesting.choices_of(space)) is not None:
-                picks = np.nonzero(array)[1].reshape(len(array), len(counts)) - (np.cumsum(counts) - counts)
-                array = picks + np.ravel(space.start).astype(np.int64)
-            dtype = np.float32 if isinstance(space, gym.Box) else space.dtype
-            cells[part.path] = _cells(array.astype(dtype).reshape(len(array), *space.shape))
+            # A Box's values are float32 already, and stay so whatever the space's dtype.
+            given = array.reshape(len(array), *space.shape) if isinstance(space, gym.Box) else as_given(part, array)
+            cells[part.path] = _cells(given)
         return _nested(cells)
 
     def finish(self) -> None:
@@ -137,10 +136,6 @@ class Writer:
                 if opened:
                     opened.close()
         self._draft.unlink(missing_ok=True)
-
-
-def _at(values: Any, path: nesting.Path) -> Any:
-    return _at(values[path[0]], path[1:]) if path else values
 
 
 def _cells(array: Array, nulls: Flags | None = None) -> Any:

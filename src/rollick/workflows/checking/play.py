@@ -14,7 +14,7 @@ from rollick.collect.collector import Collector
 from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.env import Env
 from rollick.envs.gym_envs import GymnasiumEnvs
-from rollick.envs.layer import Layer
+from rollick.envs.layer import innermost
 from rollick.kernels.random import Streams
 from rollick.policies.policy import Decision, Policy
 
@@ -121,8 +121,7 @@ def _checksum(env: Env, slot: int) -> int:
 
 def plain_envs(env: Env) -> GymnasiumEnvs | None:
     """The separate Gymnasium envs beneath any frame stack; None for a vector env or any other kind."""
-    while isinstance(env, Layer):
-        env = env.inner
+    env = innermost(env)
     return env if isinstance(env, GymnasiumEnvs) else None
 
 

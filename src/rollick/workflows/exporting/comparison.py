@@ -129,7 +129,7 @@ def _trials(policy: Exportable, signature: Signature, built: Built, data: bytes)
                 _Pair(scores, exported_scores, nudged_scores),
                 _Pair(live_state[:, :size], exported_state, nudged_state[:, :size]),
                 policy.act(inputs, first, state, np.ones(rows, bool), None).action,
-                {port.name: _at(action, path) for path, port in signature.actions.items()},
+                {port.name: nesting.part_at(action, path) for path, port in signature.actions.items()},
                 outputs,
             )
             state = np.concatenate([exported_state, live_state[:, size:]], axis=1)
@@ -163,10 +163,6 @@ def _nudged(policy: Exportable, inputs: Inputs, random: np.random.Generator) -> 
     if architecture.net.module or any(plan.kind == "custom" for plan in architecture.encoders):
         nudged = np.where(values == np.rint(values), values, nudged)  # a module may take these as flags or indices
     return inputs._replace(observation=nudged)
-
-
-def _at(nested: Any, path: nesting.Path) -> Any:
-    return _at(nested[path[0]], path[1:]) if path else nested
 
 
 def _joined(batches: list[Any], kept: Flags) -> Any:
@@ -212,7 +208,7 @@ def _explain_values(part: ActionPart, actions: Actions, trial: _Trial, errors: A
     sizes = limits.radius + np.abs(limits.centre) + np.abs(trial.unrounded[:, actions.elements :])
     reach[:, actions.elements :] = _MARGIN * limits.radius * errors[:, actions.choices :] + _ROUNDING * sizes
     assert part.port.path is not None
-    least, most = (_at(actions.decode(trial.unrounded + sign * reach), part.port.path) for sign in (-1, 1))
+    least, most = (nesting.part_at(actions.decode(trial.unrounded + sign * reach), part.port.path) for sign in (-1, 1))
     exported = trial.outputs[part.port.name]
     return np.asarray((least <= exported) & (exported <= most)).reshape(len(errors), -1)
 
