@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import pydantic
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from rollick.base.errors import InputError, brief, nearest
 
@@ -48,6 +48,35 @@ Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_refuse_flag)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_refuse_flag)]
 NotNegative = Annotated[float, Field(ge=0), BeforeValidator(_refuse_flag)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_refuse_flag)]
+Total = Annotated[Whole, Field(ge=0)]
+DEVICE_PATTERN = r"auto|cpu|cuda(:[0-9]{1,3})?"
+
+
+def _word_or_number(word: str) -> Discriminator:
+    def kind(value: object) -> str | None:
+        return "<word>" if value == word else "<number>" if isinstance(value, int | float) else None
+
+    return Discriminator(kind, custom_error_type="choice", custom_error_message=f"should be a number or {word}")
+
+
+def as_label(value: object) -> object:
+    """Lets a number stand for its text."""
+    return str(value) if type(value) in (int, float) else value
+
+
+def _check_device(name: str) -> str:
+    if not re.fullmatch(DEVICE_PATTERN, name):
+        raise ValueError("should be auto, cpu, cuda, or a GPU by number as in cuda:1")
+    return name
+
+
+_Auto = Annotated[Literal["auto"], Tag("<word>")]
+_Count = Annotated[Count, Tag("<number>")]
+TotalOrAuto = Annotated[Annotated[Total, Tag("<number>")] | _Auto, _word_or_number("auto")]
+CountOrAuto = Annotated[_Count | _Auto, _word_or_number("auto")]
+CountOrAll = Annotated[_Count | Annotated[Literal["all"], Tag("<word>")], _word_or_number("all")]
+Device = Annotated[str, AfterValidator(_check_device)]
+Label = Annotated[str, BeforeValidator(as_label)]
 
 
 class CodeConfig(Section):

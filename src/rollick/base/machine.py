@@ -10,6 +10,7 @@ import platformdirs
 
 from rollick.base.errors import InputError
 
+MOST_THREADS = 256
 _CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _shares: list[int] = []
 

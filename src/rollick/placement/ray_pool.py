@@ -14,7 +14,6 @@ from rollick.placement.cluster.session import connect
 from rollick.placement.config import WorkersConfig
 from rollick.placement.pool import CLOSING_SECONDS, Link, Message, Pool, Request
 
-_LEAST_CONNECTING_SECONDS = 30.0
 _LONGEST_CAUSE = 600
 _BOILERPLATE = re.compile(
     r"The actor (\w+ is|is temporarily) unavailable: |RpcError: | rpc_code: \d+|\. The task may .*"
@@ -43,7 +42,7 @@ class RayPool(Pool):
     longest_turn_seconds = 5.0
 
     def __init__(self, config: WorkersConfig) -> None:
-        self._session = connect(config.address, max(config.wait_seconds, _LEAST_CONNECTING_SECONDS))
+        self._session = connect(config.address, config.connecting_seconds)
         import ray
 
         from rollick.placement.ray_actor import Actor

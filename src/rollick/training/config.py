@@ -1,11 +1,9 @@
 """The config of a whole run. docs/configuration.md explains each key."""
 
 import os
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Discriminator,
     Field,
@@ -21,10 +19,14 @@ from rollick.algos.registry import find_algorithm
 from rollick.base.config import (
     CodeConfig,
     Count,
+    CountOrAll,
+    CountOrAuto,
+    Device,
+    Label,
     NotNegative,
     Number,
     Section,
-    Whole,
+    Total,
     by_flag,
     by_id,
     refusal,
@@ -44,35 +46,17 @@ DEFAULT_ALGORITHM = "ppo"
 _NO_ENV = "The config names no env. Add one, as in `env: CartPole-v1`."
 
 
-def _word_or_number(word: str) -> Discriminator:
-    def kind(value: object) -> str | None:
-        return "<word>" if value == word else "<number>" if isinstance(value, int | float) else None
-
-    return Discriminator(kind, custom_error_type="choice", custom_error_message=f"should be a number or {word}")
-
-
-def _check_device(name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", name):
-        raise ValueError("should be auto, cpu, cuda, or a GPU by number as in cuda:1")
-    return name
-
-
 def _off_by_flag(value: object) -> object:
     return None if value is False else value
-
-
-_Count = Annotated[Count, Tag("<number>")]
-_Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
-_Total = Annotated[Whole, Field(ge=0)]
 
 
 class StopConfig(Section):
     """The run ends at the first of these that it reaches. They are totals, across resumes."""
 
-    steps: _Total | None = None
+    steps: Total | None = None
     reward: Number | None = None
     seconds: NotNegative | None = None
-    iterations: _Total | None = None
+    iterations: Total | None = None
     metric: dict[str, Number] | None = None
 
 
@@ -80,7 +64,7 @@ class CheckpointConfig(Section):
     every_steps: Count | None = None
     every_iterations: Count | None = None
     every_seconds: NotNegative | None = 60.0
-    keep: Annotated[_Count | Annotated[Literal["all"], Tag("<word>")], _word_or_number("all")] | None = 3
+    keep: CountOrAll | None = 3
 
 
 class EvalConfig(Section):
@@ -88,7 +72,7 @@ class EvalConfig(Section):
 
     every_steps: Count | None = None
     episodes: Count = 20
-    seed: Annotated[Whole, Field(ge=0)] = 1000  # not the 0 of `rollick eval`, whose episodes must not choose the best
+    seed: Total = 1000  # not the 0 of `rollick eval`, whose episodes must not choose the best
     stochastic: bool = False
     metric: str = "reward_mean"
     mode: Literal["max", "min"] = "max"
@@ -104,7 +88,7 @@ CallbackEntry = Annotated[
 class Config(Section):
     """Every setting of a run. Keys that are not given come from the env's preset, and then from the defaults."""
 
-    name: _Label | None = None
+    name: Label | None = None
     preset: Literal["auto", "none"] = "auto"
     env: EnvConfig | None = None
     data: DataConfig | None = None
@@ -123,9 +107,9 @@ class Config(Section):
     init_from: str | None = None
     storage: str | None = None
     track: Annotated[TrackConfig | None, BeforeValidator(_off_by_flag)] = None
-    seed: _Total = 0
-    threads: Annotated[_Count | Annotated[Literal["auto"], Tag("<word>")], _word_or_number("auto")] = "auto"
-    device: Annotated[str, AfterValidator(_check_device)] = "auto"
+    seed: Total = 0
+    threads: CountOrAuto = "auto"
+    device: Device = "auto"
 
     def __init__(self, /, **values: Any) -> None:
         """Refuses bad values with an InputError, as a config file would be refused."""

@@ -9,7 +9,7 @@ from rollick.algos.cast import Role
 from rollick.algos.learner import Learner, Setup
 from rollick.algos.registry import find_algorithm
 from rollick.base.errors import InputError, RollickWarning, warn
-from rollick.base.machine import check_memory, usable_cores
+from rollick.base.machine import MOST_THREADS, check_memory, usable_cores
 from rollick.base.seeds import derive_seed
 from rollick.collect.examiner import Examiner
 from rollick.data.datasets.reader import open_dataset
@@ -34,7 +34,6 @@ from rollick.training.lineup import Lineup, casting_of
 from rollick.training.selfplay.league import League, arena_size
 
 _COLLECTORS = "collectors.safetensors"
-_MOST_THREADS = 256
 _WORKERS = "the processes of workers.count"
 _LEAST_WORKER_BYTES, _TORCH_BYTES = 30 * 10**6, 130 * 10**6
 _USUAL_ROLLOUT = 128
@@ -57,7 +56,7 @@ class Parts:
         trust_code: bool = False,
     ) -> None:
         self._config, self._seed, self._algorithm = config, config.seed, find_algorithm(config.algo.name)
-        self._threads = min(usable_cores() if config.threads == "auto" else config.threads, _MOST_THREADS)
+        self._threads = min(usable_cores() if config.threads == "auto" else config.threads, MOST_THREADS)
         self._closing, self._factory, self.is_offline = ExitStack(), factory, self._algorithm.is_offline
         self._casting = casting_of(config, saved, trust_code)
         self._workers: Choice | None = None

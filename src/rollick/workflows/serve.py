@@ -6,8 +6,9 @@ from contextlib import closing
 
 from rollick.algos.registry import ALGORITHMS
 from rollick.base import imports
+from rollick.base.config import DEVICE_PATTERN
 from rollick.base.errors import InputError, brief
-from rollick.base.machine import memory_bytes, usable_cores
+from rollick.base.machine import MOST_THREADS, memory_bytes, usable_cores
 from rollick.placement.remote.access import read_token
 from rollick.placement.remote.config import TOKEN_VARIABLE
 from rollick.placement.remote.host import Host, Settings
@@ -15,7 +16,7 @@ from rollick.placement.remote.server import Server
 from rollick.policies.custom_modules import NETWORKS
 from rollick.workflows.console import say
 
-_MOST_THREADS, _LARGEST = 256, 10**6
+_LARGEST = 10**6
 
 
 def serve(
@@ -32,15 +33,15 @@ def serve(
     on_listening: Callable[[str], None],
 ) -> None:
     _check_range("--port", port, 0, 65535)
-    _check_range("--threads", threads, 1, _MOST_THREADS)
+    _check_range("--threads", threads, 1, MOST_THREADS)
     _check_range("--max-body-mb", max_body_mb, 1, _LARGEST)
     _check_range("--max-memory-mb", max_memory_mb, 1, 1000 * _LARGEST)
     _check_range("--max-learners", max_learners, 1, _LARGEST)
     _check_range("--timeout", timeout, 0.1, _LARGEST)
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device):
+    if not re.fullmatch(DEVICE_PATTERN, device):
         raise InputError(f"--device is {brief(device)}, but it should be auto, cpu, cuda, or a GPU as in cuda:1.")
     token, limit_bytes = read_token(), max_memory_mb * 10**6 if max_memory_mb else memory_bytes() // 2
-    threads, allowed = threads or min(usable_cores(), _MOST_THREADS), [_imported(name) for name in allow]
+    threads, allowed = threads or min(usable_cores(), MOST_THREADS), [_imported(name) for name in allow]
     learners = Host(Settings(limit_bytes, max_learners, threads, device, allowed))
     with closing(learners), Server((host, port), learners, token, max_body_mb * 10**6, timeout) as server:
         callers = "with the token" if token else f"of any user of this machine, since {TOKEN_VARIABLE} is not set"

@@ -32,8 +32,6 @@ from rollick.workflows.tuning.display import Display
 from rollick.workflows.tuning.plan import Function, Plan
 from rollick.workflows.tuning.result import Sweep, sweep_from
 
-_LEAST_CONNECTING_SECONDS = 30.0
-
 
 def tune(
     config: Source,
@@ -163,8 +161,7 @@ def _run(plan: Plan, folder: SweepFolder, interrupts: Interrupts, *, is_own: boo
             from rollick.placement.cluster.session import connect
 
             require_extra("tensorboardX", "ray", "A sweep on Ray")
-            seconds = max(plan.workers.wait_seconds, _LEAST_CONNECTING_SECONDS)
-            session = resources.enter_context(connect(plan.workers.address, seconds))
+            session = resources.enter_context(connect(plan.workers.address, plan.workers.connecting_seconds))
             course.cores = course.cores if session.is_local else None
             place = f"placed by Ray Tune, {'on this machine' if session.is_local else f'at {session.address}'}"
         elif plan.config.parallel != 0:

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from rollick.base.config import NotNegative, Section, by_flag
+from rollick.base.config import NotNegative, Section, as_label, by_flag
 from rollick.base.errors import InputError
 from rollick.base.passwords import without_passwords
 
@@ -45,15 +45,11 @@ def _absolute(path: str) -> str:
 
 
 _Path = Annotated[str, AfterValidator(_absolute)]
-_Label = Annotated[
-    str,
-    Field(min_length=1, max_length=250),
-    BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value),
-]
+_Name = Annotated[str, Field(min_length=1, max_length=250), BeforeValidator(as_label)]
 
 
 class MLflowConfig(Section):
-    experiment: _Label | None = None
+    experiment: _Name | None = None
     url: Annotated[str, AfterValidator(_check_url)] | None = None
 
 

@@ -4,11 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rollick.base.config import Count, Fraction, NotNegative, Positive, Section, Whole
-from rollick.placement.config import NumberOrAuto
+from rollick.base.config import Count, Fraction, NotNegative, Positive, Section, Total, TotalOrAuto, Whole
 from rollick.training.search_spaces import MOST_POINTS
-
-_Total = Annotated[Whole, Field(ge=0)]
 
 
 class HalvingConfig(Section):
@@ -35,12 +32,12 @@ class TuneConfig(Section):
     scheduler: Annotated[Literal["none", "asha", "pbt"], BeforeValidator(lambda value: value or "none")] = "none"
     trials: Annotated[Count, Field(le=MOST_POINTS)] | None = None
     seeds: Annotated[Count, Field(le=100)] = 1
-    seed: _Total = 0
+    seed: Total = 0
     points: Annotated[list[dict[str, Any]], Field(max_length=MOST_POINTS)] = Field(default_factory=list)
     function: str | None = None
     asha: HalvingConfig = Field(default_factory=HalvingConfig)
     pbt: PopulationConfig = Field(default_factory=PopulationConfig)
-    fresh_seeds: Annotated[_Total, Field(le=100)] = 3
-    fresh_episodes: _Total = 20
-    parallel: NumberOrAuto = "auto"
+    fresh_seeds: Annotated[Total, Field(le=100)] = 3
+    fresh_episodes: Total = 20
+    parallel: TotalOrAuto = "auto"
     resources: ResourcesConfig = Field(default_factory=ResourcesConfig)
