@@ -23,7 +23,7 @@ from support.run_tools import manifest, train
 def test_only_scores_that_rest_on_enough_episodes_compete(tmp_path, history, best):
     paths = [tmp_path / str(steps) for steps in range(len(history))]
     for steps, (episodes, score) in enumerate(history):
-        facts = {"run_id": "", "steps": steps, "iteration": steps, "policies": {}}
+        facts = {"run_id": "", "steps": steps, "iteration": steps, "policies": {}, "env_revision": 0}
         scored = {"score": score, "score_episodes": episodes, "score_settles_at": 100}
         checkpoint.write_checkpoint(paths[steps], facts | scored, {})
     assert ranking.rank(paths)[0][0] == paths[best]

@@ -17,6 +17,8 @@ from rollick.runs.storage.store import StorageError, Store
 from support.run_tools import EVERY_CHECKPOINT, bits, manifest, record, resume, snapshot, train
 from support.storage_tools import REPLAY, advance, move_to_new_machine, steps_in, stored_record, trainer_for, wait_until
 
+SETTLED = {"score_episodes": 100, "score_settles_at": 100, "env_revision": 0}
+
 
 @pytest.fixture(autouse=True)
 def _quick_retries(monkeypatch):
@@ -74,7 +76,7 @@ def test_wherever_an_upload_is_cut_short_every_listed_checkpoint_is_whole(storag
 def test_the_storage_keeps_the_newest_and_the_best(storage, monkeypatch):
     scores = iter([1.0, 9.0, 2.0, 3.0, 4.0])
     with trainer_for(storage, {"checkpoint.keep": 2}) as trainer:
-        monkeypatch.setattr(trainer.scores, "facts", lambda _: {"score": next(scores)})
+        monkeypatch.setattr(trainer.scores, "facts", lambda _: SETTLED | {"score": next(scores)})
         saved = [advance(trainer) or trainer.metrics["steps"] for _ in range(5)]
     assert steps_in(trainer.uri) == [saved[1], *saved[-2:]]
     assert (RemotePath(Store(trainer.uri)) / "checkpoints").names() == sorted(map(str, steps_in(trainer.uri)))
@@ -112,7 +114,7 @@ def test_a_slow_line_holds_up_no_training_and_sends_the_newest_and_the_best_firs
 
     around(monkeypatch, "write", before=lambda _: (is_waiting.set(), is_open.wait(120)), after=note)
     with trainer_for(str(store), {"checkpoint.keep": "all"}) as trainer:
-        monkeypatch.setattr(trainer.scores, "facts", lambda _: {"score": next(scores)})
+        monkeypatch.setattr(trainer.scores, "facts", lambda _: SETTLED | {"score": next(scores)})
         assert is_waiting.wait(120)
         advance(trainer, 5, wait=False)
         assert arrived == []

@@ -167,7 +167,7 @@ class Collector:
         """Continues from `state`, or starts new episodes from `fresh_seeds` if the env cannot."""
         resumed: Resumed = "fresh"
         same_envs = state["backend"] == self.env.backend and state["streams"].shape == self._streams.shape
-        same_envs = same_envs and np.array_equal(state.get("marks", self.seating.marks), self.seating.marks)
+        same_envs = same_envs and np.array_equal(state["marks"], self.seating.marks)
         same_envs = same_envs and state["scores"]["active"].shape == self.scorekeeper.active.shape
         if same_envs and all(recorder.can_load(state["recorders"][name]) for name, recorder in self._recorders.items()):
             for name, array in self.env.timestep._asdict().items():
@@ -184,7 +184,7 @@ class Collector:
         self._streams[:] = state["streams"]
         for name, array in self._states.items():
             array[...] = state["states"][name]
-        self.seating.load_state_dict(state.get("seating"))
+        self.seating.load_state_dict(state["seating"])
         self.scorekeeper.load_state_dict(state["scores"])
         for name, recorder in self._recorders.items():
             recorder.load_state_dict(state["recorders"][name])

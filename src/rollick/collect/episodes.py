@@ -172,10 +172,8 @@ class Scorekeeper:
     def load_state_dict(self, state: State) -> None:
         self.active[...], self.scores[...] = state["active"], state["scores"]
         self.lengths[...], self._acting[...] = state["lengths"], state["acting"]
-        finished_at = state.get("finished_at", np.zeros_like(state["finished"][0]))
-        seats = state.get("finished_seats", np.zeros(state["finished"][2].shape, np.int64))
-        self._drained = [[*state["finished"], finished_at, seats]]
-        self._new_count, self._ticks = 0, state.get("ticks", 0)
+        self._drained = [[*state["finished"], state["finished_at"], state["finished_seats"]]]
+        self._new_count, self._ticks = 0, state["ticks"]
         self._infos = [{} for _ in state["finished"][0]] if self._keep_infos else []
 
 

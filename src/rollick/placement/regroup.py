@@ -32,7 +32,7 @@ def for_counts(states: Sequence[State] | None, counts: Sequence[int]) -> Sequenc
             raise _Indivisible("these envs do not save a state for each copy")
         if len(states[0]["streams"]) != saved[0]:
             raise _Indivisible("each env has several agents")
-        if len({state["scores"].get("ticks") for state in states}) > 1:
+        if len({state["scores"]["ticks"] for state in states}) > 1:
             raise _Indivisible("the workers were interrupted at different steps of a segment")
         return [_share(states, saved, span) for span in shares.spans(counts)]
     except _Indivisible as reason:
@@ -85,10 +85,9 @@ def _finished_in(scores: Sequence[State], counts: Sequence[int], span: slice) ->
     parts = []
     for own in scores:
         env_index, length, returns = own["finished"]
-        tick, seats = own.get("finished_at", 0 * length), own.get("finished_seats", np.zeros(returns.shape, np.int64))
-        parts.append(Finished(env_index, length, returns, tick, (), seats))
+        parts.append(Finished(env_index, length, returns, own["finished_at"], (), own["finished_seats"]))
     finished = shares.join_finished(parts, counts)
     kept = (span.start <= finished.env_index) & (finished.env_index < span.stop)
     columns = [finished.env_index[kept] - span.start, finished.length[kept], finished.returns[kept]]
     ended = {"finished": columns, "finished_at": finished.tick[kept], "finished_seats": finished.seats[kept]}
-    return {**ended, "ticks": scores[0].get("ticks", 0)}
+    return {**ended, "ticks": scores[0]["ticks"]}

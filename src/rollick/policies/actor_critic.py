@@ -82,5 +82,5 @@ class ActorCritic(StandardPolicy):
         architecture = Architecture(net, spaces, int(description["value_heads"]))
         check_size(architecture, architecture.cost().parameters, stored_values)
         policy = cls(make_network(architecture, GUEST, seed=None))
-        policy.has_critic = bool(description.get("has_critic", True))
+        policy.has_critic = bool(description["has_critic"])
         return policy

@@ -74,8 +74,8 @@ class Checkpoint:
         with self.interpreting():
             entry = entries[name := name or trained[0]]
             contents = {role: self.contents[file] for role, file in entry["files"].items() if file not in self.left_out}
-            described = name, list(entry.get("agents", [])), entry["description"], int(entry["version"])
-            return StoredPolicy(*described, contents, entry.get("pieces", []))
+            described = name, list(entry["agents"]), entry["description"], int(entry["version"])
+            return StoredPolicy(*described, contents, [] if entry.get("frozen") else entry["pieces"])
 
     def as_champion(self) -> "Checkpoint":
         """The same, but each trained policy has the champion's weights."""
@@ -201,8 +201,8 @@ def read_manifest(path: Place) -> dict[str, Any]:
     if not intact:
         raise DamagedCheckpoint(path, f"{MANIFEST} does not match its checksum")
     kinds: dict[str, Any] = {"format": int, "run_id": str, "steps": int, "iteration": int, "score": int | float | None}
-    kinds |= {"policies": dict, "files": dict}
-    kinds |= {key: int for key in ("score_episodes", "score_settles_at", "env_revision") if key in manifest}
+    kinds |= {"policies": dict, "files": dict, "pieces": dict}
+    kinds |= dict.fromkeys(("score_episodes", "score_settles_at", "env_revision"), int)
     if wrong := [key for key, kind in kinds.items() if not isinstance(manifest.get(key, ...), kind)]:
         raise DamagedCheckpoint(path, f"{MANIFEST} has no valid {wrong[0]}")
     return manifest  # type: ignore[no-any-return]
@@ -233,7 +233,7 @@ def read_checkpoint(path: Place, *, to_resume: bool = False) -> Checkpoint:
         for name, expected in checkpoint.manifest["files"].items():
             if name not in checkpoint.left_out:
                 checkpoint.contents[name] = read_checked(path, name, expected)
-        for name in checkpoint.manifest.get("pieces", {}) if to_resume else ():
+        for name in checkpoint.manifest["pieces"] if to_resume else ():
             try:
                 checkpoint.read_piece(name)
             except DamagedCheckpoint as error:

@@ -10,7 +10,7 @@ from rollick.runs.checkpoint import DamagedCheckpoint, read_manifest
 
 def is_settled(manifest: dict[str, Any]) -> bool:
     """Whether enough episodes had ended for the score to say how good the policy is."""
-    return bool(manifest.get("score_episodes", 0) >= manifest.get("score_settles_at", 0))
+    return bool(manifest["score_episodes"] >= manifest["score_settles_at"])
 
 
 def rank(paths: Iterable[Path]) -> list[list[Path]]:
@@ -22,7 +22,7 @@ def rank(paths: Iterable[Path]) -> list[list[Path]]:
     for path in paths:
         with suppress(DamagedCheckpoint):
             manifest = read_manifest(path)
-            alike.setdefault((manifest.get("env_revision", 0), manifest.get("score_basis")), {})[path] = manifest
+            alike.setdefault((manifest["env_revision"], manifest.get("score_basis")), {})[path] = manifest
     newest = {key: (key[0], max(manifest["steps"] for manifest in own.values())) for key, own in alike.items()}
     return [_best_first(alike[key]) for key in sorted(alike, key=newest.__getitem__, reverse=True)]
 
@@ -32,11 +32,11 @@ def _best_first(manifests: dict[Path, dict[str, Any]]) -> list[Path]:
 
     Scores from training episodes compete once there are enough; while a run has few, its later half does.
     """
-    most = max(manifest.get("score_episodes", 0) for manifest in manifests.values())
+    most = max(manifest["score_episodes"] for manifest in manifests.values())
 
     def merit(path: Path) -> tuple[bool, float, int]:
         manifest = manifests[path]
-        enough = "score_basis" in manifest or is_settled(manifest) or 2 * manifest.get("score_episodes", 0) >= most
+        enough = "score_basis" in manifest or is_settled(manifest) or 2 * manifest["score_episodes"] >= most
         competes = enough and manifest["score"] is not None
         sign = -1 if manifest.get("score_mode") == "min" else 1
         return competes, sign * manifest["score"] if competes else 0.0, manifest["steps"]

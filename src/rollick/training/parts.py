@@ -245,7 +245,7 @@ class Parts:
     def unpack(self, saved: Checkpoint, *, same_env: bool) -> Resumed:
         with saved.interpreting():
             collectors = trees.unpack(saved.contents[_COLLECTORS]) if _COLLECTORS in saved.contents else None
-            saved_workers = max(int(collectors.get("workers", 0)), 0) if collectors and same_env else None
+            saved_workers = max(int(collectors["workers"]), 0) if collectors and same_env else None
         self._choose_workers(saved_workers)
         self.taken_pieces = self.lineup.unpack(saved, same_task=same_env)
         fresh_seed = derive_seed(self._seed, "resumed", saved.manifest["steps"])

@@ -63,10 +63,10 @@ class Scores:
 
     def restore(self, manifest: dict[str, Any], state: State) -> None:
         self.recent.load_state_dict(state["recent_episodes"])
-        for name, own in state.get("policy_episodes", {}).items():
+        for name, own in state["policy_episodes"].items():
             self._by_policy.setdefault(name, RecentEpisodes()).load_state_dict(own)
-        self._on_earlier_envs = self.recent.total - manifest.get("score_episodes", self.recent.total)
-        self._env_revision = manifest.get("env_revision", 0)
+        self._on_earlier_envs = self.recent.total - manifest["score_episodes"]
+        self._env_revision = manifest["env_revision"]
 
     def change_env(self) -> None:
         """Forgets the scores, and goes on counting episodes."""

@@ -75,7 +75,7 @@ def rebuild(saved: Checkpoint, name: str | None, given: Layer, trust_code: bool)
     except DamagedCheckpoint as error:
         raise misfit(error, settings) from None
     with saved.interpreting():
-        seats = {name: own.get("agents", []) for name, own in saved.manifest["policies"].items()}
+        seats = {name: own["agents"] for name, own in saved.manifest["policies"].items()}
         others: dict[str, Any] = {"patterns": patterns_in(stored.values), "company": saved} if len(seats) > 1 else {}
     policy.version, policy.origin = entry.version, origin._replace(name=entry.name, seats=seats, **others)
     return policy

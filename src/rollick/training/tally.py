@@ -57,7 +57,7 @@ class Tally:
     def has_same_files(self, saved: SavedTally) -> bool:
         """It warns if not."""
         with saved.checkpoint.interpreting():
-            before = dict(saved.state.get("env_files", {}))
+            before = dict(saved.state["env_files"])
         for key, checksum in self._env_files.items():
             if before.get(key, checksum) != checksum:
                 warn(
@@ -73,8 +73,8 @@ class Tally:
         with checkpoint.interpreting():
             self.scores.restore(checkpoint.manifest, state)
             metrics: Metrics = state["metrics"]
-            self.is_unreported = bool(state.get("unreported"))
-            self.evaluations.load_state_dict(state.get("evaluations") if same_task else None)
+            self.is_unreported = bool(state["unreported"])
+            self.evaluations.load_state_dict(state["evaluations"] if same_task else None)
             if not same_task:  # what was measured on the old env must meet no limit on the new one
                 self.scores.change_env()
                 metrics = {name: metrics[name] for name in _COUNTS} | self.scores.recent.metrics()

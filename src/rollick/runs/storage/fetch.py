@@ -176,7 +176,7 @@ class _Download:
             for name, listing in found.manifest["files"].items():
                 data = checkpoint.read_checked(path, name, listing)  # which refuses a name that leads elsewhere
                 files.write_durably(draft / name, data)
-            for name, listing in found.manifest.get("pieces", {}).items():
+            for name, listing in found.manifest["pieces"].items():
                 try:
                     if not self._link(name, listing, draft):
                         data = found.read_piece(name)

@@ -263,7 +263,7 @@ class Uploader:
             self._proceed()
             if held.get(file) != listing["sha256"]:
                 held.pop(file, None)
-                is_worth_copying = file in manifest.get("pieces", {}) or name + REPLACED in self._manifests
+                is_worth_copying = file in manifest["pieces"] or name + REPLACED in self._manifests
                 twin = self._twin_of(file, listing["sha256"]) if is_worth_copying else None
                 if not twin or not (folder / file).copy_from(twin):
                     (folder / file).write(checkpoint.read_checked(source, file, listing))
@@ -326,4 +326,4 @@ class Uploader:
 
 
 def _files_in(manifest: Manifest) -> dict[str, dict[str, Any]]:
-    return {**manifest.get("files", {}), **manifest.get("pieces", {})}
+    return {**manifest["files"], **manifest["pieces"]} if manifest else {}
