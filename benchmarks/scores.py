@@ -7,7 +7,7 @@ from pathlib import Path
 
 import rollick
 from rollick.envs.classic import CLASSIC
-from rollick.training import layers
+from rollick.training import reading
 from rollick.training.presets import PRESETS
 
 EVALUATION_SEED = 2024
@@ -16,7 +16,7 @@ EVALUATION_SEED = 2024
 def row(source: str, settings: list[str], seeds: range, episodes: int) -> str:
     rewards = []
     for seed in seeds:
-        overrides = layers.from_arguments([*settings, f"seed={seed}"])
+        overrides = reading.from_arguments([*settings, f"seed={seed}"])
         with tempfile.TemporaryDirectory() as folder:
             run = rollick.train(source, overrides, out=Path(folder) / "run", quiet=True)
             result = rollick.evaluate(run, {"env.backend": "gymnasium"}, episodes=episodes, seed=EVALUATION_SEED)
@@ -32,8 +32,8 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--episodes", type=int, default=100)
     arguments = parser.parse_args()
-    settings = list(filter(layers.is_setting, arguments.words))
-    algorithm = layers.from_arguments(settings).get("algo", "name") or "ppo"
+    settings = list(filter(reading.is_setting, arguments.words))
+    algorithm = reading.from_arguments(settings).get("algo", "name") or "ppo"
     with_presets = [env for env, own in PRESETS if env in CLASSIC and own == algorithm]
     sources = [word for word in arguments.words if word not in settings] or with_presets
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)

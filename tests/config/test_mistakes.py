@@ -10,6 +10,7 @@ import rollick
 from rollick.algos.ppo.config import PPOConfig
 from rollick.base.config import keys_of
 from rollick.training import resolve
+from rollick.training.stored_config import config_text
 from support.config_helpers import refusal, resolved, write
 
 ENV = "CartPole-v1"
@@ -121,4 +122,4 @@ def test_any_value_under_any_key_is_refused_or_gives_a_config_that_is_complete(o
         config = resolve.plan_new_run(ENV, overrides, trust_code=False).config
     except rollick.InputError:
         return
-    assert resolved(write(resolve.config_text(config))) == config
+    assert resolved(write(config_text(config))) == config

@@ -3,7 +3,7 @@
 import pytest
 
 import rollick
-from rollick.training import resolve
+from rollick.training.stored_config import config_text
 from support.config_helpers import refusal, resolved, write
 from support.run_tools import resume, snapshot, train
 
@@ -66,7 +66,7 @@ def test_a_config_object_and_its_stored_text_mean_the_same():
     given = rollick.Config(env="CartPole-v1", preset="none", net=net, algo={"rnd": {"target": {"encoder": "flatten"}}})
     config = resolved(given)
     assert (config.net, config.algo.rnd) == (given.net, given.algo.rnd)
-    assert resolved(write(resolve.config_text(config))) == config
+    assert resolved(write(config_text(config))) == config
     assert resolved(rollick.Config(env="CartPole-v1", algo={"rnd": True})).algo.rnd.scale == 0.5
 
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import rollick
 from rollick.base import yaml_text
-from rollick.training import layers
+from rollick.training import reading
+from rollick.training.layers import Layer
 from rollick.workflows.convert import in_own_terms
 from support.foreign_files import RL_GAMES, RLLIB, ZOO, edited, write
 
@@ -116,14 +117,14 @@ def test_a_pipe_is_left_unread():
     reading, writing = os.pipe()
     os.write(writing, b"env: CartPole-v1")
     os.close(writing)
-    source, overrides = f"/dev/fd/{reading}", layers.Layer()
+    source, overrides = f"/dev/fd/{reading}", Layer()
     assert in_own_terms(source, overrides, lenient=False) == (source, overrides)
     assert os.read(reading, 99) == b"env: CartPole-v1"
     os.close(reading)
 
 
 def test_search_spaces_and_tune_are_left_to_the_caller(capsys):
-    given = layers.from_arguments(["env=Acrobot-v1", "algo.lr={grid: [1, 2]}", "algo.gamma=0.5", "tune.anything=3"])
+    given = reading.from_arguments(["env=Acrobot-v1", "algo.lr={grid: [1, 2]}", "algo.gamma=0.5", "tune.anything=3"])
     source, left = in_own_terms(write(ZOO, "ppo.yml"), given, lenient=False)
     assert left.values == {"algo": {"lr": {"grid": [1, 2]}}, "tune": {"anything": 3}}
     assert source["algo"]["gamma"] == 0.5 and "lr" not in source["algo"] and "tune" not in source

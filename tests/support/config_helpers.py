@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rollick import InputError
-from rollick.training import layers, resolve
+from rollick.training import reading, resolve
 
 TINY = {"preset": "none", "env.count": 2, "algo.rollout": 16, "algo.epochs": 1, "net.hidden": [8], "stop.iterations": 2}
 TINY_WORDS = [f"{key}={value}" for key, value in TINY.items()]
@@ -19,7 +19,7 @@ def write(content, name="config.yml"):
 
 
 def resolved(source, *words):
-    return resolve.plan_new_run(source, layers.from_arguments(words), trust_code=False).config
+    return resolve.plan_new_run(source, reading.from_arguments(words), trust_code=False).config
 
 
 def refusal(source, *words):

@@ -11,7 +11,7 @@ import rollick
 from rollick.base.config import keys_of
 from rollick.base.passwords import without_passwords
 from rollick.runs.trackers.config import TrackConfig
-from rollick.training import layers, resolve
+from rollick.training import reading, resolve
 from support.command import TESTS
 from support.run_tools import TINY, resume, train
 
@@ -19,7 +19,7 @@ URL = "mongodb://me:hunter22@127.0.0.1:1/"
 
 
 def start(*words):
-    rollick.Trainer(TINY | {"env": "CartPole-v1"}, layers.from_arguments(words)).close()
+    rollick.Trainer(TINY | {"env": "CartPole-v1"}, reading.from_arguments(words)).close()
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_one_override_turns_off_one_part(off):
     file.write_text("env: CartPole-v1\ntrack: {mlflow: {experiment: 7}, sacred: {mongo: {url_from: MONGO_URL}}}")
 
     def track(*words):
-        return resolve.plan_new_run(file, layers.from_arguments(words), False).config.track
+        return resolve.plan_new_run(file, reading.from_arguments(words), False).config.track
 
     found = track(f"track.sacred.mongo={off}", "track.mlflow=true")
     assert (found.sacred.mongo, found.sacred.folder, found.mlflow.experiment) == (

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import rollick
 from rollick import InputError, RollickWarning, RunError
 from rollick.cli import tune as command
-from rollick.training import layers
+from rollick.training import reading
 from rollick.training.search_spaces import KINDS
 from rollick.workflows.tuning.plan import Plan
 from support.run_tools import TINY, snapshot
@@ -24,7 +24,7 @@ def values(sweep):
 
 
 def planned(**written):
-    plan = Plan(layers.from_mapping(written), None, None)
+    plan = Plan(reading.from_mapping(written), None, None)
     return [plan.space.settings_at(choice).values for choice in plan.search.more([])]
 
 
@@ -186,7 +186,7 @@ def test_a_space_that_the_shell_has_broken_is_answered_with_how_to_write_it(word
 def test_an_evaluation_in_self_play_is_no_score_either():
     written = {"env": "pettingzoo.classic.tictactoe_v3:env", "selfplay": True, "eval.every_steps": 10}
     with pytest.warns(RollickWarning, match="ranks nothing"):
-        Plan(layers.from_mapping(written | {"tune.metric": "eval/reward_mean"}), None, None).check()
+        Plan(reading.from_mapping(written | {"tune.metric": "eval/reward_mean"}), None, None).check()
 
 
 def test_a_file_gives_its_lines_and_its_neighbours_and_an_override_goes_over_spaces_and_points():
@@ -214,7 +214,7 @@ def test_train_points_a_sweep_to_tune_but_an_envs_own_argument_may_be_called_gri
 
 @pytest.mark.parametrize("key", ["metric", "eval.metric", "env.kwargs.metric", "env.kwargs.policies", "encoders"])
 def test_a_key_that_only_shares_its_name_with_a_section_of_own_names_can_be_searched(key):
-    assert planned(**{key: {"grid": ["a", "b"]}}) == [layers.from_mapping({key: own}).values for own in "ab"]
+    assert planned(**{key: {"grid": ["a", "b"]}}) == [reading.from_mapping({key: own}).values for own in "ab"]
 
 
 _SCALARS = st.none() | st.booleans() | st.integers(-3, 3) | st.floats() | st.sampled_from(["a", "pbt", "ppo"])
@@ -227,7 +227,7 @@ _VALUES = st.recursive(_SCALARS, lambda own: st.lists(own, max_size=3) | st.dict
 @given(st.dictionaries(_NAMES, _VALUES, max_size=3))
 def test_any_settings_give_points_or_a_clear_refusal(written):
     try:
-        plan = Plan(layers.from_mapping({"env": "CartPole-v1"}).under(layers.from_mapping(written)), None, None)
+        plan = Plan(reading.from_mapping({"env": "CartPole-v1"}).under(reading.from_mapping(written)), None, None)
         plan.needing_trust()
         assert all(plan.space.holds(choice) for choice in plan.search.more([]))
     except InputError:

@@ -17,7 +17,7 @@ import rollick
 from rollick import InputError, RollickWarning, RunError
 from rollick.base import yaml_text
 from rollick.extend import register_algorithm
-from rollick.training import layers
+from rollick.training import reading
 from rollick.workflows.tuning.config import TuneConfig
 from rollick.workflows.tuning.plan import Plan
 from support.command import TESTS, rollick_json
@@ -297,7 +297,7 @@ def test_reused_processes_get_the_scripts_own_env_and_algorithm_and_trials_may_h
     ],
 )
 def test_a_trials_needs_follow_from_its_config(written, cores, needs, helpers):
-    plan = Plan(layers.from_mapping({"env": "CartPole-v1", "seed": {"grid": list(range(8))}} | written), None, None)
+    plan = Plan(reading.from_mapping({"env": "CartPole-v1", "seed": {"grid": list(range(8))}} | written), None, None)
     assert plan.needs_of(plan.config_at(plan.search.more([])[0]), cores=cores) == (needs, helpers)
 
 

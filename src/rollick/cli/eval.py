@@ -47,10 +47,10 @@ def evaluate(
 
     def work() -> Any:
         from rollick import evaluate
-        from rollick.training import layers
+        from rollick.training import reading
 
-        given = layers.from_arguments(filter(layers.is_setting, runs))
-        names = [run for run in runs if not layers.is_setting(run)]
+        given = reading.from_arguments(filter(reading.is_setting, runs))
+        names = [run for run in runs if not reading.is_setting(run)]
         if not names:
             raise InputError("Name a run to evaluate, as in: rollick eval runs/CartPole-v1-...")
         options: dict[str, Any] = {"episodes": episodes, "steps": steps, "seed": seed, "policy_seed": policy_seed}

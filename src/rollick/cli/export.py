@@ -21,10 +21,10 @@ def export(
 
     def work() -> Any:
         from rollick import export
-        from rollick.training import layers
+        from rollick.training import reading
 
         with notices(quiet=False):
-            result = export(run, file, layers.from_arguments(settings), policy=policy, trust_code=trust_code)
+            result = export(run, file, reading.from_arguments(settings), policy=policy, trust_code=trust_code)
         if not json:
             show(_describe(result))
         return result.summary()

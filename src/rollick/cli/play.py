@@ -16,9 +16,9 @@ def play(
         seed: Seeds the game's chance, and the policy's draws.
         stochastic: The policy draws its moves, instead of taking the most likely ones.
     """
-    from rollick.training import layers
+    from rollick.training import reading
     from rollick.workflows import play as workflow
 
     with notices(quiet=False):
         options = {"seat": seat, "seed": abs(seed) % 2**31}
-        workflow.play(run, layers.from_arguments(settings), **options, stochastic=stochastic, trust_code=trust_code)
+        workflow.play(run, reading.from_arguments(settings), **options, stochastic=stochastic, trust_code=trust_code)

@@ -17,9 +17,9 @@ def resume(
     """
 
     def work() -> Any:
-        from rollick.training import layers
+        from rollick.training import reading
         from rollick.workflows import resume as workflow
 
-        return workflow.resume(run, layers.from_arguments(settings), trust_code=trust_code, verbose=verbose).summary()
+        return workflow.resume(run, reading.from_arguments(settings), trust_code=trust_code, verbose=verbose).summary()
 
     answer(json, work)

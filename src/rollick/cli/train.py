@@ -39,8 +39,8 @@ def train(
 
 def source_and_overrides(first: str, settings: Sequence[str]) -> tuple[Any, Any]:
     """The first word may be a setting too, as in `env=CartPole-v1`."""
-    from rollick.training import layers
+    from rollick.training import reading
 
-    if layers.is_setting(first):
-        return {}, layers.from_arguments([first, *settings])
-    return first, layers.from_arguments(settings)
+    if reading.is_setting(first):
+        return {}, reading.from_arguments([first, *settings])
+    return first, reading.from_arguments(settings)

@@ -3,7 +3,7 @@
 import itertools
 import math
 
-from rollick.training import layers, search_spaces
+from rollick.training import reading, search_spaces
 from rollick.training.layers import Layer
 from rollick.training.search_spaces import Dimension
 
@@ -24,4 +24,4 @@ def points(settings: Layer) -> list[Layer]:
         grid.check(settings.origins)
     search_spaces.check_count(math.prod(len(grid.values) for grid in grids))
     names, combinations = [grid.name for grid in grids], itertools.product(*(grid.values for grid in grids))
-    return [layers.with_values(settings, dict(zip(names, values, strict=True))) for values in combinations]
+    return [reading.with_values(settings, dict(zip(names, values, strict=True))) for values in combinations]

@@ -19,9 +19,9 @@ from rollick.training.config import Config
 from rollick.training.layers import Layer
 from rollick.training.learning import Learning, file_of
 from rollick.training.policy_configs import recipe_for
-from rollick.training.resolve import stored_layer
 from rollick.training.selfplay.league import League, pool_of
 from rollick.training.stored import open_frozen, own_copy
+from rollick.training.stored_config import stored_layer
 
 _LEAGUE, _CHAMPION = "league.safetensors", "champion.safetensors"
 

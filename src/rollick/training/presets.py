@@ -11,7 +11,7 @@ from typing import Any
 
 from rollick.base.errors import InputError, brief
 from rollick.base.registry import Registry
-from rollick.training import layers
+from rollick.training import reading
 
 Presets = Mapping[str, Mapping[str, Any]]
 ADDED: Registry[Presets] = Registry("env with presets", "rollick.presets")
@@ -199,7 +199,7 @@ def register_presets(env_id: str, presets: Presets) -> None:
 def _nested(env_id: str, presets: object) -> dict[str, dict[str, Any]]:
     if not isinstance(presets, Mapping) or not all(isinstance(one, Mapping) for one in presets.values()):
         raise InputError(f"The presets of {env_id} must map algorithms to their settings, not be {brief(presets)}.")
-    return {name: copy.deepcopy(layers.from_mapping(settings).values) for name, settings in presets.items()}
+    return {name: copy.deepcopy(reading.from_mapping(settings).values) for name, settings in presets.items()}
 
 
 def _added(env_id: str) -> dict[str, dict[str, Any]]:

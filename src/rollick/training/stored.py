@@ -24,7 +24,8 @@ from rollick.training.layers import Layer
 from rollick.training.named_code import names_a_function, without_code_names
 from rollick.training.origin import Origin, patterns_in
 from rollick.training.policy_configs import sections_for
-from rollick.training.resolve import check_trust, misfit, stored_layer
+from rollick.training.run_trust import check_trust
+from rollick.training.stored_config import misfit, stored_layer
 
 _KINDS: dict[str, type[StandardPolicy]] = {kind.kind: kind for kind in (ActorCritic, QPolicy, SquashedGaussian)}
 

@@ -31,14 +31,18 @@ from rollick.runs.trackers.session import Trackers
 from rollick.training import resolve
 from rollick.training.callbacks import Callback, Hooks, notify
 from rollick.training.config import StopConfig
+from rollick.training.given import Overrides, Source
 from rollick.training.interrupts import Interrupts
 from rollick.training.layers import Layer
 from rollick.training.learning import Learning
 from rollick.training.origin import Origin, patterns_in
 from rollick.training.parts import Parts
 from rollick.training.provenance import provenance
-from rollick.training.resolve import Overrides, Plan, Source, misfit
+from rollick.training.resolve import Plan
+from rollick.training.resuming import plan_resume
+from rollick.training.run_trust import needing_trust
 from rollick.training.stopping import limits_reached
+from rollick.training.stored_config import config_text, misfit
 from rollick.training.tally import SavedTally, Tally, read_tally
 
 
@@ -79,7 +83,7 @@ class Trainer:
             label = self.config.name or label_for(source)
             identity = {"id": self._run_id, "name": self.config.name, "status": "running", "preset": plan.preset}
             record = {**identity, **provenance(), "chosen": self.parts.chosen, "resumes": []}
-            self.folder = RunFolder.create(place, label, resolve.config_text(self.config), record, mirror)
+            self.folder = RunFolder.create(place, label, config_text(self.config), record, mirror)
             self._start_trackers()
             on_failure.pop_all()
         self._set_origin(plan)
@@ -113,7 +117,7 @@ class Trainer:
             tally = read_tally(saved) if saved else None
             run_id = saved.manifest["run_id"] if saved else str(record.get("id") or secrets.token_hex(16))
             so_far = tally.state["metrics"] if tally else {"steps": 0, "iteration": 0, "seconds": 0.0}
-            plan = resolve.plan_resume(run, run_id, saved, overrides, env, trust_code, so_far, fetched_from)
+            plan = plan_resume(run, run_id, saved, overrides, env, trust_code, so_far, fetched_from)
             self._assemble(plan, run_id, callbacks, _interrupts, on_failure, saved, trust_code)
             if tally:
                 self._continue_from(tally, plan)
@@ -124,7 +128,7 @@ class Trainer:
                 mirror.rejoin(run, run_id, fetched_from)
             self._commit(plan)
             self.folder.rewind(self._tally.steps, self.metrics["iteration"] - self._tally.is_unreported)
-            self.folder.write_config(resolve.config_text(self.config))
+            self.folder.write_config(config_text(self.config))
             changed = {change.name: {"from": change.before, "to": change.after} for change in plan.changes}
             entry = {"id": secrets.token_hex(8), "steps": self._tally.steps, "resume": self.resume, "changed": changed}
             entry |= {**provenance(), "chosen": self.parts.chosen}
@@ -193,7 +197,7 @@ class Trainer:
         self._interrupts.hold()
         if plan.is_own:
             unchecked = {"init_from": None} if self.checkpoint else {}  # a resume does not open it
-            trust.remember(self._run_id, resolve.needing_trust(Layer(self.config.model_dump() | unchecked)))
+            trust.remember(self._run_id, needing_trust(Layer(self.config.model_dump() | unchecked)))
             trust.remember(self._run_id, self.parts.lineup.code_of_networks(frozen_too=not self._trust_code))
 
     def _set_origin(self, plan: Plan) -> None:
@@ -385,7 +389,7 @@ class Trainer:
             **({} if league else self._tally.evaluations.facts(self._tally.steps)),
             **self.parts.lineup.facts(),
         }
-        contents = {checkpoint.CONFIG: resolve.config_text(self.config).encode(), **self._tally.pack(self.metrics)}
+        contents = {checkpoint.CONFIG: config_text(self.config).encode(), **self._tally.pack(self.metrics)}
         self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep, self.parts.lineup.pieces())
         self.saved_metrics = self.metrics
         notify(self._hooks.on_checkpoint, self.checkpoint)

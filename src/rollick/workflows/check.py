@@ -14,8 +14,9 @@ from rollick.placement.measure import measure_speed
 from rollick.training import resolve
 from rollick.training.callbacks import Hooks
 from rollick.training.config import Config
+from rollick.training.given import Overrides, Source
 from rollick.training.parts import Parts
-from rollick.training.resolve import Overrides, Plan, Source
+from rollick.training.resolve import Plan
 from rollick.workflows.checking import episodes, experiments, observations
 from rollick.workflows.checking.findings import LEVELS, Finding, reported
 from rollick.workflows.checking.play import Seen, Table
@@ -60,6 +61,7 @@ class _Options(Section):
 
 def check(
     config: Source,
+    /,
     overrides: Overrides = None,
     *,
     seconds: float = 10.0,

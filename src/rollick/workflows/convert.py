@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from rollick.base import yaml_text
 from rollick.base.errors import InputError, brief, count_of
 from rollick.runs.foreign import refuse_foreign_checkpoint
-from rollick.training import layers
+from rollick.training import reading
+from rollick.training.given import Overrides, Source, with_env
 from rollick.training.layers import Layer
-from rollick.training.resolve import Overrides, Source, with_env
 from rollick.workflows import console
 from rollick.workflows.converting.recognition import has_own_keys, tool_of
 
@@ -29,7 +29,7 @@ def convert(file: str | os.PathLike[str], /, overrides: Overrides = None, *, len
     if not isinstance(file, str | os.PathLike) or "\0" in os.fspath(file):
         raise InputError(f"convert takes the path of a file, not {brief(file)}.")
     refuse_foreign_checkpoint(file)
-    path, given = Path(os.path.expanduser(file)), layers.from_mapping(overrides)  # noqa: PTH111 (never raises)
+    path, given = Path(os.path.expanduser(file)), reading.from_mapping(overrides)  # noqa: PTH111 (never raises)
     document = yaml_text.parse(yaml_text.read_text(path), str(path), foreign=True)
     if (tool := tool_of(document.value, path.name)) is None:
         if has_own_keys(document.value):

@@ -21,9 +21,9 @@ from rollick.policies.policy import Policy
 from rollick.policies.simple import RANDOM, is_a_class
 from rollick.runs import locate
 from rollick.training.callbacks import Callback, Hooks, notify
+from rollick.training.given import Overrides, with_env
 from rollick.training.interrupts import Interrupts
 from rollick.training.named_code import names_a_function
-from rollick.training.resolve import Overrides, with_env
 from rollick.workflows.evaluation.audience import Audience, Wishes
 from rollick.workflows.evaluation.display import Display
 from rollick.workflows.evaluation.results import Evaluation, Scoresheet

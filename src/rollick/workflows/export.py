@@ -17,10 +17,11 @@ from rollick.policies.squashed import SquashedGaussian
 from rollick.runs import locate
 from rollick.runs.checkpoint import Checkpoint
 from rollick.runs.files import to_json
-from rollick.training.layers import from_mapping
+from rollick.training.given import Overrides
 from rollick.training.policy_configs import sections_for
-from rollick.training.resolve import Overrides, stored_layer
+from rollick.training.reading import from_mapping
 from rollick.training.stored import rebuild
+from rollick.training.stored_config import stored_layer
 from rollick.workflows.exporting.runtime import forbid_telemetry
 from rollick.workflows.exporting.signature import Signature
 

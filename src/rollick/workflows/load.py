@@ -4,8 +4,9 @@ import os
 
 from rollick.policies.policy import Policy
 from rollick.runs import locate
-from rollick.training.layers import Layer, from_mapping
-from rollick.training.resolve import Overrides
+from rollick.training.given import Overrides
+from rollick.training.layers import Layer
+from rollick.training.reading import from_mapping
 from rollick.training.stored import rebuild
 
 

@@ -15,7 +15,7 @@ from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.make import make_env
 from rollick.kernels.random import Streams
 from rollick.policies.policy import Decision, Policy
-from rollick.training.resolve import Overrides, with_env
+from rollick.training.given import Overrides, with_env
 from rollick.workflows.console import printable
 from rollick.workflows.evaluation.seats import Seats
 from rollick.workflows.evaluation.subjects import load_for_evaluation, settings_for

@@ -11,8 +11,8 @@ from rollick.runs import metrics_log
 from rollick.runs.metrics_log import Metrics
 from rollick.training.config import StopConfig
 from rollick.training.presets import ANY_ENV
-from rollick.training.resolve import config_text
 from rollick.training.selfplay.league import League
+from rollick.training.stored_config import config_text
 from rollick.training.trainer import Trainer
 from rollick.workflows.console import duration, is_terminal, number, say, short_path, sparkline
 from rollick.workflows.run import Run

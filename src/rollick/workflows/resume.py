@@ -9,8 +9,8 @@ from rollick.envs.make import Factory
 from rollick.runs import locate
 from rollick.runs.sweep_folder import sweep_at
 from rollick.training.callbacks import Callback
+from rollick.training.given import Overrides
 from rollick.training.interrupts import Interrupts
-from rollick.training.resolve import Overrides
 from rollick.training.trainer import Trainer
 from rollick.workflows.train import run_trainer
 

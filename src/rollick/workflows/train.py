@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from rollick.base.errors import RollickError
 from rollick.placement.remote.errors import ServerFailure
 from rollick.training.callbacks import Callback
+from rollick.training.given import Overrides, Source
 from rollick.training.interrupts import Interrupts, exception_for, exits_as_failures
-from rollick.training.resolve import Overrides, Source
 from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_nothing_is_learned
 from rollick.training.trainer import Trainer
 from rollick.workflows import console

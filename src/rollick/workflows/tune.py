@@ -19,11 +19,12 @@ from rollick.runs.folder import label_for
 from rollick.runs.storage.remote_path import Place
 from rollick.runs.sweep_folder import SweepFolder, sweep_at
 from rollick.runs.sweep_record import SETTINGS, PointEntry, SweepRecord, TrialEntry, read_sweep_record
-from rollick.training import layers, resolve, search_spaces
+from rollick.training import reading, search_spaces
+from rollick.training.given import Overrides, Source, read_given, with_env
 from rollick.training.interrupts import Interrupts, exception_for, exits_as_failures
 from rollick.training.layers import Layer
 from rollick.training.provenance import provenance
-from rollick.training.resolve import Overrides, Source
+from rollick.training.run_trust import needing_trust, require_trust
 from rollick.workflows import console
 from rollick.workflows.convert import in_own_terms
 from rollick.workflows.tuning import resuming
@@ -51,7 +52,7 @@ def tune(
     """
     with console.notices(quiet), exits_as_failures(), Interrupts() as interrupts:
         source, left = in_own_terms(config, overrides, lenient=lenient, quiet=quiet)
-        base, later, factory, is_own = resolve.read_given(source, left, trust_code)
+        base, later, factory, is_own = read_given(source, left, trust_code)
         later = _with_function(later, function)
         plan = Plan(_without_overridden_points(base, later).under(later), factory, function)
         if stored := _sweep_that_stores(config):
@@ -75,14 +76,14 @@ def resume_sweep(
     trust_code: bool,
     quiet: bool,
 ) -> Sweep:
-    given, factory = resolve.with_env(overrides, env)
+    given, factory = with_env(overrides, env)
     with (
         console.notices(quiet),
         exits_as_failures(),
         Interrupts() as interrupts,
         closing(SweepFolder.open(place)) as folder,
     ):
-        stored, record = layers.from_file(folder.path / SETTINGS), folder.record
+        stored, record = reading.from_file(folder.path / SETTINGS), folder.record
         given = _with_function(
             Layer({"storage": folder.fetched_from} if folder.fetched_from else {}).under(given), function
         )
@@ -119,7 +120,7 @@ def _without_overridden_points(base: Layer, later: Layer) -> Layer:
     points = base.get("tune", "points")
     if not isinstance(points, list) or not all(isinstance(entry, dict) for entry in points):
         return base
-    left = [without(layers.from_mapping(entry).values, later.values, ()) for entry in points]
+    left = [without(reading.from_mapping(entry).values, later.values, ()) for entry in points]
     return base.under(Layer({"tune": {"points": [one for at, one in enumerate(left) if one not in left[:at]]}}))
 
 
@@ -130,11 +131,9 @@ def _sweep_that_stores(source: Source) -> Place | None:
 
 def _require_trust(plan: Plan, given: Layer, sweep_id: str, place: Place, trust_code: bool) -> bool:
     """The rule on code named in a run, for all the points at once. Returns whether the sweep is the user's own."""
-    own = {code[:2] for code in resolve.needing_trust(given)} | {("tune.function", given.get("tune", "function"))}
+    own = {code[:2] for code in needing_trust(given)} | {("tune.function", given.get("tune", "function"))}
     own |= {("storage", plan.storage)} if given.get("storage") else set()
-    return resolve.require_trust(
-        [code for code in plan.needing_trust() if code[:2] not in own], sweep_id, place, trust_code
-    )
+    return require_trust([code for code in plan.needing_trust() if code[:2] not in own], sweep_id, place, trust_code)
 
 
 class _Docket:

@@ -12,8 +12,9 @@ from rollick.policies.policy import Policy
 from rollick.policies.simple import RANDOM, RandomPolicy, Scripted
 from rollick.training.layers import Layer
 from rollick.training.origin import Origin
-from rollick.training.resolve import check_trust, stored_layer
+from rollick.training.run_trust import check_trust
 from rollick.training.stored import open_frozen, own_copy
+from rollick.training.stored_config import stored_layer
 
 OPPONENT = "<opponent>"
 

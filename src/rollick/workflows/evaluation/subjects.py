@@ -23,13 +23,14 @@ from rollick.training import grids, search_spaces
 from rollick.training.changes import left_for
 from rollick.training.config import DEFAULT_ALGORITHM, CallbackEntry
 from rollick.training.evaluating import settings_to_evaluate_in
+from rollick.training.given import with_env
 from rollick.training.implied_workers import with_implied_workers
 from rollick.training.layers import Layer
 from rollick.training.named_code import names_a_function
 from rollick.training.origin import Origin
 from rollick.training.policy_configs import PolicyConfig
 from rollick.training.presets import find_preset
-from rollick.training.resolve import require_trust, with_env
+from rollick.training.run_trust import require_trust
 from rollick.training.stored import origin_of, rebuild
 from rollick.workflows.evaluation.seats import Baseline
 from rollick.workflows.load import split_overrides

@@ -25,11 +25,11 @@ from rollick.runs.folder import RunFolder, read_record
 from rollick.runs.metrics_log import Metrics
 from rollick.runs.storage.mirror import Mirror
 from rollick.runs.sweep_folder import bring_up_to_date, wait_for_writer
-from rollick.training import resolve
 from rollick.training.config import StopConfig
 from rollick.training.interrupts import Interrupts
 from rollick.training.layers import Layer
 from rollick.training.provenance import provenance
+from rollick.training.run_trust import needing_trust
 from rollick.training.trainer import Trainer
 from rollick.workflows.run import Run
 from rollick.workflows.train import run_trainer
@@ -99,7 +99,7 @@ def _seconds_in(history: list[Metrics]) -> float:
 def claim(folder: Path, config: dict[str, Any]) -> None:
     """The sweep's code is the user's, or they have trusted it. Any other that the folder names is still refused."""
     if run_id := read_record(folder).get("id"):
-        trust.remember(str(run_id), resolve.needing_trust(Layer(config)))
+        trust.remember(str(run_id), needing_trust(Layer(config)))
 
 
 def create_folder(folder: Path, config: dict[str, Any], mirror: Mirror | None = None, **record: Any) -> RunFolder:

@@ -20,6 +20,8 @@ from rollick.runs.storage import uris
 from rollick.training import resolve, search_spaces
 from rollick.training.implied_workers import is_launched
 from rollick.training.layers import Layer
+from rollick.training.resuming import fixed_keys
+from rollick.training.run_trust import needing_trust
 from rollick.workflows.tuning.config import TuneConfig
 from rollick.workflows.tuning.leg import BUDGETS, Runner
 from rollick.workflows.tuning.schedulers import Halving, Population, Scheduler
@@ -61,7 +63,7 @@ class Plan:
 
     def needing_trust(self) -> list[NamedCode]:
         """Whatever any point could import or contact."""
-        named = [code for probe in self.space.probes() for code in resolve.needing_trust(self.space.settings_at(probe))]
+        named = [code for probe in self.space.probes() for code in needing_trust(self.space.settings_at(probe))]
         if (function := self.config.function) and imports.names_code(function):
             named.append(NamedCode("tune.function", function, {}))
         return list({json.dumps(code): code for code in named}.values())
@@ -144,7 +146,7 @@ class Plan:
             return not any(key[:1] in (("seed",), ("stop",)) for key in keys)
         configs = [self.config_at(probe) for probe in self.space.probes() if probe.branch == branch]
         sections = [own["algo"] for config in configs for own in (config, *config["policies"].values())]
-        fixed = [key for name in {own["name"] for own in sections if "name" in own} for key in resolve.fixed_keys(name)]
+        fixed = [key for name in {own["name"] for own in sections if "name" in own} for key in fixed_keys(name)]
         return all(key[:1] == ("algo",) and all(key[: len(own)] != own[: len(key)] for own in fixed) for key in keys)
 
     def config_at(self, choice: Choice) -> dict[str, Any]:

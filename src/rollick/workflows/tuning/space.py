@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rollick.base.config import Key, locate
 from rollick.base.errors import InputError
-from rollick.training import layers, search_spaces
+from rollick.training import reading, search_spaces
 from rollick.training.layers import Layer
 from rollick.training.search_spaces import RANGES, Dimension
 
@@ -96,7 +96,7 @@ def _refuse_if_of_the_whole_sweep(key: Key, settings: Layer) -> None:
 class Space:
     def __init__(self, settings: Layer, points: list[dict[str, Any]], *, enumerates_choices: bool) -> None:
         """`settings` have no `tune` section."""
-        self.branches = [Branch(settings, layers.from_mapping(entry)) for entry in points or [{}]]
+        self.branches = [Branch(settings, reading.from_mapping(entry)) for entry in points or [{}]]
         self._enumerated = ("grid", "zip", "choice") if enumerates_choices else ("grid", "zip")
         self.axes = [axis for branch in self.branches for axis in branch.axes]
         self.drawn = [axis for axis in self.axes if axis.kind not in self._enumerated]
@@ -127,7 +127,7 @@ class Space:
                     yield Choice(number, branch.values_at([*first[:place], position, *first[place + 1 :]]))
 
     def settings_at(self, choice: Choice) -> Layer:
-        return layers.with_values(self.branches[choice.branch].settings, choice.values)
+        return reading.with_values(self.branches[choice.branch].settings, choice.values)
 
     def holds(self, choice: Choice) -> bool:
         """For a point that was stored, since sweep.yaml may have been edited."""

@@ -1,0 +1,103 @@
+"""The complete config of a run that is resumed, and the keys that cannot change then."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from rollick.algos.registry import find_algorithm
+from rollick.algos.shared.off_policy import OffPolicy
+from rollick.base.config import Key, Section, locate, validate
+from rollick.base.errors import InputError, brief
+from rollick.envs.make import Factory
+from rollick.policies.config import SHAPE_KEYS
+from rollick.runs import checkpoint, ranking
+from rollick.runs.checkpoint import Checkpoint
+from rollick.runs.metrics_log import Metrics
+from rollick.training import reading
+from rollick.training.changes import differences, left_for, same_task
+from rollick.training.config import Config, StopConfig
+from rollick.training.given import Overrides, with_env
+from rollick.training.implied_workers import with_implied_workers
+from rollick.training.layers import Layer
+from rollick.training.named_code import without_code_names
+from rollick.training.policy_configs import sections_for
+from rollick.training.resolve import DEFAULT_BUDGET_STEPS, Plan, complete_config, refuse_a_sweep
+from rollick.training.run_trust import check_trust
+from rollick.training.stopping import limits_reached
+from rollick.training.stored_config import stored_layer
+
+_FIXED_KEYS = ("algo.name", "seed", "selfplay.pool", *(f"net.{key}" for key in SHAPE_KEYS))
+
+
+def plan_resume(
+    run: Path,
+    run_id: str,
+    saved: Checkpoint | None,
+    overrides: Overrides,
+    env: str | Factory | None,
+    trust_code: bool,
+    so_far: Metrics,
+    fetched_from: str | None = None,
+) -> Plan:
+    """The run's config.yaml with the overrides. `so_far` are the metrics that it resumes from."""
+    given, factory = with_env(overrides, env)
+    refuse_a_sweep(given)
+    given = Layer({"storage": fetched_from}).under(given) if fetched_from else given
+    path = run / checkpoint.CONFIG
+    present = stored_layer(saved) if saved and not path.exists() else reading.from_file(path)
+    stored = left_for(present, given)
+    # Once there is a checkpoint, init_from is no longer opened.
+    is_own = check_trust(stored.under(Layer({"init_from": None})) if saved else stored, given, run_id, run, trust_code)
+    if given.get("stop"):  # a new limit is pointless while an old one stops the run at once
+        stop = validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",))
+        met = limits_reached(stop, so_far, settled=saved is not None and ranking.is_settled(saved.manifest))
+        stored = stored.under(Layer({"stop": dict.fromkeys(met)}))
+    merged = with_implied_workers(stored, given, resumes=True)
+    config = complete_config(merged, DEFAULT_BUDGET_STEPS, factory)
+    before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
+    if saved:
+        _refuse_fixed_changes(before, after, merged, ())
+        for name in (name for name in config.policies if name in before.get("policies", {})):
+            old, new = (sections_for(Layer(values), name).values for values in (before, after))
+            _refuse_fixed_changes(old, new, merged, ("policies", name))
+    algorithm = find_algorithm(config.algo.name)
+    if saved and config.data and isinstance(algorithm, OffPolicy) and before.get("data") != after["data"]:
+        raise InputError("data fills the replay when a run starts, so it cannot be set on resume. Use init_from.")
+    same = algorithm.is_offline or same_task(before.get("env") or {}, after["env"])
+    return Plan(config, factory, None, is_own, tuple(differences(before, after)), same)
+
+
+def _with_defaults(stored: Layer, like: Config) -> dict[str, Any]:
+    """A stored config with the keys that were added since it was written. Nothing is imported for it."""
+    optional = {name: field for name, field in Config.model_fields.items() if name != "algo"}
+    values = {name: field.get_default(call_default_factory=True) for name, field in optional.items()}
+    values |= stored.values | {"env": stored.get("env") or None}
+    for name, section in like:
+        if isinstance(section, Section) and values.get(name) is not None:
+            with suppress(pydantic.ValidationError):  # as another algorithm's section does; it then differs anyway
+                values[name] = type(section).model_validate(stored.get(name) or {}).model_dump()
+    return values
+
+
+def fixed_keys(algorithm: str) -> list[Key]:
+    """Those that a resume cannot change."""
+    names = (*_FIXED_KEYS, *(f"algo.{key}" for key in find_algorithm(algorithm).fixed_keys))
+    return [tuple(name.split(".")) for name in names]
+
+
+def _refuse_fixed_changes(before: dict[str, Any], after: dict[str, Any], merged: Layer, within: Key) -> None:
+    changes = list(differences(without_code_names(before), without_code_names(after)))
+    for fixed in fixed_keys(after["algo"]["name"]):
+        for change in (change for change in changes if change.key[: len(fixed)] == fixed[: len(change.key)]):
+            start = f"{locate((*within, *change.key), merged.origins)}{'.'.join((*within, change.name))} is"
+            if len(change.key) < len(fixed):
+                was, wanted = ("off", "on") if change.before is None else ("on", "off")
+                raise InputError(
+                    f"{start} {was} in this run, and cannot be turned {wanted} on resume. Start a new run."
+                )
+            raise InputError(
+                f"{start} {brief(change.before)} in this run, and cannot become {brief(change.after)} on resume. "
+                "Start a new run; init_from=RUN takes over the weights of the same network."
+            )
