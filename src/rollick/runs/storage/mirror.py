@@ -15,9 +15,10 @@ from rollick.base.errors import InputError, RollickError, brief, warn
 from rollick.runs import checkpoint, files
 from rollick.runs.folder import RECORD
 from rollick.runs.storage import course, uris
+from rollick.runs.storage.course import TakenOver
 from rollick.runs.storage.remote_path import RemotePath
 from rollick.runs.storage.store import StorageError, Store
-from rollick.runs.storage.uploader import TakenOver, Uploader
+from rollick.runs.storage.uploader import Uploader
 
 WAIT_VARIABLE = "ROLLICK_STORAGE_WAIT_SECONDS"
 _WAIT_SECONDS, _WAIT_WHILE_FAILING_SECONDS = 600.0, 60.0

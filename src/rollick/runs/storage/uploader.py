@@ -8,24 +8,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rollick.base.errors import InputError
 from rollick.runs import checkpoint, files, locate
 from rollick.runs.checkpoint import CONFIG, MANIFEST, REPLACED, DamagedCheckpoint
 from rollick.runs.folder import RECORD, SET_ASIDE, parse_record, read_record
-from rollick.runs.locate import CHECKPOINTS
 from rollick.runs.metrics_log import METRICS
 from rollick.runs.storage import course
+from rollick.runs.storage.course import TakenOver
+from rollick.runs.storage.inventory import Inventory, Manifest
 from rollick.runs.storage.remote_path import RemotePath
 
-Manifest = dict[str, Any]
 _APPEND_FROM_BYTES = 8 * 2**20
 """S3 can extend a file without sending it again only from 5 MiB on."""
-
-
-class TakenOver(InputError):
-    """The place in storage now belongs to another writer."""
 
 
 class _Local(NamedTuple):
@@ -49,20 +44,14 @@ class Uploader:
         tell: Callable[[str], None],
     ) -> None:
         self._local, self._remote, self._keep, self._proceed, self._tell = local, remote, keep, proceed, tell
-        self._checkpoints = remote / CHECKPOINTS
         self._record, self._remote_record = read_record(local), remote_record
+        self._stored = Inventory(remote, self._record["id"], proceed, self._check_writer)
         self._branching_step = course.branching_step(self._record, remote_record)
         self._aside: RemotePath | None = None
         self._read: dict[tuple[Path, int, int], Manifest] = {}
         self._own: set[str] = set()
         """The checksums of this writer's checkpoints, those that it has since pruned included."""
         self._unfit: dict[str, DamagedCheckpoint] = {}
-        self._sizes: dict[str, dict[str, int]] = {}
-        """The files in each folder of the storage's checkpoints/."""
-        self._manifests: dict[str, Manifest] = {}
-        """Of those folders that have one. A damaged one is empty."""
-        self._held: dict[str, dict[str, str]] = {}
-        """The checksums of the files in each folder, where they are known. A retry need not send these again."""
         self._written: dict[str, bytes] = {}
         self._metrics_bytes: int | None = None
 
@@ -73,15 +62,15 @@ class Uploader:
         own = self._local_checkpoints()
         self._check_writer()
         try:
-            self._survey()
+            self._stored.survey()
             return self._upload(own, record, config, is_superseded)
         except BaseException:
-            self._manifests.clear()  # a write that failed may have arrived all the same
+            self._stored.manifests.clear()  # a write that failed may have arrived all the same
             self._written.clear()
             raise
 
     def _upload(self, own: dict[int, _Local], record: bytes, config: bytes, is_superseded: Callable[[], bool]) -> bool:
-        abandoned = {step: name for step, name in self._by_step().items() if self._is_abandoned(step, name)}
+        abandoned = {step: name for step, name in self._stored.by_step().items() if self._is_abandoned(step, name)}
         is_running = parse_record(record, self._local).get("status") == "running"
         if abandoned:
             self._copy_aside(abandoned)
@@ -98,8 +87,8 @@ class Uploader:
             return True
         for step in abandoned:  # oldest first, so that the latest changes only once
             for name in (f"{step}{REPLACED}", str(step)):
-                if self._manifests.get(name, {}).get("sha256") not in self._own:
-                    self._remove(name)
+                if self._stored.manifests.get(name, {}).get("sha256") not in self._own:
+                    self._stored.remove(name)
         if not leads:
             self._write_config_and_metrics(config)
         if is_running:
@@ -113,7 +102,7 @@ class Uploader:
 
     def _send_earlier(self, own: dict[int, _Local], is_superseded: Callable[[], bool]) -> bool:
         """The best go in any case. The others give way to a newer checkpoint, or a slow line would fall ever behind."""
-        missing = [earlier for earlier in reversed(own.values()) if not self._holds(earlier)]
+        missing = [earlier for earlier in reversed(own.values()) if not self._stored.holds(earlier.manifest)]
         best = {ranked[0] for ranked in locate.rank(each.path for each in own.values())} if missing else set()
         for earlier in sorted(missing, key=lambda earlier: earlier.path not in best):
             if earlier.path not in best and is_superseded():
@@ -143,46 +132,9 @@ class Uploader:
         elif all(course.resumes_unknown_to(known, found) for known in (self._record, self._remote_record)):
             raise TakenOver(f"{self._remote} has been resumed elsewhere.")
 
-    def _survey(self) -> None:
-        listed = self._checkpoints.sizes_by_folder()
-        self._sizes = {name: sizes for name, sizes in listed.items() if locate.step_of(name) is not None}
-        known, self._manifests = self._manifests, {}
-        for name in (name for name, sizes in self._sizes.items() if MANIFEST in sizes):
-            self._proceed()
-            self._manifests[name] = manifest = known.get(name) or self._read_manifest(name)
-            if manifest and manifest["run_id"] != self._record["id"]:
-                raise TakenOver(f"{self._remote} now holds another run.")
-            self._held[name] = {
-                file: listing["sha256"]
-                for file, listing in _files_in(manifest).items()
-                if self._sizes[name].get(file) == listing["bytes"]
-            }
-        self._held = {
-            name: {file: digest for file, digest in self._held.get(name, {}).items() if file in sizes}
-            for name, sizes in self._sizes.items()
-        }
-
-    def _read_manifest(self, name: str) -> Manifest:
-        try:
-            return checkpoint.read_manifest(self._checkpoints / name)
-        except DamagedCheckpoint:
-            return {}
-
-    def _by_step(self) -> dict[int, str]:
-        """The folder that a reader takes for each step."""
-        return locate.by_step(self._manifests)
-
     def _is_abandoned(self, step: int, name: str) -> bool:
         """Whether this run has gone back behind it."""
-        return step > self._branching_step and self._manifests[name].get("sha256") not in self._own
-
-    def _is_whole(self, name: str) -> bool:
-        manifest = self._manifests.get(name)
-        return bool(manifest and _files_in(manifest).keys() <= self._held[name].keys())
-
-    def _holds(self, own: _Local) -> bool:
-        name = str(own.manifest["steps"])
-        return self._manifests.get(name) == own.manifest and self._is_whole(name)
+        return step > self._branching_step and self._stored.manifests[name].get("sha256") not in self._own
 
     def _write(self, name: str, data: bytes) -> None:
         if self._written.get(name) != data:
@@ -213,14 +165,16 @@ class Uploader:
     def _send_checkpoint(self, own: _Local) -> bool:
         """Whether the storage now has it. It does not if the local one is gone or damaged."""
         name, digest = str(own.manifest["steps"]), own.manifest["sha256"]
-        is_listed: bool = self._manifests.get(name, {}).get("sha256") == digest
-        if self._holds(own) or digest in self._unfit:
+        is_listed: bool = self._stored.manifests.get(name, {}).get("sha256") == digest
+        if self._stored.holds(own.manifest) or digest in self._unfit:
             return is_listed
         try:
             with self._pinned(own) as source:
-                if name in self._manifests and not is_listed:
-                    self._fill(name + REPLACED, source, own.manifest)  # it stands in while the folder is rewritten
-                self._fill(name, source, own.manifest)
+                if name in self._stored.manifests and not is_listed:
+                    self._stored.fill(
+                        name + REPLACED, source, own.manifest
+                    )  # it stands in while the folder is rewritten
+                self._stored.fill(name, source, own.manifest)
         except DamagedCheckpoint as error:
             with suppress(DamagedCheckpoint):
                 if checkpoint.read_manifest(own.path) == own.manifest:
@@ -248,34 +202,6 @@ class Uploader:
             if pin:
                 shutil.rmtree(pin, ignore_errors=True)
 
-    def _fill(self, name: str, source: Path, manifest: Manifest) -> None:
-        """The manifest goes last: without one, a folder in storage is not a checkpoint."""
-        folder, wanted = self._checkpoints / name, _files_in(manifest)
-        text = checkpoint.read_sized(source, MANIFEST, 0, checkpoint.MAX_MANIFEST_BYTES)
-        if name in self._manifests and self._manifests[name] != manifest:
-            self._withdraw(name)
-        held, sizes = self._held.setdefault(name, {}), self._sizes.setdefault(name, {})
-        for file in sizes.keys() - {MANIFEST, *wanted}:
-            (folder / file).remove()
-            held.pop(file, None)
-            del sizes[file]
-        for file, listing in wanted.items():
-            self._proceed()
-            if held.get(file) != listing["sha256"]:
-                held.pop(file, None)
-                is_worth_copying = file in manifest["pieces"] or name + REPLACED in self._manifests
-                twin = self._twin_of(file, listing["sha256"]) if is_worth_copying else None
-                if not twin or not (folder / file).copy_from(twin):
-                    (folder / file).write(checkpoint.read_checked(source, file, listing))
-                held[file], sizes[file] = listing["sha256"], listing["bytes"]
-        self._check_writer()
-        (folder / MANIFEST).write(text)
-        self._manifests[name], sizes[MANIFEST] = manifest, len(text)
-
-    def _twin_of(self, file: str, digest: str) -> RemotePath | None:
-        holders = (name for name, held in self._held.items() if held.get(file) == digest)
-        return next((self._checkpoints / name / file for name in holders), None)
-
     def _copy_aside(self, abandoned: dict[int, str]) -> None:
         """They may exist nowhere else, so they are kept as a local run keeps them."""
         if self._aside is None:
@@ -287,8 +213,8 @@ class Uploader:
             self._tell(f"The storage's checkpoints after step {self._branching_step} are being moved to {aside}.")
         for step, name in abandoned.items():
             if (self._aside / str(step) / MANIFEST).size() is None:
-                for file in sorted(self._sizes[name], key=lambda file: file == MANIFEST):
-                    self._copy(self._checkpoints / name / file, self._aside / str(step) / file, may_link=True)
+                for file in sorted(self._stored.sizes[name], key=lambda file: file == MANIFEST):
+                    self._copy(self._stored.folder / name / file, self._aside / str(step) / file, may_link=True)
 
     def _copy(self, source: RemotePath, target: RemotePath, *, may_link: bool = False) -> None:
         self._proceed()
@@ -300,30 +226,11 @@ class Uploader:
 
     def _prune(self, own: dict[int, _Local]) -> None:
         """By the rule for a local run, which may hold fewer checkpoints if it was fetched from here."""
-        current = self._by_step()
-        for name in self._sizes.keys() - set(current.values()):  # uploads that were given up, and stand-ins
-            self._remove(name)
+        current = self._stored.by_step()
+        for name in self._stored.sizes.keys() - set(current.values()):  # uploads that were given up, and stand-ins
+            self._stored.remove(name)
         if self._keep is not None and len(current) > self._keep and current.keys() - own.keys():
-            whole = [self._checkpoints / name for name in current.values() if self._is_whole(name)]
+            whole = [self._stored.folder / name for name in current.values() if self._stored.is_whole(name)]
             for path in locate.surplus(whole, self._keep):
                 if locate.step_of(path.name) not in own:
-                    self._remove(path.name)
-
-    def _withdraw(self, name: str) -> None:
-        self._check_writer()
-        (self._checkpoints / name / MANIFEST).remove()
-        del self._manifests[name], self._sizes[name][MANIFEST]
-
-    def _remove(self, name: str) -> None:
-        if name in self._manifests:
-            self._withdraw(name)
-        self._held.pop(name, None)
-        if name in self._sizes:
-            for file in self._sizes.pop(name):
-                self._proceed()
-                (self._checkpoints / name / file).remove()
-            (self._checkpoints / name).remove_empty_folder()
-
-
-def _files_in(manifest: Manifest) -> dict[str, dict[str, Any]]:
-    return {**manifest["files"], **manifest["pieces"]} if manifest else {}
+                    self._stored.remove(path.name)
