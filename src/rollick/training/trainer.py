@@ -2,7 +2,6 @@
 
 import functools
 import os
-import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,9 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rollick.algos.cast import Played
-from rollick.base import trust
-from rollick.base.errors import InputError, RollickError, RunError
+from rollick.base.errors import RollickError, RunError
 from rollick.base.seeds import derive_seed
 from rollick.base.version import __version__
 from rollick.data.segment import Segment
@@ -22,28 +19,15 @@ from rollick.envs.make import Factory
 from rollick.placement.remote.errors import ServerFailure
 from rollick.policies.policy import Policy
 from rollick.runs import checkpoint, locate
-from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
-from rollick.runs.folder import RunFolder, check_unused, label_for, read_record, resumes_in
 from rollick.runs.metrics_log import Metrics
-from rollick.runs.storage.fetch import reopen
-from rollick.runs.storage.mirror import Mirror
-from rollick.runs.trackers.session import Trackers
-from rollick.training import resolve
 from rollick.training.callbacks import Callback, Hooks, notify
-from rollick.training.config import StopConfig
+from rollick.training.config import Config, StopConfig
 from rollick.training.given import Overrides, Source
 from rollick.training.interrupts import Interrupts
-from rollick.training.layers import Layer
 from rollick.training.learning import Learning
-from rollick.training.origin import Origin, patterns_in
-from rollick.training.parts import Parts
-from rollick.training.provenance import provenance
-from rollick.training.resolve import Plan
-from rollick.training.resuming import plan_resume
-from rollick.training.run_trust import needing_trust
+from rollick.training.opening import Caller, OpenRun, open_again, open_new
 from rollick.training.stopping import limits_reached
-from rollick.training.stored_config import config_text, misfit
-from rollick.training.tally import SavedTally, Tally, read_tally
+from rollick.training.stored_config import config_text
 
 
 class Trainer:
@@ -53,7 +37,12 @@ class Trainer:
     first: pass `rollick.convert(file).settings`.
     """
 
-    resume: Resumed | None = None
+    config: Config
+    metrics: Metrics
+    """The latest iteration's."""
+    checkpoint: Path | None
+    """The latest that was saved or restored."""
+    resume: Resumed | None
     """After `restore`: how the envs came back."""
     _pause: StopConfig | None = None
     """Where a sweep's scheduler wants to see the run. Unlike `stop`, it is not a part of the run."""
@@ -69,24 +58,7 @@ class Trainer:
         trust_code: bool = False,
         _interrupts: Interrupts | None = None,
     ) -> None:
-        plan = resolve.plan_new_run(config, overrides, trust_code)
-        place = None if out is None else Path(os.path.expanduser(out))  # noqa: PTH111 (never raises)
-        if place:
-            check_unused(place)
-        if mirror := self._mirror_for(plan):
-            mirror.check(place)
-        with ExitStack() as on_failure:
-            self._assemble(plan, secrets.token_hex(16), callbacks, _interrupts, on_failure, None, trust_code)
-            self.parts.start(self.config.init_from)
-            self._commit(plan)
-            source = self.config.env.id if self.config.env else self.config.algo.name
-            label = self.config.name or label_for(source)
-            identity = {"id": self._run_id, "name": self.config.name, "status": "running", "preset": plan.preset}
-            record = {**identity, **provenance(), "chosen": self.parts.chosen, "resumes": []}
-            self.folder = RunFolder.create(place, label, config_text(self.config), record, mirror)
-            self._start_trackers()
-            on_failure.pop_all()
-        self._set_origin(plan)
+        self._take_on(open_new(config, overrides, out, self._as_caller(callbacks, _interrupts, trust_code)))
 
     @classmethod
     def restore(
@@ -102,112 +74,22 @@ class Trainer:
     ) -> Self:
         """Continues a run from a checkpoint. The folder is not changed until all of it has loaded."""
         self = cls.__new__(cls)
-        with ExitStack() as on_failure:
-            self.folder, reference, fetched_from = reopen(path)
-            run = self.folder.path
-            on_failure.callback(self.folder.close)
-            record = self.folder.record = read_record(run)
-            # A run that was killed before its first checkpoint starts again, and takes the same course.
-            begun = locate.list_checkpoints(run) or reference.selector != "latest"
-            saved = locate.open_checkpoint(reference, to_resume=True) if begun else None
-            if not saved and not locate.is_run(run):
-                raise InputError(
-                    f"{run} has no config and no checkpoint. Start it again: rollick train ... --out {run}"
-                )
-            tally = read_tally(saved) if saved else None
-            run_id = saved.manifest["run_id"] if saved else str(record.get("id") or secrets.token_hex(16))
-            so_far = tally.state["metrics"] if tally else {"steps": 0, "iteration": 0, "seconds": 0.0}
-            plan = plan_resume(run, run_id, saved, overrides, env, trust_code, so_far, fetched_from)
-            self._assemble(plan, run_id, callbacks, _interrupts, on_failure, saved, trust_code)
-            if tally:
-                self._continue_from(tally, plan)
-            else:
-                self.parts.start(self.config.init_from)
-                self.resume = "exact"
-            if mirror := self._mirror_for(plan):
-                mirror.rejoin(run, run_id, fetched_from)
-            self._commit(plan)
-            self.folder.rewind(self._tally.steps, self.metrics["iteration"] - self._tally.is_unreported)
-            self.folder.write_config(config_text(self.config))
-            changed = {change.name: {"from": change.before, "to": change.after} for change in plan.changes}
-            entry = {"id": secrets.token_hex(8), "steps": self._tally.steps, "resume": self.resume, "changed": changed}
-            entry |= {**provenance(), "chosen": self.parts.chosen}
-            self.folder.update_record(
-                id=run_id, status="running", stopped_by=None, error=None, resumes=[*resumes_in(record), entry]
-            )
-            self.folder.mirror_to(mirror)
-            self._start_trackers()
-            on_failure.pop_all()
-        self._set_origin(plan)
+        self._take_on(open_again(path, overrides, env, self._as_caller(callbacks, _interrupts, trust_code)))
         return self
 
-    def _mirror_for(self, plan: Plan) -> Mirror | None:
-        storage, keep = plan.config.storage, plan.config.checkpoint.keep
-        keep = None if keep == "all" else keep
-        return Mirror(storage, keep, lambda: self._interrupts.requested()) if storage else None
-
-    def _start_trackers(self) -> None:
-        logged_steps = self._tally.steps - self._tally.is_unreported
-        self.trackers.start(self.folder, self.config.model_dump(), logged_steps, self.metrics["seconds"])
-
-    def _assemble(
-        self,
-        plan: Plan,
-        run_id: str,
-        callbacks: Sequence[Callback],
-        interrupts: Interrupts | None,
-        closing: ExitStack,
-        saved: Checkpoint | None,
-        trust_code: bool,
-    ) -> None:
-        self.config, self._run_id, self.changes = plan.config, run_id, plan.changes
+    def _as_caller(self, callbacks: Sequence[Callback], interrupts: Interrupts | None, trust_code: bool) -> Caller:
         self._interrupts = interrupts or Interrupts()
-        self.trackers = Trackers(self.config.track, self._interrupts.requested)
-        closing.callback(self.trackers.close)
-        self._hooks = Hooks(self.config.callbacks, callbacks, self)
-        keep_infos, self._trust_code = bool(self._hooks.on_episode_end), trust_code
-        self.parts = Parts(self.config, plan.factory, keep_infos=keep_infos, saved=saved, trust_code=trust_code)
-        closing.callback(self.parts.close)
-        self._tally = Tally(plan, self.parts)
-        self.scores = self._tally.scores
+        return Caller(lambda config: Hooks(config.callbacks, callbacks, self), self._interrupts, trust_code)
+
+    def _take_on(self, run: OpenRun) -> None:
+        self.config, self.changes, self.resume = run.plan.config, run.plan.changes, run.resume
+        self.folder, self.parts, self.trackers, self.scores = run.folder, run.parts, run.trackers, run.tally.scores
+        self._run_id, self._hooks, self._tally = run.run_id, run.hooks, run.tally
+        self.metrics = self.saved_metrics = run.metrics
+        self.checkpoint = run.checkpoint
         self._closed = self._broken = False
         self._can_rescue = False
         """Stays set if the envs or a learner's server fail, which leaves the learner whole."""
-        self.metrics = self._tally.first_metrics()
-        """The latest iteration's."""
-        self.saved_metrics = self.metrics
-        self.checkpoint: Path | None = None
-        """The latest that was saved or restored."""
-
-    def _continue_from(self, tally: SavedTally, plan: Plan) -> None:
-        saved, same_task = tally.checkpoint, plan.same_task and self._tally.has_same_files(tally)
-        try:
-            self.resume = self.parts.unpack(saved, same_env=same_task)
-        except DamagedCheckpoint as error:
-            raise misfit(error, Layer(self.config.model_dump())) from None
-        self.metrics = self.saved_metrics = self._tally.restore(tally, same_task=same_task)
-        assert isinstance(saved.path, Path)
-        self.checkpoint = saved.path.with_suffix("")
-        self.folder.pieces.remember(
-            saved.path, {name: saved.manifest["pieces"][name] for name in self.parts.taken_pieces}
-        )
-
-    def _commit(self, plan: Plan) -> None:
-        """All input has been accepted, and the folder is about to be written."""
-        self._interrupts.hold()
-        if plan.is_own:
-            unchecked = {"init_from": None} if self.checkpoint else {}  # a resume does not open it
-            trust.remember(self._run_id, needing_trust(Layer(self.config.model_dump() | unchecked)))
-            trust.remember(self._run_id, self.parts.lineup.code_of_networks(frozen_too=not self._trust_code))
-
-    def _set_origin(self, plan: Plan) -> None:
-        env = self.config.env.model_dump() if self.config.env else {}
-        lineup, patterns = self.parts.lineup, patterns_in(self.config.model_dump())
-        seats = {name: [lineup.agents[place] for place in role.agents] for name, role in lineup.roles.items()}
-        for name, policy in self.policies.items():
-            live = {other: Played(lineup.table.policies[other], seats[other]) for other in seats.keys() - {name}}
-            own = plan.factory, name, seats, patterns, None, live, self.config.eval.env
-            policy.origin = Origin(env, self._run_id, self.path, True, *own)
 
     @property
     def path(self) -> Path:

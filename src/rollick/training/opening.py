@@ -1,0 +1,167 @@
+"""Opens a run for a trainer: a new one, or one that is resumed. No folder changes until all input is accepted."""
+
+import os
+import secrets
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from rollick.algos.cast import Played
+from rollick.base import trust
+from rollick.base.errors import InputError
+from rollick.envs.env import Resumed
+from rollick.envs.make import Factory
+from rollick.runs import locate
+from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
+from rollick.runs.folder import RunFolder, check_unused, label_for, read_record, resumes_in
+from rollick.runs.storage.fetch import reopen
+from rollick.runs.storage.mirror import Mirror
+from rollick.runs.trackers.session import Trackers
+from rollick.training import resolve
+from rollick.training.callbacks import Hooks
+from rollick.training.config import Config
+from rollick.training.given import Overrides, Source
+from rollick.training.interrupts import Interrupts
+from rollick.training.layers import Layer
+from rollick.training.origin import Origin, patterns_in
+from rollick.training.parts import Parts
+from rollick.training.provenance import provenance
+from rollick.training.resolve import Plan
+from rollick.training.resuming import plan_resume
+from rollick.training.run_trust import needing_trust
+from rollick.training.stored_config import config_text, misfit
+from rollick.training.tally import SavedTally, Tally, read_tally
+
+
+class Caller(NamedTuple):
+    """What the trainer brings."""
+
+    make_hooks: Callable[[Config], Hooks]
+    interrupts: Interrupts
+    trust_code: bool
+
+
+class OpenRun:
+    """All that a trainer goes on with. `closing` gets what must be closed if the opening fails later."""
+
+    folder: RunFolder
+    resume: Resumed | None = None
+    checkpoint: Path | None = None
+
+    def __init__(self, plan: Plan, run_id: str, caller: Caller, closing: ExitStack, saved: Checkpoint | None) -> None:
+        self.plan, self.run_id, self._caller, config = plan, run_id, caller, plan.config
+        self.trackers = Trackers(config.track, caller.interrupts.requested)
+        closing.callback(self.trackers.close)
+        self.hooks = caller.make_hooks(config)
+        keep_infos = bool(self.hooks.on_episode_end)
+        self.parts = Parts(config, plan.factory, keep_infos=keep_infos, saved=saved, trust_code=caller.trust_code)
+        closing.callback(self.parts.close)
+        self.tally = Tally(plan, self.parts)
+        self.metrics = self.tally.first_metrics()
+
+    def continue_from(self, tally: SavedTally) -> None:
+        saved, same_task = tally.checkpoint, self.plan.same_task and self.tally.has_same_files(tally)
+        try:
+            self.resume = self.parts.unpack(saved, same_env=same_task)
+        except DamagedCheckpoint as error:
+            raise misfit(error, Layer(self.plan.config.model_dump())) from None
+        self.metrics = self.tally.restore(tally, same_task=same_task)
+        assert isinstance(saved.path, Path)
+        self.checkpoint = saved.path.with_suffix("")
+        self.folder.pieces.remember(
+            saved.path, {name: saved.manifest["pieces"][name] for name in self.parts.taken_pieces}
+        )
+
+    def commit(self) -> None:
+        """All input has been accepted, and the folder is about to be written."""
+        self._caller.interrupts.hold()
+        if self.plan.is_own:
+            unchecked = {"init_from": None} if self.checkpoint else {}  # a resume does not open it
+            trust.remember(self.run_id, needing_trust(Layer(self.plan.config.model_dump() | unchecked)))
+            trust.remember(self.run_id, self.parts.lineup.code_of_networks(frozen_too=not self._caller.trust_code))
+
+    def announce(self) -> None:
+        """Tells the trackers of the run, and each policy where it comes from."""
+        config, lineup = self.plan.config, self.parts.lineup
+        logged_steps = self.tally.steps - self.tally.is_unreported
+        self.trackers.start(self.folder, config.model_dump(), logged_steps, self.metrics["seconds"])
+        env, patterns = config.env.model_dump() if config.env else {}, patterns_in(config.model_dump())
+        seats = {name: [lineup.agents[place] for place in role.agents] for name, role in lineup.roles.items()}
+        for name, learning in lineup.learnings.items():
+            live = {other: Played(lineup.table.policies[other], seats[other]) for other in seats.keys() - {name}}
+            own = self.plan.factory, name, seats, patterns, None, live, config.eval.env
+            learning.policy.origin = Origin(env, self.run_id, self.folder.path, True, *own)
+
+
+def open_new(source: Source, overrides: Overrides, out: str | os.PathLike[str] | None, caller: Caller) -> OpenRun:
+    plan = resolve.plan_new_run(source, overrides, caller.trust_code)
+    config, place = plan.config, None if out is None else Path(os.path.expanduser(out))  # noqa: PTH111 (never raises)
+    if place:
+        check_unused(place)
+    if mirror := _mirror_for(config, caller.interrupts):
+        mirror.check(place)
+    with ExitStack() as on_failure:
+        run = OpenRun(plan, secrets.token_hex(16), caller, on_failure, None)
+        run.parts.start(config.init_from)
+        run.commit()
+        label = config.name or label_for(config.env.id if config.env else config.algo.name)
+        identity = {"id": run.run_id, "name": config.name, "status": "running", "preset": plan.preset}
+        record = {**identity, **provenance(), "chosen": run.parts.chosen, "resumes": []}
+        run.folder = RunFolder.create(place, label, config_text(config), record, mirror)
+        run.announce()
+        on_failure.pop_all()
+    return run
+
+
+def open_again(
+    path: str | os.PathLike[str], overrides: Overrides, env: str | Factory | None, caller: Caller
+) -> OpenRun:
+    with ExitStack() as on_failure:
+        folder, reference, fetched_from = reopen(path)
+        on_failure.callback(folder.close)
+        record = folder.record = read_record(folder.path)
+        saved = _checkpoint_to_resume(folder.path, reference)
+        tally = read_tally(saved) if saved else None
+        run_id = saved.manifest["run_id"] if saved else str(record.get("id") or secrets.token_hex(16))
+        so_far = tally.state["metrics"] if tally else {"steps": 0, "iteration": 0, "seconds": 0.0}
+        plan = plan_resume(folder.path, run_id, saved, overrides, env, caller.trust_code, so_far, fetched_from)
+        run = OpenRun(plan, run_id, caller, on_failure, saved)
+        run.folder = folder
+        if tally:
+            run.continue_from(tally)
+        else:
+            run.parts.start(plan.config.init_from)
+            run.resume = "exact"
+        if mirror := _mirror_for(plan.config, caller.interrupts):
+            mirror.rejoin(folder.path, run_id, fetched_from)
+        run.commit()
+        _record_resume(run)
+        folder.mirror_to(mirror)
+        run.announce()
+        on_failure.pop_all()
+    return run
+
+
+def _checkpoint_to_resume(run: Path, reference: locate.Reference) -> Checkpoint | None:
+    """A run that was killed before its first checkpoint starts again, and takes the same course."""
+    if locate.list_checkpoints(run) or reference.selector != "latest":
+        return locate.open_checkpoint(reference, to_resume=True)
+    if not locate.is_run(run):
+        raise InputError(f"{run} has no config and no checkpoint. Start it again: rollick train ... --out {run}")
+    return None
+
+
+def _record_resume(run: OpenRun) -> None:
+    folder, steps = run.folder, run.tally.steps
+    folder.rewind(steps, run.metrics["iteration"] - run.tally.is_unreported)
+    folder.write_config(config_text(run.plan.config))
+    changed = {change.name: {"from": change.before, "to": change.after} for change in run.plan.changes}
+    entry = {"id": secrets.token_hex(8), "steps": steps, "resume": run.resume, "changed": changed}
+    resumes = [*resumes_in(folder.record), entry | provenance() | {"chosen": run.parts.chosen}]
+    folder.update_record(id=run.run_id, status="running", stopped_by=None, error=None, resumes=resumes)
+
+
+def _mirror_for(config: Config, interrupts: Interrupts) -> Mirror | None:
+    keep = None if config.checkpoint.keep == "all" else config.checkpoint.keep
+    return Mirror(config.storage, keep, lambda: interrupts.requested()) if config.storage else None
