@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 
+from rollick.base import yaml_text
 from rollick.base.errors import InputError, brief
 from rollick.envs.make import Factory, id_for
 from rollick.runs import checkpoint
@@ -20,6 +22,17 @@ _FILE_SUFFIXES = (".yaml", ".yml", ".json")
 Source = str | os.PathLike[str] | Config | Mapping[str, Any] | Factory
 """An env id, a config file, a Config, a dict of settings, or a function that makes an env."""
 Overrides = Mapping[str, Any] | Layer | None
+
+
+@dataclass(frozen=True)
+class ParsedFile:
+    """A config file that has been read already, to see whose it is."""
+
+    path: Path
+    document: yaml_text.Document
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
 
 class Given(NamedTuple):
@@ -55,7 +68,8 @@ def read_given(source: Source, overrides: Overrides, trust_code: bool) -> Given:
         factory = factory or (None if later.get("env", "id") else from_source)
     elif isinstance(source, str | os.PathLike) and is_config_file(source):
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (never raises)
-        base = reading.from_file(path)
+        document = source.document if isinstance(source, ParsedFile) else yaml_text.read_file(path)
+        base = reading.from_document(document, str(path), path.parent)
         if needing_trust(base) and (run_id := run_that_stores(path)) is not None:
             is_own = check_trust(base, later, run_id, path, trust_code)
     else:

@@ -9,7 +9,7 @@ from rollick.base import yaml_text
 from rollick.base.errors import InputError, brief, count_of
 from rollick.runs.foreign import refuse_foreign_checkpoint
 from rollick.training import reading
-from rollick.training.given import Overrides, Source, with_env
+from rollick.training.given import Overrides, ParsedFile, Source, is_config_file, with_env
 from rollick.training.layers import Layer
 from rollick.workflows import console
 from rollick.workflows.converting.recognition import has_own_keys, tool_of
@@ -46,7 +46,7 @@ def convert(file: str | os.PathLike[str], /, overrides: Overrides = None, *, len
 def in_own_terms(
     source: Source, overrides: Overrides, *, lenient: bool, quiet: bool = False, one_run: bool = False
 ) -> tuple[Source, Overrides]:
-    """For a foreign file: its settings, and the overrides that are left for `tune`. Anything else stays as it is.
+    """For a foreign file: its settings, and the overrides that are left for `tune`. Anything else means what it did.
 
     A pipe is not looked into, since it could not be read again. With `one_run`, a sweep is refused.
     """
@@ -56,11 +56,13 @@ def in_own_terms(
     if not os.path.isfile(name):  # noqa: PTH113 (never raises)
         return source, overrides
     try:
-        document = yaml_text.parse(yaml_text.read_text(path := Path(name)), name, foreign=True)
+        document = yaml_text.parse(text := yaml_text.read_text(path := Path(name)), name, foreign=True)
     except InputError:  # whoever reads it next says what is wrong
         return source, overrides
     if (tool := tool_of(document.value, path.name)) is None:
-        return source, overrides
+        # By Rollick's own rules, only what gets a remark is read otherwise, and the lines of what is merged.
+        is_read_alike = not document.remarks and "<<" not in text
+        return ParsedFile(path, document) if is_read_alike and is_config_file(source) else source, overrides
 
     from rollick.workflows.converting.conversion import convert_document
     from rollick.workflows.converting.points import split_search
