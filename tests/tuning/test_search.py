@@ -249,3 +249,21 @@ def test_a_damaged_record_is_refused_or_still_a_record(data):
     except (InputError, RunError):
         return
     assert record_of("sweep")["status"] == "finished"
+
+
+def seeded(**written):
+    return Plan(reading.from_mapping({"env": "CartPole-v1", "tune.seeds": 3} | written), None, None)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [{"seed": {"grid": [0, 9, 2]}}, {"seed": {"integer": [0, 99]}}, {"tune.points": [{"seed": 4}, {"seed": 5}]}],
+)
+def test_seeds_that_would_repeat_a_trial_are_refused(written):
+    with pytest.raises(rollick.InputError, match="would repeat trials"):
+        seeded(**written).check()
+
+
+def test_seeds_may_be_far_enough_apart_or_belong_to_other_settings():
+    seeded(seed={"grid": [0, 3]}).check()
+    seeded(seed={"zip": [0, 1]}, algo={"lr": {"zip": [0.1, 0.2]}}).check()

@@ -1,6 +1,7 @@
 """What a sweep's settings say: its space, its search and scheduler, and the config and needs of each trial."""
 
 import functools
+import itertools
 import json
 import math
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from rollick.training.implied_workers import is_launched
 from rollick.training.layers import Layer
 from rollick.training.resuming import fixed_keys
 from rollick.training.run_trust import needing_trust
+from rollick.training.search_spaces import RANGES
 from rollick.workflows.tuning.config import TuneConfig
 from rollick.workflows.tuning.leg import BUDGETS, Runner
 from rollick.workflows.tuning.schedulers import Halving, Population, Scheduler
@@ -85,6 +87,7 @@ class Plan:
             configs = [self.config_at(probe) for probe in self.space.probes()]
         except InputError as error:
             raise InputError("\n".join([str(error), *hints])) from None
+        self._check_seeds()
         for hint in hints:
             warn(hint)
         for config in configs:
@@ -104,6 +107,22 @@ class Plan:
     def seeks_a_winner(self) -> bool:
         """Not if the sweep only runs a list of different envs."""
         return self.config.fresh_seeds > 0 or not self._has_several_envs
+
+    def _check_seeds(self) -> None:
+        """Points that differ only in `seed` must share no trial, which would count one run as two results."""
+        if (count := self.config.seeds) == 1:
+            return
+        firsts: dict[str, set[int]] = {}
+        for probe in self.space.probes():
+            rest = json.dumps(self.space.settings_at(probe).values | {"seed": None})
+            firsts.setdefault(rest, set()).add(self.first_seed_at(probe))
+        gaps = [later - first for own in firsts.values() for first, later in itertools.pairwise(sorted(own))]
+        is_a_range = any(axis.kind in RANGES and axis.dimensions[0].key == ("seed",) for axis in self.space.axes)
+        if is_a_range or min(gaps, default=count) < count:
+            raise InputError(
+                f"tune.seeds={count} runs each point on its seed and the next {count - 1}, so the values of seed would "
+                f"repeat trials. Use only one of the two, or list seeds that are at least {count} apart."
+            )
 
     def _check_limits(self, stop: Any) -> None:
         budgets = [stop[name] for name in BUDGETS if stop.get(name) is not None]
