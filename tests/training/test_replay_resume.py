@@ -21,7 +21,7 @@ SMALL |= {"algo.n_step": 3, "algo.replay.size": 200, "env.max_episode_steps": 17
 BETA = {"algo.replay.prioritized": True, "algo.replay.beta.steps": 1000}
 RUNS = {
     "dqn": ("CartPole-v1", {**BETA, "algo.epsilon.steps": 900, "algo.target_every": 7, "algo.dueling": True}),
-    "sac": ("Pendulum-v1", {"algo.replay.beta": 0.5, "env.backend": "gymnasium"}),
+    "sac": ("Pendulum-v1", {"algo.replay.beta.steps": 1000, "env.backend": "gymnasium"}),
 }
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rollick.algos.cast import Played
 from rollick.base import trust
-from rollick.base.errors import InputError
+from rollick.base.errors import InputError, warn
 from rollick.envs.env import Resumed
 from rollick.envs.make import Factory
 from rollick.runs import locate
@@ -40,6 +40,8 @@ class Caller(NamedTuple):
     make_hooks: Callable[[Config], Hooks]
     interrupts: Interrupts
     trust_code: bool
+    is_trial: bool
+    """A sweep warns of idle keys itself: once, and only of those that none of its points uses."""
 
 
 class OpenRun:
@@ -51,6 +53,8 @@ class OpenRun:
 
     def __init__(self, plan: Plan, run_id: str, caller: Caller, closing: ExitStack, saved: Checkpoint | None) -> None:
         self.plan, self.run_id, self._caller, config = plan, run_id, caller, plan.config
+        for message in () if caller.is_trial else plan.idle_keys.values():
+            warn(message)
         self.trackers = Trackers(config.track, caller.interrupts.requested)
         closing.callback(self.trackers.close)
         self.hooks = caller.make_hooks(config)

@@ -1,10 +1,11 @@
 """From what the user gave to a complete config."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rollick.algos.registry import find_algorithm
 from rollick.base import yaml_text
-from rollick.base.config import keys_of, locate, validate
+from rollick.base.config import Key, keys_of, locate, validate
 from rollick.base.errors import InputError, warn
 from rollick.envs.make import Factory
 from rollick.runs.storage import uris
@@ -13,6 +14,7 @@ from rollick.training.anchoring import anchor_env_files
 from rollick.training.changes import Change
 from rollick.training.config import DEFAULT_ALGORITHM, Config
 from rollick.training.given import Overrides, Source, read_given
+from rollick.training.idle_keys import idle_in_run
 from rollick.training.implied_workers import with_implied_workers
 from rollick.training.layers import Layer
 from rollick.training.policy_configs import recipe_for
@@ -32,6 +34,8 @@ class Plan(NamedTuple):
     """On resume: how the config differs from the one that the run had reached."""
     same_task: bool = True
     """On resume: whether the saved episodes and scores belong to this env."""
+    idle_keys: Mapping[Key, str] = {}
+    """A warning for each key that the user set to no effect."""
 
 
 def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan:
@@ -51,7 +55,8 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
     merged = reading.from_mapping(preset).under(given)
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.under(Layer({"stop": {"steps": budget}}))
-    return Plan(complete_config(merged, budget, factory), factory, preset_name, is_own)
+    config = complete_config(merged, budget, factory)
+    return Plan(config, factory, preset_name, is_own, idle_keys=idle_in_run(given, config))
 
 
 def refuse_a_sweep(given: Layer) -> None:

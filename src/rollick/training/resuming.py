@@ -19,6 +19,7 @@ from rollick.training import reading
 from rollick.training.changes import differences, left_for, same_task
 from rollick.training.config import Config, StopConfig
 from rollick.training.given import Overrides, with_env
+from rollick.training.idle_keys import idle_in_run
 from rollick.training.implied_workers import with_implied_workers
 from rollick.training.layers import Layer
 from rollick.training.named_code import without_code_names
@@ -66,7 +67,7 @@ def plan_resume(
     if saved and config.data and isinstance(algorithm, OffPolicy) and before.get("data") != after["data"]:
         raise InputError("data fills the replay when a run starts, so it cannot be set on resume. Use init_from.")
     same = algorithm.is_offline or same_task(before.get("env") or {}, after["env"])
-    return Plan(config, factory, None, is_own, tuple(differences(before, after)), same)
+    return Plan(config, factory, None, is_own, tuple(differences(before, after)), same, idle_in_run(given, config))
 
 
 def _with_defaults(stored: Layer, like: Config) -> dict[str, Any]:

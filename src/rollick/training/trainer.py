@@ -57,8 +57,9 @@ class Trainer:
         callbacks: Sequence[Callback] = (),
         trust_code: bool = False,
         _interrupts: Interrupts | None = None,
+        _is_trial: bool = False,
     ) -> None:
-        self._take_on(open_new(config, overrides, out, self._as_caller(callbacks, _interrupts, trust_code)))
+        self._take_on(open_new(config, overrides, out, self._as_caller(callbacks, _interrupts, trust_code, _is_trial)))
 
     @classmethod
     def restore(
@@ -71,15 +72,18 @@ class Trainer:
         callbacks: Sequence[Callback] = (),
         trust_code: bool = False,
         _interrupts: Interrupts | None = None,
+        _is_trial: bool = False,
     ) -> Self:
         """Continues a run from a checkpoint. The folder is not changed until all of it has loaded."""
         self = cls.__new__(cls)
-        self._take_on(open_again(path, overrides, env, self._as_caller(callbacks, _interrupts, trust_code)))
+        self._take_on(open_again(path, overrides, env, self._as_caller(callbacks, _interrupts, trust_code, _is_trial)))
         return self
 
-    def _as_caller(self, callbacks: Sequence[Callback], interrupts: Interrupts | None, trust_code: bool) -> Caller:
+    def _as_caller(
+        self, callbacks: Sequence[Callback], interrupts: Interrupts | None, trust_code: bool, is_trial: bool
+    ) -> Caller:
         self._interrupts = interrupts or Interrupts()
-        return Caller(lambda config: Hooks(config.callbacks, callbacks, self), self._interrupts, trust_code)
+        return Caller(lambda config: Hooks(config.callbacks, callbacks, self), self._interrupts, trust_code, is_trial)
 
     def _take_on(self, run: OpenRun) -> None:
         self.config, self.changes, self.resume = run.plan.config, run.plan.changes, run.resume

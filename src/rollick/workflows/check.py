@@ -7,7 +7,7 @@ from typing import Any
 
 from rollick.algos.shared.off_policy import OffPolicyConfig
 from rollick.base.config import Positive, Section, validate
-from rollick.base.errors import count_of
+from rollick.base.errors import count_of, warn
 from rollick.envs.env import Env, Resumed
 from rollick.envs.make import make_env
 from rollick.placement.measure import measure_speed
@@ -77,6 +77,8 @@ def check(
     with reported(result.findings):
         source, later = in_own_terms(config, overrides, lenient=lenient, quiet=True, one_run=True)
         plan = resolve.plan_new_run(source, later, trust_code)
+        for message in plan.idle_keys.values():
+            warn(message)
         result.env = plan.config.env.id if plan.config.env else None
         Hooks(plan.config.callbacks, (), None)
         seen = _play(plan, allowed, result) if plan.config.env else None

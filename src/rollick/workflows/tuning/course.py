@@ -122,8 +122,8 @@ class Course:
         config: dict[str, Any] = self.plan.config_at(Choice(source.branch, source.values)) | {"seed": trial.seed}
         if not self.plan.config.function:
             config["name"] = f"{config['name'] or self.folder.path.name}/{name}"
-            # The episodes that chose the winner must not judge it too.
-            config["eval"] = config["eval"] | {"seed": config["eval"]["seed"] + (kind != TRIALS)}
+            if config["eval"]["every_steps"]:  # the episodes that chose the winner must not judge it too
+                config["eval"] = config["eval"] | {"seed": config["eval"]["seed"] + (kind != TRIALS)}
         return config | ({"storage": f"{self.record.uri}/{kind}"} if self.record.uri else {})
 
     def take(self) -> Task | None:

@@ -130,10 +130,10 @@ class Runner(NamedTuple):
         def start(interrupts: Interrupts) -> Trainer:
             if locate.is_run(folder):
                 claim(folder, config)
-                trainer = Trainer.restore(folder, config, env=self.factory, _interrupts=interrupts)
+                trainer = Trainer.restore(folder, config, env=self.factory, _interrupts=interrupts, _is_trial=True)
             else:
                 env = {"env": self.factory} if self.factory else None
-                trainer = Trainer(config, env, out=folder, _interrupts=interrupts)
+                trainer = Trainer(config, env, out=folder, _interrupts=interrupts, _is_trial=True)
             trainer._pause = StopConfig(**_scaled(config["stop"], leg.until)) if leg.until < 1 else None
             return trainer
 

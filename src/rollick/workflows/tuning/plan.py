@@ -4,12 +4,12 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rollick.algos.registry import find_algorithm
 from rollick.base import imports, yaml_text
-from rollick.base.config import locate, validate
+from rollick.base.config import Key, locate, validate
 from rollick.base.errors import InputError, brief, warn
 from rollick.base.trust import NamedCode
 from rollick.envs.make import Factory, is_unnamed
@@ -19,6 +19,7 @@ from rollick.placement.tasks import Needs
 from rollick.runs.metrics_log import EVAL_PREFIX
 from rollick.runs.storage import uris
 from rollick.training import resolve, search_spaces
+from rollick.training.idle_keys import idle_in_tune
 from rollick.training.implied_workers import is_launched
 from rollick.training.layers import Layer
 from rollick.training.resuming import fixed_keys
@@ -62,6 +63,7 @@ class Plan:
         self.workers = validate(WorkersConfig, given, settings.origins, ("workers",))
         self.is_on_ray = self.workers.backend == "ray" and config.parallel != 0
         self._resolved: dict[str, dict[str, Any]] = {}
+        self._idle: dict[str, Mapping[Key, str]] = {}
 
     def needing_trust(self) -> list[NamedCode]:
         """Whatever any point could import or contact."""
@@ -88,7 +90,7 @@ class Plan:
         except InputError as error:
             raise InputError("\n".join([str(error), *hints])) from None
         self._check_seeds()
-        for hint in hints:
+        for hint in [*hints, *self._idle_keys()]:
             warn(hint)
         for config in configs:
             self._check_limits(config.get("stop") if isinstance(config.get("stop"), dict) else {})
@@ -107,6 +109,17 @@ class Plan:
     def seeks_a_winner(self) -> bool:
         """Not if the sweep only runs a list of different envs."""
         return self.config.fresh_seeds > 0 or not self._has_several_envs
+
+    def _idle_keys(self) -> list[str]:
+        """Of a trial's keys, those that are idle at each point that sets them. A function may read any."""
+        idle, used = idle_in_tune(self.settings, self.config), set[Key]()
+        probes = [] if self.config.function else list(self.space.probes())
+        found = [(self.space.settings_at(probe), self._idle[json.dumps(probe)]) for probe in probes]
+        for _, own in found:
+            idle |= {key: message for key, message in own.items() if not (self.is_on_ray and key[0] == "workers")}
+        for settings, own in found:
+            used |= {key for key in idle if key[0] != "tune" and key not in own and settings.get(*key) is not None}
+        return [message for key, message in idle.items() if key not in used]
 
     def _check_seeds(self) -> None:
         """Points that differ only in `seed` must share no trial, which would count one run as two results."""
@@ -172,16 +185,20 @@ class Plan:
         """Complete, unless it is for the user's function. Do not change it."""
         if (identity := json.dumps(choice)) not in self._resolved:
             settings = self.space.settings_at(choice)
-            self._resolved[identity] = settings.values if self.config.function else self._complete(settings)
+            if self.config.function:
+                self._resolved[identity] = settings.values
+            else:
+                plan = self._plan_trial(settings)
+                self._resolved[identity], self._idle[identity] = plan.config.model_dump(), plan.idle_keys
         return self._resolved[identity]
 
-    def _complete(self, settings: Layer) -> dict[str, Any]:
+    def _plan_trial(self, settings: Layer) -> resolve.Plan:
         """The sweep holds the cluster, so a trial has only the workers that it asks for by number."""
         own: dict[str, Any] = {"backend": "process", "address": None}
         if self.is_on_ray and settings.get("workers", "count") not in (None, 0, "auto"):
             own["backend"] = "ray"
         placed = settings.under(Layer({"workers": own, "storage": None}))
-        return resolve.plan_new_run({}, placed, False).config.model_dump()
+        return resolve.plan_new_run({}, placed, False)
 
     def first_seed_at(self, choice: Choice) -> int:
         seed = self.space.settings_at(choice).get("seed") or 0
