@@ -21,7 +21,7 @@ from support.exported import Player
 from support.network_envs import BrightSide, Recall
 from support.run_tools import train
 
-KINDS = TESTS / "runs/format_1/kinds"
+KINDS = TESTS / "runs/format_1"
 GAMES = {
     "CartPole": ("CartPole-v1", {}),
     "Pendulum": ("Pendulum-v1", {}),

@@ -97,7 +97,7 @@ def test_names_with_html_stay_text(visit):
 
 
 def test_a_real_self_play_run_with_its_episodes_and_videos(visit):
-    run = shutil.copytree(TESTS / "runs/format_1/kinds/selfplay", "run")
+    run = shutil.copytree(TESTS / "runs/format_1/selfplay", "run")
     rollick.evaluate(run, episodes=2, save="run/games.parquet", trust_code=True)
     Path("run/a.gif").write_bytes(GIF)
     page = visit(run, Path(__file__).with_name("clip.mp4"))

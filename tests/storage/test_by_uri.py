@@ -161,7 +161,7 @@ def test_a_writer_stops_mirroring_once_the_run_is_resumed_elsewhere(store):
 
 
 def test_each_policy_and_champion_of_a_self_play_run_opens_by_uri():
-    run = TESTS / "runs/format_1/kinds/selfplay"
+    run = TESTS / "runs/format_1/selfplay"
     for name in ("default", "second"):
         for selector in ("", "@champion"):
             by_path, by_uri = (rollick.load(f"{start}{run}{selector}", policy=name) for start in ("", "file://"))
