@@ -13,7 +13,6 @@ import pytest
 import rollick
 from rollick import InputError, RunError
 from rollick.collect import transcript
-from rollick.data.datasets import writer
 from rollick.data.spaces import Spaces
 from rollick.extend import Decision, Policy
 from support import run_tools
@@ -69,7 +68,7 @@ def test_the_file_holds_what_the_env_saw(kind):
     result = save("a.parquet", spaces, played=played)
     table, data = pq.read_table("a.parquet"), read("a.parquet")
     names = ["episode", "step", "observation", "action", "reward", "next_observation", "terminated", "truncated"]
-    names += ["value", "log_probability", *["probabilities"] * bool(spaces.choices), "info"]
+    names += ["value", "log_prob", *["probabilities"] * bool(spaces.choices), "info"]
     assert table.column_names == names and files() == ["a.parquet"]
     assert table["episode"].to_pylist() == np.repeat(range(10), result.lengths).tolist()
     assert table["step"].to_pylist() == [step for length in result.lengths for step in range(length)]
@@ -137,14 +136,14 @@ def test_an_interrupt_or_a_full_disk_leaves_nothing(monkeypatch):
     monkeypatch.setattr(transcript, "GROUP_BYTES", 1)
     with pytest.raises(KeyboardInterrupt):
         save("a.parquet", count=1, callbacks=[AtEnd(fail)])
-    monkeypatch.setattr(writer.os, "fsync", full)
+    monkeypatch.setattr("os.fsync", full)
     with pytest.raises(RunError, match="No space left on device"):
         save("a.parquet")
     assert files() == []
 
 
 def test_a_file_that_appears_meanwhile_is_kept_and_so_are_the_episodes():
-    with pytest.raises(RunError, match="appeared during the evaluation"):
+    with pytest.raises(RunError, match="appeared meanwhile"):
         save("a.parquet", callbacks=[AtEnd(lambda _: Path("a.parquet").write_text("mine"))])
     assert Path("a.parquet").read_text() == "mine" and len(read(files()[0]).action) > 10
 
@@ -153,7 +152,7 @@ def test_a_file_that_appears_meanwhile_is_kept_and_so_are_the_episodes():
     ("path", "message"),
     [
         ("old.parquet", "exists already"),
-        ("absent/a.parquet", "there is no folder"),
+        ("memory://bucket/a.parquet", "URI"),
         ("old.parquet/a.parquet", "Not a directory"),
         ("a" * 300 + ".parquet", "too long"),
         ("a.csv", r"end the name in \.parquet"),
@@ -167,6 +166,11 @@ def test_what_cannot_be_saved_is_refused_before_any_step(path, message, monkeypa
     with pytest.raises(InputError, match=message):
         save(path, info=fail)
     assert files() == ["old.parquet"] and Path("old.parquet").read_text() == "mine"
+
+
+def test_missing_folders_are_made():
+    save("new/folders/a.parquet")
+    assert len(read("new/folders/a.parquet").action) > 10
 
 
 def test_the_command_saves_one_run():
@@ -200,11 +204,11 @@ def test_rows_have_the_infos_values_and_probabilities_of_their_steps(run, held_b
         assert (step.info["where"], step.info["trail"]) == (info["where"], count)
         assert row["value"] == pytest.approx(policy.value(row["observation"]), abs=1e-5)
         assert row["probabilities"] == pytest.approx(step.probabilities) and sum(step.probabilities) == pytest.approx(1)
-        assert np.exp(row["log_probability"]) == pytest.approx(row["probabilities"][row["action"]], abs=1e-5)
+        assert np.exp(row["log_prob"]) == pytest.approx(row["probabilities"][row["action"]], abs=1e-5)
     assert rollick.train({"algo": "iql", "data": "a.parquet", "stop.steps": 1}, quiet=True).metrics["updates"]
 
 
 def test_a_policy_without_a_critic_has_null_values():
     rollick.evaluate("support.showing_envs:Corridor", policy=lambda _: 1, episodes=1, save="a.parquet")
     row = pq.read_table("a.parquet").to_pylist()[0]
-    assert (row["value"], row["probabilities"], row["log_probability"]) == (None, None, 0)
+    assert (row["value"], row["probabilities"], row["log_prob"]) == (None, None, 0)

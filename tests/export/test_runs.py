@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.runs import files
 from rollick.workflows.exporting import comparison, graph
 from support.command import TESTS, rollick_command
 from support.config_helpers import write
@@ -22,7 +21,7 @@ from support.exported import Player
 from support.network_envs import BrightSide, Recall
 from support.run_tools import train
 
-KINDS = TESTS / "runs/format_1/kinds"
+KINDS = TESTS / "runs/format_1"
 GAMES = {
     "CartPole": ("CartPole-v1", {}),
     "Pendulum": ("Pendulum-v1", {}),
@@ -42,7 +41,7 @@ def batch_of_one(observation):
 def test_onnx_runtime_alone_plays_as_predict_does(name):
     source, settings = GAMES[name]
     run = train(2, settings, source)
-    player, policy = Player(rollick.export(run, "policy.onnx").file), rollick.load(run)
+    player, policy = Player(rollick.export(run, "policy.onnx").path), rollick.load(run)
     env = gymnasium.make(source) if isinstance(source, str) else source()
     (observation, info), first = env.reset(seed=0), True
     live_state, state = None, np.zeros((1, 16))
@@ -92,8 +91,8 @@ def test_the_metadata_has_the_spaces_and_the_origin_but_no_path(tmp_path):
         "origin": {"kind": "actor_critic", "run_id": manifest["run_id"], "policy": "default", "env": "game.py:make"}
         | {"frame_stack": 2, "steps": manifest["steps"], "selector": "latest"},
     }
-    assert b"private" not in result.file.read_bytes() and bytes(tmp_path) not in result.file.read_bytes()
-    assert rollick.export(run, "again.onnx").file.read_bytes() == result.file.read_bytes()
+    assert b"private" not in result.path.read_bytes() and bytes(tmp_path) not in result.path.read_bytes()
+    assert rollick.export(run, "again.onnx").path.read_bytes() == result.path.read_bytes()
 
 
 GUARD = """
@@ -114,7 +113,7 @@ def test_the_command_needs_no_torch_and_turns_telemetry_off_before_onnx_runtime_
     result = json.loads(rollick_command(*words, PYTHONPATH="hidden", ORT_DISABLE_TELEMETRY="").stdout)
     page = (TESTS.parent / "docs/export.md").read_text(encoding="utf-8")
     assert all(f"`{key}`" in page for key in result)
-    assert (result["file"], result["checkpoint"]) == (
+    assert (result["path"], result["checkpoint"]) == (
         str(Path("policy.onnx").absolute()),
         f"{KINDS}/sac/checkpoints/64",
     )
@@ -139,8 +138,8 @@ def test_a_module_of_a_strangers_run_needs_trust():
     shutil.rmtree(".state")
     with pytest.raises(rollick.InputError, match="--trust-code"):
         rollick.export(run, "policy.onnx")
-    assert b"same.py" not in rollick.export(run, "policy.onnx", trust_code=True).file.read_bytes()
-    assert rollick.export(run, "named.onnx", {"net.encoder": "same.py:Same"}).file.exists()
+    assert b"same.py" not in rollick.export(run, "policy.onnx", trust_code=True).path.read_bytes()
+    assert rollick.export(run, "named.onnx", {"net.encoder": "same.py:Same"}).path.exists()
 
 
 @pytest.mark.parametrize(
@@ -166,8 +165,7 @@ def test_python_code_is_refused_by_name_without_asking_for_trust(env, settings, 
     [
         ("taken.onnx", "exists already"),
         ("link.onnx", "exists already"),
-        ("policy.pt", "ends in .onnx"),
-        ("missing/policy.onnx", "no folder"),
+        ("policy.pt", "end the name in .onnx"),
         ("taken.onnx/policy.onnx", "Not a directory"),
         ("x" * 300 + ".onnx", "too long"),
         ("memory://bucket/policy.onnx", "URI"),
@@ -185,17 +183,20 @@ def test_a_bad_place_is_refused_and_nothing_changes(file, words):
 def test_a_file_that_appears_meanwhile_is_kept(monkeypatch):
     compare = comparison.compare
     monkeypatch.setattr(comparison, "compare", lambda *given: Path("a.onnx").write_text("mine") and compare(*given))
-    with pytest.raises(rollick.InputError, match="appeared"):
+    with pytest.raises(rollick.RunError, match="appeared"):
         rollick.export(KINDS / "dqn", "a.onnx")
-    assert [path.read_text() for path in Path().iterdir()] == ["mine"]
+    assert Path("a.onnx").read_text() == "mine" and len(list(Path().glob("a-*.onnx"))) == 1
+
+
+def test_missing_folders_are_made_and_the_result_is_a_path():
+    assert Path(rollick.export(KINDS / "dqn", "new/folders/a.onnx")).samefile("new/folders/a.onnx")
 
 
 def test_a_full_disk_leaves_no_part_of_a_file(monkeypatch):
-    def write_half(path, data):
-        path.write_bytes(data[:100])
+    def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(files, "write_durably", write_half)
+    monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(rollick.RunError, match="No space left"):
         rollick.export(KINDS / "dqn", "policy.onnx")
     assert not list(Path().iterdir())

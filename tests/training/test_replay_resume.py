@@ -21,7 +21,7 @@ SMALL |= {"algo.n_step": 3, "algo.replay.size": 200, "env.max_episode_steps": 17
 BETA = {"algo.replay.prioritized": True, "algo.replay.beta.steps": 1000}
 RUNS = {
     "dqn": ("CartPole-v1", {**BETA, "algo.epsilon.steps": 900, "algo.target_every": 7, "algo.dueling": True}),
-    "sac": ("Pendulum-v1", {"algo.replay.beta": 0.5, "env.backend": "gymnasium"}),
+    "sac": ("Pendulum-v1", {"algo.replay.beta.steps": 1000, "env.backend": "gymnasium"}),
 }
 
 
@@ -139,7 +139,7 @@ def test_damage_that_checkpoints_share_costs_only_the_rows_up_to_it():
     with pytest.warns(rollick.RollickWarning, match="keeps only the rows after"):
         trainer = rollick.Trainer.restore(run)
     with trainer:
-        assert (trainer.resumed, trainer.metrics["iteration"], len(trainer.parts.learning.buffer)) == ("fresh", 6, 103)
+        assert (trainer.resume, trainer.metrics["iteration"], len(trainer.parts.learning.buffer)) == ("fresh", 6, 103)
         assert trainer.step()["updates"] > run.metrics["updates"]
         assert not read_checkpoint(trainer.save(), to_resume=True).damaged_pieces
 

@@ -21,10 +21,10 @@ def export(
 
     def work() -> Any:
         from rollick import export
-        from rollick.training import layers
+        from rollick.training import reading
 
         with notices(quiet=False):
-            result = export(run, file, layers.from_arguments(settings), policy=policy, trust_code=trust_code)
+            result = export(run, file, reading.from_arguments(settings), policy=policy, trust_code=trust_code)
         if not json:
             show(_describe(result))
         return result.summary()
@@ -33,7 +33,7 @@ def export(
 
 
 def _describe(result: Any) -> str:
-    lines = [f"Wrote {short_path(result.file)} ({count_of(result.size_bytes, 'byte')})"]
+    lines = [f"Wrote {short_path(result.path)} ({count_of(result.size_bytes, 'byte')})"]
     width = max(len(port["name"]) for port in result.inputs + result.outputs)
     for side, ports in (("input", result.inputs), ("output", result.outputs)):
         lines += [

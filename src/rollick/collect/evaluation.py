@@ -21,7 +21,7 @@ from rollick.collect.info_numbers import InfoTally
 from rollick.collect.opinions import Opinions, Outspoken, opinions_of
 from rollick.collect.transcript import Transcript
 from rollick.envs.env import Env
-from rollick.envs.layer import Layer
+from rollick.envs.layer import innermost
 from rollick.policies.policy import Policy
 from rollick.policies.simple import Scripted
 
@@ -44,7 +44,7 @@ class Step:
     agent: str = "agent"
     value: float | None = None
     """The critic's estimate for `observation`, if the policy has one."""
-    log_probability: float = 0.0
+    log_prob: float = 0.0
     probabilities: Floats | None = None
     """Of each discrete choice, if the policy has those."""
 
@@ -83,9 +83,7 @@ def play_episodes(
     """
     for player in policies.values():
         if isinstance(player, Scripted) and player.takes_env:
-            player.env = env
-            while isinstance(player.env, Layer):
-                player.env = player.env.inner
+            player.env = innermost(env)
     if on_step or transcript:
         policies = {name: Outspoken(policy) for name, policy in policies.items()}
     anywhere = [next(iter(policies))] * env.slots
@@ -194,7 +192,7 @@ class _Watcher:
             actions = env.agent_spaces[slot % len(env.agents)].actions
             action = actions.decode_each(self._collector.action[slot, None, : actions.size])[0]
             value, chances = float(opinions.value[slot]), opinions.probabilities[slot, : actions.choices]
-            thoughts: dict[str, Any] = {"log_probability": float(opinions.log_probability[slot])}
+            thoughts: dict[str, Any] = {"log_prob": float(opinions.log_prob[slot])}
             thoughts |= {} if math.isnan(value) else {"value": value}
             self._waiting[slot] = (
                 observation,

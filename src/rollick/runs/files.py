@@ -4,13 +4,13 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from rollick.base.errors import RunError
-
-UNFINISHED = ".unfinished"
+from rollick.base.new_files import UNFINISHED as UNFINISHED
+from rollick.base.new_files import sync_folder as sync_folder
 
 
 @contextmanager
@@ -40,16 +40,6 @@ def link_or_copy(source: Path, path: Path) -> None:
         write_durably(path, source.read_bytes())
 
 
-def sync_folder(folder: Path) -> None:
-    """Makes the names in a folder survive a power cut, on the systems that can."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
 def replace_file(path: Path, data: bytes) -> None:
     draft = path.with_name(f".{path.name}{UNFINISHED}")
     with writing(path):
@@ -66,6 +56,11 @@ def to_json(value: Any, indent: int | None = None) -> str:
         return json.dumps(value, indent=indent, allow_nan=False)
     except ValueError:
         return json.dumps(_finite(value), indent=indent, allow_nan=False)
+
+
+def json_bytes(value: Any) -> bytes:
+    """A whole JSON file."""
+    return to_json(value, indent=2).encode() + b"\n"
 
 
 def _finite(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rollick.algos.cast import Casting, Entry, Recipe, Role, lay_table
+from rollick.algos.cast import Casting, Entry, Recipe, Role, lay_table, pick_policy
 from rollick.algos.learner import Setup
 from rollick.algos.registry import find_algorithm
 from rollick.base.errors import Diverged, InputError, did_you_mean
@@ -19,9 +19,9 @@ from rollick.training.config import Config
 from rollick.training.layers import Layer
 from rollick.training.learning import Learning, file_of
 from rollick.training.policy_configs import recipe_for
-from rollick.training.resolve import stored_layer
 from rollick.training.selfplay.league import League, pool_of
 from rollick.training.stored import open_frozen, own_copy
+from rollick.training.stored_config import stored_layer
 
 _LEAGUE, _CHAMPION = "league.safetensors", "champion.safetensors"
 
@@ -60,6 +60,8 @@ class Lineup:
             raise InputError(
                 f"turns.order names {name}, which is no policy that is trained.{did_you_mean(name, trained)}"
             )
+        for name in (name for name in trained if name not in self._order):
+            raise InputError(f"turns.order leaves out {name}, which would never learn. Add it, or make it frozen.")
         self.learnings = {
             name: Learning(name, role.recipe.algorithm(), setup_for(role), closing) for name, role in trained.items()
         }
@@ -121,17 +123,14 @@ class Lineup:
 
     def start(self, source: Checkpoint) -> None:
         """Each takes `init_from`'s policy of its name, or else its first agent's, or else the only one."""
-        theirs = source.trained_policies()
+        theirs = {name: source.policy(name).agents for name in source.trained_policies()}
         for name, learning in self.learnings.items():
             agent = self.agents[self.roles[name].agents[0]]
-            found = [own for own in theirs if own == name] + [
-                own for own in theirs if agent in source.policy(own).agents
-            ]
-            if not found and len(theirs) > 1:
+            if (found := pick_policy(theirs, name, agent)) is None:
                 raise InputError(
                     f"none of that run's policies ({', '.join(theirs)}) is called {name} or played {agent}."
                 )
-            learning.take_weights(source, (found or theirs)[0])
+            learning.take_weights(source, found)
 
     def begin(self) -> None:
         for learning in self.learnings.values():
@@ -199,6 +198,7 @@ class Lineup:
         first = next(iter(self.learnings.values()))
         lines = first.buffer.describe() | first.learner.describe()
         lines |= {"learner": first.remote.describe()} if first.remote else {}
+        lines |= {"selfplay": self.league.describe()} if self.league else {}
         if len(self.roles) == 1 == len(self.agents):
             return lines
         for name, role in self.roles.items():

@@ -11,7 +11,7 @@ from typing import Any
 
 from rollick.base.errors import InputError, brief
 from rollick.base.registry import Registry
-from rollick.training import layers
+from rollick.training import reading
 
 Presets = Mapping[str, Mapping[str, Any]]
 ADDED: Registry[Presets] = Registry("env with presets", "rollick.presets")
@@ -105,10 +105,18 @@ def _board_game(width: int, envs: int, steps: int, algo: dict[str, Any], selfpla
 
 # A policy that keeps trying every move meets the odd positions in which a narrow one can be trapped.
 _TIC_TAC_TOE = _board_game(
-    128, 512, 3_000_000, {"lr": 2e-3, "entropy_coef": 0.25}, {"noise": 0.25, "opponents": {"current": 1, "random": 0.2}}
+    128,
+    512,
+    3_000_000,
+    {"lr": 2e-3, "entropy_coef": 0.25},
+    {"noise": 0.25, "opponents": {"champion": 0.6, "current": 1, "past": 0.1, "random": 0.2}},
 )
 _CONNECT_FOUR = _board_game(
-    256, 1024, 15_000_000, {"lr": _falling(2e-3), "entropy_coef": 0.1}, {"noise": 0.1, "opponents": {"current": 1}}
+    256,
+    1024,
+    15_000_000,
+    {"lr": _falling(2e-3), "entropy_coef": 0.1},
+    {"noise": 0.1, "opponents": {"champion": 0.6, "current": 1, "past": 0.1, "random": 0.1}},
 )
 
 PRESETS: dict[tuple[str, str], dict[str, Any]] = {
@@ -191,7 +199,7 @@ def register_presets(env_id: str, presets: Presets) -> None:
 def _nested(env_id: str, presets: object) -> dict[str, dict[str, Any]]:
     if not isinstance(presets, Mapping) or not all(isinstance(one, Mapping) for one in presets.values()):
         raise InputError(f"The presets of {env_id} must map algorithms to their settings, not be {brief(presets)}.")
-    return {name: copy.deepcopy(layers.from_mapping(settings).values) for name, settings in presets.items()}
+    return {name: copy.deepcopy(reading.from_mapping(settings).values) for name, settings in presets.items()}
 
 
 def _added(env_id: str) -> dict[str, dict[str, Any]]:

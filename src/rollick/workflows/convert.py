@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from rollick.base import yaml_text
 from rollick.base.errors import InputError, brief, count_of
 from rollick.runs.foreign import refuse_foreign_checkpoint
-from rollick.training import layers
+from rollick.training import reading
+from rollick.training.given import Overrides, ParsedFile, Source, is_config_file, with_env
 from rollick.training.layers import Layer
-from rollick.training.resolve import Overrides, Source, with_env
 from rollick.workflows import console
 from rollick.workflows.converting.recognition import has_own_keys, tool_of
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rollick.workflows.converting.conversion import Conversion
 
 
-def convert(file: str | os.PathLike[str], overrides: Overrides = None, *, lenient: bool = False) -> "Conversion":
+def convert(file: str | os.PathLike[str], /, overrides: Overrides = None, *, lenient: bool = False) -> "Conversion":
     """Reads a config of rl_games, RLlib or the RL Zoo. It imports neither that tool, nor the env, nor named code.
 
     `overrides` are Rollick's keys. With `lenient`, what would be refused is dropped, and listed.
@@ -29,7 +29,7 @@ def convert(file: str | os.PathLike[str], overrides: Overrides = None, *, lenien
     if not isinstance(file, str | os.PathLike) or "\0" in os.fspath(file):
         raise InputError(f"convert takes the path of a file, not {brief(file)}.")
     refuse_foreign_checkpoint(file)
-    path, given = Path(os.path.expanduser(file)), layers.from_mapping(overrides)  # noqa: PTH111 (never raises)
+    path, given = Path(os.path.expanduser(file)), reading.from_mapping(overrides)  # noqa: PTH111 (never raises)
     document = yaml_text.parse(yaml_text.read_text(path), str(path), foreign=True)
     if (tool := tool_of(document.value, path.name)) is None:
         if has_own_keys(document.value):
@@ -46,7 +46,7 @@ def convert(file: str | os.PathLike[str], overrides: Overrides = None, *, lenien
 def in_own_terms(
     source: Source, overrides: Overrides, *, lenient: bool, quiet: bool = False, one_run: bool = False
 ) -> tuple[Source, Overrides]:
-    """For a foreign file: its settings, and the overrides that are left for `tune`. Anything else stays as it is.
+    """For a foreign file: its settings, and the overrides that are left for `tune`. Anything else means what it did.
 
     A pipe is not looked into, since it could not be read again. With `one_run`, a sweep is refused.
     """
@@ -56,11 +56,13 @@ def in_own_terms(
     if not os.path.isfile(name):  # noqa: PTH113 (never raises)
         return source, overrides
     try:
-        document = yaml_text.parse(yaml_text.read_text(path := Path(name)), name, foreign=True)
+        document = yaml_text.parse(text := yaml_text.read_text(path := Path(name)), name, foreign=True)
     except InputError:  # whoever reads it next says what is wrong
         return source, overrides
     if (tool := tool_of(document.value, path.name)) is None:
-        return source, overrides
+        # By Rollick's own rules, only what gets a remark is read otherwise, and the lines of what is merged.
+        is_read_alike = not document.remarks and "<<" not in text
+        return ParsedFile(path, document) if is_read_alike and is_config_file(source) else source, overrides
 
     from rollick.workflows.converting.conversion import convert_document
     from rollick.workflows.converting.points import split_search

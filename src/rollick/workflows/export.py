@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick.base.errors import InputError, brief, require_extra
+from rollick.base.new_files import checked_path, drafted, writing
 from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.policy import Policy
 from rollick.policies.preprocessing import Preprocessed
@@ -16,11 +17,11 @@ from rollick.policies.squashed import SquashedGaussian
 from rollick.runs import locate
 from rollick.runs.checkpoint import Checkpoint
 from rollick.runs.files import to_json
-from rollick.training.layers import from_mapping
+from rollick.training.given import Overrides
 from rollick.training.policy_configs import sections_for
-from rollick.training.resolve import Overrides, stored_layer
+from rollick.training.reading import from_mapping
 from rollick.training.stored import rebuild
-from rollick.workflows.exporting.destination import checked_destination, write_new
+from rollick.training.stored_config import stored_layer
 from rollick.workflows.exporting.runtime import forbid_telemetry
 from rollick.workflows.exporting.signature import Signature
 
@@ -32,7 +33,7 @@ FORMAT = 1
 class Export:
     """A file that was written, and how it compared with the live policy."""
 
-    file: Path
+    path: Path
     size_bytes: int
     checkpoint: str | None
     """None if a policy was given rather than a run."""
@@ -44,14 +45,18 @@ class Export:
     largest_action_error: float
     """Among Box actions of floats, in their own units."""
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def summary(self) -> dict[str, Any]:
         """What `rollick export --json` prints."""
-        return dataclasses.asdict(self) | {"file": str(self.file)}
+        return dataclasses.asdict(self) | {"path": str(self.path)}
 
 
 def export(
     source: Policy | str | os.PathLike[str],
     file: str | os.PathLike[str],
+    /,
     overrides: Overrides = None,
     *,
     policy: str | None = None,
@@ -64,7 +69,7 @@ def export(
     for module in ("onnx", "onnxruntime"):
         require_extra(module, "export", "Export")
     forbid_telemetry()
-    path, saved = checked_destination(file), None
+    path, saved = checked_path(file, (".onnx",)), None
     facts: dict[str, Any] = {"steps": None, "selector": None}
     if not isinstance(source, Policy):
         reference = locate.parse_reference(source)
@@ -87,7 +92,8 @@ def export(
         built.model.metadata_props.add(key=f"rollick.{key}", value=to_json(value))
     data = built.model.SerializeToString()
     agreement = comparison.compare(live, signature, built, data)
-    write_new(path, data)
+    with drafted(path) as draft, writing(path):
+        draft.write_bytes(data)
     return Export(path, len(data), str(saved.path) if saved else None, inputs, outputs, *agreement)
 
 

@@ -4,13 +4,14 @@ import os
 
 from rollick.policies.policy import Policy
 from rollick.runs import locate
-from rollick.training.layers import Layer, from_mapping
-from rollick.training.resolve import Overrides
+from rollick.training.given import Overrides
+from rollick.training.layers import Layer
+from rollick.training.reading import from_mapping
 from rollick.training.stored import rebuild
 
 
 def load(
-    path: str | os.PathLike[str], overrides: Overrides = None, *, policy: str | None = None, trust_code: bool = False
+    path: str | os.PathLike[str], /, overrides: Overrides = None, *, policy: str | None = None, trust_code: bool = False
 ) -> Policy:
     """The policy of a run's latest checkpoint, of RUN@best, RUN@champion or RUN@STEP, or of a checkpoint folder.
 

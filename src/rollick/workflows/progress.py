@@ -11,8 +11,8 @@ from rollick.runs import metrics_log
 from rollick.runs.metrics_log import Metrics
 from rollick.training.config import StopConfig
 from rollick.training.presets import ANY_ENV
-from rollick.training.resolve import config_text
 from rollick.training.selfplay.league import League
+from rollick.training.stored_config import config_text
 from rollick.training.trainer import Trainer
 from rollick.workflows.console import duration, is_terminal, number, say, short_path, sparkline
 from rollick.workflows.run import Run
@@ -96,7 +96,7 @@ class Progress:
                 self._live.close()
 
     def note_evaluation(self, metrics: Metrics) -> None:
-        name = f"eval/{self._trainer.config.eval.metric.removeprefix('eval/')}"
+        name = metrics_log.as_evaluated(self._trainer.config.eval.metric)
         if name in metrics:
             self._evaluated = f"{name} {number(metrics[name])} at step {metrics['steps']:,}"
 
@@ -247,8 +247,8 @@ def _first_lines(trainer: Trainer) -> dict[str, str]:
     }
     if not all(map(env.spaces.fits, env.agent_spaces)):
         lines["spaces"] = f"{env.agents[0]} has {lines['spaces']}; other agents differ"
-    if trainer.resumed:
-        lines |= _resume_lines(trainer, trainer.resumed)
+    if trainer.resume:
+        lines |= _resume_lines(trainer, trainer.resume)
     return lines
 
 

@@ -1,24 +1,30 @@
 """What a sweep's settings say: its space, its search and scheduler, and the config and needs of each trial."""
 
 import functools
+import itertools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rollick.algos.registry import find_algorithm
 from rollick.base import imports, yaml_text
-from rollick.base.config import locate, validate
+from rollick.base.config import Key, locate, validate
 from rollick.base.errors import InputError, brief, warn
 from rollick.base.trust import NamedCode
 from rollick.envs.make import Factory, is_unnamed
 from rollick.placement import shipping
 from rollick.placement.config import WorkersConfig
 from rollick.placement.tasks import Needs
+from rollick.runs.metrics_log import EVAL_PREFIX
 from rollick.runs.storage import uris
 from rollick.training import resolve, search_spaces
+from rollick.training.idle_keys import idle_in_tune
 from rollick.training.implied_workers import is_launched
 from rollick.training.layers import Layer
+from rollick.training.resuming import fixed_keys
+from rollick.training.run_trust import needing_trust
+from rollick.training.search_spaces import RANGES
 from rollick.workflows.tuning.config import TuneConfig
 from rollick.workflows.tuning.leg import BUDGETS, Runner
 from rollick.workflows.tuning.schedulers import Halving, Population, Scheduler
@@ -57,10 +63,11 @@ class Plan:
         self.workers = validate(WorkersConfig, given, settings.origins, ("workers",))
         self.is_on_ray = self.workers.backend == "ray" and config.parallel != 0
         self._resolved: dict[str, dict[str, Any]] = {}
+        self._idle: dict[str, Mapping[Key, str]] = {}
 
     def needing_trust(self) -> list[NamedCode]:
         """Whatever any point could import or contact."""
-        named = [code for probe in self.space.probes() for code in resolve.needing_trust(self.space.settings_at(probe))]
+        named = [code for probe in self.space.probes() for code in needing_trust(self.space.settings_at(probe))]
         if (function := self.config.function) and imports.names_code(function):
             named.append(NamedCode("tune.function", function, {}))
         return list({json.dumps(code): code for code in named}.values())
@@ -82,7 +89,8 @@ class Plan:
             configs = [self.config_at(probe) for probe in self.space.probes()]
         except InputError as error:
             raise InputError("\n".join([str(error), *hints])) from None
-        for hint in hints:
+        self._check_seeds()
+        for hint in [*hints, *self._idle_keys()]:
             warn(hint)
         for config in configs:
             self._check_limits(config.get("stop") if isinstance(config.get("stop"), dict) else {})
@@ -102,6 +110,33 @@ class Plan:
         """Not if the sweep only runs a list of different envs."""
         return self.config.fresh_seeds > 0 or not self._has_several_envs
 
+    def _idle_keys(self) -> list[str]:
+        """Of a trial's keys, those that are idle at each point that sets them. A function may read any."""
+        idle, used = idle_in_tune(self.settings, self.config), set[Key]()
+        probes = [] if self.config.function else list(self.space.probes())
+        found = [(self.space.settings_at(probe), self._idle[json.dumps(probe)]) for probe in probes]
+        for _, own in found:
+            idle |= {key: message for key, message in own.items() if not (self.is_on_ray and key[0] == "workers")}
+        for settings, own in found:
+            used |= {key for key in idle if key[0] != "tune" and key not in own and settings.get(*key) is not None}
+        return [message for key, message in idle.items() if key not in used]
+
+    def _check_seeds(self) -> None:
+        """Points that differ only in `seed` must share no trial, which would count one run as two results."""
+        if (count := self.config.seeds) == 1:
+            return
+        firsts: dict[str, set[int]] = {}
+        for probe in self.space.probes():
+            rest = json.dumps(self.space.settings_at(probe).values | {"seed": None})
+            firsts.setdefault(rest, set()).add(self.first_seed_at(probe))
+        gaps = [later - first for own in firsts.values() for first, later in itertools.pairwise(sorted(own))]
+        is_a_range = any(axis.kind in RANGES and axis.dimensions[0].key == ("seed",) for axis in self.space.axes)
+        if is_a_range or min(gaps, default=count) < count:
+            raise InputError(
+                f"tune.seeds={count} runs each point on its seed and the next {count - 1}, so the values of seed would "
+                f"repeat trials. Use only one of the two, or list seeds that are at least {count} apart."
+            )
+
     def _check_limits(self, stop: Any) -> None:
         budgets = [stop[name] for name in BUDGETS if stop.get(name) is not None]
         if self.config.scheduler != "none" and not (budgets and all(type(own) in (int, float) for own in budgets)):
@@ -117,14 +152,14 @@ class Plan:
                 f"tune.scheduler={self.config.scheduler} pauses all trials at the same {metric}, so that "
                 "metric cannot rank them there. Leave out the scheduler."
             )
-        if metric.startswith("eval/") and not config["eval"]["every_steps"]:
+        if metric.startswith(EVAL_PREFIX) and not config["eval"]["every_steps"]:
             raise InputError(f"tune.metric is {metric}, but the trials hold no evaluations. Set eval.every_steps.")
         if metric.startswith("reward_") and find_algorithm(config["algo"]["name"]).is_offline:
             raise InputError(
                 f"{config['algo']['name']} plays no episodes, so it has no {metric}. Set tune.metric=eval/{metric} "
                 "with an env and eval.every_steps, or name a loss with tune.mode=min."
             )
-        if metric.removeprefix("eval/").startswith("reward_") and config["selfplay"]:
+        if metric.removeprefix(EVAL_PREFIX).startswith("reward_") and config["selfplay"]:
             warn(
                 f"In self-play, {metric} is won against itself and ranks nothing. tune.metric=selfplay/elo is a rough "
                 "guide; a tune.function that plays a fixed opponent is a fair one."
@@ -143,23 +178,27 @@ class Plan:
             return not any(key[:1] in (("seed",), ("stop",)) for key in keys)
         configs = [self.config_at(probe) for probe in self.space.probes() if probe.branch == branch]
         sections = [own["algo"] for config in configs for own in (config, *config["policies"].values())]
-        fixed = [key for name in {own["name"] for own in sections if "name" in own} for key in resolve.fixed_keys(name)]
+        fixed = [key for name in {own["name"] for own in sections if "name" in own} for key in fixed_keys(name)]
         return all(key[:1] == ("algo",) and all(key[: len(own)] != own[: len(key)] for own in fixed) for key in keys)
 
     def config_at(self, choice: Choice) -> dict[str, Any]:
         """Complete, unless it is for the user's function. Do not change it."""
         if (identity := json.dumps(choice)) not in self._resolved:
             settings = self.space.settings_at(choice)
-            self._resolved[identity] = settings.values if self.config.function else self._complete(settings)
+            if self.config.function:
+                self._resolved[identity] = settings.values
+            else:
+                plan = self._plan_trial(settings)
+                self._resolved[identity], self._idle[identity] = plan.config.model_dump(), plan.idle_keys
         return self._resolved[identity]
 
-    def _complete(self, settings: Layer) -> dict[str, Any]:
+    def _plan_trial(self, settings: Layer) -> resolve.Plan:
         """The sweep holds the cluster, so a trial has only the workers that it asks for by number."""
         own: dict[str, Any] = {"backend": "process", "address": None}
         if self.is_on_ray and settings.get("workers", "count") not in (None, 0, "auto"):
             own["backend"] = "ray"
         placed = settings.under(Layer({"workers": own, "storage": None}))
-        return resolve.plan_new_run({}, placed, False).config.model_dump()
+        return resolve.plan_new_run({}, placed, False)
 
     def first_seed_at(self, choice: Choice) -> int:
         seed = self.space.settings_at(choice).get("seed") or 0
