@@ -28,6 +28,7 @@ CASES = [
     ("bc", 130, Box(-1, 1, (17,)), 129, {"shared": True}, {"min_log_std": 0}),
     ("iql", SECRET, MIXED, 65, ODD | {"critic_only": ["secret"]}, {"tau": 0.2, "max_weight": 2}),
     ("iql", 4, Discrete(3), 200, {"shared": True}, {"expectile": 0.9, "beta": 0.5}),
+    ("dqn", 9, Discrete(70), 131, {"hidden": [401, 200]}, {}),
 ]
 
 

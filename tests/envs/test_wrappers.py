@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
 
@@ -123,3 +124,15 @@ def test_a_wrapper_whose_statistics_would_be_lost_gets_a_warning(name):
 def test_another_level_of_minigrid_keeps_the_runs_wrappers():
     run = rollick.train("MiniGrid-Empty-5x5-v0", TINY | {"preset": "auto", "workers.count": 0}, quiet=True)
     assert rollick.evaluate(run, env="MiniGrid-Empty-6x6-v0", episodes=1).episodes == 1
+
+
+def test_gymnasiums_checks_go_once_they_have_passed_and_all_other_wrappers_stay():
+    def chain(env):
+        return [type(env).__name__, *(chain(env.env) if isinstance(env, gymnasium.Wrapper) else ())]
+
+    env = build("CartPole-v1", backend="gymnasium", wrappers=[CLIP], max_episode_steps=6)
+    env.reset([0, 1])
+    assert chain(env.envs[1]) == ["ClipReward", "TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "CartPoleEnv"]
+    for _ in range(6):
+        env.step(np.zeros((2, 1), np.float32))
+    assert chain(env.envs[1]) == ["ClipReward", "TimeLimit", "CartPoleEnv"] and env.timestep.last.all()

@@ -30,7 +30,7 @@ def test_a_rows_result_does_not_depend_on_the_batch_around_it():
     scramble(learner, 0)
     policy, observations = learner.policy, np.random.default_rng(0).normal(size=(1000, 7))
     actions, values = policy.predict(observations)[0], policy.value(observations)
-    for rows in (slice(0, 0), slice(999, None), slice(3, 68), slice(None, None, -7)):
+    for rows in (slice(0, 0), slice(999, None), slice(5, 9), slice(3, 68), slice(None, None, -7)):
         np.testing.assert_array_equal(policy.predict(observations[rows])[0], actions[rows])
         np.testing.assert_array_equal(policy.value(observations[rows]), values[rows])
 

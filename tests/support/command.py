@@ -12,7 +12,7 @@ TESTS = Path(__file__).parent.parent
 
 def environment(**more):
     """The variables for a child process, in which `support` can be imported."""
-    return {**os.environ, "PYTHONPATH": str(TESTS), **more}
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (TESTS, TESTS.parent / "src"))), **more}
 
 
 def rollick_command(*arguments, status=0, **variables):

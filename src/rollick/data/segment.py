@@ -88,6 +88,11 @@ class Segment:
     first_column: int = 0
     """Its place among all the policy's columns, where workers hand over their segments one by one."""
 
+    @classmethod
+    def example(cls, spaces: Spaces) -> "Segment":
+        """Two rows in two columns. A kernel that is called on it compiles at the start, and not in the run's time."""
+        return cls(Rows.zeros(2, 2, spaces), np.full(2, 2, np.int64), np.zeros((2, 2, 0), np.float32), SegmentShape(1))
+
     def acted(self) -> Flags:
         """The rows to learn from: those with an action, other than the overlap that the next segment has too."""
         own = np.arange(len(self.rows.last))[:, None] < self.length - self.shape.overlap

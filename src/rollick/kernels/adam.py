@@ -17,6 +17,11 @@ _SMALLEST_PIECE = 4096
 _NEGLIGIBLE = 1e-30  # smaller moments become zero, since arithmetic on denormal numbers is very slow
 
 
+def clipping_scale(norm: float, limit: float | None) -> float:
+    """What a gradient of this norm is multiplied by, to stay within the limit."""
+    return min(1.0, (limit or math.inf) / (norm + 1e-6))
+
+
 @inner
 def pieces(length: int) -> tuple[int, int]:
     """How many pieces there are, and their size in whole cache lines."""

@@ -13,7 +13,7 @@ from rollick.base.config import Count, NotNegative, Positive
 from rollick.base.schedules import Share
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.returns import n_step_errors
-from rollick.data.segment import PRIORITY, Rows, Segment, SegmentShape
+from rollick.data.segment import PRIORITY, Segment
 from rollick.policies.q_policy import QPolicy
 from rollick.policies.towers import Towers
 
@@ -40,8 +40,7 @@ class ApexPolicy(QPolicy):
     def __init__(self, network: Towers, setup: Setup) -> None:
         super().__init__(network, head_of(setup))
         self._config: ApexConfig = setup.algo
-        rows = Rows.zeros(2, 1, setup.spaces)  # so that compiling is part of the start, and not of the run's time
-        segment = Segment(rows, np.full(1, 2, np.int64), np.zeros((2, 1, 0), np.float32), SegmentShape(1))
+        rows = (segment := Segment.example(setup.spaces)).rows
         n_step_errors(segment, rows.reward, rows.reward, rows.reward, 1.0, 1)
 
     def exploration_in(self, collector: int, collectors: int) -> float:

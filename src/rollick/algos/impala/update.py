@@ -12,7 +12,7 @@ from rollick.base.arrays import Floats, Integers
 from rollick.base.errors import Diverged
 from rollick.base.schedules import value_at
 from rollick.data.returns import generalised_advantages, v_trace
-from rollick.data.segment import Rows, Segment, SegmentShape
+from rollick.data.segment import Segment
 from rollick.data.sequences import Sequences
 from rollick.data.spaces import Inputs
 from rollick.policies.distributions import log_probabilities
@@ -24,9 +24,8 @@ class IMPALALearner(ActorCriticLearner):
 
     def __init__(self, setup: Setup, network: Network) -> None:
         super().__init__(setup, network)
-        # So that compiling is part of the start, and not of the run's time.
-        rows, actions = Rows.zeros(2, 1, setup.spaces), setup.spaces.actions
-        segment = Segment(rows, np.full(1, 2, np.int64), np.zeros((2, 1, 0), np.float32), SegmentShape(1))
+        segment = Segment.example(setup.spaces)
+        rows, actions = segment.rows, setup.spaces.actions
         v_trace(segment, rows.reward, rows.reward, rows.reward, rows.reward, 1.0, 1.0)
         outputs = np.zeros((2, actions.outputs), np.float32)
         log_probabilities(actions, outputs, network.log_std(), rows.mask[:, 0], rows.action[:, 0], np.arange(2))

@@ -16,8 +16,9 @@ from rollick.base.config import Count, Fraction, NotNegative, Positive
 from rollick.base.errors import Diverged, RunError
 from rollick.base.schedules import Rate, Scheduled
 from rollick.data.returns import RewardShaping, generalised_advantages
-from rollick.data.segment import Rows, Segment, SegmentShape
+from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Inputs
+from rollick.kernels.adam import clipping_scale
 from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.architecture import Architecture
 from rollick.policies.network import Network, make_network, torch_reason
@@ -62,9 +63,7 @@ class ActorCriticLearner(StandardLearner):
         self.needs_warm_up = self._normalises or config.normalize_values
         self.optimiser_steps = 0
 
-        # Each kernel is called once, so that compiling it is part of the start and not of the run's time.
-        rows = Rows.zeros(2, 2, setup.spaces)
-        segment = Segment(rows, np.full(2, 2, np.int64), np.zeros((2, 2, 0), np.float32), SegmentShape(1))
+        rows = (segment := Segment.example(setup.spaces)).rows
         generalised_advantages(segment, rows.reward, rows.reward, 1.0, 1.0)
         (normaliser := Normaliser(2)).update(rows.reward, np.arange(2))
         normaliser.standardise(rows.reward)
@@ -100,7 +99,7 @@ class ActorCriticLearner(StandardLearner):
 
     def _descend(self, losses: Losses, rate: float) -> None:
         self.optimiser_steps += 1
-        scale = min(1.0, (self.config.max_grad_norm or math.inf) / (losses.grad_norm + 1e-6))
+        scale = clipping_scale(losses.grad_norm, self.config.max_grad_norm)
         self.surrogate.apply_gradients(self.optimiser_steps, scale, rate)
 
     def _take_in(self, raw: Inputs, rows: Integers) -> None:

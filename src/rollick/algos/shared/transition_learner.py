@@ -15,6 +15,7 @@ from rollick.base.schedules import Scheduled, value_at
 from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Inputs
 from rollick.data.transitions import Transitions
+from rollick.kernels.adam import clipping_scale
 from rollick.policies.network import check_shapes
 from rollick.policies.normaliser import Normaliser
 from rollick.policies.standard import StandardPolicy
@@ -73,8 +74,7 @@ class TransitionLearner(StandardLearner):
                 f"Learning diverged: the loss of the {name} or its gradient is not finite. Lower algo.lr, or scale "
                 "large rewards down with algo.reward.scale."
             )
-        scale = min(1.0, (self.config.max_grad_norm or math.inf) / (norm + 1e-6))
-        self.optimisers[name].step(self.updates, rate, scale)
+        self.optimisers[name].step(self.updates, rate, clipping_scale(norm, self.config.max_grad_norm))
 
     def rate(self, steps: int) -> float:
         return self.adjust_rate(value_at(self.config.lr, steps))
