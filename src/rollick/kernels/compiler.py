@@ -18,6 +18,7 @@ from numba import extending
 from numba.core import caching
 
 from rollick.base.machine import cache_root
+from rollick.kernels.link_only import LinkOnly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,7 +51,7 @@ def reduction(function: Function) -> Function:
 
 
 def _inner(function: Function, fast_math: set[str]) -> Function:
-    dispatcher = numba.njit(function, fastmath=fast_math, no_cpython_wrapper=True, **_OPTIONS)
+    dispatcher = numba.njit(function, fastmath=fast_math, no_cpython_wrapper=True, pipeline_class=LinkOnly, **_OPTIONS)
     # Numba would compile the function again for each constant that it is called with.
     template_for = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: template_for(tuple(map(numba.types.unliteral, args)), kws)
