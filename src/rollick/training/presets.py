@@ -1,7 +1,7 @@
 """Tuned settings for known envs, by env id and algorithm. `stop.steps` is the preset's budget.
 
-They are tuned on seeds from 100 up, and benchmarks/scores.py reports on seeds from 0. No rate falls to zero,
-so a run that is extended goes on learning.
+They are tuned on seeds from 100 up, as in benchmarks/tuning, and benchmarks/scores.py reports on seeds from 0.
+No rate falls to zero, so a run that is extended goes on learning.
 """
 
 import copy
@@ -130,7 +130,11 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "net": {"log_std_init": 1.0},
         "stop": {"steps": 400_000},
     },
-    ("Pendulum-v1", "ppo"): {"algo": {"lr": _falling(5e-4)}, "stop": {"steps": 500_000}},
+    ("Pendulum-v1", "ppo"): {
+        "env": {"count": 8},
+        "algo": {"lr": _falling(1e-3), "gamma": 0.95, "rollout": 256, "minibatch": 64},
+        "stop": {"steps": 100_000},
+    },
     ("LunarLander-v3", "ppo"): _LANDER,
     ("LunarLanderContinuous-v3", "ppo"): _LANDER,
     ("HalfCheetah-v5", "ppo"): _RUNNER,
@@ -141,8 +145,8 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("*NoFrameskip-v4", "ppo"): _ATARI,
     ("pettingzoo.classic.tictactoe_v3:env", "ppo"): _TIC_TAC_TOE,
     ("pettingzoo.classic.connect_four_v3:env", "ppo"): _CONNECT_FOUR,
-    ("Acrobot-v1", "dqn"): _small_dqn(150_000, 1e-3, n_step=3, minibatch=256),
-    ("CartPole-v1", "dqn"): _small_dqn(100_000, 2e-3),
+    ("Acrobot-v1", "dqn"): _small_dqn(100_000, 1e-3, n_step=3),
+    ("CartPole-v1", "dqn"): _small_dqn(50_000, 2e-3, n_step=10, normalize_observations=True),
     # Its velocity is a hundredth of its position.
     ("MountainCar-v0", "dqn"): _small_dqn(200_000, 2e-3, normalize_observations=True),
     ("ALE/*", "dqn"): _ATARI_DQN,
