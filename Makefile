@@ -6,7 +6,9 @@ BIN := .venv/bin
 demo: .venv/base-installed
 	$(BIN)/rollick train CartPole-v1
 
+# Hundreds of tests start a process, and where Python may not write bytecode, each would compile Rollick anew.
 test: .venv/dev-installed
+	$(BIN)/python -m compileall -q src tests/support
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
 lint: .venv/dev-installed
