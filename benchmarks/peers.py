@@ -7,7 +7,7 @@ from pathlib import Path
 _HERE = Path(__file__).parent
 REQUIREMENTS = {
     "sb3": ["stable-baselines3==2.9.2", "gymnasium[mujoco]", "ale-py", "opencv-python-headless"],
-    "sbx": ["sbx-rl==0.28.0"],
+    "sbx": ["sbx-rl==0.28.0", "gymnasium[mujoco]"],
     "rllib": ["ray[rllib]==2.61.0", "torch", "pettingzoo", "pygame-ce"],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
 }

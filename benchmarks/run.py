@@ -27,9 +27,9 @@ class Result(NamedTuple):
     peak_megabytes: float
 
 
-def run_process(command: list[str], empty_cache: bool) -> Result:
+def run_process(command: list[str], entry: Entry) -> Result:
     with tempfile.TemporaryDirectory() as folder:
-        variables = os.environ | ({"ROLLICK_CACHE_DIR": folder} if empty_cache else {})
+        variables = os.environ | entry.variables | ({"ROLLICK_CACHE_DIR": folder} if entry.empty_cache else {})
         output, messages = Path(folder, "stdout"), Path(folder, "stderr")
         with output.open("w") as stdout, messages.open("w") as stderr:
             started = time.perf_counter()
@@ -52,7 +52,7 @@ def run_process(command: list[str], empty_cache: bool) -> Result:
 def run_entry(entry: Entry, seed: int, threads: int | str) -> Result:
     commands = [entry.command(seed, threads)] * entry.copies
     with ThreadPoolExecutor(entry.copies) as pool:
-        results = list(pool.map(lambda command: run_process(command, entry.empty_cache), commands))
+        results = list(pool.map(lambda command: run_process(command, entry), commands))
     return results[0]._replace(steps_per_second=fmean(result.steps_per_second for result in results))
 
 
@@ -66,8 +66,8 @@ def measure(workload: Workload, rounds: int) -> dict[str, tuple[int | str, list[
     compileall.compile_dir(Path(__file__).parent.parent / "src", quiet=1)  # as pip does for the peers
     for entry in workload.entries:  # installs the peers and fills Rollick's cache, before anything is timed
         command = entry.command(0, entry.threads[0])
-        if entry.peer is None and not entry.empty_cache:
-            run_process(command, empty_cache=False)
+        if entry.name.startswith("Rollick") and not entry.empty_cache:
+            run_process(command, entry)
     results = {entry.name: {threads: [] for threads in entry.threads} for entry in workload.entries}
     for seed in range(rounds):
         for entry in workload.entries:

@@ -26,6 +26,7 @@ class Entry:
     empty_cache: bool = False
     copies: int = 1
     """How many run at once. The speed is their mean."""
+    variables: dict[str, str] = field(default_factory=dict)
 
     def command(self, seed: int, threads: int | str) -> list[str]:
         python = python_for(self.peer)
@@ -58,6 +59,15 @@ def rollick(name: str, threads: tuple[int | str, ...] = ("auto",), copies: int =
 
 def sb3(name: str, **options: Any) -> Entry:
     return Entry(f"SB3, {name}", "sb3_ppo", "sb3", options, threads=(1, 2))
+
+
+def sbx(name: str, **options: Any) -> Entry:
+    return Entry(f"SBX, {name}", "sb3_ppo", "sbx", {"library": "sbx", **options}, threads=(1,))
+
+
+def limit(what: str, task: str) -> Entry:
+    """What the matmuls or the envs alone do on all cores. A ratio to it is the share of that limit."""
+    return Entry(f"The {what} alone", f"{what}_alone", options={"task": task})
 
 
 def off_policy(name: str, task: str) -> Entry:
@@ -124,7 +134,12 @@ PYTHON_ENV = rollick(", Gymnasium's env (W1g)", env__backend="gymnasium")
 WORKERS = rollick(", Gymnasium's env, two workers (W1g)", env__backend="gymnasium", workers__count=2)
 SB3, SB3_VECTOR = sb3("stock"), sb3("NumPy vector env", vector=True)
 REJAX = Entry("rejax", "rejax_ppo", "rejax")
-ENV_ALONE = Entry("The env alone", "env_alone", threads=(1,))
+# LLVM compiles for a Haswell, so not one instruction of AVX-512 is left. The peers keep theirs.
+HASWELL = {"ROLLICK_SIMD": "avx2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+AVX2 = replace(rollick(", AVX2 only"), variables=HASWELL)
+W1_PEERS = [SB3, SB3_VECTOR, sbx("NumPy vector env", vector=True), REJAX, limit("matmul", "cartpole")]
+W1_OTHERS = [rollick(", one thread", (1,)), AVX2, TORCH, PYTHON_ENV, WORKERS]
+ENV_ALONE = limit("env", "cartpole")
 SHARING = [
     (rollick(f"{name}, two runs at once", copies=2, **options), rollick(name, **options))
     for name, options in (("", {}), (", torch backend", {"net__backend": "torch"}))
@@ -133,23 +148,29 @@ SCALING = [(sleepy(backend, 16), sleepy(backend, 1)) for backend in ("process", 
 
 WORKLOADS = {
     "W1": Workload(
-        [COMPILED, SB3, rollick(", one thread", (1,)), REJAX, TORCH, SB3_VECTOR, PYTHON_ENV, WORKERS],
-        [(COMPILED, SB3), (COMPILED, SB3_VECTOR), (COMPILED, REJAX), (TORCH, SB3), (PYTHON_ENV, SB3), (WORKERS, SB3)],
+        [COMPILED, *W1_PEERS, *W1_OTHERS, ENV_ALONE],
+        [*((COMPILED, peer) for peer in W1_PEERS), *((own, SB3) for own in W1_OTHERS), (WORKERS, ENV_ALONE)],
     ),
-    "W1g": against([PYTHON_ENV, WORKERS], [SB3, ENV_ALONE]),
     "W2": against(
         [Entry("Rollick", None), Entry("Rollick, very first run", None, empty_cache=True)],
-        [sb3("Zoo settings", solve=True)],
+        [sb3("Zoo settings", solve=True), sbx("Zoo settings", solve=True), replace(REJAX, options={"solve": True})],
         by_wall_time=True,
     ),
-    "W3": against([rollick("", task="sac")], [off_policy("SB3", "sac"), off_policy("SBX", "sac")]),
+    "W3": against(
+        [rollick("", task="sac")], [off_policy("SB3", "sac"), off_policy("SBX", "sac"), limit("matmul", "sac")]
+    ),
     "W4": against(
         [rollick("", task="dqn"), rollick(", with double Q-learning", task="dqn", algo__double=True)],
-        [off_policy("SB3", "dqn")],
+        [off_policy("SB3", "dqn"), off_policy("SBX", "dqn"), limit("matmul", "dqn")],
     ),
     "W5": against(
         [rollick(", two workers", task="cheetah", workers__count=2), rollick(", no workers", task="cheetah")],
-        [sb3("stock", task="cheetah"), sb3("an env a process", task="cheetah", processes=True)],
+        [
+            sb3("stock", task="cheetah"),
+            sb3("an env a process", task="cheetah", processes=True),
+            sbx("stock", task="cheetah"),
+            limit("env", "cheetah"),
+        ],
     ),
     "W6": against(
         [

@@ -1,6 +1,7 @@
-"""rejax's PPO, compiled whole by JAX. Compiling is not timed, and the reward is that of an evaluation at the end."""
+"""rejax's PPO, compiled whole by JAX. Its rewards are those of evaluations, since it logs no training episodes."""
 
 import time
+from typing import Any
 
 import jax
 from rejax import PPO
@@ -8,8 +9,28 @@ from rejax import PPO
 import work
 
 
-def main() -> None:
-    task, options = work.request()
+# The values that rejax publishes for CartPole.
+TUNED = {"num_envs": 5, "num_steps": 100, "num_epochs": 5, "num_minibatches": 5, "learning_rate": 7.5e-4}
+TUNED |= {"max_grad_norm": 0.5, "agent_kwargs": {"activation": "tanh"}}
+TUNED_BUDGET, EVALUATE_EVERY = 100_000, 10
+
+
+def solve(task: work.Task, options: dict[str, Any]) -> None:
+    algo = PPO.create(env=task.env, **TUNED)
+
+    @jax.jit
+    def train(start: Any) -> tuple[Any, Any]:
+        state = jax.lax.fori_loop(0, EVALUATE_EVERY, lambda _, now: algo.train_iteration(now), start)
+        return state, algo.eval_callback(algo, state, state.rng)[1].mean()
+
+    state, reward = algo.init_state(jax.random.PRNGKey(options["seed"])), 0.0
+    while reward < work.SOLVED_REWARD and state.global_step < TUNED_BUDGET:
+        state, reward = train(state)
+    work.report(int(state.global_step), int(state.actor_ts.step), float(reward))
+
+
+def run_steadily(task: work.Task, options: dict[str, Any]) -> None:
+    """Compiling is not timed."""
     algo = PPO.create(
         env=task.env,
         num_envs=task.envs,
@@ -35,4 +56,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    task, options = work.request()
+    (solve if options.get("solve") else run_steadily)(task, options)

@@ -1,5 +1,6 @@
-"""Stable-Baselines3's PPO: at a steady rate, or until CartPole is solved."""
+"""PPO of Stable-Baselines3, or of SBX, its port to JAX: at a steady rate, or until CartPole is solved."""
 
+import importlib
 import time
 from typing import Any
 
@@ -59,6 +60,12 @@ def recent_reward(model: PPO) -> float | None:
     return float(np.mean([episode["r"] for episode in model.ep_info_buffer])) if model.ep_info_buffer else None
 
 
+def gradient_steps_of(model: PPO) -> int:
+    if isinstance(model, PPO):
+        return int(next(iter(model.policy.optimizer.state.values()))["step"])
+    return int(model.policy.actor_state.step)
+
+
 class Watcher(BaseCallback):
     """Notes when each iteration starts, and may stop once the env is solved."""
 
@@ -96,11 +103,12 @@ def main() -> None:
         settings = {"n_steps": task.rollout, "n_epochs": task.epochs, "batch_size": task.minibatch}
         settings, budget = settings | {"learning_rate": work.RATE}, task.iterations * task.envs * task.rollout
     policy, watcher = "CnnPolicy" if task.env.startswith("ALE/") else "MlpPolicy", Watcher(solve)
-    model = PPO(policy, make_envs(task, options), seed=options["seed"], device="cpu", **settings)
+    algorithm = importlib.import_module(options.get("library", "stable_baselines3")).PPO
+    model = algorithm(policy, make_envs(task, options), seed=options["seed"], device="cpu", **settings)
     model.learn(budget, watcher)
+    gradient_steps = gradient_steps_of(model)  # this waits for JAX
     seconds = time.perf_counter() - watcher.starts[task.warm_up_iterations]
     timed_steps = model.num_timesteps - task.warm_up_iterations * model.n_steps * model.n_envs
-    gradient_steps = int(next(iter(model.policy.optimizer.state.values()))["step"])
     work.report(model.num_timesteps, gradient_steps, recent_reward(model), steps_per_second=timed_steps / seconds)
 
 
