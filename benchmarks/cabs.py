@@ -13,6 +13,11 @@ from rollick.tasks.cabs.planning import Plan
 from rollick.tasks.cabs.world import DAY_HOURS, WAIT, World
 
 
+def earnings(world, scores=None):
+    """Of a whole episode, which starts at any place and hour. Without scores, the driver is the optimal one."""
+    return float(Plan(world, scores).values[-1].mean())
+
+
 def discounted_scores(world, discount):
     """The action values at which Q-learning with this discount [place, clock, action] would settle."""
     expected_best, values = Plan(world, hours=0).expected_best, np.zeros(world.reward.shape[:2])
@@ -35,11 +40,11 @@ def scores_of(policy, world):
 
 
 def show(title, world, drivers):
-    optimum = Plan(world).earnings
+    optimum = earnings(world)
     print(f"{title}: the optimum is {optimum:.1f}")
     for name, scores in drivers.items():
-        earnings = Plan(world, scores).earnings
-        print(f"  {name:<28} {earnings:8.1f} {earnings / optimum:7.1%}")
+        earned = earnings(world, scores)
+        print(f"  {name:<28} {earned:8.1f} {earned / optimum:7.1%}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """The env follows its rules, and drivers earn in it what the dynamic programming says."""
 
-import runpy
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -11,8 +9,7 @@ from rollick import InputError
 from rollick.collect.evaluation import Quota, play_episodes
 from rollick.policies.simple import RandomPolicy, Scripted
 from rollick.tasks.cabs import Cabs, Greedy, Optimal
-from rollick.tasks.cabs.planning import Plan
-from support.command import TESTS
+from support.cab_benchmark import earnings, scores_of
 
 pytestmark = pytest.mark.xdist_group("cabs")
 RIDES = [(start, end) for start in range(5) for end in range(5) if start != end]
@@ -69,7 +66,7 @@ def test_a_driver_earns_what_is_planned(env, driver):
     policy = Scripted(driver, "--policy", env.spaces)
     policy.starts_anew = True
     rewards = [episode.reward for episode in play(env, policy, 50, at_once=1)]
-    planned = Plan(env.world, env.world.reward if driver is Greedy else None).earnings
+    planned = earnings(env.world, env.world.reward if driver is Greedy else None)
     assert abs(np.mean(rewards) - planned) < 4 * stats.sem(rewards) < 0.05 * planned
 
 
@@ -82,10 +79,10 @@ def test_the_picture_shows_the_present_state(env):
 def test_the_preset_soon_beats_the_greedy_driver(env):
     settings = {"env.kwargs.world_seed": 10, "stop.steps": 200_000, "threads": 1}
     policy = rollick.load(rollick.train("rollick/Cabs-v0", settings, quiet=True))
-    scores = runpy.run_path(TESTS.parent / "benchmarks/cabs.py")["scores_of"](policy, env.world)
-    rewards, exact = [episode.reward for episode in play(env, policy, 64)], Plan(env.world, scores).earnings
+    scores = scores_of(policy, env.world)
+    rewards, exact = [episode.reward for episode in play(env, policy, 64)], earnings(env.world, scores)
     assert abs(np.mean(rewards) - exact) < 4 * stats.sem(rewards)
-    assert exact > 1.1 * Plan(env.world, env.world.reward).earnings
+    assert exact > 1.1 * earnings(env.world, env.world.reward)
 
 
 @pytest.mark.parametrize(

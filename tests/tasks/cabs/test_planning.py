@@ -10,6 +10,7 @@ from scipy import stats
 
 from rollick.tasks.cabs.planning import Plan
 from rollick.tasks.cabs.world import World
+from support.cab_benchmark import earnings
 
 MEANS, MOST, PERIOD, HOURS = (0.5, 4, 2), 5, 4, 9
 RIDES = [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)]
@@ -52,4 +53,4 @@ def test_values_equal_those_of_a_sum_over_every_set_of_requests(seed, is_optimal
 def test_a_world_seed_means_the_same_in_every_release():
     travel = World.from_seed(0).travel_hours
     assert (travel.min(), travel.max(), travel[0, 0, :5].tolist()) == (1, 11, [6, 1, 4, 4, 8])
-    assert Plan(World.from_seed(10)).earnings == pytest.approx(2598.4, abs=0.05)
+    assert earnings(World.from_seed(10)) == pytest.approx(2598.4, abs=0.05)

@@ -38,11 +38,6 @@ class Plan:
             worth = self.action_values(left)
             self.values[left] = self.expected_best(worth) if chances is None else (chances * worth).sum(axis=2)
 
-    @property
-    def earnings(self) -> float:
-        """Of a whole episode, which starts at any place and hour."""
-        return float(self.values[-1].mean())
-
     def action_values(self, left: int, where: tuple[int, ...] = ()) -> Doubles:
         """[place, clock, action], or [action] where a place and a clock are given."""
         world = self._world
