@@ -1,4 +1,4 @@
-"""The roles that can be replaced, and how to register a replacement. See docs/python.md and docs/envs.md."""
+"""The roles that can be replaced, and how to register a replacement. See docs/new_algorithm.md and docs/own_envs.md."""
 
 from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup, Update
 from rollick.algos.registry import register_algorithm
@@ -12,6 +12,7 @@ from rollick.envs.make import register_env
 from rollick.envs.numba_env import NumbaEnv, normal, uniform
 from rollick.kernels.compiler import inner as inner_kernel
 from rollick.kernels.compiler import kernel
+from rollick.kernels.random import uniform_each
 from rollick.placement.errands import spread
 from rollick.policies.custom_modules import register_network
 from rollick.policies.policy import Decision, Policy
@@ -43,4 +44,5 @@ __all__ = [
     "require_extra",
     "spread",
     "uniform",
+    "uniform_each",
 ]
