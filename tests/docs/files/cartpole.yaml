@@ -1,0 +1,1 @@
+env: CartPole-v1

@@ -1,0 +1,5 @@
+import gymnasium
+
+
+def make_ant():
+    return gymnasium.make("Pendulum-v1")
