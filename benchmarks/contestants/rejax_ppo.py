@@ -8,7 +8,6 @@ from rejax import PPO
 
 import work
 
-
 # The values that rejax publishes for CartPole.
 TUNED = {"num_envs": 5, "num_steps": 100, "num_epochs": 5, "num_minibatches": 5, "learning_rate": 7.5e-4}
 TUNED |= {"max_grad_norm": 0.5, "agent_kwargs": {"activation": "tanh"}}

@@ -88,11 +88,6 @@ class Segment:
     first_column: int = 0
     """Its place among all the policy's columns, where workers hand over their segments one by one."""
 
-    @classmethod
-    def example(cls, spaces: Spaces) -> "Segment":
-        """Two rows in two columns. A kernel that is called on it compiles at the start, and not in the run's time."""
-        return cls(Rows.zeros(2, 2, spaces), np.full(2, 2, np.int64), np.zeros((2, 2, 0), np.float32), SegmentShape(1))
-
     def acted(self) -> Flags:
         """The rows to learn from: those with an action, other than the overlap that the next segment has too."""
         own = np.arange(len(self.rows.last))[:, None] < self.length - self.shape.overlap
@@ -133,3 +128,8 @@ def join_segments(parts: Sequence[Segment]) -> Segment:
     examples = {name: array for part in parts for name, array in part.extras.items()}
     extras = {name: side_by_side([extra_of(part, name, like) for part in parts]) for name, like in examples.items()}
     return Segment(rows, length, state, parts[0].shape, extras, parts[0].first_column)
+
+
+def example_segment(spaces: Spaces) -> Segment:
+    """Two rows in two columns. A kernel that is called on it compiles at the start, and not in the run's time."""
+    return Segment(Rows.zeros(2, 2, spaces), np.full(2, 2, np.int64), np.zeros((2, 2, 0), np.float32), SegmentShape(1))

@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parent.parent
-_WITHOUT_KERNELS = ("cli", "tasks", "workflows", "training", "placement", "runs")
+_WITHOUT_KERNELS = ("cli", "tasks", "extend.py", "workflows", "training", "placement", "runs")
 
 
 def kernel(function: Function) -> Function:

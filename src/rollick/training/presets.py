@@ -148,7 +148,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("Acrobot-v1", "dqn"): _small_dqn(100_000, 1e-3, n_step=3),
     ("CartPole-v1", "dqn"): _small_dqn(50_000, 2e-3, n_step=10, normalize_observations=True),
     # Its velocity is a hundredth of its position.
-    ("MountainCar-v0", "dqn"): _small_dqn(200_000, 2e-3, normalize_observations=True),
+    ("MountainCar-v0", "dqn"): _small_dqn(120_000, 4e-3, normalize_observations=True),
     ("ALE/*", "dqn"): _ATARI_DQN,
     ("*NoFrameskip-v4", "dqn"): _ATARI_DQN,
     ("CartPole-v1", "impala"): {"algo": {"lr": _falling(1e-3)}, "stop": {"steps": 500_000}},

@@ -13,7 +13,7 @@ from rollick.base.config import Count, NotNegative, Positive
 from rollick.base.schedules import Share
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.returns import n_step_errors
-from rollick.data.segment import PRIORITY, Segment
+from rollick.data.segment import PRIORITY, Segment, example_segment
 from rollick.policies.q_policy import QPolicy
 from rollick.policies.towers import Towers
 
@@ -40,7 +40,7 @@ class ApexPolicy(QPolicy):
     def __init__(self, network: Towers, setup: Setup) -> None:
         super().__init__(network, head_of(setup))
         self._config: ApexConfig = setup.algo
-        rows = (segment := Segment.example(setup.spaces)).rows
+        rows = (segment := example_segment(setup.spaces)).rows
         n_step_errors(segment, rows.reward, rows.reward, rows.reward, 1.0, 1)
 
     def exploration_in(self, collector: int, collectors: int) -> float:

@@ -12,7 +12,7 @@ from rollick.base.arrays import Floats, Integers
 from rollick.base.errors import Diverged
 from rollick.base.schedules import value_at
 from rollick.data.returns import generalised_advantages, v_trace
-from rollick.data.segment import Segment
+from rollick.data.segment import Segment, example_segment
 from rollick.data.sequences import Sequences
 from rollick.data.spaces import Inputs
 from rollick.policies.distributions import log_probabilities
@@ -24,7 +24,7 @@ class IMPALALearner(ActorCriticLearner):
 
     def __init__(self, setup: Setup, network: Network) -> None:
         super().__init__(setup, network)
-        segment = Segment.example(setup.spaces)
+        segment = example_segment(setup.spaces)
         rows, actions = segment.rows, setup.spaces.actions
         v_trace(segment, rows.reward, rows.reward, rows.reward, rows.reward, 1.0, 1.0)
         outputs = np.zeros((2, actions.outputs), np.float32)

@@ -16,7 +16,7 @@ from rollick.base.config import Count, Fraction, NotNegative, Positive
 from rollick.base.errors import Diverged, RunError
 from rollick.base.schedules import Rate, Scheduled
 from rollick.data.returns import RewardShaping, generalised_advantages
-from rollick.data.segment import Segment, SegmentShape
+from rollick.data.segment import Segment, SegmentShape, example_segment
 from rollick.data.spaces import Inputs
 from rollick.kernels.adam import clipping_scale
 from rollick.policies.actor_critic import ActorCritic
@@ -63,7 +63,7 @@ class ActorCriticLearner(StandardLearner):
         self.needs_warm_up = self._normalises or config.normalize_values
         self.optimiser_steps = 0
 
-        rows = (segment := Segment.example(setup.spaces)).rows
+        rows = (segment := example_segment(setup.spaces)).rows
         generalised_advantages(segment, rows.reward, rows.reward, 1.0, 1.0)
         (normaliser := Normaliser(2)).update(rows.reward, np.arange(2))
         normaliser.standardise(rows.reward)
