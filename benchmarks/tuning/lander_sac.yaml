@@ -1,12 +1,13 @@
 env: {id: LunarLanderContinuous-v3, count: 8}
 algo:
   name: sac
-  lr: {schedule: linear, start: 1e-3, end: 1e-4}
+  lr: {schedule: linear, start: 2e-3, end: 1e-4}
   minibatch: 128
   warmup: 5000
   tau: 0.02
   updates_per_step: 0.25
-  n_step: {grid: [1, 3]}
+  n_step: 5
+  normalize_observations: {grid: [false, true]}
 net: {hidden: [64, 64]}
 stop: {steps: 250_000}
 eval: {every_steps: 1_000_000, episodes: 30}
