@@ -4,9 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from gymnasium import spaces as gym
+from pyarrow import feather
 
 from rollick import InputError
 from rollick.data.datasets import values
@@ -132,4 +135,37 @@ def test_another_env_and_an_absent_id_are_refused():
         read("minari:tests/sample-v1")
     shutil.rmtree("minari")
     with pytest.raises(InputError, match="is not in"):
+        read(ID)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((5, 2**40), "f4"), ((5, 2), "S1000000000")])
+def test_rows_that_would_fill_the_memory_are_not_read(shape, dtype):
+    write_minari(PLAIN, sampled(PLAIN), data_format="hdf5")
+    with h5py.File(FOLDER / "data/main_data.hdf5", "r+") as file:
+        del file["episode_0/observations"]
+        file.create_dataset("episode_0/observations", shape, dtype, chunks=(1, 1))
+    with pytest.raises(InputError, match=r"episode 0: observations holds .* but its space has shape \(2,\)"):
+        read(ID)
+
+
+def test_a_link_to_itself_is_refused():
+    write_minari(PLAIN, sampled(PLAIN), data_format="hdf5")
+    with h5py.File(FOLDER / "data/main_data.hdf5", "r+") as file:
+        del file["episode_0"]
+        file["episode_0"] = h5py.SoftLink("/episode_0")
+    with pytest.raises(InputError, match=r"main_data\.hdf5"):
+        read(ID)
+
+
+@pytest.mark.parametrize("data_format", ["arrow", "parquet"])
+@pytest.mark.parametrize("part", [0, 1])
+def test_a_repeated_column_and_parts_that_differ_are_refused(data_format, part):
+    write_minari(PLAIN, sampled(PLAIN), data_format=data_format)
+    load, save = (
+        (feather.read_table, feather.write_feather) if data_format == "arrow" else (pq.read_table, pq.write_table)
+    )
+    table = load(FOLDER / f"data/0/part-0.{data_format}")
+    changed = table.drop_columns("rewards") if part else table.append_column("rewards", table["rewards"])
+    save(changed, FOLDER / f"data/0/part-{part}.{data_format}")
+    with pytest.raises(InputError, match=f"part-{part}"):
         read(ID)

@@ -365,3 +365,24 @@ def test_patterns_pair_the_next_observation_with_the_observation_by_name():
         write_table("log.csv", table), actions=3, columns={"observation": "obs_*", "next_observation": "next_obs_*"}
     )
     assert data.following.observation[0].tolist() == [2, 101]
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
+def test_numbers_that_are_the_keys_of_a_dict_may_have_gaps(name):
+    keyed = gym.Dict({3: gym.Discrete(6), 7: gym.Discrete(6)})
+    parts = {f"{role}.{key}": list(range(6)) for role in ("observation", "action", "next_observation") for key in keyed}
+    write_table(name, log(observation_0=None, observation_1=None, action=None) | parts)
+    assert read(name, Spaces(keyed, keyed)).action[:, 1].tolist() == list(range(6))
+
+
+@pytest.mark.parametrize("in_list", [False, True])
+def test_a_column_of_maps_is_refused(in_list):
+    kind, cell = pa.map_(pa.string(), pa.float64()), [("a", 1.0)]
+    cells = pa.array([[cell]] * 6, pa.list_(kind)) if in_list else pa.array([cell] * 6, kind)
+    with pytest.raises(InputError, match="reward holds map"):
+        read(write_table("log.parquet", log(reward=cells)), PLAIN)
+
+
+def test_text_that_is_not_utf_8_is_refused():
+    with pytest.raises(InputError, match="damaged"):
+        read(write_table("log.parquet", log(reward=pa.array([b"\xff"] * 6).view(pa.string()))), PLAIN)

@@ -122,7 +122,8 @@ def _is_text(cells: Any) -> bool:
 
 
 def _is_list(cells: Any) -> bool:
-    return isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+    is_map = pa.types.is_map(cells.type)  # which Arrow counts among the lists
+    return isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray) and not is_map
 
 
 def _common_length(measured: Any, shape: tuple[int, ...] | None, name: str, place: Place) -> int:

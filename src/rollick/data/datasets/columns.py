@@ -47,9 +47,12 @@ class Columns:
         escaped = re.sub(r"[\[?]", r"[\g<0>]", _loose(pattern))
         return [name for name in self._names if fnmatch.fnmatchcase(_loose(name), escaped)]
 
-    def _numbered(self, root: str) -> list[str]:
+    def _with_numbers(self, root: str) -> list[tuple[int, str]]:
         pattern = re.compile(re.escape(_loose(root)) + r"[_.\[]?(\d{1,9})]?")
-        found = sorted((int(match[1]), name) for name in self._names if (match := pattern.fullmatch(_loose(name))))
+        return sorted((int(match[1]), name) for name in self._names if (match := pattern.fullmatch(_loose(name))))
+
+    def _numbered(self, root: str) -> list[str]:
+        found = self._with_numbers(root)
         for expected, (number, name) in enumerate(found, min(found[0][0], 1) if found else 0):
             if number != expected:
                 problem = f"has no column for {root} {expected}" if number > expected else f"has {root} {number} twice"
@@ -63,6 +66,14 @@ class Columns:
     def wanted(self, role: str) -> list[str]:
         mapped: list[str] | None = getattr(self._mapping, role)
         return [role] if mapped is None else mapped
+
+    def mentioned(self, role: str) -> list[str]:
+        """As `present`, but numbers may have gaps, as they do when they are the keys of a Dict."""
+        found: list[str] = []
+        for wanted in self.wanted(role):
+            numbered = [] if self._exactly(wanted) else [name for _, name in self._with_numbers(wanted)]
+            found += numbered or self._matching(wanted)
+        return found
 
     def present(self, role: str) -> list[str]:
         """Those of a role's columns that the table has."""

@@ -66,6 +66,6 @@ def _open_table(path: Path, config: DataConfig) -> TableFile:
 
     def is_header(names: list[str]) -> bool:
         columns = Columns(str(path), names, config.columns)
-        return bool(columns.present("action") or columns.present("observation"))
+        return bool(columns.mentioned("action") or columns.mentioned("observation"))
 
     return CsvFile(path, config, is_header)

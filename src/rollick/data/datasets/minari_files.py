@@ -2,7 +2,9 @@
 
 import importlib.util
 import io
+import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import pyarrow as pa
 from gymnasium import spaces as gym
 
 from rollick.base.arrays import Array
-from rollick.base.errors import InputError, count_of
+from rollick.base.errors import InputError, RollickError, brief, count_of
 from rollick.data import nesting
 from rollick.data.datasets.cells import Batch, flattened
 from rollick.data.datasets.layout import column_name
@@ -21,6 +23,7 @@ from rollick.data.datasets.values import Place, Values, size_of
 
 INFO_MASK = ("infos", "action_mask")
 _WITH_FINAL_ROW = ("observations", "infos")
+_MOST_BYTES_A_VALUE, _JPEG_HEADER_BYTES = 16, 2**16
 
 Wanted = Mapping[nesting.Path, Any]
 """The space of each array to read, by its place in an episode. Only `INFO_MASK` may be missing."""
@@ -36,17 +39,37 @@ def _name(path: nesting.Path) -> str:
     return column_name(path[0], path[1:])
 
 
+@contextmanager
+def _reading_hdf5(path: Path) -> Iterator[None]:
+    """h5py reports damage by many kinds of error."""
+    with reading(path):
+        try:
+            yield
+        except RollickError:
+            raise
+        except (KeyError, RuntimeError, TypeError, ValueError, OverflowError) as error:
+            raise OSError(str(error)) from None
+
+
+def _check_row_bytes(array: Any, space: Any, what: str) -> None:
+    """Before any is read: a small file can declare rows that fill the memory."""
+    if array.dtype.itemsize * math.prod(array.shape[1:]) > _MOST_BYTES_A_VALUE * size_of(space) + _JPEG_HEADER_BYTES:
+        found = f"{brief(str(array.dtype))} of shape {array.shape[1:]}"
+        raise InputError(f"{what} holds {found}, but its space has shape {space.shape}.")
+
+
 def hdf5_episodes(folder: Path, count: int, wanted: Wanted, rows: int) -> Iterator[Iterator[Steps]]:
     import h5py
 
     path = folder / "main_data.hdf5"
-    with reading(path), h5py.File(path, "r") as file:
+    with _reading_hdf5(path), h5py.File(path, "r") as file:
         for episode in range(count):
             arrays = {}
             for where in wanted:
                 keys = [f"_index_{key}" if isinstance(key, int) else key for key in where]
                 found = file.get("/".join([f"episode_{episode}", *keys]))
                 if isinstance(found, h5py.Dataset) and found.shape:
+                    _check_row_bytes(found, wanted[where], f"{path}, episode {episode}: {_name(where)}")
                     arrays[where] = found
                 elif where != INFO_MASK:
                     raise InputError(f"{path}, episode {episode}: it has no {_name(where)}.")
@@ -65,7 +88,7 @@ def _hdf5_steps(
             )
     for first in range(0, length, rows):
         place = _place(path, episode, first)
-        with reading(path):
+        with _reading_hdf5(path):
             blocks = {where: arrays[where][first : first + rows + (where[0] in _WITH_FINAL_ROW)] for where in arrays}
         yield {where: _from_array(block, wanted[where], _name(where), place) for where, block in blocks.items()}
 
@@ -73,7 +96,9 @@ def _hdf5_steps(
 def _from_array(array: Array, space: Any, name: str, place: Place) -> Values:
     # JPEGs are rows of bytes, which make a plain matrix if they happen to be equally long.
     if _may_be_jpeg(space) and array.ndim <= 2 and array.dtype in (object, np.uint8):
-        return _from_jpegs([bytes(row) for row in array], space, name, place)
+        return _from_jpegs(
+            [row.tobytes() if isinstance(row, np.ndarray) else None for row in array], space, name, place
+        )
     if array.dtype.kind not in "biuf":
         raise InputError(f"{place(0)}: {name} holds {array.dtype}, but it must hold numbers.")
     if array.shape[1:] != space.shape and not array[0].size == size_of(space) == 1:
@@ -120,7 +145,9 @@ def _arrow_steps(parts: list[Path], episode: int, wanted: Wanted, rows: int) -> 
     carried: list[Any] = []
     for path in parts:
         for batch in _arrow_batches(path, {where[0] for where in wanted}, rows):
-            table = pa.Table.from_batches([*carried, batch])
+            with reading(path):  # its columns may differ from those of the part before
+                batch.validate(full=True)
+                table = pa.Table.from_batches([*carried, batch])
             carried = [batch[-1:]]
             if len(table) < 2:
                 continue
@@ -135,18 +162,24 @@ def _arrow_steps(parts: list[Path], episode: int, wanted: Wanted, rows: int) -> 
             first += len(table) - 1
 
 
+def _among(names: list[str], roots: set[str], path: Path) -> list[str]:
+    if repeated := sorted(root for root in roots if names.count(root) > 1):
+        raise InputError(f"{path} has several columns called {repeated[0]}.")
+    return [name for name in names if name in roots]
+
+
 def _arrow_batches(path: Path, roots: set[str], rows: int) -> Iterator[Any]:
     if path.suffix == ".parquet":
         with open_parquet(path) as file:
-            names = [name for name in file.schema_arrow.names if name in roots]
+            names = _among(file.schema_arrow.names, roots, path)
             yield from file.iter_batches(rows, columns=names, use_threads=False)
         return
     with reading(path), pa.memory_map(str(path)) as mapped:
         file = pa.ipc.open_file(mapped)
         for index in range(file.num_record_batches):
             batch = file.get_batch(index)
-            batch = batch.select([name for name in batch.schema.names if name in roots])
-            batch.validate(full=True)
+            batch = batch.select(_among(batch.schema.names, roots, path))
+            batch.validate()
             yield from (batch[start : start + rows] for start in range(0, len(batch), rows))
 
 

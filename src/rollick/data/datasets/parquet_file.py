@@ -40,6 +40,7 @@ class ParquetFile(TableFile):
         roots, first = list(dict.fromkeys(self._roots[name] for name in names)), 0
         with open_parquet(self.path) as file:
             for batch in file.iter_batches(rows, columns=roots, use_threads=False):
+                batch.validate(full=True)  # text may not be UTF-8
                 if len(batch):
                     yield Batch(flattened(pa.Table.from_batches([batch])), self._place(first))
                 first += len(batch)

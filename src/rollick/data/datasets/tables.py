@@ -74,7 +74,7 @@ class Table:
         self.dropped = 0
         observed = {name for group in self._observation for name in group}
         for role in ("action", "next_observation"):
-            if shared := [name for name in columns.present(role) if name in observed]:
+            if shared := [name for name in columns.mentioned(role) if name in observed]:
                 raise InputError(
                     f"{file.path}: the column {shared[0]} is both in the observation and in the {role}. "
                     "Narrow data.columns.observation."
