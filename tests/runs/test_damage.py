@@ -132,3 +132,22 @@ def test_a_damaged_record_is_written_anew(run, checkpoints, text):
     (run / "run.json").write_text(text)
     assert resume(run, 4).resume == "exact"
     assert record(run)["id"] == manifest(checkpoints[-1])["run_id"]
+
+
+@pytest.mark.parametrize("use", [rollick.load, rollick.resume, lambda run: train(1, {"init_from": run})])
+@pytest.mark.parametrize(("side", "size"), [("observation", {"shape": [2**40]}), ("action", {"n": 2**40})])
+def test_spaces_that_would_fill_the_memory_are_not_built(run, checkpoints, use, side, size):
+    content = manifest(checkpoints[-1])
+    content["policies"]["default"]["description"]["spaces"][side] |= size
+    sign(checkpoints[-1], content)
+    with pytest.raises(rollick.InputError, match=f"{side} space is described as far larger"):
+        use(run)
+
+
+@pytest.mark.parametrize("pieces", [".", ["other"], [[]], 3])
+def test_a_policy_with_pieces_that_the_manifest_lacks_is_refused(run, checkpoints, pieces):
+    content = manifest(checkpoints[-1])
+    content["policies"]["default"]["pieces"] = pieces
+    sign(checkpoints[-1], content)
+    with pytest.raises(rollick.InputError, match="damaged"):
+        resume(run, 4)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollick.base.errors import InputError, RollickError, brief, warn
+from rollick.data.descriptions import MOST_VALUES, array_sizes
 from rollick.runs import files
 from rollick.runs.pieces import Pieces, listing_of
 from rollick.runs.storage.remote_path import Place, RemotePath
@@ -74,8 +75,12 @@ class Checkpoint:
         with self.interpreting():
             entry = entries[name := name or trained[0]]
             contents = {role: self.contents[file] for role, file in entry["files"].items() if file not in self.left_out}
+            _check_space_sizes(entry["description"], len(contents.get("weights", b"")))
             described = name, list(entry["agents"]), entry["description"], int(entry["version"])
-            return StoredPolicy(*described, contents, [] if entry.get("frozen") else entry["pieces"])
+            pieces = [] if entry.get("frozen") else list(entry["pieces"])
+            if unlisted := [piece for piece in pieces if piece not in self.manifest["pieces"]]:
+                raise ValueError(f"{brief(unlisted[0])} is not among its pieces")
+            return StoredPolicy(*described, contents, pieces)
 
     def as_champion(self) -> "Checkpoint":
         """The same, but each trained policy has the champion's weights."""
@@ -91,6 +96,13 @@ class Checkpoint:
 
     def read_piece(self, name: str) -> bytes:
         return read_checked(self.path, name, self.manifest["pieces"][name])
+
+
+def _check_space_sizes(description: dict[str, Any], weight_bytes: int) -> None:
+    """Before they are built, since a few bytes can describe spaces that fill the memory."""
+    for side in ("observation", "action") if "spaces" in description else ():
+        if sum(array_sizes(description["spaces"][side])) > max(MOST_VALUES, weight_bytes):
+            raise ValueError(f"the {side} space is described as far larger than the weights")
 
 
 def _digest(data: bytes) -> str:
