@@ -115,3 +115,10 @@ def test_a_scenario_finds_its_map_in_a_folder_beside_its_own():
     Path("set/maps/a.map").unlink()
     with pytest.raises(InputError, match=r"line 2: its map 'a\.map' is in neither"):
         files.find_scenarios(Path("set"))
+
+
+@pytest.mark.parametrize("name", ["a" * 5000, "a\0.map"], ids=["long", "null"])
+def test_a_map_name_that_no_file_can_have_is_not_found(name):
+    Path("a.scen").write_text(f"version 1\n0 {name} 2 1 0 0 1 0 1\n")
+    with pytest.raises(InputError, match="line 2: its map"):
+        files.find_scenarios(Path())

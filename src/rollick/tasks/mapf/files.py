@@ -3,6 +3,7 @@
 import csv
 import fnmatch
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
@@ -148,13 +149,13 @@ def _map_of(scenario: Path) -> Path:
     [row] = _read_rows(scenario, 1)
     name, home = PureWindowsPath(row.map_name).name, scenario.absolute().parent
     for path in (scenario.parent / name, scenario.with_suffix(".map"), home.parent / name):
-        if path.is_file():
+        if os.path.isfile(path):  # noqa: PTH113 (never raises, whatever the name)
             return path
     others = sorted(path for path in home.parent.glob("*/*.map") if path.name == name)
     if len(others) == 1:
         return others[0]
     where = f"both {others[0].parent} and {others[1].parent}" if others else "neither its folder nor one beside that"
-    raise InputError(f"{scenario}, line {row.line}: its map {name!r} is in {where}. Put it beside the scenario.")
+    raise InputError(f"{scenario}, line {row.line}: its map {name[:200]!r} is in {where}. Put it beside the scenario.")
 
 
 def write_instance(instance: Instance, stem: Path) -> None:
