@@ -8,6 +8,8 @@ import numpy as np
 
 from rollick.base.arrays import Array, NamedArrays
 
+_UNTHREADED_VALUES = 64 * 64  # BLAS takes one thread for so few, which spares looking for its library
+
 
 class Weight(NamedTuple):
     name: str
@@ -24,10 +26,20 @@ def initial_weights(weights: Iterable[Weight], kind: str, seed: int) -> NamedArr
     return {weight.name: _draw(generator, kind, weight).reshape(weight.shape).astype(np.float32) for weight in weights}
 
 
+def _factorise(matrix: Array) -> tuple[Array, Array]:
+    """QR. It makes thousands of short calls, and where cores are shared, BLAS's threads wait for seconds in them."""
+    if matrix.size <= _UNTHREADED_VALUES:
+        return np.linalg.qr(matrix)
+    import threadpoolctl
+
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        return np.linalg.qr(matrix)
+
+
 def _draw(generator: np.random.Generator, kind: str, weight: Weight) -> Array:
     outputs, inputs = weight.shape[0], math.prod(weight.shape[1:])
     if kind == "orthogonal":  # Saxe et al. (2014)
-        basis, triangle = np.linalg.qr(generator.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+        basis, triangle = _factorise(generator.standard_normal((max(inputs, outputs), min(inputs, outputs))))
         basis *= np.sign(np.diag(triangle)) * weight.gain
         return basis if outputs >= inputs else basis.T
     if kind == "kaiming":  # He et al. (2015)
