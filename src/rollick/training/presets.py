@@ -139,7 +139,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("LunarLanderContinuous-v3", "ppo"): _LANDER,
     ("HalfCheetah-v5", "ppo"): _RUNNER,
     ("Hopper-v5", "ppo"): _BALANCER,
-    ("Walker2d-v5", "ppo"): _BALANCER,
+    ("Walker2d-v5", "ppo"): _BALANCER | {"net": {"hidden": [128, 128], "activation": "relu", "log_std_init": -0.5}},
     ("MiniGrid-*", "ppo"): _MINIGRID,
     ("ALE/*", "ppo"): _ATARI,
     ("*NoFrameskip-v4", "ppo"): _ATARI,
