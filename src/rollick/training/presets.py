@@ -17,8 +17,8 @@ Presets = Mapping[str, Mapping[str, Any]]
 ADDED: Registry[Presets] = Registry("env with presets", "rollick.presets")
 
 
-def _falling(start: float) -> dict[str, Any]:
-    return {"schedule": "linear", "start": start, "end": start / 10}
+def _falling(start: float, end: float | None = None) -> dict[str, Any]:
+    return {"schedule": "linear", "start": start, "end": end or start / 10}
 
 
 ANY_ENV = "*"
@@ -83,12 +83,20 @@ _ATARI_APEX = _ATARI_DQN | {
     "algo": {"lr": 2.5e-4, "warmup": 50_000, "target_every": 2500, "adam_epsilon": 1.5e-4, "reward": {"clip": 1.0}},
     **_WORKERS,
 }
+# With shorter returns or fewer updates, it is often still hovering when the budget ends.
+_LANDER_DQN = {
+    "n_step": 8,
+    "updates_per_step": 1,
+    "dueling": True,
+    "normalize_observations": True,
+    "epsilon": {"schedule": "linear", "start": 1.0, "end": 0.02, "fraction": 0.1},
+}
 _ROBOT_SAC = {"env": {"count": 1}, "algo": {"lr": 7e-4, "warmup": 5000}, "net": _WIDE, "stop": {"steps": 1_000_000}}
 
 
 def _small_dqn(steps: int, rate: float, **algo: Any) -> dict[str, Any]:
     epsilon = {"schedule": "linear", "start": 1.0, "end": 0.02, "fraction": 0.2}
-    common = {"lr": _falling(rate), "minibatch": 128, "n_step": 5, "epsilon": epsilon}
+    common = {"lr": _falling(rate, 1e-4), "minibatch": 128, "n_step": 5, "epsilon": epsilon}
     return {"env": {"count": 4}, "algo": common | algo, "net": _NARROW, "stop": {"steps": steps}}
 
 
@@ -149,6 +157,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("CartPole-v1", "dqn"): _small_dqn(50_000, 2e-3, n_step=10, normalize_observations=True),
     # Its velocity is a hundredth of its position.
     ("MountainCar-v0", "dqn"): _small_dqn(120_000, 4e-3, normalize_observations=True),
+    ("LunarLander-v3", "dqn"): _small_dqn(100_000, 1e-3, **_LANDER_DQN),
     ("ALE/*", "dqn"): _ATARI_DQN,
     ("*NoFrameskip-v4", "dqn"): _ATARI_DQN,
     ("CartPole-v1", "impala"): {"algo": {"lr": _falling(1e-3)}, "stop": {"steps": 500_000}},
@@ -169,6 +178,13 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "algo": {"lr": 1e-3, "minibatch": 128},
         "net": _NARROW,
         "stop": {"steps": 15_000},
+    },
+    ("LunarLanderContinuous-v3", "sac"): {
+        "env": {"count": 8},
+        "algo": {"lr": _falling(2e-3, 1e-4), "minibatch": 128, "warmup": 5000}
+        | {"tau": 0.02, "updates_per_step": 0.25, "n_step": 5},
+        "net": _NARROW,
+        "stop": {"steps": 250_000},
     },
     ("HalfCheetah-v5", "sac"): _ROBOT_SAC,
     ("Hopper-v5", "sac"): _ROBOT_SAC,
