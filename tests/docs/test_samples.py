@@ -48,7 +48,7 @@ SAMPLES = {name: list(samples_of(page)) for name, page in PAGES.items()}
 @pytest.fixture
 def clone(tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).with_name("files"), tmp_path, dirs_exist_ok=True)
-    for folder in ("examples", "benchmarks"):
+    for folder in ("examples", "benchmarks", "fuzz"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     [scenario] = generate(tmp_path / "generated", 32, 0.1, 1, 0)
     for suffix in (".map", ".scen"):

@@ -80,7 +80,7 @@ def test_apex_on_a_cab_drivers_own_table_discounts_its_returns_by_the_hour():
     settings = {"env.kwargs.travel_times": write_table([HEADER, *rows_of(world)]), "env.count": 2, "workers.count": 1}
     settings |= {"algo": {"gamma": gamma, "n_step": 2, "warmup": 0, "reward.scale": 1}, "net.hidden": [8], "threads": 1}
     example = TESTS.parent / "examples/cabs/apex.yaml"
-    with rollick.Trainer(example, settings | {"track": None, "eval.every_steps": None}) as trainer:
+    with rollick.Trainer(example, settings | {"track": None, "eval.every_steps": 10**9, "eval.episodes": 1}) as trainer:
         while "month/rides" not in (metrics := trainer.step()):
             assert metrics["iteration"] < 100
         batch = trainer.parts.learning.buffer.sample()

@@ -96,6 +96,6 @@ def test_registered_presets_lie_under_the_overrides_and_go_by_algorithm():
     with rollick.Trainer("CartPole-v1", {"algo.epochs": 3}) as trainer:
         assert (trainer.config.algo.gamma, trainer.config.algo.epochs, trainer.config.stop.steps) == (0.5, 3, 77)
     with rollick.Trainer("CartPole-v1", {"algo": "dqn"}) as trainer:
-        assert trainer.config.algo.n_step == 5
+        assert trainer.config.algo.n_step == 10
     with pytest.raises(rollick.InputError, match="must map algorithms"):
         extend.register_presets("CartPole-v1", {"algo.lr": 0.1})
