@@ -246,3 +246,13 @@ def test_recorded_transitions_are_joined_only_where_they_follow_each_other():
     buffer.prefill(as_segment(chunk, spaces))
     assert not buffer.ready() and (buffer.sample().action == 0.5).all()
     assert windows(buffer) == {0: (1, 0.5, 1), 1: (1.5, 0.25, 3), 2: (1, 0.5, 3), 7: (1, 0, 8), 8: (1, 0.5, 9)}
+
+
+def test_the_warm_up_counts_from_the_first_rows_and_not_from_an_empty_segment():
+    buffer, rows = replay(100, warmup=6), counting(np.ones(9))
+    buffer.add(segment_of(rows, 0, 1))
+    buffer.begin_iteration(2000)
+    buffer.add(segment_of(rows, 0, 5))
+    assert not buffer.ready()
+    buffer.add(segment_of(rows, 4, 9))
+    assert buffer.ready()

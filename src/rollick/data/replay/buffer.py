@@ -76,10 +76,10 @@ class Replay(Buffer):
             self._latest = np.pad(self._latest, (0, stop - len(self._latest)), constant_values=NONE)
         self._store(segment, self._latest[start:stop])
         steps, wanted = segment.steps(), self._wanted
-        if self._began_at is None:
+        if self._began_at is None and steps:  # a policy whose agents have not joined yet gets empty segments
             self._began_at = self._steps
         self._steps += steps
-        if self._can_draw:
+        if self._can_draw and self._began_at is not None:
             self._owed += wanted.updates_per_step * min(max(self._steps - self._began_at - wanted.warmup, 0), steps)
 
     def prefill(self, segment: Segment) -> None:
