@@ -54,3 +54,9 @@ def test_a_kernel_of_ones_own_is_kept_until_a_file_beside_it_changes(tmp_path):
     assert start(tmp_path / "cache", program)[0] == "2\n" and start(tmp_path / "cache", program) == ("2\n", "")
     (tmp_path / "helper.py").write_text(helper.replace("1", "10"))
     assert start(tmp_path / "cache", program)[0] == "20\n"
+
+
+def test_an_inner_kernel_of_ones_own_may_print(tmp_path):
+    own = "from rollick.extend import *\n@inner_kernel\ndef say(x): print(x)\n@kernel\ndef run(): say(7)\nrun()"
+    (tmp_path / "own.py").write_text(own)
+    assert start(tmp_path / "cache", "import own")[0] == "7\n"

@@ -51,7 +51,9 @@ def reduction(function: Function) -> Function:
 
 
 def _inner(function: Function, fast_math: set[str]) -> Function:
-    dispatcher = numba.njit(function, fastmath=fast_math, no_cpython_wrapper=True, pipeline_class=LinkOnly, **_OPTIONS)
+    # A user's function may print, which needs machine code of its own.
+    pipeline = {"pipeline_class": LinkOnly} if Path(function.__code__.co_filename).is_relative_to(_PACKAGE) else {}
+    dispatcher = numba.njit(function, fastmath=fast_math, no_cpython_wrapper=True, **pipeline, **_OPTIONS)
     # Numba would compile the function again for each constant that it is called with.
     template_for = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: template_for(tuple(map(numba.types.unliteral, args)), kws)
