@@ -12,6 +12,7 @@ import psutil
 
 W1 = ["preset=none", "env.count=64", "algo.rollout=128", "algo.epochs=4", "algo.minibatch=2048"]
 WARM_UP_SHARE, SAVES, TAIL_BYTES = 0.05, 100, 8192
+MOST_GROWTH = 1.05
 
 
 def steps_logged(run: Path) -> int:
@@ -44,6 +45,8 @@ def main() -> None:
     print(
         f"last {sizes[-1]:.1f}, least {min(sizes):.1f}, most {max(sizes):.1f}: {max(sizes) / min(sizes) - 1:.1%} apart."
     )
+    if max(sizes) > MOST_GROWTH * min(sizes):
+        sys.exit("The memory was not flat.")
 
 
 if __name__ == "__main__":

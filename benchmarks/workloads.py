@@ -139,6 +139,8 @@ HASWELL = {"ROLLICK_SIMD": "avx2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATU
 AVX2 = replace(rollick(", AVX2 only"), variables=HASWELL)
 W1_PEERS = [SB3, SB3_VECTOR, sbx("NumPy vector env", vector=True), REJAX, limit("matmul", "cartpole")]
 W1_OTHERS = [rollick(", one thread", (1,)), AVX2, TORCH, PYTHON_ENV, WORKERS]
+DQN, DOUBLE = rollick("", task="dqn"), rollick(", with double Q-learning", task="dqn", algo__double=True)
+W4_PEERS = [off_policy("SB3", "dqn"), off_policy("SBX", "dqn"), limit("matmul", "dqn")]
 ENV_ALONE = limit("env", "cartpole")
 SHARING = [
     (rollick(f"{name}, two runs at once", copies=2, **options), rollick(name, **options))
@@ -159,10 +161,7 @@ WORKLOADS = {
     "W3": against(
         [rollick("", task="sac")], [off_policy("SB3", "sac"), off_policy("SBX", "sac"), limit("matmul", "sac")]
     ),
-    "W4": against(
-        [rollick("", task="dqn"), rollick(", with double Q-learning", task="dqn", algo__double=True)],
-        [off_policy("SB3", "dqn"), off_policy("SBX", "dqn"), limit("matmul", "dqn")],
-    ),
+    "W4": Workload([DQN, DOUBLE, *W4_PEERS], [*((DQN, peer) for peer in W4_PEERS), (DOUBLE, W4_PEERS[0])]),
     "W5": against(
         [rollick(", two workers", task="cheetah", workers__count=2), rollick(", no workers", task="cheetah")],
         [

@@ -8,13 +8,17 @@ from typing import Any
 import gymnasium
 
 import work
+from rollick.envs.wrappers import without_spent_checks
 
 
-def play(task: work.Task, seeds: range, start: Any, times: Any) -> None:
+def play(task: work.Task, seeds: range, start: Any, rates: Any) -> None:
     envs = [gymnasium.make(task.env) for _ in seeds]
     for env, seed in zip(envs, seeds, strict=True):
         env.reset(seed=seed)
         env.action_space.seed(seed)
+        for _ in range(2):
+            env.step(env.action_space.sample())
+    envs = list(map(without_spent_checks, envs))  # as Rollick steps them
     rollout = [[env.action_space.sample() for env in envs] for _ in range(task.rollout)]
     start.wait()
     started = time.perf_counter()
@@ -23,17 +27,17 @@ def play(task: work.Task, seeds: range, start: Any, times: Any) -> None:
             _, _, terminated, truncated, _ = env.step(action)
             if terminated or truncated:
                 env.reset()
-    times.put(time.perf_counter() - started)
+    rates.put(len(envs) * task.rollout * task.iterations / (time.perf_counter() - started))
 
 
 def main() -> None:
     task, options = work.request()
     cores, first = os.cpu_count() or 1, options["seed"] * task.envs
-    start, times = multiprocessing.Barrier(cores), multiprocessing.Queue()
+    start, rates = multiprocessing.Barrier(cores), multiprocessing.Queue()
     shares = [range(first + core, first + task.envs, cores) for core in range(cores)]
     for seeds in shares:
-        multiprocessing.Process(target=play, args=(task, seeds, start, times)).start()
-    speed = sum(len(seeds) * task.rollout * task.iterations / times.get() for seeds in shares)
+        multiprocessing.Process(target=play, args=(task, seeds, start, rates)).start()
+    speed = sum(rates.get() for _ in shares)
     work.report(task.envs * task.rollout * task.iterations, 0, None, steps_per_second=speed)
 
 
