@@ -9,6 +9,8 @@ REQUIREMENTS = {
     "sb3": ["stable-baselines3==2.9.2", "gymnasium[mujoco]", "ale-py", "opencv-python-headless"],
     "sbx": ["sbx-rl==0.28.0", "gymnasium[mujoco]"],
     "rllib": ["ray[rllib]==2.61.0", "torch", "pettingzoo", "pygame-ce"],
+    "rl_games": ["rl-games==1.6.5", "envpool", "gymnasium[mujoco]"],
+    "sample_factory": ["sample-factory==2.1.1"],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
 }
 

@@ -31,7 +31,8 @@ class Entry:
     def command(self, seed: int, threads: int | str) -> list[str]:
         python = python_for(self.peer)
         if self.script is None:
-            settings = [f"seed={seed}", f"threads={threads}", f"stop.reward={work.SOLVED_REWARD}", "stop.steps=2e6"]
+            settings = [f"seed={seed}", f"threads={threads}", f"stop.reward={work.SOLVED_REWARD}"]
+            settings.append(f"stop.steps={work.SOLVING_STEPS}")
             return [python, "-m", "rollick", "train", "CartPole-v1", *settings, "--json"]
         script = Path(__file__).resolve().parent / "contestants" / f"{self.script}.py"
         return [python, str(script), json.dumps({"seed": seed, "threads": threads, **self.options})]
@@ -62,7 +63,19 @@ def sb3(name: str, **options: Any) -> Entry:
 
 
 def sbx(name: str, **options: Any) -> Entry:
-    return Entry(f"SBX, {name}", "sb3_ppo", "sbx", {"library": "sbx", **options}, threads=(1,))
+    return Entry(f"SBX, {name}", "sb3_ppo", "sbx", {"library": "sbx", **options})
+
+
+def rllib(name: str, threads: tuple[int, ...] = (1,), **options: Any) -> Entry:
+    return Entry(f"RLlib{name}", "rllib_train", "rllib", options, threads)
+
+
+def rl_games(**options: Any) -> Entry:
+    return Entry("rl_games on EnvPool", "rl_games_ppo", "rl_games", options, threads=(1, 2))
+
+
+def sample_factory(**options: Any) -> Entry:
+    return Entry("Sample Factory", "sample_factory_ppo", "sample_factory", options)
 
 
 def limit(what: str, task: str) -> Entry:
@@ -70,9 +83,13 @@ def limit(what: str, task: str) -> Entry:
     return Entry(f"The {what} alone", f"{what}_alone", options={"task": task})
 
 
-def off_policy(name: str, task: str) -> Entry:
-    library, threads = {"SB3": ("stable_baselines3", (1, 2)), "SBX": ("sbx", (1,))}[name]
-    return Entry(name, "sb3_off_policy", name.lower(), {"task": task, "library": library}, threads)
+def off_policy_peers(task: str) -> list[Entry]:
+    return [
+        Entry("SB3", "sb3_off_policy", "sb3", {"task": task, "library": "stable_baselines3"}, (1, 2)),
+        Entry("SBX", "sb3_off_policy", "sbx", {"task": task, "library": "sbx"}),
+        rllib("", (1, 2), task=task, runners=0),
+        limit("matmul", task),
+    ]
 
 
 def against(ours: list[Entry], theirs: list[Entry], *, by_wall_time: bool = False) -> Workload:
@@ -84,7 +101,7 @@ def on_ray(task: str) -> Workload:
     ray = {"task": task, "workers__count": 2, "workers__backend": "ray"}
     ours = [rollick(", Ray", **ray), rollick(", Ray, Gymnasium's env", env__backend="gymnasium", **ray)]
     theirs = [
-        Entry(f"RLlib, {name}", "rllib_cartpole", "rllib", {"task": task, "vectorize": mode}, (1,))
+        rllib(f", {name}", task=task, runners=2, vectorize=mode)
         for name, mode in (("stock", "sync"), ("NumPy vector env", "vector_entry_point"))
     ]
     workload = against(ours, theirs)
@@ -137,10 +154,13 @@ REJAX = Entry("rejax", "rejax_ppo", "rejax")
 # LLVM compiles for a Haswell, so not one instruction of AVX-512 is left. The peers keep theirs.
 HASWELL = {"ROLLICK_SIMD": "avx2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
 AVX2 = replace(rollick(", AVX2 only"), variables=HASWELL)
-W1_PEERS = [SB3, SB3_VECTOR, sbx("NumPy vector env", vector=True), REJAX, limit("matmul", "cartpole")]
+W1_PEERS = [SB3, SB3_VECTOR, sbx("NumPy vector env", vector=True), REJAX, rl_games(), sample_factory()]
+W1_PEERS += [rllib(", NumPy vector env", runners=0, vectorize="vector_entry_point"), limit("matmul", "cartpole")]
+W2_PEERS = [sb3("Zoo settings", solve=True), sbx("Zoo settings", solve=True), replace(REJAX, options={"solve": True})]
+W2_PEERS += [replace(rl_games(solve=True), threads=(1,)), sample_factory(solve=True), rllib("", runners=2, solve=True)]
 W1_OTHERS = [rollick(", one thread", (1,)), AVX2, TORCH, PYTHON_ENV, WORKERS]
 DQN, DOUBLE = rollick("", task="dqn"), rollick(", with double Q-learning", task="dqn", algo__double=True)
-W4_PEERS = [off_policy("SB3", "dqn"), off_policy("SBX", "dqn"), limit("matmul", "dqn")]
+W4_PEERS = off_policy_peers("dqn")
 ENV_ALONE = limit("env", "cartpole")
 SHARING = [
     (rollick(f"{name}, two runs at once", copies=2, **options), rollick(name, **options))
@@ -155,12 +175,10 @@ WORKLOADS = {
     ),
     "W2": against(
         [Entry("Rollick", None), Entry("Rollick, very first run", None, empty_cache=True)],
-        [sb3("Zoo settings", solve=True), sbx("Zoo settings", solve=True), replace(REJAX, options={"solve": True})],
+        W2_PEERS,
         by_wall_time=True,
     ),
-    "W3": against(
-        [rollick("", task="sac")], [off_policy("SB3", "sac"), off_policy("SBX", "sac"), limit("matmul", "sac")]
-    ),
+    "W3": against([rollick("", task="sac")], off_policy_peers("sac")),
     "W4": Workload([DQN, DOUBLE, *W4_PEERS], [*((DQN, peer) for peer in W4_PEERS), (DOUBLE, W4_PEERS[0])]),
     "W5": against(
         [rollick(", two workers", task="cheetah", workers__count=2), rollick(", no workers", task="cheetah")],
@@ -168,6 +186,7 @@ WORKLOADS = {
             sb3("stock", task="cheetah"),
             sb3("an env a process", task="cheetah", processes=True),
             sbx("stock", task="cheetah"),
+            rl_games(task="cheetah"),
             limit("env", "cheetah"),
         ],
     ),

@@ -26,7 +26,8 @@ class Clock(BaseCallback):
 
 def main() -> None:
     task, options = work.request()
-    torch.set_num_threads(options["threads"])
+    if options["threads"] != "auto":  # JAX chooses its own
+        torch.set_num_threads(options["threads"])
     algorithm = getattr(importlib.import_module(options["library"]), task.algo.upper())
     settings = {"train_freq": task.rollout, "gradient_steps": task.rollout, "batch_size": task.minibatch}
     settings |= {"learning_rate": work.RATE, "learning_starts": work.WARMUP_STEPS, "seed": options["seed"]}

@@ -96,7 +96,8 @@ def make_envs(task: work.Task, options: dict[str, Any]) -> VecEnv:
 
 def main() -> None:
     task, options = work.request()
-    torch.set_num_threads(options["threads"])
+    if options["threads"] != "auto":  # JAX chooses its own
+        torch.set_num_threads(options["threads"])
     if solve := options.get("solve", False):
         task, settings, budget = task._replace(envs=TUNED_ENVS), TUNED, TUNED_BUDGET
     else:

@@ -36,6 +36,8 @@ WIDE, WARMUP_STEPS, TARGET_EVERY = [256, 256], 256, 500
 RATES, TRIAL_STEPS = [1e-4 * 30 ** (place / 31) for place in range(32)], 100_000
 """A sweep's trials."""
 SOLVED_REWARD, SOLVED_EPISODES = 475.0, 100
+SOLVING_STEPS = 2_000_000
+"""Whoever has no budget of its own gives up after so many."""
 
 
 def request() -> tuple[Task, dict[str, Any]]:
