@@ -50,6 +50,10 @@ class Finish(enum.IntEnum):
     ELU_SLOPE = 7
 
 
+_LONG_FINISHES = (Finish.TANH, Finish.ELU)
+"""These follow the store, in a loop. Written out for every cell of every tile, they would take seconds to compile."""
+
+
 class _Emitter(Arithmetic):
     def at(self, pointer: Any, index: Any, stride: Any = 1) -> Any:
         index, stride = (_INDEX(part) if isinstance(part, int) else part for part in (index, stride))
@@ -142,17 +146,21 @@ def emit_matmul(module: Any, name: str, width: Width) -> Any:
     emit = _Emitter(builder, width.lanes)
     rows, columns, depth, left, left_row, left_step, right, right_row, result, result_row, kind = function.args
 
-    sums = cgutils.alloca_once(builder, emit.real, size=_TALLEST * width.tile_vectors)
-
     def is_far(stride: Any) -> Any:
         """The processor's own prefetching does not follow such steps."""
         return builder.icmp_signed(">=", stride, _INDEX(_FAR_FLOATS))
 
     fetching_steps = builder.select(is_far(left_step), depth, _INDEX(0))
+    is_long = builder.or_(*(builder.icmp_signed("==", kind, _INDEX(int(finish))) for finish in _LONG_FINISHES))
+    short_kind = builder.select(is_long, _INDEX(int(Finish.STORE)), kind)
 
-    def multiply(row: Any, height: int, vector: Any, across: int) -> None:
-        cells = [(i, j) for i in range(height) for j in range(across)]
-        held = {cell: cgutils.alloca_once_value(builder, emit.constant(0.0)) for cell in cells}
+    def places(corner: Any, i: Any, across: int) -> list[Any]:
+        """Of a tile's row in the result."""
+        line = emit.at(corner, i, result_row)
+        return [emit.at(line, j * width.lanes) for j in range(across)]
+
+    def multiply(row: Any, height: int, vector: Any, across: int, corner: Any) -> None:
+        sums = [[cgutils.alloca_once_value(builder, emit.constant(0.0)) for _ in range(across)] for _ in range(height)]
         left_corner, right_corner = emit.at(left, row, left_row), emit.at(right, vector, width.lanes)
         for steps, fetches in ((fetching_steps, True), (builder.sub(depth, fetching_steps), False)):
             with emit.loop(steps) as step:
@@ -162,30 +170,29 @@ def emit_matmul(module: Any, name: str, width: Width) -> Any:
                 vectors = [emit.load(emit.at(line, j * width.lanes)) for j in range(across)]
                 for i in range(height):
                     factor = emit.broadcast(emit.at(column, i, left_row))
-                    for j in range(across):
-                        builder.store(emit.multiply_add(factor, vectors[j], builder.load(held[i, j])), held[i, j])
-        for i, j in cells:
-            builder.store(builder.load(held[i, j]), emit.at(sums, i * across + j))
-
-    def cells_of(row: Any, height: Any, vector: Any, across: int) -> Iterator[tuple[Any, Any]]:
-        """A loop over a tile, which gives the places of each sum and of its result."""
-        with emit.loop(height) as i:
-            line = emit.at(emit.at(result, builder.add(row, i), result_row), vector, width.lanes)
-            for j in range(across):
-                yield emit.at(emit.at(sums, i, across), j), emit.at(line, j * width.lanes)
+                    for total, values in zip(sums[i], vectors, strict=True):
+                        builder.store(emit.multiply_add(factor, values, builder.load(total)), total)
+        targets = [target for i in range(height) for target in places(corner, i, across)]
+        products = [builder.load(total) for line in sums for total in line]
+        for finish in emit.cases(short_kind, [finish for finish in Finish if finish not in _LONG_FINISHES]):
+            for product, target in zip(products, targets, strict=True):
+                emit.store(emit.finish(finish, product, target), target)
 
     def panel(vector: Any, across: int) -> None:
-        # A one-vector tile is taller, since it needs eight sums in flight to hide the latency of each.
-        heights = [_TALLEST, 1] if across == 1 else [width.tile_rows, 2, 1]
+        # A narrow tile is taller, since it needs eight sums in flight to hide the latency of each.
+        tallest = min(width.tile_rows * width.tile_vectors // across, _TALLEST)
+        heights = [tallest, 2, 1] if across == width.tile_vectors else [tallest, 1]
         with emit.pieces(rows, heights) as (row, height):
-            with builder.if_then(is_far(result_row)):
-                for _, target in cells_of(row, height, vector, across):
+            corner = emit.at(emit.at(result, row, result_row), vector, width.lanes)
+            with builder.if_then(is_far(result_row)), emit.loop(height) as i:
+                for target in places(corner, i, across):
                     emit.prefetch(target)
             for case in emit.cases(height, heights):
-                multiply(row, case, vector, across)
-            for finish in emit.cases(kind, list(Finish)):
-                for total, target in cells_of(row, height, vector, across):
-                    emit.store(emit.finish(finish, builder.load(total), target), target)
+                multiply(row, case, vector, across, corner)
+            for finish in emit.cases(kind, _LONG_FINISHES):
+                with emit.loop(height) as i:
+                    for target in places(corner, i, across):
+                        emit.store(emit.finish(finish, emit.load(target), target), target)
 
     vector_count = builder.udiv(builder.add(columns, _INDEX(width.lanes - 1)), _INDEX(width.lanes))
     with emit.pieces(vector_count, spans := [width.tile_vectors, 2, 1]) as (vector, span):
