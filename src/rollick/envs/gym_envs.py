@@ -119,7 +119,7 @@ class GymnasiumEnvs(Env):
                 observe(index, observation, names[index])
                 if shape is not None and type(observation) is array and not now.pixels.size:
                     dtype = self._dtype = observation.dtype  # often float64, whatever the space says
-            if type(reward) is not float:
+            if not isinstance(reward, float):  # as NumPy's float64 is
                 reward = gym_results.as_number(reward, "the reward", names[index])
             rewards[index], infos[index] = reward, info
             if terminated is not False or truncated is not False:

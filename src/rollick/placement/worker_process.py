@@ -72,6 +72,13 @@ class _InProcess(Worker):
             self._receive()
 
 
+def _yield_to_the_driver() -> None:
+    """Woken by its request, a worker would take the driver's core before the other workers had been sent theirs."""
+    with suppress(AttributeError, OSError):  # only Linux has this
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def main(descriptors: list[int]) -> None:
     connection = Connection(descriptors[0])
     for descriptor in descriptors:
@@ -90,6 +97,7 @@ def main(descriptors: list[int]) -> None:
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # it prints from outside the terminal's own process group
     os.register_at_fork(after_in_child=in_forked_child)
     faulthandler.enable()
+    _yield_to_the_driver()
     compile_turns.take_turns(descriptors[1])
     gc.freeze()  # what was imported stays, so no collection need search it
     gc.enable()

@@ -6,7 +6,13 @@ import numpy as np
 
 from rollick.algos.impala.config import IMPALAConfig
 from rollick.algos.learner import Setup, Update
-from rollick.algos.shared.actor_critic import ActorCriticLearner, check_estimates, check_losses, explained_variance
+from rollick.algos.shared.actor_critic import (
+    ActorCriticLearner,
+    check_estimates,
+    check_losses,
+    explained_variance,
+    means_of,
+)
 from rollick.algos.shared.surrogate.terms import MAX_LOG_RATIO, Coefficients, Losses
 from rollick.base.arrays import Floats, Integers
 from rollick.base.errors import Diverged
@@ -49,7 +55,7 @@ class IMPALALearner(ActorCriticLearner):
             self._load(batch, inputs, (advantages, values, targets), coefficients)
             history.append(check_losses(self._differentiate(batch, rows)))
             self._descend(history[-1], rate)
-        metrics |= zip(Losses._fields, np.mean(history, axis=0).tolist(), strict=True)
+        metrics |= means_of(history)
         if rate > 0:  # statistics are weights too, so a rate of zero leaves the whole policy as it is
             self._take_in(raw, rows)
         policy.version += 1

@@ -9,7 +9,13 @@ import numpy as np
 from rollick.algos.learner import Setup, Update
 from rollick.algos.ppo.config import PPOConfig
 from rollick.algos.ppo.controls import Controls
-from rollick.algos.shared.actor_critic import ActorCriticLearner, check_estimates, check_losses, explained_variance
+from rollick.algos.shared.actor_critic import (
+    ActorCriticLearner,
+    check_estimates,
+    check_losses,
+    explained_variance,
+    means_of,
+)
 from rollick.algos.shared.surrogate.terms import MAX_LOG_RATIO, Losses
 from rollick.base.arrays import Floats, Integers, State
 from rollick.base.errors import require_extra
@@ -64,7 +70,7 @@ class PPOLearner(ActorCriticLearner):
         self._cloning_coef, self._cloning_losses = value_at(config.cloning_coef, steps), []
         moves = self._moves(batch, inputs, rows) if self._controls.adapts_each_epoch() else None
         losses, latest_kl = self._run_epochs(*self._minibatch_units(batch, rows), len(rows), rate, moves)
-        metrics |= zip(Losses._fields, np.mean(losses, axis=0).tolist(), strict=True)
+        metrics |= means_of(losses)
         if config.kl_penalty.coef:
             metrics["kl_coef"] = coefficients.kl
         if self._cloning_losses:

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from statistics import fmean
 from typing import ClassVar
 
 import numpy as np
@@ -138,6 +139,10 @@ def check_losses(losses: Losses) -> Losses:
             "algo.lr, or turn on algo.normalize_observations and algo.normalize_values."
         )
     return losses
+
+
+def means_of(history: list[Losses]) -> dict[str, float]:
+    return dict(zip(Losses._fields, map(fmean, zip(*history, strict=True)), strict=True))
 
 
 def explained_variance(returns: Floats, errors: Floats) -> float:

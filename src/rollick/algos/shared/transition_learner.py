@@ -59,11 +59,12 @@ class TransitionLearner(StandardLearner):
         """Takes gradient step number `updates`, on a batch whose observations are standardised."""
 
     def update(self, batch: Transitions, steps: int) -> Update:
-        inputs = self.policy.standardise(batch.inputs)
-        following = inputs if batch.following is batch.inputs else self.policy.standardise(batch.following)
+        if (inputs := self.policy.standardise(batch.inputs)) is not batch.inputs:
+            following = inputs if batch.following is batch.inputs else self.policy.standardise(batch.following)
+            batch = batch._replace(inputs=inputs, following=following)
         self.updates += 1
         with np.errstate(over="ignore", invalid="ignore"):  # `descend` reports what is not finite
-            metrics, errors = self.learn(batch._replace(inputs=inputs, following=following), steps)
+            metrics, errors = self.learn(batch, steps)
         self.policy.version += 1
         return Update(metrics, 1, errors)
 
