@@ -86,14 +86,20 @@ def limit(what: str, task: str) -> Entry:
 def off_policy_peers(task: str) -> list[Entry]:
     return [
         Entry("SB3", "sb3_off_policy", "sb3", {"task": task, "library": "stable_baselines3"}, (1, 2)),
+        limit("matmul", task),
         Entry("SBX", "sb3_off_policy", "sbx", {"task": task, "library": "sbx"}),
         rllib("", (1, 2), task=task, runners=0),
-        limit("matmul", task),
     ]
 
 
 def against(ours: list[Entry], theirs: list[Entry], *, by_wall_time: bool = False) -> Workload:
     return Workload([*ours, *theirs], [(own, other) for own in ours for other in theirs], by_wall_time)
+
+
+def beside(ours: list[Entry], theirs: list[Entry]) -> Workload:
+    """Our first is compared with all of theirs, and our others with their first."""
+    pairs = [(ours[0], other) for other in theirs] + [(own, theirs[0]) for own in ours[1:]]
+    return Workload([*ours, *theirs], pairs)
 
 
 def on_ray(task: str) -> Workload:
@@ -146,22 +152,44 @@ def tracking() -> Workload:
     return Workload([tracked, alone], [(tracked, alone)], servers=tracker_servers)
 
 
-COMPILED, TORCH = rollick(""), rollick(", torch backend", (1, 2), net__backend="torch")
-PYTHON_ENV = rollick(", Gymnasium's env (W1g)", env__backend="gymnasium")
-WORKERS = rollick(", Gymnasium's env, two workers (W1g)", env__backend="gymnasium", workers__count=2)
-SB3, SB3_VECTOR = sb3("stock"), sb3("NumPy vector env", vector=True)
-REJAX = Entry("rejax", "rejax_ppo", "rejax")
-# LLVM compiles for a Haswell, so not one instruction of AVX-512 is left. The peers keep theirs.
-HASWELL = {"ROLLICK_SIMD": "avx2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
-AVX2 = replace(rollick(", AVX2 only"), variables=HASWELL)
-W1_PEERS = [SB3, SB3_VECTOR, sbx("NumPy vector env", vector=True), REJAX, rl_games(), sample_factory()]
-W1_PEERS += [rllib(", NumPy vector env", runners=0, vectorize="vector_entry_point"), limit("matmul", "cartpole")]
-W2_PEERS = [sb3("Zoo settings", solve=True), sbx("Zoo settings", solve=True), replace(REJAX, options={"solve": True})]
-W2_PEERS += [replace(rl_games(solve=True), threads=(1,)), sample_factory(solve=True), rllib("", runners=2, solve=True)]
-W1_OTHERS = [rollick(", one thread", (1,)), AVX2, TORCH, PYTHON_ENV, WORKERS]
-DQN, DOUBLE = rollick("", task="dqn"), rollick(", with double Q-learning", task="dqn", algo__double=True)
-W4_PEERS = off_policy_peers("dqn")
-ENV_ALONE = limit("env", "cartpole")
+def steady_cartpole() -> Workload:
+    # LLVM compiles for a Haswell, so not one instruction of AVX-512 is left. The peers keep theirs.
+    haswell = {"ROLLICK_SIMD": "avx2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+    ours = [
+        rollick(""),
+        rollick(", one thread", (1,)),
+        replace(rollick(", AVX2 only"), variables=haswell),
+        rollick(", torch backend", (1, 2), net__backend="torch"),
+        rollick(", Gymnasium's env (W1g)", env__backend="gymnasium"),
+        rollick(", Gymnasium's env, two workers (W1g)", env__backend="gymnasium", workers__count=2),
+    ]
+    theirs = [
+        sb3("stock"),
+        limit("matmul", "cartpole"),
+        Entry("rejax", "rejax_ppo", "rejax"),
+        sb3("NumPy vector env", vector=True),
+        sbx("NumPy vector env", vector=True),
+        rl_games(),
+        sample_factory(),
+        rllib(", NumPy vector env", runners=0, vectorize="vector_entry_point"),
+    ]
+    workload, env_alone = beside(ours, theirs), limit("env", "cartpole")
+    return Workload([*workload.entries, env_alone], [*workload.pairs, (ours[-1], env_alone)])
+
+
+def solving() -> Workload:
+    ours = [Entry("Rollick", None), Entry("Rollick, very first run", None, empty_cache=True)]
+    theirs = [
+        sb3("Zoo settings", solve=True),
+        sbx("Zoo settings", solve=True),
+        Entry("rejax", "rejax_ppo", "rejax", {"solve": True}),
+        replace(rl_games(solve=True), threads=(1,)),  # its minibatches of 64 rows are too small to share
+        sample_factory(solve=True),
+        rllib("", runners=2, solve=True),
+    ]
+    return replace(beside(ours, theirs), by_wall_time=True)
+
+
 SHARING = [
     (rollick(f"{name}, two runs at once", copies=2, **options), rollick(name, **options))
     for name, options in (("", {}), (", torch backend", {"net__backend": "torch"}))
@@ -169,25 +197,21 @@ SHARING = [
 SCALING = [(sleepy(backend, 16), sleepy(backend, 1)) for backend in ("process", "ray")]
 
 WORKLOADS = {
-    "W1": Workload(
-        [COMPILED, *W1_PEERS, *W1_OTHERS, ENV_ALONE],
-        [*((COMPILED, peer) for peer in W1_PEERS), *((own, SB3) for own in W1_OTHERS), (WORKERS, ENV_ALONE)],
+    "W1": steady_cartpole(),
+    "W2": solving(),
+    "W3": beside([rollick("", task="sac")], off_policy_peers("sac")),
+    "W4": beside(
+        [rollick("", task="dqn"), rollick(", with double Q-learning", task="dqn", algo__double=True)],
+        off_policy_peers("dqn"),
     ),
-    "W2": against(
-        [Entry("Rollick", None), Entry("Rollick, very first run", None, empty_cache=True)],
-        W2_PEERS,
-        by_wall_time=True,
-    ),
-    "W3": against([rollick("", task="sac")], off_policy_peers("sac")),
-    "W4": Workload([DQN, DOUBLE, *W4_PEERS], [*((DQN, peer) for peer in W4_PEERS), (DOUBLE, W4_PEERS[0])]),
-    "W5": against(
+    "W5": beside(
         [rollick(", two workers", task="cheetah", workers__count=2), rollick(", no workers", task="cheetah")],
         [
             sb3("stock", task="cheetah"),
+            limit("env", "cheetah"),
             sb3("an env a process", task="cheetah", processes=True),
             sbx("stock", task="cheetah"),
             rl_games(task="cheetah"),
-            limit("env", "cheetah"),
         ],
     ),
     "W6": against(

@@ -65,7 +65,8 @@ def main() -> None:
     agent, ends = clock.agent, clock.ends[task.warm_up_iterations - 1 :]
     gradient_steps = int(next(iter(agent.optimizer.state.values()))["step"])
     speed = (len(ends) - 1) * agent.batch_size / (ends[-1] - ends[0])
-    work.report(agent.frame, gradient_steps, float(agent.game_rewards.get_mean()[0]), steps_per_second=speed)
+    reward = agent.game_rewards.get_mean().item() if agent.game_rewards.current_size else None
+    work.report(agent.frame, gradient_steps, reward, steps_per_second=speed)
 
 
 if __name__ == "__main__":

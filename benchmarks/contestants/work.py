@@ -1,6 +1,7 @@
 """The work that every contestant is given, and how each reports. It needs no package, so any peer can import it."""
 
 import json
+import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,7 +37,7 @@ WIDE, WARMUP_STEPS, TARGET_EVERY = [256, 256], 256, 500
 RATES, TRIAL_STEPS = [1e-4 * 30 ** (place / 31) for place in range(32)], 100_000
 """A sweep's trials."""
 SOLVED_REWARD, SOLVED_EPISODES = 475.0, 100
-SOLVING_STEPS = 2_000_000
+SOLVING_STEPS = 1_000_000
 """Whoever has no budget of its own gives up after so many."""
 
 
@@ -58,4 +59,5 @@ def the_rest(seconds: Sequence[float], cores: int) -> float:
 
 
 def report(steps: int, gradient_steps: int, reward: float | None, **more: float) -> None:
+    reward = None if reward is None or math.isnan(reward) else reward  # no episode has ended
     print(json.dumps({"steps": steps, "gradient_steps": gradient_steps, "reward": reward, **more}))
