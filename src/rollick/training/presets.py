@@ -166,7 +166,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("CartPole-v1", "apex"): {
         "env": {"count": 8},
         # With the paper's spread, which is meant for hundreds of collectors, a few of them explore too little.
-        "algo": {"lr": _falling(2e-3), "n_step": 5, "epsilon_spread": 2.0, "dueling": False}
+        "algo": {"lr": _falling(2e-3), "n_step": 10, "epsilon_spread": 2.0, "dueling": False}
         | {"minibatch": 128, "updates_per_step": 0.0625},
         "net": _NARROW,
         "stop": {"steps": 200_000},
@@ -181,8 +181,9 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     },
     ("LunarLanderContinuous-v3", "sac"): {
         "env": {"count": 8},
+        # With shorter returns, a third of the runs learn to hover and never land.
         "algo": {"lr": _falling(2e-3, 1e-4), "minibatch": 128, "warmup": 5000}
-        | {"tau": 0.02, "updates_per_step": 0.25, "n_step": 5},
+        | {"tau": 0.02, "updates_per_step": 0.25, "n_step": 10, "gamma": 0.995},
         "net": _NARROW,
         "stop": {"steps": 250_000},
     },
