@@ -10,6 +10,7 @@ os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false")  # it im
 
 import gymnasium
 import torch
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from sample_factory.algo.runners.runner import AlgoObserver, Runner
 from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
 from sample_factory.envs.env_utils import register_env
@@ -18,8 +19,9 @@ from sample_factory.train import make_runner
 import work
 
 # The values that Sample Factory publishes for CartPole.
-TUNED = "--num_envs_per_worker=20 --policy_workers_per_policy=2 --batch_size=512 --reward_scale=0.1"
-WORKERS = 2
+TUNED = "--num_workers=2 --num_envs_per_worker=20 --policy_workers_per_policy=2 --batch_size=512 --reward_scale=0.1"
+BATCHED = "--batched_sampling=True --num_workers=1 --num_envs_per_worker=1 --worker_num_splits=1"
+BATCHED += " --set_workers_cpu_affinity=False"
 
 
 def recent_rewards(runner: Runner) -> list[float]:
@@ -43,16 +45,32 @@ class Watcher(AlgoObserver):
             runner.cfg.train_for_env_steps = 0
 
 
-def make_env(name: str, *_: Any, **__: Any) -> gymnasium.Env:
-    return gymnasium.make(name)
+class NumpyCartPoles(gymnasium.Env):
+    """Gymnasium's NumPy vector CartPole as one env of many agents, which Sample Factory steps fastest."""
+
+    is_multiagent = True
+
+    def __init__(self, count: int) -> None:
+        self.num_agents, self.poles = count, CartPoleVectorEnv(count, max_episode_steps=500)
+        self.observation_space, self.action_space = self.poles.single_observation_space, self.poles.single_action_space
+
+    def reset(self, *, seed: int | None = None, **_: Any) -> Any:
+        return self.poles.reset(seed=seed)
+
+    def step(self, actions: Any) -> Any:
+        return self.poles.step(actions)
+
+
+def make_env(name: str, config: Any, *_: Any, **__: Any) -> gymnasium.Env:
+    return NumpyCartPoles(work.request()[0].envs) if config.batched_sampling else gymnasium.make(name)
 
 
 def flags_for(task: work.Task, options: dict[str, Any]) -> list[str]:
-    flags = f"--env={task.env} --device=cpu --seed={options['seed']} --num_workers={WORKERS} --use_rnn=False"
+    flags = f"--env={task.env} --device=cpu --seed={options['seed']} --use_rnn=False"
     if options.get("solve"):
         return f"{flags} {TUNED} --train_for_env_steps={work.SOLVING_STEPS}".split()
     rows = task.envs * task.rollout
-    return f"""{flags} --num_envs_per_worker={task.envs // WORKERS} --rollout={task.rollout} --num_epochs={task.epochs}
+    return f"""{flags} {BATCHED} --rollout={task.rollout} --num_epochs={task.epochs}
         --batch_size={task.minibatch} --num_batches_per_epoch={rows // task.minibatch} --shuffle_minibatches=True
         --encoder_mlp_layers 64 64 --nonlinearity=tanh --actor_critic_share_weights=False --learning_rate={work.RATE}
         --normalize_input=False --normalize_returns=False --ppo_clip_ratio=0.2 --exploration_loss_coeff=0
