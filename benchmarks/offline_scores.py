@@ -1,4 +1,4 @@
-"""Records two datasets, learns from them alone, and prints the table for docs/performance.md."""
+"""Records two datasets, learns from them alone, and prints the table for docs/scores.md."""
 
 import argparse
 import sys

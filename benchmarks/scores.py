@@ -1,4 +1,4 @@
-"""Trains on several seeds, evaluates on Gymnasium's own envs, and prints the score table of docs/performance.md.
+"""Trains on several seeds, evaluates on Gymnasium's own envs, and prints the score table of docs/scores.md.
 
 With no env it makes the whole table. Runs go side by side, each on one core.
 """
