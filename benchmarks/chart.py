@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 TITLES = {
     "W1": "PPO on CartPole: steps a second",
-    "W2": "From start to CartPole solved: seconds, so less is better",
+    "W2": "From start to CartPole solved: seconds",
     "W3": "SAC on Pendulum: updates a second",
     "W4": "DQN on CartPole: updates a second",
     "W5": "PPO on HalfCheetah: steps a second",
