@@ -10,14 +10,14 @@ from matplotlib.axes import Axes
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 TITLES = {
     "W1": "PPO on CartPole: steps a second",
-    "W2": "From start to CartPole solved: seconds",
+    "W2": "CartPole solved: seconds (less is better)",
     "W3": "SAC on Pendulum: updates a second",
     "W4": "DQN on CartPole: updates a second",
     "W5": "PPO on HalfCheetah: steps a second",
     "W6": "PPO on Pong: steps a second",
 }
 COLUMNS = [["W1", "W6"], ["W2", "W3", "W4", "W5"]]
-COLOURS = {"Rollick": "#1f6fc4", "The": "#d9dde3"}
+OURS, PEER, LIMIT = "#1f6fc4", "#8b95a3", "#d9dde3"
 _ROW = re.compile(r"^\| ([^|]+) \| ([\d,.]+) \(([\d,.]+) to ([\d,.]+)\) \|", re.MULTILINE)
 
 
@@ -37,7 +37,7 @@ def bars_of(page: str, workload: str) -> list[Bar]:
 def draw(axes: Axes, title: str, bars: list[Bar]) -> None:
     names, medians, *_ = zip(*bars, strict=True)
     ranges = [[bar.median - bar.least for bar in bars], [bar.most - bar.median for bar in bars]]
-    colours = [COLOURS.get(re.split("[ ,]", name)[0], "#8b95a3") for name in names]
+    colours = [OURS if name.startswith("Rollick") else LIMIT if name.endswith("alone") else PEER for name in names]
     drawn = axes.barh(names, medians, xerr=ranges, color=colours, error_kw={"linewidth": 0.8})
     axes.bar_label(drawn, [f"{median:,.{int(median < 20)}f}" for median in medians], padding=4)
     axes.set_title(title, loc="left", fontweight="bold", fontsize=10)

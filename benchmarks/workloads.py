@@ -80,7 +80,8 @@ def sample_factory(**options: Any) -> Entry:
 
 def limit(what: str, task: str) -> Entry:
     """What the matmuls or the envs alone do on all cores. A ratio to it is the share of that limit."""
-    return Entry(f"The {what} alone", f"{what}_alone", options={"task": task})
+    name = {"matmul": "The matmul", "env": "Gymnasium's env"}[what]
+    return Entry(f"{name} alone", f"{what}_alone", options={"task": task})
 
 
 def off_policy_peers(task: str) -> list[Entry]:
@@ -171,7 +172,7 @@ def steady_cartpole() -> Workload:
         sbx("NumPy vector env", vector=True),
         rl_games(),
         sample_factory(),
-        rllib(", NumPy vector env", runners=0, vectorize="vector_entry_point"),
+        rllib(", NumPy vector env", runners=2, vectorize="vector_entry_point"),
     ]
     workload, env_alone = beside(ours, theirs), limit("env", "cartpole")
     return Workload([*workload.entries, env_alone], [*workload.pairs, (ours[-1], env_alone)])

@@ -1,6 +1,8 @@
 """PPO of rl_games on EnvPool's envs: at a steady rate, or until CartPole is solved."""
 
 import time
+from collections import deque
+from statistics import fmean
 from typing import Any
 
 from rl_games.common.algo_observer import AlgoObserver
@@ -16,27 +18,42 @@ GAUSSIAN = {"mu_activation": "None", "sigma_activation": "None", "mu_init": {"na
 GAUSSIAN |= {"sigma_init": {"name": "const_initializer", "val": 0}}
 
 
-class Clock(AlgoObserver):
-    """Notes when each iteration ends."""
+class Watcher(AlgoObserver):
+    """Notes when each iteration ends, and may stop once the env is solved.
 
-    def __init__(self) -> None:
+    rl_games' own mean reward is a moving average, which would pass the mark a hundred episodes later.
+    """
+
+    def __init__(self, stop_when_solved: bool) -> None:
         self.ends: list[float] = []
+        self.rewards: deque[float] = deque(maxlen=work.SOLVED_EPISODES)
+        self.stop_when_solved = stop_when_solved
 
     def after_init(self, algo: Any) -> None:
         self.agent = algo
 
+    def process_infos(self, _infos: Any, ended: Any) -> None:
+        if len(ended):
+            self.rewards.extend(self.agent.current_rewards[ended].flatten().tolist())
+
     def after_print_stats(self, *_: Any) -> None:
         self.ends.append(time.perf_counter())
+        if self.stop_when_solved and sum(self.rewards) / work.SOLVED_EPISODES >= work.SOLVED_REWARD:
+            self.agent.max_frames = 1
 
 
 def parameters_for(task: work.Task, options: dict[str, Any]) -> dict[str, Any]:
-    config = {"name": "benchmark", "device": "cpu", "print_stats": False, "torch_compile": False}
+    config = {
+        "name": "benchmark",
+        "device": "cpu",
+        "print_stats": False,
+        "torch_compile": options.get("compile", False),
+    }
     config |= {"env_name": "envpool", "env_config": {"env_name": task.env, "env_type": "gymnasium"}}
     config |= {"gamma": 0.99, "e_clip": 0.2, "critic_coef": 1, "lr_schedule": None, "truncate_grads": True}
     config |= {"normalize_advantage": True, "normalize_input": False, "bounds_loss_coef": 0.0}
     if options.get("solve"):
-        mlp, limits = TUNED_MLP, {"score_to_win": work.SOLVED_REWARD, "max_frames": work.SOLVING_STEPS}
-        config |= TUNED | limits | {"save_best_after": 0}
+        mlp, config = TUNED_MLP, config | TUNED | {"max_frames": work.SOLVING_STEPS}
     else:
         mlp = {"units": [64, 64], "activation": "tanh"}
         config |= {"num_actors": task.envs, "horizon_length": task.rollout, "minibatch_size": task.minibatch}
@@ -59,13 +76,13 @@ def parameters_for(task: work.Task, options: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     task, options = work.request()
-    runner = Runner(clock := Clock())
+    runner = Runner(watcher := Watcher(options.get("solve", False)))
     runner.load({"params": parameters_for(task, options)})
     runner.run({"train": True})
-    agent, ends = clock.agent, clock.ends[task.warm_up_iterations - 1 :]
+    agent, ends = watcher.agent, watcher.ends[task.warm_up_iterations - 1 :]
     gradient_steps = int(next(iter(agent.optimizer.state.values()))["step"])
     speed = (len(ends) - 1) * agent.batch_size / (ends[-1] - ends[0])
-    reward = agent.game_rewards.get_mean().item() if agent.game_rewards.current_size else None
+    reward = fmean(watcher.rewards) if watcher.rewards else None
     work.report(agent.frame, gradient_steps, reward, steps_per_second=speed)
 
 

@@ -64,6 +64,15 @@ def test_product_matches_numpy_for_odd_shapes_and_transposed_operands(width, fin
         np.testing.assert_allclose(multiply(width, left, right, held, finish), expected, rtol=2e-5, atol=5e-5)
 
 
+@pytest.mark.parametrize("width", WIDTHS)
+def test_the_loop_that_prefetches_across_long_strides_gives_the_same_bits(width):
+    random = np.random.default_rng(0)
+    left, right = random.normal(size=(203, 37)).astype(np.float32), random.normal(size=(37, 233)).astype(np.float32)
+    near, far = (multiply(width, laid, right, 0.0, Finish.STORE) for laid in (left, np.asfortranarray(left)))
+    np.testing.assert_array_equal(far, near)
+    np.testing.assert_allclose(far, left.astype(np.float64) @ right, atol=5e-5)
+
+
 @pytest.mark.parametrize("finish", [Finish.TANH, Finish.RELU, Finish.ELU])
 @pytest.mark.parametrize("width", WIDTHS)
 def test_activations_are_accurate_everywhere_and_keep_nan(width, finish):

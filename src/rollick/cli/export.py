@@ -40,7 +40,7 @@ def _describe(result: Any) -> str:
             f"  {side:<7} {port['name']:<{width}}  {port['dtype']} [{', '.join(map(str, port['shape']))}]"
             for port in ports
         ]
-    verdict = f"ONNX Runtime took the policy's actions for {count_of(result.checked_observations, 'observation')}"
+    verdict = f"ONNX Runtime agreed with the policy on {count_of(result.checked_observations, 'observation')}"
     verdict += f", to within {result.largest_action_error:.2g}" if result.largest_action_error else ""
     verdict += f", apart from {count_of(result.near_ties, 'near-tie')}" if result.near_ties else ""
     return "\n".join([*lines, f"{verdict}."])
