@@ -172,7 +172,7 @@ def steady_cartpole() -> Workload:
         sbx("NumPy vector env", vector=True),
         rl_games(),
         sample_factory(),
-        rllib(", NumPy vector env", runners=2, vectorize="vector_entry_point"),
+        rllib(", NumPy vector env", runners=0, vectorize="vector_entry_point"),
     ]
     workload, env_alone = beside(ours, theirs), limit("env", "cartpole")
     return Workload([*workload.entries, env_alone], [*workload.pairs, (ours[-1], env_alone)])

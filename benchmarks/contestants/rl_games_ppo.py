@@ -44,7 +44,7 @@ class Watcher(AlgoObserver):
 
 def parameters_for(task: work.Task, options: dict[str, Any]) -> dict[str, Any]:
     config = {"name": "benchmark", "device": "cpu", "print_stats": False}
-    config["torch_compile"] = not options.get("solve")  # it takes half a minute, which only a warm-up hides
+    config["torch_compile"] = False  # on a CPU it takes half a minute, and gains nothing
     config |= {"env_name": "envpool", "env_config": {"env_name": task.env, "env_type": "gymnasium"}}
     config |= {"gamma": 0.99, "e_clip": 0.2, "critic_coef": 1, "lr_schedule": None, "truncate_grads": True}
     config |= {"normalize_advantage": True, "normalize_input": False, "bounds_loss_coef": 0.0}
@@ -78,7 +78,7 @@ def main() -> None:
     agent, ends = watcher.agent, watcher.ends[task.warm_up_iterations - 1 :]
     gradient_steps = int(next(iter(agent.optimizer.state.values()))["step"])
     speed = (len(ends) - 1) * agent.batch_size / (ends[-1] - ends[0])
-    reward = fmean(watcher.rewards) if watcher.rewards else None
+    reward = fmean(watcher.rewards) if watcher.stop_when_solved else agent.game_rewards.get_mean().item()
     work.report(agent.frame, gradient_steps, reward, steps_per_second=speed)
 
 
