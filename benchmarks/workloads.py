@@ -93,8 +93,8 @@ def off_policy_peers(task: str) -> list[Entry]:
     ]
 
 
-def against(ours: list[Entry], theirs: list[Entry], *, by_wall_time: bool = False) -> Workload:
-    return Workload([*ours, *theirs], [(own, other) for own in ours for other in theirs], by_wall_time)
+def against(ours: list[Entry], theirs: list[Entry]) -> Workload:
+    return Workload([*ours, *theirs], [(own, other) for own in ours for other in theirs])
 
 
 def beside(ours: list[Entry], theirs: list[Entry]) -> Workload:
@@ -124,7 +124,7 @@ def sweep(task: str, peer_trials: int) -> Workload:
         Entry(f"{name}, from {peer_trials} trials", f"{peer}_sweep", peer, {"task": task, "trials": peer_trials}, (1,))
         for name, peer in (("SB3", "sb3"), ("RLlib under Tune", "rllib"))
     ]
-    return against(ours, theirs, by_wall_time=True)
+    return replace(against(ours, theirs), by_wall_time=True)
 
 
 def sleepy(backend: str, count: int) -> Entry:

@@ -76,10 +76,9 @@ def main() -> None:
     runner.load({"params": parameters_for(task, options)})
     runner.run({"train": True})
     agent, ends = watcher.agent, watcher.ends[task.warm_up_iterations - 1 :]
-    gradient_steps = int(next(iter(agent.optimizer.state.values()))["step"])
     speed = (len(ends) - 1) * agent.batch_size / (ends[-1] - ends[0])
     reward = fmean(watcher.rewards) if watcher.stop_when_solved else agent.game_rewards.get_mean().item()
-    work.report(agent.frame, gradient_steps, reward, steps_per_second=speed)
+    work.report(agent.frame, work.steps_of(agent.optimizer), reward, steps_per_second=speed)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def main() -> None:
         result = algorithm.train()["env_runners"]
         marks.append((result["num_module_steps_sampled_lifetime"]["learner"], time.perf_counter()))
     learner = algorithm.learner_group._learner
-    gradient_steps = int(next(iter(learner.get_optimizer("learner").state.values()))["step"])
+    gradient_steps = work.steps_of(learner.get_optimizer("learner"))
     algorithm.stop()
     ray.shutdown()
     speed = (marks[-1][0] - marks[0][0]) / (marks[-1][1] - marks[0][1])

@@ -54,7 +54,7 @@ def off_policy(task: work.Task) -> AlgorithmConfig:
 
 def gradient_steps_of(algorithm: Algorithm) -> int:
     _, optimiser = algorithm.learner_group._learner.get_optimizers_for_module(DEFAULT_MODULE_ID)[0]
-    return int(next(iter(optimiser.state.values()))["step"]) if optimiser.state else 0
+    return work.steps_of(optimiser) if optimiser.state else 0  # none before its warm-up ends
 
 
 def solve(algorithm: Algorithm) -> tuple[dict[str, Any], dict[str, float]]:
@@ -65,7 +65,7 @@ def solve(algorithm: Algorithm) -> tuple[dict[str, Any], dict[str, float]]:
 
 
 def run_steadily(algorithm: Algorithm, counts_updates: bool) -> tuple[dict[str, Any], dict[str, float]]:
-    """Otherwise it counts the steps that it sampled, though its IMPALA may drop some without learning from them."""
+    """The rate is of updates, or else of sampled steps, though IMPALA may drop some without learning from them."""
     marks = []
     for seconds in (WARM_UP_SECONDS, TIMED_SECONDS):
         until, result = time.perf_counter() + seconds, {}
@@ -81,9 +81,10 @@ def main() -> None:
     runners, solving, is_off_policy = options["runners"], options.get("solve"), task.algo in ("dqn", "sac")
     ray.init(num_cpus=runners + 1, include_dashboard=False)
     torch.set_num_threads(options["threads"])
-    config = tuned() if solving else off_policy(task) if is_off_policy else on_policy(task)
-    if not solving:
-        config = config.env_runners(
+    if solving:
+        config = tuned()
+    else:
+        config = (off_policy if is_off_policy else on_policy)(task).env_runners(
             num_envs_per_env_runner=task.envs // max(runners, 1),
             rollout_fragment_length=task.rollout,
             gym_env_vectorize_mode=options.get("vectorize", "sync"),

@@ -62,7 +62,7 @@ def recent_reward(model: PPO) -> float | None:
 
 def gradient_steps_of(model: PPO) -> int:
     if isinstance(model, PPO):
-        return int(next(iter(model.policy.optimizer.state.values()))["step"])
+        return work.steps_of(model.policy.optimizer)
     return int(model.policy.actor_state.step)
 
 

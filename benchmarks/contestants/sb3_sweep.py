@@ -9,7 +9,7 @@ import torch
 from stable_baselines3 import PPO
 
 import work
-from sb3_ppo import make_envs, recent_reward
+from sb3_ppo import gradient_steps_of, make_envs, recent_reward
 
 
 def trial(rate: float) -> tuple[float, int, int, float | None]:
@@ -18,8 +18,7 @@ def trial(rate: float) -> tuple[float, int, int, float | None]:
     settings = {"n_steps": task.rollout, "n_epochs": task.epochs, "batch_size": task.minibatch, "learning_rate": rate}
     model = PPO("MlpPolicy", make_envs(task, options), seed=options["seed"], device="cpu", **settings)
     model.learn(work.TRIAL_STEPS)
-    gradient_steps = int(next(iter(model.policy.optimizer.state.values()))["step"])
-    return time.time() - started, model.num_timesteps, gradient_steps, recent_reward(model)
+    return time.time() - started, model.num_timesteps, gradient_steps_of(model), recent_reward(model)
 
 
 def main() -> None:

@@ -58,6 +58,11 @@ def the_rest(seconds: Sequence[float], cores: int) -> float:
     return (len(RATES) - len(seconds)) * sum(seconds) / len(seconds) / cores
 
 
+def steps_of(optimiser: Any) -> int:
+    """How many steps a torch Adam has taken."""
+    return int(next(iter(optimiser.state.values()))["step"])
+
+
 def report(steps: int, gradient_steps: int, reward: float | None, **more: float) -> None:
     reward = None if reward is None or math.isnan(reward) else reward  # no episode has ended
     print(json.dumps({"steps": steps, "gradient_steps": gradient_steps, "reward": reward, **more}))
