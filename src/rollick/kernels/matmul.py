@@ -151,8 +151,10 @@ def emit_matmul(module: Any, name: str, width: Width) -> Any:
         return builder.icmp_signed(">=", stride, _INDEX(_FAR_FLOATS))
 
     fetching_steps = builder.select(is_far(left_step), depth, _INDEX(0))
-    is_long = builder.or_(*(builder.icmp_signed("==", kind, _INDEX(int(finish))) for finish in _LONG_FINISHES))
-    short_kind = builder.select(is_long, _INDEX(int(Finish.STORE)), kind)
+    short_kind = kind
+    for finish in _LONG_FINISHES:
+        is_long = builder.icmp_signed("==", kind, _INDEX(int(finish)))
+        short_kind = builder.select(is_long, _INDEX(int(Finish.STORE)), short_kind)
 
     def places(corner: Any, i: Any, across: int) -> list[Any]:
         """Of a tile's row in the result."""
