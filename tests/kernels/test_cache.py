@@ -1,9 +1,12 @@
+import shutil
 import subprocess
 import sys
 
 import pytest
 
-from support.command import environment
+from support.command import TESTS, environment
+
+pytestmark = pytest.mark.process
 
 PROGRAM = """
 import logging, numpy as np
@@ -11,6 +14,19 @@ logging.basicConfig(level=logging.INFO)
 from rollick.kernels.random import make_streams, shuffle
 shuffle(values := np.arange(6), make_streams([0], "test"), 0)
 print(values)
+"""
+PAIR = "class Pair(NamedTuple):\n    a: int\n    b: int\n"
+CALLEE = """
+from rollick.base.flags import STEP
+from rollick.kernels.compiler import inner
+@inner
+def move(value): return value + STEP
+"""
+CALLER = """
+from rollick.kernels import callee
+from rollick.kernels.compiler import kernel
+@kernel
+def run(pair): return callee.move(pair.a)
 """
 
 
@@ -60,3 +76,26 @@ def test_an_inner_kernel_of_ones_own_may_print(tmp_path):
     own = "from rollick.extend import *\n@inner_kernel\ndef say(x): print(x)\n@kernel\ndef run(): say(7)\nrun()"
     (tmp_path / "own.py").write_text(own)
     assert start(tmp_path / "cache", "import own")[0] == "7\n"
+
+
+def test_only_an_edit_to_what_a_kernel_uses_compiles_it_again(tmp_path):
+    package = shutil.copytree(TESTS.parent / "src" / "rollick", tmp_path / "rollick")  # found first, from this folder
+    (package / "base" / "flags.py").write_text("from typing import NamedTuple\nSTEP = 1\n" + PAIR)
+    (package / "kernels" / "callee.py").write_text(CALLEE)
+    (package / "kernels" / "caller.py").write_text(CALLER)
+    program = (
+        "import logging; logging.basicConfig(level=logging.INFO)\n"
+        "from rollick.base.flags import Pair; from rollick.kernels.caller import run; print(run(Pair(a=10, b=20)))"
+    )
+
+    def after_edit(file, old, new):
+        (package / file).write_text((package / file).read_text().replace(old, new))
+        shutil.rmtree((package / file).parent / "__pycache__", ignore_errors=True)
+        result, notices = start(tmp_path / "cache", program)
+        return int(result), "Compiling" in notices
+
+    assert start(tmp_path / "cache", program)[0] == "11\n"
+    assert after_edit("base/errors.py", "import difflib", "import difflib  # edited") == (11, False)
+    assert after_edit("base/flags.py", "STEP = 1", "STEP = 2") == (12, True)
+    assert after_edit("kernels/callee.py", "+ STEP", "- STEP") == (8, True)
+    assert after_edit("base/flags.py", "a: int\n    b: int", "b: int\n    a: int") == (8, True)

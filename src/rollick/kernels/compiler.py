@@ -18,19 +18,19 @@ from numba import extending
 from numba.core import caching
 
 from rollick.base.machine import cache_root
+from rollick.kernels.cache_key import PACKAGE, cache_key
 from rollick.kernels.link_only import LinkOnly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_PACKAGE = Path(__file__).parent.parent
-_WITHOUT_KERNELS = ("cli", "tasks", "extend.py", "workflows", "training", "placement", "runs")
 
 
 def kernel(function: Function) -> Function:
     """Compiles a function that Python calls, and keeps the machine code on disk.
 
-    Outside Rollick's core, it is compiled again when any Python file in its own folder has changed.
+    It is compiled again when a function or a constant that it uses has changed, or, outside Rollick, any Python file
+    in its own folder.
     """
     return _cached(function, fastmath={"contract"})
 
@@ -52,7 +52,7 @@ def reduction(function: Function) -> Function:
 
 def _inner(function: Function, fast_math: set[str]) -> Function:
     # A user's function may print, which needs machine code of its own.
-    pipeline = {"pipeline_class": LinkOnly} if Path(function.__code__.co_filename).is_relative_to(_PACKAGE) else {}
+    pipeline = {"pipeline_class": LinkOnly} if Path(function.__code__.co_filename).is_relative_to(PACKAGE) else {}
     dispatcher = numba.njit(function, fastmath=fast_math, no_cpython_wrapper=True, **pipeline, **_OPTIONS)
     # Numba would compile the function again for each constant that it is called with.
     template_for = dispatcher.get_call_template
@@ -76,32 +76,9 @@ def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def _fingerprint() -> str:
-    """A hash of every file that compiled code may draw on. Numba alone would miss a callee's or a constant's."""
-    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        if _is_fingerprinted(path):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-def _is_fingerprinted(path: Path) -> bool:
-    return path.is_relative_to(_PACKAGE) and path.relative_to(_PACKAGE).parts[0] not in _WITHOUT_KERNELS
-
-
-@functools.cache
-def _fingerprint_beside(source: Path) -> str:
-    """The same for a task's kernels, or a user's: a hash of the files in their folder."""
-    digest = hashlib.sha256(source.name.encode())
-    for path in sorted(filter(Path.is_file, source.parent.glob("*.py"))):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-@functools.cache
 def cache_folder() -> Path | None:
     """Where machine code is kept; None if that cannot be written, and then every start compiles."""
-    folder = cache_root() / "kernels" / _fingerprint()
+    folder = cache_root() / "kernels" / f"numba-{numba.__version__}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -119,16 +96,18 @@ def _announce_compiling() -> None:
 class _Cache(caching.NullCache):  # type: ignore[misc]
     """Numba's cache, with a file per signature and processor so that processes never share an index."""
 
-    def __init__(self, function: Callable[..., Any], sources: str = "") -> None:
-        self._name = f"{function.__module__}.{function.__qualname__}{sources}"
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+        self._name = f"{dispatcher.py_func.__module__}.{dispatcher.py_func.__qualname__}"
 
     def _file(self, signature: Any, context: Any) -> Any:
         folder = cache_folder()
         if folder is None:
             return None
-        key = f"{signature} {context.codegen().magic_tuple()} {sys.version}"
+        sources = cache_key(self._dispatcher, signature)
+        key = f"{sources} {signature} {context.codegen().magic_tuple()} {sys.version} {numba.config.BOUNDSCHECK}"
         name = f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-        return caching.IndexDataCacheFile(str(folder), name, _fingerprint())
+        return caching.IndexDataCacheFile(str(folder), name, sources)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import its whole library of implementations, which finished code does not need.
@@ -157,8 +136,7 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
 def _cached(function: Function, **options: Any) -> Function:
     dispatcher = numba.njit(function, **options, **_OPTIONS)
     source = Path(function.__code__.co_filename)
-    if _is_fingerprinted(source):
-        dispatcher._cache = _Cache(function)
-    elif source.is_file() and not function.__closure__:  # no file tells of a notebook's code, or of enclosed values
-        dispatcher._cache = _Cache(function, f"-{_fingerprint_beside(source)}")
+    # No file tells of a notebook's code, or of the objects that a user's function encloses.
+    if source.is_relative_to(PACKAGE) or (source.is_file() and not function.__closure__):
+        dispatcher._cache = _Cache(dispatcher)
     return cast(Function, dispatcher)
