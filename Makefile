@@ -1,15 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test-fast test test-all lint
 
 demo: .venv/base-installed
 	$(BIN)/rollick train CartPole-v1
 
+test-fast: TIER := not (learning or process or service)
+test: TIER := not service
+test-all: TIER :=
+
 # Hundreds of tests start a process, and where Python may not write bytecode, each would compile Rollick anew.
-test: .venv/dev-installed
+test-fast test test-all: .venv/dev-installed
 	$(BIN)/python -m compileall -q src tests/support
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "$(TIER)"
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
