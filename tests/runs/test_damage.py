@@ -102,21 +102,21 @@ def test_a_checkpoint_that_a_live_run_removes_under_a_reader_is_not_damage(run, 
 @pytest.mark.parametrize("signed", [True, False])
 @pytest.mark.parametrize("use", [rollick.load, rollick.resume, lambda run: train(1, {"init_from": run})])
 def test_a_checkpoint_of_a_newer_format_is_refused_and_not_passed_over(run, checkpoints, use, signed):
-    newer = manifest(checkpoints[-1]) | {"format": 2}
+    newer = manifest(checkpoints[-1]) | {"format": 3}
     if signed:
         sign(checkpoints[-1], newer)
     else:
         (checkpoints[-1] / "manifest.json").write_text(json.dumps(newer))
     before = snapshot(run)
-    with pytest.raises(rollick.InputError, match=r"format version 2.*Upgrade Rollick") as raised:
+    with pytest.raises(rollick.InputError, match=r"format version 3.*Upgrade Rollick") as raised:
         use(run)
     assert ("it is damaged" in str(raised.value)) != signed
     assert snapshot(run) == before
 
 
 def test_a_run_of_a_newer_format_is_not_written_to(run):
-    (run / "run.json").write_text(json.dumps(record(run) | {"format": 2}))
-    with pytest.raises(rollick.InputError, match="format version 2"):
+    (run / "run.json").write_text(json.dumps(record(run) | {"format": 3}))
+    with pytest.raises(rollick.InputError, match="format version 3"):
         resume(run, 4)
 
 

@@ -46,7 +46,7 @@ def test_the_record_says_how_the_run_went():
     run = resume(train(1, {"name": "first try"}), 2)
     facts = record(run)
     assert run.path.name.startswith("first-try-2")
-    assert (facts["format"], facts["status"], facts["stopped_by"]) == (1, "finished", "iterations")
+    assert (facts["format"], facts["status"], facts["stopped_by"]) == (2, "finished", "iterations")
     assert facts["packages"]["rollick"] == rollick.__version__ and facts["packages"]["numpy"] == np.__version__
     assert facts["chosen"]["net.backend"] == facts["chosen"]["env.backend"] == "compiled"
     assert [(entry["steps"], entry["resume"]) for entry in facts["resumes"]] == [(run.history[0]["steps"], "exact")]

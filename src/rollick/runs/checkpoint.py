@@ -16,7 +16,7 @@ from rollick.runs import files
 from rollick.runs.pieces import Pieces, listing_of
 from rollick.runs.storage.remote_path import Place, RemotePath
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, CONFIG, POLICY = "manifest.json", "config.yaml", "policy.safetensors"
 MAX_MANIFEST_BYTES = 16 * 2**20
 REPLACED = ".replaced"

@@ -22,6 +22,7 @@ from rollick.training.given import Overrides, with_env
 from rollick.training.idle_keys import idle_in_run
 from rollick.training.implied_workers import with_implied_workers
 from rollick.training.layers import Layer
+from rollick.training.migration import migrated
 from rollick.training.named_code import without_code_names
 from rollick.training.policy_configs import sections_for
 from rollick.training.resolve import DEFAULT_BUDGET_STEPS, Plan, complete_config, refuse_a_sweep
@@ -48,6 +49,8 @@ def plan_resume(
     given = Layer({"storage": fetched_from}).under(given) if fetched_from else given
     path = run / checkpoint.CONFIG
     present = stored_layer(saved) if saved and not path.exists() else reading.from_file(path)
+    if saved:
+        present = migrated(present, saved)
     stored = left_for(present, given)
     # Once there is a checkpoint, init_from is no longer opened.
     is_own = check_trust(stored.under(Layer({"init_from": None})) if saved else stored, given, run_id, run, trust_code)

@@ -7,6 +7,7 @@ from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.training import reading
 from rollick.training.config import Config
 from rollick.training.layers import Layer
+from rollick.training.migration import migrated
 
 
 def config_text(config: Config) -> str:
@@ -17,7 +18,8 @@ def stored_layer(saved: Checkpoint) -> Layer:
     """The config that a checkpoint was made with. Nothing is imported for it."""
     source = str(saved.path / checkpoint.CONFIG)
     with saved.interpreting():
-        return reading.from_document(yaml_text.parse(saved.contents[checkpoint.CONFIG].decode(), source), source, None)
+        document = yaml_text.parse(saved.contents[checkpoint.CONFIG].decode(), source)
+        return migrated(reading.from_document(document, source, None), saved)
 
 
 def misfit(error: DamagedCheckpoint, settings: Layer) -> InputError:
