@@ -12,7 +12,7 @@ from rollick.runs.sweep_record import SETTINGS
 from rollick.training import search_spaces
 from rollick.training.changes import differences, same_code
 from rollick.training.layers import Layer
-from rollick.workflows.tuning.leg import score_in
+from rollick.workflows.scoring import score_in
 from rollick.workflows.tuning.plan import Plan
 from rollick.workflows.tuning.space import Choice
 
