@@ -26,6 +26,7 @@ from support.cluster import clean_environment
 EXAMPLES = Path(__file__).parents[2] / "examples" / "cluster"
 ALONE = Job(rank=0, nodes=1, head="127.0.0.1", port=0, cores=1)
 SLURM = "SLURM_PROCID=1 SLURM_NTASKS=4 SLURM_JOB_ID=903 SLURM_JOB_NODELIST=gpu[08-11]"
+HYDRA = "PMI_RANK=3 PMI_SIZE=4"
 MPI = "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=3"
 
 
@@ -65,6 +66,17 @@ def job_from(text, **options):
         (f"{MPI} OMPI_COMM_WORLD_LOCAL_SIZE=3", (2, 3, "127.0.0.1", DEFAULT_PORT)),
         (f"{MPI} AZ_BATCHAI_MPI_MASTER_NODE=192.0.2.4", (2, 3, "192.0.2.4", DEFAULT_PORT)),
         (f"{MPI} AZ_BATCH_MASTER_NODE=192.0.2.4:6000", (2, 3, "192.0.2.4", DEFAULT_PORT)),
+        (f"{HYDRA} MPI_LOCALNRANKS=1 MASTER_ADDR=head", (3, 4, "head", DEFAULT_PORT)),
+        (f"{HYDRA} MPI_LOCALNRANKS=4", (3, 4, "127.0.0.1", DEFAULT_PORT)),
+        (f"{SLURM} {HYDRA} MPI_LOCALNRANKS=2", (3, 4, "gpu08", DEFAULT_PORT + 3)),
+        (f"{SLURM} PMI_RANK=1 PMI_SIZE=4 SLURM_TASKS_PER_NODE=4", (1, 4, "127.0.0.1", DEFAULT_PORT + 3)),
+        ("MV2_COMM_WORLD_RANK=1 MV2_COMM_WORLD_SIZE=2 MASTER_ADDR=head", (1, 2, "head", DEFAULT_PORT)),
+        ("PMIX_RANK=1 WORLD_SIZE=2 MASTER_ADDR=head", (1, 2, "head", DEFAULT_PORT)),
+        ("NODE_RANK=1 NNODES=2 WORLD_SIZE=16 MASTER_ADDR=head", (1, 2, "head", DEFAULT_PORT)),
+        (f"{SLURM} NODE_RANK=0", (1, 4, "gpu08", DEFAULT_PORT + 3)),
+        ("JOB_COMPLETION_INDEX=2 WORLD_SIZE=3 MASTER_ADDR=job-0.job", (2, 3, "job-0.job", DEFAULT_PORT)),
+        ("JOB_COMPLETION_INDEX=2 RANK=0 WORLD_SIZE=1", (0, 1, "127.0.0.1", 0)),
+        ("AWS_BATCH_JOB_NODE_INDEX=1 AWS_BATCH_JOB_NUM_NODES=2 MASTER_ADDR=head", (1, 2, "head", DEFAULT_PORT)),
     ],
 )
 def test_the_rank_the_size_and_the_head_are_found(variables, expected):
@@ -102,6 +114,10 @@ def test_ranks_on_one_node_share_its_cores(node, usable, cores, monkeypatch):
         ("RANK=0 WORLD_SIZE=two", {}, "WORLD_SIZE must be a whole number"),
         ("RANK=1", {}, "no variable names the head"),
         (MPI, {}, "-x MASTER_ADDR"),
+        ("PMI_RANK=0 PMI_SIZE=4 MPI_LOCALNRANKS=1", {}, "PMI_RANK is 0, but no variable names the head"),
+        ("NODE_RANK=1", {}, "NODE_RANK is 1, but no variable names the head"),
+        ("JOB_COMPLETION_INDEX=1", {}, "a cluster of its own, set RANK=0"),
+        ("WORLD_SIZE=4 MASTER_ADDR=head", {}, "4 nodes, but no variable gives this node's rank"),
         ("RANK=0 MASTER_ADDR=head:29500", {}, "The port goes in MASTER_PORT"),
         ("RANK=0 MASTER_ADDR=../head", {}, "does not name a host"),
         ("RANK=0 MASTER_ADDR=head MASTER_PORT=0", {}, "MASTER_PORT must be a whole number from 1 to 65535"),

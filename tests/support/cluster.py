@@ -19,7 +19,10 @@ from support.worker_processes import assert_all_end
 
 PATIENCE_SECONDS = 180
 # What the tests' own scheduler, or their user, may have set.
-_FOREIGN = re.compile(r"(RAY|SLURM|OMPI|AZ_BATCH\w*|MASTER|TORCHELASTIC)_|(LOCAL_)?(RANK|WORLD_SIZE)$|ROLLICK_LAUNCHED")
+_FOREIGN = re.compile(
+    r"(RAY|SLURM|OMPI|MV2|MPI|PMIX?|AZ_BATCH\w*|AWS_BATCH|MASTER|TORCHELASTIC)_|(LOCAL_|NODE_)?(RANK|WORLD_SIZE)$"
+    r"|NNODES$|NUM_NODES$|JOB_COMPLETION_INDEX$|ROLLICK_LAUNCHED"
+)
 _SOCKET_ADDRESS = re.compile(r'sin6?_port=htons\((\d+)\).*?(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"')
 _OWN_ADDRESS_CALL = re.compile(r"\d+ +(<\.\.\. )?(bind|getsockname)\b")
 

@@ -18,8 +18,8 @@ def launch(
 ) -> None:
     """Form a Ray cluster of a job's nodes and run a command on it, as in: srun rollick launch -- rollick train Ant-v5
 
-    Run the same line on every node. The rank and the head come from the variables of SLURM, OpenMPI or Azure ML, or
-    from RANK, WORLD_SIZE and MASTER_ADDR. With none of those, the cluster is this machine.
+    Run the same line on every node. The rank and the head come from the variables of SLURM, MPI, Kubernetes or
+    Azure ML, or from RANK, WORLD_SIZE and MASTER_ADDR. With none of those, the cluster is this machine.
 
     Args:
         command: What the head runs. Put -- before it.

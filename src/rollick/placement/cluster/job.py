@@ -20,14 +20,23 @@ _PORTS_FOR_JOBS = 900
 class _Scheduler(NamedTuple):
     rank: str
     sizes: tuple[str, ...]
-    ranks_here: str | None
+    ranks_here: tuple[str, ...] = ()
+    size_is_fixed: bool = True
+    """False where the user sets the variables, and may start more nodes than they say."""
 
 
-# Innermost first: torchrun and mpirun hand on the variables of the SLURM job that they run in.
+_NODE_COUNTS = ("NNODES", "NUM_NODES", "WORLD_SIZE")
+# Innermost first: torchrun and mpirun hand on the variables of the SLURM or Kubernetes job that they run in.
 _SCHEDULERS = (
-    _Scheduler("RANK", ("WORLD_SIZE",), "LOCAL_WORLD_SIZE"),
-    _Scheduler("OMPI_COMM_WORLD_RANK", ("OMPI_COMM_WORLD_SIZE",), "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    _Scheduler("SLURM_PROCID", ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_JOB_NUM_NODES", "SLURM_NNODES"), None),
+    _Scheduler("RANK", ("WORLD_SIZE",), ("LOCAL_WORLD_SIZE",), size_is_fixed=False),
+    _Scheduler("OMPI_COMM_WORLD_RANK", ("OMPI_COMM_WORLD_SIZE",), ("OMPI_COMM_WORLD_LOCAL_SIZE",)),
+    _Scheduler("MV2_COMM_WORLD_RANK", ("MV2_COMM_WORLD_SIZE",), ("MV2_COMM_WORLD_LOCAL_SIZE",)),
+    _Scheduler("PMI_RANK", ("PMI_SIZE",), ("MPI_LOCALNRANKS", "PMI_LOCAL_SIZE")),
+    _Scheduler("SLURM_PROCID", ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_JOB_NUM_NODES", "SLURM_NNODES")),
+    _Scheduler("PMIX_RANK", ("WORLD_SIZE",), size_is_fixed=False),
+    _Scheduler("NODE_RANK", _NODE_COUNTS, size_is_fixed=False),
+    _Scheduler("JOB_COMPLETION_INDEX", _NODE_COUNTS, size_is_fixed=False),
+    _Scheduler("AWS_BATCH_JOB_NODE_INDEX", ("AWS_BATCH_JOB_NUM_NODES",)),
 )
 _HEADS = ("MASTER_ADDR", "AZ_BATCHAI_MPI_MASTER_NODE", "AZ_BATCH_MASTER_NODE")
 _NODE_LISTS = ("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST")
@@ -56,25 +65,30 @@ def find_job(variables: Mapping[str, str], nodes: int | None = None, port: int |
     variables = {name: value.strip() for name, value in variables.items() if value.strip()}
     scheduler = next((scheduler for scheduler in _SCHEDULERS if scheduler.rank in variables), None)
     if scheduler is None:
-        if (nodes or 1) > 1:
+        wanted = nodes or _number(variables, *_NODE_COUNTS) or 1
+        if wanted > 1:
             raise InputError(
-                f"--nodes is {nodes}, but no variable gives this node's rank. Start `rollick launch` on every node "
-                "with srun or mpirun, or set RANK (0 on the head) and MASTER_ADDR (the head's address) on each."
+                f"The job is to have {wanted} nodes, but no variable gives this node's rank. Start `rollick launch` on "
+                "every node with srun or mpirun, or set RANK (0 on the head) and MASTER_ADDR (the head's address) on "
+                "each. For this machine alone, pass --nodes 1."
             )
         return Job(rank=0, nodes=1, head=LOOPBACK, port=port or 0, cores=usable_cores())
 
     rank = _number(variables, scheduler.rank, least=0) or 0
     size = _number(variables, *scheduler.sizes)
-    if size is not None and nodes is not None and nodes > size and scheduler.rank != "RANK":
+    if size is not None and nodes is not None and nodes > size and scheduler.size_is_fixed:
         raise InputError(f"--nodes is {nodes}, but the job has only {size}. Lower --nodes, or ask for more nodes.")
-    ranks_here = _number(variables, scheduler.ranks_here) if scheduler.ranks_here else _slurm_ranks_here(variables)
+    ranks_here = _number(variables, *scheduler.ranks_here)
+    if ranks_here is None and scheduler.rank in ("SLURM_PROCID", "PMI_RANK"):  # srun --mpi=pmi2 sets both
+        ranks_here = _slurm_ranks_here(variables)
     nodes = nodes or size or 1
     is_one_machine = max(rank + 1, nodes, size or 1) <= (ranks_here or 1)
     head = _head(variables, is_one_machine)
     if head is None:
         raise InputError(
             f"{scheduler.rank} is {rank}, but no variable names the head. Set MASTER_ADDR on every node to the "
-            "address of rank 0. With mpirun, pass it on with -x MASTER_ADDR."
+            "address of rank 0. With mpirun, pass it on with -x MASTER_ADDR (OpenMPI) or -genv (MPICH, Intel MPI). "
+            "If each node is to be a cluster of its own, set RANK=0 and WORLD_SIZE=1 on each."
         )
     is_alone = rank == 0 and nodes == (size or 1) == 1 and "MASTER_ADDR" not in variables
     # Ranks that are bound to cores of their own see only those. Others see the whole node, and must share it.
