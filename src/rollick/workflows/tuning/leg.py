@@ -32,6 +32,7 @@ from rollick.training.provenance import provenance
 from rollick.training.run_trust import needing_trust
 from rollick.training.trainer import Trainer
 from rollick.workflows.run import Run
+from rollick.workflows.scoring import score_in
 from rollick.workflows.train import run_trainer
 
 BUDGETS = ("steps", "iterations", "seconds")
@@ -80,12 +81,6 @@ class _Told(Interrupts):
 def _scaled(stop: Mapping[str, Any], share: float) -> dict[str, Any]:
     budgets = {name: stop[name] * share for name in BUDGETS if stop.get(name) is not None}
     return {name: value if name == "seconds" else math.ceil(round(value, 6)) for name, value in budgets.items()}
-
-
-def score_in(history: list[Metrics], metric: str) -> float | None:
-    """Its last value. An earlier one does not stand in for one that is not finite, which would hide a divergence."""
-    last = next((line[metric] for line in reversed(history) if metric in line), None)
-    return float(last) if isinstance(last, int | float) and math.isfinite(last) else None
 
 
 def _count(value: Any) -> int:
