@@ -10,10 +10,12 @@ test-fast: TIER := not (learning or process or service)
 test: TIER := not service
 test-all: TIER :=
 
-# Hundreds of tests start a process, and where Python may not write bytecode, each would compile Rollick anew.
+# Where Python may not write bytecode, every process that a test starts would compile Rollick anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+# tests/conftest.py puts the longest groups of tests first, and xdist is to keep that order.
 test-fast test test-all: .venv/dev-installed
-	$(BIN)/python -m compileall -q src tests/support
-	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "$(TIER)"
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --no-loadscope-reorder -m "$(TIER)"
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

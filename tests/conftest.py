@@ -1,4 +1,11 @@
-"""Every test runs in its own folder, with its own record of trusted runs. Compiled kernels are shared."""
+"""Every test runs in its own folder, with its own record of trusted runs. Compiled kernels are shared.
+
+docs/testing.md describes the tiers.
+"""
+
+import gc
+import os
+from collections import defaultdict
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +14,42 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+USUAL_SECONDS = {"service": 4.0, "process": 2.0, "learning": 1.0}
+UNMARKED_SECONDS = 0.03
+
+
+def pytest_configure():
+    # Imports make half a million objects and free few, so the default threshold would search them again and again.
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what was imported stays, so no later collection need search it
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """A file goes to one xdist worker, which builds its fixtures once. The longest groups start first."""
+    groups = defaultdict(list)
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
+        groups[item.get_closest_marker("xdist_group").args[0]].append(item)
+    longest_first = sorted(groups.values(), key=lambda group: sum(map(_usual_seconds, group)), reverse=True)
+    items[:] = [item for group in longest_first for item in group]
+
+
+def _usual_seconds(item):
+    return max((USUAL_SECONDS.get(mark.name, 0) for mark in item.iter_markers()), default=0) or UNMARKED_SECONDS
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_waiting_for_the_disk():
+    """fsync is half of a tiny run's time, and only a loss of power would show it. fstat still refuses a closed file."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
 
 
 @pytest.fixture(autouse=True)
