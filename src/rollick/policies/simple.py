@@ -139,8 +139,9 @@ class Noisy(Policy):
             left = np.where(first, np.floor(uniform_each(streams) * (self._opening + 1)), state[:, -1])
             after = np.column_stack([own if decision.state is None else decision.state, np.maximum(left - 1, 0)])
             errs, decision = errs | (left > 0), decision._replace(state=after.astype(np.float32))
-        stray = self._random.act(inputs, first, state, active, streams).action
-        return decision._replace(action=np.where(errs[:, None], stray, decision.action))
+        stray = self._random.act(inputs, first, state, active, streams)
+        action = np.where(errs[:, None], stray.action, decision.action)
+        return decision._replace(action=action, log_prob=np.where(errs, stray.log_prob, decision.log_prob))
 
     def weights(self) -> NamedArrays:
         return self.inner.weights()
