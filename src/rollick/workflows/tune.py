@@ -3,6 +3,7 @@
 import os
 import secrets
 import signal
+import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -204,8 +205,11 @@ def _run_here(docket: tasks.Docket, runner: Any, interrupts: Interrupts) -> None
 
 
 def _answer(runner: Any, task: Task, docket: tasks.Docket) -> Message:
+    own_thread = threading.current_thread()
+
     def is_paused() -> bool:
-        docket.tick()
+        if threading.current_thread() is own_thread:  # the trial's watchdog asks too
+            docket.tick()
         return docket.is_interrupted()
 
     try:
