@@ -13,6 +13,9 @@ class RollickError(Exception):
 
     exit_status = 1
 
+    def __init__(self, message: str = "") -> None:
+        super().__init__(without_passwords(message))
+
 
 class InputError(RollickError, ValueError):
     """Bad input: a config, a path, a space, a missing extra. The message names the cause and the mend."""
@@ -33,7 +36,7 @@ class RollickWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, RollickWarning, stacklevel=2)
+    warnings.warn(without_passwords(message), RollickWarning, stacklevel=2)
 
 
 def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:

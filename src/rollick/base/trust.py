@@ -2,7 +2,7 @@
 
 Making a run leaves a mark outside the run folder for each piece of code that it names: a hash of the run's
 id, the name and its arguments. A run from elsewhere, or one whose names were edited, has no such mark.
-An address that a run names is treated alike, since contacting it would hand over the user's tokens.
+An address or an environment variable that a run names is treated alike, since it could take the user's tokens.
 """
 
 import hashlib
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import platformdirs
 
 from rollick.base.errors import InputError, brief, warn
+from rollick.base.passwords import without_secrets
 
 
 class NamedCode(NamedTuple):
@@ -30,9 +31,11 @@ def _mark(run_id: str, code: NamedCode) -> Path:
 
 
 def remember(run_id: str, code: Iterable[NamedCode]) -> None:
-    """Records that this user named this code for this run."""
+    """Records that this user named this code for this run. That holds for its copies without secrets too."""
+    pieces = list(code)
+    pieces += [NamedCode(key, *without_secrets([name, arguments])) for key, name, arguments in pieces]
     try:
-        for mark in (_mark(run_id, piece) for piece in code):
+        for mark in {_mark(run_id, piece) for piece in pieces}:
             mark.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             mark.touch()
     except OSError as error:
@@ -45,7 +48,7 @@ def require(run_id: str, code: Iterable[NamedCode], source: str) -> None:
     if unknown:
         listed = "".join(f"\n  {piece.key}: {brief(piece.name, 200)}" for piece in unknown)
         raise InputError(
-            f"{source} names code to import or an address to contact, and you did not make this run on this "
-            f"machine with it:{listed}\nIf you trust it, pass --trust-code (in Python, trust_code=True), or name it "
-            f"yourself, as in {unknown[0].key}=..."
+            f"{source} names code to import, an address to contact or a variable to read, and you did not make this "
+            f"run on this machine with it:{listed}\nIf you trust it, pass --trust-code (in Python, trust_code=True), "
+            f"or name it yourself, as in {unknown[0].key}=..."
         )

@@ -14,6 +14,7 @@ from ruamel.yaml.error import YAMLError
 
 from rollick.base.config import Key
 from rollick.base.errors import InputError, brief
+from rollick.base.passwords import is_secret_key
 
 MAX_BYTES = 128 * 1024
 MAX_DEPTH = 32
@@ -40,6 +41,16 @@ _OLD_FLAGS = {
     for word, value in {"yes": True, "on": True, "no": False, "off": False}.items()
     for form in (str.lower, str.title, str.upper)
 }
+JSON_NUMBERS = ("Infinity", "-Infinity", "NaN")
+"""As Python's json module writes them."""
+LOOKALIKES = {
+    **{word: str(value).lower() for word, value in _OLD_FLAGS.items()},
+    **dict.fromkeys(("None", "NONE"), "null"),
+    **dict.fromkeys(("inf", "Inf", "INF", "+inf", "infinity", "Infinity", "+Infinity"), ".inf"),
+    **dict.fromkeys(("-inf", "-Inf", "-INF", "-infinity", "-Infinity"), "-.inf"),
+    **dict.fromkeys(("nan", "NaN", "NAN"), ".nan"),
+}
+"""Text in YAML 1.2 that is something else in YAML 1.1, JSON or Python, and how YAML 1.2 writes that."""
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TAGGED_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
 _MARKS = (
@@ -61,6 +72,8 @@ class Document:
     depth: int = 0
     remarks: list[str] = field(default_factory=list)
     """Where a foreign document was read as one of Rollick's would not be."""
+    unquoted: set[Key] = field(default_factory=set)
+    """Where one of `LOOKALIKES` stands without quotes."""
 
 
 def read_file(path: Path) -> Document:
@@ -191,6 +204,8 @@ class _Builder:
         node = self._anchors[event.anchor] if alias else Document(None)
         if isinstance(event, events.ScalarEvent):
             node = Document(self._scalar(event), characters=len(event.value))
+            if node.value in LOOKALIKES and not event.style and event.tag is None:
+                node.unquoted.add(())
         self._values += node.size
         self._characters += node.characters
         if depth + node.depth > MAX_DEPTH:
@@ -237,19 +252,22 @@ class _Builder:
         return result
 
     def _mapping(self, depth: int) -> Document:
-        result, merged = Document({}), list[Any]()
+        result = Document({})
+        merged: list[tuple[dict[Any, Any], set[Key]]] = []
         while not isinstance(event := next(self._events), events.MappingEndEvent):
             if not isinstance(event, events.ScalarEvent):
                 raise self._refuse(event, "a key must be a plain word.")
             if event.value.startswith("\xa0") and not event.style:
                 raise self._refuse(event, "the indent holds a no-break space; indent with ordinary spaces.")
             key = self._node(event, depth).value
-            item = self._node(next(self._events), depth)
+            item = self._value_of(key, next(self._events), depth)
             if key == "<<" and not event.style:
                 parts = item.value if isinstance(item.value, list) else [item.value]
                 if not all(isinstance(part, dict) for part in parts):
                     raise self._refuse(event, "<< merges sections only.")
-                merged += parts
+                for place, part in enumerate(parts):
+                    within = (str(place),) if isinstance(item.value, list) else ()
+                    merged.append((part, {at[len(within) :] for at in item.unquoted if at[: len(within)] == within}))
                 if self._foreign:  # their files lean on merges, so a fault is shown where it is written
                     inner = isinstance(item.value, list)
                     result.lines = {at[inner:]: line for at, line in reversed(item.lines.items())} | result.lines
@@ -265,14 +283,27 @@ class _Builder:
                 )
             self._adopt(result, str(key), event, item)
             result.value[key] = item.value
-        for key, value in (pair for part in merged for pair in part.items()):
-            result.value.setdefault(key, value)
+        for part, unquoted in merged:
+            taken = {key: value for key, value in part.items() if key not in result.value}
+            names = set(map(str, taken))
+            result.value |= taken
+            result.unquoted |= {at for at in unquoted if at[0] in names}
         return result
+
+    def _value_of(self, key: object, event: Any, depth: int) -> Document:
+        """YAML takes a password that starts with * or ! for an alias or a tag, which the usual message would show."""
+        try:
+            return self._node(event, depth)
+        except InputError:
+            if isinstance(event, events.CollectionStartEvent) or not is_secret_key((str(key),)):
+                raise
+            raise self._refuse(event, f"the value of {key} cannot be read. Put it in quotes.") from None
 
     @staticmethod
     def _adopt(parent: Document, name: str, event: Any, child: Document) -> None:
         parent.lines[name,] = event.start_mark.line + 1
         parent.lines.update({(name, *key): line for key, line in child.lines.items()})
+        parent.unquoted.update((name, *key) for key in child.unquoted)
         parent.depth = max(parent.depth, child.depth + 1)
 
 
@@ -296,7 +327,7 @@ def dump(values: dict[Any, Any]) -> str:
             text = {"inf": ".inf", "-inf": "-.inf", "nan": ".nan"}.get(repr(value), repr(value))
             return text if "." in text else text.replace("e", ".0e")  # YAML 1.1 readers need the point
         simple = isinstance(value, str) and re.fullmatch(r"[A-Za-z_/][\w./-]{0,200}", value, re.ASCII)
-        if simple and value.lower() not in ("null", "true", "false", "yes", "no", "on", "off", "y", "n"):
+        if simple and value.lower() not in ("null", "true", "false", "y", "n") and value not in LOOKALIKES:
             return str(value)
         return json.dumps(value)
 

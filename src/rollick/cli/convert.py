@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from rollick.base.passwords import without_secrets
 from rollick.cli.output import Json, Lenient, answer, show
 from rollick.workflows.console import say
 
@@ -24,7 +25,7 @@ def convert(file: str, /, *settings: str, lenient: Lenient = False, json: Json =
         if json or not sys.stdout.isatty():  # on a terminal, the comments say it all
             workflow.say_notes(result, file)
         if not json:
-            body = _as_yaml(result.settings)
+            body = _as_yaml(without_secrets(result.settings))
             comments = "".join(map(_comment, [workflow.headline(result, file), *result.notes]))
             # The notes give way, so that the output stays a file that can be read back.
             show((comments + body if len((comments + body).encode()) < yaml_text.MAX_BYTES else body).rstrip("\n"))

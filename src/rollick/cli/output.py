@@ -9,7 +9,7 @@ from typing import IO, Annotated, Any
 
 from cyclopts import Parameter
 
-from rollick.base.passwords import without_passwords
+from rollick.base.passwords import without_passwords, without_secrets
 from rollick.workflows.console import printable
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result on stdout as one JSON value.")]
@@ -19,7 +19,7 @@ TrustCode = Annotated[bool, Parameter(help="Import the code that the run names, 
 
 def show(text: str) -> None:
     """Prints a part of the result as text."""
-    _write(printable(text), sys.stdout)
+    _write(printable(without_secrets(text)), sys.stdout)
 
 
 def _write(line: str, stdout: IO[str]) -> None:
@@ -50,7 +50,7 @@ def answer(as_json: bool, work: Callable[[], Any]) -> Any:
             run = getattr(error, "run", None) if isinstance(error, KeyboardInterrupt | SystemExit) else None
             message = "\n".join([str(error), *getattr(error, "__notes__", ())])
             message = without_passwords(message) if isinstance(error, Exception) else "interrupted"
-            _write(to_json(run.summary() if run else {"error": message}), stdout)
+            _write(to_json(without_secrets(run.summary()) if run else {"error": message}), stdout)
             raise
-        _write(to_json(result), stdout)
+        _write(to_json(without_secrets(result)), stdout)
     return result

@@ -68,8 +68,7 @@ def read_given(source: Source, overrides: Overrides, trust_code: bool) -> Given:
         factory = factory or (None if later.get("env", "id") else from_source)
     elif isinstance(source, str | os.PathLike) and is_config_file(source):
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (never raises)
-        document = source.document if isinstance(source, ParsedFile) else yaml_text.read_file(path)
-        base = reading.from_document(document, str(path), path.parent)
+        base = reading.from_file(path, source.document if isinstance(source, ParsedFile) else None)
         if needing_trust(base) and (run_id := run_that_stores(path)) is not None:
             is_own = check_trust(base, later, run_id, path, trust_code)
     else:

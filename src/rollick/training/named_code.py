@@ -1,12 +1,13 @@
 """Finds the places in a config's values that name code. The values need not be valid."""
 
-import copy
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rollick.base import imports
 from rollick.base.config import Key
+from rollick.base.passwords import FROM_VARIABLE
+from rollick.base.secret_values import comparable, references
 from rollick.base.trust import NamedCode
 
 LISTS: tuple[Key, ...] = (("callbacks",), ("env", "wrappers"), ("eval", "env", "wrappers"))
@@ -64,6 +65,28 @@ def named_code(values: dict[str, Any]) -> list[NamedCode]:
     return [code for code in named if imports.names_code(code.name)]
 
 
+def named_variables(values: dict[str, Any]) -> list[NamedCode]:
+    """All that using these settings would read. The other arguments count too: they may say where a value is sent."""
+    named = []
+    for place in _sections_with_kwargs(values, ()):
+        for key, name in references(place.arguments, (*place.key, "kwargs")):
+            named.append(NamedCode(".".join(key), f"{{{FROM_VARIABLE}: {name}}}", place.arguments))
+    return named
+
+
+def _sections_with_kwargs(value: Any, key: Key) -> Iterator[_Place]:
+    """With or without an id, which another layer may give."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            if name == "kwargs":
+                yield _Place(key, value, name, item)
+            else:
+                yield from _sections_with_kwargs(item, (*key, str(name)))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _sections_with_kwargs(item, key)
+
+
 def rename_code(values: dict[str, Any], rename: Callable[[str], str]) -> None:
     for place in list(_places(values, ())):
         if imports.names_code(name := place.holder[place.slot]):
@@ -71,7 +94,7 @@ def rename_code(values: dict[str, Any], rename: Callable[[str], str]) -> None:
 
 
 def without_code_names(values: dict[str, Any]) -> dict[str, Any]:
-    """A copy for comparing settings, in which code may have moved or been renamed."""
-    values = copy.deepcopy(values)
+    """A copy for comparing settings, in which code may have moved or been renamed, and secrets renewed."""
+    values = comparable(values)
     rename_code(values, lambda _: "your code")
     return values

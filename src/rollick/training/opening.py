@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rollick.algos.cast import Played
 from rollick.base import trust
 from rollick.base.errors import InputError, warn
+from rollick.base.passwords import without_secrets
 from rollick.envs.env import Resumed
 from rollick.envs.make import Factory
 from rollick.runs import locate
@@ -30,7 +31,7 @@ from rollick.training.provenance import provenance
 from rollick.training.resolve import Plan
 from rollick.training.resuming import plan_resume
 from rollick.training.run_trust import needing_trust
-from rollick.training.stored_config import config_text, misfit
+from rollick.training.stored_config import local_config_text, misfit
 from rollick.training.tally import SavedTally, Tally, read_tally
 
 
@@ -89,7 +90,7 @@ class OpenRun:
         """Tells the trackers of the run, and each policy where it comes from."""
         config, lineup = self.plan.config, self.parts.lineup
         logged_steps = self.tally.steps - self.tally.is_unreported
-        self.trackers.start(self.folder, config.model_dump(), logged_steps, self.metrics["seconds"])
+        self.trackers.start(self.folder, without_secrets(config.model_dump()), logged_steps, self.metrics["seconds"])
         env, patterns = config.env.model_dump() if config.env else {}, patterns_in(config.model_dump())
         seats = {name: [lineup.agents[place] for place in role.agents] for name, role in lineup.roles.items()}
         for name, learning in lineup.learnings.items():
@@ -112,7 +113,7 @@ def open_new(source: Source, overrides: Overrides, out: str | os.PathLike[str] |
         label = config.name or label_for(config.env.id if config.env else config.algo.name)
         identity = {"id": run.run_id, "name": config.name, "status": "running", "preset": plan.preset}
         record = {**identity, **provenance(), "chosen": run.parts.chosen, "resumes": []}
-        run.folder = RunFolder.create(place, label, config_text(config), record, mirror)
+        run.folder = RunFolder.create(place, label, local_config_text(config), record, mirror)
         run.announce()
         on_failure.pop_all()
     return run
@@ -159,7 +160,7 @@ def _checkpoint_to_resume(run: Path, reference: locate.Reference) -> Checkpoint 
 def _record_resume(run: OpenRun) -> None:
     folder, steps = run.folder, run.tally.steps
     folder.rewind(steps, run.metrics["iteration"] - run.tally.is_unreported)
-    folder.write_config(config_text(run.plan.config))
+    folder.write_config(local_config_text(run.plan.config))
     changed = {change.name: {"from": change.before, "to": change.after} for change in run.plan.changes}
     entry = {"id": secrets.token_hex(8), "steps": steps, "resume": run.resume, "changed": changed}
     resumes = [*resumes_in(folder.record), entry | provenance() | {"chosen": run.parts.chosen}]

@@ -2,22 +2,27 @@
 
 import copy
 import itertools
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rollick.base import yaml_text
+from rollick.base import passwords, yaml_text
 from rollick.base.config import Key, Section, locate, origin_of
 from rollick.base.errors import InputError, brief
 from rollick.policies.config import EncoderConfig
+from rollick.runs import checkpoint, sweep_record
+from rollick.runs.locate import CHECKPOINTS, RECORD, SWEEP_RECORD
 from rollick.training import named_code, search_spaces
 from rollick.training.anchoring import TRACKER_PLACES, anchor_options, anchor_paths
 from rollick.training.layers import Layer, is_free_form
 from rollick.training.search_spaces import is_space
+from rollick.training.unquoted import as_meant
 
 _SECTIONS = ("env", "algo", "net", "workers", "learner", "stop", "eval", "checkpoint")
 _SWITCHED = (("algo", "rnd"), ("env", "atari"), ("eval", "env", "atari"), ("selfplay",), ("turns",))
@@ -26,16 +31,34 @@ _SWITCHED_TRACKERS = (("track", "mlflow"), ("track", "sacred"), ("track", "sacre
 _TEXT_KEYS = ("name", "init_from", "env.id", "data", "data.path", "storage", "workers.address", "learner.url")
 
 
-def from_file(path: Path) -> Layer:
-    return from_document(yaml_text.read_file(path), str(path), path.parent)
+def from_file(path: Path, document: yaml_text.Document | None = None) -> Layer:
+    """`document` is the file's, if that has been parsed already."""
+    document = document or yaml_text.read_file(path)
+    words_are_text = bool(document.unquoted) and _is_stored_in_format_1(path)
+    return from_document(document, str(path), path.parent, words_are_text=words_are_text)
 
 
-def from_document(document: yaml_text.Document, source: str, folder: Path | None) -> Layer:
+def _is_stored_in_format_1(path: Path) -> bool:
+    if path.name not in (checkpoint.CONFIG, sweep_record.SETTINGS):
+        return False
+    for pattern in (checkpoint.MANIFEST, RECORD, SWEEP_RECORD, f"{CHECKPOINTS}/*/{checkpoint.MANIFEST}"):
+        for record in path.parent.glob(pattern):
+            with suppress(ValueError, LookupError, TypeError, RecursionError):
+                data = checkpoint.read_sized(record.parent, record.name, 0, sweep_record.MAX_BYTES)
+                return bool(json.loads(data)["format"] == 1)
+    return False
+
+
+def from_document(
+    document: yaml_text.Document, source: str, folder: Path | None, *, words_are_text: bool = False
+) -> Layer:
+    """`words_are_text` is for format 1, which stored the texts None and NaN without quotes."""
     if not isinstance(document.value, dict):
         found = "is empty" if document.value is None else f"holds {brief(document.value)}"
         raise InputError(f"{source} {found}; a config is a set of keys, such as `env: CartPole-v1`.")
     origins = {key: f"{source}, line {line}" for key, line in document.lines.items()}
-    return _normalise(document.value, origins, folder)
+    values = document.value if words_are_text else as_meant(document.value, document.unquoted, origins)
+    return _normalise(values, origins, folder)
 
 
 def from_mapping(values: Mapping[str, Any] | Layer | None) -> Layer:
@@ -70,11 +93,13 @@ def from_arguments(arguments: Iterable[str]) -> Layer:
             raise InputError(f"{key}= has no value. To clear it, write {key}=null; for empty text, {key}='\"\"'.")
         is_text = key in _TEXT_KEYS or (re.fullmatch(r"policies\.[^.]+\.(agents|frozen)", key) and text[0] != "[")
         is_text = is_text or key == "track.mlflow.experiment" or tuple(key.split(".")) in TRACKER_PLACES
+        is_text = is_text or (passwords.is_secret_key((key,)) and not re.match(r"\s*([\[{]|[-+.~\w]*\s*$)", text))
         is_text = is_text and not re.match(rf"\{{\s*\"?({'|'.join(search_spaces.KINDS)})\"?\s*:", text)
         if is_text and text != "null" and text[0] not in ("'\"[{" if key.startswith("data") else "'\""):
-            value = text  # a label or a path stays as it was typed, whatever YAML would make of it
+            value = text  # a label, a path or a password stays as it was typed, whatever YAML would make of it
         else:
-            value = yaml_text.parse(text, f"The value of {key}", numbered=False).value
+            document = yaml_text.parse(text, f"The value of {key}", numbered=False)
+            value = as_meant(document.value, {(key, *inner) for inner in document.unquoted}, {}, (key,))
         if value is None and text.lstrip().startswith("#"):
             raise InputError(f"{key} is only a YAML comment. For text that starts with #, write {key}='\"#...\"'.")
         if value is None and key in _SECTIONS:
@@ -112,6 +137,7 @@ def _plain(value: Any, key: Key, counter: Iterator[int]) -> Any:
 
 def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | None) -> Layer:
     """Expands dotted keys and short forms, and makes paths absolute."""
+    passwords.remember(values)
     layer = Layer()
 
     def place(key: Key, written: Key, value: Any) -> None:

@@ -8,6 +8,7 @@ from rollick.algos.learner import Setup
 from rollick.algos.registry import find_algorithm
 from rollick.base.config import validate
 from rollick.base.errors import InputError
+from rollick.base.secret_values import filled_in, missing_secrets, with_secrets_of
 from rollick.data.spaces import Spaces
 from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.config import NetConfig
@@ -51,8 +52,11 @@ def rebuild(saved: Checkpoint, name: str | None, given: Layer, trust_code: bool)
         is_standard = description["kind"] in _KINDS
         source = Layer({"net": description["net"]}) if is_standard else sections_for(stored, entry.name)
         source.origins = {} if is_standard else stored.origins
+        if is_standard and missing_secrets(source.values):
+            source.values = filled_in(source.values, sections_for(stored, entry.name).values)
         settings = source.under(given)
-        if changes := list(differences(without_code_names(source.values), without_code_names(settings.values))):
+        before = with_secrets_of(source.values, settings.values)
+        if changes := list(differences(without_code_names(before), without_code_names(settings.values))):
             raise InputError(
                 f"{changes[0].name} cannot be set for a stored policy. Overrides only name its network's code again."
             )
@@ -104,4 +108,7 @@ def own_copy(saved: Checkpoint, name: str, trust_code: bool) -> Mapping[str, Pla
     with saved.interpreting():
         entry = saved.manifest["policies"].get(name)
         is_rebuilt = entry and (not entry.get("frozen") or entry["description"]["kind"] in _KINDS)
+        # This run's config has no secrets for a frozen policy's network, so those come from the policy's own run.
+        if is_rebuilt and entry.get("frozen") and missing_secrets(entry["description"].get("net")):
+            return None
     return {name: _played(saved, name, trust_code)} if is_rebuilt else None

@@ -1,6 +1,7 @@
 """Messages for the person at the terminal. They go to stderr, and a user's text stays text."""
 
 import logging
+import math
 import os
 import re
 import shlex
@@ -44,10 +45,28 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min {int(seconds) % 60} s"
 
 
+def significant(value: float, digits: int) -> str:
+    """Near 1 they are the digits of the distance from it, since a discount of 0.9997 is far from one of 1."""
+    distance = abs(1 - value)
+    if 1e-12 < distance < 0.01:
+        digits += math.floor(-math.log10(distance))
+    return f"{value:.{digits}g}"
+
+
 def number(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:,.1f}" if 10 <= abs(value) < 1e9 else f"{value:.3g}"
+    return f"{value:,.1f}" if 10 <= abs(value) < 1e9 else significant(value, 3)
+
+
+def interval(ends: Sequence[float]) -> str:
+    """With as many digits as it takes to tell the ends apart."""
+    low, high = map(number, ends)
+    for digits in range(4, 18):
+        if low != high:
+            break
+        low, high = (f"{end:,.{digits}g}" for end in ends)
+    return f"{low} to {high}"
 
 
 def sparkline(points: Sequence[float]) -> str:

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from rollick.base import yaml_text
+from rollick.base import passwords, yaml_text
 from rollick.base.errors import InputError
+from rollick.workflows.console import significant
 
 Settings = dict[str, str]
 """By dotted key. A key whose value is null or empty is absent, as it is from a run that is older than the key."""
@@ -35,14 +36,19 @@ def _parse(text: str, source: str) -> Settings:
     values = yaml_text.parse(text, source).value
     if not isinstance(values, dict):
         raise InputError(f"{source} holds no settings.")
-    return dict(_flatten(values, ""))
+    passwords.remember(values)  # the run's error may quote one
+    return flat(values)
+
+
+def flat(config: Mapping[str, Any]) -> Settings:
+    return dict(_flatten(passwords.without_secrets(dict(config)), ""))
 
 
 def _flatten(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, str]]:
     for key, value in section.items():
         if isinstance(value, dict) and (not prefix or "schedule" not in value):
             yield from _flatten(value, f"{prefix}{key}.")
-        elif value is not None and value != []:
+        elif (value is not None and value != []) or prefix.startswith("eval.env."):  # there it clears the run's value
             yield f"{prefix}{key}", as_text(value)
 
 
@@ -117,7 +123,7 @@ def _telling(configs: Sequence[Settings]) -> list[str]:
 
 def shortened(value: str) -> str:
     if re.fullmatch(r"-?[0-9]+\.[0-9]{6,}(e[-+][0-9]+)?", value):  # as a search draws them
-        return f"{float(value):.3g}"
+        return significant(float(value), 3)
     if len(value) <= 60:
         return value
     return f"…{value[-40:]}" if value.startswith("/") else f"{value[:59]}…"

@@ -1,0 +1,48 @@
+"""A stored config.yaml or sweep.yaml has two forms: the local one, with its secrets, and the one that is shared."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rollick.base import yaml_text
+from rollick.base.errors import InputError
+from rollick.base.passwords import HIDDEN, may_hold_secrets, without_secrets
+from rollick.base.secret_values import filled_in, missing_secrets
+
+
+def _values(data: bytes) -> Any:
+    return yaml_text.parse(data.decode(errors="replace"), "The stored config").value
+
+
+def shared_form(data: bytes) -> bytes:
+    """The same bytes, unless they hold a secret."""
+    if not may_hold_secrets(data.decode(errors="replace")):  # parsing is slow
+        return data
+    values = _values(data)
+    shared = without_secrets(values)
+    # As text, since NaN does not equal itself.
+    return data if repr(shared) == repr(values) or not isinstance(shared, dict) else yaml_text.dump(shared).encode()
+
+
+def holds_secrets(data: bytes) -> bool:
+    try:
+        return shared_form(data) != data
+    except InputError:  # it is damaged, so it may
+        return True
+
+
+def with_local_secrets(shared: Any, local: Path) -> Any:
+    """`shared`, with the secrets that the file `local` has for it. Those that it lacks are asked for when needed."""
+    if missing_secrets(shared):
+        with suppress(InputError):
+            return filled_in(shared, yaml_text.read_file(local).value)
+    return shared
+
+
+def local_form(data: bytes, local: Path) -> bytes:
+    """A config that was fetched to replace the file `local`, with the secrets that this has for it."""
+    if HIDDEN.encode() in data:
+        with suppress(InputError):
+            if isinstance(values := _values(data), dict):
+                return yaml_text.dump(with_local_secrets(values, local)).encode()
+    return data
