@@ -1,5 +1,6 @@
 """Opening a run by its URI, on a machine that has never seen it."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -11,8 +12,8 @@ from rollick import InputError
 from rollick.base.errors import RollickWarning
 from rollick.runs.storage.remote_path import RemotePath
 from support.command import TESTS
-from support.run_tools import EVERY_CHECKPOINT, assert_same_course, bits, logged, resume, snapshot, train
-from support.storage_tools import advance, flip_a_bit, move_to_new_machine, steps_in, trainer_for, wait_until
+from support.run_tools import EVERY_CHECKPOINT, assert_same_course, bits, logged, record, resume, snapshot, train
+from support.storage_tools import REPLAY, flip_a_bit, move_to_new_machine, steps_in, trainer_for
 
 
 def test_a_run_resumes_exactly_and_goes_on_mirroring(storage, monkeypatch):
@@ -149,15 +150,28 @@ def test_another_local_run_of_the_same_name_is_left_alone(storage):
     assert (snapshot("runs/run"), run.uri, bits(uri)) == (before, uri, bits(train(3)))
 
 
-def test_a_writer_stops_mirroring_once_the_run_is_resumed_elsewhere(store):
-    with pytest.warns(RollickWarning, match="resumed elsewhere"), trainer_for(str(store)) as first:
-        advance(first, 2)
-        resume(first.uri, 3, {"algo.lr": 0.1})
-        before = snapshot(store)
-        advance(first, 3, wait=False)
-        wait_until(lambda: first.folder.mirror._thread is None)
-    assert snapshot(store) == before
-    assert first.metrics["iteration"] == 5
+def test_a_run_of_format_1_resumes_from_storage_and_is_mirrored_on_in_format_2(store, monkeypatch):
+    """In format 1 a run's copy in storage had the very files of its folder."""
+    old = shutil.copytree(TESTS / "runs/format_1/dqn", store / "run")
+    reference = resume(shutil.copytree(old, "reference"), 5, trust_code=True)
+    uri = resume(f"file://{old}", 4, trust_code=True).uri
+    assert record(old)["format"] == record("runs/run")["format"] == 2
+    assert bits(f"{uri}@63") == bits(TESTS / "runs/format_1/dqn")
+    move_to_new_machine(monkeypatch, keep_old=True)
+    run = resume(uri, 5, trust_code=True)
+    assert (run.resume, bits(run), bits(uri)) == ("exact", bits(reference), bits(reference))
+
+
+def test_a_copy_that_is_downloaded_with_another_tool_resumes_in_place(store, monkeypatch):
+    settings = REPLAY | {"stop.iterations": 2}
+    uri = rollick.train("CartPole-v1", settings | {"storage": str(store)}, out="run", quiet=True).uri
+    (store / "run/run.json").write_text(json.dumps(record("run") | {"status": "running"}))  # as after a kill
+    newest = resume(uri, 3).checkpoint.name
+    shutil.copytree(store / "run", "download")
+    assert Path(f"download/checkpoints/{newest}.1").exists() and bits("download") == bits(uri)
+    run = resume("download", 4, {"storage": None})
+    assert run.resume == "exact" and not Path("download/replay-files").exists()
+    assert_same_course(run, rollick.train("CartPole-v1", settings | {"stop.iterations": 4}, quiet=True))
 
 
 def test_each_policy_and_champion_of_a_self_play_run_opens_by_uri():

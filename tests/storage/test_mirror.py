@@ -2,10 +2,13 @@
 
 import json
 import shutil
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 import rollick
 from rollick.base.errors import RollickWarning
@@ -14,8 +17,30 @@ from rollick.runs import checkpoint, locate
 from rollick.runs.storage import mirror, uploader
 from rollick.runs.storage.remote_path import RemotePath
 from rollick.runs.storage.store import StorageError, Store
-from support.run_tools import EVERY_CHECKPOINT, bits, manifest, record, resume, snapshot, train
-from support.storage_tools import REPLAY, advance, move_to_new_machine, steps_in, stored_record, trainer_for, wait_until
+from support.command import call_json, environment
+from support.run_tools import (
+    EVERY_CHECKPOINT,
+    TINY,
+    as_arguments,
+    assert_same_course,
+    bits,
+    manifest,
+    record,
+    resume,
+    snapshot,
+    train,
+)
+from support.storage_tools import (
+    REPLAY,
+    advance,
+    around,
+    flip_a_bit,
+    move_to_new_machine,
+    steps_in,
+    stored_record,
+    trainer_for,
+    wait_until,
+)
 
 SETTLED = {"score_episodes": 100, "score_settles_at": 100, "env_revision": 0}
 
@@ -24,22 +49,6 @@ SETTLED = {"score_episodes": 100, "score_settles_at": 100, "env_revision": 0}
 def _quick_retries(monkeypatch):
     monkeypatch.setattr(mirror, "_FIRST_PAUSE_SECONDS", 0.001)
     monkeypatch.setattr(mirror, "_LONGEST_PAUSE_SECONDS", 0.01)
-
-
-def around(monkeypatch, *operations, before=lambda path: None, after=lambda path: None):
-    """Calls these on the uploading thread, with the path that each of the operations changes."""
-
-    def watched(operation):
-        def call(path, *arguments):
-            before(path)
-            result = operation(path, *arguments)
-            after(path)
-            return result
-
-        return call
-
-    for name in operations:
-        monkeypatch.setattr(RemotePath, name, watched(getattr(RemotePath, name)))
 
 
 def test_a_finished_runs_copy_is_the_same_file_for_file(store):
@@ -137,18 +146,48 @@ def test_a_run_is_not_called_finished_before_all_of_it_has_arrived(store, monkey
     assert {count for status, count in seen if status == "finished"} == {3}
 
 
-def test_a_replay_file_is_sent_once(storage, monkeypatch):
+@pytest.mark.parametrize("size", [400, 4000])
+def test_a_checkpoint_costs_its_new_replay_rows_however_many_there_are(storage, monkeypatch, size):
     monkeypatch.setattr(buffer, "_MOST_PIECE_ROWS", 40)
-    sent = []
-    around(monkeypatch, "write", after=lambda path: sent.append(path.name))
-    with rollick.Trainer("CartPole-v1", REPLAY | {"storage": storage, "checkpoint.keep": 1}, out="run") as trainer:
-        advance(trainer, 4)
+    settings = {"storage": storage, "checkpoint.keep": 1, "algo.replay.size": size, "algo.updates_per_step": 0.001}
+    with rollick.Trainer("CartPole-v1", REPLAY | settings, out="run") as trainer:
+        for _ in range(size // 40):  # an iteration adds 40 rows
+            trainer.step()
+        advance(trainer)
     move_to_new_machine(monkeypatch)
+    written, copied, removed = [], [], []
+    for operation, paths in (("write", written), ("copy_from", copied), ("remove", removed)):
+        around(monkeypatch, operation, after=paths.append)
     with rollick.Trainer.restore(trainer.uri) as trainer:
-        advance(trainer, 2)
-    pieces = [name for name in sent if name.startswith("replay-")]
-    assert len(pieces) == len(set(pieces)) and set(manifest(trainer.checkpoint)["pieces"]) <= set(pieces)
-    assert (trainer.resume, "replay-0-40.safetensors" in manifest(trainer.checkpoint)["pieces"]) == ("exact", True)
+        monkeypatch.setattr(trainer.scores, "facts", lambda _: SETTLED | {"score": 1e9})  # so that no other is kept
+        advance(trainer)
+    assert trainer.resume == "exact" and len(manifest(trainer.checkpoint)["pieces"]) > size // 40
+    # One piece has been completed and one begun; one has left the ring and one was replaced.
+    pieces = [[path for path in paths if "replay" in str(path.parts)] for paths in (written, copied, removed)]
+    assert list(map(len, pieces)) == [2, 0, 2]
+    stored = (RemotePath(Store(trainer.uri)) / "replay-files").names()
+    assert stored == sorted(f"{each['sha256']}.safetensors" for each in manifest(trainer.checkpoint)["pieces"].values())
+
+
+def test_checkpoints_that_are_set_aside_keep_their_replay_and_a_damaged_file_is_sent_again(store, monkeypatch):
+    monkeypatch.setattr(buffer, "_MOST_PIECE_ROWS", 40)
+    settings = REPLAY | {"storage": str(store), "stop.iterations": 3, **EVERY_CHECKPOINT}
+    first = rollick.train("CartPole-v1", settings, out="run", quiet=True)
+    steps = steps_in(first.uri)
+    newest = manifest(first.checkpoint)["pieces"]["replay-120-124.safetensors"]["sha256"]
+    flip_a_bit(store / f"run/replay-files/{newest}.safetensors")
+    move_to_new_machine(monkeypatch)
+    with pytest.warns(RollickWarning):
+        resume(first.uri, 3)
+    assert not checkpoint.read_checkpoint(
+        locate.list_checkpoints(RemotePath(Store(first.uri)))[steps[-1]], to_resume=True
+    ).damaged_pieces
+    with pytest.warns(RollickWarning):
+        resume(f"{first.uri}@{steps[0]}", 2, {"env.count": 2})
+    needed = {
+        each["sha256"] for path in store.glob("run/set-aside/*/[0-9]*") for each in manifest(path)["pieces"].values()
+    }
+    assert newest in needed and needed <= {path.stem for path in store.glob("run/replay-files/*")}
 
 
 def test_a_long_log_is_extended_rather_than_sent_again(store, monkeypatch):
@@ -176,18 +215,82 @@ def test_writes_that_fail_at_every_point_are_retried(store, monkeypatch):
     assert snapshot(store / "run") == snapshot("run")
 
 
-def test_a_disk_that_goes_away_is_not_written_beneath_and_a_resume_catches_up(store, monkeypatch):
-    with pytest.warns(RollickWarning) as caught, trainer_for(str(store)) as trainer:
-        advance(trainer)
-        store.rename("unmounted")
-        advance(trainer, wait=False)
-        monkeypatch.setattr(trainer.folder.mirror, "_wait_seconds", 0.1)
-    assert "did not finish" in str(caught[-1].message) and "rollick resume" in str(caught[-1].message)
+UNMOUNT = """
+import os, rollick
+
+class Unmount(rollick.Callback):
+    def on_iteration(self, metrics):
+        if os.path.exists("store"):
+            os.rename("store", "unmounted")
+"""
+
+
+def test_a_failed_last_upload_exits_with_1_writes_nothing_beneath_the_disk_and_a_resume_catches_up(store):
+    Path("hook.py").write_text(UNMOUNT)
+    words = as_arguments(TINY | {"stop.iterations": 1, "storage": "store", "callbacks": ["hook.py:Unmount"]})
+    result = call_json("train", "CartPole-v1", *words, "--out", "run", status=1, **{mirror.WAIT_VARIABLE: "0.05"})
+    assert "did not finish" in result["error"] and "rollick resume" in result["error"]
     wait_until(lambda: "rollick-mirror" not in [thread.name for thread in threading.enumerate()])
-    assert not store.exists()
+    assert not store.exists() and record("run")["upload_failed"]
     Path("unmounted").rename(store)
-    assert resume("run", 2).uploaded
-    assert snapshot(store / "run") == snapshot("run")
+    assert resume("run", 1).uploaded and "upload_failed" not in record("run")
+    assert_same_course(store / "run", "run")
+
+
+@pytest.mark.filterwarnings("ignore:Uploads have been failing")
+def test_a_failed_last_upload_is_raised_by_a_trainer_and_hides_no_other_error(store, monkeypatch):
+    monkeypatch.setenv(mirror.WAIT_VARIABLE, "0.05")
+    with pytest.raises(rollick.RunError, match="did not finish"), trainer_for(str(store)):
+        store.rename("unmounted")
+    with (
+        pytest.warns(RollickWarning, match="did not finish"),
+        pytest.raises(ZeroDivisionError),
+        trainer_for("other", out="second"),
+    ):
+        Path("other").rename("gone")
+        raise ZeroDivisionError
+
+
+FORGETFUL = """
+import concurrent.futures, threading, rollick
+from rollick.runs.storage.remote_path import RemotePath
+from support.storage_tools import trainer_for
+
+pool, write, is_ending = concurrent.futures.ThreadPoolExecutor(), RemotePath.write, threading.Event()
+trainer = trainer_for("store")
+mirror = trainer.folder.mirror
+finish, mirror.finish = mirror.finish, lambda: (is_ending.set(), finish())
+# Like S3's client, it needs a thread pool; and nothing arrives before the script has ended.
+RemotePath.write = lambda path, data: (is_ending.wait(), pool.submit(write, path, data).result())
+trainer.step()
+trainer.save()
+"""
+
+
+@pytest.mark.process
+def test_a_trainer_that_is_never_closed_still_sends_its_last_checkpoint(store):
+    subprocess.run([sys.executable, "-c", FORGETFUL], env=environment(), check=True)
+    assert bits(store / "run") == bits("run")
+
+
+@pytest.mark.parametrize("storage", ["memory"], indirect=True)
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_store_whose_rename_replaces_no_file_gets_an_equal_copy(storage, monkeypatch, raises):
+    move = MemoryFileSystem.mv
+
+    def move_unless_taken(filesystem, source, target):
+        if not filesystem.exists(target):
+            move(filesystem, source, target)
+        elif raises:
+            raise FileExistsError(target)
+
+    monkeypatch.setattr(MemoryFileSystem, "mv", move_unless_taken)
+    run = resume(train(1, {"storage": storage}, out="run"), 2, {"algo.lr": 0.1})
+    MemoryFileSystem().get(run.uri, "copy", recursive=True)
+    assert snapshot("copy") == snapshot(run.path)
+    monkeypatch.setattr(MemoryFileSystem, "mv", lambda *_: None)
+    with pytest.raises(StorageError, match="did not rename"):
+        (RemotePath(Store(run.uri)) / "other").write(b"new")
 
 
 def test_a_copy_that_someone_removes_is_made_again(store):

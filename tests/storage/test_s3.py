@@ -12,6 +12,7 @@ import rollick
 from rollick import InputError
 from rollick.base.errors import RollickWarning
 from rollick.data.replay import buffer
+from rollick.runs import copies
 from rollick.runs.storage import mirror
 from rollick.runs.storage.remote_path import RemotePath
 from rollick.runs.storage.store import Store
@@ -21,7 +22,7 @@ from support.run_tools import TINY, as_arguments, assert_same_course, bits, mani
 from support.s3_server import BUCKET, SECRET, Line, client_for, name_server, seaweedfs
 from support.storage_tools import REPLAY, advance, move_to_new_machine, steps_in, stored_record, trainer_for, wait_until
 
-pytestmark = pytest.mark.xdist_group("s3")
+pytestmark = [pytest.mark.service, pytest.mark.xdist_group("s3")]
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +55,9 @@ def test_the_local_folder_is_deleted_and_the_run_resumes_exactly(storage, server
     assert bits(f"{run.uri}@best") == bits(f"{reference.path}@best")
     assert rollick.evaluate(run.uri, episodes=2).returns == rollick.evaluate(reference, episodes=2).returns
     client_for(server[0]).get(run.uri, "copy", recursive=True)
-    assert snapshot("copy") == snapshot(run.path)
     assert not any(SECRET.encode() in data for data in snapshot("copy").values())
+    copies.make_local(Path("copy"))
+    assert snapshot("copy") == snapshot(run.path)
 
 
 def test_s3_goes_away_for_a_while_and_training_goes_on(storage, line, monkeypatch, caplog):
@@ -78,20 +80,19 @@ def test_s3_goes_away_for_a_while_and_training_goes_on(storage, line, monkeypatc
     assert_same_course(resume(trainer.uri, 8), train(8))
 
 
+@pytest.mark.filterwarnings("ignore:Uploads have been failing")
 def test_a_run_that_ends_during_an_outage_is_whole_locally_and_catches_up(storage, line, monkeypatch):
     class Cutting(rollick.Callback):
         def on_iteration(self, metrics):
             line.is_cut = True
 
-    with monkeypatch.context() as impatient, pytest.warns(RollickWarning) as caught:
+    with monkeypatch.context() as impatient, pytest.raises(rollick.RunError, match="did not finish"):
         impatient.setenv(mirror.WAIT_VARIABLE, "0.2")
-        run = train(2, {"storage": storage}, callbacks=[Cutting()], out="run")
-    assert not run.uploaded and "did not finish" in str(caught[-1].message)
+        train(2, {"storage": storage}, callbacks=[Cutting()], out="run")
     with pytest.raises(InputError, match=r"Check the network(.|\n)*add storage=null"):
-        resume(run, 2)
+        resume("run", 2)
     line.is_cut = False
-    assert resume(run, 2).uploaded
-    assert bits(run.uri) == bits(run)
+    assert bits(resume("run", 2).uri) == bits("run")
 
 
 def test_replay_that_the_server_has_does_not_cross_the_line_again(storage, line, monkeypatch):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import rollick
 from rollick.runs import locate
+from rollick.runs.storage.remote_path import RemotePath
 from support.run_tools import TINY
 
 _PATIENCE_SECONDS = 120
@@ -33,6 +34,22 @@ def advance(trainer, iterations=1, *, wait=True):
         trainer.step()
         trainer.save()
         wait_until(lambda: not wait or trainer.folder.mirror.is_current)
+
+
+def around(monkeypatch, *operations, before=lambda path: None, after=lambda path: None):
+    """Calls these on the uploading thread, with the path that each of the operations changes."""
+
+    def watched(operation):
+        def call(path, *arguments):
+            before(path)
+            result = operation(path, *arguments)
+            after(path)
+            return result
+
+        return call
+
+    for name in operations:
+        monkeypatch.setattr(RemotePath, name, watched(getattr(RemotePath, name)))
 
 
 def move_to_new_machine(monkeypatch, *, keep_old=False):

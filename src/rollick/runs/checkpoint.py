@@ -1,5 +1,6 @@
 """One checkpoint folder: written whole or not at all, and checked against its checksums when read."""
 
+import functools
 import hashlib
 import json
 import re
@@ -14,12 +15,13 @@ from rollick.base.errors import InputError, RollickError, brief, warn
 from rollick.data.descriptions import MOST_VALUES, array_sizes
 from rollick.runs import files
 from rollick.runs.pieces import Pieces, listing_of
+from rollick.runs.storage import layout
 from rollick.runs.storage.remote_path import Place, RemotePath
 
 FORMAT = 2
 MANIFEST, CONFIG, POLICY = "manifest.json", "config.yaml", "policy.safetensors"
 MAX_MANIFEST_BYTES = 16 * 2**20
-REPLACED = ".replaced"
+REPLACED = layout.REPLACED
 _ROLES_TO_ACT = ("weights", "champion")
 _MISFITS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, AssertionError, RecursionError)
 
@@ -95,7 +97,22 @@ class Checkpoint:
         return Checkpoint(self.path, self.manifest, contents, left_out=self.left_out)
 
     def read_piece(self, name: str) -> bytes:
-        return read_checked(self.path, name, self.manifest["pieces"][name])
+        listing = self.manifest["pieces"][name]
+        shared = self._shared_pieces.get(listing["sha256"])
+        if shared is None:
+            return read_checked(self.path, name, listing)
+        try:
+            return read_checked(shared.parent, shared.name, listing)
+        except DamagedCheckpoint as error:
+            raise DamagedCheckpoint(self.path, f"{layout.SHARED_PIECES}/{error.cause}") from None
+
+    @functools.cached_property
+    def _shared_pieces(self) -> dict[str, RemotePath]:
+        """By checksum. A local checkpoint holds its own, and so does one of format 1 in storage."""
+        if not isinstance(self.path, RemotePath):
+            return {}
+        folder = self.path.parent.parent / layout.SHARED_PIECES
+        return {digest: folder / name for digest, name in layout.pieces_by_digest(folder.names()).items()}
 
 
 def _check_space_sizes(description: dict[str, Any], weight_bytes: int) -> None:
@@ -220,9 +237,13 @@ def read_manifest(path: Place) -> dict[str, Any]:
     return manifest  # type: ignore[no-any-return]
 
 
-def read_checked(folder: Place, name: str, expected: dict[str, Any]) -> bytes:
+def check_file_name(folder: Place, name: str) -> None:
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise DamagedCheckpoint(folder, f"{MANIFEST} lists a file outside the folder")
+
+
+def read_checked(folder: Place, name: str, expected: dict[str, Any]) -> bytes:
+    check_file_name(folder, name)
     data = read_sized(folder, name, expected["bytes"], expected["bytes"])
     if _digest(data) != expected["sha256"]:
         raise DamagedCheckpoint(folder, f"{name} does not match its checksum")

@@ -11,20 +11,22 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-import filelock
-
 from rollick.base.errors import InputError, RunError, warn
-from rollick.runs import checkpoint, files, locate, metrics_log
+from rollick.runs import checkpoint, copies, files, locate, metrics_log
 from rollick.runs.locate import CHECKPOINTS
+from rollick.runs.lock import LOCK, FolderLock
 from rollick.runs.metrics_log import METRICS, Metrics
 from rollick.runs.pieces import Pieces
 from rollick.runs.storage.remote_path import Place
-from rollick.runs.storage.store import StorageError
+from rollick.runs.storage.store import StorageError, UploadError
 
 if TYPE_CHECKING:
     from rollick.runs.storage.mirror import Mirror
 
-RECORD, SET_ASIDE, LOCK = locate.RECORD, "set-aside", ".lock"
+RECORD = locate.RECORD
+SET_ASIDE = locate.SET_ASIDE
+UPLOAD_FAILED = "upload_failed"
+"""A key of run.json, from a failed last upload until the next resume."""
 RUNS = Path("runs")
 MAX_RECORD_BYTES = 16 * 2**20
 _MOST_NAMES_TRIED = 1000
@@ -124,22 +126,25 @@ class RunFolder:
         self.record: dict[str, Any] = {}
         self.pieces = Pieces()
         self.mirror: Mirror | None = None
+        self.is_trial = False
+        """Set in a sweep, which tries a failed last upload again at its own end, and fails then if it must."""
         earlier = _writers.get(path.resolve())
-        self._displaced = earlier if earlier and earlier.is_open and not earlier.in_use else None
+        gives_way = earlier and earlier.is_open and not earlier.in_use and earlier._lock.is_in_place()
+        self._displaced = earlier if gives_way else None
         if self._displaced:
-            self._displaced.close()
-        self._lock = filelock.FileLock(path / LOCK, thread_local=False)
+            with suppress(UploadError):  # what is left to send is now this writer's
+                self._displaced.close()
+        self._lock: FolderLock = FolderLock(path, "run")
         self._acquire()
+        try:
+            copies.make_local(path)
+        except BaseException:
+            self.close()
+            raise
 
     def _acquire(self) -> None:
-        path = self.path
-        try:
-            self._lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"The run {path} is in use: another process is training it. Stop that first.") from None
-        except OSError as error:
-            raise InputError(f"Cannot write to the run {path}: {error.strerror}.") from None
-        _writers[path.resolve()] = self
+        self._lock.acquire()
+        _writers[self.path.resolve()] = self
 
     @classmethod
     def create(
@@ -170,21 +175,29 @@ class RunFolder:
     def mirror_to(self, mirror: "Mirror | None") -> None:
         """From now on, checkpoints and changes to the record go to the storage too."""
         if mirror or self.record.get("uri"):
+            self.record.pop(UPLOAD_FAILED, None)
             self.update_record(uri=mirror.uri if mirror else None)
         if mirror:
-            mirror.start()
+            mirror.start(self._lock.check)
         self.mirror = mirror
 
     def write_config(self, text: str) -> None:
+        self._lock.check()
         files.replace_file(self.path / checkpoint.CONFIG, text.encode())
 
     def update_record(self, /, **facts: Any) -> None:
-        self.record = {"format": checkpoint.FORMAT, **self.record, **facts}
-        files.replace_file(self.path / RECORD, files.json_bytes(self.record))
+        self._write_record(facts)
         if self.mirror:
             self.mirror.request()
 
+    def _write_record(self, facts: dict[str, Any]) -> None:
+        """A run of an earlier format takes on the present one, so that earlier releases no longer write to it."""
+        self.record = self.record | facts | {"format": checkpoint.FORMAT}
+        self._lock.check()
+        files.replace_file(self.path / RECORD, files.json_bytes(self.record))
+
     def log(self, metrics: Metrics) -> None:
+        self._lock.check()
         with files.writing(self.path / METRICS):
             self._metrics = self._metrics or (self.path / METRICS).open("ab")
             self._metrics.write(files.to_json(metrics).encode() + b"\n")
@@ -202,6 +215,7 @@ class RunFolder:
         """Writes a checkpoint, and only then removes all but the newest `keep` and the best on each env."""
         if not self.is_open:
             raise RunError(f"This trainer no longer writes to {self.path}: it was closed, or the run was reopened.")
+        self._lock.check()
         path = self.path / CHECKPOINTS / str(facts["steps"])
         with files.writing(path):
             if self._metrics:
@@ -209,6 +223,7 @@ class RunFolder:
             checkpoint.write_checkpoint(path, facts, contents, bulky, self.pieces)
             if keep is not None:
                 for old in locate.surplus(list(locate.list_checkpoints(self.path).values()), keep):
+                    self._lock.check()
                     checkpoint.remove_checkpoint(old)
         if self.mirror:
             self.mirror.request()
@@ -217,6 +232,7 @@ class RunFolder:
     def rewind(self, steps: int, iteration: int) -> None:
         """Makes the checkpoint at `steps` the newest. Later ones are moved aside, with the log that led to them."""
         self._displaced = None  # from here on, its state no longer continues what the folder holds
+        self._lock.check()
         with files.writing(self.path):
             self.finish_writes()
             later = [path for step, path in locate.list_checkpoints(self.path).items() if step > steps]
@@ -243,17 +259,31 @@ class RunFolder:
                 path.rename(path.with_suffix(""))
 
     def close(self) -> None:
-        """If the folder was never rewound, the writer that gave way takes it back, with its unsaved work."""
+        """Raises UploadError if the storage lacks a part of the run.
+
+        If the folder was never rewound, the writer that gave way takes it back, with its unsaved work.
+        """
         if self._metrics:
             with suppress(OSError):  # `log` has already reported it
                 self._metrics.close()
         self._metrics = None
         try:
             if self.mirror and self.is_open:
-                self.mirror.finish()
+                self._finish_uploads(self.mirror)
         finally:
             self._lock.release()
         displaced, self._displaced = self._displaced, None
         if displaced:
             with suppress(InputError):
                 displaced._acquire()
+
+    def _finish_uploads(self, mirror: "Mirror") -> None:
+        try:
+            mirror.finish()
+        except UploadError as error:
+            with suppress(RunError):
+                self._write_record({UPLOAD_FAILED: True})
+            if self.record.get("status") == "failed":  # the error that ended the run is the one to raise
+                warn(str(error))
+            elif not self.is_trial:
+                raise

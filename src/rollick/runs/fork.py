@@ -5,8 +5,9 @@ import shutil
 from pathlib import Path
 
 from rollick.runs import checkpoint, files, locate
-from rollick.runs.folder import LOCK, RECORD, SET_ASIDE, read_record
-from rollick.runs.locate import CHECKPOINTS
+from rollick.runs.folder import RECORD, read_record
+from rollick.runs.locate import CHECKPOINTS, SET_ASIDE
+from rollick.runs.lock import LOCK
 
 _NOT_INHERITED = (CHECKPOINTS, SET_ASIDE, RECORD, LOCK, "tensorboard")
 

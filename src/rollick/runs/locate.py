@@ -12,11 +12,12 @@ from rollick.base.errors import InputError, warn
 from rollick.runs import checkpoint, ranking
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.runs.foreign import refuse_foreign_checkpoint
-from rollick.runs.storage import uris
+from rollick.runs.storage import layout, uris
 from rollick.runs.storage.remote_path import Place, RemotePath
 from rollick.runs.storage.store import Store
 
 CHECKPOINTS, RECORD, SWEEP_RECORD = "checkpoints", "run.json", "sweep.json"
+SET_ASIDE = "set-aside"
 _SELECTOR = r"latest|best|champion|[0-9]{1,19}"
 _SELECTOR_HINT = "after @ write best, latest, champion or a checkpoint's step."
 _Place = TypeVar("_Place", bound=Place)
@@ -92,17 +93,13 @@ def _parse_uri(text: str) -> Reference:
 
 def step_of(name: str) -> int | None:
     """None unless a checkpoint's folder can have that name."""
-    match = re.fullmatch(rf"([0-9]+)({re.escape(checkpoint.REPLACED)})?", name)
-    return int(match[1]) if match else None
+    parsed = layout.parse_checkpoint_name(name)
+    return parsed.step if parsed else None
 
 
 def by_step(names: Iterable[str]) -> dict[int, str]:
     """The folder that counts for each step, oldest first."""
-    found: dict[int, str] = {}
-    for name in sorted(names):
-        if (step := step_of(name)) is not None:
-            found.setdefault(step, name)
-    return dict(sorted(found.items()))
+    return {parsed.step: name for name, parsed in layout.checkpoint_names(names).items()}
 
 
 def list_checkpoints(run: _Place) -> dict[int, _Place]:

@@ -3,7 +3,6 @@
 import logging
 import os
 import shlex
-import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -12,18 +11,21 @@ from pathlib import Path
 import filelock
 
 from rollick.base import yaml_text
-from rollick.base.errors import InputError, warn
+from rollick.base.errors import InputError, RollickError, warn
 from rollick.runs import checkpoint, files, locate
-from rollick.runs.folder import LOCK, RUNS, RunFolder, new_folder, read_record
+from rollick.runs.folder import RUNS, UPLOAD_FAILED, RunFolder, new_folder, read_record
 from rollick.runs.locate import SWEEP_RECORD
-from rollick.runs.storage import uris
+from rollick.runs.lock import LOCK, FolderLock
+from rollick.runs.storage import uris, writers
 from rollick.runs.storage.fetch import folder_for, reopen
-from rollick.runs.storage.mirror import Mirror
+from rollick.runs.storage.mirror import RUNNING, Mirror
 from rollick.runs.storage.remote_path import Place, RemotePath
-from rollick.runs.storage.store import StorageError, Store
+from rollick.runs.storage.store import Store, UploadError
+from rollick.runs.storage.sweep_uploader import SweepUploader
+from rollick.runs.storage.writers import TakenOver
 from rollick.runs.sweep_record import FRESH, SETTINGS, TRIALS, SweepRecord, read_sweep_record
 
-_UPLOAD_EVERY_SECONDS, _LAST_UPLOAD_SECONDS, _ASK_EVERY_SECONDS = 1.0, 20.0, 0.2
+_ASK_EVERY_SECONDS = 0.2
 _REST_PER_WRITE = 20
 """A large record is written less often, so that it takes at most one part in so many of the time."""
 
@@ -62,18 +64,21 @@ class SweepFolder:
     record: SweepRecord
 
     def __init__(self, path: Path) -> None:
-        self.path, self._lock = path, filelock.FileLock(path / LOCK, thread_local=False)
+        self._path = path
         try:
             path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"The sweep {path} is in use by another process. Stop that first.") from None
         except OSError as error:
             raise InputError(f"Cannot write to the sweep {path}: {error.strerror}.") from None
-        self._remote: RemotePath | None = None
-        self._unsent: dict[str, bytes] = {}
-        self._closing, self._thread = threading.Event(), threading.Thread(target=self._upload, daemon=True)
+        self._lock = FolderLock(path, "sweep")
+        self._lock.acquire()
+        self._uploader: SweepUploader | None = None
         self._rest_until, self._is_saved = 0.0, True
+
+    @property
+    def path(self) -> Path:
+        """Raises once the folder has been moved or removed, since the path may then lead to another sweep."""
+        self._lock.check()
+        return self._path
 
     @classmethod
     def create(cls, out: Path | None, label: str, text: str, record: SweepRecord, storage: str | None) -> "SweepFolder":
@@ -125,6 +130,7 @@ class SweepFolder:
             files.replace_file(self.path / SWEEP_RECORD, stored.as_file())
 
     def mirror_to(self, storage: str | None) -> None:
+        self.record.format = checkpoint.FORMAT  # so that earlier releases no longer write to a sweep of theirs
         self.record.uri = None
         if not storage:
             return
@@ -132,7 +138,8 @@ class SweepFolder:
         if remote.local_path and remote.local_path.resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"storage is where the sweep's own folder is, {self.path}. Name another folder, or a URI.")
         self.record.uri = str(remote)
-        if remote.names() or not (remote / SWEEP_RECORD).create(self.record.as_file()):
+        writer = 0
+        if remote.names() or not (remote / SWEEP_RECORD).create(self.record.model_copy(update=RUNNING).as_file()):
             stored = read_sweep_record(remote) if sweep_at(str(remote)) else None
             if not stored or stored.id != self.record.id:
                 raise InputError(f"{remote} already exists, and is never overwritten. Choose another --out or storage.")
@@ -141,66 +148,88 @@ class SweepFolder:
                     f"{remote} has work that {self.path} lacks. Continue from there with: rollick resume "
                     f"{shlex.quote(str(remote))}\nTo go on from the local folder instead, add storage=null."
                 )
-        self._remote = remote
-        self._thread.start()
+            writer = writers.latest_writer(remote)
+            if stored.status == "running":
+                writer = writers.take_over(remote, writer)
+            (remote / SWEEP_RECORD).write(stored.model_copy(update=RUNNING).as_file())
+        self._uploader = SweepUploader(remote, self.record.id, writer)
 
     def mirror_trial(self, trial: Path) -> None:
-        """For one that the storage has not seen. A trial that trains mirrors itself."""
+        """For one that the storage lacks in whole or in part. A trial that trains mirrors itself."""
+        with suppress(RollickError):  # `close` tries again, and reports it
+            self._send_trial(trial)
+
+    def _send_trial(self, trial: Path) -> None:
+        if not self._uploader or not locate.is_run(trial):
+            return
         storage = f"{self.record.uri}/{trial.parent.name}"
-        if not self.record.uri or not locate.is_run(trial):
+        record = read_record(trial)
+        if record.get("uri") == f"{storage}/{trial.name}" and not record.get(UPLOAD_FAILED):
             return
-        if (record := read_record(trial)).get("uri") == f"{storage}/{trial.name}":
+        if record.get("status") == "failed" and not locate.list_checkpoints(trial):  # the sweep's record has its error
             return
-        try:
-            with closing(RunFolder(trial)) as folder:
-                folder.record, mirror = record, Mirror(storage, None, lambda: False)
-                mirror.rejoin(trial, str(record.get("id")), None)
-                folder.mirror_to(mirror)
-        except InputError as error:
-            warn(f"{trial} is not mirrored yet. {error}")
+        self._uploader.check_writer()
+        with closing(RunFolder(trial)) as folder:
+            folder.record = record
+            mirror = Mirror(storage, None, lambda: self.record.status == "interrupted")
+            mirror.rejoin(trial, str(record.get("id")), None)
+            folder.mirror_to(mirror)
 
     def write_settings(self, text: str) -> None:
         self._write(SETTINGS, text.encode())
 
     def save(self, *, may_wait: bool = False) -> None:
-        """What `may_wait` is found again in the trials' folders, if it is lost."""
+        """What `may_wait` is found again in the trials' folders, if it is lost.
+
+        It raises once another job has taken the sweep over, since each new trial would take one of that job's.
+        """
+        self._lock.check()
         self._is_saved = False
-        if (started := time.monotonic()) >= self._rest_until or not may_wait:
-            self._write(SWEEP_RECORD, self.record.as_file())
-            self._rest_until, self._is_saved = started + _REST_PER_WRITE * (time.monotonic() - started), True
+        self._write_record(may_wait)
+        if self._uploader and self._uploader.taken_over:
+            raise UploadError(f"This job's work is whole only in {self._path}, since {self._uploader.taken_over}")
 
     def catch_up(self) -> None:
+        self._lock.check()
         if not self._is_saved:
-            self.save(may_wait=True)
+            self._write_record(may_wait=True)
+
+    def _write_record(self, may_wait: bool) -> None:
+        started = time.monotonic()
+        if started >= self._rest_until or not may_wait:
+            self._write(SWEEP_RECORD, self.record.as_file())
+            self._rest_until = started + _REST_PER_WRITE * (time.monotonic() - started)
+            self._is_saved = True
 
     def _write(self, name: str, data: bytes) -> None:
         files.replace_file(self.path / name, data)
-        self._unsent[name] = data
-
-    def _upload(self) -> None:
-        assert self._remote is not None
-        sent: dict[str, bytes] = {}
-        while True:
-            is_last = self._closing.is_set()
-            with suppress(StorageError):  # it is tried again, and `close` reports what is left
-                for name, data in list(self._unsent.items()):
-                    if sent.get(name) is not data:
-                        (self._remote / name).write(data)
-                        sent[name] = data
-                if is_last:
-                    return
-            self._closing.wait(_UPLOAD_EVERY_SECONDS) if not is_last else time.sleep(_UPLOAD_EVERY_SECONDS)
+        if self._uploader:
+            self._uploader.send(name, data)
 
     def close(self) -> None:
-        self._closing.set()
+        """Raises UploadError if the storage lacks a part of the sweep or of a trial."""
         try:
-            if self._thread.is_alive():
-                self._thread.join(_LAST_UPLOAD_SECONDS)
-            if self._thread.is_alive():
-                self._unsent.clear()
-                warn(f"The last upload to {self._remote} did not finish. To catch up: rollick resume {self.path}")
+            if self._uploader:
+                self._finish_uploads(self._uploader)
         finally:
             self._lock.release()
+
+    def _finish_uploads(self, uploader: SweepUploader) -> None:
+        try:
+            with closing(uploader):
+                for point, trial in self.record.all_trials():
+                    self._send_trial(self.path.joinpath(*point.folder_of(trial)))
+        except TakenOver as error:
+            raise UploadError(f"This job's work is whole only in {self._path}, since {error}") from None
+        except (InputError, UploadError) as error:
+            cause = str(error).partition("\n")[0]  # the rest is advice for a single run
+            message = (
+                f"The copy at {self.record.uri} lacks a part of this sweep. {cause}\nThe sweep is whole only in "
+                f"{self._path}. To catch up: rollick resume {shlex.quote(str(self._path))}"
+            )
+            if self.record.status != "failed":
+                raise UploadError(message) from None
+            warn(message)  # the error that ended the sweep is the one to raise
 
 
 def _is_unused(out: Path) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rollick.base.errors import InputError
 from rollick.runs import checkpoint, locate
 from rollick.runs.checkpoint import DamagedCheckpoint
 from rollick.runs.folder import read_record, resumes_in
@@ -59,7 +58,3 @@ def look_at(run: Place) -> Copy:
         with suppress(DamagedCheckpoint):
             return Copy(read_record(run), checkpoint.read_manifest(path))
     return Copy(read_record(run), {})
-
-
-class TakenOver(InputError):
-    """The place in storage now belongs to another writer."""

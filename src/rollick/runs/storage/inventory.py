@@ -5,21 +5,33 @@ from pathlib import Path
 from typing import Any
 
 from rollick.runs import checkpoint, locate
-from rollick.runs.checkpoint import MANIFEST, REPLACED, DamagedCheckpoint
-from rollick.runs.locate import CHECKPOINTS
-from rollick.runs.storage.course import TakenOver
+from rollick.runs.checkpoint import MANIFEST, DamagedCheckpoint
+from rollick.runs.locate import CHECKPOINTS, SET_ASIDE
+from rollick.runs.storage import layout
 from rollick.runs.storage.remote_path import RemotePath
+from rollick.runs.storage.writers import TakenOver
 
 Manifest = dict[str, Any]
 
 
 class Inventory:
-    """`proceed` is called between operations, and `check_writer` before a manifest changes. Both may raise."""
+    """`proceed` is called between operations, and `check_writer` before one that another writer could mind. Both may
+    raise.
+    """
 
     def __init__(
-        self, remote: RemotePath, run_id: str, proceed: Callable[[], None], check_writer: Callable[[], None]
+        self,
+        remote: RemotePath,
+        run_id: str,
+        writer: int,
+        proceed: Callable[[], None],
+        check_writer: Callable[[], None],
     ) -> None:
-        self._remote, self._run_id, self._proceed, self._check_writer = remote, run_id, proceed, check_writer
+        self._remote = remote
+        self._run_id = run_id
+        self._writer = writer
+        self._proceed = proceed
+        self._check_writer = check_writer
         self.folder = remote / CHECKPOINTS
         self.sizes: dict[str, dict[str, int]] = {}
         """The files in each folder of the storage's checkpoints/."""
@@ -27,16 +39,28 @@ class Inventory:
         """Of those folders that have one. A damaged one is empty."""
         self._held: dict[str, dict[str, str]] = {}
         """The checksums of the files in each folder, where they are known. A retry need not send these again."""
+        self._shared = remote / layout.SHARED_PIECES
+        self._shared_sizes: dict[str, int] = {}
+        self._shared_names: dict[str, str] = {}
+        """By checksum."""
+        self._reusable: set[str] = set()
+        """The checksums of the shared pieces that are not sent again. An earlier writer may be removing any other."""
+        self._set_aside: dict[RemotePath, Manifest] = {}
 
-    def survey(self) -> None:
+    def survey(self, last_shared_step: float) -> None:
+        """After `last_shared_step`, the stored checkpoints are of a course that this run has left, or are damaged."""
         listed = self.folder.sizes_by_folder()
-        self.sizes = {name: sizes for name, sizes in listed.items() if locate.step_of(name) is not None}
-        known, self.manifests = self.manifests, {}
+        self.sizes = {name: listed[name] for name in layout.checkpoint_names(listed)}
+        known = self.manifests
+        self.manifests = {}
         for name in (name for name, sizes in self.sizes.items() if MANIFEST in sizes):
             self._proceed()
-            self.manifests[name] = manifest = known.get(name) or self._read_manifest(name)
+            manifest = known.get(name) or _read_manifest(self.folder / name)
+            self.manifests[name] = manifest
             if manifest and manifest["run_id"] != self._run_id:
                 raise TakenOver(f"{self._remote} now holds another run.")
+            if manifest and manifest["steps"] <= last_shared_step:
+                self._reusable |= _digests_of_pieces(manifest)
             self._held[name] = {
                 file: listing["sha256"]
                 for file, listing in _files_in(manifest).items()
@@ -46,57 +70,74 @@ class Inventory:
             name: {file: digest for file, digest in self._held.get(name, {}).items() if file in sizes}
             for name, sizes in self.sizes.items()
         }
-
-    def _read_manifest(self, name: str) -> Manifest:
-        try:
-            return checkpoint.read_manifest(self.folder / name)
-        except DamagedCheckpoint:
-            return {}
+        self._shared_sizes = self._shared.sizes()
+        self._shared_names = layout.pieces_by_digest(self._shared_sizes)
 
     def by_step(self) -> dict[int, str]:
         """The folder that a reader takes for each step."""
         return locate.by_step(self.manifests)
 
+    def name_for(self, step: int) -> str:
+        return layout.checkpoint_name(step, self._writer)
+
+    def _shares(self, listing: dict[str, Any]) -> bool:
+        name = self._shared_names.get(listing["sha256"])
+        return name is not None and self._shared_sizes[name] == listing["bytes"]
+
     def is_whole(self, name: str) -> bool:
         manifest = self.manifests.get(name)
-        return bool(manifest and _files_in(manifest).keys() <= self._held[name].keys())
+        if not manifest:
+            return False
+        lacking = _files_in(manifest).keys() - self._held[name].keys()  # in format 1, each folder has its pieces
+        return all(file in manifest["pieces"] and self._shares(manifest["pieces"][file]) for file in lacking)
 
     def holds(self, manifest: Manifest) -> bool:
-        name = str(manifest["steps"])
-        return self.manifests.get(name) == manifest and self.is_whole(name)
+        name = self.by_step().get(manifest["steps"], "")
+        return self.manifests.get(name) == manifest and not name.endswith(layout.REPLACED) and self.is_whole(name)
 
     def fill(self, name: str, source: Path, manifest: Manifest) -> None:
         """The manifest goes last: without one, a folder in storage is not a checkpoint."""
-        folder, wanted = self.folder / name, _files_in(manifest)
+        folder = self.folder / name
         text = checkpoint.read_sized(source, MANIFEST, 0, checkpoint.MAX_MANIFEST_BYTES)
+        self._send_pieces(source, manifest)
         if name in self.manifests and self.manifests[name] != manifest:
             self._withdraw(name)
-        held, sizes = self._held.setdefault(name, {}), self.sizes.setdefault(name, {})
-        for file in sizes.keys() - {MANIFEST, *wanted}:
+        held = self._held.setdefault(name, {})
+        sizes = self.sizes.setdefault(name, {})
+        for file in sizes.keys() - {MANIFEST, *manifest["files"]}:
             (folder / file).remove()
             held.pop(file, None)
             del sizes[file]
-        for file, listing in wanted.items():
+        for file, listing in manifest["files"].items():
             self._proceed()
             if held.get(file) != listing["sha256"]:
                 held.pop(file, None)
-                is_worth_copying = file in manifest["pieces"] or name + REPLACED in self.manifests
-                twin = self._twin_of(file, listing["sha256"]) if is_worth_copying else None
-                if not twin or not (folder / file).copy_from(twin):
-                    (folder / file).write(checkpoint.read_checked(source, file, listing))
-                held[file], sizes[file] = listing["sha256"], listing["bytes"]
+                (folder / file).write(checkpoint.read_checked(source, file, listing))
+                held[file] = listing["sha256"]
+                sizes[file] = listing["bytes"]
         self._check_writer()
         (folder / MANIFEST).write(text)
-        self.manifests[name], sizes[MANIFEST] = manifest, len(text)
+        self.manifests[name] = manifest
+        sizes[MANIFEST] = len(text)
 
-    def _twin_of(self, file: str, digest: str) -> RemotePath | None:
-        holders = (name for name, held in self._held.items() if held.get(file) == digest)
-        return next((self.folder / name / file for name in holders), None)
+    def _send_pieces(self, source: Path, manifest: Manifest) -> None:
+        for file, listing in manifest["pieces"].items():
+            digest = listing["sha256"]
+            if digest in self._reusable and self._shares(listing):
+                continue
+            self._proceed()
+            data = checkpoint.read_checked(source, file, listing)
+            name = layout.piece_name(digest, self._writer)
+            (self._shared / name).write(data)
+            self._shared_sizes[name] = len(data)
+            self._shared_names[digest] = name
+            self._reusable.add(digest)
 
     def _withdraw(self, name: str) -> None:
         self._check_writer()
         (self.folder / name / MANIFEST).remove()
-        del self.manifests[name], self.sizes[name][MANIFEST]
+        del self.manifests[name]
+        del self.sizes[name][MANIFEST]
 
     def remove(self, name: str) -> None:
         if name in self.manifests:
@@ -108,6 +149,37 @@ class Inventory:
                 (self.folder / name / file).remove()
             (self.folder / name).remove_empty_folder()
 
+    def remove_unused_pieces(self) -> None:
+        used = set[str]().union(*map(_digests_of_pieces, self.manifests.values()))
+        if all(layout.digest_of(name) in used for name in self._shared_sizes):
+            return
+        used = used.union(*map(_digests_of_pieces, self._manifests_set_aside()))
+        # A writer that comes after this check finds no manifest that lists these pieces, and so does not count on them.
+        self._check_writer()
+        for name in [name for name in self._shared_sizes if layout.digest_of(name) not in used]:
+            self._proceed()
+            self._shared_names.pop(layout.digest_of(name), None)
+            self._reusable.discard(layout.digest_of(name))
+            (self._shared / name).remove()
+            del self._shared_sizes[name]
+
+    def _manifests_set_aside(self) -> list[Manifest]:
+        aside = self._remote / SET_ASIDE
+        folders = [aside / time / step for time in aside.names() for step in (aside / time).names() if step.isdecimal()]
+        self._set_aside = {folder: self._set_aside.get(folder) or _read_manifest(folder) for folder in folders}
+        return list(self._set_aside.values())
+
+
+def _read_manifest(folder: RemotePath) -> Manifest:
+    try:
+        return checkpoint.read_manifest(folder)
+    except DamagedCheckpoint:
+        return {}
+
 
 def _files_in(manifest: Manifest) -> dict[str, dict[str, Any]]:
     return {**manifest["files"], **manifest["pieces"]} if manifest else {}
+
+
+def _digests_of_pieces(manifest: Manifest) -> set[str]:
+    return {listing["sha256"] for listing in manifest.get("pieces", {}).values()}

@@ -1,32 +1,38 @@
 """Keeps a copy of a run in storage, from a thread that training never waits for."""
 
 import collections
+import concurrent.futures.thread  # noqa: F401 (see `_finish_forgotten`)
 import logging
 import math
 import os
 import shlex
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from rollick.base.errors import InputError, RollickError, brief, warn
-from rollick.runs import checkpoint, files
+from rollick.runs import checkpoint, files, locate
 from rollick.runs.folder import RECORD
-from rollick.runs.storage import course, uris
-from rollick.runs.storage.course import TakenOver
+from rollick.runs.lock import FolderLost
+from rollick.runs.storage import course, layout, uris, writers
 from rollick.runs.storage.remote_path import RemotePath
-from rollick.runs.storage.store import StorageError, Store
+from rollick.runs.storage.store import StorageError, Store, UploadError
 from rollick.runs.storage.uploader import Uploader
+from rollick.runs.storage.writers import TakenOver
 
 WAIT_VARIABLE = "ROLLICK_STORAGE_WAIT_SECONDS"
 _WAIT_SECONDS, _WAIT_WHILE_FAILING_SECONDS = 600.0, 60.0
 _WAIT_AFTER_SIGNAL_SECONDS = 20.0  # Kubernetes and Slurm kill a job 30 s after SIGTERM
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _LAST_PAUSES_SECONDS = 0.5, 30.0, 1.0
 _SILENT_SECONDS, _POLL_SECONDS = 2.0, 0.05
+RUNNING: dict[str, Any] = {"format": checkpoint.FORMAT, "status": "running"}
+"""What a stored record says before anything else is written: the next job, and an earlier release, go by it."""
 
 _log = logging.getLogger("rollick")
+_started: "weakref.WeakSet[Mirror]" = weakref.WeakSet()
 
 
 class _GivenUp(Exception):
@@ -38,9 +44,11 @@ class Mirror:
 
     def __init__(self, storage: str, keep: int | None, is_interrupted: Callable[[], bool]) -> None:
         self._storage = self._remote = RemotePath(Store(uris.uri_for(storage)))
-        self._keep, self._is_interrupted, self._wait_seconds = keep, is_interrupted, _wait_seconds()
+        self._keep, self._is_interrupted, self._wait_seconds = keep, is_interrupted, given_wait_seconds()
         self._local = Path()
         self._remote_record: course.Record = {}
+        self._writer = 0
+        self._check_folder: Callable[[], None] = lambda: None
         self._uploader: Uploader | None = None
         self._thread: threading.Thread | None = None
         self._changed = threading.Condition()
@@ -80,7 +88,7 @@ class Mirror:
     def claim(self, local: Path, record: dict[str, Any]) -> bool:
         """Takes the place of that name, unless something is there."""
         self._local, self._remote = local, self._place_for(local)
-        self._remote_record = {"format": checkpoint.FORMAT, **record}
+        self._remote_record = record | RUNNING
         return not self._remote.names() and (self._remote / RECORD).create(files.json_bytes(self._remote_record))
 
     def rejoin(self, local: Path, run_id: str, fetched_from: str | None) -> None:
@@ -98,16 +106,26 @@ class Mirror:
                     f"with: rollick resume {shlex.quote(self.uri)}\nTo go on from the local folder instead, add "
                     "another storage, or storage=null."
                 )
-            self._remote_record = stored.record or self._remote_record
-            (self._remote / RECORD).write(files.json_bytes(self._remote_record))  # it may be there to read only
+            self._remote_record = stored.record | RUNNING if stored.record else self._remote_record
+            self._writer = self._latest_writer()
+            if stored.record.get("status", "running") == "running":
+                self._writer = writers.take_over(self._remote, self._writer)
+            (self._remote / RECORD).write(files.json_bytes(self._remote_record))
         except StorageError as error:
             raise StorageError(f"{error}\nTo train without this storage, add storage=null.") from None
 
-    def start(self) -> None:
-        """The local folder is now as training will continue it."""
+    def _latest_writer(self) -> int:
+        """The checkpoints count too, since a copy of the storage may lack the writers' files."""
+        names = layout.checkpoint_names((self._remote / locate.CHECKPOINTS).names())
+        return max([writers.latest_writer(self._remote), *(parsed.writer for parsed in names.values())])
+
+    def start(self, check_folder: Callable[[], None]) -> None:
+        """The local folder is now as training will continue it. `check_folder` raises once it is no longer there."""
+        self._check_folder = check_folder
         self._uploader = Uploader(
-            self._local, self._remote, self._remote_record, self._keep, self._proceed, self._warn_later
+            self._local, self._remote, self._remote_record, self._writer, self._keep, self._proceed, self._warn_later
         )
+        _started.add(self)
         self.request()
 
     def request(self) -> None:
@@ -126,7 +144,7 @@ class Mirror:
             say(text)
 
     def finish(self) -> None:
-        """Waits a bounded time for the storage to catch up, and warns if it has not."""
+        """Waits a bounded time for the storage to catch up, and raises UploadError if it has not."""
         try:
             with self._changed:
                 self._is_finishing = True
@@ -138,13 +156,19 @@ class Mirror:
                 self._changed.notify_all()
         self.report()
         if self._is_taken_over:
-            warn(f"The run is whole only in {self._local}, since {self._fault}")
-        elif not self.is_current:
-            cause = self._fault or f"The time ran out; {WAIT_VARIABLE} sets it."
-            warn(
-                f"The last upload to {self.uri} did not finish. {cause}\nThe run is whole only in {self._local}. "
-                f"To catch up: rollick resume {shlex.quote(str(self._local))}"
-            )
+            raise UploadError(f"This job's work is whole only in {self._local}, since {self._fault}")
+        if self.is_current:
+            return
+        message = f"The last upload to {self.uri} did not finish."
+        try:
+            self._check_folder()
+        except FolderLost as error:
+            raise UploadError(f"{message} {error}") from None
+        cause = self._fault or f"The time ran out; {WAIT_VARIABLE} sets it."
+        raise UploadError(
+            f"{message} {cause}\nThe run is whole only in {self._local}. "
+            f"To catch up: rollick resume {shlex.quote(str(self._local))}"
+        )
 
     def _wait(self) -> None:
         began, has_spoken = time.monotonic(), False
@@ -167,6 +191,7 @@ class Mirror:
     def _proceed(self) -> None:
         if self._has_given_up:
             raise _GivenUp
+        self._check_folder()
 
     def _warn_later(self, text: str) -> None:
         self._news.append((warn, text))
@@ -191,12 +216,16 @@ class Mirror:
         assert self._uploader is not None
         asked = self._asked
         try:
+            self._proceed()
             is_complete = self._uploader.catch_up(lambda: self._asked > asked)
         except _GivenUp:
             return True
+        except FolderLost:  # the run reports it at its next write
+            self._has_given_up = True
+            return True
         except TakenOver as error:
             self._fault, self._is_taken_over = str(error), True
-            self._warn_later(f"{error} Training goes on, but is no longer mirrored.")
+            self._warn_later(f"{error} Training goes on in its own folder only, and will end with an error.")
             return True
         except Exception as error:  # whatever it is, it must not cost the run
             fault = str(error) if isinstance(error, RollickError) else f"{type(error).__name__}: {error}."
@@ -213,7 +242,23 @@ class Mirror:
         return is_complete or self._asked > asked
 
 
-def _wait_seconds() -> float | None:
+def _finish_forgotten() -> None:
+    """For a Trainer that is never closed. Its uploads would end with the interpreter."""
+    for mirror in list(_started):
+        thread = mirror._thread
+        if thread and thread.is_alive() and not mirror._has_given_up:  # in a forked process it is not alive
+            try:
+                mirror.finish()
+            except UploadError as error:
+                _log.error(f"error: {error}")
+
+
+# `atexit` would be too late: the thread pools that S3's client looks up names in are shut down by a hook of this kind.
+# These run in reverse order, and that one has been registered by the import above.
+threading._register_atexit(_finish_forgotten)  # type: ignore[attr-defined]
+
+
+def given_wait_seconds() -> float | None:
     if not (text := os.environ.get(WAIT_VARIABLE)):
         return None
     try:

@@ -37,6 +37,11 @@ class RemotePath:
         return str(self).rpartition("/")[2]
 
     @property
+    def parent(self) -> "RemotePath":
+        """It never leads out of the store's URI."""
+        return RemotePath(self.store, self.parts[:-1])
+
+    @property
     def local_path(self) -> Path | None:
         """Where it is, if the storage is a folder on this machine."""
         return Path(str(self).partition("://")[2]) if self.store.is_local else None
@@ -60,19 +65,17 @@ class RemotePath:
     def names(self) -> list[str]:
         return sorted(self._entries(deep=False))
 
+    def sizes(self) -> dict[str, int]:
+        """The files in this folder. A name that could lead elsewhere when it is joined is left out."""
+        entries = {name: entry for name, entry in self._entries(deep=False).items() if _is_plain(name)}
+        return {name: entry.get("size") or 0 for name, entry in entries.items() if entry["type"] != "directory"}
+
     def sizes_by_folder(self) -> dict[str, dict[str, int]]:
-        """The files in each folder of this one. A name that could lead elsewhere when it is joined is left out."""
+        """The `sizes` of each folder in this one."""
+        if not self.store.has_buckets:  # here `find` would take a failure for an empty folder
+            return {name: (self / name).sizes() for name in self.names() if _is_plain(name)}
         found: dict[str, dict[str, int]] = {}
-        if self.store.has_buckets:
-            entries = self._entries(deep=True)
-        else:  # here `find` would take a failure for an empty folder
-            found = {name: {} for name in self.names() if _is_plain(name)}
-            entries = {
-                f"{folder}/{name}": entry
-                for folder in found
-                for name, entry in (self / folder)._entries(deep=False).items()
-            }
-        for path, entry in entries.items():
+        for path, entry in self._entries(deep=True).items():
             folder, _, name = path.partition("/")
             if _is_plain(folder) and _is_plain(name) and entry["type"] != "directory":
                 found.setdefault(folder, {})[name] = entry.get("size") or 0
@@ -100,13 +103,13 @@ class RemotePath:
                 filesystem.pipe_file(path, data)
                 return
             self._make_folders(filesystem, root)
-            draft = RemotePath(self.store, (*self.parts[:-1], f".{self.name}{files.UNFINISHED}"))._below(root)
+            draft = (self.parent / f".{self.name}.{self.store.draft_mark}{files.UNFINISHED}")._below(root)
             if self.store.is_local:
                 files.write_durably(Path(draft), data)
                 files.sync_folder(Path(draft).replace(path).parent)
             else:
                 filesystem.pipe_file(draft, data)
-                filesystem.mv(draft, path)
+                _rename_over(filesystem, draft, path)
 
     def create(self, data: bytes) -> bool:
         """Writes it unless it exists. Of two who try at once, one succeeds, on a storage that can see to that."""
@@ -165,6 +168,32 @@ class RemotePath:
         for depth in () if self.store.has_buckets else range(1, len(self.parts)):
             if not filesystem.isdir(folder := RemotePath(self.store, self.parts[:depth])._below(root)):
                 filesystem.mkdir(folder, create_parents=False)
+
+
+def _rename_over(filesystem: Any, draft: str, path: str) -> None:
+    """Not every rename replaces a file: some filesystems raise an error then, and WebHDFS's silently does nothing."""
+
+    def is_renamed() -> bool:
+        filesystem.invalidate_cache()
+        try:
+            filesystem.info(draft)  # `exists` would take any failure for a missing file
+        except FileNotFoundError:
+            return True
+        return False
+
+    try:
+        filesystem.mv(draft, path)
+    except FileNotFoundError:  # the draft has been cleared away, which is no rename
+        raise
+    except OSError:
+        pass
+    if is_renamed():
+        return
+    with suppress(FileNotFoundError):
+        filesystem.rm_file(path)
+    filesystem.mv(draft, path)
+    if not is_renamed():
+        raise OSError("the filesystem did not rename the file")
 
 
 def _is_plain(name: str) -> bool:

@@ -1,10 +1,11 @@
 """The fsspec filesystem behind a URI, and its failures as Rollick's errors."""
 
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rollick.base.errors import InputError, RollickError, did_you_mean, require_extra
+from rollick.base.errors import InputError, RollickError, RunError, did_you_mean, require_extra
 from rollick.runs.storage import s3, uris
 
 _WITH_BUCKETS = (*s3.SCHEMES, "gs", "gcs", "abfs", "abfss", "az")
@@ -12,6 +13,10 @@ _WITH_BUCKETS = (*s3.SCHEMES, "gs", "gcs", "abfs", "abfss", "az")
 
 class StorageError(InputError):
     """The storage did not answer, or refused. That says nothing about what it holds."""
+
+
+class UploadError(RunError):
+    """A run or a sweep has ended, and its copy in storage lacks a part of it."""
 
 
 class Store:
@@ -22,6 +27,8 @@ class Store:
         self.is_local = self.scheme == "file"
         self.has_buckets = self.scheme in _WITH_BUCKETS
         """Such a store has no folders to make, and a file appears in it whole or not at all."""
+        self.draft_mark = secrets.token_hex(4)
+        """In the names of this writer's drafts, so that two jobs never write into one."""
         self._opened: tuple[Any, str] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from rollick.runs import checkpoint, files, locate
 from rollick.runs.checkpoint import CONFIG, MANIFEST, REPLACED, DamagedCheckpoint
-from rollick.runs.folder import RECORD, SET_ASIDE, parse_record, read_record
+from rollick.runs.folder import RECORD, parse_record, read_record
+from rollick.runs.locate import SET_ASIDE
 from rollick.runs.metrics_log import METRICS
-from rollick.runs.storage import course
-from rollick.runs.storage.course import TakenOver
+from rollick.runs.storage import course, layout, writers
 from rollick.runs.storage.inventory import Inventory, Manifest
 from rollick.runs.storage.remote_path import RemotePath
+from rollick.runs.storage.writers import TakenOver
 
 _APPEND_FROM_BYTES = 8 * 2**20
 """S3 can extend a file without sending it again only from 5 MiB on."""
@@ -29,7 +30,7 @@ class _Local(NamedTuple):
 
 
 class Uploader:
-    """`remote_record` is the run.json that the storage held when this writer took the run on.
+    """`remote_record` is the run.json that the storage held when this writer took the run on, and `writer` its number.
 
     `proceed` is called between operations, and raises to end the work. `tell` takes a warning for the user.
     """
@@ -39,13 +40,15 @@ class Uploader:
         local: Path,
         remote: RemotePath,
         remote_record: course.Record,
+        writer: int,
         keep: int | None,
         proceed: Callable[[], None],
         tell: Callable[[str], None],
     ) -> None:
         self._local, self._remote, self._keep, self._proceed, self._tell = local, remote, keep, proceed, tell
         self._record, self._remote_record = read_record(local), remote_record
-        self._stored = Inventory(remote, self._record["id"], proceed, self._check_writer)
+        self._writer = writer
+        self._stored = Inventory(remote, self._record["id"], writer, proceed, self._check_writer)
         self._branching_step = course.branching_step(self._record, remote_record)
         self._aside: RemotePath | None = None
         self._read: dict[tuple[Path, int, int], Manifest] = {}
@@ -60,13 +63,13 @@ class Uploader:
         # The record is read first, so that it never says `finished` of a copy that lacks a checkpoint.
         record, config = ((self._local / name).read_bytes() for name in (RECORD, CONFIG))
         own = self._local_checkpoints()
-        self._check_writer()
+        self._written.clear()  # a write of an earlier writer may have arrived late
         try:
-            self._stored.survey()
+            self._stored.survey(self._branching_step)
+            self._check_writer()  # afterwards, so that the survey holds no work of a later writer
             return self._upload(own, record, config, is_superseded)
         except BaseException:
             self._stored.manifests.clear()  # a write that failed may have arrived all the same
-            self._written.clear()
             raise
 
     def _upload(self, own: dict[int, _Local], record: bytes, config: bytes, is_superseded: Callable[[], bool]) -> bool:
@@ -75,7 +78,7 @@ class Uploader:
         if abandoned:
             self._copy_aside(abandoned)
         elif is_running:
-            self._write(RECORD, record)  # early, since it is what makes an earlier writer stop
+            self._write(RECORD, record)
         newest = max(own, default=-1)
         if leads := newest >= max(abandoned, default=-1):  # these belong to whichever checkpoint is the latest
             self._write_config_and_metrics(config)
@@ -85,10 +88,9 @@ class Uploader:
             return False
         if abandoned and not own:  # they stay until there is one to take their place
             return True
-        for step in abandoned:  # oldest first, so that the latest changes only once
-            for name in (f"{step}{REPLACED}", str(step)):
-                if self._stored.manifests.get(name, {}).get("sha256") not in self._own:
-                    self._stored.remove(name)
+        for name, parsed in layout.checkpoint_names(self._stored.sizes).items():  # so the latest changes only once
+            if parsed.step in abandoned and self._stored.manifests.get(name, {}).get("sha256") not in self._own:
+                self._stored.remove(name)
         if not leads:
             self._write_config_and_metrics(config)
         if is_running:
@@ -125,12 +127,12 @@ class Uploader:
     def _check_writer(self) -> None:
         self._proceed()
         found = read_record(self._remote)
-        if not found:  # someone has emptied the place
-            self._written.clear()
-        elif found.get("id") not in (self._record["id"], self._remote_record.get("id")):
+        if found and found.get("id") not in (self._record["id"], self._remote_record.get("id")):
             raise TakenOver(f"{self._remote} now holds another run.")
-        elif all(course.resumes_unknown_to(known, found) for known in (self._record, self._remote_record)):
+        # Two jobs that resume a stopped run in the same moment both keep its writer number.
+        if all(course.resumes_unknown_to(known, found) for known in (self._record, self._remote_record)):
             raise TakenOver(f"{self._remote} has been resumed elsewhere.")
+        writers.check_still_writer(self._remote, self._writer)
 
     def _is_abandoned(self, step: int, name: str) -> bool:
         """Whether this run has gone back behind it."""
@@ -144,7 +146,6 @@ class Uploader:
 
     def _write_config_and_metrics(self, config: bytes) -> None:
         self._write(CONFIG, config)
-        self._proceed()
         if not (self._local / METRICS).exists():
             return
         remote, sent, self._metrics_bytes = self._remote / METRICS, self._metrics_bytes, None
@@ -160,27 +161,38 @@ class Uploader:
         with (self._local / METRICS).open("rb") as file:
             file.seek(start)
             data = file.read()
+        self._check_writer()
         return data[: data.rfind(b"\n") + 1]
 
     def _send_checkpoint(self, own: _Local) -> bool:
         """Whether the storage now has it. It does not if the local one is gone or damaged."""
-        name, digest = str(own.manifest["steps"]), own.manifest["sha256"]
-        is_listed: bool = self._stored.manifests.get(name, {}).get("sha256") == digest
+        step = own.manifest["steps"]
+        digest = own.manifest["sha256"]
+        name = self._stored.name_for(step)
+        is_listed = self._stored.manifests.get(self._stored.by_step().get(step, "")) == own.manifest
         if self._stored.holds(own.manifest) or digest in self._unfit:
             return is_listed
         try:
             with self._pinned(own) as source:
-                if name in self._stored.manifests and not is_listed:
-                    self._stored.fill(
-                        name + REPLACED, source, own.manifest
-                    )  # it stands in while the folder is rewritten
-                self._stored.fill(name, source, own.manifest)
+                if name in self._stored.manifests and not is_listed:  # a copy stands in while it is rewritten
+                    self._fill(name + REPLACED, source, own.manifest)
+                self._fill(name, source, own.manifest)
         except DamagedCheckpoint as error:
             with suppress(DamagedCheckpoint):
                 if checkpoint.read_manifest(own.path) == own.manifest:
                     self._unfit[digest] = DamagedCheckpoint(own.path, error.cause)
             return is_listed
         return True
+
+    def _fill(self, name: str, source: Path, manifest: Manifest) -> None:
+        self._stored.fill(name, source, manifest)
+        try:
+            self._check_writer()
+        except TakenOver:
+            # The manifest may have been held up until the next writer had ended, and must not pass for its latest.
+            if manifest["steps"] > course.branching_step(read_record(self._remote), self._record):
+                (self._stored.folder / name / MANIFEST).remove()
+            raise
 
     @contextmanager
     def _pinned(self, own: _Local) -> Iterator[Path]:
@@ -234,3 +246,4 @@ class Uploader:
             for path in locate.surplus(whole, self._keep):
                 if locate.step_of(path.name) not in own:
                     self._stored.remove(path.name)
+        self._stored.remove_unused_pieces()

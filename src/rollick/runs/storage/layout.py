@@ -1,0 +1,55 @@
+"""The two ways in which a run's copy in storage differs from its folder.
+
+Checkpoints keep their replay files together in replay-files/, named by checksum, so that each is sent once. And once a
+job has taken the run over, the names of what it writes carry its writer number (see writers.py).
+"""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+SHARED_PIECES = "replay-files"
+REPLACED = ".replaced"
+_WRITER = r"(?:\.([0-9]{1,9}))?"
+
+
+class CheckpointName(NamedTuple):
+    """Of two folders for one step, the one that sorts later counts."""
+
+    step: int
+    writer: int
+    is_final: bool
+    """False for a folder that stands in while another is rewritten."""
+
+
+def _suffix(writer: int) -> str:
+    return f".{writer}" if writer else ""
+
+
+def checkpoint_name(step: int, writer: int) -> str:
+    return f"{step}{_suffix(writer)}"
+
+
+def parse_checkpoint_name(name: str) -> CheckpointName | None:
+    match = re.fullmatch(rf"([0-9]+){_WRITER}({re.escape(REPLACED)})?", name)
+    return CheckpointName(int(match[1]), int(match[2] or 0), not match[3]) if match else None
+
+
+def checkpoint_names(names: Iterable[str]) -> dict[str, CheckpointName]:
+    """Those that a checkpoint's folder can have, in order."""
+    parsed = sorted((own, name) for name in names if (own := parse_checkpoint_name(name)))
+    return {name: own for own, name in parsed}
+
+
+def piece_name(digest: str, writer: int) -> str:
+    return f"{digest}{_suffix(writer)}.safetensors"
+
+
+def digest_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def pieces_by_digest(names: Iterable[str]) -> dict[str, str]:
+    """The file in replay-files/ that counts for each checksum: the latest writer's."""
+    matches = [match for name in names if (match := re.fullmatch(rf"([0-9a-f]{{64}}){_WRITER}\.safetensors", name))]
+    return {match[1]: match[0] for match in sorted(matches, key=lambda match: int(match[2] or 0))}
