@@ -109,6 +109,7 @@ def test_without_safety_full_throttle_ends_in_a_collision_which_flatters_no_figu
     assert results[1].returns[0] < results[0].returns[0] and not {"speed", "outflow_ratio"} & unsafe.keys()
     if env == MERGE:
         assert unsafe["time_lost"] > safe["time_lost"] and unsafe["outflow"] < safe["outflow"] / 2
+        assert not unsafe["exits_reached"] and unsafe["exits_seconds"] == 120
 
 
 @pytest.mark.parametrize("env", [RING, MERGE])

@@ -99,7 +99,8 @@ class Merge(Road):
         found |= {"time_lost": lost, "waiting": ticks[-1].waiting}
         totals = enumerate(itertools.accumulate(tick.left for tick in ticks), 1)
         tick = next((tick for tick, total in totals if total >= self._exits), None)
-        return found | {"exits_reached": tick is not None} | ({"exits_seconds": tick * TICK_SECONDS} if tick else {})
+        # Without a figure, an episode in which too few cars left would count as 0 seconds, the best of all.
+        return found | {"exits_reached": tick is not None, "exits_seconds": (tick or horizon_ticks) * TICK_SECONDS}
 
     def pixel(self, road: str, place: float) -> tuple[float, float]:
         scale = (self.picture_size[0] - 40) / _END
