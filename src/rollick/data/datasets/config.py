@@ -101,5 +101,9 @@ class DataConfig(Section):
     actions: Annotated[ActionsConfig | None, BeforeValidator(_by_choices)] = None
     ends: Annotated[Literal["terminated", "truncated"] | int | None, BeforeValidator(_ends)] = None
     """How episodes end, where a table's columns leave that open. A number is a time limit in steps."""
+    join_files: bool = True
+    """Whether an episode whose end `ends` must tell may go on in the next file."""
+    round_observations: bool = False
+    """Accepts observations whose changes float32 loses."""
     decimal: Literal["point", "comma"] | None = None
     encoding: Annotated[str | None, BeforeValidator(_encoding)] = None

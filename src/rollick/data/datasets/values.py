@@ -45,15 +45,19 @@ class Values(NamedTuple):
         if good.all():
             return
         row, index = divmod(int(good.argmin()), good.shape[1])
-        value, inner = self.array[row, index], index + self.offset
-        for name, width in self.columns:
-            if inner < width:
-                label = name if width == 1 else f"{name}[{inner}]"
-                break
-            inner -= width
+        value = self.array[row, index]
         text = "NaN" if value != value else str(value).removesuffix(".0")
         must = rule if isinstance(rule, str) else rule(index)
-        raise InputError(f"{self.place(row)}: {label} is {text}, but it must be {must}.")
+        raise InputError(f"{self.place(row)}: {self.label(index)} is {text}, but it must be {must}.")
+
+    def label(self, index: int) -> str:
+        """What the file calls the value at this index of a row."""
+        inner = index + self.offset
+        for name, width in self.columns:
+            if inner < width:
+                return name if width == 1 else f"{name}[{inner}]"
+            inner -= width
+        raise IndexError(index)
 
     def sized(self, size: int, what: str) -> "Values":
         if self.array.shape[1] != size:
