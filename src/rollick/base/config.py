@@ -59,6 +59,10 @@ def _word_or_number(word: str) -> Discriminator:
     return Discriminator(kind, custom_error_type="choice", custom_error_message=f"should be a number or {word}")
 
 
+def _flag_or_word(value: object) -> str:
+    return "<word>" if value == "auto" else "<flag>"
+
+
 def as_label(value: object) -> object:
     """Lets a number stand for its text."""
     return str(value) if type(value) in (int, float) else value
@@ -74,6 +78,9 @@ _Auto = Annotated[Literal["auto"], Tag("<word>")]
 _Count = Annotated[Count, Tag("<number>")]
 TotalOrAuto = Annotated[Annotated[Total, Tag("<number>")] | _Auto, _word_or_number("auto")]
 CountOrAuto = Annotated[_Count | _Auto, _word_or_number("auto")]
+NumberOrAuto = Annotated[Annotated[Number, Tag("<number>")] | _Auto, _word_or_number("auto")]
+PositiveOrAuto = Annotated[Annotated[Positive, Tag("<number>")] | _Auto, _word_or_number("auto")]
+FlagOrAuto = Annotated[Annotated[bool, Tag("<flag>")] | _Auto, Discriminator(_flag_or_word)]
 CountOrAll = Annotated[_Count | Annotated[Literal["all"], Tag("<word>")], _word_or_number("all")]
 Device = Annotated[str, AfterValidator(_check_device)]
 Label = Annotated[str, BeforeValidator(as_label)]
