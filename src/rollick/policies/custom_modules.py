@@ -1,7 +1,9 @@
 """Finds a user's own `nn.Module` by the name that a config gives."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from rollick.base import imports
@@ -10,6 +12,17 @@ from rollick.base.registry import Registry
 from rollick.policies.config import BUILT_IN_ENCODERS
 
 NETWORKS: Registry[Callable[..., Any]] = Registry("encoder or network", "rollick.networks")
+NEW_RUN = ContextVar("NEW_RUN", default=False)
+"""Whether the networks that are being built are a new run's. Only those are checked, so that stored ones open."""
+
+
+@contextmanager
+def building_networks(*, of_new_run: bool) -> Iterator[None]:
+    token = NEW_RUN.set(of_new_run)
+    try:
+        yield
+    finally:
+        NEW_RUN.reset(token)
 
 
 def register_network(name: str, factory: Callable[..., Any]) -> None:
@@ -31,9 +44,4 @@ def build_module(name: str, key: str, arguments: tuple[Any, ...], kwargs: Mappin
     module = factory(*arguments, **copy.deepcopy(dict(kwargs)))
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"{key}: {name} gave {brief(module)}, which is not a torch.nn.Module.")
-    # Dropout and batch statistics would make the learner's probabilities differ from those that acted.
-    module.float().eval()
-    for layer in module.modules():
-        if isinstance(layer, torch.nn.RNNBase):  # cuDNN differentiates these in training mode only
-            layer.train().dropout = 0.0
-    return module
+    return module.float()

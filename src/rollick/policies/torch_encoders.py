@@ -11,11 +11,12 @@ from rollick.data import nesting
 from rollick.data.observations import Observations, Part
 from rollick.kernels.pixels import PLANES, interleaved, interleaved_bf16
 from rollick.policies.architecture import Architecture
-from rollick.policies.custom_modules import build_module
+from rollick.policies.custom_modules import NEW_RUN, build_module
 from rollick.policies.encoders import IMPALA_CHANNELS, EncoderPlan
 from rollick.policies.initialisers import gain_before
 from rollick.policies.torch_convolution import can_convolve, convolve
 from rollick.policies.torch_setup import Tanh, Tensor, nn, torch
+from rollick.policies.training_mode import refuse_training_mode, to_eval_mode
 
 ACTIVATIONS: dict[str, Any] = {
     "tanh": Tanh,
@@ -179,6 +180,10 @@ class Custom(nn.Module):
             [(step, self._space)] = [child for child in nesting.children(self._space) or () if _holds_values(child[1])]
             self._path = (*self._path, step)  # type: ignore[assignment]
         self.module = build_module(config.id, key, (self._space, *more), config.kwargs)
+        if NEW_RUN.get():
+            rows = _random_rows(observations)
+            refuse_training_mode(self.module, f"{key}: {config.id}", lambda: self.forward(*rows))
+        to_eval_mode(self.module)
 
     def forward(self, values: Tensor, pixels: Tensor) -> Any:
         def tensor(path: nesting.Path) -> Tensor:
@@ -212,6 +217,12 @@ def blank_rows(observations: Observations) -> tuple[Tensor, Tensor]:
     return torch.zeros(PROBE_ROWS, observations.size), torch.zeros(
         PROBE_ROWS, observations.pixel_size, dtype=torch.uint8
     )
+
+
+def _random_rows(observations: Observations) -> tuple[Tensor, Tensor]:
+    values, pixels = blank_rows(observations)
+    generator = torch.Generator().manual_seed(0)
+    return values.uniform_(generator=generator), pixels.random_(generator=generator)
 
 
 def describe_result(result: Any) -> str:
