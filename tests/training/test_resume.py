@@ -111,17 +111,11 @@ def test_changing_values_continue_as_in_an_unbroken_run(backend, settings, metri
     assert_same_course(run, train(6, settings))
 
 
-def test_extending_a_run_does_not_stretch_its_schedule():
+def test_extending_a_run_does_not_stretch_a_schedule_that_ends_above_zero():
     rate = {"schedule": "linear", "start": 1e-2, "end": 1e-3}
     run = resume(train(None, {"algo.lr": rate, "stop.steps": 300}), None, {"stop.steps": 600})
     rates = [line["learn/lr"] for line in run.history]
     assert rates == sorted(rates, reverse=True) and rates[0] > rates[-1] == 1e-3
-
-
-def test_extending_a_run_past_a_rate_of_zero_warns():
-    run = train(None, {"algo.lr": {"schedule": "linear", "start": 1e-2}, "stop.steps": 200})
-    with pytest.warns(rollick.RollickWarning, match="falls to 0 at step 200"):
-        resume(run, None, {"stop.steps": 400})
 
 
 @pytest.mark.parametrize("rate", [3e-3, ADAPTING["linear rate"][0]["algo.lr"], ADAPTING["adaptive rate"][0]["algo.lr"]])

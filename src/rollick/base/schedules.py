@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from rollick.base.config import Count, NotNegative, Positive, Section
+from rollick.base.config import Count, NotNegative, Positive, Section, Total
 
 
 class _Schedule(Section):
@@ -22,6 +22,8 @@ class Linear(_Schedule):
     steps: Count | None = None
     fraction: Annotated[Positive, Field(le=1)] = 1.0
     """Without `steps`, it lasts for this much of the run."""
+    from_step: Total = 0
+    """The run's step at which it begins to move. A resume sets it for a schedule that it is given."""
 
 
 class Adaptive(_Schedule):
@@ -77,8 +79,23 @@ def value_at(setting: float | Linear, steps: int) -> float:
     if not isinstance(setting, Linear):
         return setting
     assert setting.steps is not None, "a resolved config gives every schedule its length"
-    done = min(steps / setting.steps, 1.0)
+    done = min(max(steps - setting.from_step, 0) / setting.steps, 1.0)
     return setting.start * (1.0 - done) + setting.end * done
+
+
+def rate_at(setting: float | Linear, steps: int) -> float:
+    """For a learning rate or a clip range, which stop all learning at 0.
+
+    A run whose length is not known may outlast a schedule that falls to 0. That then doubles its length as needed.
+    """
+    if not isinstance(setting, Linear) or setting.end > 0:
+        return value_at(setting, steps)
+    assert setting.steps is not None, "a resolved config gives every schedule its length"
+    elapsed = max(steps - setting.from_step, 0)
+    length = setting.steps
+    while length <= elapsed:
+        length *= 2
+    return setting.start * (1.0 - elapsed / length)
 
 
 class Controlled:

@@ -20,6 +20,7 @@ from rollick.training.layers import Layer
 from rollick.training.policy_configs import recipe_for
 from rollick.training.presets import find_preset
 from rollick.training.run_trust import runs_by_uri
+from rollick.training.schedule_lengths import with_lengths
 
 DEFAULT_BUDGET_STEPS = 1_000_000
 
@@ -99,15 +100,5 @@ def complete_config(merged: Layer, budget_steps: int, factory: Factory | None) -
     for name, policy in complete["policies"].items():
         if (own := recipe_for(Layer(complete, origins), name).algo).name != config.algo.name:
             policy["algo"] = own.model_dump()
-    for section in (complete, *complete["policies"].values()):
-        _set_lengths(section["algo"], config.stop.steps or budget_steps)
     yaml_text.check_storable(complete, "The complete config")
-    return validate(Config, complete, {})
-
-
-def _set_lengths(section: dict[str, Any], steps: int) -> None:
-    if section.get("schedule") == "linear" and section.get("steps") is None:
-        section["steps"] = max(round(steps * section.get("fraction", 1)), 1)
-    for value in section.values():
-        if isinstance(value, dict):
-            _set_lengths(value, steps)
+    return with_lengths(validate(Config, complete, {}), budget_steps)

@@ -1,5 +1,6 @@
 """The complete config of a run that is resumed, and the keys that cannot change then."""
 
+import copy
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from rollick.training.named_code import without_code_names
 from rollick.training.policy_configs import sections_for
 from rollick.training.resolve import DEFAULT_BUDGET_STEPS, Plan, complete_config, refuse_a_sweep
 from rollick.training.run_trust import check_trust
+from rollick.training.schedule_lengths import refitted
 from rollick.training.stopping import limits_reached
 from rollick.training.stored_config import stored_layer
 
@@ -60,6 +62,8 @@ def plan_resume(
         stored = stored.under(Layer({"stop": dict.fromkeys(met)}))
     merged = with_implied_workers(stored, given, resumes=True)
     config = complete_config(merged, DEFAULT_BUDGET_STEPS, factory)
+    is_format_1 = saved is not None and saved.manifest["format"] == 1
+    config = refitted(config, present, given, so_far, keeps_course=is_format_1)
     before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
     if saved:
         _refuse_fixed_changes(before, after, merged, ())
@@ -82,6 +86,13 @@ def _with_defaults(stored: Layer, like: Config) -> dict[str, Any]:
         if isinstance(section, Section) and values.get(name) is not None:
             with suppress(pydantic.ValidationError):  # as another algorithm's section does; it then differs anyway
                 values[name] = type(section).model_validate(stored.get(name) or {}).model_dump()
+    values["policies"] = copy.deepcopy(values["policies"])
+    for name, policy in values["policies"].items():
+        algorithm = stored.get("policies", name, "algo", "name")
+        is_own = algorithm not in (None, like.algo.name)  # its section is stored whole
+        if is_own and name in like.policies and like.policies[name].algo.get("name") == algorithm:
+            with suppress(pydantic.ValidationError):
+                policy["algo"] = find_algorithm(algorithm).Config.model_validate(policy["algo"]).model_dump()
     return values
 
 

@@ -1,11 +1,20 @@
 """When a run stops, and when it saves."""
 
-from rollick.base.errors import did_you_mean, warn
-from rollick.base.schedules import Linear
-from rollick.runs.metrics_log import Metrics
+from collections.abc import Iterable
+
+from rollick.algos.registry import find_algorithm
+from rollick.base.errors import InputError, did_you_mean, nearest, warn
+from rollick.runs.metrics_log import EVAL_PREFIX, Metrics
+from rollick.training.changes import Change
 from rollick.training.config import CheckpointConfig, Config, StopConfig
+from rollick.training.layers import Layer
+from rollick.training.policy_configs import recipe_for
+from rollick.training.schedule_lengths import linear_schedules, refuse_running_out
 
 _ITERATIONS_TO_LOG = 10
+_OCCASIONAL_PREFIXES = ("policy/", "eval/info/")
+"""Metrics that may be logged for the first time at any point of a run."""
+_LIKENESS_OF_A_TYPO = 0.8
 
 
 def limits_reached(stop: StopConfig, metrics: Metrics, *, settled: bool) -> list[str]:
@@ -25,31 +34,95 @@ def limits_reached(stop: StopConfig, metrics: Metrics, *, settled: bool) -> list
     return [key for key, reached in met.items() if reached]
 
 
+def warm_ups(config: Config) -> dict[str, int]:
+    """Each `algo.warmup` that holds up learning, by the key of its section."""
+    values = Layer(config.model_dump())
+    trained = [name for name, policy in config.policies.items() if policy.frozen is None]
+    sections = {f"policies.{name}.algo": recipe_for(values, name).algo for name in trained} or {"algo": config.algo}
+    return {
+        key: algo.warmup
+        for key, algo in sections.items()
+        if hasattr(algo, "warmup") and isinstance(algo.warmup, int) and getattr(algo, "lr", None) != 0
+    }
+
+
+def refuse_idle_training(config: Config, agents: int | None = None) -> None:
+    """Refuses a new run whose limits leave it, or a part of it, with nothing to learn. `agents` is that of all envs."""
+    for found in linear_schedules(config):
+        refuse_running_out(found, config, {"steps": 0, "iteration": 0})
+    most_steps = {"stop.steps": config.stop.steps}
+    is_paced = not config.policies and not find_algorithm(config.algo.name).is_asynchronous
+    if config.stop.iterations and agents and is_paced:
+        most_steps["stop.iterations"] = config.stop.iterations * agents * getattr(config.algo, "rollout", 0)
+    for key, warmup in warm_ups(config).items():
+        for limit, steps in most_steps.items():
+            if steps and steps <= warmup:
+                raise InputError(
+                    f"{limit} ends the run by step {steps:,}, within the {warmup:,} steps of {key}.warmup, so nothing "
+                    f"would be learned. Raise {limit}, or lower {key}.warmup. To collect steps only, set {key}.lr=0."
+                )
+
+
 def warn_if_nothing_is_learned(config: Config, steps: int) -> None:
-    """Between `steps` and the run's end, or in a part of that."""
-    rate, last = getattr(config.algo, "lr", None), config.stop.steps or 0
-    if isinstance(rate, Linear) and rate.end == 0 and rate.steps and (steps >= rate.steps or last > rate.steps):
-        warn(f"algo.lr falls to 0 at step {rate.steps:,}, and nothing is learned after that. Set a new algo.lr.")
-    if isinstance(warmup := getattr(config.algo, "warmup", 0), int) and 0 < last <= warmup:
-        warn(f"stop.steps is within the {warmup:,} steps of algo.warmup, so nothing will be learned.")
+    """To be removed with its call."""
+
+
+def warn_if_time_ended_the_warm_up(config: Config, metrics: Metrics) -> None:
+    """For a run that `stop.seconds` has ended. No check at its start could know how many steps that allows."""
+    if metrics["iteration"] and not metrics["updates"] and warm_ups(config):
+        warn("stop.seconds ended the run within algo.warmup, so the policy is untrained. Resume it with more time.")
 
 
 class AwaitedMetrics:
-    """Warns once of the names in `stop.metric` that the run does not log."""
+    """Refuses a name in `stop.metric` that the run does not log, as soon as that is clear."""
 
-    def __init__(self, config: Config, at_start: Metrics) -> None:
-        self._names, self._seen = set(config.stop.metric or ()), set[str]()
-        self._iteration = at_start["iteration"] + _ITERATIONS_TO_LOG
-        self._evaluates = bool(config.eval.every_steps)
+    def __init__(
+        self, config: Config, at_start: Metrics, changes: Iterable[Change] = (), *, has_callbacks: bool = True
+    ) -> None:
+        self._config = config
+        self._has_callbacks = has_callbacks
+        self._is_new = not at_start["iteration"] or any(change.key[:2] == ("stop", "metric") for change in changes)
+        self._awaited = set(config.stop.metric or ())
+        self._seen: set[str] = set()
+        self._updates = at_start["updates"]
+        self._iterations_with_updates = 0
 
     def see(self, metrics: Metrics) -> None:
-        if not self._names:
+        if not self._awaited:
             return
         self._seen.update(metrics)
-        if metrics["iteration"] >= self._iteration and (not self._evaluates or "time/eval" in self._seen):
-            for name in sorted(self._names - self._seen):
-                warn(f"stop.metric waits for {name}, which has not been logged yet.{did_you_mean(name, self._seen)}")
-            self._names.clear()
+        self._awaited -= self._seen
+        self._iterations_with_updates += metrics["updates"] > self._updates
+        self._updates = metrics["updates"]
+        for name in sorted(filter(self._is_overdue, self._awaited)):
+            self._awaited.remove(name)
+            self._report(name)
+
+    def _is_occasional(self, name: str) -> bool:
+        return self._has_callbacks or name.startswith(_OCCASIONAL_PREFIXES)
+
+    def _is_overdue(self, name: str) -> bool:
+        if name.startswith((EVAL_PREFIX, "time/eval")) and self._config.eval.every_steps:
+            if "time/eval" not in self._seen:
+                return False
+        elif name.startswith("gate/") and self._config.selfplay and "gate/wins" not in self._seen:
+            return False
+        may_skip_iterations = self._is_occasional(name) or name.startswith("learn/")
+        return self._iterations_with_updates >= (_ITERATIONS_TO_LOG if may_skip_iterations else 1)
+
+    def _report(self, name: str) -> None:
+        """A run that has another end goes on if the name may yet come, or if it has come so far with that name."""
+        stop = self._config.stop
+        is_endless = stop.steps is None and stop.iterations is None and stop.seconds is None
+        hint = did_you_mean(name, self._seen) or f" It logs {', '.join(sorted(self._seen))}."
+        if not self._is_occasional(name) and (self._is_new or is_endless):
+            raise InputError(f"stop.metric names {name}, which this run does not log.{hint}")
+        if is_endless and nearest(name, self._seen, _LIKENESS_OF_A_TYPO):
+            raise InputError(
+                f"stop.metric names {name}, which has not been logged, and the run has no other end.{hint} "
+                "If it is logged only later, set stop.steps too."
+            )
+        warn(f"stop.metric waits for {name}, which has not been logged yet.{hint}")
 
 
 def checkpoint_is_due(every: CheckpointConfig, saved: Metrics, now: Metrics) -> bool:

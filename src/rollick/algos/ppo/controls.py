@@ -5,7 +5,7 @@ import math
 from rollick.algos.ppo.config import PPOConfig
 from rollick.algos.shared.surrogate.terms import Coefficients
 from rollick.base.arrays import State
-from rollick.base.schedules import Adaptive, Controlled, value_at
+from rollick.base.schedules import Adaptive, Controlled, rate_at, value_at
 
 
 def _factor(kl: float, target: float) -> float:
@@ -19,12 +19,12 @@ class Controls:
         self._kl_coef = Controlled(config.kl_penalty.coef)
 
     def rate(self, steps: int) -> float:
-        return self._adaptive_rate.value if isinstance(self.config.lr, Adaptive) else value_at(self.config.lr, steps)
+        return self._adaptive_rate.value if isinstance(self.config.lr, Adaptive) else rate_at(self.config.lr, steps)
 
     def coefficients(self, steps: int) -> Coefficients:
         config = self.config
         return Coefficients(
-            clip=math.inf if config.clip is None else value_at(config.clip, steps),
+            clip=math.inf if config.clip is None else rate_at(config.clip, steps),
             value_clip=config.value_clip or math.inf,
             value=config.value_coef,
             entropy=value_at(config.entropy_coef, steps),
