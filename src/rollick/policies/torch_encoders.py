@@ -16,7 +16,7 @@ from rollick.policies.encoders import IMPALA_CHANNELS, EncoderPlan
 from rollick.policies.initialisers import gain_before
 from rollick.policies.torch_convolution import can_convolve, convolve
 from rollick.policies.torch_setup import Tanh, Tensor, nn, torch
-from rollick.policies.training_mode import refuse_training_mode, to_eval_mode
+from rollick.policies.torch_training_mode import refuse_training_mode, to_eval_mode
 
 ACTIVATIONS: dict[str, Any] = {
     "tanh": Tanh,
