@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from rollick import RollickWarning
 from rollick.algos.ppo.config import PPOConfig
 from rollick.base.schedules import Adaptive, Linear
 from rollick.training import presets
@@ -72,15 +71,9 @@ def test_numbers_are_numbers_in_files_and_on_the_command_line(text, value):
         assert (config.env.kwargs["x"], type(config.env.kwargs["x"])) == (value, type(value))
 
 
-@pytest.mark.parametrize("text", ["1:30", "2024-01-02", "1,5", "1__0", "on", "1e"])
+@pytest.mark.parametrize("text", ["1:30", "2024-01-02", "1,5", "1__0", "none", "y", "1e"])
 def test_what_only_looks_like_a_number_or_a_flag_stays_text(text):
     assert resolved(ENV, f"env.kwargs.x={text}").env.kwargs["x"] == text
-
-
-@pytest.mark.parametrize("text", ["no", "off", "None"])
-def test_text_that_an_env_would_misread_gets_a_warning(text):
-    with pytest.warns(RollickWarning, match=f"env.kwargs.x is the text '{text}'"):
-        resolved(ENV, f"env.kwargs.x={text}")
 
 
 @pytest.mark.parametrize("name", ["007", "1e3", "a: b #c", "[x]", "true"])

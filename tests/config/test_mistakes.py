@@ -32,7 +32,7 @@ ENV = "CartPole-v1"
         (
             "algo:\n  lr: {schedule: linear, start: 1, kl: 1}",
             3,
-            "The keys here are schedule, start, end, steps, fraction.",
+            "The keys here are schedule, start, end, steps, fraction, from_step.",
         ),
         ("algo:\n  hidden: [8]", 3, "Did you mean net.hidden?"),
         ("net:\n  hidden:\n    - 8\n    - 0", 5, "net.hidden.1 is 0"),

@@ -37,7 +37,7 @@ _BEFORE_A_HOST = (
     re.compile(rf"\A[\w+.:-]{{1,40}}://{_USER}{{0,200}}:(?![0-9]+[/\s])(.{{1,2000}})@"),
     re.compile(r'://[^\s/:\[]{0,200}:(?![0-9]+/)([^\s"]{1,2000})@'),
     # With a mistyped scheme, or none. Such an address may since have been made into an absolute path.
-    re.compile(rf"""(?:[:/]/|(?<![^\s"'=(\[,])){_USER}{{1,200}}:(?![/\\]|[0-9]+/)([^\s"]{{1,2000}}){_HOST}"""),
+    re.compile(rf"""(?:[:/]/|(?<![^\s"'=(\[,])){_USER}{{1,200}}:(?![/\\]|[0-9]+/|\w+://)([^\s"]{{1,2000}}){_HOST}"""),
     re.compile(rf'/{_USER}{{0,200}}:([^\s"/]{{1,2000}}){_HOST}'),
     re.compile(rf"""(?<![^\s"'=(\[,])(?=[\w+-]{{8,2000}}@)({_RANDOM_TEXT}+){_HOST}[\w-]+[.:]\w"""),
 )

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import platformdirs
 
 from rollick.base.errors import InputError, brief, warn
-from rollick.base.passwords import without_secrets
+from rollick.base.passwords import HIDDEN, secrets_in, without_secrets
 
 
 class NamedCode(NamedTuple):
@@ -30,12 +30,22 @@ def _mark(run_id: str, code: NamedCode) -> Path:
     return Path(folder) / "trusted" / digest
 
 
+def _marks(run_id: str, code: NamedCode) -> list[Path]:
+    """Each secret has its own, since a checkpoint's config lacks them, or gets those that the run has now."""
+    values = [code.name, code.arguments]
+    secrets = [NamedCode(code.key, secret, key) for key, secret in secrets_in(values) if secret != HIDDEN]
+    return [_mark(run_id, piece) for piece in (NamedCode(code.key, *without_secrets(values)), *secrets)]
+
+
+def _is_known(run_id: str, code: NamedCode) -> bool:
+    """A run of format 1 has one mark, made with its secrets."""
+    return any(all(map(os.path.exists, marks)) for marks in (_marks(run_id, code), [_mark(run_id, code)]))
+
+
 def remember(run_id: str, code: Iterable[NamedCode]) -> None:
-    """Records that this user named this code for this run. That holds for its copies without secrets too."""
-    pieces = list(code)
-    pieces += [NamedCode(key, *without_secrets([name, arguments])) for key, name, arguments in pieces]
+    """Records that this user named this code for this run."""
     try:
-        for mark in {_mark(run_id, piece) for piece in pieces}:
+        for mark in (mark for piece in code for mark in _marks(run_id, piece)):
             mark.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             mark.touch()
     except OSError as error:
@@ -44,7 +54,7 @@ def remember(run_id: str, code: Iterable[NamedCode]) -> None:
 
 def require(run_id: str, code: Iterable[NamedCode], source: str) -> None:
     """Refuses any of `code` that `remember` has not seen for this run."""
-    unknown = [piece for piece in code if not os.path.exists(_mark(run_id, piece))]  # noqa: PTH110 (never raises)
+    unknown = [piece for piece in code if not _is_known(run_id, piece)]
     if unknown:
         listed = "".join(f"\n  {piece.key}: {brief(piece.name, 200)}" for piece in unknown)
         raise InputError(

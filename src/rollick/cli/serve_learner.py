@@ -9,6 +9,7 @@ def serve_learner(
     host: str = "127.0.0.1",
     port: int = 50001,
     allow: list[str] | None = None,
+    allow_env_var: list[str] | None = None,
     threads: int | None = None,
     device: str = "auto",
     max_body_mb: int = 256,
@@ -22,6 +23,7 @@ def serve_learner(
         host: The address to listen on. Any but loopback needs a token.
         port: 0 takes a free one. The server's URL is printed on stdout.
         allow: A network or an algorithm of your own that runs may use, as path/file.py:Class. It can be repeated.
+        allow_env_var: A variable of this server that a run may name in from_env_var. It can be repeated.
         threads: The most that a learner uses. The default is all cores.
         device: auto, cpu, cuda, or a GPU by number as in cuda:1.
         max_body_mb: The largest request.
@@ -36,6 +38,7 @@ def serve_learner(
             host,
             port,
             allow=allow or (),
+            allow_env_var=allow_env_var or (),
             threads=threads,
             device=device,
             max_body_mb=max_body_mb,

@@ -76,6 +76,7 @@ class EvalConfig(Section):
     stochastic: bool = False
     metric: str = "reward_mean"
     mode: Literal["max", "min"] = "max"
+    allow_missing: bool = False
     env: Annotated[dict[str, Any], BeforeValidator(by_id)] = {}  # noqa: RUF012 (pydantic copies defaults)
 
 

@@ -1,5 +1,6 @@
 """Finds the places in a config's values that name code. The values need not be valid."""
 
+import copy
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -95,6 +96,10 @@ def rename_code(values: dict[str, Any], rename: Callable[[str], str]) -> None:
 
 def without_code_names(values: dict[str, Any]) -> dict[str, Any]:
     """A copy for comparing settings, in which code may have moved or been renamed, and secrets renewed."""
-    values = comparable(values)
+    return with_code_unnamed(comparable(values))
+
+
+def with_code_unnamed(values: dict[str, Any]) -> dict[str, Any]:
+    values = copy.deepcopy(values)
     rename_code(values, lambda _: "your code")
     return values

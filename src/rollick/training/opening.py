@@ -31,6 +31,7 @@ from rollick.training.provenance import provenance
 from rollick.training.resolve import Plan
 from rollick.training.resuming import plan_resume
 from rollick.training.run_trust import needing_trust
+from rollick.training.stopping import refuse_idle_training
 from rollick.training.stored_config import local_config_text, misfit
 from rollick.training.tally import SavedTally, Tally, read_tally
 
@@ -109,6 +110,8 @@ def open_new(source: Source, overrides: Overrides, out: str | os.PathLike[str] |
     with ExitStack() as on_failure:
         run = OpenRun(plan, secrets.token_hex(16), caller, on_failure, None)
         run.parts.start(config.init_from)
+        if not caller.is_trial:  # a new sweep checks its points, and a stored one must go on
+            refuse_idle_training(config, agents=run.parts.env.count * len(run.parts.env.agents))
         run.commit()
         label = config.name or label_for(config.env.id if config.env else config.algo.name)
         identity = {"id": run.run_id, "name": config.name, "status": "running", "preset": plan.preset}

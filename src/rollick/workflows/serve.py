@@ -24,6 +24,7 @@ def serve(
     port: int,
     *,
     allow: Sequence[str],
+    allow_env_var: Sequence[str],
     threads: int | None,
     device: str,
     max_body_mb: int,
@@ -42,7 +43,7 @@ def serve(
         raise InputError(f"--device is {brief(device)}, but it should be auto, cpu, cuda, or a GPU as in cuda:1.")
     token, limit_bytes = read_token(), max_memory_mb * 10**6 if max_memory_mb else memory_bytes() // 2
     threads, allowed = threads or min(usable_cores(), MOST_THREADS), [_imported(name) for name in allow]
-    learners = Host(Settings(limit_bytes, max_learners, threads, device, allowed))
+    learners = Host(Settings(limit_bytes, max_learners, threads, device, allowed, allow_env_var))
     with closing(learners), Server((host, port), learners, token, max_body_mb * 10**6, timeout) as server:
         callers = "with the token" if token else f"of any user of this machine, since {TOKEN_VARIABLE} is not set"
         say(f"Serving runs {callers}. To use it: rollick train ENV learner.url={server.url}")

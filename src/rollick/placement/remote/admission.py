@@ -15,6 +15,7 @@ from rollick.base.arrays import NamedArrays
 from rollick.base.config import CodeConfig, Section, validate
 from rollick.base.errors import brief
 from rollick.base.schedules import Linear
+from rollick.base.secret_values import references
 from rollick.data.descriptions import MOST_VALUES, array_sizes
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.spaces import Spaces
@@ -46,6 +47,17 @@ def admit(
     hardware = min(request.threads or threads, threads), request.threads is None, device
     open_data = (lambda: data) if request.data_chunks else None
     return algorithm, Setup(algo, net, spaces, request.columns, request.seed, *hardware, request.frames, open_data)
+
+
+def check_variables(request: SetupRequest, allowed: Sequence[str]) -> None:
+    """Or whoever has the token could have the server's own secrets passed to code that sends them on."""
+    for _, name in references([request.algo, request.net]):
+        if name not in allowed:
+            raise Refusal(
+                "unsupported",
+                f"the config names the variable {brief(name)}. To let runs use it, start the server with "
+                "--allow-env-var and that name.",
+            )
 
 
 def _operators_name(name: str, allowed: Sequence[str]) -> str:

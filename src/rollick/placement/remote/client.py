@@ -12,6 +12,7 @@ import numpy as np
 from rollick.algos.learner import Learner, Setup, Update
 from rollick.base.arrays import Floats, NamedArrays
 from rollick.base.errors import InputError, brief
+from rollick.base.passwords import FROM_VARIABLE, secrets_in
 from rollick.data.buffer import Buffer, Queue
 from rollick.data.replay.buffer import Replay
 from rollick.data.segment import Segment
@@ -36,6 +37,18 @@ class Held(NamedTuple):
     own: bytes
     foreign: Foreign | None
     version: int
+
+
+def _refuse_secrets(request: messages.SetupRequest) -> None:
+    """The server builds the learner from these settings, so it could not do with *** in their place."""
+    found = next(secrets_in({"algo": request.algo, "net": request.net}), None)
+    if found:
+        key = ".".join(found[0])
+        raise InputError(
+            f"{key} holds a secret, which is not sent to a learner server. Under kwargs, write "
+            f"{key}.{FROM_VARIABLE}=NAME, set that variable here and on the server, and start the server with "
+            "--allow-env-var NAME. To learn here instead, add learner.url=null."
+        )
 
 
 class RemoteLearner:
@@ -65,6 +78,7 @@ class RemoteLearner:
             frames=setup.frames,
             threads=None if setup.may_use_fewer_threads else setup.threads,
         )
+        _refuse_secrets(request)
         self._like, self._updates = learner.policy.weights(), 0
         self._has_warned = self._has_exchanged = False
         self._held = self._before = self._pack()

@@ -11,9 +11,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from rollick.base.errors import warn
-from rollick.placement.loopback import is_loopback
-from rollick.placement.remote.access import read_token
+from rollick.placement.remote.access import is_private, read_token
 from rollick.placement.remote.config import LearnerConfig
 from rollick.placement.remote.errors import Refusal
 from rollick.placement.remote.messages import TENSORS
@@ -28,13 +26,34 @@ class Unreachable(Exception):
     """A failure that may pass. The server may or may not have done what it was asked."""
 
 
+class _PrivateConnection(http.client.HTTPConnection):
+    """For a token in clear. It connects to the very address that it checked, since a name may change its meaning."""
+
+    def connect(self) -> None:
+        found = [str(own[4][0]) for own in socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)]
+        addresses = list(filter(is_private, found))
+        if not addresses:
+            raise Refusal(
+                "public",
+                f"{found[0]} is a public address, and http would send the token there in clear. Use https, with a "
+                "proxy in front of the server; or an SSH tunnel; or the server's address in a private network.",
+            )
+        for address in addresses:
+            try:
+                self.sock = socket.create_connection((address, self.port), self.timeout)
+            except OSError:
+                if address == addresses[-1]:
+                    raise
+            else:
+                self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return
+
+
 class Connection:
     def __init__(self, config: LearnerConfig) -> None:
         assert config.url is not None
         self._config, self._url, self._token = config, urlsplit(config.url), read_token()
         self._http: http.client.HTTPConnection | None = None
-        if self._token and self._url.scheme == "http" and not is_loopback(self._url.hostname or ""):
-            warn(f"The token goes to {config.url} unencrypted. Outside a private network, use https or an SSH tunnel.")
 
     def request(self, method: str, path: str, body: bytes | None, gives_up: Callable[[float], bool]) -> bytes:
         """Returns the body of a success. `gives_up` is asked now and then, with the seconds waited so far."""
@@ -85,7 +104,8 @@ class Connection:
         if self._url.scheme == "https":
             context = ssl.create_default_context()
             return http.client.HTTPSConnection(host, self._url.port or 443, timeout=seconds, context=context)
-        return http.client.HTTPConnection(host, self._url.port or 80, timeout=seconds)
+        kind = _PrivateConnection if self._token else http.client.HTTPConnection
+        return kind(host, self._url.port or 80, timeout=seconds)
 
     def _talk(self, link: http.client.HTTPConnection, method: str, path: str, body: bytes | None) -> bytes:
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}

@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     threads: int = 1
     device: str = "cpu"
     allowed: Sequence[str] = ()
+    allowed_variables: Sequence[str] = ()
 
 
 class _Entry(NamedTuple):
@@ -67,6 +68,7 @@ class Host:
 
     def _build(self, name: Name, body: bytes, setup_hash: bytes) -> None:
         settings, (request, tensors) = self._settings, messages.unpack(SetupRequest, body)
+        admission.check_variables(request, settings.allowed_variables)
         algorithm, setup = admission.admit(request, tensors, settings.allowed, settings.threads, settings.device)
         size_bytes = self._checked_size(algorithm, setup, data_bytes=2 * len(body))
         self._drop(name, "is replaced")

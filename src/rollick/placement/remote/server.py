@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rollick.base.errors import InputError
+from rollick.base.passwords import without_passwords
 from rollick.base.version import __version__
 from rollick.placement.loopback import is_loopback
 from rollick.placement.remote.config import TOKEN_VARIABLE
@@ -228,4 +229,7 @@ def _host_in(header: str) -> str:
 
 def _internal(error: Exception) -> Refusal:
     logging.getLogger("rollick").error("%s", "".join(traceback.format_exception(error)).rstrip())
-    return Refusal("internal", f"{type(error).__name__}: {str(error)[:500]}. The server's log has the traceback.")
+    return Refusal(
+        "internal",
+        f"{type(error).__name__}: {without_passwords(str(error))[:500]}. The server's log has the traceback.",
+    )
