@@ -49,8 +49,8 @@ def pieces(checkpoint):
 
 @pytest.mark.usefixtures("_small_pieces")
 def test_a_run_resumed_in_the_warm_up_and_after_the_ring_is_full_is_an_unbroken_one(name, backend):
-    run = train(name, 1, {"net.backend": backend})
-    for iterations in (4, 9, 10, 20):
+    run = train(name, 0, {"net.backend": backend})
+    for iterations in (1, 4, 9, 10, 20):
         run = resume(run, iterations)
         assert run.resume == "exact"
     assert run.metrics["updates"] > 70
@@ -153,14 +153,9 @@ def test_another_task_starts_with_an_empty_replay():
 
 
 def test_a_later_fraction_or_tau_is_not_overruled_by_what_came_before():
-    run = resume(train("dqn", 1), 2, {"algo.epsilon.fraction": 0.5})
+    run = resume(train("dqn", 3), 4, {"algo.epsilon.fraction": 0.5})
     assert run.config.algo.epsilon.steps == 500_000
     assert resolved("ALE/Pong-v5", "algo=dqn", "algo.tau=0.01").algo.target_every is None
-
-
-def test_a_run_that_would_end_in_its_warm_up_says_so():
-    with pytest.warns(rollick.RollickWarning, match="nothing will be learned"):
-        train("dqn", 1, {"stop.steps": 70})
 
 
 def test_init_from_takes_the_policy_and_refuses_another_kind(name):
