@@ -13,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from rollick.base import signals
 from rollick.base.arrays import State
 from rollick.data.spaces import Spaces
 from rollick.placement import compile_turns, relay, shipping
@@ -20,8 +21,6 @@ from rollick.placement.flat_arrays import Layout
 from rollick.placement.pool import Request
 from rollick.placement.shared_arrays import SharedArrays
 from rollick.placement.worker import Dismissed, Worker
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _InProcess(Worker):
@@ -84,18 +83,13 @@ def main(descriptors: list[int]) -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
 
-    def in_forked_child() -> None:
-        connection.close()
-        for number in _STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-
     # Schedulers signal every process of a job, and the driver then needs this one for the checkpoint. A handler,
     # unlike SIG_IGN, is not passed on to a simulator that the env starts and may want to terminate.
-    for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
+    signals.Handler(signals.STOP_SIGNALS, lambda _: None)
+    for number in signals.STOP_SIGNALS:
         signal.siginterrupt(number, False)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # it prints from outside the terminal's own process group
-    os.register_at_fork(after_in_child=in_forked_child)
+    os.register_at_fork(after_in_child=connection.close)
     faulthandler.enable()
     _yield_to_the_driver()
     compile_turns.take_turns(descriptors[1])

@@ -1,64 +1,118 @@
-"""Turns Ctrl-C and SIGTERM into a request to save and stop."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a request to save and stop."""
 
+import os
 import signal
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
-from types import FrameType
-from typing import Any, Self
+from contextlib import ExitStack, closing, contextmanager
+from typing import Self
 
+from rollick.base import signals
 from rollick.base.errors import RunError, brief
+from rollick.training.watchdog import Watchdog
 
 
-class _Terminated(SystemExit):
-    """SIGTERM, as opposed to an exit that an env or a callback asked for."""
+class Terminated(SystemExit):
+    """SIGTERM or SIGHUP, as opposed to an exit that an env or a callback asked for."""
 
 
 class Interrupts:
     """While in use, the first signal after `hold` only sets `signal_number`. Any other ends the work at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, overrule: bool = True) -> None:
+        """With `overrule`, it takes Ctrl-C and SIGTERM even if the user has handlers for them."""
         self.signal_number = 0
+        self.watchdog = Watchdog(lambda: self.signal_number if self.requested() else 0, exception_for)
+        self._overruled = (signal.SIGINT, signal.SIGTERM) if overrule else ()
         self._holding = False
-        self._previous: dict[int, Any] = {}
+        self._has_raised = False
+        self._closing = ExitStack()
+
+    def _signals_to_take(self) -> list[int]:
+        return [number for number in signals.STOP_SIGNALS if number in self._overruled or signals.is_unclaimed(number)]
 
     def __enter__(self) -> Self:
+        self.release()
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous[number] = signal.signal(number, self._receive)
+            self._closing.enter_context(closing(signals.Handler(self._signals_to_take(), self._receive)))
+            if os.name == "posix":
+                self._closing.enter_context(self.watchdog.running())
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        self._closing.close()
 
     def hold(self) -> None:
         """From now on there is something to save."""
         self._holding = True
+        self.watchdog.watch(False)
+
+    def release(self) -> None:
+        self._holding = False
+        self.watchdog.watch(not self.requested())  # the caller's own clean-up may take as long as it needs
 
     @contextmanager
     def at_once(self, wanted: bool) -> Iterator[None]:
         """For work that cannot pause."""
-        held, self._holding = self._holding, self._holding and not wanted
+        held = self._holding
+        self._holding = held and not wanted
         try:
-            yield
+            with self.watchdog.watching(wanted):
+                yield
         finally:
             self._holding = held
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """A signal that would end the work at once raises its exception only at the end of this."""
+        if self._holding:
+            yield
+            return
+        if self._has_raised:  # and the user has caught it, to go on
+            self.signal_number = 0
+            self._has_raised = False
+        self.hold()
+        try:
+            yield
+        except (KeyboardInterrupt, Terminated):
+            self._has_raised = True
+            raise
+        finally:
+            self.release()
+        self.raise_once()
+
+    def raise_once(self) -> None:
+        """Raises the exception of a signal that has been held."""
+        if self.requested() and not self._has_raised:
+            self._has_raised = True
+            raise exception_for(self.signal_number)
 
     def requested(self) -> bool:
         return self.signal_number != 0
 
-    def _receive(self, number: int, _frame: FrameType | None) -> None:
-        # Schedulers and shells often send SIGTERM twice; only a person's second Ctrl-C gives up the checkpoint.
-        is_second, self.signal_number = self.signal_number and number == signal.SIGINT, self.signal_number or number
+    def note(self, error: KeyboardInterrupt | Terminated) -> None:
+        """For a signal that other code took, as `evaluate` in a callback does."""
+        self.signal_number = self.signal_number or signal_of(error)
+
+    def _receive(self, number: int) -> None:
+        # Schedulers and shells often send SIGTERM twice; only a person's second Ctrl-C means not to wait.
+        is_second = self.requested() and number == signal.SIGINT
+        self.signal_number = self.signal_number or number
+        if not self._holding:
+            self.release()
         if not self._holding or is_second:
+            self._has_raised = True
             raise exception_for(number)
 
 
 def exception_for(number: int) -> BaseException:
     """What Python programs expect of each signal."""
-    return KeyboardInterrupt() if number == signal.SIGINT else _Terminated(128 + number)
+    return KeyboardInterrupt() if number == signal.SIGINT else Terminated(128 + number)
+
+
+def signal_of(error: KeyboardInterrupt | Terminated) -> int:
+    return signal.SIGINT if isinstance(error, KeyboardInterrupt) else int(error.code or 0) - 128
 
 
 @contextmanager
@@ -66,7 +120,7 @@ def exits_as_failures() -> Iterator[None]:
     """A `sys.exit(0)` in the user's code would otherwise end unfinished work with the status of success."""
     try:
         yield
-    except _Terminated:
+    except Terminated:
         raise
     except SystemExit as error:
         place = traceback.extract_tb(error.__traceback__)[-1]

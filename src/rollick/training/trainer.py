@@ -1,6 +1,6 @@
 """The trainer: collect, learn, log, save."""
 
-import functools
+import logging
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rollick.base.errors import RollickError, RunError
+from rollick.base.errors import RollickError, RunError, brief
 from rollick.base.seeds import derive_seed
 from rollick.base.version import __version__
 from rollick.data.segment import Segment
@@ -23,7 +23,7 @@ from rollick.runs.metrics_log import Metrics
 from rollick.training.callbacks import Callback, Hooks, notify
 from rollick.training.config import Config, StopConfig
 from rollick.training.given import Overrides, Source
-from rollick.training.interrupts import Interrupts
+from rollick.training.interrupts import Interrupts, Terminated, exception_for
 from rollick.training.learning import Learning
 from rollick.training.opening import Caller, OpenRun, open_again, open_new
 from rollick.training.stopping import limits_reached
@@ -32,6 +32,8 @@ from rollick.training.stored_config import config_text
 
 class Trainer:
     """A run, for those who own the loop: call `step()` and `save()` as you like, and `close()` at the end.
+
+    Within `with`, Ctrl-C, SIGTERM and SIGHUP raise their exception between steps, and leaving it saves.
 
     It takes what `rollick.train` takes, and makes the run's folder at once. Another tool's file must be converted
     first: pass `rollick.convert(file).settings`.
@@ -82,7 +84,8 @@ class Trainer:
     def _as_caller(
         self, callbacks: Sequence[Callback], interrupts: Interrupts | None, trust_code: bool, is_trial: bool
     ) -> Caller:
-        self._interrupts = interrupts or Interrupts()
+        self._takes_signals = interrupts is None
+        self._interrupts = interrupts or Interrupts(overrule=False)
         return Caller(lambda config: Hooks(config.callbacks, callbacks, self), self._interrupts, trust_code, is_trial)
 
     def _take_on(self, run: OpenRun) -> None:
@@ -94,6 +97,7 @@ class Trainer:
         self._closed = self._broken = False
         self._can_rescue = False
         """Stays set if the envs or a learner's server fail, which leaves the learner whole."""
+        self._has_failed_to_write = False
 
     @property
     def path(self) -> Path:
@@ -126,72 +130,99 @@ class Trainer:
 
     def step(self) -> Metrics:
         """One iteration: collects a segment and learns from it. Returns the metrics, which are also logged."""
-        if not self.catch_up():
-            return self.metrics
+        with self._interrupts.deferred():
+            if self.catch_up() and self._iterate():
+                self.catch_up()
+        return dict(self.metrics)
+
+    def _iterate(self) -> bool:
+        """False if it was interrupted, at a point from which a checkpoint continues exactly."""
         lineup, iteration = self.parts.lineup, self.metrics["iteration"]
         self._broken = True  # until the iteration is whole
+        self._has_failed_to_write = False
         times, outcome = {"time/collect": 0.0, "time/learn": 0.0, "time/sync": 0.0}, None
-        gate = self._hold_gate(diverged=False)  # one that a signal cut short
         while outcome is None:
             steps_before, segments = self._tally.steps, self._collect(times, lineup.learning_in(iteration))
-            if segments is None:  # interrupted, at a point from which a checkpoint continues exactly
+            if segments is None:
                 self.metrics = self.metrics | {"steps": self._tally.steps, **self.scores.metrics()}
                 self._broken = False
-                return self.metrics
+                return False
             started = time.perf_counter()
             try:
                 outcome = lineup.learn(segments, steps_before, self._interrupts.requested)
-            except ServerFailure:
+            except ServerFailure as error:
                 self._tally.steps, self._can_rescue = steps_before, True
+                self._blame_the_signal(error)
                 raise
         learned, gradient_steps, diverged = outcome
         self._tally.updates += gradient_steps
         self._tally.steps += gradient_steps if self.parts.is_offline else 0
-        now = time.perf_counter()
-        times["time/learn"] = now - started
+        times["time/learn"] = time.perf_counter() - started
         if lineup.league:
             lineup.league.count_iteration(diverged=diverged)
-            learned |= gate | self._hold_gate(diverged=diverged, ahead=1) | lineup.league.metrics()
-            times["time/gate"] = time.perf_counter() - now
+            learned |= lineup.league.metrics()
+            times["time/gate"] = 0.0
 
         counts = {"steps": self._tally.steps, "iteration": iteration + 1, "seconds": self._seconds()}
         learned |= self.parts.placement.metrics()
         self.metrics = {**counts, "updates": self._tally.updates, **self.scores.metrics(), **times, **learned}
         self._broken, self._tally.is_unreported = False, True
-        self.catch_up()
-        return dict(self.metrics)
+        return True
 
     @contextmanager
     def _risking_the_envs(self) -> Iterator[None]:
-        """After a failure in here, only `rescue` and `close` work."""
+        """For work that leaves the learner alone. After a failure in here, only `rescue` and `close` work."""
+        was_broken = self._broken
         self._broken = self._can_rescue = True
-        yield
-        self._broken = self._can_rescue = False
+        try:
+            with self._interrupts.watchdog.watching(True):
+                yield
+        except Terminated:
+            raise
+        except (Exception, SystemExit) as error:
+            self._blame_the_signal(error)
+            raise
+        self._broken = was_broken
+        self._can_rescue = False
+
+    def _blame_the_signal(self, error: BaseException) -> None:
+        """One that goes to the whole job also ends the processes that the envs or the learner talk to."""
+        if self._interrupts.requested():
+            logging.getLogger("rollick").info("After the signal: %s", brief(error, 200))
+            raise exception_for(self._interrupts.signal_number) from error
 
     def _seconds(self) -> float:
         return self._tally.seconds(self.metrics["seconds"])
 
     def catch_up(self) -> bool:
-        """Holds an evaluation that is due, and logs the metrics that waited for it. False if it was interrupted.
+        """Holds a gate or an evaluation that is due, and logs the metrics that waited. False if it was interrupted.
 
-        `step` calls it, first for the evaluation at step 0 or one that a signal cut short.
+        `step` calls it, first for the evaluation at step 0 or for what a signal cut short.
         """
         self._check_usable()
-        started, lineup = self._seconds(), self.parts.lineup
-        if self._tally.is_unreported and self._tally.evaluations.is_due(
-            self._tally.steps, is_last=self.stopped_by is not None
-        ):
-            for own in lineup.learnings.values():  # so that a resumed run explores as an unbroken one does
-                own.learner.prepare(self._tally.steps)
-            with self._risking_the_envs():
-                finished = self.parts.placement.examine(lineup.table.policies, self._interrupts.requested)
-            if finished is None:
+        with self._interrupts.deferred():
+            if not (self._hold_gate() and self._evaluate()):
                 return False
-            found = self._tally.evaluations.add(finished, self._tally.steps, lineup.is_learner, lineup.roles)
-            self.metrics = self.metrics | found | {"seconds": (now := self._seconds()), "time/eval": now - started}
-        if self._tally.is_unreported:
-            self._tally.is_unreported = False
-            self._report()
+            if self._tally.is_unreported:
+                self._tally.is_unreported = False
+                self._report()
+        return True
+
+    def _evaluate(self) -> bool:
+        started, lineup, steps = self._seconds(), self.parts.lineup, self._tally.steps
+        if not self._tally.is_unreported:
+            return True
+        if not self._tally.evaluations.is_due(steps, is_last=self.stopped_by is not None):
+            return True
+        for own in lineup.learnings.values():  # so that a resumed run explores as an unbroken one does
+            own.learner.prepare(steps)
+        with self._risking_the_envs():
+            finished = self.parts.placement.examine(lineup.table.policies, self._interrupts.requested)
+        if finished is None:
+            return False
+        found = self._tally.evaluations.add(finished, steps, lineup.is_learner, lineup.roles)
+        now = self._seconds()
+        self.metrics = self.metrics | found | {"seconds": now, "time/eval": now - started}
         return True
 
     @property
@@ -199,32 +230,56 @@ class Trainer:
         """Whether the present weights were evaluated, and none did better. In self-play the gate decides that."""
         return not self.parts.lineup.league and self._tally.evaluations.is_best_at(self._tally.steps)
 
-    def _hold_gate(self, *, diverged: bool, ahead: int = 0) -> Metrics:
-        league, iteration = self.parts.lineup.league, self.metrics["iteration"] + ahead
+    def _hold_gate(self) -> bool:
+        league, iteration = self.parts.lineup.league, self.metrics["iteration"]
         if not league or not league.is_due:
-            return {}
-        drop_rows = functools.partial(self.parts.placement.start, derive_seed(self.config.seed, "rollback", iteration))
-        return league.hold_gate(iteration, self._tally.steps, diverged, drop_rows, self._interrupts.requested)
+            return True
+        started = self._seconds()
+        with self._risking_the_envs():
+            games = league.play_gate(self._interrupts.requested)
+        if games is None:
+            return False
+        self._broken = True  # until the weights are whole
+        found = league.act_on(games, iteration, self._tally.steps)
+        now = self._seconds()
+        self.metrics = self.metrics | found | league.metrics() | {"seconds": now, "time/gate": now - started}
+        self._broken = False
+        if games.rolls_back:
+            with self._risking_the_envs():  # new episodes, without the rows that the discarded weights played
+                self.parts.placement.start(derive_seed(self.config.seed, "rollback", iteration))
+        return True
+
+    def _finish(self) -> None:
+        """At a stop: holds the last gate of self-play, unless a signal has come, and saves what is new."""
+        league = self.parts.lineup.league
+        if league and league.is_unjudged:
+            with self._risking_the_envs():
+                games = league.play_gate(self._interrupts.requested)
+            if games:
+                league.note_last_gate(games, self.metrics["iteration"], self._tally.steps)
+                self.metrics = dict(self.metrics)  # so that a checkpoint at this step does not count as current
+        if self.saved_metrics is not self.metrics:
+            self.save()
 
     def _collect(self, times: dict[str, float], learning: Mapping[str, Learning]) -> dict[str, list[Segment]] | None:
         """The segments of the policies that are learning. None if it was interrupted."""
         lineup = self.parts.lineup
         for own in lineup.learnings.values():
             own.learner.prepare(self._tally.steps)
-        self._can_rescue = True
-        started = time.perf_counter()
-        self.parts.placement.submit(lineup.table.policies, lineup.league.chances if lineup.league else ())
-        submitted = time.perf_counter()
-        results = self.parts.placement.wait(self._interrupts.requested)
-        times["time/sync"] += submitted - started
-        times["time/collect"] += time.perf_counter() - submitted
-        if self._hooks.on_episode_end:  # before anything is counted, since a callback may fail too
-            first = self.scores.recent.total
-            for _, finished in results:
-                for episode in finished.episodes(range(first, first + len(finished.length)), self.parts.env.agents):
-                    notify(self._hooks.on_episode_end, episode)
-                first += len(finished.length)
-        self._can_rescue = False
+        with self._risking_the_envs():
+            started = time.perf_counter()
+            self.parts.placement.submit(lineup.table.policies, lineup.league.chances if lineup.league else ())
+            submitted = time.perf_counter()
+            results = self.parts.placement.wait(self._interrupts.requested)
+            times["time/sync"] += submitted - started
+            times["time/collect"] += time.perf_counter() - submitted
+            if self._hooks.on_episode_end:  # before anything is counted, since a callback may fail too
+                first = self.scores.recent.total
+                for _, finished in results:
+                    numbers = range(first, first + len(finished.length))
+                    for episode in finished.episodes(numbers, self.parts.env.agents):
+                        notify(self._hooks.on_episode_end, episode)
+                    first += len(finished.length)
         segments = {name: [own.segments[name] for own in results if name in own.segments] for name in learning}
         for _, finished in results:
             self.scores.add(finished, lineup.is_learner, lineup.roles)
@@ -233,34 +288,48 @@ class Trainer:
 
     def _report(self) -> None:
         hooks = self._hooks
-        if hooks.on_iteration and self.metrics["iteration"]:
-            notify(hooks.on_iteration, self.metrics | hooks.logged_means())
-        if hooks.logged:  # a new dict, so that a checkpoint that a callback has just saved does not count as current
-            self.metrics = self.metrics | hooks.logged_means()
-        hooks.logged.clear()
-        if self.folder.is_open:
-            self.folder.log(self.metrics)
+        try:
+            if hooks.on_iteration and self.metrics["iteration"]:
+                with self._interrupts.watchdog.watching(True):
+                    notify(hooks.on_iteration, self.metrics | hooks.logged_means())
+        finally:  # the iteration is whole, whatever became of the callbacks
+            if hooks.logged:  # a new dict, so that a checkpoint that a callback has just saved is not current
+                self.metrics = self.metrics | hooks.logged_means()
+            hooks.logged.clear()
+            if self.folder.is_open:
+                self.folder.log(self.metrics)
         self.trackers.report()
 
     def save(self) -> Path:
         """Writes a checkpoint, and returns its folder."""
         self._check_usable()
-        with self._risking_the_envs():  # here, or an env's fault would pass for a state that cannot be saved
-            self.parts.placement.settle()
-        keep = self.config.checkpoint.keep
-        return self._write(self.parts.pack(), None if keep == "all" else keep)
+        with self._interrupts.deferred():
+            with self._risking_the_envs():
+                self.parts.placement.settle()  # here, or an env's fault would pass for a state that cannot be saved
+                parts = self.parts.pack()
+            keep = self.config.checkpoint.keep
+            return self._write(parts, None if keep == "all" else keep)
 
     def rescue(self) -> Path | None:
-        """After the envs or a learner's server failed: a checkpoint of the last whole iteration, if there is one.
+        """After a failure: a checkpoint of the last whole iteration, if there is one and the learner is unharmed.
 
-        One that it writes lacks the envs, and so resumes as "fresh". No other is replaced or removed for it.
+        If the envs failed, one that it writes lacks them, and so resumes as "fresh". No other is replaced or removed
+        for such a one.
         """
-        if self._closed or not self._can_rescue or not self.metrics["iteration"]:
+        if self._closed or self._has_failed_to_write or not self.folder.is_open or not self.metrics["iteration"]:
+            return None
+        if not all(np.isfinite(array).all() for own in self.policies.values() for array in own.weights().values()):
+            return None  # the failure came from learning that had diverged
+        if not self._broken:
+            try:
+                return self.checkpoint if self.saved_metrics is self.metrics else self.save()
+            except BaseException:
+                if not self._can_rescue:
+                    raise
+        if not self._can_rescue:
             return None
         if existing := locate.list_checkpoints(self.path).get(self._tally.steps):
             return existing
-        if not all(np.isfinite(array).all() for own in self.policies.values() for array in own.weights().values()):
-            return None  # the env failed because learning had diverged
         # Not `parts.pack`, which would ask broken envs, or workers that may never answer, for their state.
         return self._write(self.parts.lineup.pack(), keep=None)
 
@@ -271,14 +340,18 @@ class Trainer:
             "run_id": self._run_id,
             "steps": self._tally.steps,
             "iteration": self.metrics["iteration"],
-            **self.scores.facts(league.champion if league else None),
+            **self.scores.facts(league.latest_champion if league else None),
             **({} if league else self._tally.evaluations.facts(self._tally.steps)),
             **self.parts.lineup.facts(),
         }
         contents = {checkpoint.CONFIG: config_text(self.config).encode(), **self._tally.pack(self.metrics)}
-        self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep, self.parts.lineup.pieces())
+        self._has_failed_to_write = True  # so that `rescue` repeats no write that failed, or that Ctrl-C gave up
+        with self._interrupts.watchdog.watching(False):
+            self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep, self.parts.lineup.pieces())
+        self._has_failed_to_write = False
         self.saved_metrics = self.metrics
-        notify(self._hooks.on_checkpoint, self.checkpoint)
+        with self._interrupts.watchdog.watching(True):
+            notify(self._hooks.on_checkpoint, self.checkpoint)
         return self.checkpoint
 
     def _check_usable(self) -> None:
@@ -290,23 +363,77 @@ class Trainer:
             )
 
     def close(self, **outcome: Any) -> None:
-        """Waits for uploads, closes the envs and releases the folder. It does not save. `outcome` goes to run.json."""
+        """Saves what is new, waits for uploads, closes the envs and releases the folder. `outcome` goes to run.json."""
+        if self._closed:
+            return
+        with self._interrupts.deferred():
+            try:
+                if self._broken:
+                    self.rescue()
+                elif self.folder.is_open:
+                    self._finish()
+            except BaseException as error:
+                self._close_after(error)
+                raise
+            self._release(outcome)
+
+    def _close_after(self, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            text = self.trackers.without_passwords(f"{type(error).__name__}: {error}")
+            outcome = {"status": "failed", "error": text}
+        else:
+            outcome = {"status": "interrupted"}
+        try:
+            self.rescue()
+        except Exception as later:  # the first failure is the one to raise
+            error.add_note(f"What was learned since the last checkpoint could not be saved: {later}")
+        finally:
+            self._release(outcome)
+
+    def _leave_the_envs_behind(self) -> None:
+        """The watchdog calls it, in its own thread, before it ends a process whose main thread is stuck."""
+        self._interrupts.hold()
+        self.rescue()
+        self._release({"status": "interrupted", "stopped_by": "interrupt"}, close_parts=False)
+        self.trackers.close()  # if the main thread is stuck in closing the envs
+
+    def _release(self, outcome: dict[str, Any], *, close_parts: bool = True) -> None:
         if self._closed:
             return
         self._closed = True
         with ExitStack() as closing:
             closing.callback(self.trackers.close, **outcome)
-            closing.callback(self.parts.close)
+            if close_parts:
+                closing.callback(self._close_parts)
             closing.callback(self.folder.close)
             if self.folder.is_open:
                 with suppress(RollickError):  # on a full disk, the error that matters has been raised already
                     self.folder.update_record(**({"status": "closed", "steps": self._tally.steps} | outcome))
 
+    def _close_parts(self) -> None:
+        try:
+            with self._interrupts.watchdog.watching(True):
+                self.parts.close()
+        except BaseException:
+            if not self._interrupts.requested():  # after a signal, an env's processes may be gone or stuck
+                raise
+
     def __enter__(self) -> Self:
+        self._interrupts.watchdog.before_exit = self._leave_the_envs_behind
+        if self._takes_signals:
+            self._interrupts.__enter__()
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if isinstance(error, Exception):
-            self.close(status="failed", error=self.trackers.without_passwords(f"{type(error).__name__}: {error}"))
-        else:
-            self.close(status="interrupted" if error else "closed")
+        self._interrupts.hold()
+        try:
+            if error:
+                self._close_after(error)
+            else:
+                self.close()
+        finally:
+            self._interrupts.watchdog.before_exit = lambda: None  # a cycle would keep the replay in memory
+            if self._takes_signals:
+                self._interrupts.__exit__()
+        if self._takes_signals and not error:
+            self._interrupts.raise_once()

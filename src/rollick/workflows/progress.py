@@ -201,7 +201,7 @@ class Progress:
         for row in rows:
             say("{champion:>8} {steps:>12,} {elo:>7,.0f}  {low:,.0f} to {high:,.0f}".format(**row))
         say(_whereabouts(run))
-        place += "@champion" if league.champion else ""
+        place += "@champion" if league.latest_champion else ""
         say(f"  evaluate it:  rollick eval {place} --opponent random")
         say(f"  play it:      rollick play {place}")
 

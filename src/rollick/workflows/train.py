@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rollick.base.errors import RollickError
-from rollick.placement.remote.errors import ServerFailure
 from rollick.training.callbacks import Callback
 from rollick.training.given import Overrides, Source
-from rollick.training.interrupts import Interrupts, exception_for, exits_as_failures
+from rollick.training.interrupts import Interrupts, Terminated, exception_for, exits_as_failures
 from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_nothing_is_learned
 from rollick.training.trainer import Trainer
 from rollick.workflows import console
@@ -35,7 +34,7 @@ def train(
 
     `config` is an env id, a config file, a Config, a dict of settings, or a function that makes an env.
     The file may be another tool's, as for `convert`, which explains `lenient`.
-    Ctrl-C and SIGTERM save a checkpoint and then raise KeyboardInterrupt or SystemExit, whose `run` is the Run.
+    Ctrl-C, SIGTERM and SIGHUP save a checkpoint, and then raise KeyboardInterrupt or SystemExit with the Run as `run`.
     """
 
     def start(interrupts: Interrupts) -> Trainer:
@@ -49,7 +48,13 @@ def run_trainer(start: Callable[[Interrupts], Trainer], interrupts: Interrupts, 
     with console.notices(quiet), exits_as_failures(), interrupts, start(interrupts) as trainer:
         trainer.folder.in_use = True
         with _rescuing(trainer), exits_as_failures(), Progress(trainer, quiet=quiet, verbose=verbose) as progress:
-            stopped_by = _loop(trainer, interrupts, progress)
+            try:
+                stopped_by = _loop(trainer, interrupts, progress)
+            except (KeyboardInterrupt, Terminated) as interrupt:  # an env or a callback was cut short
+                interrupts.note(interrupt)
+                if not trainer.rescue():
+                    raise
+                stopped_by = "interrupt"
         assert trainer.checkpoint is not None
         backend, mirror = trainer.parts.learner.backend, trainer.folder.mirror
         with trainer.trackers.kept_open():
@@ -66,7 +71,7 @@ def run_trainer(start: Callable[[Interrupts], Trainer], interrupts: Interrupts, 
 
 @contextmanager
 def _rescuing(trainer: Trainer) -> Iterator[None]:
-    """Saves what was learned before the envs or a learner's server failed, and says so with the error."""
+    """Saves what was learned before a failure, and says so with the error."""
     try:
         yield
     except Exception as error:
@@ -103,16 +108,11 @@ def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
         is_due = trainer.is_best or checkpoint_is_due(config.checkpoint, trainer.saved_metrics, trainer.metrics)
         if is_due and trainer.saved_metrics is not trainer.metrics and not interrupts.requested():
             trainer.save()
-        if stopped_by := "interrupt" if interrupts.requested() else trainer.stopped_by:
+        if interrupts.requested() or trainer.stopped_by:
             break
-        try:
-            progress.update(trainer.step())
-        except ServerFailure:
-            if not interrupts.requested():
-                raise
-            if not trainer.rescue():
-                raise exception_for(interrupts.signal_number) from None
-            return "interrupt"
-    if trainer.checkpoint is None or trainer.saved_metrics is not trainer.metrics:
+        progress.update(trainer.step())
+    stopped_by = trainer.stopped_by
+    trainer._finish()
+    if trainer.checkpoint is None:
         trainer.save()
-    return stopped_by
+    return "interrupt" if interrupts.requested() or not stopped_by else stopped_by

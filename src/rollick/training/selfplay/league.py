@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from rollick.training.selfplay.gate import Verdict, judge
 from rollick.training.selfplay.ratings import RANDOM_PLAYER, Pairing, Rating, fit_ratings
 
 _RATE_FACTORS = (1.0, 0.3, 0.1)
-_OUTCOMES = {"stronger": "promoted", "weaker": "rolled back", "diverged": "rolled back"}
 
 
 def chances_of(config: SelfPlayConfig, champion: int) -> list[float]:
@@ -43,6 +42,32 @@ def pool_of(config: SelfPlayConfig | None) -> Pool | None:
 def arena_size(config: SelfPlayConfig, seats: int) -> int:
     """The games of one batch."""
     return math.ceil(config.gate.games.step / seats) * (seats + 1)
+
+
+class GateGames(NamedTuple):
+    """What a gate's games have shown. Nothing has changed yet."""
+
+    verdict: Verdict | None
+    """None if learning diverged, so that there was nothing to play."""
+    pairings: list[Pairing]
+    """For the ratings, if the candidate is stronger."""
+
+    @property
+    def decision(self) -> str:
+        return self.verdict.decision if self.verdict else "diverged"
+
+    @property
+    def rolls_back(self) -> bool:
+        return self.decision in ("weaker", "diverged")
+
+
+class _LastGate(NamedTuple):
+    """The gate at a stop. It only says what the checkpoint shows: a resumed run trains as if it had not been held."""
+
+    decision: str
+    iteration: int
+    steps: int
+    pairings: list[Pairing]
 
 
 class League:
@@ -66,6 +91,8 @@ class League:
         self._learner_states: dict[str, bytes] = {}
         self._pairings: list[Pairing] = []
         self.ratings: dict[int, Rating] = {}
+        self._has_diverged = False
+        self._last_gate: _LastGate | None = None
         for learning in learnings.values():
             learning.change_rate_by(self._rate_change)
 
@@ -96,7 +123,16 @@ class League:
     def _snapshot(self, name: str, number: int) -> Policy:
         return self._table.policies[snapshot_name(name, number % self._config.pool)]
 
+    @property
+    def latest_champion(self) -> int:
+        """It is one more than `champion`, the opponent in training, if the candidate won the gate at a stop."""
+        has_won = self._last_gate is not None and self._last_gate.decision == "stronger"
+        return self.champion + has_won
+
     def champion_weights(self, name: str) -> NamedArrays:
+        """Of the latest champion."""
+        if self.latest_champion > self.champion:
+            return self._learnings[name].policy.weights()
         return self._snapshot(name, self.champion).weights()
 
     def crown(self, number: int) -> None:
@@ -107,29 +143,54 @@ class League:
 
     def count_iteration(self, *, diverged: bool) -> None:
         self._iterations += 1
+        self._has_diverged = diverged
+        self._last_gate = None
         self.is_due |= diverged or self._config.gate.iterations.includes(self._iterations)
 
-    def hold_gate(
-        self, iteration: int, steps: int, diverged: bool, drop_rows: Callable[[], None], interrupted: Callable[[], bool]
-    ) -> dict[str, Any]:
-        """Returns its metrics. If it is interrupted it stays due, and will play the same games again."""
-        seed, challenged = derive_seed(self._seed, "gate", self._gates), self.champion
+    @property
+    def is_unjudged(self) -> bool:
+        """Whether the candidate has learned since its last gate, and has none due."""
+        is_between_gates = self._iterations > 0 and not self._config.gate.iterations.includes(self._iterations)
+        return is_between_gates and self._last_gate is None
+
+    def play_gate(self, interrupted: Callable[[], bool]) -> GateGames | None:
+        """None if it was interrupted. Until `act_on`, it plays the same games again.
+
+        The gate at a stop takes the place of the next regular one, and so has that one's share of `alpha`.
+        """
+        if self._has_diverged:
+            return GateGames(None, [])
+        seed = derive_seed(self._seed, "gate", self._gates)
 
         def play(first: int, count: int) -> tuple[Doubles, Doubles]:
-            return self._play(challenged, range(first, first + count), seed, control=True, interrupted=interrupted)
+            return self._play(self.champion, range(first, first + count), seed, control=True, interrupted=interrupted)
 
         try:
-            verdict = None if diverged else judge(play, len(self._seats), self._config.gate, self._attempts)
+            verdict = judge(play, len(self._seats), self._config.gate, self._attempts)
+            return GateGames(verdict, self._play_for_ratings(interrupted) if verdict.decision == "stronger" else [])
         except Interrupted:
-            return {}
-        self._gates, self.is_due, decision = self._gates + 1, False, verdict.decision if verdict else "diverged"
-        if decision == "stronger":
-            self._promote(iteration, steps)
-        elif decision in ("weaker", "diverged"):
+            return None
+
+    def act_on(self, games: GateGames, iteration: int, steps: int) -> dict[str, Any]:
+        """Promotes or rolls back, and returns the gate's metrics."""
+        challenged = self.champion
+        self._gates += 1
+        self.is_due = self._has_diverged = False
+        if games.decision == "stronger":
+            self._pairings += games.pairings
+            self.ratings = fit_ratings(self._pairings)
+            self._crowned.append([iteration, steps])
+            self.crown(self.champion + 1)
+        elif games.rolls_back:
             self._roll_back()
-            drop_rows()
-        logging.getLogger("rollick").info("%s", self._sentence(iteration, decision, verdict))
-        return {"gate/decision": decision, "gate/champion": challenged} | (_evidence(verdict) if verdict else {})
+        outcome = f"; rolled back to champion {self.champion}" if games.rolls_back else ""
+        logging.getLogger("rollick").info("%s%s", self._sentence(iteration, games), outcome)
+        found = _evidence(games.verdict) if games.verdict else {}
+        return {"gate/decision": games.decision, "gate/champion": challenged} | found
+
+    def note_last_gate(self, games: GateGames, iteration: int, steps: int) -> None:
+        self._last_gate = _LastGate(games.decision, iteration, steps, games.pairings)
+        logging.getLogger("rollick").info("%s", self._sentence(iteration, games))
 
     def metrics(self) -> dict[str, Any]:
         rating = self.ratings.get(self.champion, (None,) * 3)
@@ -147,16 +208,15 @@ class League:
                 learning.policy.exploration = 0.0
             return self._arena.play(self._sides[0], self._side(other), sets, seed, **options)
 
-    def _promote(self, iteration: int, steps: int) -> None:
+    def _play_for_ratings(self, interrupted: Callable[[], bool]) -> list[Pairing]:
         """Ratings come from games of their own, since the gate stops when its games look best."""
         number, sets = self.champion + 1, range(math.ceil(self._config.gate.games.min / len(self._seats)))
+        pairings = []
         for other in sorted({RANDOM_PLAYER, max(number - self._config.pool, 0), self.champion}):
             seed = derive_seed(self._seed, "rating", number, other)
-            results, _ = self._play(other, sets, seed, control=False)
-            self._pairings.append(Pairing(number, other, float(np.sum(results + 1)) / 2, results.size))
-        self.ratings = fit_ratings(self._pairings)
-        self._crowned.append([iteration, steps])
-        self.crown(number)
+            results, _ = self._play(other, sets, seed, control=False, interrupted=interrupted)
+            pairings.append(Pairing(number, other, float(np.sum(results + 1)) / 2, results.size))
+        return pairings
 
     def _roll_back(self) -> None:
         self.rollbacks, self._iterations = self.rollbacks + 1, 0
@@ -165,32 +225,43 @@ class League:
             learning.policy.version += 1
             learning.unpack_learner(self._learner_states[name])
 
-    def _sentence(self, iteration: int, decision: str, verdict: Verdict | None) -> str:
-        text = f"gate     iteration {iteration:,}: {decision}"
-        if verdict:
+    def _sentence(self, iteration: int, games: GateGames) -> str:
+        text = f"gate     iteration {iteration:,}: {games.decision}"
+        if verdict := games.verdict:
             found = max(verdict.stronger, verdict.weaker)
             text += f" (+{verdict.wins} ={verdict.draws} -{verdict.losses}, evidence {found:.3g} of {verdict.needed:g})"
-        if decision == "stronger":
-            elo, low, _ = self.ratings[self.champion]
-            return f"{text}; champion {self.champion} has {elo:,.0f} ± {elo - low:,.0f} Elo"
-        return f"{text}; {_OUTCOMES[decision]} to champion {self.champion}" if decision in _OUTCOMES else text
+        if games.decision == "stronger":
+            elo, low, _ = self._latest_ratings()[self.latest_champion]
+            text += f"; champion {self.latest_champion} has {elo:,.0f} ± {elo - low:,.0f} Elo"
+        return text
+
+    def _latest_ratings(self) -> dict[int, Rating]:
+        return fit_ratings(self._pairings + self._last_gate.pairings) if self._last_gate else self.ratings
 
     def facts(self) -> dict[str, Any]:
         """The manifest's `selfplay`."""
+        last, ratings, crowned = self._last_gate, self._latest_ratings(), list(self._crowned)
+        if last and last.decision == "stronger":
+            crowned.append([last.iteration, last.steps])
         rows = [
             {"champion": number, "iteration": iteration, "steps": steps}
-            | dict(zip(Rating._fields, self.ratings.get(number, (None,) * 3), strict=True))
-            for number, (iteration, steps) in enumerate(self._crowned)
+            | dict(zip(Rating._fields, ratings.get(number, (None,) * 3), strict=True))
+            for number, (iteration, steps) in enumerate(crowned)
         ]
-        return {"champion": self.champion, "ratings": rows}
+        # Champion 0 has won nothing, so it is the best only if games have shown it.
+        has_lost = last is not None and last.decision == "weaker"
+        best = "champion" if self.latest_champion or has_lost else "candidate"
+        return {"champion": self.latest_champion, "ratings": rows, "last_gate": last and last.decision, "best": best}
 
     def _kept(self) -> range:
         return range(max(self.champion + 1 - self._config.pool, 0), self.champion + 1)
 
     def state_dict(self) -> State:
         counts = {"champion": self.champion, "rollbacks": self.rollbacks, "gates": self._gates}
+        last = self._last_gate
         return {
             **counts,
+            "last_gate": last and last._asdict() | {"pairings": [list(pairing) for pairing in last.pairings]},
             "iterations": self._iterations,
             "is_due": self.is_due,
             "crowned": self._crowned,
@@ -207,6 +278,8 @@ class League:
         )
         self._crowned, self._pairings = state["crowned"], list(map(Pairing._make, state["pairings"]))
         self.ratings, self.is_due = fit_ratings(self._pairings), bool(state["is_due"])
+        if last := state.get("last_gate"):  # format 1 has none
+            self._last_gate = _LastGate(**last | {"pairings": list(map(Pairing._make, last["pairings"]))})
         for name in self._learnings:
             self._learner_states[name] = state["learners"][name]
             for number, weights in zip(self._kept(), state["pool"][name], strict=True):

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from rollick.base import trust, yaml_text
 from rollick.base.errors import InputError, RollickError, brief, did_you_mean
@@ -70,11 +70,12 @@ class _Told(Interrupts):
         super().__init__()
         self._is_paused = is_paused
 
-    def __enter__(self) -> Self:
-        return self
+    def _signals_to_take(self) -> list[int]:
+        return []
 
     def requested(self) -> bool:
-        self.signal_number = signal.SIGTERM if self._is_paused() else 0
+        if self._is_paused():
+            self.signal_number = signal.SIGTERM
         return super().requested()
 
 
@@ -135,6 +136,8 @@ class Runner(NamedTuple):
         try:
             run = run_trainer(start, _Told(is_paused), quiet=True, verbose=False)
         except SystemExit:  # any other exit has become a RunError
+            if not is_paused():  # a callback's own `evaluate` took the signal, and the sweep has yet to hear of it
+                raise
             return self._outcome("interrupted", folder, None)
         return self._outcome("paused" if run.stopped_by == "scheduler" else "finished", folder, run.metrics)
 
