@@ -8,6 +8,7 @@ import time
 
 import gymnasium
 
+from rollick.training import watchdog
 from support.run_envs import Saving
 
 IN_THE_THIRD_ITERATION = 55
@@ -41,25 +42,24 @@ class Stalling(Saving):
             time.sleep(600)
 
 
-class Forking(Saving):
-    """Restarts its simulator at each reset."""
+def stalling_briefly(**kwargs):
+    """For a sweep's worker, whose watchdog a test cannot reach otherwise."""
+    watchdog.PATIENCE_SECONDS, watchdog.UNWINDING_SECONDS = 0.3, 600
+    return Stalling(**kwargs)
 
-    simulator = None
+
+class Forking(Saving):
+    """Starts and ends a simulator at each reset."""
 
     def reset(self, *, seed=None, options=None):
-        self.close()
-        self.simulator = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,), daemon=True)
-        self.simulator.start()
-        self.close()  # at once, when the child has hardly begun
+        simulator = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,), daemon=True)
+        simulator.start()
+        simulator.terminate()  # at once, when the child has hardly begun
+        simulator.join(60)
+        status = simulator.exitcode
+        simulator.kill()
+        assert status == -signal.SIGTERM
         return super().reset(seed=seed)
-
-    def close(self):
-        if self.simulator:
-            self.simulator.terminate()
-            self.simulator.join(60)
-            status = self.simulator.exitcode
-            self.simulator.kill()
-            assert status == -signal.SIGTERM
 
 
 class SignallingItsJob(Saving):

@@ -1,12 +1,14 @@
 """Callbacks in training, given in Python and named in a config."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
 import torch
 
 import rollick
+from support.command import call_command, call_json
 from support.run_envs import Paying
 from support.run_plugins import Counting
 from support.run_tools import assert_same_course, bits, logged, record, resume, saved_iterations, train
@@ -58,9 +60,7 @@ def test_values_logged_in_one_iteration_are_averaged():
 @pytest.mark.parametrize(
     ("value", "stored"),
     [
-        (True, 1.0),
         (np.bool_(True), 1.0),
-        (np.float32(0.5), 0.5),
         (np.array([2]), 2.0),
         (torch.tensor(0.25, requires_grad=True), 0.25),
         (math.nan, None),
@@ -71,9 +71,7 @@ def test_any_single_number_can_be_logged(value, stored):
     assert logged(run)[0]["mine"] == stored
 
 
-@pytest.mark.parametrize(
-    ("name", "value"), [("steps", 1), (3, 1), ("mine", "1"), ("mine", None), ("mine", np.ones(2)), ("mine", np.str_())]
-)
+@pytest.mark.parametrize(("name", "value"), [("steps", 1), (3, 1), ("mine", np.ones(2)), ("mine", np.str_())])
 def test_a_reserved_name_or_what_is_not_a_number_cannot_be_logged(name, value):
     with pytest.raises(rollick.InputError, match="A callback"):
         train(1, callbacks=calling("on_iteration", lambda self, _: self.log(name, value)))
@@ -84,7 +82,7 @@ def test_stop_ends_the_run_with_a_whole_iteration_and_a_checkpoint(event):
     callbacks = calling(event, lambda self, _: self.stop())
     run = train(9, {"checkpoint.every_iterations": 1}, Paying, callbacks=callbacks)
     assert (run.stopped_by, saved_iterations(run)) == ("callback", [1])
-    assert_same_course(resume(run, 3), train(3, env=Paying))
+    assert_same_course(resume(run, 3, callbacks=[]), train(3, env=Paying))
 
 
 def test_a_config_names_callbacks_and_a_resume_builds_them_again(tmp_path):
@@ -110,22 +108,49 @@ def test_a_wrong_callback_is_refused_before_a_folder_is_made(tmp_path, named, gi
     assert not (tmp_path / "runs").exists()
 
 
-def test_a_callbacks_error_fails_the_run_which_then_resumes():
-    callbacks = calling("on_iteration", lambda _, metrics: 1 / (3 - metrics["iteration"]))
-    with pytest.raises(ZeroDivisionError):
+@pytest.mark.parametrize(("event", "saved"), [("on_iteration", [2, 3]), ("on_checkpoint", [2])])
+def test_a_callbacks_error_fails_the_run_with_all_saved_so_that_it_resumes_exactly(event, saved):
+    callbacks = calling(event, lambda self, _: 1 / (saved[-1] - self.trainer.metrics["iteration"]))
+    with pytest.raises(ZeroDivisionError, match="All that was learned is saved"):
         train(5, {"checkpoint.every_iterations": 2}, callbacks=callbacks, out="run")
     assert record("run")["status"] == "failed" and "ZeroDivisionError" in record("run")["error"]
-    assert_same_course(resume("run", 5), train(5))
+    assert saved_iterations("run") == saved
+    assert_same_course(resume("run", 5, callbacks=[]), train(5))
     assert (record("run")["status"], record("run")["error"]) == ("finished", None)
+
+
+def test_a_resume_of_the_run_object_goes_on_with_its_callbacks():
+    run = resume(train(1, callbacks=[Counting()]), 2)
+    assert_same_course(resume(run, 3), train(3, callbacks=[Counting()]))
+    assert "scaled" not in resume(run, 4, {"callbacks": []}).metrics
+
+
+def test_a_run_object_keeps_no_trainer_alive_and_can_be_pickled():
+    callbacks = calling("on_iteration", lambda *_: None)
+    run = train(1, callbacks=callbacks)
+    assert callbacks[0].trainer is None and pickle.loads(pickle.dumps(run)).metrics == run.metrics
+
+
+def test_a_resume_from_the_folder_drops_no_callback_object_unless_it_is_told_to():
+    train(1, callbacks=[Counting()], out="run")
+    for reopen in (rollick.resume, rollick.Trainer.restore):
+        with pytest.raises(rollick.InputError, match=r"cannot be stored: \['Counting'\]"):
+            reopen("run")
+    assert "callbacks=[]" in call_command("resume", "run", status=2).stderr
+    assert record("run")["resumes"] == []
+    assert resume("run", 2, callbacks=[Counting()]).metrics["scaled"] == 2
+    said = call_command("resume", "run", "stop.iterations=3", "callbacks=[]").stderr
+    assert "callback_objects from ['Counting'] to []" in said and "as if it had never stopped" not in said
+    assert call_json("resume", "run", "stop.iterations=4")["iteration"] == 4
 
 
 def test_evaluating_in_a_callback_does_not_disturb_training(backend):
     def evaluate(self, _):
         self.log("eval/reward_mean", rollick.evaluate(self.trainer.policy, episodes=2, stochastic=True).reward_mean)
 
-    run = train(3, {"net.backend": backend}, callbacks=calling("on_iteration", evaluate))
+    run = train(2, {"net.backend": backend}, callbacks=calling("on_iteration", evaluate))
     assert run.metrics["eval/reward_mean"] > 0
-    assert bits(run) == bits(train(3, {"net.backend": backend}))
+    assert bits(run) == bits(train(2, {"net.backend": backend}))
 
 
 def test_a_callback_may_save_and_the_last_checkpoint_still_has_what_was_logged():

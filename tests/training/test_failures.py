@@ -66,11 +66,12 @@ def test_a_callback_that_fails_at_an_episodes_end_leaves_the_counts_of_the_whole
     with pytest.raises(AssertionError):
         train(9, env=Saving, callbacks=[Failing()], out="run")
     reference = train(2, env=Saving)
-    with rollick.Trainer.restore("run") as trainer:
+    with rollick.Trainer.restore("run", callbacks=[]) as trainer:
         assert trainer.checkpoint.name == reference.checkpoint.name and bits(trainer.policy) == bits(reference)
         assert trainer.scores.episodes == reference.metrics["episodes"]
 
 
+@pytest.mark.process
 def test_an_env_that_fails_in_a_worker_costs_no_whole_iteration_either():
     settings = {"workers.count": 2, "env.kwargs.event": "nan"}
     with pytest.raises(rollick.RunError, match="All that was learned is saved"):

@@ -1,5 +1,6 @@
 """Self-play: opponents and seats, promotion and rollback, resume, and playing against the result."""
 
+import signal
 import subprocess
 
 import numpy as np
@@ -10,12 +11,13 @@ from rollick.training.selfplay.config import SelfPlayConfig
 from rollick.training.selfplay.league import chances_of
 from support import agent_envs
 from support.command import COMMAND, environment, rollick_json
-from support.run_tools import assert_same_course, bits, manifest, resume
+from support.run_tools import assert_same_course, bits, logged, manifest, resume, saved_iterations
 
 GAME = "pettingzoo.classic.tictactoe_v3:env"
 GATE = {"iterations": {"min": 3, "step": 2, "max": 99}, "games": {"max": 400}, "alpha": 0.5}
 SMALL = {"preset": "none", "env.count": 64, "net.hidden": [32], "threads": 1, "selfplay": {"gate": GATE, "pool": 2}}
 SMALL |= {"algo": {"rollout": 16, "epochs": 4, "lr": 1e-2, "normalize_observations": False, "normalize_values": False}}
+RARE_GATES = {"selfplay": {"gate": GATE | {"iterations": {"min": 99, "max": 99}}}}
 
 
 def train(iterations, settings=None, env=GAME):
@@ -81,14 +83,57 @@ def test_it_resumes_exactly_across_promotions(workers):
     assert bits(f"{run.path}@champion") == bits(f"{unbroken.path}@champion")
 
 
-def test_a_gate_that_a_signal_interrupts_is_held_after_the_resume(monkeypatch):
-    with rollick.Trainer(GAME, SMALL) as trainer:
-        league = trainer.parts.lineup.league
-        monkeypatch.setattr(trainer._interrupts, "requested", lambda: league.is_due)
-        assert not any("gate/decision" in trainer.step() for _ in range(3)) and league.is_due
+def test_a_gate_that_a_signal_interrupts_is_held_after_the_resume():
+    class Signalling(rollick.Callback):
+        def on_iteration(self, metrics):
+            if metrics["iteration"] == 2:
+                self.trainer.parts.lineup.league._arena._env.step = self.signal_first(self.trainer)
+
+        def signal_first(self, trainer):
+            step = trainer.parts.lineup.league._arena._env.step
+            return lambda action: (signal.raise_signal(signal.SIGTERM), step(action))
+
+    with pytest.raises(SystemExit):
+        rollick.train(GAME, SMALL, callbacks=[Signalling()], out="run", quiet=True)
+    assert (saved_iterations("run"), len(logged("run"))) == ([3], 2)
+    assert_same_course(resume("run", 3, callbacks=[]), train(3))
+
+
+def test_an_env_that_fails_in_a_gate_costs_no_iteration():
+    with pytest.raises(ZeroDivisionError), rollick.Trainer(GAME, SMALL) as trainer:
+        trainer.parts.lineup.league._arena._env.step = lambda _: 1 / 0
+        step_to_gate(trainer)
+    assert saved_iterations(trainer.path) == [3]
+    assert "gate/decision" in resume(trainer.path, 3).history[2]
+
+
+@pytest.mark.learning
+def test_a_gate_is_held_at_the_stop_and_a_resume_trains_as_if_it_had_not_been():
+    run = train(8, RARE_GATES)
+    facts = manifest(run.checkpoint)["selfplay"]
+    assert (facts["last_gate"], facts["champion"], facts["ratings"][1]["iteration"]) == ("stronger", 1, 8)
+    assert facts["ratings"][1]["low"] > 0
+    champion = bits(run)
+    assert bits(f"{run.path}@champion") == bits(f"{run.path}@best") == champion
+
+    with pytest.raises(KeyboardInterrupt), rollick.Trainer.restore(run, {"checkpoint.keep": 1}) as trainer:
         trainer.save()
-    run, unbroken = resume(trainer.path, 8), train(8)
-    assert run.history[3]["gate/wins"] == unbroken.history[2]["gate/wins"] and bits(run) == bits(unbroken)
+        trainer.step()
+        raise KeyboardInterrupt
+    assert manifest(trainer.checkpoint)["selfplay"]["champion"] == 0 and bits(f"{run.path}@best") == champion
+
+    resumed, unbroken = resume(run, 10), train(10, RARE_GATES)
+    assert_same_course(resumed, unbroken)
+    assert manifest(resumed.checkpoint)["selfplay"] == manifest(unbroken.checkpoint)["selfplay"]
+    assert bits(f"{run.path}@best") == bits(f"{unbroken.path}@best") != champion
+
+
+def test_until_a_policy_is_promoted_the_best_is_the_trained_one():
+    with rollick.Trainer(GAME, SMALL) as trainer:
+        trainer.step()
+        assert manifest(trainer.save())["selfplay"]["last_gate"] is None
+        assert bits(f"{trainer.path}@best") == bits(trainer.policy)
+    assert manifest(trainer.checkpoint)["selfplay"]["last_gate"] is not None
 
 
 def test_a_rate_of_zero_holds_over_the_list_and_an_unchanged_policy_is_not_promoted():

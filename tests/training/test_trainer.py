@@ -1,5 +1,6 @@
 """The Trainer, for those who own the loop; and the Run that `train` returns."""
 
+import errno
 import json
 import os
 
@@ -7,7 +8,19 @@ import pytest
 
 import rollick
 from support.run_envs import Paying, Walk
-from support.run_tools import SEGMENT_ROWS, TINY, assert_same_course, bits, logged, record, snapshot, timeless, train
+from support.run_tools import (
+    SEGMENT_ROWS,
+    TINY,
+    assert_same_course,
+    bits,
+    logged,
+    record,
+    resume,
+    saved_iterations,
+    snapshot,
+    timeless,
+    train,
+)
 
 
 def test_stepping_by_hand_is_training(backend):
@@ -57,7 +70,7 @@ def test_a_run_that_is_training_cannot_be_reopened_in_its_own_process():
     assert_same_course(train(2, callbacks=[Reopening()]), train(2))
 
 
-def test_closing_closes_every_env_and_saves_nothing():
+def test_closing_saves_and_closes_every_env():
     closed = []
 
     class Closing(Walk):
@@ -68,10 +81,44 @@ def test_closing_closes_every_env_and_saves_nothing():
         trainer.step()
     trainer.close()
     assert len(closed) == 4 and record(trainer.path)["status"] == "closed"
-    assert not snapshot(trainer.path / "checkpoints")
+    assert_same_course(resume(trainer.path, 3, env=Closing), train(3, env=Walk))
     for method in (trainer.step, trainer.save):
         with pytest.raises(rollick.RunError, match="is closed"):
             method()
+
+
+def test_a_trainer_that_has_nothing_new_saves_nothing():
+    with rollick.Trainer("CartPole-v1", TINY) as trainer:
+        pass
+    assert saved_iterations(trainer.path) == []
+    before = snapshot(train(1, out="run").path / "checkpoints")
+    rollick.Trainer.restore("run", {"algo.gamma": 0.5}).close()
+    assert snapshot("run/checkpoints") == before
+
+
+def test_an_error_in_the_users_own_loop_loses_nothing():
+    with pytest.raises(KeyError), rollick.Trainer("CartPole-v1", TINY) as trainer:
+        trainer.step()["rewards"]
+    assert (record(trainer.path)["status"], saved_iterations(trainer.path)) == ("failed", [1])
+    assert_same_course(resume(trainer.path, 2), train(2))
+
+
+def test_leaving_a_trainer_whose_env_failed_saves_the_last_whole_iteration():
+    with pytest.raises(rollick.RunError, match="reward is nan"), rollick.Trainer(Paying, TINY) as trainer:
+        trainer.step()
+        trainer.parts.env.envs[1].pay = float("nan")
+        trainer.step()
+    assert saved_iterations(trainer.path) == [1]
+
+
+def test_a_last_save_that_fails_is_raised_and_the_run_is_closed_all_the_same(monkeypatch):
+    def fill_the_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("rollick.runs.checkpoint.write_checkpoint", fill_the_disk)
+    with pytest.raises(rollick.RunError, match="No space"), rollick.Trainer("CartPole-v1", TINY) as trainer:
+        trainer.step()
+    assert record(trainer.path)["status"] == "failed" and not trainer.folder.is_open
 
 
 def test_a_trainer_whose_step_failed_cannot_save_half_an_iteration():

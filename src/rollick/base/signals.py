@@ -1,5 +1,6 @@
 """Handles signals for a while, in such a way that a forked child does not inherit the handlers."""
 
+import atexit
 import functools
 import os
 import signal
@@ -61,8 +62,9 @@ def undelivered() -> int:
 def _arrivals() -> tuple[socket.socket, socket.socket]:
     """A reader and a writer. Python writes each signal's number here as soon as it arrives."""
     reader, writer = socket.socketpair()
-    reader.setblocking(False)
-    writer.setblocking(False)
+    for end in (reader, writer):
+        end.setblocking(False)
+        atexit.register(end.close)
     return reader, writer
 
 

@@ -32,6 +32,7 @@ class _Child(Link):
 
     def __init__(self, index: int, stop: int, watching: subprocess.Popen[bytes]) -> None:
         self.is_busy, self._watching = False, watching
+        self.has_heard_of_a_pause = False
         with ExitStack() as resources:
             self._weights, self._results = (resources.enter_context(SharedArrays.create()) for _ in range(2))
             ours, theirs = map(resources.enter_context, socket.socketpair())
@@ -68,6 +69,9 @@ class _Child(Link):
             return self.death()
         if kind == "notice":
             notices.add(value)
+            return None
+        if kind == "heard":
+            self.has_heard_of_a_pause = True
             return None
         self.is_busy = False
         return Message(kind, value, self._results.read(layout))

@@ -1,6 +1,7 @@
 """Whole tasks, such as a sweep's trials, and doing them in reused processes of this machine."""
 
 import math
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -11,6 +12,8 @@ from rollick.placement.pool import Link, Message, Request
 from rollick.placement.process_pool import ProcessPool
 
 _TICK_SECONDS = 0.1
+_HEARING_SECONDS = 15.0
+"""A task that has not heard of an interrupt by then is stuck in C code that holds the interpreter lock."""
 
 
 class Needs(NamedTuple):
@@ -52,6 +55,7 @@ def run_in_processes(docket: Docket, cargo: shipping.Cargo, most: int | None) ->
     places: dict[Link, int] = {}
     equipped: set[Link] = set()  # one that has only failed may have failed to unpack the parcel
     waiting = None
+    interrupted_at = math.inf
     with closing(ProcessPool()) as pool:
         while True:
             while not docket.is_interrupted() and len(running) < (most or math.inf):
@@ -70,9 +74,12 @@ def run_in_processes(docket: Docket, cargo: shipping.Cargo, most: int | None) ->
                 running[idle.pop()], waiting = waiting, None
             if docket.is_interrupted():
                 pool.pause(True)
-                for link in [link for link, task in running.items() if not task.can_pause]:
-                    link.end()
-                    del running[link]
+                interrupted_at = min(interrupted_at, time.monotonic())
+                is_late = time.monotonic() > interrupted_at + _HEARING_SECONDS
+                for link, task in list(running.items()):
+                    if not task.can_pause or (is_late and not link.has_heard_of_a_pause):
+                        link.end()
+                        del running[link]
             if not running:
                 return
             for link, answer in pool.receive(list(running), _TICK_SECONDS).items():

@@ -31,6 +31,7 @@ class _InProcess(Worker):
         self._connection, self._sending = connection, threading.RLock()
         self._weights, self._results = SharedArrays(weights), SharedArrays(results)
         self._stop, self._is_approved = mmap.mmap(stop, 1), False
+        self._has_heard_of_a_pause = False
         relay.prepare_worker(lambda notice: self._send("notice", notice, {}), lambda: self.first_env)
 
     def _send(self, kind: str, value: Any, layout: Layout) -> None:
@@ -44,6 +45,9 @@ class _InProcess(Worker):
             raise Dismissed from None
 
     def _is_paused(self) -> bool:
+        if self._stop[0] and not self._has_heard_of_a_pause:
+            self._has_heard_of_a_pause = True
+            self._send("heard", None, {})
         return self._stop[0] != 0 or time.monotonic() > self._turn_ends
 
     def serve(self) -> None:

@@ -3,7 +3,7 @@
 import copy
 import math
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,10 @@ from rollick.base.config import CodeConfig
 from rollick.base.errors import InputError, brief
 from rollick.collect.episodes import Episode
 from rollick.collect.evaluation import Step
+from rollick.training.changes import Change
 
+OBJECTS = "callback_objects"
+"""The key of run.json that names the classes of those given in `callbacks=`."""
 _RESERVED = {"steps", "iteration", "seconds", "updates", "episodes", "length_mean"}
 _RESERVED |= {"reward_mean", "reward_max", "reward_min"}
 
@@ -62,7 +65,9 @@ class Hooks:
     """The callbacks of one run or evaluation, sorted by what they listen to."""
 
     def __init__(self, named: Iterable[str | CodeConfig], given: Sequence[Callback] | Callback, trainer: Any) -> None:
-        callbacks = [*map(_build, named), *(given if isinstance(given, Sequence) else [given])]
+        self.objects = tuple(given) if isinstance(given, Sequence) else (given,)
+        self._are_given = given != ()  # the default, unlike an empty list, does not say that none are wanted
+        callbacks = [*map(_build, named), *self.objects]
         for callback in callbacks:
             if not isinstance(callback, Callback):
                 raise InputError(f"callbacks: {brief(callback)} is not an instance of rollick.Callback.")
@@ -76,6 +81,26 @@ class Hooks:
 
         self.on_episode_end, self.on_iteration = listening("on_episode_end"), listening("on_iteration")
         self.on_checkpoint, self.on_step = listening("on_checkpoint"), listening("on_step")
+
+    @property
+    def object_names(self) -> list[str]:
+        return [type(callback).__name__ for callback in self.objects]
+
+    def changes_since(self, record: Mapping[str, Any], *, config_has_changed: bool) -> list[Change]:
+        """For a resume of the run with this run.json. Objects cannot be stored, so it refuses to drop them unasked."""
+        before = record.get(OBJECTS) or []
+        if before and not self._are_given and not config_has_changed:
+            raise InputError(
+                f"This run was given objects in callbacks=, which cannot be stored: {brief(before)}. Pass them again "
+                "in callbacks=, or name them as in callbacks=[hooks.py:Name]. To go on without them: callbacks=[]"
+            )
+        return [] if before == self.object_names else [Change((OBJECTS,), before, self.object_names)]
+
+    def release(self, trainer: Any) -> None:
+        """A Run keeps the objects, which must not keep the trainer's replay in memory."""
+        for callback in self.objects:
+            if callback.trainer is trainer:
+                callback.trainer = None
 
     def logged_means(self) -> dict[str, float]:
         return {name: sum(values) / len(values) for name, values in self.logged.items()}

@@ -402,6 +402,7 @@ class Trainer:
             return
         self._closed = True
         with ExitStack() as closing:
+            closing.callback(self._hooks.release, self)
             closing.callback(self.trackers.close, **outcome)
             if close_parts:
                 closing.callback(self._close_parts)

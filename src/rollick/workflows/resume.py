@@ -9,9 +9,10 @@ from rollick.envs.make import Factory
 from rollick.runs import locate
 from rollick.runs.sweep_folder import sweep_at
 from rollick.training.callbacks import Callback
-from rollick.training.given import Overrides
+from rollick.training.given import Overrides, with_env
 from rollick.training.interrupts import Interrupts
 from rollick.training.trainer import Trainer
+from rollick.workflows.run import Run
 from rollick.workflows.train import run_trainer
 
 
@@ -30,6 +31,7 @@ def resume(
     """Continues a run from its latest checkpoint, or from the one that `run` names. A URI is fetched into runs/.
 
     It returns a Run, or for a sweep a Sweep. `function` is for a sweep whose own was given in Python.
+    Given a Run, it goes on with that one's `callbacks`, unless others or `[]` are given.
     """
     if sweep := sweep_at(locate.without_selector(os.fspath(run))):
         from rollick.workflows.tune import resume_sweep
@@ -39,6 +41,8 @@ def resume(
         return resume_sweep(sweep, overrides, env, function, trust_code, quiet)
     if function:
         raise InputError(f"function= is for a sweep, and {os.fspath(run)} is not one.")
+    if isinstance(run, Run) and callbacks == () and "callbacks" not in with_env(overrides, env)[0].values:
+        callbacks = run._callbacks
 
     def start(interrupts: Interrupts) -> Trainer:
         return Trainer.restore(

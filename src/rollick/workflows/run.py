@@ -7,6 +7,7 @@ from typing import Any
 
 from rollick.runs import locate, metrics_log
 from rollick.runs.metrics_log import Metrics
+from rollick.training.callbacks import Callback
 from rollick.training.config import Config
 
 
@@ -27,6 +28,12 @@ class Run:
     """Where `storage` mirrors it."""
     uploaded: bool = False
     """Whether everything had arrived there when the run ended."""
+    _callbacks: tuple[Callback, ...] = field(default=(), repr=False, compare=False)
+    """The objects that it was given, with which `resume` goes on."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Callbacks may hold anything, so a copy for another process lacks them."""
+        return vars(self) | {"_callbacks": ()}
 
     def __fspath__(self) -> str:
         return str(self.path)

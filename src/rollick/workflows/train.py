@@ -60,7 +60,9 @@ def run_trainer(start: Callable[[Interrupts], Trainer], interrupts: Interrupts, 
         with trainer.trackers.kept_open():
             trainer.close(status=_STATUSES.get(stopped_by, "finished"), stopped_by=stopped_by)
             outcome = backend, stopped_by, trainer.resume, trainer.uri, bool(mirror and mirror.is_current)
-            run = Run(trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome)
+            run = Run(
+                trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome, trainer._hooks.objects
+            )
             progress.conclude(run)
     if interrupts.requested():
         error = exception_for(interrupts.signal_number)
