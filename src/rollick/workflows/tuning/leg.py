@@ -130,6 +130,7 @@ class Runner(NamedTuple):
             else:
                 env = {"env": self.factory} if self.factory else None
                 trainer = Trainer(config, env, out=folder, _interrupts=interrupts, _is_trial=True)
+            trainer.folder.is_trial = True
             trainer._pause = StopConfig(**_scaled(config["stop"], leg.until)) if leg.until < 1 else None
             return trainer
 
@@ -162,6 +163,7 @@ class Runner(NamedTuple):
         with closing(
             _reopened(path, config, mirror) if locate.is_run(path) else create_folder(path, config, mirror)
         ) as folder:
+            folder.is_trial = True
             budget = _scaled(config["stop"], leg.until) if leg.until < 1 else {}
             config |= {"stop": config["stop"] | budget} if budget else {}
             steps, started = Layer(config).get("stop", "steps"), time.perf_counter()
