@@ -4,7 +4,7 @@ from typing import Any
 
 from rollick.base.errors import InputError, brief, count_of
 from rollick.cli.output import Json, TrustCode, answer, show
-from rollick.workflows.console import notices, number, say
+from rollick.workflows.console import interval, notices, number, say
 
 _MOST_INFO_SHOWN, _KINDS = 20, ("sum", "mean", "last")
 
@@ -68,7 +68,17 @@ def evaluate(
 
 
 def _interval(ends: Any) -> str:
-    return " to ".join(map(number, ends)) if ends else "needs two episodes"
+    return interval(ends) if ends else "none"
+
+
+def _without_interval(result: Any) -> str:
+    if result.episodes == 1:
+        return "needs two episodes"
+    if len(set(result.returns)) == 1:
+        return "none, since all episodes have the same return"
+    if result.wins is not None:
+        return "none, since the games in each seat ended alike"
+    return "none, since episodes that were played at once ended alike. If the env ignores its seed, use env.count=1"
 
 
 def _info(result: Any, key: str) -> str:
@@ -89,13 +99,16 @@ def _describe(result: Any, policy: str | None) -> str:
     )
     rows = [
         ("mean reward", number(result.reward_mean)),
-        ("95% interval", _interval(result.reward_ci95)),
+        ("95% interval", interval(result.reward_ci95) if result.reward_ci95 else _without_interval(result)),
         ("deviation", number(result.reward_std)),
         ("range", f"{number(min(result.returns))} to {number(max(result.returns))}"),
         ("mean length", number(result.length_mean)),
     ]
     if result.wins is not None:
         rows.append(("games", f"{result.wins:,} won, {result.draws:,} drawn, {result.losses:,} lost"))
+    if result.opening:
+        moves = count_of(result.opening, "random move")
+        rows.append(("openings", f"up to {moves} for each player, since the games would otherwise repeat"))
     if len(result.policies) > 1 + (result.wins is not None):
         for name, own in result.policies.items():
             spread = f"deviation {number(own['reward_std'])}, 95% interval {_interval(own['reward_ci95'])}"

@@ -23,7 +23,7 @@ from rollick.collect.transcript import Transcript
 from rollick.envs.env import Env
 from rollick.envs.layer import innermost
 from rollick.policies.policy import Policy
-from rollick.policies.simple import Scripted
+from rollick.policies.simple import Noisy, Scripted
 
 _LONG_EPISODE_STEPS = 100_000
 
@@ -76,16 +76,20 @@ def play_episodes(
     on_tick: Callable[[int], None] | None = None,
     transcript: Transcript | None = None,
     at_once: int | None = None,
+    opening: int = 0,
 ) -> Iterator[Episode]:
     """Yields the episodes as they end. Of several policies, `seats(episode)` names each agent's.
 
     `on_tick` gets the first env's episode, after its reset and after each of its steps.
+    Each agent's first moves are random: from none to `opening`, by lot.
     """
     for player in policies.values():
         if isinstance(player, Scripted) and player.takes_env:
             player.env = innermost(env)
     if on_step or transcript:
         policies = {name: Outspoken(policy) for name, policy in policies.items()}
+    if opening:
+        policies = {name: Noisy(own, 0.0, greedy=deterministic, opening=opening) for name, own in policies.items()}
     anywhere = [next(iter(policies))] * env.slots
     collector = Collector(env, policies, {}, seats=anywhere, deterministic=deterministic, keep_infos=True)
     at_once = at_once or env.count

@@ -16,7 +16,8 @@ def _probability_within(bound: float, freedom: int) -> float:
     return 2 / math.pi * (angle + math.sin(angle) * total) if odd else math.sin(angle) * total
 
 
-def _critical_value(freedom: int) -> float:
+def critical_value(freedom: int) -> float:
+    """How many standard errors Student's 95% interval reaches to each side."""
     if freedom > 2000:  # the series grows with the sample, and by now its first correction is exact enough
         normal = statistics.NormalDist().inv_cdf(0.975)
         return normal + (normal**3 + normal) / (4 * freedom)
@@ -28,9 +29,12 @@ def _critical_value(freedom: int) -> float:
 
 
 def interval_95(values: Sequence[float]) -> tuple[float, float] | None:
-    """Student's 95% interval for the mean of `values`; None for a single value."""
-    if len(values) < 2:
+    """Student's 95% interval for the mean of `values`.
+
+    None unless they differ. Twenty wins do not show that the next game is won, as an interval of no width would claim.
+    """
+    if len(set(values)) < 2:
         return None
     mean = statistics.fmean(values)
-    margin = _critical_value(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
+    margin = critical_value(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
     return mean - margin, mean + margin

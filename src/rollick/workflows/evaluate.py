@@ -161,6 +161,7 @@ def _play(subject: Subject, how: _How, wishes: Wishes, hooks: Hooks) -> tuple[Ev
                 _log.info("Each step is wanted in this process, so no workers are started.")
             (stage := resources.enter_context(closing(Stage(script)))).open()
             seats, at_once = seat(stage.env), stage.at_once
+            seats.opening = stage.opening_for(seats)
             played = stage.play(seats, how.quota, **audience.attend(stage.env, seats, config.id))
         scores = Scoresheet(seats)
         for count, episode in enumerate(played, 1):
@@ -174,4 +175,4 @@ def _play(subject: Subject, how: _How, wishes: Wishes, hooks: Hooks) -> tuple[Ev
     paths = [own for _, own in sorted(audience.trajectories.items())][:count] if wishes.trajectories else None
     checkpoint = str(subject.origin.path) if subject.origin else None
     labels = {"run": subject.name, "checkpoint": checkpoint, "overrides": subject.overrides}
-    return scores.sum_up(stochastic=how.stochastic, metrics=hooks.logged_means(), trajectories=paths, **labels), scores
+    return scores.sum_up(metrics=hooks.logged_means(), trajectories=paths, **labels), scores

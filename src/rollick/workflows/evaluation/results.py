@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from rollick.base.errors import warn
 from rollick.collect.episodes import Episode
 from rollick.collect.evaluation import Step
 from rollick.collect.info_numbers import averaged, by_name
@@ -36,7 +35,7 @@ class Evaluation:
     reward_mean: float
     reward_std: float | None
     reward_ci95: tuple[float, float] | None
-    """Student's 95% interval for the mean, as (low, high). With one episode there is none."""
+    """Student's 95% interval for the mean, as (low, high). There is none if the returns show no spread."""
     length_mean: float
     policies: dict[str, dict[str, Any]] = field(repr=False)
     """For each that played: reward_mean, reward_std and reward_ci95 of the mean return of its agents."""
@@ -50,6 +49,8 @@ class Evaluation:
     draws: int | None = None
     losses: int | None = None
     """Against an opponent: by the mean return of the policy's agents, beside the highest of the other agents'."""
+    opening: int = 0
+    """If the games against an opponent would have repeated: up to so many first moves of each player were random."""
     trajectories: list[list[Step]] | None = field(default=None, repr=False, compare=False)
     """Each episode's steps, if they were asked for."""
 
@@ -65,9 +66,10 @@ def _deviation(values: Sequence[float]) -> float | None:
     return deviation if math.isfinite(deviation) else None
 
 
-def _spread(returns: Sequence[float]) -> dict[str, Any]:
+def _spread(returns: Sequence[float], *, are_repeats: bool) -> dict[str, Any]:
     deviation = statistics.stdev(returns) if len(returns) > 1 else None
-    return {"reward_mean": statistics.fmean(returns), "reward_std": deviation, "reward_ci95": interval_95(returns)}
+    interval = None if are_repeats else interval_95(returns)
+    return {"reward_mean": statistics.fmean(returns), "reward_std": deviation, "reward_ci95": interval}
 
 
 class Scoresheet:
@@ -76,6 +78,8 @@ class Scoresheet:
     def __init__(self, seats: Seats) -> None:
         self._seats = seats
         self._rows: dict[int, dict[str, Any]] = {}
+        self._first_returns: dict[tuple[int, int], list[float]] = {}
+        self._varies_in_a_round = False
 
     def add(self, episode: Episode) -> float:
         """Returns the reward of the agents that are evaluated."""
@@ -88,7 +92,19 @@ class Scoresheet:
             by_policy[name].append(value)
         row |= {f"policy/{name}/reward": statistics.fmean(values) for name, values in by_policy.items()}
         self._rows[episode.id] = row | {f"info/{name}": value for name, value in episode.numbers.items()}
+        round_and_seating = episode.id - episode.env_index, episode.id % self._seats.turns
+        self._varies_in_a_round |= self._first_returns.setdefault(round_and_seating, by_agent) != by_agent
         return reward
+
+    def _are_repeats(self) -> bool:
+        """Whether returns differ only between seatings, or only between rounds of episodes that were played at once.
+
+        The latter is what copies of an env do that ignore their seeds, and so all play the same episode.
+        """
+        if len(self._first_returns) < len(self._rows):
+            return not self._varies_in_a_round
+        outcomes = {(seating, *returns) for (_, seating), returns in self._first_returns.items()}
+        return len(outcomes) <= self._seats.turns
 
     def _in_order(self) -> list[dict[str, Any]]:
         return [self._rows[number] for number in sorted(self._rows)]
@@ -99,7 +115,7 @@ class Scoresheet:
             return self._in_order()
         return [{key: row[key] for key in row if not key.startswith("policy/")} for row in self._in_order()]
 
-    def sum_up(self, *, stochastic: bool, **rest: Any) -> Evaluation:
+    def sum_up(self, **rest: Any) -> Evaluation:
         rows, seats = self._in_order(), self._seats
         returns, lengths = [row["reward"] for row in rows], [row["length"] for row in rows]
         by_policy = defaultdict(list)
@@ -108,22 +124,19 @@ class Scoresheet:
         if seats.has_opponent:
             outcomes = [row["outcome"] for row in rows]
             rest |= {"wins": outcomes.count("win"), "draws": outcomes.count("draw"), "losses": outcomes.count("loss")}
-            varies = stochastic or any(policy.always_draws for policy in seats.policies.values())
-            if not varies and len(rows) >= 10 and len(set(zip(returns, lengths, strict=True))) <= len(seats.home):
-                warn(
-                    "The games seem to repeat, as they do if neither side draws its actions. --stochastic varies them."
-                )
         elif len(seats.home) > 1 == len(by_policy) and not any(returns):
             logging.getLogger("rollick").info("It played itself, and the returns cancel out. Try --opponent random.")
         numbers = [{key.removeprefix("info/"): row[key] for key in row if key.startswith("info/")} for row in rows]
+        are_repeats = self._are_repeats()
         return Evaluation(
             returns=returns,
             lengths=lengths,
             episodes=len(rows),
-            **_spread(returns),
+            **_spread(returns, are_repeats=are_repeats),
             length_mean=statistics.fmean(lengths),
-            policies={name: _spread(values) for name, values in by_policy.items()},
+            policies={name: _spread(values, are_repeats=are_repeats) for name, values in by_policy.items()},
             info=averaged(numbers),
             info_std={name: _deviation(values) for name, values in by_name(numbers).items()},
+            opening=seats.opening,
             **rest,
         )

@@ -31,6 +31,9 @@ class Seats:
     opponent they take turns, each with all its agents; a policy that has every agent takes one at a time.
     """
 
+    opening = 0
+    """The most first moves of each agent that are random."""
+
     def __init__(
         self,
         policy: Policy | Baseline,
@@ -121,8 +124,13 @@ class Seats:
         check_trust(Layer({"policies": {name: {"frozen": frozen}}}), Layer(), run_id, saved.path, self._trust_code)
         return open_frozen(frozen, f"policies.{name}.frozen", self._trust_code)
 
+    @property
+    def turns(self) -> int:
+        """After so many episodes the seating repeats."""
+        return len(self._sides)
+
     def own_agents(self, episode: int) -> Sequence[int]:
-        return self._sides[episode % len(self._sides)]
+        return self._sides[episode % self.turns]
 
     def names(self, episode: int) -> list[str]:
         """Each agent's policy, as the results call it."""

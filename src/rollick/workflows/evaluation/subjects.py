@@ -116,6 +116,8 @@ def _open(
 ) -> tuple[Policy | Baseline, Origin | None, Layer, Factory | None]:
     is_baseline = callable(policy) or policy == RANDOM or names_a_function(policy)
     if isinstance(source, Policy):
+        if policy is not None and policy != (source.origin and source.origin.name):
+            raise InputError("The source is a policy already. To choose another with policy=, name a run or an env.")
         return source, source.origin, given, None
     if isinstance(source, str | os.PathLike) and not _names_an_env(os.fspath(source), is_baseline):
         if not is_baseline:
