@@ -1,12 +1,12 @@
 """ASHA and population-based training."""
 
 import json
+import math
 import shutil
 
 import pytest
 
 import rollick
-from rollick import RollickWarning
 from support.run_tools import assert_same_course, bits, logged, record
 from support.sweep_tools import RATES, outcomes, search, tune
 
@@ -39,9 +39,12 @@ def test_a_high_score_at_an_early_rung_does_not_win():
     ]
 
 
-def test_a_rung_that_comes_before_any_episode_has_ended_is_pointed_out():
-    with pytest.warns(RollickWarning, match="no finite reward_mean at step"):
-        tune({"env": "Pendulum-v1", "stop.steps": 900, "tune.scheduler": "asha"})
+def test_a_rung_that_comes_before_there_is_a_score_stops_no_point():
+    def late(config):
+        return math.nan if config["stop"]["steps"] < 30 else config["q"]
+
+    sweep = search(late, {"q": {"grid": [1, 2, 3]}, "stop.steps": 90, "tune.scheduler": "asha"})
+    assert sweep.best.values == {"q": 3} and [trial.steps for trial in sweep.trials] == [30, 30, 90]
 
 
 @pytest.mark.parametrize("algo", [{}, {"algo": "dqn", "algo.warmup": 50}], ids=["ppo", "dqn"])
@@ -138,7 +141,7 @@ def test_a_report_leaves_out_a_copy_that_has_not_trained():
 def test_pbt_leaves_what_a_resume_cannot_change_and_replaces_a_member_that_failed():
     faults = {"env": "support.sweep_tools:Faulty", "env.kwargs.fault": {"zip": [None, None, "raises"]}}
     spaces = {"net.hidden": {"zip": [[4], [8], [4]]}, "algo.lr": {"loguniform": [1e-4, 1e-2]}}
-    settings = faults | spaces | {"tune": {"scheduler": "pbt", "trials": 3, "pbt.rounds": 3}}
+    settings = faults | spaces | {"tune": {"scheduler": "pbt", "trials": 3, "pbt.rounds": 3, "compare_envs": True}}
     sweep = tune(settings)
     statuses = [trial.status for trial in sweep.trials]
     assert statuses.count("failed") == 1 and statuses.count("finished") == 3

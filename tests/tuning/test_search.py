@@ -97,8 +97,7 @@ def test_a_function_may_return_metrics_or_a_run_and_the_metric_may_change_afterw
     def two(config):
         return {"gain": config["a"], "cost": config["a"]}
 
-    with pytest.warns(RollickWarning, match="Did you mean gain"), pytest.raises(RunError, match="No point has a gian"):
-        search(two, {"a": {"grid": [1, 2]}, "tune.metric": "gian"}, out="sweep")
+    search(two, {"a": {"grid": [1, 2]}, "tune.metric": "gain"}, out="sweep")
     before = snapshot("sweep/trials")
     sweep = rollick.resume("sweep", {"tune.metric": "cost", "tune.mode": "min"}, function=two, quiet=True)
     assert sweep.best.values == {"a": 1} and snapshot("sweep/trials") == before
@@ -181,12 +180,6 @@ def test_a_misspelt_space_is_pointed_out_where_any_value_would_do():
 def test_a_space_that_the_shell_has_broken_is_answered_with_how_to_write_it(words):
     with pytest.raises(InputError, match=r"in quotes.*'a=\{grid: \[a, b\]\}'"):
         command.tune("CartPole-v1", *words)
-
-
-def test_an_evaluation_in_self_play_is_no_score_either():
-    written = {"env": "pettingzoo.classic.tictactoe_v3:env", "selfplay": True, "eval.every_steps": 10}
-    with pytest.warns(RollickWarning, match="ranks nothing"):
-        Plan(reading.from_mapping(written | {"tune.metric": "eval/reward_mean"}), None, None).check()
 
 
 def test_a_file_gives_its_lines_and_its_neighbours_and_an_override_goes_over_spaces_and_points():

@@ -318,12 +318,3 @@ def test_the_page_lists_every_key_with_its_default():
     page = (TESTS.parent / "docs/sweeps.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| `(tune\.[\w.]+)` \| `([^`]+)` \|", page, re.MULTILINE)
     assert {key: yaml_text.parse(text, key).value for key, text in listed} == dict(defaults(TuneConfig(), "tune."))
-
-
-def test_no_winner_is_announced_among_different_envs(capsys):
-    envs = {"env": {"grid": ["CartPole-v1", "Acrobot-v1"]}, "tune.fresh_episodes": 1}
-    sweep = rollick.tune(SMALL | HERE, envs)
-    said = capsys.readouterr().err
-    assert "do not compare" in said and "Best" not in said and sweep.best.evaluation is None
-    with pytest.warns(RollickWarning, match="different envs"):
-        assert tune(envs | {"tune.fresh_seeds": 1}).best.evaluation

@@ -50,6 +50,8 @@ class PointEntry(_Entry):
     branch: _Index = 0
     """Its place in `tune.points`."""
     values: dict[str, Any]
+    task: _Index = 0
+    """Scores compare only between points with the same number."""
     stage: _Index = 0
     """The last that the scheduler has let it train."""
     parent: _Index | None = None
@@ -97,25 +99,39 @@ class SweepRecord(_Entry):
     uri: str | None = None
     metric: str
     mode: Literal["max", "min"]
+    has_logged_metric: bool = False
+    """Whether any trial has."""
+    stops_unscored: bool = False
+    """Whether ASHA ranks a point last at a rung where it has no score, as it did in format 1."""
     points: list[PointEntry] = Field(default_factory=list)
+
+    @property
+    def has_several_tasks(self) -> bool:
+        return len({point.task for point in self.points}) > 1
 
     def merit(self, score: float | None) -> tuple[bool, float]:
         """Sorts the best first, and no score last."""
         return score is None, (score or 0.0) * (-1 if self.mode == "max" else 1)
 
     def ranked(self) -> list[PointEntry]:
-        """Those that finished, and then by how far they came: scores from different stages are not compared."""
+        """On each task, those that finished, and then by how far they came: different stages do not compare."""
 
         def place(point: PointEntry) -> tuple[Any, ...]:
             stages = 2**31 if point.status == "finished" else min(len(trial.scores) for trial in point.trials)
-            return point.score is None, -stages, self.merit(point.score)
+            return point.task, point.score is None, -stages, self.merit(point.score)
 
         return sorted(self.points, key=place)
 
+    def scored_points(self) -> list[PointEntry]:
+        """Those that finished with a score."""
+        finished = [point for point in self.points if point.status == "finished"]
+        return [point for point in finished if point.score is not None] if self.has_logged_metric else []
+
     @property
     def winner(self) -> PointEntry | None:
-        scored = [point for point in self.points if point.status == "finished" and point.score is not None]
-        return min(scored, key=lambda point: self.merit(point.score), default=None)
+        if self.has_several_tasks:
+            return None
+        return min(self.scored_points(), key=lambda point: self.merit(point.score), default=None)
 
     def best_trial(self, point: PointEntry) -> TrialEntry:
         return min(point.trials, key=lambda trial: self.merit(trial.score))
@@ -139,6 +155,9 @@ def read_sweep_record(sweep: Place) -> SweepRecord:
     except (ValueError, KeyError, TypeError, RecursionError):
         cause = f"{SWEEP_RECORD} does not hold a sweep's record"
     else:
+        if record.format == 1:
+            record.has_logged_metric = any(own is not None for _, trial in record.all_trials() for own in trial.scores)
+            record.stops_unscored = True
         numbers = {point.number for point in record.points}
         parents = [(point.parent, point.number) for point in record.points if point.parent is not None]
         if len(numbers) == len(record.points) and all(parent in numbers and parent < own for parent, own in parents):

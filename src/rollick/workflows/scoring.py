@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from rollick.runs.metrics_log import EVAL_PREFIX, Metrics
 
+SELF_PLAYS_REWARD = re.compile(r"(eval/)?(policy/.+/)?reward_(mean|min|max|std)")
+"""In self-play these metrics are won against the run itself, and rank nothing."""
 _OF_THE_TASK = re.compile(r"(env\.(id|kwargs|max_episode_steps|atari|wrappers)|policies\..+\.frozen)(\.|$)")
 _OF_THE_LEARNER = ("env.atari.size", "env.atari.grayscale", "env.atari.episodic_life")
 _OF_ONE_ENV = ("env.kwargs.", "env.max_episode_steps")

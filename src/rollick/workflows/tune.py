@@ -88,11 +88,13 @@ def resume_sweep(
         given = _with_function(
             Layer({"storage": folder.fetched_from} if folder.fetched_from else {}).under(given), function
         )
-        resuming.refuse_changes(stored, given)
+        if record.format == 1:
+            stored = resuming.with_format_1_meaning(stored)
+        resuming.refuse_changes(stored, given, record)
         plan = Plan(stored.under(given), factory, function)
         is_own = _require_trust(plan, given, record.id, folder.path, trust_code)
         resuming.check_points(folder, plan)
-        plan.check()
+        plan.check(keeps_its_metric=record.metric == plan.config.metric)
         resuming.check_trials(folder, plan)
         folder.mirror_to(plan.storage)
         if (record.metric, record.mode) != (plan.config.metric, plan.config.mode):
@@ -178,16 +180,16 @@ def _run(plan: Plan, folder: SweepFolder, interrupts: Interrupts, *, is_own: boo
             tasks.run_in_processes(docket, plan.cargo(), plan.most_at_once)
         else:
             _run_here(docket, plan.cargo().content, interrupts)
-        status = "finished" if folder.record.winner else "failed"
+        status = "finished" if folder.record.scored_points() else "failed"
     sweep = sweep_from(folder.path, folder.record, lambda point, trial: _config_of(course, point, trial))
-    if display and (sweep.best or interrupts.requested()):
+    if display and (status == "finished" or interrupts.requested()):
         display.conclude(sweep)
     if interrupts.requested():
         error = exception_for(interrupts.signal_number)
         error.run = sweep  # type: ignore[attr-defined]
         raise error
-    if not sweep.best:
-        raise _without_a_winner(sweep, course.is_bad_input)
+    if status != "finished":
+        raise _without_a_winner(sweep, course)
     return sweep
 
 
@@ -225,11 +227,17 @@ def _config_of(course: Course, point: PointEntry, trial: TrialEntry) -> Mapping[
     return None
 
 
-def _without_a_winner(sweep: Sweep, is_bad_input: bool) -> RollickError:
+def _without_a_winner(sweep: Sweep, course: Course) -> RollickError:
     failed, place = [trial for trial in sweep.trials if trial.error], console.short_path(sweep.path)
+    if not course.record.has_logged_metric and (course.metric_hint or not failed):
+        return InputError(
+            f"tune.metric is {sweep.metric}, which no trial has logged.{course.metric_hint}\n"
+            f"To go on with another: rollick resume {place} tune.metric=NAME\n"
+            f"If only some trials log it: rollick resume {place}"
+        )
     if not failed:
         return RunError(f"No point has a {sweep.metric} on all its seeds, so none is best. The trials are in {place}.")
-    return (InputError if is_bad_input else RunError)(
+    return (InputError if course.is_bad_input else RunError)(
         f"{len(failed):,} of {count_of(len(sweep.trials), 'trial')} failed, and no point has a score. The first: "
         f"{failed[0].error}\nOnce the fault is mended: rollick resume {place}"
     )

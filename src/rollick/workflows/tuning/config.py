@@ -28,6 +28,7 @@ class ResourcesConfig(Section):
 class TuneConfig(Section):
     metric: str = "reward_mean"
     mode: Literal["max", "min"] = "max"
+    compare_envs: bool = False
     search: Literal["auto", "grid", "random", "optuna"] = "auto"
     scheduler: Annotated[Literal["none", "asha", "pbt"], BeforeValidator(lambda value: value or "none")] = "none"
     trials: Annotated[Count, Field(le=MOST_POINTS)] | None = None

@@ -39,7 +39,13 @@ class Course:
         """Whether every failure was."""
         self._running: dict[Path, tuple[PointEntry, TrialEntry]] = {}
         self._losses: collections.Counter[Path] = collections.Counter()
-        self._has_all_points = self._has_examined = self._has_hinted = False
+        self._has_all_points = self._has_examined = False
+        self.metric_hint = ""
+        """What the trials log instead of the metric."""
+        # Whoever resumes after the halt has seen it, and expects the metric from later trials.
+        self._may_halt = not any(trial.scores for _, trial in self.record.all_trials())
+        for point in self.record.points:
+            point.task = plan.task_number(Choice(point.branch, point.values))
         present = [path.name.partition("-")[0] for path in (folder.path / TRIALS).glob("[0-9]*-seed*")]
         # A folder may have reached the storage, and the record of its point not. Its number is not used again.
         taken = [int(name) for name in present if name.isdecimal()] + [point.number for point in self.record.points]
@@ -65,6 +71,7 @@ class Course:
         first = self.plan.first_seed_at(choice)
         trials = [TrialEntry(seed=first + offset) for offset in range(self.plan.config.seeds)]
         point = PointEntry(number=self._next_number, branch=choice.branch, values=choice.values, trials=trials)
+        point.task = self.plan.task_number(choice)
         if parent:
             point.parent, point.stage, point.forked_at = parent.number, parent.stage, parent.stage
             point.trials = [trial.model_copy(deep=True) for trial in parent.trials]
@@ -127,6 +134,8 @@ class Course:
         return config | ({"storage": f"{self.record.uri}/{kind}"} if self.record.uri else {})
 
     def take(self) -> Task | None:
+        if self._may_halt and self.metric_hint and not self.record.has_logged_metric:
+            return None  # it is most likely mistyped, but trials that are still running may yet log it
         while True:
             self.decide()
             if (due := next(self._due(), None)) is None:
@@ -150,7 +159,7 @@ class Course:
         return Task(work, path, needs, helpers if isinstance(work, Leg) else (), can_pause)
 
     def _exam(self) -> Task | None:
-        winner, episodes = self.record.winner if self.plan.seeks_a_winner else None, self.plan.config.fresh_episodes
+        winner, episodes = self.record.winner, self.plan.config.fresh_episodes
         is_searching = any(point.folder_of(trial)[0] == TRIALS for point, trial in self._running.values())
         if is_searching or not winner or not episodes or self._has_examined or self.plan.config.function:
             return None
@@ -186,15 +195,10 @@ class Course:
         if outcome.status == "interrupted":
             return
         trial.scores.append(outcome.score)
-        if outcome.score is None and (outcome.hint or outcome.status == "paused") and not self._has_hinted:
-            self._has_hinted = True
-            if outcome.hint:
-                warn(f"tune.metric is {self.record.metric}, which trial {point.number} has not logged.{outcome.hint}")
-            else:
-                warn(
-                    f"Trial {point.number} has no finite {self.record.metric} at step {outcome.steps:,}, so the "
-                    "scheduler ranks it last. If no episode ends that early, use fewer rungs or rounds."
-                )
+        if outcome.hint:
+            self.metric_hint = outcome.hint
+        else:
+            self.record.has_logged_metric = True
         self.on_ended(point, trial)
 
     def _fail(self, point: PointEntry, trial: TrialEntry, error: str, config: dict[str, Any] | None) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from rollick.base.errors import count_of
 from rollick.runs.metrics_log import METRICS
 from rollick.runs.sweep_record import FRESH, PointEntry, TrialEntry
-from rollick.workflows.console import duration, is_terminal, number, printable, say, short_path
+from rollick.workflows.console import duration, interval, is_terminal, number, printable, say, short_path, significant
 from rollick.workflows.tuning.course import Course
 from rollick.workflows.tuning.result import Sweep
 
@@ -22,7 +22,7 @@ _COLOURS = {"running": "cyan", "finished": "green", "failed": "red", "interrupte
 
 
 def _shown(value: Any) -> str:
-    text = f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+    text = significant(value, 4) if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
     text = " ".join(printable(text).split())
     return text if len(text) <= _WIDEST_VALUE else f"...{text[3 - _WIDEST_VALUE :]}"
 
@@ -73,6 +73,7 @@ class Display:
         lines = {
             "search": f"{count_of(count, 'point')} {how}{all_there}{': ' * bool(names)}{', '.join(names)}",
             "score": f"the {'highest' if config.mode == 'max' else 'lowest'} last {config.metric}{seeds}",
+            "winner": plan.task_keys and f"none. {plan.why_no_winner}",
             "schedule": schedules.get(config.scheduler),
             "trials": place,
             "sweep": short_path(self._course.folder.path),
@@ -91,6 +92,8 @@ class Display:
 
     def _progress(self, point: PointEntry) -> tuple[int, float | None]:
         """Steps and score. Those of running trials are read from their logs."""
+        if not any(trial.status == "running" for trial in (*point.trials, *point.fresh)):
+            return sum(trial.steps for trial in point.trials) // len(point.trials), point.score
         found, metric = [], self._record.metric
         for trial in point.fresh if any(own.status == "running" for own in point.fresh) else point.trials:
             lines = _latest_lines(self._course.path_of(point, trial)) if trial.status == "running" else []
@@ -107,7 +110,6 @@ class Display:
             status = "fresh" if any(trial.status == "running" for trial in point.fresh) else point.status
             steps, score = self._progress(point)
             values = [_shown(point.values[name]) if name in point.values else "" for name in names]
-            score = None if status == "failed" else score
             cells.append([str(point.number), status, f"{steps:,}" if steps else "", number(score), *values])
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         fitted = (
@@ -152,9 +154,9 @@ class Display:
         say()
         for trial in [trial for trial in sweep.trials if trial.status == "failed"][:_MOST_ERRORS]:
             say(f"Failed: {_last_line(trial.error)}\n  the whole error is in {short_path(trial.run / 'run.json')}")
-        if not self._course.plan.seeks_a_winner:
-            say("The points have different envs, whose scores do not compare.")
-        if best := sweep.best if self._course.plan.seeks_a_winner else None:
+        if self._record.has_several_tasks:
+            say(f"There is no winner. {self._course.plan.why_no_winner}")
+        if best := sweep.best:
             values = _settings(best.values)
             title = "Best" if sweep.status == "finished" else "Best so far"
             say(f"{title}: point {best.point}, with {sweep.metric} {number(best.score)}  {values}".rstrip())
@@ -177,5 +179,5 @@ class Display:
             say(f"  train it:     rollick train {short_path(best.run / 'config.yaml')} seed=...")
 
 
-def _estimate(mean: float | None, interval: Sequence[float] | None) -> str:
-    return number(mean) + (f" (95% interval {number(interval[0])} to {number(interval[1])})" if interval else "")
+def _estimate(mean: float | None, ends: Sequence[float] | None) -> str:
+    return number(mean) + (f" (95% interval {interval(ends)})" if ends and ends[0] < ends[1] else "")

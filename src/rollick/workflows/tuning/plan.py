@@ -25,6 +25,8 @@ from rollick.training.layers import Layer
 from rollick.training.resuming import fixed_keys
 from rollick.training.run_trust import needing_trust
 from rollick.training.search_spaces import RANGES
+from rollick.workflows.reporting.settings import Settings, differing, flat
+from rollick.workflows.scoring import SELF_PLAYS_REWARD, task_of
 from rollick.workflows.tuning.config import TuneConfig
 from rollick.workflows.tuning.leg import BUDGETS, Runner
 from rollick.workflows.tuning.schedulers import Halving, Population, Scheduler
@@ -64,6 +66,7 @@ class Plan:
         self.is_on_ray = self.workers.backend == "ray" and config.parallel != 0
         self._resolved: dict[str, dict[str, Any]] = {}
         self._idle: dict[str, Mapping[Key, str]] = {}
+        self._task_numbers: dict[frozenset[tuple[str, str]], int] = {}
 
     def needing_trust(self) -> list[NamedCode]:
         """Whatever any point could import or contact."""
@@ -72,8 +75,8 @@ class Plan:
             named.append(NamedCode("tune.function", function, {}))
         return list({json.dumps(code): code for code in named}.values())
 
-    def check(self) -> None:
-        """Refuses, before anything runs, what would make trials fail for their config alone."""
+    def check(self, *, keeps_its_metric: bool = False) -> None:
+        """Refuses, before anything runs, what would make trials fail for their config alone, or rank them wrongly."""
         name = self.config.function
         if name and not self._function:
             if is_unnamed(name):
@@ -96,19 +99,41 @@ class Plan:
             self._check_limits(config.get("stop") if isinstance(config.get("stop"), dict) else {})
             if not name:
                 self._check_metric(config)
-        if self._has_several_envs and self.seeks_a_winner:
-            warn("The points have different envs, whose scores do not compare. For no winner: tune.fresh_seeds=0.")
+        if not name and SELF_PLAYS_REWARD.fullmatch(self.config.metric) and any(own["selfplay"] for own in configs):
+            fault = (
+                f"In self-play, {self.config.metric} is won against itself and ranks nothing. Set "
+                "tune.metric=selfplay/elo, or score against a fixed opponent in a callback or a tune.function."
+            )
+            if not keeps_its_metric:  # a sweep of format 1 may have begun with it, and must be able to go on
+                raise InputError(fault)
+            warn(fault)
+        if self.task_keys and (self.config.scheduler != "none" or self.search.learns):
+            chooser = "tune.search=optuna" if self.search.learns else f"tune.scheduler={self.config.scheduler}"
+            raise InputError(f"{chooser} would favour the easiest env. {self.why_no_winner}")
         self.scheduler  # noqa: B018 (it may refuse the space)
 
+    def _task_at(self, choice: Choice) -> Settings:
+        return task_of(flat(self.space.settings_at(choice).values), self.config.metric)
+
     @functools.cached_property
-    def _has_several_envs(self) -> bool:
-        configs = () if self.config.function else map(self.config_at, self.space.probes())
-        return len({(config["env"] or {}).get("id") for config in configs}) > 1
+    def task_keys(self) -> list[str]:
+        """The keys in which the envs that score the points differ. A function's score is its author's choice."""
+        if self.config.function or self.config.compare_envs:
+            return []
+        return differing([self._task_at(probe) for probe in self.space.probes()])
+
+    def task_number(self, choice: Choice) -> int:
+        """From 0, in the order in which tasks are first asked about."""
+        if not self.task_keys:
+            return 0
+        return self._task_numbers.setdefault(frozenset(self._task_at(choice).items()), len(self._task_numbers))
 
     @property
-    def seeks_a_winner(self) -> bool:
-        """Not if the sweep only runs a list of different envs."""
-        return self.config.fresh_seeds > 0 or not self._has_several_envs
+    def why_no_winner(self) -> str:
+        return (
+            f"The points differ in {', '.join(self.task_keys)}, so their scores do not compare. If they do, set "
+            "tune.compare_envs=true. Or score all on one env, with eval.env and tune.metric=eval/reward_mean."
+        )
 
     def _idle_keys(self) -> list[str]:
         """Of a trial's keys, those that are idle at each point that sets them. A function may read any."""
@@ -158,11 +183,6 @@ class Plan:
             raise InputError(
                 f"{config['algo']['name']} plays no episodes, so it has no {metric}. Set tune.metric=eval/{metric} "
                 "with an env and eval.every_steps, or name a loss with tune.mode=min."
-            )
-        if metric.removeprefix(EVAL_PREFIX).startswith("reward_") and config["selfplay"]:
-            warn(
-                f"In self-play, {metric} is won against itself and ranks nothing. tune.metric=selfplay/elo is a rough "
-                "guide; a tune.function that plays a fixed opponent is a fair one."
             )
 
     @functools.cached_property

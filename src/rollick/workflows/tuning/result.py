@@ -78,9 +78,11 @@ def fresh_estimate(trials: list[Trial] | list[TrialEntry]) -> tuple[float | None
 
 
 def table_of(record: SweepRecord) -> list[dict[str, Any]]:
+    has_tasks = record.has_several_tasks
     return [
         {
             "point": point.number,
+            **({"task": point.task} if has_tasks else {}),
             "status": point.status,
             "score": point.score,
             "scores": [trial.score for trial in point.trials],
@@ -101,6 +103,7 @@ class Sweep:
     """finished or interrupted."""
     trials: list[Trial] = field(repr=False)
     best: Best | None
+    """None if the points were scored on different envs."""
     uri: str | None
     _rows: list[dict[str, Any]] = field(repr=False)
 

@@ -8,7 +8,7 @@ from rollick.envs.make import is_unnamed
 from rollick.runs import checkpoint, metrics_log
 from rollick.runs.folder import read_record, resumes_in
 from rollick.runs.sweep_folder import SweepFolder
-from rollick.runs.sweep_record import SETTINGS
+from rollick.runs.sweep_record import SETTINGS, SweepRecord
 from rollick.training import search_spaces
 from rollick.training.changes import differences, same_code
 from rollick.training.layers import Layer
@@ -17,7 +17,7 @@ from rollick.workflows.tuning.plan import Plan
 from rollick.workflows.tuning.space import Choice
 
 _MAY_CHANGE = (
-    *(f"tune.{key}" for key in ("trials", "parallel", "resources", "fresh_seeds", "fresh_episodes")),
+    *(f"tune.{key}" for key in ("trials", "parallel", "resources", "fresh_seeds", "fresh_episodes", "compare_envs")),
     *(f"workers.{key}" for key in ("backend", "address", "wait_seconds", "files")),
     "storage",
 )
@@ -36,8 +36,19 @@ def _is_the_same(before: Any, after: Any) -> bool:
     return same_code(before, after) if is_code else bool(before == after)
 
 
-def refuse_changes(stored: Layer, given: Layer) -> None:
-    has_steered = stored.get("tune", "scheduler") in ("asha", "pbt") or stored.get("tune", "search") == "optuna"
+def _is_steered(stored: Layer) -> bool:
+    return stored.get("tune", "scheduler") in ("asha", "pbt") or stored.get("tune", "search") == "optuna"
+
+
+def with_format_1_meaning(stored: Layer) -> Layer:
+    """Such a sweep ranked all its points together, unless it only ran a list of different envs."""
+    task_keys = Plan(stored, None, None).task_keys
+    is_a_list = "env.id" in task_keys and stored.get("tune", "fresh_seeds") == 0 and not _is_steered(stored)
+    return stored.under(Layer({"tune": {"compare_envs": True}})) if task_keys and not is_a_list else stored
+
+
+def refuse_changes(stored: Layer, given: Layer, record: SweepRecord) -> None:
+    has_steered = _is_steered(stored) and (record.has_logged_metric or any(point.stage for point in record.points))
     allowed = [*_MAY_CHANGE, *(() if has_steered else _OF_THE_SCORE)]
     if stored.get("tune", "scheduler") == "pbt":
         allowed.remove("tune.trials")
@@ -94,8 +105,10 @@ def _was_changed(record: dict[str, Any]) -> bool:
 def score_again(folder: SweepFolder, plan: Plan) -> None:
     record = folder.record
     record.metric, record.mode = plan.config.metric, plan.config.mode
+    record.has_logged_metric = False
     for point, trial in record.all_trials():
         point.evaluation = None  # another of its seeds may now be the best
         if trial.scores:
             history = metrics_log.read_history(folder.path.joinpath(*point.folder_of(trial)))
             trial.scores[-1] = score_in(history, record.metric)
+            record.has_logged_metric |= any(record.metric in line for line in history)

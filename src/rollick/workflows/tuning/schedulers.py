@@ -45,6 +45,12 @@ class Halving(Scheduler):
         alive = [point for point in record.points if point.status != "failed"]
         for rung in range(len(self.stages) - 1):
             arrived = [point for point in alive if point.has_completed(rung)]
+            if not record.stops_unscored:
+                # A rung may come before any episode has ended, and the best policy may have the longest episodes.
+                for point in arrived:
+                    if point.score_at(rung) is None:
+                        point.stage = max(point.stage, rung + 1)
+                arrived = [point for point in arrived if point.score_at(rung) is not None]
             arrived.sort(key=lambda point: record.merit(point.score_at(rung)))
             is_full = has_all_points and all(_is_settled(point) or point.has_completed(rung) for point in alive)
             # Rounding up at the end takes at least one point through every rung.
