@@ -14,7 +14,7 @@ from support.command import TESTS
 from support.report_runs import GIF, write_rollouts, write_run, write_seeds
 from support.sweep_tools import search
 
-pytestmark = pytest.mark.xdist_group("report_browser")
+pytestmark = [pytest.mark.service, pytest.mark.xdist_group("report_browser")]
 expect.set_options(timeout=60_000)
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 MARKUP = "</script><!--<img src=x onerror=window.ran=1>$title'\"&amp;\u2028é"
@@ -73,11 +73,30 @@ def test_curves_scores_settings_and_time(visit):
     expect(page.locator("#settings table").first.locator("td")).to_have_text(["0.001", "0.0001"])
     expect(page.locator("#time .stack").first.locator("span")).to_have_text(["25%", "50%", "25%"])
     page.get_by_role("button", name="Score").click()
-    expect(page.locator("#runs tbody tr").first).to_contain_text("failed The env broke.")
+    expect(page.locator("#runs tbody tr").first).to_contain_text("slow-0")
     page.get_by_role("button", name="Acrobot-v1").click()
+    expect(page.locator("#runs tbody tr")).to_contain_text("failed The env broke.")
     expect(page.locator("#scores")).to_contain_text("One run gives no interval")
     expect(page.locator("#curves svg")).to_have_count(2)
     expect(page.locator("#curves .band, #improvement")).to_have_count(0)
+
+
+def test_a_sweep_and_files_are_shown_with_their_own_runs_and_each_task_by_itself(visit):
+    search(lambda config: config["x"], {"x": {"grid": [0.99997, 0.5]}}, out="runs/sweep")
+    acrobot = write_run("runs/acrobot", -500, env={"id": "Acrobot-v1"})
+    write_run("runs/brief", -50, env={"id": "Acrobot-v1", "max_episode_steps": 50})
+    Path("loose.gif").write_bytes(GIF)
+    page = visit("runs", write_rollouts(acrobot / "a.parquet"), "loose.gif")
+    cards = page.locator("#sweep-0, #rollouts, #videos").locator("h2")
+    expect(cards).to_have_text(["Rollouts"])
+    expect(page.locator("#scores h3")).to_have_text([f"With env.max_episode_steps={limit}" for limit in ("null", 50)])
+    page.get_by_role("button", name="sweep ·").click()
+    expect(cards).to_have_text(["Sweep sweep"])
+    expect(page.locator("#scores tbody td b")).to_have_text(["0.99997", "0.5"])
+    page.get_by_role("button", name="Without a run").click()
+    expect(cards).to_have_text(["Videos"])
+    texts = page.evaluate("[percent(0.997), percent(0.99), intervalText([1000.2, 1000.4])]")
+    assert texts == ["99.7%", "99%", "1,000.2 to 1,000.4"]
 
 
 def test_names_with_html_stay_text(visit):

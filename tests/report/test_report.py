@@ -10,8 +10,9 @@ import pytest
 
 import rollick
 from rollick.workflows.reporting import attachments, history, rollouts, sources
-from support.command import rollick_command, rollick_json
+from support.command import call_command, call_json, rollick_command
 from support.report_runs import GIF, data_in, unpack, write_rollouts, write_run, write_seeds
+from support.sweep_tools import tune
 
 SLOW = {"name": "ppo", "lr": 0.0001}
 
@@ -43,7 +44,7 @@ def test_other_envs_and_other_tasks_are_not_compared():
     write_run("runs/offline", env=None, algo={"name": "bc"}, data={"path": "/a/b.csv"}, more={"reward_mean": None})
     write_run("runs/self", selfplay={"pool": 6})
     result = rollick.report("runs")
-    assert len(result.groups) == 5 and result.comparisons == [] and noted(result, "differs, in env.kwargs.level")
+    assert len(result.groups) == 5 and result.comparisons == [] and noted(result, "each task is ranked by itself")
     assert {group["env"] for group in result.groups if group["iqm"] is None} == {
         "b.csv (no env)",
         "CartPole-v1 (self-play)",
@@ -64,19 +65,95 @@ def test_evaluations_give_the_score_if_all_runs_have_them():
 
 def test_a_failed_run_counts_and_a_running_one_does_not():
     write_run("runs/a", 10)
-    write_run("runs/b", 2, status="failed", lines=2)
-    write_run("runs/c", 1, seed=2, status="running", record={"resumes": [{"changed": {"algo.lr": {}, "seed": {}}}]})
+    write_run("runs/b", 2, seed=1, status="failed", lines=2)
+    write_run("runs/c", 1, seed=2, status="running")
     write_run("runs/d", seed=3, status="running", lines=0)
     result = rollick.report("runs")
     assert result.groups[0]["scores"] == [10, 2] and len(result.runs) == 4
-    for words in ("1 unfinished", "1 run still running", "unequal length", "share a seed", "changed algo.lr.", "d: it"):
+    for words in ("1 unfinished", "1 run still running", "unequal length", "d: it"):
         assert noted(result, words), words
     assert rollick.report("runs/c").groups[0]["scores"] == [1]
 
 
+def test_each_time_limit_has_a_ranking_of_its_own():
+    for limit, lr, score in ((100, 1, 90), (100, 2, 95), (500, 1, 400), (500, 2, 92)):
+        env = {"id": "CartPole-v1", "max_episode_steps": limit}
+        write_run(f"runs/{limit}-{lr}", score, env=env, algo={"name": "ppo", "lr": lr})
+    result = rollick.report("runs")
+    short, long = "env.max_episode_steps=100", "env.max_episode_steps=500"
+    ranking = [(group["task"], group["iqm"]) for group in result.groups]
+    assert ranking == [(short, 95), (short, 90), (long, 400), (long, 92)] and len(result.comparisons) == 2
+    assert f" with {long}\n      400.0" in call_command("report", "runs").stdout
+
+
+def test_runs_that_were_evaluated_on_one_env_compare_whatever_they_trained_on():
+    evaluated = {"eval": {"env": {"wrappers": [], "kwargs": {"shaping": 0}}}, "more": {"eval/reward_mean": 1}}
+    write_run("runs/a", env={"id": "Maze", "kwargs": {"shaping": 1}}, **evaluated)
+    write_run("runs/b", env={"id": "Maze", "kwargs": {"shaping": 2}, "wrappers": [{"id": "ClipReward"}]}, **evaluated)
+    assert len(rollick.report("runs").comparisons) == 1
+
+
+def log(run, **line):
+    with (run / "metrics.jsonl").open("a") as file:
+        print(json.dumps({"steps": 6000} | line), file=file)
+
+
+@pytest.mark.parametrize("value", [None, float("nan"), float("inf")])
+def test_a_metric_that_ends_without_a_number_gives_its_group_no_score(value):
+    log(write_seeds("runs/diverges", [900, 800])[0], reward_mean=value)
+    write_seeds("runs/steady", [1, 2], algo=SLOW)
+    result = rollick.report("runs")
+    assert [group["iqm"] for group in result.groups] == [1.5, None] and result.comparisons == []
+    assert [run["score"] for run in result.runs] == [1, 2, None, 800] and noted(result, "1 run is not a number")
+
+
+def test_an_earlier_evaluation_does_not_stand_in_for_the_last():
+    by_crashes = {"every_steps": 1, "metric": "info/crash/sum", "mode": "min"}
+    run = write_run("a", more={"eval/reward_mean": 1, "eval/info/crash/sum": 3}, eval=by_crashes)
+    log(run, **{"eval/reward_mean": 1})
+    assert rollick.report(run).groups[0]["scores"] == [0]
+    no_longer_evaluated = write_run("b", more={"eval/reward_mean": 1})
+    log(no_longer_evaluated, reward_mean=7)
+    assert rollick.report(no_longer_evaluated).groups[0]["scores"] == [7]
+
+
+@pytest.mark.parametrize("status", ["failed", "paused"])
+def test_an_early_score_does_not_rank_above_one_that_was_earned_at_the_end(status):
+    write_run("runs/early", 9, status=status, lines=1)
+    write_run("runs/whole", 1, algo=SLOW)
+    assert [group["iqm"] for group in rollick.report("runs").groups] == [1, 9]
+
+
+def test_a_repeated_seed_counts_once_and_a_run_that_a_resume_changed_is_no_further_seed():
+    for name in "abc":
+        write_run(f"runs/{name}", 10)
+    write_run("runs/d", 20, seed=1, record={"resumes": [{"changed": {"stop.steps": {}}}]})
+    write_run("runs/e", 5, seed=2, record={"resumes": [{"changed": {"algo.lr": {}}}]})
+    same, changed = rollick.report("runs").groups
+    assert (same["scores"], changed["scores"], changed["label"]) == ([10, 20], [5], "changed_on_resume=algo.lr")
+
+
+def test_a_discount_near_one_is_not_shown_as_one():
+    for score, gamma in enumerate((0.99971234567, 0.99999876543, 0.91234567)):
+        write_run(f"runs/{score}", score, algo={"name": "ppo", "gamma": gamma})
+    labels = [group["label"].removeprefix("algo.gamma=") for group in rollick.report("runs").groups]
+    assert labels == ["0.912", "0.99999877", "0.999712"]
+
+
+def test_a_sweeps_metric_scores_its_own_trials_only():
+    tune({"tune.metric": "learn/lr", "tune.mode": "min", "stop.steps": 64}, out="runs/sweep")
+    write_run("runs/acrobot", -500, env={"id": "Acrobot-v1"}, more={"learn/lr": 1.218})
+    write_run("runs/cartpole", 20, more={"learn/lr": 1.218})
+    assert {group["env"]: group["iqm"] for group in rollick.report("runs").groups} == {
+        "Acrobot-v1": -500,
+        "CartPole-v1": 20,
+        "CartPole-v1 by lowest learn/lr": pytest.approx(3e-3),
+    }
+
+
 def test_damage_is_noted_and_the_rest_is_shown():
     with (write_run("runs/cut") / "metrics.jsonl").open("ab") as file:
-        file.write(b'\xff\x00\n[1]\n{"steps": "x"}\n{"steps": 6000, "reward_mean": NaN, "a": 1e999, "b": {}}\n{"ste')
+        file.write(b'\xff\x00\n[1]\n{"steps": "x"}\n{"steps": 6000, "c": NaN, "a": 1e999, "b": {}}\n{"ste')
     write_run("runs/bad")
     Path("runs/bad/config.yaml").write_text("env: [")
     Path("runs/bad/run.json").write_text("{")
@@ -177,6 +254,7 @@ def test_bad_input_is_refused_and_nothing_is_written(runs, out, words, monkeypat
     assert Path("mine.html").read_text() == "mine" and len(list(Path().iterdir())) == 3
 
 
+@pytest.mark.process
 def test_the_command_imports_nothing_that_a_run_names_and_nothing_heavy(tmp_path):
     Path("named.py").write_text("open('imported', 'w')")
     code = f"{tmp_path}/named.py:thing"
@@ -185,6 +263,6 @@ def test_the_command_imports_nothing_that_a_run_names_and_nothing_heavy(tmp_path
     assert "named.py:thing" in done.stdout and "new/page.html" in done.stdout and not Path("imported").exists()
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported and not imported & {"named", "numba", "torch", "scipy", "pyarrow", "fsspec"}
-    summary = rollick_json("report", "runs", "new/page.html", "--out", "new/page.html")
+    summary = call_json("report", "runs", "new/page.html", "--out", "new/page.html")
     assert summary == json.loads(json.dumps(rollick.report("runs", out="new/page.html").summary()))
     assert summary["path"] == str(tmp_path / "new/page.html") and summary["groups"][0]["iqm"] == 2

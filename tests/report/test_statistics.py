@@ -10,31 +10,40 @@ OURS = [312.0, 455.5, 500.0, 500.0, 128.25, 390.0, 476.0, 233.0, 500.0, 301.5, 1
 THEIRS = [500.0, 210.0, 312.0, 95.5, 388.0, 154.0, 402.0, 260.0, 180.0, 333.0]
 
 
-def scipy_interval(samples, statistic):
-    options = {"method": "percentile", "n_resamples": 20_000, "rng": np.random.default_rng(1)}
-    return list(stats.bootstrap(samples, statistic, **options).confidence_interval)
+def chance(ours, theirs):
+    return stats.mannwhitneyu(ours, theirs, method="asymptotic").statistic / (len(ours) * len(theirs))
 
 
-def chance(ours, theirs, axis=-1):
-    wins = stats.mannwhitneyu(ours, theirs, axis=axis, method="asymptotic").statistic
-    return wins / (np.shape(ours)[axis] * np.shape(theirs)[axis])
-
-
-@pytest.mark.parametrize("count", range(1, len(OURS) + 1))
+@pytest.mark.parametrize("count", [1, 3, 4, 7, 8, 13])
 def test_the_values_are_the_trimmed_mean_and_mann_whitneys_share(count):
     assert interquartile_mean(OURS[:count]).value == pytest.approx(stats.trim_mean(OURS[:count], 0.25), rel=1e-12)
     assert probability_of_improvement(OURS[:count], THEIRS).value == pytest.approx(chance(OURS[:count], THEIRS))
 
 
-def test_the_intervals_are_scipys_within_the_noise_of_resampling():
-    expected = scipy_interval([OURS], lambda scores, axis: stats.trim_mean(scores, 0.25, axis))
-    assert interquartile_mean(OURS).ci95 == pytest.approx(expected, abs=6)  # a 90% interval is about 17 away
-    expected = scipy_interval([OURS, THEIRS], chance)
-    assert probability_of_improvement(OURS, THEIRS).ci95 == pytest.approx(expected, abs=0.015)
+@pytest.mark.filterwarnings("ignore:Precision loss")
+@pytest.mark.parametrize("count", [2, 3, 4, 13])
+def test_the_interval_of_the_iqm_is_yuens(count):
+    against_zero = stats.ttest_ind(OURS[:count], [0.0] * 4, equal_var=False, trim=0.25)
+    assert interquartile_mean(OURS[:count]).ci95 == pytest.approx(list(against_zero.confidence_interval()))
 
 
-def test_one_run_gives_no_interval_and_the_order_of_runs_changes_nothing():
-    assert interquartile_mean([3.0]) == (3.0, None)
+@pytest.mark.parametrize(("ours", "wins"), [([4, 5, 6], 3), ([0, 0, 6], 1), ([0, 0, 0], 0)])
+def test_the_interval_of_a_probability_is_wilsons_for_the_smaller_group(ours, wins):
+    low, high = probability_of_improvement(ours, [1, 2, 3, 3.5]).ci95
+    assert (low, high) == pytest.approx(stats.binomtest(wins, 3).proportion_ci(method="wilson"))
+    assert low < 0.5 < high  # three seeds cannot tell: equal configs come apart entirely one time in ten
+
+
+@pytest.mark.parametrize("seeds", [3, 5, 10])
+def test_the_intervals_hold_the_truth_with_few_seeds(seeds):
+    samples = np.random.default_rng(0).normal(size=(300, 2, seeds))
+    iqms = np.array([interquartile_mean(ours).ci95 for ours, _ in samples])
+    assert np.mean((iqms[:, 0] < 0) & (iqms[:, 1] > 0)) > 0.9
+    chances = np.array([probability_of_improvement(ours + 2, theirs).ci95 for ours, theirs in samples])
+    truth = stats.norm.cdf(2**0.5)
+    assert np.mean((chances[:, 0] < truth) & (chances[:, 1] > truth)) > 0.9
+
+
+def test_one_run_or_equal_scores_give_no_interval():
+    assert interquartile_mean([3.0]) == interquartile_mean([3.0, 3.0, 1.0, 3.0]) == (3.0, None)
     assert probability_of_improvement([3.0], [1.0, 3.0]) == (0.75, None)
-    assert interquartile_mean(OURS) == interquartile_mean(OURS[::-1])
-    assert probability_of_improvement(OURS, THEIRS) == probability_of_improvement(OURS[::-1], THEIRS[::-1])

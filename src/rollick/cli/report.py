@@ -4,7 +4,7 @@ from typing import Any
 
 from rollick.base.errors import count_of
 from rollick.cli.output import Json, answer, show
-from rollick.workflows.console import number, say, short_path
+from rollick.workflows.console import interval, number, say, short_path
 
 _MOST_LINES = 10
 
@@ -44,10 +44,19 @@ def _describe_winner(metric: str, best: dict[str, Any]) -> str:
 def _describe(env: str, groups: list[dict[str, Any]]) -> str:
     metric = groups[0]["metric"]
     lines = [f"{env}: interquartile mean of the last {metric}, with its 95% interval" if metric else env]
+    for task in dict.fromkeys(group["task"] for group in groups):
+        if task:
+            lines.append(f" with {task}")
+        lines += _ranking([group for group in groups if group["task"] == task])
+    return "\n".join(lines)
+
+
+def _ranking(groups: list[dict[str, Any]]) -> list[str]:
+    lines = []
     for group in groups[:_MOST_LINES]:
-        interval = " to ".join(map(number, group["iqm_ci95"] or ()))
+        ends = interval(group["iqm_ci95"]) if group["iqm_ci95"] else ""
         count = count_of(len(group["scores"] or group["runs"]), "run")
-        lines.append(f"  {number(group['iqm']):>9}  {interval:<20}  {count:<8}  {group['label']}")
+        lines.append(f"  {number(group['iqm']):>9}  {ends:<20}  {count:<8}  {group['label']}")
     if len(groups) > _MOST_LINES:
         lines.append(f"  and {count_of(len(groups) - _MOST_LINES, 'more group')}")
-    return "\n".join(lines)
+    return lines

@@ -10,7 +10,7 @@ from typing import Any
 from rollick.base.errors import InputError, brief
 from rollick.base.new_files import drafted, make_room, writing
 from rollick.workflows.reporting import attachments, page, sources, sweeps
-from rollick.workflows.reporting.groups import Section, sections_of
+from rollick.workflows.reporting.groups import Scoring, Section, sections_of
 from rollick.workflows.reporting.stored_run import read_run
 
 Source = str | os.PathLike[str]
@@ -23,7 +23,7 @@ class Report:
     runs: list[dict[str, Any]] = field(repr=False)
     """Each with `run`, `env`, `group`, `status`, `steps`, `seconds` and `score`."""
     groups: list[dict[str, Any]] = field(repr=False)
-    """Each with `env`, `label`, `runs`, `metric`, `scores`, `iqm` and `iqm_ci95`; on each env, the best first."""
+    """Each with `env`, `task`, `label`, `runs`, `metric`, `scores`, `iqm` and `iqm_ci95`; by task, best first."""
     comparisons: list[dict[str, Any]] = field(repr=False)
     """Each with `env`, `group`, `other`, `probability` and `probability_ci95`."""
     sweeps: list[dict[str, Any]] = field(repr=False)
@@ -51,12 +51,16 @@ def report(*runs: Source | Iterable[Source], out: Source = "report.html") -> Rep
     found = sources.find([name for name in _names(runs) if os.path.abspath(name) != str(path)])  # noqa: PTH100
     points = min(max(_POINTS_IN_ALL // max(len(found.runs), 1), _LEAST_POINTS), _MOST_POINTS)
     stored = [read_run(place, name, points) for place, name in zip(found.runs, found.names, strict=True)]
-    scores = {(record.metric, record.mode == "min") for record in found.sweeps.values()}
-    sections = sections_of(stored, scores.pop() if len(scores) == 1 else None)
+    of_sweeps = {
+        number: Scoring(record.metric, record.mode == "min", place.name)
+        for place, record in found.sweeps.items()
+        for number in found.trials[place]
+    }
+    sections = sections_of(stored, of_sweeps)
     described = [sweeps.describe(place, record) for place, record in found.sweeps.items()]
     embedded = attachments.embed(found.attachments)
     notes = found.notes + [f"{run.name}: {note}" for run in stored for note in run.notes] + embedded.notes
-    _write(path, page.render(stored, sections, described, embedded, notes))
+    _write(path, page.render(stored, sections, zip(described, found.trials.values(), strict=True), embedded, notes))
     return _result(path, sections, described, notes)
 
 
@@ -106,7 +110,7 @@ def _result(path: Path, sections: list[Section], described_sweeps: list[dict[str
                 "status": run.status,
                 "steps": int(run.history.last.get("steps", 0)),
                 "seconds": run.history.last.get("seconds", 0.0),
-                "score": run.history.last.get(section.metric or ""),
+                "score": run.score(section.metric),
             }
             for section, group in groups
             for run in group.runs
@@ -114,6 +118,7 @@ def _result(path: Path, sections: list[Section], described_sweeps: list[dict[str
         groups=[
             {
                 "env": section.env,
+                "task": group.task,
                 "label": group.label,
                 "runs": [str(run.place) for run in group.runs],
                 "metric": section.metric,

@@ -41,7 +41,7 @@ def embed(attachments: Sequence[Attachment]) -> Embedded:
             room = MOST_VIDEO_BYTES - sum(video["bytes"] for video in embedded.videos)
             content, notes = read_rollouts(file.path) if is_rollouts else (_read_video(file.path, room), [])
         except InputError as error:
-            if file.run is None and not isinstance(error, _NoRoom):
+            if file.is_named and not isinstance(error, _NoRoom):
                 raise InputError(f"{file.path}: {error}") from None
             embedded.notes.append(f"{file.label} is left out. {error}")
             continue

@@ -13,6 +13,7 @@ import numpy as np
 from rollick.base.arrays import Array
 from rollick.runs.metrics_log import METRICS
 from rollick.runs.storage.remote_path import Place
+from rollick.workflows.scoring import is_evaluation
 
 BLOCK_BYTES = 4 * 2**20
 MOST_METRICS = 300
@@ -25,7 +26,10 @@ class History:
     curves: dict[str, Array] = field(default_factory=dict)
     """For each metric, the rows steps, seconds and value."""
     last: dict[str, float] = field(default_factory=dict)
-    """Each metric's last value that is a number, exactly as logged."""
+    """Each metric's last value, exactly as logged, if that is a number."""
+    ends_without_number: set[str] = field(default_factory=set)
+    """The other metrics: those that were last logged as NaN, infinity or null."""
+    last_evaluation: dict[str, Any] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """The sum of each time/* metric."""
     decisions: Counter[str] = field(default_factory=Counter)
@@ -51,25 +55,29 @@ def thin(points: Array, most: int) -> Array:
 def read_history(run: Place, most_points: int) -> History:
     history = History()
     pieces: dict[str, list[Array]] = {}
+    latest: dict[str, Any] = {}
     for lines in _lines(run):
         rows = [row for row in map(_parse, lines) if row is not None]
         history.lines += len(rows)
         history.damaged_lines += len(lines) - len(rows)
         history.decisions.update(row["gate/decision"] for row in rows if isinstance(row.get("gate/decision"), str))
+        history.last_evaluation = next(filter(is_evaluation, reversed(rows)), history.last_evaluation)
         steps, seconds = (_column(rows, axis) for axis in _AXES)
         for name in dict.fromkeys(name for row in rows for name in row):
             if name not in pieces and name not in _AXES and len(pieces) >= MOST_METRICS:
                 history.has_more_metrics = True
                 continue
+            latest[name] = next(row[name] for row in reversed(rows) if name in row)
             values = _column(rows, name)
             if not (known := ~np.isnan(values)).any():
                 continue
-            history.last[name] = float(values[known][-1])
             if name.startswith("time/"):
                 history.seconds[name] += float(values[known].sum())
             if name not in _AXES:
                 points = np.vstack([steps, seconds, values, np.ones(len(rows))])[:, known]
                 pieces.setdefault(name, []).append(thin(points, 2 * most_points))
+    history.last = {name: float(value) for name, value in latest.items() if is_number(value)}
+    history.ends_without_number = latest.keys() - history.last.keys()
     for name, parts in pieces.items():
         points = np.hstack(parts)
         history.curves[name] = thin(points[:, np.argsort(points[0], kind="stable")], most_points)[:-1]

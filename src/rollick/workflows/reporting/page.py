@@ -4,13 +4,13 @@ import base64
 import datetime
 import hashlib
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import resources
 from string import Template
 from typing import Any
 
 from rollick.base.version import __version__
-from rollick.collect.statistics import interval_95
+from rollick.collect.statistics import critical_value
 from rollick.runs.files import to_json
 from rollick.workflows.reporting import settings, sweeps
 from rollick.workflows.reporting.attachments import Embedded
@@ -24,7 +24,7 @@ MARK = '<meta name="generator" content="rollick report">'
 def render(
     runs: Sequence[StoredRun],
     sections: Sequence[Section],
-    described_sweeps: Sequence[dict[str, Any]],
+    sweeps_with_runs: Iterable[tuple[dict[str, Any], list[int]]],
     embedded: Embedded,
     notes: Sequence[str],
 ) -> str:
@@ -34,10 +34,10 @@ def render(
         "version": __version__,
         "made": datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "most_compared": MOST_COMPARED,
-        "student": [_student_factor(count) for count in range(largest + 1)],
+        "student": [critical_value(count - 1) if count > 1 else None for count in range(largest + 1)],
         "runs": [_run(run) for run in runs],
         "sections": [_section(section, numbers) for section in sections],
-        "sweeps": list(map(sweeps.for_page, described_sweeps)),
+        "sweeps": [sweeps.for_page(described) | {"runs": own} for described, own in sweeps_with_runs],
         "rollouts": embedded.rollouts,
         "videos": embedded.videos,
         "notes": list(notes),
@@ -57,13 +57,6 @@ def render(
         script=script,
         data=to_json(data).replace("<", "\\u003c"),  # so that no name can end the element that holds it
     )
-
-
-def _student_factor(count: int) -> float | None:
-    """How many standard errors a 95% interval reaches from the mean of so many runs."""
-    # These values have a mean of 0 and a standard error of 1.
-    interval = interval_95([count - 1.0, *[-1.0] * (count - 1)])
-    return interval[1] if interval else None
 
 
 def _asset(name: str) -> str:
@@ -121,8 +114,9 @@ def _section(section: Section, numbers: dict[int, int]) -> dict[str, Any]:
 def _group(group: Group, metric: str | None, numbers: dict[int, int]) -> dict[str, Any]:
     return {
         "label": group.label,
+        "task": group.task,
         "runs": [numbers[id(run)] for run in group.runs],
-        "last": [run.history.last.get(metric or "") for run in group.runs],
+        "last": [run.score(metric) for run in group.runs],
         "scores": group.scores,
         "iqm": group.iqm.value if group.iqm else None,
         "ci95": group.iqm.ci95 if group.iqm else None,

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rollick.base.errors import InputError
@@ -29,7 +29,9 @@ class Attachment:
     path: Path
     label: str
     run: int | None
-    """The number of the run in whose folder it was found. None if the user named it."""
+    """The number of the run in whose folder it lies."""
+    is_named: bool
+    """Whether the user gave it as an argument."""
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Sources:
     names: list[str] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
     sweeps: dict[Place, SweepRecord] = field(default_factory=dict)
+    trials: dict[Place, list[int]] = field(default_factory=dict)
+    """The numbers of each sweep's runs."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -45,28 +49,36 @@ def find(arguments: Sequence[str]) -> Sources:
     runs: dict[str, Place] = {}
     files: dict[str, Attachment] = {}
     found = Sources()
+    trials: dict[Place, list[str]] = {}
     for text in arguments:
         if not uris.is_uri(text) and Path(text).suffix.lower() in ROLLOUTS + VIDEOS and not _local(text).is_dir():
             if not _local(text).is_file():
                 raise InputError(f"There is no file {text}.")
-            files.setdefault(_identity(_local(text)), Attachment(_local(text), Path(text).name, None))
+            files.setdefault(_identity(_local(text)), Attachment(_local(text), Path(text).name, None, is_named=True))
             continue
-        for run in (run for place in _runs_meant_by(text) for run in _runs_of(place, found)):
-            runs.setdefault(_identity(run), run)
+        for place in _runs_meant_by(text):
+            for run in _runs_of(place, found, trials):
+                runs.setdefault(_identity(run), run)
             if len(runs) > MOST_RUNS:
                 raise InputError(f"A report takes at most {MOST_RUNS:,} runs. Name fewer, or a folder further down.")
     if not runs and not files and not found.sweeps:
         raise InputError("Name a run, or a folder of runs, as in: rollick report runs --out report.html")
-    places = list(runs.values())
-    names = _short_names(places)
-    for number, run in enumerate(places):
+    found.runs = list(runs.values())
+    found.names = _short_names(found.runs)
+    numbers = {identity: number for number, identity in enumerate(runs)}
+    found.trials = {sweep: [numbers[identity] for identity in own] for sweep, own in trials.items()}
+    for number, run in enumerate(found.runs):
         for path in _attached_to(run) if isinstance(run, Path) else ():
-            files.setdefault(_identity(path), Attachment(path, f"{names[number]}/{path.relative_to(str(run))}", number))
-    return Sources(places, names, list(files.values()), found.sweeps, found.notes)
+            label = f"{found.names[number]}/{path.relative_to(str(run))}"
+            file = files.setdefault(_identity(path), Attachment(path, label, number, is_named=False))
+            if file.run is None:
+                files[_identity(path)] = replace(file, run=number)
+    found.attachments = list(files.values())
+    return found
 
 
-def _runs_of(place: Place, found: Sources) -> list[Place]:
-    """The run itself, or a sweep's trials."""
+def _runs_of(place: Place, found: Sources, trials: dict[Place, list[str]]) -> list[Place]:
+    """The run itself, or a sweep's trials, whose identities go into `trials`."""
     if not (sweep := sweep_at(str(place))):
         return [place]
     try:
@@ -77,6 +89,7 @@ def _runs_of(place: Place, found: Sources) -> list[Place]:
         found.notes.append(str(error))
         return list(_runs_in(place / TRIALS, 1, set()))
     runs, more = sweeps.runs_of(sweep, record)
+    trials[sweep] = list(map(_identity, runs))
     if more:
         found.notes.append(
             f"{sweep.name}: only the {len(runs)} trials of its best points have curves, not {more:,} more."

@@ -8,15 +8,18 @@ from rollick.base import yaml_text
 from rollick.base.errors import InputError, count_of
 from rollick.runs import checkpoint, locate
 from rollick.runs.folder import read_record, resumes_in
+from rollick.runs.metrics_log import EVAL_PREFIX
 from rollick.runs.storage.remote_path import Place
 from rollick.runs.storage.store import StorageError
 from rollick.workflows.reporting import settings
 from rollick.workflows.reporting.history import MOST_METRICS, History, is_number, read_history
 from rollick.workflows.reporting.settings import Settings
+from rollick.workflows.scoring import score_in
 
 _PHASES = ("collect", "learn", "server", "transfer", "retry", "sync", "eval", "gate")
 _PART_OF_LEARNING = ("server", "transfer", "retry")
 _RATING = ("steps", "elo", "low", "high")
+_OF_WHAT_IS_LEARNED = ("algo", "env", "data", "policies", "selfplay")
 
 
 @dataclass
@@ -30,6 +33,20 @@ class StoredRun:
     history: History = field(default_factory=History)
     ratings: list[dict[str, float]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def has_logged(self, metric: str) -> bool:
+        """As a number, at any time."""
+        return metric in self.history.last or metric in self.history.curves
+
+    def score(self, metric: str | None) -> float | None:
+        history = self.history
+        if metric is None or metric in history.ends_without_number:
+            return None
+        if not metric.startswith(EVAL_PREFIX) or not history.last_evaluation:
+            return history.last.get(metric)
+        if "eval.every_steps" not in self.settings and history.last_evaluation["steps"] < history.last["steps"]:
+            return None  # a resume turned evaluations off, so the last is of weights that are long gone
+        return score_in([history.last, history.last_evaluation], metric)
 
     @property
     def is_self_play(self) -> bool:
@@ -62,8 +79,9 @@ def read_run(place: Place, name: str, most_points: int) -> StoredRun:
         pass
     if not run.settings:
         run.notes.append(f"its {checkpoint.CONFIG} cannot be read, so it is compared with no other run.")
-    if changed := _changed_on_resume(record):
-        run.notes.append(f"a resume changed {', '.join(changed)}. It is grouped by its present settings.")
+    elif changed := _changed_on_resume(record):
+        # It was not trained with its present settings throughout, so it is no further seed of runs that were.
+        run.settings = run.settings | {"changed_on_resume": ",".join(changed)}
     _add_history(run, most_points)
     if run.is_self_play:
         run.ratings = _ratings(place)
@@ -87,7 +105,7 @@ def _add_history(run: StoredRun, most_points: int) -> None:
 def _changed_on_resume(record: dict[str, Any]) -> list[str]:
     with suppress(TypeError, AttributeError):
         keys = {key for resume in resumes_in(record) for key in resume.get("changed", ())}
-        return sorted(key for key in keys if settings.matters(key) and not key.startswith("stop"))
+        return sorted(key for key in keys if key.partition(".")[0] in _OF_WHAT_IS_LEARNED)
     return []
 
 

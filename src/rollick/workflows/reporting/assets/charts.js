@@ -18,16 +18,32 @@ const refill = (node, ...children) => (node.replaceChildren(), fill(node, {}, ch
 const colour = (index) => `var(--c${index % 8})`;
 const swatch = (tint) => html("span", { class: "swatch", style: { "--colour": tint } });
 const sum = (values) => values.reduce((total, value) => total + value, 0);
-const FORMAT = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 4 });
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const countOf = (count, noun) => `${WHOLE.format(count)} ${noun}${count === 1 ? "" : "s"}`;
-const percent = (share) => `${+(100 * share).toFixed(share > 0 && share < 0.1 ? 1 : 0)}%`;
+// Near 1, digits are counted from the distance to it, since a discount of 0.99997 is far from one of 1.
+const leadingNines = (value) => {
+  const distance = Math.abs(1 - value);
+  return distance > 1e-6 && distance < 0.01 ? Math.floor(-Math.log10(distance)) : 0;
+};
 
-function number(value) {
+function percent(share) {
+  const decimals = share > 0 && share < 0.1 ? 1 : Math.max(leadingNines(share) - 1, 0);
+  return `${+(100 * share).toFixed(decimals)}%`;
+}
+
+function number(value, moreDigits = 0) {
   if (!Number.isFinite(value)) return "–";
   const size = Math.abs(value);
-  if (size && (size < 1e-3 || size >= 1e12)) return (+value.toPrecision(3)).toExponential();
-  return size >= 1000 ? WHOLE.format(value) : FORMAT.format(value + 0);
+  if (size && (size < 1e-3 || size >= 1e12)) return (+value.toPrecision(3 + moreDigits)).toExponential();
+  const digits = size >= 1000 ? { maximumFractionDigits: moreDigits } : { maximumSignificantDigits: 4 + leadingNines(value) + moreDigits };
+  return (value + 0).toLocaleString("en-US", digits);
+}
+
+// With as many digits as it takes to tell the ends apart.
+function intervalText([low, high]) {
+  let moreDigits = 0;
+  while (moreDigits < 12 && low !== high && number(low, moreDigits) === number(high, moreDigits)) moreDigits++;
+  return `${number(low, moreDigits)} to ${number(high, moreDigits)}`;
 }
 
 function tickText(value) {
@@ -205,7 +221,7 @@ function followPointer(host, picture, series, { px, top, bottom, width, yText = 
     const nearest = near.reduce((best, other) => (other.gap < best.gap ? other : best));
     const x = nearest.one.x[nearest.index];
     const rows = near.slice(0, 10).map(({ one, index }) => {
-      const range = Number.isFinite(one.low?.[index]) ? ` ${number(one.low[index])} to ${number(one.high[index])}` : "";
+      const range = Number.isFinite(one.low?.[index]) ? ` ${intervalText([one.low[index], one.high[index]])}` : "";
       const runs = one.count ? ` · ${countOf(one.count[index], "run")}` : "";
       return html("div", {}, swatch(one.tint), html("b", {}, yText(one.y[index])), " ",
         one.labels?.[index] ?? one.label, html("small", {}, range + runs));

@@ -3,7 +3,7 @@
 const BANDS = ["range of the runs", "95% interval of the mean", "every run"];
 const BAND_NOTES = [
   "A line is the mean of a group's runs, and its band goes from the lowest to the highest.",
-  "A line is the mean of a group's runs, and its band is Student's 95% interval, from two runs on.",
+  "A line is the mean of a group's runs, and its band is Student's 95% interval, where its seeds differ.",
   "A line is one run.",
 ];
 const [STEPS, SECONDS] = [0, 1];
@@ -14,7 +14,7 @@ function curveOf(run, metric, axis, unit) {
   if (!found) return null;
   const x = unpack(run.axes[found[1]][axis]);
   const known = (_, index) => Number.isFinite(x[index]);
-  const curve = { x: x.filter(known).map((value) => value / unit), y: unpack(found[2]).filter(known), label: run.name };
+  const curve = { x: x.filter(known).map((value) => value / unit), y: unpack(found[2]).filter(known), label: run.name, seed: run.seed ?? run.name };
   return curve.x.length ? curve : null;
 }
 
@@ -30,6 +30,8 @@ function sample({ x, y }, positions, slack) {
 }
 
 function pooled(curves, band, student) {
+  // A seed that is run again is no further evidence, so its runs count as one.
+  if (band === 1) curves = [...Map.groupBy(curves, (curve) => curve.seed).values()].map((own) => pooled(own, 0, student));
   if (curves.length === 1) return { x: curves[0].x, y: curves[0].y };
   const longest = curves.reduce((best, curve) => (curve.x.at(-1) > best.x.at(-1) ? curve : best));
   const earliest = curves.reduce((best, curve) => (curve.x[0] < best.x[0] ? curve : best));
@@ -41,7 +43,9 @@ function pooled(curves, band, student) {
     const count = values.length;
     const mean = sum(values) / count;
     const error = Math.sqrt(sum(values.map((value) => (value - mean) ** 2)) / (count - 1) / count) * student[count];
-    const [low, high] = count < 2 ? [NaN, NaN] : band === 0 ? extent([values]) : [mean - error, mean + error];
+    const range = extent([values]);
+    const hasBand = band === 0 ? count > 1 : range[0] < range[1];
+    const [low, high] = !hasBand ? [NaN, NaN] : band === 0 ? range : [mean - error, mean + error];
     pool.y.push(mean);
     pool.low.push(low);
     pool.high.push(high);

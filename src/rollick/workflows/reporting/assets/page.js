@@ -4,15 +4,24 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const [tabs, main] = [html("nav", { "aria-label": "Envs" }), html("main")];
 const runsOf = (section) => section.groups.flatMap((group) => group.runs);
 
+// Files and sweeps are shown with their runs. Those that have none get a tab of their own, unless there is just one env.
+const isLoose = (runs) => runs.length === 0;
+const runsOfFile = (file) => (file.run === null ? [] : [file.run]);
+const hasLoose = [...data.rollouts, ...data.videos].map(runsOfFile).concat(data.sweeps.map((sweep) => sweep.runs)).some(isLoose);
+const looseTab = data.sections.length > 1 ? data.sections.length : 0;
+
 function showSection(chosen) {
   const section = data.sections[chosen];
-  const here = (file) => file.run === null || runsOf(section).includes(file.run);
-  const files = [rolloutsCard(data.rollouts.filter(here)), videosCard(data.videos.filter(here))];
-  if (!section) return void refill(main, files);
-  const [curves, metrics] = curveCards(data, section);
+  const shown = new Set(section ? runsOf(section) : []);
+  const isHere = (runs) => (isLoose(runs) ? chosen === looseTab : runs.some((run) => shown.has(run)));
+  const filesHere = (files) => files.filter((file) => isHere(runsOfFile(file)));
+  const files = [rolloutsCard(filesHere(data.rollouts)), videosCard(filesHere(data.videos))];
+  const sweeps = data.sweeps.map((sweep, place) => isHere(sweep.runs) && sweepCard(sweep, place));
   [...tabs.children].forEach((tab, index) => tab.setAttribute("aria-pressed", index === chosen));
-  refill(main, curves, ratingsCard(data, section), scoresCard(section), improvementCard(data, section),
-    settingsCard(section), timeCard(data, section), files, metrics);
+  if (!section) return void refill(main, sweeps, files);
+  const [curves, metrics] = curveCards(data, section);
+  refill(main, sweeps, curves, ratingsCard(data, section), scoresCard(section), improvementCard(data, section),
+    settingsCard(section), timeCard(data, section), files, metrics, runsCard(data, section));
 }
 
 function switchTheme() {
@@ -26,14 +35,13 @@ const title = data.sections.length === 1 ? data.sections[0].env : "Rollick repor
 const facts = [data.runs.length && `${countOf(data.runs.length, "run")} in ${countOf(groupCount, "group")}`,
   data.notes.length && `${countOf(data.notes.length, "note")} below`, `Rollick ${data.version}`, data.made];
 refill(tabs, data.sections.map((section, index) =>
-  html("button", { onclick: () => showSection(index) }, `${section.env} · ${countOf(runsOf(section).length, "run")}`)));
+  html("button", { onclick: () => showSection(index) }, `${section.env} · ${countOf(runsOf(section).length, "run")}`)),
+  hasLoose && looseTab > 0 && html("button", { onclick: () => showSection(looseTab) }, "Without a run"));
 showSection(0);
 fill(document.body, {}, [
   html("header", {}, html("div", {}, html("h1", {}, title), html("p", {}, facts.filter(Boolean).join(" · "))),
     html("button", { onclick: switchTheme }, "Light / dark")),
-  data.sweeps.map(sweepCard),
   data.sections.length > 1 && tabs,
   main,
   data.notes.length > 0 && card("notes", "Notes, and what was left out", [], html("ul", {}, data.notes.map((note) => html("li", {}, note)))),
-  runsCard(data),
 ]);

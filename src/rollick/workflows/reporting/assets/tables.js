@@ -23,26 +23,37 @@ function table(heads, rows, most = rows.length > 20 ? 12 : 20) {
     rows.length > most && html("button", { onclick }, `Show all ${rows.length}`));
 }
 
+// The places of a section's groups, for each task. Scores on different tasks share no ranking and no scale.
+const byTask = (section, places) => [...Map.groupBy(places, (place) => section.groups[place].task)];
+const taskHeading = (task) => (task ? html("h3", { class: "task" }, `With ${task}`) : null);
+
 function scoresCard(section) {
   const cautions = section.cautions.length > 0 && html("ul", { class: "cautions" }, section.cautions.map((text) => html("li", {}, text)));
   if (!section.metric) return card("scores", "Scores", [], cautions);
-  const [low, high] = widened(extent(section.groups.map((group) => group.scores)), 0);
+  const about = `The interquartile mean (IQM) of each run's last ${section.metric}, with a 95% interval over the seeds.`;
+  return card("scores", "Scores", [], html("p", {}, about, section.less_is_better && " Less is better."),
+    byTask(section, [...section.groups.keys()]).flatMap(([task, places]) => [taskHeading(task), scoresTable(section, places)]),
+    cautions);
+}
+
+function scoresTable(section, places) {
+  const [low, high] = widened(extent(places.flatMap((index) => [section.groups[index].scores, section.groups[index].ci95])), 0);
   const share = (value) => `${(100 * value) / (high - low)}%`;
   const mark = (kind, value, style) => html("span", { class: kind, title: number(value), style: { left: share(value - low), ...style } });
-  const rows = section.groups.map((group, index) => [
-    groupHead(group, index),
-    cell(String(group.scores.length), "number"),
-    cell(html("b", {}, number(group.iqm)), "number"),
-    cell(group.ci95 ? group.ci95.map(number).join(" to ") : "–", "number"),
-    cell(group.iqm !== null && html("div", { class: "strip", style: { "--colour": colour(index) } },
-      group.ci95 && mark("interval", group.ci95[0], { width: share(group.ci95[1] - group.ci95[0]) }),
-      group.scores.map((score) => mark("score", score)), mark("centre", group.iqm)), "wide optional"),
-  ]);
+  const rows = places.map((index) => {
+    const group = section.groups[index];
+    return [
+      groupHead(group, index),
+      cell(String(group.scores.length), "number"),
+      cell(html("b", {}, number(group.iqm)), "number"),
+      cell(group.ci95 ? intervalText(group.ci95) : "–", "number"),
+      cell(group.iqm !== null && html("div", { class: "strip", style: { "--colour": colour(index) } },
+        group.ci95 && mark("interval", group.ci95[0], { width: share(group.ci95[1] - group.ci95[0]) }),
+        group.scores.map((score) => mark("score", score)), mark("centre", group.iqm)), "wide optional"),
+    ];
+  });
   const ends = html("div", { class: "ends" }, html("span", {}, number(low)), html("span", {}, number(high)));
-  const about = `The interquartile mean (IQM) of each run's last ${section.metric}, with a 95% bootstrap interval over the runs.`;
-  return card("scores", "Scores", [], html("p", {}, about, section.less_is_better && " Less is better."),
-    table([head("Group"), head("Runs", "number"), head("IQM", "number"), head("95% interval", "number"), head(ends, "wide optional")], rows),
-    cautions);
+  return table([head("Group"), head("Seeds", "number"), head("IQM", "number"), head("95% interval", "number"), head(ends, "wide optional")], rows);
 }
 
 function improvementCard(data, section) {
@@ -56,16 +67,18 @@ function improvementCard(data, section) {
   const chance = (row, column) => {
     if (!chances.has(`${row} ${column}`)) return cell("–", "chance unset");
     const [value, interval] = chances.get(`${row} ${column}`);
-    const strength = interval ? Math.abs(value - 0.5) * 44 : 0;
+    const isClear = interval && (interval[0] > 0.5 || interval[1] < 0.5);
+    const strength = isClear ? Math.abs(value - 0.5) * 44 : 0;
     const background = `color-mix(in srgb, ${value > 0.5 ? "var(--c2)" : "var(--bad)"} ${strength}%, transparent)`;
     return html("td", { class: "chance", style: { background } }, html("b", {}, percent(value)),
       html("small", {}, interval ? interval.map(percent).join(" to ") : "one run"));
   };
   const best = section.groups.length > data.most_compared && ` It is given for the best ${data.most_compared} groups.`;
   return card("improvement", "Probability of improvement", [],
-    html("p", {}, "The chance that a run of the row's group beats a run of the column's, with a 95% bootstrap interval. A tie counts as a half.", best),
-    table([head(""), compared.map((index) => head([swatch(colour(index)), section.groups[index].label], "chance-head"))],
-      compared.map((row) => [groupHead(section.groups[row], row), compared.map((column) => chance(row, column))])));
+    html("p", {}, "The chance that a run of the row's group beats a run of the column's, with a 95% interval. A tie counts as a half. A colour means that the interval excludes 50%.", best),
+    byTask(section, compared).flatMap(([task, places]) => [taskHeading(task),
+      table([head(""), places.map((index) => head([swatch(colour(index)), section.groups[index].label], "chance-head"))],
+        places.map((row) => [groupHead(section.groups[row], row), places.map((column) => chance(row, column))]))]));
 }
 
 function settingsCard(section) {
@@ -107,14 +120,12 @@ function timeCard(data, section) {
     table([head("Group"), head("Mean time", "number"), head("Steps a second", "number optional"), head("Share of the training loop", "wide")], rows));
 }
 
-function runsCard(data) {
-  const entries = data.sections.flatMap((section) =>
-    section.groups.flatMap((group, index) =>
-      group.runs.map((number, place) => ({ ...data.runs[number], env: section.env, group: group.label, index, score: group.last[place] }))));
+function runsCard(data, section) {
+  const entries = section.groups.flatMap((group, index) =>
+    group.runs.map((number, place) => ({ ...data.runs[number], group: group.label, index, score: group.last[place] })));
   const aside = (text) => text && [" ", html("small", {}, text)];
   const columns = [
     ["Run", "name", (run) => [run.name, ...(aside(run.title !== run.name && run.title) || [])]],
-    ...(data.sections.length > 1 ? [["Env", "env", (run) => run.env]] : []),
     ["Group", "group", (run) => [swatch(colour(run.index)), run.group], "optional"],
     ["Seed", "seed", (run) => run.seed ?? "–", "number optional"],
     ["Status", "status", (run) => [html("span", { class: ["failed", "running", "interrupted"].find((own) => own === run.status) }, run.status),
