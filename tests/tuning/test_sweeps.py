@@ -62,7 +62,7 @@ def test_the_command_gives_ordinary_runs_and_a_winner_that_is_judged_again():
     played = rollick.evaluate(best["checkpoint"], episodes=5, seed=best["evaluation"]["seed"], quiet=True)
     assert played.reward_mean == best["evaluation"]["reward_mean"]
 
-    report = rollick.report(".")
+    report = rollick.report("sweep")
     (reported,) = report.sweeps
     assert reported["points"] == found["points"] and reported["best"]["fresh_score"] == best["fresh_score"]
     assert {own["metric"] for own in report.groups} == {"reward_mean"}
