@@ -82,8 +82,7 @@ def test_a_vector_envs_infos_count_once_and_a_rare_key_counts_as_zero_where_it_i
 
 @pytest.mark.parametrize(("kind", "score"), [("sum", 0), ("mean", None)])
 def test_a_number_that_no_episode_has_does_not_end_training(kind, score):
-    with pytest.warns(rollick.RollickWarning, match="no episode of the first evaluation"):
-        run = train(2, {"eval": {"every_steps": 1, "metric": f"info/crash/{kind}"}}, CORRIDOR)
+    run = train(2, {"eval": {"every_steps": 1, "metric": f"info/crash/{kind}", "allow_missing": True}}, CORRIDOR)
     assert manifest(run.checkpoint)["score"] == score and run.metrics["iteration"] == 2
 
 

@@ -59,6 +59,7 @@ def tune(
         if stored := _sweep_that_stores(config):
             is_own = _require_trust(plan, later, read_sweep_record(stored).id, stored, trust_code)
         plan.check()
+        plan.refuse_idle_points()
         if plan.config.parallel != 0:
             shipping.pack(plan.cargo())  # what cannot be sent is refused before there is a folder
         name = plan.settings.get("name") or plan.settings.get("env", "id")

@@ -19,12 +19,14 @@ from rollick.placement.tasks import Needs
 from rollick.runs.metrics_log import EVAL_PREFIX
 from rollick.runs.storage import uris
 from rollick.training import resolve, search_spaces
+from rollick.training.config import Config
 from rollick.training.idle_keys import idle_in_tune
 from rollick.training.implied_workers import is_launched
 from rollick.training.layers import Layer
 from rollick.training.resuming import fixed_keys
 from rollick.training.run_trust import needing_trust
 from rollick.training.search_spaces import RANGES
+from rollick.training.stopping import refuse_idle_training
 from rollick.workflows.reporting.settings import Settings, differing, flat
 from rollick.workflows.scoring import SELF_PLAYS_REWARD, task_of
 from rollick.workflows.tuning.config import TuneConfig
@@ -114,6 +116,11 @@ class Plan:
 
     def _task_at(self, choice: Choice) -> Settings:
         return task_of(flat(self.space.settings_at(choice).values), self.config.metric)
+
+    def refuse_idle_points(self) -> None:
+        """For a new sweep only, since a stored one cannot change the keys in question."""
+        for probe in () if self.config.function else self.space.probes():
+            refuse_idle_training(Config.model_validate(self.config_at(probe)))
 
     @functools.cached_property
     def task_keys(self) -> list[str]:
