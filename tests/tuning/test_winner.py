@@ -59,7 +59,7 @@ def test_a_search_by_scores_that_do_not_compare_is_refused(settings, words):
 def make_format_1(**tune_keys):
     """Rewrites the sweep as that format had it."""
     record = record_of("sweep") | {"format": 1}
-    del record["has_logged_metric"], record["stops_unscored"]
+    del record["has_logged_metric"], record["first_format"]
     for point in record["points"]:
         del point["task"]
     Path("sweep/sweep.json").write_text(json.dumps(record))

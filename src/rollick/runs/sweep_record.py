@@ -101,8 +101,8 @@ class SweepRecord(_Entry):
     mode: Literal["max", "min"]
     has_logged_metric: bool = False
     """Whether any trial has."""
-    stops_unscored: bool = False
-    """Whether ASHA ranks a point last at a rung where it has no score, as it did in format 1."""
+    first_format: int = checkpoint.FORMAT
+    """That in which it began. It keeps the meaning that it had then."""
     points: list[PointEntry] = Field(default_factory=list)
 
     @property
@@ -157,7 +157,7 @@ def read_sweep_record(sweep: Place) -> SweepRecord:
     else:
         if record.format == 1:
             record.has_logged_metric = any(own is not None for _, trial in record.all_trials() for own in trial.scores)
-            record.stops_unscored = True
+            record.first_format = 1
         numbers = {point.number for point in record.points}
         parents = [(point.parent, point.number) for point in record.points if point.parent is not None]
         if len(numbers) == len(record.points) and all(parent in numbers and parent < own for parent, own in parents):

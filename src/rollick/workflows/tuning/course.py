@@ -44,6 +44,7 @@ class Course:
         """What the trials log instead of the metric."""
         # Whoever resumes after the halt has seen it, and expects the metric from later trials.
         self._may_halt = not any(trial.scores for _, trial in self.record.all_trials())
+        self._may_halt &= plan.settings.get("eval", "allow_missing") is not True
         for point in self.record.points:
             point.task = plan.task_number(Choice(point.branch, point.values))
         present = [path.name.partition("-")[0] for path in (folder.path / TRIALS).glob("[0-9]*-seed*")]

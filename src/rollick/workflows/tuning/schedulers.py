@@ -45,7 +45,7 @@ class Halving(Scheduler):
         alive = [point for point in record.points if point.status != "failed"]
         for rung in range(len(self.stages) - 1):
             arrived = [point for point in alive if point.has_completed(rung)]
-            if not record.stops_unscored:
+            if record.first_format > 1:
                 # A rung may come before any episode has ended, and the best policy may have the longest episodes.
                 for point in arrived:
                     if point.score_at(rung) is None:
