@@ -102,6 +102,11 @@ class Hooks:
             if callback.trainer is trainer:
                 callback.trainer = None
 
+    @property
+    def can_log(self) -> bool:
+        """Whether any callback is called in training, and so may log a metric."""
+        return bool(self.on_episode_end or self.on_iteration or self.on_checkpoint)
+
     def logged_means(self) -> dict[str, float]:
         return {name: sum(values) / len(values) for name, values in self.logged.items()}
 

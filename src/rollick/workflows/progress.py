@@ -12,6 +12,7 @@ from rollick.runs.metrics_log import Metrics
 from rollick.training.config import StopConfig
 from rollick.training.presets import ANY_ENV
 from rollick.training.selfplay.league import League
+from rollick.training.stopping import warm_ups
 from rollick.training.stored_config import config_text
 from rollick.training.trainer import Trainer
 from rollick.workflows.console import duration, is_terminal, number, say, short_path, sparkline
@@ -186,6 +187,7 @@ class Progress:
             say("  train on:     rollick.resume(run, {...}, env=your_factory)")
             return
         least = 1000 if self._trainer.parts.is_offline else 100_000
+        least = max([least, *(2 * steps for steps in warm_ups(run.config).values())])
         more = "" if run.stopped_by == "interrupt" else f" stop.steps={max(2 * metrics['steps'], least)}"
         ending = "@best" if self._evaluated else "" if run.config.env else " env=ENV"
         say(f"  evaluate it:  rollick eval {place}{ending}")

@@ -8,7 +8,7 @@ from rollick.base.errors import RollickError
 from rollick.training.callbacks import Callback
 from rollick.training.given import Overrides, Source
 from rollick.training.interrupts import Interrupts, Terminated, exception_for, exits_as_failures
-from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_nothing_is_learned
+from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_time_ended_the_warm_up
 from rollick.training.trainer import Trainer
 from rollick.workflows import console
 from rollick.workflows.convert import in_own_terms
@@ -100,9 +100,8 @@ def _rescue(trainer: Trainer) -> str | None:
 
 def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
     """Steps until a limit or a signal, saving on the way and at the end. Returns what stopped it."""
-    config, awaited = trainer.config, AwaitedMetrics(trainer.config, trainer.metrics)
-    if not trainer.stopped_by:
-        warn_if_nothing_is_learned(config, trainer.metrics["steps"])
+    config = trainer.config
+    awaited = AwaitedMetrics(config, trainer.metrics, trainer.changes, has_callbacks=trainer._hooks.can_log)
     trainer.catch_up()
     progress.note_evaluation(trainer.metrics)
     while True:
@@ -117,4 +116,6 @@ def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
     trainer._finish()
     if trainer.checkpoint is None:
         trainer.save()
+    if stopped_by == "seconds":
+        warn_if_time_ended_the_warm_up(config, trainer.metrics)
     return "interrupt" if interrupts.requested() or not stopped_by else stopped_by
