@@ -6,19 +6,19 @@ from typing import Any
 
 from rollick.base import yaml_text
 from rollick.base.errors import InputError
-from rollick.base.passwords import HIDDEN, may_hold_secrets, without_secrets
+from rollick.base.passwords import may_hold_secrets, without_secrets
 from rollick.base.secret_values import filled_in, missing_secrets
 
 
-def _values(data: bytes) -> Any:
-    return yaml_text.parse(data.decode(errors="replace"), "The stored config").value
+def _parse(data: bytes) -> yaml_text.Document:
+    return yaml_text.parse(data.decode(errors="replace"), "The stored config")
 
 
 def shared_form(data: bytes) -> bytes:
     """The same bytes, unless they hold a secret."""
     if not may_hold_secrets(data.decode(errors="replace")):  # parsing is slow
         return data
-    values = _values(data)
+    values = _parse(data).value
     shared = without_secrets(values)
     # As text, since NaN does not equal itself.
     return data if repr(shared) == repr(values) or not isinstance(shared, dict) else yaml_text.dump(shared).encode()
@@ -41,8 +41,9 @@ def with_local_secrets(shared: Any, local: Path) -> Any:
 
 def local_form(data: bytes, local: Path) -> bytes:
     """A config that was fetched to replace the file `local`, with the secrets that this has for it."""
-    if HIDDEN.encode() in data:
-        with suppress(InputError):
-            if isinstance(values := _values(data), dict):
-                return yaml_text.dump(with_local_secrets(values, local)).encode()
+    with suppress(InputError):
+        document = _parse(data)
+        # Format 1 stored the texts None and NaN without quotes, and the folder may no longer tell its format.
+        if isinstance(document.value, dict) and (document.unquoted or missing_secrets(document.value)):
+            return yaml_text.dump(with_local_secrets(document.value, local)).encode()
     return data

@@ -39,13 +39,15 @@ def from_file(path: Path, document: yaml_text.Document | None = None) -> Layer:
 
 
 def _is_stored_in_format_1(path: Path) -> bool:
+    """Any record beside it may tell, since run.json takes on the present format as soon as it is written."""
     if path.name not in (checkpoint.CONFIG, sweep_record.SETTINGS):
         return False
     for pattern in (checkpoint.MANIFEST, RECORD, SWEEP_RECORD, f"{CHECKPOINTS}/*/{checkpoint.MANIFEST}"):
         for record in path.parent.glob(pattern):
             with suppress(ValueError, LookupError, TypeError, RecursionError):
                 data = checkpoint.read_sized(record.parent, record.name, 0, sweep_record.MAX_BYTES)
-                return bool(json.loads(data)["format"] == 1)
+                if json.loads(data)["format"] == 1:
+                    return True
     return False
 
 
