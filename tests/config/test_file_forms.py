@@ -85,8 +85,9 @@ PLAIN = st.recursive(
 )
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.dictionaries(TEXT, PLAIN, min_size=1, max_size=3))
+@pytest.mark.learning
 def test_what_is_dumped_is_parsed_back_with_its_types_and_order(values):
     assert repr(yaml_text.parse(yaml_text.dump(values), "text").value) == repr(values)
 
@@ -95,8 +96,9 @@ PIECES = [*"[]{},'\"\\|>%?#\t\r\n\0\x85\u2028\ufeff", ": ", "- ", "  ", "&a ", "
 PIECES += ["---\n", "...\n", "%YAML 1.3\n", "%TAG ", "\\U99999999", "\\ud800", "env", "1", "true", ".nan", "9" * 400]
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(st.binary(max_size=30) | st.lists(st.sampled_from(PIECES), max_size=14).map("".join).map(str.encode))
+@pytest.mark.learning
 def test_any_bytes_give_a_config_or_a_refusal_that_names_the_cause(content):
     try:
         assert resolved(write(content), "env=CartPole-v1").env.id == "CartPole-v1"

@@ -40,6 +40,7 @@ def test_a_key_is_named_until_it_has_an_effect(key, value, beside, mend):
     assert idle(beside | {key: value} | mend) == []
 
 
+@pytest.mark.learning
 def test_no_preset_and_no_stored_config_causes_a_warning():
     for env, algo, _ in (preset for preset in all_presets() if not preset[0].startswith("rollick/")):
         plan = plan_new_run(env, {"algo": algo} | ({"data": "a.csv"} if algo in ("bc", "iql") else {}), False)

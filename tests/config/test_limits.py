@@ -39,6 +39,7 @@ FILES = {
 
 
 @pytest.mark.parametrize("kind", FILES)
+@pytest.mark.learning
 def test_a_file_past_a_limit_is_refused(kind):
     text, limit = FILES[kind]
     assert limit in _refusal(write(START + text))

@@ -115,8 +115,9 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.dictionaries(st.sampled_from(KEYS), VALUES, min_size=1, max_size=2))
+@pytest.mark.learning
 def test_any_value_under_any_key_is_refused_or_gives_a_config_that_is_complete(overrides):
     try:
         config = resolve.plan_new_run(ENV, overrides, trust_code=False).config

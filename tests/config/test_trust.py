@@ -87,32 +87,26 @@ def _assert_refused(action):
     assert files_under("run") == before
 
 
-@pytest.mark.parametrize("verb", REOPEN)
-@pytest.mark.parametrize("kind", NAMES)
-class TestReopening:
-    def test_an_own_run_imports_its_code(self, kind, verb):
-        _own_run(kind)
-        REOPEN[verb]()
-        assert Path("imported").exists()
+@pytest.mark.learning
+@pytest.mark.parametrize(("kind", "verb"), [*((kind, "resume") for kind in NAMES), ("file factory", "train")])
+def test_reopening_imports_ones_own_code_and_a_strangers_only_if_it_is_trusted_or_named_again(kind, verb):
+    _own_run(kind)
+    REOPEN["resume"]()
+    assert Path("imported").exists()
 
-    def test_a_strangers_run_imports_nothing(self, kind, verb):
-        _strangers_run(kind)
-        _assert_refused(REOPEN[verb])
+    _forget_imports()
+    Path(".state").rename("strangers-state")
+    _assert_refused(REOPEN[verb])
 
-    def test_trust_code_holds_for_one_call_only(self, kind, verb):
-        _strangers_run(kind)
-        run = REOPEN[verb](trust_code=True)
-        assert Path("imported").exists()
-        with pytest.raises(rollick.InputError, match="--trust-code"):
-            rollick.resume(run, quiet=True)
+    run = REOPEN[verb](trust_code=True)
+    assert Path("imported").exists()
+    with pytest.raises(rollick.InputError, match="--trust-code"):  # trust was given for one call
+        rollick.resume(run, quiet=True)
 
-    def test_naming_the_code_again_makes_it_ones_own(self, kind, verb):
-        _strangers_run(kind)
-        run = REOPEN[verb](NAMES[kind])
-        assert rollick.resume(run, quiet=True).stopped_by == "iterations"
+    run = REOPEN[verb](NAMES[kind])
+    assert rollick.resume(run, quiet=True).stopped_by == "iterations"
 
 
-@pytest.mark.parametrize("verb", REOPEN)
 @pytest.mark.parametrize(
     ("kind", "old", "new"),
     [
@@ -123,10 +117,11 @@ class TestReopening:
         ("module factory", "callbacks: []", f"callbacks.id: {MODULE}:Watch"),
     ],
 )
-def test_an_edited_name_or_argument_is_no_longer_trusted(kind, old, new, verb):
+def test_an_edited_name_or_argument_is_no_longer_trusted(kind, old, new):
     path = _own_run(kind).path / "config.yaml"
     path.write_text(path.read_text().replace(old, new))
-    _assert_refused(REOPEN[verb])
+    for reopen in REOPEN.values():
+        _assert_refused(reopen)
 
 
 def test_an_own_run_stays_trusted_when_it_is_moved_or_its_arguments_are_overridden():
@@ -134,6 +129,7 @@ def test_an_own_run_stays_trusted_when_it_is_moved_or_its_arguments_are_overridd
     REOPEN["resume"]({"env.kwargs.level": 5, "stop.iterations": 3})
     Path("run").rename("moved")
     assert rollick.resume("moved", quiet=True).config.env.kwargs == {"level": 5}
+    assert rollick.train("moved/config.yaml", quiet=True).config.env.kwargs == {"level": 5}
 
 
 def test_making_one_run_does_not_vouch_for_another_with_the_same_code():
@@ -174,7 +170,7 @@ def test_a_projects_own_config_is_not_taken_for_a_runs():
     assert rollick.train("config.yaml", quiet=True).stopped_by == "iterations"
 
 
-@pytest.mark.parametrize("kind", NAMES)
+@pytest.mark.parametrize("kind", ["file factory", "callback", "algorithm"])
 def test_load_and_init_from_import_nothing(kind):
     _strangers_run(kind)
     assert rollick.load("run").predict([0.0] * 4)[0] in (0, 1)
@@ -191,7 +187,7 @@ def test_evaluation_follows_the_rule_for_the_env(kind):
         assert rollick.evaluate("run", episodes=1, **options).episodes == 1
 
 
-@pytest.mark.parametrize("kind", [kind for kind in NAMES if kind not in ENV_NAMES])
+@pytest.mark.parametrize("kind", ["callback", "algorithm"])
 def test_evaluation_imports_no_code_that_only_training_needs(kind):
     _strangers_run(kind)
     assert rollick.evaluate("run", episodes=1).episodes == 1

@@ -19,5 +19,5 @@ def served():
 
 @pytest.fixture(scope="module")
 def threaded():
-    with server_thread() as server:
+    with server_thread(max_body_bytes=10**6) as server:
         yield server.url

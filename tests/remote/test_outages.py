@@ -28,6 +28,7 @@ def the_run():
     return path
 
 
+@pytest.mark.process
 def test_a_server_that_is_killed_between_applying_and_replying_changes_nothing():
     with ExitStack() as stack:
         doomed = stack.enter_context(server_process([sys.executable, "-m", "support.remote_doomed", "serve-learner"]))
@@ -49,6 +50,7 @@ def test_a_server_that_is_killed_between_applying_and_replying_changes_nothing()
 
 
 @pytest.mark.parametrize("settings", [PPO, IMPALA, APEX], ids=["ppo", "impala", "apex"])
+@pytest.mark.learning
 def test_lost_cut_and_late_replies_apply_nothing_twice(settings, threaded):
     answers = []
 
@@ -63,6 +65,7 @@ def test_lost_cut_and_late_replies_apply_nothing_twice(settings, threaded):
     assert_same_learning(run, train(settings, 4))
 
 
+@pytest.mark.learning
 def test_a_server_that_hangs_is_asked_again(threaded):
     release = threading.Event()
 
@@ -87,6 +90,7 @@ def test_a_server_that_hangs_is_asked_again(threaded):
     ],
     ids=["two policies", "prioritised", "impala", "bc"],
 )
+@pytest.mark.learning
 def test_a_server_that_stays_away_leaves_the_last_whole_iteration(settings, answered, threaded):
     write_steps()
     with (
@@ -103,6 +107,7 @@ def test_a_server_that_stays_away_leaves_the_last_whole_iteration(settings, answ
 
 
 @pytest.mark.parametrize("hangs", [False, True])
+@pytest.mark.learning
 def test_ctrl_c_ends_the_wait_with_a_checkpoint(hangs, threaded, monkeypatch):
     monkeypatch.setattr(session, "_LEAST_GRACE_SECONDS", 0.1)
     release = threading.Event()
@@ -122,9 +127,9 @@ def test_ctrl_c_ends_the_wait_with_a_checkpoint(hangs, threaded, monkeypatch):
     assert learned(*the_run().glob("checkpoints/*")) == learned(train(PPO, 2))
 
 
-def test_divergence_on_the_server_is_divergence_here(served):
+def test_divergence_on_the_server_is_divergence_here(threaded):
     with pytest.raises(Diverged, match=r"Learning diverged.*Lower algo\.lr"):
-        train(PPO | {"algo.lr": 1e30, "net.activation": "relu"}, 5, served)
+        train(PPO | {"algo.lr": 1e30, "net.activation": "relu"}, 5, threaded)
 
 
 def test_no_server_at_the_start_is_bad_input_and_leaves_no_folder():

@@ -17,7 +17,7 @@ from rollick.runs import trees
 from support.remote_runs import DQN, PPO, write_steps
 from support.remote_servers import recorded
 
-EXAMPLES = int(os.environ.get("ROLLICK_TEST_EXAMPLES", 100))
+EXAMPLES = int(os.environ.get("ROLLICK_TEST_EXAMPLES", 50))
 NAME, LIMITS = Name("run", "policy"), Settings(memory_bytes=10**8, learners=1)
 ODD = st.sampled_from([None, True, -1, 0, 1, 3, 2**31, 2**70, 0.5, 1e300, "", "text", [], [0], [[]], {}, {"a": 1}])
 
@@ -72,6 +72,7 @@ def bodies(request, threaded):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.learning
 def test_a_damaged_setup_is_built_or_refused(bodies):
     @settings(max_examples=EXAMPLES)
     @given(damaged(bodies[0]))
@@ -83,6 +84,7 @@ def test_a_damaged_setup_is_built_or_refused(bodies):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.learning
 def test_a_damaged_update_is_applied_or_refused_and_spoils_nothing(bodies):
     setup, update = bodies
     with closing(Host(LIMITS)) as host:

@@ -19,12 +19,11 @@ from rollick.placement.remote.errors import STATUSES
 from rollick.placement.remote.host import Host, Settings
 from rollick.placement.remote.server import Server
 from support import network_modules
-from support.command import TESTS, rollick_command
+from support.command import TESTS, call_command
 from support.remote_runs import APEX, PPO, learned, train, write_steps
 from support.remote_servers import TOKEN, ask, recorded, refusal_in, relay_to, server_thread
 from support.run_tools import resume
 
-pytestmark = pytest.mark.xdist_group("served")
 LEARNER = "/v1/runs/test/policies/default"
 UPDATES = f"{LEARNER}/updates"
 PAGE = (TESTS.parent / "docs/remote_learner.md").read_text(encoding="utf-8")
@@ -42,10 +41,10 @@ def head_only(url, *lines):
         return link.makefile("rb").readline()
 
 
-def test_a_bad_token_is_refused_before_the_body_is_read(served, monkeypatch):
+def test_a_bad_token_is_refused_before_the_body_is_read(threaded, monkeypatch):
     for token in (None, "wrong", TOKEN[:-1], TOKEN + "é"):
-        assert refusal_in(ask(served, "GET", "/v1", token=token)) == (401, "unauthorized")
-    assert b" 401 " in head_only(served, "Content-Length: 1000", "Expect: 100-continue")
+        assert refusal_in(ask(threaded, "GET", "/v1", token=token)) == (401, "unauthorized")
+    assert b" 401 " in head_only(threaded, "Content-Length: 1000", "Expect: 100-continue")
     monkeypatch.setenv("ROLLICK_LEARNER_TOKEN", "another-secret")
     with pytest.raises(rollick.InputError, match=r"refuses the token\. Set ROLLICK_LEARNER_TOKEN"):
         train(PPO, 1, served)
@@ -63,21 +62,21 @@ def test_the_token_does_not_go_to_the_server_that_a_strangers_run_names(threaded
         assert resume(run, 2, {"learner.url": relay.url}).metrics["remote/requests"] == 1
 
 
-def test_an_oversized_body_is_refused_before_it_is_read(served):
+def test_an_oversized_body_is_refused_before_it_is_read(threaded):
     token = f"Authorization: Bearer {TOKEN}"
-    assert b" 413 " in head_only(served, token, "Content-Length: 1000001")
-    assert b" 411 " in head_only(served, token, "Transfer-Encoding: chunked")
-    assert b" 400 " in head_only(served, token, "Content-Length: -1")
-    assert refusal_in(ask(served, "POST", UPDATES, bytes(8 * 10**6))) == (413, "too_large")
+    assert b" 413 " in head_only(threaded, token, "Content-Length: 1000001")
+    assert b" 411 " in head_only(threaded, token, "Transfer-Encoding: chunked")
+    assert b" 400 " in head_only(threaded, token, "Content-Length: -1")
+    assert refusal_in(ask(threaded, "POST", UPDATES, bytes(8 * 10**6))) == (413, "too_large")
     with pytest.raises(rollick.InputError, match="--max-body-mb allows 1,000,000"):
         train(PPO | {"net.hidden": [256, 256]}, 1, served)
 
 
-def test_a_wrong_shape_is_refused_and_harms_no_later_update(served):
-    setup, (first, second) = recorded(PPO, served, 2)
-    assert ask(served, "PUT", LEARNER, setup)[0] == 200
-    assert refusal_in(ask(served, "POST", UPDATES, second)) == (409, "state_mismatch")
-    assert ask(served, "POST", UPDATES, first)[0] == 200
+def test_a_wrong_shape_is_refused_and_harms_no_later_update(threaded):
+    setup, (first, second) = recorded(PPO, threaded, 2)
+    assert ask(threaded, "PUT", LEARNER, setup)[0] == 200
+    assert refusal_in(ask(threaded, "POST", UPDATES, second)) == (409, "state_mismatch")
+    assert ask(threaded, "POST", UPDATES, first)[0] == 200
     tensors = messages.tensors_of(second)
     for name, wrong in {
         "segment/observation": tensors["segment/observation"][:, :, :3].copy(),
@@ -85,19 +84,19 @@ def test_a_wrong_shape_is_refused_and_harms_no_later_update(served):
         "segment/action": tensors["segment/action"] + 2,
         "segment/length": tensors["segment/length"] + 1,
     }.items():
-        answer = ask(served, "POST", UPDATES, changed(second, tensors={name: wrong}))
+        answer = ask(threaded, "POST", UPDATES, changed(second, tensors={name: wrong}))
         assert refusal_in(answer) == (400, "bad_request") and name.encode() in answer[1]
-    _, given = messages.unpack(messages.UpdateReply, ask(served, "POST", UPDATES, second)[1])
+    _, given = messages.unpack(messages.UpdateReply, ask(threaded, "POST", UPDATES, second)[1])
     assert given["state/weights"].tobytes() == learned(train(PPO, 2))["policy.safetensors"]
-    assert refusal_in(ask(served, "POST", UPDATES, first)) == (409, "stale_update")
-    assert ask(served, "DELETE", LEARNER)[0] == 200
-    assert refusal_in(ask(served, "POST", UPDATES, second)) == (404, "unknown_learner")
-    assert refusal_in(ask(served, "GET", "/v2")) == (404, "not_found")
+    assert refusal_in(ask(threaded, "POST", UPDATES, first)) == (409, "stale_update")
+    assert ask(threaded, "DELETE", LEARNER)[0] == 200
+    assert refusal_in(ask(threaded, "POST", UPDATES, second)) == (404, "unknown_learner")
+    assert refusal_in(ask(threaded, "GET", "/v2")) == (404, "not_found")
 
 
-def test_a_setup_imports_nothing_and_allocates_nothing_huge(served):
+def test_a_setup_imports_nothing_and_allocates_nothing_huge(threaded):
     Path("own.py").write_text(f"open({str(Path('imported').resolve())!r}, 'w').close()")
-    own, (setup, _) = f"{Path('own.py').resolve()}:Own", recorded(PPO, served, 0)
+    own, (setup, _) = f"{Path('own.py').resolve()}:Own", recorded(PPO, threaded, 0)
     message = json.loads(messages.metadata_of(setup, "message"))
     box = message["spaces"]["observation"]
     for section, change, reason in [
@@ -114,11 +113,12 @@ def test_a_setup_imports_nothing_and_allocates_nothing_huge(served):
         ("spaces", {"observation": box | {"shape": [10**6, 10**6]}}, "the spaces have more"),
         ("spaces", {"observation": box | {"dtype": "U400000000"}}, "no type of numbers"),
     ]:
-        status, body = ask(served, "PUT", LEARNER, changed(setup, {section: message[section] | change}))
+        status, body = ask(threaded, "PUT", LEARNER, changed(setup, {section: message[section] | change}))
         assert status in (400, 422) and reason.encode() in body, change
     assert not Path("imported").exists()
 
 
+@pytest.mark.learning
 def test_a_network_that_the_operator_allows_learns_the_same():
     name = f"{network_modules.__file__}:Features"
     with server_thread(allowed=[name]) as server:
@@ -144,8 +144,8 @@ def test_without_a_token_it_listens_on_loopback_only(monkeypatch):
             Server((name, 0), Host(Settings(1, 1)), None, 1, 1)
 
 
-def test_the_command_names_a_port_that_is_taken(served):
-    done = rollick_command("serve-learner", "--port", urlsplit(served).port, status=2)
+def test_the_command_names_a_port_that_is_taken(threaded):
+    done = call_command("serve-learner", "--port", urlsplit(threaded).port, status=2)
     assert "Try another --host or --port" in done.stderr and TOKEN not in done.stderr
 
 
@@ -177,6 +177,7 @@ def test_a_url_that_ends_with_the_protocols_path_gets_its_mend(threaded):
         train(PPO, 1, f"{threaded}/v1")
 
 
+@pytest.mark.learning
 def test_the_page_lists_every_option_metric_and_tensor(threaded):
     write_steps()
     names = {f"--{name.replace('_', '-')}" for name in inspect.signature(serve_learner).parameters}

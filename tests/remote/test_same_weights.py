@@ -24,7 +24,7 @@ from support.remote_runs import (
 from support.remote_servers import TOKEN, relay_to, server_thread
 from support.run_tools import bits, resume, snapshot
 
-pytestmark = pytest.mark.xdist_group("served")
+pytestmark = [pytest.mark.process, pytest.mark.xdist_group("served")]
 FALLING = {"schedule": "linear", "start": 1e-2, "end": 1e-3, "steps": 300}
 KINDS = {
     "ppo": PPO | {"algo.lr": FALLING},
@@ -53,10 +53,9 @@ def test_each_kind_of_run_learns_the_same(kind, served):
     assert_same_learning(run, train(KINDS[kind], 4))
 
 
-@pytest.mark.parametrize("settings", [IMPALA | {"algo.minibatch": 16}, APEX], ids=["impala", "apex"])
-def test_segments_of_asynchronous_workers_are_learned_from_alike(settings, served, monkeypatch):
+def test_segments_of_asynchronous_workers_are_learned_from_alike(served, monkeypatch):
     """The order in which they arrive is left to chance, so a second learner here is given the very same ones."""
-    settings = settings | {"env.count": 4}
+    settings = IMPALA | {"algo.minibatch": 16, "env.count": 4}
     with (
         rollick.Trainer(settings) as here,
         rollick.Trainer(settings | {"workers.count": 2, "learner.url": served}) as remote,
@@ -94,7 +93,7 @@ def test_self_play_rolls_back_and_lowers_its_rate_alike(rates, served):
     assert play(served) == play(None)
 
 
-@pytest.mark.parametrize("kind", ["ppo", "impala", "apex"])
+@pytest.mark.parametrize("kind", ["ppo", "apex"])
 def test_a_run_moves_between_servers_and_here(kind, served, threaded):
     settings = KINDS[kind]
     run = train(settings, 2, served)

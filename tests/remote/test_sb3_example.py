@@ -14,7 +14,7 @@ from support.remote_runs import PPO, learned, train
 from support.remote_servers import SB3, ask, recorded, refusal_in, relay_to, server_process
 from support.run_tools import resume
 
-pytestmark = pytest.mark.xdist_group("sb3_learner")
+pytestmark = pytest.mark.process
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,6 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
-from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import DummyVecEnv
 
 import rollick
 from support.run_envs import Paying, Walk
@@ -62,6 +60,7 @@ def test_using_a_policy_leaves_it_as_it_is():
 
 
 @pytest.mark.parametrize("normalised", [True, False])
+@pytest.mark.learning
 def test_values_are_in_the_units_of_the_shaped_reward(normalised):
     settings = {"env.kwargs": {"pay": 4.0, "length": 2}, "algo.reward.scale": 0.5, "algo.gamma": 0.5}
     run = train(100, settings | {"algo.normalize_values": normalised, "algo.lr": 0.01}, Paying)
@@ -77,7 +76,11 @@ def test_an_observation_that_does_not_fit_is_refused(observation):
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+@pytest.mark.learning
 def test_stable_baselines3_evaluates_the_policy(name):
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
     policy, envs = rollick.load(train(2, env=name)), DummyVecEnv([lambda: gymnasium.make(name)] * 2)
     envs.seed(7)
     returns, _ = evaluate_policy(policy, envs, n_eval_episodes=2, return_episode_rewards=True, warn=False)
@@ -93,6 +96,7 @@ def test_stable_baselines3_evaluates_the_policy(name):
     assert sorted(returns) == pytest.approx(sorted([play(7), play(8)]), rel=1e-5)
 
 
+@pytest.mark.process
 def test_loading_needs_neither_torch_nor_the_runs_code():
     run = train(1, {"net.backend": "torch", "callbacks": ["support.run_plugins:Counting"]}, Walk)
     script = "import rollick, sys; rollick.load(sys.argv[1]).predict([0, 0]); print(*sys.modules)"
