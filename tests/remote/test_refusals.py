@@ -47,7 +47,7 @@ def test_a_bad_token_is_refused_before_the_body_is_read(threaded, monkeypatch):
     assert b" 401 " in head_only(threaded, "Content-Length: 1000", "Expect: 100-continue")
     monkeypatch.setenv("ROLLICK_LEARNER_TOKEN", "another-secret")
     with pytest.raises(rollick.InputError, match=r"refuses the token\. Set ROLLICK_LEARNER_TOKEN"):
-        train(PPO, 1, served)
+        train(PPO, 1, threaded)
     assert not Path("runs").exists()
 
 
@@ -69,7 +69,7 @@ def test_an_oversized_body_is_refused_before_it_is_read(threaded):
     assert b" 400 " in head_only(threaded, token, "Content-Length: -1")
     assert refusal_in(ask(threaded, "POST", UPDATES, bytes(8 * 10**6))) == (413, "too_large")
     with pytest.raises(rollick.InputError, match="--max-body-mb allows 1,000,000"):
-        train(PPO | {"net.hidden": [256, 256]}, 1, served)
+        train(PPO | {"net.hidden": [256, 256]}, 1, threaded)
 
 
 def test_a_wrong_shape_is_refused_and_harms_no_later_update(threaded):
