@@ -222,7 +222,7 @@ def test_any_settings_give_points_or_a_clear_refusal(written):
     try:
         plan = Plan(reading.from_mapping({"env": "CartPole-v1"}).under(reading.from_mapping(written)), None, None)
         plan.needing_trust()
-        assert all(plan.space.holds(choice) for choice in plan.search.more([]))
+        assert all(plan.space.values_of(choice) == choice.values for choice in plan.search.more([]))
     except InputError:
         pass
 

@@ -9,6 +9,7 @@ import pydantic
 from pydantic import Field
 
 from rollick.base.errors import InputError
+from rollick.base.passwords import without_secrets
 from rollick.runs import checkpoint, files
 from rollick.runs.checkpoint import DamagedCheckpoint
 from rollick.runs.locate import SWEEP_RECORD
@@ -140,7 +141,9 @@ class SweepRecord(_Entry):
         return ((point, trial) for point in self.points for trial in (*point.trials, *point.fresh))
 
     def as_file(self) -> bytes:
-        return files.to_json(self.model_dump()).encode() + b"\n"
+        values = self.model_dump()
+        values |= without_secrets(self.model_extra or {})  # in format 1, the command may hold some
+        return files.to_json(values).encode() + b"\n"
 
 
 def read_sweep_record(sweep: Place) -> SweepRecord:

@@ -11,6 +11,7 @@ from pydantic import Field
 from rollick.base import imports
 from rollick.base.config import Section, validate
 from rollick.base.errors import InputError, did_you_mean
+from rollick.base.passwords import without_secrets
 from rollick.envs.config import EnvConfig
 from rollick.envs.make import ENVS, Factory
 from rollick.envs.registered import import_package_of
@@ -95,7 +96,7 @@ def subjects_of(
     for source in (each for named in sources for each in _each_of(named)):
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         for condition in conditions:
-            shown = {".".join(key): value for key, value in search_spaces.leaves(condition.values)}
+            shown = {".".join(key): value for key, value in search_spaces.leaves(without_secrets(condition.values))}
             chosen, origin, rest, own_factory = _open(source, condition, policy, trust)
             settings = settings_for(origin, rest, factory or own_factory, trust)
             yield Subject(name, chosen, policy is None and name is not None, shown, *settings)

@@ -1,11 +1,14 @@
 """What a report needs of one run. Whatever is damaged becomes a note, so that one run cannot stop the report."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from rollick.base import yaml_text
 from rollick.base.errors import InputError, count_of
+from rollick.base.passwords import without_passwords
 from rollick.runs import checkpoint, locate
 from rollick.runs.folder import read_record, resumes_in
 from rollick.runs.metrics_log import EVAL_PREFIX
@@ -69,14 +72,14 @@ def read_run(place: Place, name: str, most_points: int) -> StoredRun:
     run = StoredRun(place, name)
     record = read_record(place)
     run.status = str(record.get("status") or "unknown")[:40]
-    run.ending = str(record.get("error") or record.get("stopped_by") or "")[:1000]
     try:
-        text = checkpoint.read_sized(place, checkpoint.CONFIG, 0, yaml_text.MAX_BYTES).decode(errors="replace")
-        run.settings = settings.parse(text, checkpoint.CONFIG)
+        run.settings = settings.parse(_config_text(place), checkpoint.CONFIG)
     except StorageError:
         raise
     except InputError:
         pass
+    # After the config was read, so that its secrets are known.
+    run.ending = without_passwords(str(record.get("error") or record.get("stopped_by") or ""))[:1000]
     if not run.settings:
         run.notes.append(f"its {checkpoint.CONFIG} cannot be read, so it is compared with no other run.")
     elif changed := _changed_on_resume(record):
@@ -86,6 +89,14 @@ def read_run(place: Place, name: str, most_points: int) -> StoredRun:
     if run.is_self_play:
         run.ratings = _ratings(place)
     return run
+
+
+def _config_text(run: Place) -> str:
+    """A config.yaml with secrets is closed to other users, who get that of the newest checkpoint."""
+    folder = run
+    if isinstance(run, Path) and (run / checkpoint.CONFIG).exists() and not os.access(run / checkpoint.CONFIG, os.R_OK):
+        folder = next(reversed(locate.list_checkpoints(run).values()), run)
+    return checkpoint.read_sized(folder, checkpoint.CONFIG, 0, yaml_text.MAX_BYTES).decode(errors="replace")
 
 
 def _add_history(run: StoredRun, most_points: int) -> None:

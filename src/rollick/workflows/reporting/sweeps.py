@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rollick.base.passwords import without_secrets
 from rollick.runs.storage.remote_path import Place
 from rollick.runs.sweep_record import PointEntry, SweepRecord, TrialEntry
 from rollick.workflows.reporting.settings import as_text, shortened
@@ -34,7 +35,7 @@ def describe(sweep: Place, record: SweepRecord) -> dict[str, Any]:
         best |= {"fresh_seeds": len(winner.fresh), "fresh_score": score, "fresh_ci95": interval}
         best |= {"evaluation": winner.evaluation}
     facts = {"sweep": str(sweep), "status": record.status, "metric": record.metric, "mode": record.mode}
-    return facts | {"best": best, "points": table_of(record)}
+    return {**facts, **without_secrets({"best": best, "points": table_of(record)})}  # format 1 has secrets in values
 
 
 def for_page(described: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from rollick.algos.registry import find_algorithm
 from rollick.base import imports, yaml_text
 from rollick.base.config import Key, locate, validate
 from rollick.base.errors import InputError, brief, warn
+from rollick.base.secret_values import require_secrets
 from rollick.base.trust import NamedCode
 from rollick.envs.make import Factory, is_unnamed
 from rollick.placement import shipping
@@ -79,6 +80,7 @@ class Plan:
 
     def check(self, *, keeps_its_metric: bool = False) -> None:
         """Refuses, before anything runs, what would make trials fail for their config alone, or rank them wrongly."""
+        require_secrets(self.settings.values)
         name = self.config.function
         if name and not self._function:
             if is_unnamed(name):

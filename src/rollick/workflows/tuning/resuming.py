@@ -4,6 +4,7 @@ from typing import Any
 
 from rollick.base import imports, yaml_text
 from rollick.base.errors import InputError, brief, count_of
+from rollick.base.secret_values import with_secrets_of
 from rollick.envs.make import is_unnamed
 from rollick.runs import checkpoint, metrics_log
 from rollick.runs.folder import read_record, resumes_in
@@ -52,6 +53,7 @@ def refuse_changes(stored: Layer, given: Layer, record: SweepRecord) -> None:
     allowed = [*_MAY_CHANGE, *(() if has_steered else _OF_THE_SCORE)]
     if stored.get("tune", "scheduler") == "pbt":
         allowed.remove("tune.trials")
+    stored = Layer(with_secrets_of(stored.values, given.values))
     for key, value in search_spaces.leaves(given.values):
         name = ".".join(key)
         is_allowed = value == {} or any(f"{name}.".startswith(f"{own}.") for own in allowed)
@@ -64,8 +66,11 @@ def refuse_changes(stored: Layer, given: Layer, record: SweepRecord) -> None:
 
 def check_points(folder: SweepFolder, plan: Plan) -> None:
     """The settings may have been edited, and the record too."""
-    if not all(plan.space.holds(Choice(point.branch, point.values)) for point in folder.record.points):
-        raise InputError(f"{folder.path / SETTINGS} no longer holds this sweep's points. Undo the change to it.")
+    for point in folder.record.points:
+        values = plan.space.values_of(Choice(point.branch, point.values))
+        if values is None:
+            raise InputError(f"{folder.path / SETTINGS} no longer holds this sweep's points. Undo the change to it.")
+        point.values = values
     if plan.search.count < (count := sum(point.parent is None for point in folder.record.points)):
         raise InputError(f"This sweep has chosen {count_of(count, 'point')}, so tune.trials cannot be fewer.")
 
@@ -83,8 +88,9 @@ def check_trials(folder: SweepFolder, plan: Plan) -> None:
             continue
         if not isinstance(used := yaml_text.read_file(run / checkpoint.CONFIG).value, dict):
             continue
-        planned = yaml_text.dump(plan.config_at(Choice(point.branch, point.values)))
-        for change in differences(used, yaml_text.parse(planned, str(settings)).value):
+        text = yaml_text.dump(plan.config_at(Choice(point.branch, point.values)))
+        planned = yaml_text.parse(text, str(settings)).value
+        for change in differences(with_secrets_of(used, planned), planned):
             is_newer = change.key[-1] not in Layer(used).get(*change.key[:-1]) and "kwargs" not in change.key
             is_ignored = change.key[0] in _OF_THE_PLACE or (is_newer and not plan.config.function)
             if not is_ignored and not _is_the_same(change.before, change.after):

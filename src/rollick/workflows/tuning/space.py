@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from rollick.base.config import Key, locate
 from rollick.base.errors import InputError
+from rollick.base.passwords import secrets_in, without_secrets
+from rollick.base.secret_values import missing_secrets
 from rollick.training import reading, search_spaces
 from rollick.training.layers import Layer
 from rollick.training.search_spaces import RANGES, Dimension
@@ -20,7 +22,15 @@ class Choice(NamedTuple):
 
     branch: int
     values: dict[str, Any]
-    """By dotted key."""
+    """By dotted key, and without secrets, since they are stored and shown. `Space.settings_at` puts those back."""
+
+
+def _shown_option(dimension: Dimension, place: int) -> Any:
+    """Options that differ only in a secret are told apart by their number."""
+    shown = without_secrets(dimension.values[place], dimension.key)
+    if missing_secrets(shown, dimension.key) and without_secrets(dimension.values, dimension.key).count(shown) > 1:
+        return f"option {place + 1}"
+    return shown
 
 
 class Axis(NamedTuple):
@@ -37,16 +47,25 @@ class Axis(NamedTuple):
         """A range's ends. Of zipped lists, the first."""
         return list(self.dimensions[0].values)
 
+    @property
+    def has_secrets(self) -> bool:
+        return any(any(secrets_in(own.values, own.key)) for own in self.dimensions)
+
     def at(self, position: Any) -> dict[str, Any]:
         """A position is a number in a range, or a place in a list."""
         if self.kind in RANGES:
             return {self.dimensions[0].name: round(position) if self.kind == "integer" else float(position)}
-        return {own.name: own.values[position] for own in self.dimensions}
+        return {own.name: _shown_option(own, position) for own in self.dimensions}
+
+    def with_secrets_at(self, position: Any) -> dict[str, Any]:
+        return self.at(position) if self.kind in RANGES else {own.name: own.values[position] for own in self.dimensions}
 
     def position_of(self, values: dict[str, Any]) -> Any:
         if self.kind in RANGES:
             return values[self.dimensions[0].name]
-        return next(place for place in range(len(self.values)) if self.at(place).items() <= values.items())
+        forms = (self.at, self.with_secrets_at)  # a record of format 1 has the second
+        places = range(len(self.values))
+        return next(place for form in forms for place in places if form(place).items() <= values.items())
 
     def draw(self, chance: random.Random) -> Any:
         if self.kind not in RANGES:
@@ -79,12 +98,13 @@ class Branch:
             lengths = ", ".join(f"{own.name} has {len(own.values)}" for own in zipped)
             raise InputError(f"{locate(zipped[-1].key, settings.origins)}Zipped lists need one length, but {lengths}.")
         self.axes = [Axis(zipped if own.kind == "zip" else (own,)) for own in found if own not in zipped[1:]]
+        self.axes_with_secrets = [axis for axis in self.axes if axis.has_secrets]
         self.own_values = {".".join(key): value for key, value in search_spaces.leaves(entry.values)}
 
     def values_at(self, positions: list[Any]) -> dict[str, Any]:
         chosen = [axis.at(position) for axis, position in zip(self.axes, positions, strict=True)]
         fixed = {name: value for name, value in self.own_values.items() if not any(search_spaces.dimensions([value]))}
-        return fixed | {name: value for own in chosen for name, value in own.items()}
+        return {**without_secrets(fixed), **{name: value for own in chosen for name, value in own.items()}}
 
 
 def _refuse_if_of_the_whole_sweep(key: Key, settings: Layer) -> None:
@@ -127,15 +147,20 @@ class Space:
                     yield Choice(number, branch.values_at([*first[:place], position, *first[place + 1 :]]))
 
     def settings_at(self, choice: Choice) -> Layer:
-        return reading.with_values(self.branches[choice.branch].settings, choice.values)
+        branch, values = self.branches[choice.branch], dict(choice.values)
+        for axis in branch.axes_with_secrets:
+            values |= axis.with_secrets_at(axis.position_of(choice.values))
+        return reading.with_values(branch.settings, values)
 
-    def holds(self, choice: Choice) -> bool:
-        """For a point that was stored, since sweep.yaml may have been edited."""
+    def values_of(self, choice: Choice) -> dict[str, Any] | None:
+        """Of a point that was stored, without any secrets. None if sweep.yaml has been edited, and lacks the point."""
         if choice.branch >= len(self.branches):
-            return False
+            return None
         branch = self.branches[choice.branch]
         try:
-            positions = [axis.position_of(choice.values) for axis in branch.axes]
-            return branch.values_at(positions) == choice.values
+            values = branch.values_at([axis.position_of(choice.values) for axis in branch.axes])
         except (StopIteration, KeyError, TypeError, ValueError):
-            return False
+            return None
+        varied = {own.name for axis in branch.axes if axis.kind not in RANGES for own in axis.dimensions}
+        stored = {name: values[name] if name in varied else value for name, value in choice.values.items()}
+        return values if without_secrets(stored) == without_secrets(values) else None
