@@ -169,3 +169,12 @@ def test_a_repeated_column_and_parts_that_differ_are_refused(data_format, part):
     save(changed, FOLDER / f"data/0/part-{part}.{data_format}")
     with pytest.raises(InputError, match=f"part-{part}"):
         read(ID)
+
+
+def test_a_signal_that_float32_loses_on_its_offset_is_refused():
+    spaces = Spaces(gym.Box(0, 2e9, (2,), np.float64), PLAIN.action)
+    [episode] = sampled(spaces, [4])
+    episode["observations"][:, 1] = 1.7e9 + np.arange(5) / 4
+    write_minari(spaces, [episode])
+    with pytest.raises(InputError, match=r"observations\[1\] goes from 1700000000\.0 to 1700000001\.0"):
+        read(ID)

@@ -1,5 +1,6 @@
 """A user's CSV or Parquet table: its columns, its episodes and its faults."""
 
+import itertools
 import logging
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from gymnasium import spaces as gym
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollick import InputError
@@ -244,6 +245,8 @@ STYLES = {
 }
 
 
+@pytest.mark.learning
+@settings(max_examples=100)
 @given(
     st.lists(st.integers(2, LIMIT), min_size=1, max_size=12),
     st.sampled_from(sorted(STYLES)),
@@ -279,6 +282,52 @@ def test_ends_can_be_declared_all_alike(marks):
     assert not data.terminated.any() and data.following.observation[:, 0].tolist() == [1, 2, 4, 5]
 
 
+@pytest.mark.parametrize("style", ["episode", "episode step", "episode done", "episode terminated"])
+@pytest.mark.parametrize("cuts", [[3], [5], [4, 6]], ids=str)
+def test_an_episode_that_goes_on_in_the_next_file_ends_as_it_does_in_one(style, cuts):
+    """The second of three episodes reaches the time limit."""
+    episode, step = np.repeat([0, 1, 2], [2, LIMIT, 3]), np.r_[0:2, 0:LIMIT, 0:3]
+    done = np.isin(range(10), [1, 6, 9])
+    marks = {"episode": episode, "step": step, "done": done, "terminated": done & (episode != 1)}
+    table = log(10, **NO_FLAGS) | {name: marks[name] for name in style.split()}
+    paths = [
+        write_table(f"{start}.csv", {name: cells[start:stop] for name, cells in table.items()})
+        for start, stop in itertools.pairwise([0, *cuts, 10])
+    ]
+    data = read(paths, PLAIN, ends=LIMIT)
+    assert data.inputs.observation[data.terminated, 0].tolist() == [1, 9]
+    assert_same(data, read(write_table("whole.csv", table), PLAIN, ends=LIMIT))
+
+
+def test_files_are_joined_unless_the_config_says_otherwise():
+    ids = {"a.csv": [0.0, 1.0, 1.0], "b.parquet": [1, 2, 2]}
+    paths = [write_table(name, log(3, **NO_FLAGS, episode=own)) for name, own in ids.items()]
+    ends = [read(paths, PLAIN, ends="terminated", join_files=flag).terminated for flag in (True, False)]
+    assert [np.flatnonzero(own).tolist() for own in ends] == [[0, 3, 5], [0, 2, 3, 5]]
+
+
+@pytest.mark.parametrize("marks", [{}, {"step": range(3)}], ids=["ids", "steps"])
+def test_files_of_one_episode_each_may_give_it_the_same_id(marks):
+    paths = [write_table(name, log(3, **NO_FLAGS, episode=[0] * 3, **marks)) for name in ("a.csv", "b.csv")]
+    assert read(paths, PLAIN, ends="terminated").terminated.tolist() == [False, False, True] * 2
+
+
+@both_formats
+@pytest.mark.parametrize("signal", [0.25, 1], ids=["floats", "integers"])
+def test_a_signal_that_float32_loses_on_its_offset_is_refused(path, signal):
+    table = log(observation_1=[1_700_000_000 + signal * index for index in range(6)])
+    with pytest.raises(InputError, match=rf"{path}, observation_1 goes from 1700000000\.0 to .*round_observations"):
+        read(write_table(path, table), PLAIN)
+    assert read(path, PLAIN, round_observations=True).inputs.observation[:, 1].tolist() == [1.7e9] * 6
+
+
+def test_an_offset_is_no_fault_if_the_value_is_constant_or_moves_far_in_all_the_files():
+    early = write_table("a.csv", log(observation_0=[1.7e9] * 6, observation_1=1.7e9 + np.arange(6)))
+    late = write_table("b.csv", log(observation_0=[1.7e9] * 6, observation_1=1.8e9 + np.arange(6)))
+    assert len(read([early, late], PLAIN).action) == 12
+
+
+@pytest.mark.learning
 @both_formats
 def test_memory_does_not_grow_with_the_file(path, monkeypatch):
     monkeypatch.setattr(values, "CHUNK_BYTES", 2**14)
@@ -331,6 +380,7 @@ def test_a_mistake_in_the_config_names_its_key(keys, message):
         validate(DataConfig, {"path": "a.csv"} | keys, {}, ("data",))
 
 
+@pytest.mark.process
 def test_without_pyarrow_the_reader_imports_and_names_the_extra():
     code = """
 import sys

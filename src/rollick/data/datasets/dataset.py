@@ -10,6 +10,7 @@ from rollick.data.datasets.columns import Columns
 from rollick.data.datasets.config import DataConfig
 from rollick.data.datasets.locate import open_files
 from rollick.data.datasets.minari import MinariDataset, MinariReader
+from rollick.data.datasets.ranges import Ranges
 from rollick.data.datasets.source import Chunk, Source
 from rollick.data.datasets.table_file import TableFile
 from rollick.data.datasets.tables import Table, declared_actions, infer_spaces
@@ -35,12 +36,17 @@ class Dataset(Source):
                     f"data.actions describes {summary(declared.action)}, but the {'env' if spaces else 'dataset'} "
                     f"has {summary(self.spaces.action)}. Leave data.actions out."
                 )
-        self._readers = [
-            MinariReader(file, self.spaces, outcomes)
-            if isinstance(file, MinariDataset)
-            else Table(file, columns[file], config, self.spaces, outcomes)
-            for file in files
-        ]
+        self._ranges = Ranges(self.spaces)
+        self._may_round = config.round_observations
+        self._readers: list[MinariReader | Table] = []
+        for file in files:
+            if isinstance(file, MinariDataset):
+                self._readers.append(MinariReader(file, self.spaces, outcomes, self._ranges))
+                continue
+            table = Table(file, columns[file], config, self.spaces, outcomes, self._ranges)
+            earlier = self._readers[-1] if self._readers else None
+            if not (config.join_files and isinstance(earlier, Table) and earlier.join(table)):
+                self._readers.append(table)
 
     def _inferred_spaces(self, tables: dict[TableFile, Columns], config: DataConfig) -> Spaces:
         if not tables:
@@ -69,6 +75,8 @@ class Dataset(Source):
             )
         if not total:
             raise InputError(f"{self._name} has no rows.")
+        if not self._may_round:
+            self._ranges.check(self._name)
         if dropped and not self._announced:
             self._announced = True
             logging.getLogger("rollick").info(

@@ -1,5 +1,6 @@
 """Works out where a table's episodes end and what followed each row, across the borders of its batches."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +44,41 @@ def with_next(items: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
         yield previous, None
 
 
+def stretches(files: Iterable[Iterable[Logged]]) -> Iterator[Iterator[Logged]]:
+    """Each file's batches, together with the next file's where an episode goes on in that one."""
+    for _, numbered in itertools.groupby(_with_stretch_numbers(files), key=lambda pair: pair[0]):
+        yield (rows for _, rows in numbered)
+
+
+def _with_stretch_numbers(files: Iterable[Iterable[Logged]]) -> Iterator[tuple[int, Logged]]:
+    number = 0
+    first: Logged | None = None  # the stretch's first batch
+    latest: Logged | None = None
+    for batches in files:
+        for index, rows in enumerate(batches):
+            if index == 0 and not (first and latest and _goes_on(first, latest, rows)):
+                number += 1
+                first = rows
+            latest = rows
+            yield number, rows
+
+
+def _goes_on(first: Logged, latest: Logged, upcoming: Logged) -> bool:
+    """An equal id alone does not show it: files of one episode each may all call it 0."""
+    assert first.episode is not None and latest.episode is not None and upcoming.episode is not None
+    episode = _plain_id(upcoming.episode[0])
+    if _plain_id(latest.episode[-1]) != episode:
+        return False
+    if latest.step is not None and upcoming.step is not None:
+        return bool(upcoming.step[0] > latest.step[-1])
+    return _plain_id(first.episode[0]) != episode
+
+
+def _plain_id(episode: object) -> str:
+    """One file may hold 7 as a number, and the next as the text 7 or 7.0."""
+    return str(episode).removesuffix(".0")
+
+
 def _shifted(array: Array, upcoming: Array | None) -> Array:
     """Each row's successor. A file's last row gets itself."""
     return np.concatenate([array[1:], array[-1:] if upcoming is None else upcoming[:1]])
@@ -60,7 +96,7 @@ def check_following(spaces: Spaces, following: Inputs, ended: Flags, place: Plac
 
 
 class Episodes:
-    """Makes the chunks of one file. A row whose successor is not the next row of these has an end flag set."""
+    """Makes the chunks of one stretch. A row whose successor is not the next row of these has an end flag set."""
 
     def __init__(self, spaces: Spaces, ends: str | int | None, *, has_next_mask: bool) -> None:
         self._spaces, self._ends, self._has_next_mask = spaces, ends, has_next_mask
@@ -83,8 +119,9 @@ class Episodes:
         """The rows as transitions, and which of them are whole."""
         last, skips = np.zeros((2, len(rows.action)), bool)
         if rows.episode is not None:
-            last |= rows.episode != _shifted(rows.episode, upcoming.episode if upcoming else None)
-            last[-1] |= upcoming is None
+            last[:-1] = rows.episode[:-1] != rows.episode[1:]
+            next_id = None if upcoming is None or upcoming.episode is None else _plain_id(upcoming.episode[0])
+            last[-1] = _plain_id(rows.episode[-1]) != next_id
         if rows.step is not None:
             skips |= rows.step + 1 != _shifted(rows.step, upcoming.step if upcoming else None)
         skips[-1] |= upcoming is None

@@ -15,6 +15,7 @@ from rollick.data import nesting
 from rollick.data.datasets import layout
 from rollick.data.datasets.episodes import check_following, with_next
 from rollick.data.datasets.minari_files import INFO_MASK, Steps, arrow_episodes, hdf5_episodes
+from rollick.data.datasets.ranges import Ranges
 from rollick.data.datasets.source import Chunk
 from rollick.data.datasets.table_file import reading
 from rollick.data.datasets.values import Values, encode_action, encode_inputs, rows_per_chunk, without_outcomes
@@ -96,8 +97,9 @@ class MinariDataset:
 class MinariReader:
     dropped = 0
 
-    def __init__(self, dataset: MinariDataset, spaces: Spaces, outcomes: bool) -> None:
+    def __init__(self, dataset: MinariDataset, spaces: Spaces, outcomes: bool, ranges: Ranges) -> None:
         self._dataset, self._spaces, self._outcomes = dataset, spaces, outcomes
+        self._ranges = ranges
         self._seen = {("observations", *part.path): part.space for part in spaces.observations.parts}
         self._acted = {("actions", *path): space for path, space in nesting.leaves(spaces.action, "action")}
         self._masks: dict[nesting.Path, Any] = {}
@@ -131,7 +133,9 @@ class MinariReader:
         return Values(flags, parts[0].place, [column for part in parts for column in part.columns])
 
     def _chunk(self, steps: Steps, *, is_last: bool) -> Chunk:
-        seen = encode_inputs(self._spaces, [steps[path] for path in self._seen], self._mask(steps))
+        parts = [steps[path] for path in self._seen]
+        seen = encode_inputs(self._spaces, parts, self._mask(steps))
+        self._ranges.add(parts)
         inputs = seen.take(slice(-1))
         action = encode_action(self._spaces, [steps[path] for path in self._acted], inputs.mask)
         if not self._outcomes:

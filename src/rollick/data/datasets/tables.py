@@ -12,7 +12,8 @@ from rollick.data import nesting
 from rollick.data.datasets.cells import Batch
 from rollick.data.datasets.columns import Columns
 from rollick.data.datasets.config import ActionsConfig, DataConfig
-from rollick.data.datasets.episodes import Episodes, Logged
+from rollick.data.datasets.episodes import Episodes, Logged, stretches
+from rollick.data.datasets.ranges import Ranges
 from rollick.data.datasets.source import Chunk
 from rollick.data.datasets.table_file import TableFile
 from rollick.data.datasets.values import (
@@ -61,8 +62,12 @@ def infer_spaces(file: TableFile, columns: Columns, actions: ActionsConfig | Non
 class Table:
     """A file and the meaning of its columns, which are all found before any row is read."""
 
-    def __init__(self, file: TableFile, columns: Columns, config: DataConfig, spaces: Spaces, outcomes: bool) -> None:
+    def __init__(
+        self, file: TableFile, columns: Columns, config: DataConfig, spaces: Spaces, outcomes: bool, ranges: Ranges
+    ) -> None:
         self._file, self._spaces, self._ends, self._outcomes = file, spaces, config.ends, outcomes
+        self._ranges = ranges
+        self._later: list[Table] = []
         self._seen = [(part.path, part.space) for part in spaces.observations.parts]
         self._acted = list(nesting.leaves(spaces.action, "action"))
         self._observation = columns.groups("observation", _paths(self._seen), required=True)
@@ -124,24 +129,46 @@ class Table:
                 f"Name a column in data.columns.truncated, episode or next_observation, or {_ENDS}."
             )
 
+    def join(self, later: "Table") -> bool:
+        """Takes over the next file, if an episode that goes on there would otherwise get the wrong kind of end."""
+        has = self._single.keys()
+        ends_by_id = self._ends == "terminated" and not has & {"terminated", "done"}
+        ends_by_length = isinstance(self._ends, int) and "truncated" not in has
+        joins = "episode" in has and (ends_by_id or ends_by_length) and self._roles() == later._roles()
+        if joins:
+            self._later.append(later)
+        return joins
+
+    def _roles(self) -> tuple[object, ...]:
+        return set(self._single), bool(self._following), bool(self._mask), bool(self._next_mask)
+
     def chunks(self) -> Iterator[Chunk]:
-        groups = [*self._observation, *self._action, self._mask, *self._following, self._next_mask]
-        names = list(dict.fromkeys([*(name for group in groups for name in group), *self._single.values()]))
-        batches = self._file.batches(names, rows_per_chunk(self._spaces), [self._single.get("episode", "")])
         if not self._outcomes:
-            for batch in batches:
+            for batch in self._batches():
                 yield without_outcomes(*self._decision(batch))
             return
-        episodes = Episodes(self._spaces, self._ends, has_next_mask=bool(self._next_mask) or not self._mask)
-        yield from episodes.chunks(map(self._logged, batches))
-        self.dropped = episodes.dropped
+        self.dropped = 0
+        files = (map(table._logged, table._batches()) for table in (self, *self._later))
+        for batches in stretches(files):
+            episodes = Episodes(self._spaces, self._ends, has_next_mask=bool(self._next_mask) or not self._mask)
+            yield from episodes.chunks(batches)
+            self.dropped += episodes.dropped
 
-    def _inputs(self, batch: Batch, groups: list[list[str]], mask: list[str]) -> Inputs:
-        parts = _parts(batch, groups, self._seen, "observation")
+    def _batches(self) -> Iterator[Batch]:
+        groups = [*self._observation, *self._action, self._mask, *self._following, self._next_mask]
+        names = list(dict.fromkeys([*(name for group in groups for name in group), *self._single.values()]))
+        return self._file.batches(names, rows_per_chunk(self._spaces), [self._single.get("episode", "")])
+
+    def _inputs(self, batch: Batch, parts: list[Values], mask: list[str]) -> Inputs:
         return encode_inputs(self._spaces, parts, batch.values(mask, (self._spaces.choices,)) if mask else None)
 
+    def _following_inputs(self, batch: Batch) -> Inputs:
+        return self._inputs(batch, _parts(batch, self._following, self._seen, "observation"), self._next_mask)
+
     def _decision(self, batch: Batch) -> tuple[Inputs, Any]:
-        inputs = self._inputs(batch, self._observation, self._mask)
+        parts = _parts(batch, self._observation, self._seen, "observation")
+        inputs = self._inputs(batch, parts, self._mask)
+        self._ranges.add(parts)
         return inputs, encode_action(self._spaces, _parts(batch, self._action, self._acted, "action"), inputs.mask)
 
     def _logged(self, batch: Batch) -> Logged:
@@ -174,10 +201,10 @@ class Table:
         if not self._following:
             return None
         if final is None or not (absent := final & batch.blank(self._following[0][0])).any():
-            return self._inputs(batch, self._following, self._next_mask)
+            return self._following_inputs(batch)
         following = Inputs._make(array.copy() for array in inputs)
         if len(rows := np.flatnonzero(~absent)):
-            overwrite(following, rows, self._inputs(batch.take(rows), self._following, self._next_mask))
+            overwrite(following, rows, self._following_inputs(batch.take(rows)))
         return following
 
 
