@@ -20,6 +20,7 @@ def targets(monkeypatch, tmp_path):
         yield module
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("name", NAMES)
 def test_every_seed_is_accepted_and_can_be_mutated(name, targets, monkeypatch):
     assert tuple(targets.TARGETS) == NAMES

@@ -6,6 +6,7 @@ import rollick
 from rollick.training.presets import ANY_ENV, PRESETS
 from support.command import TESTS
 
+pytestmark = pytest.mark.learning
 TARGETS = {
     ("Acrobot-v1", "ppo"): -90,
     ("CartPole-v1", "ppo"): 475,

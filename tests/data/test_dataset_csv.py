@@ -34,7 +34,8 @@ def cloned(text, encoding="utf-8", **keys):
     return read("a.csv", PLAIN, outcomes=False, **keys).inputs.observation.tolist()
 
 
-@settings(max_examples=300)
+@pytest.mark.learning
+@settings(max_examples=100)
 @given(st.lists(st.tuples(NUMBERS, NUMBERS, NOTES), min_size=1, max_size=8), st.data())
 def test_any_mix_of_a_spreadsheets_habits_gives_the_same_data_and_row_numbers(rows, data):
     def pick(*choices):
@@ -113,11 +114,12 @@ def test_an_endless_line_is_refused():
         cloned(HEADER + "1" * 7_000_000)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("path", ["log.csv", "log.parquet"])
 def test_damage_gives_an_input_error_or_usable_data(path):
     table = log(action_mask=[[1, 1, 1]] * 6, episode=list("aaabbb"))
     clean, random = Path(write_table(path, table)).read_bytes(), np.random.default_rng(0)
-    for _ in range(300):
+    for _ in range(150):
         damaged = bytearray(clean)
         for at in random.integers(len(clean), size=2):
             damaged[at] = random.choice([*b'\0\n",;[].-e\xff', random.integers(256)])

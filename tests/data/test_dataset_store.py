@@ -27,6 +27,7 @@ def dataset(memory_bytes, rows=ROWS, **options):
     return Dataset(Listed(SPACES, rows, memory_bytes), 50, seed=0, **options)
 
 
+@pytest.mark.learning
 @either
 def test_rows_are_whole_and_equally_likely(memory_bytes, tmp_path):
     data, given = dataset(memory_bytes, gamma=0.5, reward=RewardShaping(scale=3)), Listed(SPACES, ROWS).batch
@@ -72,6 +73,7 @@ def test_torch_takes_rows_whose_bytes_are_no_multiple_of_four(rows):
     assert all(len(torch.from_numpy(array)) == rows for array in (*batch.inputs, batch.action))
 
 
+@pytest.mark.learning
 def test_memory_does_not_grow_with_the_data():
     source = Listed(SPACES, 50_000, 100_000)  # 2.8 MB as records
     tracemalloc.start()

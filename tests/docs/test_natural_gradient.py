@@ -17,11 +17,13 @@ def train(env, iterations, **algo):
     return rollick.train(env, settings | {"env.count": 8}, quiet=True)
 
 
+@pytest.mark.learning
 def test_it_credits_a_late_reward_to_the_action_that_earned_it():
     run = train(LateReward, 15, rollout=32, kl=0.02)
     assert run.history[0]["reward_mean"] < 0.7 < 0.9 < run.metrics["reward_mean"]
 
 
+@pytest.mark.learning
 def test_it_learns_cartpole():
     assert rollick.evaluate(train("CartPole-v1", 30), episodes=10).reward_mean > 400
 

@@ -79,6 +79,7 @@ def follow(sample, names):
             pytest.fail(f"Nothing checks a block of {other}. {UNLISTED}")
 
 
+@pytest.mark.service
 @pytest.mark.filterwarnings("ignore:No policy of this run has been promoted")  # other warnings fail the page
 @pytest.mark.filterwarnings("ignore:Cyclopts application invoked without tokens")
 @pytest.mark.parametrize("page", [name for name, samples in SAMPLES.items() if samples])

@@ -56,6 +56,7 @@ POLICIES = {
 }
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("name", POLICIES)
 def test_it_acts_as_predict_does(name):
     *arguments, options = POLICIES[name]
@@ -122,6 +123,7 @@ def test_keys_that_would_share_a_name_are_refused():
         rollick.export(scrambled(Dict({"a": Dict(b=VECTOR), "a.b": VECTOR}), CHOICE), "policy.onnx")
 
 
+@pytest.mark.learning
 @pytest.mark.xdist_group("torch's exporter")
 class TestOwnModules:
     def test_an_encoder_joins_the_other_layers_and_brings_no_path_along(self):

@@ -37,6 +37,7 @@ def batch_of_one(observation):
     return tuple(map(batch_of_one, observation)) if isinstance(observation, tuple) else np.asarray(observation)[None]
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("name", GAMES)
 def test_onnx_runtime_alone_plays_as_predict_does(name):
     source, settings = GAMES[name]
@@ -107,6 +108,7 @@ sys.modules["torch"] = sys.modules["onnxscript"] = None
 """
 
 
+@pytest.mark.process
 def test_the_command_needs_no_torch_and_turns_telemetry_off_before_onnx_runtime_loads():
     write(GUARD, "hidden/sitecustomize.py")
     words = "export", KINDS / "sac", "policy.onnx", "--policy", "default", "--json"
@@ -131,6 +133,7 @@ def test_the_example_of_the_docs_plays(capsys, monkeypatch):
     assert names["done"]
 
 
+@pytest.mark.learning
 @pytest.mark.xdist_group("torch's exporter")
 def test_a_module_of_a_strangers_run_needs_trust():
     write("from torch import nn\ndef Same(space):\n    return nn.Identity()\n", "same.py")

@@ -37,30 +37,18 @@ def start(cache, program=PROGRAM):
     return done.stdout, done.stderr
 
 
-@pytest.fixture
-def first_start(tmp_path):
-    result, notices = start(tmp_path / "cache")
+def test_the_cache_spares_a_second_start_and_only_time_is_lost_if_it_is_damaged_or_cannot_be_written(tmp_path):
+    expected, notices = start(tmp_path / "cache")
     assert "Compiling kernels" in notices
-    return result
-
-
-def test_a_second_start_compiles_nothing(tmp_path, first_start):
-    assert start(tmp_path / "cache") == (first_start, "")
-
-
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_damaged_cache_is_compiled_again_once(tmp_path, first_start, suffix):
-    [path] = tmp_path.rglob(f"*.{suffix}")
-    path.write_bytes(path.read_bytes()[:40])
-    result, notices = start(tmp_path / "cache")
-    assert result == first_start and "Compiling kernels" in notices
-    assert start(tmp_path / "cache") == (first_start, "")
-
-
-def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, first_start):
+    for suffix in ("nbi", "nbc"):
+        [path] = tmp_path.rglob(f"*.{suffix}")
+        path.write_bytes(path.read_bytes()[:40])
+        result, notices = start(tmp_path / "cache")
+        assert result == expected and "Compiling kernels" in notices
+    assert start(tmp_path / "cache") == (expected, "")
     (tmp_path / "file").touch()
     result, notices = start(tmp_path / "file" / "cache")
-    assert result == first_start and "Set ROLLICK_CACHE_DIR" in notices
+    assert result == expected and "Set ROLLICK_CACHE_DIR" in notices
 
 
 def test_a_kernel_of_ones_own_is_kept_until_a_file_beside_it_changes(tmp_path):

@@ -28,6 +28,7 @@ def random_case(seed):
     return pictures, layer, pull
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("width", WIDTHS)
 def test_results_and_gradients_are_torchs(width, monkeypatch):
     monkeypatch.setattr(torch_convolution, "_width", lambda: width)

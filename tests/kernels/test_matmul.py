@@ -95,6 +95,7 @@ def test_transpose_matches_numpy_and_pads_with_zeros(width):
         assert (target[-1] == GUARD).all() and (target[:, -1] == GUARD).all()
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("width", "triple", "processor", "instruction"),
     [

@@ -9,6 +9,8 @@ import pytest
 from rollick.kernels import team
 from rollick.kernels.compiler import inner
 
+pytestmark = pytest.mark.learning  # run_jobs is compiled anew each time
+
 
 @inner
 def count_visit(task, thread, visits, workers, failing):

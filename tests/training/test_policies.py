@@ -31,6 +31,7 @@ def every_bit(run):
     return {name: bits(rollick.load(run, policy=name)) for name in played_by(run)}
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     "settings",
     [
@@ -55,6 +56,7 @@ def test_agents_with_other_spaces_get_their_own_policies_and_learn_together(sett
         rollick.load(run)
 
 
+@pytest.mark.learning
 def test_a_central_critic_knows_what_the_actor_cannot_see():
     def explained(central):
         settings = {"net.central_critic": central, "policies.sender_0.frozen": "random", "env.kwargs.bonus": 5}
@@ -63,6 +65,7 @@ def test_a_central_critic_knows_what_the_actor_cannot_see():
     assert explained(True) > 0.5 > 0.2 > explained(False)
 
 
+@pytest.mark.learning
 def test_a_recurrent_receiver_remembers_what_a_plain_one_forgets():
     def score(net):
         settings = {"env.kwargs.forgets": True, "policies.receiver_0.net": net}
@@ -71,6 +74,7 @@ def test_a_recurrent_receiver_remembers_what_a_plain_one_forgets():
     assert score({"recurrent": "gru", "recurrent_size": 8}) == 1 and score({}) < 0.75
 
 
+@pytest.mark.learning
 def test_an_adversary_learns_against_a_function_or_a_run_that_may_then_go(monkeypatch, tmp_path):
     first = train(HideAndSeek, 10, {"policies.seeker.frozen": f"{FILE}:door_one"})
     assert means_of(rollick.evaluate(first)) == {"default": 1, "seeker": -1}
@@ -86,6 +90,7 @@ def test_an_adversary_learns_against_a_function_or_a_run_that_may_then_go(monkey
         rollick.evaluate(third, env=f"{FILE}:HideAndSeek")
 
 
+@pytest.mark.learning
 def test_policies_take_turns_to_learn():
     settings = {"turns": {"iterations": 2, "order": ["seeker", "hider"]}}
     start, half, whole = (every_bit(run := train(HideAndSeek, iterations, settings)) for iterations in (0, 2, 4))
@@ -107,7 +112,8 @@ def test_a_function_maps_agents_to_policies_and_a_pattern_shares_one():
     )
 
 
-def test_a_run_of_three_algorithms_resumes_repeats_and_takes_the_same_course_on_workers():
+@pytest.mark.learning
+def test_a_run_of_three_algorithms_resumes_and_repeats():
     off_policy = {"warmup": 20, "minibatch": 8, "rollout": 32, "updates_per_step": 0.1}
     settings = {
         "policies": {"b": {"algo": {"name": "dqn", **off_policy}}, "c": {"algo": {"name": "sac", **off_policy}}}
@@ -122,6 +128,10 @@ def test_a_run_of_three_algorithms_resumes_repeats_and_takes_the_same_course_on_
     assert every_bit(train(InTurn, 0, settings | {"init_from": unbroken})) == every_bit(unbroken)
     with pytest.raises(rollick.InputError, match=r"policies\.b\.net\.hidden is \[16\] in this run"):
         resume(resumed, 6, {"policies.b.net.hidden": [4]})
+
+
+@pytest.mark.process
+def test_a_run_with_a_frozen_policy_takes_the_same_course_on_workers():
     one_env = {"policies.seeker.frozen": f"{FILE}:door_one"}
     assert_same_course(train(HideAndSeek, 2, one_env | {"workers.count": 2}), train(HideAndSeek, 2, one_env))
 
@@ -129,6 +139,7 @@ def test_a_run_of_three_algorithms_resumes_repeats_and_takes_the_same_course_on_
 TEAMS = {"policies": {"blue": {"agents": "blue_*"}, "red": {"agents": "red_*"}}}
 
 
+@pytest.mark.learning
 def test_evaluation_seats_new_agents_live_policies_and_teams(tmp_path):
     with rollick.Trainer(Teams, SMALL | TEAMS) as trainer:
         for _ in range(8):
@@ -142,6 +153,7 @@ def test_evaluation_seats_new_agents_live_policies_and_teams(tmp_path):
     assert parquet.read_table("red.parquet")["agent"].to_pylist() == ["red_0", "red_1"] * 40
 
 
+@pytest.mark.learning
 def test_agents_that_change_their_policy_on_resume_start_new_episodes():
     crossed = {"policies": {"blue": {"agents": "*_0"}, "red": {"agents": "*_1"}}}
     with pytest.warns(rollick.RollickWarning, match="their policies"):

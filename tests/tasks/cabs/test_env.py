@@ -11,7 +11,6 @@ from rollick.policies.simple import RandomPolicy, Scripted
 from rollick.tasks.cabs import Cabs, Greedy, Optimal
 from support.cab_benchmark import earnings, scores_of
 
-pytestmark = pytest.mark.xdist_group("cabs")
 RIDES = [(start, end) for start in range(5) for end in range(5) if start != end]
 
 
@@ -25,6 +24,7 @@ def play(env, policy, episodes, **options):
     return list(play_episodes(env, {"own": policy}, Quota(range(episodes)), 0, deterministic=True, **options))
 
 
+@pytest.mark.learning
 def test_every_step_follows_the_rules_and_the_month_ends_at_720_hours(env):
     steps, travel = [], env.world.travel_hours
     for episode in play(env, RandomPolicy(env.spaces), 8, on_step=steps.append):
@@ -46,6 +46,7 @@ def test_every_step_follows_the_rules_and_the_month_ends_at_720_hours(env):
         assert episode.info == totals | {"duration": hours} and totals["hours"] >= 720
 
 
+@pytest.mark.learning
 def test_requests_are_poisson_up_to_15_and_no_ride_is_favoured(env):
     env.paused[:], places, masks = False, [], []
     for first in range(0, 20_000, env.count):
@@ -61,6 +62,7 @@ def test_requests_are_poisson_up_to_15_and_no_ride_is_favoured(env):
         np.testing.assert_allclose(own.mean(axis=0), own.mean(), atol=0.035)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("driver", [Greedy, Optimal])
 def test_a_driver_earns_what_is_planned(env, driver):
     policy = Scripted(driver, "--policy", env.spaces)
@@ -70,12 +72,14 @@ def test_a_driver_earns_what_is_planned(env, driver):
     assert abs(np.mean(rewards) - planned) < 4 * stats.sem(rewards) < 0.05 * planned
 
 
+@pytest.mark.learning
 def test_the_picture_shows_the_present_state(env):
     pictures = []
     play(env, RandomPolicy(env.spaces), 1, on_tick=lambda _: len(pictures) < 4 and pictures.append(env.render()))
     assert pictures[0].shape == (480, 800, 3) and len({picture.tobytes() for picture in pictures}) == 4
 
 
+@pytest.mark.learning
 def test_the_preset_soon_beats_the_greedy_driver(env):
     settings = {"env.kwargs.world_seed": 10, "stop.steps": 200_000, "threads": 1}
     policy = rollick.load(rollick.train("rollick/Cabs-v0", settings, quiet=True))

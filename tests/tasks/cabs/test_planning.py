@@ -50,6 +50,7 @@ def test_values_equal_those_of_a_sum_over_every_set_of_requests(seed, is_optimal
     np.testing.assert_allclose(plan.values, naive_values(travel, scores), atol=1e-10)
 
 
+@pytest.mark.learning
 def test_a_world_seed_means_the_same_in_every_release():
     travel = World.from_seed(0).travel_hours
     assert (travel.min(), travel.max(), travel[0, 0, :5].tolist()) == (1, 11, [6, 1, 4, 4, 8])

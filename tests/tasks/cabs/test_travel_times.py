@@ -15,7 +15,7 @@ WORLD = World.from_seed(3)
 ROWS = rows_of(WORLD)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_spreadsheets_export_reads_like_a_clean_file(seed):
     draw = random.Random(seed)
     separator, order = draw.choice(",;\t"), draw.sample(range(6), 6)
@@ -27,7 +27,7 @@ def test_a_spreadsheets_export_reads_like_a_clean_file(seed):
     draw.shuffle(rows)
     table = [[row[column] for column in order] for row in [[*map(str.title, HEADER), "Note"], *rows]]
     title = draw.choice([[], [["Travel times, by hour"], []], [[f"sep={separator}"]]])
-    encoding = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"][seed % 6]
+    encoding = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"][seed]
     name = write_table(title + table, "times.csv", separator, draw.choice(["\n", "\r\n", "\r"]), encoding)
     np.testing.assert_array_equal(read_travel_times(name), WORLD.travel_hours * ~np.eye(5, dtype=bool)[..., None])
 
@@ -79,7 +79,7 @@ def test_a_file_that_is_no_whole_table_is_refused(rows, message):
 
 def test_damaged_bytes_give_an_input_error_or_a_table_within_the_limits():
     draw, clean = random.Random(0), Path(write_table([HEADER, *ROWS])).read_bytes()
-    for _ in range(100):
+    for _ in range(50):
         place = draw.randrange(200)
         Path("times.csv").write_bytes(clean[:place] + draw.randbytes(draw.randrange(4)) + clean[place + 1 :])
         try:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from rollick.tasks.mapf import files
 from rollick.tasks.mapf.generate import generate
-from support.command import rollick_command, rollick_json
+from support.command import call_command, call_json
 from support.foreign_files import real_files
 from support.mapf_tools import around, cells_of, colliding_among
 from support.run_tools import snapshot, train
@@ -21,10 +21,11 @@ def pair():
     return scenario.with_suffix(".map"), scenario
 
 
+@pytest.mark.learning
 def test_solve_finds_legal_paths_for_200_agents_on_a_real_map():
     folder = real_files() / "movingai"
     pair = folder / "maps/random-32-32-20.map", folder / "scens/random-32-32-20-random-1.scen"
-    result = rollick_json("mapf", "solve", *pair, "--agents", 200, "--order", "random", "--seconds", 300)
+    result = call_json("mapf", "solve", *pair, "--agents", 200, "--order", "random", "--seconds", 300)
     instance, paths = files.read_instance(*pair, 200), [list(map(tuple, path)) for path in result["paths"]]
     assert result["solved"] and result["repairs"] > 0 and not any(colliding_among(paths))
     ends = np.array([(path[0], path[-1]) for path in paths])
@@ -34,19 +35,21 @@ def test_solve_finds_legal_paths_for_200_agents_on_a_real_map():
     assert result["sum_of_costs"] == sum(map(len, paths)) - 200 > result["lower_bound"]
 
 
+@pytest.mark.learning
 def test_solve_says_how_it_went_and_draws_every_move(pair):
-    done = rollick_command("mapf", "solve", *pair, "--agents", 10, "--video", "moves.gif")
+    done = call_command("mapf", "solve", *pair, "--agents", 10, "--video", "moves.gif")
     makespan = int(done.stdout.split("makespan ")[1].split(",")[0])
     assert done.stdout.startswith("Solved for 10 agents") and Image.open("moves.gif").n_frames > makespan > 5
 
 
+@pytest.mark.process
 def test_bench_gives_the_same_table_on_workers_and_generate_replaces_nothing():
-    rollick_command("mapf", "generate", "maps", "--size", 10, "--count", 6)
+    call_command("mapf", "generate", "maps", "--size", 10, "--count", 6)
     before = snapshot("maps")
-    assert "is not replaced" in rollick_command("mapf", "generate", "maps", "--size", 10, status=2).stderr
+    assert "is not replaced" in call_command("mapf", "generate", "maps", "--size", 10, status=2).stderr
     assert snapshot("maps") == before and len(before) == 12
     words = ["mapf", "bench", "maps", "--agents", 5, 30, "--order", "learned", "random", "--one-pass", "--workers"]
-    result, lines = rollick_json(*words, 0), rollick_command(*words, 2).stdout.splitlines()
+    result, lines = call_json(*words, 0), call_command(*words, 2).stdout.splitlines()
     assert len(result["results"]) == 24 and len({row["success_rate"] for row in result["table"]}) > 1
     for row, line in zip(result["table"], lines[2:], strict=True):
         own = [each for each in result["results"] if (each["agents"], each["order"]) == (row["agents"], row["order"])]
@@ -67,5 +70,6 @@ def test_bench_gives_the_same_table_on_workers_and_generate_replaces_nothing():
     ids=str,
 )
 def test_bad_flags_are_refused(pair, words, message):
-    train(0, out="run")
-    assert message in rollick_command("mapf", "solve", *pair, "--agents", 5, *words, status=2).stderr
+    if "--policy" in words:
+        train(0, out="run")
+    assert message in call_command("mapf", "solve", *pair, "--agents", 5, *words, status=2).stderr

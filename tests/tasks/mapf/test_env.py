@@ -73,12 +73,14 @@ def test_the_network_and_its_numpy_twin_agree_whatever_the_agents_number_and_ord
     assert twin.std() > 0.1
 
 
+@pytest.mark.learning
 def test_a_run_resumes_exactly_in_the_middle_of_a_pass():
     resumed = resume(train({"stop.iterations": 2}), 4)
     assert resumed.resume == "exact"
     assert_same_course(resumed, train({"stop.iterations": 4}))
 
 
+@pytest.mark.learning
 def test_demonstrations_teach_an_order_that_carries_over_to_more_agents():
     rollick.evaluate(ENV, {"env.kwargs": SMALL}, policy=orders.longest_first, episodes=20, save="d.parquet", quiet=True)
     run = train({"data": "d.parquet", "stop.iterations": 40})
@@ -90,6 +92,7 @@ def test_demonstrations_teach_an_order_that_carries_over_to_more_agents():
     assert np.mean(ranks) > 0.9
 
 
+@pytest.mark.learning
 def test_the_shipped_policy_beats_the_best_heuristics_on_fresh_maps():
     instances, solved = [drawn([7, seed], 16, 0.2, 65) for seed in range(40)], {}
     for name in ("learned", "least-paths-on-gate", "most-gates-on-path", "longest-first"):

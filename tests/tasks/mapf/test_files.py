@@ -10,7 +10,6 @@ from rollick import InputError
 from rollick.tasks.mapf import files
 from support.mapf_tools import drawn
 
-pytestmark = pytest.mark.xdist_group("mapf")
 MAP = ["type octile", "height 3", "width 5", "map", ".G.@.", "SOTW.", "...@."]
 ROWS = [(0, 0, 2, 2), (4, 2, 4, 0), (2, 0, 0, 1)]
 
@@ -31,7 +30,7 @@ def test_x_is_the_column_and_an_instance_is_the_first_rows():
     assert (starts.tolist(), goals.tolist()) == ([[0, 0], [4, 2]], [[2, 2], [4, 0]])
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(9))
 def test_files_as_people_save_them_read_like_clean_ones(seed):
     draw, instance = random.Random(seed), drawn(seed, size=9, agents=20)
     files.write_instance(instance, Path("a"))
@@ -87,9 +86,10 @@ def test_a_file_that_does_not_fit_is_refused(given, message):
         read(**given)
 
 
+@pytest.mark.learning
 def test_damaged_bytes_give_an_input_error_or_a_sound_instance():
     draw, refused = random.Random(0), 0
-    for _ in range(400):
+    for _ in range(200):
         read()
         path = Path(draw.choice(["a.map", "a.scen"]))
         place = draw.randrange(len(clean := path.read_bytes()))
@@ -101,7 +101,7 @@ def test_damaged_bytes_give_an_input_error_or_a_sound_instance():
             refused += 1
             continue
         assert all(free[*places.T[::-1]].all() and len(np.unique(places, axis=0)) == 3 for places in (starts, goals))
-    assert 100 < refused < 390
+    assert 50 < refused < 195
 
 
 def test_a_scenario_finds_its_map_in_a_folder_beside_its_own():

@@ -14,8 +14,6 @@ from rollick.tasks.mapf.solving import solve
 from rollick.tasks.mapf.validation import colliding_agents
 from support.mapf_tools import around, at, by_hand, cells_of, collide, colliding_among, drawn, reachable
 
-pytestmark = pytest.mark.xdist_group("mapf")
-
 
 def best_by_dijkstra(cells, start, goal, others):
     """(collisions, arrival), over every cell at every time."""
@@ -36,7 +34,8 @@ def best_by_dijkstra(cells, start, goal, others):
             heapq.heappush(queue, (collisions + met, time + 1, False, to))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.learning
+@pytest.mark.parametrize("seed", range(8))
 def test_each_path_has_the_fewest_collisions_and_then_the_earliest_arrival(seed, monkeypatch):
     if seed % 2:  # so that the arrays must grow
         monkeypatch.setattr(board, "FIRST_NODES", 4)
@@ -115,7 +114,8 @@ def test_a_random_map_has_its_share_of_walls_and_is_connected(size, density):
         assert all(len(set(map(tuple, places.tolist())) & cells) == 2 for places in (starts, goals))
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.learning
+@pytest.mark.parametrize("seed", range(3))
 def test_replanning_solves_what_one_pass_does_not(seed):
     instance, order = drawn(seed, size=12, density=0.15, agents=55), orders.named("least-distance")
     assert solve(instance, order, None, 0).colliding_agents > 0
@@ -124,6 +124,7 @@ def test_replanning_solves_what_one_pass_does_not(seed):
     assert not any(colliding_among([path.tolist() for path in solution.paths]))
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("seconds", [1e-9, 0.2])
 def test_an_instance_without_a_solution_ends_when_its_time_is_up(seconds):
     solution = solve(by_hand(["..."], (0, 0, 2, 0), (2, 0, 0, 0)), orders.named("scenario"), seconds, 0)

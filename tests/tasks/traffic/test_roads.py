@@ -15,6 +15,7 @@ from support.cluster import Network, Process
 from support.command import COMMAND
 from support.run_tools import assert_same_course, resume, train
 
+pytestmark = pytest.mark.service
 RING, MERGE = "rollick/TrafficRing-v0", "rollick/TrafficMerge-v0"
 SHORT = {"warmup": 20, "horizon": 15}
 
