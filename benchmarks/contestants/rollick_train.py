@@ -13,7 +13,7 @@ SELF_PLAY = {
     "net": {"hidden": work.WIDE, "activation": "relu", "shared": True},
     "selfplay.opponents": {"champion": 1, "current": 0, "past": 0, "random": 0},
 }
-DQN = {"algo.updates_per_step": 1, "algo.n_step": 1, "algo.target_every": work.TARGET_EVERY}
+DQN = {"algo.updates_per_step": 1, "algo.n_step": 1, "algo.huber": 1, "algo.target_every": work.TARGET_EVERY}
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """One DQN update, apart from the loss and its gradient."""
 
-import math
 from abc import abstractmethod
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ class DQNLearner(OffPolicyLearner):
 
     def __init__(self, setup: Setup, policy: QPolicy, online: Towers, target: Towers) -> None:
         super().__init__(setup, policy, online, target)
-        self.huber = self.config.huber or math.inf
+        self.huber = self.config.huber_threshold
         epsilon = self.config.epsilon
         policy.exploration = epsilon.start if isinstance(epsilon, Linear) else epsilon
 
