@@ -15,7 +15,9 @@ def main() -> None:
     process = psutil.Process()
     with (
         tempfile.TemporaryDirectory() as folder,
-        rollick.Trainer("ALE/Pong-v5", settings | {"workers.count": 0}, out=Path(folder) / "run") as trainer,
+        rollick.Trainer(
+            "ALE/Pong-v5", settings | {"workers.count": 0, "stop.steps": None}, out=Path(folder) / "run"
+        ) as trainer,
     ):
         marks = []
         for steps in (FIRST_ROWS, FIRST_ROWS + ROWS):

@@ -52,10 +52,14 @@ def save(arrays, metadata=None):
     return safetensors.numpy.save({name: np.asarray(own, order="C") for name, own in arrays.items()}, metadata)
 
 
-def value_at(setting, steps):
+def value_at(setting, steps, is_rate=False):
     if not isinstance(setting, dict):
         return setting
-    return setting["start"] + (setting["end"] - setting["start"]) * min(steps / setting["steps"], 1)
+    elapsed = max(steps - setting["from_step"], 0)
+    length = setting["steps"]
+    while is_rate and setting["end"] == 0 and length <= elapsed:  # a rate or a clip never stays at 0
+        length *= 2
+    return setting["start"] + (setting["end"] - setting["start"]) * min(elapsed / length, 1)
 
 
 def check_setup(setup):
@@ -89,7 +93,7 @@ class Statistics:
         self.count, self.mean, self.variance = (weights[f"{name}.{part}"] for part in ("count", "mean", "variance"))
 
     def scale(self):
-        return np.sqrt(self.variance + 1e-14)
+        return np.sqrt(self.variance)
 
     def reduce(self, values):
         return (values - self.mean) / self.scale() if self.count[0] else values
@@ -207,10 +211,10 @@ class Learner:
 
     def learn(self, rows, request):
         model, algo, steps, change = self.model, self.algo, request["steps"], request["rate"]
-        rate = value_at(algo["lr"], steps)
+        rate = value_at(algo["lr"], steps, is_rate=True)
         rate = change["fixed"] if change["fixed"] is not None and rate else rate * change["factor"]
         model.lr_schedule, model.ent_coef = FloatSchedule(rate), value_at(algo["entropy_coef"], steps)
-        model.clip_range = FloatSchedule(1e9 if algo["clip"] is None else value_at(algo["clip"], steps))
+        model.clip_range = FloatSchedule(1e9 if algo["clip"] is None else value_at(algo["clip"], steps, is_rate=True))
 
         observations, values = (Statistics(self.weights, f"{name}_normaliser") for name in ("observation", "value"))
         if values.count[0] and algo["normalize_values"] and rate:
@@ -239,7 +243,8 @@ class Learner:
         except ValueError as error:  # torch's distributions refuse what is not finite
             raise Refusal(422, "diverged", f"Learning diverged in Stable-Baselines3: {str(error)[:200]}") from None
         if observations.count[0] and algo["normalize_observations"] and rate:
-            observations.add(rows["observation"])
+            reach = 10 * observations.scale()  # a wild reading counts as the network sees it
+            observations.add(rows["observation"].clip(observations.mean - reach, observations.mean + reach))
         logged = model.logger.name_to_value.items()
         metrics = {name.removeprefix("train/"): float(value) if np.isfinite(value) else None for name, value in logged}
         del metrics["n_updates"]  # it counts from this server's start

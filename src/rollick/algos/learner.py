@@ -58,6 +58,9 @@ class Learner(ABC):
         """Takes over another run's policy, before the first update."""
         self.policy.load_weights(weights)
 
+    def expect_another_task(self) -> None:  # noqa: B027 (only statistics can go stale)
+        """Called after `start_from`, and after a resume on a changed env. Inputs may now be in other units."""
+
     @abstractmethod
     def state_dict(self) -> State:
         """All that a checkpoint must hold besides the policy's weights."""

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import model_validator
 
 from rollick.base.arrays import Flags, Floats, Integers
-from rollick.base.config import Number, Positive, Section
+from rollick.base.config import Number, NumberOrAuto, PositiveOrAuto, Section
 from rollick.data.segment import Segment
 from rollick.kernels.compiler import inner, kernel
 
@@ -15,11 +15,14 @@ _LEAST_LOGGED = 1e-8
 
 
 class RewardShaping(Section):
-    """What a learner sees is `(reward + shift) * scale` within its limits, or the log of that. Scores stay unshaped."""
+    """What a learner sees is `(reward + shift) * scale` within its limits, or the log of that. Scores stay unshaped.
+
+    What is `auto` does nothing here. The learner sees to it, from the rewards that it has met.
+    """
 
     shift: Number = 0.0
-    scale: Number = 1.0
-    clip: Positive | None = None
+    scale: NumberOrAuto = 1.0
+    clip: PositiveOrAuto | None = "auto"
     min: Number | None = None
     max: Number | None = None
     log: bool = False
@@ -31,13 +34,17 @@ class RewardShaping(Section):
             raise ValueError(f"its limits leave no reward: the lower is {low:g} and the upper {high:g}")
         return self
 
+    @property
+    def factor(self) -> float:
+        return 1.0 if self.scale == "auto" else self.scale
+
     def limits(self) -> tuple[float, float]:
-        size = self.clip or math.inf
+        size = math.inf if self.clip is None or self.clip == "auto" else self.clip
         lows = -size, self.min, _LEAST_LOGGED if self.log else None
         return max(low for low in lows if low is not None), size if self.max is None else min(size, self.max)
 
     def apply(self, reward: Floats) -> Floats:
-        shaped = (reward + np.float32(self.shift)) * np.float32(self.scale)
+        shaped = (reward + np.float32(self.shift)) * np.float32(self.factor)
         if (limits := self.limits()) != (-math.inf, math.inf):
             shaped = np.clip(shaped, *limits)
         return np.log(shaped) if self.log else shaped

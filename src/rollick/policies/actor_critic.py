@@ -13,7 +13,7 @@ from rollick.policies.architecture import CRITIC_HEAD, Architecture
 from rollick.policies.config import NetConfig
 from rollick.policies.distributions import Sampler, softmax_of_allowed
 from rollick.policies.network import Network, make_network
-from rollick.policies.normaliser import Normaliser
+from rollick.policies.normaliser import ValueNormaliser
 from rollick.policies.policy import Decision
 from rollick.policies.standard import GUEST, StandardPolicy, check_size
 
@@ -26,7 +26,7 @@ class ActorCritic(StandardPolicy):
     def __init__(self, network: Network) -> None:
         super().__init__([network])
         self.network, self.state_size = network, network.state_size
-        self.value_normaliser = Normaliser(self.architecture.value_heads)
+        self.value_normaliser = ValueNormaliser(self.architecture.value_heads)
         self._sampler = Sampler(self.spaces.actions)
         self._statistics |= self.value_normaliser.arrays("value_normaliser")
 

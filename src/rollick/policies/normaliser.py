@@ -1,19 +1,24 @@
-"""Running statistics, and standardising by them."""
+"""Standardising values and observations by running statistics."""
 
 import math
 
 import numpy as np
 
-from rollick.base.arrays import Doubles, Floats, Integers, NamedArrays
+from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
 from rollick.kernels.compiler import kernel
+from rollick.policies.moments import CLIP, moments_beside
+from rollick.policies.running_statistics import RunningStatistics
 
-CLIP = 10.0
-"""Standardised observations are clipped to this many standard deviations."""
-_VARIANCE_FLOOR = 1e-14
+_IN_FORMAT_1 = ("count", "mean", "variance", "masked")
+_FORMAT_1_VARIANCE_FLOOR = 1e-14
+_LEAST_VALUE_DEVIATION = 1e-15
+_FLOAT32_RESOLUTION = 1e-7
+_LEAST_FIT_SPAN = 0.5
+_MOST_FIT_MEAN = 3.0
 
 
 class Normaliser:
-    """The mean and variance of every row seen. Until it has seen one, it changes nothing."""
+    """A shift and a scale for each column. While `count` is 0, it changes nothing."""
 
     def __init__(self, size: int) -> None:
         self.count: Integers = np.zeros(1, np.int64)
@@ -28,36 +33,28 @@ class Normaliser:
         """Live views of the statistics."""
         return {f"{prefix}.count": self.count, f"{prefix}.mean": self.mean, f"{prefix}.variance": self.variance}
 
-    def _check(self, values: Floats) -> Floats:
-        if values.shape[1:] != self.mean.shape:
-            raise ValueError(f"values have shape {values.shape}, not [row, {len(self.mean)}]")
-        return np.ascontiguousarray(values, np.float32)
+    def shift_and_scale(self) -> tuple[Doubles, Doubles]:
+        """The means and the standard deviations."""
+        if not self.count[0]:
+            return np.zeros_like(self.mean), np.ones_like(self.mean)
+        return self.mean.copy(), np.sqrt(self.variance)
+
+
+class ValueNormaliser(Normaliser):
+    """Goes by the mean and variance of every return seen. Wild rewards are limited before they are summed."""
 
     def update(self, values: Floats, rows: Integers) -> None:
         """Adds `values[rows]`, by the pairwise update of Chan, Golub and LeVeque (1979), in float64."""
         if not len(rows):
             return
-        if rows.min() < 0 or rows.max() >= len(values):
-            raise IndexError("a row is out of range")
-        mean, variance = np.zeros((2, len(self.mean)))
-        _moments(self._check(values), rows, mean, variance)
+        columns = values.T.take(rows, axis=1).astype(np.float64)
         self.count += len(rows)
-        share, shift = len(rows) / int(self.count[0]), mean - self.mean
-        self.variance[:] = (1 - share) * (self.variance + share * shift**2) + share * variance
-        self.mean[:] = (1 - share) * self.mean + share * mean
-
-    def standardise(self, values: Floats) -> Floats:
-        if not self.count[0]:
-            return values
-        result = np.empty(values.shape, np.float32)
-        _standardise(self._check(values), self.mean, self.variance, np.empty(len(self.mean)), result)
-        return result
-
-    def shift_and_scale(self) -> tuple[Doubles, Doubles]:
-        """The means and the standard deviations."""
-        if not self.count[0]:
-            return np.zeros_like(self.mean), np.ones_like(self.mean)
-        return self.mean.copy(), np.sqrt(self.variance + _VARIANCE_FLOOR)
+        share = len(rows) / int(self.count[0])
+        shift = columns.mean(axis=1) - self.mean
+        variance = (1 - share) * (self.variance + share * shift**2) + share * columns.var(axis=1)
+        self.mean[:] = (1 - share) * self.mean + share * columns.mean(axis=1)
+        least = np.maximum(_FLOAT32_RESOLUTION * np.abs(self.mean), _LEAST_VALUE_DEVIATION)
+        self.variance[:] = np.maximum(variance, least**2)
 
     def reduce(self, values: Floats) -> Floats:
         """Standardises without clipping."""
@@ -69,25 +66,99 @@ class Normaliser:
         return reduced * scale.astype(np.float32) + shift.astype(np.float32)
 
 
-@kernel
-def _moments(values: Floats, rows: Integers, mean: Doubles, variance: Doubles) -> None:
-    for row in rows:
-        for index in range(len(mean)):
-            mean[index] += values[row, index]
-    for index in range(len(mean)):
-        mean[index] /= len(rows)
-    for row in rows:
-        for index in range(len(mean)):
-            deviation = values[row, index] - mean[index]
-            variance[index] += deviation * deviation
-    for index in range(len(mean)):
-        variance[index] /= len(rows)
+class ObservationNormaliser(Normaliser):
+    """Goes by robust statistics. A constant is scaled by its own size, so that a small move stays small."""
+
+    keeps_fit_columns = False
+    """Whether a column that suits a network as it is stays so, and is only scaled down if it outgrows the clip."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._statistics = RunningStatistics(size)
+        self._statistics_count = np.zeros(1, np.int64)
+        self._is_kept = np.zeros(size, np.uint8)
+
+    @staticmethod
+    def compile_kernels() -> None:
+        """So that compiling is part of the start, and not of the run's time."""
+        normaliser = ObservationNormaliser(2)
+        values = np.zeros((2, 2), np.float32)
+        moments_beside(normaliser._statistics.moments, values, np.arange(2))
+        normaliser.count[0] = 1
+        normaliser.standardise(values)
+
+    def arrays(self, prefix: str) -> NamedArrays:
+        own = {"statistics": self._statistics.table, "statistics_count": self._statistics_count, "kept": self._is_kept}
+        return super().arrays(prefix) | {f"{prefix}.{name}": array for name, array in own.items()}
+
+    def _check(self, values: Floats) -> Floats:
+        if values.shape[1:] != self.mean.shape:
+            raise ValueError(f"values have shape {values.shape}, not [row, {len(self.mean)}]")
+        return np.ascontiguousarray(values, np.float32)
+
+    def update(self, values: Floats, rows: Integers, episodes: int = 0) -> None:
+        """Adds `values[rows]`, among which so many episodes begin."""
+        if not len(rows):
+            return
+        if rows.min() < 0 or rows.max() >= len(values):
+            raise IndexError("a row is out of range")
+        self._catch_up()
+        is_new = self._statistics.update(self._check(values), rows, episodes)
+        self.count += len(rows)
+        self._statistics_count[:] = self.count
+        self._set_scales(is_new, np.ones_like(is_new))
+
+    def refit(self, values: Floats) -> None:
+        """Starts again in the columns whose statistics do not fit these rows, which may be from another env."""
+        self._catch_up()
+        misfits = self._statistics.misfits(self._check(values))
+        if misfits.any():
+            self._statistics.restart(misfits, values)
+            self._set_scales(misfits, misfits)
+
+    def _catch_up(self) -> None:
+        """Format 1, and a learner's server that is not Rollick's, leave only the count, mean and variance."""
+        if self._statistics_count[0] != self.count[0]:
+            self._statistics.assume(int(self.count[0]), self.mean, self.variance)
+            self._statistics_count[:] = self.count
+
+    def _set_scales(self, is_new: Flags, wanted: Flags) -> None:
+        moments = self._statistics.moments
+        is_constant = moments.is_constant() | (moments.variance == 0)
+        size = np.abs(moments.mean)
+        mean = moments.mean
+        deviation = np.where(is_constant, np.where(size > 0, size, 1.0), np.sqrt(moments.variance))
+
+        reach = np.minimum(np.maximum(-moments.low, moments.high), size + CLIP * deviation)
+        if is_new.any():
+            is_spread = moments.high - moments.low >= np.maximum(_LEAST_FIT_SPAN, size / 2)
+            is_fit = (is_spread | is_constant) & (size <= _MOST_FIT_MEAN) & (reach <= CLIP)
+            self._is_kept[is_new] = is_fit[is_new] & self.keeps_fit_columns
+        if self._is_kept.any():
+            mean = np.where(self._is_kept, 0.0, mean)
+            deviation = np.where(self._is_kept, np.maximum(reach / CLIP, 1.0), deviation)
+        np.copyto(self.mean, mean, where=wanted)
+        np.copyto(self.variance, deviation**2, where=wanted)
+
+    def standardise(self, values: Floats) -> Floats:
+        if not self.count[0]:
+            return values
+        result = np.empty(values.shape, np.float32)
+        _standardise(self._check(values), self.mean, self.variance, np.empty(len(self.mean)), result)
+        return result
+
+
+def from_format_1(stored: NamedArrays, like: NamedArrays) -> NamedArrays:
+    """Arrays of format 1, with the statistics that `like` has. Those that it lacked have seen nothing."""
+    variances = [name for name in like if name.endswith(".variance") and name in stored]
+    added = {name: np.zeros_like(like[name]) for name in like if name.rpartition(".")[2] not in _IN_FORMAT_1}
+    return added | stored | {name: stored[name] + _FORMAT_1_VARIANCE_FLOOR for name in variances}
 
 
 @kernel
 def _standardise(values: Floats, mean: Doubles, variance: Doubles, scale: Doubles, result: Floats) -> None:
     for index in range(len(mean)):
-        scale[index] = 1.0 / math.sqrt(variance[index] + _VARIANCE_FLOOR)
+        scale[index] = 1.0 / math.sqrt(variance[index])
     for row in range(len(values)):
         for index in range(len(mean)):
             result[row, index] = min(max((values[row, index] - mean[index]) * scale[index], -CLIP), CLIP)

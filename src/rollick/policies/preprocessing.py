@@ -1,6 +1,5 @@
 """`net.preprocessor`: the user's own function of the observation, which goes wherever the policy goes."""
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +12,7 @@ from rollick.base import imports
 from rollick.base.arrays import Flags, Floats, NamedArrays
 from rollick.base.config import CodeConfig
 from rollick.base.errors import InputError, brief
+from rollick.base.secret_values import arguments_from
 from rollick.data import nesting
 from rollick.data.datasets.source import Chunk, Source
 from rollick.data.observations import MASK_KEY, as_given
@@ -29,7 +29,7 @@ class Preprocessor:
 
     def __init__(self, config: CodeConfig, raw: Spaces) -> None:
         self.config, self.raw = config, raw
-        found, kwargs = imports.import_object(config.id, _KEY), copy.deepcopy(config.kwargs)
+        found, kwargs = imports.import_object(config.id, _KEY), arguments_from(config.kwargs, _KEY)
         observations = () if isinstance(found, type) else (None,)
         imports.check_arguments(found, config.id, f"{_KEY}.kwargs", *observations, kwargs=kwargs)
         self._function = found(**kwargs) if isinstance(found, type) else functools.partial(found, **kwargs)

@@ -70,6 +70,7 @@ class QPolicy(StandardPolicy):
         """For each row, the value of that action and of the best that is allowed."""
         outputs, actions = self.network.infer(self.standardise(inputs)), self.spaces.actions
         means = outputs.reshape(len(outputs), actions.choices + self.head.dueling, self.head.quantiles).mean(axis=2)
+        means *= np.float32(self.reward_statistics.unit[0])
         taken, best = [], []
         for element, (start, stop) in enumerate(itertools.pairwise(actions.edges)):
             own, mask = means[:, start:stop], inputs.mask[:, start:stop]

@@ -67,7 +67,8 @@ class SquashedGaussian(StandardPolicy):
         """Of the likeliest action, by the lower critic. It includes the entropy bonus of later steps."""
         inputs = self.standardise(inputs)
         action = np.tanh(self.actor.infer(inputs)[:, : self.spaces.action_size])
-        return self.critics.infer(inputs, action).min(axis=1)  # type: ignore[no-any-return]
+        values: Floats = self.critics.infer(inputs, action).min(axis=1)
+        return values * np.float32(self.reward_statistics.unit[0])
 
     @classmethod
     def _rebuild(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces, stored_values: int) -> Self:

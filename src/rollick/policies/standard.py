@@ -11,8 +11,9 @@ from rollick.data.spaces import Inputs, Spaces
 from rollick.policies.architecture import Architecture
 from rollick.policies.config import NetConfig
 from rollick.policies.network import Hardware, Module, check_shapes, copy_into
-from rollick.policies.normaliser import Normaliser
+from rollick.policies.normaliser import ObservationNormaliser, from_format_1
 from rollick.policies.policy import Policy
+from rollick.policies.reward_statistics import RewardStatistics
 
 
 class StandardPolicy(Policy):
@@ -22,9 +23,11 @@ class StandardPolicy(Policy):
         self.modules, self.architecture = modules, modules[0].architecture
         super().__init__(self.architecture.spaces)
         self.unseen_by_actor = frozenset(part.path for part in self.architecture.critic_only)
-        self.observation_normaliser = Normaliser(self.spaces.observation_size)
+        self.observation_normaliser = ObservationNormaliser(self.spaces.observation_size)
+        self.reward_statistics = RewardStatistics()
         self._raw_columns = self.architecture.raw_columns()
         self._statistics = self.observation_normaliser.arrays("observation_normaliser")
+        self._statistics |= self.reward_statistics.arrays("rewards")
         self._statistics["masked"] = np.zeros(1, np.uint8)
 
     @property
@@ -55,6 +58,8 @@ class StandardPolicy(Policy):
         if unknown := sorted(weights.keys() - parameters.keys() - self._statistics.keys()):
             raise ValueError(f"this network has no array {unknown[0]}")
         check_shapes(parameters, weights)
+        if "rewards.unit" not in weights:
+            weights = from_format_1(weights, self._statistics) | RewardStatistics().arrays("rewards")
         copy_into(self._statistics, weights)
         for module in self.modules:
             module.write({name: weights[name] for name in module.parameters})

@@ -163,6 +163,7 @@ class Learning:
             _check_same_network(theirs, self.policy.describe(), source)
             _warn_of_another_preprocessor(theirs, self.policy.describe())
             self.learner.start_from(trees.unpack_arrays(stored.contents["weights"]))
+        self.learner.expect_another_task()
 
     def describe(self) -> dict[str, Any]:
         """An entry of a manifest's `policies`."""
@@ -191,6 +192,8 @@ class Learning:
             self.policy.load_weights(trees.unpack_arrays(stored.contents["weights"]))
             self.policy.version = stored.version
             self.unpack_learner(stored.contents["learner"])
+            if not same_task:
+                self.learner.expect_another_task()
             if stored.pieces and not same_task:
                 warn("The replay holds steps of the earlier env, so it starts empty, with a new warm-up.")
                 return []

@@ -11,6 +11,7 @@ from rollick.algos.cast import Casting, Entry, Recipe, Role, lay_table, pick_pol
 from rollick.algos.learner import Setup
 from rollick.algos.registry import find_algorithm
 from rollick.base.errors import Diverged, InputError, did_you_mean
+from rollick.base.passwords import without_secrets
 from rollick.data.segment import Segment, SegmentShape
 from rollick.placement.remote.errors import ServerFailure
 from rollick.runs import trees
@@ -154,6 +155,8 @@ class Lineup:
             else:
                 files = {"weights": file_of(name, POLICY)} if name in self._frozen_weights() else {}
                 entry = {"version": policy.version, "frozen": True, "files": files, "description": policy.describe()}
+            if "net" in entry["description"]:
+                entry["description"] = entry["description"] | without_secrets({"net": entry["description"]["net"]})
             entries[name] = entry | {"agents": [self.agents[place] for place in role.agents]}
         return {"policies": entries} | ({"selfplay": self.league.facts()} if self.league else {})
 

@@ -59,7 +59,11 @@ class ApexPolicy(QPolicy):
         with np.errstate(over="ignore", invalid="ignore"):
             values = self.values_of(rows.inputs(), rows.action.reshape(rows.last.size, -1))
         taken, best = (own.reshape(rows.last.shape) for own in values)
-        errors = n_step_errors(segment, config.reward.apply(rows.reward), taken, best, config.gamma, config.n_step)
+        rewards = config.reward.apply(rows.reward)
+        if config.reward.clip == "auto":
+            rewards = self.reward_statistics.limit(rewards)
+        errors = n_step_errors(segment, rewards, taken, best, config.gamma, config.n_step)
+        errors /= np.float32(self.reward_statistics.unit[0])
         # Whether learning has diverged is for the learner to find, since self-play recovers from that.
         return {PRIORITY: np.abs(np.nan_to_num(errors, posinf=0.0, neginf=0.0))}
 

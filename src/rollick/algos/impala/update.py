@@ -16,7 +16,7 @@ from rollick.algos.shared.actor_critic import (
 from rollick.algos.shared.surrogate.terms import MAX_LOG_RATIO, Coefficients, Losses
 from rollick.base.arrays import Floats, Integers
 from rollick.base.errors import Diverged
-from rollick.base.schedules import value_at
+from rollick.base.schedules import rate_at, value_at
 from rollick.data.returns import generalised_advantages, v_trace
 from rollick.data.segment import Segment, example_segment
 from rollick.data.sequences import Sequences
@@ -41,12 +41,14 @@ class IMPALALearner(ActorCriticLearner):
         rows = np.flatnonzero(batch.acted())
         if not len(rows):
             return Update({}, 0)
-        rate, raw = self.adjust_rate(value_at(config.lr, steps)), batch.rows.inputs()
-        clip = math.inf if config.clip is None else value_at(config.clip, steps)
+        rate, raw = self.adjust_rate(rate_at(config.lr, steps)), batch.rows.inputs()
+        clip = math.inf if config.clip is None else rate_at(config.clip, steps)
         entropy = value_at(config.entropy_coef, steps)
         coefficients = Coefficients(clip, math.inf, config.value_coef, entropy, 0.0, config.bounds_coef)
         inputs, metrics = policy.standardise(raw), {"lr": rate, "policy_lag": batch.lag_behind(policy.version)}
 
+        if rate > 0:
+            self._take_in_rewards(batch, rows)
         history = []
         for epoch in range(config.epochs):
             advantages, values, targets = self._estimates(batch, inputs, rows, metrics)
@@ -57,7 +59,7 @@ class IMPALALearner(ActorCriticLearner):
             self._descend(history[-1], rate)
         metrics |= means_of(history)
         if rate > 0:  # statistics are weights too, so a rate of zero leaves the whole policy as it is
-            self._take_in(raw, rows)
+            self._take_in(batch, rows)
         policy.version += 1
         return Update(metrics, config.epochs)
 
@@ -78,12 +80,7 @@ class IMPALALearner(ActorCriticLearner):
         ratio = np.ones(len(values), np.float32)
         ratio[rows] = np.exp(np.clip(now - batch.rows.log_prob.reshape(-1)[rows], -MAX_LOG_RATIO, MAX_LOG_RATIO))
         weight, trace = np.minimum(ratio, config.max_weight), np.minimum(ratio, config.max_trace_weight)
-        given = (
-            config.reward.apply(batch.rows.reward),
-            values.reshape(shape),
-            weight.reshape(shape),
-            trace.reshape(shape),
-        )
+        given = self._rewards(batch), values.reshape(shape), weight.reshape(shape), trace.reshape(shape)
         errors, advantages = (own.reshape(-1) for own in v_trace(batch, *given, config.gamma, config.gae_lambda))
         check_estimates(values, advantages)
         targets: Floats = values + errors[:, None]
@@ -100,7 +97,6 @@ class IMPALALearner(ActorCriticLearner):
 
     def _first_returns(self, batch: Segment) -> Floats:
         config, none = self.config, np.zeros(batch.rows.last.shape, np.float32)
-        rewards = config.reward.apply(batch.rows.reward)
-        returns = generalised_advantages(batch, rewards, none, config.gamma, config.gae_lambda)
+        returns = generalised_advantages(batch, self._rewards(batch), none, config.gamma, config.gae_lambda)
         check_estimates(none, returns)
         return returns.reshape(-1, 1)

@@ -42,7 +42,7 @@ class _Offline(Algorithm):
         return Dataset(setup.open_data(), config.minibatch, setup.seed, updates=config.steps_per_iteration, **outcomes)
 
     def begin(self, setup: Setup, learner: OfflineLearner, buffer: Dataset) -> None:
-        learner.fit(buffer.everything())
+        learner.fit(buffer)
 
     def memory_bytes(self, setup: Setup) -> dict[str, int]:
         critics = twin_critics(Architecture(setup.net, setup.spaces))

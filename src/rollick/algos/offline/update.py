@@ -1,7 +1,6 @@
 """One update of behaviour cloning and of IQL, apart from the losses and their gradients."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from rollick.algos.learner import Setup
 from rollick.algos.offline.config import IQLConfig, OfflineConfig
 from rollick.algos.shared.transition_learner import Lesson, TransitionLearner
 from rollick.base.arrays import Floats, NamedArrays
+from rollick.data.datasets.store import Dataset
 from rollick.data.transitions import Transitions
 from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.architecture import CRITIC_HEAD, LOG_STD
@@ -17,6 +17,7 @@ from rollick.policies.network import Network
 from rollick.policies.towers import Towers, for_critic
 
 _LONGEST_HORIZON = 1000
+_MOST_SAMPLE_VALUES = 2**23
 
 
 class OfflineLearner(TransitionLearner):
@@ -26,14 +27,25 @@ class OfflineLearner(TransitionLearner):
     def __init__(self, setup: Setup, network: Network, kept: dict[str, Towers]) -> None:
         super().__init__(setup, ActorCritic(network), kept)
 
-    def fit(self, batches: Iterable[Transitions]) -> None:
-        """Fits the normalisers to all the data. Statistics from `init_from` stay."""
-        self._normalises &= not self._is_borrowed
-        for batch in batches:
-            self._fit_to(batch)
+    def fit(self, data: Dataset) -> None:
+        """Fits the normalisers to the data. Statistics from `init_from` stay wherever they fit it."""
+        observations = self._draw_observations(data)
+        normaliser = self.policy.observation_normaliser
+        if normaliser.fitted:
+            normaliser.refit(observations)
+        elif self._normalises and not self._is_borrowed:
+            normaliser.update(observations, np.arange(len(observations)))
 
-    def _fit_to(self, batch: Transitions) -> None:
-        self.take_in(batch.inputs, np.arange(len(batch.action)))
+    def _draw_observations(self, data: Dataset) -> Floats:
+        """All of them, or of large data a random share. They are judged together, so their order does not matter."""
+        share = _MOST_SAMPLE_VALUES / max(data.rows * self.policy.spaces.observation_size, 1)
+        random = np.random.default_rng(0)
+        drawn = []
+        for batch in data.everything():
+            rows = len(batch.action)
+            self._note_masks(batch.inputs, np.arange(rows))
+            drawn.append(batch.inputs.observation[random.random(rows) < share])
+        return np.concatenate(drawn)
 
     def start_from(self, weights: NamedArrays) -> None:
         super().start_from(self.policy.with_own_heads(weights))
@@ -80,7 +92,7 @@ class IQLLearner(OfflineLearner):
 
     def __init__(self, setup: Setup, network: Network, critics: Towers, target: Towers) -> None:
         super().__init__(setup, network, {"critics": critics, "target": target})
-        self._critics, self._target, self._sums = critics, target, np.zeros(4)
+        self._critics, self._target = critics, target
         target.follow(critics, self.config.tau)  # compiles it at the start
         target.follow(critics, 1.0)
 
@@ -92,18 +104,29 @@ class IQLLearner(OfflineLearner):
     def compute_critic_gradients(self, batch: Transitions, action: Floats, target: Floats) -> tuple[float, float]:
         """Of half the squared errors of both critics. Returns that loss, and the gradient's norm."""
 
-    def _fit_to(self, batch: Transitions) -> None:
+    def fit(self, data: Dataset) -> None:
         """Values count from that of the mean reward, in units of the rewards' root mean square.
 
         So `beta` means the same for rewards of any scale, and learning starts near the right level.
         """
-        super()._fit_to(batch)
-        reward, normaliser = batch.reward.astype(np.float64), self.policy.value_normaliser
-        self._sums += len(reward), reward.sum(), np.square(reward).sum(), batch.discount.sum(dtype=np.float64)
-        mean, square, discount = self._sums[1:] / self._sums[0]
+        super().fit(data)
+        self.policy.reward_statistics.forget()
+        for batch in data.everything():
+            self.policy.reward_statistics.update(batch.reward, batch.discount == 0)
+        sums = np.zeros(3)
+        for batch in data.everything():
+            reward = self._rewards(batch).astype(np.float64)
+            sums += reward.sum(), np.square(reward).sum(), batch.discount.sum(dtype=np.float64)
+        mean, square, discount = sums / data.rows
+        normaliser = self.policy.value_normaliser
         # A count of one lets PPO's first returns take over.
         normaliser.count[:], normaliser.variance[:] = 1, square or 1.0
         normaliser.mean[:] = mean / max(1 - discount, 1 / _LONGEST_HORIZON)
+
+    def _rewards(self, batch: Transitions) -> Floats:
+        if self.config.reward.clip == "auto":
+            return self.policy.reward_statistics.limit(batch.reward)
+        return batch.reward
 
     def learn(self, batch: Transitions, steps: int) -> Lesson:
         policy, rate, rows = self.policy, self.rate(steps), len(batch.action)
@@ -112,7 +135,7 @@ class IQLLearner(OfflineLearner):
         future = np.where(batch.discount > 0, batch.discount * normaliser.restore(later), 0)
         losses = self.compute_policy_gradients(batch, action)
         self._step_policy(losses.actor_loss + losses.value_loss, losses.grad_norm, rate)
-        loss, norm = self.compute_critic_gradients(batch, action, normaliser.reduce(batch.reward + future))
+        loss, norm = self.compute_critic_gradients(batch, action, normaliser.reduce(self._rewards(batch) + future))
         self.descend("critics", loss, norm, rate)
         self._target.follow(self._critics, self.config.tau)
         return {**losses._asdict(), "critic_loss": loss, "lr": rate}, None

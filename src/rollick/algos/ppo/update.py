@@ -55,8 +55,9 @@ class PPOLearner(ActorCriticLearner):
         rate, coefficients = self.adjust_rate(self._controls.rate(steps)), self._controls.coefficients(steps)
         learning = rate > 0  # statistics are weights too, so a rate of zero leaves the whole policy as it is
 
-        raw = batch.rows.inputs()
-        inputs, metrics = policy.standardise(raw), {"lr": rate}
+        if learning:
+            self._take_in_rewards(batch, rows)
+        inputs, metrics = policy.standardise(batch.rows.inputs()), {"lr": rate}
         values = policy.values_along(inputs, batch)
         by_head = self._advantages(batch, values, metrics)
         returns: Floats = np.add(values, by_head)
@@ -79,7 +80,7 @@ class PPOLearner(ActorCriticLearner):
         if self._novelty:
             metrics["rnd_loss"] = self._novelty.learn(batch)
         if learning:
-            self._take_in(raw, rows)
+            self._take_in(batch, rows)
         policy.version += 1
         return Update(metrics, self.optimiser_steps - steps_before)
 
@@ -88,7 +89,7 @@ class PPOLearner(ActorCriticLearner):
         config, shape = self.config, batch.rows.last.shape
         if not config.bootstrap_truncated:
             batch = batch.with_terminal_ends()
-        streams = [(config.reward.apply(batch.rows.reward), config.gamma, True)]
+        streams = [(self._rewards(batch), config.gamma, True)]
         if self._novelty and config.rnd:
             streams.append((bonus := self._novelty.bonus(batch), config.rnd.gamma, config.rnd.episodic))
             metrics["rnd_bonus"] = float(bonus.sum()) / batch.steps()

@@ -11,7 +11,7 @@ from rollick.algos.sac.config import SACConfig
 from rollick.algos.shared.off_policy import OffPolicyLearner
 from rollick.algos.shared.transition_learner import Lesson
 from rollick.base.arrays import Floats, State
-from rollick.base.schedules import Controlled, Scheduled, value_at
+from rollick.base.schedules import Controlled, rate_at, value_at
 from rollick.data.transitions import Transitions
 from rollick.kernels.adam import FIRST_DECAY, SECOND_DECAY
 from rollick.kernels.random import fill_normal, make_streams
@@ -62,9 +62,11 @@ class SACLearner(OffPolicyLearner):
 
     def learn(self, batch: Transitions, steps: int) -> Lesson:
         config, rate, temperature = self.config, self.rate(steps), math.exp(self.log_temperature.value)
-        critic_rate, temperature_rate = (
-            self._own_rate(own, steps) for own in (config.critic_lr, config.temperature_lr)
-        )
+        critic_rate = temperature_rate = rate
+        if config.critic_lr is not None:
+            critic_rate = self._own_rate(rate_at(config.critic_lr, steps), steps)
+        if config.temperature_lr is not None:  # it may stay at 0, since the networks still learn
+            temperature_rate = self._own_rate(value_at(config.temperature_lr, steps), steps)
         fill_normal(self._noise.reshape(-1), self._streams, 0)
         critic = self.compute_critic_gradients(batch, self._noise[0], temperature)
         self.descend("critics", critic.loss, critic.grad_norm, critic_rate)
@@ -74,11 +76,9 @@ class SACLearner(OffPolicyLearner):
         losses = {"critic_loss": critic.loss, "actor_loss": actor.loss, "q_mean": critic.q_mean}
         return {**losses, "entropy": actor.entropy, "temperature": temperature, "lr": rate}, critic.errors
 
-    def _own_rate(self, own: Scheduled | None, steps: int) -> float:
+    def _own_rate(self, scheduled: float, steps: int) -> float:
         """Self-play changes it by the same factor as `algo.lr`, even where it lists the rates for that."""
-        if own is None:
-            return self.rate(steps)
-        scheduled, usual = value_at(own, steps), value_at(self.config.lr, steps)
+        usual = rate_at(self.config.lr, steps)
         return scheduled * (self.rate(steps) / usual) if usual else self.adjust_rate(scheduled)
 
     def _tune_temperature(self, slope: float, rate: float) -> None:

@@ -8,12 +8,13 @@ from typing import ClassVar
 import numpy as np
 
 from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup
+from rollick.algos.shared.sample import sample_of
 from rollick.algos.shared.shards import shard_count
 from rollick.algos.shared.standard_learner import StandardLearner
 from rollick.algos.shared.surrogate import make_surrogate
 from rollick.algos.shared.surrogate.terms import Batch, Coefficients, Losses
 from rollick.base.arrays import Floats, Integers, NamedArrays, State
-from rollick.base.config import Count, Fraction, NotNegative, Positive
+from rollick.base.config import Count, FlagOrAuto, Fraction, NotNegative, Positive
 from rollick.base.errors import Diverged, RunError
 from rollick.base.schedules import Rate, Scheduled
 from rollick.data.returns import RewardShaping, generalised_advantages
@@ -23,8 +24,9 @@ from rollick.kernels.adam import clipping_scale
 from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.architecture import Architecture
 from rollick.policies.network import Network, make_network, torch_reason
-from rollick.policies.normaliser import Normaliser
 from rollick.policies.policy import Policy
+
+_TINY = float(np.finfo(np.float32).tiny)
 
 
 class ActorCriticConfig(AlgoConfig):
@@ -42,7 +44,7 @@ class ActorCriticConfig(AlgoConfig):
     bounds_start: NotNegative = 1.1
     max_grad_norm: Positive | None = 0.5
     adam_epsilon: Positive = 1e-5
-    normalize_observations: bool = True
+    normalize_observations: FlagOrAuto = True
     normalize_advantages: bool = True
     normalize_values: bool = True
     reward: RewardShaping = RewardShaping()
@@ -60,34 +62,56 @@ class ActorCriticLearner(StandardLearner):
         )
         span = min(config.sequence_length, config.rollout) if network.state_size else config.rollout + 1
         self.segment_shape = SegmentShape(config.rollout, sequence_length=span)
-        self._normalises = config.normalize_observations and setup.spaces.observation_size > 0
+        self._set_up_normaliser(config.normalize_observations)
         self.needs_warm_up = self._normalises or config.normalize_values
         self.optimiser_steps = 0
 
         rows = (segment := example_segment(setup.spaces)).rows
         generalised_advantages(segment, rows.reward, rows.reward, 1.0, 1.0)
-        (normaliser := Normaliser(2)).update(rows.reward, np.arange(2))
-        normaliser.standardise(rows.reward)
 
     @abstractmethod
     def _first_returns(self, batch: Segment) -> Floats:
         """[row, head], as if every value were zero."""
 
+    def expect_another_task(self) -> None:
+        if self.policy.observation_normaliser.fitted or self.policy.value_normaliser.fitted:
+            super().expect_another_task()
+            self.needs_warm_up = self.config.lr != 0  # statistics are weights too
+
     def warm_up(self, batch: Segment) -> None:
-        rows, inputs = np.flatnonzero(batch.acted()), batch.rows.inputs()
+        policy = self.policy
+        rows = np.flatnonzero(batch.acted())
         if not len(rows):
             return
-        if self._normalises:
-            self.policy.observation_normaliser.update(inputs.observation, rows)
-        if self.config.normalize_values:  # an untrained critic's guesses would swamp small rewards for good
-            self.policy.value_normaliser.update(self._first_returns(batch), rows)
+        fits_values = self.config.normalize_values
+        if self._is_inherited:
+            fits_values &= self._refit(sample_of(batch, self.config.reward))
+            if fits_values:  # the critic's outputs carry over, in the new units
+                policy.value_normaliser.count[0] = 0
+        elif self._normalises:
+            policy.observation_normaliser.update(batch.rows.inputs().observation, rows)
+        self._take_in_rewards(batch, rows)
+        if fits_values:  # an untrained critic's guesses would swamp small rewards for good
+            policy.value_normaliser.update(self._first_returns(batch), rows)
         self.needs_warm_up = False
+
+    def _take_in_rewards(self, batch: Segment, rows: Integers) -> None:
+        """It comes before `_rewards`, which judges by them."""
+        arrived = rows + len(batch.length)
+        shaped = self.config.reward.apply(batch.rows.reward.take(arrived))
+        self.policy.reward_statistics.update(shaped, batch.rows.last.take(arrived))
+
+    def _rewards(self, batch: Segment) -> Floats:
+        """Those to learn from, [row, column]."""
+        shaped = self.config.reward.apply(batch.rows.reward)
+        return self.policy.reward_statistics.limit(shaped) if self.config.reward.clip == "auto" else shaped
 
     def _standardised(self, advantages: Floats, rows: Integers) -> Floats:
         if not self.config.normalize_advantages or len(rows) < 2:
             return advantages
         own = advantages[rows].astype(np.float64)
-        return (advantages - np.float32(own.mean())) / np.float32(own.std() + 1e-8)
+        least_spread = 1e-8 * min(float(np.abs(own).max()), 1.0)
+        return (advantages - np.float32(own.mean())) / np.float32(max(own.std() + least_spread, _TINY))
 
     def _load(self, batch: Segment, inputs: Inputs, estimates: tuple[Floats, ...], weights: Coefficients) -> None:
         """`estimates` are the advantages, and in reward units the values and their targets."""
@@ -103,26 +127,27 @@ class ActorCriticLearner(StandardLearner):
         scale = clipping_scale(losses.grad_norm, self.config.max_grad_norm)
         self.surrogate.apply_gradients(self.optimiser_steps, scale, rate)
 
-    def _take_in(self, raw: Inputs, rows: Integers) -> None:
+    def _take_in(self, batch: Segment, rows: Integers) -> None:
         """Adds new rows to the statistics. It comes last, so that a batch is learned from as the policy saw it."""
-        policy = self.policy
-        if not policy.expects_masks and not raw.mask.all() and not raw.mask[rows].all():
-            policy.note_masks()
-        if self._normalises and policy.observation_normaliser.fitted:
-            policy.observation_normaliser.update(raw.observation, rows)
+        raw = batch.rows.inputs()
+        self._note_masks(raw, rows)
+        normaliser = self.policy.observation_normaliser
+        if self._normalises and normaliser.fitted:
+            normaliser.update(raw.observation, rows, np.count_nonzero(batch.rows.first.take(rows)))
 
     def start_from(self, weights: NamedArrays) -> None:
         self.policy.load_weights(self.policy.with_own_heads(weights))
         self.needs_warm_up = False
-        self._warn_of_other_scaling(self._normalises)
+        self._warn_of_other_scaling()
 
     def state_dict(self) -> State:
         progress = {"optimiser_steps": self.optimiser_steps, "needs_warm_up": self.needs_warm_up}
-        return {**self.surrogate.moments(), **progress}
+        return {**self.surrogate.moments(), **progress, "is_inherited": self._is_inherited}
 
     def load_state_dict(self, state: State) -> None:
         self.surrogate.load_moments(state)
         self.optimiser_steps, self.needs_warm_up = int(state["optimiser_steps"]), state["needs_warm_up"]
+        self._is_inherited = bool(state.get("is_inherited"))
 
 
 def check_estimates(values: Floats, advantages: Floats) -> None:

@@ -18,7 +18,7 @@ from rollick.kernels.random import make_streams, shuffle
 from rollick.policies.encoders import plan_encoders
 from rollick.policies.initialisers import initial_weights
 from rollick.policies.network import Hardware, copy_into
-from rollick.policies.normaliser import Normaliser
+from rollick.policies.normaliser import ObservationNormaliser, ValueNormaliser, from_format_1
 from rollick.policies.torch_encoders import Dense, Encoder, joined, with_gain
 from rollick.policies.torch_setup import Placed, Tensor, nn, seeded, torch
 from rollick.policies.torch_weights import Adam, Weights
@@ -58,8 +58,9 @@ class Distillation:
         self._adam, self._steps = Adam(self._weights, _ADAM_EPSILON), 0
         self._streams = make_streams([seed], "novelty minibatches")
         # The target cannot adapt to the scale of its inputs, so pixels are standardised too.
-        self._values, self._pixels = Normaliser(observations.size), Normaliser(observations.pixel_size)
-        self._returns = Normaliser(1)
+        self._values = ObservationNormaliser(observations.size)
+        self._pixels = ObservationNormaliser(observations.pixel_size)
+        self._returns = ValueNormaliser(1)
         self._running = np.zeros(0)
         self._statistics = (
             self._values.arrays("values") | self._pixels.arrays("pixels") | self._returns.arrays("returns")
@@ -116,7 +117,10 @@ class Distillation:
     def load_state_dict(self, state: State) -> None:
         self._weights.load(state["weights"])
         self._adam.load_state_dict(state)
-        copy_into(self._statistics, state["statistics"])
+        statistics = state["statistics"]
+        if "values.statistics" not in statistics:
+            statistics = from_format_1(statistics, self._statistics)
+        copy_into(self._statistics, statistics)
         self._running, self._steps, self._streams[:] = state["running"], int(state["steps"]), state["streams"]
 
 

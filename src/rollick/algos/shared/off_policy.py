@@ -6,9 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from rollick.algos.learner import Algorithm, Setup, Update
+from rollick.algos.shared.sample import Sample, joined, sample_of
 from rollick.algos.shared.transition_learner import TransitionConfig, TransitionLearner
-from rollick.base.arrays import NamedArrays
-from rollick.base.config import Count, Fraction, Positive, Whole
+from rollick.base.arrays import NamedArrays, State
+from rollick.base.config import Count, FlagOrAuto, Fraction, NumberOrAuto, Positive, Whole
 from rollick.base.errors import InputError, count_of, warn
 from rollick.data.datasets.rows import as_segment
 from rollick.data.replay.buffer import Drawing, Replay, replay_bytes
@@ -21,11 +22,19 @@ from rollick.policies.towers import Towers
 
 Tau = Annotated[Positive, Field(le=1)]
 _USUAL_TARGET_PERIOD = 100
+_BLOCK_ROWS = 1000
+# The typical rewards that are learned from as they are, and what others are scaled to.
+_LEAST_REWARD, _MOST_REWARD = 0.5, 32.0
+_SCALED_REWARD = 2.0
+
+
+class _ScaledRewards(RewardShaping):
+    scale: NumberOrAuto = "auto"
 
 
 class OffPolicyConfig(TransitionConfig):
     # Statistics that move change the meaning of the target network's inputs, which can cost more than it gains.
-    normalize_observations: bool = False
+    normalize_observations: FlagOrAuto = "auto"
     gamma: Fraction = 0.99
     rollout: Count = 32
     n_step: Count = 1
@@ -34,7 +43,7 @@ class OffPolicyConfig(TransitionConfig):
     replay: ReplayConfig = ReplayConfig()
     tau: Tau = 0.005
     target_every: Count | None = None
-    reward: RewardShaping = RewardShaping()
+    reward: _ScaledRewards = _ScaledRewards()
 
 
 class OffPolicyLearner(TransitionLearner):
@@ -47,18 +56,68 @@ class OffPolicyLearner(TransitionLearner):
         self.segment_shape, self._followed, self.target = SegmentShape(self.config.rollout), followed, target
         self._period = self.config.target_every or (_USUAL_TARGET_PERIOD if self.config.tau == 1 else 1)
         self._steps = 0
+        self._pending: list[Sample] = []
+        # The first rows are taken in just before the first update.
+        self._first_block_rows = min(self.config.warmup - self.config.rollout * setup.columns, _BLOCK_ROWS)
+        self._block_rows = self._first_block_rows
+        self._most_block_rows = _BLOCK_ROWS
         target.follow(followed, self.config.tau)  # compiles it at the start
         target.follow(followed, 1.0)
 
     def prepare(self, steps: int) -> None:
         self._steps = steps
 
+    def expect_another_task(self) -> None:
+        super().expect_another_task()
+        self._pending.clear()
+        self._block_rows = self._first_block_rows
+
     def observe(self, segment: Segment) -> None:
-        if self.rate(self._steps) > 0:  # statistics are weights too
-            self.take_in(segment.rows.inputs(), np.flatnonzero(segment.acted()))
+        """Statistics take in rows by the block, since a segment is too short to tell a glitch from a shift."""
+        if self.rate(self._steps) == 0:  # statistics are weights too
+            return
+        self._note_masks(segment.rows.inputs(), np.flatnonzero(segment.acted()))
+        self._pending.append(sample_of(segment, self.config.reward))
+        rows = sum(len(sample.reward) for sample in self._pending)
+        if rows >= max(self._block_rows, 1):
+            self._take_in(joined(self._pending))
+            self._pending.clear()
+            self._block_rows = min(2 * rows, self._most_block_rows)
+
+    def _take_in(self, sample: Sample) -> None:
+        normaliser = self.policy.observation_normaliser
+        rewards = self.policy.reward_statistics
+        has_other_rewards = self._is_inherited and self._refit(sample)
+        self._is_inherited = False
+        if self._normalises and (normaliser.fitted or not self._is_borrowed):
+            normaliser.update(sample.observation, np.arange(len(sample.first)), np.count_nonzero(sample.first))
+        is_first_estimate = not rewards.largest
+        rewards.update(sample.reward, sample.last)
+        if self.config.reward.scale != "auto" or not rewards.largest:
+            return
+        size = rewards.typical() / rewards.unit[0]
+        # Later rewards that are smaller come from better play, and not from the env's units.
+        if size > _MOST_REWARD or (is_first_estimate and size < _LEAST_REWARD):
+            has_learned_values = self._is_borrowed or (self.updates > 0 and size > 1)
+            self._change_unit(size / _SCALED_REWARD, keeps_values=has_learned_values and not has_other_rewards)
+
+    def _change_unit(self, factor: float, *, keeps_values: bool) -> None:
+        """To keep its values, a critic's heads are scaled the other way, as in PopArt."""
+        self.policy.reward_statistics.unit[0] *= factor
+        for network in (self._followed, self.target) if keeps_values else ():
+            heads = [f"{tower}.head.{part}" for tower in network.layout.outputs for part in ("weight", "bias")]
+            network.write({name: network.parameters[name] / np.float32(factor) for name in heads})
 
     def update(self, batch: Transitions, steps: int) -> Update:
-        update = super().update(batch, steps)
+        rewards = self.policy.reward_statistics
+        unit = float(rewards.unit[0])
+        reward = batch.reward
+        if self.config.reward.clip == "auto":
+            reward = rewards.limit(reward, self.config.n_step)
+        if unit != 1:
+            reward = reward / np.float32(unit)
+        update = super().update(batch if reward is batch.reward else batch._replace(reward=reward), steps)
+        update.metrics["q_mean"] *= unit
         if self.updates % self._period == 0:
             self.target.follow(self._followed, self.config.tau)
         return update
@@ -66,6 +125,19 @@ class OffPolicyLearner(TransitionLearner):
     def start_from(self, weights: NamedArrays) -> None:
         super().start_from(weights)
         self.target.follow(self._followed, 1.0)
+
+    def state_dict(self) -> State:
+        pending = [joined(self._pending)._asdict()] if self._pending else []
+        blocks = {"pending": pending, "block_rows": self._block_rows, "most_block_rows": self._most_block_rows}
+        return {**super().state_dict(), **blocks, "is_inherited": self._is_inherited}
+
+    def load_state_dict(self, state: State) -> None:
+        """A run of format 1 goes on taking in each segment as it comes."""
+        super().load_state_dict(state)
+        self._pending = [Sample(**arrays) for arrays in state.get("pending", [])]
+        self._block_rows = int(state.get("block_rows", 0))
+        self._most_block_rows = int(state.get("most_block_rows", 0))
+        self._is_inherited = bool(state.get("is_inherited"))
 
 
 class OffPolicy(Algorithm):

@@ -8,16 +8,14 @@ import numpy as np
 
 from rollick.algos.learner import AlgoConfig, Setup, Update
 from rollick.algos.shared.standard_learner import StandardLearner
-from rollick.base.arrays import Floats, Integers, NamedArrays, State
-from rollick.base.config import Count, Positive
+from rollick.base.arrays import Floats, NamedArrays, State
+from rollick.base.config import Count, FlagOrAuto, Positive
 from rollick.base.errors import Diverged
-from rollick.base.schedules import Scheduled, value_at
+from rollick.base.schedules import Scheduled, rate_at
 from rollick.data.segment import SegmentShape
-from rollick.data.spaces import Inputs
 from rollick.data.transitions import Transitions
 from rollick.kernels.adam import clipping_scale
 from rollick.policies.network import check_shapes
-from rollick.policies.normaliser import Normaliser
 from rollick.policies.standard import StandardPolicy
 from rollick.policies.towers import Layout, Towers
 
@@ -30,7 +28,7 @@ class TransitionConfig(AlgoConfig):
     minibatch: Count = 256
     max_grad_norm: Positive | None = None
     adam_epsilon: Positive = 1e-8
-    normalize_observations: bool = True
+    normalize_observations: FlagOrAuto = True
 
 
 class Optimiser(Protocol):
@@ -49,10 +47,7 @@ class TransitionLearner(StandardLearner):
         self.config, self.policy, self.backend, self._kept = setup.algo, policy, policy.modules[0].backend, kept
         self.optimisers: dict[str, Optimiser] = {}
         self.updates, self._is_borrowed = 0, False
-        self._normalises = self.config.normalize_observations and setup.spaces.observation_size > 0
-        if self._normalises:  # so that compiling is part of the start, and not of the run's time
-            (normaliser := Normaliser(1)).update(values := np.zeros((2, 1), np.float32), np.arange(2))
-            normaliser.standardise(values)
+        self._set_up_normaliser(self.config.normalize_observations)
 
     @abstractmethod
     def learn(self, batch: Transitions, steps: int) -> Lesson:
@@ -78,20 +73,12 @@ class TransitionLearner(StandardLearner):
         self.optimisers[name].step(self.updates, rate, clipping_scale(norm, self.config.max_grad_norm))
 
     def rate(self, steps: int) -> float:
-        return self.adjust_rate(value_at(self.config.lr, steps))
-
-    def take_in(self, inputs: Inputs, rows: Integers) -> None:
-        """Adds new rows to the statistics."""
-        normaliser = self.policy.observation_normaliser
-        if self._normalises and (normaliser.fitted or not self._is_borrowed):
-            normaliser.update(inputs.observation, rows)
-        if not self.policy.expects_masks and not inputs.mask[rows].all():
-            self.policy.note_masks()
+        return self.adjust_rate(rate_at(self.config.lr, steps))
 
     def start_from(self, weights: NamedArrays) -> None:
         self.policy.load_weights(weights)
         self._is_borrowed = True
-        self._warn_of_other_scaling(self._normalises)
+        self._warn_of_other_scaling()
 
     def state_dict(self) -> State:
         return {

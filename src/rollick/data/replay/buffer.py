@@ -54,7 +54,7 @@ class Replay(Buffer):
         """The run's steps when the first rows came, from which the warm-up counts. A later task or turn has its own."""
         shaping = wanted.reward
         window = drawing.Window(
-            wanted.n_step, wanted.gamma, shaping.shift, shaping.scale, *shaping.limits(), shaping.log
+            wanted.n_step, wanted.gamma, shaping.shift, shaping.factor, *shaping.limits(), shaping.log
         )
         self._draw = bind(drawing.draw, ring, window, self._streams, self._batch, like=(1.0,))
         self._example = Rows.zeros(2, 2, spaces)

@@ -4,7 +4,7 @@ import numpy as np
 
 from rollick.data import nesting
 from rollick.data.observations import Part
-from rollick.policies.normaliser import CLIP
+from rollick.policies.moments import CLIP
 from rollick.policies.standard import StandardPolicy
 from rollick.workflows.exporting.graph import Graph, Value
 

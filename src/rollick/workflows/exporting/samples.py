@@ -10,7 +10,8 @@ from rollick.base.arrays import FLOAT32_MAX, Array, Doubles, Flags
 from rollick.data import nesting
 from rollick.data.actions import Actions
 from rollick.data.observations import Part
-from rollick.policies.normaliser import CLIP, Normaliser
+from rollick.policies.moments import CLIP
+from rollick.policies.normaliser import Normaliser
 
 _OUTLIER_SHARE = 0.02
 # Envs give wide bounds to values that stay small, so bounds that are further apart say nothing of a value's size.

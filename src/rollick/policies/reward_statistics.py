@@ -1,0 +1,99 @@
+"""The sizes of a policy's rewards, from which a wild one is known and values get their unit.
+
+A rare large reward may be the whole point of a task, so it is limited only until it has recurred.
+"""
+
+import logging
+
+import numpy as np
+
+from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
+
+_LEAST_EXPONENT = -149
+_SIZES = np.concatenate([[0.0], 2.0 ** np.arange(_LEAST_EXPONENT + 1, 129)])
+"""Each bin holds the rewards from half its size up to that size. The first holds the zeros."""
+_RECURRENCES = 3
+_LARGE = 100.0
+_WILD = 1e4
+_WILD_RECURRENCES = 10
+_WILD_SHARE = 0.005
+_WILD_COUNTS_AS = 10.0
+_OTHER_SCALE = 8.0
+
+
+class RewardStatistics:
+    """A histogram of magnitudes, so those of several threads or learners merge by adding."""
+
+    def __init__(self) -> None:
+        self._histogram: Integers = np.zeros((2, len(_SIZES)), np.int64)  # of all steps, and of episodes' last
+        self._largest: Doubles = np.zeros(1)
+        self.unit: Doubles = np.ones(1)
+        """The reward that an off-policy critic counts as 1."""
+        self._has_told = False
+
+    def arrays(self, prefix: str) -> NamedArrays:
+        """Live views."""
+        own = {"histogram": self._histogram, "largest": self._largest, "unit": self.unit}
+        return {f"{prefix}.{name}": array for name, array in own.items()}
+
+    @property
+    def largest(self) -> float:
+        """Within a factor of two, the largest magnitude that has recurred. It is 0 until one has."""
+        return float(self._largest[0])
+
+    def update(self, rewards: Floats, is_last: Flags) -> None:
+        bins = np.where(rewards != 0, np.frexp(rewards)[1] - _LEAST_EXPONENT, 0)
+        self._histogram[0] += np.bincount(bins, minlength=len(_SIZES))
+        self._histogram[1] += np.bincount(bins[is_last], minlength=len(_SIZES))
+        if len(bins) and _SIZES[bins.max()] > self.largest:
+            self._largest[0] = max(self.largest, self._largest_recurring())
+
+    def _largest_recurring(self) -> float:
+        """It stops below a wide gap, unless the rewards beyond that are too common to be glitches."""
+        bins = np.flatnonzero(self._histogram[0, 1:]) + 1
+        sizes = _SIZES[bins]
+        at_least, last_at_least = self._histogram[:, bins[::-1]].cumsum(axis=1)[:, ::-1]
+        is_common = at_least >= max(_WILD_RECURRENCES, _WILD_SHARE * at_least[0])
+        is_common |= last_at_least >= max(_WILD_RECURRENCES, _WILD_SHARE * self._histogram[1].sum())
+        is_beyond_gap = sizes[1:] > _WILD * np.maximum(sizes[:-1], max(self.largest, 1.0))
+        wild = np.flatnonzero(is_beyond_gap & ~is_common[1:]) + 1
+        wild_count = at_least[wild[0]] if len(wild) else 0
+        return float(sizes[at_least - wild_count >= _RECURRENCES].max(initial=0.0))
+
+    def limit(self, rewards: Floats, steps: int = 1) -> Floats:
+        """Each of `rewards` is the sum over so many steps."""
+        largest = steps * (self.largest or 1.0)
+        magnitudes = np.abs(rewards)
+        peak = float(magnitudes.max(initial=0.0))
+        if peak <= _LARGE * largest:
+            return rewards
+        wild = _WILD * max(largest, 1.0)
+        if peak > wild and self.largest and not self._has_told:
+            self._has_told = True
+            logging.getLogger("rollick").info(
+                "A reward of size %.3g is far beyond all others, so it is limited as a glitch for as long as its like "
+                "are rare. Scores still count it. To learn from it in full, set algo.reward.clip=null.",
+                peak,
+            )
+        limits = np.where(magnitudes > wild, _WILD_COUNTS_AS * largest, _LARGE * largest)
+        return np.clip(rewards, -limits, limits).astype(np.float32)
+
+    def typical(self) -> float:
+        """The root mean square of those that are not zero, but at least a tenth of the largest."""
+        counts = self._histogram[0, 1:]
+        squares = np.minimum(_SIZES[1:], self.largest) ** 2
+        return max(float(np.sqrt(counts @ squares / max(counts.sum(), 1))), self.largest / 10)
+
+    def fits(self, rewards: Floats, is_last: Flags) -> bool:
+        """Whether these rewards may be on the scale of the earlier ones, or too little is known to tell."""
+        new = RewardStatistics()
+        new.update(rewards, is_last)
+        if not new.largest or not self.largest:
+            return True
+        at_most = self._histogram[0, 1:].cumsum()
+        median = _SIZES[1 + np.searchsorted(at_most, at_most[-1] / 2)]
+        return bool(median / _OTHER_SCALE < new.largest and new.typical() < _OTHER_SCALE * self.largest)
+
+    def forget(self) -> None:
+        self._histogram[:] = 0
+        self._largest[:] = 0.0
