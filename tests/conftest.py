@@ -58,6 +58,11 @@ def _own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("ROLLICK_STATE_DIR", str(tmp_path / ".state"))
 
 
+@pytest.fixture(autouse=True)
+def _no_secrets_of_other_tests(monkeypatch):
+    monkeypatch.setattr("rollick.base.passwords._known", set())
+
+
 @pytest.fixture(params=["compiled", "torch"])
 def backend(request):
     return request.param
