@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from pydantic.fields import FieldInfo
 
 import rollick
 from support import run_envs
@@ -216,3 +217,15 @@ def test_a_checkpoint_needs_neither_the_record_nor_the_config_beside_it(name):
     run = train(2)
     (run.path / name).unlink()
     assert_same_course(resume(run, 4), train(4))
+
+
+def test_a_resume_asks_for_defaults_as_the_lowest_allowed_pydantic_demands(monkeypatch):
+    get_default = FieldInfo.get_default
+
+    def as_in_2_10_0(field, *, call_default_factory=False, validated_data=None):
+        if call_default_factory and field.default_factory and validated_data is None:
+            raise ValueError("'validated_data' must be provided if 'call_default_factory' is True.")
+        return get_default(field, call_default_factory=call_default_factory, validated_data=validated_data)
+
+    monkeypatch.setattr(FieldInfo, "get_default", as_in_2_10_0)
+    assert resume(train(1), 2).metrics["iteration"] == 2

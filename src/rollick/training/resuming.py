@@ -80,7 +80,8 @@ def plan_resume(
 def _with_defaults(stored: Layer, like: Config) -> dict[str, Any]:
     """A stored config with the keys that were added since it was written. Nothing is imported for it."""
     optional = {name: field for name, field in Config.model_fields.items() if name != "algo"}
-    values = {name: field.get_default(call_default_factory=True) for name, field in optional.items()}
+    # pydantic 2.10.0 calls no default factory without `validated_data`.
+    values = {name: field.get_default(call_default_factory=True, validated_data={}) for name, field in optional.items()}
     values |= stored.values | {"env": stored.get("env") or None}
     for name, section in like:
         if isinstance(section, Section) and values.get(name) is not None:
