@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rollick.runs.trackers import capture, delivery
 from rollick.runs.trackers.feed import Feed
-from rollick.runs.trackers.tracker import Job, Outcome, Tracker
+from rollick.runs.trackers.tracker import Job, Outcome, Refused, Tracker
 from support.tracker_tools import wait_until
 
 
@@ -94,10 +94,35 @@ def test_a_batch_that_fails_once_is_sent_again_without_a_warning(monkeypatch):
     assert steps_with("iteration", tracker.lines) == list(range(10, 20_010, 10))
 
 
-def test_retries_stop_but_for_one_at_the_end(monkeypatch):
+def test_retries_stop_but_for_one_at_the_end_and_the_status_is_still_sent(monkeypatch):
     tracker = Flaky(job_with(5), lambda call: True)
     assert "failure" in deliver(tracker, lambda: tracker.calls >= delivery.MOST_FAILURES, monkeypatch)
-    assert tracker.calls == delivery.MOST_FAILURES + 1 and tracker.outcome is None
+    assert tracker.calls == delivery.MOST_FAILURES + 1 and tracker.outcome.status == "finished"
+
+
+class Limited(Flaky):
+    """It takes 50 names, 250 values a batch, and no value of 13."""
+
+    def write(self, lines):
+        names = {name for line in self.lines + lines for name in line.values}
+        values = [value for line in lines for value in line.values.values()]
+        if len(names) > 50 or len(values) > 250 or 13 in values:
+            raise Refused("over a limit")
+        super().write(lines)
+
+    def write_config(self):
+        raise Refused("too many parameters")
+
+
+def test_only_what_a_tracker_refuses_is_left_out(monkeypatch):
+    more = {f"detail {number}": 0.5 for number in range(60)}
+    tracker = Limited(job_with(40, more=lambda _: more, every_seconds=0), lambda call: call == 3)
+    told = deliver(tracker, lambda: 400 in steps_with("detail 47", tracker.lines), monkeypatch)
+    assert told == ["place", *["refusal"] * 14, "done"] and tracker.outcome.status == "finished"
+    every = list(range(10, 410, 10))
+    assert steps_with("iteration", tracker.lines) == [steps for steps in every if steps != 130]
+    assert steps_with("seconds", tracker.lines) == steps_with("detail 47", tracker.lines) == every
+    assert not steps_with("detail 48", tracker.lines)
 
 
 def test_a_long_output_keeps_its_start_and_its_end_in_whole_lines(monkeypatch):

@@ -17,7 +17,7 @@ from support.s3_server import Line
 from support.tracker_servers import PASSWORD, QUOTED_PASSWORD, MLflowServer, MongoServer
 from support.tracker_tools import Calling, assert_tensorboard_has_all, logged_series, sacred_entry, wait_until
 
-pytestmark = pytest.mark.xdist_group("trackers")
+pytestmark = [pytest.mark.service, pytest.mark.xdist_group("trackers")]
 
 
 @pytest.fixture(scope="module")
@@ -83,36 +83,46 @@ def test_all_get_the_config_the_metrics_and_the_status(mongo, mlflow):
     assert_no_password(stored, tracked)
 
 
-def test_a_resume_continues_the_mlflow_run_from_the_checkpoint(mlflow):
-    def fail(_, iteration):
-        if iteration == 4:
-            raise OSError("no cabs")
-
-    settings = {"track.mlflow.experiment": "resumed", "checkpoint.every_iterations": 2}
-    with pytest.raises(OSError, match="no cabs"):
-        train(9, settings, out="run", callbacks=[Calling(fail)])
-    (failed,) = mlflow.runs("resumed")
-    assert (failed["status"], failed["tags"]["rollick_status"]) == ("FAILED", "failed: OSError: no cabs")
-    assert failed["metrics"]["iteration"] == 3 and run_tools.saved_iterations("run") == [2]
-
+def test_a_resume_continues_the_mlflow_run_that_ended_at_its_checkpoint(mlflow):
+    interrupt = Calling(lambda _, number: number == 2 and signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
-        resume("run", 5, callbacks=[Calling(lambda _, number: number == 4 and signal.raise_signal(signal.SIGINT))])
+        train(9, {"track.mlflow.experiment": "resumed"}, out="run", callbacks=[interrupt])
+    (first,) = mlflow.runs("resumed")
+    assert first["status"] == "KILLED"
+
+    with pytest.raises(ZeroDivisionError):
+        resume("run", 5, callbacks=[Calling(lambda _, number: 1 / (number - 4))])
     (tracked,) = mlflow.runs("resumed")
-    assert (tracked["run_id"], tracked["status"]) == (failed["run_id"], "KILLED")
-    logged = logged_series("run")["iteration"]
-    assert sorted(mlflow.series(tracked, "iteration")) == sorted([*logged, logged[2]])  # the third was done twice
+    assert (tracked["run_id"], tracked["status"]) == (first["run_id"], "FAILED")
+    assert tracked["tags"]["rollick_status"] == "failed: ZeroDivisionError: division by zero"
+    assert mlflow.series(tracked, "iteration") == logged_series("run")["iteration"]
     assert (tracked["params"]["stop.iterations"], tracked["tags"]["now/stop.iterations"]) == ("9", "5")
 
 
-def test_trackers_that_missed_a_rewind_get_the_new_course(mlflow):
-    settings = {"track": {"tensorboard": True, "mlflow": {"experiment": "rewound"}}}
-    first = train(5, settings | run_tools.EVERY_CHECKPOINT, out="run")
+@pytest.mark.parametrize("is_missed", [False, True])
+def test_after_a_rewind_trackers_show_the_new_course_alone(mlflow, is_missed):
+    settings = {"track": {"tensorboard": True, "mlflow": {"experiment": f"rewound {is_missed}"}}}
+    first = train(5, settings | EVERY_CHECKPOINT, out="run")
     with pytest.warns(rollick.RollickWarning, match="were moved"):
-        resume(first.checkpoints[1], 5, {"track": None, "algo.lr": 0.5})
-    resume("run", 5, settings)
-    (tracked,) = mlflow.runs("rewound")
-    assert set(logged_series("run")["learn/lr"]) < set(mlflow.series(tracked, "learn/lr"))
+        resume(first.checkpoints[1], 6 if is_missed else 3, {"algo.lr": 0.5} | ({"track": None} if is_missed else {}))
+    if is_missed:
+        resume("run", 6, settings)
+    abandoned, tracked = mlflow.runs(f"rewound {is_missed}")
+    assert (abandoned["run_name"], abandoned["status"]) == ("run (abandoned)", "KILLED")
+    assert (tracked["run_name"], tracked["tags"]["rollick_id"]) == ("run", record("run")["id"])
+    assert mlflow.series(tracked, "learn/lr") == logged_series("run")["learn/lr"]
+    assert tracked["metrics"]["learn/lr"] == 0.5 == float(tracked["params"]["algo.lr"])
     assert_tensorboard_has_all("run")
+
+
+def test_a_metric_that_mlflow_refuses_holds_up_nothing_else(mlflow):
+    too_long = "a" + "/" * 200  # its empty parts are spelt out, which takes it past MLflow's 250 characters
+    with pytest.warns(rollick.RollickWarning, match="MLflow refuses the metric a///") as caught:
+        run = train(2, {"track.mlflow.experiment": "picky"}, callbacks=[Calling(lambda own, _: own.log(too_long, 1))])
+    (tracked,) = mlflow.runs("picky")
+    assert len(caught) == 1 and tracked["status"] == "FINISHED"
+    assert len(tracked["metrics"]) == len(logged_series(run)) - 1
+    assert mlflow.series(tracked, "reward_mean") == logged_series(run)["reward_mean"]
 
 
 def test_a_given_mlflow_run_is_joined_and_further_runs_go_under_it(mlflow, monkeypatch):

@@ -4,9 +4,10 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 
 from rollick.runs.trackers.feed import Feed
-from rollick.runs.trackers.tracker import Line, Outcome, Tracker
+from rollick.runs.trackers.tracker import Line, Outcome, Refused, Tracker
 
 MOST_FAILURES = 20
 _PAUSE_SECONDS = (1.0, 60.0)  # after the first failure, and at most
@@ -16,10 +17,13 @@ _REST_PER_CPU_SECOND = 100
 
 class Delivery:
     def __init__(self, tracker: Tracker, outcome: "Future[Outcome]", tell: Callable[[str, str], None]) -> None:
-        """`tell` is given "place", "failure" or "done", and a text."""
+        """`tell` is given "place", "refusal", "failure" or "done", and a text."""
         self._tracker, self._outcome, self._tell = tracker, outcome, tell
         self._feed: Feed | None = None
-        self._batch: list[Line] = []
+        self._batches: list[list[Line]] = []
+        """Those that are yet to be sent, in order."""
+        self._accepted_names: set[str] = set()
+        self._refused_names: set[str] = set()
         self.has_tried = threading.Event()
 
     def run(self) -> None:
@@ -36,7 +40,9 @@ class Delivery:
         outcome = self._outcome.result()
         if not failures and self._try(outcome, is_told=False):
             return
-        self._try(outcome, is_told=True)
+        if not self._try(outcome, is_told=True):
+            with suppress(Exception):  # the status may arrive where the metrics did not
+                self._tracker.end(outcome)
 
     def _try(self, outcome: Outcome | None, *, is_told: bool) -> bool:
         try:
@@ -51,12 +57,15 @@ class Delivery:
         tracker = self._tracker
         if not self._feed:
             self._tell("place", tracker.open())
+            try:
+                tracker.write_config()
+            except Refused as refusal:
+                self._tell("refusal", f"the config: {refusal}")
             every_seconds = tracker.job.config["track"]["every_seconds"] if tracker.is_thinned else 0.0
             self._feed = Feed(tracker.job, tracker.known_steps, every_seconds)
-        if self._batch:  # it failed before
-            self._send()
+        self._send()  # what failed before
         while True:  # not until there is nothing new, which a fast run would never let happen
-            self._batch = self._feed.take(is_last=outcome is not None)
+            self._batches.append(self._feed.take(is_last=outcome is not None))
             self._send()
             if self._feed.is_drained:
                 break
@@ -66,6 +75,38 @@ class Delivery:
             self._tell("done", "")
 
     def _send(self) -> None:
-        if self._batch:
-            self._tracker.write(self._batch)
-        self._batch = []
+        """A batch that is refused is halved until the refused points are found. Only those are left out."""
+        while self._batches:
+            batch = _with_only(self._batches[0], set(_names_in(self._batches[0])) - self._refused_names)
+            try:
+                if batch:
+                    self._tracker.write(batch)
+            except Refused as refusal:
+                self._batches[:1] = self._after_refusal(batch, refusal)
+            else:
+                self._accepted_names.update(_names_in(batch))
+                del self._batches[0]
+
+    def _after_refusal(self, batch: list[Line], refusal: Refused) -> list[list[Line]]:
+        """The batches to send in its place."""
+        names = _names_in(batch)
+        if len(names) > 1:
+            middle = len(names) // 2
+            return [_with_only(batch, set(names[:middle])), _with_only(batch, set(names[middle:]))]
+        if len(batch) > 1:
+            middle = len(batch) // 2
+            return [batch[:middle], batch[middle:]]
+        if names[0] not in self._accepted_names:  # as with a limit on the number of names
+            self._refused_names.add(names[0])
+        self._tell("refusal", f"the metric {names[0]}: {refusal}")
+        return []
+
+
+def _names_in(lines: list[Line]) -> list[str]:
+    """In the order of their first use, which has scores before details."""
+    return list(dict.fromkeys(name for line in lines for name in line.values))
+
+
+def _with_only(lines: list[Line], names: set[str]) -> list[Line]:
+    kept = (line._replace(values={name: line.values[name] for name in line.values if name in names}) for line in lines)
+    return [line for line in kept if line.values]

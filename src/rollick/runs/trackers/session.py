@@ -64,6 +64,7 @@ class Trackers:
         self._warnings: deque[str] = deque()
         self._settled: set[str] = set()
         """Trackers that have all of the run, or that have had their one warning."""
+        self._refusing: set[str] = set()
         self._ready, self._ending = threading.Event(), threading.Event()
         self._outcome: Outcome | None = None
         self._listener: threading.Thread | None = None
@@ -132,15 +133,27 @@ class Trackers:
             self._ready.set()
         elif kind == "place":
             self.places[name] = self.without_passwords(text)
+        elif kind == "refusal":
+            self._note_refusal(name, text)
         elif kind == "failure":
             self._fail([name], text)
         else:
             self._settled.add(name)
 
+    def _note_refusal(self, name: str, what: str) -> None:
+        if name not in self._refusing:
+            self._refusing.add(name)
+            self._warnings.append(
+                f"{name} refuses {self._in_brief(what)}. It gets all that it accepts, and the run's own folder has all."
+            )
+
+    def _in_brief(self, text: str) -> str:
+        return " ".join(self.without_passwords(text).split())[:_LONGEST_CAUSE].rstrip(".")
+
     def _fail(self, names: list[str], cause: str) -> None:
         if names := [name for name in names if name not in self._settled]:
             self._settled.update(names)
-            cause = " ".join(self.without_passwords(cause).split())[:_LONGEST_CAUSE].rstrip(".")
+            cause = self._in_brief(cause)
             self._warnings.append(
                 f"Cannot log to {' and '.join(names)}: {cause}. The run's own folder has all metrics."
             )

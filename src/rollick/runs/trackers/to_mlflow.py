@@ -5,20 +5,22 @@ import os
 import re
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import filelock
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 from mlflow.tracking import MlflowClient
 
-from rollick.runs.trackers.tracker import Job, Line, Outcome, Tracker
+from rollick.runs.trackers.tracker import Job, Line, Outcome, Refused, Tracker
 
 _ID_TAG, _STEPS_TAG, _RESUMES_TAG = "rollick_id", "rollick_steps", "rollick_resumes"
 _SQLITE = "sqlite:///"
 _STATUSES = {"interrupted": "KILLED", "failed": "FAILED"}
 _LONGEST_NAME, _LONGEST_VALUE = 230, 500
+_ABANDONED = " (abandoned)"
 
 
 class Names:
@@ -49,25 +51,44 @@ class MLflow(Tracker):
         with filelock.FileLock(f"{database}.lock") if database else nullcontext():
             self._client = client = MlflowClient(url)
             run = self._find_run()
+            if self._steps_in(run) > self.job.steps_kept_since(int(run.data.tags.get(_RESUMES_TAG, 0))):
+                self._abandon(run)
+                run = self._find_run()
         self._id = run.info.run_id
+        self._stored = run.data
+        self.known_steps = self._last_steps = self._steps_in(run)
         if run.info.status != "RUNNING":
             client.update_run(self._id, status="RUNNING")
+        tags = {_ID_TAG: self._own_id, "rollick_folder": self.job.path, "rollick_status": "running"}
+        tags |= {_STEPS_TAG: str(self.known_steps), _RESUMES_TAG: str(len(self.job.resumes))}
+        client.log_batch(self._id, tags=[RunTag(*tag) for tag in tags.items()])
+        return f"run {self._id}{f' in {database}' if database else ''}"
 
-        # MLflow refuses to change a parameter, so a setting that a resume has changed becomes a tag.
+    @staticmethod
+    def _steps_in(run: Any) -> int:
+        return int(run.data.tags.get(_STEPS_TAG, -1))
+
+    def _abandon(self, run: Any) -> None:
+        """MLflow cannot drop the points that a resume has gone back before, so a new run takes this one's place."""
+        client, run_id = self._client, run.info.run_id
+        if run_id != os.environ.get("MLFLOW_RUN_ID"):  # a job's own run keeps its name and status
+            client.update_run(run_id, name=run.info.run_name.removesuffix(_ABANDONED) + _ABANDONED)
+            if run.info.status in ("RUNNING", "FINISHED"):
+                client.set_terminated(run_id, "KILLED")
+        client.set_tag(run_id, "rollick_status", "abandoned")
+        client.set_tag(run_id, _ID_TAG, f"{self._own_id}_abandoned")  # last, so that a retry still finds it
+
+    def write_config(self) -> None:
+        """MLflow refuses to change a parameter, so a setting that a resume has changed becomes a tag."""
         names, settings = Names(), dict(_flattened(self.job.config, ""))
         settings = {names.of(key, settings): value for key, value in settings.items()}
-        stored, tagged = run.data.params, run.data.tags
+        stored, tagged = self._stored.params, self._stored.tags
         params = [Param(key, value) for key, value in settings.items() if key not in stored and value != "null"]
         changed = [key for key, value in settings.items() if stored.get(key, value) != value or f"now/{key}" in tagged]
-        tags = {_ID_TAG: self._own_id, "rollick_folder": self.job.path, "rollick_status": "running"}
-        tags |= {f"now/{key}": settings[key] for key in changed}
-        # Nor can it drop points. Those after a checkpoint are sent again even if the resume is exact, since the env's
-        # code may have changed.
-        kept = self.job.steps_kept_since(int(tagged.get(_RESUMES_TAG, 0)))
-        self.known_steps = min(int(tagged.get(_STEPS_TAG, -1)), kept)
-        tags |= {_STEPS_TAG: str(self.known_steps), _RESUMES_TAG: str(len(self.job.resumes))}
-        client.log_batch(self._id, params=params, tags=[RunTag(*tag) for tag in tags.items()])
-        return f"run {self._id}{f' in {database}' if database else ''}"
+        with _refusals():
+            self._client.log_batch(
+                self._id, params=params, tags=[RunTag(f"now/{key}", settings[key]) for key in changed]
+            )
 
     def _find_run(self) -> Any:
         client, tags = self._client, {_ID_TAG: self._own_id}
@@ -79,8 +100,10 @@ class MLflow(Tracker):
             experiment, tags["mlflow.parentRunId"] = run.info.experiment_id, given
         else:
             experiment = self._find_experiment()
-        if found := client.search_runs([experiment], f"tags.{_ID_TAG} = '{self._own_id}'", max_results=1):
-            return client.get_run(found[0].info.run_id)
+        for found in client.search_runs([experiment], f"tags.{_ID_TAG} = '{self._own_id}'"):
+            run = client.get_run(found.info.run_id)
+            if run.data.tags.get(_ID_TAG) == self._own_id:  # a search may lag behind `_abandon`
+                return run
         name = self.job.config["name"] or Path(self.job.path).name
         return client.create_run(experiment, tags=tags, run_name=name[:_LONGEST_NAME])
 
@@ -98,14 +121,28 @@ class MLflow(Tracker):
             for line in lines
             for name, value in line.values.items()
         ]
-        self._client.log_batch(self._id, metrics=metrics)
-        self._client.set_tag(self._id, _STEPS_TAG, lines[-1].steps)
+        with _refusals():
+            self._client.log_batch(self._id, metrics=metrics)
+        if lines[-1].steps > self._last_steps:
+            self._client.set_tag(self._id, _STEPS_TAG, lines[-1].steps)
+            self._last_steps = lines[-1].steps
 
     def end(self, outcome: Outcome) -> None:
         reason = outcome.error or outcome.stopped_by
         status = f"{outcome.status}: {reason}" if reason else outcome.status
         self._client.set_tag(self._id, "rollick_status", status[:_LONGEST_VALUE])
         self._client.set_terminated(self._id, _STATUSES.get(outcome.status, "FINISHED"))
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    """Tells a refusal of the content, such as one for Azure ML's limits, from a fault that may pass."""
+    try:
+        yield
+    except MlflowException as error:
+        if error.get_http_status_code() == 400:
+            raise Refused(error.message) from error
+        raise
 
 
 def _flattened(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:

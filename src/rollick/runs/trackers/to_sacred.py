@@ -12,7 +12,7 @@ from typing import Any
 from sacred.observers import FileStorageObserver, MongoObserver
 
 from rollick.runs.folder import resumes_in
-from rollick.runs.trackers.tracker import Job, Line, Outcome, Tracker
+from rollick.runs.trackers.tracker import Job, Line, Outcome, Refused, Tracker
 
 _MONGO_LIMITS = {"serverSelectionTimeoutMS": 5000, "connectTimeoutMS": 5000, "socketTimeoutMS": 20_000}
 
@@ -113,6 +113,8 @@ class SacredMongo(_Sacred):
         return f"run {self._start(_Mongo(client=self._client, db_name=database))} in {database}"
 
     def write(self, lines: list[Line]) -> None:
+        from pymongo.errors import InvalidDocument, WriteError
+
         known_steps = {}
         if self._is_unsure:
             query, last_step = {"run_id": self._observer.run_entry["_id"]}, {"name": 1, "steps": {"$slice": -1}}
@@ -120,7 +122,10 @@ class SacredMongo(_Sacred):
             known_steps = {metric["name"]: metric["steps"][-1] for metric in stored}
             self._info["metrics"] = [{"name": metric["name"], "id": str(metric["_id"])} for metric in stored]
         self._is_unsure = True
-        self._log(lines, known_steps)
+        try:
+            self._log(lines, known_steps)
+        except (InvalidDocument, WriteError) as error:  # a metric is one document, of 16 MB at most
+            raise Refused(str(error)) from error
         self._is_unsure = False
 
 

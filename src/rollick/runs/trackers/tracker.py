@@ -47,6 +47,10 @@ class Job:
         return min([self.kept_steps, *(steps for steps in later if isinstance(steps, int))])
 
 
+class Refused(Exception):
+    """The tracker answered, and will not take what it was sent. Sending the same again is of no use."""
+
+
 class Tracker:
     """Any method may fail, and is then called again with the same arguments. That must record nothing twice."""
 
@@ -60,8 +64,11 @@ class Tracker:
         """Set by `open`: the tracker already has the lines up to this step."""
 
     def open(self) -> str:
-        """Starts or finds the run, and gives it the config. Returns where it is, for a person."""
+        """Starts or finds the run. Returns where it is, for a person."""
         raise NotImplementedError
+
+    def write_config(self) -> None:
+        """For a tracker that does not take the config in `open`."""
 
     def write(self, lines: list[Line]) -> None:
         raise NotImplementedError
