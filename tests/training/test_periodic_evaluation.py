@@ -5,7 +5,7 @@ import json
 import pytest
 
 import rollick
-from rollick import InputError, RollickWarning
+from rollick import InputError
 from support.run_envs import Walk, signalling
 from support.run_tools import SEGMENT_ROWS, assert_same_course, bits, manifest, resume, train
 
@@ -83,6 +83,7 @@ def test_each_policy_of_a_game_has_its_own_score():
     ("settings", "words"),
     [
         ({"eval.metric": "rewardmean"}, "Did you mean reward_mean"),
+        ({"eval.metric": "info/sucess/last"}, "no episode .* had that key.*eval.allow_missing"),
         ({"eval.env": "Pendulum-v1"}, "For eval.env, the policy"),
         ({"eval.env.cuont": 2}, r"eval\.env\.cuont"),
     ],
@@ -93,8 +94,8 @@ def test_a_mistake_is_found_before_any_training(settings, words, tmp_path):
     assert not list(tmp_path.glob("run/checkpoints/*"))
 
 
-def test_a_stop_on_a_metric_that_no_evaluation_has_is_warned_of():
-    with pytest.warns(RollickWarning, match="Did you mean eval/reward_mean"):
+def test_a_stop_on_a_metric_that_no_evaluation_has_is_refused():
+    with pytest.raises(InputError, match="Did you mean eval/reward_mean"):
         train(12, EVERY_THIRD | {"stop.metric": {"eval/rewardmean": 1}})
 
 

@@ -7,7 +7,7 @@ from rollick.training.config import CheckpointConfig
 from rollick.training.stopping import checkpoint_is_due
 from support.run_envs import Paying
 from support.run_plugins import Counting
-from support.run_tools import SEGMENT_ROWS, resume, saved_iterations, train
+from support.run_tools import SEGMENT_ROWS, TINY, logged, resume, saved_iterations, train
 
 
 @pytest.mark.parametrize(
@@ -34,9 +34,41 @@ def test_a_reward_counts_only_once_a_hundred_episodes_have_ended():
     assert train(5, {"stop.reward": 1.01}, Paying).stopped_by == "iterations"
 
 
-def test_a_metric_that_is_never_logged_is_pointed_out():
-    with pytest.warns(rollick.RollickWarning, match="reward_maen.*Did you mean reward_mean"):
-        train(10, {"stop.metric": {"reward_maen": 5}})
+@pytest.mark.parametrize(
+    ("name", "meant", "iterations"), [("reward_maen", "reward_mean", 1), ("learn/entorpy", "learn/entropy", 10)]
+)
+def test_a_metric_that_is_never_logged_is_refused(name, meant, iterations):
+    with pytest.raises(rollick.InputError, match=f"{name}.*Did you mean {meant}"):
+        train(50, {"stop.metric": {name: 5}}, out="run")
+    assert len(logged("run")) == iterations
+
+
+def test_a_metric_of_the_learner_is_awaited_through_the_warm_up():
+    settings = {"algo": {"name": "dqn", "rollout": 4, "warmup": 100}, "env.count": 2, "net.hidden": [8]}
+    run = rollick.train("CartPole-v1", settings | {"stop.metric": {"learn/loss": 0}}, quiet=True)
+    assert run.stopped_by == "metric" and run.metrics["iteration"] > 10
+
+
+class Late(rollick.Callback):
+    def on_iteration(self, metrics):
+        self.log("level" if metrics["iteration"] < 12 else "solved", 1)
+
+
+def test_a_callbacks_metric_may_come_late_but_a_near_miss_does_not_leave_the_run_endless():
+    with pytest.warns(rollick.RollickWarning, match="waits for solved"):
+        assert train(None, {"stop.metric": {"solved": 1}}, callbacks=[Late()]).metrics["iteration"] == 12
+    with pytest.raises(rollick.InputError, match=r"no other end\. Did you mean level"):
+        train(None, {"stop.metric": {"levle": 1}}, callbacks=[Late()])
+
+
+def test_a_stored_metric_that_is_never_logged_does_not_hold_up_a_resume():
+    with rollick.Trainer("CartPole-v1", TINY | {"stop": {"iterations": 3, "metric": {"rewrd": 1}}}) as trainer:
+        trainer.step()
+        trainer.save()
+    with pytest.warns(rollick.RollickWarning, match="waits for rewrd"):
+        assert rollick.resume(trainer.path, quiet=True).metrics["iteration"] == 3
+    with pytest.raises(rollick.InputError, match=r"stop\.metric names epsiodes"):
+        resume(trainer.path, 9, {"stop.metric.epsiodes": 1})
 
 
 def test_limits_are_totals_across_resumes():

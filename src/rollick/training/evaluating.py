@@ -9,7 +9,7 @@ from typing import Any
 
 from rollick.base.arrays import Flags, State
 from rollick.base.config import validate
-from rollick.base.errors import InputError, did_you_mean, warn
+from rollick.base.errors import InputError, did_you_mean
 from rollick.collect.episodes import Finished
 from rollick.collect.examiner import Exam
 from rollick.collect.info_numbers import averaged
@@ -45,7 +45,7 @@ class Evaluations:
     def __init__(self, config: EvalConfig, exam: Exam | None) -> None:
         self._config = config
         env = exam.env.model_dump(exclude={"count", "threads", "backend"}) if exam else {}
-        measured = config.model_dump(exclude={"every_steps", "env"}) | without_code_names({"env": env})
+        measured = config.model_dump(exclude={"every_steps", "env", "allow_missing"}) | without_code_names({"env": env})
         settings = json.dumps(json.loads(json.dumps(measured)), sort_keys=True)  # twice, since a key may be a number
         self._basis = hashlib.sha256(settings.encode()).hexdigest()[:16]
         self._steps: int | None = None
@@ -83,8 +83,11 @@ class Evaluations:
         hint = did_you_mean(metric, found) or f" It measures {', '.join(found)}."
         if not re.fullmatch(r"info/.+/(sum|mean|last)", metric):
             raise InputError(f"eval.metric is {self._config.metric}, which an evaluation does not measure.{hint}")
-        if self._steps is None:
-            warn(f"eval.metric is {metric}, but no episode of the first evaluation had that key in its infos.{hint}")
+        if self._steps is None and not self._config.allow_missing:
+            raise InputError(
+                f"eval.metric is {metric}, but no episode of the first evaluation had that key in its infos.{hint} "
+                "If the env gives that key only now and then, set eval.allow_missing=true."
+            )
         return {} if metric.endswith("/mean") else {metric: 0.0}
 
     def is_best_at(self, steps: int) -> bool:
