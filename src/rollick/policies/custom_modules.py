@@ -1,6 +1,5 @@
 """Finds a user's own `nn.Module` by the name that a config gives."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,6 +8,7 @@ from typing import Any
 from rollick.base import imports
 from rollick.base.errors import InputError, brief, did_you_mean
 from rollick.base.registry import Registry
+from rollick.base.secret_values import arguments_from
 from rollick.policies.config import BUILT_IN_ENCODERS
 
 NETWORKS: Registry[Callable[..., Any]] = Registry("encoder or network", "rollick.networks")
@@ -41,7 +41,7 @@ def build_module(name: str, key: str, arguments: tuple[Any, ...], kwargs: Mappin
         hint = did_you_mean(name, known) or " For your own, write path/file.py:Class, or call register_network first."
         raise InputError(f"{key}: there is no network {brief(name)}.{hint}")
     imports.check_arguments(factory, name, f"{key} and its kwargs", *arguments, kwargs=kwargs)
-    module = factory(*arguments, **copy.deepcopy(dict(kwargs)))
+    module = factory(*arguments, **arguments_from(dict(kwargs), key))
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"{key}: {name} gave {brief(module)}, which is not a torch.nn.Module.")
     return module.float()

@@ -19,7 +19,7 @@ from rollick.runs.metrics_log import EVAL_PREFIX, Metrics, as_evaluated
 from rollick.training.changes import left_for
 from rollick.training.config import Config, EvalConfig
 from rollick.training.layers import Layer
-from rollick.training.named_code import without_code_names
+from rollick.training.named_code import with_code_unnamed, without_code_names
 
 
 def settings_to_evaluate_in(env: Mapping[str, Any], eval_env: Mapping[str, Any]) -> Layer:
@@ -41,13 +41,19 @@ def exam_of(config: Config, factory: Factory | None) -> Exam | None:
     return Exam(env, factory if env.id == trained_on.get("id") else None, own.episodes, own.seed, own.stochastic)
 
 
+def _basis_of(config: EvalConfig, env: dict[str, Any]) -> str:
+    measured = config.model_dump(exclude={"every_steps", "env", "allow_missing"}) | env
+    settings = json.dumps(json.loads(json.dumps(measured)), sort_keys=True)  # twice, since a key may be a number
+    return hashlib.sha256(settings.encode()).hexdigest()[:16]
+
+
 class Evaluations:
     def __init__(self, config: EvalConfig, exam: Exam | None) -> None:
         self._config = config
         env = exam.env.model_dump(exclude={"count", "threads", "backend"}) if exam else {}
-        measured = config.model_dump(exclude={"every_steps", "env", "allow_missing"}) | without_code_names({"env": env})
-        settings = json.dumps(json.loads(json.dumps(measured)), sort_keys=True)  # twice, since a key may be a number
-        self._basis = hashlib.sha256(settings.encode()).hexdigest()[:16]
+        self._basis = _basis_of(config, without_code_names({"env": env}))
+        self._basis_in_format_1 = _basis_of(config, with_code_unnamed({"env": env}))
+        """It was hashed with the secrets."""
         self._steps: int | None = None
         self._score: float | None = None
         self._best: float | None = None
@@ -107,5 +113,6 @@ class Evaluations:
 
     def load_state_dict(self, state: State | None) -> None:
         """Scores on other episodes, or by another metric, are no measure for the new ones."""
-        if state and state["basis"] == self._basis:
+        if state and state["basis"] in (self._basis, self._basis_in_format_1):
+            self._basis = state["basis"]
             self._steps, self._score, self._best = state["steps"], state["score"], state["best"]

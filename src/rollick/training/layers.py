@@ -27,7 +27,8 @@ class Layer:
         return Layer(_merge(self.values, later.values, ()), self.origins | later.origins)
 
     def named_code(self) -> list[NamedCode]:
-        return named_code.named_code(self.values)
+        """With the environment variables that it would read, which need the same trust."""
+        return named_code.named_code(self.values) + named_code.named_variables(self.values)
 
 
 def is_free_form(key: Key) -> bool:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from rollick.algos.registry import find_algorithm
 from rollick.base import yaml_text
 from rollick.base.config import Key, keys_of, locate, validate
-from rollick.base.errors import InputError, warn
+from rollick.base.errors import InputError
+from rollick.base.secret_values import require_secrets
 from rollick.envs.make import Factory
 from rollick.runs.storage import uris
 from rollick.training import reading, search_spaces
@@ -72,6 +73,7 @@ def refuse_a_sweep(given: Layer) -> None:
 def complete_config(merged: Layer, budget_steps: int, factory: Factory | None) -> Config:
     """Validates, gives each schedule its length, and sets every key, so that the result depends on no default."""
     values, origins = dict(merged.values), merged.origins
+    require_secrets(values)
     if values.get("preset", "auto") in (None, False):
         values["preset"] = "none"
     algo = {"name": DEFAULT_ALGORITHM, **values.get("algo", {})}
@@ -82,11 +84,6 @@ def complete_config(merged: Layer, budget_steps: int, factory: Factory | None) -
     known = [*keys_of(Config), *keys_of(algorithm.Config, ("algo",))]
     values["algo"] = validate(algorithm.Config, algo, origins, ("algo",), known)
     config = validate(Config, values, origins, (), known)
-    for key, value in config.env.kwargs.items() if config.env else ():
-        if isinstance(value, str) and value.lower() in ("no", "off"):
-            warn(f"env.kwargs.{key} is the text {value!r}, which Python takes as true. For a flag, write false.")
-        elif value == "None":
-            warn(f"env.kwargs.{key} is the text 'None'. For Python's None, write null.")
 
     complete: dict[str, Any] = config.model_dump() | {"preset": "none"}
     anchor_env_files(Layer(complete, origins), factory)

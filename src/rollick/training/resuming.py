@@ -11,6 +11,7 @@ from rollick.algos.registry import find_algorithm
 from rollick.algos.shared.off_policy import OffPolicy
 from rollick.base.config import Key, Section, locate, validate
 from rollick.base.errors import InputError, brief
+from rollick.base.secret_values import with_secrets_of
 from rollick.envs.make import Factory
 from rollick.policies.config import SHAPE_KEYS
 from rollick.runs import checkpoint, ranking
@@ -65,6 +66,7 @@ def plan_resume(
     is_format_1 = saved is not None and saved.manifest["format"] == 1
     config = refitted(config, present, given, so_far, keeps_course=is_format_1)
     before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
+    before = with_secrets_of(before, after)
     if saved:
         _refuse_fixed_changes(before, after, merged, ())
         for name in (name for name in config.policies if name in before.get("policies", {})):
