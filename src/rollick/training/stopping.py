@@ -63,10 +63,6 @@ def refuse_idle_training(config: Config, agents: int | None = None) -> None:
                 )
 
 
-def warn_if_nothing_is_learned(config: Config, steps: int) -> None:
-    """To be removed with its call."""
-
-
 def warn_if_time_ended_the_warm_up(config: Config, metrics: Metrics) -> None:
     """For a run that `stop.seconds` has ended. No check at its start could know how many steps that allows."""
     if metrics["iteration"] and not metrics["updates"] and warm_ups(config):
@@ -76,9 +72,7 @@ def warn_if_time_ended_the_warm_up(config: Config, metrics: Metrics) -> None:
 class AwaitedMetrics:
     """Refuses a name in `stop.metric` that the run does not log, as soon as that is clear."""
 
-    def __init__(
-        self, config: Config, at_start: Metrics, changes: Iterable[Change] = (), *, has_callbacks: bool = True
-    ) -> None:
+    def __init__(self, config: Config, at_start: Metrics, changes: Iterable[Change], *, has_callbacks: bool) -> None:
         self._config = config
         self._has_callbacks = has_callbacks
         self._is_new = not at_start["iteration"] or any(change.key[:2] == ("stop", "metric") for change in changes)
