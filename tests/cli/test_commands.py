@@ -10,7 +10,7 @@ import pytest
 import rollick
 from rollick.cli.list import list_names
 from rollick.training.presets import PRESETS
-from support.command import COMMAND, environment, rollick_command, rollick_json
+from support.command import COMMAND, call_command, call_json, environment, rollick_command
 from support.config_helpers import TINY, TINY_WORDS, files_under, write
 
 ENV = "CartPole-v1"
@@ -26,7 +26,7 @@ def run():
 
 
 def test_train_gives_what_python_gives(run):
-    result = rollick_json("train", ENV, *TINY_WORDS)
+    result = call_json("train", ENV, *TINY_WORDS)
     assert result.keys() == TRAIN_KEYS
     assert Path(result["run"]).parent == Path.cwd() / "runs"
     assert (result["backend"], result["stopped_by"], result["iteration"]) == ("compiled", "iterations", 2)
@@ -38,7 +38,7 @@ def test_train_gives_what_python_gives(run):
 @pytest.mark.parametrize("source", ["config.yml", f"env={ENV}"])
 def test_train_takes_a_file_or_keys_alone_with_flags_in_any_place(source):
     write(f"env: {ENV}\nseed: 1")
-    done = rollick_command("train", "--out", "a/b", source, *TINY_WORDS, "--verbose", "seed=2", "stop.reward=-5")
+    done = call_command("train", "--out", "a/b", source, *TINY_WORDS, "--verbose", "seed=2", "stop.reward=-5")
     assert "\nseed: 2\n" in Path("a/b/config.yaml").read_text()
     assert Path("a/b/config.yaml").read_text() in done.stderr
     assert done.stderr.count("learn/policy_loss") == 2
@@ -46,13 +46,13 @@ def test_train_takes_a_file_or_keys_alone_with_flags_in_any_place(source):
 
 
 def test_resume_goes_on_with_overrides(run):
-    result = rollick_json("resume", "run", "stop.iterations=3", "--verbose")
+    result = call_json("resume", "run", "stop.iterations=3", "--verbose")
     assert result.keys() == TRAIN_KEYS | {"resume"}
     assert (result["run"], result["resume"], result["iteration"]) == (str(run.path), "exact", 3)
 
 
 def test_eval_passes_on_its_flags_and_keys(run):
-    result = rollick_json("eval", "run", "env.max_episode_steps=25", "--episodes", 7, "--seed", 3, "--stochastic")
+    result = call_json("eval", "run", "env.max_episode_steps=25", "--episodes", 7, "--seed", 3, "--stochastic")
     options = {"overrides": {"env.max_episode_steps": 25}, "episodes": 7, "seed": 3, "stochastic": True}
     assert result.keys() == EVAL_KEYS | {"overrides", "policies", "info", "info_std", "wins", "draws", "losses"}
     assert result["returns"] == rollick.evaluate(run, **options).returns
@@ -65,14 +65,14 @@ def test_eval_of_several_runs_is_a_list_in_their_order(run):
     first, last = run.checkpoints
     copy = rollick.train(ENV, TINY, out="lr=0.1", quiet=True)
     names = [f"run@{first.name}", "run", str(first), "lr=0.1@best"]
-    results = rollick_json("eval", *names, "--episodes", 1)
+    results = call_json("eval", *names, "--episodes", 1)
     assert [result["run"] for result in results] == names
     assert [Path(result["checkpoint"]) for result in results] == [first, last, first, copy.checkpoint]
     assert results[0]["reward_ci95"] is None
 
 
 def test_eval_prints_its_result_on_stdout(run):
-    lines = rollick_command("eval", "run", "env.max_episode_steps=3").stdout.splitlines()
+    lines = call_command("eval", "run", "env.max_episode_steps=3").stdout.splitlines()
     assert lines[:3] == [
         f"run (checkpoint {run.checkpoint.name}), env.max_episode_steps=3, 20 episodes",
         "  mean reward   3",
@@ -81,13 +81,14 @@ def test_eval_prints_its_result_on_stdout(run):
 
 
 def test_list_names_algorithms_presets_and_envs():
-    result, text = rollick_json("list"), rollick_command("list").stdout
+    result, text = call_json("list"), call_command("list").stdout
     assert "ppo" in result["algorithms"]
     assert ENV in result["envs"]["compiled"]
     assert "FrozenLake-v1" in result["envs"]["gymnasium"]
     assert all(f"  {preset['env']} " in text and f"{preset['steps']:,} steps" in text for preset in result["presets"])
 
 
+@pytest.mark.process
 def test_a_reader_that_has_left_causes_no_traceback():
     reader, writer = os.pipe()
     os.close(reader)
@@ -97,10 +98,12 @@ def test_a_reader_that_has_left_causes_no_traceback():
 
 
 def test_help_and_version():
-    assert all(f" {name} " in rollick_command("--help").stdout for name in ("train", "resume", "eval", "list"))
-    assert rollick_command("--version").stdout.strip() == rollick.__version__
+    shown = call_command("--help").stdout
+    assert all(f" {name} " in shown for name in ("train", "resume", "eval", "list"))
+    assert call_command("--version").stdout.strip() == rollick.__version__
 
 
+@pytest.mark.process
 def test_stdout_is_one_json_value_whatever_an_env_prints():
     train = ["train", "support.config_envs:noisy", "env.kwargs.at_exit=true", *TINY_WORDS, "--out", "run"]
     for words in train, ["eval", "run"]:
@@ -123,9 +126,9 @@ def test_out_never_overwrites(run, out):
 )
 def test_trust_code_opens_a_strangers_run(words):
     rollick.train("support.config_envs:noisy", TINY, out="run", quiet=True)
-    refused = rollick_command(*words, status=2, ROLLICK_STATE_DIR="another-user")
+    refused = call_command(*words, status=2, ROLLICK_STATE_DIR="another-user")
     assert ("--trust-code" in refused.stderr, refused.stdout) == (True, "")
-    assert "from Python" in rollick_command(*words, "--trust-code", ROLLICK_STATE_DIR="another-user").stdout
+    assert "from Python" in call_command(*words, "--trust-code", ROLLICK_STATE_DIR="another-user").stdout
 
 
 def test_list_shows_presets_whose_names_are_patterns(monkeypatch, capsys):

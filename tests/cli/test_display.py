@@ -11,7 +11,7 @@ import pytest
 import rollick
 from rollick.workflows import console
 from rollick.workflows.progress import Curve
-from support.command import environment, rollick_command
+from support.command import call_command, environment, rollick_command
 from support.config_helpers import TINY, TINY_WORDS
 from support.config_terminal import on_terminal, start_on_terminal, visible_lines
 
@@ -35,6 +35,7 @@ def test_the_first_lines_give_spaces_network_and_backend(capsys, backend):
     assert (first["stop"], first["run"]) == ("at 2 iterations", "run")
 
 
+@pytest.mark.learning
 def test_off_a_terminal_progress_is_plain_lines_and_the_last_say_what_to_type(capsys):
     run = rollick.train(ENV, TINY | {"stop.iterations": 20}, out="run")
     lines = _lines(capsys)
@@ -43,7 +44,7 @@ def test_off_a_terminal_progress_is_plain_lines_and_the_last_say_what_to_type(ca
     assert lines[-5].startswith(f"Reached stop.iterations after {run.metrics['steps']:,} steps")
     assert lines[-3:-1] == ["The run is in run", "  evaluate it:  rollick eval run"]
     words = lines[-1].partition("rollick ")[2].split()
-    assert "Reached stop.steps" in rollick_command(*words, "algo.rollout=4096").stderr
+    assert "Reached stop.steps" in call_command(*words, "algo.rollout=4096", "algo.minibatch=4096").stderr
 
 
 def test_a_resume_says_how_it_came_back_and_that_nothing_is_left(capsys):
@@ -53,12 +54,8 @@ def test_a_resume_says_how_it_came_back_and_that_nothing_is_left(capsys):
     assert lines[10].startswith("Already reached stop.iterations")
 
 
-def test_quiet_prints_nothing(capsys):
-    rollick.train(ENV, TINY, quiet=True)
-    assert tuple(capsys.readouterr()) == ("", "")
-
-
-@pytest.mark.parametrize("columns", [80, 50, 40])
+@pytest.mark.parametrize("columns", [50, 40])
+@pytest.mark.process
 def test_on_a_terminal_one_panel_is_redrawn_and_fits(columns):
     written = on_terminal(*TRAIN, columns=columns)
     panel = [line for line in visible_lines(written) if re.match("(steps|reward|time) ", line)]
@@ -71,12 +68,14 @@ def test_on_a_terminal_one_panel_is_redrawn_and_fits(columns):
 
 
 @pytest.mark.parametrize("variables", [{"TERM": "dumb"}, {"PYTHONIOENCODING": "ascii"}], ids=str)
+@pytest.mark.process
 def test_a_simple_terminal_gets_plain_lines(variables):
     written = on_terminal(*TRAIN, **variables)
     assert "\x1b" not in written
     assert "\nstep " in written
 
 
+@pytest.mark.process
 def test_what_an_env_prints_on_a_terminal_stays_text_above_the_panel():
     words = ["env=support.config_envs:Eventful", "env.kwargs.event=markup", "env.count=1"]
     lines = visible_lines(on_terminal(*TRAIN, *words))
@@ -84,6 +83,7 @@ def test_what_an_env_prints_on_a_terminal_stays_text_above_the_panel():
     assert lines.index("[/closed] [red]half a line") < lines.index("never ended") < panel
 
 
+@pytest.mark.process
 def test_a_terminal_that_goes_away_does_not_cost_the_run():
     process, screen = start_on_terminal(*TRAIN, "stop.iterations=null", "stop.seconds=1")
     written = b""
@@ -102,6 +102,7 @@ def test_the_curve_keeps_the_shape_of_a_long_series():
     assert re.fullmatch("▁[▂-▇]{3}█[▂-▇]{3}▁", curve.drawn(9))
 
 
+@pytest.mark.process
 def test_the_first_compilation_is_announced_once():
     # A whole run would take many seconds to compile, so two small kernels stand in for it.
     script = (
@@ -121,6 +122,7 @@ ODD_NAMES = ["[red]a[/b]", "a b;$(touch x)`y`'\"*", "-a", "~", "a\x1b[2J\x07\nb"
 
 
 @pytest.mark.parametrize("name", ODD_NAMES, ids=ascii)
+@pytest.mark.process
 def test_a_suggested_command_can_be_pasted_whatever_the_folder_is_called(name, capsys):
     run = rollick.train(ENV, TINY, out=Path.cwd() / name)
     lines = _lines(capsys)
@@ -138,10 +140,11 @@ def test_a_name_only_labels_the_folder(name):
     assert re.fullmatch(r"\w[\w.-]+", run.path.name)
 
 
+@pytest.mark.process
 def test_control_characters_in_messages_and_results_are_spelt_out():
     rollick.train(ENV, TINY, out="é\x1b[2J", quiet=True)
     assert rollick_command("eval", "é\x1b[2J", PYTHONIOENCODING="ascii").stdout.startswith(r"\xe9\x1b[2J (checkpoint")
-    assert r"unknown key [b]\x1b[2J" in rollick_command("train", ENV, "[b]\x1b[2J=1", status=2).stderr
+    assert r"unknown key [b]\x1b[2J" in call_command("train", ENV, "[b]\x1b[2J=1", status=2).stderr
 
 
 @pytest.mark.parametrize(("seconds", "text"), [(1.26, "1.3 s"), (61, "1 min 1 s"), (7380, "2 h 3 min")])

@@ -1,12 +1,16 @@
 """The base install: no command needs torch, or waits for it, unless a config asks for it."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import rollick
-from support.command import TESTS, rollick_command
+from support.command import TESTS, environment, rollick_command
 from support.config_helpers import TINY, TINY_WORDS, write
+
+pytestmark = pytest.mark.process
 
 
 def _imported(*words):
@@ -14,20 +18,22 @@ def _imported(*words):
     return {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time:")}
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        ["train", "CartPole-v1", *TINY_WORDS],
-        ["resume", "run", "net.backend=auto", "stop.iterations=3"],
-        ["eval", "run"],
-    ],
-    ids=lambda words: words[0],
-)
-def test_the_compiled_path_never_imports_torch_even_for_a_run_that_used_it(words):
+def test_the_compiled_path_never_imports_torch_even_for_a_run_that_used_it():
     rollick.train("CartPole-v1", TINY | {"net.backend": "torch"}, out="run", quiet=True)
-    imported = _imported(*words)
-    assert "numba" in imported
-    assert "torch" not in imported
+    commands = [
+        ["train", "CartPole-v1", *TINY_WORDS],
+        ["eval", "run"],
+        ["resume", "run", "net.backend=auto", "stop.iterations=3"],
+    ]
+    script = (
+        "import sys\n"
+        "from rollick.cli.main import main\n"
+        f"for sys.argv[1:] in {commands!r}:\n"
+        "    main()\n"
+        "assert 'numba' in sys.modules and 'torch' not in sys.modules\n"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment())
+    assert done.returncode == 0, done.stderr
 
 
 def test_help_waits_for_no_large_package():

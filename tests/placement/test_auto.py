@@ -41,6 +41,7 @@ def test_it_weighs_the_envs_time_against_starting_and_handing_over(work, costs, 
     assert chosen.workers == expected and words in chosen.reason
 
 
+@pytest.mark.process
 def test_a_slow_env_gets_workers_undisturbed_and_a_resume_keeps_them_without_measuring(monkeypatch):
     np.random.seed(1)
     with rollick.Trainer(Slow, AUTO | {"stop.iterations": 10**6}) as trainer:
@@ -61,7 +62,7 @@ def test_a_slow_env_gets_workers_undisturbed_and_a_resume_keeps_them_without_mea
         ("CartPole-v1", {}, "compiled env"),
         (Walk, {"env.count": 1}, "one env"),
         (lambda: _LOCK and Walk(), {}, "cannot be sent"),
-        (vector, {}, "as one batch"),
+        pytest.param(vector, {}, "as one batch", marks=pytest.mark.process),
     ],
 )
 def test_it_stays_inline_where_workers_cannot_help(monkeypatch, env, settings, words):
@@ -80,6 +81,7 @@ def test_measuring_counts_the_steps_of_every_copy(monkeypatch):
     assert measure_speed(env, seconds=1.0) == (24.0, 0.5)
 
 
+@pytest.mark.process
 def test_atari_gets_a_worker_for_each_core_and_they_end_quietly(monkeypatch, capfd):
     monkeypatch.setattr("rollick.training.parts.usable_cores", lambda: 2)
     with rollick.Trainer("ALE/Pong-v5", {"env.count": 3, "algo.rollout": 4}) as trainer:

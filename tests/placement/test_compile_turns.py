@@ -4,7 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.command import environment
+
+pytestmark = pytest.mark.process
 
 PROGRAM = """
 import logging, os, sys

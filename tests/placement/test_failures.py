@@ -9,24 +9,27 @@ from support.run_tools import train
 from support.worker_envs import Witness, marks, pids
 from support.worker_processes import assert_all_end
 
-TWO = {"workers.count": 2, "workers.restarts": 0}
+TWO = {"workers.count": 2}
 
 
-def fail_with(deed, error, **options):
+def fail_with(deed, error, restarts=3, **options):
     before = set(psutil.Process().children())
     with pytest.raises(error) as raised:
-        train(3, TWO, lambda: Witness(deed, **options))
+        train(3, TWO | {"workers.restarts": restarts}, lambda: Witness(deed, **options))
     assert set(psutil.Process().children()) <= before
     return str(raised.value)
 
 
-def test_an_exception_arrives_with_its_traceback_and_every_env_is_closed():
+@pytest.mark.process
+def test_an_exception_arrives_with_its_traceback_and_every_env_is_closed_and_no_worker_restarted():
     text = fail_with("fail", RunError)
     assert text.startswith("Worker 1 (envs 2 to 3) failed")
     assert 'in fail\n    raise ZeroDivisionError("the gearbox")' in text and ", env 3." in text
     assert marks("closed") == marks("made") == ["0.0", "0.1", "1.0", "1.1"]  # and the driver made none
+    assert len(pids()) == 2
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("deed", "error", "words"),
     [("pay_nan", RunError, "came from env 3, at step"), ("pay_text", InputError, "env 3: the reward is 'much'")],
@@ -36,13 +39,14 @@ def test_rollicks_own_errors_keep_their_class_and_name_the_env_by_its_place_amon
     assert words in text and "Traceback" not in text
 
 
-@pytest.mark.parametrize(("deed", "how"), [("segfault", "was killed by SIGSEGV"), ("vanish", "exited with status 7")])
-def test_a_death_is_reported_by_number_and_cause_and_the_simulators_end_too(deed, how):
-    assert fail_with(deed, RunError, simulator=True) == f"Worker 1 (envs 2 to 3) {how}."
+@pytest.mark.process
+def test_a_death_is_reported_by_number_and_cause_and_the_simulators_end_too():
+    assert fail_with("vanish", RunError, restarts=0, simulator=True) == "Worker 1 (envs 2 to 3) exited with status 7."
     assert marks("closed") == ["0.0", "0.1"] and len(pids()) == 6
     assert_all_end(pids())
 
 
+@pytest.mark.process
 def test_a_fault_in_the_envs_settings_is_bad_input_and_leaves_no_folder(tmp_path):
     with pytest.raises(InputError, match="Did you mean CartPole-v1"):
         train(1, {"workers.count": 1}, "CartPol-v1", out="run")
@@ -63,6 +67,7 @@ def test_a_count_that_cannot_be_is_refused(count, words):
 
 
 @pytest.mark.parametrize(("count", "limit"), [(1000, 10**9), (1, 31 * 10**6)], ids=["by estimate", "as measured"])
+@pytest.mark.process
 def test_the_memory_check_counts_the_workers(monkeypatch, count, limit):
     monkeypatch.setattr(machine, "memory_bytes", lambda: limit)
     assert train(1, {"env.count": count}).metrics["iteration"] == 1

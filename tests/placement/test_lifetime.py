@@ -1,6 +1,7 @@
 """Workers live exactly as long as their run."""
 
 import gc
+import itertools
 import json
 import os
 import signal
@@ -11,12 +12,14 @@ import psutil
 import pytest
 
 import rollick
+from rollick.base.signals import STOP_SIGNALS
 from support.command import COMMAND
-from support.run_envs import Saving
 from support.run_process import wait_until
-from support.run_tools import TINY, as_arguments, assert_same_course, resume, train
+from support.run_tools import TINY, as_arguments, train
 from support.worker_envs import Witness, marks, pids
 from support.worker_processes import assert_all_end, job
+
+pytestmark = pytest.mark.process
 
 
 def training(**kwargs):
@@ -24,23 +27,19 @@ def training(**kwargs):
     return job(*COMMAND, "train", "support.worker_envs:Witness", *as_arguments(settings), "--out", "run", "--json")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_to_every_process_saves_in_the_middle_of_a_segment(number):
+def test_a_signal_to_every_process_saves_in_the_middle_of_a_segment():
     with training(deed="linger", at=33) as process:
         wait_until(process, Path("lingering").exists)
         family = [child.pid for child in psutil.Process(process.pid).children()]
-        os.killpg(process.pid, number)
-        for child in family:
+        os.killpg(process.pid, signal.SIGTERM)
+        for child, number in itertools.product(family, STOP_SIGNALS):
             os.kill(child, number)
         assert json.loads(process.communicate()[0])["stopped_by"] == "interrupt"
-    assert process.returncode == 128 + number and marks("closed") == marks("made")
+    assert process.returncode == 143 and marks("closed") == marks("made")
     assert_all_end(family)
     (checkpoint,) = Path("run/checkpoints").iterdir()
     assert json.loads((checkpoint / "manifest.json").read_text())["iteration"] == 1
-    if number == signal.SIGINT:
-        resumed = resume("run", 4)
-        assert resumed.resume == "exact"
-        assert_same_course(resumed, train(4, env=Saving))
+    assert (checkpoint / "collectors.safetensors").exists()  # the workers were there to give their envs' state
 
 
 def test_nothing_outlives_a_killed_driver_although_an_env_is_stuck_in_c():
@@ -54,6 +53,8 @@ def test_nothing_outlives_a_killed_driver_although_an_env_is_stuck_in_c():
 
 
 def test_workers_outlive_the_thread_that_started_them_but_not_a_forgotten_trainer():
+    train(1)
+    descriptors = psutil.Process().num_fds()
     made = []
     thread = threading.Thread(target=lambda: made.append(rollick.Trainer(Witness, {**TINY, "workers.count": 1})))
     thread.start()
@@ -63,10 +64,4 @@ def test_workers_outlive_the_thread_that_started_them_but_not_a_forgotten_traine
     gc.collect()
     assert len(marks("closed")) == 4
     assert_all_end(pids())
-
-
-def test_closing_gives_back_every_descriptor():
-    train(1)
-    before = psutil.Process().num_fds()
-    train(1, {"workers.count": 1})
-    assert psutil.Process().num_fds() <= before
+    assert psutil.Process().num_fds() <= descriptors

@@ -14,6 +14,8 @@ from support.command import rollick_command
 from support.run_tools import TINY, as_arguments, resume, train
 from support.worker_envs import Talkative, vector
 
+pytestmark = pytest.mark.process
+
 
 def test_callbacks_get_what_can_cross_of_each_final_info_and_notices_come_once(caplog):
     episodes = []

@@ -1,4 +1,4 @@
-"""Workers as actors of a real Ray on this machine, beside workers as processes. tests/cluster has several nodes."""
+"""Workers as actors of a real Ray on this machine. tests/cluster has several nodes."""
 
 import gc
 import os
@@ -23,8 +23,8 @@ from support.sweep_tools import search, tune
 from support.worker_envs import Far, Once, Witness, marks, pids
 from support.worker_processes import assert_all_end
 
-pytestmark = pytest.mark.xdist_group("ray")
-PROCESSES, RAY = ({"workers.count": 2, "workers.backend": name} for name in ("process", "ray"))
+pytestmark = [pytest.mark.service, pytest.mark.xdist_group("ray")]
+RAY = {"workers.count": 2, "workers.backend": "ray"}
 RAW = {"algo.normalize_observations": False, "algo.normalize_values": False}
 
 
@@ -47,14 +47,9 @@ def _every_cpu_is_given_back():
         gc.enable()
 
 
-@pytest.fixture(params=[PROCESSES, RAY], ids=["process", "ray"])
-def workers(request):
-    return request.param
-
-
-def test_ppo_takes_the_same_course_as_on_processes_and_its_evaluations_too():
+def test_ppo_takes_the_same_course_as_inline_and_its_evaluations_too():
     settings = {"env.count": 5, "eval": {"every_steps": 200, "episodes": 5, "stochastic": True}}
-    assert_same_course(train(6, settings | RAY, Saving), train(6, settings | PROCESSES, Saving))
+    assert_same_course(train(6, settings | RAY, Saving), train(6, settings, Saving))
 
 
 def test_weights_enter_the_object_store_once_for_each_version(monkeypatch):
@@ -106,7 +101,7 @@ def test_a_request_that_this_machine_cannot_meet_is_refused_at_once():
         train(1, RAY | {"workers.cpus": 4096})
 
 
-def test_one_seed_gives_each_env_a_stream_of_its_own_and_a_resume_the_saved_statistics(workers):
+def test_one_seed_gives_each_env_a_stream_of_its_own_and_a_resume_the_saved_statistics():
     returns = {}
 
     class Keeping(rollick.Callback):
@@ -115,12 +110,12 @@ def test_one_seed_gives_each_env_a_stream_of_its_own_and_a_resume_the_saved_stat
 
     # These observations lie near 100, so a worker without the statistics would act otherwise at its first step.
     first = train(3, {}, Saving)
-    assert_same_course(resume(first, 8, workers, env=Saving), train(8, {}, Saving, callbacks=[Keeping()]))
+    assert_same_course(resume(first, 8, RAY, env=Saving), train(8, {}, Saving, callbacks=[Keeping()]))
     assert len(set(returns.values())) == 4
 
 
-def test_the_normaliser_counts_each_workers_rows_once_and_keeps_its_precision(workers):
-    settings = TINY | workers | {"algo": "impala", "algo.minibatch": 16}
+def test_the_normaliser_counts_each_workers_rows_once_and_keeps_its_precision():
+    settings = TINY | RAY | {"algo": "impala", "algo.minibatch": 16}
     with rollick.Trainer(Far, settings) as trainer:
         for _ in range(20):
             steps = trainer.step()["steps"]

@@ -11,8 +11,10 @@ import rollick
 from rollick import RollickWarning, RunError
 from support.run_envs import Saving
 from support.run_tools import TINY, assert_same_course, resume, train
-from support.worker_envs import Once, Witness, marks, pids
+from support.worker_envs import Once, Witness, pids
 from support.worker_processes import assert_all_end
+
+pytestmark = pytest.mark.process
 
 TWO = {"workers.count": 2}
 RAW = {"algo.normalize_values": False, "algo.normalize_observations": False}
@@ -68,12 +70,6 @@ def test_a_lone_worker_that_dies_is_waited_for():
         os.kill(*pids(), signal.SIGKILL)
         with pytest.warns(RollickWarning, match="SIGKILL"):
             assert trainer.step()["steps"] > before
-
-
-def test_an_exception_is_no_reason_to_restart():
-    with pytest.raises(RunError, match="the gearbox"):
-        train(3, TWO, lambda: Witness("fail"))
-    assert marks("closed") == marks("made") and len(pids()) == 2
 
 
 def test_an_evaluation_plays_a_lost_workers_episodes_again():

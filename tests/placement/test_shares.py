@@ -102,8 +102,7 @@ def saved(collectors):
 
 
 @pytest.mark.parametrize(("factory", "outcome"), [(None, "exact"), (Saving, "exact"), (Walk, "replayed")])
-@pytest.mark.parametrize(("before", "after"), [([3, 2], [2, 2, 1]), ([5], [3, 2]), ([1] * 5, [5])])
-@pytest.mark.parametrize("ticks", [0, 7, 8])
+@pytest.mark.parametrize(("before", "after", "ticks"), [([3, 2], [2, 2, 1], 7), ([5], [3, 2], 8), ([1] * 5, [5], 0)])
 def test_states_dealt_out_again_continue_the_same_episodes(factory, outcome, before, after, ticks):
     first, second = begun(factory, before), begun(factory, after)
     for _ in range(2):

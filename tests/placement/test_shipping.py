@@ -13,6 +13,8 @@ from support.command import environment
 from support.run_envs import Walk
 from support.run_tools import assert_same_course, logged, train
 
+pytestmark = pytest.mark.process
+
 SCRIPT = """
 import sys, threading
 import gymnasium, rollick

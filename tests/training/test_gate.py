@@ -23,6 +23,7 @@ def decisions(wins, champions_wins=(0.5, 0.5), *, draws=0.0, trials=200, **confi
 
 
 @pytest.mark.parametrize(("wins", "draws"), [((0.5, 0.5), 0.0), ((0.8, 0.2), 0.0), ((0.5, 0.5), 0.9)])
+@pytest.mark.learning
 def test_equal_players_are_promoted_at_most_at_the_configured_rate(wins, draws):
     found = decisions(
         wins, wins, draws=draws, trials=400, alpha=0.2, games={"min": 20, "step": 20, "max": 400}, **ONE_ROUND
@@ -30,6 +31,7 @@ def test_equal_players_are_promoted_at_most_at_the_configured_rate(wins, draws):
     assert 0 < np.mean(found == "stronger") <= 0.2 and np.mean(found == "weaker") <= 0.2
 
 
+@pytest.mark.learning
 def test_the_rate_holds_over_all_the_rounds_of_a_challenge():
     found = decisions(
         (0.5, 0.5), trials=1000, alpha=0.1, iterations={"min": 1, "step": 1, "max": 10}, games={"max": 600}
@@ -51,6 +53,7 @@ def test_results_sum_to_zero_for_any_number_of_seats():
     assert results_by_seat(np.array([[3.0, 3.0, -7.0], [1.0, 2.0, 3.0]])).tolist() == [[0.5, 0.5, -1], [-1, 0, 1]]
 
 
+@pytest.mark.learning
 def test_ratings_are_the_likeliest_and_their_intervals_cover_the_truth():
     random, truth, covered = np.random.default_rng(0), {RANDOM_PLAYER: 0, 0: 150, 1: 300, 2: 350}, []
     for _ in range(200):

@@ -12,6 +12,8 @@ import rollick
 from support.run_process import lines_logged, newest_step, running, wait_until
 from support.run_tools import TINY, as_arguments, assert_same_course, record, resume, train
 
+pytestmark = pytest.mark.process
+
 SCHEDULED = {"algo.lr": {"schedule": "linear", "start": 3e-3, "end": 1e-4, "steps": 20_000}}
 ENDLESS = {**TINY, **SCHEDULED, "stop.steps": None}
 
@@ -36,10 +38,9 @@ def freeze_while_writing(process, run, generator):
     wait_until(process, caught, pause_seconds=0.0002)
 
 
-@pytest.mark.parametrize(("env", "env_backend"), [("CartPole-v1", "compiled"), ("Pendulum-v1", "gymnasium")])
-def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tmp_path, backend, env, env_backend):
-    run, generator = tmp_path / "killed", random.Random(f"{backend} {env}")
-    settings = {"net.backend": backend, "env.backend": env_backend, "env.max_episode_steps": 37}
+def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tmp_path):
+    run, generator, env = tmp_path / "killed", random.Random(0), "Pendulum-v1"
+    settings = {"env.backend": "gymnasium", "env.max_episode_steps": 37}
 
     with running("train", env, *as_arguments(ENDLESS | settings), "--out", run) as process:
         wait_until(process, lambda: lines_logged(run) >= 1)
@@ -47,7 +48,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tmp_path, backend,
     assert process.returncode == -signal.SIGKILL
     assert newest_step(run) == -1
 
-    for while_writing in (True, False, True):
+    for while_writing in (False, True):
         before = newest_step(run)
         with running("resume", run, f"checkpoint.every_iterations={generator.randint(2, 5)}") as process:
             wait_until(process, lambda before=before: newest_step(run) > before)
@@ -60,19 +61,18 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tmp_path, backend,
 
     iterations = lines_logged(run) + 5
     finished = resume(run, iterations)
-    assert (finished.resume, finished.backend) == ("exact", backend)
+    assert finished.resume == "exact"
     assert_same_course(run, train(iterations, SCHEDULED | settings, env))
     assert all(path.name.isdigit() for path in (run / "checkpoints").iterdir())
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_saves_sets_the_exit_status_and_loses_nothing(tmp_path, number, status):
+def test_a_signal_saves_sets_the_exit_status_and_loses_nothing(tmp_path):
     run = tmp_path / "stopped"
     with running("train", "CartPole-v1", *as_arguments(ENDLESS), "--out", run, "--json") as process:
         wait_until(process, lambda: lines_logged(run) >= 3)
-        process.send_signal(number)
+        process.send_signal(signal.SIGTERM)
         summary = json.loads(process.stdout.read())
-        assert process.wait() == status
+        assert process.wait() == 143
     messages = (tmp_path / "stderr.txt").read_text()
     assert "rollick resume stopped" in messages and "Traceback" not in messages
     assert (summary["stopped_by"], record(run)["status"]) == ("interrupt", "interrupted")

@@ -1,7 +1,7 @@
 """Self-play: opponents and seats, promotion and rollback, resume, and playing against the result."""
 
+import io
 import signal
-import subprocess
 
 import numpy as np
 import pytest
@@ -10,8 +10,10 @@ import rollick
 from rollick.training.selfplay.config import SelfPlayConfig
 from rollick.training.selfplay.league import chances_of
 from support import agent_envs
-from support.command import COMMAND, environment, rollick_json
+from support.command import call_command, call_json
 from support.run_tools import assert_same_course, bits, logged, manifest, resume, saved_iterations
+
+pytestmark = pytest.mark.learning
 
 GAME = "pettingzoo.classic.tictactoe_v3:env"
 GATE = {"iterations": {"min": 3, "step": 2, "max": 99}, "games": {"max": 400}, "alpha": 0.5}
@@ -46,7 +48,7 @@ def test_it_promotes_rates_and_stores_its_champions():
     assert (
         champion == bits(f"{run.path}@best") == bits(train(last["iteration"], {"selfplay.learning_rates": [1e-2] * 9}))
     )
-    result = rollick_json("eval", f"{run.path}@champion", "--opponent", "random", "--episodes", 200)
+    result = call_json("eval", f"{run.path}@champion", "--opponent", "random", "--episodes", 200)
     assert result["wins"] > 130 and result["wins"] + result["draws"] + result["losses"] == 200
     assert result["reward_mean"] == (result["wins"] - result["losses"]) / 200
     against_start = rollick.evaluate(run, opponent=train(0), episodes=400, stochastic=True)
@@ -72,11 +74,11 @@ def test_opponents_come_by_their_weights_and_seats_rotate():
     assert rows.reward[filled].sum() == ended.returns[ended.seats == 0].sum()
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.process)])
 def test_it_resumes_exactly_across_promotions(workers):
-    run, unbroken = train(4, {"workers.count": workers}), train(16, {"workers.count": workers})
-    for iterations in (9, 16) if not workers else (16,):
-        run = resume(run, iterations)
+    run, unbroken = train(4), train(16)
+    for iterations, count in (9, workers), (16, 0):
+        run = resume(run, iterations, {"workers.count": count})
         assert run.resume == "exact"
     assert unbroken.metrics["selfplay/champion"] >= 1
     assert_same_course(run, unbroken)
@@ -107,7 +109,6 @@ def test_an_env_that_fails_in_a_gate_costs_no_iteration():
     assert "gate/decision" in resume(trainer.path, 3).history[2]
 
 
-@pytest.mark.learning
 def test_a_gate_is_held_at_the_stop_and_a_resume_trains_as_if_it_had_not_been():
     run = train(8, RARE_GATES)
     facts = manifest(run.checkpoint)["selfplay"]
@@ -183,10 +184,10 @@ def test_an_asymmetric_game_keeps_a_learner_for_each_seat(algo):
     assert rollick.load(run, policy="hider").predict(0)[0] == 2
 
 
-def test_a_person_plays_in_the_terminal():
-    def play(typed, *words):
-        command = [*COMMAND, "play", str(run.path), *words]
-        return subprocess.run(command, input=typed, capture_output=True, text=True, env=environment(), timeout=600)
+def test_a_person_plays_in_the_terminal(monkeypatch):
+    def play(typed, *words, status=0):
+        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        return call_command("play", run.path, *words, status=status)
 
     run = train(0)  # it takes the first free square
     shown = play("ten\n5\n5\n3\n7\n").stdout
@@ -194,7 +195,7 @@ def test_a_person_plays_in_the_terminal():
     assert play("", "--seat", "2").stdout.endswith(
         "  X 2 3\n  4 5 6\n  7 8 9\n\nYour move: \nYou have left the game.\n"
     )
-    assert play("", "--seat", "3").returncode == 2
+    play("", "--seat", "3", status=2)
 
 
 def test_the_first_lines_show_the_shares_of_weights_that_were_merged(capsys):
