@@ -54,7 +54,16 @@ def test_resume_goes_on_with_overrides(run):
 def test_eval_passes_on_its_flags_and_keys(run):
     result = call_json("eval", "run", "env.max_episode_steps=25", "--episodes", 7, "--seed", 3, "--stochastic")
     options = {"overrides": {"env.max_episode_steps": 25}, "episodes": 7, "seed": 3, "stochastic": True}
-    assert result.keys() == EVAL_KEYS | {"overrides", "policies", "info", "info_std", "wins", "draws", "losses"}
+    assert result.keys() == EVAL_KEYS | {
+        "overrides",
+        "policies",
+        "info",
+        "info_std",
+        "wins",
+        "draws",
+        "losses",
+        "opening",
+    }
     assert result["returns"] == rollick.evaluate(run, **options).returns
     for change in {"seed": 0}, {"stochastic": False}, {"overrides": None}:
         assert result["returns"] != rollick.evaluate(run, **options | change).returns
@@ -76,7 +85,7 @@ def test_eval_prints_its_result_on_stdout(run):
     assert lines[:3] == [
         f"run (checkpoint {run.checkpoint.name}), env.max_episode_steps=3, 20 episodes",
         "  mean reward   3",
-        "  95% interval  3 to 3",
+        "  95% interval  none, since all episodes have the same return",
     ]
 
 

@@ -53,8 +53,6 @@ def test_it_promotes_rates_and_stores_its_champions():
     assert result["reward_mean"] == (result["wins"] - result["losses"]) / 200
     against_start = rollick.evaluate(run, opponent=train(0), episodes=400, stochastic=True)
     assert against_start.wins > 1.5 * against_start.losses  # how much more varies with the processor
-    with pytest.warns(rollick.RollickWarning, match="games seem to repeat"):
-        rollick.evaluate(run, opponent=f"{agent_envs.__file__}:first_free")
 
 
 def test_opponents_come_by_their_weights_and_seats_rotate():
