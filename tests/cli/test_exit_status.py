@@ -45,7 +45,7 @@ def test_a_wrong_vector_width_is_bad_input():
 
 @pytest.mark.parametrize(("event", "message"), [("nan", "reward"), ("exit", "called exit(0)")])
 def test_a_failed_run_is_status_1_without_a_traceback(event, message):
-    done = call_command(*EVENTFUL, f"env.kwargs.event={event}", status=1)
+    done = call_command(*EVENTFUL, f"env.kwargs.event={event!r}", status=1)
     assert message in json.loads(done.stdout)["error"]
     assert "Traceback" not in done.stderr
 
