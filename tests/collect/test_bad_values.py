@@ -24,6 +24,8 @@ FAULTS = {
 
 
 class Faulty(Constant):
+    metadata = {"durations": True}  # noqa: RUF012
+
     def __init__(self, fault, length):
         super().__init__(length)
         self.fault = fault
@@ -41,8 +43,8 @@ def second_of_three(fault, length=500):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_training_stops_with_weights_and_normalisers_unchanged(fault, backend):
-    with rollick.Trainer(second_of_three(fault), TINY | {"net.backend": backend}) as trainer:
+def test_training_stops_with_weights_and_normalisers_unchanged(fault):
+    with rollick.Trainer(second_of_three(fault), TINY) as trainer:
         while trainer.metrics["steps"] < 3 * 96:
             trainer.step()
         before = trainer.policy.weights()

@@ -1,13 +1,18 @@
 """The standard Atari preprocessing, on each backend."""
 
 from contextlib import closing
+from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import rollick
 from rollick import InputError
+from rollick.envs.atari import Game
+from rollick.envs.config import EnvConfig
+from rollick.training.presets import find_preset
 from support.env_probes import Scripted, Walk, build, own_rows, record
 
 BACKENDS = ["ale", "envpool", "gymnasium"]
@@ -52,6 +57,50 @@ def test_each_life_is_an_episode_and_starts_by_firing(env_backend):
     fifth = np.flatnonzero(rows.last)[4]
     assert np.array_equal(rows.terminal, rows.last) and np.array_equal(rows.first[1:], rows.last[:-1])
     assert (games[0].length, games[0].info["lives"]) == (fifth - 4, 0)
+
+
+@pytest.mark.parametrize(
+    ("game", "kwargs", "fire"),
+    [("Breakout", {}, 1), ("Backgammon", {}, 0), ("Backgammon", {"full_action_space": True}, 1)],
+)
+def test_fire_is_looked_up_among_the_games_actions(game, kwargs, fire):
+    config = EnvConfig(id=f"ALE/{game}-v5", atari=True, kwargs=kwargs)
+    assert Game(config, config.atari).restart_action == fire
+
+
+@pytest.mark.parametrize("fires", [True, False])
+def test_a_game_without_noop_starts_with_idle_frames_and_no_other_action(fires):
+    pressed = []
+    with closing(build("ALE/Backgammon-v5", 1, atari={"fire_on_reset": fires}, backend="gymnasium")) as env:
+        game = env.inner.envs[0].unwrapped
+        step = game.step
+        game.step = lambda action: pressed.append(game.get_action_meanings()[action]) or step(action)
+        env.reset([1])
+        assert pressed == ["FIRE"] * fires and game.ale.getEpisodeFrameNumber() > 1
+
+
+@pytest.mark.parametrize("name", ["ALE/Pong-v5", "PongNoFrameskip-v0", "Pong-v4", "ale_py:Pong-v0", "own.py:Own-v1"])
+def test_every_id_of_a_game_gets_the_preprocessing(name):
+    Path("own.py").write_text(
+        "import ale_py, gymnasium\ngymnasium.register('Own-v1', ale_py.AtariEnv, kwargs={'game': 'pong'})"
+    )
+    for algorithm in ("ppo", "dqn", "impala", "apex", "bc", "iql"):
+        assert find_preset(name, algorithm)[1]["env"]["atari"]
+    Path("ppo.yml").write_text(
+        "atari: {policy: CnnPolicy, n_timesteps: 9, "
+        "env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]}"
+        "\ndefault: {policy: MlpPolicy, n_timesteps: 9}"
+    )
+    Path("rllib.yaml").write_text("x: {env: PongNoFrameskip-v4, run: PPO, config: {num_workers: 0}}")
+    for file in ("ppo.yml", "rllib.yaml"):
+        assert rollick.convert(file, {"env": name}).settings["env"]["atari"]
+
+
+@pytest.mark.parametrize(("entry", "kwargs"), [(Walk, {}), ("ale_py.env:AtariEnv", {"obs_type": "ram"})])
+def test_an_id_that_only_looks_like_a_game_in_pictures_gets_none(entry, kwargs, monkeypatch):
+    name = "OwnNoFrameskip-v4"
+    monkeypatch.setitem(gymnasium.registry, name, gymnasium.envs.registration.EnvSpec(name, entry, kwargs=kwargs))
+    assert find_preset(name, "ppo") == (None, {})
 
 
 def test_without_episodic_life_only_the_game_ends_an_episode():

@@ -1,12 +1,14 @@
 """A vector env gives the same transitions as plain copies, in every autoreset mode."""
 
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import rollick
-from rollick import InputError, RollickWarning
+from rollick import InputError
 from support.env_probes import TINY, Constant, Kept, Scripted, Walk, assert_same_rows, build, record
 
 modes = pytest.mark.parametrize("mode", AutoresetMode)
@@ -130,9 +132,20 @@ def test_a_broken_contract_is_named(broken, message):
         record(broken)
 
 
-def test_a_time_limit_that_cannot_apply_is_pointed_out():
-    with pytest.warns(RollickWarning, match="no effect on a vector env"):
-        build(vector(), max_episode_steps=5)
+@modes
+def test_the_configs_time_limit_applies_as_to_plain_copies(mode):
+    assert_same_rows(record(vector(mode), max_episode_steps=3)[0], record(Walk, max_episode_steps=3)[0])
+
+
+def test_a_time_limit_that_cannot_reach_the_copies_is_refused():
+    with pytest.raises(InputError, match=r"env.max_episode_steps does not reach the copies in this CartPoleVectorEnv"):
+        build(lambda: gymnasium.make_vec("CartPole-v1", 2), max_episode_steps=5)
+
+
+def test_the_same_env_twice_is_refused():
+    env = Walk()
+    with pytest.raises(InputError, match="holds the same env twice"):
+        build(vector(make=lambda: env))
 
 
 def test_the_inner_envs_are_closed():
@@ -148,16 +161,26 @@ class Reusing(Walk):
         return self.array
 
 
-@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])
+@modes
 def test_an_env_that_reuses_its_array_gives_the_same_rows(mode):
     assert_same_rows(record(vector(mode, Reusing))[0], record(Walk)[0])
 
 
-def test_final_observations_that_same_step_autoreset_lost_are_pointed_out():
-    with pytest.warns(RollickWarning, match="reuses one array"):
-        record(vector(AutoresetMode.SAME_STEP, Reusing))
+def out_of_reach(make):
+    """A vector env with same-step autoreset whose copies Rollick cannot wrap, as in other processes."""
+
+    class Opaque(VectorWrapper):
+        unwrapped = property(lambda self: self)
+        autoreset_mode = AutoresetMode.SAME_STEP
+
+    return lambda: Opaque(vector(AutoresetMode.SAME_STEP, make)())
+
+
+def test_final_observations_that_same_step_autoreset_lost_are_refused():
+    with pytest.raises(InputError, match="reuses one array"):
+        record(out_of_reach(Reusing), segments=40)
 
 
 def test_an_env_of_one_state_raises_no_such_suspicion():
-    one_state = vector(AutoresetMode.SAME_STEP, lambda: Constant(2, gymnasium.spaces.Discrete(1), Walk().action_space))
-    assert len(record(one_state)[1]) > 50
+    one_state = Constant(9, gymnasium.spaces.Discrete(1), Walk().action_space)
+    assert len(record(out_of_reach(lambda: gymnasium.wrappers.TimeLimit(copy.deepcopy(one_state), 2)))[1]) > 50

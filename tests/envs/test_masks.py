@@ -42,8 +42,44 @@ def test_rows_hold_the_values_pixels_and_masks(source, mode):
     assert_same_rows(segments, record_masked(Doors)[0])
 
 
+class WithProperty(Doors):
+    action_masks = property(Doors.mask)  # it raises before the first reset
+
+
+class WithAttribute(Doors):
+    def show(self):
+        shown = super().show()
+        self.action_masks = self.mask()
+        return shown
+
+
+class NoGymnasiumEnv:
+    def __init__(self, source):
+        self.doors = Doors(source)
+        self.observation_space, self.action_space = self.doors.observation_space, self.doors.action_space
+        self.reset, self.step = self.doors.reset, self.doors.step
+
+    action_masks = property(lambda self: self.doors.mask())
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [(kind, mode) for kind in (WithProperty, WithAttribute) for mode in (None, AutoresetMode.NEXT_STEP)]
+    + [(NoGymnasiumEnv, None)],
+)
+def test_a_mask_that_exists_only_after_reset_is_obeyed(kind, mode):
+    assert_true_rows(record_masked(in_form(lambda: kind(None), mode))[0])
+
+
+def test_a_fault_in_a_masks_property_is_not_taken_for_its_absence():
+    mistyped = type("Mistyped", (Constant,), {"action_masks": property(lambda self: self.fre)})
+    with pytest.raises(AttributeError, match="fre"):
+        record_masked(mistyped)
+
+
+@pytest.mark.process
 def test_a_vector_env_of_processes_is_asked_for_its_masks():
-    assert_true_rows(record_masked(lambda: AsyncVectorEnv([lambda: Doors("method")] * 3))[0])
+    assert_true_rows(record_masked(lambda: AsyncVectorEnv([lambda: WithProperty(None)] * 3))[0])
 
 
 def test_a_vector_envs_own_method_gives_the_masks():
@@ -69,8 +105,7 @@ def test_a_final_observations_mask_may_hold_anything(source, mode, final):
 @pytest.mark.parametrize("truncates", [False, True])
 def test_a_usable_mask_is_kept_at_a_time_limit_only(source, mode, truncates):
     rows = own_rows(record_masked(in_form(lambda: Doors(source, (0, 1, 1, 0), truncates=truncates), mode))[0], 1)
-    is_kept = truncates and (source, mode) != ("method", AutoresetMode.SAME_STEP)
-    assert np.unique(rows.mask[rows.last], axis=0).tolist() == [[not is_kept, True, True, not is_kept]]
+    assert np.unique(rows.mask[rows.last], axis=0).tolist() == [[not truncates, True, True, not truncates]]
 
 
 @forms

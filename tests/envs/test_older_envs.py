@@ -32,6 +32,7 @@ class Plain:
     """Inherits from nothing, as far as Gymnasium can tell."""
 
     observation_space, action_space = old_box(-np.inf, np.inf, 2), old_box(-1, 1, 1)
+    metadata = Walk.metadata
 
     def __init__(self, env_config):
         self.walk = Walk(**env_config)
@@ -130,7 +131,9 @@ def typed(config: Settings | None = None):
     ("factory", "kwargs", "given"),
     [
         (lambda env_config: Walk(env_config), {"size": 2}, {"size": 2}),
-        (lambda config=None: Walk(config), {}, {}),
+        (lambda config=None: Walk(config), {}, None),
+        (lambda config={"fee": 1}: Walk(config), {}, {"fee": 1}),
+        (lambda config: Walk(config), {}, {}),
         (lambda config=None, render_mode=None: Walk(config), {"size": 2}, {"size": 2}),
         (lambda config=None, size=1: Walk((config, size)), {"size": 2}, (None, 2)),
         (lambda config: Walk(config), {"config": "hard"}, "hard"),

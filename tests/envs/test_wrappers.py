@@ -1,7 +1,6 @@
-"""env.wrappers, the packages that ids imply, and the announcement of durations."""
+"""env.wrappers, and the packages that ids imply."""
 
 import importlib.util
-import logging
 from pathlib import Path
 
 import gymnasium
@@ -103,22 +102,6 @@ def test_a_known_package_that_is_missing_is_named(monkeypatch):
     monkeypatch.delitem(gymnasium.registry, "ALE/Pong-v5", raising=False)
     with pytest.raises(InputError, match="pip install ale-py"):
         build("ALE/Pong-v5")
-
-
-@pytest.mark.parametrize("source", [Walk, lambda: SyncVectorEnv([Walk] * 2)])
-@pytest.mark.parametrize("durations", [True, False])
-def test_durations_are_announced_once_or_ignored(source, durations, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("rollick"), "propagate", True)
-    with caplog.at_level(logging.INFO, "rollick"):
-        segments, _ = record(source, durations=durations)
-    assert sum("env.durations=false" in message for message in caplog.messages) == durations
-    assert segments[0].rows.duration.max() == (2.5 if durations else 1)
-
-
-@pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
-def test_a_wrapper_whose_statistics_would_be_lost_gets_a_warning(name):
-    with pytest.warns(rollick.RollickWarning, match=f"wrapped in {name}.*Use algo.normalize_"):
-        rollick.train("CartPole-v1", TINY | {"env.wrappers": [name, "TimeAwareObservation"]}, quiet=True)
 
 
 def test_another_level_of_minigrid_keeps_the_runs_wrappers():

@@ -1,5 +1,6 @@
 """Small Gymnasium envs with known answers, and ways to build and play them."""
 
+import random
 from contextlib import closing
 
 import gymnasium
@@ -26,6 +27,8 @@ TINY = {
 
 class Walk(gymnasium.Env):
     """Shows its step and position. Episodes last 1 to 7 steps, and end in each of the three ways."""
+
+    metadata = {"durations": True}  # noqa: RUF012
 
     def __init__(self, stride=1.0):
         self.observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
@@ -69,6 +72,46 @@ class Constant(gymnasium.Env):
 
     def close(self):
         self.closed += 1
+
+
+class Gusty(Constant):
+    """Draws from both global generators: when it is made, in its first reset, and in every reset and step."""
+
+    def __init__(self):
+        super().__init__()
+        self.slope, self.world = np.random.rand() + random.random(), None
+
+    def reset(self, *, seed=None, options=None):
+        self.world = self.world or np.random.rand()
+        self.steps, self.wind = 0, random.gauss()
+        return np.float32([self.wind, 0]), {}
+
+    def step(self, action):
+        self.steps += 1
+        reward = self.slope + self.world + np.random.normal() + random.random()
+        return np.float32([self.wind, self.steps]), reward, self.steps == 4, False, {}
+
+    def state_dict(self):
+        return {"steps": self.steps, "wind": self.wind}
+
+    def load_state_dict(self, state):
+        self.steps, self.wind = state["steps"], state["wind"]
+
+
+class AsAgents:
+    """A Gymnasium env, in RLlib's protocol for several agents."""
+
+    possible_agents = ("agent",)
+
+    def __init__(self, env):
+        self.single, self.metadata = env, env.metadata
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+
+    def reset(self, *, seed=None, options=None):
+        return {"agent": self.single.reset(seed=seed)[0]}, {}
+
+    def step(self, actions):
+        return [{"agent": value} for value in self.single.step(actions["agent"])]
 
 
 class Kept:

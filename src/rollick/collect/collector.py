@@ -1,20 +1,26 @@
 """The Collector role: the only loop over envs, for training and for evaluation."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, get_args
 
 import numpy as np
 
 from rollick.base.arrays import Floats, State
 from rollick.base.errors import InputError, brief, warn
+from rollick.base.global_random import GlobalRandom
+from rollick.base.seeds import derive_seed
 from rollick.collect.episodes import Finished, Scorekeeper
 from rollick.collect.recorder import Recorder
 from rollick.collect.seating import Match, Seating
 from rollick.collect.sharing import Share
 from rollick.data.segment import Segment, SegmentShape
+from rollick.envs.adapter import check_rows
 from rollick.envs.env import Env, Resumed
 from rollick.kernels.random import make_streams
 from rollick.policies.policy import Decision, Policy
+from rollick.policies.simple import RandomPolicy
+from rollick.policies.standard import StandardPolicy
 
 
 class Collected(NamedTuple):
@@ -64,6 +70,13 @@ class Collector:
         self.decisions: list[Decision] = []
         """Each policy's latest, by slot."""
         self._full = False
+        self.global_random = GlobalRandom(0)
+        are_own = all(isinstance(policy, StandardPolicy | RandomPolicy) for policy in policies.values())
+        self._runs_users_code = env.backend != "compiled" or not are_own
+
+    def seeded(self) -> AbstractContextManager[None]:
+        """Meanwhile `np.random` and `random` follow from the seeds of the last reset. Call `tick` inside it."""
+        return self.global_random if self._runs_users_code else nullcontext()
 
     def reset(self, seeds: Sequence[int], policy_seeds: Sequence[int] | None = None) -> None:
         """Starts new episodes, with a seed for each env. Unless they have their own, it seeds its agents' draws too."""
@@ -71,7 +84,9 @@ class Collector:
         for agent in range(agents):
             self._streams[agent::agents] = make_streams(policy_seeds or seeds, f"agent {agent}")
         self.seating.reset(seeds)
-        self.env.reset(seeds)
+        self.global_random = GlobalRandom(derive_seed(seeds[0], "global", (policy_seeds or seeds)[0]))
+        with self.seeded():
+            self.env.reset(seeds)
         if self.env.timestep is not self._timestep:
             raise self._replaced_timestep()
         for state in self._states.values():
@@ -128,10 +143,14 @@ class Collector:
 
     def fill(self, interrupted: Callable[[], bool]) -> bool:
         """Ticks until a column is full. False if it was interrupted first."""
-        while not self._full:
-            if interrupted():
-                return False
-            self.tick()
+        check_rows(self.env)
+        with self.seeded():
+            while not self._full:
+                if interrupted():
+                    return False
+                self.tick()
+            self.global_random.drop_spare_normal()
+        check_rows(self.env)
         return True
 
     def view(self) -> Collected:
@@ -156,6 +175,7 @@ class Collector:
             "env": self.env.state_dict(),
             "timestep": self.env.timestep._asdict(),
             "streams": self._streams,
+            "global_random": self._global_random_by_env(),
             "states": self._states,
             "marks": self.seating.marks,
             "seating": self.seating.state_dict(),
@@ -163,16 +183,23 @@ class Collector:
             "recorders": {name: recorder.state_dict() for name, recorder in self._recorders.items()},
         }
 
+    def _global_random_by_env(self) -> list[State | None]:
+        """An entry for each env, so that it can be dealt out to other workers as the rest is. The first has it."""
+        return [{**self.global_random.state_dict(), "envs": self.env.count}, *[None] * (self.env.count - 1)]
+
     def load_state_dict(self, state: State, fresh_seeds: Sequence[int]) -> Resumed:
         """Continues from `state`, or starts new episodes from `fresh_seeds` if the env cannot."""
         resumed: Resumed = "fresh"
+        saved_random = [own for own in state.get("global_random", []) if own]  # format 1 has none
+        global_random = GlobalRandom.from_state(saved_random[0]) if saved_random else GlobalRandom(fresh_seeds[0])
         same_envs = state["backend"] == self.env.backend and state["streams"].shape == self._streams.shape
         same_envs = same_envs and np.array_equal(state["marks"], self.seating.marks)
         same_envs = same_envs and state["scores"]["active"].shape == self.scorekeeper.active.shape
         if same_envs and all(recorder.can_load(state["recorders"][name]) for name, recorder in self._recorders.items()):
             for name, array in self.env.timestep._asdict().items():
                 array[...] = state["timestep"][name]
-            resumed = self._load_env(state["env"])
+            with global_random.from_the_start():  # an env may build its world in its first reset
+                resumed = self._load_env(state["env"])
         else:
             warn(
                 "The envs, their policies or the rollout differ from the saved ones. New episodes start; all "
@@ -181,6 +208,9 @@ class Collector:
         if resumed == "fresh":
             self.reset(fresh_seeds)
             return resumed
+        self.global_random = global_random
+        if any(own["drawn"] and own["envs"] != self.env.count for own in saved_random):
+            resumed = "replayed"  # other envs share the streams now, so each draws other numbers than it would have
         self._streams[:] = state["streams"]
         for name, array in self._states.items():
             array[...] = state["states"][name]

@@ -12,6 +12,7 @@ from rollick.collect.info_log import InfoLog
 from rollick.collect.opinions import Opinions
 from rollick.data.datasets.source import Chunk
 from rollick.data.spaces import Inputs
+from rollick.envs.adapter import check_rows
 from rollick.envs.env import Env
 
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ class Transcript:
 
     def after_tick(self, action: Floats, opinions: Opinions) -> None:
         """Before the envs that have just ended are paused."""
+        check_rows(self._env)
         self._actions[self._ticks - 1] = action
         for held, given in zip(self._opinions, opinions, strict=True):
             held[self._ticks - 1] = given

@@ -1,23 +1,52 @@
 """Builds a preprocessed Atari game on ALE's vector env, Gymnasium or EnvPool, with the same spaces on each."""
 
 import importlib.util
+import re
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from rollick.base.errors import InputError, brief, did_you_mean, require_extra
+from rollick.envs import patches
 from rollick.envs.config import AtariConfig, EnvConfig
 from rollick.envs.pools import SeededPool, thread_count
-from rollick.envs.registered import make_registered, no_such_env
+from rollick.envs.registered import ATARI_IDS, import_ale, make_registered, no_such_env
 
 _ALE_OPTIONS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 _ENVPOOL_OPTIONS = _ALE_OPTIONS | {"mode", "difficulty"}
 _TAKEN_OVER = {"frameskip": "env.atari.frame_skip", "obs_type": "env.atari.grayscale"}
-_NOOP, _FIRE = 0, 1
+_ENTRY_POINTS = ("ale_py.env:AtariEnv", "ale_py:AtariEnv")
 _NO_LIMIT_FRAMES = 2**30
+
+
+def _makes_a_game(spec: EnvSpec) -> bool:
+    entry = spec.entry_point
+    return (f"{entry.__module__}:{entry.__qualname__}" if isinstance(entry, type) else entry) in _ENTRY_POINTS
+
+
+def spec_of(env_id: str) -> EnvSpec | None:
+    """Its entry in Gymnasium's registry, if it has one once ale-py is imported. No other code is imported."""
+    name = env_id.rpartition(":")[2]
+    import_ale(name)
+    return gymnasium.registry.get(name)
+
+
+def is_atari(env_id: str) -> bool:
+    """Whether the id makes a game of ale-py's that the standard preprocessing suits: one with pictures and buttons."""
+    spec = spec_of(env_id)
+    if spec is None:  # without ale-py, or with a mistyped game, only the form is left to go by
+        return bool(re.fullmatch(ATARI_IDS, env_id.removeprefix("ale_py:")))
+    has_pictures = spec.kwargs.get("obs_type") != "ram"
+    return _makes_a_game(spec) and has_pictures and not spec.kwargs.get("continuous") and not spec.additional_wrappers
+
+
+def is_patched() -> bool:
+    """Whether a script has changed ale-py's Python env, which the vector envs do not run."""
+    return patches.first_patch_in(["ale_py.env"]) is not None
 
 
 class Game:
@@ -31,7 +60,7 @@ class Game:
         if name not in gymnasium.registry:
             raise no_such_env(name)
         spec = gymnasium.registry[name]
-        if spec.entry_point != "ale_py.env:AtariEnv":
+        if not _makes_a_game(spec):
             raise InputError(f"env.atari is set, but {name} is no Atari game, such as ALE/Pong-v5. Set env.atari=null.")
         for key in sorted(config.kwargs.keys() & _TAKEN_OVER.keys()):
             raise InputError(f"env.kwargs.{key} does not apply with env.atari. Use {_TAKEN_OVER[key]}.")
@@ -44,21 +73,29 @@ class Game:
             raise InputError(f"env.kwargs.game: there is no {brief(self._rom)}.{did_you_mean(str(self._rom), games)}")
         _check_options(self._options)
         frames = self._options.get("max_num_frames_per_episode") or _NO_LIMIT_FRAMES
+        if spec.max_episode_steps and not config.legacy:  # of an id that the user has registered, in its own steps
+            frames = min(frames, round(spec.max_episode_steps * np.mean(spec.kwargs.get("frameskip", 4))))
         steps = config.max_episode_steps or -(-frames // settings.frame_skip)
         self._steps = min(steps, _NO_LIMIT_FRAMES // settings.frame_skip)
 
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         emulator = ale_py.ALEInterface()
         emulator.loadROM(str(ale_py.roms.get_rom_path(self._rom)))
-        can_fire = ale_py.Action.FIRE in emulator.getMinimalActionSet()
-        self.restart_action = _FIRE if settings.fire_on_reset and can_fire else _NOOP
-        """What starts the next life. Games that have FIRE list it second."""
+        minimal = emulator.getMinimalActionSet()
+        actions = emulator.getLegalActionSet() if self._options.get("full_action_space") else minimal
+        self._fires = settings.fire_on_reset and ale_py.Action.FIRE in minimal
+        self._has_noop = ale_py.Action.NOOP in actions  # it is the first, where there is one
+        self.restart_action: int = 0
+        """What starts the next life."""
+        if self._fires:
+            self.restart_action = 1 if config.legacy else actions.index(ale_py.Action.FIRE)
 
     def backend(self) -> str:
         """The config's backend, or the fastest one that has all that it asks for."""
         backend, asked = self._config.backend, self._options.keys()
         if backend == "auto":
-            return "gymnasium" if self._config.wrappers or asked - _ALE_OPTIONS else "ale"
+            needs_python = self._config.wrappers or asked - _ALE_OPTIONS or (is_patched() and not self._config.legacy)
+            return "gymnasium" if needs_python else "ale"
         if backend != "gymnasium" and (lacking := asked - (_ALE_OPTIONS if backend == "ale" else _ENVPOOL_OPTIONS)):
             raise InputError(
                 f"env.kwargs.{min(lacking)} does not apply to env.backend={backend}. Use env.backend=auto."
@@ -73,7 +110,7 @@ class Game:
             "img_height": settings.size,
             "img_width": settings.size,
             "stack_num": 1,
-            "use_fire_reset": self.restart_action == _FIRE,
+            "use_fire_reset": self._fires,
             "episodic_life": False,
         }
 
@@ -113,9 +150,10 @@ class Game:
         own = {"frameskip": 1, "max_num_frames_per_episode": None}
         own |= {"obs_type": "grayscale"} if settings.grayscale else {}  # type: ignore[dict-item]
         env = make_registered(self._name, self._config.kwargs | own, None)
-        if self.restart_action == _FIRE:
-            env = _FireOnReset(env, settings.noop_max)
-        noops = 0 if self.restart_action == _FIRE else settings.noop_max
+        noops = settings.noop_max
+        if self._fires or not self._has_noop:  # AtariPreprocessing does not fire, and waits only by the action NOOP
+            env = _StartOnReset(env, noops, self.restart_action if self._fires else None)
+            noops = 0
         env = gymnasium.wrappers.AtariPreprocessing(
             env, noops, settings.frame_skip, settings.size, grayscale_obs=settings.grayscale
         )
@@ -138,17 +176,26 @@ def _check_options(options: dict[str, Any]) -> None:
             raise InputError(f"env.kwargs.{key} is {brief(options[key])}, but it should be {rule}.")
 
 
-class _FireOnReset(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Waits a random number of frames and then fires for one, as the vector envs do."""
+class _StartOnReset(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Waits a random number of frames and then takes the action `fire` for one, as the vector envs do."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any], noop_max: int) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], noop_max: int, fire: int | None) -> None:
         super().__init__(env)
         self._noop_max = noop_max
+        self._fire = fire
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """AtariPreprocessing takes its picture from the emulator, and not from the result."""
+        from ale_py import Action
+
         observation, info = self.env.reset(seed=seed, options=options)
-        for action in [_NOOP] * int(self.np_random.integers(self._noop_max + 1)) + [_FIRE]:
-            observation, _, terminated, truncated, info = self.env.step(action)
+        emulator = self.get_wrapper_attr("ale")
+        for _ in range(self.np_random.integers(self._noop_max + 1)):
+            emulator.act(Action.NOOP)  # which some games do not offer as an action
+            if emulator.game_over():
+                observation, info = self.env.reset(options=options)
+        if self._fire is not None:
+            observation, _, terminated, truncated, info = self.env.step(self._fire)
             if terminated or truncated:
                 observation, info = self.env.reset(options=options)
         return observation, info

@@ -27,6 +27,14 @@ BOARD_GAMES = {
     "pettingzoo.classic.tictactoe_v3:env": _TIC_TAC_TOE,
     "pettingzoo.classic.connect_four_v3:env": _CONNECT_FOUR,
 }
+PETTINGZOO_MODULES = {
+    "pettingzoo.classic.tictactoe_v3:env": [
+        "pettingzoo.classic.tictactoe.tictactoe",
+        "pettingzoo.classic.tictactoe.board",
+    ],
+    "pettingzoo.classic.connect_four_v3:env": ["pettingzoo.classic.connect_four.connect_four"],
+}
+"""In which the originals' rules are written."""
 
 
 def spaces_of(rules: Rules) -> Spaces:

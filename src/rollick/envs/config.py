@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from rollick.base.config import CodeConfig, Count, Section, Whole, by_flag, by_id
+from rollick.base.errors import InputError, warn
 
 
 class AtariConfig(Section):
@@ -39,5 +40,16 @@ class EnvConfig(Section):
     frame_stack: Annotated[Count, Field(le=1024)] = 1
     action_mask: bool = True
     """Whether a Gymnasium env's action masks are obeyed."""
-    durations: bool = True
-    """Whether a Gymnasium env's info["duration"] changes the discount."""
+    durations: bool | None = None
+    """Whether an env's info["duration"] changes the discount. None leaves it to the env's metadata."""
+    round_observations: bool = False
+    """Accepts an observation whose changes are too small for float32 beside its size."""
+    legacy: bool = False
+    """Reads the env as runs of format 1 did, for which the migration sets it. docs/envs.md lists what that means."""
+
+
+def refuse_unless_legacy(message: str, *, legacy: bool) -> None:
+    """For a fault that format 1 allowed. A run that has it already must still resume."""
+    if not legacy:
+        raise InputError(message)
+    warn(f"{message} This run goes on as before, because env.legacy is set.")

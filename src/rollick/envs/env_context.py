@@ -14,6 +14,11 @@ def identify_worker(index: int, count: int) -> None:
     _worker.update(worker_index=index, num_workers=count)
 
 
+def worker_index() -> int:
+    """From 1, and 0 outside a worker."""
+    return _worker["worker_index"]
+
+
 class EnvContext(dict[str, Any]):
     """`env.kwargs`, with the attributes of RLlib's class of this name."""
 
@@ -23,8 +28,11 @@ class EnvContext(dict[str, Any]):
         self.vector_index, self.remote = vector_index, False
 
 
-def takes_context(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> bool:
-    """Whether its first parameter is such a dict. If `kwargs` suit it as keywords, they are taken as keywords."""
+def takes_context(factory: Callable[..., Any], kwargs: Mapping[str, Any], *, legacy: bool) -> bool:
+    """Whether its first parameter is to get such a dict.
+
+    If `kwargs` suit it as keywords, they are taken as keywords. Without any, an optional one keeps its default.
+    """
     try:
         parameters = list(inspect.signature(factory).parameters.values())
     except (TypeError, ValueError):
@@ -41,4 +49,6 @@ def takes_context(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> boo
         return False
     if any(each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) for each in others):
         return False
-    return first.default is first.empty or not kwargs or not kwargs.keys() <= {each.name for each in others}
+    if first.default is first.empty or (legacy and not kwargs):
+        return True
+    return not kwargs.keys() <= {each.name for each in others}

@@ -1,6 +1,6 @@
 """Steps a list of ordinary Gymnasium envs as one Env."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,14 +12,15 @@ from rollick.data import nesting
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Spaces
 from rollick.envs import gym_results, gym_state, older
-from rollick.envs.env import Env, Resumed
-from rollick.envs.gym_rows import Durations, RowWriter, mask_method
+from rollick.envs.adapter import Adapter
+from rollick.envs.env import Resumed
+from rollick.envs.gym_rows import RowWriter, mask_method
 from rollick.envs.wrappers import without_spent_checks
 
 _CHECKED_STEPS = 4  # Gymnasium checks an env's first two, and a reset may come between
 
 
-class GymnasiumEnvs(Env):
+class GymnasiumEnvs(Adapter):
     """Single-agent envs, stepped in turn. `replay_is_exact` says that they keep no state between episodes."""
 
     backend = "gymnasium"
@@ -31,26 +32,39 @@ class GymnasiumEnvs(Env):
         name: str,
         *,
         masks: bool = True,
-        durations: bool = True,
+        durations: bool | None = None,
+        round_observations: bool = False,
+        legacy: bool = False,
         replay_is_exact: bool = False,
     ) -> None:
-        super().__init__(spaces, len(envs))
+        super().__init__(
+            envs,
+            spaces,
+            len(envs),
+            name=name,
+            durations=durations,
+            round_observations=round_observations,
+            legacy=legacy,
+        )
         self.envs = envs
         self._names = [f"{name}, env {index}" for index in range(len(envs))]
         self._replay_is_exact = replay_is_exact
         self._seeds, self._steps = [0] * len(envs), 0
         self._log = gym_state.EpisodeLog(len(envs), spaces.action_size)
-        self._rows = RowWriter(spaces, self.timestep.inputs())
+        self._rows = RowWriter(spaces, self.timestep.inputs(), self._watch_of(0))
         part = spaces.observations.parts[0]
         is_array = not part.path and nesting.choices_of(part.space) is None
-        self._shape, self._dtype = part.space.shape if is_array else None, part.space.dtype
+        self._shape = part.space.shape if is_array else None
+        self._dtype = None if self._rows.watch else part.space.dtype
+        """Of the arrays that are copied without the RowWriter, which has to see them all while it watches."""
         self._arrays = [row.reshape(part.space.shape) for row in part.columns(*self.timestep[:2]) if is_array]
-        self._durations = Durations() if durations else None
         self._reads_masks = masks and spaces.choices > 0
-        self._mask_methods = [mask_method(env) if self._reads_masks else None for env in envs]
-        self._has_masks = self._reads_masks and (spaces.observations.has_mask or any(self._mask_methods))
+        self._has_masks = self._reads_masks and spaces.observations.has_mask
+        self._seeks_mask_methods = self._reads_masks and (not legacy or bool(mask_method(envs[0], before_reset=True)))
+        self._mask_methods: list[Callable[[], Any] | None] = [None] * len(envs)
 
     def reset(self, seeds: Sequence[int]) -> None:
+        self._take_envs()
         self._seeds = list(seeds)
         self._clear()
         self.timestep.first[:], self.timestep.ended[:] = True, False
@@ -94,6 +108,9 @@ class GymnasiumEnvs(Env):
             raise
         observation, self.infos[index] = older.newer_reset(result, env.observation_space)
         self._rows.observe(index, observation, name)
+        if seed is not None and self._seeks_mask_methods:
+            self._mask_methods[index] = mask_method(env)
+            self._has_masks |= self._mask_methods[index] is not None
         if self._reads_masks:
             self._read_mask(index, observation, self.infos[index], last=False)
 
@@ -117,7 +134,7 @@ class GymnasiumEnvs(Env):
                 arrays[index][...] = observation
             else:
                 observe(index, observation, names[index])
-                if shape is not None and type(observation) is array and not now.pixels.size:
+                if shape is not None and type(observation) is array and not now.pixels.size and not self._rows.watch:
                     dtype = self._dtype = observation.dtype  # often float64, whatever the space says
             if not isinstance(reward, float):  # as NumPy's float64 is
                 reward = gym_results.as_number(reward, "the reward", names[index])
@@ -159,7 +176,8 @@ class GymnasiumEnvs(Env):
 
     def state_dict(self) -> State:
         own = [gym_state.own_state(env) for env in self.envs]
-        return {"seeds": self._seeds, "own": None if None in own else own, "log": self._log.state_dict()}
+        is_usable = None not in own and self._holds_its_envs is not False  # else they are in an evaluation's episodes
+        return {"seeds": self._seeds, "own": own if is_usable else None, "log": self._log.state_dict()}
 
     def load_state_dict(self, state: State) -> Resumed:
         saved = {name: array.copy() for name, array in self.timestep._asdict().items()}

@@ -6,21 +6,21 @@ from contextlib import ExitStack
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from rollick.base import imports
-from rollick.base.errors import InputError, brief, warn
+from rollick.base.errors import InputError, brief
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Spaces
 from rollick.envs import older
-from rollick.envs.config import EnvConfig
+from rollick.envs.config import EnvConfig, refuse_unless_legacy
 from rollick.envs.env import Env
 from rollick.envs.env_context import EnvContext, takes_context
 from rollick.envs.gym_envs import GymnasiumEnvs
 from rollick.envs.gym_vector import GymnasiumVector
 from rollick.envs.multi_agent import MultiAgentEnvs, read_state
 from rollick.envs.protocols import Game, kind_of
-from rollick.envs.wrappers import warn_of_lost_statistics, wrap
+from rollick.envs.wrappers import refuse_running_statistics, wrap
 
 Factory = Callable[..., Any]
 Approve = Callable[[Spaces, int, int], None]
@@ -34,16 +34,22 @@ _PYTHON_ENV_BYTES = 8_000  # about the least that one takes, with its wrappers, 
 def adapt(
     config: EnvConfig, make_copy: MakeCopy, approve: Approve, *, replay_is_exact: bool = False, with_state: bool = False
 ) -> Env:
-    reading = {"masks": config.action_mask, "durations": config.durations}
+    reading: dict[str, Any] = {
+        "masks": config.action_mask,
+        "durations": config.durations,
+        "round_observations": config.round_observations,
+        "legacy": config.legacy,
+    }
     with ExitStack() as on_failure:
         first = make_copy(0)
         if isinstance(first, Game):
             return _adapt_games(config, first, make_copy, approve, with_state)
         first = wrap(first, config.wrappers)
         on_failure.callback(first.close)
-        warn_of_lost_statistics(first)
+        refuse_running_statistics(first, legacy=config.legacy)
         env: Env
         if isinstance(first, VectorEnv):
+            _check_copies_within(first, config)
             spaces = _spaces(config, first.single_observation_space, first.single_action_space)
             approve(spaces, first.num_envs, 0)
             env = GymnasiumVector(first, spaces, config.id, **reading)
@@ -68,6 +74,7 @@ def _adapt_games(config: EnvConfig, first: Game, make_copy: MakeCopy, approve: A
         on_failure.callback(getattr(first.env, "close", bool))
         if config.wrappers:
             raise InputError(f"env.wrappers are Gymnasium's, and {config.id} has several agents. Wrap it in a factory.")
+        refuse_running_statistics(first.env, legacy=config.legacy)
         if with_state:
             list(first.reset(0))
         games, spaces = [first], spaces_in(first, read_state(first).size if with_state else 0)
@@ -104,8 +111,31 @@ def _check_copy(first: Any, other: Any, spaces: Spaces, config: EnvConfig) -> No
         raise InputError(f"{config.id} returned envs with different spaces; every copy must have the same.")
 
 
+def _check_copies_within(vector: Any, config: EnvConfig) -> None:
+    copies = vector.unwrapped.envs if isinstance(vector.unwrapped, SyncVectorEnv) else []
+    if len({id(_core(env)) for env in copies}) < len(copies):
+        message = f"The vector env of {config.id} holds the same env twice. Make a new one for each of its copies."
+        refuse_unless_legacy(message, legacy=config.legacy)
+
+
+def _limit_copies(vector: Any, config: EnvConfig, steps: int) -> None:
+    """Only the copies themselves can be cut off one by one, and only those in this process can be wrapped."""
+    core = vector.unwrapped
+    if isinstance(core, SyncVectorEnv) and not config.legacy:
+        core.envs[:] = [gymnasium.wrappers.TimeLimit(env, steps) for env in core.envs]
+        return
+    with ExitStack() as on_failure:
+        on_failure.callback(vector.close)
+        refuse_unless_legacy(
+            f"env.max_episode_steps does not reach the copies in this {type(core).__name__}. Set the limit where they "
+            "are made, and env.max_episode_steps=null; or return one env, of which Rollick makes the copies.",
+            legacy=config.legacy,
+        )
+        on_failure.pop_all()
+
+
 def copies_from(config: EnvConfig, factory: Factory) -> MakeCopy:
-    if takes_context(factory, config.kwargs):
+    if takes_context(factory, config.kwargs, legacy=config.legacy):
         return lambda index: _accept(config, factory(EnvContext(copy.deepcopy(config.kwargs), index)))
     imports.check_arguments(factory, config.id, "env.kwargs", kwargs=config.kwargs)
     return lambda _: _accept(config, factory(**copy.deepcopy(config.kwargs)))
@@ -117,7 +147,7 @@ def _accept(config: EnvConfig, env: Any) -> Any:
         return kind(env, config.id)
     if isinstance(env, VectorEnv):
         if config.max_episode_steps:
-            warn("env.max_episode_steps has no effect on a vector env; set the limit where it is made.")
+            _limit_copies(env, config, config.max_episode_steps)
         return env
     if isinstance(env, Env):
         env.close()

@@ -1,22 +1,25 @@
-"""Writes what Gymnasium envs show into the rows of a timestep: observations, action masks and durations.
+"""Writes what Gymnasium envs show into the rows of a timestep: observations and action masks.
 
 The usual values are copied by a writer that was prepared for their part of the space. Anything else goes through
 `Observations.encode` or `Actions.encode_mask`, which are slower, accept more and name the fault.
 """
 
-import logging
+import functools
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import gymnasium
 import numpy as np
+from gymnasium.vector import VectorWrapper
 
 from rollick.base.arrays import Array, Flags
 from rollick.base.errors import InputError
 from rollick.data import nesting
 from rollick.data.observations import Part
 from rollick.data.spaces import Inputs, Spaces
-from rollick.envs import gym_results
+from rollick.envs.older import Foreign
+from rollick.envs.precision import PrecisionWatch
 
 PartWriter = Callable[[int, Any], bool]
 """Writes one part's value into a row. False if the value is unusual, and must be encoded."""
@@ -27,8 +30,10 @@ _INTEGERS = frozenset({int, bool, *(np.dtype(code).type for code in np.typecodes
 class RowWriter:
     """Writes into `inputs`. Each `name` says whose value it is, for messages."""
 
-    def __init__(self, spaces: Spaces, inputs: Inputs) -> None:
+    def __init__(self, spaces: Spaces, inputs: Inputs, watch: PrecisionWatch | None = None) -> None:
         self._spaces, self.inputs = spaces, inputs
+        self.watch = None if watch is None or watch.is_done else watch
+        """None once it has seen enough."""
         parts = spaces.observations.parts
         self._writers = [(part.path, _writer(part, inputs)) for part in parts]
         self._masks = list(inputs.mask)
@@ -47,6 +52,8 @@ class RowWriter:
                 if not write(row, value):
                     break
             else:
+                if self.watch:
+                    self._show_watch(self.watch, observation, 1)
                 return
         except (LookupError, TypeError, ValueError):
             pass
@@ -56,6 +63,13 @@ class RowWriter:
         """Writes a vector env's batch."""
         if not self._batch or not all(_copy_batch(part, observations, rows) for part, rows in self._batch):
             self._encode(slice(None), observations, len(self._masks), name)
+        elif self.watch:
+            self._show_watch(self.watch, observations, len(self._masks))
+
+    def _show_watch(self, watch: PrecisionWatch, observations: Any, count: int) -> None:
+        watch.add(observations, count)
+        if watch.is_done:
+            self.watch = None
 
     def _encode(self, rows: slice, observation: Any, count: int, name: str) -> None:
         try:
@@ -65,6 +79,8 @@ class RowWriter:
         if len(values) != count:
             raise InputError(f"{name}: it returned {len(values)} observations at once, not {count}.")
         self.inputs.observation[rows], self.inputs.pixels[rows] = values, pixels
+        if self.watch:
+            self._show_watch(self.watch, observation, count)
 
     def allow(self, row: int, mask: Any, name: str) -> None:
         """Writes an action mask. None allows everything."""
@@ -172,29 +188,21 @@ def _elements_writer(part: Part, columns: Array) -> PartWriter:
     return write
 
 
-def mask_method(env: Any) -> Callable[[], Any] | None:
-    """What gives a Gymnasium env's `action_masks()`, through its wrappers."""
-    if not env.has_wrapper_attr("action_masks"):
-        return None
-    method = env.get_wrapper_attr("action_masks")
-    return method if callable(method) else lambda: env.get_wrapper_attr("action_masks")
+def mask_method(env: Any, *, before_reset: bool = False) -> Callable[[], Any] | None:
+    """What gives the `action_masks` of an env or a vector env, through its wrappers: a method, or a value.
+
+    Many envs have that value only from their first reset on, so look after it.
+    """
+    while True:
+        # A property's AttributeError is a fault to be shown, unless it only lacks the reset.
+        is_declared = not before_reset and hasattr(type(env), "action_masks")
+        if is_declared or hasattr(env, "action_masks"):
+            return functools.partial(_masks_of, env)
+        if not isinstance(env, gymnasium.Wrapper | VectorWrapper | Foreign):
+            return None
+        env = env.env
 
 
-class Durations:
-    """Reads info["duration"]. Some envs keep the elapsed time under that key, so its effect is announced."""
-
-    def __init__(self) -> None:
-        self._announced = False
-
-    def read(self, value: Any, name: str) -> float:
-        what = 'info["duration"], which env.durations=false would ignore,'
-        duration = value if type(value) is float else gym_results.as_number(value, what, name)
-        if not self._announced and duration != 1:
-            self._announced = True
-            logging.getLogger("rollick").info(
-                '%s reports info["duration"] = %g, so what follows such a step is discounted by gamma ** duration. '
-                "If the key means something else there, set env.durations=false.",
-                name,
-                duration,
-            )
-        return duration
+def _masks_of(env: Any) -> Any:
+    masks = env.action_masks
+    return masks() if callable(masks) else masks

@@ -1,24 +1,33 @@
 """Steps a Gymnasium vector env, in any autoreset mode, as an Env."""
 
+import copy
 import functools
+import signal
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from rollick.base.arrays import Flags, Floats, State
 from rollick.base.errors import InputError, brief, warn
+from rollick.base.global_random import seed_this_process
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
 from rollick.envs import gym_results
-from rollick.envs.env import Env, Resumed
-from rollick.envs.gym_rows import Durations, RowWriter, mask_method
+from rollick.envs.adapter import Adapter
+from rollick.envs.config import refuse_unless_legacy
+from rollick.envs.env import Resumed
+from rollick.envs.gym_rows import RowWriter, mask_method
 
 _SUSPICIOUS_ENDINGS = 20
+_CLOSING_SECONDS = 3.0
+_MaskSource = Callable[[list[int]], list[Any]]
 
 
-class GymnasiumVector(Env):
+class GymnasiumVector(Adapter):
     """Next-step autoreset already gives a final observation its own step. In the other modes every env moves
     on at once, so the final observations are shown first, alone, and the step's other results after them.
     """
@@ -26,9 +35,30 @@ class GymnasiumVector(Env):
     backend = "gymnasium"
     _infos: list[dict[str, Any]] | None
 
-    def __init__(self, vector: Any, spaces: Spaces, name: str, *, masks: bool = True, durations: bool = True) -> None:
-        super().__init__(spaces, vector.num_envs)
-        self.vector, self._name = vector, name
+    def __init__(
+        self,
+        vector: Any,
+        spaces: Spaces,
+        name: str,
+        *,
+        masks: bool,
+        durations: bool | None,
+        round_observations: bool,
+        legacy: bool,
+    ) -> None:
+        super().__init__(
+            [vector],
+            spaces,
+            vector.num_envs,
+            name=name,
+            durations=durations,
+            round_observations=round_observations,
+            legacy=legacy,
+        )
+        self.vector = vector
+        self._is_in_a_step = False
+        # A terminal's Ctrl-C reaches its processes too, which are needed until the trainer has saved.
+        _call_in_processes(vector, [_outlast_ctrl_c] * self.count)
         # Gymnasium's own vector envs of one class share a metadata dict, so the attribute is more reliable.
         mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         try:
@@ -39,13 +69,16 @@ class GymnasiumVector(Env):
                 f"not {brief(mode)}."
             ) from None
         self._names = [f"{name}, env {index}" for index in range(self.count)]
-        self._shown = RowWriter(spaces, self.timestep.inputs())
+        self._shown = RowWriter(spaces, self.timestep.inputs(), self._watch_of(0))
         self._held_back, self._is_holding_back = RowWriter(spaces, spaces.blank_inputs(self.count)), False
         self._endings_like_starts: int | None = 0
-        self._durations = Durations() if durations else None
         self._reads_masks = masks and spaces.choices > 0
-        self._ask_for_masks = _mask_source(vector) if self._reads_masks else None
-        self._has_masks = self._reads_masks and (spaces.observations.has_mask or bool(self._ask_for_masks))
+        self._has_masks = self._reads_masks and spaces.observations.has_mask
+        self._seeks_mask_source = self._reads_masks and (not legacy or bool(_mask_source(vector, before_reset=True)))
+        self._ask_for_masks: _MaskSource | None = None
+        if self._mode is AutoresetMode.SAME_STEP and isinstance(core := vector.unwrapped, SyncVectorEnv) and not legacy:
+            core.envs[:] = [_KeepsItsEnding(env, masks=self._reads_masks) for env in core.envs]
+            self._endings_like_starts = None
         self.batched_infos: dict[str, Any] = {}
         """The latest info, as the vector env gave it."""
 
@@ -75,8 +108,14 @@ class GymnasiumVector(Env):
 
     def reset(self, seeds: Sequence[int]) -> None:
         now, self._is_holding_back = self.timestep, False
+        self._take_envs()
+        # As they were forked, its processes would all draw the same numbers from np.random.
+        _call_in_processes(self.vector, [functools.partial(seed_this_process, seed) for seed in seeds])
         # Gymnasium counts up from a single seed, which is all that some vector envs accept.
         observations, infos = self._restart(seed=seeds[0])
+        if self._seeks_mask_source:
+            self._ask_for_masks = _mask_source(self.vector)
+            self._has_masks |= self._ask_for_masks is not None
         self.batched_infos, self._infos = infos, None
         now.reward[:], now.duration[:] = 0.0, 1.0
         now.first[:] = now.due[:] = True
@@ -117,7 +156,8 @@ class GymnasiumVector(Env):
             before = _content(shown, index)
             self._shown.observe(index, infos["final_obs"][index], self._names[index])
             now.mask[index] = True
-            self._check_ending(before, _content(shown, index), _content(starts, index))
+            if not now.terminal[index]:  # only then is the final observation learned from
+                self._check_ending(before, _content(shown, index), _content(starts, index))
 
     def _show(self, rows: RowWriter, observations: Any, infos: dict[str, Any], idle: Flags) -> None:
         """No action follows in the `idle` envs, so their masks are not looked at."""
@@ -162,10 +202,10 @@ class GymnasiumVector(Env):
         elif final != before:
             self._endings_like_starts += 1
             if self._endings_like_starts == _SUSPICIOUS_ENDINGS:
-                warn(
-                    f'{self._name}: every info["final_obs"] so far equals the next episode\'s first observation. If '
-                    "the env reuses one array, time limits are learned wrongly: return a copy, or use next-step "
-                    "autoreset."
+                refuse_unless_legacy(
+                    f'{self._name}: at every time limit so far, info["final_obs"] was the next episode\'s first '
+                    "observation, as it is when an env reuses one array. Return a copy, or use next-step autoreset.",
+                    legacy=self._legacy,
                 )
 
     def _advance(self, action: Floats) -> tuple[Any, dict[str, Any]]:
@@ -175,7 +215,9 @@ class GymnasiumVector(Env):
             action, actions = action.copy(), self.spaces.actions
             action[self.paused, : actions.elements] = actions.first_allowed(now.mask[self.paused])
         try:
+            self._is_in_a_step = True
             result = self.vector.step(self.spaces.actions.decode(action))
+            self._is_in_a_step = False
         except Exception as error:
             gym_results.explain(error, name)
             raise
@@ -198,7 +240,39 @@ class GymnasiumVector(Env):
         return "fresh"
 
     def close(self) -> None:
+        if self._is_in_a_step and isinstance(self.vector.unwrapped, AsyncVectorEnv):
+            self.vector.unwrapped.close(timeout=_CLOSING_SECONDS)  # or it waits for ever on one that is stuck
         self.vector.close()
+
+
+def _call_in_processes(vector: Any, functions: list[Callable[[], None]]) -> None:
+    """One in each process of an AsyncVectorEnv, which can call only attributes of its envs. Others have none."""
+    if isinstance(vector.unwrapped, AsyncVectorEnv):
+        vector.unwrapped.set_attr("rollick_function", functions)
+        vector.unwrapped.call("rollick_function")
+
+
+def _outlast_ctrl_c() -> None:
+    """A handler, unlike SIG_IGN, is not passed on to a simulator that the env starts."""
+    signal.signal(signal.SIGINT, lambda *_: None)
+
+
+class _KeepsItsEnding(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Saves what the reset within the same step would overwrite: the final observation, and the mask beyond it."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], *, masks: bool) -> None:
+        super().__init__(env)
+        self._reads_masks = masks
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        observation, reward, terminated, truncated, info = result
+        if not (terminated or truncated):
+            return result
+        if self._reads_masks and not terminated and MASK_KEY not in info and (ask := mask_method(self.env)):
+            with suppress(Exception):  # many envs have no mask at an end
+                info = {**info, MASK_KEY: np.array(ask())}
+        return copy.deepcopy(observation), reward, terminated, truncated, info
 
 
 def _copy(source: Inputs, target: Inputs, rows: Flags) -> None:
@@ -209,20 +283,18 @@ def _content(inputs: Inputs, row: int) -> bytes:
     return bytes(inputs.observation[row].tobytes() + inputs.pixels[row].tobytes())
 
 
-def _mask_source(vector: Any) -> Callable[[list[int]], list[Any]] | None:
-    """What asks the listed envs for their `action_masks()`: the vector env's own method, or else its copies'."""
-    layer, core, count = vector, vector.unwrapped, vector.num_envs
-    while layer is not core and not hasattr(layer, "action_masks"):
-        layer = layer.env
-    if callable(getattr(layer, "action_masks", None)):
+def _mask_source(vector: Any, *, before_reset: bool = False) -> _MaskSource | None:
+    """What asks the listed envs for their `action_masks`: the vector env's own, or else its copies'."""
+    core, count = vector.unwrapped, vector.num_envs
+    if own_method := mask_method(vector, before_reset=before_reset):
 
         def ask_whole(indices: list[int]) -> list[Any]:
-            masks = layer.action_masks()
+            masks = own_method()
             return [_one_of(masks, index, count) for index in indices]
 
         return ask_whole
     if isinstance(core, SyncVectorEnv):
-        methods = [mask_method(env) for env in core.envs]
+        methods = [mask_method(env, before_reset=before_reset) for env in core.envs]
         return (lambda indices: [(ask := methods[index]) and ask() for index in indices]) if any(methods) else None
     if not isinstance(core, AsyncVectorEnv) or not all(core.call("has_wrapper_attr", "action_masks")):
         return None

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,20 @@ from gymnasium.envs import registration
 
 from rollick.base import imports
 from rollick.base.errors import InputError
+from rollick.base.global_random import GlobalRandom
 from rollick.base.machine import check_memory
 from rollick.base.registry import Registry
+from rollick.base.secret_values import arguments_from
+from rollick.base.seeds import derive_seed
 from rollick.data.spaces import Spaces
-from rollick.envs import gym_make
+from rollick.envs import gym_make, patches
 from rollick.envs.atari import Game
-from rollick.envs.board_games import BOARD_GAMES, BoardGame, spaces_of
+from rollick.envs.board_games import BOARD_GAMES, PETTINGZOO_MODULES, BoardGame, spaces_of
 from rollick.envs.classic import CLASSIC, stock_dynamics
 from rollick.envs.compiled import CompiledEnv, Dynamics, step_kernel
 from rollick.envs.config import AtariConfig, EnvConfig
 from rollick.envs.env import Env
+from rollick.envs.env_context import worker_index
 from rollick.envs.frame_stack import FrameStack, stacked
 from rollick.envs.gym_make import Approve as Approve
 from rollick.envs.gym_make import Factory as Factory
@@ -53,23 +57,37 @@ def is_unnamed(env_id: str) -> bool:
     return env_id.startswith(_UNNAMED)
 
 
-def make_env(config: EnvConfig, factory: Factory | None, approve: Approve, *, with_state: bool = False) -> Env:
+def make_env(
+    config: EnvConfig, factory: Factory | None, approve: Approve, *, with_state: bool = False, seed: int = 0
+) -> Env:
     """Builds the envs of `config`, with `factory` in place of its id if there is one.
 
-    `with_state` adds the state of an env with several agents to each one's observation.
+    `with_state` adds the state of an env with several agents to each one's observation. `seed` is for constructors
+    that draw from `np.random` or `random`.
     """
 
     def approve_stacked(spaces: Spaces, count: int, size_bytes: int) -> None:
         approve(stacked(spaces, config.frame_stack), count, size_bytes)
 
-    env = _make_unstacked(config, factory, approve_stacked, with_state)
-    if config.backend == "pettingzoo" and env.backend != config.backend:
-        env.close()
-        raise InputError(f"env.backend is pettingzoo, but {config.id} is no PettingZoo env. Use env.backend=auto.")
-    if config.frame_stack > 1 and (env.spaces.state_size or not all(map(env.spaces.fits, env.agent_spaces))):
-        env.close()
-        raise InputError("env.frame_stack needs agents with equal spaces, and does not go with net.central_critic.")
+    with nullcontext() if config.legacy else GlobalRandom(derive_seed(seed, "constructors", worker_index())):
+        env = _make_unstacked(_with_arguments(config), factory, approve_stacked, with_state)
+    with ExitStack() as on_failure:
+        on_failure.callback(env.close)
+        patches.refuse_missing_patches(legacy=config.legacy)
+        if config.backend == "pettingzoo" and env.backend != config.backend:
+            raise InputError(f"env.backend is pettingzoo, but {config.id} is no PettingZoo env. Use env.backend=auto.")
+        if config.frame_stack > 1 and (env.spaces.state_size or not all(map(env.spaces.fits, env.agent_spaces))):
+            raise InputError("env.frame_stack needs agents with equal spaces, and does not go with net.central_critic.")
+        on_failure.pop_all()
     return FrameStack(env, config.frame_stack) if config.frame_stack > 1 else env
+
+
+def _with_arguments(config: EnvConfig) -> EnvConfig:
+    """With the values of the environment variables that it names. It is not to be stored or shown."""
+    wrappers = [
+        own.model_copy(update={"kwargs": arguments_from(own.kwargs, "env.wrappers")}) for own in config.wrappers
+    ]
+    return config.model_copy(update={"kwargs": arguments_from(config.kwargs, "env"), "wrappers": wrappers})
 
 
 def _stock(config: EnvConfig, factory: Factory | None) -> Dynamics | None:
@@ -77,7 +95,22 @@ def _stock(config: EnvConfig, factory: Factory | None) -> Dynamics | None:
 
 
 def _customised_by(config: EnvConfig) -> str | None:
-    return next((key for key in ("kwargs", "wrappers", "atari") if getattr(config, key)), None)
+    """What makes a stock env differ from its compiled twin."""
+    for key in ("kwargs", "wrappers", "atari"):
+        if getattr(config, key):
+            return f"env.{key}"
+    patch = _patch_of_original(config)
+    return patch and f"a change to {patch}"
+
+
+def _patch_of_original(config: EnvConfig) -> str | None:
+    if config.legacy:
+        return None
+    if config.id in CLASSIC:
+        modules = [CLASSIC[config.id][1].partition(":")[0]]
+    else:
+        modules = PETTINGZOO_MODULES.get(config.id, [])
+    return patches.first_patch_in(modules)
 
 
 def has_compiled_twin(config: EnvConfig, factory: Factory | None) -> bool:
@@ -102,7 +135,7 @@ def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve
     if config.backend == "compiled" and not (is_env_class and getattr(factory, "backend", None) == "compiled"):
         reason = f"the compiled envs are {', '.join([*CLASSIC, *BOARD_GAMES])}"
         if config.id in CLASSIC:
-            reason = f"env.{customised} customises it" if stock else "another env has been registered under that id"
+            reason = f"{customised} customises it" if stock else "another env has been registered under that id"
         raise InputError(f"env.backend is compiled, but {config.id} cannot be: {reason}. Use env.backend=auto.")
     if factory:
         if config.atari or config.backend in ("ale", "envpool"):
@@ -125,7 +158,7 @@ def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve
         config,
         lambda _: make_registered(name, config.kwargs, config.max_episode_steps, others),
         approve,
-        replay_is_exact=stock is not None and not config.wrappers,
+        replay_is_exact=stock is not None and not config.wrappers and not _patch_of_original(config),
     )
 
 
@@ -149,7 +182,7 @@ def _make_compiled(config: EnvConfig, dynamics: Dynamics, approve: Approve) -> E
 
 
 def _make_custom(config: EnvConfig, factory: Factory, approve: Approve) -> Env:
-    if not (config.action_mask and config.durations):
+    if not config.action_mask or config.durations is False:
         key = "durations" if config.action_mask else "action_mask"
         raise InputError(f"env.{key}=false does not apply to {config.id}, which writes its own timesteps.")
     if config.wrappers:

@@ -14,9 +14,10 @@ from rollick.base.errors import InputError, brief, warn
 from rollick.base.seeds import derive_seed
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
+from rollick.envs.adapter import Adapter
 from rollick.envs.config import EnvConfig
-from rollick.envs.env import Env, Resumed
-from rollick.envs.gym_rows import Durations, RowWriter
+from rollick.envs.env import Resumed
+from rollick.envs.gym_rows import RowWriter
 from rollick.envs.gym_state import MAX_LOG_STEPS
 from rollick.envs.protocols import Game, Turn
 
@@ -33,14 +34,26 @@ class _Episode:
         """Turns for a later tick, since a slot shows one at a time."""
 
 
-class MultiAgentEnvs(Env):
+class MultiAgentEnvs(Adapter):
     def __init__(self, games: list[Game], spaces: Sequence[Spaces], config: EnvConfig) -> None:
         self._agents = games[0].agents()
-        super().__init__(spaces, len(games), [str(agent) for agent in self._agents])
+        envs = [game.env for game in games]
+        agents = [str(agent) for agent in self._agents]
+        super().__init__(
+            envs,
+            spaces,
+            len(games),
+            agents,
+            name=config.id,
+            durations=config.durations,
+            round_observations=config.round_observations,
+            legacy=config.legacy,
+        )
         self.backend, self.games, self._config = games[0].backend, games, config
         self._places = {agent: place for place, agent in enumerate(self._agents)}
-        self._writers = [RowWriter(own, self._rows_of(place, own)) for place, own in enumerate(spaces)]
-        self._durations = Durations() if config.durations else None
+        self._writers = [
+            RowWriter(own, self._rows_of(place, own), self._watch_of(place)) for place, own in enumerate(spaces)
+        ]
         self._episodes = [_Episode(0, 0) for _ in games]
 
     def _rows_of(self, place: int, spaces: Spaces) -> Inputs:
@@ -48,6 +61,7 @@ class MultiAgentEnvs(Env):
         return Inputs._make(array[place :: len(self.agents), :width] for array, width in arrays)
 
     def reset(self, seeds: Sequence[int]) -> None:
+        self._take_envs()
         for index, seed in enumerate(seeds):
             self._clear(index)
             if not self.paused[index]:
@@ -151,6 +165,7 @@ class MultiAgentEnvs(Env):
         }
 
     def load_state_dict(self, state: State) -> Resumed:
+        self._take_envs()
         now = self.timestep
         saved = type(now)._make(array.copy() for array in now)
         for index, (seed, number, log) in enumerate(

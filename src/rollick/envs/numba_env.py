@@ -1,5 +1,7 @@
 """A compiled env of the user's own."""
 
+import random as python_random
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -79,15 +81,15 @@ class NumbaEnv(CompiledEnv):
             raise InputError(f"{name}: a mask does not apply to Box actions.")
         advance = _compile(name, "advance(state, action, random)", advance, _STATE, _ROW, _STREAM)
         has_durations = len(_result_of(advance)) == 3
-        step = _step_kernel(
+        rules = (
             _compile(name, "start(state, random)", start, _STATE, _STREAM),
             advance,
-            has_durations,
             _compile(name, "truncated(state)", truncated, _STATE) if truncated else _never,
             _compile(name, "observe(state, observation)", observe, _STATE, _ROW),
             _compile(name, "draw(state, pixels)", draw, _STATE, types.uint8[::1]),
             _compile(name, "mask(state, allowed)", mask, _STATE, types.boolean[::1]),
         )
+        step = _step_kernel(*rules, has_durations=has_durations, seeds_globals=any(map(_draws_globally, rules)))
         super().__init__(step, state_size, spaces, count, max_episode_steps)
         if has_durations or final_info:
             self.infos = _Infos(self.timestep, self.states, has_durations, final_info)  # type: ignore[assignment]
@@ -154,8 +156,23 @@ def _result_of(compiled: Any) -> Any:
     return compiled.nopython_signatures[0].return_type
 
 
+def _draws_globally(compiled: Any) -> bool:
+    """Whether a rule, or a helper of it, uses `np.random` or `random`. Numba has generators of its own for those."""
+    if compiled is _leave or compiled is _never:
+        return False
+    return any(re.search("numba_get_(np|py)_random_state", code) for code in compiled.inspect_llvm().values())
+
+
 def _step_kernel(
-    start: Rule, advance: Rule, has_durations: bool, truncated: Rule, observe: Rule, draw: Rule, mask: Rule
+    start: Rule,
+    advance: Rule,
+    truncated: Rule,
+    observe: Rule,
+    draw: Rule,
+    mask: Rule,
+    *,
+    has_durations: bool,
+    seeds_globals: bool,
 ) -> Any:
     def step(
         now: Timestep, paused: Flags, states: Doubles, elapsed: Integers, streams: Streams, limit: int, action: Floats
@@ -164,6 +181,9 @@ def _step_kernel(
             if paused[env]:
                 continue
             state, stream, restart = states[env], streams[env : env + 1], now.last[env]
+            if seeds_globals:  # at each step, so that the copy's own stream is all that a checkpoint needs
+                np.random.seed(int(uniform(stream) * 2**32))
+                python_random.seed(int(uniform(stream) * 2**32))
             if restart:
                 _fill(state, 0.0)
                 start(state, stream)

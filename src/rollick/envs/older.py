@@ -89,8 +89,6 @@ class Foreign(gymnasium.Env[Any, Any]):
         self.observation_space = newer_space(getattr(env, "observation_space", None))
         self.action_space = newer_space(getattr(env, "action_space", None))
         self.render_mode = getattr(env, "render_mode", None)
-        if hasattr(env, "action_masks"):
-            self.action_masks = env.action_masks if callable(env.action_masks) else lambda: env.action_masks
 
     @property
     def np_random(self) -> Any:

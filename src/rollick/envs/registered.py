@@ -14,7 +14,9 @@ from rollick.envs import older
 from rollick.envs.gym_results import CHECKER_MODULE, raised_in
 
 _CHECKING_MODULES = (CHECKER_MODULE, "gymnasium.wrappers.common", "gymnasium.envs.registration")
-_PACKAGES = {r"ALE/|\w+NoFrameskip-v[04]$": "ale_py", r"(MiniGrid|BabyAI)-": "minigrid", r"popgym-": "popgym"}
+ATARI_IDS = r"ALE/.*|\w+(NoFrameskip|Deterministic)-v[04]"
+"""Those whose form tells. Others, such as Pong-v4, are known only once ale-py has registered them."""
+_PACKAGES = {ATARI_IDS: "ale_py", r"(MiniGrid|BabyAI)-": "minigrid", r"popgym-": "popgym"}
 
 
 def import_package_of(env_id: str) -> None:
@@ -25,6 +27,14 @@ def import_package_of(env_id: str) -> None:
                 package = module.replace("_", "-")
                 raise InputError(f"{env_id} needs {package}, which is not installed. Run: pip install {package}")
             importlib.import_module(module)
+    import_ale(env_id)
+
+
+def import_ale(name: str) -> None:
+    """If it is installed, and could be what registers this name."""
+    could_be = name not in gymnasium.registry and re.fullmatch(r"ALE/.*|\w+-v[04]", name)
+    if could_be and importlib.util.find_spec("ale_py"):
+        importlib.import_module("ale_py")
 
 
 def no_such_env(name: str, others: Iterable[str] = ()) -> InputError:

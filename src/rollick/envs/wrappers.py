@@ -4,18 +4,31 @@ import copy
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
 
 from rollick.base import imports
 from rollick.base.config import CodeConfig
-from rollick.base.errors import InputError, brief, did_you_mean, warn
+from rollick.base.errors import InputError, brief, did_you_mean
+from rollick.envs.adapter import envs_within
+from rollick.envs.config import refuse_unless_legacy
 from rollick.envs.gym_results import raised_in
 
 _KEY = "env.wrappers"
-_NORMALISERS = {
-    "NormalizeObservation": "whose statistics are not stored with the policy, so eval, resume and predict will show "
-    "it other inputs than it learned from. Use algo.normalize_observations",
-    "NormalizeReward": "so the scores will not be the env's own. Use algo.normalize_values",
+_OF_OBSERVATIONS = (
+    "its observations by running statistics, which no checkpoint holds, so the stored policy would be shown other "
+    "inputs than it learned from. Take that out, with any clipping that follows it: algo.normalize_observations does "
+    "the same, and is stored"
+)
+_OF_REWARDS = (
+    "its rewards by running statistics, which no checkpoint holds, so scores would not be the env's own, nor compare "
+    "with each other. Take that out, with any clipping that follows it: Rollick scales what it learns from by itself"
+)
+# The attributes in which Gymnasium, Gym, Baselines, Stable-Baselines3 and the copies of their wrappers keep them.
+_STATISTICS = {
+    "obs_rms": _OF_OBSERVATIONS,
+    "ob_rms": _OF_OBSERVATIONS,
+    "return_rms": _OF_REWARDS,
+    "ret_rms": _OF_REWARDS,
 }
 
 
@@ -30,12 +43,28 @@ def wrap(env: Any, entries: list[CodeConfig]) -> Any:
     return env
 
 
-def warn_of_lost_statistics(env: Any) -> None:
+def refuse_running_statistics(env: Any, *, legacy: bool) -> None:
     """Looks at every wrapper, since a factory may have added its own."""
-    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
-        if type(env).__module__.startswith("gymnasium.") and (advice := _NORMALISERS.get(type(env).__name__)):
-            warn(f"The env is wrapped in {type(env).__name__}, {advice} instead.")
-        env = env.env
+    for inner in envs_within(env):
+        if isinstance(inner, AsyncVectorEnv):
+            owner = "A wrapper inside AsyncVectorEnv"
+            found = [name for name in _STATISTICS if any(inner.call("has_wrapper_attr", name))]
+            is_frozen = found and _is_frozen_in_processes(inner)
+        else:
+            owner = type(inner).__name__
+            found = [name for name in _STATISTICS if getattr(inner, "__dict__", {}).get(name) is not None]
+            is_frozen = found and not getattr(inner, "update_running_mean", getattr(inner, "training", True))
+        if found and not is_frozen:
+            refuse_unless_legacy(
+                f"The env cannot be used as it is: {owner} normalises {_STATISTICS[found[0]]}. If the statistics are "
+                "fixed ones that you load, set its update_running_mean to False.",
+                legacy=legacy,
+            )
+
+
+def _is_frozen_in_processes(vector: AsyncVectorEnv) -> bool:
+    has_flag = all(vector.call("has_wrapper_attr", "update_running_mean"))
+    return has_flag and not any(vector.get_attr("update_running_mean"))
 
 
 def _wrap_once(env: Any, entry: CodeConfig) -> Any:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rollick.base.errors import count_of
 from rollick.base.machine import memory_bytes
+from rollick.envs.atari import is_patched
 from rollick.envs.make import has_compiled_twin
 from rollick.placement import shipping
 from rollick.placement.config import WorkersConfig
@@ -58,7 +59,7 @@ def choose(job: Job, work: Work, cores: int) -> Choice:
         return Choice(0, _BATCHED)
     if cores < 2 or env.count < 2:
         return Choice(0, f"there is one {'core' if cores < 2 else 'env'}")
-    if env.atari and work.iterations >= _LEAST_ATARI_ITERATIONS:
+    if env.atari and work.iterations >= _LEAST_ATARI_ITERATIONS and not is_patched():
         return Choice(min(cores, env.count), "Atari games and their CNN gain more from processes than from threads")
     sample = job._replace(
         env=env.model_copy(update={"count": min(env.count, _MEASURED_ENVS)}), exam=None, is_probe=True
@@ -67,11 +68,14 @@ def choose(job: Job, work: Work, cores: int) -> Choice:
     try:
         parcel = shipping.pack(shipping.cargo_of(sample))
         with warnings.catch_warnings(action="ignore"), closing(ProcessPool()) as pool:  # the run warns again
-            probe = Workers(sample, parcel, pool, WorkersConfig(), 1)
+            probe = Workers(sample, parcel._replace(fingerprints={}), pool, WorkersConfig(), 1)
             outline = probe.outline()
             start_seconds = time.perf_counter() - started
             probe.proceed()
-            facts, speed = probe.envs(), probe.measure()
+            facts = probe.envs()
+            if patch := probe.first_missing_patch(parcel.fingerprints):
+                return Choice(0, f"{patch} would not be the same in a worker")
+            speed = probe.measure()
     except Unshippable:
         return Choice(0, "the run's code cannot be sent to another process")
     if speed is None:

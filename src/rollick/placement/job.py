@@ -14,6 +14,7 @@ class Job(NamedTuple):
     factory: Factory | None
     casting: Casting
     keep_infos: bool
+    seed: int
     exam: Exam | None = None
     is_probe: bool = False
     """Whether it only measures the env, and so needs no policies."""

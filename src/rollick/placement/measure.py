@@ -23,9 +23,10 @@ def measure_speed(env: Env, seconds: float = 0.2) -> EnvSpeed:
     policies = {agent: RandomPolicy(spaces) for agent, spaces in zip(env.agents, env.agent_spaces, strict=True)}
     collector = Collector(env, policies, {}, seats=env.agents * env.count)
     collector.reset(env_seeds(0, env.count, "measuring"))
-    collector.tick()  # the first step often loads or checks something
-    ticks, started, processor_before = 0, time.perf_counter(), time.process_time()
-    while (elapsed := time.perf_counter() - started) < seconds or ticks < _LEAST_TICKS:
-        collector.tick()
-        ticks += 1
+    with collector.seeded():
+        collector.tick()  # the first step often loads or checks something
+        ticks, started, processor_before = 0, time.perf_counter(), time.process_time()
+        while (elapsed := time.perf_counter() - started) < seconds or ticks < _LEAST_TICKS:
+            collector.tick()
+            ticks += 1
     return EnvSpeed(ticks * env.count / elapsed, (time.process_time() - processor_before) / elapsed)

@@ -22,6 +22,7 @@ from rollick.algos.registry import ALGORITHMS
 from rollick.base import imports
 from rollick.base.errors import InputError
 from rollick.base.registry import Registry
+from rollick.envs import patches
 from rollick.envs.files import named_files
 from rollick.envs.make import ENVS
 from rollick.placement import sources
@@ -46,6 +47,8 @@ class Parcel(NamedTuple):
     specs: dict[str, bytes | str]
     """Gymnasium's registry, since a factory may use any id: each entry pickled, or else why it cannot be."""
     code: bytes
+    fingerprints: dict[str, patches.Fingerprint]
+    """Of the driver's env modules, which the script may have changed."""
     own_files: sources.Sources | None = None
     """For a worker that the driver did not start itself, to install before it unpacks the rest."""
 
@@ -113,12 +116,15 @@ def pack(cargo: Cargo) -> Parcel:
     # Files that were imported by their path, as `path/file.py:name` does, cannot be found again by their name.
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     files = {name: file for name, file in files.items() if "." not in name and isinstance(file, str)}
-    return Parcel(sys.argv, files, specs, code)  # type: ignore[arg-type]
+    factory_modules = [name.rpartition(":")[0] for name in names if imports.names_code(name)]
+    factory_modules += [getattr(own, "__module__", None) or "" for own in cargo.code.values()]
+    return Parcel(sys.argv, files, specs, code, patches.fingerprints_of_envs(factory_modules))  # type: ignore[arg-type]
 
 
 def unpack(parcel: Parcel) -> Any:
     """Makes this process's registries and imports answer as the driver's do."""
     sys.argv[:] = parcel.arguments
+    patches.expect(parcel.fingerprints)
     sys.meta_path.append(_ByFile(parcel.module_files))
     # A package that the driver had imported registers its ids again when the worker comes to import it.
     warnings.filterwarnings("ignore", message=".*Overriding environment")

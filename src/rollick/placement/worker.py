@@ -16,6 +16,7 @@ from rollick.base.errors import RunError, warn
 from rollick.base.version import __version__
 from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Spaces
+from rollick.envs import patches
 from rollick.envs.env import Resumed
 from rollick.envs.env_context import identify_worker
 from rollick.envs.gym_envs import GymnasiumEnvs
@@ -110,7 +111,7 @@ class Worker(ABC):
         job = self._job = self._job or shipping.unpack(parcel)
         self.first_env = sum(counts[:index])
         share = job.env.model_copy(update={"count": counts[index], "threads": job.env.threads or 1})
-        env = self._env = make_env(share, job.factory, approve, with_state=job.casting.needs_state)
+        env = self._env = make_env(share, job.factory, approve, with_state=job.casting.needs_state, seed=job.seed)
         self._closing.callback(env.close)
         if not job.is_probe:
             roles = job.casting.roles(env.agents, env.agent_spaces)
@@ -138,6 +139,9 @@ class Worker(ABC):
         self._build(parcel, index, counts, approve)
         self.make_collector(shapes, first_env)
         self.start(seeds)
+
+    def first_missing_patch(self, fingerprints: dict[str, patches.Fingerprint]) -> str | None:
+        return next((patch.name for patch in patches.missing_here(fingerprints)), None)
 
     def measure(self) -> State | None:
         """None for envs that step as a batch, whose time does not fall in proportion to a share."""

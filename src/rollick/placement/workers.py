@@ -15,7 +15,9 @@ from rollick.collect.collector import Collected
 from rollick.collect.episodes import Finished, concatenated
 from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Spaces
+from rollick.envs.config import refuse_unless_legacy
 from rollick.envs.env import Resumed
+from rollick.envs.patches import Fingerprint
 from rollick.placement import regroup, shares, shipping
 from rollick.placement.config import WorkersConfig
 from rollick.placement.crew import Crew, Hand
@@ -98,6 +100,12 @@ class Workers(Placement):
             raise InputError(f"{self._job.env.id} returned envs with different spaces; every copy must have the same.")
         return first
 
+    def first_missing_patch(self, fingerprints: dict[str, Fingerprint]) -> str | None:
+        """A name in an env's module that the first worker does not have as these fingerprints do."""
+        self._crew.ask(hand := self._crew.hands[0], "first_missing_patch", fingerprints)
+        name: str | None = self._crew.gather()[hand]
+        return name
+
     def measure(self) -> EnvSpeed | None:
         """The first worker's `measure`. Its envs are then of no use for a seeded run."""
         self._crew.ask(hand := self._crew.hands[0], "measure")
@@ -136,7 +144,11 @@ class Workers(Placement):
                 self._weights[name] = {key: np.array(array) for key, array in weights.items()}  # a user's may be views
             if policy.version and not weights and not self._has_warned_of_weights:
                 self._has_warned_of_weights = True
-                warn(f"{type(policy).__name__}.weights() is empty, so what it learns does not reach the workers.")
+                refuse_unless_legacy(
+                    f"{type(policy).__name__}.weights() is empty, so what it learns does not reach the workers. Define "
+                    "weights() and load_weights(), or set workers.count=0.",
+                    legacy=self._job.env.legacy,
+                )
 
     def _ask_to_play(self, hand: Hand, name: str, what: object, steps: int = 1) -> None:
         def exploration(policy: Policy) -> float:

@@ -1,16 +1,29 @@
 """Gives the config of a run in an earlier format the meaning that it had then."""
 
+import copy
 from typing import Any
 
 from rollick.runs.checkpoint import Checkpoint
 from rollick.training.layers import Layer
 
-# Keys that format 1 lacks and whose default would change such a run, with the values that keep it as it was.
-_AS_IN_FORMAT_1: dict[str, Any] = {}
+# Keys that format 1 lacks, or whose default has changed, with the values that keep such a run as it was.
+_AS_IN_FORMAT_1: dict[str, Any] = {"eval": {"allow_missing": True}}
+_ENV_AS_IN_FORMAT_1 = {"legacy": True, "durations": True}
+_DATA_AS_IN_FORMAT_1 = {"join_files": False, "round_observations": True}
 
 
 def migrated(config: Layer, saved: Checkpoint) -> Layer:
     """`config` is that of the checkpoint `saved`, or of its run."""
-    if saved.manifest["format"] > 1:
-        return config
-    return Layer(_AS_IN_FORMAT_1).under(config)
+    return config if saved.manifest["format"] > 1 else as_in_format_1(config)
+
+
+def as_in_format_1(config: Layer) -> Layer:
+    """`config` may be complete, as a run's is, or hold only what the user wrote, as a sweep's does."""
+    earlier = Layer(_AS_IN_FORMAT_1)
+    if config.get("env"):
+        earlier = earlier.under(Layer({"env": _ENV_AS_IN_FORMAT_1}))
+    elif config.get("eval", "env"):  # a run that learned from data names an env only to be evaluated in
+        earlier = earlier.under(Layer({"eval": {"env": _ENV_AS_IN_FORMAT_1}}))
+    if config.get("data"):
+        earlier = earlier.under(Layer({"data": _DATA_AS_IN_FORMAT_1}))
+    return Layer(copy.deepcopy(earlier.values)).under(config)

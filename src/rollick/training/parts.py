@@ -24,6 +24,7 @@ from rollick.placement.inline import Inline
 from rollick.placement.job import EnvFacts, Job
 from rollick.placement.nowhere import Nowhere
 from rollick.placement.placement import Placement
+from rollick.policies.custom_modules import building_networks
 from rollick.runs import locate, trees
 from rollick.runs.checkpoint import Checkpoint
 from rollick.training.config import Config
@@ -59,6 +60,7 @@ class Parts:
         self._threads = min(usable_cores() if config.threads == "auto" else config.threads, MOST_THREADS)
         self._closing, self._factory, self.is_offline = ExitStack(), factory, self._algorithm.is_offline
         self._casting = casting_of(config, saved, trust_code)
+        self._is_new = saved is None
         self._workers: Choice | None = None
         self._source: Source | None = None
         self.exam, self._workers_line = exam_of(config, factory), "none, so the envs step in this process"
@@ -67,7 +69,7 @@ class Parts:
             return
         assert config.env is not None
         warn_of_an_idle_cluster(config.workers)
-        self._job = Job(config.env, factory, self._casting, keep_infos, self.exam)
+        self._job = Job(config.env, factory, self._casting, keep_infos, self._seed, self.exam)
         if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
         elif config.workers.backend == "ray":
@@ -129,11 +131,13 @@ class Parts:
         roles = self._casting.roles(env.agents, env.agent_spaces)
         if len(roles) > 1 or self._casting.entries or self.is_offline:
             check_memory(self._needs(roles.values(), env.count, 0))
-        self.lineup = Lineup(self._config, roles, env.agents, lambda role: self._setup(role, env.count), closing)
+        with building_networks(of_new_run=self._is_new):
+            self.lineup = Lineup(self._config, roles, env.agents, lambda role: self._setup(role, env.count), closing)
         if selfplay := self._config.selfplay:
             assert self.lineup.table.match is not None
             count = min(arena_size(selfplay, len(self.lineup.table.match.rotating)), env.count)
-            arena = make_env(self._job.env.model_copy(update={"count": count}), self._factory, lambda *_: None)
+            arena_config = self._job.env.model_copy(update={"count": count})
+            arena = make_env(arena_config, self._factory, lambda *_: None, seed=derive_seed(self._seed, "arena"))
             closing.callback(arena.close)
             self.lineup.league = League(selfplay, self._seed, self.lineup.learnings, self.lineup.table, arena)
 
@@ -160,7 +164,9 @@ class Parts:
         def approve(spaces: Spaces, slots: int, env_bytes: int) -> None:
             check_memory(self._first_needs(spaces, slots, env_bytes))
 
-        env = self.env = make_env(self._job.env, self._factory, approve, with_state=self._casting.needs_state)
+        env = self.env = make_env(
+            self._job.env, self._factory, approve, with_state=self._casting.needs_state, seed=self._seed
+        )
         closing.callback(env.close)
         self._make_lineup(env, closing)
         collector = self.lineup.table.collector(env, self.lineup.shapes, keep_infos=self._job.keep_infos)

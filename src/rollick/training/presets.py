@@ -6,11 +6,15 @@ No rate falls to zero, so a run that is extended goes on learning.
 
 import copy
 import fnmatch
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from rollick.base.errors import InputError, brief
 from rollick.base.registry import Registry
+from rollick.envs.atari import is_atari
+from rollick.envs.make import ENVS, find_factory
 from rollick.training import reading
 
 Presets = Mapping[str, Mapping[str, Any]]
@@ -22,6 +26,8 @@ def _falling(start: float, end: float | None = None) -> dict[str, Any]:
 
 
 ANY_ENV = "*"
+ATARI_GAMES = "ALE/*"
+"""It stands for every id that makes one, whatever its form."""
 _WORKERS = {"workers": {"count": "auto"}}
 # A robot that cannot fall gains from a short horizon and a larger network.
 _RUNNER = {
@@ -149,8 +155,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("Hopper-v5", "ppo"): _BALANCER,
     ("Walker2d-v5", "ppo"): _BALANCER | {"net": {"hidden": [128, 128], "activation": "relu", "log_std_init": -0.5}},
     ("MiniGrid-*", "ppo"): _MINIGRID,
-    ("ALE/*", "ppo"): _ATARI,
-    ("*NoFrameskip-v4", "ppo"): _ATARI,
+    (ATARI_GAMES, "ppo"): _ATARI,
     ("pettingzoo.classic.tictactoe_v3:env", "ppo"): _TIC_TAC_TOE,
     ("pettingzoo.classic.connect_four_v3:env", "ppo"): _CONNECT_FOUR,
     ("Acrobot-v1", "dqn"): _small_dqn(100_000, 1e-3, n_step=3),
@@ -158,11 +163,9 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     # Its velocity is a hundredth of its position.
     ("MountainCar-v0", "dqn"): _small_dqn(120_000, 4e-3, normalize_observations=True),
     ("LunarLander-v3", "dqn"): _small_dqn(100_000, 1e-3, **_LANDER_DQN),
-    ("ALE/*", "dqn"): _ATARI_DQN,
-    ("*NoFrameskip-v4", "dqn"): _ATARI_DQN,
+    (ATARI_GAMES, "dqn"): _ATARI_DQN,
     ("CartPole-v1", "impala"): {"algo": {"lr": _falling(1e-3)}, "stop": {"steps": 500_000}},
-    ("ALE/*", "impala"): _ATARI_IMPALA,
-    ("*NoFrameskip-v4", "impala"): _ATARI_IMPALA,
+    (ATARI_GAMES, "impala"): _ATARI_IMPALA,
     ("CartPole-v1", "apex"): {
         "env": {"count": 8},
         # With the paper's spread, which is meant for hundreds of collectors, a few of them explore too little.
@@ -171,8 +174,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "net": _NARROW,
         "stop": {"steps": 200_000},
     },
-    ("ALE/*", "apex"): _ATARI_APEX,
-    ("*NoFrameskip-v4", "apex"): _ATARI_APEX,
+    (ATARI_GAMES, "apex"): _ATARI_APEX,
     ("Pendulum-v1", "sac"): {
         "env": {"count": 1},
         "algo": {"lr": 1e-3, "minibatch": 128},
@@ -196,14 +198,15 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
 }
 # Data that Rollick recorded shows what the presets above make of an env.
 for _name, _steps in (("bc", 10_000), ("iql", 50_000)):
-    for _envs, _seen_as in (("MiniGrid-*", _MINIGRID), ("ALE/*", _ATARI), ("*NoFrameskip-v4", _ATARI)):
+    for _envs, _seen_as in (("MiniGrid-*", _MINIGRID), (ATARI_GAMES, _ATARI)):
         PRESETS[_envs, _name] = {"env": _seen_as["env"], "stop": {"steps": _steps}}
     PRESETS[ANY_ENV, _name] = {"stop": {"steps": _steps}}
 
 
 def _fits(env_id: str, name: str) -> bool:
-    package, _, bare_id = env_id.rpartition(":")
-    return fnmatch.fnmatchcase(bare_id if package in ("ale_py", "minigrid") else env_id, name)
+    if name == ATARI_GAMES:
+        return not ENVS.registered(env_id) and is_atari(env_id)
+    return fnmatch.fnmatchcase(env_id.removeprefix("minigrid:"), name)
 
 
 def same_family(env_id: str, other_id: str) -> bool:
@@ -239,6 +242,9 @@ def find_preset(env_id: str, algorithm: str) -> tuple[str | None, dict[str, Any]
     is_stock = (env_id, algorithm) in PRESETS and not ADDED.registered(env_id)  # spares the search of all packages
     if not is_stock and algorithm in (added := _added(env_id)):
         return env_id, added[algorithm]
+    if re.search(r":.*-v\d+$", env_id):  # what such an id makes is known only once its code has registered it
+        with suppress(InputError):  # making the env reports it, unless only a cluster's nodes have that code
+            find_factory(env_id)
     for (name, own_algorithm), settings in PRESETS.items():
         if own_algorithm == algorithm and _fits(env_id, name):
             return name, copy.deepcopy(settings)

@@ -8,6 +8,7 @@ from typing import Any
 from rollick.algos.shared.off_policy import OffPolicyConfig
 from rollick.base.config import Positive, Section, validate
 from rollick.base.errors import count_of, warn
+from rollick.envs.adapter import check_rows
 from rollick.envs.env import Env, Resumed
 from rollick.envs.make import make_env
 from rollick.placement.measure import measure_speed
@@ -99,6 +100,7 @@ def _play(plan: Plan, allowed: dict[str, float], result: Check) -> Seen | None:
         result.backend, result.spaces = env.backend, str(env.spaces)
         if len(env.agents) > 1:
             measure_speed(env, allowed["play"] / 4)
+            check_rows(env)
             message = "With several agents, it is played at random, and only what would stop training is looked for."
             findings.append(Finding("note", "several_agents", message, ""))
             return None
@@ -108,6 +110,7 @@ def _play(plan: Plan, allowed: dict[str, float], result: Check) -> Seen | None:
         # Episodes that are played again and again would count as many, so the statistics start anew.
         seen = table.seen = Seen(env)
         table.play(_MOST_TICKS, allowed["play"], seed=5, actions=5, others=5)
+        check_rows(env)
         result.steps, result.episodes, result.action_masks = seen.steps, len(seen.episodes), seen.has_masks
         if seen.steps < observations.ENOUGH_STEPS:
             message = (

@@ -83,5 +83,5 @@ def duration_faults(seen: Seen, config: Config) -> Iterator[Finding]:
             "durations",
             f'info["duration"] is in use, from {least:g} to {most:g}. A step is discounted by gamma to that power, '
             f"down to {discount:.3g}.",
-            "If it is not the time that this one step took, rename it or set env.durations=false.",
+            "If it is not the time that this one step took, set env.durations=false.",
         )

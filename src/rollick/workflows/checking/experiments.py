@@ -1,12 +1,9 @@
 """Faults that show when the same episodes are played again with one thing changed."""
 
-import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
-
-import numpy as np
 
 from rollick.envs.env import Env, Resumed
 from rollick.runs import trees
@@ -17,11 +14,19 @@ _TICKS, _ENOUGH_TICKS = 300, 50
 _OTHER_SEEDS, _ENOUGH_STARTS = (2, 3, 4), 20
 _PLAYS = 5 + len(_OTHER_SEEDS)
 _USE_NP_RANDOM = "Call super().reset(seed=seed) in reset, and draw only from self.np_random."
-
-
-def _global_random_state() -> Any:
-    _, words, *rest = np.random.get_state()
-    return np.asarray(words).tobytes(), rest, random.getstate()
+_SHARED_STATE = Finding(
+    "warning",
+    "shared_state",
+    "The copies share state: one's results changed with another's seed and actions.",
+    "Keep all state on self, in objects made in __init__ or reset, not in the class or the module.",
+)
+_SHARED_GENERATORS = Finding(
+    "note",
+    "shared_state",
+    "The copies draw from the global np.random or random. Rollick seeds those, but the results then depend on "
+    "env.count and workers.count too.",
+    _USE_NP_RANDOM,
+)
 
 
 def repeat_episodes(table: Table, seconds: float) -> Iterator[Finding]:
@@ -29,29 +34,20 @@ def repeat_episodes(table: Table, seconds: float) -> Iterator[Finding]:
         return table.play(_TICKS, seconds / _PLAYS, **changed)
 
     play(seed=0, actions=0, others=0)  # what an env does once, such as building its world, is not held against it
-    before = _global_random_state()
     first = play()
-    uses_globals = _global_random_state() != before
+    uses_globals = table.collector.global_random.was_drawn_from()
     if not first.matches(play()):
-        cause = "a generator is not seeded, or state outlives a reset or is shared by the copies"
         yield Finding(
             "warning",
             "not_repeatable",
-            "The same seed and actions gave other results, so runs cannot be repeated: "
-            + ("the env draws from the global np.random or random." if uses_globals else f"{cause}."),
-            _USE_NP_RANDOM + ("" if uses_globals else " Set all of an episode's state anew in reset, on self."),
+            "The same seed and actions gave other results, so runs cannot be repeated: a generator is not seeded, or "
+            "state outlives a reset or is shared by the copies.",
+            f"{_USE_NP_RANDOM} Set all of an episode's state anew in reset, on self.",
         )
         return  # any other comparison would differ too
     # A vector env may well draw for all its copies from one generator.
     if plain_envs(table.env) and not first.matches(play(others=2)):
-        yield Finding(
-            "warning",
-            "shared_state",
-            "The copies share state: one's results changed with another's seed and actions.",
-            f"They share the global np.random or random. {_USE_NP_RANDOM}"
-            if uses_globals
-            else "Keep all state on self, in objects made in __init__ or reset, not in the class or the module.",
-        )
+        yield _SHARED_GENERATORS if uses_globals else _SHARED_STATE
     is_long = len(first.actions) >= _ENOUGH_TICKS
     other = play(actions=2)
     if is_long and first.matches(other) and any(map(bytes.__ne__, first.actions, other.actions)):

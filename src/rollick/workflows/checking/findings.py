@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from rollick.base.errors import RollickError, RollickWarning
+from rollick.base.passwords import without_passwords
 from rollick.training.interrupts import exits_as_failures
 
 LEVELS = ("error", "warning", "note")
@@ -39,5 +40,6 @@ def reported(findings: list[Finding]) -> Iterator[None]:
             frames = traceback.extract_tb(error.__traceback__)
             place = next((frame for frame in frames[::-1] if not frame.filename.startswith(_LIBRARIES)), frames[-1])
             message = f"{type(error).__name__} in {place.name} ({place.filename}, line {place.lineno}): {error}"
+            message = without_passwords(message)
             findings.append(Finding("error", "raised", message, "`rollick train` shows the whole traceback."))
     findings += [Finding("warning", "warned", str(each.message)) for each in caught if each.category is RollickWarning]

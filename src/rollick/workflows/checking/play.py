@@ -142,13 +142,14 @@ class Table:
 
     def play_on(self, ticks: int, seconds: float) -> Trace:
         trace, deadline = Trace([self._moment()], []), time.perf_counter() + seconds
-        for _ in range(ticks):
-            self.collector.tick()
-            self.seen.add(self.env, seeded=False)
-            trace.moments.append(self._moment())
-            trace.actions.append(self.collector.action[0].tobytes())
-            if time.perf_counter() > deadline:
-                break
+        with self.collector.seeded():
+            for _ in range(ticks):
+                self.collector.tick()
+                self.seen.add(self.env, seeded=False)
+                trace.moments.append(self._moment())
+                trace.actions.append(self.collector.action[0].tobytes())
+                if time.perf_counter() > deadline:
+                    break
         return trace
 
     def _moment(self) -> Moment:

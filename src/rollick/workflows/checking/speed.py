@@ -68,7 +68,8 @@ def measure(parts: Parts, config: Config, seconds: float, steps_per_row: float, 
     env, learner = _Timed(parts.env, seconds / 2), parts.learner
     collector = parts.lineup.table.collector(env, parts.lineup.shapes)
     collector.reset(env_seeds(config.seed, env.count, "training"))
-    collector.tick()  # a policy's first call may compile, and there may be time for one segment only
+    with collector.seeded():
+        collector.tick()  # a policy's first call may compile, and there may be time for one segment only
     deadline = time.perf_counter() + seconds
     acting: list[float] = []
     learning: list[float] = []

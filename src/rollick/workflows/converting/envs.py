@@ -7,6 +7,8 @@ from typing import Any
 import gymnasium
 
 from rollick.base.errors import brief
+from rollick.envs.atari import is_atari as is_atari
+from rollick.envs.atari import spec_of
 from rollick.workflows.converting.part import Part
 
 _MUJOCO = "Ant|HalfCheetah|Hopper|Humanoid|HumanoidStandup|Inverted(Double)?Pendulum|Pusher|Reacher|Swimmer|Walker2d"
@@ -15,9 +17,8 @@ _SUCCESSORS = {
     r"(Acrobot|Blackjack|CliffWalking|FrozenLake|FrozenLake8x8|Pendulum)-v0": r"\1-v1",
     r"(BipedalWalker|BipedalWalkerHardcore|CarRacing|LunarLander|LunarLanderContinuous)-v[0-2]": r"\1-v3",
     r"Taxi-v[0-3]": "Taxi-v4",
-    r"(\w+)Deterministic-(v[04])": r"\1NoFrameskip-\2",
+    r"((?:ale_py:)?\w+)Deterministic-(v[04])": r"\1NoFrameskip-\2",
 }
-_ATARI = r"(ale_py:)?(ALE/\w+-v5|\w+(NoFrameskip|Deterministic)-v[04])"
 _DISCRETE = r"(Acrobot|Blackjack|CartPole|CliffWalking|FrozenLake\w*|LunarLander|MountainCar|Taxi|MiniGrid-.*)-v\d"
 _NEVER_TERMINATES = r"(HalfCheetah|HumanoidStandup|Pendulum|Pusher|Reacher|Swimmer)-v\d"
 _ACTION_BOUNDS = {"Pendulum": 2.0, "Pusher": 2.0, "InvertedPendulum": 3.0, "Humanoid": 0.4, "HumanoidStandup": 0.4}
@@ -26,10 +27,6 @@ _ACTION_BOUNDS = {"Pendulum": 2.0, "Pusher": 2.0, "InvertedPendulum": 3.0, "Huma
 def successor(env_id: str) -> str:
     found = ((re.fullmatch(form, env_id), new) for form, new in _SUCCESSORS.items())
     return next((match.expand(new) for match, new in found if match), env_id)
-
-
-def is_atari(env_id: str) -> bool:
-    return bool(re.fullmatch(_ATARI, env_id))
 
 
 def is_stock(env_id: str) -> bool:
@@ -91,7 +88,9 @@ def atari(part: Part, names: str, frames: int, **settings: Any) -> None:
     """The usual preprocessing, in place of the tool's wrappers. It comes after the id and the kwargs."""
     own = part.ledger.settings
     kwargs = dict(own.pop("env.kwargs", {}))
-    if (skip := kwargs.pop("frameskip", 4 if "ALE/" in own["env.id"] else 1)) != 1:
+    spec = spec_of(own["env.id"])
+    registered_skip = spec.kwargs.get("frameskip", 4) if spec else 4 if "ALE/" in own["env.id"] else 1
+    if (skip := kwargs.pop("frameskip", registered_skip)) != 1:
         text = f"the env's own frameskip of {brief(skip)} is turned off, so that only the preprocessing skips frames"
         part.approximated(names, text)
     usual = {"noop_max": 30, "frame_skip": 4, "size": 84, "fire_on_reset": True, "episodic_life": True}

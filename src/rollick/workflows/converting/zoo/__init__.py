@@ -34,7 +34,7 @@ def expand(document: yaml_text.Document, file_name: str, given: Layer) -> Iterat
         wanted = named[0]
     bare, notes = wanted.rpartition(":")[2], []
     renamed = [name for name in named if envs.successor(name) == envs.successor(bare)]
-    candidates = [wanted, bare, *renamed, *(["atari"] if envs.is_atari(bare) else []), "default"]
+    candidates = [wanted, bare, *renamed, *(["atari"] if envs.is_atari(wanted) else []), "default"]
     if len(entries) == 1 and not envs.is_stock(envs.successor(bare)):  # the user's own way to make the file's env
         candidates += named
     near = nearest(bare, named)
