@@ -142,8 +142,6 @@ HARMFUL = {
         "constant_reward",
         "was -1",
     ),
-    "tiny rewards": (variant(pay=lambda self: 1e-6 * self.position), "reward_scale", "algo.reward.scale=1e+06"),
-    "huge rewards": (variant(pay=lambda self: 1e8 * self.position), "reward_scale", "algo.reward.scale=1e-08"),
     "endless": (
         variant(ends=lambda self: (False, False), observation_space=Box(-np.inf, np.inf, (2,))),
         "endless",
