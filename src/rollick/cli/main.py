@@ -4,12 +4,15 @@ import gc
 import io
 import json
 import sys
+import traceback
 import warnings
+from types import TracebackType
 from typing import Any, NoReturn
 
 from cyclopts import App, CycloptsError, Parameter, UnknownOptionError
 
 from rollick.base.errors import RollickError, RollickWarning
+from rollick.base.passwords import without_passwords
 from rollick.base.version import __version__
 from rollick.cli.check import check
 from rollick.cli.convert import convert
@@ -54,15 +57,18 @@ for _place, (_name, _function) in enumerate(COMMANDS.items()):
 
 
 def _show_warnings_plainly() -> None:
-    show_other = warnings.showwarning
-
-    def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
+    def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any) -> None:
         if issubclass(category, RollickWarning):
             say(f"warning: {message}")
         else:
-            show_other(message, category, *rest, **named)
+            say(warnings.formatwarning(message, category, filename, lineno).rstrip())
 
     warnings.showwarning = show
+
+
+def _show_traceback(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
+    """As Python would, but without secrets."""
+    say("".join(traceback.format_exception(kind, error, frames)).rstrip())
 
 
 def _refuse_usage(error: CycloptsError) -> NoReturn:
@@ -73,13 +79,14 @@ def _refuse_usage(error: CycloptsError) -> NoReturn:
         hint = " Config keys are written as key=value, such as seed=3."
     say(f"error: {error}{hint}\nSee: rollick {f'{command} ' if command else ''}--help")
     if "--json" in words:
-        print(json.dumps({"error": f"{error}{hint}"}))
+        print(json.dumps({"error": without_passwords(f"{error}{hint}")}))
     sys.exit(2)
 
 
 def main() -> None:
     """Errors in the user's own code are not caught: their traceback is the message."""
     _show_warnings_plainly()
+    sys.excepthook = _show_traceback
     if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     # Start-up makes many objects and frees few, so the default threshold would search them again and again.

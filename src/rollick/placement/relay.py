@@ -12,6 +12,7 @@ from typing import Any
 
 from rollick.base.arrays import State
 from rollick.base.errors import InputError, RollickError, RollickWarning, RunError, warn
+from rollick.base.passwords import without_passwords
 from rollick.placement.shipping import Unshippable
 
 _KEPT_CLASSES = (Unshippable, InputError, RunError, RollickError, MemoryError)
@@ -33,7 +34,8 @@ def describe_error(error: BaseException, first_env: int) -> State:
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
         frames = frames.tb_next
-    return {"kind": None, "text": "".join(traceback.format_exception(type(error), error, frames)).rstrip()}
+    text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    return {"kind": None, "text": without_passwords(text)}  # only this process knows the variables that it read
 
 
 def rebuild_error(described: State, who: str) -> Exception:
@@ -54,7 +56,7 @@ def prepare_worker(send: Callable[[State], None], first_env: Callable[[], int]) 
 
     def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any) -> None:
         known = next(kind for kind in category.__mro__ if kind is RollickWarning or kind.__module__ == "builtins")
-        text = _renumbered(str(message), first_env()) if known is RollickWarning else str(message)
+        text = _renumbered(str(message), first_env()) if known is RollickWarning else without_passwords(str(message))
         modules = (name for name, found in list(sys.modules.items()) if _file_of(found) == filename)
         send({"text": text, "category": known.__name__, "place": (filename, lineno, next(modules, filename))})
 

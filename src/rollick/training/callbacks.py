@@ -1,6 +1,5 @@
 """Hooks into training and evaluation."""
 
-import copy
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 from rollick.base import imports
 from rollick.base.config import CodeConfig
 from rollick.base.errors import InputError, brief
+from rollick.base.secret_values import arguments_from
 from rollick.collect.episodes import Episode
 from rollick.collect.evaluation import Step
 from rollick.training.changes import Change
@@ -122,4 +122,4 @@ def _build(entry: str | CodeConfig) -> Callback:
     if not (isinstance(kind, type) and issubclass(kind, Callback)):
         raise InputError(f"callbacks: {name} is not a subclass of rollick.Callback.")
     imports.check_arguments(kind, name, "callbacks: kwargs", kwargs=kwargs)
-    return kind(**copy.deepcopy(kwargs))
+    return kind(**arguments_from(kwargs, "callbacks"))
