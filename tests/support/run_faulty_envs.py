@@ -56,6 +56,10 @@ def picture(dtype, high, brightest):
     )
 
 
+def lasting(duration, **metadata):
+    return variant(info=lambda self: {"duration": duration}, metadata=metadata)
+
+
 def steered(space):
     return variant(action_space=space, move=lambda self, action: 0.3 * float(np.sign(action[0])))
 
@@ -128,11 +132,8 @@ def _exit(self):
 HARMFUL = {
     "outside its space": (variant(observation_space=Box(-1, 1, (2,), np.float32)), "outside_space", "bounds are -1"),
     "fractions for integers": (variant(observation_space=Box(-9, 9, (2,), np.int32)), "observation_dtype", "int32"),
-    "numpy's generator": (variant(draw=lambda self: np.random.uniform(-1, 1)), "not_repeatable", "global np.random"),
-    "python's generator": (variant(draw=lambda self: random.random()), "not_repeatable", "global np.random"),
     "no seed": (variant(draw=lambda self: np.random.default_rng().random()), "not_repeatable", "not seeded"),
     "one world": (OneWorld, "shared_state", "not in the class"),
-    "one generator": (SeedsGlobally, "shared_state", "global np.random"),
     "a default seed": (DefaultSeed, "episodes_alike", "seed=None"),
     "blind": (variant(observe=lambda self: np.zeros(2, np.float32)), "constant_observation", "never changed"),
     "deaf": (variant(move=lambda self, action: 0.3 * (action is True)), "actions_ignored", "uses its action"),
@@ -157,10 +158,12 @@ HARMFUL = {
     "a black image": (picture(np.uint8, 255, 1), "image_range", "multiply by 255"),
     "no bounds": (steered(Box(-np.inf, np.inf, (1,))), "action_bounds", "without two bounds"),
     "huge bounds": (steered(Box(-1e6, 1e6, (1,))), "action_bounds", "2e+06 apart"),
-    "long durations": (variant(info=lambda self: {"duration": 300}), "durations", "env.durations=false"),
+    "long durations": (lasting(300, durations=True), "durations", "env.durations=false"),
     "half a state": (HalfSaved, "resume_differs", "reported as exact"),
 }
 NOTABLE = {
+    "numpy's generator": (variant(draw=lambda self: np.random.uniform(-1, 1)), "shared_state", "global np.random"),
+    "python's generator": (SeedsGlobally, "shared_state", "global np.random"),
     "float64": (
         variant(observe=lambda self: np.array([self.position, self.steps / 10])),
         "observation_dtype",
@@ -168,10 +171,11 @@ NOTABLE = {
     ),
     "a constant seed": (ConstantSeed, "seeds_ignored", "super().reset(seed=seed)"),
     "a dead value": (variant(observe=lambda self: np.float32([self.position, 1])), "constant_values", "index 1"),
-    "durations": (variant(info=lambda self: {"duration": 2}), "durations", "from 2 to 2"),
+    "durations": (lasting(2, durations=True), "durations", "from 2 to 2"),
     "an unsavable state": (Unsavable, "resume_fresh", "world is a object"),
 }
 BLOCKING = {
+    "an unexplained duration": (lasting(2), "refused", "env.durations=true"),
     "an unsupported space": (variant(observation_space=Text(5)), "refused", "Text is not supported"),
     "another shape": (variant(observe=lambda self: np.zeros(3, np.float32)), "refused", "has shape (3,)"),
     "NaN": (variant(pay=lambda self: np.nan if self.steps == 20 else 0.0), "refused", "reward is nan"),
