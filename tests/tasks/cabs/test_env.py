@@ -73,6 +73,12 @@ def test_a_driver_earns_what_is_planned(env, driver):
 
 
 @pytest.mark.learning
+def test_one_optimal_driver_refuses_a_second_month_in_which_it_would_only_be_greedy(env):
+    with pytest.raises(InputError, match="Give the class"):
+        play(env, Scripted(Optimal(), "--policy", env.spaces), 2, at_once=1)
+
+
+@pytest.mark.learning
 def test_the_picture_shows_the_present_state(env):
     pictures = []
     play(env, RandomPolicy(env.spaces), 1, on_tick=lambda _: len(pictures) < 4 and pictures.append(env.render()))

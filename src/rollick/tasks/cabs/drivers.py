@@ -35,6 +35,8 @@ class Optimal:
         self._left = MONTH_HOURS
 
     def __call__(self, observation: Mapping[str, int], action_mask: NDArray[np.bool_], env: Cabs) -> int:
+        if self._left <= 0:
+            raise InputError("One Optimal() drives for one month. Give the class itself, as in policy=Optimal.")
         where = _place_and_clock(observation, env)
         action = int(np.where(action_mask, _optimal_plan(env.world).action_values(self._left, where), -np.inf).argmax())
         self._left -= int(env.world.duration[where][action])
