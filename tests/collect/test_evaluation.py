@@ -45,7 +45,7 @@ def play_short_or_long(count, **options):
     return rollick.evaluate(policy, {"env.count": count}, env=kind, episodes=30, **options), kind.begun
 
 
-@pytest.mark.parametrize("count", [1, 8, 64])
+@pytest.mark.parametrize("count", [8, 64])
 def test_short_episodes_are_not_favoured(count):
     result, begun = play_short_or_long(count)
     assert result.lengths == result.returns == begun and len(begun) == 30

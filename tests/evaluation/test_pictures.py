@@ -16,6 +16,8 @@ from support.command import rollick_command
 from support.run_envs import Walk
 from support.showing_envs import Corridor, open_envs
 
+pytestmark = pytest.mark.process  # looking for a drawing library starts one
+
 
 @pytest.fixture(autouse=True)
 def _no_display(monkeypatch):

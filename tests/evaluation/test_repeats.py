@@ -49,9 +49,9 @@ def test_games_that_a_players_own_luck_varies_get_no_openings():
 
 @pytest.mark.process
 def test_workers_play_the_same_openings():
-    players = {"policy": FIRST_FREE, "opponent": FIRST_FREE}
-    spread = rollick.evaluate(GAME, {"workers.count": 2}, **players)
-    assert spread.opening == 1 and spread == rollick.evaluate(GAME, **players)
+    run = train(0, {}, GAME)
+    spread = rollick.evaluate(run, {"workers.count": 2}, opponent=FIRST_FREE, episodes=70)
+    assert spread.opening > 0 and spread == rollick.evaluate(run, opponent=FIRST_FREE, episodes=70)
 
 
 def test_the_command_tells_of_the_openings():

@@ -16,7 +16,7 @@ from rollick.collect import transcript
 from rollick.data.spaces import Spaces
 from rollick.extend import Decision, Policy
 from support import run_tools
-from support.command import rollick_command, rollick_json
+from support.command import call_command, call_json
 from support.dataset_files import PLAIN, SPACES, assert_same, read, stacked
 from support.env_masked import SOURCES, Doors, LastAllowed, legal
 
@@ -175,9 +175,9 @@ def test_missing_folders_are_made():
 
 def test_the_command_saves_one_run():
     run = run_tools.train(1).path
-    result = rollick_json("eval", run, "--save", "a.parquet")
+    result = call_json("eval", run, "--save", "a.parquet")
     assert read("a.parquet").reward.sum() == sum(result["returns"])
-    assert "one evaluation" in rollick_command("eval", run, run, "--save", "b.parquet", status=2).stderr
+    assert "one evaluation" in call_command("eval", run, run, "--save", "b.parquet", status=2).stderr
     assert not Path("b.parquet").exists()
 
 

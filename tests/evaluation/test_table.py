@@ -8,7 +8,7 @@ import pytest
 
 import rollick
 from rollick import InputError
-from support.command import rollick_json
+from support.command import call_json
 
 CORRIDOR = "support.showing_envs:Corridor"
 
@@ -20,7 +20,7 @@ def rows_in(name):
 
 def test_each_checkpoint_plays_each_condition_on_the_same_episodes(run):
     grids = ["env.kwargs.extra={grid: [0, 10]}", "env.max_episode_steps={grid: [3, 50]}", "env.kwargs.pay=2"]
-    results = rollick_json("eval", "run@all", *grids, "--episodes", 3, "--seed", 4, "--table", "all.csv")
+    results = call_json("eval", "run@all", *grids, "--episodes", 3, "--seed", 4, "--table", "all.csv")
     rows, steps = rows_in("all.csv"), [path.name for path in run.checkpoints]
     keys = ["run", "checkpoint", "seed", "env.kwargs.extra", "env.kwargs.pay", "env.max_episode_steps", "episode"]
     assert list(rows[0])[:9] == [*keys, "reward", "length"] and len(steps) == 2

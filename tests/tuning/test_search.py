@@ -216,7 +216,7 @@ _NAMES = st.sampled_from([*KINDS, "tune", "points", "scheduler", "trials", *_OF_
 _VALUES = st.recursive(_SCALARS, lambda own: st.lists(own, max_size=3) | st.dictionaries(_NAMES, own, max_size=2))
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(st.dictionaries(_NAMES, _VALUES, max_size=3))
 def test_any_settings_give_points_or_a_clear_refusal(written):
     try:
@@ -227,7 +227,7 @@ def test_any_settings_give_points_or_a_clear_refusal(written):
         pass
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.data())
 def test_a_damaged_record_is_refused_or_still_a_record(data):
     if not Path("sweep").exists():

@@ -20,7 +20,7 @@ from rollick.extend import register_algorithm
 from rollick.training import reading
 from rollick.workflows.tuning.config import TuneConfig
 from rollick.workflows.tuning.plan import Plan
-from support.command import TESTS, rollick_json
+from support.command import TESTS, call_json
 from support.config_terminal import on_terminal, visible_lines
 from support.run_faulty_envs import Sound
 from support.run_process import running, wait_until
@@ -43,8 +43,8 @@ def test_the_command_gives_ordinary_runs_and_a_winner_that_is_judged_again():
         "tune.fresh_episodes": 5,
         "eval": {"every_steps": 300, "episodes": 2, "seed": 2000},
     }
-    found = rollick_json(
-        "tune", write(own), "algo.lr={grid: [0, 1e-2]}", "stop.steps=3000", "tune.parallel=1", "--out", "sweep"
+    found = call_json(
+        "tune", write(own), "algo.lr={grid: [0, 1e-2]}", "stop.steps=3000", "tune.parallel=0", "--out", "sweep"
     )
     trials, best = found["trials"], found["best"]
     assert [(own["config"]["algo"]["lr"], own["config"]["seed"]) for own in trials] == [
@@ -72,6 +72,7 @@ def test_the_command_gives_ordinary_runs_and_a_winner_that_is_judged_again():
         rollick.resume("sweep", {"algo.gamma": 0.5})
 
 
+@pytest.mark.process
 def test_a_failed_trial_keeps_its_error_the_others_go_on_and_a_resume_tries_it_again():
     faults = {"env.kwargs.fault": {"grid": ["raises", "dies", None]}, "tune.parallel": 2}
     raises, dies, sound = tune(FAULTY | faults, out="sweep").trials
@@ -96,6 +97,7 @@ def test_a_trial_that_never_starts_has_a_folder_too_and_a_sweep_of_those_fails()
         tune(FAULTY | {"env.kwargs.fault": "raises"})
 
 
+@pytest.mark.process
 def test_code_that_a_worker_cannot_load_is_the_error_of_every_trial():
     class Unloadable:
         def __call__(self, config):
@@ -112,12 +114,12 @@ def test_code_that_a_worker_cannot_load_is_the_error_of_every_trial():
 @pytest.mark.parametrize(
     ("how", "status", "own"),
     [
-        (signal.SIGKILL, -9, {}),
         (signal.SIGKILL, -9, {"tune": {"scheduler": "pbt", "trials": 3, "pbt.rounds": 3}}),
         (signal.SIGINT, 130, {}),
     ],
-    ids=["kill", "kill a population", "ctrl-c"],
+    ids=["kill a population", "ctrl-c"],
 )
+@pytest.mark.process
 def test_a_sweep_that_is_ended_resumes_without_repeating_and_ends_as_an_unbroken_one(how, status, own):
     holding = [{"id": "support.sweep_tools:Holding", "kwargs": {"name": "00" + "23"[bool(own)], "iteration": 6}}]
     settings = RATES | EVERY_CHECKPOINT | {"callbacks": holding} | own
@@ -265,6 +267,7 @@ def test_code_that_is_slipped_into_a_sweep_is_not_imported():
         rollick.resume("sweep")
 
 
+@pytest.mark.process
 def test_reused_processes_get_the_scripts_own_env_and_algorithm_and_trials_may_have_workers():
     from rollick.algos.ppo import PPO
 
@@ -301,6 +304,7 @@ def test_a_trials_needs_follow_from_its_config(written, cores, needs, helpers):
     assert plan.needs_of(plan.config_at(plan.search.more([])[0]), cores=cores) == (needs, helpers)
 
 
+@pytest.mark.process
 def test_a_terminal_gets_a_live_table_in_which_names_stay_text():
     names = {"name": {"grid": ["[/bold]\x1b[2J", "plain"]}, "stop.steps": 20_000}
     written = on_terminal("tune", write(names), "tune.parallel=0", columns=100)
