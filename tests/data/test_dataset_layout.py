@@ -1,6 +1,7 @@
 """Every release reads version 1 of the Parquet layout."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import rollick
 from rollick import InputError
 from rollick.data.datasets.config import DataConfig
 from rollick.data.datasets.reader import open_dataset
+from support.command import TESTS
 from support.dataset_files import PLAIN, assert_same, read
 
 FILE = Path(__file__).parent / "layout_1/transitions.parquet"
@@ -74,3 +77,10 @@ def test_a_missing_field_and_another_env_are_refused():
         read("less.parquet", spaces())
     with pytest.raises(InputError, match=r"transitions\.parquet was made for .*but this env has"):
         read(FILE, PLAIN)
+
+
+def test_a_run_of_format_1_goes_on_reading_its_data_as_it_did():
+    stored = TESTS / "runs/format_1"
+    shutil.copy(stored / "episodes.parquet", ".")
+    with rollick.Trainer.restore(shutil.copytree(stored / "iql", "iql"), trust_code=True) as trainer:
+        assert trainer.config.data.round_observations and not trainer.config.data.join_files
