@@ -41,7 +41,7 @@ def test_every_preset_starts(env, algo):
         else {}
     )
     settings = {"algo": algo, "env.count": 2, "algo.rollout": 4, "algo.minibatch": 8, "workers.count": 0, **small}
-    example = {"MiniGrid-*": "MiniGrid-Empty-5x5-v0", "ALE/*": "ALE/Pong-v5", "*NoFrameskip-v4": "PongNoFrameskip-v4"}
+    example = {"MiniGrid-*": "MiniGrid-Empty-5x5-v0", "ALE/*": "ALE/Pong-v5"}
     with rollick.Trainer(example.get(env, env), settings) as trainer:
         assert trainer.folder.record["preset"] == env and trainer.step()["updates"] > 0
 
