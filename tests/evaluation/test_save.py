@@ -24,6 +24,8 @@ from support.env_masked import SOURCES, Doors, LastAllowed, legal
 class Sampling(gymnasium.Env):
     """Shows samples of its space, and notes in `played` what it showed and was given."""
 
+    metadata = {"durations": True}  # noqa: RUF012
+
     def __init__(self, spaces, played=None, info=lambda: {}):
         spaces = Spaces.from_description(spaces.describe())
         self.observation_space, self.action_space = spaces.observation, spaces.action

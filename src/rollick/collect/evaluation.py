@@ -140,16 +140,21 @@ def play_round(
     while playing:
         if interrupted():
             yield collector.scorekeeper.take_finished()
-        ended = watcher.tick() if watcher else collector.tick()
-        if reads_infos:
-            tally.after_tick()
+        with collector.seeded():  # for as many ticks as can be, and not while the caller has its turn
+            while True:
+                ended = watcher.tick() if watcher else collector.tick()
+                if reads_infos:
+                    tally.after_tick()
+                ticks += 1
+                if ticks == _LONG_EPISODE_STEPS:
+                    if_long(ticks)
+                if ended or interrupted():
+                    break
         if ended:
             finished = collector.scorekeeper.take_finished()
             env.paused[finished.env_index] = True
             playing -= ended
             yield finished._replace(numbers=list(map(tally.of, finished.env_index.tolist())))
-        if (ticks := ticks + 1) == _LONG_EPISODE_STEPS:
-            if_long(ticks)
 
 
 class _Watcher:

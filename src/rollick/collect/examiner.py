@@ -7,7 +7,7 @@ import numpy as np
 
 from rollick.base.errors import InputError
 from rollick.base.machine import check_memory
-from rollick.base.seeds import env_seeds
+from rollick.base.seeds import derive_seed, env_seeds
 from rollick.collect.collector import Collector
 from rollick.collect.episodes import Finished, concatenated
 from rollick.collect.evaluation import play_round
@@ -42,7 +42,11 @@ class Examiner:
     def _build(self) -> None:
         exam, seats = self.exam, self._seats
         config = exam.env.model_copy(update={"count": self._count})
-        env = make_env(config, exam.factory, lambda _, __, size: check_memory({"the envs of eval.env.count": size}))
+
+        def approve(_spaces: object, _slots: int, env_bytes: int) -> None:
+            check_memory({"the envs of eval.env.count": env_bytes})
+
+        env = make_env(config, exam.factory, approve, seed=derive_seed(exam.seed, "evaluation"))
         try:
             if len(env.agents) != len(seats) or (len(seats) > 1 and list(env.agents) != list(seats)):
                 raise InputError(f"eval.env must have the agents that the run trains with: {', '.join(seats)}.")

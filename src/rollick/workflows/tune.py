@@ -92,7 +92,7 @@ def resume_sweep(
         if record.format == 1:
             stored = resuming.with_format_1_meaning(stored)
         resuming.refuse_changes(stored, given, record)
-        plan = Plan(stored.under(given), factory, function)
+        plan = Plan(stored.under(given), factory, function, is_format_1=record.first_format == 1)
         is_own = _require_trust(plan, given, record.id, folder.path, trust_code)
         resuming.check_points(folder, plan)
         plan.check(keeps_its_metric=record.metric == plan.config.metric)

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from rollick.base.machine import check_memory
+from rollick.base.seeds import derive_seed
 from rollick.collect.episodes import Episode
 from rollick.collect.evaluation import Quota, play_episodes
 from rollick.data.spaces import Spaces
@@ -53,7 +54,7 @@ class Stage:
                 script.spaces.check_fits(found, "The policy")
             check_memory({"the envs of env.count": env_bytes})
 
-        env = self.env = make_env(script.env, script.factory, approve)
+        env = self.env = make_env(script.env, script.factory, approve, seed=derive_seed(script.seed, "evaluation"))
         self._closing.callback(env.close)
         return {"spaces": [own.describe() for own in env.agent_spaces], "count": env.count, "agents": env.agents}
 

@@ -24,6 +24,7 @@ from rollick.training.config import Config
 from rollick.training.idle_keys import idle_in_tune
 from rollick.training.implied_workers import is_launched
 from rollick.training.layers import Layer
+from rollick.training.migration import as_in_format_1
 from rollick.training.resuming import fixed_keys
 from rollick.training.run_trust import needing_trust
 from rollick.training.search_spaces import RANGES
@@ -32,6 +33,7 @@ from rollick.workflows.reporting.settings import Settings, differing, flat
 from rollick.workflows.scoring import SELF_PLAYS_REWARD, task_of
 from rollick.workflows.tuning.config import TuneConfig
 from rollick.workflows.tuning.leg import BUDGETS, Runner
+from rollick.workflows.tuning.migration import restore_format_1_defaults
 from rollick.workflows.tuning.schedulers import Halving, Population, Scheduler
 from rollick.workflows.tuning.search import Search
 from rollick.workflows.tuning.space import Axis, Choice, Space
@@ -51,7 +53,10 @@ def _checked_storage(settings: Layer) -> str | None:
 class Plan:
     """Nothing that the settings name is imported until `check`."""
 
-    def __init__(self, settings: Layer, factory: Factory | None, function: Function | None) -> None:
+    def __init__(
+        self, settings: Layer, factory: Factory | None, function: Function | None, *, is_format_1: bool = False
+    ) -> None:
+        self._is_format_1 = is_format_1
         self.storage, self._factory, self._function = _checked_storage(settings), factory, function
         # As it is stored, or the user's own sweep would name a place that they were never seen to name.
         self.settings = settings = settings.under(Layer({"storage": self.storage})) if self.storage else settings
@@ -149,8 +154,9 @@ class Plan:
         idle, used = idle_in_tune(self.settings, self.config), set[Key]()
         probes = [] if self.config.function else list(self.space.probes())
         found = [(self.space.settings_at(probe), self._idle[json.dumps(probe)]) for probe in probes]
-        for _, own in found:
-            idle |= {key: message for key, message in own.items() if not (self.is_on_ray and key[0] == "workers")}
+        for settings, own in found:
+            written = {key: message for key, message in own.items() if settings.get(*key) is not None}
+            idle |= {key: message for key, message in written.items() if not (self.is_on_ray and key[0] == "workers")}
         for settings, own in found:
             used |= {key for key in idle if key[0] != "tune" and key not in own and settings.get(*key) is not None}
         return [message for key, message in idle.items() if key not in used]
@@ -219,6 +225,8 @@ class Plan:
             else:
                 plan = self._plan_trial(settings)
                 self._resolved[identity], self._idle[identity] = plan.config.model_dump(), plan.idle_keys
+                if self._is_format_1:
+                    restore_format_1_defaults(self._resolved[identity])
         return self._resolved[identity]
 
     def _plan_trial(self, settings: Layer) -> resolve.Plan:
@@ -227,7 +235,7 @@ class Plan:
         if self.is_on_ray and settings.get("workers", "count") not in (None, 0, "auto"):
             own["backend"] = "ray"
         placed = settings.under(Layer({"workers": own, "storage": None}))
-        return resolve.plan_new_run({}, placed, False)
+        return resolve.plan_new_run({}, as_in_format_1(placed) if self._is_format_1 else placed, False)
 
     def first_seed_at(self, choice: Choice) -> int:
         seed = self.space.settings_at(choice).get("seed") or 0
