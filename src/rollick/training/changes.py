@@ -15,7 +15,7 @@ from rollick.training.layers import Layer
 from rollick.training.named_code import named_code, without_code_names
 from rollick.training.presets import same_family
 
-_NOT_THE_TASK = ("id", "count", "backend", "threads")
+_NOT_THE_TASK = ("id", "count", "backend", "threads", "round_observations")
 """Every other key of the env section is taken to change what is learned. Ids are compared apart."""
 _BELONG_TO_AN_ID = ("kwargs", "wrappers", "max_episode_steps")
 _NAMELESS = ("lambda", "partial")

@@ -50,7 +50,8 @@ def _basis_of(config: EvalConfig, env: dict[str, Any]) -> str:
 class Evaluations:
     def __init__(self, config: EvalConfig, exam: Exam | None) -> None:
         self._config = config
-        env = exam.env.model_dump(exclude={"count", "threads", "backend"}) if exam else {}
+        no_matter = {"count", "threads", "backend", "legacy", "round_observations"}
+        env = exam.env.model_dump(exclude=no_matter) if exam else {}
         self._basis = _basis_of(config, without_code_names({"env": env}))
         self._basis_in_format_1 = _basis_of(config, with_code_unnamed({"env": env}))
         """It was hashed with the secrets."""
