@@ -43,12 +43,12 @@ _OLD_FLAGS = {
 }
 JSON_NUMBERS = ("Infinity", "-Infinity", "NaN")
 """As Python's json module writes them."""
+_INFINITIES = [form(word) for word in ("inf", "infinity") for form in (str.lower, str.title, str.upper)]
 LOOKALIKES = {
     **{word: str(value).lower() for word, value in _OLD_FLAGS.items()},
+    **{sign + word: f"{sign}.inf" for sign in ("", "+", "-") for word in _INFINITIES},
     **dict.fromkeys(("None", "NONE"), "null"),
-    **dict.fromkeys(("inf", "Inf", "INF", "+inf", "infinity", "Infinity", "+Infinity"), ".inf"),
-    **dict.fromkeys(("-inf", "-Inf", "-INF", "-infinity", "-Infinity"), "-.inf"),
-    **dict.fromkeys(("nan", "NaN", "NAN"), ".nan"),
+    **dict.fromkeys(("nan", "Nan", "NaN", "NAN"), ".nan"),
 }
 """Text in YAML 1.2 that is something else in YAML 1.1, JSON or Python, and how YAML 1.2 writes that."""
 _STANDARD_TAG = "tag:yaml.org,2002:"
