@@ -28,6 +28,8 @@ class Probe(gymnasium.Env):
 
 
 class FiveSteps(Probe):
+    metadata = {"durations": True}  # noqa: RUF012
+
     def __init__(self, terminated, truncated, duration=1):
         self.ending, self.duration = (terminated, truncated), duration
 
