@@ -1,30 +1,138 @@
 import numpy as np
 import pytest
 
-from rollick.policies.normaliser import Normaliser
+from rollick.policies.moments import first_moments, moments_beside
+from rollick.policies.normaliser import ObservationNormaliser, ValueNormaliser
 from support.learners import make_learner, scramble, spaces_of
 
 
-@pytest.mark.parametrize(("centre", "spread"), [(0.0, 1.0), (1800.0, 0.01), (-5.0, 0.0), (1e20, 1e19)])
-def test_running_statistics_equal_those_of_all_rows_at_once(centre, spread):
-    random, normaliser, seen = np.random.default_rng(0), Normaliser(3), []
-    for count in (1, 0, 7, 500, 2):
+def take_in(normaliser, values, episodes=0):
+    values = np.asarray(values, np.float32).reshape(len(values), -1)
+    normaliser.update(values, np.arange(len(values)), episodes)
+
+
+def fitted(*batches, keeps=False):
+    normaliser = ObservationNormaliser(np.asarray(batches[0])[0].size)
+    normaliser.keeps_fit_columns = keeps
+    for batch in batches:
+        take_in(normaliser, batch)
+    return normaliser
+
+
+def seen(normaliser, *values):
+    return normaliser.standardise(np.float32(values).reshape(len(values), -1)).squeeze()
+
+
+def scales(normaliser):
+    return tuple(own.item() for own in normaliser.shift_and_scale())
+
+
+@pytest.mark.parametrize("kind", [ObservationNormaliser, ValueNormaliser])
+@pytest.mark.parametrize(("centre", "spread"), [(0.0, 1.0), (1800.0, 0.01), (1e20, 1e19), (0.0, 1e-10)])
+def test_on_clean_values_the_statistics_equal_those_of_all_rows_at_once(kind, centre, spread):
+    random, normaliser, taken = np.random.default_rng(0), kind(3), []
+    for count in (30, 0, 7, 500, 1):
         values = random.normal(centre, spread, (2 * count + 1, 3)).astype(np.float32)
         rows = random.permutation(len(values))[:count]
         normaliser.update(values, rows)
-        seen.append(values[rows].astype(np.float64))
-    everything = np.concatenate(seen)
-    assert normaliser.count[0] == 510 and (normaliser.variance >= 0).all()
-    np.testing.assert_allclose(normaliser.mean, everything.mean(0), rtol=1e-10, atol=1e-12)
-    np.testing.assert_allclose(normaliser.variance, everything.var(0), rtol=1e-8, atol=1e-20)
+        taken.append(values[rows].astype(np.float64))
+    everything = np.concatenate(taken)
+    assert normaliser.count[0] == 538
+    np.testing.assert_allclose(normaliser.mean, everything.mean(0), rtol=1e-10, atol=1e-10 * spread)
+    np.testing.assert_allclose(normaliser.variance, everything.var(0), rtol=1e-8)
 
 
-def test_standardising_clips_outliers_and_survives_a_constant_value():
-    normaliser, values = Normaliser(2), np.array([[1, 7], [5, 7]], np.float32)
-    assert normaliser.standardise(values).tolist() == values.tolist()
-    normaliser.update(values, np.arange(2))
-    result = normaliser.standardise(np.array([[5, 7], [-1e9, 8]], np.float32))
-    np.testing.assert_allclose(result, [[1, 0], [-10, 10]], rtol=1e-6)
+def test_the_moments_of_parts_merge_into_those_of_the_whole():
+    values = np.random.default_rng(0).standard_t(3, (900, 4)).astype(np.float32)
+    values[::97] = 1e6
+    earlier = first_moments(values[:300])
+    whole = moments_beside(earlier, values, np.arange(300, 900))
+    first, second = (moments_beside(earlier, values, rows) for rows in (np.arange(300, 450), np.arange(450, 900)))
+    np.testing.assert_allclose(first.merged(second), whole, rtol=1e-10)
+
+
+GLITCHES = {
+    "one in the first batch": (1, lambda random, count: 1e6),
+    "a sentinel in 3%": (300, lambda random, count: -9999.0),
+    "spikes of every size in 0.3%": (30, lambda random, count: 50 + 10 ** random.uniform(2, 30, count)),
+}
+
+
+@pytest.mark.parametrize(("count", "glitch"), GLITCHES.values(), ids=GLITCHES)
+def test_wild_readings_hardly_move_the_statistics(count, glitch):
+    random = np.random.default_rng(0)
+    values = random.normal(50, 5, 10_000)
+    values[:: 10_000 // count][:count] = glitch(random, count)
+    normaliser = fitted(*np.split(values, 10))
+    assert scales(normaliser) == pytest.approx((50, 5), rel=0.1)
+    assert seen(normaliser, 1e30, -1e30).tolist() == [10, -10]
+
+
+@pytest.mark.parametrize("size", [1e-6, 1.0, 1e6])
+def test_a_signal_that_is_mostly_zero_is_not_taken_for_a_glitch(size):
+    random = np.random.default_rng(0)
+    values = size * random.uniform(1, 2, 5000) * (random.random(5000) < 0.04)
+    small, large = seen(fitted(np.zeros(1000), *np.split(values, 5)), size, 2 * size)
+    assert 2 < small < large - 2 < 8
+
+
+def test_values_that_spread_out_are_followed():
+    random = np.random.default_rng(0)
+    normaliser = fitted(*random.normal(0, 1, (5, 500)), *random.normal(0, 1e4, (45, 500)))
+    assert scales(normaliser)[1] == pytest.approx(1e4, rel=0.2)
+
+
+@pytest.mark.parametrize("level", [12_000, 10])
+def test_a_jump_that_outlasts_episodes_starts_the_statistics_again(level):
+    random = np.random.default_rng(0)
+    normaliser = fitted(*random.normal(10_000, 80, (50, 500)))
+    for batch in random.normal(level, 80, (4, 500)):
+        take_in(normaliser, batch, episodes=4)
+    assert scales(normaliser) == pytest.approx((level, 80), abs=8)
+
+
+def test_a_jump_within_each_episode_does_not():
+    random = np.random.default_rng(0)
+    normaliser = ObservationNormaliser(1)
+    for _ in range(3):
+        for step in range(20):
+            take_in(normaliser, random.normal(0 if step < 10 else 30, 1, 500), episodes=16 * (step == 0))
+    assert seen(normaliser, 0, 30) == pytest.approx([-1, 1], abs=0.1)
+
+
+def test_a_constant_is_scaled_by_its_own_size_and_a_later_move_stays_small():
+    jitter = np.where(np.arange(500) % 2, np.float32(9.81), np.nextafter(np.float32(9.81), np.float32(10)))
+    normaliser = fitted(*[np.column_stack([jitter, np.zeros(500)])] * 100)
+    assert seen(normaliser, [9.81 * 1.001, 0.001]) == pytest.approx([0.001, 0.001], rel=0.01)
+    take_in(normaliser, [[9.81 * 1.001, 0.001]] * 500)
+    assert seen(normaliser, [9.81 * 1.001, 0.001]) == pytest.approx([1, 1], rel=0.01)
+
+
+def test_auto_leaves_the_values_that_suit_a_network_and_standardises_the_others():
+    random = np.random.default_rng(0)
+    noise = random.normal(size=1000)
+    values = np.column_stack([2 * noise, random.random(1000) < 0.02, np.ones(1000), noise / 100, 20 + noise])
+    normaliser = fitted(values, keeps=True)
+    assert seen(normaliser, [3, 1, 1, 0.01, 21]) == pytest.approx([3, 1, 1, 1, 1], abs=0.08)
+    take_in(normaliser, values * [5, 1, 1, 1, 1])
+    assert seen(normaliser, [30, 1, 1, 0.01, 21])[0] < 10
+
+
+def test_only_the_columns_that_do_not_fit_a_new_task_are_fitted_again():
+    random = np.random.default_rng(0)
+    normaliser = fitted(*random.normal(size=(20, 500, 5)))
+    before = normaliser.variance.copy()
+    normaliser.refit(np.float32(random.normal([0, 2, 30, 0, 0], [0.3, 1, 1, 100, 0.01], (500, 5))))
+    assert normaliser.variance[:2].tolist() == before[:2].tolist()
+    assert seen(normaliser, [0, 0, 31, 100, 0.01])[2:] == pytest.approx([1, 1, 1], abs=0.15)
+
+
+def test_statistics_that_another_learner_has_moved_are_continued_from():
+    random = np.random.default_rng(0)
+    normaliser = fitted(random.normal(size=500))
+    normaliser.count[:], normaliser.mean[:], normaliser.variance[:] = 50_000, 7.0, 4.0
+    take_in(normaliser, random.normal(7, 2, 500))
+    assert scales(normaliser) == pytest.approx((7, 2), rel=0.01)
 
 
 @pytest.mark.parametrize("shared", [False, True])

@@ -17,7 +17,6 @@ _LARGE = 100.0
 _WILD = 1e4
 _WILD_RECURRENCES = 10
 _WILD_SHARE = 0.005
-_WILD_COUNTS_AS = 10.0
 _OTHER_SCALE = 8.0
 
 
@@ -75,7 +74,7 @@ class RewardStatistics:
                 "are rare. Scores still count it. To learn from it in full, set algo.reward.clip=null.",
                 peak,
             )
-        limits = np.where(magnitudes > wild, _WILD_COUNTS_AS * largest, _LARGE * largest)
+        limits = np.where(magnitudes > wild, largest, _LARGE * largest)
         return np.clip(rewards, -limits, limits).astype(np.float32)
 
     def typical(self) -> float:
