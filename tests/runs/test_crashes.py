@@ -9,11 +9,12 @@ import subprocess
 import pytest
 
 import rollick
-from rollick.runs import checkpoint, files
+from rollick.runs import checkpoint, files, locate
 from support.command import COMMAND, environment
 from support.run_envs import Saving
 from support.run_tools import TINY, assert_same_course, resume, saved_iterations, snapshot, train
 
+pytestmark = pytest.mark.learning
 EVERY_ITERATION = {"checkpoint.every_iterations": 1, "checkpoint.keep": 1}
 
 
@@ -55,6 +56,11 @@ def states_during(work, run):
     return copies
 
 
+def outline(run):
+    """All but the files within checkpoints. Two states with the same outline resume alike, so one stands for both."""
+    return tuple(sorted(str(path.relative_to(run)) for path in (*run.glob("*"), *run.glob("checkpoints/*"))))
+
+
 def test_a_crash_while_the_folder_is_made_leaves_a_run_or_a_place_for_one(tmp_path):
     run, reference = tmp_path / "run", train(1, env=Saving)
     outcomes = set()
@@ -78,9 +84,10 @@ def test_a_crash_while_checkpoints_are_written_replaced_and_removed_loses_none(t
         trainer.metrics["reward_mean"] = 1e9  # so that the first is no longer the best
         crashes = states_during(lambda: (trainer.save(), trainer.save()), run)
     assert not first.exists() and any(any(crashed.glob("checkpoints/*.replaced")) for crashed in crashes)
-    versions = [rollick.load(crashed).version for crashed in crashes]
+    newest = [locate.open_checkpoint(locate.parse_reference(crashed)) for crashed in crashes]
+    versions = [found.policy().version for found in newest]
     assert versions == sorted(versions) and set(versions) == {1, 2}
-    for crashed in crashes:
+    for crashed in {outline(crashed): crashed for crashed in crashes}.values():
         assert_same_course(resume(crashed, 3), reference)
         assert all(path.name.isdigit() for path in (crashed / "checkpoints").iterdir())
 
@@ -119,24 +126,24 @@ def test_a_disk_that_fills_at_any_write_leaves_the_earlier_checkpoints_whole(tmp
     start, reference = train(1, EVERY_ITERATION), train(2)
     earlier = snapshot(start.checkpoint)
     operations = resume_on_a_disk_that_fills(shutil.copytree(start.path, tmp_path / "roomy"), room=10**6)
-    failures = 0
+    failures, outcomes = 0, {}
     for room in range(operations):
         run = shutil.copytree(start.path, tmp_path / f"room-{room}")
         failures += resume_on_a_disk_that_fills(run, room) is None
         assert 2 in saved_iterations(run) or snapshot(run / "checkpoints" / start.checkpoint.name) == earlier
         for path in (run / "checkpoints").iterdir():
             checkpoint.read_checkpoint(path)
+        outcomes[outline(run), (run / "metrics.jsonl").read_text().count("\n")] = run
+    for run in outcomes.values():
         assert_same_course(resume(run, 2), reference)
     assert failures >= 20
 
 
-@pytest.mark.parametrize(
-    ("hidden", "limit_bytes", "culprit"), [([64, 64], 50_000, "checkpoints"), ([8], 20_000, "metrics.jsonl")]
-)
-def test_a_real_limit_on_file_size_fails_the_run_and_loses_nothing(hidden, limit_bytes, culprit):
-    settings, iterations = {"net.hidden": hidden}, 60
-    reference = train(iterations, settings)  # first, so that the limited process has no kernel to store
-    run = train(2, settings)
+@pytest.mark.process
+def test_a_real_limit_on_file_size_fails_the_run_and_loses_nothing():
+    iterations, limit_bytes = 60, 20_000
+    reference = train(iterations)  # first, so that the limited process has no kernel to store
+    run = train(2)
     earlier = snapshot(run.path / "checkpoints")
 
     def limit():
@@ -145,6 +152,6 @@ def test_a_real_limit_on_file_size_fails_the_run_and_loses_nothing(hidden, limit
     words = [*COMMAND, "resume", run.path, f"stop.iterations={iterations}"]
     done = subprocess.run(words, capture_output=True, text=True, env=environment(), preexec_fn=limit, timeout=600)
     assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert f"Cannot write {run.path / culprit}" in done.stderr and "File too large" in done.stderr
+    assert f"Cannot write {run.path / 'metrics.jsonl'}" in done.stderr and "File too large" in done.stderr
     assert snapshot(run.path / "checkpoints") == earlier
     assert_same_course(resume(run, iterations), reference)

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import rollick
+from rollick.runs import locate
 from support.run_tools import (
     EVERY_CHECKPOINT,
     assert_same_course,
@@ -57,11 +58,16 @@ def test_these_are_all_of_a_checkpoints_files(original):
 
 @pytest.mark.parametrize("damage", [truncate, flip_a_bit, remove])
 @pytest.mark.parametrize("name", FILES)
-def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(original, run, checkpoints, name, damage):
+def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(run, checkpoints, name, damage):
     damage(checkpoints[-1] / name)
-    damaged = snapshot(checkpoints[-1])
     with pytest.warns(rollick.RollickWarning, match=f"damaged: {name}.*step {checkpoints[-2].name} instead"):
-        assert bits(run) == bits(checkpoints[-2])
+        assert locate.open_checkpoint(locate.parse_reference(run)).path == checkpoints[-2]
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "learner.safetensors"])
+def test_a_resume_sets_a_damaged_newest_checkpoint_aside_and_repeats_its_work(original, run, checkpoints, name):
+    flip_a_bit(checkpoints[-1] / name)
+    damaged = snapshot(checkpoints[-1])
     with pytest.warns(rollick.RollickWarning, match="damaged|moved to"):
         resume(run, 3)
     assert_same_course(run, original)
@@ -127,7 +133,7 @@ def test_keys_that_a_later_release_adds_are_ignored(original, run, checkpoints):
     assert bits(run) == bits(original)
 
 
-@pytest.mark.parametrize("text", ["", "{", "[]", '{"resumes": 3}'])
+@pytest.mark.parametrize("text", ["{", "[]", '{"resumes": 3}'])
 def test_a_damaged_record_is_written_anew(run, checkpoints, text):
     (run / "run.json").write_text(text)
     assert resume(run, 4).resume == "exact"

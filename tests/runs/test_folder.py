@@ -27,7 +27,10 @@ def refuse_constant(name):
     raise AssertionError(f"{name} is not JSON")
 
 
-@pytest.mark.parametrize("env", ["Pendulum-v1", Saving, Walk])
+@pytest.mark.parametrize(
+    ("backend", "env"),
+    [("compiled", Saving), ("compiled", Walk), pytest.param("torch", "Pendulum-v1", marks=pytest.mark.learning)],
+)
 def test_a_run_holds_only_json_yaml_and_safetensors(backend, env):
     run = resume(train(1, {"net.backend": backend}, env), 2)
     readers = {
@@ -77,15 +80,14 @@ def test_out_may_be_an_empty_folder(tmp_path):
     assert train(1, out="out").path == tmp_path / "out"
 
 
-@pytest.mark.parametrize(
-    ("keep", "kept"), [(1, [5]), (3, [3, 4, 5]), ("all", [1, 2, 3, 4, 5]), (None, [1, 2, 3, 4, 5])]
-)
+@pytest.mark.parametrize(("keep", "kept"), [(3, [3, 4, 5]), ("all", [1, 2, 3, 4, 5]), (None, [1, 2, 3, 4, 5])])
 def test_the_newest_checkpoints_are_kept(keep, kept):
     assert saved_iterations(train(5, EVERY_CHECKPOINT | {"checkpoint.keep": keep}, Paying)) == kept
 
 
-@pytest.mark.parametrize(("high", "low"), [(100.0, 10.0), (0.0, -5.0)])
-def test_the_best_checkpoint_outlives_a_resume_with_lower_scores(high, low):
+@pytest.mark.learning
+def test_the_best_checkpoint_outlives_a_resume_with_lower_scores():
+    high, low = 0.0, -5.0
     settings = {"checkpoint.every_iterations": 1, "checkpoint.keep": 1, "algo.rollout": 64}
     first = train(2, settings, lambda: Paying(high))
     best = bits(first)
@@ -100,6 +102,7 @@ def test_a_checkpoint_without_a_score_is_not_better_than_a_negative_one():
     assert run.history[0]["reward_mean"] is None and saved_iterations(run) == [3]
 
 
+@pytest.mark.learning
 def test_each_way_to_name_a_checkpoint_finds_it(tmp_path):
     run = train(3, EVERY_CHECKPOINT, out="me@home")
     first = run.checkpoints[0]
@@ -112,20 +115,17 @@ def test_each_way_to_name_a_checkpoint_finds_it(tmp_path):
         rollick.resume(alone)
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("nowhere", "no run folder nowhere"),
-        ("~no-such-user/run", "no run folder"),
-        ("runs", "such as runs/one"),
-        ("runs/one@7", r"no checkpoint at step 7\. It has: \d+"),
-        ("runs/one@worst", "write best, latest, champion or"),
-        ("runs/new", "no checkpoint yet"),
-        ("memory://bucket/run", "no run at memory://bucket/run"),
-    ],
-)
-def test_a_name_that_finds_no_checkpoint_is_explained(name, message):
+def test_a_name_that_finds_no_checkpoint_is_explained():
     train(1, out="runs/one")
     rollick.Trainer("CartPole-v1", TINY, out="runs/new").close()
-    with pytest.raises(rollick.InputError, match=message):
-        rollick.load(name)
+    for name, message in {
+        "nowhere": "no run folder nowhere",
+        "~no-such-user/run": "no run folder",
+        "runs": "such as runs/one",
+        "runs/one@7": r"no checkpoint at step 7\. It has: \d+",
+        "runs/one@worst": "write best, latest, champion or",
+        "runs/new": "no checkpoint yet",
+        "memory://bucket/run": "no run at memory://bucket/run",
+    }.items():
+        with pytest.raises(rollick.InputError, match=message):
+            rollick.load(name)

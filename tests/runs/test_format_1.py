@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import rollick
-from support.run_tools import manifest, sign
+from support.run_tools import manifest, record, sign
 
 FOLDER = Path(__file__).parent / "format_1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
@@ -33,7 +33,8 @@ def test_it_predicts_the_stored_actions_and_values(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "backend"), [*((name, "auto") for name in RUNS), *((name, "torch") for name in PLAIN)]
+    ("name", "backend"),
+    [*((name, "auto") for name in RUNS), *(pytest.param(name, "torch", marks=pytest.mark.learning) for name in PLAIN)],
 )
 def test_it_resumes_on_the_course_of_an_unbroken_run(name, backend):
     shutil.copy(FOLDER / "episodes.parquet", ".")
@@ -41,6 +42,7 @@ def test_it_resumes_on_the_course_of_an_unbroken_run(name, backend):
     with rollick.Trainer.restore(run, {"net.backend": backend}, trust_code=True) as trainer:
         metrics = trainer.step()
         assert trainer.resume == "exact" and {change.name for change in trainer.changes} <= {"net.backend"}
+        assert record(run)["format"] == 2  # which the first release refuses to resume
         assert rollick.load(trainer.save(), policy="default").version == trainer.policies["default"].version
     # Other vector widths round differently.
     for key, value in EXPECTED[name]["next_metrics"].items():

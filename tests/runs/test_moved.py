@@ -8,7 +8,7 @@ import pytest
 import rollick
 from support.run_tools import TINY, assert_same_course, bits, resume, snapshot, train
 from support.storage_tools import advance, trainer_for
-from support.sweep_tools import tune
+from support.sweep_tools import search
 
 
 def move(name):
@@ -55,9 +55,9 @@ def test_a_sweep_writes_nothing_into_the_next_sweep_of_its_name(fails):
 
     def objective(config):
         move("sweep")
-        before.append(snapshot(tune({"stop.iterations": 1, "tune.fresh_episodes": 0}, out="sweep").path))
+        before.append(snapshot(search(lambda _: 2, {"y": {"grid": [1]}}, out="sweep").path))
         return 1 / 0 if fails else 1
 
     with pytest.raises(rollick.RunError, match=r"sweep, or its \.lock, was moved or removed"):
-        rollick.tune({"x": {"grid": [1, 2]}, "tune.parallel": 0}, function=objective, out="sweep", quiet=True)
+        search(objective, {"x": {"grid": [1, 2]}}, out="sweep")
     assert before == [snapshot("sweep")]

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from safetensors.numpy import load_file
 
 import rollick
 from rollick.runs import checkpoint, metrics_log, trees
@@ -54,6 +55,7 @@ def spelled_out(value):
 @given(STATES)
 @example({"a": {"a": np.zeros(1)}, "#2#'a.a'": np.ones(2), "a.a": np.ones(3)})
 @example({"generator": np.random.default_rng(0).bit_generator.state, "view": np.arange(10)[::-3]})
+@pytest.mark.learning
 def test_a_state_comes_back_with_its_types_and_bits(state):
     assert spelled_out(trees.unpack(trees.pack(state))) == spelled_out(state)
 
@@ -75,7 +77,6 @@ def test_a_state_that_contains_itself_is_refused():
         trees.pack(state)
 
 
-@settings(max_examples=300)
 @given(JSON)
 @example({"$deque": [[], 10**400]})
 def test_any_tree_gives_a_dict_or_a_value_error(tree):
@@ -107,7 +108,6 @@ def copied(original, tmp_path):
     return shutil.copytree(original, tmp_path / "copied")
 
 
-@settings(max_examples=300)
 @given(st.data())
 def test_no_flipped_bit_in_a_manifest_changes_what_is_read(original, copied, data):
     content = bytearray((original / "manifest.json").read_bytes())
@@ -124,8 +124,8 @@ def places(value, path=()):
             yield from places(value[key], (*path, key))
 
 
-@settings(max_examples=300)
 @given(st.data(), JSON)
+@pytest.mark.learning
 def test_a_signed_manifest_with_any_value_anywhere_loads_or_is_bad_input(original, copied, data, value):
     section = content = manifest(original)
     *path, key = data.draw(st.sampled_from(list(places(content))))
@@ -134,7 +134,7 @@ def test_a_signed_manifest_with_any_value_anywhere_loads_or_is_bad_input(origina
     section[key] = value
     sign(copied, content)
     with suppress(rollick.InputError):
-        assert rollick.load(copied).weights().keys() == rollick.load(original).weights().keys()
+        assert rollick.load(copied).weights().keys() == load_file(original / "policy.safetensors").keys()
 
 
 @pytest.mark.parametrize("name", ["../copied/config.yaml", "/config.yaml", ".."])

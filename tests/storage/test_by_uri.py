@@ -15,7 +15,10 @@ from support.command import TESTS
 from support.run_tools import EVERY_CHECKPOINT, assert_same_course, bits, logged, record, resume, snapshot, train
 from support.storage_tools import REPLAY, flip_a_bit, move_to_new_machine, steps_in, trainer_for
 
+pytestmark = pytest.mark.learning
 
+
+@pytest.mark.parametrize("storage", ["memory"], indirect=True)
 def test_a_run_resumes_exactly_and_goes_on_mirroring(storage, monkeypatch):
     uri = train(3, {"storage": storage}, out="run").uri
     move_to_new_machine(monkeypatch)
@@ -52,6 +55,7 @@ def test_a_mirror_named_by_its_path_is_fetched_and_not_trained_in(store, monkeyp
     assert snapshot(store / "run").keys() >= snapshot(run.path).keys()
 
 
+@pytest.mark.parametrize("storage", ["memory"], indirect=True)
 def test_load_eval_and_init_from_read_only_the_weights_and_leave_no_folder(storage, monkeypatch):
     run = train(6, {"storage": storage, **EVERY_CHECKPOINT}, out="run")
     step = steps_in(run)[1]

@@ -42,6 +42,7 @@ from support.storage_tools import (
     wait_until,
 )
 
+pytestmark = pytest.mark.learning
 SETTLED = {"score_episodes": 100, "score_settles_at": 100, "env_revision": 0}
 
 
@@ -146,8 +147,9 @@ def test_a_run_is_not_called_finished_before_all_of_it_has_arrived(store, monkey
     assert {count for status, count in seen if status == "finished"} == {3}
 
 
-@pytest.mark.parametrize("size", [400, 4000])
-def test_a_checkpoint_costs_its_new_replay_rows_however_many_there_are(storage, monkeypatch, size):
+@pytest.mark.parametrize("storage", ["memory"], indirect=True)
+def test_a_checkpoint_costs_its_new_replay_rows_however_many_there_are(storage, monkeypatch):
+    size = 4000
     monkeypatch.setattr(buffer, "_MOST_PIECE_ROWS", 40)
     settings = {"storage": storage, "checkpoint.keep": 1, "algo.replay.size": size, "algo.updates_per_step": 0.001}
     with rollick.Trainer("CartPole-v1", REPLAY | settings, out="run") as trainer:

@@ -9,7 +9,7 @@ import rollick
 from rollick import InputError
 from rollick.runs.storage.mirror import WAIT_VARIABLE
 from rollick.runs.storage.uris import without_secrets
-from support.command import rollick_command
+from support.command import call_command
 from support.run_tools import bits, resume, snapshot, train
 from support.storage_tools import move_to_new_machine
 
@@ -47,7 +47,7 @@ def test_a_uri_with_a_secret_is_refused_without_being_shown(uri):
 
 
 def test_the_command_exits_with_2_and_shows_no_secret():
-    done = rollick_command("train", "CartPole-v1", "storage=memory://me:hunter2@runs", "--json", status=2)
+    done = call_command("train", "CartPole-v1", "storage=memory://me:hunter2@runs", "--json", status=2)
     assert done.stderr.startswith("error: storage: ")
     assert "hunter2" not in done.stdout + done.stderr
 
@@ -85,6 +85,8 @@ def test_another_run_is_never_overwritten(store):
     assert (snapshot(store), Path("third/run").exists()) == (before, False)
 
 
+@pytest.mark.learning
+@pytest.mark.parametrize("storage", ["memory"], indirect=True)
 def test_runs_that_start_in_the_same_second_on_two_machines_get_two_places(storage, monkeypatch):
     monkeypatch.setattr("rollick.runs.folder.time.strftime", lambda *_: "now")
     first = train(1, {"storage": storage})
@@ -94,6 +96,7 @@ def test_runs_that_start_in_the_same_second_on_two_machines_get_two_places(stora
     assert (bits(first.uri), bits(second.uri)) == (bits(first), bits(second))
 
 
+@pytest.mark.learning
 def test_a_strangers_storage_is_not_contacted_unless_it_is_named_or_trusted(store, monkeypatch):
     run = train(1, {"storage": str(store)}, out="run")
     move_to_new_machine(monkeypatch, keep_old=True)
@@ -109,6 +112,7 @@ def test_a_strangers_storage_is_not_contacted_unless_it_is_named_or_trusted(stor
     assert resume(run, 3, {"storage": None}).uri is None
 
 
+@pytest.mark.learning
 def test_a_moved_run_is_mirrored_where_it_was_fetched_from(store, monkeypatch):
     train(1, {"storage": str(store)}, out="run")
     moved = store.rename(store.with_name("moved"))
@@ -129,6 +133,7 @@ def test_a_uri_does_not_vouch_for_the_code_that_its_run_names(storage, monkeypat
 
 
 @pytest.mark.parametrize("storage", ["memory"], indirect=True)
+@pytest.mark.learning
 def test_resuming_a_strangers_run_does_not_vouch_for_the_uri_that_it_started_from(storage, monkeypatch):
     source = train(1, {"storage": storage}, out="source").uri
     uri = train(1, {"storage": storage, "init_from": source}, out="run").uri

@@ -22,7 +22,7 @@ from support.run_tools import TINY, as_arguments, assert_same_course, bits, mani
 from support.s3_server import BUCKET, SECRET, Line, client_for, name_server, seaweedfs
 from support.storage_tools import REPLAY, advance, move_to_new_machine, steps_in, stored_record, trainer_for, wait_until
 
-pytestmark = [pytest.mark.service, pytest.mark.xdist_group("s3")]
+pytestmark = pytest.mark.service
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,8 @@ from rollick.runs.storage.store import Store
 from support.run_tools import bits, logged, manifest, resume, snapshot, train
 from support.storage_tools import REPLAY, advance, around, move_to_new_machine, trainer_for, wait_until
 
+pytestmark = pytest.mark.learning
+
 
 def test_a_job_that_is_taken_over_trains_on_without_the_storage_and_ends_with_an_error(store):
     with (

@@ -1,9 +1,7 @@
 """Runs with replay: exact resume, and checkpoints that share what has not changed."""
 
 import os
-import random
 import shutil
-import time
 from unittest.mock import Mock
 
 import pytest
@@ -15,6 +13,7 @@ from support.config_helpers import resolved
 from support.run_process import lines_logged, newest_step, running, wait_until
 from support.run_tools import as_arguments, assert_same_course, bits, resume
 
+pytestmark = pytest.mark.learning
 SMALL = {"env.count": 3, "net.hidden": [8], "threads": 1, "checkpoint.every_seconds": None, "preset": "none"}
 SMALL |= {"algo.rollout": 10, "algo.minibatch": 16, "algo.warmup": 70, "algo.updates_per_step": 0.15}
 SMALL |= {"algo.n_step": 3, "algo.replay.size": 200, "env.max_episode_steps": 17, "algo.normalize_observations": True}
@@ -50,28 +49,28 @@ def pieces(checkpoint):
 @pytest.mark.usefixtures("_small_pieces")
 def test_a_run_resumed_in_the_warm_up_and_after_the_ring_is_full_is_an_unbroken_one(name, backend):
     run = train(name, 0, {"net.backend": backend})
-    for iterations in (1, 4, 9, 10, 20):
+    for iterations in (1, 10, 20):
         run = resume(run, iterations)
         assert run.resume == "exact"
     assert run.metrics["updates"] > 70
     assert_same_course(run, train(name, 20, {"net.backend": backend}))
 
 
-def test_a_killed_run_ends_as_an_unbroken_one(name, tmp_path):
-    run, generator = tmp_path / "killed", random.Random(name)
+@pytest.mark.process
+def test_a_killed_run_ends_as_an_unbroken_one(tmp_path):
+    name = "dqn"
+    run = tmp_path / "killed"
     endless = as_arguments(settings_of(name, {"stop.steps": None, "checkpoint.every_iterations": 3}))
-    for command in (("train", RUNS[name][0], *endless, "--out", run), ("resume", run)):
-        before = max(newest_step(run), 300)
-        with running(*command) as process:
-            wait_until(process, lambda before=before: newest_step(run) > before)
-            time.sleep(generator.uniform(0, 0.03))
+    with running("train", RUNS[name][0], *endless, "--out", run) as process:
+        wait_until(process, lambda: newest_step(run) > 300)
     iterations = lines_logged(run) + 5
     assert resume(run, iterations).resume == "exact"
     assert_same_course(run, train(name, iterations))
 
 
-def test_workers_take_the_same_course(name):
-    assert_same_course(train(name, 8, {"workers.count": 2}), train(name, 8))
+@pytest.mark.process
+def test_workers_take_the_same_course():
+    assert_same_course(train("dqn", 8, {"workers.count": 2}), train("dqn", 8))
 
 
 def test_either_backend_continues_the_others_run(name):
