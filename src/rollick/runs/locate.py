@@ -176,6 +176,7 @@ def open_checkpoint(
             continue
         if faults:
             warn(f"{' '.join(faults)} Using the checkpoint at step {found.manifest['steps']} instead.")
-        is_self_play = selector == "best" and "selfplay" in found.manifest and not to_resume
-        return found.as_champion() if is_self_play else found
+        selfplay = found.manifest.get("selfplay") if selector == "best" and not to_resume else None
+        champion_is_best = isinstance(selfplay, dict) and selfplay.get("best") != "candidate"
+        return found.as_champion() if champion_is_best else found
     raise InputError("\n".join([*faults, f"The run {folder} has no whole checkpoint."]))
