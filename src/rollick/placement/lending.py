@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rollick.base.config_files import holds_secrets
 from rollick.runs import checkpoint, files
 
 _INCOMING = f".incoming{files.UNFINISHED}"
@@ -25,6 +26,10 @@ def _listing(folder: Path) -> dict[str, _Identity]:
     return found
 
 
+def _is_private(name: str, content: bytes) -> bool:
+    return name == checkpoint.CONFIG and holds_secrets(content)
+
+
 class Lender:
     """On the driver's node."""
 
@@ -39,7 +44,7 @@ class Lender:
         (path := folder.with_name(f".{folder.name}{_INCOMING}") / name).parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         if isinstance(content, bytes):
-            files.write_durably(path, content)
+            files.write_durably(path, content, is_private=_is_private(name, content))
         else:
             files.link_or_copy(folder / content, path)
 
@@ -66,7 +71,8 @@ class Loan:
         self._ask, self._theirs, self._own = ask, theirs, own
         for name in ask("names", theirs):
             (own / name).parent.mkdir(parents=True, exist_ok=True)
-            (own / name).write_bytes(ask("read", theirs / name))
+            content = ask("read", theirs / name)
+            files.write_durably(own / name, content, is_private=_is_private(name, content))
         if own.exists():
             (own / "checkpoints").mkdir(exist_ok=True)
         self._returned = _listing(own)

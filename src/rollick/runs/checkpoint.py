@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rollick.base.config_files import shared_form
 from rollick.base.errors import InputError, RollickError, brief, warn
+from rollick.base.passwords import without_secrets
 from rollick.data.descriptions import MOST_VALUES, array_sizes
 from rollick.runs import files
 from rollick.runs.pieces import Pieces, listing_of
@@ -150,7 +152,7 @@ def write_checkpoint(
     `makers` give the bulky files, unless `pieces` knows them from the last checkpoint.
     """
     listed, pieces = {name: listing_of(data) for name, data in contents.items()}, pieces or Pieces()
-    draft, replaced = path.with_name(f".{path.name}{files.UNFINISHED}"), path.with_name(path.name + REPLACED)
+    draft = path.with_name(f".{path.name}{files.UNFINISHED}")
     with files.writing(path):
         try:
             shutil.rmtree(draft, ignore_errors=True)
@@ -161,15 +163,50 @@ def write_checkpoint(
             for name, data in (*contents.items(), (MANIFEST, files.json_bytes(manifest))):
                 files.write_durably(draft / name, data)
             files.sync_folder(draft)
-            if path.exists():  # readers find it under this name if the process dies before the next line
-                shutil.rmtree(replaced, ignore_errors=True)
-                path.rename(replaced)
-            draft.rename(path)
-            files.sync_folder(path.parent)
+            _put_in_place(draft, path)
             pieces.remember(path, bulky)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-        remove_checkpoint(replaced)
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    replaced = path.with_name(path.name + REPLACED)
+    if path.exists():  # readers find it under this name if the process dies before the next line
+        shutil.rmtree(replaced, ignore_errors=True)
+        path.rename(replaced)
+    draft.rename(path)
+    files.sync_folder(path.parent)
+    remove_checkpoint(replaced)
+
+
+def remove_secrets(path: Path) -> None:
+    """Writes a checkpoint of format 1 again if it holds secrets, so that it can go to storage."""
+    try:
+        manifest = read_manifest(path)
+        if manifest["format"] > 1:
+            return
+        with Checkpoint(path, manifest, {}).interpreting():
+            config = read_checked(path, CONFIG, manifest["files"][CONFIG])
+            shared = shared_form(config)
+            for description in (entry["description"] for entry in manifest["policies"].values()):
+                description |= without_secrets({"net": description["net"]}) if "net" in description else {}
+    except DamagedCheckpoint:  # it is not uploaded either
+        return
+    manifest["files"][CONFIG] = listing_of(shared)
+    if manifest["sha256"] == _own_checksum(manifest):
+        return
+    manifest["sha256"] = _own_checksum(manifest)
+    draft = path.with_name(f".{path.name}{files.UNFINISHED}")
+    with files.writing(path):
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        for file in path.iterdir():
+            if file.name not in (CONFIG, MANIFEST):
+                files.link_or_copy(file, draft / file.name)
+        files.write_durably(draft / CONFIG, shared)
+        files.write_durably(draft / MANIFEST, files.json_bytes(manifest))
+        files.sync_folder(draft)
+        _put_in_place(draft, path)
 
 
 def copy_checkpoint(source: Path, path: Path, run_id: str) -> None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rollick.base.config_files import holds_secrets
 from rollick.base.errors import RunError
 from rollick.base.new_files import UNFINISHED as UNFINISHED
 from rollick.base.new_files import sync_folder as sync_folder
@@ -25,7 +26,11 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def write_durably(path: Path, data: bytes) -> None:
+def write_durably(path: Path, data: bytes, *, is_private: bool = False) -> None:
+    """A private file can be read by its owner alone, from its first moment."""
+    if is_private:
+        path.unlink(missing_ok=True)
+        path.touch(mode=0o600, exist_ok=False)
     with path.open("wb") as file:
         file.write(data)
         file.flush()
@@ -40,14 +45,19 @@ def link_or_copy(source: Path, path: Path) -> None:
         write_durably(path, source.read_bytes())
 
 
-def replace_file(path: Path, data: bytes) -> None:
+def replace_file(path: Path, data: bytes, *, is_private: bool = False) -> None:
     draft = path.with_name(f".{path.name}{UNFINISHED}")
     with writing(path):
         try:
-            write_durably(draft, data)
+            write_durably(draft, data, is_private=is_private)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def replace_config(path: Path, data: bytes) -> None:
+    """For a local config.yaml or sweep.yaml, the only files that may hold secrets."""
+    replace_file(path, data, is_private=holds_secrets(data))
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

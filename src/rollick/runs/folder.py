@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from rollick.base.errors import InputError, RunError, warn
+from rollick.base.passwords import without_passwords, without_secrets
 from rollick.runs import checkpoint, copies, files, locate, metrics_log
 from rollick.runs.locate import CHECKPOINTS
 from rollick.runs.lock import LOCK, FolderLock
@@ -47,7 +48,7 @@ def read_record(run: Place) -> dict[str, Any]:
 
 def parse_record(data: bytes, run: Place) -> dict[str, Any]:
     try:
-        record = json.loads(data)
+        record = without_secrets(json.loads(data))  # one of format 1 may hold some
     except (ValueError, RecursionError):
         return {}
     if not isinstance(record, dict):
@@ -178,12 +179,14 @@ class RunFolder:
             self.record.pop(UPLOAD_FAILED, None)
             self.update_record(uri=mirror.uri if mirror else None)
         if mirror:
+            for path in locate.list_checkpoints(self.path).values():
+                checkpoint.remove_secrets(path)
             mirror.start(self._lock.check)
         self.mirror = mirror
 
     def write_config(self, text: str) -> None:
         self._lock.check()
-        files.replace_file(self.path / checkpoint.CONFIG, text.encode())
+        files.replace_config(self.path / checkpoint.CONFIG, text.encode())
 
     def update_record(self, /, **facts: Any) -> None:
         self._write_record(facts)
@@ -192,7 +195,9 @@ class RunFolder:
 
     def _write_record(self, facts: dict[str, Any]) -> None:
         """A run of an earlier format takes on the present one, so that earlier releases no longer write to it."""
-        self.record = self.record | facts | {"format": checkpoint.FORMAT}
+        self.record = without_secrets(self.record | facts | {"format": checkpoint.FORMAT})
+        if isinstance(facts.get("error"), str):
+            self.record["error"] = without_passwords(facts["error"])
         self._lock.check()
         files.replace_file(self.path / RECORD, files.json_bytes(self.record))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import filelock
 
 from rollick.base import yaml_text
+from rollick.base.config_files import local_form, shared_form
 from rollick.base.errors import InputError, RollickError, warn
 from rollick.runs import checkpoint, files, locate
 from rollick.runs.folder import RUNS, UPLOAD_FAILED, RunFolder, new_folder, read_record
@@ -126,7 +127,8 @@ class SweepFolder:
             for name in (name for name in (remote / kind).names() if name.replace("-seed", "", 1).isdecimal()):
                 bring_up_to_date(self.path / kind / name, str(remote / kind / name))
         if is_newer:
-            files.replace_file(self.path / SETTINGS, checkpoint.read_sized(remote, SETTINGS, 0, yaml_text.MAX_BYTES))
+            settings = checkpoint.read_sized(remote, SETTINGS, 0, yaml_text.MAX_BYTES)
+            files.replace_config(self.path / SETTINGS, local_form(settings, self.path / SETTINGS))
             files.replace_file(self.path / SWEEP_RECORD, stored.as_file())
 
     def mirror_to(self, storage: str | None) -> None:
@@ -176,7 +178,9 @@ class SweepFolder:
             folder.mirror_to(mirror)
 
     def write_settings(self, text: str) -> None:
-        self._write(SETTINGS, text.encode())
+        files.replace_config(self.path / SETTINGS, text.encode())
+        if self._uploader:
+            self._uploader.send(SETTINGS, shared_form(text.encode()))
 
     def save(self, *, may_wait: bool = False) -> None:
         """What `may_wait` is found again in the trials' folders, if it is lost.

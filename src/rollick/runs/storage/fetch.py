@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollick.base import yaml_text
+from rollick.base.config_files import local_form
 from rollick.base.errors import InputError, warn
 from rollick.runs import checkpoint, files, locate
 from rollick.runs.checkpoint import CONFIG, MANIFEST, Checkpoint, DamagedCheckpoint
@@ -146,7 +147,7 @@ def _fetch(reference: Reference, stored: course.Copy, folder: RunFolder) -> str:
         if config is None:  # the checkpoint's own then counts
             (local / CONFIG).unlink(missing_ok=True)
         else:
-            files.replace_file(local / CONFIG, config)
+            files.replace_config(local / CONFIG, local_form(config, local / CONFIG))
         for step in arrived.keys() - same:
             download.draft_for(arrived[step].path).rename(local / CHECKPOINTS / str(step))
         files.sync_folder(local / CHECKPOINTS)

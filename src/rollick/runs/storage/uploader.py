@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from rollick.base.config_files import shared_form
 from rollick.runs import checkpoint, files, locate
 from rollick.runs.checkpoint import CONFIG, MANIFEST, REPLACED, DamagedCheckpoint
 from rollick.runs.folder import RECORD, parse_record, read_record
@@ -145,7 +146,7 @@ class Uploader:
             self._written[name] = data
 
     def _write_config_and_metrics(self, config: bytes) -> None:
-        self._write(CONFIG, config)
+        self._write(CONFIG, shared_form(config))
         if not (self._local / METRICS).exists():
             return
         remote, sent, self._metrics_bytes = self._remote / METRICS, self._metrics_bytes, None
