@@ -8,10 +8,13 @@ import subprocess
 import sys
 import tomllib
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+
+from rollick.placement.cluster.ray_node import TESTED_VERSION
 
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -48,15 +51,21 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
-def test_a_base_install_trains_and_says_what_torch_needs(tmp_path, package):
+def names_in(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return sorted(archive.namelist())
+
+
+@pytest.mark.service
+def test_a_base_install_trains_and_says_what_torch_needs(tmp_path):
     source, home = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, source)
     pip = sys.executable, "-m", "pip", "--disable-pip-version-check"
     offline = "--no-index", "--no-deps", "--no-cache-dir"
-    run(*pip, "wheel", *offline, "--no-build-isolation", "--wheel-dir", "wheels", package(source))
+    run(*pip, "wheel", *offline, "--no-build-isolation", "--wheel-dir", "wheels", as_git_url(source))
+    assert names_in(next(Path("wheels").glob("*.whl"))) == names_in(as_wheel(source))  # so one install stands for both
     shutil.rmtree(source)
     venv.create(home, symlinks=True)
     run(*pip, "--python", home / "bin" / "python", "install", *offline, *Path("wheels").glob("*.whl"))
@@ -69,3 +78,9 @@ def test_a_base_install_trains_and_says_what_torch_needs(tmp_path, package):
     assert json.loads(run(command, "eval", summary["run"], "--json").stdout)["reward_mean"] > 200
     assert json.loads(run(command, "report", summary["run"], "--json").stdout)["groups"][0]["iqm"] > 200
     assert "[torch]" in run(command, "train", "CartPole-v1", "net.backend=torch", status=2).stderr
+
+
+def test_the_ray_extra_allows_only_the_version_whose_private_api_is_patched():
+    (ray,) = (each for each in map(Requirement, PROJECT["optional-dependencies"]["ray"]) if each.name == "ray")
+    major, minor = map(int, TESTED_VERSION.split("."))
+    assert [f"{major}.{minor + step}.0" in ray.specifier for step in (-1, 0, 1)] == [False, True, False]

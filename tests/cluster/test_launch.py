@@ -7,9 +7,13 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from rollick.placement.cluster import worker_node
 from support.cluster import Cluster, Network, Process
 from support.command import COMMAND
+
+pytestmark = pytest.mark.service
 
 SAVES_WHEN_TOLD = """
 import pathlib, signal, sys, time

@@ -144,6 +144,7 @@ def test_bad_arguments_are_refused(command, timeout, node_address, message):
         launch(ALONE, command, timeout, node_address)
 
 
+@pytest.mark.process
 def test_rollick_need_not_be_on_the_path():
     done = subprocess.run(complete(["rollick", "--version"]), env=clean_environment(PATH=""), capture_output=True)
     assert done.returncode == 0 and done.stdout
@@ -226,6 +227,7 @@ def test_the_heads_token_is_new_each_time_and_trusted_only_while_private():
             tokens.left_by_head(job)
 
 
+@pytest.mark.process
 def test_the_example_jobs_parse_and_so_do_their_commands():
     slurm = EXAMPLES / "slurm.sbatch"
     subprocess.run(["bash", "-n", slurm], check=True)

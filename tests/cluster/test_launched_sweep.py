@@ -4,10 +4,14 @@ import json
 import os
 from pathlib import Path
 
+import pytest
+
 import rollick
 from support.cluster import Cluster, Network
 from support.run_tools import assert_same_course
 from support.sweep_tools import SMALL, outcomes, tune
+
+pytestmark = pytest.mark.service
 
 CALLBACK = """
 import os, pathlib, time

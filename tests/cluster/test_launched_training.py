@@ -6,8 +6,12 @@ import shutil
 from itertools import pairwise
 from pathlib import Path
 
+import pytest
+
 from rollick.base.machine import cache_root, usable_cores
 from support.cluster import Cluster, Network, unavailable
+
+pytestmark = pytest.mark.service
 
 PROJECT = {
     "rules.py": "EPISODE_STEPS = 7\n",

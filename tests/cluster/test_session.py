@@ -80,6 +80,7 @@ except ValueError as error:
 """
 
 
+@pytest.mark.service
 def test_a_local_ray_is_private_quiet_and_leaves_no_trace(tmp_path):
     home = tmp_path / "home"
     home.mkdir()
@@ -139,6 +140,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.service
 def test_a_killed_driver_leaves_no_process():
     with Process(sys.executable, "-c", KILLED_DRIVER) as driver:
         driver.wait_for("fork")
@@ -151,6 +153,7 @@ def test_a_killed_driver_leaves_no_process():
         assert_all_end([process.pid for process in others])
 
 
+@pytest.mark.service
 def test_a_ray_that_starts_an_unknown_process_is_refused():
     program = """
 import pathlib, sys
@@ -187,6 +190,7 @@ def test_a_malformed_address_is_refused(address, message):
 @pytest.mark.parametrize(
     ("is_listening", "message"), [(False, "Cannot reach a Ray cluster at"), (True, "No Ray cluster answered at")]
 )
+@pytest.mark.service
 def test_an_address_without_a_cluster_is_given_up_in_time(is_listening, message, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "unused")
     monkeypatch.setattr("rollick.placement.cluster.driver.import_ray", lambda: None)
@@ -228,6 +232,7 @@ harmless.sendto(b"x", ("127.0.0.1", 84))
 """
 
 
+@pytest.mark.service
 def test_the_trace_sees_each_way_in_which_a_child_can_reach_an_address():
     words = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", TALKER]
     with Network("192.0.2.1") as network, Process(*words, network=network) as process:

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 WORKER = """
 import os, pathlib, sys
 from rollick.base import imports
@@ -18,6 +20,7 @@ print(imports.import_object(f"{game}:play", "env")())
 """
 
 
+@pytest.mark.process
 def test_after_an_edit_a_worker_gets_the_runs_code_and_keeps_the_data_beside_it(tmp_path):
     Path("game.py").write_text("import rules\ndef play(): return rules.LEVEL, open('map.txt').read()")
     Path("rules.py").write_text("LEVEL = 'first'")

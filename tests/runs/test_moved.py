@@ -17,14 +17,14 @@ def move(name):
 
 @pytest.mark.parametrize("lose", [move, shutil.rmtree])
 def test_a_trainer_writes_nothing_into_the_next_run_of_its_name(lose):
-    with rollick.Trainer("CartPole-v1", TINY | {"checkpoint.keep": 1}, out="run") as old:
-        old.step()
-        old.save()
-        lose("run")
-        before = snapshot(train(2, {"seed": 1}, out="run").path)
-        for write in (old.step, old.save):
-            with pytest.raises(rollick.RunError, match="was moved or removed"):
-                write()
+    old = rollick.Trainer("CartPole-v1", TINY | {"checkpoint.keep": 1}, out="run")
+    old.step()
+    old.save()
+    lose("run")
+    before = snapshot(train(2, {"seed": 1}, out="run").path)
+    for write in (old.step, old.save, old.close):
+        with pytest.raises(rollick.RunError, match="was moved or removed"):
+            write()
     assert snapshot("run") == before
 
 
@@ -37,7 +37,7 @@ def test_a_run_that_is_moved_fails_at_once_and_resumes_in_its_new_place():
     with pytest.raises(rollick.RunError, match="was moved or removed"):
         train(9, {"checkpoint.every_iterations": 1}, out="run", callbacks=[Moving()])
     assert not Path("run").exists()
-    assert_same_course(resume("moved", 4, {"callbacks": []}), train(4))
+    assert_same_course(resume("moved", 4, callbacks=[]), train(4))
 
 
 def test_a_mirror_sends_nothing_of_the_next_run_of_its_name():

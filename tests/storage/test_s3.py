@@ -90,9 +90,9 @@ def test_a_run_that_ends_during_an_outage_is_whole_locally_and_catches_up(storag
         impatient.setenv(mirror.WAIT_VARIABLE, "0.2")
         train(2, {"storage": storage}, callbacks=[Cutting()], out="run")
     with pytest.raises(InputError, match=r"Check the network(.|\n)*add storage=null"):
-        resume("run", 2)
+        resume("run", 2, callbacks=[])
     line.is_cut = False
-    assert bits(resume("run", 2).uri) == bits("run")
+    assert bits(resume("run", 2, callbacks=[]).uri) == bits("run")
 
 
 def test_replay_that_the_server_has_does_not_cross_the_line_again(storage, line, monkeypatch):
