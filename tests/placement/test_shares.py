@@ -110,7 +110,7 @@ def test_states_dealt_out_again_continue_the_same_episodes(factory, outcome, bef
     for collector in first * ticks:
         collector.tick()
     for collector, state in zip(second, regroup.for_counts(saved(first), after), strict=True):
-        assert collector.load_state_dict(state, []) == outcome
+        assert collector.load_state_dict(state, range(collector.env.count)) == outcome
     for _ in range(3):
         expected, found = joined(first), joined(second)
         np.testing.assert_equal(list(found.finished), list(expected.finished))
