@@ -52,6 +52,14 @@ class _Desk(Lender):
 
     def __init__(self, parcel: shipping.Parcel) -> None:
         self._parcel, self._is_paused = parcel, False
+        self._work: dict[Path, bytes] = {}
+
+    def hold_work(self, folder: Path, work: bytes) -> None:
+        """A task's work may hold secrets, and Tune writes whatever it carries to Ray's folder."""
+        self._work[folder] = work
+
+    def work(self, folder: Path) -> bytes:
+        return self._work[folder]
 
     def parcel(self) -> shipping.Parcel:
         return self._parcel
@@ -80,6 +88,7 @@ class _Hand(tune.Trainable):  # type: ignore[misc]
 
     def step(self) -> dict[str, Any]:
         task, loan = pickle.loads(self.config["task"]), None
+        task = task._replace(work=pickle.loads(self._ask("work", task.folder)))
         with ExitStack() as resources:
             if not os.path.exists(self.config["mark"]):  # noqa: PTH110 (never raises)
                 scratch = tempfile.TemporaryDirectory(dir=ray.get_runtime_context().get_temp_dir())
@@ -129,7 +138,8 @@ class _Feed(_Forgetful, tune.search.Searcher):  # type: ignore[misc]
         is_open = not self._docket.is_interrupted() and len(self.tasks) != self._most and self._has_room()
         if task := self._docket.take() if is_open else None:
             self.tasks[trial_id] = task
-            return self._common | {"task": pickle.dumps(task)}
+            ray.get(ray.get_actor(self._common["desk"]).hold_work.remote(task.folder, pickle.dumps(task.work)))
+            return self._common | {"task": pickle.dumps(task._replace(work=None))}
         return None if self.tasks else self.FINISHED
 
     def _has_room(self) -> bool:
