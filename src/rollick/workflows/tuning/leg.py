@@ -18,9 +18,11 @@ from typing import Any, NamedTuple
 from rollick.base import trust, yaml_text
 from rollick.base.errors import InputError, RollickError, brief, did_you_mean
 from rollick.base.machine import only_cores
+from rollick.base.secret_values import filled_in, missing_secrets
 from rollick.envs.make import Factory
 from rollick.placement.tasks import Task
-from rollick.runs import locate, metrics_log
+from rollick.runs import files, locate, metrics_log
+from rollick.runs.checkpoint import CONFIG
 from rollick.runs.folder import RunFolder, read_record
 from rollick.runs.metrics_log import Metrics
 from rollick.runs.storage.mirror import Mirror
@@ -194,6 +196,9 @@ class Runner(NamedTuple):
         from rollick.workflows.evaluate import evaluate
 
         claim(folder, exam.config)
+        stored = yaml_text.read_file(folder / CONFIG).value
+        if missing_secrets(stored):  # the trial was fetched from storage
+            files.replace_config(folder / CONFIG, yaml_text.dump(filled_in(stored, exam.config)).encode())
         own_env = None if exam.config["eval"]["env"].get("id") else self.factory
         options: dict[str, Any] = {"episodes": exam.episodes, "seed": exam.seed, "env": own_env, "quiet": True}
         found = evaluate(folder, {"workers.count": 0}, stochastic=exam.config["eval"]["stochastic"], **options)
