@@ -51,6 +51,13 @@ def test_a_fault_is_found_with_its_mend_and_nothing_else_is_blamed(level, env, c
     assert words.split()[0] in describe(result)
 
 
+@pytest.mark.parametrize(("pay", "scale"), [(1e-6, "1e+06"), (1e8, "1e-08")])
+def test_the_rewards_scale_is_blamed_only_if_the_learner_does_not_find_it(pay, scale):
+    env = envs.variant(pay=lambda self: pay * self.position)
+    assert "reward_scale" not in codes(check(env))
+    assert f"algo.reward.scale={scale}" in describe(check(env, {"algo.normalize_values": False}))
+
+
 SOUND = {
     "plain": (envs.Sound, "replayed"),
     "saved": (envs.Saved, "exact"),

@@ -72,6 +72,7 @@ _ATARI_DQN = {
     "algo": {
         "lr": 1e-4,
         "minibatch": 32,
+        "huber": 1.0,
         "warmup": 80_000,
         "target_every": 2000,
         "adam_epsilon": 1.5e-4,
@@ -86,7 +87,8 @@ _ATARI_IMPALA = _ATARI | {
     "algo": {"lr": _falling(6e-4), "rollout": 20, "minibatch": 640, "normalize_values": False, "reward": {"clip": 1.0}},
 }
 _ATARI_APEX = _ATARI_DQN | {
-    "algo": {"lr": 2.5e-4, "warmup": 50_000, "target_every": 2500, "adam_epsilon": 1.5e-4, "reward": {"clip": 1.0}},
+    "algo": {"lr": 2.5e-4, "warmup": 50_000, "target_every": 2500, "adam_epsilon": 1.5e-4}
+    | {"huber": 1.0, "reward": {"clip": 1.0}},
     **_WORKERS,
 }
 # With shorter returns or fewer updates, it is often still hovering when the budget ends.
@@ -97,12 +99,17 @@ _LANDER_DQN = {
     "normalize_observations": True,
     "epsilon": {"schedule": "linear", "start": 1.0, "end": 0.02, "fraction": 0.1},
 }
-_ROBOT_SAC = {"env": {"count": 1}, "algo": {"lr": 7e-4, "warmup": 5000}, "net": _WIDE, "stop": {"steps": 1_000_000}}
+_ROBOT_SAC = {
+    "env": {"count": 1},
+    "algo": {"lr": 7e-4, "warmup": 5000, "normalize_observations": False},
+    "net": _WIDE,
+    "stop": {"steps": 1_000_000},
+}
 
 
 def _small_dqn(steps: int, rate: float, **algo: Any) -> dict[str, Any]:
     epsilon = {"schedule": "linear", "start": 1.0, "end": 0.02, "fraction": 0.2}
-    common = {"lr": _falling(rate, 1e-4), "minibatch": 128, "n_step": 5, "epsilon": epsilon}
+    common = {"lr": _falling(rate, 1e-4), "minibatch": 128, "n_step": 5, "epsilon": epsilon, "huber": 1.0}
     return {"env": {"count": 4}, "algo": common | algo, "net": _NARROW, "stop": {"steps": steps}}
 
 
@@ -170,7 +177,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "env": {"count": 8},
         # With the paper's spread, which is meant for hundreds of collectors, a few of them explore too little.
         "algo": {"lr": _falling(2e-3), "n_step": 10, "epsilon_spread": 2.0, "dueling": False}
-        | {"minibatch": 128, "updates_per_step": 0.0625},
+        | {"minibatch": 128, "updates_per_step": 0.0625, "huber": 1.0},
         "net": _NARROW,
         "stop": {"steps": 200_000},
     },
@@ -184,7 +191,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("LunarLanderContinuous-v3", "sac"): {
         "env": {"count": 8},
         # With shorter returns, a third of the runs learn to hover and never land.
-        "algo": {"lr": _falling(2e-3, 1e-4), "minibatch": 128, "warmup": 5000}
+        "algo": {"lr": _falling(2e-3, 1e-4), "minibatch": 128, "warmup": 5000, "normalize_observations": False}
         | {"tau": 0.02, "updates_per_step": 0.25, "n_step": 10, "gamma": 0.995},
         "net": _NARROW,
         "stop": {"steps": 250_000},

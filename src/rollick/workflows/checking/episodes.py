@@ -30,16 +30,21 @@ def reward_faults(seen: Seen, config: Config) -> Iterator[Finding]:
             "If rewards are only rare, add a shaped reward or easier starts, or explore with algo.rnd=true.",
         )
     largest = max(abs(least), abs(most))
-    scaled = largest * abs(getattr(getattr(config.algo, "reward", None), "scale", 1.0))
-    if scaled and not _TINY_REWARD <= scaled <= _HUGE_REWARD:
+    scaled = largest * abs(getattr(getattr(config.algo, "reward", None), "factor", 1.0))
+    if scaled and not _finds_the_scale(config) and not _TINY_REWARD <= scaled <= _HUGE_REWARD:
         harm = "is lost beside the critic's first guesses" if scaled < 1 else "drowns out all smaller ones"
         yield Finding(
             "warning",
             "reward_scale",
             f"The largest reward was {largest:.3g} in size, which {harm}.",
-            f"Bring rewards near 1, in the env or with algo.reward.scale={10.0 ** -round(math.log10(largest)):g}."
-            + ("" if scaled < 1 else " If only a rare one is so large, use algo.reward.clip."),
+            f"Bring rewards near 1, in the env or with algo.reward.scale={10.0 ** -round(math.log10(largest)):g}.",
         )
+
+
+def _finds_the_scale(config: Config) -> bool:
+    """Whether the learner brings values near 1 by itself."""
+    scale = getattr(getattr(config.algo, "reward", None), "scale", None)
+    return scale == "auto" or getattr(config.algo, "normalize_values", False)
 
 
 def has_time_limit(env: Env, config: Config) -> bool:
