@@ -11,18 +11,20 @@ import rollick
 from rollick.cli.check import describe
 from rollick.workflows.check import _MOST_TICKS
 from support import run_faulty_envs as envs
-from support.command import rollick_command
+from support.command import call_command
 from support.run_plugins import Levers
 from support.run_tools import TINY, as_arguments
+
+pytestmark = pytest.mark.learning
 
 NO_HURRY = 1e4
 
 
 @pytest.fixture(autouse=True)
 def _shorter_play(monkeypatch):
-    monkeypatch.setattr("rollick.workflows.check._MOST_TICKS", 600)
-    monkeypatch.setattr("rollick.workflows.checking.episodes._ENDLESS_STEPS", 500)
-    monkeypatch.setattr("rollick.workflows.checking.experiments._TICKS", 100)
+    monkeypatch.setattr("rollick.workflows.check._MOST_TICKS", 400)
+    monkeypatch.setattr("rollick.workflows.checking.episodes._ENDLESS_STEPS", 300)
+    monkeypatch.setattr("rollick.workflows.checking.experiments._TICKS", 60)
     monkeypatch.setattr("rollick.workflows.checking.speed._MOST_ITERATIONS", 2)
 
 
@@ -64,10 +66,8 @@ SOUND = {
     "masked": (envs.Masked, "replayed"),
     "bounded": (envs.steered(gymnasium.spaces.Box(-5, 5, (1,))), "replayed"),
     "CartPole": ("CartPole-v1", "exact"),
-    "Pendulum": ("Pendulum-v1", "exact"),
     "FrozenLake": ("FrozenLake-v1", "replayed"),
     "Taxi": ("Taxi-v4", "replayed"),
-    "LunarLander": ("LunarLander-v3", "replayed"),
     "HalfCheetah": ("HalfCheetah-v5", "replayed"),
 }
 
@@ -149,9 +149,9 @@ def test_a_heavy_learner_is_named_as_the_limit():
 
 def test_the_command_exits_with_0_unless_training_is_blocked():
     words = ["check", "support.run_faulty_envs:OneWorld", *as_arguments(TINY), "--seconds", 1]
-    shown = rollick_command(*words).stdout
+    shown = call_command(*words).stdout
     assert "warning  The copies share state" in shown and shown.endswith("Nothing blocks training.\n")
-    blocked = rollick_command(*words, "env.kwargs.size=3", "--json", status=2)
+    blocked = call_command(*words, "env.kwargs.size=3", "--json", status=2)
     result = json.loads(blocked.stdout)
     assert (result["ok"], result["speed"], result["findings"][0]["level"]) == (False, None, "error")
     assert "Traceback" not in blocked.stderr

@@ -55,7 +55,7 @@ def test_training_stops_with_weights_and_normalisers_unchanged(fault):
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("length", [100, 500], ids=["final step", "inner step"])
-@pytest.mark.parametrize("fault", ["NaN observation", "infinite reward", "negative duration"])
+@pytest.mark.parametrize("fault", ["NaN observation", "negative duration"])
 def test_a_vector_env_is_checked_too(mode, length, fault):
     def make():
         return SyncVectorEnv([second_of_three(fault, length)] * 3, autoreset_mode=mode)

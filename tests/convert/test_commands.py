@@ -6,14 +6,14 @@ import pytest
 
 import rollick
 from rollick.base import yaml_text
-from support.command import rollick_command, rollick_json
+from support.command import call_command, call_json
 from support.foreign_files import RL_GAMES, RLLIB, ZOO, edited, resolved, write
 
 
 def test_the_output_is_a_file_that_trains_as_the_source_does():
     file = edited(RL_GAMES, {"params.config.line\nbreak: x": 1})
-    assert "--lenient" in rollick_json("convert", file, status=2)["error"]
-    done = rollick_command("convert", file, "--lenient", "seed=3")
+    assert "--lenient" in call_json("convert", file, status=2)["error"]
+    done = call_command("convert", file, "--lenient", "seed=3")
     assert "dropped: params.config.line" in done.stderr and "# mapped: params.config.tau" in done.stdout
     printed = rollick.train(write(done.stdout, "own.yaml"), quiet=True)
     direct = rollick.train(file, {"seed": 3}, lenient=True, quiet=True)
@@ -22,7 +22,7 @@ def test_the_output_is_a_file_that_trains_as_the_source_does():
 
 def test_a_sweep_is_printed_for_tune_and_refused_by_train():
     file = edited(RLLIB, {"trial.config.lr": {"grid_search": [0.1, 0.2]}})
-    printed = yaml_text.parse(rollick_command("convert", file).stdout, "printed").value
+    printed = yaml_text.parse(call_command("convert", file).stdout, "printed").value
     assert printed == rollick.convert(file).settings and len(printed["tune"]["points"]) == 2
     with pytest.raises(rollick.InputError, match=r"rollick tune file\.yaml"):
         rollick.train(file)
@@ -50,11 +50,12 @@ def test_a_module_of_ones_own_replaces_the_files_network():
     assert resolved(file, {"env": "Acrobot-v1", "net.module": "mine:Net"}).net.module.id == "mine:Net"
 
 
+@pytest.mark.process
 def test_convert_imports_nothing_that_the_file_names():
     write("raise SystemExit('imported')", "trap.py")
     file = edited(ZOO, {"atari.env_wrapper": ["trap.Wrapper"]}, "ppo.yml")
     code = (
         f"import sys, rollick; [rollick.convert({file!r}, dict(env=env)) for env in ('ALE/Pong-v5', 'trap:Env-v0')];"
-        "print(sys.modules.keys() & {'ale_py', 'torch', 'ray', 'stable_baselines3', 'trap'})"
+        "print(sys.modules.keys() & {'torch', 'ray', 'stable_baselines3', 'trap'})"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

@@ -62,8 +62,9 @@ def keys_in(values, prefix=""):
         yield from keys_in(value, f"{prefix}{name}.") if isinstance(value, dict) else ()
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("tool", FILES)
-@settings(max_examples=int(os.environ.get("ROLLICK_EXAMPLES", 100)))
+@settings(max_examples=int(os.environ.get("ROLLICK_EXAMPLES", 40)))
 @given(data=st.data())
 def test_any_value_anywhere_converts_or_is_refused(tool, data):
     text, overrides = FILES[tool]

@@ -9,6 +9,8 @@ import rollick
 from support.command import TESTS
 from support.foreign_files import real_files
 
+pytestmark = pytest.mark.service  # they need files that the repository does not hold
+
 CENSUS = runpy.run_path(str(TESTS.parent / "benchmarks/converted_files.py"))
 
 

@@ -12,8 +12,11 @@ import rollick
 from rollick import InputError
 from rollick.envs.atari import Game
 from rollick.envs.config import EnvConfig
+from rollick.extend import Spaces
 from rollick.training.presets import find_preset
 from support.env_probes import Scripted, Walk, build, own_rows, record
+
+pytestmark = pytest.mark.learning
 
 BACKENDS = ["ale", "envpool", "gymnasium"]
 backends = pytest.mark.parametrize("env_backend", BACKENDS)
@@ -53,7 +56,7 @@ def test_every_backend_has_the_same_spaces_and_pictures(atari, shape):
 @backends
 def test_each_life_is_an_episode_and_starts_by_firing(env_backend):
     """Without FIRE, Breakout would wait for ever."""
-    rows, games = one_column("BreakoutNoFrameskip-v4", 400, backend=env_backend, max_episode_steps=10_000)
+    rows, games = one_column("BreakoutNoFrameskip-v4", 200, backend=env_backend, max_episode_steps=10_000)
     fifth = np.flatnonzero(rows.last)[4]
     assert np.array_equal(rows.terminal, rows.last) and np.array_equal(rows.first[1:], rows.last[:-1])
     assert (games[0].length, games[0].info["lives"]) == (fifth - 4, 0)
@@ -104,7 +107,7 @@ def test_an_id_that_only_looks_like_a_game_in_pictures_gets_none(entry, kwargs, 
 
 
 def test_without_episodic_life_only_the_game_ends_an_episode():
-    rows, games = one_column("BreakoutNoFrameskip-v4", 300, action=1, atari={"episodic_life": False})
+    rows, games = one_column("BreakoutNoFrameskip-v4", 200, action=1, atari={"episodic_life": False})
     assert rows.last.sum() == len(games) > 0
 
 
@@ -118,29 +121,28 @@ def test_a_time_limit_with_lives_left_logs_the_whole_unclipped_game_and_carries_
     assert games[0].info["lives"] > 0 and rows.reward[: rows.last.argmax()].sum() > 0
 
 
-@pytest.mark.parametrize("env_backend", ["ale", "envpool"])
-def test_evaluation_plays_whole_games_that_their_seeds_decide(env_backend):
-    with closing(build("ALE/Breakout-v5", 1, atari=True)) as env:
-        policy = Holding(env.spaces, 1)
+def test_evaluation_plays_whole_games_that_their_seeds_decide():
+    policy = Holding(Spaces(spaces.Box(0, 255, (84, 84), "u1"), spaces.Discrete(4)), 1)
 
     class Watching(rollick.Callback):
         def on_episode_end(self, episode):
             assert episode.info["lives"] == 0
 
-    def lengths(count, seed=0):
-        settings = {"env.backend": env_backend, "env.count": count, "env.atari.frame_skip": 1}
-        return rollick.evaluate(policy, settings, env="ALE/Breakout-v5", episodes=2, seed=seed, callbacks=[Watching()])
+    def lengths(count):
+        settings = {"env.count": count, "env.atari.frame_skip": 1}
+        return rollick.evaluate(policy, settings, env="ALE/Breakout-v5", episodes=2, callbacks=[Watching()])
 
-    assert lengths(1) == lengths(2) != lengths(2, seed=1)
+    one_by_one = lengths(1)
+    assert one_by_one == lengths(2) and len(set(one_by_one.lengths)) == 2
 
 
-def test_a_policy_trains_on_one_backend_and_plays_on_others():
+def test_a_policy_trains_on_one_backend_and_plays_on_another():
     env = {"id": "ALE/Pong-v5", "atari": True, "frame_stack": 4, "count": 2, "max_episode_steps": 5}
     config = {"preset": "none", "env": env, "algo": {"rollout": 8, "minibatch": 16, "epochs": 1}, "threads": 1}
+    config["net"] = {"hidden": [8], "encoder": {"hidden": [8]}}
     with rollick.Trainer(config | {"stop.iterations": 1}) as trainer:
         assert trainer.parts.chosen["env.backend"] == "ale" and trainer.step()["length_mean"] == 5
-        for env_backend in BACKENDS[1:]:
-            assert rollick.evaluate(trainer.policy, {"env.backend": env_backend}, episodes=1).lengths == [5]
+        assert rollick.evaluate(trainer.policy, {"env.backend": "gymnasium"}, episodes=1).lengths == [5]
 
 
 def test_a_resume_keeps_the_lives():

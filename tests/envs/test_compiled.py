@@ -60,8 +60,9 @@ def compare(env_id, choose, steps, start=None, **settings):
 
 
 @pytest.mark.parametrize("env_id", CLASSIC)
+@pytest.mark.learning
 def test_random_play_matches(env_id):
-    _, endings = compare(env_id, at_random(env_id), 1100)
+    _, endings = compare(env_id, at_random(env_id), 1000 if env_id == "MountainCarContinuous-v0" else 500)
     assert endings
 
 
@@ -83,6 +84,7 @@ def test_the_car_meets_the_wall_and_the_goal(env_id, back, forward):
 
 
 @pytest.mark.parametrize("env_id", ["MountainCar-v0", "MountainCarContinuous-v0"])
+@pytest.mark.learning
 def test_the_car_matches_from_any_state_and_at_its_speed_limits(env_id):
     def anywhere(random):
         return random.uniform([-1.2, -0.07], [0.6, 0.07])

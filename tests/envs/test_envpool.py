@@ -11,6 +11,8 @@ import rollick
 from rollick import InputError, RollickWarning
 from support.env_probes import TINY, Scripted, assert_same_rows, build, first_choice, own_rows, record
 
+pytestmark = pytest.mark.learning
+
 
 def test_transitions_equal_those_of_gymnasiums_own_env():
     def round_the_cliff(rows):

@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 from rollick import InputError
-from support.command import rollick_command
+from support.command import call_command
 from support.env_probes import Constant, Walk, assert_same_rows, first_choice, own_rows, record
 
 
@@ -175,5 +175,5 @@ def test_the_command_reports_a_broken_contract_as_bad_input():
     Path("old.py").write_text(
         "from support.env_probes import Walk\n\nclass Old(Walk):\n    step = lambda self, action: (0, 0, {})\n"
     )
-    stderr = rollick_command("train", "old.py:Old", status=2).stderr
+    stderr = call_command("train", "old.py:Old", status=2).stderr
     assert "returned 3 values" in stderr and "Traceback" not in stderr

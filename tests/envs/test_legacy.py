@@ -40,6 +40,7 @@ def test_the_compiled_twin_ignores_a_patch(monkeypatch):
     assert build("Acrobot-v1", legacy=True).backend == "compiled"
 
 
+@pytest.mark.learning
 def test_fire_is_the_second_action():
     config = EnvConfig(id="ALE/Backgammon-v5", atari=True, legacy=True)
     assert Game(config, config.atari).restart_action == 1

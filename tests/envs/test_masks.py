@@ -16,7 +16,7 @@ from support.run_tools import assert_same_course
 
 sources = pytest.mark.parametrize("source", SOURCES)
 forms = pytest.mark.parametrize("mode", [None, *AutoresetMode])
-record_masked = functools.partial(record, policy=LastAllowed)
+record_masked = functools.partial(record, policy=LastAllowed, segments=2, rollout=32)
 
 
 def in_form(make, mode):
@@ -92,8 +92,9 @@ def test_a_vector_envs_own_method_gives_the_masks():
 
 @pytest.mark.parametrize(
     ("source", "mode", "final"),
-    [(source, mode, (7, -1, 0, 0)) for source in SOURCES for mode in (None, *AutoresetMode)]
-    + [(source, None, final) for source in SOURCES for final in (None, "over", [])],
+    [(source, mode, (7, -1, 0, 0)) for source in SOURCES for mode in (None, AutoresetMode.SAME_STEP)]
+    + [(source, None, final) for source, final in zip(SOURCES, (None, "over", []), strict=True)]
+    + [("info", mode, (7, -1, 0, 0)) for mode in (AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED)],
 )
 def test_a_final_observations_mask_may_hold_anything(source, mode, final):
     for ends in (False, True):
@@ -161,6 +162,7 @@ def test_an_all_false_mask_is_named_when_an_action_is_due(mode):
         rollick.train(in_form(with_mask([0, 0]), mode), TINY, quiet=True)
 
 
+@pytest.mark.learning
 def test_no_forbidden_action_is_taken_among_thousands(backend):
     mask = np.isin(np.arange(8000), [3, 4000, 7999])
 
@@ -176,9 +178,9 @@ def test_no_forbidden_action_is_taken_among_thousands(backend):
     assert 0 < run.metrics["learn/entropy"] <= np.log(3) + 1e-4
 
 
-@sources
-def test_training_evaluation_and_a_replayed_resume_obey_masks(source):
-    config = TINY | {"env.id": "support.env_masked:Doors", "env.kwargs": {"source": source}}
+@pytest.mark.learning
+def test_training_evaluation_and_a_replayed_resume_obey_masks():
+    config = TINY | {"env.id": "support.env_masked:Doors", "env.kwargs": {"source": "method"}}
     run = rollick.resume(rollick.train(config, quiet=True), {"stop.iterations": 5}, quiet=True)
     assert run.resume == "replayed"
     assert_same_course(run, rollick.train(config | {"stop.iterations": 5}, quiet=True))

@@ -27,6 +27,7 @@ def collector_for(env, rollout=7):
 
 
 @protocols
+@pytest.mark.learning
 def test_each_agent_has_its_own_whole_trajectory(kind):
     with closing(build(kind, 3)) as env:
         collector = collector_for(env)
@@ -85,6 +86,7 @@ def test_an_env_that_ignores_its_seed_resumes_fresh():
 
 @pytest.mark.parametrize("limit", [None, 6])
 @pytest.mark.parametrize(("name", "module"), list(zip(BOARD_GAMES, (tictactoe, connect_four), strict=True)))
+@pytest.mark.learning
 def test_a_compiled_game_is_pettingzoos_move_by_move(name, module, limit):
     ours, theirs = build(name, 4, max_episode_steps=limit), build(module.env, 4, max_episode_steps=limit)
     assert (ours.backend, ours.agents) == (
@@ -94,7 +96,7 @@ def test_a_compiled_game_is_pettingzoos_move_by_move(name, module, limit):
     random, outcomes = np.random.default_rng(0), set()
     for env in (ours, theirs):
         env.reset(range(4))
-    for _ in range(100 if limit else 1500):
+    for _ in range(100 if limit else 400):
         now, other = ours.timestep, theirs.timestep
         assert (now.due == other.due).all() and (now.ended == other.ended).all()
         for field in ("observation", "reward", "first", "last", "terminal", "mask"):

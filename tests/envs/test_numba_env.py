@@ -9,10 +9,12 @@ from gymnasium import spaces
 import rollick
 from rollick import InputError
 from rollick.extend import NumbaEnv, Spaces, normal
-from support.command import TESTS, rollick_json
+from support.command import TESTS, call_json, rollick_json
 from support.env_masked import LastAllowed
 from support.env_probes import TINY, own_rows, record
 from support.run_tools import assert_same_course
+
+pytestmark = pytest.mark.learning
 
 EXAMPLE = TESTS.parent / "examples/treasure.py"
 TREASURE = f"{EXAMPLE}:Treasure"
@@ -44,12 +46,13 @@ def test_kwargs_masks_and_the_configs_time_limit_apply():
     assert max(episode.length for episode in episodes) == 4 and 0 < rows.terminal.sum() < rows.last.sum()
 
 
+@pytest.mark.process
 def test_an_edit_to_the_file_takes_effect():
     rewards = []
-    for cost in ("-0.01", "-2.0"):
+    for cost, run in (("-0.01", call_json), ("-2.0", rollick_json)):
         Path("own.py").write_text(EXAMPLE.read_text().replace("1.0 if found else -0.01", cost))
         words = [f"{key}={value}" for key, value in TINY.items()]
-        rewards.append(rollick_json("train", "own.py:Treasure", "env.max_episode_steps=1", *words)["reward_mean"])
+        rewards.append(run("train", "own.py:Treasure", "env.max_episode_steps=1", *words)["reward_mean"])
     assert rewards == pytest.approx([-0.01, -2.0])
 
 

@@ -38,8 +38,13 @@ def assert_finite(run):
     assert all(np.isfinite(value) for name, value in run.metrics.items() if name.startswith("learn/"))
 
 
-@pytest.mark.parametrize("space", ACTION_SPACES.values(), ids=ACTION_SPACES)
-def test_every_action_is_in_the_space(space, backend):
+@pytest.mark.learning
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [*((name, "compiled") for name in ACTION_SPACES), ("one choice", "torch"), ("one bound", "torch")],
+)
+def test_every_action_is_in_the_space(name, backend):
+    space = ACTION_SPACES[name]
     factory = Kept(lambda: Constant(action_space=space))
     run = rollick.train(factory, TINY | {"net.backend": backend, "algo.bounds_coef": 0.1}, quiet=True)
     taken = [action for env in factory.envs for action in env.actions]

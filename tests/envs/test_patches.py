@@ -78,7 +78,7 @@ def test_a_patched_step_is_played_in_place_of_the_compiled_twin(monkeypatch):
             {},
             "compiled",
         ),
-        ("ALE/Pong-v5", ("ale_py.env.AtariEnv.step",), {"atari": True}, "ale"),
+        pytest.param("ALE/Pong-v5", ("ale_py.env.AtariEnv.step",), {"atari": True}, "ale", marks=pytest.mark.learning),
     ],
 )
 def test_the_fast_version_serves_only_while_the_original_is_unchanged(name, target, settings, fast, monkeypatch):

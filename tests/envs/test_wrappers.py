@@ -1,6 +1,8 @@
 """env.wrappers, and the packages that ids imply."""
 
 import importlib.util
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -10,7 +12,6 @@ from gymnasium.vector import SyncVectorEnv
 
 import rollick
 from rollick import InputError
-from support.command import rollick_json
 from support.env_counting import Counting
 from support.env_probes import TINY, Constant, Kept, Walk, build, first_choice, record
 
@@ -83,18 +84,18 @@ def test_a_wrappers_own_fault_keeps_its_traceback_and_the_env_is_closed():
     assert [env.closed for env in factory.envs] == [1]
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        ["MiniGrid-Empty-5x5-v0", "env.wrappers=[{id: FilterObservation, kwargs: {filter_keys: [direction]}}]"],
-        ["popgym-RepeatPreviousEasy-v0"],
-        ["ALE/Pong-v5", "env.kwargs.obs_type=ram"],
-    ],
-    ids=lambda words: words[0],
-)
-def test_an_id_of_a_known_form_imports_its_package(words):
-    tiny = ["preset=none", "env.count=1", "algo.rollout=8", "algo.minibatch=8", "stop.iterations=1", "workers.count=0"]
-    assert rollick_json("train", *words, *tiny)["steps"] > 0
+@pytest.mark.process
+def test_an_id_of_a_known_form_imports_its_package():
+    code = """
+import gymnasium
+from rollick.envs.registered import import_package_of
+for name in ("Pong-v4", "MiniGrid-Empty-5x5-v0", "popgym-RepeatPreviousEasy-v0"):
+    before = name in gymnasium.registry
+    import_package_of(name)
+    print(before, name in gymnasium.registry)
+"""
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert printed.count("False True") == 3
 
 
 def test_a_known_package_that_is_missing_is_named(monkeypatch):
@@ -104,6 +105,7 @@ def test_a_known_package_that_is_missing_is_named(monkeypatch):
         build("ALE/Pong-v5")
 
 
+@pytest.mark.learning
 def test_another_level_of_minigrid_keeps_the_runs_wrappers():
     run = rollick.train("MiniGrid-Empty-5x5-v0", TINY | {"preset": "auto", "workers.count": 0}, quiet=True)
     assert rollick.evaluate(run, env="MiniGrid-Empty-6x6-v0", episodes=1).episodes == 1

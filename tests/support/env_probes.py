@@ -28,7 +28,7 @@ TINY = {
 class Walk(gymnasium.Env):
     """Shows its step and position. Episodes last 1 to 7 steps, and end in each of the three ways."""
 
-    metadata = {"durations": True}  # noqa: RUF012
+    metadata = {"render_modes": [], "durations": True}  # noqa: RUF012
 
     def __init__(self, stride=1.0):
         self.observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
