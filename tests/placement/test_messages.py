@@ -10,7 +10,7 @@ import pytest
 import rollick
 from rollick import RollickWarning
 from rollick.base.seeds import env_seeds
-from support.command import rollick_command
+from support.command import call_command
 from support.run_tools import TINY, as_arguments, resume, train
 from support.worker_envs import Talkative, vector
 
@@ -39,7 +39,7 @@ def test_callbacks_get_what_can_cross_of_each_final_info_and_notices_come_once(c
 
 def test_with_json_their_prints_stay_off_stdout():
     settings = as_arguments({**TINY, "workers.count": 2, "env.count": 3, "stop.iterations": 1})
-    done = rollick_command("train", "support.worker_envs:Talkative", *settings, "--json")
+    done = call_command("train", "support.worker_envs:Talkative", *settings, "--json")
     assert json.loads(done.stdout)["steps"] > 0 and "from C" in done.stderr
     assert done.stderr.count("warning: mind the gap") == 1
     assert "2 processes with 1 or 2 envs each" in done.stderr

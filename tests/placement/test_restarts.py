@@ -39,19 +39,16 @@ def test_the_run_goes_on_with_fewer_until_a_dead_worker_is_replaced():
     assert resume(trainer.path, whole["iteration"] + 1, {"workers.count": 0}, env=Saving).resume == "exact"
 
 
-def test_a_hung_worker_is_killed_and_replaced():
-    with (
-        rollick.Trainer(lambda: Once("stick"), TINY | TWO | {"workers.timeout_seconds": 2}) as trainer,
-        pytest.warns(RollickWarning, match="Worker 1 .* gave no sign of life"),
-    ):
-        assert step_until_replaced(trainer)[-1]["workers/restarts"] == 1
-    assert Path("stuck").exists()
+def test_a_hung_worker_is_replaced_and_one_whose_segment_takes_longer_than_the_timeout_is_left_alive():
+    settings = TINY | TWO | RAW | {"workers.timeout_seconds": 2}
+    with rollick.Trainer(lambda: Once("stick", pause=0.08), settings) as trainer:
+        first = trainer.step()
+        assert first["time/collect"] > 2 and "workers/restarts" not in first
+        with pytest.warns(RollickWarning, match="Worker 1 .* gave no sign of life"):
+            while trainer.step().get("workers/running") != 2:
+                pass
+    assert Path("stuck").exists() and len(pids()) == 3
     assert_all_end(pids())
-
-
-def test_a_worker_whose_segment_takes_longer_than_the_timeout_is_left_alive():
-    run = train(1, TWO | RAW | {"workers.timeout_seconds": 2}, lambda: Witness(pause=0.08))
-    assert run.metrics["time/collect"] > 2 and "workers/restarts" not in run.metrics and len(pids()) == 2
 
 
 def test_when_the_restarts_are_spent_the_run_fails_with_what_it_learned_saved():

@@ -41,14 +41,13 @@ def test_a_run_resumes_exactly_as_its_count_goes_from_none_to_two_and_back():
     assert_same_course(run, train(6, settings))
 
 
-def test_recurrent_state_resumes_exactly():
-    settings = {"workers.count": 1, "net.recurrent": "lstm", "checkpoint.every_iterations": 2}
-    unbroken = train(4, settings, Saving)
-    shutil.copytree(unbroken.path, "copy")
-    shutil.rmtree(f"copy/checkpoints/{unbroken.checkpoint.name}")
-    resumed = resume("copy", 4, env=Saving)
-    assert resumed.resume == "exact" and record(resumed)["resumes"][0]["steps"] < unbroken.metrics["steps"]
-    assert_same_course(resumed, unbroken)
+def test_recurrent_state_goes_to_a_worker_and_comes_back_exactly():
+    settings = {"net.recurrent": "lstm"}
+    run = train(1, settings, Saving)
+    for iterations, workers in [(2, 1), (3, 0)]:
+        run = resume(run, iterations, {"workers.count": workers}, env=Saving)
+        assert run.resume == "exact"
+    assert_same_course(run, train(3, settings, Saving))
 
 
 def test_a_signal_while_one_worker_has_finished_and_another_has_not_loses_no_row():

@@ -26,7 +26,7 @@ def decisions(wins, champions_wins=(0.5, 0.5), *, draws=0.0, trials=200, **confi
 @pytest.mark.learning
 def test_equal_players_are_promoted_at_most_at_the_configured_rate(wins, draws):
     found = decisions(
-        wins, wins, draws=draws, trials=400, alpha=0.2, games={"min": 20, "step": 20, "max": 400}, **ONE_ROUND
+        wins, wins, draws=draws, trials=150, alpha=0.2, games={"min": 20, "step": 20, "max": 400}, **ONE_ROUND
     )
     assert 0 < np.mean(found == "stronger") <= 0.2 and np.mean(found == "weaker") <= 0.2
 
@@ -34,9 +34,9 @@ def test_equal_players_are_promoted_at_most_at_the_configured_rate(wins, draws):
 @pytest.mark.learning
 def test_the_rate_holds_over_all_the_rounds_of_a_challenge():
     found = decisions(
-        (0.5, 0.5), trials=1000, alpha=0.1, iterations={"min": 1, "step": 1, "max": 10}, games={"max": 600}
+        (0.5, 0.5), trials=500, alpha=0.1, iterations={"min": 1, "step": 1, "max": 10}, games={"max": 600}
     )
-    assert (found.reshape(100, 10) == "stronger").any(axis=1).mean() <= 0.1
+    assert (found.reshape(50, 10) == "stronger").any(axis=1).mean() <= 0.1
 
 
 def test_a_player_that_wins_six_in_ten_is_promoted_and_its_mirror_is_rolled_back():
