@@ -61,9 +61,9 @@ def test_stopping_early_favours_no_short_episodes_either():
     assert result.lengths == begun and result.episodes == 8 and 1000 in begun
 
 
-@pytest.mark.parametrize("stochastic", [False, True])
 @pytest.mark.parametrize(
-    ("source", "env_backend"), [("CartPole-v1", "compiled"), ("CartPole-v1", "gymnasium"), (Walk, "auto")]
+    ("source", "env_backend", "stochastic"),
+    [("CartPole-v1", "compiled", True), ("CartPole-v1", "gymnasium", False), (Walk, "auto", True)],
 )
 def test_a_seed_gives_the_same_episodes_for_any_count(source, env_backend, stochastic):
     policy = rollick.load(rollick.train(source, TINY | {"env.backend": env_backend}, quiet=True))

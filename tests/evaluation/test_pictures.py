@@ -79,6 +79,7 @@ def test_envs_of_each_kind_are_filmed(env):
     assert first.std() > 5 and (first != last).any()
 
 
+@pytest.mark.service
 def test_a_robot_is_filmed_by_the_command():
     if not ctypes.util.find_library("OSMesa"):
         unavailable("needs OSMesa")

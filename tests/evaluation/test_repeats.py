@@ -24,6 +24,7 @@ def moves_in(result):
     return [tuple(int(step.action) for step in steps) for steps in result.trajectories]
 
 
+@pytest.mark.learning
 def test_games_between_two_runs_get_random_openings():
     one, other = (train(0, {"seed": seed}, GAME) for seed in (0, 1))
     result = rollick.evaluate(one, opponent=other, episodes=40, trajectories=True)

@@ -132,6 +132,7 @@ def test_the_envs_are_closed_and_no_file_is_left_after(how, tmp_path):
     assert set(tmp_path.iterdir()) == before
 
 
+@pytest.mark.learning
 def test_a_recurrent_policys_values_and_probabilities_follow_its_state():
     policy = rollick.load(train(2, {"net.recurrent": "gru", "net.recurrent_size": 8}, Recall))
     for steps in rollick.evaluate(policy, env=Recall, episodes=3, trajectories=True).trajectories:

@@ -84,6 +84,7 @@ def test_the_file_holds_what_the_env_saw(kind):
 
 
 @pytest.mark.parametrize("held", [1, 3000])
+@pytest.mark.learning
 def test_neither_the_count_of_envs_nor_the_memory_changes_the_file(held, monkeypatch):
     save("a.parquet", count=1, episodes=25)
     monkeypatch.setattr(transcript, "HELD_BYTES", held)
@@ -192,6 +193,7 @@ def test_a_run_without_an_env_asks_for_one():
 
 
 @pytest.mark.parametrize("held_bytes", [transcript.HELD_BYTES, 1], ids=["in memory", "spilled"])
+@pytest.mark.learning
 def test_rows_have_the_infos_values_and_probabilities_of_their_steps(run, held_bytes, monkeypatch):
     monkeypatch.setattr(transcript, "HELD_BYTES", held_bytes)
     monkeypatch.setattr(transcript, "GROUP_BYTES", 1000)

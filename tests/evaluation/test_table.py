@@ -18,6 +18,7 @@ def rows_in(name):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.learning
 def test_each_checkpoint_plays_each_condition_on_the_same_episodes(run):
     grids = ["env.kwargs.extra={grid: [0, 10]}", "env.max_episode_steps={grid: [3, 50]}", "env.kwargs.pay=2"]
     results = call_json("eval", "run@all", *grids, "--episodes", 3, "--seed", 4, "--table", "all.csv")
@@ -36,6 +37,7 @@ def test_each_checkpoint_plays_each_condition_on_the_same_episodes(run):
     assert all(row["info/where.x/last"] == f"{row['length']}.0" for row in rows)
 
 
+@pytest.mark.learning
 def test_text_stays_text_in_a_spreadsheet_and_numbers_stay_numbers():
     labels = ["=1+1", "+x", "-x", "@x", " =x", "\t=x", 'a,"b"\nc', "é", -3]
     for name in ("a.csv", "a.parquet"):

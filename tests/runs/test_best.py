@@ -42,6 +42,7 @@ class SomeShort(gymnasium.Wrapper):
 
 
 @pytest.mark.parametrize("count", [16, 512])
+@pytest.mark.learning
 def test_the_first_short_episodes_neither_make_the_best_checkpoint_nor_stop_the_run(count):
     settings = {"env.count": count, "algo.minibatch": 4096, "checkpoint.every_iterations": 1, "checkpoint.keep": 1}
     run = train(10, settings | {"stop.reward": -3}, SomeShort)

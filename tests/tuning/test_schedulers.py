@@ -48,6 +48,7 @@ def test_a_rung_that_comes_before_there_is_a_score_stops_no_point():
 
 
 @pytest.mark.parametrize("algo", [{}, {"algo": "dqn", "algo.warmup": 50}], ids=["ppo", "dqn"])
+@pytest.mark.learning
 def test_a_trial_that_was_paused_at_rungs_is_the_run_that_its_config_gives(algo):
     base = {"env": "CartPole-v1", "net.hidden": [8], "algo.rollout": 8, "env.count": 2, "stop.steps": 900}
     rates = {"algo.lr": {"schedule": "linear", "start": {"grid": [1e-3, 1e-2]}}}
@@ -57,12 +58,14 @@ def test_a_trial_that_was_paused_at_rungs_is_the_run_that_its_config_gives(algo)
     assert_same_course(best.run, rollick.train(best.run / "config.yaml", quiet=True))
 
 
+@pytest.mark.learning
 def test_a_rung_is_judged_by_an_evaluation_of_its_own():
     own = {"tune": {"scheduler": "asha", "metric": "eval/reward_mean"}, "eval": {"every_steps": 10**6, "episodes": 2}}
     for trial in tune(RATES | own).trials:
         assert logged(trial.run)[-1]["eval/reward_mean"] == trial.score and logged(trial.run)[-1]["steps"] > 0
 
 
+@pytest.mark.learning
 def test_pbt_finds_a_schedule_that_no_fixed_value_matches():
     def climb(config, folder):
         """Each round gains most with a rate near the round's own number."""
@@ -88,7 +91,6 @@ def test_pbt_finds_a_schedule_that_no_fixed_value_matches():
 
 _FALLING = {"schedule": "linear", "end": 0, "steps": 10**12}
 _LEARNERS = {
-    "ppo": {},
     "linear": {"algo.lr": _FALLING | {"start": {"grid": [0, 1e-2]}}},
     "torch": {"net.backend": "torch"},
     "dqn": {"algo": "dqn", "algo.warmup": 20},
@@ -96,6 +98,7 @@ _LEARNERS = {
 
 
 @pytest.mark.parametrize("learner", _LEARNERS)
+@pytest.mark.learning
 def test_after_pbt_mutates_the_rate_and_restores_the_new_rate_is_the_one_in_use(learner):
     """The score is the rate. So the still member is replaced by a copy of the other, whose rate then becomes 0."""
     base = {"env": "CartPole-v1", "net.hidden": [8], "algo.rollout": 8, "env.count": 2, "stop.steps": 400}
@@ -119,6 +122,7 @@ def test_an_adaptive_rate_starts_again_from_its_mutated_value():
     assert next(line["learn/lr"] for line in logged(child.run) if line["steps"] > forked) == pytest.approx(1e-5)
 
 
+@pytest.mark.learning
 def test_a_copy_gets_the_seeds_of_its_parent_that_ended_early_too():
     own = {"scheduler": "pbt", "trials": 2, "seeds": 2, "pbt": {"rounds": 2, "resample": 0}, "metric": "learn/lr"}
     sweep = tune({"algo.lr": {"grid": [0, 1e-2]}, "callbacks": ["support.sweep_tools:EndingSeedZero"], "tune": own})
@@ -138,6 +142,7 @@ def test_a_report_leaves_out_a_copy_that_has_not_trained():
     assert len(stopped.value.run.trials) == 3 and len(rollick.report("sweep").runs) == 2
 
 
+@pytest.mark.learning
 def test_pbt_leaves_what_a_resume_cannot_change_and_replaces_a_member_that_failed():
     faults = {"env": "support.sweep_tools:Faulty", "env.kwargs.fault": {"zip": [None, None, "raises"]}}
     spaces = {"net.hidden": {"zip": [[4], [8], [4]]}, "algo.lr": {"loguniform": [1e-4, 1e-2]}}

@@ -40,6 +40,7 @@ def test_grids_multiply_zipped_lists_move_together_and_points_run_in_turn():
     assert found == [{"a": 1, "b": 0}, {"a": 2, "b": 0}, {"a": 0, "b": 3}]
 
 
+@pytest.mark.learning
 def test_draws_follow_their_distributions_and_go_evenly_through_a_grid():
     spaces = {"u": {"uniform": [2, 4]}, "g": {"loguniform": [1e-4, 1]}, "i": {"integer": [1, 3]}}
     found = planned(**spaces, c={"choice": ["a", "b"]}, k={"grid": [0, 1]}, tune={"trials": 2000})
@@ -57,6 +58,7 @@ def test_no_point_is_tried_twice(how):
 
 
 @pytest.mark.parametrize(("mode", "sign"), [("max", -1), ("min", 1)])
+@pytest.mark.learning
 def test_optuna_draws_nearer_to_the_optimum_than_random_search(mode, sign):
     def miss(config):
         return abs(math.log10(config["x"]) + 3) + (config["kind"] != "good")
@@ -182,6 +184,7 @@ def test_a_space_that_the_shell_has_broken_is_answered_with_how_to_write_it(word
         command.tune("CartPole-v1", *words)
 
 
+@pytest.mark.learning
 def test_a_file_gives_its_lines_and_its_neighbours_and_an_override_goes_over_spaces_and_points():
     Path("project").mkdir()
     for name in "ab":
@@ -218,6 +221,7 @@ _VALUES = st.recursive(_SCALARS, lambda own: st.lists(own, max_size=3) | st.dict
 
 @settings(max_examples=150)
 @given(st.dictionaries(_NAMES, _VALUES, max_size=3))
+@pytest.mark.learning
 def test_any_settings_give_points_or_a_clear_refusal(written):
     try:
         plan = Plan(reading.from_mapping({"env": "CartPole-v1"}).under(reading.from_mapping(written)), None, None)

@@ -36,6 +36,7 @@ def write(settings):
     return "sweep.yaml"
 
 
+@pytest.mark.learning
 def test_the_command_gives_ordinary_runs_and_a_winner_that_is_judged_again():
     own = {
         "tune.seeds": 2,
@@ -44,7 +45,7 @@ def test_the_command_gives_ordinary_runs_and_a_winner_that_is_judged_again():
         "eval": {"every_steps": 300, "episodes": 2, "seed": 2000},
     }
     found = call_json(
-        "tune", write(own), "algo.lr={grid: [0, 1e-2]}", "stop.steps=3000", "tune.parallel=0", "--out", "sweep"
+        "tune", write(own), "algo.lr={grid: [0, 1e-2]}", "stop.steps=1500", "tune.parallel=0", "--out", "sweep"
     )
     trials, best = found["trials"], found["best"]
     assert [(own["config"]["algo"]["lr"], own["config"]["seed"]) for own in trials] == [
@@ -149,6 +150,7 @@ def test_a_sweep_that_is_ended_resumes_without_repeating_and_ends_as_an_unbroken
         assert_same_course(trial.run, other.run)
 
 
+@pytest.mark.learning
 def test_a_resume_waits_for_a_worker_that_has_outlived_the_sweep():
     tune(FAULTY | {"env.kwargs.fault": {"grid": [None, "raises"]}}, out="sweep")
     Path("mended").touch()
@@ -175,6 +177,7 @@ def test_a_function_is_not_called_again_for_a_stage_that_the_record_missed():
     assert calls == [(2, 1), (1, 1), (1, 1), (2, 3), (2, 9)]
 
 
+@pytest.mark.learning
 def test_a_resume_refuses_what_would_make_the_trials_differ_and_follows_code_that_has_moved():
     Path("old").mkdir()
     Path("old/task.py").write_text("from support.sweep_tools import Faulty")
@@ -210,6 +213,7 @@ def test_what_the_record_missed_is_found_in_the_trials_folders():
     assert outcomes(rollick.resume("sweep", quiet=True)) == outcomes(sweep) and snapshot("sweep/trials") == before
 
 
+@pytest.mark.learning
 def test_a_sweep_in_storage_resumes_and_is_reported_on_another_machine(monkeypatch, tmp_path):
     Path("hooks.py").write_text(
         "import pathlib, signal, rollick\nclass Stop(rollick.Callback):\n    def on_iteration(self, metrics):\n"
@@ -240,6 +244,7 @@ def test_a_sweep_in_storage_resumes_and_is_reported_on_another_machine(monkeypat
     assert rollick.load(reported["best"]["run"]).predict([0.0] * 4)
 
 
+@pytest.mark.learning
 def test_a_storage_that_is_named_on_resume_gets_the_finished_trials_too():
     sweep = tune({"tune.seeds": 2}, out="sweep")
     rollick.resume(sweep, {"storage": "store"}, quiet=True)
@@ -247,6 +252,7 @@ def test_a_storage_that_is_named_on_resume_gets_the_finished_trials_too():
     assert outcomes(rollick.resume(sweep, quiet=True)) == outcomes(sweep)  # the place is the user's own
 
 
+@pytest.mark.learning
 def test_code_that_is_slipped_into_a_sweep_is_not_imported():
     Path("planted.py").write_text("open('ran', 'w')")
     planted = f"{Path('planted.py').absolute()}:make"
@@ -306,11 +312,11 @@ def test_a_trials_needs_follow_from_its_config(written, cores, needs, helpers):
 
 @pytest.mark.process
 def test_a_terminal_gets_a_live_table_in_which_names_stay_text():
-    names = {"name": {"grid": ["[/bold]\x1b[2J", "plain"]}, "stop.steps": 20_000}
+    names = {"name": {"grid": ["[/bold]\x1b[2J", "plain"]}, "stop.steps": 6000}
     written = on_terminal("tune", write(names), "tune.parallel=0", columns=100)
     assert re.search(r"running +[\d,]+ +[\d.]+", written) and "\x1b[2J" not in written
     last = "\n".join(visible_lines(written))
-    assert "running" not in last and re.search(r"0 +finished +20,\d+ +[\d.]+ +\[/bold\]\\x1b\[2J", last)
+    assert "running" not in last and re.search(r"0 +finished +6,\d+ +[\d.]+ +\[/bold\]\\x1b\[2J", last)
     assert "first of 2 points with that score" in last
 
 

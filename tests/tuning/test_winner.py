@@ -8,12 +8,15 @@ import pytest
 import rollick
 from rollick import InputError, RollickWarning
 from rollick.base import yaml_text
+from rollick.training import reading
 from rollick.workflows.scoring import score_in
+from rollick.workflows.tuning.plan import Plan
 from support.sweep_tools import HERE, SMALL, record_of, search, tune
 
 SHORT = {"stop.steps": 64, "env.max_episode_steps": 5}
 ENVS = {"env.id": {"grid": ["CartPole-v1", "Acrobot-v1"]}}
 PAYS = {"env": "support.showing_envs:Corridor", "env.kwargs.pay": {"grid": [1, 100]}, "stop.steps": 64}
+AS_IN_FORMAT_1 = {"env.legacy": True, "env.durations": True, "eval": {"every_steps": 10**6, "allow_missing": True}}
 SELF_PLAY = {"env": "pettingzoo.classic.tictactoe_v3:env", "selfplay": True, "stop.steps": 64}
 
 
@@ -34,6 +37,7 @@ def test_points_on_different_envs_have_scores_and_no_winner(settings, key, capsy
     assert rollick.report(sweep).sweeps[0]["best"] is None
 
 
+@pytest.mark.learning
 def test_they_have_one_if_the_user_says_that_they_compare_or_if_one_env_scores_them():
     tune(PAYS, out="sweep")
     assert rollick.resume("sweep", {"tune.compare_envs": True}, quiet=True).best.values == {"env.kwargs.pay": 100}
@@ -69,15 +73,26 @@ def make_format_1(**tune_keys):
     Path("sweep/sweep.yaml").write_text(yaml_text.dump(settings))
 
 
+@pytest.mark.learning
 def test_a_sweep_of_format_1_over_different_envs_keeps_its_winner():
-    best = tune(PAYS | {"tune": {"scheduler": "asha", "compare_envs": True}}, out="sweep").best
+    best = tune(PAYS | AS_IN_FORMAT_1 | {"tune": {"scheduler": "asha", "compare_envs": True}}, out="sweep").best
     make_format_1()
     assert [rollick.resume("sweep", quiet=True).best.run for _ in range(2)] == [best.run] * 2
 
 
+def test_the_trials_of_a_sweep_of_format_1_get_the_defaults_of_that_format():
+    settings = reading.from_mapping({"env": "CartPole-v1", "algo": "dqn", "preset": "none"})
+    plan = Plan(settings, None, None, is_format_1=True)
+    plan.check()
+    config = plan.config_at(plan.search.more([])[0])
+    algo = config["algo"]
+    assert (algo["normalize_observations"], algo["huber"], algo["reward"]["scale"]) == (False, 1, 1)
+    assert config["env"]["legacy"] and algo["reward"]["clip"] is None
+
+
 @pytest.mark.learning
 def test_a_sweep_of_format_1_by_self_plays_reward_goes_on():
-    tune(SELF_PLAY | {"tune.metric": "selfplay/champion"}, out="sweep")
+    tune(SELF_PLAY | AS_IN_FORMAT_1 | {"tune.metric": "selfplay/champion"}, out="sweep")
     with pytest.raises(InputError, match="ranks nothing"):
         rollick.resume("sweep", {"tune.metric": "reward_mean"})
     Path("sweep/sweep.json").write_text(json.dumps(record_of("sweep") | {"metric": "reward_mean"}))
