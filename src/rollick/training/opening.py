@@ -20,9 +20,9 @@ from rollick.runs.storage.fetch import reopen
 from rollick.runs.storage.mirror import Mirror
 from rollick.runs.trackers.session import Trackers
 from rollick.training import resolve
-from rollick.training.callbacks import Hooks
+from rollick.training.callbacks import OBJECTS, Hooks
 from rollick.training.config import Config
-from rollick.training.given import Overrides, Source
+from rollick.training.given import Overrides, Source, with_env
 from rollick.training.interrupts import Interrupts
 from rollick.training.layers import Layer
 from rollick.training.origin import Origin, patterns_in
@@ -116,6 +116,7 @@ def open_new(source: Source, overrides: Overrides, out: str | os.PathLike[str] |
         label = config.name or label_for(config.env.id if config.env else config.algo.name)
         identity = {"id": run.run_id, "name": config.name, "status": "running", "preset": plan.preset}
         record = {**identity, **provenance(), "chosen": run.parts.chosen, "resumes": []}
+        record[OBJECTS] = run.hooks.object_names
         run.folder = RunFolder.create(place, label, local_config_text(config), record, mirror)
         run.announce()
         on_failure.pop_all()
@@ -136,6 +137,9 @@ def open_again(
         plan = plan_resume(folder.path, run_id, saved, overrides, env, caller.trust_code, so_far, fetched_from)
         run = OpenRun(plan, run_id, caller, on_failure, saved)
         run.folder = folder
+        names_callbacks = "callbacks" in with_env(overrides, env)[0].values
+        changed = run.hooks.changes_since(record, config_has_changed=names_callbacks)
+        run.plan = plan._replace(changes=(*plan.changes, *changed))
         if tally:
             run.continue_from(tally)
         else:
@@ -167,6 +171,7 @@ def _record_resume(run: OpenRun) -> None:
     changed = {change.name: {"from": change.before, "to": change.after} for change in run.plan.changes}
     entry = {"id": secrets.token_hex(8), "steps": steps, "resume": run.resume, "changed": changed}
     resumes = [*resumes_in(folder.record), entry | provenance() | {"chosen": run.parts.chosen}]
+    folder.record[OBJECTS] = run.hooks.object_names
     folder.update_record(id=run.run_id, status="running", stopped_by=None, error=None, resumes=resumes)
 
 
