@@ -19,8 +19,6 @@ _INCIDENTAL = re.compile(
     r"(seed|name|preset|storage|track|tune|checkpoint|eval\.(every_steps|episodes|seed)"
     r"|workers\.(restarts|timeout_seconds|wait_seconds|address|files)|learner\.(\w+_seconds|max_reply_mb))(\.|$)"
 )
-_OF_THE_TASK = re.compile(r"(env\.(id|kwargs|max_episode_steps|atari|wrappers)|policies\..+\.frozen)(\.|$)")
-_OF_THE_EVALUATION = re.compile(r"eval\.env(\.|$)")
 
 
 def parse(text: str, source: str) -> Settings:
@@ -71,15 +69,6 @@ def matters(key: str) -> bool:
 
 def essential(settings: Settings) -> Settings:
     return {key: value for key, value in settings.items() if matters(key)}
-
-
-def task_of(settings: Settings, *, evaluated: bool) -> Settings:
-    """The settings that say what a score was earned on."""
-    return {
-        key: value
-        for key, value in settings.items()
-        if _OF_THE_TASK.match(key) or (evaluated and _OF_THE_EVALUATION.match(key))
-    }
 
 
 def differing(configs: Sequence[Settings]) -> list[str]:
