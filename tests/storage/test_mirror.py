@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ import rollick
 from rollick.base.errors import RollickWarning
 from rollick.data.replay import buffer
 from rollick.runs import checkpoint, locate
+from rollick.runs.folder import RunFolder
 from rollick.runs.storage import mirror, uploader
 from rollick.runs.storage.remote_path import RemotePath
 from rollick.runs.storage.store import StorageError, Store
@@ -251,6 +253,14 @@ def test_a_failed_last_upload_is_raised_by_a_trainer_and_hides_no_other_error(st
     ):
         Path("other").rename("gone")
         raise ZeroDivisionError
+
+
+def test_a_writer_that_is_dropped_lets_go_of_its_folder_although_its_mirror_lives(store):
+    kept = mirror.Mirror(str(store), None, lambda: False)
+    RunFolder.create(Path("run"), "", "seed: 0\n", {"id": "a", "status": "running"}, kept)
+    with closing(RunFolder(Path("run").absolute())) as folder:
+        assert folder.is_open
+    kept.finish()
 
 
 FORGETFUL = """

@@ -136,6 +136,8 @@ class RunFolder:
             with suppress(UploadError):  # what is left to send is now this writer's
                 self._displaced.close()
         self._lock: FolderLock = FolderLock(path, "run")
+        # A writer that is dropped without `close` lets go at once, although its mirror still refers to the lock.
+        weakref.finalize(self, self._lock.release).atexit = False
         self._acquire()
         try:
             copies.make_local(path)
