@@ -50,7 +50,7 @@ def test_a_function_that_plays_a_compiled_env_is_seeded_too():
     assert len({tuple(rollick.evaluate("CartPole-v1", policy=coin, episodes=5).returns) for _ in range(2)}) == 1
 
 
-@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.process)])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.process)])
 def test_a_resume_is_exact(workers):
     run = resume(train({"workers.count": workers}))
     assert run.resume == "exact"

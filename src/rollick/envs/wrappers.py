@@ -47,7 +47,7 @@ def refuse_running_statistics(env: Any, *, legacy: bool) -> None:
     """Looks at every wrapper, since a factory may have added its own."""
     for inner in envs_within(env):
         if isinstance(inner, AsyncVectorEnv):
-            owner = "A wrapper inside AsyncVectorEnv"
+            owner = "The env inside AsyncVectorEnv"
             found = [name for name in _STATISTICS if any(inner.call("has_wrapper_attr", name))]
             is_frozen = found and _is_frozen_in_processes(inner)
         else:
@@ -56,7 +56,7 @@ def refuse_running_statistics(env: Any, *, legacy: bool) -> None:
             is_frozen = found and not getattr(inner, "update_running_mean", getattr(inner, "training", True))
         if found and not is_frozen:
             refuse_unless_legacy(
-                f"The env cannot be used as it is: {owner} normalises {_STATISTICS[found[0]]}. If the statistics are "
+                f"{owner} normalises {_STATISTICS[found[0]]}. If the statistics are "
                 "fixed ones that you load, set its update_running_mean to False.",
                 legacy=legacy,
             )
