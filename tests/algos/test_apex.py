@@ -33,6 +33,7 @@ def test_a_collector_rates_its_rows_by_their_errors(backend):
     np.testing.assert_allclose(learner.policy.review(segment)[PRIORITY][:-1][acted], abs(errors)[acted], atol=1e-4)
 
 
+@pytest.mark.process
 def test_each_worker_explores_at_its_rate_and_its_priorities_reach_the_replay():
     settings = SMALL | {"env.count": 2, "workers.count": 2, "algo.rollout": 500, "algo.warmup": 10**6, "algo.lr": 0}
     settings |= {"algo.epsilon": 0.8, "algo.epsilon_spread": 4, "algo.replay.alpha": 1.0, "algo.reward.scale": 100}
@@ -52,6 +53,7 @@ def test_each_worker_explores_at_its_rate_and_its_priorities_reach_the_replay():
     assert (drawn == 100).mean() > 0.95  # nothing was learned, so only a collector can have rated them so
 
 
+@pytest.mark.process
 def test_it_learns_from_workers_within_its_replay_ratio():
     algo = {"lr": 3e-3, "gamma": 0.9, "warmup": 200, "minibatch": 64, "updates_per_step": 0.25, "target_every": 20}
     settings = SMALL | {f"algo.{key}": value for key, value in algo.items()}
@@ -61,6 +63,7 @@ def test_it_learns_from_workers_within_its_replay_ratio():
     assert max(line["learn/policy_lag"] for line in run.history) > 0
 
 
+@pytest.mark.process
 def test_no_transition_joins_a_lost_workers_episode_to_its_successors():
     settings = SMALL | {"env.count": 4, "workers.count": 2, "algo.rollout": 8, "algo.n_step": 3, "algo.lr": 0}
     with rollick.Trainer(Numbering, settings | {"algo.replay.prioritized": False, "algo.gamma": 1.0}) as trainer:

@@ -108,6 +108,7 @@ def check_parity(spaces, rows, net, *, masked=False, **algo):
 @pytest.mark.parametrize("gaussian", [False, True])
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.learning
 def test_losses_and_gradients_equal_torchs(width, activation, shared, gaussian):
     for inputs, hidden, outputs, rows in SHAPES:
         net = {"hidden": hidden, "activation": activation, "shared": shared}
@@ -123,6 +124,7 @@ def test_so_they_do_with_masks_any_action_space_two_value_heads_and_keys_for_the
 
 @pytest.mark.parametrize("action", ACTIONS)
 @pytest.mark.parametrize(("activation", "shared"), [("tanh", False), ("elu", True)])
+@pytest.mark.learning
 def test_losses_and_gradients_equal_the_formula_and_its_finite_differences(backend, activation, shared, action):
     net, spaces = (
         {"hidden": [5, 3], "activation": activation, "shared": shared},

@@ -66,6 +66,7 @@ def test_both_backends_reach_the_same_weights(algo):
 
 
 @pytest.mark.parametrize(("max_weight", "expected"), [(100.0, 0.9), (1.0, 0.5 / 0.6)])
+@pytest.mark.learning
 def test_the_critic_learns_the_value_of_the_policy_that_theory_names(max_weight, expected):
     """Action 1 pays 1. The rows take it half of the time, and the learner's policy nine times in ten."""
     spaces, options = spaces_of(1, 2, gaussian=False), {"entropy_coef": 0.0, "lr": 0.01, "gamma": 0.0}
@@ -100,6 +101,7 @@ def trained(env, iterations, settings=None, **algo):
     return rollick.load(run), run
 
 
+@pytest.mark.learning
 def test_a_time_limit_does_not_end_the_value_but_termination_does():
     def value(terminated):
         kwargs = {"terminated": terminated, "truncated": True}
@@ -108,17 +110,20 @@ def test_a_time_limit_does_not_end_the_value_but_termination_does():
     assert value(False) == pytest.approx(10, abs=0.2) and value(True) == pytest.approx(2.6, abs=0.2)
 
 
+@pytest.mark.learning
 def test_a_late_reward_is_credited_to_the_action_that_earned_it():
     policy, run = trained(LateReward, 40)
     assert run.metrics["reward_mean"] > 0.95 and run.metrics["learn/policy_lag"] > 0
     assert policy.value([[0, 0], [0, 1], [0, 2]]) == pytest.approx([0.81, 0.9, 1.0], abs=0.06)
 
 
+@pytest.mark.learning
 def test_box_actions_find_their_optimum_with_the_clipped_objective():
     policy, _ = trained(Aim, 40, clip=0.3, epochs=2, entropy_coef=0.0)
     assert policy.predict([[0], [1]])[0].ravel() == pytest.approx([12, 18], abs=0.25)
 
 
+@pytest.mark.process
 def test_a_memory_is_learned_from_workers_that_lag():
     settings = {"net.recurrent": "gru", "net.recurrent_size": 24, "workers.count": 2, "stop.reward": 0.95}
     _, run = trained(Recall, 300, settings, lr=5e-3, minibatch=160, sequence_length=7)

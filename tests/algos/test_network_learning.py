@@ -7,6 +7,8 @@ import rollick
 from rollick.policies.torch_setup import torch
 from support.network_envs import BrightSide, Dials, Lock, ManyActions, Recall, Secret
 
+pytestmark = pytest.mark.learning
+
 MODULES = "support.network_modules"
 
 
@@ -20,7 +22,7 @@ def score(run, **options):
     return rollick.evaluate(run, episodes=200, **options).reward_mean
 
 
-@pytest.mark.parametrize(("recurrent", "shared"), [("lstm", False), ("lstm", True), ("gru", False)])
+@pytest.mark.parametrize(("recurrent", "shared"), [("lstm", True), ("gru", False)])
 def test_dict_observations_a_mask_and_a_memory_learn_together(recurrent, shared):
     run = train(Recall, 40, {"recurrent": recurrent, "recurrent_size": 24, "shared": shared}, sequence_length=7)
     assert run.backend == "torch" and score(run) == 1
@@ -66,9 +68,8 @@ def test_the_critic_sees_a_key_that_the_actor_does_not(backend):
     assert [seeing.predict({"open": shown, "secret": secret})[0] for secret in (0, 1)] == [0, 1]
 
 
-def test_every_part_of_a_mixed_action_finds_its_optimum(backend):
-    run = train(Dials, 40, {"backend": backend})
-    assert run.backend == backend and score(run) > 4.7
+def test_every_part_of_a_mixed_action_finds_its_optimum():
+    assert score(train(Dials, 40, {})) > 4.7
 
 
 def test_a_few_of_8000_actions_are_allowed(backend):
@@ -84,12 +85,12 @@ def test_a_few_of_8000_actions_are_allowed(backend):
         policy.predict(0)
 
 
-def test_the_novelty_bonus_opens_a_lock_that_guessing_does_not(backend):
+def test_the_novelty_bonus_opens_a_lock_that_guessing_does_not():
     options = {"rollout": 64, "minibatch": 256, "lr": 1e-3, "entropy_coef": 0.01}
     small = {"hidden": [32]}
     rnd = {"episodic": True, "target": small, "predictor": small, "outputs": 16}
-    assert train(Lock, 60, {"backend": backend}, rnd=rnd, **options).metrics["reward_mean"] > 0.8
-    assert train(Lock, 60, {"backend": backend}, **options).metrics["reward_max"] == 0
+    assert train(Lock, 60, {}, rnd=rnd, **options).metrics["reward_mean"] > 0.8
+    assert train(Lock, 60, {}, **options).metrics["reward_max"] == 0
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ def distillation(**config):
     return Distillation(NoveltyConfig(**config), SPACES.observations, Hardware(rows=64), seed=0)
 
 
+@pytest.mark.learning
 def test_a_new_observation_earns_far_more_than_familiar_ones_and_only_the_predictor_learns():
     novelty = distillation(lr=1e-3, epochs=5, target={"hidden": [7]}, predictor={"hidden": [32, 9]})
     before = {name: array.copy() for name, array in novelty.state_dict()["weights"].items()}

@@ -17,6 +17,8 @@ from support.network_envs import BrightSide, ManyActions, OneShot, Secret
 from support.transitions import learner_of
 from support.value_probes import ONE, Aim, FiveSteps, LateReward, Probe
 
+pytestmark = pytest.mark.learning
+
 MODULES = TESTS / "support/network_modules.py"
 
 

@@ -9,10 +9,12 @@ import pytest
 
 import rollick
 from support import preprocessors
-from support.command import rollick_command
+from support.command import call_command
 from support.env_masked import Doors
 from support.network_envs import Lock
 from support.run_tools import assert_same_course, bits, record, resume
+
+pytestmark = pytest.mark.learning
 
 SQUARES = f"{preprocessors.__file__}:squares"
 
@@ -54,7 +56,7 @@ def test_a_clone_needs_no_env_plays_as_the_expert_and_ppo_continues_it(expert):
 
 def test_the_command_line_clones_and_evaluates(expert):
     shutil.copy(expert, "my data.parquet")
-    trained = rollick_command("train", "CartPole-v1", "algo=bc", "data=my data.parquet", "stop.steps=200", "--json")
+    trained = call_command("train", "CartPole-v1", "algo=bc", "data=my data.parquet", "stop.steps=200", "--json")
     assert "transitions, all in memory" in trained.stderr and "step 100  loss" in trained.stderr
     assert rollick.evaluate(json.loads(trained.stdout)["run"], episodes=2).episodes == 2
 
@@ -141,7 +143,7 @@ def test_a_run_with_demonstrations_resumes_exactly(name, expert):
 
 
 def test_check_reads_the_data(expert):
-    assert "No faults" in rollick_command("check", "algo=bc", f"data={expert}").stdout
+    assert "No faults" in call_command("check", "algo=bc", f"data={expert}").stdout
     assert not rollick.check("CartPole-v1", {"algo": "dqn", "data": "missing.csv"}, seconds=0.1).ok
 
 
@@ -151,8 +153,28 @@ def test_a_swapped_preprocessor_is_announced(expert):
         learn("bc", expert, 0, {"net.preprocessor": SQUARES.replace(":squares", ":cubes"), "init_from": run})
 
 
-def test_demonstrations_that_overflow_the_replay_are_announced(expert):
-    with pytest.warns(rollick.RollickWarning, match="only its end is kept"):
+def test_a_resume_behind_another_preprocessor_drops_the_old_features_from_the_replay():
+    settings = {"algo": "dqn", "preset": "none", "net.preprocessor": SQUARES, "algo.warmup": 100, "stop.steps": 500}
+    run = rollick.train("CartPole-v1", settings | {"threads": 1}, quiet=True)
+    swapped = {"net.preprocessor": SQUARES.replace(":squares", ":cubes")}
+    with pytest.warns(rollick.RollickWarning, match="preprocessor|starts empty"):
+        trainer = rollick.Trainer.restore(run, swapped)
+    with trainer:
+        assert len(trainer.parts.learning.buffer) == 0
+
+
+def test_a_resume_on_data_at_another_level_fits_the_statistics_again():
+    signal = np.random.default_rng(0).normal(size=500)
+    table = write_table("log.csv", observation=10_000 + 50 * signal, action=(signal > 0).astype(int))
+    run = learn("bc", {"path": table, "actions": 2}, 200)
+    write_table("log.csv", observation=12_000 + 50 * signal, action=(signal > 0).astype(int))
+    with pytest.warns(rollick.RollickWarning, match="The data differs"):
+        run = resume(run, None, {"stop.steps": 300})
+    assert rollick.load(run).predict([[11_950], [12_050]])[0].tolist() == [0, 1]
+
+
+def test_demonstrations_that_overflow_the_replay_are_refused(expert):
+    with pytest.raises(rollick.InputError, match="size is 99, so its start would never be learned from"):
         rollick.train(
             "CartPole-v1", {"algo": "dqn", "data": expert, "algo.replay.size": 99, "stop.steps": 0}, quiet=True
         )
@@ -199,6 +221,7 @@ def test_a_preprocessor_is_kept_with_the_policy_and_trusted_as_other_code_is(mon
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
+@pytest.mark.process
 def test_a_preprocessor_gets_nested_observations_in_training_and_in_workers(name):
     def train(workers):
         preprocessor = {"id": f"{preprocessors.__file__}:Picker", "kwargs": {"key": "number"}}

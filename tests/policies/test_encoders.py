@@ -98,6 +98,7 @@ def test_each_part_gets_its_encoder_and_every_weight_learns(observation, net, te
     assert [name for name, array in network.parameters.items() if (array == before[name]).all()] == []
 
 
+@pytest.mark.learning
 def test_the_fused_optimiser_steps_as_torchs_plain_one_on_channels_last_weights():
     learner = learner_for(picture(3, 20, 20), precision="float32")
     parameters = learner.policy.network.parameters

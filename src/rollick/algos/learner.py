@@ -132,6 +132,9 @@ class Algorithm(ABC):
     def begin(self, setup: Setup, learner: Any, buffer: Any) -> None:  # noqa: B027 (most start from nothing)
         """Called at the start of a new run, after `init_from`; not on resume."""
 
+    def resume(self, learner: Any, buffer: Any) -> None:  # noqa: B027 (most have all they need in their state)
+        """Called on resume, once the learner and the buffer have loaded their states."""
+
     def memory_bytes(self, setup: Setup) -> dict[str, int]:
         """What the learner and the buffer will hold, by a phrase that names the keys that size it."""
         return {}

@@ -161,7 +161,7 @@ class Learning:
             theirs = stored.description
             Spaces.from_description(theirs["spaces"]).check_fits(self.policy.spaces, f"The policy in {source.path}")
             _check_same_network(theirs, self.policy.describe(), source)
-            _warn_of_another_preprocessor(theirs, self.policy.describe())
+            _check_same_preprocessor(theirs, self.policy.describe())
             self.learner.start_from(trees.unpack_arrays(stored.contents["weights"]))
         self.learner.expect_another_task()
 
@@ -188,7 +188,8 @@ class Learning:
         stored = saved.policy(self.name)
         with saved.interpreting():
             Spaces.from_description(stored.description["spaces"]).check_fits(self.policy.spaces, "This run")
-            _warn_of_another_preprocessor(stored.description, self.policy.describe())
+            # A replay holds what the preprocessor gave.
+            same_task &= _check_same_preprocessor(stored.description, self.policy.describe())
             self.policy.load_weights(trees.unpack_arrays(stored.contents["weights"]))
             self.policy.version = stored.version
             self.unpack_learner(stored.contents["learner"])
@@ -204,16 +205,18 @@ class Learning:
             if whole != stored.pieces:
                 warn(f"{next(iter(saved.damaged_pieces.values()))} The replay keeps only the rows after the damage.")
             self.buffer.load_pieces(trees.unpack_arrays(saved.read_piece(name)) for name in whole)
+        self._algorithm.resume(self.learner, self.buffer)
         return whole
 
 
-def _warn_of_another_preprocessor(theirs: dict[str, Any], ours: dict[str, Any]) -> None:
+def _check_same_preprocessor(theirs: dict[str, Any], ours: dict[str, Any]) -> bool:
     """It has no weights whose shapes would give a swap away. Its file may have moved, so only its name counts."""
     before, now = (
         (own.get("net", {}).get("preprocessor") or {}).get("id", "").rpartition(":")[2] for own in (theirs, ours)
     )
     if before != now:
         warn(f"The policy was trained behind the preprocessor {before}, but net.preprocessor is now {now}.")
+    return before == now
 
 
 def _for_a_shell(value: object) -> str:

@@ -44,6 +44,10 @@ class _Offline(Algorithm):
     def begin(self, setup: Setup, learner: OfflineLearner, buffer: Dataset) -> None:
         learner.fit(buffer)
 
+    def resume(self, learner: OfflineLearner, buffer: Dataset) -> None:
+        if buffer.has_changed:
+            learner.fit(buffer)
+
     def memory_bytes(self, setup: Setup) -> dict[str, int]:
         critics = twin_critics(Architecture(setup.net, setup.spaces))
         return network_bytes([critics] * (2 if self.reads == "outcomes" else 1), setup.algo.minibatch)

@@ -10,7 +10,7 @@ from rollick.algos.shared.sample import Sample, joined, sample_of
 from rollick.algos.shared.transition_learner import TransitionConfig, TransitionLearner
 from rollick.base.arrays import NamedArrays, State
 from rollick.base.config import Count, FlagOrAuto, Fraction, NumberOrAuto, Positive, Whole
-from rollick.base.errors import InputError, count_of, warn
+from rollick.base.errors import InputError, count_of
 from rollick.data.datasets.rows import as_segment
 from rollick.data.replay.buffer import Drawing, Replay, replay_bytes
 from rollick.data.replay.config import ReplayConfig
@@ -160,7 +160,10 @@ class OffPolicy(Algorithm):
             buffer.prefill(segment)
             rows += len(segment.rows.last)
         if rows > len(buffer):
-            warn(f"The data takes {rows:,} rows, but algo.replay.size is {len(buffer):,}, so only its end is kept.")
+            raise InputError(
+                f"The data takes {rows:,} rows, but algo.replay.size is {len(buffer):,}, so its start would never be "
+                f"learned from. Raise that to {rows:,} or more, or give less data."
+            )
 
     def memory_bytes(self, setup: Setup) -> dict[str, int]:
         config, spaces = setup.algo, setup.spaces

@@ -32,6 +32,9 @@ _PASS_BYTES = 8 * 2**20
 class Dataset(Buffer):
     """With no `gamma` it keeps observations and actions only. It is ready `updates` times in each iteration."""
 
+    has_changed = False
+    """Whether the state that was loaded is of other data."""
+
     def __init__(
         self,
         source: Source,
@@ -165,9 +168,10 @@ class Dataset(Buffer):
 
     def load_state_dict(self, state: State) -> None:
         self._draws = int(state["draws"])
-        if (state["rows"], state["checksum"]) != (self.rows, self._checksum):
+        self.has_changed = (state["rows"], state["checksum"]) != (self.rows, self._checksum)
+        if self.has_changed:
             counts = f": it had {state['rows']:,} transitions, and has {self.rows:,}" * (state["rows"] != self.rows)
-            warn(f"The data differs from what this run has learned from{counts}. The normalisers stay as they were.")
+            warn(f"The data differs from what this run has learned from{counts}.")
 
     def close(self) -> None:
         if self._file:
