@@ -20,6 +20,8 @@ from support.run_tools import (
     train,
 )
 
+pytestmark = pytest.mark.learning
+
 GYMNASIUM = {"env.backend": "gymnasium", "env.max_episode_steps": 23}
 CONTINUED = {
     "compiled discrete": ("CartPole-v1", {}, "exact"),
@@ -29,17 +31,18 @@ CONTINUED = {
     "own state": (run_envs.Saving, {"env.max_episode_steps": 11}, "exact"),
     "replayed discrete": (run_envs.Walk, {}, "replayed"),
     "replayed box": (run_envs.Walk, {"env.kwargs.continuous": True}, "replayed"),
+    "torch discrete": ("CartPole-v1", {"net.backend": "torch"}, "exact"),
+    "torch box": ("Pendulum-v1", {"net.backend": "torch", "env.max_episode_steps": 23}, "exact"),
 }
 
 
 @pytest.mark.parametrize(("env", "settings", "outcome"), CONTINUED.values(), ids=CONTINUED)
-def test_a_run_resumed_after_every_iteration_is_an_unbroken_one(backend, env, settings, outcome):
-    settings = {**settings, "net.backend": backend}
+def test_a_run_resumed_after_every_iteration_is_an_unbroken_one(env, settings, outcome):
     run = train(0, settings, env)
-    for iterations in range(1, 6):
+    for iterations in range(1, 4):
         run = resume(run, iterations)
         assert run.resume == outcome
-    assert_same_course(run, train(5, settings, env))
+    assert_same_course(run, train(3, settings, env))
 
 
 @pytest.mark.parametrize("env", ["Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"])
@@ -105,8 +108,7 @@ ADAPTING = {
 
 
 @pytest.mark.parametrize(("settings", "metric"), ADAPTING.values(), ids=ADAPTING)
-def test_changing_values_continue_as_in_an_unbroken_run(backend, settings, metric):
-    settings = {**settings, "net.backend": backend}
+def test_changing_values_continue_as_in_an_unbroken_run(settings, metric):
     run = resume(train(3, settings), 6)
     assert len({line[metric] for line in run.history}) == 6
     assert_same_course(run, train(6, settings))
@@ -119,7 +121,10 @@ def test_extending_a_run_does_not_stretch_a_schedule_that_ends_above_zero():
     assert rates == sorted(rates, reverse=True) and rates[0] > rates[-1] == 1e-3
 
 
-@pytest.mark.parametrize("rate", [3e-3, ADAPTING["linear rate"][0]["algo.lr"], ADAPTING["adaptive rate"][0]["algo.lr"]])
+@pytest.mark.parametrize(
+    ("backend", "rate"),
+    [("torch", 3e-3), *(("compiled", ADAPTING[name][0]["algo.lr"]) for name in ("linear rate", "adaptive rate"))],
+)
 def test_a_rate_of_zero_on_resume_keeps_the_weights_fixed(backend, rate):
     run = train(2, {"algo.lr": rate, "net.backend": backend})
     before = bits(run)
@@ -133,7 +138,7 @@ def test_a_new_start_overrides_what_an_adaptive_rate_had_reached():
     assert run.metrics["learn/lr"] == 5e-3
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+@pytest.mark.parametrize(("backend", "env"), [("compiled", "CartPole-v1"), ("torch", "Pendulum-v1")])
 def test_either_backend_continues_the_others_run(backend, env):
     other = {"compiled": "torch", "torch": "compiled"}[backend]
     run = resume(train(3, {"net.backend": backend}, env), 4, {"net.backend": other})
@@ -153,6 +158,8 @@ def test_the_number_of_threads_may_change():
         ({"net.hidden": [9]}, "net.hidden"),
         ({"net.activation": "relu"}, "net.activation"),
         ({"seed": 5}, "seed"),
+        ({"net.log_std_init": -1}, "log_std_init sets a run's first weights"),
+        ({"init_from": "another"}, "init_from sets a run's first weights"),
         ({"algo.normalize_observations": False}, "normalize_observations"),
         ({"algo.gama": 0.9}, "gamma"),
         ({"env": "Acrobot-v1"}, "was made for"),

@@ -34,6 +34,7 @@ from rollick.training.stopping import limits_reached
 from rollick.training.stored_config import stored_layer
 
 _FIXED_KEYS = ("algo.name", "seed", "selfplay.pool", *(f"net.{key}" for key in SHAPE_KEYS))
+_FIRST_WEIGHTS_KEYS = (("init_from",), ("net", "init"), ("net", "actor_gain"), ("net", "log_std_init"))
 
 
 def plan_resume(
@@ -68,6 +69,7 @@ def plan_resume(
     before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
     before = with_secrets_of(before, after)
     if saved:
+        _refuse_other_first_weights(present, given)
         _refuse_fixed_changes(before, after, merged, ())
         for name in (name for name in config.policies if name in before.get("policies", {})):
             old, new = (sections_for(Layer(values), name).values for values in (before, after))
@@ -103,6 +105,15 @@ def fixed_keys(algorithm: str) -> list[Key]:
     """Those that a resume cannot change."""
     names = (*_FIXED_KEYS, *(f"algo.{key}" for key in find_algorithm(algorithm).fixed_keys))
     return [tuple(name.split(".")) for name in names]
+
+
+def _refuse_other_first_weights(stored: Layer, given: Layer) -> None:
+    for key in _FIRST_WEIGHTS_KEYS:
+        if given.get(*key) not in (None, stored.get(*key)):
+            raise InputError(
+                f"{locate(key, given.origins)}{'.'.join(key)} sets a run's first weights, and a resume goes on from "
+                "its checkpoint's. Leave it out, or start a new run."
+            )
 
 
 def _refuse_fixed_changes(before: dict[str, Any], after: dict[str, Any], merged: Layer, within: Key) -> None:
