@@ -36,11 +36,14 @@ USUAL, WANTED = covering_cases(), os.environ.get("ROLLICK_TEST_CASES")
 CASES = [draw_case(number) for number in range(*map(int, WANTED.split(":")))] if WANTED else USUAL
 
 
+def marks_of(case):
+    if case.placement == "ray":
+        return [pytest.mark.service, pytest.mark.xdist_group("ray")]
+    return [pytest.mark.process if case.has_workers else pytest.mark.learning]
+
+
 def each(cases):
-    marks = {"ray": pytest.mark.xdist_group("ray")}
-    return pytest.mark.parametrize(
-        "case", [pytest.param(case, marks=marks.get(case.placement, ()), id=str(case)) for case in cases]
-    )
+    return pytest.mark.parametrize("case", [pytest.param(case, marks=marks_of(case), id=str(case)) for case in cases])
 
 
 @pytest.fixture(scope="module")

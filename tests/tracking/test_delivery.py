@@ -6,6 +6,8 @@ import threading
 from concurrent.futures import Future
 from pathlib import Path
 
+import pytest
+
 from rollick.runs.trackers import capture, delivery
 from rollick.runs.trackers.feed import Feed
 from rollick.runs.trackers.tracker import Job, Outcome, Refused, Tracker
@@ -41,6 +43,7 @@ def test_thinning_keeps_the_start_evaluations_rare_metrics_and_the_last_line():
     assert steps_with("eval/reward_mean", lines) == [30_010, 30_020] and steps_with("rare", lines) == [43_210]
 
 
+@pytest.mark.learning
 def test_a_week_is_a_few_thousand_lines_unless_all_are_asked_for():
     job = job_with(20_000, gap_seconds=30)
     assert len(drained(Feed(job, -1, 1.0))) < 4000

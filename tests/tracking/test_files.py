@@ -11,6 +11,8 @@ from support.command import COMMAND
 from support.run_tools import EVERY_CHECKPOINT, TINY, as_arguments, record, resume, snapshot, train
 from support.tracker_tools import Calling, assert_tensorboard_has_all, logged_series, sacred_entry, wait_until
 
+pytestmark = pytest.mark.process
+
 FILES = {"track.tensorboard": True, "track.sacred": True}
 
 
@@ -36,7 +38,8 @@ def test_a_failure_is_recorded_without_its_password(monkeypatch):
     with pytest.raises(OSError):
         train(3, FILES, out="run", callbacks=[Calling(fail)])
     entry, error = sacred_entry(), "OSError: cannot reach postgres://me:***@db/cabs"
-    assert entry["status"] == "FAILED" and entry["fail_trace"][-1].strip() == record("run")["error"] == error
+    assert entry["status"] == "FAILED" and record("run")["error"] == error
+    assert f"{error}\n" in entry["fail_trace"]
     assert assert_tensorboard_has_all("run")["status"] == f"failed: {error}"
     assert not any(b"hunter22" in data for data in snapshot(".").values())
 

@@ -87,6 +87,7 @@ def test_a_strangers_run_cannot_choose_where_to_log(key):
     assert resume(run, 2, {"track": None}).metrics["iteration"] == 2
 
 
+@pytest.mark.process
 def test_naming_the_folder_again_is_trust_enough():
     run = train(1, {"track.sacred.folder": "here"})
     shutil.rmtree(".state")

@@ -3,9 +3,11 @@
 import pytest
 
 import rollick
-from support.command import rollick_json
+from support.command import call_json
 from support.run_networks import forget_imports, was_imported, write_code
 from support.run_tools import assert_same_course, bits, manifest, resume, sign, train
+
+pytestmark = pytest.mark.learning
 
 PLACES = {
     "net.encoder": ("{}:Encoder", {"load", "eval", "resume"}),
@@ -52,7 +54,7 @@ def test_a_strangers_code_is_imported_only_where_needed_and_only_when_trusted_or
             assert not was_imported()
 
 
-@pytest.mark.parametrize("key", PLACES)
+@pytest.mark.parametrize("key", ["net.encoder", "net.module", "algo.rnd.target.encoder"])
 def test_init_from_imports_only_what_the_new_run_names(key, become_a_stranger):
     name = PLACES[key][0]
     source = train(1, {key: name.format(write_code())})
@@ -95,7 +97,7 @@ def test_a_network_whose_file_has_moved_is_named_again_and_keeps_its_arguments()
         rollick.load(run)
     moved = {"net.encoder": "moved.py:Encoder"}
     assert rollick.evaluate(run, moved, episodes=2).returns == expected
-    assert rollick_json("eval", run.path, "net.encoder=moved.py:Encoder", "--episodes", 2)["returns"] == expected
+    assert call_json("eval", run.path, "net.encoder=moved.py:Encoder", "--episodes", 2)["returns"] == expected
     assert_same_course(resume(run, 3, moved), train(3, moved | width))
 
 

@@ -36,6 +36,7 @@ def test_the_best_checkpoint_is_the_best_evaluated_and_scores_the_same_again(met
     assert again.reward_mean == scores(run)[best] and manifest(run.checkpoints[0])["score"] == found[best]
 
 
+@pytest.mark.process
 def test_workers_share_the_episodes_and_measure_the_same():
     settings = EVERY_THIRD | {"eval.stochastic": True, "env.count": 5}
     assert_same_course(train(5, settings | {"workers.count": 2}), train(5, settings))
@@ -48,6 +49,7 @@ def test_it_can_stop_the_run_and_play_another_env():
 
 
 @pytest.mark.parametrize("at_step", [3, 140], ids=["the first", "a later one"])
+@pytest.mark.learning
 def test_one_that_a_signal_cuts_short_is_held_on_resume(at_step):
     settings = {"eval.every_steps": 2 * SEGMENT_ROWS, "eval.episodes": 4}
     reference = train(4, settings, Walk)
@@ -64,6 +66,7 @@ def test_scores_on_other_episodes_do_not_compete_after_a_resume():
     assert rollick.load(f"{run.path}@best").version == rollick.load(run).version
 
 
+@pytest.mark.learning
 def test_an_offline_run_evaluates_in_the_env_that_it_is_given():
     rollick.evaluate(train(1), save="steps.parquet")
     settings = {"algo": "bc", "data": "steps.parquet", "stop.steps": 200, "eval.every_steps": 100}
@@ -106,6 +109,7 @@ def test_a_failure_in_an_evaluation_keeps_what_was_learned(tmp_path):
     assert json.loads((tmp_path / "run/run.json").read_text())["status"] == "failed"
 
 
+@pytest.mark.learning
 def test_turning_it_off_keeps_the_best_for_when_it_is_turned_on_again():
     first = train(30, EVERY_THIRD | {"checkpoint.keep": 1, "algo.lr": 0.5})
     best, _ = first.checkpoints
@@ -113,6 +117,7 @@ def test_turning_it_off_keeps_the_best_for_when_it_is_turned_on_again():
     assert rollick.load(f"{resume(first, 34, EVERY_THIRD).path}@best").origin.path == best
 
 
+@pytest.mark.learning
 def test_an_offline_runs_scores_on_an_earlier_env_do_not_compete():
     rollick.evaluate(train(1), save="steps.parquet")
     settings = {"algo": "bc", "data": "steps.parquet", "stop.steps": 200, "eval.every_steps": 100}
@@ -121,6 +126,7 @@ def test_an_offline_runs_scores_on_an_earlier_env_do_not_compete():
     assert rollick.load(f"{run.path}@best").origin.steps == run.metrics["steps"]
 
 
+@pytest.mark.learning
 def test_one_that_is_held_on_resume_explores_as_the_run_did():
     settings = {"algo": "dqn", "algo.epsilon.steps": 100, "algo.warmup": 20, "net.hidden": [8], "stop.iterations": 2}
     settings |= {"eval": {"every_steps": 1, "episodes": 1, "stochastic": True}}
@@ -132,6 +138,7 @@ def test_one_that_is_held_on_resume_explores_as_the_run_did():
     assert_same_course(resume(raised.value.run, 2, env=Walk), reference)
 
 
+@pytest.mark.learning
 def test_an_episode_that_may_never_end_stops_the_run_by_name(monkeypatch):
     monkeypatch.setattr("rollick.collect.evaluation._LONG_EPISODE_STEPS", 200)
     with pytest.raises(InputError, match=r"eval\.env\.max_episode_steps"):

@@ -37,6 +37,7 @@ def test_a_rate_doubles_its_length_where_another_value_stays_at_zero():
 
 
 @pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.learning
 def test_a_loop_that_outlasts_its_rate_still_learns(name):
     env, settings = LEARNERS[name]
     if name == "bc":
@@ -49,6 +50,7 @@ def test_a_loop_that_outlasts_its_rate_still_learns(name):
 
 
 @pytest.mark.parametrize(("name", "key"), [("ppo", "clip"), ("impala", "clip"), ("sac", "critic_lr")])
+@pytest.mark.learning
 def test_a_clip_or_a_critics_rate_that_has_run_out_is_one_of_twice_the_length(name, key):
     def weights(length):
         env, settings = LEARNERS[name]
@@ -93,6 +95,7 @@ def test_a_schedule_given_on_resume_runs_from_there_to_the_end(before, given, st
     assert rates(run, now)[0] == start and 0 < rates(run)[-1] < start / 4
 
 
+@pytest.mark.learning
 def test_a_new_epsilon_takes_its_own_length_or_its_share_of_the_rest():
     first = rollick.train("CartPole-v1", SMALL | REPLAY | {"algo.name": "dqn", "stop.steps": 100}, quiet=True)
     now = first.metrics["steps"]
@@ -103,6 +106,7 @@ def test_a_new_epsilon_takes_its_own_length_or_its_share_of_the_rest():
         assert trainer.config.algo.epsilon == Linear(start=0.3, end=0.05, steps=7, fraction=0.2, from_step=now)
 
 
+@pytest.mark.learning
 def test_a_policys_own_schedule_is_fitted_too():
     own = {"policies.sender_0.algo.lr": FALLING, "policies.receiver_0.algo.lr.start": 5e-3, "algo.lr": FALLING}
     first = train(None, own | {"stop.steps": 200}, "support.agent_envs:Signal")
@@ -113,6 +117,7 @@ def test_a_policys_own_schedule_is_fitted_too():
 
 
 @pytest.mark.parametrize("is_given_again", [False, True])
+@pytest.mark.learning
 def test_a_run_with_a_new_schedule_resumes_exactly(is_given_again):
     given = {"algo.lr": FALLING, "stop.steps": 600}
     run = resume(train(2, EVERY_CHECKPOINT), None, given)
@@ -122,6 +127,7 @@ def test_a_run_with_a_new_schedule_resumes_exactly(is_given_again):
     assert_same_course(rollick.resume(cut, given if is_given_again else None, quiet=True), run)
 
 
+@pytest.mark.learning
 def test_a_format_1_rate_keeps_its_course_to_its_end():
     run = shutil.copytree(Path(__file__).parents[1] / "runs/format_1/discrete", "old")
     config = Path(run, "config.yaml")
@@ -168,6 +174,7 @@ def test_the_hint_leads_to_training_at_a_useful_rate():
         assert trainer.step()["learn/lr"] > 5e-3
 
 
+@pytest.mark.learning
 def test_the_hint_leads_past_a_warm_up_that_the_time_ran_out_in():
     settings = SMALL | REPLAY | {"algo.name": "dqn", "algo.warmup": 500_000, "stop.seconds": 1e-9}
     trainer, said = follow_the_hint(*as_arguments(settings))

@@ -8,6 +8,8 @@ import rollick
 from rollick.policies.custom_modules import NEW_RUN
 from support.run_tools import assert_same_course, bits, resume, train
 
+pytestmark = pytest.mark.learning
+
 MODULES = "support.network_modules"
 
 
