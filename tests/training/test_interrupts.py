@@ -126,6 +126,19 @@ def test_so_is_a_callback_that_blocks_and_then_the_resume_is_exact(impatient):
     assert_same_course(resume("run", 4, callbacks=[]), train(4))
 
 
+def test_a_process_that_is_ended_without_its_checkpoint_fails(monkeypatch, caplog):
+    def fail_to_save():
+        raise rollick.RunError("The disk is full.")
+
+    statuses = []
+    monkeypatch.setattr("os._exit", statuses.append)
+    watcher = watchdog.Watchdog(int, SystemExit)
+    watcher.before_exit = fail_to_save
+    watcher.watch(True)
+    watcher._end_the_process(watcher._wait, signal.SIGTERM)
+    assert statuses == [1] and "error: The disk is full." in caplog.messages
+
+
 def test_an_update_is_never_given_up(impatient, monkeypatch):
     monkeypatch.setattr(watchdog, "PATIENCE_SECONDS", 0.3)
     with pytest.raises(SystemExit), rollick.Trainer("CartPole-v1", TINY) as trainer:

@@ -297,7 +297,9 @@ class Trainer:
                 self.metrics = self.metrics | hooks.logged_means()
             hooks.logged.clear()
             if self.folder.is_open:
+                self._tally.is_unreported = True  # if the line cannot be written, a resume writes it
                 self.folder.log(self.metrics)
+                self._tally.is_unreported = False
         self.trackers.report()
 
     def save(self) -> Path:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from rollick.base import signals
+from rollick.base.passwords import without_passwords
 
 PATIENCE_SECONDS = 10.0
 """A step that ends by then gives an exact checkpoint. Kubernetes and Slurm kill a job 30 s after SIGTERM."""
@@ -96,11 +97,15 @@ class Watchdog:
         with self._lock:
             if self._wait is not wait:
                 return
+            status = 128 + number
             try:
                 _say_what_is_stuck("The process ends without it.")
                 self.before_exit()
+            except Exception as error:  # the checkpoint was not written, or did not reach the storage
+                status = 1
+                logging.getLogger("rollick").error("error: %s", without_passwords(str(error)))
             finally:
-                os._exit(128 + number)
+                os._exit(status)
 
 
 def _say_what_is_stuck(consequence: str) -> None:

@@ -221,8 +221,8 @@ class Progress:
 
 
 def _whereabouts(run: Run) -> str:
-    mirrored = f", and at {run.uri}" if run.uploaded else f". Its copy at {run.uri} is not up to date"
-    return f"The run is in {short_path(run.path)}{mirrored if run.uri else ''}"
+    mirrored = f", and at {run.uri}" if run.uri else ""
+    return f"The run is in {short_path(run.path)}{mirrored}"
 
 
 def _shown(value: Any) -> str:
