@@ -17,6 +17,7 @@ SHORT = {"stop.steps": 64, "env.max_episode_steps": 5}
 ENVS = {"env.id": {"grid": ["CartPole-v1", "Acrobot-v1"]}}
 PAYS = {"env": "support.showing_envs:Corridor", "env.kwargs.pay": {"grid": [1, 100]}, "stop.steps": 64}
 AS_IN_FORMAT_1 = {"env.legacy": True, "env.durations": True, "eval": {"every_steps": 10**6, "allow_missing": True}}
+AS_IN_FORMAT_1 |= {"algo.reward.clip": None}
 SELF_PLAY = {"env": "pettingzoo.classic.tictactoe_v3:env", "selfplay": True, "stop.steps": 64}
 
 
