@@ -42,7 +42,7 @@ def _needs_training_mode(layer: nn.Module) -> bool:
     if isinstance(layer, nn.RNNBase):
         return layer.dropout > 0 and layer.num_layers > 1
     if isinstance(layer, nn.MultiheadAttention):
-        return layer.dropout > 0
+        return bool(layer.dropout > 0)
     return isinstance(layer, _BATCH_NORMS + _LAZY_BATCH_NORMS)
 
 
