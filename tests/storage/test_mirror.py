@@ -75,7 +75,7 @@ def test_wherever_an_upload_is_cut_short_every_listed_checkpoint_is_whole(storag
         except Exception as error:  # the thread would take it for an outage
             faults.append(f"after {changed}: {error!r}")
 
-    around(monkeypatch, "write", "copy_from", "remove", after=inspect)
+    around(monkeypatch, "write", "replace_with", "remove", after=inspect)
     with rollick.Trainer("CartPole-v1", REPLAY | {"storage": storage, "checkpoint.keep": 1}, out="run") as trainer:
         advance(trainer, 4)
         trainer.metrics = trainer.metrics | {"seconds": 99.0}
@@ -124,7 +124,7 @@ def test_a_slow_line_holds_up_no_training_and_sends_the_newest_and_the_best_firs
         elif path.name == "run.json" and stored_record(trainer.uri)["status"] != "running":
             arrived.append("closed")
 
-    around(monkeypatch, "write", before=lambda _: (is_waiting.set(), is_open.wait(120)), after=note)
+    around(monkeypatch, "replace_with", before=lambda _: (is_waiting.set(), is_open.wait(120)), after=note)
     with trainer_for(str(store), {"checkpoint.keep": "all"}) as trainer:
         monkeypatch.setattr(trainer.scores, "facts", lambda _: SETTLED | {"score": next(scores)})
         assert is_waiting.wait(120)
@@ -144,7 +144,7 @@ def test_a_run_is_not_called_finished_before_all_of_it_has_arrived(store, monkey
     def note(_):
         seen.append((record(store / "run")["status"], len(list(store.glob("run/checkpoints/*/manifest.json")))))
 
-    around(monkeypatch, "write", before=hold_until_the_end, after=note)
+    around(monkeypatch, "replace_with", before=hold_until_the_end, after=note)
     train(3, {"storage": str(store), **EVERY_CHECKPOINT}, out="run")
     assert {count for status, count in seen if status == "finished"} == {3}
 
@@ -197,7 +197,7 @@ def test_checkpoints_that_are_set_aside_keep_their_replay_and_a_damaged_file_is_
 def test_a_long_log_is_extended_rather_than_sent_again(store, monkeypatch):
     monkeypatch.setattr(uploader, "_APPEND_FROM_BYTES", 1)
     sent = []
-    around(monkeypatch, "write", after=lambda path: sent.append(path.name))
+    around(monkeypatch, "replace_with", after=lambda path: sent.append(path.name))
     with trainer_for(str(store)) as trainer:
         advance(trainer, 4)
     assert sent.count("metrics.jsonl") == 1
@@ -214,7 +214,7 @@ def test_writes_that_fail_at_every_point_are_retried(store, monkeypatch):
 
     with pytest.warns(RollickWarning, match="It hung up. Training goes on"), trainer_for(str(store)) as trainer:
         wait_until(lambda: trainer.folder.mirror.is_current)
-        around(monkeypatch, "write", "remove", before=fail_once)
+        around(monkeypatch, "write", "replace_with", "remove", before=fail_once)
         advance(trainer, 5)
     assert snapshot(store / "run") == snapshot("run")
 

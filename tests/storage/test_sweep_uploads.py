@@ -32,7 +32,7 @@ def fail_writes(monkeypatch, fails):
         if fails(str(path)):
             raise StorageError("It hung up.")
 
-    around(monkeypatch, "write", before=check)
+    around(monkeypatch, "replace_with", before=check)
 
 
 def stored_record(store):

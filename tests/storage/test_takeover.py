@@ -49,14 +49,14 @@ def test_a_job_whose_place_was_emptied_for_another_run_leaves_that_alone(store):
     ("operation", "name", "stop"),
     [
         ("write", "policy.safetensors", 4),
-        ("write", "manifest.json", 4),
-        ("write", "manifest.json", 3),
+        ("replace_with", "manifest.json", 3),
+        ("replace_with", "config.yaml", 4),
+        ("replace_with", "metrics.jsonl", 3),
         ("write", "replay-files", 4),
-        ("remove", "manifest.json", 4),
         ("remove", "replay-files", 3),
     ],
 )
-def test_no_operation_that_is_held_up_harms_the_next_jobs_checkpoints(storage, monkeypatch, operation, name, stop):
+def test_no_operation_that_is_held_up_harms_the_next_jobs_work(storage, monkeypatch, operation, name, stop):
     """The first job is held up while it sends iteration 4, until the second has gone from 3 to `stop` and ended."""
     monkeypatch.setattr(buffer, "_MOST_PIECE_ROWS", 40)
     reached, may_go_on = threading.Event(), threading.Event()
@@ -86,3 +86,5 @@ def test_no_operation_that_is_held_up_harms_the_next_jobs_checkpoints(storage, m
     assert not any(each.damaged_pieces for each in found)
     assert found[-1].manifest == manifest(second.checkpoint)
     assert bits(first.uri) == bits(second) != bits(first.path)
+    for file in ("run.json", "config.yaml", "metrics.jsonl"):
+        assert (RemotePath(Store(first.uri)) / file).read(2**20) == (second.path / file).read_bytes()

@@ -7,7 +7,7 @@ from typing import Any
 from rollick.runs import checkpoint, locate
 from rollick.runs.checkpoint import MANIFEST, DamagedCheckpoint
 from rollick.runs.locate import CHECKPOINTS, SET_ASIDE
-from rollick.runs.storage import layout
+from rollick.runs.storage import layout, writers
 from rollick.runs.storage.remote_path import RemotePath
 from rollick.runs.storage.writers import TakenOver
 
@@ -115,8 +115,7 @@ class Inventory:
                 (folder / file).write(checkpoint.read_checked(source, file, listing))
                 held[file] = listing["sha256"]
                 sizes[file] = listing["bytes"]
-        self._check_writer()
-        (folder / MANIFEST).write(text)
+        writers.publish(self._remote, folder / MANIFEST, text, self._check_writer)
         self.manifests[name] = manifest
         sizes[MANIFEST] = len(text)
 

@@ -111,6 +111,20 @@ class RemotePath:
                 filesystem.pipe_file(draft, data)
                 _rename_over(filesystem, draft, path)
 
+    def replace_with(self, draft: "RemotePath") -> None:
+        """Moves a whole file here. It fails if that file is gone."""
+        with self.store.using(f"write {self}") as (filesystem, root):
+            self._make_folders(filesystem, root)
+            source = draft._below(root)
+            path = self._below(root)
+            if self.store.is_local:
+                files.sync_folder(Path(source).replace(path).parent)
+            elif self.store.has_buckets:
+                filesystem.cp_file(source, path)
+                filesystem.rm_file(source)
+            else:
+                _rename_over(filesystem, source, path)
+
     def create(self, data: bytes) -> bool:
         """Writes it unless it exists. Of two who try at once, one succeeds, on a storage that can see to that."""
         if self.size() is not None:

@@ -88,6 +88,5 @@ class SweepUploader:
 
     def _send_unsent(self) -> None:
         for name, data in self._unsent().items():
-            self.check_writer()
-            (self._remote / name).write(data)
+            writers.publish(self._remote, self._remote / name, data, self.check_writer)
             self._sent[name] = data

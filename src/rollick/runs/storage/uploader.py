@@ -64,7 +64,7 @@ class Uploader:
         # The record is read first, so that it never says `finished` of a copy that lacks a checkpoint.
         record, config = ((self._local / name).read_bytes() for name in (RECORD, CONFIG))
         own = self._local_checkpoints()
-        self._written.clear()  # a write of an earlier writer may have arrived late
+        self._written.clear()  # someone may have removed them, and they are small
         try:
             self._stored.survey(self._branching_step)
             self._check_writer()  # afterwards, so that the survey holds no work of a later writer
@@ -141,8 +141,7 @@ class Uploader:
 
     def _write(self, name: str, data: bytes) -> None:
         if self._written.get(name) != data:
-            self._check_writer()
-            (self._remote / name).write(data)
+            writers.publish(self._remote, self._remote / name, data, self._check_writer)
             self._written[name] = data
 
     def _write_config_and_metrics(self, config: bytes) -> None:
@@ -152,17 +151,21 @@ class Uploader:
         remote, sent, self._metrics_bytes = self._remote / METRICS, self._metrics_bytes, None
         if sent is not None and remote.size() == sent:  # while this writer lives, the log only grows
             added = self._whole_lines(sent)
-            if not added or (sent >= _APPEND_FROM_BYTES and remote.append(added)):
+            if not added or (sent >= _APPEND_FROM_BYTES and self._append(remote, added)):
                 self._metrics_bytes = sent + len(added)
                 return
-        remote.write(lines := self._whole_lines(0))
+        lines = self._whole_lines(0)
+        writers.publish(self._remote, remote, lines, self._check_writer)
         self._metrics_bytes = len(lines)
+
+    def _append(self, log: RemotePath, lines: bytes) -> bool:
+        self._check_writer()
+        return log.append(lines)
 
     def _whole_lines(self, start: int) -> bytes:
         with (self._local / METRICS).open("rb") as file:
             file.seek(start)
             data = file.read()
-        self._check_writer()
         return data[: data.rfind(b"\n") + 1]
 
     def _send_checkpoint(self, own: _Local) -> bool:
@@ -176,24 +179,14 @@ class Uploader:
         try:
             with self._pinned(own) as source:
                 if name in self._stored.manifests and not is_listed:  # a copy stands in while it is rewritten
-                    self._fill(name + REPLACED, source, own.manifest)
-                self._fill(name, source, own.manifest)
+                    self._stored.fill(name + REPLACED, source, own.manifest)
+                self._stored.fill(name, source, own.manifest)
         except DamagedCheckpoint as error:
             with suppress(DamagedCheckpoint):
                 if checkpoint.read_manifest(own.path) == own.manifest:
                     self._unfit[digest] = DamagedCheckpoint(own.path, error.cause)
             return is_listed
         return True
-
-    def _fill(self, name: str, source: Path, manifest: Manifest) -> None:
-        self._stored.fill(name, source, manifest)
-        try:
-            self._check_writer()
-        except TakenOver:
-            # The manifest may have been held up until the next writer had ended, and must not pass for its latest.
-            if manifest["steps"] > course.branching_step(read_record(self._remote), self._record):
-                (self._stored.folder / name / MANIFEST).remove()
-            raise
 
     @contextmanager
     def _pinned(self, own: _Local) -> Iterator[Path]:
