@@ -25,6 +25,7 @@ def _lines(capsys):
     return [line for line in printed.err.splitlines() if not line.startswith("Compiling")]
 
 
+@pytest.mark.learning
 def test_the_first_lines_give_spaces_network_and_backend(capsys, backend):
     rollick.train(ENV, TINY | {"net.backend": backend, "net.activation": "relu"}, out="run")
     first = dict(line.split(maxsplit=1) for line in _lines(capsys)[:8])

@@ -31,6 +31,7 @@ def test_shares_are_as_even_as_they_can_be(count, data):
     assert sum(counts) == count and 1 <= min(counts) >= max(counts) - 1
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("has_memfd", [True, False])
 @given(writes=st.lists(st.dictionaries(st.text(max_size=3), _ARRAYS, max_size=3), min_size=1, max_size=3))
 def test_a_reader_sees_each_write_however_the_memory_grows(monkeypatch, has_memfd, writes):

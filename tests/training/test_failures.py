@@ -9,6 +9,8 @@ import rollick
 from support.run_envs import Saving
 from support.run_tools import assert_same_course, bits, logged, record, resume, saved_iterations, snapshot, train
 
+pytestmark = pytest.mark.learning
+
 IN_THE_FOURTH_ITERATION = 4 * 60 + 25
 
 

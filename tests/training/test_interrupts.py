@@ -14,6 +14,8 @@ from support.run_envs import Saving, Walk, signalling
 from support.run_stuck_envs import Stalling
 from support.run_tools import TINY, assert_same_course, logged, record, resume, saved_iterations, train
 
+pytestmark = pytest.mark.learning
+
 IN_THE_WARM_UP, IN_THE_FIRST_ITERATION, IN_THE_THIRD = 10, 90, 200
 
 
