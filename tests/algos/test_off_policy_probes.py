@@ -72,7 +72,7 @@ class Gamble(Probe):
 
 
 def test_quantiles_spread_as_the_returns_do():
-    policy, _ = trained("dqn", Gamble, 3000, quantiles=4, lr=0.05, huber=0.1)
+    policy, _ = trained("dqn", Gamble, 3000, quantiles=4, lr=0.05, huber=0.1, reward={"scale": 1})
     outputs = policy.network.infer(policy.standardise(policy.spaces.encode(ONE)[0]))
     assert outputs.reshape(2, 4).mean(axis=0) == pytest.approx([5, 15, 25, 35], abs=2.5)
 

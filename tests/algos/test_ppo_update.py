@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 
@@ -107,11 +109,11 @@ def test_the_rate_and_the_penalty_follow_the_kl_within_bounds(backend, epochs, t
 
 def test_a_gradient_that_is_not_finite_is_not_applied(backend):
     learner = make_learner(backend, SPACES, 4, rollout=8, normalize_values=False)
-    segment, before = played_segment(learner, 4, 0), learner.policy.weights()
+    segment, before = played_segment(learner, 4, 0), copy.deepcopy(learner.policy.parameters)
     segment.rows.log_prob[0, 0] = np.nan
     with pytest.raises(RunError, match="diverged"):
         learner.update(segment, 0)
-    np.testing.assert_equal(learner.policy.weights(), before)
+    np.testing.assert_equal(learner.policy.parameters, before)
 
 
 def test_returns_beyond_float32_are_named(backend):

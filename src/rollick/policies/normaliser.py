@@ -88,8 +88,11 @@ class ObservationNormaliser(Normaliser):
         normaliser.standardise(values)
 
     def arrays(self, prefix: str) -> NamedArrays:
-        own = {"statistics": self._statistics.table, "statistics_count": self._statistics_count, "kept": self._is_kept}
-        return super().arrays(prefix) | {f"{prefix}.{name}": array for name, array in own.items()}
+        arrays = super().arrays(prefix)
+        arrays[f"{prefix}.statistics"] = self._statistics.table
+        arrays[f"{prefix}.statistics_count"] = self._statistics_count
+        arrays[f"{prefix}.kept"] = self._is_kept
+        return arrays
 
     def _check(self, values: Floats) -> Floats:
         if values.shape[1:] != self.mean.shape:
@@ -119,7 +122,8 @@ class ObservationNormaliser(Normaliser):
     def _catch_up(self) -> None:
         """Format 1, and a learner's server that is not Rollick's, leave only the count, mean and variance."""
         if self._statistics_count[0] != self.count[0]:
-            self._statistics.assume(int(self.count[0]), self.mean, self.variance)
+            was_constant = self.variance < 2 * _FORMAT_1_VARIANCE_FLOOR
+            self._statistics.assume(int(self.count[0]), self.mean, np.where(was_constant, 0.0, self.variance))
             self._statistics_count[:] = self.count
 
     def _set_scales(self, is_new: Flags, wanted: Flags) -> None:

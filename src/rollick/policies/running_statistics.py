@@ -3,11 +3,10 @@
 import numpy as np
 
 from rollick.base.arrays import Doubles, Flags, Floats, Integers
-from rollick.policies.moments import LEAST_DEPARTURES, Moments, first_moments, moments_beside
+from rollick.policies.moments import CLIP, LEAST_DEPARTURES, Moments, first_moments, moments_beside
 
 _SHIFT_DEVIATIONS = 3.0
 _SHIFT_EPISODES = 10
-_ASSUMED_REACH = 5.0
 _SHRUNK = 10.0
 _LEAST_ROWS_FOR_SPREAD = 256
 
@@ -39,7 +38,8 @@ class RunningStatistics:
         has_shifted = self._follow_shifts(batch, episodes, is_unseen)
         if has_shifted.any():
             self.restart(has_shifted, values[rows])
-        return is_new | has_shifted
+        has_new_scale: Flags = is_new | has_shifted
+        return has_new_scale
 
     def _follow_shifts(self, batch: Moments, episodes: int, is_unseen: Flags) -> Flags:
         """The columns in which whole episodes, one after another, have kept away from the usual values.
@@ -50,7 +50,8 @@ class RunningStatistics:
         side[is_unseen | (side * self._episodes_apart < 0)] = 0
         self._episodes_apart[:] = np.where(side != 0, self._episodes_apart + side * episodes, 0)
         self._note_usual(side == 0)
-        return np.abs(self._episodes_apart) >= _SHIFT_EPISODES
+        has_shifted: Flags = np.abs(self._episodes_apart) >= _SHIFT_EPISODES
+        return has_shifted
 
     def _note_usual(self, columns: Flags) -> None:
         reach = _SHIFT_DEVIATIONS * np.sqrt(self.moments.variance)
@@ -68,15 +69,15 @@ class RunningStatistics:
     def misfits(self, values: Floats) -> Flags:
         """The columns in which `values` cannot be from the same env: mostly out of range, or much less spread."""
         is_outside = (values < self.moments.low) | (values > self.moments.high)
-        has_moved: Flags = is_outside.mean(axis=0) > 0.5
-        if len(values) < _LEAST_ROWS_FOR_SPREAD:
-            return has_moved
-        found = first_moments(values)
-        return has_moved | (~found.is_constant() & (_SHRUNK * np.sqrt(found.variance) < self._narrowest))
+        misfits: Flags = is_outside.mean(axis=0) > 0.5
+        if len(values) >= _LEAST_ROWS_FOR_SPREAD:
+            found = first_moments(values)
+            misfits |= ~found.is_constant() & (_SHRUNK * np.sqrt(found.variance) < self._narrowest)
+        return misfits
 
     def assume(self, count: int, mean: Doubles, variance: Doubles) -> None:
         """Continues from moments that were gathered elsewhere, and whose range is not known."""
-        reach = _ASSUMED_REACH * np.sqrt(variance)
+        reach = CLIP * np.sqrt(variance)
         self.table[:] = 0.0
         self.table[:5] = np.full_like(mean, count), mean, variance, mean - reach, mean + reach
         self._note_usual(np.ones(len(mean), bool))

@@ -38,7 +38,7 @@ def refuse_training_mode(module: nn.Module, described_as: str, probe: Callable[[
 
 def _needs_training_mode(layer: nn.Module) -> bool:
     if isinstance(layer, _DROPOUTS):
-        return layer.p > 0
+        return bool(layer.p > 0)
     if isinstance(layer, nn.RNNBase):
         return layer.dropout > 0 and layer.num_layers > 1
     if isinstance(layer, nn.MultiheadAttention):

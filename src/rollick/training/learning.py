@@ -216,7 +216,7 @@ def _check_same_preprocessor(theirs: dict[str, Any], ours: dict[str, Any]) -> bo
     )
     if before != now:
         warn(f"The policy was trained behind the preprocessor {before}, but net.preprocessor is now {now}.")
-    return before == now
+    return bool(before == now)
 
 
 def _for_a_shell(value: object) -> str:

@@ -133,7 +133,7 @@ class ActorCriticLearner(StandardLearner):
         self._note_masks(raw, rows)
         normaliser = self.policy.observation_normaliser
         if self._normalises and normaliser.fitted:
-            normaliser.update(raw.observation, rows, np.count_nonzero(batch.rows.first.take(rows)))
+            normaliser.update(raw.observation, rows, int(batch.rows.first.take(rows).sum()))
 
     def start_from(self, weights: NamedArrays) -> None:
         self.policy.load_weights(self.policy.with_own_heads(weights))

@@ -90,7 +90,7 @@ class OffPolicyLearner(TransitionLearner):
         has_other_rewards = self._is_inherited and self._refit(sample)
         self._is_inherited = False
         if self._normalises and (normaliser.fitted or not self._is_borrowed):
-            normaliser.update(sample.observation, np.arange(len(sample.first)), np.count_nonzero(sample.first))
+            normaliser.update(sample.observation, np.arange(len(sample.first)), int(sample.first.sum()))
         is_first_estimate = not rewards.largest
         rewards.update(sample.reward, sample.last)
         if self.config.reward.scale != "auto" or not rewards.largest:
