@@ -59,3 +59,11 @@ def test_convert_imports_nothing_that_the_file_names():
         "print(sys.modules.keys() & {'torch', 'ray', 'stable_baselines3', 'trap'})"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("text", [ZOO, RLLIB, RL_GAMES], ids=["zoo", "rllib", "rl_games"])
+@pytest.mark.parametrize(("algo", "env"), [("ppo", "Acrobot-v1"), ("dqn", "Acrobot-v1"), ("sac", "Pendulum-v1")])
+def test_no_unit_is_left_for_rollick_to_judge(text, algo, env):
+    text = text.replace("Acrobot-v1", env)
+    settings = resolved(write(text, "ppo.yml"), {"env": env, "algo": algo}, lenient=True).algo.model_dump()
+    assert "auto" not in [settings.get("huber"), settings["normalize_observations"], *settings["reward"].values()]

@@ -28,3 +28,10 @@ def test_it_may_be_evaluated_after_training_but_not_in_between():
         with pytest.raises(InputError, match="in the middle of a training episode"):
             trainer.step()
     assert rollick.train(lambda: env, ONE, quiet=True).metrics["iteration"] == 3
+
+
+def test_an_evaluation_between_steps_on_envs_of_its_own_disturbs_nothing():
+    with rollick.Trainer("CartPole-v1", TINY | {"env.backend": "gymnasium", "env.count": 16}) as trainer:
+        for iteration in (1, 2):
+            assert trainer.step()["iteration"] == iteration
+            rollick.evaluate(trainer.policy, episodes=16)

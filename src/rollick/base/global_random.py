@@ -4,6 +4,7 @@ import random
 from typing import Any
 
 import numpy as np
+from numpy.random import get_bit_generator, set_bit_generator  # type: ignore[attr-defined]
 
 from rollick.base.arrays import State
 from rollick.base.seeds import derive_seed
@@ -24,9 +25,9 @@ class GlobalRandom:
         self._keeps_spare_normal = True
 
     def __enter__(self) -> None:
-        self._outer_numpy = np.random.get_bit_generator()
+        self._outer_numpy = get_bit_generator()
         self._outer_python = random.getstate()
-        np.random.set_bit_generator(self._numpy)
+        set_bit_generator(self._numpy)
         random.setstate(self._python)
         if self._spare_normal is not None:
             np.random.set_state({**self._numpy.state, "has_gauss": 1, "gauss": self._spare_normal})
@@ -43,7 +44,7 @@ class GlobalRandom:
         state: Any = np.random.get_state(legacy=False) if self._keeps_spare_normal else {}
         self._spare_normal = state["gauss"] if state.get("has_gauss") else None
         self._python = random.getstate()
-        np.random.set_bit_generator(self._outer_numpy)
+        set_bit_generator(self._outer_numpy)
         random.setstate(self._outer_python)
 
     def from_the_start(self) -> "GlobalRandom":

@@ -69,7 +69,8 @@ class Adapter(Env):
         super().__init__(spaces, count, agents)
         self._name = name
         self._legacy = legacy
-        self._held_ids = [id(inner) for env in envs for inner in envs_within(env)]
+        self._held = [inner for env in envs for inner in envs_within(env)]
+        """Also the wrappers that are taken out later, so that no other object gets their ids."""
         self._holds_its_envs: bool | None = None  # None until its first reset
         if durations is None:
             durations = _stated_by(envs[0])
@@ -85,7 +86,7 @@ class Adapter(Env):
         """Called at each reset. A factory may have given the same objects to another Adapter, which loses them."""
         if self._holds_its_envs:
             return
-        for key in self._held_ids:
+        for key in map(id, self._held):
             if (other := _last_reset_by.get(key)) is not None:
                 other._holds_its_envs = False
             _last_reset_by[key] = self
@@ -113,6 +114,9 @@ class Adapter(Env):
                     "value are lost. Subtract the offset in the env or in a wrapper; net.preprocessor comes too late. "
                     "If the value does not matter, set env.round_observations=true."
                 )
+
+    def close(self) -> None:
+        self._held = []
 
 
 def _stated_by(env: Any) -> bool | None:

@@ -229,6 +229,7 @@ class GymnasiumEnvs(Adapter):
         return None
 
     def close(self) -> None:
+        super().close()
         with ExitStack() as closing:  # every env is closed, even if one raises
             for env in self.envs:
                 closing.callback(env.close)

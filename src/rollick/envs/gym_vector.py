@@ -240,6 +240,7 @@ class GymnasiumVector(Adapter):
         return "fresh"
 
     def close(self) -> None:
+        super().close()
         if self._is_in_a_step and isinstance(self.vector.unwrapped, AsyncVectorEnv):
             self.vector.unwrapped.close(timeout=_CLOSING_SECONDS)  # or it waits for ever on one that is stuck
         self.vector.close()

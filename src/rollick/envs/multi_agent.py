@@ -190,6 +190,7 @@ class MultiAgentEnvs(Adapter):
         return "fresh"
 
     def close(self) -> None:
+        super().close()
         with ExitStack() as closing:  # every env is closed, even if one raises
             for game in self.games:
                 closing.callback(getattr(game.env, "close", bool))

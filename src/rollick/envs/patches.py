@@ -172,7 +172,7 @@ def _parse(module: types.ModuleType) -> ast.Module:
 
 def _literals_in(scope: ast.Module | ast.ClassDef, prefix: str = "") -> Fingerprint:
     """The names to which the source gives a plain value."""
-    found = {}
+    found: Fingerprint = {}
     for node in scope.body:
         if isinstance(node, ast.ClassDef):
             found |= _literals_in(node, f"{node.name}.")

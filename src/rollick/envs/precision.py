@@ -33,8 +33,9 @@ class PrecisionWatch:
             values = observations
             for key in part.path:
                 values = values[key]
-            values = np.reshape(values, (count, -1))
+            values = np.asarray(values)
             self._has_wide_values |= not np.can_cast(values.dtype, np.float32)
+            values = values.astype(np.float64).reshape(count, part.stop - part.start)
             low, high = self._low[part.start : part.stop], self._high[part.start : part.stop]
             np.minimum(low, values.min(axis=0), out=low)
             np.maximum(high, values.max(axis=0), out=high)

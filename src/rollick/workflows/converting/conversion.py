@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from rollick.algos.registry import find_algorithm
+from rollick.algos.shared.off_policy import OffPolicy
 from rollick.base import yaml_text
 from rollick.base.config import Key, keys_of, validate
 from rollick.base.errors import InputError, count_of
@@ -77,6 +78,7 @@ def convert_document(
             continue
         _fit_workers(ledger, cores)
         _fit_limits(ledger)
+        _keep_units(ledger)
         notes |= dict.fromkeys(ledger.notes)
         if lenient or not any(note.verdict == "refused" for note in ledger.notes):
             configs.append(_checked(ledger, Layer(plain, overrides.origins)))
@@ -127,6 +129,16 @@ def _fit_limits(ledger: Ledger) -> None:
     bounded = "stop.steps stop.seconds stop.iterations"
     if not any(map(ledger.settings.get, bounded.split())) and not ledger.is_given(bounded):
         ledger.remark("adapted", "the file sets no limit on steps or time, and nor does this. stop.steps=N adds one")
+
+
+def _keep_units(ledger: Ledger) -> None:
+    """Rollick would otherwise judge from the data what to clip and to scale, which these tools do not."""
+    ledger.settings.setdefault("algo.reward.clip", None)
+    if isinstance(find_algorithm(ledger.settings["algo.name"]), OffPolicy):
+        ledger.settings.setdefault("algo.reward.scale", 1.0)
+        ledger.settings.setdefault("algo.normalize_observations", False)
+    if ledger.settings["algo.name"] in ("dqn", "apex"):
+        ledger.settings.setdefault("algo.huber", 1.0)
 
 
 def _checked(ledger: Ledger, overrides: Layer) -> dict[str, Any]:
