@@ -10,7 +10,7 @@ from rollick.base.errors import InputError
 from rollick.placement.cluster.job import Job
 from rollick.placement.cluster.settings import LOOPBACK, new_token
 
-MEND = "Give every node the same random token, as in: export RAY_AUTH_TOKEN=$(openssl rand -hex 32)"
+MEND = "Set RAY_AUTH_TOKEN on every node to the same random token, such as the output of: openssl rand -hex 32"
 _LEAST_CHARACTERS, _LEAST_DIFFERENT = 24, 8
 
 
