@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from rollick.base import config_files, passwords, yaml_text
 from rollick.base.passwords import without_passwords, without_secrets
+from rollick.base.secret_values import filled_in, missing_secrets
 from rollick.training.provenance import provenance
 from support.config_helpers import refusal, resolved, write
 
@@ -40,7 +41,11 @@ TEXTS = [
     "env.kwargs={size: 3, api_key: <abc>}",
     "with kwargs ({'apiKey': '<abc>', 'size': 3})",
     '{"password":"<a\\"b>"}',
-    "Authorization: Bearer <abc123.def456>",
+    "Sent Bearer <abc123.def456>",
+    "Authorization: <Basic aGVsbG8=>",
+    "X-API-Key: <abc>",
+    "sim --fast --token <abc> --password '<a b>' --auth --max-tokens abc",
+    "https://h/prices?code=AAPL&sort_key=date&maps_key=<4bc1d2e3f4a5b6c7>",
     "http://h:80/runs/a@best s3://b/a@best sftp://me@h:22/a abfs://runs@account.invalid/a",
     "runs/2026-01-01T12:30@best, runs/lr:0.1@1000 and cartpole-20260101-120000@latest.",
     "/home/me1234567@corp.invalid/e.py:make file:///home/me@corp.invalid/runs me@corp.invalid",
@@ -102,16 +107,24 @@ def test_other_keys_are_left_alone():
         "monkey",
     ]
     values = dict.fromkeys(names, "text") | {"token": 50256, "secret": True, "api_key": {"from_env_var": "NAME"}}
+    values |= {"obs_key": "robot0_eye_in_hand_image", "auth": "none", "args": ["--auth", "--size", "3"]}
     values |= {"policies": {"token": {"algo": {"name": "ppo"}}}, "net": {"encoders": {"secret": {"id": "mlp"}}}}
     assert without_secrets(values) == values
 
 
 def test_a_password_of_digits_and_a_key_that_looks_random_are_hidden():
-    values = {"password": 123456, "openai_key": "sk-4bc1d2e3f4a5b6c7d8e9"}
+    values = {"password": 123456, "api_key": 123456789012, "openai_key": "sk-4bc1d2e3f4a5b6c7d8e9"}
     assert without_secrets(values) == dict.fromkeys(values, "***")
 
 
-@given(st.lists(st.sampled_from([*":/@?&=;'\" ,{}.", "://", "http", "me", "token", "a1b2c3d4", "80", "best"])))
+def test_a_secret_in_a_list_of_arguments_is_hidden_and_put_back():
+    values = {"args": ["--password", "hunter22", "--size", "3"]}
+    shared = without_secrets(values)
+    assert shared == {"args": ["--password", "***", "--size", "3"]}
+    assert missing_secrets(shared) == ["args"] and filled_in(shared, values) == values
+
+
+@given(st.lists(st.sampled_from([*":/@?&=;'\" ,{}.", "://", "http", "me", "token", "a1b2c3d4", "80", "best", "--"])))
 def test_a_second_pass_changes_nothing(pieces):
     """Two copies of a run are compared after unequal numbers of passes."""
     once = without_secrets("".join(pieces))

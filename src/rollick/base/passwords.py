@@ -5,7 +5,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -25,7 +25,10 @@ _OTHER_SECRET_NAME = re.compile(
 _HARMLESS_NAME = re.compile(
     r"_(file|path|dir|folder|from|env|var|variable)$|(^|_)(pad|bos|eos|unk|sep|cls|mask|start|stop|end)_token$"
 )
-_SECRET_IN_A_QUERY = re.compile(r"(key|sig|signature|properties)$|^(code|appid)$")
+_SECRET_IN_A_QUERY = re.compile(r"(sig|signature|properties)$|^(key|appid)$")
+_SECRET_IN_A_QUERY_IF_LONG = re.compile(r"key$|^code$")
+"""sort_key=date and code=AAPL say what the task is."""
+_WORDS = re.compile(r"([a-z0-9]{1,14}_){2,}[a-z0-9]{1,14}")
 _RANDOM_TEXT = r"(?=[\w+=-]*[0-9])(?=[\w+=-]*[A-Za-z])[\w+=-]"
 _SECTIONS_OF_NAMES = ("policies", "encoders")
 """The user names their entries, and a policy or an observation may well be called token."""
@@ -45,12 +48,14 @@ _ALONE_BEFORE_A_HOST = re.compile(rf"""(?<![\w+.-])([A-Za-z][\w+.-]{{1,40}})(?::
 _SCHEMES_WITH_A_NAME = re.compile(r"file|s?ftp|.*ssh|smb|(web)?hdfs|abfss?|wasbs?|az|adl|gc?s|oci")
 """In these, what stands alone before the host is a user, a container or a project."""
 
-_NAMED = re.compile(r"""(?<![\w.-])([\w.-]{1,200})(=|["']\s?:\s*|:\s+)""")
+_NAMED = re.compile(r"""(?<![\w.-])([\w.-]{1,200})(=|["']\s?:\s*|:\s+| +(?=[^\s-]))""")
 _QUOTED = r"""\\"(.*?)\\"|"((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'"""
 _VALUE_IN_A_QUERY = re.compile(r"""([^\s&"']+)""")
+_LONG_VALUE_IN_A_QUERY = re.compile(r"""([^\s&"']{12,}|\*\*\*)""")
 _VALUE_AFTER_EQUALS = re.compile(rf"""{_QUOTED}|(\{{[^}}]*\}}|[^\s;"']+)""")
 _VALUE_AFTER_COLON = re.compile(rf"""{_QUOTED}|([^\s,"'{{}}\[\]][^\n,}}\]]*)""")
 _NO_SECRET = re.compile(rf"""(?i)["']*(null|none|true|false|[0-9]{{1,3}}|\{{"?{FROM_VARIABLE}.*)?[.,)]*""")
+_HEADER_NAME = re.compile(r"(?i)x-.*|(proxy-)?authorization|cookie")
 _BEARER = re.compile(rf"\bBearer ({_RANDOM_TEXT}[\w+=./~-]{{7,}})")
 _SIGN_OF_A_SECRET = re.compile(r"(?i)[@=\\]|pass|pw|secret|token|key|auth|credential|cookie|webhook|bearer")
 
@@ -90,27 +95,45 @@ def _is_secret_as_a_whole(value: object, key: _Key) -> bool:
         return False
     name = _words(key[-1])
     if type(value) is int:  # as YAML reads a password of digits
-        return value >= 1000 and bool(_PASSWORD_NAME.search(name)) and is_secret_key(key)
-    if not isinstance(value, str) or not value:
+        return value >= (1000 if _PASSWORD_NAME.search(name) else 10**9) and is_secret_key(key)
+    if not isinstance(value, str) or value in ("", "none"):
         return False
     # A name such as openai_key says too little, since goal_key is as likely. So its value decides.
-    return is_secret_key(key) or (name.endswith("key") and re.fullmatch(f"{_RANDOM_TEXT}{{20,}}", value) is not None)
+    return is_secret_key(key) or (name.endswith("key") and _looks_random(value))
+
+
+def _looks_random(text: str) -> bool:
+    return bool(re.fullmatch(f"{_RANDOM_TEXT}{{20,}}", text)) and not _WORDS.fullmatch(text)
+
+
+def _is_secret_flag(word: object) -> bool:
+    return isinstance(word, str) and bool(re.fullmatch(r"--?[A-Za-z][\w-]*", word)) and is_secret_key((word,))
+
+
+def _is_value_of_a_secret_flag(items: Sequence[Any], place: int) -> bool:
+    """In a list of arguments, such as [--password, TEXT]."""
+    is_value = isinstance(items[place], str) and not items[place].startswith("--")
+    return place > 0 and is_value and _is_secret_flag(items[place - 1])
 
 
 def _named_value(text: str, named: re.Match[str]) -> re.Match[str] | None:
-    """The secret after `name=`, or after `name:` in a dict, if the name says that there is one."""
+    """The secret after `name=`, `--name`, or `name:` in a dict or a header, if the name says that there is one."""
     name, sign = named.groups()
     before = text[max(named.start() - 2, 0) : named.start()]
+    if sign.isspace():
+        return _VALUE_AFTER_EQUALS.match(text, named.end()) if _is_secret_flag(name) else None
     is_secret = is_secret_key((name,))
     if sign == "=" and before.endswith(("?", "&")):
-        is_secret = is_secret or _SECRET_IN_A_QUERY.search(_words(name)) is not None
-        return _VALUE_IN_A_QUERY.match(text, named.end()) if is_secret else None
+        if is_secret or _SECRET_IN_A_QUERY.search(_words(name)):
+            return _VALUE_IN_A_QUERY.match(text, named.end())
+        may_be_secret = _SECRET_IN_A_QUERY_IF_LONG.search(_words(name))
+        return _LONG_VALUE_IN_A_QUERY.match(text, named.end()) if may_be_secret else None
     if not is_secret:
         return None
     if sign == "=":
         return _VALUE_AFTER_EQUALS.match(text, named.end())
     is_in_a_dict = not sign.startswith(":") or before.rstrip().endswith(("{", ","))
-    return _VALUE_AFTER_COLON.match(text, named.end()) if is_in_a_dict else None
+    return _VALUE_AFTER_COLON.match(text, named.end()) if is_in_a_dict or _HEADER_NAME.fullmatch(name) else None
 
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:
@@ -143,7 +166,10 @@ def without_secrets(value: Any, key: _Key = ()) -> Any:
     if isinstance(value, dict):
         return {name: without_secrets(item, (*key, str(name))) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        items = [without_secrets(item, key) for item in value]
+        items = [
+            HIDDEN if _is_value_of_a_secret_flag(value, place) else without_secrets(item, key)
+            for place, item in enumerate(value)
+        ]
         return items if isinstance(value, list) else tuple(items)
     if _is_secret_as_a_whole(value, key):
         return HIDDEN
@@ -156,8 +182,8 @@ def secrets_in(value: Any, key: _Key = ()) -> Iterator[tuple[_Key, str]]:
         for name, item in value.items():
             yield from secrets_in(item, (*key, str(name)))
     elif isinstance(value, list | tuple):
-        for item in value:
-            yield from secrets_in(item, key)
+        for place, item in enumerate(value):
+            yield from [(key, item)] if _is_value_of_a_secret_flag(value, place) else secrets_in(item, key)
     elif _is_secret_as_a_whole(value, key):
         yield key, str(value)
     elif isinstance(value, str):

@@ -91,9 +91,11 @@ def filled_in(shared: Any, source: Any, key: Key = ()) -> Any:
     """
     if isinstance(shared, dict) and isinstance(source, dict):
         return {name: filled_in(item, source.get(name), (*key, str(name))) for name, item in shared.items()}
+    if missing_secrets(shared, key) and _stands_for(shared, source, key):
+        return source
     if isinstance(shared, list) and isinstance(source, list) and len(shared) == len(source):
         return [filled_in(item, own, key) for item, own in zip(shared, source, strict=True)]
-    return source if missing_secrets(shared, key) and _stands_for(shared, source, key) else shared
+    return shared
 
 
 def with_secrets_of(earlier: Any, later: Any) -> Any:

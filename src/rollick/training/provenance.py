@@ -5,7 +5,7 @@ import platform
 import sys
 from typing import Any
 
-from rollick.base.passwords import HIDDEN, is_secret_key, without_passwords
+from rollick.base.passwords import HIDDEN, is_secret_key, without_passwords, without_secrets
 from rollick.base.version import __version__
 
 _PACKAGES = ("numpy", "numba", "llvmlite", "gymnasium", "torch")
@@ -13,16 +13,10 @@ _PACKAGES = ("numpy", "numba", "llvmlite", "gymnasium", "torch")
 
 def _command() -> list[str]:
     """A script of the user's own may take a secret as in --api-key KEY."""
-    words = [str(word) for word in sys.argv]
     shown = []
-    for previous, word in zip(["", *words], words, strict=False):
+    for word in without_secrets([str(word) for word in sys.argv]):
         name, equals, _ = word.partition("=")
-        if previous.startswith("-") and "=" not in previous and is_secret_key((previous,)):
-            shown.append(HIDDEN)
-        elif equals and is_secret_key((name,)):
-            shown.append(without_passwords(f"{name}={HIDDEN}"))
-        else:
-            shown.append(without_passwords(word))
+        shown.append(without_passwords(f"{name}={HIDDEN}" if equals and is_secret_key((name,)) else word))
     return shown
 
 
