@@ -199,6 +199,16 @@ def test_a_signal_within_a_trainer_saves_exactly(at_step):
     assert_same_course(resume(trainer.path, 5, env=Walk), train(5, env=Walk))
 
 
+def test_a_signal_waits_for_the_step_of_the_outer_of_two_trainers():
+    outer = rollick.Trainer(signalling(IN_THE_THIRD, signal.SIGTERM), TINY)
+    with pytest.raises(SystemExit), outer, rollick.Trainer(Walk, TINY) as inner:
+        for _ in range(3):
+            outer.step()
+            inner.step()
+    assert saved_iterations(outer.path) == saved_iterations(inner.path) == [2]
+    assert_same_course(resume(outer.path, 3, env=Walk), resume(inner.path, 3, env=Walk))
+
+
 def test_the_owner_of_the_loop_can_catch_ctrl_c_and_go_on():
     with rollick.Trainer(signalling(IN_THE_FIRST_ITERATION, signal.SIGINT), TINY) as trainer:
         with pytest.raises(KeyboardInterrupt):

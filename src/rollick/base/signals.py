@@ -6,8 +6,8 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
@@ -39,6 +39,21 @@ class Handler:
         if wakeup != _arrivals()[1].fileno():
             signal.set_wakeup_fd(wakeup)
         _open.remove(self)
+
+
+@contextmanager
+def in_front(handlers: Collection[Handler]) -> Iterator[None]:
+    """Gives these their signals for a while, although others were made after them. For the main thread."""
+    start = len(_open)
+    _open.extend(handlers)
+    try:
+        yield
+    finally:
+        del _open[start : start + len(handlers)]
+
+
+def handler_of(number: int) -> Handler | None:
+    return next((handler for handler in reversed(_open) if number in handler.numbers), None)
 
 
 def is_unclaimed(number: int) -> bool:
@@ -82,10 +97,8 @@ def _pass_on(arrival: bytes) -> None:
 
 def _dispatch(number: int, _frame: FrameType | None) -> None:
     _clear_arrivals()
-    for handler in reversed(_open):
-        if number in handler.numbers:
-            handler.receive(number)
-            return
+    if handler := handler_of(number):
+        handler.receive(number)
 
 
 def _block_signals() -> None:

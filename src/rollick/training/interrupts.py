@@ -27,6 +27,7 @@ class Interrupts:
         self._overruled = (signal.SIGINT, signal.SIGTERM) if overrule else ()
         self._holding = False
         self._has_raised = False
+        self._handlers: list[signals.Handler] = []
         self._closing = ExitStack()
 
     def _signals_to_take(self) -> list[int]:
@@ -34,13 +35,15 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         self.release()
-        if threading.current_thread() is threading.main_thread():
-            self._closing.enter_context(closing(signals.Handler(self._signals_to_take(), self._receive)))
+        if _is_main_thread():
+            handler = signals.Handler(self._signals_to_take(), self._receive)
+            self._handlers = [self._closing.enter_context(closing(handler))]
             if os.name == "posix":
-                self._closing.enter_context(self.watchdog.running())
+                self._handlers.append(self._closing.enter_context(self.watchdog.running()))
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._handlers = []
         self._closing.close()
 
     def hold(self) -> None:
@@ -74,7 +77,9 @@ class Interrupts:
             self._has_raised = False
         self.hold()
         try:
-            yield
+            # Another Trainer may be open too. It is idle, so it would raise the exception in the middle of this work.
+            with signals.in_front(self._handlers if _is_main_thread() else []):
+                yield
         except (KeyboardInterrupt, Terminated):
             self._has_raised = True
             raise
@@ -104,6 +109,10 @@ class Interrupts:
         if not self._holding or is_second:
             self._has_raised = True
             raise exception_for(number)
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def exception_for(number: int) -> BaseException:

@@ -17,9 +17,6 @@ PATIENCE_SECONDS = 10.0
 UNWINDING_SECONDS = 5.0
 _POLL_SECONDS = 0.25
 
-_running: list["Watchdog"] = []
-"""Only the innermost, which is the last, acts."""
-
 
 class Watchdog:
     """A thread that first raises an exception in the main thread, and ends the process if that does not help.
@@ -52,27 +49,27 @@ class Watchdog:
             self.watch(was_watching)
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """For the main thread, on a system with POSIX signals."""
+    def running(self) -> Iterator[signals.Handler]:
+        """For the main thread, on a system with POSIX signals. Of several, the one whose handler is in front acts."""
         ended = threading.Event()
-        thread = threading.Thread(target=self._keep_watch, args=(ended,), name="rollick-watchdog", daemon=True)
         # Programs have little use for SIGURG, and by default it does nothing.
-        with closing(signals.Handler([signal.SIGURG], self._give_up)):
-            _running.append(self)
+        with closing(signals.Handler([signal.SIGURG], self._give_up)) as handler:
+            thread = threading.Thread(
+                target=self._keep_watch, args=(handler, ended), name="rollick-watchdog", daemon=True
+            )
             thread.start()
             try:
-                yield
+                yield handler
             finally:
                 ended.set()
-                _running.remove(self)
                 thread.join()
 
-    def _keep_watch(self, ended: threading.Event) -> None:
+    def _keep_watch(self, handler: signals.Handler, ended: threading.Event) -> None:
         timed = None
         since = 0.0
         while not ended.wait(_POLL_SECONDS):
             number = self._stop_signal() or signals.undelivered()
-            wait = self._wait if number and _running[-1:] == [self] else None
+            wait = self._wait if number and signals.handler_of(signal.SIGURG) is handler else None
             if wait is None or wait is not timed:
                 timed = wait
                 since = time.monotonic()
