@@ -41,6 +41,7 @@ def test_a_metric_that_is_never_logged_is_refused(name, meant, iterations):
     with pytest.raises(rollick.InputError, match=f"{name}.*Did you mean {meant}"):
         train(50, {"stop.metric": {name: 5}}, out="run")
     assert len(logged("run")) == iterations
+    assert resume("run", iterations + 1, {"stop.metric": {meant: 1e9}}).config.stop.metric == {meant: 1e9}
 
 
 def test_a_metric_of_the_learner_is_awaited_through_the_warm_up():

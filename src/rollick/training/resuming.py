@@ -14,7 +14,7 @@ from rollick.base.errors import InputError, brief
 from rollick.base.secret_values import with_secrets_of
 from rollick.envs.make import Factory
 from rollick.policies.config import SHAPE_KEYS
-from rollick.runs import checkpoint, ranking
+from rollick.runs import checkpoint, metrics_log, ranking
 from rollick.runs.checkpoint import Checkpoint
 from rollick.runs.metrics_log import Metrics
 from rollick.training import reading
@@ -62,6 +62,10 @@ def plan_resume(
         stop = validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",))
         met = limits_reached(stop, so_far, settled=saved is not None and ranking.is_settled(saved.manifest))
         stored = stored.under(Layer({"stop": dict.fromkeys(met)}))
+    if given.get("stop", "metric") and stored.get("stop", "metric"):  # or a mistyped name would outlive its correction
+        logged = {name for line in metrics_log.read_history(run) for name in line}
+        limits = {name: limit for name, limit in stored.get("stop", "metric").items() if name in logged}
+        stored = stored.under(Layer({"stop": {"metric": None}})).under(Layer({"stop": {"metric": limits}}))
     merged = with_implied_workers(stored, given, resumes=True)
     config = complete_config(merged, DEFAULT_BUDGET_STEPS, factory)
     is_format_1 = saved is not None and saved.manifest["format"] == 1
