@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rollick
-from support.run_tools import TINY, assert_same_course, bits, resume, snapshot, train
+from support.run_tools import TINY, assert_same_course, bits, resume, saved_iterations, snapshot, train
 from support.storage_tools import advance, trainer_for
 from support.sweep_tools import search
 
@@ -34,9 +34,10 @@ def test_a_run_that_is_moved_fails_at_once_and_resumes_in_its_new_place():
             if metrics["iteration"] == 3:
                 move("run")
 
-    with pytest.raises(rollick.RunError, match="was moved or removed"):
-        train(9, {"checkpoint.every_iterations": 1}, out="run", callbacks=[Moving()])
+    with pytest.raises(rollick.RunError, match="was moved or removed") as raised:
+        train(9, out="run", callbacks=[Moving()])
     assert not Path("run").exists()
+    assert saved_iterations("moved") == [3] and "could not be saved" not in str(raised.value)
     assert_same_course(resume("moved", 4, callbacks=[]), train(4))
 
 

@@ -11,7 +11,7 @@ import rollick
 from support.command import call_command, call_json
 from support.run_envs import Paying
 from support.run_plugins import Counting
-from support.run_tools import assert_same_course, bits, logged, record, resume, saved_iterations, train
+from support.run_tools import TINY, assert_same_course, bits, logged, record, resume, saved_iterations, train
 
 
 class Listening(rollick.Callback):
@@ -142,6 +142,16 @@ def test_a_resume_from_the_folder_drops_no_callback_object_unless_it_is_told_to(
     said = call_command("resume", "run", "stop.iterations=3", "callbacks=[]").stderr
     assert "callback_objects from ['Counting'] to []" in said and "as if it had never stopped" not in said
     assert call_json("resume", "run", "stop.iterations=4")["iteration"] == 4
+
+
+def test_the_hint_after_a_run_with_callback_objects_passes_them_again(capsys):
+    run = rollick.train("CartPole-v1", TINY | {"stop.iterations": 1}, callbacks=[Counting()])
+    assert f"resume({str(run.path)!r}, {{'stop.steps': 100000}}, callbacks=your_callbacks)" in capsys.readouterr().err
+
+
+def test_a_resume_says_that_named_callbacks_start_anew():
+    train(1, {"callbacks": ["support.run_plugins:Counting"]}, out="run")
+    assert "except that the callbacks start anew" in call_command("resume", "run", "stop.iterations=2").stderr
 
 
 def test_evaluating_in_a_callback_does_not_disturb_training(backend):

@@ -219,15 +219,21 @@ class RunFolder:
         keep: int | None,
         bulky: Mapping[str, Callable[[], bytes]] | None = None,
     ) -> Path:
-        """Writes a checkpoint, and only then removes all but the newest `keep` and the best on each env."""
+        """Writes a checkpoint, and only then removes all but the newest `keep` and the best on each env.
+
+        If the folder was moved, the checkpoint goes to its new place before FolderLost is raised.
+        """
         if not self.is_open:
             raise RunError(f"This trainer no longer writes to {self.path}: it was closed, or the run was reopened.")
-        self._lock.check()
-        path = self.path / CHECKPOINTS / str(facts["steps"])
+        place = self._lock.place()
+        if place is None:
+            self._lock.check()
+        path = (place or self.path) / CHECKPOINTS / str(facts["steps"])
         with files.writing(path):
             if self._metrics:
                 os.fsync(self._metrics.fileno())
             checkpoint.write_checkpoint(path, facts, contents, bulky, self.pieces)
+            self._lock.check()
             if keep is not None:
                 for old in locate.surplus(list(locate.list_checkpoints(self.path).values()), keep):
                     self._lock.check()

@@ -1,6 +1,7 @@
 """The lock of a run's or a sweep's folder."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
@@ -53,6 +54,19 @@ class FolderLock:
                 return os.path.samestat(self._locked_file, (self._folder / LOCK).stat())
             except (FileNotFoundError, NotADirectoryError):
                 return False
+
+    def place(self) -> Path | None:
+        """Where the folder is now. None if it was removed, or moved to another file system."""
+        if self.is_in_place():
+            return self._folder
+        import psutil
+
+        assert self._locked_file is not None
+        with suppress(OSError, psutil.Error):
+            for file in (Path(opened.path) for opened in psutil.Process().open_files()):
+                if file.name == LOCK and os.path.samestat(self._locked_file, file.stat()):
+                    return file.parent
+        return None
 
     def check(self) -> None:
         if not self.is_in_place():

@@ -19,6 +19,7 @@ from rollick.envs.make import Factory
 from rollick.placement.remote.errors import ServerFailure
 from rollick.policies.policy import Policy
 from rollick.runs import checkpoint, locate
+from rollick.runs.lock import FolderLost
 from rollick.runs.metrics_log import Metrics
 from rollick.training.callbacks import Callback, Hooks, notify
 from rollick.training.config import Config, StopConfig
@@ -386,7 +387,8 @@ class Trainer:
         else:
             outcome = {"status": "interrupted"}
         try:
-            self.rescue()
+            with suppress(FolderLost):  # if the folder was moved, the checkpoint is in its new place
+                self.rescue()
         except Exception as later:  # the first failure is the one to raise
             error.add_note(f"What was learned since the last checkpoint could not be saved: {later}")
         finally:

@@ -182,16 +182,15 @@ class Progress:
             say(f"Latest evaluation: {self._evaluated}")
         self._suggest_workers()
         say(_whereabouts(run))
-        if run.config.env and is_unnamed(run.config.env.id):
-            say("  evaluate it:  rollick.evaluate(run, env=your_factory)")
-            say("  train on:     rollick.resume(run, {...}, env=your_factory)")
-            return
         least = 1000 if self._trainer.parts.is_offline else 100_000
         least = max([least, *(2 * steps for steps in warm_ups(run.config).values())])
-        more = "" if run.stopped_by == "interrupt" else f" stop.steps={max(2 * metrics['steps'], least)}"
-        ending = "@best" if self._evaluated else "" if run.config.env else " env=ENV"
-        say(f"  evaluate it:  rollick eval {place}{ending}")
-        say(f"  train on:     rollick resume {place}{more}")
+        steps = None if run.stopped_by == "interrupt" else max(2 * metrics["steps"], least)
+        if run.config.env and is_unnamed(run.config.env.id):
+            say("  evaluate it:  rollick.evaluate(run, env=your_factory)")
+        else:
+            ending = "@best" if self._evaluated else "" if run.config.env else " env=ENV"
+            say(f"  evaluate it:  rollick eval {place}{ending}")
+        say(f"  train on:     {resume_hint(self._trainer, steps)}")
 
     def _conclude_league(self, league: League, run: Run, place: str) -> None:
         if run.stopped_by == "gate":
@@ -218,6 +217,16 @@ class Progress:
         if can_spread and was_slow and (cores := usable_cores()) > 1:
             share = min(self._collecting_seconds / seconds, 1.0)
             say(f"Collecting took {share:.0%} of the time, in one process. workers.count=auto can use {cores} cores.")
+
+
+def resume_hint(trainer: Trainer, stop_steps: int | None = None) -> str:
+    """A command, or a call in Python if the run needs objects that it could not store."""
+    objects = ["env=your_factory"] if trainer.config.env and is_unnamed(trainer.config.env.id) else []
+    objects += ["callbacks=your_callbacks"] if trainer._hooks.objects else []
+    if not objects:
+        return f"rollick resume {short_path(trainer.path)}{f' stop.steps={stop_steps}' if stop_steps else ''}"
+    overrides = [repr({"stop.steps": stop_steps})] if stop_steps else []
+    return f"rollick.resume({', '.join([repr(str(trainer.path)), *overrides, *objects])})"
 
 
 def _whereabouts(run: Run) -> str:
@@ -265,6 +274,8 @@ def _resume_lines(trainer: Trainer, resumed: str) -> dict[str, str]:
         outcome = "the running episodes continue; the order in which workers finish may differ"
     elif trainer.metrics["episodes"] and not trainer.scores.episodes:
         outcome += "; scores on the earlier env no longer count"
+    if trainer.config.callbacks and trainer._hooks.can_log:  # what they remember may change the course
+        outcome += ", except that the callbacks start anew"
     lines = {"resume": f"{resumed}, from step {trainer.metrics['steps']:,}: {outcome}"}
     if changes:
         shown = [f"{change.name} from {_value(change.before)} to {_value(change.after)}" for change in changes]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rollick.base.errors import RollickError
+from rollick.runs.lock import FolderLost
 from rollick.training.callbacks import Callback
 from rollick.training.given import Overrides, Source
 from rollick.training.interrupts import Interrupts, Terminated, exception_for, exits_as_failures
@@ -12,7 +13,7 @@ from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if
 from rollick.training.trainer import Trainer
 from rollick.workflows import console
 from rollick.workflows.convert import in_own_terms
-from rollick.workflows.progress import Progress
+from rollick.workflows.progress import Progress, resume_hint
 from rollick.workflows.run import Run
 
 _STATUSES = {"interrupt": "interrupted", "scheduler": "paused"}
@@ -88,13 +89,15 @@ def _rescuing(trainer: Trainer) -> Iterator[None]:
 def _rescue(trainer: Trainer) -> str | None:
     try:
         saved = trainer.rescue()
+    except FolderLost:  # if the folder was moved, the checkpoint is in its new place
+        return None
     except Exception as error:  # the first failure is the one to raise
         return f"What was learned since the last checkpoint could not be saved: {error}"
     if saved is None:
         return None
     return (
         f"All that was learned is saved, in the checkpoint at step {trainer.metrics['steps']:,}. "
-        f"Once the fault is mended: rollick resume {console.short_path(trainer.path)}"
+        f"Once the fault is mended: {resume_hint(trainer)}"
     )
 
 
