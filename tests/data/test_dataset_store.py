@@ -62,7 +62,7 @@ def test_other_rewards_count_as_other_data():
     source = Listed(SPACES, 10)
     before = Dataset(source, 5, seed=0, gamma=0.9).state_dict()
     source.batch.reward[3] += 1
-    with pytest.warns(rollick.RollickWarning, match="has learned from. The"):
+    with pytest.warns(rollick.RollickWarning, match=r"has learned from\.$"):
         Dataset(source, 5, seed=0, gamma=0.9).load_state_dict(before)
 
 
