@@ -5,7 +5,6 @@ docs/testing.md describes the tiers.
 
 import gc
 import os
-from collections import defaultdict
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,8 +14,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-USUAL_SECONDS = {"service": 4.0, "process": 2.0, "learning": 1.0}
-UNMARKED_SECONDS = 0.03
+pytest_plugins = ["support.tiers"]
 
 
 def pytest_configure():
@@ -26,22 +24,6 @@ def pytest_configure():
 
 def pytest_collection_finish():
     gc.freeze()  # what was imported stays, so no later collection need search it
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
-    """A file goes to one xdist worker, which builds its fixtures once. The longest groups start first."""
-    groups = defaultdict(list)
-    for item in items:
-        if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
-        groups[item.get_closest_marker("xdist_group").args[0]].append(item)
-    longest_first = sorted(groups.values(), key=lambda group: sum(map(_usual_seconds, group)), reverse=True)
-    items[:] = [item for group in longest_first for item in group]
-
-
-def _usual_seconds(item):
-    return max((USUAL_SECONDS.get(mark.name, 0) for mark in item.iter_markers()), default=0) or UNMARKED_SECONDS
 
 
 @pytest.fixture(autouse=True, scope="session")
