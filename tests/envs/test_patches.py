@@ -17,8 +17,10 @@ from support.env_probes import TINY, build, first_choice, record
 
 SHOP = """
 import os
+import random
 import numpy as np
 import shop_settings
+from shop_rules import RULES
 from support.env_probes import Constant
 
 FEE = 1.0
@@ -27,6 +29,25 @@ LIMITS = {"stock": 5}
 PRICES = np.ones(3)
 PORT = 2000 + int(os.environ.get("ROLLICK_WORKER", -1))
 CACHE = {}
+STEP = 1 / 50
+TURN = np.array([2 * np.pi * STEP])
+LEVELS = [1, 2]
+SOCKET = None
+if SOCKET is None:
+    SOCKET = os.environ.get("SHOP_SOCKET", "a")
+_has_logging = False
+
+def set_fee(fee):
+    global FEE
+    FEE = fee
+
+def start_logging():
+    global _has_logging
+    _has_logging = not _has_logging
+
+def play():
+    random.shuffle(LEVELS)
+    shop_settings.SALES["all"] += 1
 
 class Shop(Constant):
     made = 0
@@ -47,11 +68,12 @@ class Shop(Constant):
 def import_shop(monkeypatch):
     """Each call imports it afresh, as another process would."""
     Path("shop.py").write_text(SHOP)
-    Path("shop_settings.py").write_text("RENT = 7")
+    Path("shop_settings.py").write_text("RENT = 7\nSALES = {'all': 0}")
+    Path("shop_rules.py").write_text("RULES = dict(returns=False)")
     monkeypatch.syspath_prepend(Path.cwd())
 
     def forget():
-        for name in ("shop", "shop_settings"):
+        for name in ("shop", "shop_settings", "shop_rules"):
             sys.modules.pop(name, None)
 
     yield lambda: forget() or importlib.import_module("shop")
@@ -108,7 +130,13 @@ def test_using_the_original_is_no_change_to_it():
         ("shop.Shop.step = lambda self, action: None", {"shop.Shop.step": True}),
         ("shop.Shop.reset = lambda self: None", {"shop.Shop.reset": True}),
         ("shop.shop_settings.RENT = 0", {"shop_settings.RENT": True}),
+        ("shop.RULES['returns'] = True", {"shop.RULES": False, "shop_rules.RULES": True}),
+        ("shop.set_fee(2.0)", {"shop.FEE": True}),
+        ("shop.STEP = 0.1; shop.TURN[0] = 1", {"shop.STEP": True, "shop.TURN": True}),
         ("shop.PRICES[0] = 2", {"shop.PRICES": False}),
+        ("shop.SOCKET = 'b'", {"shop.SOCKET": False}),
+        ("shop.start_logging()", {"shop._has_logging": False}),
+        ("shop.play(); shop.LEVELS[:] = 2, 1", {"shop.LEVELS": False, "shop_settings.SALES": False}),
         ("shop.Shop(), shop.Shop()", {"shop.Shop.made": False, "shop.CACHE": False}),
     ],
 )
@@ -117,6 +145,17 @@ def test_a_scripts_changes_are_told_from_the_modules_own(change, found, import_s
     fingerprints = patches.fingerprints_of_envs([])
     import_shop().Shop()
     assert dict(patches.missing_here(fingerprints)) == found
+
+
+def test_a_computed_value_is_a_patch_if_the_script_assigns_to_it(import_shop, monkeypatch):
+    Path("script.py").write_text("import shop\nshop.PRICES = shop.PRICES * 2")
+    import_shop()
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "__main__", importlib.import_module("script"))
+        fingerprints = patches.fingerprints_of_envs([])
+    del sys.modules["script"]
+    import_shop()
+    assert dict(patches.missing_here(fingerprints)) == {"shop.PRICES": True}
 
 
 @pytest.mark.process

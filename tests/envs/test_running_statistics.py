@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
+from gymnasium.wrappers.utils import RunningMeanStd
 
 import rollick
 from rollick import InputError
@@ -21,6 +22,12 @@ class Copied(gymnasium.Wrapper):
     def __init__(self, env):
         super().__init__(env)
         self.ret_rms, self.training = object(), True
+
+
+class Whitened(gymnasium.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.seen = RunningMeanStd()
 
 
 def normalised():
@@ -41,6 +48,7 @@ def frozen():
         (normalised, [], "algo.normalize_observations"),
         (lambda: Subclass(Walk()), [], "Subclass normalises its obs"),
         (lambda: Copied(Walk()), [], "Copied normalises its rewards"),
+        (lambda: Whitened(Walk()), [], "Whitened normalises its obs"),
         (lambda: NormalizeReward(frozen()), [], "its rewards"),
         (lambda: SyncVectorEnv([normalised] * 2), [], "its observations"),
         (lambda: vector.NormalizeObservation(SyncVectorEnv([Walk] * 2)), [], "its observations"),

@@ -10,11 +10,15 @@ import functools
 import importlib.util
 import inspect
 import itertools
+import math
+import os
 import sys
 import types
 import warnings
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +33,18 @@ Fingerprint = dict[str, str]
 _CODE = "code "
 _DEEPEST, _MOST_ITEMS, _MOST_VALUES = 4, 200, 10**6
 _WRITTEN_BY_GYMNASIUM = ("metadata", "spec")
-_MUTATING_METHODS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
+_OF_LIBRARIES = {"site-packages", "dist-packages"}
+_SCRIPT = "<script>"
+"""Beside the modules' fingerprints: the names to which the script's source assigns in other objects."""
+_MUTATING_METHODS = {
+    *("add", "append", "clear", "extend", "fill", "insert", "pop", "remove"),
+    *("reverse", "setdefault", "sort", "update"),
+}
+_PURE_NAMES = {
+    **{kind.__name__: kind for kind in (bool, dict, float, int, list, range, str, tuple)},
+    "math": math,
+    "np": types.SimpleNamespace(pi=np.pi, inf=np.inf, array=np.array, float32=np.float32, float64=np.float64),
+}
 _in_the_driver: dict[str, Fingerprint] = {}
 """By module. Empty unless this process is a worker."""
 
@@ -111,24 +126,33 @@ def _with_subclasses(roots: Iterable[type]) -> list[type]:
 
 
 def fingerprints_of_envs(factory_modules: Iterable[str]) -> dict[str, Fingerprint]:
-    """Of every imported module that defines an env, and of the modules beside it that it uses."""
+    """Of every imported module that defines an env, and of the modules beside those or beside the script."""
     steppers = [kind for kind in _with_subclasses([object]) if {"step", "reset"} <= vars(kind).keys()]
     names = {*factory_modules, *(kind.__module__ for kind in _with_subclasses(steppers))}
-    modules = [sys.modules[name] for name in names if name in sys.modules and _is_imported_by_workers(name)]
-    for module in list(modules):
-        used = [value for value in list(vars(module).values()) if type(value) is types.ModuleType]
-        modules += [other for other in used if _folder_of(other) == _folder_of(module)]
-    return {module.__name__: _fingerprint(module) for module in modules if _folder_of(module)}
+    folders = {name: _folder_of(module) for name, module in list(sys.modules.items()) if _may_be_patched(name)}
+    script = sys.modules["__main__"]
+    near = {_folder_of(script) or str(Path.cwd()), *map(folders.get, names)}
+    own = {folder for folder in near if folder and not _OF_LIBRARIES.intersection(Path(folder).parts)}
+    chosen = {name for name, folder in folders.items() if folder and (name in names or folder in own)}
+    for name in list(chosen):  # of a library's other modules, only those that its env uses
+        used = [value for value in list(vars(sys.modules[name]).values()) if type(value) is types.ModuleType]
+        beside = [other.__name__ for other in used if "__path__" not in vars(other)]
+        chosen.update(other for other in beside if folders.get(other) == folders[name])
+    assigned = _stored_from_outside(_parse(script))
+    return {name: _fingerprint(sys.modules[name]) for name in sorted(chosen)} | {_SCRIPT: dict.fromkeys(assigned, "")}
 
 
-def _is_imported_by_workers(name: str) -> bool:
+def _may_be_patched(name: str) -> bool:
     """The script's own classes are sent whole. Rollick's adapters are no envs of the user's."""
-    return name != "__main__" and (not name.startswith("rollick.") or name.startswith("rollick.tasks."))
+    package = name.partition(".")[0]
+    if package == "rollick":
+        return name.startswith("rollick.tasks.")
+    return package not in ("__main__", "__mp_main__") and package not in sys.stdlib_module_names
 
 
-def _folder_of(module: types.ModuleType) -> Path | None:
-    file = vars(module).get("__file__")
-    return Path(file).parent if isinstance(file, str) else None
+def _folder_of(module: types.ModuleType) -> str | None:
+    file = vars(module).get("__file__") if issubclass(type(module), types.ModuleType) else None
+    return os.path.dirname(file) if isinstance(file, str) else None  # noqa: PTH120 (there are thousands)
 
 
 def expect(fingerprints: dict[str, Fingerprint]) -> None:
@@ -138,18 +162,20 @@ def expect(fingerprints: dict[str, Fingerprint]) -> None:
 
 def missing_here(fingerprints: dict[str, Fingerprint]) -> Iterator[Patch]:
     """What another process has in the modules that this one has imported. It has built its env by now."""
-    for module_name, theirs in fingerprints.items():
-        if (module := sys.modules.get(module_name)) is None:
-            continue
-        ours = _fingerprint(module)
+    modules = {name: sys.modules[name] for name in fingerprints if name in sys.modules}
+    for module_name, module in modules.items():
+        ours, theirs = _fingerprint(module), fingerprints[module_name]
         if not (differing := [name for name, text in theirs.items() if ours.get(name) != text]):
             continue
-        source = _parse(module)
-        literals, state = _literals_in(source), _changed_at_run_time(source)
+        constants = _constants_in(_parse(module))
+        state = _changed_at_run_time([_parse(own) for own in modules.values() if _folder_of(own) == _folder_of(module)])
         for name in differing:
-            if literals.get(name) != theirs[name]:  # else it is this process that has changed it
-                is_constant = name in literals or theirs[name].startswith(_CODE)
-                yield Patch(f"{module_name}.{name}", is_constant and name.rpartition(".")[2] not in state)
+            if constants.get(name) == theirs[name]:  # it is this process that has changed it
+                continue
+            bare_name = name.rpartition(".")[2]
+            is_as_written = name in constants and constants[name] == ours.get(name)
+            is_fixed = (is_as_written or theirs[name].startswith(_CODE)) and bare_name not in state
+            yield Patch(f"{module_name}.{name}", is_fixed or bare_name in fingerprints[_SCRIPT].keys() - state)
 
 
 def refuse_missing_patches(*, legacy: bool) -> None:
@@ -166,36 +192,56 @@ def refuse_missing_patches(*, legacy: bool) -> None:
 def _parse(module: types.ModuleType) -> ast.Module:
     try:
         return ast.parse(inspect.getsource(module))
-    except (OSError, TypeError, SyntaxError):  # an extension module, or a file that is being edited
+    except (OSError, TypeError, SyntaxError):  # an extension module, a notebook, or a file that is being edited
         return ast.Module([], [])
 
 
-def _literals_in(scope: ast.Module | ast.ClassDef, prefix: str = "") -> Fingerprint:
-    """The names to which the source gives a plain value."""
+def _constants_in(scope: ast.Module | ast.ClassDef, prefix: str = "") -> Fingerprint:
+    """The values that follow from the source alone. They are worked out with no access to anything else."""
+    known: dict[str, Any] = {}
     found: Fingerprint = {}
     for node in scope.body:
         if isinstance(node, ast.ClassDef):
-            found |= _literals_in(node, f"{node.name}.")
+            found |= _constants_in(node, f"{node.name}.")
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-            try:
-                value = ast.literal_eval(node.value)
-            except (ValueError, TypeError):
-                continue
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                pairs = zip(target.elts, value, strict=False) if isinstance(target, ast.Tuple) else [(target, value)]
-                found |= {prefix + ast.unparse(name): _describe(own) for name, own in pairs}
-    return found
+            with suppress(Exception):  # it needs more than is known
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                assignment = " = ".join(map(ast.unparse, [*targets, node.value]))
+                exec(assignment, {"__builtins__": _PURE_NAMES}, known)
+    return found | {prefix + name: _describe(value) for name, value in known.items()}
 
 
-def _changed_at_run_time(source: ast.Module) -> set[str]:
-    """The names whose values the module's own code replaces or fills, outside an instance."""
-    names, changed = set(), []
-    for node in ast.walk(source):
-        if isinstance(node, ast.Global):
-            names.update(node.names)
-        elif isinstance(node, ast.Attribute) and node.attr in _MUTATING_METHODS:
-            changed.append(node.value)
-        elif isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            is_on_instance = isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self"
-            changed += [] if is_on_instance else [node]
-    return names | {ast.unparse(node).partition("[")[0].rpartition(".")[2] for node in changed}
+def _last_name(node: ast.AST) -> str:
+    return ast.unparse(node).partition("[")[0].rpartition(".")[2]
+
+
+def _stored_from_outside(source: ast.AST) -> set[str]:
+    """The names in assignments such as `shop.FEE = 2` and `PRICES[0] = 2`, but not `self.fee = 2`."""
+    stores = [node for node in ast.walk(source) if isinstance(node, ast.Attribute | ast.Subscript)]
+    stores = [node for node in stores if not isinstance(node.ctx, ast.Load)]
+    return {_last_name(node) for node in stores if isinstance(node, ast.Subscript) or ast.unparse(node.value) != "self"}
+
+
+def _uses_in(trees: Iterable[ast.AST]) -> Counter[str]:
+    """How often each name is read."""
+    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name | ast.Attribute))
+    return Counter(_last_name(node) for node in nodes if isinstance(node.ctx, ast.Load))
+
+
+def _changed_at_run_time(sources: list[ast.Module]) -> set[str]:
+    """The names whose values these modules replace or fill by themselves, as they do a counter or a cache."""
+    uses = _uses_in(sources)
+    names: set[str] = set()
+    for statement in (statement for source in sources for statement in source.body):
+        names |= _stored_from_outside(statement)
+        is_for_scripts = isinstance(statement, ast.FunctionDef) and not uses[statement.name]
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Global):
+                # A function that only a script calls, and whose value other code reads, is a setter such as `set_fee`.
+                set_for_others = uses - _uses_in([statement]) if is_for_scripts else Counter()
+                names |= set(node.names) - set_for_others.keys()
+            elif isinstance(node, ast.Attribute) and node.attr in _MUTATING_METHODS:
+                names.add(_last_name(node.value))
+            elif isinstance(node, ast.Call) and _last_name(node.func) == "shuffle":
+                names.update(map(_last_name, node.args))
+    return names

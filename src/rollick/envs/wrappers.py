@@ -1,10 +1,11 @@
 """Applies the wrappers that `env.wrappers` lists."""
 
 import copy
+import re
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorObservationWrapper, VectorRewardWrapper, VectorWrapper
 
 from rollick.base import imports
 from rollick.base.config import CodeConfig
@@ -30,6 +31,7 @@ _STATISTICS = {
     "return_rms": _OF_REWARDS,
     "ret_rms": _OF_REWARDS,
 }
+_RUNNING_MEAN_CLASS = re.compile("Running(Mean|Stat|Norm)|Welford|ZFilter|MeanStdFilter")
 
 
 def wrap(env: Any, entries: list[CodeConfig]) -> Any:
@@ -48,18 +50,30 @@ def refuse_running_statistics(env: Any, *, legacy: bool) -> None:
     for inner in envs_within(env):
         if isinstance(inner, AsyncVectorEnv):
             owner = "The env inside AsyncVectorEnv"
-            found = [name for name in _STATISTICS if any(inner.call("has_wrapper_attr", name))]
+            found = [advice for name, advice in _STATISTICS.items() if any(inner.call("has_wrapper_attr", name))]
             is_frozen = found and _is_frozen_in_processes(inner)
         else:
             owner = type(inner).__name__
-            found = [name for name in _STATISTICS if getattr(inner, "__dict__", {}).get(name) is not None]
+            found = _running_statistics_of(inner)
             is_frozen = found and not getattr(inner, "update_running_mean", getattr(inner, "training", True))
         if found and not is_frozen:
             refuse_unless_legacy(
-                f"{owner} normalises {_STATISTICS[found[0]]}. If the statistics are "
-                "fixed ones that you load, set its update_running_mean to False.",
+                f"{owner} normalises {found[0]}. If the statistics are fixed ones that you load, "
+                "set its update_running_mean to False.",
                 legacy=legacy,
             )
+
+
+def _running_statistics_of(env: Any) -> list[str]:
+    """The advice for each. A wrapper that changes observations or rewards may keep them under any name."""
+    held = {name: value for name, value in getattr(env, "__dict__", {}).items() if value is not None}
+    found = [advice for name, advice in _STATISTICS.items() if name in held]
+    if any(_RUNNING_MEAN_CLASS.search(type(value).__name__) for value in held.values()):
+        if isinstance(env, gymnasium.ObservationWrapper | VectorObservationWrapper):
+            found.append(_OF_OBSERVATIONS)
+        if isinstance(env, gymnasium.RewardWrapper | VectorRewardWrapper):
+            found.append(_OF_REWARDS)
+    return found
 
 
 def _is_frozen_in_processes(vector: AsyncVectorEnv) -> bool:
