@@ -106,6 +106,11 @@ def test_an_id_that_only_looks_like_a_game_in_pictures_gets_none(entry, kwargs, 
     assert find_preset(name, "ppo") == (None, {})
 
 
+def test_a_game_without_a_version_is_refused_and_not_played_raw():
+    with pytest.raises(InputError, match="Did you mean Pong-v"):
+        rollick.train("Pong", {"workers.count": 0}, quiet=True)
+
+
 def test_without_episodic_life_only_the_game_ends_an_episode():
     rows, games = one_column("BreakoutNoFrameskip-v4", 200, action=1, atari={"episodic_life": False})
     assert rows.last.sum() == len(games) > 0

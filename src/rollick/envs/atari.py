@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, find_highest_version
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
@@ -32,7 +32,8 @@ def spec_of(env_id: str) -> EnvSpec | None:
     """Its entry in Gymnasium's registry, if it has one once ale-py is imported. No other code is imported."""
     name = env_id.rpartition(":")[2]
     import_ale(name)
-    return gymnasium.registry.get(name)
+    latest = find_highest_version(None, name)  # which `gymnasium.make` takes for a name without one
+    return gymnasium.registry.get(name) or gymnasium.registry.get(f"{name}-v{latest}")
 
 
 def is_atari(env_id: str) -> bool:
