@@ -91,6 +91,13 @@ def test_the_trials_of_a_sweep_of_format_1_get_the_defaults_of_that_format():
     assert config["env"]["legacy"] and algo["reward"]["clip"] is None
 
 
+@pytest.mark.parametrize(("game", "frames", "count"), [("Pong-v4", 1, 4), ("PongNoFrameskip-v4", 4, 8)])
+def test_they_get_the_atari_preset_only_for_the_ids_that_had_it(game, frames, count):
+    plan = Plan(reading.from_mapping({"env": game, "algo": "dqn"}), None, None, is_format_1=True)
+    env = plan.config_at(plan.search.more([])[0])["env"]
+    assert (env["frame_stack"], env["count"]) == (frames, count)
+
+
 @pytest.mark.learning
 def test_a_sweep_of_format_1_by_self_plays_reward_goes_on():
     tune(SELF_PLAY | AS_IN_FORMAT_1 | {"tune.metric": "selfplay/champion"}, out="sweep")

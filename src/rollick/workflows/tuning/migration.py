@@ -1,10 +1,28 @@
 """A sweep makes each trial's config anew from sweep.yaml. One that began in format 1 keeps the defaults of then."""
 
+import re
 from typing import Any
+
+from rollick.training.config import DEFAULT_ALGORITHM
+from rollick.training.layers import Layer
+from rollick.training.migration import as_in_format_1
+from rollick.training.presets import ANY_ENV, ATARI_GAMES, PRESETS, find_preset
 
 # Format 1 could not say "auto" for these keys of `algo`, and had these defaults where there is "auto" now.
 _IN_PLACE_OF_AUTO = {"normalize_observations": False, "huber": 1.0}
 _OF_THE_REWARD_IN_PLACE_OF_AUTO = {"scale": 1.0, "clip": None}
+_GAMES_WITH_A_PRESET = re.compile(r"(ale_py:)?ALE/.*|.*NoFrameskip-v4")
+
+
+def settings_as_in_format_1(settings: Layer) -> Layer:
+    """Of one trial, before its preset is applied."""
+    env_id = str(settings.get("env", "id"))
+    algorithm = str(settings.get("algo", "name") or DEFAULT_ALGORITHM)
+    had_no_preset = settings.values.get("preset", "auto") == "auto" and not _GAMES_WITH_A_PRESET.fullmatch(env_id)
+    if had_no_preset and find_preset(env_id, algorithm)[0] == ATARI_GAMES:
+        general = {key: value for key, value in PRESETS.get((ANY_ENV, algorithm), {}).items() if key != "stop"}
+        settings = Layer(general).under(settings).under(Layer({"preset": "none"}))
+    return as_in_format_1(settings)
 
 
 def restore_format_1_defaults(config: dict[str, Any]) -> None:

@@ -24,7 +24,6 @@ from rollick.training.config import Config
 from rollick.training.idle_keys import idle_in_tune
 from rollick.training.implied_workers import is_launched
 from rollick.training.layers import Layer
-from rollick.training.migration import as_in_format_1
 from rollick.training.resuming import fixed_keys
 from rollick.training.run_trust import needing_trust
 from rollick.training.search_spaces import RANGES
@@ -33,7 +32,7 @@ from rollick.workflows.reporting.settings import Settings, differing, flat
 from rollick.workflows.scoring import SELF_PLAYS_REWARD, task_of
 from rollick.workflows.tuning.config import TuneConfig
 from rollick.workflows.tuning.leg import BUDGETS, Runner
-from rollick.workflows.tuning.migration import restore_format_1_defaults
+from rollick.workflows.tuning.migration import restore_format_1_defaults, settings_as_in_format_1
 from rollick.workflows.tuning.schedulers import Halving, Population, Scheduler
 from rollick.workflows.tuning.search import Search
 from rollick.workflows.tuning.space import Axis, Choice, Space
@@ -235,7 +234,7 @@ class Plan:
         if self.is_on_ray and settings.get("workers", "count") not in (None, 0, "auto"):
             own["backend"] = "ray"
         placed = settings.under(Layer({"workers": own, "storage": None}))
-        return resolve.plan_new_run({}, as_in_format_1(placed) if self._is_format_1 else placed, False)
+        return resolve.plan_new_run({}, settings_as_in_format_1(placed) if self._is_format_1 else placed, False)
 
     def first_seed_at(self, choice: Choice) -> int:
         seed = self.space.settings_at(choice).get("seed") or 0
