@@ -62,7 +62,7 @@ def test_grids_run_with_the_first_varying_fastest_and_twins_are_dropped():
     file = edited(RLLIB, {key: {"grid_search": own} for key, own in grids.items()} | {"trial.num_samples": 3})
     points = [{"env.id": env, "algo.lr": lr} for lr in (1, 2) for env in grids["trial.env"]]
     result = rollick.convert(file)
-    assert result.settings["tune"] == {"seeds": 3, "fresh_seeds": 0, "points": points}
+    assert result.settings["tune"] == {"seeds": 3, "points": points}
     assert any(note.startswith("adapted: 4 configs would repeat another") for note in result.notes)
     assert "id" not in result.settings["env"] and len(result.configs) == 4
     assert len(rollick.convert(file, {"env": "CartPole-v1"}).configs) == 2

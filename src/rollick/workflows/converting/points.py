@@ -43,8 +43,6 @@ def as_one(configs: list[dict[str, Any]], seeds: int) -> dict[str, Any]:
     flat = [dict(_leaves(config)) for config in configs]
     shared = {key: value for key, value in flat[0].items() if all(key in own and own[key] == value for own in flat)}
     tune: dict[str, Any] = {"seeds": seeds} if seeds > 1 else {}
-    if any(key in ("env.id", "env.kwargs") and key not in shared for own in flat for key in own):
-        tune["fresh_seeds"] = 0  # scores on different envs have no common winner
     if len(configs) > 1:
         tune["points"] = [{key: value for key, value in own.items() if key not in shared} for own in flat]
     return nested(shared) | ({"tune": tune} if tune else {})
