@@ -38,6 +38,13 @@ def test_points_on_different_envs_have_scores_and_no_winner(settings, key, capsy
     assert rollick.report(sweep).sweeps[0]["best"] is None
 
 
+def test_a_sweep_over_envs_in_files_that_were_named_by_relative_paths_resumes():
+    for name in ("one", "two"):
+        Path(f"{name}.py").write_text("from gymnasium.envs.classic_control import CartPoleEnv")
+    tune({"env": {"grid": ["one.py:CartPoleEnv", "two.py:CartPoleEnv"]}, "stop.steps": 64}, out="sweep")
+    assert [trial.status for trial in rollick.resume("sweep", quiet=True).trials] == ["finished"] * 2
+
+
 @pytest.mark.learning
 def test_they_have_one_if_the_user_says_that_they_compare_or_if_one_env_scores_them():
     tune(PAYS, out="sweep")

@@ -10,7 +10,7 @@ from rollick.runs import checkpoint, metrics_log
 from rollick.runs.folder import read_record, resumes_in
 from rollick.runs.sweep_folder import SweepFolder
 from rollick.runs.sweep_record import SETTINGS, SweepRecord
-from rollick.training import search_spaces
+from rollick.training import reading, search_spaces
 from rollick.training.changes import differences, same_code
 from rollick.training.layers import Layer
 from rollick.workflows.scoring import score_in
@@ -64,10 +64,18 @@ def refuse_changes(stored: Layer, given: Layer, record: SweepRecord) -> None:
             )
 
 
+def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
+    """Options from a command line or from Python are stored as they were written. Reading sweep.yaml anchors them."""
+    read = {name: reading.from_mapping({name: value}).get(*name.split(".")) for name, value in values.items()}
+    return values | {name: value for name, value in read.items() if value is not None}
+
+
 def check_points(folder: SweepFolder, plan: Plan) -> None:
     """The settings may have been edited, and the record too."""
     for point in folder.record.points:
         values = plan.space.values_of(Choice(point.branch, point.values))
+        if values is None:
+            values = plan.space.values_of(Choice(point.branch, _with_absolute_paths(point.values)))
         if values is None:
             raise InputError(f"{folder.path / SETTINGS} no longer holds this sweep's points. Undo the change to it.")
         point.values = values
