@@ -41,6 +41,7 @@ def test_an_evaluation_follows_its_own_seed_and_leaves_training_alone():
     assert run.metrics["reward_mean"] == train().metrics["reward_mean"]
     scores = [rollick.evaluate(run, env=Gusty, episodes=3, seed=seed).reward_mean for seed in (0, 0, 1)]
     assert scores[0] == scores[1] != scores[2]
+    assert rollick.evaluate(run, env=Gusty, episodes=3, seed=0, policy_seed=5).reward_mean == scores[0]
 
 
 def test_a_function_that_plays_a_compiled_env_is_seeded_too():

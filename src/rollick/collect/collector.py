@@ -84,7 +84,7 @@ class Collector:
         for agent in range(agents):
             self._streams[agent::agents] = make_streams(policy_seeds or seeds, f"agent {agent}")
         self.seating.reset(seeds)
-        self.global_random = GlobalRandom(derive_seed(seeds[0], "global", (policy_seeds or seeds)[0]))
+        self.global_random = GlobalRandom(derive_seed(seeds[0], "global"))
         with self.seeded():
             self.env.reset(seeds)
         if self.env.timestep is not self._timestep:
