@@ -130,10 +130,10 @@ def small_budgets():
         algo = config.algo.model_copy(update={key: min(own, limits[key]) for key, own in config.algo if key in limits})
         return config.model_copy(update={"env": env, "algo": algo, "eval": evaluation, "workers": WorkersConfig()})
 
-    def small_sweep(self, settings, *rest):
-        plan(self, settings, *rest)
+    def small_sweep(self, settings, *rest, **options):
+        plan(self, settings, *rest, **options)
         limits = {"parallel": 0, "trials": MOST, "seeds": 1, "fresh_seeds": 1, "fresh_episodes": MOST}
-        plan(self, settings.under(Layer({"tune": limits})), *rest)
+        plan(self, settings.under(Layer({"tune": limits})), *rest, **options)
 
     def short_film(*arguments, **options):
         return for_rendering(*arguments, **options).model_copy(update={"max_episode_steps": MOST_FRAMES})

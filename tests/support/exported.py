@@ -35,7 +35,7 @@ def scrambled(observation, action, head=None, *, env_state=0, masked=False, norm
         if name.endswith(("variance", "running_var")):
             array[...] = random.uniform(0.2, 2, array.shape)
         elif array.dtype.kind == "f":
-            array[...] = random.normal(0, 1.2 / np.sqrt(array[0].size) if array.ndim > 1 else 0.2, array.shape)
+            array[...] = random.normal(0, 1.2 / np.sqrt(array[0].size or 1) if array.ndim > 1 else 0.2, array.shape)
     weights["observation_normaliser.count"][0], weights["masked"][0] = normalised, masked
     policy.load_weights(weights)
     return policy
