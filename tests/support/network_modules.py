@@ -63,6 +63,7 @@ _LAYERS = {
     "dropout": nn.Dropout,
     "no dropout": lambda: nn.Dropout(0.0),
     "own dropout": _OwnDropout,
+    "spectral norm": lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)),
     "recurrent dropout": _Recurrent,
     "transformer": lambda: nn.TransformerEncoderLayer(8, 2, 8, batch_first=True),
     "plain transformer": lambda: nn.TransformerEncoderLayer(8, 2, 8, dropout=0.0, batch_first=True),

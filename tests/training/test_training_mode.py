@@ -27,6 +27,7 @@ def layers(key, kind, **kwargs):
         ("recurrent dropout", r"GRU \(layer.inner\)"),
         ("transformer", r"MultiheadAttention \(layer.self_attn\)"),
         ("own dropout", "code that acts only in training mode"),
+        ("spectral norm", "code that acts only in training mode"),
     ],
 )
 def test_it_is_refused_unless_it_is_in_eval_mode(kind, named):

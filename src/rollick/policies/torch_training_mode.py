@@ -27,7 +27,7 @@ def refuse_training_mode(module: nn.Module, described_as: str, probe: Callable[[
     if len(found) > _MOST_LAYERS_NAMED:
         found[_MOST_LAYERS_NAMED:] = [f"{len(found) - _MOST_LAYERS_NAMED} more such layers"]
     if not found and _differs_in_eval_mode(module, list(layers.values()), probe):
-        found = ["code that acts only in training mode, such as F.dropout or noisy layers"]
+        found = ["code that acts only in training mode, such as F.dropout or running statistics"]
     if found:
         raise InputError(
             f"{described_as} has {', '.join(found)}, which would do nothing: a module runs in eval mode, so that the "
@@ -51,23 +51,30 @@ def _differs_in_eval_mode(module: nn.Module, layers: list[nn.Module], probe: Cal
     module.eval()
     with torch.no_grad():
         probe()  # lazy layers draw their weights now, from the run's generator
-    in_eval_mode = _outputs(module, probe)
+    in_eval_mode, buffers_in_eval_mode = _effects(module, probe)
     for layer in layers:
         layer.training = True
-    in_training_mode = _outputs(module, probe)
+    in_training_mode, buffers = _effects(module, probe)
+    if not all(map(_are_equal, buffers, buffers_in_eval_mode)):  # as with spectral_norm, whose outputs drift slowly
+        return True
     # Some of torch's layers take a faster path in eval mode, which rounds differently.
     pairs = zip(in_eval_mode, in_training_mode, strict=False)
     return not all(torch.allclose(one, other, rtol=1e-3, atol=1e-4, equal_nan=True) for one, other in pairs)
 
 
-def _outputs(module: nn.Module, probe: Callable[[], Any]) -> list[Tensor]:
-    """It leaves the module's buffers, and torch's generator, as they were."""
+def _are_equal(one: Tensor, other: Tensor) -> bool:
+    return torch.equal(one.nan_to_num(), other.nan_to_num())
+
+
+def _effects(module: nn.Module, probe: Callable[[], Any]) -> tuple[list[Tensor], list[Tensor]]:
+    """The outputs, and the buffers after them. It leaves the buffers, and torch's generator, as they were."""
     before = [buffer.clone() for buffer in module.buffers()]
     with seeded(0), torch.no_grad():
         result = probe()
         parts = result if isinstance(result, tuple | list) else [result]
         outputs = [part.clone() for part in parts if isinstance(part, Tensor)]
+        after = [buffer.clone() for buffer in module.buffers()]
         for buffer, saved in zip(module.buffers(), before, strict=False):
             if not torch.equal(buffer, saved):
                 buffer.data = saved
-    return outputs
+    return outputs, after
