@@ -44,6 +44,7 @@ TEXTS = [
     "Sent Bearer <abc123.def456>",
     "Authorization: <Basic aGVsbG8=>",
     "X-API-Key: <abc>",
+    "env.kwargs.args=['--token', '<abc>'] or --password,<abc>",
     "sim --fast --token <abc> --password '<a b>' --auth --max-tokens abc",
     "https://h/prices?code=AAPL&sort_key=date&maps_key=<4bc1d2e3f4a5b6c7>",
     "http://h:80/runs/a@best s3://b/a@best sftp://me@h:22/a abfs://runs@account.invalid/a",

@@ -48,7 +48,7 @@ _ALONE_BEFORE_A_HOST = re.compile(rf"""(?<![\w+.-])([A-Za-z][\w+.-]{{1,40}})(?::
 _SCHEMES_WITH_A_NAME = re.compile(r"file|s?ftp|.*ssh|smb|(web)?hdfs|abfss?|wasbs?|az|adl|gc?s|oci")
 """In these, what stands alone before the host is a user, a container or a project."""
 
-_NAMED = re.compile(r"""(?<![\w.-])([\w.-]{1,200})(=|["']\s?:\s*|:\s+| +(?=[^\s-]))""")
+_NAMED = re.compile(r"""(?<![\w.-])([\w.-]{1,200})(=|["']\s?:\s*|:\s+|["']?[ ,]+(?=[^\s,-]))""")
 _QUOTED = r"""\\"(.*?)\\"|"((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'"""
 _VALUE_IN_A_QUERY = re.compile(r"""([^\s&"']+)""")
 _LONG_VALUE_IN_A_QUERY = re.compile(r"""([^\s&"']{12,}|\*\*\*)""")
@@ -120,7 +120,7 @@ def _named_value(text: str, named: re.Match[str]) -> re.Match[str] | None:
     """The secret after `name=`, `--name`, or `name:` in a dict or a header, if the name says that there is one."""
     name, sign = named.groups()
     before = text[max(named.start() - 2, 0) : named.start()]
-    if sign.isspace():
+    if sign.endswith((" ", ",")) and ":" not in sign:
         return _VALUE_AFTER_EQUALS.match(text, named.end()) if _is_secret_flag(name) else None
     is_secret = is_secret_key((name,))
     if sign == "=" and before.endswith(("?", "&")):

@@ -27,7 +27,7 @@ def _has_a_pool(own: Any) -> bool:
 
 _RULES = (
     _Rule(
-        "eval.episodes eval.seed eval.stochastic eval.metric eval.mode eval.allow_missing",
+        "eval.episodes eval.seed eval.stochastic eval.metric eval.mode",
         lambda own: not own.eval.every_steps,
         "without eval.every_steps, and `rollick eval` has flags of its own",
     ),
