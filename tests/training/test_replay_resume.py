@@ -49,7 +49,9 @@ def pieces(checkpoint):
 @pytest.mark.usefixtures("_small_pieces")
 def test_a_run_resumed_in_the_warm_up_and_after_the_ring_is_full_is_an_unbroken_one(name, backend):
     run = train(name, 0, {"net.backend": backend})
-    for iterations in (1, 10, 20):
+    with pytest.warns(rollick.RollickWarning, match="untrained"):
+        assert resume(run, 1).resume == "exact"
+    for iterations in (10, 20):
         run = resume(run, iterations)
         assert run.resume == "exact"
     assert run.metrics["updates"] > 70

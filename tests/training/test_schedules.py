@@ -181,3 +181,10 @@ def test_the_hint_leads_past_a_warm_up_that_the_time_ran_out_in():
     with trainer:
         assert "the policy is untrained" in said
         assert trainer.config.stop.steps >= 1_000_000 and trainer.config.stop.seconds is None
+
+
+@pytest.mark.learning
+def test_iterations_of_no_fixed_size_that_end_in_the_warm_up_are_reported():
+    settings = SMALL | REPLAY | {"algo.name": "apex", "workers.count": 0, "algo.warmup": 500_000, "stop.iterations": 1}
+    with pytest.warns(rollick.RollickWarning, match="stop.iterations ended the run within algo.warmup"):
+        rollick.train("CartPole-v1", settings, quiet=True)

@@ -63,10 +63,10 @@ def refuse_idle_training(config: Config, agents: int | None = None) -> None:
                 )
 
 
-def warn_if_time_ended_the_warm_up(config: Config, metrics: Metrics) -> None:
-    """For a run that `stop.seconds` has ended. No check at its start could know how many steps that allows."""
+def warn_if_ended_in_the_warm_up(config: Config, metrics: Metrics, limit: str) -> None:
+    """For seconds, or iterations of no fixed size. No check at the start could know how many steps they allow."""
     if metrics["iteration"] and not metrics["updates"] and warm_ups(config):
-        warn("stop.seconds ended the run within algo.warmup, so the policy is untrained. Resume it with more time.")
+        warn(f"stop.{limit} ended the run within algo.warmup, so the policy is untrained. Resume it with more {limit}.")
 
 
 class AwaitedMetrics:

@@ -9,7 +9,7 @@ from rollick.runs.lock import FolderLost
 from rollick.training.callbacks import Callback
 from rollick.training.given import Overrides, Source
 from rollick.training.interrupts import Interrupts, Terminated, exception_for, exits_as_failures
-from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_time_ended_the_warm_up
+from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_ended_in_the_warm_up
 from rollick.training.trainer import Trainer
 from rollick.workflows import console
 from rollick.workflows.convert import in_own_terms
@@ -119,6 +119,6 @@ def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
     trainer._finish()
     if trainer.checkpoint is None:
         trainer.save()
-    if stopped_by == "seconds":
-        warn_if_time_ended_the_warm_up(config, trainer.metrics)
+    if stopped_by in ("seconds", "iterations"):
+        warn_if_ended_in_the_warm_up(config, trainer.metrics, stopped_by)
     return "interrupt" if interrupts.requested() or not stopped_by else stopped_by
