@@ -16,9 +16,12 @@ Settings = dict[str, str]
 
 # These change neither what a run learns nor how fast.
 _INCIDENTAL = re.compile(
-    r"(seed|name|preset|storage|track|tune|checkpoint|eval\.(every_steps|episodes|seed)"
+    r"(seed|name|preset|storage|track|tune|checkpoint|eval\.(every_steps|episodes|seed|allow_missing)"
+    r"|(env|eval\.env|data)\.round_observations"
     r"|workers\.(restarts|timeout_seconds|wait_seconds|address|files)|learner\.(\w+_seconds|max_reply_mb))(\.|$)"
 )
+# A resume writes these into a config of format 1, which meant the same without them.
+_AS_IN_FORMAT_1 = {("env.legacy", "true"), ("eval.env.legacy", "true"), ("data.join_files", "false")}
 
 
 def parse(text: str, source: str) -> Settings:
@@ -53,6 +56,8 @@ def _flatten(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, str
 def as_text(value: Any) -> str:
     if isinstance(value, dict) and value.get("schedule") == "linear" and {"start", "end"} <= value.keys():
         rest = {key: item for key, item in value.items() if key not in ("schedule", "start", "end")}
+        if rest.get("from_step") == 0:  # format 1 lacks it
+            del rest["from_step"]
         return f"linear {as_text(value['start'])} to {as_text(value['end'])} {as_text(rest)}"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {as_text(value[key])}" for key in sorted(value, key=str)) + "}"
@@ -68,7 +73,7 @@ def matters(key: str) -> bool:
 
 
 def essential(settings: Settings) -> Settings:
-    return {key: value for key, value in settings.items() if matters(key)}
+    return {key: value for key, value in settings.items() if matters(key) and (key, value) not in _AS_IN_FORMAT_1}
 
 
 def differing(configs: Sequence[Settings]) -> list[str]:
