@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import shutil
 from pathlib import Path
 
 import fsspec
@@ -131,6 +132,15 @@ def test_a_repeated_seed_counts_once_and_a_run_that_a_resume_changed_is_no_furth
     write_run("runs/e", 5, seed=2, record={"resumes": [{"changed": {"algo.lr": {}}}]})
     same, changed = rollick.report("runs").groups
     assert (same["scores"], changed["scores"], changed["label"]) == ([10, 20], [5], "changed_on_resume=algo.lr")
+
+
+@pytest.mark.parametrize("name", ["discrete", "dqn"])
+def test_a_run_of_format_1_stays_with_its_other_seeds_after_a_resume(name):
+    stored = Path(__file__).parents[1] / "runs" / "format_1" / name
+    runs = [shutil.copytree(stored, folder) for folder in ("untouched", "resumed")]
+    with rollick.Trainer.restore("resumed", trust_code=True) as trainer:
+        trainer.step()
+    assert len(rollick.report(runs).groups) == 1
 
 
 def test_a_discount_near_one_is_not_shown_as_one():
