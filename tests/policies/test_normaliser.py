@@ -8,14 +8,15 @@ from support.learners import make_learner, scramble, spaces_of
 
 def take_in(normaliser, values, episodes=0):
     values = np.asarray(values, np.float32).reshape(len(values), -1)
-    normaliser.update(values, np.arange(len(values)), episodes)
+    first = np.arange(len(values)) < episodes
+    normaliser.update(values, np.arange(len(values)), first)
 
 
-def fitted(*batches, keeps=False):
+def fitted(*batches, keeps=False, episodes=0):
     normaliser = ObservationNormaliser(np.asarray(batches[0])[0].size)
     normaliser.keeps_fit_columns = keeps
     for batch in batches:
-        take_in(normaliser, batch)
+        take_in(normaliser, batch, episodes)
     return normaliser
 
 
@@ -68,6 +69,19 @@ def test_wild_readings_hardly_move_the_statistics(count, glitch):
     assert seen(normaliser, 1e30, -1e30).tolist() == [10, -10]
 
 
+@pytest.mark.parametrize(("start", "stop"), [(0, 400), (0, 2500), (5000, 7500)])
+def test_a_sensor_that_is_out_for_a_long_time_does_no_lasting_harm(start, stop):
+    values = np.random.default_rng(0).normal(50, 5, 20_000)
+    values[start:stop] = -9999
+    assert scales(fitted(*np.split(values, 20), episodes=5)) == pytest.approx((50, 5), rel=0.05)
+
+
+def test_a_very_rare_signal_keeps_its_deviation():
+    random = np.random.default_rng(0)
+    values = random.random(100_000) * (random.random(100_000) < 0.005)
+    assert scales(fitted(*np.split(values, 100)))[1] == pytest.approx(values.std(), rel=0.05)
+
+
 @pytest.mark.parametrize("size", [1e-6, 1.0, 1e6])
 def test_a_signal_that_is_mostly_zero_is_not_taken_for_a_glitch(size):
     random = np.random.default_rng(0)
@@ -85,7 +99,9 @@ def test_values_that_spread_out_are_followed():
 @pytest.mark.parametrize("level", [12_000, 10])
 def test_a_jump_that_outlasts_episodes_starts_the_statistics_again(level):
     random = np.random.default_rng(0)
-    normaliser = fitted(*random.normal(10_000, 80, (50, 500)))
+    normaliser = fitted(*random.normal(10_000, 80, (50, 500)), episodes=4)
+    for share in (0.2, 0.4, 0.6, 0.8):  # it reaches the envs one after another
+        take_in(normaliser, random.normal(np.where(random.random(500) < share, level, 10_000), 80), episodes=4)
     for batch in random.normal(level, 80, (4, 500)):
         take_in(normaliser, batch, episodes=4)
     assert scales(normaliser) == pytest.approx((level, 80), abs=8)
@@ -100,6 +116,18 @@ def test_a_jump_within_each_episode_does_not():
     assert seen(normaliser, 0, 30) == pytest.approx([-1, 1], abs=0.1)
 
 
+def test_nor_does_better_play_that_stays_near_the_start():
+    random = np.random.default_rng(0)
+    poor, good = random.normal(100, 1, (50, 500)), random.normal(0, 1, (4, 500))
+    poor[:, :4] = 0
+    assert scales(fitted(*poor, *good, episodes=4))[0] > 90
+
+
+def test_a_flag_that_holds_for_many_episodes_keeps_its_two_values_apart():
+    normaliser = fitted(*(np.full(500, batch // 5 % 2) for batch in range(20)), episodes=5)
+    assert np.diff(seen(normaliser, 0, 1)) > 1.9
+
+
 def test_a_constant_is_scaled_by_its_own_size_and_a_later_move_stays_small():
     jitter = np.where(np.arange(500) % 2, np.float32(9.81), np.nextafter(np.float32(9.81), np.float32(10)))
     normaliser = fitted(*[np.column_stack([jitter, np.zeros(500)])] * 100)
@@ -111,20 +139,37 @@ def test_a_constant_is_scaled_by_its_own_size_and_a_later_move_stays_small():
 def test_auto_leaves_the_values_that_suit_a_network_and_standardises_the_others():
     random = np.random.default_rng(0)
     noise = random.normal(size=1000)
-    values = np.column_stack([2 * noise, random.random(1000) < 0.02, np.ones(1000), noise / 100, 20 + noise])
+    values = np.column_stack([2 * noise, random.random(1000) < 0.02, np.ones(1000), noise / 10, 1 + noise / 10])
     normaliser = fitted(values, keeps=True)
-    assert seen(normaliser, [3, 1, 1, 0.01, 21]) == pytest.approx([3, 1, 1, 1, 1], abs=0.08)
+    assert seen(normaliser, [3, 1, 1, 0.1, 1.1]) == pytest.approx([3, 1, 1, 1, 1], abs=0.08)
     take_in(normaliser, values * [5, 1, 1, 1, 1])
-    assert seen(normaliser, [30, 1, 1, 0.01, 21])[0] < 10
+    assert seen(normaliser, [15, 1, 1, 0.1, 1.1])[0] < 10
 
 
 def test_only_the_columns_that_do_not_fit_a_new_task_are_fitted_again():
     random = np.random.default_rng(0)
-    normaliser = fitted(*random.normal(size=(20, 500, 5)))
+    normaliser = fitted(*random.normal(size=(20, 500, 6)), episodes=16)
     before = normaliser.variance.copy()
-    normaliser.refit(np.float32(random.normal([0, 2, 30, 0, 0], [0.3, 1, 1, 100, 0.01], (500, 5))))
+    values = random.normal([0, 0.5, 3, 30, 0, 0], [0.5, 1, 1, 1, 100, 0.01], (500, 6))
+    normaliser.refit(np.float32(values), np.arange(500) < 16, whole_episodes=False)
     assert normaliser.variance[:2].tolist() == before[:2].tolist()
-    assert seen(normaliser, [0, 0, 31, 100, 0.01])[2:] == pytest.approx([1, 1, 1], abs=0.15)
+    assert seen(normaliser, [0, 0, 4, 31, 100, 0.01])[2:] == pytest.approx([1, 1, 1, 1], abs=0.15)
+
+
+@pytest.mark.parametrize("episodes", [0, 1], ids=["from data", "from play"])
+def test_the_beginnings_of_long_episodes_are_not_taken_for_another_task(episodes):
+    normaliser = fitted(*[np.arange(2000)] * 3, episodes=episodes)
+    before = scales(normaliser)
+    clock = np.repeat(np.arange(32, dtype=np.float32), 16)
+    normaliser.refit(clock[:, None], clock == 0, whole_episodes=False)
+    assert scales(normaliser) == before
+
+
+def test_statistics_that_know_no_starts_are_judged_by_whole_episodes():
+    random = np.random.default_rng(0)
+    normaliser = fitted(random.normal(100, 7, 5000))
+    normaliser.refit(np.float32(random.normal(120, 8, (500, 1))), np.arange(500) < 20, whole_episodes=True)
+    assert scales(normaliser) == pytest.approx((120, 8), abs=1)
 
 
 def test_statistics_that_another_learner_has_moved_are_continued_from():

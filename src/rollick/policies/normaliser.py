@@ -13,7 +13,8 @@ _IN_FORMAT_1 = ("count", "mean", "variance", "masked")
 _FORMAT_1_VARIANCE_FLOOR = 1e-14
 _LEAST_VALUE_DEVIATION = 1e-15
 _FLOAT32_RESOLUTION = 1e-7
-_LEAST_FIT_SPAN = 0.5
+_LEAST_FIT_SPAN = 0.9
+_MOST_FIT_OFFSET = 2.0
 _MOST_FIT_MEAN = 3.0
 
 
@@ -99,24 +100,26 @@ class ObservationNormaliser(Normaliser):
             raise ValueError(f"values have shape {values.shape}, not [row, {len(self.mean)}]")
         return np.ascontiguousarray(values, np.float32)
 
-    def update(self, values: Floats, rows: Integers, episodes: int = 0) -> None:
-        """Adds `values[rows]`, among which so many episodes begin."""
+    def update(self, values: Floats, rows: Integers, first: Flags | None = None) -> None:
+        """Adds `values[rows]`. `first` says which rows of `values` begin an episode."""
         if not len(rows):
             return
         if rows.min() < 0 or rows.max() >= len(values):
             raise IndexError("a row is out of range")
         self._catch_up()
-        is_new = self._statistics.update(self._check(values), rows, episodes)
+        starts = rows[:0] if first is None else rows[first[rows]]
+        is_new = self._statistics.update(self._check(values), rows, starts)
         self.count += len(rows)
         self._statistics_count[:] = self.count
         self._set_scales(is_new, np.ones_like(is_new))
 
-    def refit(self, values: Floats) -> None:
+    def refit(self, values: Floats, first: Flags, *, whole_episodes: bool) -> None:
         """Starts again in the columns whose statistics do not fit these rows, which may be from another env."""
         self._catch_up()
-        misfits = self._statistics.misfits(self._check(values))
+        values = self._check(values)
+        misfits = self._statistics.misfits(values, values[first], whole_episodes=whole_episodes)
         if misfits.any():
-            self._statistics.restart(misfits, values)
+            self._statistics.restart(misfits, values, values[first])
             self._set_scales(misfits, misfits)
 
     def _catch_up(self) -> None:
@@ -133,10 +136,12 @@ class ObservationNormaliser(Normaliser):
         mean = moments.mean
         deviation = np.where(is_constant, np.where(size > 0, size, 1.0), np.sqrt(moments.variance))
 
-        reach = np.minimum(np.maximum(-moments.low, moments.high), size + CLIP * deviation)
+        reach = np.maximum(-moments.low, moments.high)
         if is_new.any():
-            is_spread = moments.high - moments.low >= np.maximum(_LEAST_FIT_SPAN, size / 2)
-            is_fit = (is_spread | is_constant) & (size <= _MOST_FIT_MEAN) & (reach <= CLIP)
+            is_flag = np.isclose(moments.low, 0) & np.isclose(moments.high, 1)
+            is_centred = size <= _MOST_FIT_OFFSET * deviation
+            is_spread = moments.high - moments.low >= _LEAST_FIT_SPAN
+            is_fit = (is_flag | is_constant | (is_centred & is_spread)) & (size <= _MOST_FIT_MEAN) & (reach <= CLIP)
             self._is_kept[is_new] = is_fit[is_new] & self.keeps_fit_columns
         if self._is_kept.any():
             mean = np.where(self._is_kept, 0.0, mean)

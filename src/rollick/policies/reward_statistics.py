@@ -12,10 +12,11 @@ from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
 _LEAST_EXPONENT = -149
 _SIZES = np.concatenate([[0.0], 2.0 ** np.arange(_LEAST_EXPONENT + 1, 129)])
 """Each bin holds the rewards from half its size up to that size. The first holds the zeros."""
-_RECURRENCES = 3
-_LARGE = 100.0
-_WILD = 1e4
-_WILD_RECURRENCES = 10
+_LARGE = 32.0
+_RECURRENCES = 20
+_END_RECURRENCES = 3  # a goal or a crash ends its episode
+_WILD = 4096.0
+_WILD_END_RECURRENCES = 10
 _WILD_SHARE = 0.005
 _OTHER_SCALE = 8.0
 
@@ -45,19 +46,21 @@ class RewardStatistics:
         self._histogram[0] += np.bincount(bins, minlength=len(_SIZES))
         self._histogram[1] += np.bincount(bins[is_last], minlength=len(_SIZES))
         if len(bins) and _SIZES[bins.max()] > self.largest:
-            self._largest[0] = max(self.largest, self._largest_recurring())
+            self._largest[0] = self._largest_recurring()
 
     def _largest_recurring(self) -> float:
-        """It stops below a wide gap, unless the rewards beyond that are too common to be glitches."""
-        bins = np.flatnonzero(self._histogram[0, 1:]) + 1
-        sizes = _SIZES[bins]
-        at_least, last_at_least = self._histogram[:, bins[::-1]].cumsum(axis=1)[:, ::-1]
-        is_common = at_least >= max(_WILD_RECURRENCES, _WILD_SHARE * at_least[0])
-        is_common |= last_at_least >= max(_WILD_RECURRENCES, _WILD_SHARE * self._histogram[1].sum())
-        is_beyond_gap = sizes[1:] > _WILD * np.maximum(sizes[:-1], max(self.largest, 1.0))
-        wild = np.flatnonzero(is_beyond_gap & ~is_common[1:]) + 1
-        wild_count = at_least[wild[0]] if len(wild) else 0
-        return float(sizes[at_least - wild_count >= _RECURRENCES].max(initial=0.0))
+        steps, episodes = self._histogram.sum(axis=1)
+        at_least, last_at_least = _at_least(self._histogram)
+        is_common = at_least >= max(_RECURRENCES, _WILD_SHARE * steps)
+        is_common |= last_at_least >= max(_WILD_END_RECURRENCES, _WILD_SHARE * episodes)
+        largest = max(self.largest, float(_SIZES[is_common].max(initial=0.0)))
+
+        # With nothing to compare them with, sparse rewards of any size are taken as they come.
+        is_wild = _WILD * max(largest, 1.0) < _SIZES if largest else np.zeros(len(_SIZES), bool)
+        at_least, last_at_least = _at_least(self._histogram * ~is_wild)
+        has_recurred = at_least >= _RECURRENCES
+        has_recurred |= last_at_least >= max(_END_RECURRENCES, _WILD_SHARE * episodes)
+        return max(largest, float(_SIZES[has_recurred].max(initial=0.0)))
 
     def limit(self, rewards: Floats, steps: int = 1) -> Floats:
         """Each of `rewards` is the sum over so many steps."""
@@ -78,10 +81,10 @@ class RewardStatistics:
         return np.clip(rewards, -limits, limits).astype(np.float32)
 
     def typical(self) -> float:
-        """The root mean square of those that are not zero, but at least a tenth of the largest."""
+        """The root mean square of those that are not zero."""
         counts = self._histogram[0, 1:]
         squares = np.minimum(_SIZES[1:], self.largest) ** 2
-        return max(float(np.sqrt(counts @ squares / max(counts.sum(), 1))), self.largest / 10)
+        return float(np.sqrt(counts @ squares / max(counts.sum(), 1)))
 
     def fits(self, rewards: Floats, is_last: Flags) -> bool:
         """Whether these rewards may be on the scale of the earlier ones, or too little is known to tell."""
@@ -96,3 +99,8 @@ class RewardStatistics:
     def forget(self) -> None:
         self._histogram[:] = 0
         self._largest[:] = 0.0
+
+
+def _at_least(histogram: Integers) -> Integers:
+    """For each bin, the rewards in it and in all above it."""
+    return histogram[:, ::-1].cumsum(axis=1)[:, ::-1]

@@ -1,83 +1,112 @@
-"""The statistics of each column of an observation over a run, which start again when the env has changed."""
+"""The statistics of each column of an observation over a run, which start again when the env has changed.
+
+Better play changes what a policy sees, but not how episodes begin. So a change of the env is known by episodes' first
+observations, which are called starts here.
+"""
 
 import numpy as np
 
 from rollick.base.arrays import Doubles, Flags, Floats, Integers
 from rollick.policies.moments import CLIP, LEAST_DEPARTURES, Moments, first_moments, moments_beside
 
-_SHIFT_DEVIATIONS = 3.0
-_SHIFT_EPISODES = 10
-_SHRUNK = 10.0
-_LEAST_ROWS_FOR_SPREAD = 256
+_JUMP_DEVIATIONS = 3.0
+_JUMP_EPISODES = 10
+_MOVED_DEVIATIONS = 2.0
+_STANDARD_ERRORS = 4.0
+_SHRUNK = 5.0
+_LEAST_STARTS_FOR_SPREAD = 4
 
 
 class RunningStatistics:
     def __init__(self, size: int) -> None:
-        self.table: Doubles = np.zeros((9, size))
+        self.table: Doubles = np.zeros((17, size))
         """All its state. The other arrays are views of this."""
-        self.moments = Moments(*self.table[:5])
-        self._narrowest = self.table[5]  # the least deviation of any batch
-        self._usual_low = self.table[6]  # these two stand still while all values lie to one side of them
-        self._usual_high = self.table[7]
-        self._episodes_apart = self.table[8]  # how many have begun in that time; negative for the low side
+        self.moments = Moments(*self.table[:6])
+        self._starts = Moments(*self.table[6:12])
+        self._first_start = self.table[12]  # the mean and deviation of the first batch's starts
+        self._first_start_deviation = self.table[13]
+        self._usual_mean = self.table[14]  # those of `moments`, from before any shift that is under way
+        self._usual_deviation = self.table[15]
+        self._episodes_apart = self.table[16]  # negative for the low side
 
-    def update(self, values: Floats, rows: Integers, episodes: int) -> Flags:
-        """Adds `values[rows]`, among which so many episodes begin. Returns the columns whose scale is new."""
+    def update(self, values: Floats, rows: Integers, starts: Integers) -> Flags:
+        """Adds `values[rows]`, among which the rows `starts` begin episodes. Returns the columns with a new scale."""
         is_unseen = self.moments.rows == 0
+        if is_unseen.all():
+            self.restart(is_unseen, values[rows], values[starts])
+            return is_unseen
         batch = moments_beside(self.moments, values, rows)
-        starts_to_vary = self.moments.is_constant() & (len(rows) - batch.rows >= LEAST_DEPARTURES)
-        if (is_new := is_unseen | starts_to_vary).any():
-            for array, own in zip(batch, first_moments(values[np.ix_(rows, is_new)]), strict=True):
-                array[is_new] = own
+        begins_to_vary: Flags = self.moments.is_constant() & (len(rows) - batch.rows >= LEAST_DEPARTURES)
+        if begins_to_vary.any():
+            for array, own in zip(batch, first_moments(values[np.ix_(rows, begins_to_vary)]), strict=True):
+                array[begins_to_vary] = own
             # Beside a long constant past, the smallest move would be many deviations.
-            np.minimum(self.moments.rows, len(rows), out=self.moments.rows, where=is_new)
+            np.minimum(self.moments.rows, len(rows), out=self.moments.rows, where=begins_to_vary)
 
-        deviation = np.sqrt(batch.variance)
-        self._narrowest[:] = np.where(is_unseen, deviation, np.minimum(self._narrowest, deviation))
-        self.table[:5] = self.moments.merged(batch)
-        has_shifted = self._follow_shifts(batch, episodes, is_unseen)
-        if has_shifted.any():
-            self.restart(has_shifted, values[rows])
-        has_new_scale: Flags = is_new | has_shifted
-        return has_new_scale
+        new_starts = moments_beside(self.moments.merged(batch), values, starts)
+        has_jumped = self._has_jumped(batch, new_starts, len(starts))
+        self.table[:6] = self.moments.merged(batch)
+        self._note_usual(np.abs(batch.mean - self._usual_mean) <= self._usual_deviation, new_starts)
+        if has_jumped.any():
+            self.restart(has_jumped, values[rows], values[starts])
+        return begins_to_vary | has_jumped
 
-    def _follow_shifts(self, batch: Moments, episodes: int, is_unseen: Flags) -> Flags:
-        """The columns in which whole episodes, one after another, have kept away from the usual values.
-
-        Better play never does that, since episodes begin as they did before. So the env has changed.
-        """
-        side = (batch.low > self._usual_high).astype(float) - (batch.high < self._usual_low)
-        side[is_unseen | (side * self._episodes_apart < 0)] = 0
+    def _has_jumped(self, batch: Moments, starts: Moments, episodes: int) -> Flags:
+        """The columns in which whole episodes, one after another, have kept to one side of the usual values."""
+        reach = _JUMP_DEVIATIONS * self._usual_deviation
+        side = (batch.low > self._usual_mean + reach).astype(float) - (batch.high < self._usual_mean - reach)
+        side[(side * self._episodes_apart < 0) | (batch.rows == 0)] = 0
         self._episodes_apart[:] = np.where(side != 0, self._episodes_apart + side * episodes, 0)
-        self._note_usual(side == 0)
-        has_shifted: Flags = np.abs(self._episodes_apart) >= _SHIFT_EPISODES
-        return has_shifted
+        starts_have_moved = (starts.rows > 0) & (side * (starts.mean - self._starts.mean) > reach)
+        starts_have_moved |= self._starts.rows == 0
+        has_lasted = np.abs(self._episodes_apart) >= _JUMP_EPISODES
+        has_jumped: Flags = has_lasted & starts_have_moved & ~batch.is_constant()  # a constant may be a regime's flag
+        return has_jumped
 
-    def _note_usual(self, columns: Flags) -> None:
-        reach = _SHIFT_DEVIATIONS * np.sqrt(self.moments.variance)
-        np.copyto(self._usual_low, self.moments.mean - reach, where=columns)
-        np.copyto(self._usual_high, self.moments.mean + reach, where=columns)
+    def _note_usual(self, columns: Flags, starts: Moments) -> None:
+        np.copyto(self._usual_mean, self.moments.mean, where=columns)
+        np.copyto(self._usual_deviation, np.sqrt(self.moments.variance), where=columns)
+        np.copyto(self.table[6:12], self._starts.merged(starts), where=columns)
 
-    def restart(self, columns: Flags, values: Floats) -> None:
-        """These columns forget their past, and take their statistics from `values`."""
-        found = first_moments(values[:, columns])
+    def restart(self, columns: Flags, values: Floats, starts: Floats) -> None:
+        """These columns forget their past, and take their statistics from `values` and `starts`."""
         self.table[:, columns] = 0.0
-        self.table[:5, columns] = found
-        self._narrowest[columns] = np.sqrt(found.variance)
-        self._note_usual(columns)
+        self.table[:6, columns] = first_moments(values[:, columns])
+        self._note_usual(columns, moments_beside(self.moments, starts, np.arange(len(starts))))
+        self._first_start[columns] = self._starts.mean[columns]
+        self._first_start_deviation[columns] = np.sqrt(self._starts.variance[columns])
 
-    def misfits(self, values: Floats) -> Flags:
-        """The columns in which `values` cannot be from the same env: mostly out of range, or much less spread."""
+    def misfits(self, values: Floats, starts: Floats, *, whole_episodes: bool) -> Flags:
+        """The columns in which the first rows of another run, and its starts, cannot be from the same env."""
         is_outside = (values < self.moments.low) | (values > self.moments.high)
         misfits: Flags = is_outside.mean(axis=0) > 0.5
-        if len(values) >= _LEAST_ROWS_FOR_SPREAD:
-            found = first_moments(values)
-            misfits |= ~found.is_constant() & (_SHRUNK * np.sqrt(found.variance) < self._narrowest)
+        found = first_moments(values)
+        new = moments_beside(found, starts, np.arange(len(starts)))
+        misfits |= self._have_other_starts(found, new) & (self._starts.rows > 0) & (new.rows > 0)
+        if whole_episodes:  # this serves statistics that know no starts: those of recorded data, and of format 1
+            reach = _MOVED_DEVIATIONS * np.sqrt(self.moments.variance)
+            shifts = np.array([found.mean, new.mean]) - self.moments.mean
+            misfits |= (self._starts.rows == 0) & ((shifts > reach).all(axis=0) | (shifts < -reach).all(axis=0))
         return misfits
 
+    def _have_other_starts(self, found: Moments, new: Moments) -> Flags:
+        """`new` are the moments of the starts, and `found` those of all rows, which must bear the change out."""
+        deviation = np.sqrt(self.moments.variance)
+        start_deviation = np.sqrt(self._starts.variance)
+        error = _STANDARD_ERRORS * start_deviation / np.sqrt(np.maximum(new.rows, 1))
+        # An env that plays its data in order begins as it did in the first batch, and not as it does on average.
+        distance = np.minimum(np.abs(new.mean - self._starts.mean), np.abs(new.mean - self._first_start))
+        has_moved = (distance > np.maximum(error, deviation)) & (np.abs(found.mean - self.moments.mean) > deviation)
+        has_shrunk = _SHRUNK * np.sqrt(new.variance) < np.minimum(start_deviation, self._first_start_deviation)
+        has_shrunk &= (new.rows >= _LEAST_STARTS_FOR_SPREAD) & ~new.is_constant()
+        has_shrunk &= _SHRUNK * np.sqrt(found.variance) < deviation
+        have_changed: Flags = has_moved | has_shrunk
+        return have_changed
+
     def assume(self, count: int, mean: Doubles, variance: Doubles) -> None:
-        """Continues from moments that were gathered elsewhere, and whose range is not known."""
-        reach = CLIP * np.sqrt(variance)
+        """Continues from moments that were gathered elsewhere, and whose range and starts are not known."""
+        deviation = np.sqrt(variance)
         self.table[:] = 0.0
-        self.table[:5] = np.full_like(mean, count), mean, variance, mean - reach, mean + reach
-        self._note_usual(np.ones(len(mean), bool))
+        self.table[:5] = np.full_like(mean, count), mean, variance, mean - CLIP * deviation, mean + CLIP * deviation
+        self._usual_mean[:] = mean
+        self._usual_deviation[:] = deviation

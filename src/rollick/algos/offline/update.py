@@ -32,7 +32,7 @@ class OfflineLearner(TransitionLearner):
         observations = self._draw_observations(data)
         normaliser = self.policy.observation_normaliser
         if normaliser.fitted:
-            normaliser.refit(observations)
+            normaliser.refit(observations, np.zeros(len(observations), bool), whole_episodes=True)
         elif self._normalises and not self._is_borrowed:
             normaliser.update(observations, np.arange(len(observations)))
 

@@ -76,6 +76,11 @@ class SACLearner(OffPolicyLearner):
         losses = {"critic_loss": critic.loss, "actor_loss": actor.loss, "q_mean": critic.q_mean}
         return {**losses, "entropy": actor.entropy, "temperature": temperature, "lr": rate}, critic.errors
 
+    def _change_unit(self, factor: float, *, keeps_values: bool) -> None:
+        super()._change_unit(factor, keeps_values=keeps_values)
+        if keeps_values and not self.updates:  # or an inherited policy would be made more random than it was
+            self.log_temperature.value -= math.log(factor)
+
     def _own_rate(self, scheduled: float, steps: int) -> float:
         """Self-play changes it by the same factor as `algo.lr`, even where it lists the rates for that."""
         usual = rate_at(self.config.lr, steps)

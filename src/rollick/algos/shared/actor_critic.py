@@ -84,12 +84,12 @@ class ActorCriticLearner(StandardLearner):
         if not len(rows):
             return
         fits_values = self.config.normalize_values
-        if self._is_inherited:
+        if self._may_be_another_task:
             fits_values &= self._refit(sample_of(batch, self.config.reward))
             if fits_values:  # the critic's outputs carry over, in the new units
                 policy.value_normaliser.count[0] = 0
         elif self._normalises:
-            policy.observation_normaliser.update(batch.rows.inputs().observation, rows)
+            policy.observation_normaliser.update(batch.rows.inputs().observation, rows, batch.rows.first.reshape(-1))
         self._take_in_rewards(batch, rows)
         if fits_values:  # an untrained critic's guesses would swamp small rewards for good
             policy.value_normaliser.update(self._first_returns(batch), rows)
@@ -133,7 +133,7 @@ class ActorCriticLearner(StandardLearner):
         self._note_masks(raw, rows)
         normaliser = self.policy.observation_normaliser
         if self._normalises and normaliser.fitted:
-            normaliser.update(raw.observation, rows, int(batch.rows.first.take(rows).sum()))
+            normaliser.update(raw.observation, rows, batch.rows.first.reshape(-1))
 
     def start_from(self, weights: NamedArrays) -> None:
         self.policy.load_weights(self.policy.with_own_heads(weights))
@@ -142,12 +142,12 @@ class ActorCriticLearner(StandardLearner):
 
     def state_dict(self) -> State:
         progress = {"optimiser_steps": self.optimiser_steps, "needs_warm_up": self.needs_warm_up}
-        return {**self.surrogate.moments(), **progress, "is_inherited": self._is_inherited}
+        return {**self.surrogate.moments(), **progress, "may_be_another_task": self._may_be_another_task}
 
     def load_state_dict(self, state: State) -> None:
         self.surrogate.load_moments(state)
         self.optimiser_steps, self.needs_warm_up = int(state["optimiser_steps"]), state["needs_warm_up"]
-        self._is_inherited = bool(state.get("is_inherited"))
+        self._may_be_another_task = bool(state.get("may_be_another_task"))
 
 
 def check_estimates(values: Floats, advantages: Floats) -> None:

@@ -23,7 +23,8 @@ from rollick.policies.towers import Towers
 Tau = Annotated[Positive, Field(le=1)]
 _USUAL_TARGET_PERIOD = 100
 _BLOCK_ROWS = 1000
-# The typical rewards that are learned from as they are, and what others are scaled to.
+# The typical rewards that are learned from as they are, and what others are scaled to. Sizes are rounded up to
+# a power of two, so a reward of 1 has the size 2.
 _LEAST_REWARD, _MOST_REWARD = 0.5, 32.0
 _SCALED_REWARD = 2.0
 
@@ -87,10 +88,10 @@ class OffPolicyLearner(TransitionLearner):
     def _take_in(self, sample: Sample) -> None:
         normaliser = self.policy.observation_normaliser
         rewards = self.policy.reward_statistics
-        has_other_rewards = self._is_inherited and self._refit(sample)
-        self._is_inherited = False
+        has_other_rewards = self._may_be_another_task and self._refit(sample)
+        self._may_be_another_task = False
         if self._normalises and (normaliser.fitted or not self._is_borrowed):
-            normaliser.update(sample.observation, np.arange(len(sample.first)), int(sample.first.sum()))
+            normaliser.update(sample.observation, np.arange(len(sample.first)), sample.first)
         is_first_estimate = not rewards.largest
         rewards.update(sample.reward, sample.last)
         if self.config.reward.scale != "auto" or not rewards.largest:
@@ -129,7 +130,7 @@ class OffPolicyLearner(TransitionLearner):
     def state_dict(self) -> State:
         pending = [joined(self._pending)._asdict()] if self._pending else []
         blocks = {"pending": pending, "block_rows": self._block_rows, "most_block_rows": self._most_block_rows}
-        return {**super().state_dict(), **blocks, "is_inherited": self._is_inherited}
+        return {**super().state_dict(), **blocks, "may_be_another_task": self._may_be_another_task}
 
     def load_state_dict(self, state: State) -> None:
         """A run of format 1 goes on taking in each segment as it comes."""
@@ -137,7 +138,7 @@ class OffPolicyLearner(TransitionLearner):
         self._pending = [Sample(**arrays) for arrays in state.get("pending", [])]
         self._block_rows = int(state.get("block_rows", 0))
         self._most_block_rows = int(state.get("most_block_rows", 0))
-        self._is_inherited = bool(state.get("is_inherited"))
+        self._may_be_another_task = bool(state.get("may_be_another_task"))
 
 
 class OffPolicy(Algorithm):

@@ -12,7 +12,7 @@ from rollick.policies.standard import StandardPolicy
 
 class StandardLearner(Learner):
     policy: StandardPolicy
-    _is_inherited = False
+    _may_be_another_task = False
     """Whether the statistics come from what may be another task, and have yet to be checked against this one."""
 
     def _set_up_normaliser(self, setting: bool | Literal["auto"]) -> None:
@@ -24,13 +24,14 @@ class StandardLearner(Learner):
             normaliser.compile_kernels()
 
     def expect_another_task(self) -> None:
-        self._is_inherited = True
+        self._may_be_another_task = True
 
     def _refit(self, sample: Sample) -> bool:
         """Drops the inherited statistics that do not fit this task. Returns whether the rewards' scale has changed."""
         policy = self.policy
         if policy.observation_normaliser.fitted:
-            policy.observation_normaliser.refit(sample.observation)
+            most_have_ended = bool(2 * sample.last.sum() >= max(sample.first.sum(), 1))
+            policy.observation_normaliser.refit(sample.observation, sample.first, whole_episodes=most_have_ended)
         has_other_rewards = not policy.reward_statistics.fits(sample.reward, sample.last)
         if has_other_rewards:
             policy.reward_statistics.forget()
