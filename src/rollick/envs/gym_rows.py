@@ -53,7 +53,7 @@ class RowWriter:
                     break
             else:
                 if self.watch:
-                    self._show_watch(self.watch, observation, 1)
+                    self._show_watch(self.watch, observation, slice(row, row + 1))
                 return
         except (LookupError, TypeError, ValueError):
             pass
@@ -64,10 +64,10 @@ class RowWriter:
         if not self._batch or not all(_copy_batch(part, observations, rows) for part, rows in self._batch):
             self._encode(slice(None), observations, len(self._masks), name)
         elif self.watch:
-            self._show_watch(self.watch, observations, len(self._masks))
+            self._show_watch(self.watch, observations, slice(None))
 
-    def _show_watch(self, watch: PrecisionWatch, observations: Any, count: int) -> None:
-        watch.add(observations, count)
+    def _show_watch(self, watch: PrecisionWatch, observations: Any, rows: slice) -> None:
+        watch.add(observations, rows)
         if watch.is_done:
             self.watch = None
 
@@ -80,7 +80,7 @@ class RowWriter:
             raise InputError(f"{name}: it returned {len(values)} observations at once, not {count}.")
         self.inputs.observation[rows], self.inputs.pixels[rows] = values, pixels
         if self.watch:
-            self._show_watch(self.watch, observation, count)
+            self._show_watch(self.watch, observation, rows)
 
     def allow(self, row: int, mask: Any, name: str) -> None:
         """Writes an action mask. None allows everything."""

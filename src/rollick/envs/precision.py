@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from rollick.data.rounding import lost_in_float32
+from rollick.data.rounding import Changes, lost_in_float32
 from rollick.data.spaces import Spaces
 
 _LEAST_OBSERVATIONS, _LEAST_STEPS = 500, 32
@@ -18,6 +18,8 @@ class PrecisionWatch:
         self._parts = [part for part in spaces.observations.parts if isinstance(part.space, Box) and not part.is_image]
         self._low = np.full(spaces.observation_size, np.inf)
         self._high = np.full(spaces.observation_size, -np.inf)
+        self._latest = np.full((count if self._parts else 0, spaces.observation_size), np.nan)
+        self._changes = Changes(spaces.observation_size)
         self._left = max(_LEAST_OBSERVATIONS, _LEAST_STEPS * count) if self._parts else 0
         self._has_wide_values = False
         self.loss: str | None = None
@@ -27,19 +29,22 @@ class PrecisionWatch:
     def is_done(self) -> bool:
         return self._left <= 0
 
-    def add(self, observations: Any, count: int) -> None:
-        """One observation or a batch, which is known to fit the space."""
+    def add(self, observations: Any, rows: slice) -> None:
+        """The observations of these envs, which are known to fit the space."""
+        latest = self._latest[rows]
+        before = latest.copy()
         for part in self._parts:
             values = observations
             for key in part.path:
                 values = values[key]
             values = np.asarray(values)
             self._has_wide_values |= not np.can_cast(values.dtype, np.float32)
-            values = values.astype(np.float64).reshape(count, part.stop - part.start)
-            low, high = self._low[part.start : part.stop], self._high[part.start : part.stop]
-            np.minimum(low, values.min(axis=0), out=low)
-            np.maximum(high, values.max(axis=0), out=high)
-        self._left -= count
+            latest[:, part.start : part.stop] = values.reshape(len(latest), part.stop - part.start)
+        np.minimum(self._low, latest.min(axis=0), out=self._low)
+        np.maximum(self._high, latest.max(axis=0), out=self._high)
+        with np.errstate(invalid="ignore"):  # infinities are refused elsewhere
+            self._changes.add(before, latest)
+        self._left -= len(latest)
         if self.is_done and self._has_wide_values:
             self._judge()
 
@@ -47,6 +52,11 @@ class PrecisionWatch:
         is_seen = np.isfinite(self._low) & np.isfinite(self._high)
         low, high = np.where(is_seen, self._low, 0), np.where(is_seen, self._high, 0)
         column = lost_in_float32(low, high)
+        how = ""
+        if column is None:
+            column = self._changes.first_lost()
+            how = " in small steps"
         if column is not None:
             part = next(part for part in self._parts if part.start <= column < part.stop)
-            self.loss = f"value {column - part.start} of its {part.label} went from {low[column]} to {high[column]}"
+            name = f"value {column - part.start} of its {part.label}"
+            self.loss = f"{name} went from {low[column]} to {high[column]}{how}"
