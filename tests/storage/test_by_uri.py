@@ -167,7 +167,7 @@ def test_a_run_of_format_1_resumes_from_storage_and_is_mirrored_on_in_format_2(s
 
 
 def test_a_copy_that_is_downloaded_with_another_tool_resumes_in_place(store, monkeypatch):
-    settings = REPLAY | {"stop.iterations": 2}
+    settings = REPLAY | {"stop.iterations": 2, "algo.warmup": 40}
     uri = rollick.train("CartPole-v1", settings | {"storage": str(store)}, out="run", quiet=True).uri
     (store / "run/run.json").write_text(json.dumps(record("run") | {"status": "running"}))  # as after a kill
     newest = resume(uri, 3).checkpoint.name
