@@ -10,7 +10,7 @@ from statistics import fmean
 import rollick
 from tasks import plants
 
-ENVS = ("Boiler", "Battery", "Probe")
+ENVS = ("Boiler", "Battery", "Probe", "BlindBoiler")
 BUDGETS = {"ppo": 200_000, "dqn": 60_000, "sac": 20_000}
 EVALUATION = {"episodes": 200, "seed": 2024, "quiet": True}
 

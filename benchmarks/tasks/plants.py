@@ -1,4 +1,4 @@
-"""Three small control tasks, each in clean units near 1 and as real instruments would report it.
+"""Small control tasks, each in clean units near 1 and as real instruments would report it.
 
 A raw one has large offsets and odd scales, levels that drift or jump in the course of the run, wild readings, and
 now and then a wild reward.
@@ -14,15 +14,13 @@ WILD_REWARD_CHANCE = 1e-4
 class Plant(gym.Env):
     """`budget` is the run's steps, over which the drift unfolds. With none, the env is as at the end of a run."""
 
-    size: int
     reward_unit: float
     steps_in_process = 0
 
     def __init__(self, raw=False, continuous=False, budget=None):
         self.raw, self.continuous, self.budget = raw, continuous, budget
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (self.size,), np.float32)
         self.action_space = gym.spaces.Box(-1, 1, (1,), np.float32) if continuous else gym.spaces.Discrete(3)
-        self.faults = np.random.default_rng(0)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, self.reset(seed=0)[0].shape, np.float32)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -52,7 +50,7 @@ class Plant(gym.Env):
 class Boiler(Plant):
     """Keep the pressure at its set point. A valve heats the water, and the heat builds pressure."""
 
-    size, reward_unit = 3, 2e4
+    reward_unit = 2e4
 
     def begin(self, random):
         return [random.uniform(-1, 1), random.uniform(-1, 1), random.uniform(-1, 1)]
@@ -68,14 +66,21 @@ class Boiler(Plant):
         """Pascal and kelvin. The working pressure creeps up, and each sensor drops out once in 200 readings."""
         pressure, heat, wanted = self.state
         level = 8e5 + 1e4 * progress
-        readings = np.array([level + 5e3 * pressure, 440 + 3 * heat, level + 5e3 * wanted])
-        return np.where(faults.random(3) < 0.005, -9999.0, readings)
+        readings = np.array([level + 5e3 * pressure, 440 + 3 * heat, level + 5e3 * wanted, level])
+        return np.where(faults.random(4) < 0.005, -9999.0, readings)
+
+
+class BlindBoiler(Boiler):
+    """It has no gauge for the working pressure, so the same readings need another action as that drifts."""
+
+    def readings(self, progress, faults):
+        return super().readings(progress, faults)[:3]
 
 
 class Battery(Plant):
     """Buy power when it is cheap, and sell it when it is dear."""
 
-    size, reward_unit = 2, 1500.0
+    reward_unit = 1500.0
 
     def begin(self, random):
         return [random.normal(), 0.0]
@@ -96,7 +101,7 @@ class Battery(Plant):
 class Probe(Plant):
     """Bring the tip of a microscope to rest over a sample."""
 
-    size, reward_unit = 3, 1e-7
+    reward_unit = 1e-7
 
     def begin(self, random):
         return [random.uniform(-2, 2), random.uniform(-1, 1), 1.0]

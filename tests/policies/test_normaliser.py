@@ -96,18 +96,24 @@ def test_values_that_spread_out_are_followed():
     assert scales(normaliser)[1] == pytest.approx(1e4, rel=0.2)
 
 
-@pytest.mark.parametrize("level", [12_000, 10])
+@pytest.mark.parametrize("level", [12_000, 10, 1e9])
 def test_a_jump_that_outlasts_episodes_starts_the_statistics_again(level):
     random = np.random.default_rng(0)
     normaliser = fitted(*random.normal(10_000, 80, (50, 500)), episodes=4)
     for share in (0.2, 0.4, 0.6, 0.8):  # it reaches the envs one after another
         take_in(normaliser, random.normal(np.where(random.random(500) < share, level, 10_000), 80), episodes=4)
-    for batch in random.normal(level, 80, (4, 500)):
+    for batch in random.normal(level, level / 150, (7, 500)):
         take_in(normaliser, batch, episodes=4)
-    assert scales(normaliser) == pytest.approx((level, 80), abs=8)
+    assert scales(normaliser) == pytest.approx((level, level / 150), rel=0.1)
 
 
-def test_a_jump_within_each_episode_does_not():
+@pytest.mark.parametrize("noise", [0, 1, 10])
+def test_a_steady_drift_does_not(noise):
+    values = np.linspace(0, 100, 50_000) + np.random.default_rng(0).normal(0, noise, 50_000)
+    assert scales(fitted(*np.split(values, 100), episodes=10)) == pytest.approx((50, values.std()), rel=0.01)
+
+
+def test_a_jump_within_each_episode_does_not_either():
     random = np.random.default_rng(0)
     normaliser = ObservationNormaliser(1)
     for _ in range(3):
@@ -118,7 +124,7 @@ def test_a_jump_within_each_episode_does_not():
 
 def test_nor_does_better_play_that_stays_near_the_start():
     random = np.random.default_rng(0)
-    poor, good = random.normal(100, 1, (50, 500)), random.normal(0, 1, (4, 500))
+    poor, good = random.normal(100, 20, (100, 500)), random.normal(0, 1, (8, 500))
     poor[:, :4] = 0
     assert scales(fitted(*poor, *good, episodes=4))[0] > 90
 

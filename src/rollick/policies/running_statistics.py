@@ -11,6 +11,8 @@ from rollick.policies.moments import CLIP, LEAST_DEPARTURES, Moments, first_mome
 
 _JUMP_DEVIATIONS = 3.0
 _JUMP_EPISODES = 10
+_LEAST_JUMP_BATCHES = 4
+_MOST_JUMP_BATCHES = 12
 _MOVED_DEVIATIONS = 2.0
 _STANDARD_ERRORS = 4.0
 _SHRUNK = 5.0
@@ -19,7 +21,7 @@ _LEAST_STARTS_FOR_SPREAD = 4
 
 class RunningStatistics:
     def __init__(self, size: int) -> None:
-        self.table: Doubles = np.zeros((17, size))
+        self.table: Doubles = np.zeros((19, size))
         """All its state. The other arrays are views of this."""
         self.moments = Moments(*self.table[:6])
         self._starts = Moments(*self.table[6:12])
@@ -27,7 +29,9 @@ class RunningStatistics:
         self._first_start_deviation = self.table[13]
         self._usual_mean = self.table[14]  # those of `moments`, from before any shift that is under way
         self._usual_deviation = self.table[15]
-        self._episodes_apart = self.table[16]  # negative for the low side
+        self._unusual_batches = self.table[16]  # since those were noted
+        self._level = self.table[17]  # to which the values may have jumped
+        self._settled_episodes = self.table[18]  # that have begun at that level
 
     def update(self, values: Floats, rows: Integers, starts: Integers) -> Flags:
         """Adds `values[rows]`, among which the rows `starts` begin episodes. Returns the columns with a new scale."""
@@ -43,27 +47,40 @@ class RunningStatistics:
             # Beside a long constant past, the smallest move would be many deviations.
             np.minimum(self.moments.rows, len(rows), out=self.moments.rows, where=begins_to_vary)
 
-        new_starts = moments_beside(self.moments.merged(batch), values, starts)
-        has_jumped = self._has_jumped(batch, new_starts, len(starts))
         self.table[:6] = self.moments.merged(batch)
-        self._note_usual(np.abs(batch.mean - self._usual_mean) <= self._usual_deviation, new_starts)
+        has_jumped = self._has_jumped(batch, values, rows, starts)
+        is_usual = np.abs(batch.mean - self._usual_mean) <= self._usual_deviation
+        self._unusual_batches += 1
+        is_usual |= (self._unusual_batches > _MOST_JUMP_BATCHES) & (self._settled_episodes == 0)  # it is a drift
+        self._note_usual(is_usual, moments_beside(self.moments, values, starts))
         if has_jumped.any():
             self.restart(has_jumped, values[rows], values[starts])
         return begins_to_vary | has_jumped
 
-    def _has_jumped(self, batch: Moments, starts: Moments, episodes: int) -> Flags:
-        """The columns in which whole episodes, one after another, have kept to one side of the usual values."""
+    def _has_jumped(self, batch: Moments, values: Floats, rows: Integers, starts: Integers) -> Flags:
+        """The columns in which whole episodes, one after another, have kept to one level far from the usual one."""
         reach = _JUMP_DEVIATIONS * self._usual_deviation
-        side = (batch.low > self._usual_mean + reach).astype(float) - (batch.high < self._usual_mean - reach)
-        side[(side * self._episodes_apart < 0) | (batch.rows == 0)] = 0
-        self._episodes_apart[:] = np.where(side != 0, self._episodes_apart + side * episodes, 0)
-        starts_have_moved = (starts.rows > 0) & (side * (starts.mean - self._starts.mean) > reach)
+        is_apart: Flags = (batch.low > self._usual_mean + reach) | (batch.high < self._usual_mean - reach)
+        self._settled_episodes[~is_apart] = 0
+        if not is_apart.any():
+            return is_apart
+
+        level = first_moments(values[np.ix_(rows, is_apart)])
+        # A ramp does not stay, and a constant may be the flag of a regime.
+        has_stayed = np.abs(level.mean - self._level[is_apart]) <= np.sqrt(level.variance)
+        has_stayed &= ~level.is_constant()
+        self._level[is_apart] = np.where(has_stayed, self._level[is_apart], level.mean)
+        episodes = min(len(starts), _JUMP_EPISODES / _LEAST_JUMP_BATCHES)
+        self._settled_episodes[is_apart] = has_stayed * (self._settled_episodes[is_apart] + episodes)
+        if not len(starts):
+            return np.zeros_like(is_apart)
+        starts_have_moved = np.abs(np.median(values[starts], axis=0) - self._starts.mean) > reach
         starts_have_moved |= self._starts.rows == 0
-        has_lasted = np.abs(self._episodes_apart) >= _JUMP_EPISODES
-        has_jumped: Flags = has_lasted & starts_have_moved & ~batch.is_constant()  # a constant may be a regime's flag
+        has_jumped: Flags = starts_have_moved & (self._settled_episodes >= _JUMP_EPISODES)
         return has_jumped
 
     def _note_usual(self, columns: Flags, starts: Moments) -> None:
+        self._unusual_batches[columns] = 0
         np.copyto(self._usual_mean, self.moments.mean, where=columns)
         np.copyto(self._usual_deviation, np.sqrt(self.moments.variance), where=columns)
         np.copyto(self.table[6:12], self._starts.merged(starts), where=columns)
