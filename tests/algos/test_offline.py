@@ -222,6 +222,7 @@ def test_a_preprocessor_is_kept_with_the_policy_and_trusted_as_other_code_is(mon
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
 @pytest.mark.process
+@pytest.mark.filterwarnings("ignore:stop.iterations ended the run within algo.warmup")
 def test_a_preprocessor_gets_nested_observations_in_training_and_in_workers(name):
     def train(workers):
         preprocessor = {"id": f"{preprocessors.__file__}:Picker", "kwargs": {"key": "number"}}

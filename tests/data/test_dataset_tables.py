@@ -321,6 +321,12 @@ def test_a_signal_that_float32_loses_on_its_offset_is_refused(path, signal):
     assert read(path, PLAIN, round_observations=True).inputs.observation[:, 1].tolist() == [1.7e9] * 6
 
 
+def test_a_clock_with_a_wide_range_is_refused_if_float32_loses_its_steps():
+    clock = 1.7e9 + np.arange(60) + 86_400 * (np.arange(60) // 6)
+    with pytest.raises(InputError, match="observation_1 goes from"):
+        read(write_table("a.csv", log(60, observation_1=clock)), PLAIN)
+
+
 def test_an_offset_is_no_fault_if_the_value_is_constant_or_moves_far_in_all_the_files():
     early = write_table("a.csv", log(observation_0=[1.7e9] * 6, observation_1=1.7e9 + np.arange(6)))
     late = write_table("b.csv", log(observation_0=[1.7e9] * 6, observation_1=1.8e9 + np.arange(6)))

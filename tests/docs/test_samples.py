@@ -82,6 +82,7 @@ def follow(sample, names):
 @pytest.mark.service
 @pytest.mark.filterwarnings("ignore:No policy of this run has been promoted")  # other warnings fail the page
 @pytest.mark.filterwarnings("ignore:Cyclopts application invoked without tokens")
+@pytest.mark.filterwarnings("ignore:stop.iterations ended the run within algo.warmup")  # the samples are cut short
 @pytest.mark.parametrize("page", [name for name, samples in SAMPLES.items() if samples])
 def test_a_reader_can_follow_the_page(page, clone):
     names = {"__name__": "__main__"}
