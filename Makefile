@@ -6,8 +6,8 @@ BIN := .venv/bin
 demo: .venv/base-installed
 	$(BIN)/rollick train CartPole-v1
 
-test-fast: TIER := not (learning or process or service)
-test: TIER := not service
+test-fast: TIER := not (learning or process or slow or service)
+test: TIER := not (slow or service)
 test-all: TIER :=
 
 # Where Python may not write bytecode, every process that a test starts would compile Rollick anew.

@@ -149,6 +149,7 @@ def test_it_is_refused_for_a_reason_in_the_table(case, settings):
 
 
 @each(case for case in CASES if not case.obstacles())
+@pytest.mark.slow
 def test_it_trains_resumes_evaluates_and_exports(case, settings):
     if case.algorithm in OFFLINE:
         record_episodes(case)

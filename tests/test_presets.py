@@ -19,6 +19,7 @@ TARGETS = {
 
 
 @pytest.mark.parametrize(("env", "algo"), TARGETS)
+@pytest.mark.slow
 def test_a_preset_reaches_its_target_on_gymnasiums_own_env(env, algo):
     """With one of two seeds. benchmarks/scores.py takes five, which would be a fifth of the tests' time."""
     runs = (rollick.train(env, {"algo": algo, "seed": seed, "threads": 1}, quiet=True) for seed in range(2))
@@ -26,6 +27,7 @@ def test_a_preset_reaches_its_target_on_gymnasiums_own_env(env, algo):
     assert any(result.reward_mean >= TARGETS[env, algo] for result in results)
 
 
+@pytest.mark.slow
 def test_self_play_finds_a_tic_tac_toe_that_loses_no_line():
     settings = {"selfplay": True, "stop.steps": 1_000_000, "threads": 1}
     policy = rollick.load(rollick.train("pettingzoo.classic.tictactoe_v3:env", settings, quiet=True))
@@ -46,11 +48,13 @@ def test_every_preset_starts(env, algo):
         assert trainer.folder.record["preset"] == env and trainer.step()["updates"] > 0
 
 
+@pytest.mark.slow
 def test_the_defaults_learn_a_simulated_robot_that_has_no_preset():
     run = rollick.train("InvertedPendulum-v5", {"stop.steps": 60_000, "threads": 1}, quiet=True)
     assert run.history[0]["reward_mean"] < 20 and rollick.evaluate(run, episodes=4).reward_mean > 900
 
 
+@pytest.mark.slow
 def test_the_defaults_learn_an_env_that_has_no_preset(backend):
     settings = {"env.kwargs.is_slippery": False, "net.backend": backend, "threads": 1}
     untrained, trained = (

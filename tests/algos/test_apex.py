@@ -34,9 +34,11 @@ def test_a_collector_rates_its_rows_by_their_errors(backend):
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_each_worker_explores_at_its_rate_and_its_priorities_reach_the_replay():
     settings = SMALL | {"env.count": 2, "workers.count": 2, "algo.rollout": 500, "algo.warmup": 10**6, "algo.lr": 0}
-    settings |= {"algo.epsilon": 0.8, "algo.epsilon_spread": 4, "algo.replay.alpha": 1.0, "algo.reward.scale": 100}
+    settings |= {"algo.epsilon": 0.8, "algo.epsilon_spread": 4, "algo.replay.alpha": 1.0}
+    settings |= {"algo.reward.scale": 100, "algo.reward.clip": None}
     returns = [[], []]
 
     class Keeping(rollick.Callback):
@@ -54,6 +56,7 @@ def test_each_worker_explores_at_its_rate_and_its_priorities_reach_the_replay():
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_it_learns_from_workers_within_its_replay_ratio():
     algo = {"lr": 3e-3, "gamma": 0.9, "warmup": 200, "minibatch": 64, "updates_per_step": 0.25, "target_every": 20}
     settings = SMALL | {f"algo.{key}": value for key, value in algo.items()}
@@ -64,6 +67,7 @@ def test_it_learns_from_workers_within_its_replay_ratio():
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_no_transition_joins_a_lost_workers_episode_to_its_successors():
     settings = SMALL | {"env.count": 4, "workers.count": 2, "algo.rollout": 8, "algo.n_step": 3, "algo.lr": 0}
     with rollick.Trainer(Numbering, settings | {"algo.replay.prioritized": False, "algo.gamma": 1.0}) as trainer:

@@ -23,6 +23,7 @@ def score(run, **options):
 
 
 @pytest.mark.parametrize(("recurrent", "shared"), [("lstm", True), ("gru", False)])
+@pytest.mark.slow
 def test_dict_observations_a_mask_and_a_memory_learn_together(recurrent, shared):
     run = train(Recall, 40, {"recurrent": recurrent, "recurrent_size": 24, "shared": shared}, sequence_length=7)
     assert run.backend == "torch" and score(run) == 1
@@ -52,6 +53,7 @@ def test_without_a_memory_the_cue_is_lost():
         ((16, 16), {"module": f"{MODULES}:Whole"}),
     ],
 )
+@pytest.mark.slow
 def test_pictures_are_learned_from(shape, net):
     run = train(BrightSide, 8, net, {"env.kwargs.shape": shape}, lr=1e-3)
     assert score(run) > 0.98 and run.history[0]["reward_mean"] < 0.65
@@ -102,6 +104,7 @@ def test_the_novelty_bonus_opens_a_lock_that_guessing_does_not():
         (Dials, {}, {"rnd": True}),
     ],
 )
+@pytest.mark.slow
 def test_a_resumed_run_ends_with_the_same_bits(env, net, algo):
     unbroken = train(env, 4, net, rollout=11, **algo)
     resumed = rollick.resume(train(env, 2, net, rollout=11, **algo), {"stop.iterations": 4}, quiet=True)

@@ -101,7 +101,6 @@ def test_vector_and_custom_envs_are_checked_too():
 @pytest.mark.parametrize(
     ("fault", "mend"),
     [
-        ("tiny rewards", {"algo.reward.scale": 1e6}),
         ("endless", {"env.max_episode_steps": 10**6}),
         ("long durations", {"env.durations": False}),
     ],

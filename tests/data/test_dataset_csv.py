@@ -37,6 +37,7 @@ def cloned(text, encoding="utf-8", **keys):
 @pytest.mark.learning
 @settings(max_examples=100)
 @given(st.lists(st.tuples(NUMBERS, NUMBERS, NOTES), min_size=1, max_size=8), st.data())
+@pytest.mark.slow
 def test_any_mix_of_a_spreadsheets_habits_gives_the_same_data_and_row_numbers(rows, data):
     def pick(*choices):
         return data.draw(st.sampled_from(choices))

@@ -52,6 +52,7 @@ def test_a_function_that_plays_a_compiled_env_is_seeded_too():
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.process)])
+@pytest.mark.slow
 def test_a_resume_is_exact(workers):
     run = resume(train({"workers.count": workers}))
     assert run.resume == "exact"
@@ -59,6 +60,7 @@ def test_a_resume_is_exact(workers):
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_a_resume_on_other_workers_does_not_claim_to_be_exact():
     assert resume(train(), {"workers.count": 2}).resume == "replayed"
 

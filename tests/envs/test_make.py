@@ -1,6 +1,7 @@
 """Each way to name an env, and when the compiled one is chosen."""
 
 import dataclasses
+import importlib
 from pathlib import Path
 
 import gymnasium
@@ -30,6 +31,7 @@ gymnasium.register("Own-v0", make)
 @pytest.fixture(autouse=True)
 def _own_registries(monkeypatch):
     monkeypatch.setattr(ENVS, "_entries", {})
+    importlib.import_module("ale_py")  # a mistyped id imports it, and it registers its ids only once
     before = dict(gymnasium.registry)
     yield
     gymnasium.registry.clear()

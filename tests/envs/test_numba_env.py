@@ -20,6 +20,7 @@ EXAMPLE = TESTS.parent / "examples/treasure.py"
 TREASURE = f"{EXAMPLE}:Treasure"
 
 
+@pytest.mark.slow
 def test_the_example_learns_and_resumes_exactly():
     config = {
         "preset": "none",
@@ -47,6 +48,7 @@ def test_kwargs_masks_and_the_configs_time_limit_apply():
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_an_edit_to_the_file_takes_effect():
     rewards = []
     for cost, run in (("-0.01", call_json), ("-2.0", rollick_json)):

@@ -169,6 +169,7 @@ def test_auto_keeps_a_changed_env_in_this_process(import_shop, monkeypatch):
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_workers_that_were_asked_for_refuse_a_change_unless_the_factory_makes_it(import_shop):
     shop = import_shop()
     shop.FEE = 2.0

@@ -49,6 +49,7 @@ def test_games_that_a_players_own_luck_varies_get_no_openings():
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_workers_play_the_same_openings():
     run = train(0, {}, GAME)
     spread = rollick.evaluate(run, {"workers.count": 2}, opponent=FIRST_FREE, episodes=70)

@@ -109,6 +109,7 @@ def test_each_policy_has_scipys_mean_deviation_and_interval():
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_workers_play_the_same_episodes_and_close_their_envs(run):
     spread = rollick.evaluate(run, {"workers.count": 2}, stochastic=True, steps=200)
     here = rollick.evaluate(run, stochastic=True, steps=200)

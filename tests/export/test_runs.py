@@ -135,6 +135,7 @@ def test_the_example_of_the_docs_plays(capsys, monkeypatch):
 
 @pytest.mark.learning
 @pytest.mark.xdist_group("torch's exporter")
+@pytest.mark.slow
 def test_a_module_of_a_strangers_run_needs_trust():
     write("from torch import nn\ndef Same(space):\n    return nn.Identity()\n", "same.py")
     run = train(1, {"net.encoder": "same.py:Same"})

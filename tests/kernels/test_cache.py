@@ -37,6 +37,7 @@ def start(cache, program=PROGRAM):
     return done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_the_cache_spares_a_second_start_and_only_time_is_lost_if_it_is_damaged_or_cannot_be_written(tmp_path):
     expected, notices = start(tmp_path / "cache")
     assert "Compiling kernels" in notices
@@ -51,6 +52,7 @@ def test_the_cache_spares_a_second_start_and_only_time_is_lost_if_it_is_damaged_
     assert result == expected and "Set ROLLICK_CACHE_DIR" in notices
 
 
+@pytest.mark.slow
 def test_a_kernel_of_ones_own_is_kept_until_a_file_beside_it_changes(tmp_path):
     (tmp_path / "helper.py").write_text(helper := "from rollick.extend import *\n@inner_kernel\ndef one(): return 1")
     (tmp_path / "own.py").write_text("from helper import *\n@kernel\ndef two(): return one() + one()")

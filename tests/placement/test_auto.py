@@ -42,6 +42,7 @@ def test_it_weighs_the_envs_time_against_starting_and_handing_over(work, costs, 
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_a_slow_env_gets_workers_undisturbed_and_a_resume_keeps_them_without_measuring(monkeypatch):
     np.random.seed(1)
     with rollick.Trainer(Slow, AUTO | {"stop.iterations": 10**6}) as trainer:
@@ -82,6 +83,7 @@ def test_measuring_counts_the_steps_of_every_copy(monkeypatch):
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_atari_gets_a_worker_for_each_core_and_they_end_quietly(monkeypatch, capfd):
     monkeypatch.setattr("rollick.training.parts.usable_cores", lambda: 2)
     with rollick.Trainer("ALE/Pong-v5", {"env.count": 3, "algo.rollout": 4}) as trainer:

@@ -21,6 +21,7 @@ def fail_with(deed, error, restarts=3, **options):
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_an_exception_arrives_with_its_traceback_and_every_env_is_closed_and_no_worker_restarted():
     text = fail_with("fail", RunError)
     assert text.startswith("Worker 1 (envs 2 to 3) failed")
@@ -34,12 +35,14 @@ def test_an_exception_arrives_with_its_traceback_and_every_env_is_closed_and_no_
     ("deed", "error", "words"),
     [("pay_nan", RunError, "came from env 3, at step"), ("pay_text", InputError, "env 3: the reward is 'much'")],
 )
+@pytest.mark.slow
 def test_rollicks_own_errors_keep_their_class_and_name_the_env_by_its_place_among_all(deed, error, words):
     text = fail_with(deed, error)
     assert words in text and "Traceback" not in text
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_a_death_is_reported_by_number_and_cause_and_the_simulators_end_too():
     assert fail_with("vanish", RunError, restarts=0, simulator=True) == "Worker 1 (envs 2 to 3) exited with status 7."
     assert marks("closed") == ["0.0", "0.1"] and len(pids()) == 6

@@ -52,6 +52,7 @@ def test_nothing_outlives_a_killed_driver_although_an_env_is_stuck_in_c():
     assert marks("closed") == ["0.0", "0.1"]
 
 
+@pytest.mark.slow
 def test_workers_outlive_the_thread_that_started_them_but_not_a_forgotten_trainer():
     train(1)
     descriptors = psutil.Process().num_fds()

@@ -17,6 +17,7 @@ from support.worker_envs import Talkative, vector
 pytestmark = pytest.mark.process
 
 
+@pytest.mark.slow
 def test_callbacks_get_what_can_cross_of_each_final_info_and_notices_come_once(caplog):
     episodes = []
 
@@ -37,6 +38,7 @@ def test_callbacks_get_what_can_cross_of_each_final_info_and_notices_come_once(c
         assert episode.info == {"seed": seed, "place": place, "threads": "1", "nested": {}}
 
 
+@pytest.mark.slow
 def test_with_json_their_prints_stay_off_stdout():
     settings = as_arguments({**TINY, "workers.count": 2, "env.count": 3, "stop.iterations": 1})
     done = call_command("train", "support.worker_envs:Talkative", *settings, "--json")

@@ -27,6 +27,7 @@ def step_until_replaced(trainer):
     return [*lines, trainer.step()]
 
 
+@pytest.mark.slow
 def test_the_run_goes_on_with_fewer_until_a_dead_worker_is_replaced():
     with rollick.Trainer(lambda: Once("segfault", at=40), TINY | TWO) as trainer:
         with pytest.warns(RollickWarning, match=r"Worker 1 \(envs 2 to 3\) was killed by SIGSEGV.*\(1 of 3\)"):
@@ -39,6 +40,7 @@ def test_the_run_goes_on_with_fewer_until_a_dead_worker_is_replaced():
     assert resume(trainer.path, whole["iteration"] + 1, {"workers.count": 0}, env=Saving).resume == "exact"
 
 
+@pytest.mark.slow
 def test_a_hung_worker_is_replaced_and_one_whose_segment_takes_longer_than_the_timeout_is_left_alive():
     settings = TINY | TWO | RAW | {"workers.timeout_seconds": 2}
     with rollick.Trainer(lambda: Once("stick", pause=0.08), settings) as trainer:
@@ -51,16 +53,18 @@ def test_a_hung_worker_is_replaced_and_one_whose_segment_takes_longer_than_the_t
     assert_all_end(pids())
 
 
+@pytest.mark.slow
 def test_when_the_restarts_are_spent_the_run_fails_with_what_it_learned_saved():
     with (
         pytest.warns(RollickWarning, match=r"\(1 of 1\)"),
-        pytest.raises(RunError, match=r"(?s)status 7\. It was replaced 1 time before.*rollick resume run"),
+        pytest.raises(RunError, match=r"(?s)status 7\. It was replaced 1 time before.*rollick.resume"),
     ):
         train(10**6, TWO | {"workers.restarts": 1}, lambda: Witness("vanish", at=40), out="run")
     assert len(pids()) == 3 and any(Path("run/checkpoints").iterdir())
     assert_all_end(pids())
 
 
+@pytest.mark.slow
 def test_a_lone_worker_that_dies_is_waited_for():
     with rollick.Trainer(Witness, TINY | {"workers.count": 1}) as trainer:
         before = trainer.step()["steps"]
@@ -69,6 +73,7 @@ def test_a_lone_worker_that_dies_is_waited_for():
             assert trainer.step()["steps"] > before
 
 
+@pytest.mark.slow
 def test_an_evaluation_plays_a_lost_workers_episodes_again():
     settings = {"eval": {"every_steps": 10**6, "episodes": 9}}
     with pytest.warns(RollickWarning, match="status 7"):

@@ -32,6 +32,7 @@ def test_any_count_gives_the_weights_metrics_and_episodes_of_an_inline_run(env, 
     assert bits(run) != bits(train(6, {**settings, "seed": 1}, env))
 
 
+@pytest.mark.slow
 def test_a_run_resumes_exactly_as_its_count_goes_from_none_to_two_and_back():
     settings = {"env.count": 5, "env.frame_stack": 2}
     run = train(2, settings)
@@ -41,6 +42,7 @@ def test_a_run_resumes_exactly_as_its_count_goes_from_none_to_two_and_back():
     assert_same_course(run, train(6, settings))
 
 
+@pytest.mark.slow
 def test_recurrent_state_goes_to_a_worker_and_comes_back_exactly():
     settings = {"net.recurrent": "lstm"}
     run = train(1, settings, Saving)
@@ -50,6 +52,7 @@ def test_recurrent_state_goes_to_a_worker_and_comes_back_exactly():
     assert_same_course(run, train(3, settings, Saving))
 
 
+@pytest.mark.slow
 def test_a_signal_while_one_worker_has_finished_and_another_has_not_loses_no_row():
     with pytest.raises(SystemExit) as raised:
         train(4, {"workers.count": 2}, lambda: Witness("interrupt", at=36), out="run")

@@ -66,6 +66,7 @@ def output_of(script):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_runs_once_and_its_registrations_and_path_hold():
     Path("elsewhere").mkdir()
     Path("elsewhere/neighbour.py").write_text("SCALE = 3")
@@ -73,6 +74,7 @@ def test_a_script_without_a_main_guard_runs_once_and_its_registrations_and_path_
     assert logged("with-1") == logged("with-0") and len(logged("with-0")) == 4
 
 
+@pytest.mark.slow
 def test_a_network_registered_in_a_script_acts_in_a_worker():
     assert output_of(NETWORK_SCRIPT) == "2\n"
 

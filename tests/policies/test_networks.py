@@ -67,6 +67,7 @@ def test_making_a_torch_learner_leaves_the_users_generator_alone():
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_torchs_waiting_threads_spin_only_briefly():
     """Its thread pool reads the setting once, when it is imported, and prints it on request."""
     program = "import rollick.policies.torch_network, torch; torch.ones(1000, 1000).sum()"

@@ -53,6 +53,7 @@ def test_each_kind_of_run_learns_the_same(kind, served):
     assert_same_learning(run, train(KINDS[kind], 4))
 
 
+@pytest.mark.slow
 def test_segments_of_asynchronous_workers_are_learned_from_alike(served, monkeypatch):
     """The order in which they arrive is left to chance, so a second learner here is given the very same ones."""
     settings = IMPALA | {"algo.minibatch": 16, "env.count": 4}
@@ -79,6 +80,7 @@ def test_segments_of_asynchronous_workers_are_learned_from_alike(served, monkeyp
 
 
 @pytest.mark.parametrize("rates", [None, [1e-2, 1e-3, 1e-4]])
+@pytest.mark.slow
 def test_self_play_rolls_back_and_lowers_its_rate_alike(rates, served):
     def play(url):
         selfplay = {"learning_rates": rates, "gate": {"iterations": {"min": 50}}}

@@ -122,6 +122,7 @@ def resume_on_a_disk_that_fills(run, room):
     return len(asked)
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_at_any_write_leaves_the_earlier_checkpoints_whole(tmp_path):
     start, reference = train(1, EVERY_ITERATION), train(2)
     earlier = snapshot(start.checkpoint)

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-USUAL_SECONDS = {"service": 4.0, "process": 2.0, "learning": 1.0}
+USUAL_SECONDS = {"service": 4.0, "slow": 5.0, "process": 2.0, "learning": 1.0}
 UNMARKED_SECONDS = 0.03
 STARTS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system"}
 # These ask a small program of the system for a fact, some of them only in whichever test comes first.

@@ -75,6 +75,7 @@ def test_a_killed_run_is_marked_as_failed_and_keeps_its_last_line():
     assert assert_tensorboard_has_all("run")["status"].startswith("failed")
 
 
+@pytest.mark.slow
 def test_a_script_that_crashes_with_its_trainer_open_has_failed():
     script = f"import rollick; trainer = rollick.Trainer('CartPole-v1', {TINY | FILES}); trainer.step(); 1 / 0"
     with Process(sys.executable, "-c", script) as process:

@@ -74,6 +74,7 @@ def test_a_callback_that_fails_at_an_episodes_end_leaves_the_counts_of_the_whole
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_an_env_that_fails_in_a_worker_costs_no_whole_iteration_either():
     settings = {"workers.count": 2, "env.kwargs.event": "nan"}
     with pytest.raises(rollick.RunError, match="All that was learned is saved"):

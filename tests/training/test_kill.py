@@ -38,6 +38,7 @@ def freeze_while_writing(process, run, generator):
     wait_until(process, caught, pause_seconds=0.0002)
 
 
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tmp_path):
     run, generator, env = tmp_path / "killed", random.Random(0), "Pendulum-v1"
     settings = {"env.backend": "gymnasium", "env.max_episode_steps": 37}
@@ -83,6 +84,7 @@ def test_a_signal_saves_sets_the_exit_status_and_loses_nothing(tmp_path):
     assert_same_course(resume(run, iterations), train(iterations, SCHEDULED))
 
 
+@pytest.mark.slow
 def test_a_live_run_can_be_read_but_not_written_by_a_second_process(tmp_path):
     run, settings = tmp_path / "live", {"checkpoint.every_iterations": 5, "checkpoint.keep": 1}
     with running("train", "CartPole-v1", *as_arguments(ENDLESS | settings), "--out", run) as process:

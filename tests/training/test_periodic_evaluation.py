@@ -37,6 +37,7 @@ def test_the_best_checkpoint_is_the_best_evaluated_and_scores_the_same_again(met
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_workers_share_the_episodes_and_measure_the_same():
     settings = EVERY_THIRD | {"eval.stochastic": True, "env.count": 5}
     assert_same_course(train(5, settings | {"workers.count": 2}), train(5, settings))

@@ -66,6 +66,7 @@ def test_a_central_critic_knows_what_the_actor_cannot_see():
 
 
 @pytest.mark.learning
+@pytest.mark.slow
 def test_a_recurrent_receiver_remembers_what_a_plain_one_forgets():
     def score(net):
         settings = {"env.kwargs.forgets": True, "policies.receiver_0.net": net}
@@ -131,6 +132,7 @@ def test_a_run_of_three_algorithms_resumes_and_repeats():
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_a_run_with_a_frozen_policy_takes_the_same_course_on_workers():
     one_env = {"policies.seeker.frozen": f"{FILE}:door_one"}
     assert_same_course(train(HideAndSeek, 2, one_env | {"workers.count": 2}), train(HideAndSeek, 2, one_env))

@@ -71,6 +71,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(tmp_path):
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_workers_take_the_same_course():
     assert_same_course(train("dqn", 8, {"workers.count": 2}), train("dqn", 8))
 

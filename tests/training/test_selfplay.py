@@ -32,6 +32,7 @@ def step_to_gate(trainer):
     return metrics
 
 
+@pytest.mark.slow
 def test_it_promotes_rates_and_stores_its_champions():
     run = train(40, {"selfplay.learning_rates": [1e-2] * 9})
     promotions = [line for line in run.history if line.get("gate/decision") == "stronger"]
@@ -73,6 +74,7 @@ def test_opponents_come_by_their_weights_and_seats_rotate():
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.process)])
+@pytest.mark.slow
 def test_it_resumes_exactly_across_promotions(workers):
     run, unbroken = train(4), train(16)
     for iterations, count in (9, workers), (16, 0):

@@ -61,6 +61,7 @@ def test_the_check_leaves_other_modules_as_they_are(kind, monkeypatch):
     assert bits(train(1, layers("net.encoder", kind))) == bits(checked)
 
 
+@pytest.mark.slow
 def test_a_stored_run_with_such_a_module_still_opens_in_every_way(monkeypatch):
     settings = layers("net.encoder", "batch norm")
     with monkeypatch.context() as patch:

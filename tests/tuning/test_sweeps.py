@@ -74,6 +74,7 @@ def test_the_command_gives_ordinary_runs_and_a_winner_that_is_judged_again():
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_a_failed_trial_keeps_its_error_the_others_go_on_and_a_resume_tries_it_again():
     faults = {"env.kwargs.fault": {"grid": ["raises", "dies", None]}, "tune.parallel": 2}
     raises, dies, sound = tune(FAULTY | faults, out="sweep").trials
@@ -121,6 +122,7 @@ def test_code_that_a_worker_cannot_load_is_the_error_of_every_trial():
     ids=["kill a population", "ctrl-c"],
 )
 @pytest.mark.process
+@pytest.mark.slow
 def test_a_sweep_that_is_ended_resumes_without_repeating_and_ends_as_an_unbroken_one(how, status, own):
     holding = [{"id": "support.sweep_tools:Holding", "kwargs": {"name": "00" + "23"[bool(own)], "iteration": 6}}]
     settings = RATES | EVERY_CHECKPOINT | {"callbacks": holding} | own
@@ -214,6 +216,7 @@ def test_what_the_record_missed_is_found_in_the_trials_folders():
 
 
 @pytest.mark.learning
+@pytest.mark.slow
 def test_a_sweep_in_storage_resumes_and_is_reported_on_another_machine(monkeypatch, tmp_path):
     Path("hooks.py").write_text(
         "import pathlib, signal, rollick\nclass Stop(rollick.Callback):\n    def on_iteration(self, metrics):\n"
@@ -274,6 +277,7 @@ def test_code_that_is_slipped_into_a_sweep_is_not_imported():
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_reused_processes_get_the_scripts_own_env_and_algorithm_and_trials_may_have_workers():
     from rollick.algos.ppo import PPO
 

@@ -86,6 +86,7 @@ def test_the_picture_shows_the_present_state(env):
 
 
 @pytest.mark.learning
+@pytest.mark.slow
 def test_the_preset_soon_beats_the_greedy_driver(env):
     settings = {"env.kwargs.world_seed": 10, "stop.steps": 200_000, "threads": 1}
     policy = rollick.load(rollick.train("rollick/Cabs-v0", settings, quiet=True))

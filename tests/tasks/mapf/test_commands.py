@@ -22,6 +22,7 @@ def pair():
 
 
 @pytest.mark.learning
+@pytest.mark.slow
 def test_solve_finds_legal_paths_for_200_agents_on_a_real_map():
     folder = real_files() / "movingai"
     pair = folder / "maps/random-32-32-20.map", folder / "scens/random-32-32-20-random-1.scen"
@@ -43,6 +44,7 @@ def test_solve_says_how_it_went_and_draws_every_move(pair):
 
 
 @pytest.mark.process
+@pytest.mark.slow
 def test_bench_gives_the_same_table_on_workers_and_generate_replaces_nothing():
     call_command("mapf", "generate", "maps", "--size", 10, "--count", 6)
     before = snapshot("maps")

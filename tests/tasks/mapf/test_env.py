@@ -81,6 +81,7 @@ def test_a_run_resumes_exactly_in_the_middle_of_a_pass():
 
 
 @pytest.mark.learning
+@pytest.mark.slow
 def test_demonstrations_teach_an_order_that_carries_over_to_more_agents():
     rollick.evaluate(ENV, {"env.kwargs": SMALL}, policy=orders.longest_first, episodes=20, save="d.parquet", quiet=True)
     run = train({"data": "d.parquet", "stop.iterations": 40})
@@ -93,6 +94,7 @@ def test_demonstrations_teach_an_order_that_carries_over_to_more_agents():
 
 
 @pytest.mark.learning
+@pytest.mark.slow
 def test_the_shipped_policy_beats_the_best_heuristics_on_fresh_maps():
     instances, solved = [drawn([7, seed], 16, 0.2, 65) for seed in range(40)], {}
     for name in ("learned", "least-paths-on-gate", "most-gates-on-path", "longest-first"):
