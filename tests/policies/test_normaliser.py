@@ -152,6 +152,11 @@ def test_auto_leaves_the_values_that_suit_a_network_and_standardises_the_others(
     assert seen(normaliser, [15, 1, 1, 0.1, 1.1])[0] < 10
 
 
+def test_auto_leaves_a_cosine_of_which_early_play_shows_little():
+    angles = np.random.default_rng(0).normal(0, 0.3, 1000)
+    assert seen(fitted(np.cos(angles), keeps=True), -1, 1).tolist() == [-1, 1]
+
+
 def test_only_the_columns_that_do_not_fit_a_new_task_are_fitted_again():
     random = np.random.default_rng(0)
     normaliser = fitted(*random.normal(size=(20, 500, 6)), episodes=16)

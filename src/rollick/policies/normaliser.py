@@ -138,10 +138,13 @@ class ObservationNormaliser(Normaliser):
 
         reach = np.maximum(-moments.low, moments.high)
         if is_new.any():
-            is_flag = np.isclose(moments.low, 0) & np.isclose(moments.high, 1)
+            # As a flag or a cosine is. Early play may show only a part of its range.
+            is_up_to_one = (np.abs(moments.high - 1) < 1e-3) & (moments.low < 0.9)
             is_centred = size <= _MOST_FIT_OFFSET * deviation
             is_spread = moments.high - moments.low >= _LEAST_FIT_SPAN
-            is_fit = (is_flag | is_constant | (is_centred & is_spread)) & (size <= _MOST_FIT_MEAN) & (reach <= CLIP)
+            is_fit = (
+                (is_up_to_one | is_constant | (is_centred & is_spread)) & (size <= _MOST_FIT_MEAN) & (reach <= CLIP)
+            )
             self._is_kept[is_new] = is_fit[is_new] & self.keeps_fit_columns
         if self._is_kept.any():
             mean = np.where(self._is_kept, 0.0, mean)

@@ -165,7 +165,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     (ATARI_GAMES, "ppo"): _ATARI,
     ("pettingzoo.classic.tictactoe_v3:env", "ppo"): _TIC_TAC_TOE,
     ("pettingzoo.classic.connect_four_v3:env", "ppo"): _CONNECT_FOUR,
-    ("Acrobot-v1", "dqn"): _small_dqn(100_000, 1e-3, n_step=3),
+    ("Acrobot-v1", "dqn"): _small_dqn(100_000, 1e-3, n_step=3, normalize_observations=False),
     ("CartPole-v1", "dqn"): _small_dqn(50_000, 2e-3, n_step=10, normalize_observations=True),
     # Its velocity is a hundredth of its position.
     ("MountainCar-v0", "dqn"): _small_dqn(120_000, 4e-3, normalize_observations=True),
