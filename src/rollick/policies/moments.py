@@ -52,7 +52,7 @@ class Moments(NamedTuple):
 class _Sums(NamedTuple):
     """Deviations are from the earlier mean."""
 
-    count: Doubles
+    rows: Doubles
     deviations: Doubles
     squares: Doubles
     least_deviation: Doubles
@@ -77,15 +77,15 @@ def moments_beside(earlier: Moments, values: Floats, rows: Integers) -> Moments:
         _add_at(sums, -limit, sums.wild_below * is_real)
         _add_at(sums, limit, sums.wild_above * is_real)
 
-    shift = sums.deviations / np.maximum(sums.count, 1)
-    variance = np.maximum(sums.squares / np.maximum(sums.count, 1) - shift**2, 0.0)
-    low = earlier.mean + np.where(sums.count > 0, sums.least_deviation, 0.0)
-    high = earlier.mean + np.where(sums.count > 0, sums.most_deviation, 0.0)
-    return Moments(sums.count, earlier.mean + shift, variance, low, high, earlier.is_sparse.copy())
+    shift = sums.deviations / np.maximum(sums.rows, 1)
+    variance = np.maximum(sums.squares / np.maximum(sums.rows, 1) - shift**2, 0.0)
+    low = earlier.mean + np.where(sums.rows > 0, sums.least_deviation, 0.0)
+    high = earlier.mean + np.where(sums.rows > 0, sums.most_deviation, 0.0)
+    return Moments(sums.rows, earlier.mean + shift, variance, low, high, earlier.is_sparse.copy())
 
 
 def _add_at(sums: _Sums, deviation: Doubles, count: Doubles) -> None:
-    sums.count[:] += count
+    sums.rows[:] += count
     sums.deviations[:] += count * deviation
     sums.squares[:] += count * deviation**2
     np.minimum(sums.least_deviation, deviation, out=sums.least_deviation, where=count > 0)
@@ -139,7 +139,7 @@ def _accumulate(
             value = values[row, index]
             if least[index] <= value <= most[index]:
                 deviation = min(max(value - centre[index], -limit[index]), limit[index])
-                sums.count[index] += 1
+                sums.rows[index] += 1
                 sums.deviations[index] += deviation
                 sums.squares[index] += deviation * deviation
                 sums.least_deviation[index] = min(sums.least_deviation[index], deviation)

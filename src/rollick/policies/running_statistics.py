@@ -35,7 +35,7 @@ class RunningStatistics:
 
     def update(self, values: Floats, rows: Integers, starts: Integers) -> Flags:
         """Adds `values[rows]`, among which the rows `starts` begin episodes. Returns the columns with a new scale."""
-        is_unseen = self.moments.rows == 0
+        is_unseen: Flags = self.moments.rows == 0
         if is_unseen.all():
             self.restart(is_unseen, values[rows], values[starts])
             return is_unseen
