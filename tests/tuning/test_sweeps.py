@@ -316,11 +316,11 @@ def test_a_trials_needs_follow_from_its_config(written, cores, needs, helpers):
 
 @pytest.mark.process
 def test_a_terminal_gets_a_live_table_in_which_names_stay_text():
-    names = {"name": {"grid": ["[/bold]\x1b[2J", "plain"]}, "stop.steps": 6000}
+    names = {"name": {"grid": ["[/bold]\x1b[2J", "plain"]}, "stop.steps": 30_000}  # time for a redraw
     written = on_terminal("tune", write(names), "tune.parallel=0", columns=100)
     assert re.search(r"running +[\d,]+ +[\d.]+", written) and "\x1b[2J" not in written
     last = "\n".join(visible_lines(written))
-    assert "running" not in last and re.search(r"0 +finished +6,\d+ +[\d.]+ +\[/bold\]\\x1b\[2J", last)
+    assert "running" not in last and re.search(r"0 +finished +30,\d+ +[\d.]+ +\[/bold\]\\x1b\[2J", last)
     assert "first of 2 points with that score" in last
 
 
