@@ -51,9 +51,10 @@ class ValueNormaliser(Normaliser):
         columns = values.T.take(rows, axis=1).astype(np.float64)
         self.count += len(rows)
         share = len(rows) / int(self.count[0])
-        shift = columns.mean(axis=1) - self.mean
+        mean = columns.mean(axis=1)
+        shift = mean - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + share * columns.var(axis=1)
-        self.mean[:] = (1 - share) * self.mean + share * columns.mean(axis=1)
+        self.mean[:] = (1 - share) * self.mean + share * mean
         least = np.maximum(_FLOAT32_RESOLUTION * np.abs(self.mean), _LEAST_VALUE_DEVIATION)
         self.variance[:] = np.maximum(variance, least**2)
 
@@ -142,9 +143,8 @@ class ObservationNormaliser(Normaliser):
             is_up_to_one = (np.abs(moments.high - 1) < 1e-3) & (moments.low < 0.9)
             is_centred = size <= _MOST_FIT_OFFSET * deviation
             is_spread = moments.high - moments.low >= _LEAST_FIT_SPAN
-            is_fit = (
-                (is_up_to_one | is_constant | (is_centred & is_spread)) & (size <= _MOST_FIT_MEAN) & (reach <= CLIP)
-            )
+            is_small = (size <= _MOST_FIT_MEAN) & (reach <= CLIP)
+            is_fit = is_small & (is_up_to_one | is_constant | (is_centred & is_spread))
             self._is_kept[is_new] = is_fit[is_new] & self.keeps_fit_columns
         if self._is_kept.any():
             mean = np.where(self._is_kept, 0.0, mean)
