@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick import InputError, RollickWarning, RunError
+from rollick import InputError, RunError
 from rollick.placement.cluster.session import connect
 from rollick.tasks.cabs.world import World
 from support.cab_tables import HEADER, rows_of, write_table
@@ -20,8 +20,8 @@ from support.run_envs import Saving
 from support.run_tools import TINY, assert_same_course, resume, train
 from support.storage_tools import wait_until
 from support.sweep_tools import search, tune
-from support.worker_envs import Far, Once, Witness, marks, pids
-from support.worker_processes import assert_all_end
+from support.worker_checks import assert_only_the_hung_worker_is_replaced
+from support.worker_envs import Far, Witness, marks
 
 pytestmark = [pytest.mark.service, pytest.mark.xdist_group("ray")]
 RAY = {"workers.count": 2, "workers.backend": "ray"}
@@ -134,14 +134,7 @@ def test_an_envs_exception_arrives_with_its_own_traceback():
 
 def test_a_hung_actor_is_replaced_and_a_slow_one_is_left_alive():
     settings = TINY | RAY | RAW | {"workers.timeout_seconds": 2}
-    with rollick.Trainer(lambda: Once("stick", pause=0.08), settings) as trainer:
-        first = trainer.step()
-        assert first["time/collect"] > 2 and "workers/restarts" not in first
-        with pytest.warns(RollickWarning, match="Worker 1 .* gave no sign of life"):
-            while trainer.step().get("workers/running") != 2:
-                pass
-    assert Path("stuck").exists() and len(pids()) == 3
-    assert_all_end(pids())
+    assert_only_the_hung_worker_is_replaced(settings)
 
 
 def interrupt_after(*files):

@@ -11,6 +11,7 @@ import rollick
 from rollick import RollickWarning, RunError
 from support.run_envs import Saving
 from support.run_tools import TINY, assert_same_course, resume, train
+from support.worker_checks import assert_only_the_hung_worker_is_replaced
 from support.worker_envs import Once, Witness, pids
 from support.worker_processes import assert_all_end
 
@@ -43,14 +44,7 @@ def test_the_run_goes_on_with_fewer_until_a_dead_worker_is_replaced():
 @pytest.mark.slow
 def test_a_hung_worker_is_replaced_and_one_whose_segment_takes_longer_than_the_timeout_is_left_alive():
     settings = TINY | TWO | RAW | {"workers.timeout_seconds": 2}
-    with rollick.Trainer(lambda: Once("stick", pause=0.08), settings) as trainer:
-        first = trainer.step()
-        assert first["time/collect"] > 2 and "workers/restarts" not in first
-        with pytest.warns(RollickWarning, match="Worker 1 .* gave no sign of life"):
-            while trainer.step().get("workers/running") != 2:
-                pass
-    assert Path("stuck").exists() and len(pids()) == 3
-    assert_all_end(pids())
+    assert_only_the_hung_worker_is_replaced(settings)
 
 
 @pytest.mark.slow
