@@ -1,4 +1,4 @@
-"""Draws docs/images/speed.png from the tables in docs/performance.md, so that the two cannot disagree."""
+"""Draws docs/images/speed.png from the tables in docs/reference/performance.md, so that the two cannot disagree."""
 
 import re
 from pathlib import Path
@@ -49,7 +49,7 @@ def draw(axes: Axes, title: str, bars: list[Bar]) -> None:
 
 
 def main() -> None:
-    page = (DOCS / "performance.md").read_text()
+    page = (DOCS / "reference/performance.md").read_text()
     plt.rcParams["font.size"] = 9
     figure = plt.figure(figsize=(13, 7.5), layout="constrained")
     for side, workloads in zip(figure.subfigures(1, len(COLUMNS)), COLUMNS, strict=True):

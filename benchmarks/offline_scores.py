@@ -1,4 +1,4 @@
-"""Records two datasets, learns from them alone, and prints the table for docs/scores.md."""
+"""Records two datasets, learns from them alone, and prints the table for docs/reference/scores.md."""
 
 import argparse
 import sys

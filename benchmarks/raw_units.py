@@ -1,4 +1,4 @@
-"""Trains the defaults on clean and on raw versions of the envs in tasks/plants.py, for the table in docs/scores.md."""
+"""Trains the defaults on clean and on raw versions of the envs in tasks/plants.py, for the table of scores."""
 
 import argparse
 import multiprocessing

@@ -1,4 +1,4 @@
-"""Runs a workload beside its peers, in turns, and prints the tables for docs/performance.md. Use an idle machine."""
+"""Runs a workload beside its peers, in turns, and prints the tables of results. Use an idle machine."""
 
 import argparse
 import compileall

@@ -1,4 +1,4 @@
-"""Trains on several seeds, evaluates on Gymnasium's own envs, and prints the score table of docs/scores.md.
+"""Trains on several seeds, evaluates on Gymnasium's own envs, and prints the score table of docs/reference/scores.md.
 
 With no env it makes the whole table. Runs go side by side, each on one core.
 """
@@ -13,7 +13,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import rollick
-from rollick.training import reading
+from rollick.config import reading
 
 EVALUATION_SEED = 2024
 ROBOTS = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")

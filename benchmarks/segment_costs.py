@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 import rollick
-from rollick.placement import flat_arrays, shares
+from rollick.placement.ipc import flat_arrays, shares
 
 SECONDS = 4.0
 CASES = {

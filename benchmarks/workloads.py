@@ -1,4 +1,4 @@
-"""Each workload: who runs it, and which pairs are compared. docs/performance.md describes the work."""
+"""Each workload: who runs it, and which pairs are compared. docs/reference/performance.md describes the work."""
 
 import json
 import os

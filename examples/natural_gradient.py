@@ -1,4 +1,4 @@
-"""The natural policy gradient (Kakade, 2001) with a linear policy. docs/new_algorithm.md explains it.
+"""The natural policy gradient (Kakade, 2001) with a linear policy. docs/guides/new_algorithm.md explains it.
 
 rollick train CartPole-v1 algo=examples/natural_gradient.py:NaturalGradient stop.steps=200_000
 """

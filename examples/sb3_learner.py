@@ -3,7 +3,7 @@
     python examples/sb3_learner.py --port 50001
     rollick train CartPole-v1 learner.url=http://127.0.0.1:50001
 
-It follows docs/remote_learner.md, and serves MLPs with Discrete or Box actions. It listens on loopback only, and
+It follows the documented protocol, and serves MLPs with Discrete or Box actions. It listens on loopback only, and
 asks for the token in ROLLICK_LEARNER_TOKEN if that is set.
 """
 

@@ -1,4 +1,4 @@
-"""Fuzzes one of Rollick's readers with atheris: python fuzz/run.py TARGET --seconds N. See docs/testing.md."""
+"""Fuzzes one of Rollick's readers with atheris: python fuzz/run.py TARGET --seconds N."""
 
 import argparse
 import gc

@@ -24,12 +24,12 @@ import safetensors.numpy
 import rollick
 from rollick.base import imports, yaml_text
 from rollick.base.errors import InputError, RunError
-from rollick.placement.remote import messages, server
-from rollick.placement.remote.connection import Connection
-from rollick.placement.remote.errors import Refusal
-from rollick.placement.remote.host import Host, Name, Settings
-from rollick.training import reading, resolve
-from rollick.workflows.tuning.plan import Plan
+from rollick.config import reading, resolve
+from rollick.remote_learner import messages, server
+from rollick.remote_learner.connection import Connection
+from rollick.remote_learner.errors import Refusal
+from rollick.remote_learner.host import Host, Name, Settings
+from rollick.workflows.tune.plan import Plan
 
 ROOT, PACKAGE = Path(__file__).absolute().parent.parent, Path(rollick.__file__).parent
 STORED_RUNS = ROOT / "tests/runs/format_1"
@@ -444,11 +444,11 @@ def seeds_in(folder, target):
 _CONFIG = [
     *("base/yaml_text.py", "base/config.py", "base/schedules.py", "*/config.py", "algos/*/config.py"),
     *(f"training/{name}.py" for name in ("reading", "layers", "resolve", "anchoring", "named_code", "search_spaces")),
-    *("training/*_keys.py", "training/policy_configs.py", "workflows/tuning/plan.py", "workflows/tuning/space.py"),
+    *("training/*_keys.py", "config/policy_configs.py", "workflows/tune/plan.py", "workflows/tune/space.py"),
 ]
 _DATASETS = ["data/datasets/*.py", "data/descriptions.py"]
-_CHECKPOINT = ["runs/checkpoint.py", "runs/locate.py", "runs/ranking.py", "training/stored.py", "training/tally.py"]
-_SPACES = ["data/descriptions.py", "data/spaces.py", "policies/config.py", "policies/architecture.py"]
+_CHECKPOINT = ["runs/checkpoint.py", "runs/locate.py", "runs/ranking.py", "training/stored.py", "training/state.py"]
+_SPACES = ["data/descriptions.py", "data/spaces.py", "networks/config.py", "networks/architecture.py"]
 _REMOTE = ["placement/remote/*.py", "runs/trees.py"]
 TARGETS = {
     "config": Target(read_config, config_seeds, _CONFIG),

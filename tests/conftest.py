@@ -1,6 +1,6 @@
 """Every test runs in its own folder, with its own record of trusted runs. Compiled kernels are shared.
 
-docs/testing.md describes the tiers.
+docs/development/testing.md describes the tiers.
 """
 
 import gc

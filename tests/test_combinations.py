@@ -1,4 +1,4 @@
-"""Random spaces, with every algorithm, backend and placement, work or are refused as docs/support.md says.
+"""Random spaces, with every algorithm, backend and placement, work or are refused as docs/reference/support.md says.
 
 ROLLICK_TEST_CASES=500 runs the cases numbered from 0 to 499 in place of the usual few, and 500:600 those from 500.
 """
@@ -13,8 +13,8 @@ from gymnasium import spaces as gym
 
 import rollick
 from rollick.algos.registry import ALGORITHMS as REGISTERED
+from rollick.cluster.session import connect
 from rollick.data import nesting
-from rollick.placement.cluster.session import connect
 from support.combinations import (
     ALGORITHMS,
     ARRAYS,

@@ -19,10 +19,10 @@ from rollick import extend
 from rollick.algos.registry import find_algorithm
 from rollick.base.config import Section
 from rollick.cli.main import COMMANDS, app
-from rollick.placement.remote import messages, server
-from rollick.placement.remote.errors import STATUSES, Refusal
+from rollick.remote_learner import messages, server
+from rollick.remote_learner.errors import STATUSES, Refusal
 from rollick.runs.files import to_json
-from rollick.workflows.tuning.config import TuneConfig
+from rollick.workflows.tune.config import TuneConfig
 from support.config_helpers import TINY_WORDS, write
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")

@@ -3,7 +3,7 @@ import runpy
 import pytest
 
 import rollick
-from rollick.training.presets import ANY_ENV, PRESETS
+from rollick.config.presets import ANY_ENV, PRESETS
 from support.command import TESTS
 
 pytestmark = pytest.mark.learning

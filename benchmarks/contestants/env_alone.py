@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 import work
-from rollick.envs.wrappers import without_spent_checks
+from rollick.envs.adapters.wrappers import without_spent_checks
 
 
 def play(task: work.Task, seeds: range, start: Any, rates: Any) -> None:

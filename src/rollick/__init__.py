@@ -10,22 +10,22 @@ if TYPE_CHECKING:
     from rollick import extend
     from rollick.collect.episodes import Episode
     from rollick.collect.evaluation import Step
+    from rollick.config.run import Config
     from rollick.training.callbacks import Callback
-    from rollick.training.config import Config
     from rollick.training.trainer import Trainer
-    from rollick.workflows.check import Check, check
-    from rollick.workflows.convert import convert
-    from rollick.workflows.converting.conversion import Conversion
-    from rollick.workflows.evaluate import evaluate
-    from rollick.workflows.evaluation.results import Evaluation
-    from rollick.workflows.export import Export, export
+    from rollick.workflows.check.api import Check, check
+    from rollick.workflows.convert.api import convert
+    from rollick.workflows.convert.conversion import Conversion
+    from rollick.workflows.evaluate.api import evaluate
+    from rollick.workflows.evaluate.results import Evaluation
+    from rollick.workflows.export.api import Export, export
     from rollick.workflows.load import load
-    from rollick.workflows.report import Report, report
+    from rollick.workflows.report.api import Report, report
     from rollick.workflows.resume import resume
     from rollick.workflows.run import Run
     from rollick.workflows.train import train
-    from rollick.workflows.tune import tune
-    from rollick.workflows.tuning.result import Sweep
+    from rollick.workflows.tune.api import tune
+    from rollick.workflows.tune.result import Sweep
 
 __all__ = [
     "Callback",
@@ -60,26 +60,26 @@ __all__ = [
 # Each name is imported when it is first used, so that `rollick --help` does not wait for the compiler.
 _MODULES = {
     "Callback": "training.callbacks",
-    "Check": "workflows.check",
-    "Config": "training.config",
-    "Conversion": "workflows.converting.conversion",
+    "Check": "workflows.check.api",
+    "Config": "config.run",
+    "Conversion": "workflows.convert.conversion",
     "Episode": "collect.episodes",
-    "Evaluation": "workflows.evaluation.results",
-    "Export": "workflows.export",
-    "Report": "workflows.report",
+    "Evaluation": "workflows.evaluate.results",
+    "Export": "workflows.export.api",
+    "Report": "workflows.report.api",
     "Run": "workflows.run",
     "Step": "collect.evaluation",
-    "Sweep": "workflows.tuning.result",
+    "Sweep": "workflows.tune.result",
     "Trainer": "training.trainer",
-    "check": "workflows.check",
-    "convert": "workflows.convert",
-    "evaluate": "workflows.evaluate",
-    "export": "workflows.export",
+    "check": "workflows.check.api",
+    "convert": "workflows.convert.api",
+    "evaluate": "workflows.evaluate.api",
+    "export": "workflows.export.api",
     "load": "workflows.load",
-    "report": "workflows.report",
+    "report": "workflows.report.api",
     "resume": "workflows.resume",
     "train": "workflows.train",
-    "tune": "workflows.tune",
+    "tune": "workflows.tune.api",
 }
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from rollick.data.returns import RewardShaping
-from rollick.placement.remote.estimates import estimates_for
+from rollick.remote_learner.estimates import estimates_for
 from support.learners import make_learner, played_segment, scramble, spaces_of
 
 SPACES = spaces_of(3, 2, gaussian=True)

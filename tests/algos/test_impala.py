@@ -5,9 +5,9 @@ import pytest
 from scipy import special
 
 import rollick
-from rollick.data.buffer import ColumnQueue
+from rollick.data.buffer import ColumnRolloutBuffer
 from rollick.data.returns import v_trace
-from rollick.policies.torch_setup import torch
+from rollick.networks.torch.setup import torch
 from support.learners import assert_close, network_results, played_segment, scramble, spaces_of
 from support.network_envs import Recall
 from support.transitions import learner_of
@@ -85,7 +85,7 @@ def test_the_critic_learns_the_value_of_the_policy_that_theory_names(max_weight,
 
 def test_batches_hold_every_column_once_whatever_pieces_they_came_in():
     _, whole = learner_and_stale_rows("compiled", spaces_of(3, 4, gaussian=False))
-    queue, batches = ColumnQueue(rows=30), []
+    queue, batches = ColumnRolloutBuffer(rows=30), []
     for span in (slice(0, 1), slice(1, 4)):
         queue.add(whole.columns(span))
     while queue.ready():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.policies.torch_setup import torch
+from rollick.networks.torch.setup import torch
 from support.network_envs import BrightSide, Dials, Lock, ManyActions, Recall, Secret
 
 pytestmark = pytest.mark.learning

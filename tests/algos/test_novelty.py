@@ -4,7 +4,7 @@ import pytest
 from rollick.algos.shared.novelty import Distillation
 from rollick.algos.shared.novelty_config import NoveltyConfig
 from rollick.data.returns import generalised_advantages
-from rollick.policies.network import Hardware
+from rollick.networks.network import Hardware
 from support.learners import make_learner, played_segment, spaces_of
 
 SPACES = spaces_of(3, 2, gaussian=False)

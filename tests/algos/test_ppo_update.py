@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rollick import RunError, Trainer
-from rollick.policies.torch_setup import torch
+from rollick.networks.torch.setup import torch
 from support.learners import make_learner, played_segment, scramble, spaces_of
 
 SPACES = spaces_of(3, 2, gaussian=True)

@@ -7,7 +7,7 @@ import pytest
 from rollick.collect.collector import Collector
 from rollick.data.sequences import Sequences
 from rollick.data.spaces import Spaces
-from rollick.envs.gym_envs import GymnasiumEnvs
+from rollick.envs.adapters.gym_envs import GymnasiumEnvs
 from support.learners import make_learner, scramble
 
 

@@ -4,7 +4,7 @@ import pytest
 from gymnasium.spaces import Box
 
 from rollick.data.spaces import Spaces
-from rollick.placement.remote.messages import RateChange
+from rollick.remote_learner.messages import RateChange
 from support.transitions import learner_of, random_batch
 
 SPACES = Spaces(Box(-9, 9, (3,)), Box(-1, 1, (1,)))

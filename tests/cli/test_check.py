@@ -9,7 +9,7 @@ import pytest
 
 import rollick
 from rollick.cli.check import describe
-from rollick.workflows.check import _MOST_TICKS
+from rollick.workflows.check.api import _MOST_TICKS
 from support import run_faulty_envs as envs
 from support.command import call_command
 from support.run_plugins import Levers
@@ -22,10 +22,10 @@ NO_HURRY = 1e4
 
 @pytest.fixture(autouse=True)
 def _shorter_play(monkeypatch):
-    monkeypatch.setattr("rollick.workflows.check._MOST_TICKS", 400)
-    monkeypatch.setattr("rollick.workflows.checking.episodes._ENDLESS_STEPS", 300)
-    monkeypatch.setattr("rollick.workflows.checking.experiments._TICKS", 60)
-    monkeypatch.setattr("rollick.workflows.checking.speed._MOST_ITERATIONS", 2)
+    monkeypatch.setattr("rollick.workflows.check.api._MOST_TICKS", 400)
+    monkeypatch.setattr("rollick.workflows.check.episodes._ENDLESS_STEPS", 300)
+    monkeypatch.setattr("rollick.workflows.check.experiments._TICKS", 60)
+    monkeypatch.setattr("rollick.workflows.check.speed._MOST_ITERATIONS", 2)
 
 
 def check(env, settings=None, seconds=NO_HURRY):
@@ -75,7 +75,7 @@ SOUND = {
 @pytest.mark.parametrize(("env", "resume"), SOUND.values(), ids=SOUND)
 def test_a_sound_env_raises_no_alarm_and_leaves_no_file(env, resume, monkeypatch):
     if env == "FrozenLake-v1":  # its reward is rare, so it needs the whole length of play
-        monkeypatch.setattr("rollick.workflows.check._MOST_TICKS", _MOST_TICKS)
+        monkeypatch.setattr("rollick.workflows.check.api._MOST_TICKS", _MOST_TICKS)
     result = check(env)
     assert (result.findings, result.resume) == ([], resume)
     assert result.action_masks == (env in (envs.Masked, "Taxi-v4"))
@@ -132,7 +132,7 @@ def test_workers_that_train_would_refuse_are_an_error():
 
 @pytest.mark.parametrize(("cores", "advice"), [(8, "all 8 cores"), (1, "has one core")])
 def test_a_slow_env_is_cut_short_and_named_as_the_limit(cores, advice, monkeypatch):
-    monkeypatch.setattr("rollick.workflows.checking.speed.usable_cores", lambda: cores)
+    monkeypatch.setattr("rollick.workflows.check.speed.usable_cores", lambda: cores)
     result = check(envs.Slow, {"algo.rollout": 20_000, "algo.minibatch": 20_000, "stop.steps": 10**6}, seconds=0.3)
     speed = result.speed  # a whole segment would have taken a quarter of an hour
     assert "few_steps" in codes(result) and {finding.level for finding in result.findings} == {"note"}

@@ -9,7 +9,7 @@ import pytest
 
 import rollick
 from rollick.cli.list import list_names
-from rollick.training.presets import PRESETS
+from rollick.config.presets import PRESETS
 from support.command import COMMAND, call_command, call_json, environment, rollick_command
 from support.config_helpers import TINY, TINY_WORDS, files_under, write
 

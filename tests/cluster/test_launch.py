@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rollick.placement.cluster import worker_node
+from rollick.cluster import worker_node
 from support.cluster import Cluster, Network, Process
 from support.command import COMMAND
 
@@ -54,9 +54,9 @@ def test_on_a_network_a_signal_to_every_rank_leaves_ray_up_until_the_command_has
 BY_ADDRESS = """
 import json, sys, time
 import rollick
-from rollick.placement.cluster.session import connect
+from rollick.cluster.session import connect
 from rollick.placement.config import WorkersConfig
-from rollick.placement.ray_pool import RayPool
+from rollick.placement.driver.ray_transport import RayPool
 
 def train(name, **workers):
     workers = {"address": sys.argv[1], "wait_seconds": 0.5, **workers}
@@ -118,7 +118,7 @@ def test_a_running_cluster_serves_what_it_can_lets_a_node_leave_and_ends_with_it
 OWN_RAY = """
 import json, os, signal, sys, time
 import ray
-from rollick.placement.cluster.session import connect
+from rollick.cluster.session import connect
 
 ray.init(logging_level="error")
 with connect(None, 120) as session:

@@ -16,11 +16,11 @@ from ruamel.yaml import YAML
 from rollick import InputError, RunError
 from rollick.cli.launch import launch as launch_command
 from rollick.cli.main import app
-from rollick.placement.cluster import addresses, head, tokens
-from rollick.placement.cluster.command import complete
-from rollick.placement.cluster.job import DEFAULT_PORT, Job, find_job, first_host
-from rollick.placement.cluster.launch import launch
-from rollick.placement.cluster.signals import Signals
+from rollick.cluster import addresses, head, tokens
+from rollick.cluster.command import complete
+from rollick.cluster.job import DEFAULT_PORT, Job, find_job, first_host
+from rollick.cluster.launch import launch
+from rollick.cluster.signals import Signals
 from support.cluster import clean_environment
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "cluster"
@@ -99,7 +99,7 @@ def test_a_compressed_node_list_starts_with_the_head(node_list, first):
 
 @pytest.mark.parametrize(("node", "usable", "cores"), [(0, 24, 12), (1, 24, 12), (2, 24, 24), (0, 6, 6)])
 def test_ranks_on_one_node_share_its_cores(node, usable, cores, monkeypatch):
-    monkeypatch.setattr("rollick.placement.cluster.job.usable_cores", lambda: usable)
+    monkeypatch.setattr("rollick.cluster.job.usable_cores", lambda: usable)
     layout = f"SLURM_NTASKS=5 SLURM_TASKS_PER_NODE=2(x2),1 SLURM_CPUS_ON_NODE=24 SLURM_NODEID={node}"
     assert job_from(f"{SLURM} {layout}").cores == cores
 

@@ -16,15 +16,15 @@ import pytest
 
 from rollick import InputError
 from rollick.base.machine import usable_cores
-from rollick.placement.cluster import settings
-from rollick.placement.cluster.session import connect
+from rollick.cluster import settings
+from rollick.cluster.session import connect
 from support.cluster import Network, Process, outside_addresses
 from support.worker_processes import assert_all_end
 
 LOCAL_DRIVER = """
 import json, os, pathlib, signal, sys, time
 import psutil
-from rollick.placement.cluster.session import connect
+from rollick.cluster.session import connect
 
 signalled = []
 for number in (signal.SIGINT, signal.SIGTERM):
@@ -72,7 +72,7 @@ pathlib.Path("facts.json").write_text(json.dumps({**facts, "signalled": signalle
 """
 STRANGER = """
 import sys
-from rollick.placement.cluster.session import connect
+from rollick.cluster.session import connect
 try:
     connect(None, 120)
 except ValueError as error:
@@ -124,7 +124,7 @@ def test_a_local_ray_is_private_quiet_and_leaves_no_trace(tmp_path):
 
 KILLED_DRIVER = """
 import os, subprocess, time
-from rollick.placement.cluster.session import connect
+from rollick.cluster.session import connect
 
 def start_a_simulator():
     subprocess.run("sleep 600 & echo simulator $!", shell=True, start_new_session=True)
@@ -158,7 +158,7 @@ def test_a_ray_that_starts_an_unknown_process_is_refused():
     program = """
 import pathlib, sys
 from ray._private import node, services
-from rollick.placement.cluster.ray_node import Node
+from rollick.cluster.ray_node import Node
 
 node.Node.start_gcs_server = lambda self: services.start_ray_process(["touch", "started"], "reporter", False)
 try:
@@ -193,7 +193,7 @@ def test_a_malformed_address_is_refused(address, message):
 @pytest.mark.service
 def test_an_address_without_a_cluster_is_given_up_in_time(is_listening, message, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "unused")
-    monkeypatch.setattr("rollick.placement.cluster.driver.import_ray", lambda: None)
+    monkeypatch.setattr("rollick.cluster.driver.import_ray", lambda: None)
     before = set(psutil.Process().children())
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))

@@ -4,10 +4,10 @@ import pytest
 
 from rollick.base.errors import RollickWarning
 from rollick.base.version import __version__
-from rollick.placement import relay
 from rollick.placement.config import WorkersConfig
-from rollick.placement.crew import Crew
-from rollick.placement.pool import Link, Message, Pool
+from rollick.placement.driver.worker_manager import WorkerManager
+from rollick.placement.ipc import relay
+from rollick.placement.ipc.transport import Link, Message, Transport
 
 
 class Queued(Link):
@@ -22,7 +22,7 @@ class Queued(Link):
         self._queue.remove(self)
 
 
-class Slots(Pool):
+class Slots(Transport):
     """`claimed` is the room that it reports, which includes a dead node's until that is missed."""
 
     def __init__(self, slots):
@@ -45,9 +45,9 @@ class Slots(Pool):
 
 @pytest.fixture
 def crew_and_pool(monkeypatch):
-    monkeypatch.setattr("rollick.placement.crew._COUNTING_ROOM_SECONDS", -1.0)
-    crew = Crew(pool := Slots(2), WorkersConfig(wait_seconds=3600))
-    crew.hire(2)
+    monkeypatch.setattr("rollick.placement.driver.worker_manager._COUNTING_ROOM_SECONDS", -1.0)
+    crew = WorkerManager(pool := Slots(2), WorkersConfig(wait_seconds=3600))
+    crew.start_workers(2)
     crew.take_over = lambda hand: crew.ask_to_take_over(hand, envs=1)
     yield crew, pool
     pool.close()
@@ -56,7 +56,7 @@ def crew_and_pool(monkeypatch):
 def test_a_spare_for_room_that_has_gone_is_not_waited_for(crew_and_pool):
     crew, pool = crew_and_pool
     pool.slots, pool.claimed = 3, 4
-    crew.hire_spares(8)
+    crew.start_spares(8)
     crew.replies()
     assert not crew.has_spares
     pool.claimed = 3
@@ -68,7 +68,7 @@ def test_a_spare_for_room_that_has_gone_is_not_waited_for(crew_and_pool):
 def test_a_waiting_spare_does_not_take_the_room_of_a_replacement(crew_and_pool):
     crew, pool = crew_and_pool
     pool.claimed = 3
-    crew.hire_spares(8)
+    crew.start_spares(8)
     crew.hands[1].link.is_dead = True
     crew.ask(crew.hands[1], "collect")
     with pytest.warns(RollickWarning, match="Worker 1 died"):

@@ -3,11 +3,11 @@
 import pytest
 
 import rollick
-from rollick.training import reading
-from rollick.training.presets import all_presets
-from rollick.training.resolve import plan_new_run
-from rollick.training.stored_config import config_text
-from rollick.workflows.tuning.plan import Plan
+from rollick.config import reading
+from rollick.config.presets import all_presets
+from rollick.config.resolve import plan_new_run
+from rollick.config.stored_config import config_text
+from rollick.workflows.tune.plan import Plan
 from support.config_helpers import TINY, write
 
 ENV = "CartPole-v1"
@@ -35,9 +35,9 @@ def idle(settings, source=ENV):
         ("policies.b.algo.rollout", 64, {"policies.a": DQN}, {"policies.a": {"frozen": "random"}}),
     ],
 )
-def test_a_key_is_named_until_it_has_an_effect(key, value, beside, mend):
+def test_a_key_is_named_until_it_has_an_effect(key, value, beside, remedy):
     assert idle(beside | {key: value}) == [key]
-    assert idle(beside | {key: value} | mend) == []
+    assert idle(beside | {key: value} | remedy) == []
 
 
 @pytest.mark.learning

@@ -3,8 +3,8 @@
 import pytest
 
 from rollick import RollickWarning
-from rollick.training.implied_workers import with_implied_workers
-from rollick.training.reading import from_mapping
+from rollick.config.implied_workers import with_implied_workers
+from rollick.config.reading import from_mapping
 from support.run_tools import train
 
 STORED, PROCESSES = ({"backend": "process", "count": count} for count in (0, 4))

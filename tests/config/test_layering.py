@@ -6,7 +6,7 @@ import pytest
 
 from rollick.algos.ppo.config import PPOConfig
 from rollick.base.schedules import Adaptive, Linear
-from rollick.training import presets
+from rollick.config import presets
 from support.config_helpers import refusal, resolved, write
 
 ENV = "CartPole-v1"

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import rollick
 from rollick.algos.ppo.config import PPOConfig
 from rollick.base.config import keys_of
-from rollick.training import resolve
-from rollick.training.stored_config import config_text
+from rollick.config import resolve
+from rollick.config.stored_config import config_text
 from support.config_helpers import refusal, resolved, write
 
 ENV = "CartPole-v1"

@@ -3,7 +3,7 @@
 import pytest
 
 import rollick
-from rollick.training.stored_config import config_text
+from rollick.config.stored_config import config_text
 from support.config_helpers import refusal, resolved, write
 from support.run_tools import resume, snapshot, train
 

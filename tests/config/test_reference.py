@@ -1,4 +1,4 @@
-"""docs/configuration.md and docs/commands.md say what the code does."""
+"""docs/reference/configuration.md and docs/reference/commands.md say what the code does."""
 
 import inspect
 import re
@@ -13,14 +13,15 @@ from rollick.base import yaml_text
 from rollick.base.config import CodeConfig, Section, keys_of
 from rollick.base.schedules import Adaptive, Linear
 from rollick.cli.main import COMMANDS
+from rollick.config.policy_configs import PolicyConfig, TurnsConfig
+from rollick.config.selfplay import SelfPlayConfig
 from rollick.data.datasets.config import ActionsConfig, DataConfig
 from rollick.envs.config import EnvConfig
-from rollick.training.policy_configs import PolicyConfig, TurnsConfig
-from rollick.training.selfplay.config import SelfPlayConfig
 from support.command import TESTS
 from support.config_helpers import resolved, write
+from support.doc_pages import PAGES
 
-PAGE = (TESTS.parent / "docs/configuration.md").read_text(encoding="utf-8")
+PAGE = (TESTS.parent / "docs/reference/configuration.md").read_text(encoding="utf-8")
 DEFAULT = r"(required|`[^`]+`)"
 
 
@@ -57,7 +58,7 @@ def test_every_key_is_listed_with_its_default_and_no_other_key_is():
 
 def _in_column(name, page):
     documented, heads = {"algo.name": name}, []
-    for line in (TESTS.parent / f"docs/{page}.md").read_text(encoding="utf-8").splitlines():
+    for line in PAGES[page].read_text(encoding="utf-8").splitlines():
         cells = [cell.strip(" `") for cell in line.strip("|").split("|")]
         heads = cells if cells[0] in ("Key", "") else heads
         if cells[0].startswith("algo.") and name in heads:
@@ -80,14 +81,14 @@ def test_every_key_of_the_other_algorithms_is_listed_with_its_default(name, page
 
 
 def test_every_key_for_several_agents_is_listed_with_its_default():
-    pages = "".join((TESTS.parent / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("agents", "selfplay"))
+    pages = "".join(PAGES[name].read_text(encoding="utf-8") for name in ("agents", "selfplay"))
     sections = {"policies.NAME.": PolicyConfig, "turns.": TurnsConfig, "selfplay.": SelfPlayConfig}
     expected = {key: value for prefix, kind in sections.items() for key, value in _defaults(kind, prefix).items()}
     assert _documented(rf"^\| `(\w+\.[\w.]+)` \| {DEFAULT} \| [^|]+ \|$", pages) == expected
 
 
 def test_every_key_of_data_is_listed_with_its_default():
-    page = (TESTS.parent / "docs/datasets.md").read_text(encoding="utf-8")
+    page = (TESTS.parent / "docs/reference/datasets.md").read_text(encoding="utf-8")
     documented = _documented(rf"^\| `(data\.[\w.]+)` \| {DEFAULT} \| [^|]+ \|$", page)
     assert documented == _defaults(DataConfig, "data.") | _defaults(ActionsConfig, "data.actions.")
 
@@ -109,7 +110,7 @@ FUNCTIONS = {name: own for name, own in COMMANDS.items() if name != "mapf"} | {
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_command_is_listed_with_its_flags(name):
-    page = (TESTS.parent / "docs/commands.md").read_text(encoding="utf-8")
+    page = (TESTS.parent / "docs/reference/commands.md").read_text(encoding="utf-8")
     parameters = inspect.signature(FUNCTIONS[name]).parameters.values()
     flags = [parameter.name.replace("_", "-") for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
     assert re.findall(r"--([\w-]+)", re.search(f"^rollick {name} .*", page, re.MULTILINE)[0]) == flags

@@ -9,7 +9,7 @@ import rollick
 from rollick.algos.ppo.config import PPOConfig
 from rollick.base import yaml_text
 from rollick.base.schedules import Linear
-from rollick.training import presets
+from rollick.config import presets
 from support.config_helpers import TINY, files_under, resolved
 
 ENV = "CartPole-v1"

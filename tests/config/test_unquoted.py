@@ -6,7 +6,7 @@ import math
 import pytest
 
 from rollick.base import yaml_text
-from rollick.training import reading
+from rollick.config import reading
 from support.config_helpers import refusal, resolved, write
 
 ENV = "CartPole-v1"

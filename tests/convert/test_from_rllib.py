@@ -3,7 +3,7 @@ import json
 import pytest
 
 import rollick
-from rollick.workflows.converting import conversion
+from rollick.workflows.convert import conversion
 from support.foreign_files import RLLIB, edited, has, refusal, resolved, write
 
 

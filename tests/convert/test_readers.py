@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import rollick
 from rollick.base import yaml_text
-from rollick.training import reading
-from rollick.training.layers import Layer
-from rollick.workflows.convert import in_own_terms
+from rollick.config import reading
+from rollick.config.sources import ConfigSource
+from rollick.workflows.convert.api import in_own_terms
 from support.foreign_files import RL_GAMES, RLLIB, ZOO, edited, write
 
 FILES = {"rl_games": (RL_GAMES, {}), "rllib": (RLLIB, {}), "zoo": (ZOO, {"env": "Acrobot-v1"})}
@@ -118,7 +118,7 @@ def test_a_pipe_is_left_unread():
     reading, writing = os.pipe()
     os.write(writing, b"env: CartPole-v1")
     os.close(writing)
-    source, overrides = f"/dev/fd/{reading}", Layer()
+    source, overrides = f"/dev/fd/{reading}", ConfigSource()
     assert in_own_terms(source, overrides, lenient=False) == (source, overrides)
     assert os.read(reading, 99) == b"env: CartPole-v1"
     os.close(reading)

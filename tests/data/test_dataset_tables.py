@@ -391,7 +391,7 @@ def test_without_pyarrow_the_reader_imports_and_names_the_extra():
     code = """
 import sys
 sys.modules["pyarrow"] = None
-import rollick.workflows.evaluate
+import rollick.workflows.evaluate.api
 from rollick.data.datasets.reader import DataConfig, open_dataset
 open_dataset(DataConfig(path="a.csv"), None, outcomes=True)
 """

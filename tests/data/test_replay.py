@@ -6,7 +6,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from rollick.data.datasets.rows import as_segment
 from rollick.data.datasets.source import Chunk
-from rollick.data.replay.buffer import Drawing, Replay, replay_bytes
+from rollick.data.replay.buffer import Drawing, ReplayBuffer, replay_bytes
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.returns import RewardShaping
 from rollick.data.segment import Rows, Segment, SegmentShape
@@ -26,7 +26,7 @@ PICTURES = Spaces(
 
 
 def replay(size, minibatch=256, spaces=NUMBERED, frames=1, config=None, **drawing):
-    return Replay(
+    return ReplayBuffer(
         ReplayConfig(size=size, **({"beta": 1.0} | (config or {}))),
         Drawing(minibatch, **drawing),
         spaces,

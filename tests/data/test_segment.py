@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
-from rollick.data.buffer import Queue
+from rollick.data.buffer import RolloutBuffer
 from rollick.data.segment import Rows, Segment, SegmentShape
 from rollick.data.spaces import Spaces
 
@@ -32,7 +32,7 @@ def test_the_stated_size_is_that_of_the_arrays():
 
 
 def test_the_queue_hands_out_each_segment_once_and_in_order():
-    queue, first, second = Queue(), segment_of([1]), segment_of([2])
+    queue, first, second = RolloutBuffer(), segment_of([1]), segment_of([2])
     queue.add(first)
     queue.add(second)
     assert queue.ready() and queue.sample() is first

@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 from rollick import InputError
 from rollick.data.spaces import Spaces
-from rollick.envs.gym_rows import RowWriter
+from rollick.envs.adapters.gym_rows import RowWriter
 
 TWO = spaces.Discrete(2)
 shapes = arrays.array_shapes(min_dims=0, max_dims=3, max_side=3)

@@ -1,4 +1,4 @@
-"""examples/natural_gradient.py, the worked example of docs/new_algorithm.md."""
+"""examples/natural_gradient.py, the worked example of docs/guides/new_algorithm.md."""
 
 import ast
 

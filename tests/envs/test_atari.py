@@ -10,10 +10,10 @@ from gymnasium import spaces
 
 import rollick
 from rollick import InputError
-from rollick.envs.atari import Game
+from rollick.config.presets import find_preset
+from rollick.envs.adapters.atari import Game
 from rollick.envs.config import EnvConfig
 from rollick.extend import Spaces
-from rollick.training.presets import find_preset
 from support.env_probes import Scripted, Walk, build, own_rows, record
 
 pytestmark = pytest.mark.learning

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rollick.envs.classic import CLASSIC
+from rollick.envs.compiled.classic import CLASSIC
 from support.env_probes import build
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")

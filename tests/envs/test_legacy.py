@@ -10,7 +10,7 @@ from gymnasium.wrappers import NormalizeObservation
 
 import rollick
 from rollick import RollickWarning
-from rollick.envs.atari import Game
+from rollick.envs.adapters.atari import Game
 from rollick.envs.config import EnvConfig
 from support.env_masked import Doors, LastAllowed
 from support.env_probes import TINY, Walk, build, record

@@ -10,7 +10,7 @@ from pettingzoo.classic.tictactoe import tictactoe
 import rollick
 from rollick.collect.collector import Collector
 from rollick.data.segment import SegmentShape
-from rollick.envs.board_games import BOARD_GAMES
+from rollick.envs.compiled.board_games import BOARD_GAMES
 from rollick.policies.simple import RandomPolicy
 from rollick.runs import trees
 from support.agent_envs import AGENTS, Dicts, HideAndSeek, InTurn, Simultaneous, Teams

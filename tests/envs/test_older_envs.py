@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import rollick
 from rollick import InputError
-from rollick.envs import env_context, older
+from rollick.envs.adapters import env_context, older
 from support.env_probes import TINY, Walk, assert_same_rows, build, record
 from support.run_tools import assert_same_course
 

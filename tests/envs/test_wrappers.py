@@ -88,7 +88,7 @@ def test_a_wrappers_own_fault_keeps_its_traceback_and_the_env_is_closed():
 def test_an_id_of_a_known_form_imports_its_package():
     code = """
 import gymnasium
-from rollick.envs.registered import import_package_of
+from rollick.envs.adapters.registered import import_package_of
 for name in ("Pong-v4", "MiniGrid-Empty-5x5-v0", "popgym-RepeatPreviousEasy-v0"):
     before = name in gymnasium.registry
     import_package_of(name)

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from onnx import numpy_helper
 
 import rollick
-from rollick.workflows.exporting import actor
+from rollick.workflows.export import actor
 from support.exported import scrambled
 
 VECTOR, CHOICE, TORQUES, WHOLE = Box(-50, 50, (5,)), Discrete(4), Box(1, 3, (2,)), Box(-9, 9, (2,), np.int64)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.workflows.exporting import comparison, graph
+from rollick.workflows.export import comparison, graph
 from support.command import TESTS, rollick_command
 from support.config_helpers import write
 from support.env_masked import Doors
@@ -113,7 +113,7 @@ def test_the_command_needs_no_torch_and_turns_telemetry_off_before_onnx_runtime_
     write(GUARD, "hidden/sitecustomize.py")
     words = "export", KINDS / "sac", "policy.onnx", "--policy", "default", "--json"
     result = json.loads(rollick_command(*words, PYTHONPATH="hidden", ORT_DISABLE_TELEMETRY="").stdout)
-    page = (TESTS.parent / "docs/export.md").read_text(encoding="utf-8")
+    page = (TESTS.parent / "docs/guides/export.md").read_text(encoding="utf-8")
     assert all(f"`{key}`" in page for key in result)
     assert (result["path"], result["checkpoint"]) == (
         str(Path("policy.onnx").absolute()),
@@ -128,7 +128,7 @@ def test_the_example_of_the_docs_plays(capsys, monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     export(str(KINDS / "dqn"), "policy.onnx")
     assert "input   observation  float32 [batch, 4]" in capsys.readouterr().out
-    page = (TESTS.parent / "docs/export.md").read_text(encoding="utf-8")
+    page = (TESTS.parent / "docs/guides/export.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
     assert names["done"]
 

@@ -5,9 +5,9 @@ import pytest
 
 from rollick.kernels import pixels
 from rollick.kernels.matmul import WIDTHS
-from rollick.policies import torch_convolution
-from rollick.policies.torch_convolution import convolve
-from rollick.policies.torch_setup import nn, torch
+from rollick.networks.torch import convolution as torch_convolution
+from rollick.networks.torch.convolution import convolve
+from rollick.networks.torch.setup import nn, torch
 
 
 def results(function, pictures, layer, pull):

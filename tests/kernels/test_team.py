@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 
-from rollick.kernels import team
+from rollick.kernels import thread_pool as team
 from rollick.kernels.compiler import inner
 
 pytestmark = pytest.mark.learning  # run_jobs is compiled anew each time

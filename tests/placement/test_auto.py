@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.placement import choice
-from rollick.placement.choice import Costs, Work, weigh
-from rollick.placement.measure import measure_speed
+from rollick.placement.driver import choice
+from rollick.placement.driver.choice import Costs, Work, weigh
+from rollick.placement.worker.measure import measure_speed
 from support.env_counting import Counting
 from support.run_envs import Saving, Walk
 from support.run_tools import TINY, assert_same_course, record, resume, train
@@ -68,7 +68,7 @@ def test_a_slow_env_gets_workers_undisturbed_and_a_resume_keeps_them_without_mea
 )
 def test_it_stays_inline_where_workers_cannot_help(monkeypatch, env, settings, words):
     if env is not vector:
-        monkeypatch.setattr("rollick.placement.choice.ProcessPool", None)
+        monkeypatch.setattr("rollick.placement.driver.choice.ProcessPool", None)
     monkeypatch.setattr(choice, "weigh", None)
     with rollick.Trainer(env, AUTO | settings) as trainer:
         assert trainer.parts.chosen["workers.count"] == 0 and words in trainer.parts.describe()["workers"]

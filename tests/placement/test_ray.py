@@ -12,7 +12,7 @@ import pytest
 
 import rollick
 from rollick import InputError, RunError
-from rollick.placement.cluster.session import connect
+from rollick.cluster.session import connect
 from rollick.tasks.cabs.world import World
 from support.cab_tables import HEADER, rows_of, write_table
 from support.command import TESTS

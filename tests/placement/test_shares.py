@@ -11,8 +11,9 @@ from rollick.collect.collector import Collector
 from rollick.data.segment import SegmentShape, join_segments
 from rollick.envs.config import EnvConfig
 from rollick.envs.make import make_env
-from rollick.placement import regroup, shares
-from rollick.placement.shared_arrays import SharedArrays
+from rollick.placement.driver import regroup
+from rollick.placement.ipc import shares
+from rollick.placement.ipc.shared_arrays import SharedArrays
 from rollick.policies.simple import RandomPolicy
 from rollick.runs import trees
 from support.env_counting import GAMES, Answering, Counting

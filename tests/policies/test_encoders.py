@@ -6,7 +6,7 @@ from torch.nn import functional
 from rollick import InputError, extend
 from rollick.data.spaces import Spaces
 from rollick.kernels.pixels import interleaved_bf16
-from rollick.policies.torch_setup import torch
+from rollick.networks.torch.setup import torch
 from support.learners import assert_close, make_learner, played_segment, scramble
 from support.network_modules import Features
 

@@ -10,7 +10,7 @@ import pytest
 
 import rollick
 from rollick import InputError
-from rollick.policies.torch_setup import Tanh, torch
+from rollick.networks.torch.setup import Tanh, torch
 from support.learners import make_learner, scramble, spaces_of
 
 
@@ -70,7 +70,7 @@ def test_making_a_torch_learner_leaves_the_users_generator_alone():
 @pytest.mark.slow
 def test_torchs_waiting_threads_spin_only_briefly():
     """Its thread pool reads the setting once, when it is imported, and prints it on request."""
-    program = "import rollick.policies.torch_network, torch; torch.ones(1000, 1000).sum()"
+    program = "import rollick.networks.torch.network, torch; torch.ones(1000, 1000).sum()"
     inherited = {name: value for name, value in os.environ.items() if name not in ("GOMP_SPINCOUNT", "KMP_BLOCKTIME")}
     variables = inherited | {"OMP_DISPLAY_ENV": "verbose"}
     done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True, text=True, check=True)

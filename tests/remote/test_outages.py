@@ -13,7 +13,7 @@ import pytest
 
 import rollick
 from rollick.base.errors import Diverged
-from rollick.placement.remote import messages, session
+from rollick.remote_learner import messages, session
 from rollick.runs import trees
 from support import agent_envs
 from support.remote_runs import APEX, DQN, IMPALA, OFFLINE, PPO, assert_same_learning, learned, train, write_steps

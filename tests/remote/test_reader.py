@@ -10,9 +10,9 @@ import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollick.placement.remote import messages
-from rollick.placement.remote.errors import Malformed, Refusal
-from rollick.placement.remote.host import Host, Name, Settings
+from rollick.remote_learner import messages
+from rollick.remote_learner.errors import Malformed, Refusal
+from rollick.remote_learner.host import Host, Name, Settings
 from rollick.runs import trees
 from support.remote_runs import DQN, PPO, write_steps
 from support.remote_servers import recorded

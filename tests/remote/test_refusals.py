@@ -13,11 +13,11 @@ import safetensors.numpy
 
 import rollick
 from rollick.cli.serve_learner import serve_learner
-from rollick.placement.remote import messages
-from rollick.placement.remote.config import LearnerConfig
-from rollick.placement.remote.errors import STATUSES
-from rollick.placement.remote.host import Host, Settings
-from rollick.placement.remote.server import Server
+from rollick.remote_learner import messages
+from rollick.remote_learner.config import LearnerConfig
+from rollick.remote_learner.errors import STATUSES
+from rollick.remote_learner.host import Host, Settings
+from rollick.remote_learner.server import Server
 from support import network_modules
 from support.command import TESTS, call_command
 from support.remote_runs import APEX, PPO, learned, train, write_steps
@@ -26,7 +26,7 @@ from support.run_tools import resume
 
 LEARNER = "/v1/runs/test/policies/default"
 UPDATES = f"{LEARNER}/updates"
-PAGE = (TESTS.parent / "docs/remote_learner.md").read_text(encoding="utf-8")
+PAGE = (TESTS.parent / "docs/reference/remote_learner.md").read_text(encoding="utf-8")
 
 
 def changed(body, fields=None, tensors=None):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.placement.remote import messages
+from rollick.remote_learner import messages
 from support import agent_envs, preprocessors, run_plugins
 from support.remote_runs import (
     APEX,
@@ -61,18 +61,18 @@ def test_segments_of_asynchronous_workers_are_learned_from_alike(served, monkeyp
         rollick.Trainer(settings) as here,
         rollick.Trainer(settings | {"workers.count": 2, "learner.url": served}) as remote,
     ):
-        lineup, learn, turns = here.parts.lineup, remote.parts.lineup.learn, []
+        learners, learn, turns = here.parts.learners, remote.parts.learners.learn, []
 
         def learn_in_both(segments, steps, interrupted):
             # The last worker first, which takes IMPALA's batches beyond the run's columns.
             segments = {name: sorted(own, key=lambda one: -one.first_column) for name, own in segments.items()}
             turns.append({one.first_column for one in segments["default"]})
-            lineup.learnings["default"].learner.prepare(steps)
-            expected, found = lineup.learn(segments, steps), learn(segments, steps, interrupted)
+            learners.learnings["default"].learner.prepare(steps)
+            expected, found = learners.learn(segments, steps), learn(segments, steps, interrupted)
             assert found == expected or (found[0].items() > expected[0].items() and found[1:] == expected[1:])
             return found
 
-        monkeypatch.setattr(remote.parts.lineup, "learn", learn_in_both)
+        monkeypatch.setattr(remote.parts.learners, "learn", learn_in_both)
         while len(turns) < 5 or set().union(*turns[1:]) != {0, 2}:  # until both workers' rows were learned from
             assert (metrics := remote.step())["iteration"] < 2000
         assert metrics["updates"] > 0 and metrics["learn/policy_lag"] >= 0

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rollick
-from rollick.placement.remote import messages
+from rollick.remote_learner import messages
 from rollick.runs import trees
 from support.remote_runs import PPO, learned, train
 from support.remote_servers import SB3, ask, recorded, refusal_in, relay_to, server_process

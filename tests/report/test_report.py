@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.workflows.reporting import attachments, history, rollouts, sources
+from rollick.workflows.report import attachments, history, rollouts, sources
 from support.command import call_command, call_json, rollick_command
 from support.report_runs import GIF, data_in, unpack, write_rollouts, write_run, write_seeds
 from support.sweep_tools import tune

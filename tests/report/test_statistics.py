@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rollick.workflows.reporting.statistics import interquartile_mean, probability_of_improvement
+from rollick.workflows.report.statistics import interquartile_mean, probability_of_improvement
 
 OURS = [312.0, 455.5, 500.0, 500.0, 128.25, 390.0, 476.0, 233.0, 500.0, 301.5, 12.0, 444.0, 367.0]
 THEIRS = [500.0, 210.0, 312.0, 95.5, 388.0, 154.0, 402.0, 260.0, 180.0, 333.0]

@@ -1,4 +1,4 @@
-"""Numbered combinations of spaces, algorithm, backend and placement, and what docs/support.md says of each."""
+"""Numbered combinations of spaces, algorithm, backend and placement, and what the support page says of each."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ ARRAYS = (*DISCRETE, *BOUNDED, *UNBOUNDED)
 
 def _tables():
     """Each as {row: {column: cell}}."""
-    for block in (TESTS.parent / "docs/support.md").read_text(encoding="utf-8").split("\n\n"):
+    for block in (TESTS.parent / "docs/reference/support.md").read_text(encoding="utf-8").split("\n\n"):
         if block.startswith("|"):
             head, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in block.splitlines())
             yield {row[0]: dict(zip((name.strip("`") for name in head[1:]), row[1:], strict=True)) for row in rows}

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rollick import InputError
-from rollick.training import reading, resolve
+from rollick.config import reading, resolve
 
 TINY = {"preset": "none", "env.count": 2, "algo.rollout": 16, "algo.epochs": 1, "net.hidden": [8], "stop.iterations": 2}
 TINY_WORDS = [f"{key}={value}" for key, value in TINY.items()]

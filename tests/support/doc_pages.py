@@ -7,7 +7,7 @@ from typing import NamedTuple
 from support.command import TESTS
 
 ROOT = TESTS.parent
-PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
 _BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 _COMMAND = re.compile(r"^(?:for (?:.*\bdone|(?s:.*?)^done)|[^#\n](?:\\\n|.)*)$", re.MULTILINE)
 

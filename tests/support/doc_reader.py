@@ -16,16 +16,16 @@ import rollick
 from rollick.cli.main import app, main
 from rollick.cli.train import source_and_overrides
 from rollick.collect.evaluation import Quota
+from rollick.config import reading, resolve
+from rollick.config.given import read_given
+from rollick.config.sources import ConfigSource
 from rollick.envs.rendering import for_rendering
 from rollick.placement.config import WorkersConfig
 from rollick.runs.storage.uris import is_uri
 from rollick.tasks.mapf.drawing import animate
-from rollick.training import reading, resolve
-from rollick.training.given import read_given
-from rollick.training.layers import Layer
-from rollick.workflows.check import check
-from rollick.workflows.convert import in_own_terms
-from rollick.workflows.tuning.plan import Plan
+from rollick.workflows.check.api import check
+from rollick.workflows.convert.api import in_own_terms
+from rollick.workflows.tune.plan import Plan
 from support.doc_pages import ROOT
 
 MOST = 2
@@ -133,7 +133,7 @@ def small_budgets():
     def small_sweep(self, settings, *rest, **options):
         plan(self, settings, *rest, **options)
         limits = {"parallel": 0, "trials": MOST, "seeds": 1, "fresh_seeds": 1, "fresh_episodes": MOST}
-        plan(self, settings.under(Layer({"tune": limits})), *rest, **options)
+        plan(self, settings.under(ConfigSource({"tune": limits})), *rest, **options)
 
     def short_film(*arguments, **options):
         return for_rendering(*arguments, **options).model_copy(update={"max_episode_steps": MOST_FRAMES})
@@ -146,13 +146,13 @@ def small_budgets():
         return stopped_by(self) or ("iterations" if getattr(self, "calls", 0) >= MOST else None)
 
     patches = {
-        "rollick.training.resolve.complete_config": small_config,
-        "rollick.workflows.tuning.plan.Plan.__init__": small_sweep,
+        "rollick.config.resolve.complete_config": small_config,
+        "rollick.workflows.tune.plan.Plan.__init__": small_sweep,
         "rollick.training.trainer.Trainer.step": counted_step,
         "rollick.training.trainer.Trainer.stopped_by": property(stopped_soon),
-        "rollick.workflows.evaluate.Quota": lambda numbers, steps: Quota(numbers[:MOST], steps),
-        "rollick.workflows.check.check": lambda *config, **options: check(*config, **options | {"seconds": 0.3}),
-        "rollick.workflows.evaluate.for_rendering": short_film,
+        "rollick.workflows.evaluate.api.Quota": lambda numbers, steps: Quota(numbers[:MOST], steps),
+        "rollick.workflows.check.api.check": lambda *config, **options: check(*config, **options | {"seconds": 0.3}),
+        "rollick.workflows.evaluate.api.for_rendering": short_film,
         "rollick.tasks.mapf.drawing.animate": lambda *solution: itertools.islice(animate(*solution), MOST_FRAMES),
         "rollick.tasks.mapf.benchmark.spread": lambda solve, jobs, _: (solve(job) for job in jobs[:MOST]),
     }

@@ -8,14 +8,14 @@ from gymnasium.vector.utils import batch_space
 
 import rollick
 from rollick.data.spaces import Spaces
+from rollick.networks.architecture import Architecture
+from rollick.networks.config import NetConfig
+from rollick.networks.network import make_network
+from rollick.networks.towers import make_towers
 from rollick.policies.actor_critic import ActorCritic
-from rollick.policies.architecture import Architecture
-from rollick.policies.config import NetConfig
-from rollick.policies.network import make_network
 from rollick.policies.q_policy import QPolicy, q_layout
 from rollick.policies.squashed import SquashedGaussian, squashed_layouts
 from rollick.policies.standard import GUEST
-from rollick.policies.towers import make_towers
 
 SAC = "sac"
 

@@ -8,7 +8,7 @@ import pytest
 
 import rollick
 from rollick.base import yaml_text
-from rollick.training.resolve import plan_new_run
+from rollick.config.resolve import plan_new_run
 
 RL_GAMES = """\
 params:

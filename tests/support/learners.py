@@ -11,7 +11,7 @@ from rollick.algos.ppo.config import PPOConfig
 from rollick.data.segment import Rows, Segment
 from rollick.data.spaces import Spaces
 from rollick.kernels.random import make_streams
-from rollick.policies.config import NetConfig
+from rollick.networks.config import NetConfig
 
 
 def spaces_of(inputs, outputs, gaussian):

@@ -4,7 +4,7 @@ import os
 import signal
 
 from rollick.cli.main import main
-from rollick.placement.remote.hosted import Hosted
+from rollick.remote_learner.hosted import Hosted
 
 
 def apply_and_die(self, work, apply=Hosted.apply):

@@ -11,9 +11,9 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
 import rollick
-from rollick.placement.remote.host import Host, Settings
-from rollick.placement.remote.messages import TENSORS
-from rollick.placement.remote.server import Server
+from rollick.remote_learner.host import Host, Settings
+from rollick.remote_learner.messages import TENSORS
+from rollick.remote_learner.server import Server
 from support.command import COMMAND, TESTS, environment
 
 TOKEN = "a-secret-for-tests"

@@ -70,7 +70,7 @@ def saved_iterations(run):
 
 
 def sign(checkpoint, content):
-    """Writes a manifest with a correct checksum, by the rule that docs/runs.md gives."""
+    """Writes a manifest with a correct checksum, by the rule that docs/reference/runs.md gives."""
     rest = {key: value for key, value in content.items() if key != "sha256"}
     digest = hashlib.sha256(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
     (checkpoint / "manifest.json").write_text(json.dumps({**rest, "sha256": digest}))

@@ -8,7 +8,7 @@ from rollick.algos.learner import Setup
 from rollick.algos.registry import find_algorithm
 from rollick.data.datasets.source import Chunk, Source
 from rollick.data.transitions import Transitions
-from rollick.policies.config import NetConfig
+from rollick.networks.config import NetConfig
 
 
 def learner_of(name, backend, spaces, *, net=None, threads=1, source=None, **algo):

@@ -10,8 +10,8 @@ import pytest
 import rollick
 from rollick.base.config import keys_of
 from rollick.base.passwords import without_passwords
+from rollick.config import reading, resolve
 from rollick.runs.trackers.config import TrackConfig
-from rollick.training import reading, resolve
 from support.command import TESTS
 from support.run_tools import TINY, resume, train
 
@@ -115,5 +115,7 @@ def test_only_passwords_are_hidden(text, shown):
 
 
 def test_every_key_is_in_the_docs():
-    documented = re.findall(r"^\| `track\.([\w.]+)` \|", (TESTS.parent / "docs/tracking.md").read_text(), re.MULTILINE)
+    documented = re.findall(
+        r"^\| `track\.([\w.]+)` \|", (TESTS.parent / "docs/guides/tracking.md").read_text(), re.MULTILINE
+    )
     assert sorted(documented) == sorted(".".join(key) for key in keys_of(TrackConfig))

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import rollick
-from rollick.training.changes import same_code, same_task
+from rollick.config.changes import same_code, same_task
 from support.run_envs import Paying, Walk
 from support.run_tools import manifest, record, resume, train
 

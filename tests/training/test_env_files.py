@@ -11,7 +11,7 @@ import rollick
 from rollick.base import imports
 from rollick.envs.files import named_files
 from rollick.extend import Env, Spaces, register_env
-from rollick.placement import shipping, sources
+from rollick.placement.ipc import shipping, sources
 from support.env_probes import build
 from support.run_tools import resume, train
 
@@ -67,9 +67,9 @@ def test_a_folder_is_stored_by_its_absolute_path_and_sent_whole(monkeypatch):
     monkeypatch.setattr(Paid, "file_kwargs", ("label",))
     run = train(1, {"env.kwargs": {"wage": "project/wage.txt", "label": "project"}}, "paid")
     assert run.config.env.kwargs["label"] == str(Path("project").absolute())
-    monkeypatch.setattr("rollick.placement.sources._Finder.add_location", lambda *_: None)
-    cargo = shipping.Cargo(None, [run.config.env.model_dump()], {}, None)
-    sent = shipping.pack_for_ray(cargo, [], on_this_machine=False).own_files
+    monkeypatch.setattr("rollick.placement.ipc.sources._Finder.add_location", lambda *_: None)
+    payload = shipping.Payload(None, [run.config.env.model_dump()], {}, None)
+    sent = shipping.pack_for_ray(payload, [], on_this_machine=False).own_files
     assert sent.files == {str(Path("project/wage.txt").absolute()): b"3"}
 
 
@@ -84,9 +84,9 @@ def test_a_node_that_lacks_it_reads_a_copy(is_a_sweep, monkeypatch, tmp_path):
     file = Path("project/wage.txt").absolute()
     (other := Path("project/label.txt").absolute()).touch()
     env = {"id": "paid", "kwargs": {"wage": {"grid": [str(file)]} if is_a_sweep else str(file), "label": str(other)}}
-    cargo = shipping.Cargo(None, [{"env": env} if is_a_sweep else env], {}, None)
-    monkeypatch.setattr("rollick.placement.sources._Finder.add_location", lambda *_: None)  # the tests' own modules
-    sent = shipping.pack_for_ray(cargo, [], on_this_machine=False).own_files
+    payload = shipping.Payload(None, [{"env": env} if is_a_sweep else env], {}, None)
+    monkeypatch.setattr("rollick.placement.ipc.sources._Finder.add_location", lambda *_: None)  # the tests' own modules
+    sent = shipping.pack_for_ray(payload, [], on_this_machine=False).own_files
     assert sent.files == {str(file): b"3"}
     file.unlink()
     monkeypatch.setattr(imports, "_copies", [])

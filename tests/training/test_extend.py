@@ -5,8 +5,8 @@ import pytest
 import rollick
 from rollick import extend
 from rollick.algos.registry import ALGORITHMS
+from rollick.config.presets import ADDED
 from rollick.envs.make import ENVS
-from rollick.training.presets import ADDED
 from support.run_plugins import Levers, Tally
 from support.run_tools import assert_same_course, resume
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from rollick.training.selfplay.config import GateConfig
+from rollick.config.selfplay import GateConfig
 from rollick.training.selfplay.gate import judge, results_by_seat
 from rollick.training.selfplay.ratings import RANDOM_PLAYER, Pairing, fit_ratings
 

@@ -82,7 +82,7 @@ def test_episodes_that_cannot_be_continued_start_fresh_and_learning_is_kept(env,
 
 
 def test_an_episode_longer_than_the_log_of_actions_starts_fresh(monkeypatch):
-    monkeypatch.setattr("rollick.envs.gym_state.MAX_LOG_STEPS", 20)
+    monkeypatch.setattr("rollick.envs.adapters.gym_state.MAX_LOG_STEPS", 20)
     run = train(2, {"env.backend": "gymnasium"}, "Pendulum-v1")
     with pytest.warns(rollick.RollickWarning, match="longer than the log"):
         assert resume(run, 3).resume == "fresh"

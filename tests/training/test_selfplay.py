@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.training.selfplay.config import SelfPlayConfig
+from rollick.config.selfplay import SelfPlayConfig
 from rollick.training.selfplay.league import chances_of
 from support import agent_envs
 from support.command import call_command, call_json
@@ -61,7 +61,7 @@ def test_opponents_come_by_their_weights_and_seats_rotate():
     assert chances_of(config, 0) == pytest.approx([0.3, 0.1, 0.6, 0, 0])
     assert chances_of(config, 7) == pytest.approx([0.3, 0.1, 0.1, 0.4, 0.1])
     with rollick.Trainer(GAME, SMALL | {"selfplay": config, "algo.lr": 0} | {"algo": {"rollout": 512}}) as trainer:
-        trainer.parts.placement.submit(trainer.parts.lineup.table.policies, chances_of(config, 7))
+        trainer.parts.placement.submit(trainer.parts.learners.table.policies, chances_of(config, 7))
         [(segments, ended)] = trainer.parts.placement.wait(bool)
     seats, rows = ended.seats[64:], segments["default"].rows
     assert np.bincount(seats.max(axis=1)) / len(seats) == pytest.approx(chances_of(config, 7), abs=0.02)
@@ -89,10 +89,10 @@ def test_a_gate_that_a_signal_interrupts_is_held_after_the_resume():
     class Signalling(rollick.Callback):
         def on_iteration(self, metrics):
             if metrics["iteration"] == 2:
-                self.trainer.parts.lineup.league._arena._env.step = self.signal_first(self.trainer)
+                self.trainer.parts.learners.league._arena._env.step = self.signal_first(self.trainer)
 
         def signal_first(self, trainer):
-            step = trainer.parts.lineup.league._arena._env.step
+            step = trainer.parts.learners.league._arena._env.step
             return lambda action: (signal.raise_signal(signal.SIGTERM), step(action))
 
     with pytest.raises(SystemExit):
@@ -103,7 +103,7 @@ def test_a_gate_that_a_signal_interrupts_is_held_after_the_resume():
 
 def test_an_env_that_fails_in_a_gate_costs_no_iteration():
     with pytest.raises(ZeroDivisionError), rollick.Trainer(GAME, SMALL) as trainer:
-        trainer.parts.lineup.league._arena._env.step = lambda _: 1 / 0
+        trainer.parts.learners.league._arena._env.step = lambda _: 1 / 0
         step_to_gate(trainer)
     assert saved_iterations(trainer.path) == [3]
     assert "gate/decision" in resume(trainer.path, 3).history[2]

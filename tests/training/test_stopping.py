@@ -3,7 +3,7 @@
 import pytest
 
 import rollick
-from rollick.training.config import CheckpointConfig
+from rollick.config.run import CheckpointConfig
 from rollick.training.stopping import checkpoint_is_due
 from support.run_envs import Paying
 from support.run_plugins import Counting

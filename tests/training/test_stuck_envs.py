@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 import rollick
-from rollick.placement import guard, tasks
+from rollick.base import guard
+from rollick.placement.trials import tasks
 from rollick.training import watchdog
 from support.run_stuck_envs import Forking
 from support.run_tools import TINY, as_arguments, record, resume, saved_iterations, train
@@ -78,7 +79,7 @@ def test_a_signal_to_a_whole_job_with_an_async_vector_env_saves_and_shows_no_tra
 def test_a_process_of_an_async_vector_env_that_blocks_is_ended(monkeypatch):
     monkeypatch.setattr(watchdog, "PATIENCE_SECONDS", 1.0)
     monkeypatch.setattr(watchdog, "UNWINDING_SECONDS", 600)
-    monkeypatch.setattr("rollick.envs.gym_vector._CLOSING_SECONDS", 0.01)
+    monkeypatch.setattr("rollick.envs.adapters.gym_vector._CLOSING_SECONDS", 0.01)
     before = set(psutil.Process().children())
     with pytest.raises(SystemExit) as raised:
         train(5, {"env.kwargs": {"number": int(signal.SIGTERM), "stalls": True}}, f"{ENVS}:in_processes")

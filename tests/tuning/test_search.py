@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import rollick
 from rollick import InputError, RollickWarning, RunError
 from rollick.cli import tune as command
-from rollick.training import reading
-from rollick.training.search_spaces import KINDS
-from rollick.workflows.tuning.plan import Plan
+from rollick.config import reading
+from rollick.config.search_spaces import KINDS
+from rollick.workflows.tune.plan import Plan
 from support.run_tools import TINY, snapshot
 from support.sweep_tools import SMALL, outcomes, record_of, search, tune
 

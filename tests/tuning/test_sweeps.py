@@ -16,10 +16,10 @@ import pytest
 import rollick
 from rollick import InputError, RollickWarning, RunError
 from rollick.base import yaml_text
+from rollick.config import reading
 from rollick.extend import register_algorithm
-from rollick.training import reading
-from rollick.workflows.tuning.config import TuneConfig
-from rollick.workflows.tuning.plan import Plan
+from rollick.workflows.tune.config import TuneConfig
+from rollick.workflows.tune.plan import Plan
 from support.command import TESTS, call_json
 from support.config_terminal import on_terminal, visible_lines
 from support.run_faulty_envs import Sound
@@ -311,7 +311,7 @@ def test_reused_processes_get_the_scripts_own_env_and_algorithm_and_trials_may_h
 )
 def test_a_trials_needs_follow_from_its_config(written, cores, needs, helpers):
     plan = Plan(reading.from_mapping({"env": "CartPole-v1", "seed": {"grid": list(range(8))}} | written), None, None)
-    assert plan.needs_of(plan.config_at(plan.search.more([])[0]), cores=cores) == (needs, helpers)
+    assert plan.resources_of(plan.config_at(plan.search.more([])[0]), cores=cores) == (needs, helpers)
 
 
 @pytest.mark.process
@@ -329,6 +329,6 @@ def test_the_page_lists_every_key_with_its_default():
         for name, value in section:
             yield from defaults(value, f"{prefix}{name}.") if hasattr(value, "model_dump") else [(prefix + name, value)]
 
-    page = (TESTS.parent / "docs/sweeps.md").read_text(encoding="utf-8")
+    page = (TESTS.parent / "docs/guides/sweeps.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| `(tune\.[\w.]+)` \| `([^`]+)` \|", page, re.MULTILINE)
     assert {key: yaml_text.parse(text, key).value for key, text in listed} == dict(defaults(TuneConfig(), "tune."))

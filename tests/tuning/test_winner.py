@@ -8,9 +8,9 @@ import pytest
 import rollick
 from rollick import InputError, RollickWarning
 from rollick.base import yaml_text
-from rollick.training import reading
+from rollick.config import reading
 from rollick.workflows.scoring import score_in
-from rollick.workflows.tuning.plan import Plan
+from rollick.workflows.tune.plan import Plan
 from support.sweep_tools import HERE, SMALL, record_of, search, tune
 
 SHORT = {"stop.steps": 64, "env.max_episode_steps": 5}

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from rollick.base.arrays import Floats, NamedArrays, State
 from rollick.base.config import Section
-from rollick.data.buffer import Buffer, Queue
+from rollick.data.buffer import Buffer, RolloutBuffer
 from rollick.data.datasets.source import Source
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Spaces
-from rollick.policies.config import NetConfig
-from rollick.policies.network import Hardware
+from rollick.networks.config import NetConfig
+from rollick.networks.network import Hardware
 from rollick.policies.policy import Policy
 
 
@@ -127,7 +127,7 @@ class Algorithm(ABC):
         return self.make_learner(setup).policy
 
     def make_buffer(self, setup: Setup) -> Buffer:
-        return Queue()
+        return RolloutBuffer()
 
     def begin(self, setup: Setup, learner: Any, buffer: Any) -> None:  # noqa: B027 (most start from nothing)
         """Called at the start of a new run, after `init_from`; not on resume."""

@@ -64,7 +64,7 @@ def count_of(count: int, noun: str) -> str:
 def require_extra(module: str, extra: str, feature: str, package: str = "rollick") -> None:
     """Says what to install if the optional `module` is missing. `extra` is one of `package`'s."""
     if importlib.util.find_spec(module) is None:
-        mend = f'Install {package} with its [{extra}] extra (pip install "{package}[{extra}]")'
+        remedy = f'Install {package} with its [{extra}] extra (pip install "{package}[{extra}]")'
         if package == "rollick":
-            mend = f'Install Rollick with its [{extra}] extra (in a clone: pip install ".[{extra}]")'
-        raise InputError(f"{feature} needs {module}, which is not installed. {mend}, or run: pip install {module}")
+            remedy = f'Install Rollick with its [{extra}] extra (in a clone: pip install ".[{extra}]")'
+        raise InputError(f"{feature} needs {module}, which is not installed. {remedy}, or run: pip install {module}")

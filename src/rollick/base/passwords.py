@@ -1,4 +1,4 @@
-"""The one filter that keeps passwords, keys and tokens out of what is shown or shared. docs/secrets.md has the rules.
+"""The one filter that keeps passwords, keys and tokens out of what is shown or shared. See docs/reference/secrets.md.
 
 `without_secrets` is for data, such as a config. `without_passwords` is for messages, which may quote a secret alone.
 """

@@ -11,8 +11,8 @@ from rollick.cli.train import source_and_overrides
 from rollick.workflows.console import duration, notices
 
 if TYPE_CHECKING:
-    from rollick.workflows.check import Check
-    from rollick.workflows.checking.speed import Speed
+    from rollick.workflows.check.api import Check
+    from rollick.workflows.check.speed import Speed
 
 _LABEL_WIDTH, _WIDTHS = 9, (60, 110)
 _RESUMED = {
@@ -40,7 +40,7 @@ def check(
     """
 
     def work() -> Any:
-        from rollick.workflows import check as workflow
+        from rollick.workflows.check import api as workflow
 
         with notices(quiet=False):
             result = workflow.check(

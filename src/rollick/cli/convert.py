@@ -18,8 +18,8 @@ def convert(file: str, /, *settings: str, lenient: Lenient = False, json: Json =
 
     def work() -> Any:
         from rollick.base import yaml_text
-        from rollick.training import reading
-        from rollick.workflows import convert as workflow
+        from rollick.config import reading
+        from rollick.workflows.convert import api as workflow
 
         result = workflow.convert(file, reading.from_arguments(settings), lenient=lenient)
         if json or not sys.stdout.isatty():  # on a terminal, the comments say it all

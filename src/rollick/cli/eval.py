@@ -47,7 +47,7 @@ def evaluate(
 
     def work() -> Any:
         from rollick import evaluate
-        from rollick.training import reading
+        from rollick.config import reading
 
         given = reading.from_arguments(filter(reading.is_setting, runs))
         names = [run for run in runs if not reading.is_setting(run)]

@@ -21,7 +21,7 @@ def export(
 
     def work() -> Any:
         from rollick import export
-        from rollick.training import reading
+        from rollick.config import reading
 
         with notices(quiet=False):
             result = export(run, file, reading.from_arguments(settings), policy=policy, trust_code=trust_code)

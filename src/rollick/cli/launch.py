@@ -28,8 +28,8 @@ def launch(
         port: The head's port. The default is MASTER_PORT, or else one from 27100 to 27999.
         node_address: This node's address on the network that the nodes share, if Rollick takes the wrong one.
     """
-    from rollick.placement.cluster import launch as cluster
-    from rollick.placement.cluster.job import find_job
+    from rollick.cluster import launch as cluster
+    from rollick.cluster.job import find_job
 
     job = None
     try:

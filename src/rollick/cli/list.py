@@ -13,11 +13,11 @@ def list_names(*, json: Json = False) -> None:
         import gymnasium
 
         from rollick.algos.registry import ALGORITHMS
-        from rollick.envs.board_games import BOARD_GAMES
-        from rollick.envs.classic import CLASSIC
+        from rollick.config.presets import all_presets
+        from rollick.config.resolve import DEFAULT_BUDGET_STEPS
+        from rollick.envs.compiled.board_games import BOARD_GAMES
+        from rollick.envs.compiled.classic import CLASSIC
         from rollick.envs.make import ENVS
-        from rollick.training.presets import all_presets
-        from rollick.training.resolve import DEFAULT_BUDGET_STEPS
 
         presets = [
             {"env": env, "algo": algo, "steps": preset.get("stop", {}).get("steps", DEFAULT_BUDGET_STEPS)}

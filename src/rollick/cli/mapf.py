@@ -77,7 +77,7 @@ def solve(
 
     def work() -> Any:
         from rollick.tasks.mapf import drawing, files, orders, solving
-        from rollick.workflows.evaluation.video import Video
+        from rollick.workflows.evaluate.video import Video
 
         limit = _limit(seconds, one_pass, seed)
         if policy is not None and order is not None:

@@ -16,7 +16,7 @@ def play(
         seed: Seeds the game's chance, and the policy's draws.
         stochastic: The policy draws its moves, instead of taking the most likely ones.
     """
-    from rollick.training import reading
+    from rollick.config import reading
     from rollick.workflows import play as workflow
 
     with notices(quiet=False):

@@ -17,7 +17,7 @@ def resume(
     """
 
     def work() -> Any:
-        from rollick.training import reading
+        from rollick.config import reading
         from rollick.workflows import resume as workflow
 
         return workflow.resume(run, reading.from_arguments(settings), trust_code=trust_code, verbose=verbose).summary()

@@ -39,7 +39,7 @@ def train(
 
 def source_and_overrides(first: str, settings: Sequence[str]) -> tuple[Any, Any]:
     """The first word may be a setting too, as in `env=CartPole-v1`."""
-    from rollick.training import reading
+    from rollick.config import reading
 
     if reading.is_setting(first):
         return {}, reading.from_arguments([first, *settings])

@@ -27,7 +27,7 @@ def tune(
     """
 
     def work() -> Any:
-        from rollick.workflows import tune as workflow
+        from rollick.workflows.tune import api as workflow
 
         _check_quoting(settings)
         source, overrides = source_and_overrides(file, settings)
@@ -38,7 +38,7 @@ def tune(
 
 def _check_quoting(settings: tuple[str, ...]) -> None:
     """A shell splits a search space at its spaces, or expands its braces."""
-    from rollick.training.search_spaces import KINDS
+    from rollick.config.search_spaces import KINDS
 
     for setting in settings:
         if found := re.match(rf"([^=]+)=\{{?({'|'.join(KINDS)}):(\[|$)", setting):

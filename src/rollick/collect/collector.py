@@ -10,12 +10,12 @@ from rollick.base.arrays import Floats, State
 from rollick.base.errors import InputError, brief, warn
 from rollick.base.global_random import GlobalRandom
 from rollick.base.seeds import derive_seed
-from rollick.collect.episodes import Finished, Scorekeeper
+from rollick.collect.assignment import Match, PolicyAssignment
+from rollick.collect.episodes import EpisodeStatistics, Finished
 from rollick.collect.recorder import Recorder
-from rollick.collect.seating import Match, Seating
 from rollick.collect.sharing import Share
 from rollick.data.segment import Segment, SegmentShape
-from rollick.envs.adapter import check_rows
+from rollick.envs.adapters.adapter import check_rows
 from rollick.envs.env import Env, Resumed
 from rollick.kernels.random import make_streams
 from rollick.policies.policy import Decision, Policy
@@ -47,19 +47,19 @@ class Collector:
         keep_infos: bool = False,
     ) -> None:
         names, self._policies = list(policies), policies
-        self.seating = Seating(env, names, seats := seats or names * env.slots, match)
+        self.assignment = PolicyAssignment(env, names, seats := seats or names * env.slots, match)
         if unseated := sorted(record.keys() - set(seats)):
             raise ValueError(f"the policy {unseated[0]} is to be recorded, but it has no slot")
         self.env, self._timestep, self._inputs = env, env.timestep, env.timestep.inputs()
-        self.scorekeeper = Scorekeeper(env, self.seating.seats, len(names), keep_infos=keep_infos)
+        self.episode_statistics = EpisodeStatistics(env, self.assignment.seats, len(names), keep_infos=keep_infos)
         self._streams = np.zeros(env.slots, np.uint64)
         self._states = {name: np.zeros((env.slots, policies[name].state_size), np.float32) for name in names}
         self._recorders: dict[str, Recorder] = {}
         self._seated = []
         for number, (name, policy) in enumerate(policies.items()):
-            active, state = self.scorekeeper.active[number], self._states[name]
+            active, state = self.episode_statistics.active[number], self._states[name]
             if name in record:
-                places = np.flatnonzero(self.seating.home == number), self.seating.seated[number]
+                places = np.flatnonzero(self.assignment.home == number), self.assignment.seated[number]
                 self._recorders[name] = Recorder(env, policy.spaces, *places, active, state, record[name])
             is_alone = len(names) == len(env.agents) == 1 and policy.spaces.widths == env.spaces.widths
             share = None if is_alone else Share(env, policy)
@@ -83,7 +83,7 @@ class Collector:
         agents = len(self.env.agents)
         for agent in range(agents):
             self._streams[agent::agents] = make_streams(policy_seeds or seeds, f"agent {agent}")
-        self.seating.reset(seeds)
+        self.assignment.reset(seeds)
         self.global_random = GlobalRandom(derive_seed(seeds[0], "global"))
         with self.seeded():
             self.env.reset(seeds)
@@ -94,7 +94,7 @@ class Collector:
         for recorder in self._recorders.values():
             recorder.begin()
         self._full = False
-        self.scorekeeper.clear()
+        self.episode_statistics.clear()
         self._read()
 
     def tick(self) -> int:
@@ -124,8 +124,8 @@ class Collector:
         return self._read()
 
     def _read(self) -> int:
-        if ended := self.scorekeeper.read():
-            self.seating.draw(self._timestep.ended)
+        if ended := self.episode_statistics.read():
+            self.assignment.draw(self._timestep.ended)
         return ended
 
     def _replaced_timestep(self) -> InputError:
@@ -160,13 +160,13 @@ class Collector:
     def _collected(self, segments: dict[str, Segment]) -> Collected:
         for name, segment in segments.items():
             segment.extras = segment.extras | self._policies[name].review(segment)
-        return Collected(segments, self.scorekeeper.finished())
+        return Collected(segments, self.episode_statistics.finished())
 
     def move_on(self) -> None:
         """Begins the next segments, once those of `view` have been taken."""
         for recorder in self._recorders.values():
             recorder.move_on()
-        self.scorekeeper.drop_finished()
+        self.episode_statistics.drop_finished()
         self._full = False
 
     def state_dict(self) -> State:
@@ -177,9 +177,9 @@ class Collector:
             "streams": self._streams,
             "global_random": self._global_random_by_env(),
             "states": self._states,
-            "marks": self.seating.marks,
-            "seating": self.seating.state_dict(),
-            "scores": self.scorekeeper.state_dict(),
+            "marks": self.assignment.marks,
+            "seating": self.assignment.state_dict(),
+            "scores": self.episode_statistics.state_dict(),
             "recorders": {name: recorder.state_dict() for name, recorder in self._recorders.items()},
         }
 
@@ -193,8 +193,8 @@ class Collector:
         saved_random = [own for own in state.get("global_random", []) if own]  # format 1 has none
         global_random = GlobalRandom.from_state(saved_random[0]) if saved_random else GlobalRandom(fresh_seeds[0])
         same_envs = state["backend"] == self.env.backend and state["streams"].shape == self._streams.shape
-        same_envs = same_envs and np.array_equal(state["marks"], self.seating.marks)
-        same_envs = same_envs and state["scores"]["active"].shape == self.scorekeeper.active.shape
+        same_envs = same_envs and np.array_equal(state["marks"], self.assignment.marks)
+        same_envs = same_envs and state["scores"]["active"].shape == self.episode_statistics.active.shape
         if same_envs and all(recorder.can_load(state["recorders"][name]) for name, recorder in self._recorders.items()):
             for name, array in self.env.timestep._asdict().items():
                 array[...] = state["timestep"][name]
@@ -214,8 +214,8 @@ class Collector:
         self._streams[:] = state["streams"]
         for name, array in self._states.items():
             array[...] = state["states"][name]
-        self.seating.load_state_dict(state["seating"])
-        self.scorekeeper.load_state_dict(state["scores"])
+        self.assignment.load_state_dict(state["seating"])
+        self.episode_statistics.load_state_dict(state["scores"])
         for name, recorder in self._recorders.items():
             recorder.load_state_dict(state["recorders"][name])
         self._full = any(recorder.full for recorder in self._recorders.values())

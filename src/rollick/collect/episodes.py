@@ -72,7 +72,7 @@ def concatenated(parts: Sequence[Finished], order: str) -> Finished:
     return Finished(**ordered)
 
 
-class Scorekeeper:
+class EpisodeStatistics:
     """Reads an env's timesteps. After each, `active[policy, slot]` says who must act."""
 
     def __init__(self, env: Env, seats: Integers, policies: int, *, keep_infos: bool) -> None:

@@ -17,11 +17,11 @@ from rollick.base.errors import warn
 from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collector
 from rollick.collect.episodes import Episode, Finished
-from rollick.collect.info_numbers import InfoTally
-from rollick.collect.opinions import Opinions, Outspoken, opinions_of
+from rollick.collect.extras import PolicyExtras, PolicyWithExtras, extras_of
+from rollick.collect.info_numbers import InfoStatistics
 from rollick.collect.transcript import Transcript
 from rollick.envs.env import Env
-from rollick.envs.layer import innermost
+from rollick.envs.env_wrapper import innermost
 from rollick.policies.policy import Policy
 from rollick.policies.simple import Noisy, Scripted
 
@@ -87,7 +87,7 @@ def play_episodes(
         if isinstance(player, Scripted) and player.takes_env:
             player.env = innermost(env)
     if on_step or transcript:
-        policies = {name: Outspoken(policy) for name, policy in policies.items()}
+        policies = {name: PolicyWithExtras(policy) for name, policy in policies.items()}
     if opening:
         policies = {name: Noisy(own, 0.0, greedy=deterministic, opening=opening) for name, own in policies.items()}
     anywhere = [next(iter(policies))] * env.slots
@@ -95,7 +95,7 @@ def play_episodes(
     at_once = at_once or env.count
     for first in quota.numbers[::at_once]:
         if seats:
-            collector.seating.seat([name for episode in range(first, first + env.count) for name in seats(episode)])
+            collector.assignment.seat([name for episode in range(first, first + env.count) for name in seats(episode)])
         watcher = _Watcher(collector, first, on_step, on_tick, transcript) if on_step or on_tick or transcript else None
         seeds, count = env_seeds(seed, env.count, "evaluation", first=first), min(quota.numbers.stop - first, at_once)
         draws = None if policy_seed is None else env_seeds(policy_seed, env.count, "evaluation", first=first)
@@ -136,10 +136,10 @@ def play_round(
     collector.reset(seeds, policy_seeds)
     if watcher:
         watcher.begin()
-    playing, ticks, tally = min(count, env.count), 0, InfoTally(env)
+    playing, ticks, tally = min(count, env.count), 0, InfoStatistics(env)
     while playing:
         if interrupted():
-            yield collector.scorekeeper.take_finished()
+            yield collector.episode_statistics.take_finished()
         with collector.seeded():  # for as many ticks as can be, and not while the caller has its turn
             while True:
                 ended = watcher.tick() if watcher else collector.tick()
@@ -151,7 +151,7 @@ def play_round(
                 if ended or interrupted():
                     break
         if ended:
-            finished = collector.scorekeeper.take_finished()
+            finished = collector.episode_statistics.take_finished()
             env.paused[finished.env_index] = True
             playing -= ended
             yield finished._replace(numbers=list(map(tally.of, finished.env_index.tolist())))
@@ -183,9 +183,9 @@ class _Watcher:
         return env.agent_spaces[slot % len(env.agents)].observations.decode(now.observation[slot], now.pixels[slot])
 
     def tick(self) -> int:
-        acting = self._collector.scorekeeper.active.copy()
+        acting = self._collector.episode_statistics.active.copy()
         seen = {slot: self._observed(slot) for slot in np.flatnonzero(acting.any(axis=0)).tolist() if self._on_step}
-        ended, opinions = self._collector.tick(), opinions_of(self._collector, acting)
+        ended, opinions = self._collector.tick(), extras_of(self._collector, acting)
         if self._transcript:
             self._transcript.after_tick(self._collector.action, opinions)
         if self._on_step:
@@ -194,7 +194,7 @@ class _Watcher:
             self._on_tick(self._first_episode)
         return ended
 
-    def _pair(self, seen: dict[int, Any], opinions: Opinions, on_step: Callable[[Step], None]) -> None:
+    def _pair(self, seen: dict[int, Any], opinions: PolicyExtras, on_step: Callable[[Step], None]) -> None:
         """Each action goes with the timestep in which its slot is next due."""
         env, now = self._env, self._env.timestep
         for slot, observation in seen.items():

@@ -27,7 +27,7 @@ def numbers_in(info: Mapping[Any, Any], prefix: str = "", depth: int = DEEPEST) 
             yield from numbers_in(value, f"{prefix}{key}.", depth - 1)
 
 
-class InfoTally:
+class InfoStatistics:
     """For one episode in each env. A key's mean is over the steps that have it."""
 
     def __init__(self, env: Env) -> None:

@@ -8,11 +8,11 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from rollick.base.arrays import Array, Floats
+from rollick.collect.extras import PolicyExtras
 from rollick.collect.info_log import InfoLog
-from rollick.collect.opinions import Opinions
 from rollick.data.datasets.source import Chunk
 from rollick.data.spaces import Inputs
-from rollick.envs.adapter import check_rows
+from rollick.envs.adapters.adapter import check_rows
 from rollick.envs.env import Env
 
 if TYPE_CHECKING:
@@ -37,14 +37,14 @@ class Transcript:
         shown = {name: getattr(env.timestep, name) for name in _COPIED}
         fields = [(name, array.dtype, array.shape[1:]) for name, array in shown.items()]
         fields += [("action", np.float32, (env.action_size,)), ("track", np.int64, ()), ("step", np.int64, ())]
-        fields += zip(Opinions._fields, [np.float32] * 3, [(), (), env.timestep.mask.shape[1:]], strict=True)
+        fields += zip(PolicyExtras._fields, [np.float32] * 3, [(), (), env.timestep.mask.shape[1:]], strict=True)
         fields += [("info", np.int64, (2,))]
         self._dtype = np.dtype(fields, align=True)
         ticks = max(1, HELD_BYTES // (self._dtype.itemsize * env.slots))
         held, self._due = np.zeros((ticks, env.slots), self._dtype), np.zeros((ticks, env.slots), bool)
         self._copies = [(held[name], array) for name, array in shown.items()]
         self._actions, self._tracks, self._steps = held["action"], held["track"], held["step"]
-        self._opinions, self._infos = [held[name] for name in Opinions._fields], held["info"]
+        self._opinions, self._infos = [held[name] for name in PolicyExtras._fields], held["info"]
         # NumPy copies plain bytes much faster than it does fields.
         self._held: Array = held.view(np.dtype((np.void, self._dtype.itemsize)))
         self._group = np.zeros(max(2, GROUP_BYTES // self._dtype.itemsize), self._held.dtype)
@@ -67,7 +67,7 @@ class Transcript:
             flags[:] = np.isin(np.arange(len(flags)), self._kept(first_episode + index))  # type: ignore[misc]
         self._note()
 
-    def after_tick(self, action: Floats, opinions: Opinions) -> None:
+    def after_tick(self, action: Floats, opinions: PolicyExtras) -> None:
         """Before the envs that have just ended are paused."""
         check_rows(self._env)
         self._actions[self._ticks - 1] = action
@@ -150,7 +150,7 @@ class Transcript:
             agents = np.array(self._env.agents)
             episode, agent = np.divmod(records["track"][rows], len(agents))
             labels = {"episode": episode, **({"agent": agents[agent]} if len(agents) > 1 else {})}
-            more = {name: records[name][rows] for name in Opinions._fields}
+            more = {name: records[name][rows] for name in PolicyExtras._fields}
             more["probabilities"] = more["probabilities"][:, : spaces.choices]
             with self._writer.writing():
                 infos = self._info_log.read(records["info"][rows + 1])

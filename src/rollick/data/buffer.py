@@ -52,7 +52,7 @@ class Buffer(ABC):
         """Releases any files."""
 
 
-class Queue(Buffer):
+class RolloutBuffer(Buffer):
     """Hands out each segment once, in order. It is empty whenever it is not ready, so it has no state."""
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class Queue(Buffer):
         self._segments.clear()
 
 
-class ColumnQueue(Queue):
+class ColumnRolloutBuffer(RolloutBuffer):
     """Deals an iteration's columns into the fewest batches of at most `rows` rows, or of one column.
 
     So a batch is as large, whatever the number of workers that the columns came from.

@@ -45,7 +45,7 @@ class EnvConfig(Section):
     round_observations: bool = False
     """Accepts an observation whose changes are too small for float32 beside its size."""
     legacy: bool = False
-    """Reads the env as runs of format 1 did, for which the migration sets it. docs/envs.md lists what that means."""
+    """Reads the env as runs of format 1 did, for which the migration sets it. See docs/reference/envs.md."""
 
 
 def refuse_unless_legacy(message: str, *, legacy: bool) -> None:

@@ -11,7 +11,7 @@ from rollick.base.errors import InputError
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Spaces
 from rollick.envs.env import Env, Resumed
-from rollick.envs.layer import Layer
+from rollick.envs.env_wrapper import EnvWrapper
 
 
 def stacked(spaces: Spaces, frames: int) -> Spaces:
@@ -45,7 +45,7 @@ def _stack(space: Any, frames: int) -> gym.Space[Any]:
     return gym.MultiDiscrete(repeated(choices), space.dtype, start=repeated(space.start))
 
 
-class FrameStack(Layer):
+class FrameStack(EnvWrapper):
     """A frame is added whenever a slot is due. An episode starts with copies of its first one."""
 
     def __init__(self, inner: Env, frames: int) -> None:

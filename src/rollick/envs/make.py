@@ -17,20 +17,21 @@ from rollick.base.registry import Registry
 from rollick.base.secret_values import arguments_from
 from rollick.base.seeds import derive_seed
 from rollick.data.spaces import Spaces
-from rollick.envs import gym_make, patches
-from rollick.envs.atari import Game
-from rollick.envs.board_games import BOARD_GAMES, PETTINGZOO_MODULES, BoardGame, spaces_of
-from rollick.envs.classic import CLASSIC, stock_dynamics
-from rollick.envs.compiled import CompiledEnv, Dynamics, step_kernel
+from rollick.envs import patches
+from rollick.envs.adapters import gym_make
+from rollick.envs.adapters.atari import Game
+from rollick.envs.adapters.env_context import worker_index
+from rollick.envs.adapters.gym_make import Approve as Approve
+from rollick.envs.adapters.gym_make import Factory as Factory
+from rollick.envs.adapters.lives import Lives
+from rollick.envs.adapters.pools import make_pool
+from rollick.envs.adapters.registered import import_package_of, make_registered
+from rollick.envs.compiled.board_games import BOARD_GAMES, PETTINGZOO_MODULES, BoardGame, spaces_of
+from rollick.envs.compiled.classic import CLASSIC, stock_dynamics
+from rollick.envs.compiled.env import CompiledEnv, Dynamics, step_kernel
 from rollick.envs.config import AtariConfig, EnvConfig
 from rollick.envs.env import Env
-from rollick.envs.env_context import worker_index
 from rollick.envs.frame_stack import FrameStack, stacked
-from rollick.envs.gym_make import Approve as Approve
-from rollick.envs.gym_make import Factory as Factory
-from rollick.envs.lives import Lives
-from rollick.envs.pools import make_pool
-from rollick.envs.registered import import_package_of, make_registered
 
 ENVS: Registry[Factory] = Registry("env", "rollick.envs")
 _UNNAMED = "<python>"

@@ -15,15 +15,15 @@ from gymnasium.envs import registration
 
 from rollick.base.arrays import Bytes
 from rollick.base.errors import InputError, brief
+from rollick.envs.adapters.gym_envs import GymnasiumEnvs
+from rollick.envs.adapters.gym_vector import GymnasiumVector
+from rollick.envs.adapters.multi_agent import MultiAgentEnvs
+from rollick.envs.adapters.older import Foreign
+from rollick.envs.adapters.registered import import_package_of
 from rollick.envs.config import EnvConfig
 from rollick.envs.env import Env
-from rollick.envs.gym_envs import GymnasiumEnvs
-from rollick.envs.gym_vector import GymnasiumVector
-from rollick.envs.layer import innermost
+from rollick.envs.env_wrapper import innermost
 from rollick.envs.make import Factory, find_factory
-from rollick.envs.multi_agent import MultiAgentEnvs
-from rollick.envs.older import Foreign
-from rollick.envs.registered import import_package_of
 
 _MODES = ("rgb_array", "human", "ansi")
 _USUAL_RATE = 30.0

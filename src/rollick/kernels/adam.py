@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from rollick.base.arrays import Doubles, Floats, Integers
-from rollick.kernels import team
+from rollick.kernels import thread_pool as team
 from rollick.kernels.compiler import inner, kernel, reduction
 
 FIRST_DECAY, SECOND_DECAY = 0.9, 0.999

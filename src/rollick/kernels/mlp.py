@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.base.arrays import Array, Floats, Integers, aligned_zeros, round_up
-from rollick.kernels import simd, team
+from rollick.kernels import simd
+from rollick.kernels import thread_pool as team
 from rollick.kernels.compiler import inner, kernel
 from rollick.kernels.matmul import Finish
 

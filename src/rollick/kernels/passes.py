@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.base.arrays import Doubles, Floats, Integers, aligned_zeros, round_up
-from rollick.kernels import adam, mlp, simd, team
+from rollick.kernels import adam, mlp, simd
+from rollick.kernels import thread_pool as team
 from rollick.kernels.compiler import inner, kernel, reduction
 from rollick.kernels.matmul import Finish
 from rollick.kernels.mlp import (

@@ -1,4 +1,4 @@
-"""The `workers` section of the config. docs/workers.md and docs/cluster.md explain each key."""
+"""The `workers` section of the config. docs/guides/workers.md and docs/guides/cluster.md explain each key."""
 
 from typing import Literal, Self
 
@@ -6,8 +6,6 @@ from pydantic import Field, model_validator
 
 from rollick.base.config import NotNegative, Positive, Section, Total, TotalOrAuto
 
-LAUNCHED_VARIABLE = "ROLLICK_LAUNCHED"
-"""It is 1 for the command of `rollick launch`."""
 _LEAST_CONNECTING_SECONDS = 30.0
 
 

@@ -9,10 +9,10 @@ from rollick.base.errors import InputError
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import Streams
-from rollick.policies.architecture import CRITIC_HEAD, Architecture
-from rollick.policies.config import NetConfig
+from rollick.networks.architecture import CRITIC_HEAD, Architecture
+from rollick.networks.config import NetConfig
+from rollick.networks.network import Network, make_network
 from rollick.policies.distributions import Sampler, softmax_of_allowed
-from rollick.policies.network import Network, make_network
 from rollick.policies.normaliser import ValueNormaliser
 from rollick.policies.policy import Decision
 from rollick.policies.standard import GUEST, StandardPolicy, check_size

@@ -12,12 +12,12 @@ from rollick.data.descriptions import summary
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.compiler import bind, inner, kernel
 from rollick.kernels.random import Streams, uniform
-from rollick.policies.architecture import Architecture
-from rollick.policies.config import NetConfig
+from rollick.networks.architecture import Architecture
+from rollick.networks.config import NetConfig
+from rollick.networks.towers import Layout, Towers, make_towers, refuse_memory
 from rollick.policies.distributions import NO_STREAMS, checked_streams
 from rollick.policies.policy import Decision
 from rollick.policies.standard import GUEST, StandardPolicy, check_size
-from rollick.policies.towers import Layout, Towers, make_towers, refuse_memory
 
 
 class Head(NamedTuple):

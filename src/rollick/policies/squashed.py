@@ -12,12 +12,12 @@ from rollick.data.descriptions import summary
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.compiler import bind, kernel
 from rollick.kernels.random import Streams, normal, uniform
-from rollick.policies.architecture import Architecture
-from rollick.policies.config import NetConfig
+from rollick.networks.architecture import Architecture
+from rollick.networks.config import NetConfig
+from rollick.networks.towers import Layout, Towers, make_towers, refuse_memory, twin_critics
 from rollick.policies.distributions import HALF_LOG_TAU, NO_STREAMS, checked_streams
 from rollick.policies.policy import Decision
 from rollick.policies.standard import GUEST, StandardPolicy, check_size
-from rollick.policies.towers import Layout, Towers, make_towers, refuse_memory, twin_critics
 
 LEAST_LOG_STD, MOST_LOG_STD = -20.0, 2.0
 LOG_2 = math.log(2)

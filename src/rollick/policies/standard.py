@@ -8,9 +8,9 @@ import numpy as np
 
 from rollick.base.arrays import NamedArrays
 from rollick.data.spaces import Inputs, Spaces
-from rollick.policies.architecture import Architecture
-from rollick.policies.config import NetConfig
-from rollick.policies.network import Hardware, Module, check_shapes, copy_into
+from rollick.networks.architecture import Architecture
+from rollick.networks.config import NetConfig
+from rollick.networks.network import Hardware, Module, check_shapes, copy_into
 from rollick.policies.normaliser import ObservationNormaliser, from_format_1
 from rollick.policies.policy import Policy
 from rollick.policies.reward_statistics import RewardStatistics

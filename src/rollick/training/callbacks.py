@@ -14,7 +14,7 @@ from rollick.base.errors import InputError, brief
 from rollick.base.secret_values import arguments_from
 from rollick.collect.episodes import Episode
 from rollick.collect.evaluation import Step
-from rollick.training.changes import Change
+from rollick.config.changes import Change
 
 OBJECTS = "callback_objects"
 """The key of run.json that names the classes of those given in `callbacks=`."""
@@ -27,7 +27,7 @@ class Callback:
 
     trainer: Any = None
     """The Trainer, while training."""
-    _hooks: "Hooks | None" = None
+    _hooks: "CallbackList | None" = None
 
     def on_episode_end(self, episode: Episode) -> None:
         """Called for each finished episode. In training, that is just before the iteration's update."""
@@ -55,13 +55,13 @@ class Callback:
         """Ends the run after this iteration, with a checkpoint; or ends an evaluation."""
         self._attached().stop_requested = True
 
-    def _attached(self) -> "Hooks":
+    def _attached(self) -> "CallbackList":
         if self._hooks is None:
             raise InputError("log() and stop() work only in a callback's on_... methods.")
         return self._hooks
 
 
-class Hooks:
+class CallbackList:
     """The callbacks of one run or evaluation, sorted by what they listen to."""
 
     def __init__(self, named: Iterable[str | CodeConfig], given: Sequence[Callback] | Callback, trainer: Any) -> None:

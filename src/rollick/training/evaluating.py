@@ -11,24 +11,24 @@ from rollick.base.arrays import Flags, State
 from rollick.base.config import validate
 from rollick.base.errors import InputError, did_you_mean
 from rollick.collect.episodes import Finished
-from rollick.collect.examiner import Exam
+from rollick.collect.evaluator import EvalPlan
 from rollick.collect.info_numbers import averaged
+from rollick.config.changes import left_for
+from rollick.config.named_code import with_code_unnamed, without_code_names
+from rollick.config.run import Config, EvalConfig
+from rollick.config.sources import ConfigSource
 from rollick.envs.config import EnvConfig
 from rollick.envs.make import Factory
 from rollick.runs.metrics_log import EVAL_PREFIX, Metrics, as_evaluated
-from rollick.training.changes import left_for
-from rollick.training.config import Config, EvalConfig
-from rollick.training.layers import Layer
-from rollick.training.named_code import with_code_unnamed, without_code_names
 
 
-def settings_to_evaluate_in(env: Mapping[str, Any], eval_env: Mapping[str, Any]) -> Layer:
+def settings_to_evaluate_in(env: Mapping[str, Any], eval_env: Mapping[str, Any]) -> ConfigSource:
     """A run's `env` section, changed by its `eval.env`: for evaluations in training and afterwards alike."""
-    changes = Layer({"env": dict(eval_env)})
-    return left_for(Layer({"env": dict(env)}), changes).under(changes)
+    changes = ConfigSource({"env": dict(eval_env)})
+    return left_for(ConfigSource({"env": dict(env)}), changes).under(changes)
 
 
-def exam_of(config: Config, factory: Factory | None) -> Exam | None:
+def eval_plan_of(config: Config, factory: Factory | None) -> EvalPlan | None:
     """None if the run does not evaluate. The run's factory serves, unless `eval.env` names another env."""
     own = config.eval
     if not own.every_steps:
@@ -38,7 +38,7 @@ def exam_of(config: Config, factory: Factory | None) -> Exam | None:
     if "id" not in values:
         raise InputError("eval.every_steps needs an env to play in. Name one with env= or eval.env=.")
     env = validate(EnvConfig, values, {}, ("eval", "env"))
-    return Exam(env, factory if env.id == trained_on.get("id") else None, own.episodes, own.seed, own.stochastic)
+    return EvalPlan(env, factory if env.id == trained_on.get("id") else None, own.episodes, own.seed, own.stochastic)
 
 
 def _basis_of(config: EvalConfig, env: dict[str, Any]) -> str:
@@ -48,7 +48,7 @@ def _basis_of(config: EvalConfig, env: dict[str, Any]) -> str:
 
 
 class Evaluations:
-    def __init__(self, config: EvalConfig, exam: Exam | None) -> None:
+    def __init__(self, config: EvalConfig, exam: EvalPlan | None) -> None:
         self._config = config
         no_matter = {"count", "threads", "backend", "legacy", "round_observations"}
         env = exam.env.model_dump(exclude=no_matter) if exam else {}

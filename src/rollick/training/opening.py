@@ -7,10 +7,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from rollick.algos.cast import Played
+from rollick.algos.policy_mapping import Played
 from rollick.base import trust
 from rollick.base.errors import InputError, warn
 from rollick.base.passwords import without_secrets
+from rollick.config import resolve
+from rollick.config.given import Overrides, Source, with_env
+from rollick.config.resolve import Plan
+from rollick.config.run import Config
+from rollick.config.run_trust import needing_trust
+from rollick.config.sources import ConfigSource
+from rollick.config.stored_config import local_config_text, misfit
 from rollick.envs.env import Resumed
 from rollick.envs.make import Factory
 from rollick.runs import locate
@@ -19,27 +26,20 @@ from rollick.runs.folder import RunFolder, check_unused, label_for, read_record,
 from rollick.runs.storage.fetch import reopen
 from rollick.runs.storage.mirror import Mirror
 from rollick.runs.trackers.session import Trackers
-from rollick.training import resolve
-from rollick.training.callbacks import OBJECTS, Hooks
-from rollick.training.config import Config
-from rollick.training.given import Overrides, Source, with_env
+from rollick.training.callbacks import OBJECTS, CallbackList
 from rollick.training.interrupts import Interrupts
-from rollick.training.layers import Layer
 from rollick.training.origin import Origin, patterns_in
 from rollick.training.parts import Parts
 from rollick.training.provenance import provenance
-from rollick.training.resolve import Plan
 from rollick.training.resuming import plan_resume
-from rollick.training.run_trust import needing_trust
+from rollick.training.state import SavedState, TrainerState, read_state
 from rollick.training.stopping import refuse_idle_training
-from rollick.training.stored_config import local_config_text, misfit
-from rollick.training.tally import SavedTally, Tally, read_tally
 
 
 class Caller(NamedTuple):
     """What the trainer brings."""
 
-    make_hooks: Callable[[Config], Hooks]
+    make_hooks: Callable[[Config], CallbackList]
     interrupts: Interrupts
     trust_code: bool
     is_trial: bool
@@ -63,15 +63,15 @@ class OpenRun:
         keep_infos = bool(self.hooks.on_episode_end)
         self.parts = Parts(config, plan.factory, keep_infos=keep_infos, saved=saved, trust_code=caller.trust_code)
         closing.callback(self.parts.close)
-        self.tally = Tally(plan, self.parts)
+        self.tally = TrainerState(plan, self.parts)
         self.metrics = self.tally.first_metrics()
 
-    def continue_from(self, tally: SavedTally) -> None:
+    def continue_from(self, tally: SavedState) -> None:
         saved, same_task = tally.checkpoint, self.plan.same_task and self.tally.has_same_files(tally)
         try:
             self.resume = self.parts.unpack(saved, same_env=same_task)
         except DamagedCheckpoint as error:
-            raise misfit(error, Layer(self.plan.config.model_dump())) from None
+            raise misfit(error, ConfigSource(self.plan.config.model_dump())) from None
         self.metrics = self.tally.restore(tally, same_task=same_task)
         assert isinstance(saved.path, Path)
         self.checkpoint = saved.path.with_suffix("")
@@ -84,18 +84,18 @@ class OpenRun:
         self._caller.interrupts.hold()
         if self.plan.is_own:
             unchecked = {"init_from": None} if self.checkpoint else {}  # a resume does not open it
-            trust.remember(self.run_id, needing_trust(Layer(self.plan.config.model_dump() | unchecked)))
-            trust.remember(self.run_id, self.parts.lineup.code_of_networks(frozen_too=not self._caller.trust_code))
+            trust.remember(self.run_id, needing_trust(ConfigSource(self.plan.config.model_dump() | unchecked)))
+            trust.remember(self.run_id, self.parts.learners.code_of_networks(frozen_too=not self._caller.trust_code))
 
     def announce(self) -> None:
         """Tells the trackers of the run, and each policy where it comes from."""
-        config, lineup = self.plan.config, self.parts.lineup
+        config, learners = self.plan.config, self.parts.learners
         logged_steps = self.tally.steps - self.tally.is_unreported
         self.trackers.start(self.folder, without_secrets(config.model_dump()), logged_steps, self.metrics["seconds"])
         env, patterns = config.env.model_dump() if config.env else {}, patterns_in(config.model_dump())
-        seats = {name: [lineup.agents[place] for place in role.agents] for name, role in lineup.roles.items()}
-        for name, learning in lineup.learnings.items():
-            live = {other: Played(lineup.table.policies[other], seats[other]) for other in seats.keys() - {name}}
+        seats = {name: [learners.agents[place] for place in role.agents] for name, role in learners.roles.items()}
+        for name, learning in learners.learnings.items():
+            live = {other: Played(learners.table.policies[other], seats[other]) for other in seats.keys() - {name}}
             own = self.plan.factory, name, seats, patterns, None, live, config.eval.env
             learning.policy.origin = Origin(env, self.run_id, self.folder.path, True, *own)
 
@@ -131,7 +131,7 @@ def open_again(
         on_failure.callback(folder.close)
         record = folder.record = read_record(folder.path)
         saved = _checkpoint_to_resume(folder.path, reference)
-        tally = read_tally(saved) if saved else None
+        tally = read_state(saved) if saved else None
         run_id = saved.manifest["run_id"] if saved else str(record.get("id") or secrets.token_hex(16))
         so_far = tally.state["metrics"] if tally else {"steps": 0, "iteration": 0, "seconds": 0.0}
         plan = plan_resume(folder.path, run_id, saved, overrides, env, caller.trust_code, so_far, fetched_from)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rollick.algos.cast import DEFAULT, Played
+from rollick.algos.policy_mapping import DEFAULT, Played
 from rollick.envs.make import Factory
 from rollick.runs.checkpoint import Checkpoint
 from rollick.runs.storage.remote_path import Place

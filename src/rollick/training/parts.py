@@ -5,33 +5,33 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
 
-from rollick.algos.cast import Role
 from rollick.algos.learner import Learner, Setup
+from rollick.algos.policy_mapping import PolicySpec
 from rollick.algos.registry import find_algorithm
 from rollick.base.errors import InputError, RollickWarning, warn
 from rollick.base.machine import MOST_THREADS, check_memory, usable_cores
 from rollick.base.seeds import derive_seed
-from rollick.collect.examiner import Examiner
+from rollick.collect.evaluator import Evaluator
+from rollick.config.implied_workers import warn_of_an_idle_cluster
+from rollick.config.run import Config
 from rollick.data.datasets.reader import open_dataset
 from rollick.data.datasets.source import Source
 from rollick.data.spaces import Spaces
 from rollick.envs.env import Env, Resumed
 from rollick.envs.make import Factory, make_env
 from rollick.kernels.simd import chosen_width
-from rollick.placement import hiring
-from rollick.placement.choice import Choice, Work, choose
-from rollick.placement.inline import Inline
-from rollick.placement.job import EnvFacts, Job
-from rollick.placement.nowhere import Nowhere
-from rollick.placement.placement import Placement
-from rollick.policies.custom_modules import building_networks
+from rollick.networks.custom_modules import building_networks
+from rollick.placement.driver import starting
+from rollick.placement.driver.choice import Choice, Work, choose
+from rollick.placement.driver.inline import Inline
+from rollick.placement.driver.offline import Offline
+from rollick.placement.driver.placement import Placement
+from rollick.placement.ipc.job import EnvFacts, Job
 from rollick.runs import locate, trees
 from rollick.runs.checkpoint import Checkpoint
-from rollick.training.config import Config
-from rollick.training.evaluating import exam_of
-from rollick.training.implied_workers import warn_of_an_idle_cluster
-from rollick.training.learning import Learning, as_learner_sees_it
-from rollick.training.lineup import Lineup, casting_of
+from rollick.training.evaluating import eval_plan_of
+from rollick.training.multi_agent_learner import MultiAgentLearner, policy_mapping_of
+from rollick.training.policy_trainer import PolicyTrainer, as_learner_sees_it
 from rollick.training.selfplay.league import League, arena_size
 
 _COLLECTORS = "collectors.safetensors"
@@ -44,7 +44,7 @@ class Parts:
     """With `workers.count=auto` they are built by `start` or `unpack`, since a resumed run keeps its count."""
 
     env: Env | EnvFacts
-    lineup: Lineup
+    learners: MultiAgentLearner
     placement: Placement
 
     def __init__(
@@ -59,17 +59,17 @@ class Parts:
         self._config, self._seed, self._algorithm = config, config.seed, find_algorithm(config.algo.name)
         self._threads = min(usable_cores() if config.threads == "auto" else config.threads, MOST_THREADS)
         self._closing, self._factory, self.is_offline = ExitStack(), factory, self._algorithm.is_offline
-        self._casting = casting_of(config, saved, trust_code)
+        self._policy_mapping = policy_mapping_of(config, saved, trust_code)
         self._is_new = saved is None
         self._workers: Choice | None = None
         self._source: Source | None = None
-        self.exam, self._workers_line = exam_of(config, factory), "none, so the envs step in this process"
+        self.exam, self._workers_line = eval_plan_of(config, factory), "none, so the envs step in this process"
         if self.is_offline:
             self._build(Choice(0, ""))
             return
         assert config.env is not None
         warn_of_an_idle_cluster(config.workers)
-        self._job = Job(config.env, factory, self._casting, keep_infos, self._seed, self.exam)
+        self._job = Job(config.env, factory, self._policy_mapping, keep_infos, self._seed, self.exam)
         if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
         elif config.workers.backend == "ray":
@@ -101,22 +101,22 @@ class Parts:
         return source
 
     @property
-    def learning(self) -> Learning:
+    def learning(self) -> PolicyTrainer:
         """Of the first policy that is trained."""
-        return next(iter(self.lineup.learnings.values()))
+        return next(iter(self.learners.learnings.values()))
 
     @property
     def learner(self) -> Learner:
         return self.learning.learner
 
-    def _setup(self, role: Role, count: int) -> Setup:
+    def _setup(self, role: PolicySpec, count: int) -> Setup:
         config, columns = self._config, count * len(role.agents)
         hardware = self._threads, config.threads == "auto", config.device
         open_data = (lambda: self._source or self._open_data(role.spaces)) if config.data else None
         frames = config.env.frame_stack if config.env else 1
         return Setup(role.recipe.algo, role.recipe.net, role.spaces, columns, role.seed, *hardware, frames, open_data)
 
-    def _needs(self, roles: Iterable[Role], count: int, env_bytes: int) -> dict[str, int]:
+    def _needs(self, roles: Iterable[PolicySpec], count: int, env_bytes: int) -> dict[str, int]:
         needs = Counter({"the envs of env.count": env_bytes})
         for role in (role for role in roles if role.frozen is None):
             needs.update(role.recipe.algorithm().memory_bytes(as_learner_sees_it(self._setup(role, count))[0]))
@@ -124,22 +124,26 @@ class Parts:
 
     def _first_needs(self, spaces: Spaces, slots: int, env_bytes: int) -> dict[str, int]:
         """Before the envs are built, when only one agent's spaces are known."""
-        is_shared = not self._casting.entries and not self._casting.mapping
-        return self._needs([Role([0], spaces, self._casting.default, None, 0)] * is_shared, slots, env_bytes)
+        is_shared = not self._policy_mapping.entries and not self._policy_mapping.mapping
+        return self._needs(
+            [PolicySpec([0], spaces, self._policy_mapping.default, None, 0)] * is_shared, slots, env_bytes
+        )
 
-    def _make_lineup(self, env: Env | EnvFacts, closing: ExitStack) -> None:
-        roles = self._casting.roles(env.agents, env.agent_spaces)
-        if len(roles) > 1 or self._casting.entries or self.is_offline:
+    def _make_learners(self, env: Env | EnvFacts, closing: ExitStack) -> None:
+        roles = self._policy_mapping.roles(env.agents, env.agent_spaces)
+        if len(roles) > 1 or self._policy_mapping.entries or self.is_offline:
             check_memory(self._needs(roles.values(), env.count, 0))
         with building_networks(of_new_run=self._is_new):
-            self.lineup = Lineup(self._config, roles, env.agents, lambda role: self._setup(role, env.count), closing)
+            self.learners = MultiAgentLearner(
+                self._config, roles, env.agents, lambda role: self._setup(role, env.count), closing
+            )
         if selfplay := self._config.selfplay:
-            assert self.lineup.table.match is not None
-            count = min(arena_size(selfplay, len(self.lineup.table.match.rotating)), env.count)
+            assert self.learners.table.match is not None
+            count = min(arena_size(selfplay, len(self.learners.table.match.rotating)), env.count)
             arena_config = self._job.env.model_copy(update={"count": count})
             arena = make_env(arena_config, self._factory, lambda *_: None, seed=derive_seed(self._seed, "arena"))
             closing.callback(arena.close)
-            self.lineup.league = League(selfplay, self._seed, self.lineup.learnings, self.lineup.table, arena)
+            self.learners.league = League(selfplay, self._seed, self.learners.learnings, self.learners.table, arena)
 
     def _build_offline(self, closing: ExitStack) -> None:
         """An env that the config names is asked only for its spaces."""
@@ -150,27 +154,27 @@ class Parts:
             env.close()
         self._source = self._open_data(spaces)
         self.env = EnvFacts((spaces or self._source.spaces,), 0, 0, ("agent",), "none")
-        self._make_lineup(self.env, closing)
-        self.placement = Nowhere(self._examiner(closing))
+        self._make_learners(self.env, closing)
+        self.placement = Offline(self._evaluator(closing))
 
-    def _examiner(self, closing: ExitStack) -> Examiner | None:
+    def _evaluator(self, closing: ExitStack) -> Evaluator | None:
         if not self.exam:
             return None
-        examiner = self.lineup.table.examiner(self.exam, self.exam.envs_in_each(1), self.env.agents)
-        closing.callback(examiner.close)
-        return examiner
+        evaluator = self.learners.table.evaluator(self.exam, self.exam.envs_in_each(1), self.env.agents)
+        closing.callback(evaluator.close)
+        return evaluator
 
     def _build_inline(self, closing: ExitStack) -> None:
         def approve(spaces: Spaces, slots: int, env_bytes: int) -> None:
             check_memory(self._first_needs(spaces, slots, env_bytes))
 
         env = self.env = make_env(
-            self._job.env, self._factory, approve, with_state=self._casting.needs_state, seed=self._seed
+            self._job.env, self._factory, approve, with_state=self._policy_mapping.needs_state, seed=self._seed
         )
         closing.callback(env.close)
-        self._make_lineup(env, closing)
-        collector = self.lineup.table.collector(env, self.lineup.shapes, keep_infos=self._job.keep_infos)
-        self.placement = Inline(collector, self._examiner(closing))
+        self._make_learners(env, closing)
+        collector = self.learners.table.collector(env, self.learners.shapes, keep_infos=self._job.keep_infos)
+        self.placement = Inline(collector, self._evaluator(closing))
 
     def _build_with_workers(self, count: int, closing: ExitStack) -> None:
         if count > (envs := self._job.env.count):
@@ -180,33 +184,35 @@ class Parts:
             )
         if is_here := (config := self._config.workers).backend == "process":
             check_memory({_WORKERS: count * _LEAST_WORKER_BYTES})
-            workers, line = hiring.on_processes(self._job, config, count, closing)
+            workers, line = starting.on_processes(self._job, config, count, closing)
         else:
-            workers, line = hiring.on_ray(self._job, config, closing)
+            workers, line = starting.on_ray(self._job, config, closing)
         self.placement = workers
         spaces, columns, env_bytes, process_bytes = workers.outline()
         needs = self._first_needs(spaces, columns, env_bytes) | {_WORKERS: process_bytes}
         check_memory(needs)
         workers.proceed()
         # With one agent all is known already, and the learner is built while the workers make their envs.
-        is_known = columns == envs and not (self._casting.entries or self._casting.mapping or self._casting.pool)
+        is_known = columns == envs and not (
+            self._policy_mapping.entries or self._policy_mapping.mapping or self._policy_mapping.pool
+        )
         env = EnvFacts((spaces,), envs, envs, ("agent",), "") if is_known else workers.envs()
-        self._make_lineup(env, closing)
+        self._make_learners(env, closing)
         # Each worker has a copy of the weights, and another is shared with it; the rows pass through shared memory too.
-        weights = [array for policy in self.lineup.table.policies.values() for array in policy.weights().values()]
+        weights = [array for policy in self.learners.table.policies.values() for array in policy.weights().values()]
         needs[_WORKERS] += 2 * count * is_here * sum(array.nbytes for array in weights)
         needs[_WORKERS] += count * is_here * _TORCH_BYTES * (self.learner.backend == "torch")
         needs["the workers' rows of env.count x algo.rollout"] = self.learner.segment_shape.size_bytes(columns, spaces)
         check_memory(needs)
         self.env = workers.envs() if is_known else env
-        self.lineup.agents = self.env.agents
-        workers.make_collectors(self.lineup.shapes, asynchronous=self.is_asynchronous)
-        self._workers_line = line.replace("{share}", hiring.share_of(self.env.count, workers.count))
+        self.learners.agents = self.env.agents
+        workers.make_collectors(self.learners.shapes, asynchronous=self.is_asynchronous)
+        self._workers_line = line.replace("{share}", starting.share_of(self.env.count, workers.count))
 
     @property
     def is_asynchronous(self) -> bool:
         """Only if every policy's algorithm is, since a worker plays them all."""
-        return all(self.lineup.roles[name].recipe.algorithm.is_asynchronous for name in self.lineup.learnings)
+        return all(self.learners.roles[name].recipe.algorithm.is_asynchronous for name in self.learners.learnings)
 
     def _choose_workers(self, saved: int | None = None) -> None:
         if self._workers is not None:
@@ -225,23 +231,23 @@ class Parts:
         self._choose_workers()
         if init_from:
             try:
-                self.lineup.start(source := locate.open_checkpoint(locate.parse_reference(init_from)))
+                self.learners.start(source := locate.open_checkpoint(locate.parse_reference(init_from)))
             except InputError as error:
                 raise InputError(f"init_from: {error}") from None
             self.chosen["init_from"] = str(source.path)
-        self.lineup.begin()
+        self.learners.begin()
         self.placement.start(self._seed)
 
     def describe(self) -> dict[str, str]:
         """Lines for the start of a run."""
         assert self._workers is not None
-        lines, line, reason = self.lineup.describe(), self._workers_line, self._workers.reason
+        lines, line, reason = self.learners.describe(), self._workers_line, self._workers.reason
         if self.is_offline:
             return lines
         return {**lines, "workers": f"{line} (auto: {reason})" if reason else line}
 
     def pack(self) -> dict[str, bytes]:
-        contents, workers = self.lineup.pack(), self.placement.count
+        contents, workers = self.learners.pack(), self.placement.count
         try:
             contents[_COLLECTORS] = trees.pack({**self.placement.state_dict(), "workers": workers})
         except Exception as error:  # a fault in an env's state_dict must not cost the weights
@@ -253,7 +259,7 @@ class Parts:
             collectors = trees.unpack(saved.contents[_COLLECTORS]) if _COLLECTORS in saved.contents else None
             saved_workers = max(int(collectors["workers"]), 0) if collectors and same_env else None
         self._choose_workers(saved_workers)
-        self.taken_pieces = self.lineup.unpack(saved, same_task=same_env)
+        self.taken_pieces = self.learners.unpack(saved, same_task=same_env)
         fresh_seed = derive_seed(self._seed, "resumed", saved.manifest["steps"])
         if collectors is not None and same_env and not saved.damaged_pieces:
             try:

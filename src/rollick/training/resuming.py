@@ -12,26 +12,26 @@ from rollick.algos.shared.off_policy import OffPolicy
 from rollick.base.config import Key, Section, locate, validate
 from rollick.base.errors import InputError, brief
 from rollick.base.secret_values import with_secrets_of
+from rollick.config import reading
+from rollick.config.changes import differences, left_for, same_task
+from rollick.config.given import Overrides, with_env
+from rollick.config.idle_keys import idle_in_run
+from rollick.config.implied_workers import with_implied_workers
+from rollick.config.migration import migrated
+from rollick.config.named_code import without_code_names
+from rollick.config.policy_configs import sections_for
+from rollick.config.resolve import DEFAULT_BUDGET_STEPS, Plan, complete_config, refuse_a_sweep
+from rollick.config.run import Config, StopConfig
+from rollick.config.run_trust import check_trust
+from rollick.config.schedule_lengths import refitted
+from rollick.config.sources import ConfigSource
+from rollick.config.stored_config import stored_layer
 from rollick.envs.make import Factory
-from rollick.policies.config import SHAPE_KEYS
+from rollick.networks.config import SHAPE_KEYS
 from rollick.runs import checkpoint, metrics_log, ranking
 from rollick.runs.checkpoint import Checkpoint
 from rollick.runs.metrics_log import Metrics
-from rollick.training import reading
-from rollick.training.changes import differences, left_for, same_task
-from rollick.training.config import Config, StopConfig
-from rollick.training.given import Overrides, with_env
-from rollick.training.idle_keys import idle_in_run
-from rollick.training.implied_workers import with_implied_workers
-from rollick.training.layers import Layer
-from rollick.training.migration import migrated
-from rollick.training.named_code import without_code_names
-from rollick.training.policy_configs import sections_for
-from rollick.training.resolve import DEFAULT_BUDGET_STEPS, Plan, complete_config, refuse_a_sweep
-from rollick.training.run_trust import check_trust
-from rollick.training.schedule_lengths import refitted
 from rollick.training.stopping import limits_reached
-from rollick.training.stored_config import stored_layer
 
 _FIXED_KEYS = ("algo.name", "seed", "selfplay.pool", *(f"net.{key}" for key in SHAPE_KEYS))
 _FIRST_WEIGHTS_KEYS = (("init_from",), ("net", "init"), ("net", "actor_gain"), ("net", "log_std_init"))
@@ -50,22 +50,26 @@ def plan_resume(
     """The run's config.yaml with the overrides. `so_far` are the metrics that it resumes from."""
     given, factory = with_env(overrides, env)
     refuse_a_sweep(given)
-    given = Layer({"storage": fetched_from}).under(given) if fetched_from else given
+    given = ConfigSource({"storage": fetched_from}).under(given) if fetched_from else given
     path = run / checkpoint.CONFIG
     present = stored_layer(saved) if saved and not path.exists() else reading.from_file(path)
     if saved:
         present = migrated(present, saved)
     stored = left_for(present, given)
     # Once there is a checkpoint, init_from is no longer opened.
-    is_own = check_trust(stored.under(Layer({"init_from": None})) if saved else stored, given, run_id, run, trust_code)
+    is_own = check_trust(
+        stored.under(ConfigSource({"init_from": None})) if saved else stored, given, run_id, run, trust_code
+    )
     if given.get("stop"):  # a new limit is pointless while an old one stops the run at once
         stop = validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",))
         met = limits_reached(stop, so_far, settled=saved is not None and ranking.is_settled(saved.manifest))
-        stored = stored.under(Layer({"stop": dict.fromkeys(met)}))
+        stored = stored.under(ConfigSource({"stop": dict.fromkeys(met)}))
     if given.get("stop", "metric") and stored.get("stop", "metric"):  # or a mistyped name would outlive its correction
         logged = {name for line in metrics_log.read_history(run) for name in line}
         limits = {name: limit for name, limit in stored.get("stop", "metric").items() if name in logged}
-        stored = stored.under(Layer({"stop": {"metric": None}})).under(Layer({"stop": {"metric": limits}}))
+        stored = stored.under(ConfigSource({"stop": {"metric": None}})).under(
+            ConfigSource({"stop": {"metric": limits}})
+        )
     merged = with_implied_workers(stored, given, resumes=True)
     config = complete_config(merged, DEFAULT_BUDGET_STEPS, factory)
     is_format_1 = saved is not None and saved.manifest["format"] == 1
@@ -76,7 +80,7 @@ def plan_resume(
         _refuse_other_first_weights(present, given)
         _refuse_fixed_changes(before, after, merged, ())
         for name in (name for name in config.policies if name in before.get("policies", {})):
-            old, new = (sections_for(Layer(values), name).values for values in (before, after))
+            old, new = (sections_for(ConfigSource(values), name).values for values in (before, after))
             _refuse_fixed_changes(old, new, merged, ("policies", name))
     algorithm = find_algorithm(config.algo.name)
     if saved and config.data and isinstance(algorithm, OffPolicy) and before.get("data") != after["data"]:
@@ -85,7 +89,7 @@ def plan_resume(
     return Plan(config, factory, None, is_own, tuple(differences(before, after)), same, idle_in_run(given, config))
 
 
-def _with_defaults(stored: Layer, like: Config) -> dict[str, Any]:
+def _with_defaults(stored: ConfigSource, like: Config) -> dict[str, Any]:
     """A stored config with the keys that were added since it was written. Nothing is imported for it."""
     optional = {name: field for name, field in Config.model_fields.items() if name != "algo"}
     # pydantic 2.10.0 calls no default factory without `validated_data`.
@@ -111,7 +115,7 @@ def fixed_keys(algorithm: str) -> list[Key]:
     return [tuple(name.split(".")) for name in names]
 
 
-def _refuse_other_first_weights(stored: Layer, given: Layer) -> None:
+def _refuse_other_first_weights(stored: ConfigSource, given: ConfigSource) -> None:
     for key in _FIRST_WEIGHTS_KEYS:
         if given.get(*key) not in (None, stored.get(*key)):
             raise InputError(
@@ -120,7 +124,7 @@ def _refuse_other_first_weights(stored: Layer, given: Layer) -> None:
             )
 
 
-def _refuse_fixed_changes(before: dict[str, Any], after: dict[str, Any], merged: Layer, within: Key) -> None:
+def _refuse_fixed_changes(before: dict[str, Any], after: dict[str, Any], merged: ConfigSource, within: Key) -> None:
     changes = list(differences(without_code_names(before), without_code_names(after)))
     for fixed in fixed_keys(after["algo"]["name"]):
         for change in (change for change in changes if change.key[: len(fixed)] == fixed[: len(change.key)]):

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from rollick.algos.registry import find_algorithm
 from rollick.base.errors import InputError, did_you_mean, nearest, warn
+from rollick.config.changes import Change
+from rollick.config.policy_configs import recipe_for
+from rollick.config.run import CheckpointConfig, Config, StopConfig
+from rollick.config.schedule_lengths import linear_schedules, refuse_running_out
+from rollick.config.sources import ConfigSource
 from rollick.runs.metrics_log import EVAL_PREFIX, Metrics
-from rollick.training.changes import Change
-from rollick.training.config import CheckpointConfig, Config, StopConfig
-from rollick.training.layers import Layer
-from rollick.training.policy_configs import recipe_for
-from rollick.training.schedule_lengths import linear_schedules, refuse_running_out
 
 _ITERATIONS_TO_LOG = 10
 _OCCASIONAL_PREFIXES = ("policy/", "eval/info/")
@@ -36,7 +36,7 @@ def limits_reached(stop: StopConfig, metrics: Metrics, *, settled: bool) -> list
 
 def warm_ups(config: Config) -> dict[str, int]:
     """Each `algo.warmup` that holds up learning, by the key of its section."""
-    values = Layer(config.model_dump())
+    values = ConfigSource(config.model_dump())
     trained = [name for name, policy in config.policies.items() if policy.frozen is None]
     sections = {f"policies.{name}.algo": recipe_for(values, name).algo for name in trained} or {"algo": config.algo}
     return {

@@ -3,15 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rollick.algos.cast import Frozen, Played
 from rollick.algos.learner import Setup
+from rollick.algos.policy_mapping import Frozen, Played
 from rollick.algos.registry import find_algorithm
 from rollick.base.config import validate
 from rollick.base.errors import InputError
 from rollick.base.secret_values import filled_in, missing_secrets, with_secrets_of
+from rollick.config.changes import differences
+from rollick.config.named_code import names_a_function, without_code_names
+from rollick.config.policy_configs import sections_for
+from rollick.config.run_trust import check_trust
+from rollick.config.sources import ConfigSource
+from rollick.config.stored_config import misfit, stored_layer
 from rollick.data.spaces import Spaces
+from rollick.networks.config import NetConfig
 from rollick.policies.actor_critic import ActorCritic
-from rollick.policies.config import NetConfig
 from rollick.policies.policy import Policy
 from rollick.policies.preprocessing import behind_preprocessor
 from rollick.policies.q_policy import QPolicy
@@ -20,13 +26,7 @@ from rollick.policies.squashed import SquashedGaussian
 from rollick.policies.standard import StandardPolicy
 from rollick.runs import locate, trees
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
-from rollick.training.changes import differences
-from rollick.training.layers import Layer
-from rollick.training.named_code import names_a_function, without_code_names
 from rollick.training.origin import Origin, patterns_in
-from rollick.training.policy_configs import sections_for
-from rollick.training.run_trust import check_trust
-from rollick.training.stored_config import misfit, stored_layer
 
 _KINDS: dict[str, type[StandardPolicy]] = {kind.kind: kind for kind in (ActorCritic, QPolicy, SquashedGaussian)}
 
@@ -38,7 +38,7 @@ def origin_of(saved: Checkpoint, trust_code: bool) -> Origin:
         return Origin(env, manifest["run_id"], saved.path, trust_code, eval_env=for_eval, steps=manifest["steps"])
 
 
-def rebuild(saved: Checkpoint, name: str | None, given: Layer, trust_code: bool) -> Policy:
+def rebuild(saved: Checkpoint, name: str | None, given: ConfigSource, trust_code: bool) -> Policy:
     """With no name, the only one that was trained. `given` may name its network's code again."""
     stored, entry = stored_layer(saved), saved.policy(name)
     if "weights" not in entry.contents:
@@ -50,7 +50,7 @@ def rebuild(saved: Checkpoint, name: str | None, given: Layer, trust_code: bool)
         description, weights = entry.description, trees.unpack_arrays(entry.contents["weights"])
         # What is built from is what must be checked: the manifest for a standard policy, and else the config.
         is_standard = description["kind"] in _KINDS
-        source = Layer({"net": description["net"]}) if is_standard else sections_for(stored, entry.name)
+        source = ConfigSource({"net": description["net"]}) if is_standard else sections_for(stored, entry.name)
         source.origins = {} if is_standard else stored.origins
         if is_standard and missing_secrets(source.values):
             source.values = filled_in(source.values, sections_for(stored, entry.name).values)
@@ -98,7 +98,7 @@ def open_frozen(frozen: str, key: str, trust_code: bool) -> Frozen:
 
 
 def _played(saved: Checkpoint, name: str, trust_code: bool) -> Played:
-    policy = rebuild(saved, name, Layer(), trust_code)
+    policy = rebuild(saved, name, ConfigSource(), trust_code)
     agents, policy.origin = policy.origin.seats[name], None
     return Played(policy, agents)
 

@@ -13,22 +13,22 @@ import numpy as np
 from rollick.base.errors import RollickError, RunError, brief
 from rollick.base.seeds import derive_seed
 from rollick.base.version import __version__
+from rollick.config.given import Overrides, Source
+from rollick.config.run import Config, StopConfig
+from rollick.config.stored_config import config_text
 from rollick.data.segment import Segment
 from rollick.envs.env import Resumed
 from rollick.envs.make import Factory
-from rollick.placement.remote.errors import ServerFailure
 from rollick.policies.policy import Policy
+from rollick.remote_learner.errors import ServerFailure
 from rollick.runs import checkpoint, locate
 from rollick.runs.lock import FolderLost
 from rollick.runs.metrics_log import Metrics
-from rollick.training.callbacks import Callback, Hooks, notify
-from rollick.training.config import Config, StopConfig
-from rollick.training.given import Overrides, Source
+from rollick.training.callbacks import Callback, CallbackList, notify
 from rollick.training.interrupts import Interrupts, Terminated, exception_for
-from rollick.training.learning import Learning
 from rollick.training.opening import Caller, OpenRun, open_again, open_new
+from rollick.training.policy_trainer import PolicyTrainer
 from rollick.training.stopping import limits_reached
-from rollick.training.stored_config import config_text
 
 
 class Trainer:
@@ -87,7 +87,9 @@ class Trainer:
     ) -> Caller:
         self._takes_signals = interrupts is None
         self._interrupts = interrupts or Interrupts(overrule=False)
-        return Caller(lambda config: Hooks(config.callbacks, callbacks, self), self._interrupts, trust_code, is_trial)
+        return Caller(
+            lambda config: CallbackList(config.callbacks, callbacks, self), self._interrupts, trust_code, is_trial
+        )
 
     def _take_on(self, run: OpenRun) -> None:
         self.config, self.changes, self.resume = run.plan.config, run.plan.changes, run.resume
@@ -117,7 +119,7 @@ class Trainer:
     @property
     def policies(self) -> dict[str, Policy]:
         """All that are being trained, by name."""
-        return {name: learning.policy for name, learning in self.parts.lineup.learnings.items()}
+        return {name: learning.policy for name, learning in self.parts.learners.learnings.items()}
 
     @property
     def stopped_by(self) -> str | None:
@@ -125,7 +127,7 @@ class Trainer:
         # Warm-up steps count only once their iteration is whole, or an interrupted run would end without it.
         counted = self.metrics if self.metrics["iteration"] else self.metrics | {"steps": 0, "episodes": 0}
         reached = limits_reached(self.config.stop, counted, settled=self.scores.settled)
-        reached += ["gate"] if (league := self.parts.lineup.league) and league.ended_because else []
+        reached += ["gate"] if (league := self.parts.learners.league) and league.ended_because else []
         reached += ["scheduler"] if self._pause and limits_reached(self._pause, counted, settled=False) else []
         return "callback" if self._hooks.stop_requested else reached[0] if reached else None
 
@@ -138,19 +140,19 @@ class Trainer:
 
     def _iterate(self) -> bool:
         """False if it was interrupted, at a point from which a checkpoint continues exactly."""
-        lineup, iteration = self.parts.lineup, self.metrics["iteration"]
+        learners, iteration = self.parts.learners, self.metrics["iteration"]
         self._broken = True  # until the iteration is whole
         self._has_failed_to_write = False
         times, outcome = {"time/collect": 0.0, "time/learn": 0.0, "time/sync": 0.0}, None
         while outcome is None:
-            steps_before, segments = self._tally.steps, self._collect(times, lineup.learning_in(iteration))
+            steps_before, segments = self._tally.steps, self._collect(times, learners.policy_trainer_in(iteration))
             if segments is None:
                 self.metrics = self.metrics | {"steps": self._tally.steps, **self.scores.metrics()}
                 self._broken = False
                 return False
             started = time.perf_counter()
             try:
-                outcome = lineup.learn(segments, steps_before, self._interrupts.requested)
+                outcome = learners.learn(segments, steps_before, self._interrupts.requested)
             except ServerFailure as error:
                 self._tally.steps, self._can_rescue = steps_before, True
                 self._blame_the_signal(error)
@@ -159,9 +161,9 @@ class Trainer:
         self._tally.updates += gradient_steps
         self._tally.steps += gradient_steps if self.parts.is_offline else 0
         times["time/learn"] = time.perf_counter() - started
-        if lineup.league:
-            lineup.league.count_iteration(diverged=diverged)
-            learned |= lineup.league.metrics()
+        if learners.league:
+            learners.league.count_iteration(diverged=diverged)
+            learned |= learners.league.metrics()
             times["time/gate"] = 0.0
 
         counts = {"steps": self._tally.steps, "iteration": iteration + 1, "seconds": self._seconds()}
@@ -210,18 +212,18 @@ class Trainer:
         return True
 
     def _evaluate(self) -> bool:
-        started, lineup, steps = self._seconds(), self.parts.lineup, self._tally.steps
+        started, learners, steps = self._seconds(), self.parts.learners, self._tally.steps
         if not self._tally.is_unreported:
             return True
         if not self._tally.evaluations.is_due(steps, is_last=self.stopped_by is not None):
             return True
-        for own in lineup.learnings.values():  # so that a resumed run explores as an unbroken one does
+        for own in learners.learnings.values():  # so that a resumed run explores as an unbroken one does
             own.learner.prepare(steps)
         with self._risking_the_envs():
-            finished = self.parts.placement.examine(lineup.table.policies, self._interrupts.requested)
+            finished = self.parts.placement.examine(learners.table.policies, self._interrupts.requested)
         if finished is None:
             return False
-        found = self._tally.evaluations.add(finished, steps, lineup.is_learner, lineup.roles)
+        found = self._tally.evaluations.add(finished, steps, learners.is_learner, learners.roles)
         now = self._seconds()
         self.metrics = self.metrics | found | {"seconds": now, "time/eval": now - started}
         return True
@@ -229,10 +231,10 @@ class Trainer:
     @property
     def is_best(self) -> bool:
         """Whether the present weights were evaluated, and none did better. In self-play the gate decides that."""
-        return not self.parts.lineup.league and self._tally.evaluations.is_best_at(self._tally.steps)
+        return not self.parts.learners.league and self._tally.evaluations.is_best_at(self._tally.steps)
 
     def _hold_gate(self) -> bool:
-        league, iteration = self.parts.lineup.league, self.metrics["iteration"]
+        league, iteration = self.parts.learners.league, self.metrics["iteration"]
         if not league or not league.is_due:
             return True
         started = self._seconds()
@@ -252,7 +254,7 @@ class Trainer:
 
     def _finish(self) -> None:
         """At a stop: holds the last gate of self-play, unless a signal has come, and saves what is new."""
-        league = self.parts.lineup.league
+        league = self.parts.learners.league
         if league and league.is_unjudged:
             with self._risking_the_envs():
                 games = league.play_gate(self._interrupts.requested)
@@ -262,14 +264,16 @@ class Trainer:
         if self.saved_metrics is not self.metrics:
             self.save()
 
-    def _collect(self, times: dict[str, float], learning: Mapping[str, Learning]) -> dict[str, list[Segment]] | None:
+    def _collect(
+        self, times: dict[str, float], learning: Mapping[str, PolicyTrainer]
+    ) -> dict[str, list[Segment]] | None:
         """The segments of the policies that are learning. None if it was interrupted."""
-        lineup = self.parts.lineup
-        for own in lineup.learnings.values():
+        learners = self.parts.learners
+        for own in learners.learnings.values():
             own.learner.prepare(self._tally.steps)
         with self._risking_the_envs():
             started = time.perf_counter()
-            self.parts.placement.submit(lineup.table.policies, lineup.league.chances if lineup.league else ())
+            self.parts.placement.submit(learners.table.policies, learners.league.chances if learners.league else ())
             submitted = time.perf_counter()
             results = self.parts.placement.wait(self._interrupts.requested)
             times["time/sync"] += submitted - started
@@ -283,7 +287,7 @@ class Trainer:
                     first += len(finished.length)
         segments = {name: [own.segments[name] for own in results if name in own.segments] for name in learning}
         for _, finished in results:
-            self.scores.add(finished, lineup.is_learner, lineup.roles)
+            self.scores.add(finished, learners.is_learner, learners.roles)
         self._tally.steps += sum(segment.steps() for own in segments.values() for segment in own)
         return segments if results else None
 
@@ -334,10 +338,10 @@ class Trainer:
         if existing := locate.list_checkpoints(self.path).get(self._tally.steps):
             return existing
         # Not `parts.pack`, which would ask broken envs, or workers that may never answer, for their state.
-        return self._write(self.parts.lineup.pack(), keep=None)
+        return self._write(self.parts.learners.pack(), keep=None)
 
     def _write(self, parts: dict[str, bytes], keep: int | None) -> Path:
-        league = self.parts.lineup.league
+        league = self.parts.learners.league
         facts = {
             "rollick": __version__,
             "run_id": self._run_id,
@@ -345,12 +349,12 @@ class Trainer:
             "iteration": self.metrics["iteration"],
             **self.scores.facts(league.latest_champion if league else None),
             **({} if league else self._tally.evaluations.facts(self._tally.steps)),
-            **self.parts.lineup.facts(),
+            **self.parts.learners.facts(),
         }
         contents = {checkpoint.CONFIG: config_text(self.config).encode(), **self._tally.pack(self.metrics)}
         self._has_failed_to_write = True  # so that `rescue` repeats no write that failed, or that Ctrl-C gave up
         with self._interrupts.watchdog.watching(False):
-            self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep, self.parts.lineup.pieces())
+            self.checkpoint = self.folder.add_checkpoint(facts, contents | parts, keep, self.parts.learners.pieces())
         self._has_failed_to_write = False
         self.saved_metrics = self.metrics
         with self._interrupts.watchdog.watching(True):

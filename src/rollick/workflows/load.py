@@ -2,11 +2,11 @@
 
 import os
 
+from rollick.config.given import Overrides
+from rollick.config.reading import from_mapping
+from rollick.config.sources import ConfigSource
 from rollick.policies.policy import Policy
 from rollick.runs import locate
-from rollick.training.given import Overrides
-from rollick.training.layers import Layer
-from rollick.training.reading import from_mapping
 from rollick.training.stored import rebuild
 
 
@@ -22,7 +22,7 @@ def load(
     return rebuild(locate.open_checkpoint(locate.parse_reference(path)), policy, from_mapping(overrides), trust_code)
 
 
-def split_overrides(given: Layer) -> tuple[Layer, Layer]:
+def split_overrides(given: ConfigSource) -> tuple[ConfigSource, ConfigSource]:
     """The settings that are for `load`, and the rest."""
     own = {key: value for key, value in given.values.items() if key in ("algo", "net")}
-    return Layer(own), Layer({key: value for key, value in given.values.items() if key not in own})
+    return ConfigSource(own), ConfigSource({key: value for key, value in given.values.items() if key not in own})

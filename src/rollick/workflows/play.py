@@ -11,14 +11,14 @@ from rollick.base.arrays import Array, Flags, Floats
 from rollick.base.errors import InputError
 from rollick.collect.collector import Collector
 from rollick.collect.evaluation import play_round
+from rollick.config.given import Overrides, with_env
 from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.make import make_env
 from rollick.kernels.random import Streams
 from rollick.policies.policy import Decision, Policy
-from rollick.training.given import Overrides, with_env
 from rollick.workflows.console import printable
-from rollick.workflows.evaluation.seats import Seats
-from rollick.workflows.evaluation.subjects import load_for_evaluation, settings_for
+from rollick.workflows.evaluate.seats import Seats
+from rollick.workflows.evaluate.subjects import load_for_evaluation, settings_for
 
 _PERSON, _MARKS = "the person", "XO"
 

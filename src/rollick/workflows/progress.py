@@ -6,14 +6,14 @@ from typing import Any, Self
 from rollick.base.errors import brief, count_of
 from rollick.base.machine import usable_cores
 from rollick.collect.episodes import RECENT_EPISODES
+from rollick.config.presets import ANY_ENV
+from rollick.config.run import StopConfig
+from rollick.config.stored_config import config_text
 from rollick.envs.make import is_unnamed
 from rollick.runs import metrics_log
 from rollick.runs.metrics_log import Metrics
-from rollick.training.config import StopConfig
-from rollick.training.presets import ANY_ENV
 from rollick.training.selfplay.league import League
 from rollick.training.stopping import warm_ups
-from rollick.training.stored_config import config_text
 from rollick.training.trainer import Trainer
 from rollick.workflows.console import duration, is_terminal, number, say, short_path, sparkline
 from rollick.workflows.run import Run
@@ -65,7 +65,7 @@ class Progress:
         self._live: Any = None
         self._collecting_seconds, self._evaluated = 0.0, ""
         self._label, self._metric = "reward", "reward_mean"
-        if trainer.parts.lineup.league:  # against itself it wins as often as it loses
+        if trainer.parts.learners.league:  # against itself it wins as often as it loses
             self._label, self._metric = "elo", "selfplay/elo"
         elif trainer.parts.is_offline:  # it plays no episodes
             self._label, self._metric = (
@@ -172,7 +172,7 @@ class Progress:
         )
         speed = f" ({self._speed()})" if self._speed() else ""
         say(f"\n{reason} after {count_of(metrics['steps'], 'step')} and {duration(metrics['seconds'])}{speed}.")
-        if league := self._trainer.parts.lineup.league:
+        if league := self._trainer.parts.learners.league:
             self._conclude_league(league, run, place)
             return
         if episodes := self._trainer.scores.episodes:

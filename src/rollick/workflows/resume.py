@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rollick.base.errors import InputError
+from rollick.config.given import Overrides, with_env
 from rollick.envs.make import Factory
 from rollick.runs import locate
 from rollick.runs.sweep_folder import sweep_at
 from rollick.training.callbacks import Callback
-from rollick.training.given import Overrides, with_env
 from rollick.training.interrupts import Interrupts
 from rollick.training.trainer import Trainer
 from rollick.workflows.run import Run
@@ -34,7 +34,7 @@ def resume(
     Given a Run, it goes on with that one's `callbacks`, unless others or `[]` are given.
     """
     if sweep := sweep_at(locate.without_selector(os.fspath(run))):
-        from rollick.workflows.tune import resume_sweep
+        from rollick.workflows.tune.api import resume_sweep
 
         if callbacks:
             raise InputError("A sweep's trials have only the callbacks that its config names.")

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rollick.config.run import Config
 from rollick.runs import locate, metrics_log
 from rollick.runs.metrics_log import Metrics
 from rollick.training.callbacks import Callback
-from rollick.training.config import Config
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from rollick.base import imports
 from rollick.base.config import DEVICE_PATTERN
 from rollick.base.errors import InputError, brief
 from rollick.base.machine import MOST_THREADS, memory_bytes, usable_cores
-from rollick.placement.remote.access import read_token
-from rollick.placement.remote.config import TOKEN_VARIABLE
-from rollick.placement.remote.host import Host, Settings
-from rollick.placement.remote.server import Server
-from rollick.policies.custom_modules import NETWORKS
+from rollick.networks.custom_modules import NETWORKS
+from rollick.remote_learner.access import read_token
+from rollick.remote_learner.config import TOKEN_VARIABLE
+from rollick.remote_learner.host import Host, Settings
+from rollick.remote_learner.server import Server
 from rollick.workflows.console import say
 
 _LARGEST = 10**6

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rollick.base.errors import RollickError
+from rollick.config.given import Overrides, Source
 from rollick.runs.lock import FolderLost
 from rollick.training.callbacks import Callback
-from rollick.training.given import Overrides, Source
 from rollick.training.interrupts import Interrupts, Terminated, exception_for, exits_as_failures
 from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_ended_in_the_warm_up
 from rollick.training.trainer import Trainer
 from rollick.workflows import console
-from rollick.workflows.convert import in_own_terms
+from rollick.workflows.convert.api import in_own_terms
 from rollick.workflows.progress import Progress, resume_hint
 from rollick.workflows.run import Run
 

@@ -10,10 +10,10 @@ from rollick.algos.dqn.config import DQNConfig
 from rollick.algos.learner import Learner, Setup
 from rollick.algos.shared.off_policy import OffPolicy
 from rollick.algos.shared.transition_learner import network_bytes
-from rollick.policies.architecture import Architecture
+from rollick.networks.architecture import Architecture
+from rollick.networks.towers import Layout, Towers, make_towers
 from rollick.policies.policy import Policy
 from rollick.policies.q_policy import Head, QPolicy, q_layout
-from rollick.policies.towers import Layout, Towers, make_towers
 
 
 class DQN(OffPolicy):

@@ -14,8 +14,8 @@ from rollick.base.schedules import Share
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.returns import n_step_errors
 from rollick.data.segment import PRIORITY, Segment, example_segment
+from rollick.networks.towers import Towers
 from rollick.policies.q_policy import QPolicy
-from rollick.policies.towers import Towers
 
 
 class _PrioritisedReplay(ReplayConfig):
@@ -23,7 +23,7 @@ class _PrioritisedReplay(ReplayConfig):
 
 
 class ApexConfig(DQNConfig):
-    """docs/asynchronous.md explains the keys."""
+    """docs/guides/asynchronous.md explains the keys."""
 
     name: str = "apex"
     minibatch: Count = 256

@@ -10,7 +10,7 @@ from rollick.algos.shared.compiled_passes import Forward, Trainable
 from rollick.base.arrays import Flags, Floats, Integers
 from rollick.data.transitions import Transitions
 from rollick.kernels.compiler import bind, inner, kernel, reduction
-from rollick.policies.compiled_towers import CompiledTowers
+from rollick.networks.compiled.towers import CompiledTowers
 from rollick.policies.q_policy import QPolicy, best_choice
 
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)

@@ -1,4 +1,4 @@
-"""The `algo` section for DQN. docs/off_policy.md explains each key."""
+"""The `algo` section for DQN. docs/guides/off_policy.md explains each key."""
 
 import math
 from typing import Annotated, Self

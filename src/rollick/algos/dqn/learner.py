@@ -6,10 +6,10 @@ from rollick.algos.dqn.update import DQNLearner, Losses
 from rollick.algos.learner import Setup
 from rollick.algos.shared.torch_transitions import as_tensors
 from rollick.data.transitions import Transitions
+from rollick.networks.torch.setup import Tensor, torch
+from rollick.networks.torch.towers import TorchTowers
+from rollick.networks.torch.weights import Adam
 from rollick.policies.q_policy import QPolicy
-from rollick.policies.torch_setup import Tensor, torch
-from rollick.policies.torch_towers import TorchTowers
-from rollick.policies.torch_weights import Adam
 
 
 class TorchLearner(DQNLearner):

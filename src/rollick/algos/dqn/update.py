@@ -10,8 +10,8 @@ from rollick.algos.shared.transition_learner import Lesson
 from rollick.base.arrays import Floats
 from rollick.base.schedules import Linear, value_at
 from rollick.data.transitions import Transitions
+from rollick.networks.towers import Towers
 from rollick.policies.q_policy import QPolicy
-from rollick.policies.towers import Towers
 
 
 class Losses(NamedTuple):

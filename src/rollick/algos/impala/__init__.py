@@ -7,8 +7,8 @@ from rollick.algos.impala.config import IMPALAConfig
 from rollick.algos.impala.update import IMPALALearner
 from rollick.algos.learner import Learner, Setup
 from rollick.algos.shared.actor_critic import ActorCriticAlgorithm
-from rollick.data.buffer import Buffer, ColumnQueue
-from rollick.policies.network import Network
+from rollick.data.buffer import Buffer, ColumnRolloutBuffer
+from rollick.networks.network import Network
 
 
 class IMPALA(ActorCriticAlgorithm):
@@ -19,4 +19,4 @@ class IMPALA(ActorCriticAlgorithm):
         return IMPALALearner(setup, network)
 
     def make_buffer(self, setup: Setup) -> Buffer:
-        return ColumnQueue(setup.algo.minibatch)
+        return ColumnRolloutBuffer(setup.algo.minibatch)

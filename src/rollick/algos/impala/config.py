@@ -1,4 +1,4 @@
-"""The `algo` section for IMPALA. docs/asynchronous.md explains each key."""
+"""The `algo` section for IMPALA. docs/guides/asynchronous.md explains each key."""
 
 from rollick.algos.shared.actor_critic import ActorCriticConfig
 from rollick.base.config import Count, Fraction, Positive

@@ -21,8 +21,8 @@ from rollick.data.returns import generalised_advantages, v_trace
 from rollick.data.segment import Segment, example_segment
 from rollick.data.sequences import Sequences
 from rollick.data.spaces import Inputs
+from rollick.networks.network import Network
 from rollick.policies.distributions import log_probabilities
-from rollick.policies.network import Network
 
 
 class IMPALALearner(ActorCriticLearner):

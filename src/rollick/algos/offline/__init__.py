@@ -11,9 +11,9 @@ from rollick.algos.offline.config import BCConfig, IQLConfig
 from rollick.algos.offline.update import OfflineLearner
 from rollick.algos.shared.transition_learner import network_bytes
 from rollick.data.datasets.store import Dataset
-from rollick.policies.architecture import Architecture
-from rollick.policies.network import make_network
-from rollick.policies.towers import make_towers, refuse_memory, twin_critics
+from rollick.networks.architecture import Architecture
+from rollick.networks.network import make_network
+from rollick.networks.towers import make_towers, refuse_memory, twin_critics
 
 
 class _Offline(Algorithm):

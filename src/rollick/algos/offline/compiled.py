@@ -8,8 +8,8 @@ from rollick.algos.shared.cloning import cloning_gradient
 from rollick.algos.shared.compiled_passes import Forward, Trainable
 from rollick.base.arrays import Floats
 from rollick.data.transitions import Transitions
-from rollick.policies.compiled_network import CompiledNetwork
-from rollick.policies.compiled_towers import CompiledTowers
+from rollick.networks.compiled.network import CompiledNetwork
+from rollick.networks.compiled.towers import CompiledTowers
 
 
 class CompiledBC(BCLearner):

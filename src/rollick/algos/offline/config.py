@@ -1,4 +1,4 @@
-"""The `algo` sections for behaviour cloning and IQL. docs/offline.md explains each key."""
+"""The `algo` sections for behaviour cloning and IQL. docs/guides/offline.md explains each key."""
 
 from typing import Annotated
 

@@ -5,10 +5,10 @@ from rollick.algos.offline.update import BCLearner, IQLLearner, PolicyLosses
 from rollick.algos.shared.torch_densities import Density, cloning_loss
 from rollick.base.arrays import Floats
 from rollick.data.transitions import Transitions
-from rollick.policies.torch_network import TorchNetwork
-from rollick.policies.torch_setup import torch
-from rollick.policies.torch_towers import TorchTowers
-from rollick.policies.torch_weights import Adam
+from rollick.networks.torch.network import TorchNetwork
+from rollick.networks.torch.setup import torch
+from rollick.networks.torch.towers import TorchTowers
+from rollick.networks.torch.weights import Adam
 
 
 class TorchBC(BCLearner):

@@ -11,10 +11,10 @@ from rollick.algos.shared.transition_learner import Lesson, TransitionLearner
 from rollick.base.arrays import Floats, NamedArrays
 from rollick.data.datasets.store import Dataset
 from rollick.data.transitions import Transitions
+from rollick.networks.architecture import CRITIC_HEAD, LOG_STD
+from rollick.networks.network import Network
+from rollick.networks.towers import Towers, for_critic
 from rollick.policies.actor_critic import ActorCritic
-from rollick.policies.architecture import CRITIC_HEAD, LOG_STD
-from rollick.policies.network import Network
-from rollick.policies.towers import Towers, for_critic
 
 _LONGEST_HORIZON = 1000
 _MOST_SAMPLE_VALUES = 2**23

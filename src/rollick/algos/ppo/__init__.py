@@ -7,8 +7,8 @@ from rollick.algos.learner import Learner, Setup
 from rollick.algos.ppo.config import PPOConfig
 from rollick.algos.ppo.update import PPOLearner
 from rollick.algos.shared.actor_critic import ActorCriticAlgorithm
-from rollick.policies.architecture import Architecture
-from rollick.policies.network import Network
+from rollick.networks.architecture import Architecture
+from rollick.networks.network import Network
 
 
 class PPO(ActorCriticAlgorithm):

@@ -1,4 +1,4 @@
-"""The `algo` section for PPO. docs/configuration.md explains each key."""
+"""The `algo` section for PPO. docs/reference/configuration.md explains each key."""
 
 from rollick.algos.shared.actor_critic import ActorCriticConfig
 from rollick.algos.shared.novelty_config import Novelty

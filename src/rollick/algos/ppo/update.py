@@ -26,9 +26,9 @@ from rollick.data.segment import Segment
 from rollick.data.sequences import Sequences
 from rollick.data.spaces import Inputs
 from rollick.kernels.random import make_streams, shuffle
+from rollick.networks.network import Network
+from rollick.networks.towers import refuse_memory
 from rollick.policies.distributions import log_probabilities
-from rollick.policies.network import Network
-from rollick.policies.towers import refuse_memory
 
 if TYPE_CHECKING:
     from rollick.algos.shared.novelty import Distillation

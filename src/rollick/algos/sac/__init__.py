@@ -10,10 +10,10 @@ from rollick.algos.learner import Learner, Setup
 from rollick.algos.sac.config import SACConfig
 from rollick.algos.shared.off_policy import OffPolicy
 from rollick.algos.shared.transition_learner import network_bytes
-from rollick.policies.architecture import Architecture
+from rollick.networks.architecture import Architecture
+from rollick.networks.towers import Layout, make_towers
 from rollick.policies.policy import Policy
 from rollick.policies.squashed import SquashedGaussian, squashed_layouts
-from rollick.policies.towers import Layout, make_towers
 
 
 class SAC(OffPolicy):

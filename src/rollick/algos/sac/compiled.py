@@ -12,7 +12,7 @@ from rollick.base.arrays import Floats
 from rollick.data.transitions import Transitions
 from rollick.kernels import functions
 from rollick.kernels.compiler import bind, kernel
-from rollick.policies.compiled_towers import CompiledTowers
+from rollick.networks.compiled.towers import CompiledTowers
 from rollick.policies.distributions import HALF_LOG_TAU
 from rollick.policies.squashed import LEAST_LOG_STD, LOG_2, MOST_LOG_STD
 

@@ -1,4 +1,4 @@
-"""The `algo` section for SAC. docs/off_policy.md explains each key."""
+"""The `algo` section for SAC. docs/guides/off_policy.md explains each key."""
 
 from rollick.algos.shared.off_policy import OffPolicyConfig
 from rollick.base.config import Number, Positive

@@ -5,11 +5,11 @@ from rollick.algos.sac.update import ActorLosses, CriticLosses, SACLearner
 from rollick.algos.shared.torch_transitions import as_tensors
 from rollick.base.arrays import Floats
 from rollick.data.transitions import Transitions
+from rollick.networks.torch.setup import Tensor, nn, torch
+from rollick.networks.torch.towers import TorchTowers
+from rollick.networks.torch.weights import Adam
 from rollick.policies.distributions import HALF_LOG_TAU
 from rollick.policies.squashed import LEAST_LOG_STD, LOG_2, MOST_LOG_STD
-from rollick.policies.torch_setup import Tensor, nn, torch
-from rollick.policies.torch_towers import TorchTowers
-from rollick.policies.torch_weights import Adam
 
 
 class TorchLearner(SACLearner):

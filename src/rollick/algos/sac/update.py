@@ -15,8 +15,8 @@ from rollick.base.schedules import Controlled, rate_at, value_at
 from rollick.data.transitions import Transitions
 from rollick.kernels.adam import FIRST_DECAY, SECOND_DECAY
 from rollick.kernels.random import fill_normal, make_streams
+from rollick.networks.towers import Towers
 from rollick.policies.squashed import SquashedGaussian
-from rollick.policies.towers import Towers
 
 _MOST_LOG_TEMPERATURE = 30.0  # either way: a target that cannot be met must not overflow
 

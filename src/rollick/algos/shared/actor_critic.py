@@ -21,9 +21,9 @@ from rollick.data.returns import RewardShaping, generalised_advantages
 from rollick.data.segment import Segment, SegmentShape, example_segment
 from rollick.data.spaces import Inputs
 from rollick.kernels.adam import clipping_scale
+from rollick.networks.architecture import Architecture
+from rollick.networks.network import Network, make_network, torch_reason
 from rollick.policies.actor_critic import ActorCritic
-from rollick.policies.architecture import Architecture
-from rollick.policies.network import Network, make_network, torch_reason
 from rollick.policies.policy import Policy
 
 _TINY = float(np.finfo(np.float32).tiny)

@@ -7,8 +7,8 @@ import numpy as np
 from rollick.base.arrays import Floats, NamedArrays, State, aligned_zeros
 from rollick.kernels import passes
 from rollick.kernels.compiler import bind
-from rollick.policies.compiled_network import OnKernels
-from rollick.policies.network import copy_into
+from rollick.networks.compiled.network import OnKernels
+from rollick.networks.network import copy_into
 
 _MATRIX = np.zeros((2, 2), np.float32)
 

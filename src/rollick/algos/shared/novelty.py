@@ -15,13 +15,13 @@ from rollick.data.observations import Observations
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs
 from rollick.kernels.random import make_streams, shuffle
-from rollick.policies.encoders import plan_encoders
-from rollick.policies.initialisers import initial_weights
-from rollick.policies.network import Hardware, copy_into
+from rollick.networks.encoders import plan_encoders
+from rollick.networks.initialisers import initial_weights
+from rollick.networks.network import Hardware, copy_into
+from rollick.networks.torch.encoders import Dense, Encoder, joined, with_gain
+from rollick.networks.torch.setup import Placed, Tensor, nn, seeded, torch
+from rollick.networks.torch.weights import Adam, Weights
 from rollick.policies.normaliser import ObservationNormaliser, ValueNormaliser, from_format_1
-from rollick.policies.torch_encoders import Dense, Encoder, joined, with_gain
-from rollick.policies.torch_setup import Placed, Tensor, nn, seeded, torch
-from rollick.policies.torch_weights import Adam, Weights
 
 _CLIP = 5.0
 _ADAM_EPSILON = 1e-8

@@ -1,11 +1,11 @@
-"""The `algo.rnd` section. docs/networks.md explains it."""
+"""The `algo.rnd` section. docs/reference/networks.md explains it."""
 
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
 from rollick.base.config import Count, Fraction, NotNegative, Section, by_flag
-from rollick.policies.config import Activation, Encoder, EncoderConfig, Widths
+from rollick.networks.config import Activation, Encoder, EncoderConfig, Widths
 
 
 class NoveltyNet(Section):

@@ -12,13 +12,13 @@ from rollick.base.arrays import NamedArrays, State
 from rollick.base.config import Count, FlagOrAuto, Fraction, NumberOrAuto, Positive, Whole
 from rollick.base.errors import InputError, count_of
 from rollick.data.datasets.rows import as_segment
-from rollick.data.replay.buffer import Drawing, Replay, replay_bytes
+from rollick.data.replay.buffer import Drawing, ReplayBuffer, replay_bytes
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.returns import RewardShaping
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.transitions import Transitions
+from rollick.networks.towers import Towers
 from rollick.policies.standard import StandardPolicy
-from rollick.policies.towers import Towers
 
 Tau = Annotated[Positive, Field(le=1)]
 _USUAL_TARGET_PERIOD = 100
@@ -144,7 +144,7 @@ class OffPolicyLearner(TransitionLearner):
 class OffPolicy(Algorithm):
     reads = "outcomes"
 
-    def make_buffer(self, setup: Setup) -> Replay:
+    def make_buffer(self, setup: Setup) -> ReplayBuffer:
         config: OffPolicyConfig = setup.algo
         if config.replay.size < (least := setup.columns * (setup.frames + 1)):
             raise InputError(
@@ -152,9 +152,9 @@ class OffPolicy(Algorithm):
                 f"{count_of(setup.columns, 'env')}. Raise it to {least:,} or more."
             )
         drawing = Drawing._make(getattr(config, name) for name in Drawing._fields)
-        return Replay(config.replay, drawing, setup.spaces, setup.frames, setup.seed)
+        return ReplayBuffer(config.replay, drawing, setup.spaces, setup.frames, setup.seed)
 
-    def begin(self, setup: Setup, learner: OffPolicyLearner, buffer: Replay) -> None:
+    def begin(self, setup: Setup, learner: OffPolicyLearner, buffer: ReplayBuffer) -> None:
         rows = 0
         for chunk in setup.open_data().chunks() if setup.open_data else ():
             learner.observe(segment := as_segment(chunk, setup.spaces))

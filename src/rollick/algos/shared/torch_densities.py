@@ -4,8 +4,8 @@ import numpy as np
 
 from rollick.algos.shared.densities import FORBIDDEN
 from rollick.data.actions import Actions
+from rollick.networks.torch.setup import Placed, Tensor
 from rollick.policies.distributions import HALF_LOG_TAU
-from rollick.policies.torch_setup import Placed, Tensor
 
 
 class Density:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rollick.data.transitions import Transitions
-from rollick.policies.torch_setup import Placed, Tensor
+from rollick.networks.torch.setup import Placed, Tensor
 
 
 class Tensors(NamedTuple):

@@ -15,9 +15,9 @@ from rollick.base.schedules import Scheduled, rate_at
 from rollick.data.segment import SegmentShape
 from rollick.data.transitions import Transitions
 from rollick.kernels.adam import clipping_scale
-from rollick.policies.network import check_shapes
+from rollick.networks.network import check_shapes
+from rollick.networks.towers import Layout, Towers
 from rollick.policies.standard import StandardPolicy
-from rollick.policies.towers import Layout, Towers
 
 Lesson = tuple[dict[str, float], Floats | None]
 """An update's metrics, and each row's error."""

@@ -123,12 +123,12 @@ class Columns:
         patterns = [role for role, names in self._mapping if any("*" in name for name in names or ())]
         return self._mapping.model_copy(update={role: self.present(role) or self.wanted(role) for role in patterns})
 
-    def missing(self, wanted: str, role: str, mend: str = "") -> InputError:
+    def missing(self, wanted: str, role: str, remedy: str = "") -> InputError:
         near = nearest(wanted, self._names, 0.5)
         hint = f" Did you mean {near[:60]}?" if near else ""
         return InputError(
             f"{self.file} has no column {wanted}.{hint} Its columns are {_listing(self._names)}. "
-            f"Name the right one in data.columns.{role}{mend}."
+            f"Name the right one in data.columns.{role}{remedy}."
         )
 
 

@@ -1,4 +1,4 @@
-"""The `data` section of the config. docs/datasets.md explains it."""
+"""The `data` section of the config. docs/reference/datasets.md explains it."""
 
 import codecs
 import os

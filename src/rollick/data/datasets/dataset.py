@@ -13,7 +13,7 @@ from rollick.data.datasets.minari import MinariDataset, MinariReader
 from rollick.data.datasets.ranges import Ranges
 from rollick.data.datasets.source import Chunk, Source
 from rollick.data.datasets.table_file import TableFile
-from rollick.data.datasets.tables import Table, declared_actions, infer_spaces
+from rollick.data.datasets.tables import TabularDataset, declared_actions, infer_spaces
 from rollick.data.datasets.values import rows_per_chunk, without_outcomes
 from rollick.data.descriptions import summary
 from rollick.data.spaces import Inputs, Spaces
@@ -38,14 +38,14 @@ class Dataset(Source):
                 )
         self._ranges = Ranges(self.spaces)
         self._may_round = config.round_observations
-        self._readers: list[MinariReader | Table] = []
+        self._readers: list[MinariReader | TabularDataset] = []
         for file in files:
             if isinstance(file, MinariDataset):
                 self._readers.append(MinariReader(file, self.spaces, outcomes, self._ranges))
                 continue
-            table = Table(file, columns[file], config, self.spaces, outcomes, self._ranges)
+            table = TabularDataset(file, columns[file], config, self.spaces, outcomes, self._ranges)
             earlier = self._readers[-1] if self._readers else None
-            if not (config.join_files and isinstance(earlier, Table) and earlier.join(table)):
+            if not (config.join_files and isinstance(earlier, TabularDataset) and earlier.join(table)):
                 self._readers.append(table)
 
     def _inferred_spaces(self, tables: dict[TableFile, Columns], config: DataConfig) -> Spaces:

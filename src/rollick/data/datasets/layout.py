@@ -1,4 +1,4 @@
-"""What the writer and the readers of Rollick's Parquet layout share. docs/datasets.md describes the layout."""
+"""What the writer and the readers of Rollick's Parquet layout share. See docs/reference/datasets.md."""
 
 import json
 from collections.abc import Iterator, Mapping

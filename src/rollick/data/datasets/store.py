@@ -56,7 +56,7 @@ class Dataset(Buffer):
         self._held = np.empty(room // self._block_rows * self._block_rows, self._record)
         self._file: IO[bytes] | None = None
         self._blocks = np.full(len(self._held) // self._block_rows, -1)
-        self.rows = self._draws = self._owed = self._checksum = 0
+        self.rows = self._draws = self._pending_updates = self._checksum = 0
         try:
             for chunk in source.chunks():
                 self._keep(chunk)
@@ -143,20 +143,20 @@ class Dataset(Buffer):
             yield self._unpack(records, keys)
 
     def begin_iteration(self, steps: int) -> None:
-        self._owed = self._updates
+        self._pending_updates = self._updates
 
     def add(self, segment: Segment) -> None:
         raise TypeError("a dataset takes no new rows")
 
     def ready(self) -> bool:
-        return self._owed > 0
+        return self._pending_updates > 0
 
     def sample(self) -> Transitions:
         if self._file:
             self._renew_blocks()
         generator = np.random.Generator(np.random.PCG64(derive_seed(self._seed, "rows", self._draws)))
         picks = generator.integers(min(self.rows, len(self._held)), size=self._minibatch)
-        self._draws, self._owed = self._draws + 1, self._owed - 1
+        self._draws, self._pending_updates = self._draws + 1, self._pending_updates - 1
         return self._unpack(self._held.take(picks), picks)
 
     def describe(self) -> dict[str, str]:

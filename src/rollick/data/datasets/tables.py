@@ -59,7 +59,7 @@ def infer_spaces(file: TableFile, columns: Columns, actions: ActionsConfig | Non
     return None
 
 
-class Table:
+class TabularDataset:
     """A file and the meaning of its columns, which are all found before any row is read."""
 
     def __init__(
@@ -67,7 +67,7 @@ class Table:
     ) -> None:
         self._file, self._spaces, self._ends, self._outcomes = file, spaces, config.ends, outcomes
         self._ranges = ranges
-        self._later: list[Table] = []
+        self._later: list[TabularDataset] = []
         self._seen = [(part.path, part.space) for part in spaces.observations.parts]
         self._acted = list(nesting.leaves(spaces.action, "action"))
         self._observation = columns.groups("observation", _paths(self._seen), required=True)
@@ -129,7 +129,7 @@ class Table:
                 f"Name a column in data.columns.truncated, episode or next_observation, or {_ENDS}."
             )
 
-    def join(self, later: "Table") -> bool:
+    def join(self, later: "TabularDataset") -> bool:
         """Takes over the next file, if an episode that goes on there would otherwise get the wrong kind of end."""
         has = self._single.keys()
         ends_by_id = self._ends == "terminated" and not has & {"terminated", "done"}

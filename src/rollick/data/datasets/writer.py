@@ -1,4 +1,4 @@
-"""Writes transitions in Rollick's Parquet layout. docs/datasets.md describes it."""
+"""Writes transitions in Rollick's Parquet layout. docs/reference/datasets.md describes it."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -40,7 +40,7 @@ def replay_bytes(config: ReplayConfig, spaces: Spaces, frames: int) -> int:
     return config.size * (row_bytes(spaces, frames) + 8) + priorities * config.prioritized
 
 
-class Replay(Buffer):
+class ReplayBuffer(Buffer):
     """`frames` is how many are stacked in each image. `sample` writes over the batch that it last returned."""
 
     def __init__(self, config: ReplayConfig, wanted: Drawing, spaces: Spaces, frames: int, seed: int) -> None:
@@ -49,7 +49,7 @@ class Replay(Buffer):
         self._piece_rows = min(max(_MOST_PIECE_BYTES // row_bytes(spaces, frames), 1), _MOST_PIECE_ROWS)
         self._streams, self._batch = make_streams([seed], "replay"), Transitions.zeros(wanted.minibatch, spaces)
         self._latest: Integers = np.zeros(0, np.int64)
-        self._steps, self._prefilled, self._owed, self._can_draw = 0, 0, 0.0, False
+        self._steps, self._prefilled, self._pending_updates, self._can_draw = 0, 0, 0.0, False
         self._began_at: int | None = None
         """The run's steps when the first rows came, from which the warm-up counts. A later task or turn has its own."""
         shaping = wanted.reward
@@ -80,7 +80,9 @@ class Replay(Buffer):
             self._began_at = self._steps
         self._steps += steps
         if self._can_draw and self._began_at is not None:
-            self._owed += wanted.updates_per_step * min(max(self._steps - self._began_at - wanted.warmup, 0), steps)
+            self._pending_updates += wanted.updates_per_step * min(
+                max(self._steps - self._began_at - wanted.warmup, 0), steps
+            )
 
     def prefill(self, segment: Segment) -> None:
         """Adds rows that this run did not collect, and that earn no updates."""
@@ -104,12 +106,12 @@ class Replay(Buffer):
         self._can_draw = self._holds_a_transition()
 
     def ready(self) -> bool:
-        return self._can_draw and self._owed >= 1 - 1e-9  # ten tenths are a little less than one
+        return self._can_draw and self._pending_updates >= 1 - 1e-9  # ten tenths are a little less than one
 
     def sample(self) -> Transitions:
         if not self._can_draw:
             raise ValueError("the replay holds no transition")
-        self._owed -= 1
+        self._pending_updates -= 1
         self._draw(value_at(self._config.beta, self._steps) if self._config.prioritized else 0.0)
         return self._batch
 
@@ -124,7 +126,13 @@ class Replay(Buffer):
         held = np.roll(ring.priority, -int(ring.counts[OLDEST]))[: len(self)]
         counts = {"oldest": int(ring.counts[OLDEST]), "total": int(ring.counts[TOTAL]), "latest": self._latest}
         priorities = {"priorities": held, "highest_priority": float(ring.highest[0])}
-        return {**counts, **priorities, "began_at": self._began_at, "owed": self._owed, "streams": self._streams}
+        return {
+            **counts,
+            **priorities,
+            "began_at": self._began_at,
+            "owed": self._pending_updates,
+            "streams": self._streams,
+        }
 
     def pieces(self) -> dict[str, Callable[[], NamedArrays]]:
         """A piece keeps its name while the ring overwrites its rows, since a reader passes over those."""
@@ -147,7 +155,7 @@ class Replay(Buffer):
         self._ring.counts[:] = max(oldest, total - self._config.size), total
         self._ring.highest[0], self._saved_priorities = state["highest_priority"], state["priorities"]
         self._began_at = None if state["began_at"] is None else int(state["began_at"])
-        self._owed, self._streams[:] = float(state["owed"]), state["streams"]
+        self._pending_updates, self._streams[:] = float(state["owed"]), state["streams"]
 
     def load_pieces(self, pieces: Iterable[NamedArrays]) -> None:
         """Oldest first. If the first ones are left out, so are their rows."""

@@ -1,4 +1,4 @@
-"""The `algo.replay` section. docs/configuration.md explains each key."""
+"""The `algo.replay` section. docs/reference/configuration.md explains each key."""
 
 from typing import Annotated
 

@@ -17,7 +17,7 @@ from rollick.runs.checkpoint import CONFIG, MANIFEST, Checkpoint, DamagedCheckpo
 from rollick.runs.folder import RUNS, RunFolder, read_record
 from rollick.runs.locate import CHECKPOINTS, Reference
 from rollick.runs.metrics_log import METRICS
-from rollick.runs.storage import course, uris
+from rollick.runs.storage import lineage, uris
 from rollick.runs.storage.remote_path import Place, RemotePath
 from rollick.runs.storage.store import Store
 
@@ -43,7 +43,7 @@ def reopen(given: str | os.PathLike[str], into: Path | None = None) -> Reopened:
         if not _is_a_mirror(run):
             return Reopened(RunFolder(run), reference, None)
         run = RemotePath(Store(uris.LOCAL + str(run)))
-    stored = course.look_at(run)
+    stored = lineage.look_at(run)
     if stored.run_id is None:
         raise InputError(f"{run} has no run.json and no whole checkpoint, so it cannot be resumed.")
     path = into or folder_for(run, stored.run_id, _is_free_for)
@@ -76,7 +76,7 @@ def _is_a_mirror(run: Path) -> bool:
 
 
 def _is_free_for(path: Path, run_id: str) -> bool:
-    return not any(path.iterdir()) or course.look_at(path).run_id == run_id
+    return not any(path.iterdir()) or lineage.look_at(path).run_id == run_id
 
 
 def folder_for(remote: RemotePath, own_id: str, is_free_for: Callable[[Path, str], bool]) -> Path:
@@ -91,13 +91,13 @@ def folder_for(remote: RemotePath, own_id: str, is_free_for: Callable[[Path, str
     raise InputError(f"{path} holds something other than {remote}. Move it, or resume from another folder.")
 
 
-def _is_up_to_date(path: Path, stored: course.Copy, remote: RemotePath) -> bool:
+def _is_up_to_date(path: Path, stored: lineage.Copy, remote: RemotePath) -> bool:
     """Whether the local folder has all that the storage has. It may have more, if the last uploads failed."""
-    own = course.look_at(path)
+    own = lineage.look_at(path)
     if not own.newest or stored.has_work_missing_from(own):
         return False
     is_ahead = own.has_work_missing_from(stored)
-    if not is_ahead and course.resumes_unknown_to(own.record, stored.record):
+    if not is_ahead and lineage.resumes_unknown_to(own.record, stored.record):
         return False
     if own.steps == stored.steps and not _is_whole(locate.list_checkpoints(path).get(own.steps)):
         return False
@@ -113,7 +113,7 @@ def _is_whole(path: Path | None, digest: str | None = None) -> bool:
     return False
 
 
-def _fetch(reference: Reference, stored: course.Copy, folder: RunFolder) -> str:
+def _fetch(reference: Reference, stored: lineage.Copy, folder: RunFolder) -> str:
     """Returns the selector for the local folder. Local work changes only once everything has arrived."""
     remote, local = reference.folder, folder.path
     assert isinstance(remote, RemotePath)
@@ -137,7 +137,7 @@ def _fetch(reference: Reference, stored: course.Copy, folder: RunFolder) -> str:
         _copy_metrics(remote / METRICS, metrics)
 
         own, arrived = read_record(local), {found.manifest["steps"]: found for found in fetched}
-        shared = min(steps, course.branching_step(own, stored.record), course.branching_step(stored.record, own))
+        shared = min(steps, lineage.branching_step(own, stored.record), lineage.branching_step(stored.record, own))
         present = locate.list_checkpoints(local)
         same = {step for step, found in arrived.items() if _is_whole(present.get(step), found.manifest["sha256"])}
         apart = [path for step, path in present.items() if step not in same and (step > shared or step in arrived)]

@@ -17,7 +17,7 @@ from rollick.base.errors import InputError, RollickError, brief, warn
 from rollick.runs import checkpoint, files, locate
 from rollick.runs.folder import RECORD
 from rollick.runs.lock import FolderLost
-from rollick.runs.storage import course, layout, uris, writers
+from rollick.runs.storage import layout, lineage, uris, writers
 from rollick.runs.storage.remote_path import RemotePath
 from rollick.runs.storage.store import StorageError, Store, UploadError
 from rollick.runs.storage.uploader import Uploader
@@ -46,7 +46,7 @@ class Mirror:
         self._storage = self._remote = RemotePath(Store(uris.uri_for(storage)))
         self._keep, self._is_interrupted, self._wait_seconds = keep, is_interrupted, given_wait_seconds()
         self._local = Path()
-        self._remote_record: course.Record = {}
+        self._remote_record: lineage.Record = {}
         self._writer = 0
         self._check_folder: Callable[[], None] = lambda: None
         self._uploader: Uploader | None = None
@@ -94,10 +94,10 @@ class Mirror:
     def rejoin(self, local: Path, run_id: str, fetched_from: str | None) -> None:
         """For a resume. If the run was fetched from this storage, the user has chosen among what lies there."""
         try:
-            own = course.look_at(local)
+            own = lineage.look_at(local)
             if self.claim(local, own.record | {"id": run_id}):
                 return
-            stored = course.look_at(self._remote)
+            stored = lineage.look_at(self._remote)
             if stored.run_id != run_id:
                 raise self.refusal()
             if fetched_from != str(self._storage) and stored.has_work_missing_from(own):

@@ -37,7 +37,7 @@ def lacks_bucket(error: BaseException) -> bool:
     return isinstance(response, dict) and response.get("Error", {}).get("Code") == "NoSuchBucket"
 
 
-def mend_for(error: BaseException) -> str:
+def remedy_for(error: BaseException) -> str:
     from botocore import exceptions  # type: ignore[import-untyped, unused-ignore]
 
     if lacks_bucket(error):

@@ -71,4 +71,4 @@ class Store:
             return f"fsspec's {self.scheme} filesystem cannot do that."
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         cause = " ".join(uris.without_secrets(str(cause)).split())[:300].rstrip(".")
-        return f"{cause}. {s3.mend_for(error) if self.scheme in s3.SCHEMES else ''}".rstrip()
+        return f"{cause}. {s3.remedy_for(error) if self.scheme in s3.SCHEMES else ''}".rstrip()

@@ -16,7 +16,7 @@ from rollick.runs.checkpoint import CONFIG, MANIFEST, REPLACED, DamagedCheckpoin
 from rollick.runs.folder import RECORD, parse_record, read_record
 from rollick.runs.locate import SET_ASIDE
 from rollick.runs.metrics_log import METRICS
-from rollick.runs.storage import course, layout, writers
+from rollick.runs.storage import layout, lineage, writers
 from rollick.runs.storage.inventory import Inventory, Manifest
 from rollick.runs.storage.remote_path import RemotePath
 from rollick.runs.storage.writers import TakenOver
@@ -40,7 +40,7 @@ class Uploader:
         self,
         local: Path,
         remote: RemotePath,
-        remote_record: course.Record,
+        remote_record: lineage.Record,
         writer: int,
         keep: int | None,
         proceed: Callable[[], None],
@@ -50,7 +50,7 @@ class Uploader:
         self._record, self._remote_record = read_record(local), remote_record
         self._writer = writer
         self._stored = Inventory(remote, self._record["id"], writer, proceed, self._check_writer)
-        self._branching_step = course.branching_step(self._record, remote_record)
+        self._branching_step = lineage.branching_step(self._record, remote_record)
         self._aside: RemotePath | None = None
         self._read: dict[tuple[Path, int, int], Manifest] = {}
         self._own: set[str] = set()
@@ -131,7 +131,7 @@ class Uploader:
         if found and found.get("id") not in (self._record["id"], self._remote_record.get("id")):
             raise TakenOver(f"{self._remote} now holds another run.")
         # Two jobs that resume a stopped run in the same moment both keep its writer number.
-        if all(course.resumes_unknown_to(known, found) for known in (self._record, self._remote_record)):
+        if all(lineage.resumes_unknown_to(known, found) for known in (self._record, self._remote_record)):
             raise TakenOver(f"{self._remote} has been resumed elsewhere.")
         writers.check_still_writer(self._remote, self._writer)
 

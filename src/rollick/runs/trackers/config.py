@@ -1,4 +1,4 @@
-"""The `track` section of the config. docs/tracking.md explains it."""
+"""The `track` section of the config. docs/guides/tracking.md explains it."""
 
 import os
 import re

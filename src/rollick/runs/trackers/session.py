@@ -75,7 +75,7 @@ class Trackers:
         paths = {"PYTHONPATH": os.pathsep.join(str(path) for path in sys.path if path)}
         try:
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.courier", *self._names],
+                [sys.executable, "-P", "-m", f"{__package__}.tracker_process", *self._names],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -1,4 +1,4 @@
-"""A cab driver's month: `rollick/Cabs-v0`, and drivers to compare a policy with. See docs/cabs.md."""
+"""A cab driver's month: `rollick/Cabs-v0`, and drivers to compare a policy with. See docs/guides/cabs.md."""
 
 from rollick.tasks.cabs.drivers import Greedy, Optimal
 from rollick.tasks.cabs.env import Cabs

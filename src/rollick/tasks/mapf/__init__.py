@@ -1,1 +1,1 @@
-"""Multi-agent path-finding, with a learned order of planning. See docs/mapf.md."""
+"""Multi-agent path-finding, with a learned order of planning. See docs/guides/mapf.md."""

@@ -20,7 +20,7 @@ class Board:
         """Each agent's length if it were alone."""
         paths = np.repeat(self.goals[:, None], FIRST_TIMES, 1)
         paths[:, 0] = self.starts
-        self.table = search.Table(
+        self.table = search.ReservationTable(
             self.graph.neighbours,
             distances,
             paths,

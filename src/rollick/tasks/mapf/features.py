@@ -1,4 +1,4 @@
-"""What the policy knows of each unplanned agent. docs/mapf.md explains each feature.
+"""What the policy knows of each unplanned agent. docs/guides/mapf.md explains each feature.
 
 They are read off the agents' drafts: the path that each would get if it were planned next.
 """
@@ -10,7 +10,7 @@ import numpy as np
 from rollick.extend import inner_kernel, kernel
 from rollick.tasks.mapf.board import Board
 from rollick.tasks.mapf.instance import NEVER, NONE, Flags, Floats, Integers
-from rollick.tasks.mapf.search import Table
+from rollick.tasks.mapf.search import ReservationTable
 
 _HALVES = {
     "distance": 1.0,
@@ -63,7 +63,7 @@ class Workspace(NamedTuple):
 
 
 @kernel
-def describe(table: Table, space: Workspace, waiting: Integers, unit: float, rows: Floats) -> None:
+def describe(table: ReservationTable, space: Workspace, waiting: Integers, unit: float, rows: Floats) -> None:
     """Fills the rows, which are zero, of the `waiting` agents. Lengths are counted in `unit`s."""
     paths, lengths = table.paths, table.lengths
     _find_gates(table, space)
@@ -98,7 +98,7 @@ def describe(table: Table, space: Workspace, waiting: Integers, unit: float, row
 
 
 @inner_kernel
-def _follow_path(table: Table, space: Workspace, agent: int, rows: Floats) -> None:
+def _follow_path(table: ReservationTable, space: Workspace, agent: int, rows: Floats) -> None:
     """Counts the goals of others on its draft, each time that it leaves one."""
     for time in range(table.lengths[agent]):
         cell = table.paths[agent, time]
@@ -118,7 +118,7 @@ def _follow_path(table: Table, space: Workspace, agent: int, rows: Floats) -> No
 
 
 @inner_kernel
-def _cramp(table: Table, space: Workspace, agent: int, other: int) -> float:
+def _cramp(table: ReservationTable, space: Workspace, agent: int, other: int) -> float:
     """The sum over its first steps of 1 / the cells where it could be. Another agent's draft counts as planned."""
     paths, opening, reach = table.paths, space.opening, space.reach
     reach[0, 0], before, cramp = paths[agent, 0], 1, 0.0
@@ -148,7 +148,7 @@ def _cramp(table: Table, space: Workspace, agent: int, other: int) -> float:
 
 
 @inner_kernel
-def _find_gates(table: Table, space: Workspace) -> None:
+def _find_gates(table: ReservationTable, space: Workspace) -> None:
     """Cut vertices, by the depth-first search of Hopcroft and Tarjan (1973)."""
     walk, gates, count = space.walk, space.gates, 0
     rank, low, parent, side, ranked = 0, 1, 2, 3, 4

@@ -19,7 +19,7 @@ CELL, TIME, END, INTERVAL, PARENT = range(5)
 _BITS = 22  # of each of the two lengths in a key, which the longest path on the largest map fits
 
 
-class Table(NamedTuple):
+class ReservationTable(NamedTuple):
     """Every agent's path, and for each cell a list of the placed agents' visits, in order of time.
 
     A visit's number is `time * agents + agent`.
@@ -46,7 +46,7 @@ class Frontier(NamedTuple):
 
 
 @kernel
-def set_placed(table: Table, agent: int, placed: bool) -> None:
+def set_placed(table: ReservationTable, agent: int, placed: bool) -> None:
     """Adds an agent's path to those that others avoid, or takes it away."""
     for time in range(table.lengths[agent] + 1):
         cell, visit = table.paths[agent, time], time * len(table.paths) + agent
@@ -64,7 +64,7 @@ def set_placed(table: Table, agent: int, placed: bool) -> None:
 
 
 @kernel
-def find_paths(table: Table, frontier: Frontier, stale: Flags) -> int:
+def find_paths(table: ReservationTable, frontier: Frontier, stale: Flags) -> int:
     """Gives each stale agent a path that avoids the placed ones. After the room that it asks for, it can go on."""
     for agent in range(len(stale)):
         if not stale[agent]:
@@ -100,7 +100,7 @@ def _note_meetings(paths: Integers, lengths: Integers, meetings: Integers, agent
 
 
 @inner_kernel
-def _search(table: Table, frontier: Frontier, agent: int, may_collide: bool) -> int:
+def _search(table: ReservationTable, frontier: Frontier, agent: int, may_collide: bool) -> int:
     """The path's last node; NONE if every path collides and none may."""
     nodes, earliest, sizes = frontier.nodes, frontier.earliest, frontier.sizes
     paths, first_visit, next_visit = table.paths, table.first_visit, table.next_visit

@@ -47,7 +47,7 @@ class Arena:
                 raise Interrupted
             own = games[first : first + count]
             padded = own + own[:1] * (count - len(own))
-            self._collector.seating.seat([name for _, table in padded for name in table])
+            self._collector.assignment.seat([name for _, table in padded for name in table])
             for finished in play_round(self._collector, [seed for seed, _ in padded], len(own)):
                 returns[first + finished.env_index] = finished.returns
         results = results_by_seat(returns[:, self._seats]).reshape(len(sets), len(tables), len(self._seats))

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rollick.base.arrays import Doubles
-from rollick.training.selfplay.config import GateConfig
+from rollick.config.selfplay import GateConfig
 
 _STAKES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
 _MOST_LOG_EVIDENCE = 690.0

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.algos.cast import Pool, Table, snapshot_name
+from rollick.algos.policy_mapping import OpponentPool, PolicyMap, snapshot_name
 from rollick.base.arrays import Doubles, NamedArrays, State
 from rollick.base.seeds import derive_seed
+from rollick.config.selfplay import SelfPlayConfig
 from rollick.envs.env import Env
-from rollick.placement.remote.messages import RateChange
 from rollick.policies.policy import Policy
 from rollick.policies.simple import Noisy
-from rollick.training.learning import Learning
+from rollick.remote_learner.messages import RateChange
+from rollick.training.policy_trainer import PolicyTrainer
 from rollick.training.selfplay.arena import Arena, Interrupted
-from rollick.training.selfplay.config import SelfPlayConfig
 from rollick.training.selfplay.gate import Verdict, judge
 from rollick.training.selfplay.ratings import RANDOM_PLAYER, Pairing, Rating, fit_ratings
 
@@ -35,8 +35,8 @@ def chances_of(config: SelfPlayConfig, champion: int) -> list[float]:
     return [weight / sum(every) for weight in every]
 
 
-def pool_of(config: SelfPlayConfig | None) -> Pool | None:
-    return Pool(config.pool, config.noise, chances_of(config, 0)) if config else None
+def pool_of(config: SelfPlayConfig | None) -> OpponentPool | None:
+    return OpponentPool(config.pool, config.noise, chances_of(config, 0)) if config else None
 
 
 def arena_size(config: SelfPlayConfig, seats: int) -> int:
@@ -74,7 +74,7 @@ class League:
     """With a policy for each seat, a champion is all of them together. Champion 0 is the policy at the start."""
 
     def __init__(
-        self, config: SelfPlayConfig, seed: int, learnings: Mapping[str, Learning], table: Table, env: Env
+        self, config: SelfPlayConfig, seed: int, learnings: Mapping[str, PolicyTrainer], table: PolicyMap, env: Env
     ) -> None:
         assert table.match is not None
         self._config, self._seed, self._learnings, self._table = config, seed, learnings, table
@@ -116,8 +116,8 @@ class League:
         if self.rollbacks >= self._attempts:
             return "each learning rate has ended in a rollback. To go on, resume with more selfplay.learning_rates"
         if self._iterations >= self._config.gate.iterations.max and not self.is_due:
-            mend = "To go on, resume with a higher selfplay.gate.iterations.max"
-            return f"{self._iterations:,} iterations have brought no stronger policy. {mend}"
+            remedy = "To go on, resume with a higher selfplay.gate.iterations.max"
+            return f"{self._iterations:,} iterations have brought no stronger policy. {remedy}"
         return None
 
     def _snapshot(self, name: str, number: int) -> Policy:

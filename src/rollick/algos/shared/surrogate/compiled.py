@@ -15,11 +15,12 @@ from rollick.algos.shared.shards import shard_count
 from rollick.algos.shared.surrogate.terms import MAX_LOG_RATIO, Batch, Coefficients, Losses, Surrogate
 from rollick.base.arrays import Doubles, Floats, Integers, NamedArrays, State, aligned_zeros
 from rollick.data.transitions import Transitions
-from rollick.kernels import adam, functions, mlp, team
+from rollick.kernels import adam, functions, mlp
+from rollick.kernels import thread_pool as team
 from rollick.kernels.compiler import bind, inner, kernel
 from rollick.kernels.mlp import BLOCK_ROWS, Mlp
-from rollick.policies.compiled_network import CompiledNetwork
-from rollick.policies.network import copy_into
+from rollick.networks.compiled.network import CompiledNetwork
+from rollick.networks.network import copy_into
 
 _POLICY, _VALUE, _ENTROPY, _KL, _BOUNDS, _CLIPPED, _NORM = range(len(Losses._fields))
 _ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)

@@ -5,9 +5,9 @@ from rollick.algos.shared.torch_densities import Density, cloning_loss
 from rollick.base.arrays import Integers, NamedArrays, State
 from rollick.data.sequences import Packed
 from rollick.data.transitions import Transitions
-from rollick.policies.torch_network import Recall, TorchNetwork
-from rollick.policies.torch_setup import Tensor, torch
-from rollick.policies.torch_weights import Adam
+from rollick.networks.torch.network import Recall, TorchNetwork
+from rollick.networks.torch.setup import Tensor, torch
+from rollick.networks.torch.weights import Adam
 
 
 class TorchSurrogate(Surrogate):

@@ -8,7 +8,7 @@ import numpy as np
 from rollick.base.arrays import Bytes, Flags, Floats, Integers, NamedArrays, State
 from rollick.data.sequences import Packed
 from rollick.data.transitions import Transitions
-from rollick.policies.network import Network
+from rollick.networks.network import Network
 
 MAX_LOG_RATIO = 20.0
 """Probability ratios are capped here, far past any clip, so that one wild row cannot overflow float32."""

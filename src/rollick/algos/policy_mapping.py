@@ -1,0 +1,240 @@
+"""Gives each agent its policy. The driver and every worker work this out alike, from the env's agents."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rollick.algos.learner import Algorithm, Setup
+from rollick.base import imports
+from rollick.base.errors import InputError, brief, did_you_mean
+from rollick.base.seeds import derive_seed
+from rollick.collect.assignment import Match
+from rollick.collect.collector import Collector
+from rollick.collect.evaluator import EvalPlan, Evaluator
+from rollick.data.segment import SegmentShape
+from rollick.data.spaces import Spaces
+from rollick.envs.env import Env
+from rollick.networks.config import NetConfig
+from rollick.policies.policy import Policy
+from rollick.policies.preprocessing import behind_preprocessor
+from rollick.policies.simple import RANDOM, Noisy, RandomPolicy, Scripted
+
+DEFAULT = "default"
+NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}"
+"""A policy's name goes into the names of files and metrics."""
+
+
+class Recipe(NamedTuple):
+    """How a policy is trained."""
+
+    algorithm: type[Algorithm]
+    algo: Any
+    net: NetConfig
+
+
+class Played(NamedTuple):
+    """A stored policy, and the agents that it played in its run."""
+
+    policy: Policy
+    agents: Sequence[str]
+
+
+Frozen = str | Mapping[str, Played]
+""""random", the name of a function, or a run's policies."""
+
+
+class Entry(NamedTuple):
+    """What the config says of one policy."""
+
+    patterns: Sequence[str]
+    recipe: Recipe
+    frozen: Frozen | None = None
+
+
+class OpponentPool(NamedTuple):
+    """What collectors must know of self-play."""
+
+    size: int
+    noise: float
+    chances: Sequence[float]
+
+
+class PolicySpec(NamedTuple):
+    agents: list[int]
+    spaces: Spaces
+    recipe: Recipe
+    frozen: Frozen | None
+    seed: int
+
+
+class PolicyMapping(NamedTuple):
+    default: Recipe
+    entries: Mapping[str, Entry]
+    mapping: str | None
+    pool: OpponentPool | None
+    seed: int
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [self.default, *(entry.recipe for entry in self.entries.values())]
+
+    @property
+    def needs_state(self) -> bool:
+        recipes = [self.default, *(entry.recipe for entry in self.entries.values() if entry.frozen is None)]
+        return any(recipe.net.central_critic for recipe in recipes)
+
+    def roles(self, agents: Sequence[str], spaces: Sequence[Spaces]) -> dict[str, PolicySpec]:
+        names = [self._name_for(agent) for agent in agents]
+        _name_the_rest(names, agents, spaces, self.entries.keys())
+        for name in self.entries.keys() - set(names):
+            hint = did_you_mean(next(iter(self.entries[name].patterns), name), agents)
+            raise InputError(f"policies.{name} gets no agent. The env's agents are {_listed(agents)}.{hint}")
+        roles = {name: self._role(name, names, agents, spaces) for name in dict.fromkeys(map(str, names))}
+        trained = [agent for role in roles.values() if role.frozen is None for agent in role.agents]
+        if not trained:
+            raise InputError("Every policy is frozen, so there is nothing to train.")
+        if self.pool and len(trained) < 2:
+            raise InputError(
+                f"selfplay needs two agents or more that are not frozen, but there is only {agents[trained[0]]}."
+            )
+        return roles
+
+    def _name_for(self, agent: str) -> str | None:
+        if self.mapping:
+            function = imports.import_object(self.mapping, "policy_mapping")
+            imports.check_arguments(function, self.mapping, "An agent's name alone", agent, kwargs={})
+            name = function(agent)
+            if name is not None and not (isinstance(name, str) and re.fullmatch(NAME_PATTERN, name)):
+                raise InputError(
+                    f"policy_mapping gave {brief(name)} for {agent}. A policy's name has letters, digits, _ and -."
+                )
+            if name:
+                return name
+        found = [
+            name
+            for name, entry in self.entries.items()
+            if any(agent == pattern or fnmatch.fnmatchcase(agent, pattern) for pattern in entry.patterns)
+        ]
+        if len(found) > 1:
+            raise InputError(f"The agent {agent} fits both policies.{found[0]} and policies.{found[1]}.")
+        return found[0] if found else None
+
+    def _role(self, name: str, names: list[str | None], agents: Sequence[str], spaces: Sequence[Spaces]) -> PolicySpec:
+        places, entry = (
+            [at for at, own in enumerate(names) if own == name],
+            self.entries.get(name, Entry((), self.default)),
+        )
+        own = spaces[places[0]]
+        for other in (at for at in places if not own.fits(spaces[at])):
+            raise InputError(
+                f"The policy {name} cannot play both {agents[places[0]]}, with {own}, and {agents[other]}, with "
+                f"{spaces[other]}. Give each its own policy."
+            )
+        if entry.frozen is not None or not entry.recipe.net.central_critic:
+            own = own.without_state()
+        elif not own.state_size:
+            raise InputError("net.central_critic needs an env of several agents that has a method state().")
+        seed = self.seed if name == DEFAULT else derive_seed(self.seed, "policy", name) >> 1
+        return PolicySpec(places, own, entry.recipe, entry.frozen, seed)
+
+
+def _listed(agents: Sequence[str]) -> str:
+    return ", ".join(agents[:12]) + (", ..." if agents[12:] else "")
+
+
+def _name_the_rest(names: list[str | None], agents: Sequence[str], spaces: Sequence[Spaces], taken: Any) -> None:
+    """Agents with equal spaces share a policy. Several such groups are named after their agents."""
+    groups: list[list[int]] = []
+    for place in (place for place, name in enumerate(names) if name is None):
+        group = next((group for group in groups if spaces[group[0]].fits(spaces[place])), None)
+        groups.append([place]) if group is None else group.append(place)
+    for group in groups:
+        stem = DEFAULT if len(groups) == 1 else os.path.commonprefix([agents[place] for place in group])  # noqa: RUF071
+        stem = name = re.sub(r"[^A-Za-z0-9_-]", "_", stem.rstrip("0123456789").strip("_- "))[:50] or "policy"
+        number = 1
+        while name in names or (name in taken and name != DEFAULT):
+            name = f"{stem}_{(number := number + 1)}"
+        for place in group:
+            names[place] = name
+
+
+def acting_policy(role: PolicySpec, columns: int, threads: int) -> Policy:
+    """A trained role's policy that is only to act. With no threads, torch's are left as they are."""
+    algorithm, algo, net = role.recipe
+
+    def make(spaces: Spaces) -> Policy:
+        return algorithm().make_policy(Setup(algo, net, spaces, columns, role.seed, threads))
+
+    return behind_preprocessor(net.preprocessor, role.spaces, make)
+
+
+def pick_policy(agents_by_policy: Mapping[str, Sequence[str]], name: str | None, agent: str) -> str | None:
+    """Of a run's policies: the one of that name, or else the agent's, or else the only one."""
+    if name in agents_by_policy:
+        return name
+    found = (own for own, agents in agents_by_policy.items() if agent in agents or len(agents_by_policy) == 1)
+    return next(found, None)
+
+
+def frozen_policy(frozen: Frozen, key: str, name: str | None, agent: str, spaces: Spaces) -> Policy:
+    if isinstance(frozen, str):
+        return RandomPolicy(spaces) if frozen == RANDOM else Scripted(frozen, key, spaces)
+    if (found := pick_policy({own: played.agents for own, played in frozen.items()}, name, agent)) is None:
+        raise InputError(f"{key}: none of that run's policies ({', '.join(frozen)}) played {agent}.")
+    policy = frozen[found].policy
+    policy.spaces.without_state().check_fits(spaces.without_state(), f"{key}: for {agent}, the policy")
+    return policy
+
+
+def snapshot_name(name: str, place: int | str) -> str:
+    return f"{name}@{place}"
+
+
+class PolicyMap(NamedTuple):
+    """What a collector is built from."""
+
+    policies: dict[str, Policy]
+    seats: list[str]
+    """By agent."""
+    match: Match | None
+
+    def collector(self, env: Env, record: Mapping[str, SegmentShape], *, keep_infos: bool = False) -> Collector:
+        seats = self.seats * env.count
+        return Collector(env, self.policies, record, seats=seats, match=self.match, keep_infos=keep_infos)
+
+    def evaluator(self, exam: EvalPlan, count: int, agents: Sequence[str]) -> Evaluator:
+        """Every agent has its own policy there, in self-play too."""
+        policies = {name: policy for name, policy in self.policies.items() if name in self.seats}
+        return Evaluator(exam, count, policies, dict(zip(agents, self.seats, strict=True)))
+
+
+def lay_table(
+    roles: Mapping[str, PolicySpec],
+    agents: Sequence[str],
+    pool: OpponentPool | None,
+    trained: Callable[[str], Policy],
+    threads: int,
+) -> PolicyMap:
+    """In self-play the opponents are the trained policies themselves, random ones, and each place of the pool."""
+    policies, seats = {}, [""] * len(agents)
+    for name, role in roles.items():
+        key, agent = f"policies.{name}.frozen", agents[role.agents[0]]
+        policies[name] = (
+            trained(name) if role.frozen is None else frozen_policy(role.frozen, key, name, agent, role.spaces)
+        )
+        for place in role.agents:
+            seats[place] = name
+    if not pool:
+        return PolicyMap(policies, seats, None)
+    learning = {name: role for name, role in roles.items() if role.frozen is None}
+    for name, role in learning.items():
+        policies[snapshot_name(name, RANDOM)] = RandomPolicy(role.spaces.without_state())
+        for place in range(pool.size):
+            policies[snapshot_name(name, place)] = Noisy(acting_policy(role, 1, threads), pool.noise)
+    others = [
+        [snapshot_name(name, at) if name in learning else name for name in seats] for at in (RANDOM, *range(pool.size))
+    ]
+    rotating = [place for place, name in enumerate(seats) if name in learning]
+    return PolicyMap(policies, seats, Match(rotating, [seats, *others], pool.chances))

@@ -1,0 +1,97 @@
+"""Plays the episodes of a run's periodic evaluation, on envs of its own."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollick.base.errors import InputError
+from rollick.base.machine import check_memory
+from rollick.base.seeds import derive_seed, env_seeds
+from rollick.collect.collector import Collector
+from rollick.collect.episodes import Finished, concatenated
+from rollick.collect.evaluation import play_round
+from rollick.envs.config import EnvConfig
+from rollick.envs.env import Env
+from rollick.envs.make import Factory, make_env
+from rollick.policies.policy import Policy
+
+
+class EvalPlan(NamedTuple):
+    """Episode number n is the one that `rollick eval` plays as its nth, with this seed."""
+
+    env: EnvConfig
+    factory: Factory | None
+    episodes: int
+    seed: int
+    stochastic: bool
+
+    def envs_in_each(self, workers: int) -> int:
+        return -(-min(self.env.count, self.episodes) // workers)
+
+
+class Evaluator:
+    """`seats` names each agent's policy. Its `count` envs are made when they are first needed."""
+
+    def __init__(self, exam: EvalPlan, count: int, policies: Mapping[str, Policy], seats: Mapping[str, str]) -> None:
+        self.exam, self._count, self._policies, self._seats = exam, count, policies, seats
+        self._env: Env | None = None
+        self._playing: Iterator[Finished] = iter(())
+        self._finished: list[Finished] = []
+
+    def _build(self) -> None:
+        exam, seats = self.exam, self._seats
+        config = exam.env.model_copy(update={"count": self._count})
+
+        def approve(_spaces: object, _slots: int, env_bytes: int) -> None:
+            check_memory({"the envs of eval.env.count": env_bytes})
+
+        env = make_env(config, exam.factory, approve, seed=derive_seed(exam.seed, "evaluation"))
+        try:
+            if len(env.agents) != len(seats) or (len(seats) > 1 and list(env.agents) != list(seats)):
+                raise InputError(f"eval.env must have the agents that the run trains with: {', '.join(seats)}.")
+            for name, spaces in zip(seats.values(), env.agent_spaces, strict=True):
+                self._policies[name].spaces.without_state().check_fits(spaces, "For eval.env, the policy")
+            seated = list(seats.values()) * env.count
+            self._collector = Collector(env, self._policies, {}, seats=seated, deterministic=not exam.stochastic)
+        except BaseException:
+            env.close()
+            raise
+        self._env = env
+
+    def begin(self, episodes: Sequence[int], interrupted: Callable[[], bool]) -> None:
+        """Gives up any that it was playing."""
+        if self._env is None:
+            self._build()
+        self._playing, self._finished = self._play(episodes, interrupted), []
+
+    def _play(self, episodes: Sequence[int], interrupted: Callable[[], bool]) -> Iterator[Finished]:
+        count = self._collector.env.count
+        seeds = env_seeds(self.exam.seed, self.exam.episodes, "evaluation")
+        for first in range(0, len(episodes), count):
+            numbers = np.array(episodes[first : first + count], np.int64)
+            own = [seeds[number] for number in np.resize(numbers, count).tolist()]
+            how: dict[str, Any] = {"interrupted": interrupted, "reads_infos": True, "if_long": self._refuse_if_endless}
+            for finished in play_round(self._collector, own, len(numbers), **how):
+                yield finished._replace(env_index=numbers[finished.env_index])
+
+    def _refuse_if_endless(self, steps: int) -> None:
+        """A policy that takes its likeliest actions can go in circles, and training would wait for ever."""
+        if self.exam.env.max_episode_steps is None:
+            raise InputError(
+                f"An evaluation's episode has lasted {steps:,} steps, and may never end. Give it a time limit with "
+                "eval.env.max_episode_steps."
+            )
+
+    def advance(self) -> Finished | None:
+        """The episodes, with their numbers as `env_index`. None if it was interrupted; it can then go on."""
+        for finished in self._playing:
+            if not len(finished.length):
+                return None
+            self._finished.append(finished)
+        return concatenated(self._finished, "env_index")
+
+    def close(self) -> None:
+        env, self._env = self._env, None
+        if env is not None:
+            env.close()

@@ -1,0 +1,67 @@
+"""Layers of settings (a preset, a file, overrides), and how a later one goes over an earlier one."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollick.base.config import Key
+from rollick.base.errors import InputError
+from rollick.base.trust import NamedCode
+from rollick.config import named_code
+from rollick.config.search_spaces import is_space
+from rollick.networks.config import BUILT_IN_ENCODERS
+
+
+@dataclass
+class ConfigSource:
+    values: dict[str, Any] = field(default_factory=dict)
+    origins: dict[Key, str] = field(default_factory=dict)
+
+    def get(self, *key: str) -> Any:
+        found: Any = self.values
+        for part in key:
+            found = found.get(part) if isinstance(found, dict) else None
+        return found
+
+    def under(self, later: "ConfigSource") -> "ConfigSource":
+        """A new layer in which `later` wins."""
+        return ConfigSource(_merge(self.values, later.values, ()), self.origins | later.origins)
+
+    def named_code(self) -> list[NamedCode]:
+        """With the environment variables that it would read, which need the same trust."""
+        return named_code.named_code(self.values) + named_code.named_variables(self.values)
+
+
+def is_free_form(key: Key) -> bool:
+    """Whether `key` is in a section whose keys are the user's own, so that a dot in one is not a separator."""
+    in_kwargs = any(part == "kwargs" and named_code.short_for(key[:depth]) == "id" for depth, part in enumerate(key))
+    return in_kwargs or key[:2] == ("stop", "metric")
+
+
+def _without_what_is_replaced(encoder: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """An encoder is named, or is a list of convolutions. A later choice takes the place of an earlier one."""
+    replaced = ["id", "kwargs"] if later.get("conv") else ["kwargs"] if later.get("id") in BUILT_IN_ENCODERS else []
+    replaced += ["conv"] if later.get("id", "auto") != "auto" else []
+    return {name: value for name, value in encoder.items() if name not in replaced or not value}
+
+
+def _merge(earlier: Any, later: Any, key: Key) -> Any:
+    if not (isinstance(earlier, dict) and isinstance(later, dict)):
+        return later
+    if is_space(earlier, key) and not is_space(later, key) and later and not later.keys() & {"schedule"}:
+        raise InputError(
+            f"{'.'.join(key)} is a search space, so {'.'.join(key)}.{next(iter(later))} cannot be set beside it. "
+            "Put it into each option."
+        )
+    if is_space(earlier, key) or is_space(later, key):
+        return later or earlier
+    if len(key) > 1 and named_code.short_for(key):
+        earlier = _without_what_is_replaced(earlier, later)
+    if (
+        not is_free_form(key)
+        and "schedule" in earlier
+        and later.get("schedule", earlier["schedule"]) != earlier["schedule"]
+    ):
+        return later  # another kind of schedule has other keys
+    if not is_free_form(key) and earlier.get("schedule") == "linear" and "fraction" in later:
+        earlier = earlier | {"steps": None}  # or the length that was worked out before would still hold
+    return earlier | {name: _merge(earlier.get(name), value, (*key, name)) for name, value in later.items()}

@@ -1,0 +1,1 @@
+"""Adapters that step other libraries' envs as an `Env`."""

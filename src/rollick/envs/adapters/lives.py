@@ -1,0 +1,55 @@
+"""Ends an Atari episode at each lost life, while the game and its score go on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rollick.base.arrays import Floats, Integers, State
+from rollick.envs.adapters.gym_vector import GymnasiumVector
+from rollick.envs.env import Env, Resumed
+from rollick.envs.env_wrapper import EnvWrapper
+
+_FLAGS = ("first", "last", "terminal")
+
+
+class Lives(EnvWrapper):
+    """The step after a lost life takes `restart_action` in place of a reset, so all envs keep in step.
+
+    `ended` stays the game's own, and that step's reward counts towards its score.
+    """
+
+    def __init__(self, inner: Env, restart_action: int) -> None:
+        super().__init__(inner, inner.spaces, own=_FLAGS)
+        self._restart_action = restart_action
+        self._lives: Integers = np.zeros(self.count, np.int64)
+
+    def _lives_left(self) -> Integers:
+        if isinstance(self.inner, GymnasiumVector):
+            return np.array(self.inner.batched_infos["lives"], np.int64)
+        return np.array([info.get("lives", 0) for info in self.inner.infos], np.int64)  # paused envs have no info
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self.inner.reset(seeds)
+        now = self.timestep
+        now.first[:], now.last[:], now.terminal[:] = True, False, False
+        self._lives = self._lives_left()
+
+    def step(self, action: Floats) -> None:
+        now, game = self.timestep, self._beneath
+        action[now.last] = self._restart_action
+        self.inner.step(action)
+        lives = self._lives_left()
+        # Some games run on for a moment after the last life, and then end by themselves.
+        lost, self._lives = (lives < self._lives) & (lives > 0) & ~game.first, lives
+        now.first[:] = now.last
+        now.last[:], now.terminal[:] = game.last | lost, game.terminal | lost
+
+    def state_dict(self) -> State:
+        flags = {name: getattr(self._beneath, name) for name in _FLAGS}
+        return {"inner": self.inner.state_dict(), "lives": self._lives, **flags}
+
+    def load_state_dict(self, state: State) -> Resumed:
+        self._lives = state["lives"]
+        for name in _FLAGS:
+            getattr(self._beneath, name)[...] = state[name]
+        return self.inner.load_state_dict(state["inner"])

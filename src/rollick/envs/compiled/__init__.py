@@ -1,0 +1,1 @@
+"""Envs whose dynamics are compiled with Numba."""

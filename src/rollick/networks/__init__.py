@@ -1,0 +1,1 @@
+"""Networks, described once and built for Rollick's kernels or for PyTorch."""

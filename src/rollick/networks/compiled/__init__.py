@@ -1,0 +1,1 @@
+"""Networks on Rollick's own kernels."""

@@ -1,0 +1,187 @@
+"""Decides which encoder each part of an observation goes through, and with what layers. It needs no torch."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from rollick.base.arrays import Integers
+from rollick.base.errors import InputError, did_you_mean
+from rollick.data import nesting
+from rollick.data.observations import Observations, Part
+from rollick.networks.config import BUILT_IN_ENCODERS, Convolution, EncoderConfig
+
+IMPALA_CHANNELS = (16, 32, 32)
+# Mnih et al. (2015). Smaller images get two layers that each halve them.
+_NATURE = tuple(Convolution(channels=c, kernel=k, stride=s) for c, k, s in ((32, 8, 4), (64, 4, 2), (64, 3, 1)))
+_SMALL = tuple(Convolution(channels=channels, kernel=3, stride=2, padding=1) for channels in (32, 64))
+_LEAST_NATURE_SIDE = 36
+
+
+class Grid(NamedTuple):
+    """How an array is read as a picture: as [frame, channel, height, width], or with the channel last."""
+
+    frames: int
+    channels: int
+    height: int
+    width: int
+    channels_last: bool
+
+
+@dataclass(frozen=True)
+class EncoderPlan:
+    """`parts` go through a body of this kind, and then through dense layers."""
+
+    kind: Literal["flatten", "conv", "impala", "custom"]
+    parts: tuple[Part, ...]
+    config: EncoderConfig
+    key: str
+    """The config key that chose it."""
+    hidden: tuple[int, ...]
+    activation: str
+    grid: Grid | None = None
+    convolutions: tuple[Convolution, ...] = ()
+    critic_only: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it passes values on as they are."""
+        return self.kind == "flatten" and not self.hidden and not any(part.is_image for part in self.parts)
+
+    def columns(self, *, images: bool) -> Integers:
+        spans = [np.arange(part.start, part.stop) for part in self.parts if part.is_image == images]
+        return np.concatenate([np.zeros(0, np.int64), *spans])
+
+    def shapes(self) -> list[tuple[int, int, int]]:
+        """The channels, height and width of the picture, and of what each layer or stage makes of it."""
+        assert self.grid is not None
+        shapes = [(self.grid.frames * self.grid.channels, self.grid.height, self.grid.width)]
+        stages = [Convolution(channels=channels, stride=2, padding=1) for channels in IMPALA_CHANNELS]
+        for layer in stages if self.kind == "impala" else self.convolutions:
+            height, width = ((side + 2 * layer.padding - layer.kernel) // layer.stride + 1 for side in shapes[-1][1:])
+            shapes.append((layer.channels, height, width))
+        return shapes
+
+    def cost(self) -> "Cost":
+        """An estimate, which takes a module of the user's own to pass its inputs on."""
+        sizes = (
+            [math.prod(shape) for shape in self.shapes()] if self.grid else [sum(p.stop - p.start for p in self.parts)]
+        )
+        parameters = sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise((sizes[-1], *self.hidden)))
+        activations = sum(sizes) + sum(self.hidden)
+        if self.kind == "impala":  # a stage has five layers, and the first works on four times the area
+            activations += 7 * sum(sizes[1:])
+        for layer, (channels, _, _) in zip(self.convolutions, self.shapes() if self.grid else (), strict=False):
+            parameters += (channels * layer.kernel**2 + 1) * layer.channels
+        return Cost(parameters, activations, (sizes[-1], *self.hidden)[-1])
+
+    def __str__(self) -> str:
+        conv = "Nature CNN" if self.convolutions == _NATURE else f"{len(self.convolutions)}-layer CNN"
+        body = {"flatten": "flat", "conv": conv, "impala": "IMPALA ResNet"}.get(
+            self.kind, self.config.id.rpartition(":")[2]
+        )
+        names = ", ".join(key_of(part) for part in self.parts if part.path)
+        dense = f" to {'x'.join(map(str, self.hidden))}" if self.hidden else ""
+        return f"{names + ': ' if names else ''}{body}{dense}"
+
+
+class Cost(NamedTuple):
+    parameters: int
+    activations: int
+    """Floats for each row."""
+    features: int
+
+
+def key_of(part: Part) -> str:
+    return "/".join(map(str, part.path))
+
+
+def parts_under(key: str, observations: Observations, setting: str) -> list[Part]:
+    """The parts that a key such as "camera" or "sensors/left" names."""
+    found = [part for part in observations.parts if part.path and f"{key_of(part)}/".startswith(f"{key}/")]
+    if not found:
+        keys = [key_of(part) for part in observations.parts if part.path]
+        hint = did_you_mean(key, keys) or (f" Its keys are: {', '.join(keys)}." if keys else " It is a single array.")
+        raise InputError(f"{setting}: the observation has no key {key!r}.{hint}")
+    return found
+
+
+def plan_encoders(
+    observations: Observations,
+    default: EncoderConfig,
+    by_key: dict[str, EncoderConfig],
+    *,
+    activation: str,
+    section: str,
+    critic_only: Sequence[Part] = (),
+) -> list[EncoderPlan]:
+    """In the order of their first parts. `section` is where the config holds `encoder` and `encoders`."""
+    owners: dict[nesting.Path, str] = {}
+    for key in sorted(by_key, key=len):  # the longer key is the more particular, and wins
+        owners |= {part.path: key for part in parts_under(key, observations, f"{section}.encoders")}
+    hidden_paths = {part.path for part in critic_only}
+    plans = []
+    for owner in (*by_key, None):
+        config, key = (
+            (default, f"{section}.encoder") if owner is None else (by_key[owner], f"{section}.encoders.{owner}")
+        )
+        parts = [part for part in observations.parts if owners.get(part.path) == owner]
+        grids = _grids(parts, config, key)
+        for is_hidden in (False, True):
+            own = [part for part in parts if (part.path in hidden_paths) == is_hidden]
+            plans += [replace(plan, critic_only=is_hidden) for plan in _plan(own, grids, config, key, activation)]
+    order = [part.path for part in observations.parts]
+    return sorted(plans, key=lambda plan: order.index(plan.parts[0].path))
+
+
+def _grids(parts: list[Part], config: EncoderConfig, key: str) -> set[nesting.Path]:
+    """The parts that get a CNN each: the images, or else, if a CNN was asked for, whatever has the axes for one."""
+    asked = bool(config.conv) or config.id in ("nature", "impala")
+    if not asked and config.id != "auto":
+        return set()
+    grids = [part for part in parts if part.is_image]
+    if asked and not grids:
+        grids = [part for part in parts if 2 <= len(part.space.shape) <= 4 and nesting.choices_of(part.space) is None]
+        if not grids:
+            raise InputError(f"{key} asks for a CNN, but what it is given holds no Box with two to four axes.")
+    return {part.path for part in grids}
+
+
+def _plan(
+    parts: list[Part], grids: set[nesting.Path], config: EncoderConfig, key: str, activation: str
+) -> list[EncoderPlan]:
+    plans = [_plan_cnn(part, config, key) for part in parts if part.path in grids]
+    if rest := tuple(part for part in parts if part.path not in grids and part.stop > part.start):
+        hidden = () if grids else tuple(config.hidden or ())
+        kind: Literal["flatten", "custom"] = "flatten" if config.id in BUILT_IN_ENCODERS else "custom"
+        plans.append(EncoderPlan(kind, rest, config, key, hidden, config.activation or activation))
+    return plans
+
+
+def _plan_cnn(part: Part, config: EncoderConfig, key: str) -> EncoderPlan:
+    grid = _grid(part.space.shape, config.channels)
+    is_small = config.id == "auto" and min(grid.height, grid.width) < _LEAST_NATURE_SIDE
+    convolutions = () if config.id == "impala" else tuple(config.conv or (_SMALL if is_small else _NATURE))
+    hidden = (512 if convolutions == _NATURE else 256,) if config.hidden is None else tuple(config.hidden)
+    kind: Literal["conv", "impala"] = "conv" if convolutions else "impala"
+    plan = EncoderPlan(kind, (part,), config, key, hidden, config.activation or "relu", grid, convolutions)
+    if min(map(min, plan.shapes())) < 1:
+        raise InputError(
+            f"{key}: {part.label} is read as {grid.height}x{grid.width}, which is too small for these layers. List "
+            f"smaller ones in {key}.conv, or set {key}.channels if the wrong axis was taken for the channels."
+        )
+    return plan
+
+
+def _grid(shape: tuple[int, ...], channels: str) -> Grid:
+    if len(shape) == 2:
+        return Grid(1, 1, shape[0], shape[1], channels_last=False)
+    frames, (first, middle, last) = math.prod(shape[:-3]), shape[-3:]
+    # Pictures are usually square, and have fewer channels than rows.
+    guess = first == middle if (first == middle) != (middle == last) else last <= first
+    if guess if channels == "auto" else channels == "last":
+        return Grid(frames, last, first, middle, channels_last=True)
+    return Grid(frames, first, middle, last, channels_last=False)

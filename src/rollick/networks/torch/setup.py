@@ -1,0 +1,120 @@
+"""Imports torch, and settles its threads, device and precision. Other files take `torch` from here."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import binding
+
+from rollick.base.arrays import Array
+from rollick.base.errors import InputError, count_of
+from rollick.networks.network import Hardware
+
+# By default torch's waiting threads spin for so long that two runs on the same cores slow each other many
+# times over. Its thread pool reads these when it is first imported.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+os.environ.setdefault("KMP_BLOCKTIME", "0")
+
+import torch
+from torch import Tensor, nn
+
+__all__ = ["Placed", "Tanh", "Tensor", "nn", "seeded", "torch"]
+
+# In multiplications per minibatch. Below it operations are so short that a GPU or more threads gain little,
+# and when another process wants the cores, threads that wait for each other are several times slower than one.
+_LEAST_PARALLEL_WORK = 10**8
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
+_KEPT_FREE_BYTES, _LARGEST_HEAP_BLOCK_BYTES = 256 * 2**20, 32 * 2**20
+
+
+class Placed(NamedTuple):
+    """Where and how a network computes."""
+
+    device: torch.device
+    threads: int
+    precision: str
+
+    @classmethod
+    def choose(cls, hardware: Hardware, parameters: int, precision: str, *, has_pictures: bool) -> "Placed":
+        """Settles each `auto`, and sets torch's threads for the process."""
+        is_large = has_pictures or hardware.rows * parameters >= _LEAST_PARALLEL_WORK
+        threads = 1 if hardware.may_use_fewer_threads and not is_large else hardware.threads
+        device = _device(hardware.device, is_large)
+        if precision == "auto":
+            precision = "bf16" if has_pictures and _has_bf16(device) else "float32"
+        if threads:
+            torch.set_num_threads(threads)
+            _keep_freed_memory()
+        return cls(device, torch.get_num_threads(), precision)
+
+    def tensor(self, array: Array) -> Tensor:
+        tensor = torch.from_numpy(array if array.flags.writeable and array.flags.c_contiguous else np.array(array))
+        return tensor if self.device.type == "cpu" else tensor.to(self.device)
+
+    def tensors(self, *arrays: Any) -> list[Tensor]:
+        return [self.tensor(array) for array in arrays]
+
+    def reduced(self) -> AbstractContextManager[Any]:
+        """Within it, layers compute in the chosen precision."""
+        return torch.autocast(self.device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()
+
+
+def _device(name: str, is_large: bool) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if is_large and torch.cuda.is_available() else "cpu")
+    count = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if name != "cpu" and int(name.partition(":")[2] or 0) >= count:
+        found = f"finds {count_of(count, 'GPU')}" if torch.version.cuda else "was built without CUDA"
+        raise InputError(f"device is {name}, but torch {torch.__version__} {found}. Use device=auto.")
+    return torch.device(name)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    features = binding.get_host_cpu_features()
+    return bool(features.get("avx512bf16") or features.get("amx-bf16"))
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each minibatch's activations back to the system, and then pay a fault for every page."""
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
+        libc.mallopt(_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK_BYTES)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For building modules, on the CPU. The user's own generator is left as it was."""
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+class _TanhBySigmoid(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor) -> Tensor:
+        outputs = (inputs + inputs).sigmoid_().mul_(2.0).sub_(1.0)
+        context.save_for_backward(outputs)
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
+
+
+class Tanh(nn.Module):
+    """tanh, as 2 sigmoid(2x) - 1 for large batches: on many processors torch's own is several times slower."""
+
+    _LEAST_VALUES = 16_384
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.numel() < self._LEAST_VALUES:
+            return inputs.tanh()
+        outputs: Tensor = _TanhBySigmoid.apply(inputs)  # type: ignore[no-untyped-call]
+        return outputs

@@ -1,0 +1,1 @@
+"""Starts and watches workers, in the trainer's process."""

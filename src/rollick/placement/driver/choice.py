@@ -1,0 +1,113 @@
+"""What `workers.count=auto` chooses."""
+
+import math
+import time
+import warnings
+from contextlib import closing
+from typing import NamedTuple
+
+from rollick.base.errors import count_of
+from rollick.base.machine import memory_bytes
+from rollick.envs.adapters.atari import is_patched
+from rollick.envs.make import has_compiled_twin
+from rollick.placement.config import WorkersConfig
+from rollick.placement.driver.process_transport import ProcessTransport
+from rollick.placement.driver.workers import Workers
+from rollick.placement.ipc import shipping
+from rollick.placement.ipc.job import Job
+from rollick.placement.ipc.shipping import Unshippable
+
+_MEASURED_ENVS = 8
+_HAND_OFF_SECONDS, _HAND_OFF_SECONDS_PER_WORKER = 2e-4, 1e-4
+_COPIED_BYTES_PER_SECOND = 4e9
+_LEAST_GAIN = 1.2
+"""More workers must be this much faster than fewer, since cores that share a processor seldom give their full due."""
+_LEAST_ATARI_ITERATIONS = 20  # by then the workers have repaid their start
+_THREADED_CORES = 1.3
+_SHARE_OF_MEMORY = 0.5
+_BATCHED = "the env steps its copies as one batch, often on its own threads"
+_COMPILED = "a compiled env steps too fast to repay handing its rows over"
+
+
+class Choice(NamedTuple):
+    workers: int
+    reason: str
+
+
+class Work(NamedTuple):
+    """The collecting that a run will do."""
+
+    envs: int
+    rollout: int
+    iterations: float
+    """Infinite if the run has no limit that tells."""
+    seconds: float = math.inf
+
+
+class Costs(NamedTuple):
+    step_seconds: float
+    row_bytes: int
+    start_seconds: float
+
+
+def choose(job: Job, work: Work, cores: int) -> Choice:
+    """Measures the env in a worker that is then ended, so that nothing in this process is built or drawn."""
+    env = job.env
+    if env.backend == "compiled" or has_compiled_twin(env, job.factory):
+        return Choice(0, _COMPILED)
+    if env.backend in ("ale", "envpool") and not env.atari:
+        return Choice(0, _BATCHED)
+    if cores < 2 or env.count < 2:
+        return Choice(0, f"there is one {'core' if cores < 2 else 'env'}")
+    if env.atari and work.iterations >= _LEAST_ATARI_ITERATIONS and not is_patched():
+        return Choice(min(cores, env.count), "Atari games and their CNN gain more from processes than from threads")
+    sample = job._replace(
+        env=env.model_copy(update={"count": min(env.count, _MEASURED_ENVS)}), exam=None, is_probe=True
+    )
+    started = time.perf_counter()
+    try:
+        parcel = shipping.pack(shipping.payload_of(sample))
+        with warnings.catch_warnings(action="ignore"), closing(ProcessTransport()) as pool:  # the run warns again
+            probe = Workers(sample, parcel._replace(fingerprints={}), pool, WorkersConfig(), 1)
+            outline = probe.outline()
+            start_seconds = time.perf_counter() - started
+            probe.proceed()
+            facts = probe.envs()
+            if patch := probe.first_missing_patch(parcel.fingerprints):
+                return Choice(0, f"{patch} would not be the same in a worker")
+            speed = probe.measure()
+    except Unshippable:
+        return Choice(0, "the run's code cannot be sent to another process")
+    if speed is None:
+        return Choice(0, _COMPILED if facts.backend == "compiled" else _BATCHED)
+    if speed.cores > _THREADED_CORES:
+        return Choice(0, f"the env keeps {speed.cores:.1f} cores busy by itself")
+    most = min(cores, env.count, int(_SHARE_OF_MEMORY * memory_bytes() / outline.process_bytes))
+    row_bytes = len(facts.agents) * (4 * facts.spaces.observation_size + facts.spaces.pixel_size)
+    return weigh(work, Costs(1 / speed.steps_per_second, row_bytes, start_seconds), most)
+
+
+def weigh(work: Work, costs: Costs, most: int) -> Choice:
+    """The count, up to `most`, with which the run's collecting takes the least time."""
+    inline = work.envs * work.rollout * costs.step_seconds
+    copying = work.envs * work.rollout * costs.row_bytes / _COPIED_BYTES_PER_SECOND
+    iterations = max(min(work.iterations, work.seconds / inline), 1.0)
+
+    def iteration_seconds(workers: int) -> float:
+        stepping = math.ceil(work.envs / workers) * work.rollout * costs.step_seconds
+        return stepping + copying + _HAND_OFF_SECONDS + workers * _HAND_OFF_SECONDS_PER_WORKER
+
+    times = {workers: iteration_seconds(workers) + costs.start_seconds / iterations for workers in range(2, most + 1)}
+    step = f"a step takes {_duration(costs.step_seconds)}"
+    if not times:
+        return Choice(0, "there is not the memory for two workers")
+    best = min(times, key=times.__getitem__)
+    if times[best] * _LEAST_GAIN <= inline:
+        return Choice(best, f"{step}, and up to {count_of(most, 'core')} can share the envs")
+    if iteration_seconds(best) * _LEAST_GAIN <= inline:
+        return Choice(0, f"{step}, and the run is too short to repay starting workers")
+    return Choice(0, f"{step}, which is too little to repay handing each segment over")
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:,.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.3g} microseconds"

@@ -1,0 +1,50 @@
+"""One collector in the trainer's own process."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+
+from rollick.base.arrays import State
+from rollick.base.seeds import env_seeds
+from rollick.collect.collector import Collected, Collector
+from rollick.collect.evaluator import Evaluator
+from rollick.envs.env import Resumed
+from rollick.placement.driver import regroup
+from rollick.placement.driver.placement import Here
+from rollick.policies.policy import Policy
+
+
+class Inline(Here):
+    def __init__(self, collector: Collector, evaluator: Evaluator | None = None) -> None:
+        super().__init__(evaluator)
+        self._collector = collector
+        self._policies: Mapping[str, Policy] = {}
+
+    def _seeds(self, seed: int) -> list[int]:
+        return env_seeds(seed, self._collector.env.count, "training")
+
+    def start(self, seed: int) -> None:
+        self._collector.reset(self._seeds(seed))
+
+    def submit(self, policies: Mapping[str, Policy], chances: Sequence[float] = ()) -> None:
+        """The collector acts with the learner's own policy objects, so there are no weights to send."""
+        self._policies = policies
+        if chances:
+            self._collector.assignment.chances[:] = chances
+
+    def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
+        with ExitStack() as restoring:
+            for policy in self._policies.values():
+                if (own := policy.exploration_in(0, 1)) != policy.exploration:
+                    restoring.callback(setattr, policy, "exploration", policy.exploration)
+                    policy.exploration = own
+            collected = self._collector.collect(interrupted)
+        return [collected] if collected else []
+
+    def state_dict(self) -> State:
+        return {"collectors": [self._collector.state_dict()]}
+
+    def load_state_dict(self, state: State, fresh_seed: int) -> Resumed:
+        if states := regroup.for_counts(state["collectors"], [self._collector.env.count]):
+            return self._collector.load_state_dict(states[0], self._seeds(fresh_seed))
+        self.start(fresh_seed)
+        return "fresh"

@@ -1,0 +1,65 @@
+"""The seam between the trainer and wherever its collectors run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+from rollick.base.arrays import State
+from rollick.collect.collector import Collected
+from rollick.collect.episodes import Finished
+from rollick.collect.evaluator import Evaluator
+from rollick.envs.env import Resumed
+from rollick.policies.policy import Policy
+
+
+class Placement(ABC):
+    @abstractmethod
+    def start(self, seed: int) -> None:
+        """Begins the first episodes."""
+
+    @abstractmethod
+    def submit(self, policies: Mapping[str, Policy], chances: Sequence[float] = ()) -> None:
+        """Asks the collectors for their next segments, played with these policies' current weights.
+
+        In self-play, `chances` are each opponent's from now on.
+        """
+
+    @abstractmethod
+    def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
+        """What the collectors gathered, in a fixed order unless the run is asynchronous.
+
+        Nothing if interrupted: they then keep their rows.
+        """
+
+    @abstractmethod
+    def examine(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
+        """The episodes of the run's `eval`, in the order of their seeds. None if interrupted."""
+
+    @property
+    def count(self) -> int:
+        """Of workers."""
+        return 0
+
+    def settle(self) -> None:  # noqa: B027 (only asynchronous workers play on by themselves)
+        """Stops any collector that is playing, and raises what its envs have raised."""
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+    @abstractmethod
+    def state_dict(self) -> State: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: State, fresh_seed: int) -> Resumed:
+        """Continues the saved episodes, or begins new ones from `fresh_seed`."""
+
+
+class Here(Placement):
+    """One that evaluates in the trainer's own process, with the learner's own policy objects."""
+
+    def __init__(self, evaluator: Evaluator | None) -> None:
+        self._evaluator = evaluator
+
+    def examine(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
+        assert self._evaluator is not None
+        self._evaluator.begin(range(self._evaluator.exam.episodes), interrupted)
+        return self._evaluator.advance()

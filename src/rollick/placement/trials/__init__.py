@@ -1,0 +1,1 @@
+"""Runs a sweep's trials, in processes or on Ray."""

@@ -1,0 +1,135 @@
+"""Decides whether a server builds what a request describes: no code but the operator's, and no size beyond a limit."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rollick.algos.learner import Algorithm, Setup
+from rollick.algos.registry import ALGORITHMS, find_algorithm
+from rollick.algos.shared.novelty_config import NoveltyConfig
+from rollick.base import imports
+from rollick.base.arrays import NamedArrays
+from rollick.base.config import CodeConfig, Section, validate
+from rollick.base.errors import brief
+from rollick.base.schedules import Linear
+from rollick.base.secret_values import references
+from rollick.data.descriptions import MOST_VALUES, array_sizes
+from rollick.data.replay.config import ReplayConfig
+from rollick.data.spaces import Spaces
+from rollick.networks.architecture import Architecture
+from rollick.networks.config import BUILT_IN_ENCODERS, EncoderConfig, NetConfig
+from rollick.networks.custom_modules import NETWORKS
+from rollick.networks.encoders import plan_encoders
+from rollick.remote_learner.batches import SentData
+from rollick.remote_learner.errors import Malformed, Refusal
+from rollick.remote_learner.messages import SetupRequest
+
+_MOST_SPACE_PARTS = 4096
+_HELD_STATES = 3
+"""Beside a learner, a server holds its last reply, and for a moment the state that comes and the one that goes."""
+
+
+def admit(
+    request: SetupRequest, tensors: NamedArrays, allowed: Sequence[str], threads: int, device: str
+) -> tuple[Algorithm, Setup]:
+    """Nothing that grows with the network has been allocated when it returns."""
+    name = request.algo.get("name")
+    if not isinstance(name, str):
+        raise Malformed("algo.name must be text.")
+    algorithm = find_algorithm(name if ALGORITHMS.registered(name) else _operators_name(name, allowed))
+    algo = _vetted(validate(algorithm.Config, request.algo, {}, ("algo",)), allowed)
+    net = _vetted(validate(NetConfig, request.net, {}, ("net",)), allowed)
+    spaces = _read_spaces(request.spaces)
+    data = SentData(tensors, request.data_chunks, spaces, request.data_memory_bytes)
+    hardware = min(request.threads or threads, threads), request.threads is None, device
+    open_data = (lambda: data) if request.data_chunks else None
+    return algorithm, Setup(algo, net, spaces, request.columns, request.seed, *hardware, request.frames, open_data)
+
+
+def check_variables(request: SetupRequest, allowed: Sequence[str]) -> None:
+    """Or whoever has the token could have the server's own secrets passed to code that sends them on."""
+    for _, name in references([request.algo, request.net]):
+        if name not in allowed:
+            raise Refusal(
+                "unsupported",
+                f"the config names the variable {brief(name)}. To let runs use it, start the server with "
+                "--allow-env-var and that name.",
+            )
+
+
+def _operators_name(name: str, allowed: Sequence[str]) -> str:
+    """The request only picks among the operator's names. The same file may lie in another folder here."""
+    for own in (*(own for own in allowed if own == name), *allowed):
+        if _without_folder(own) == _without_folder(name):
+            return own
+    shown = brief(_without_folder(name), 200)
+    raise Refusal(
+        "unsupported", f"{shown} is not Rollick's own code. To use it, start the server with --allow {shown}."
+    )
+
+
+def _without_folder(name: str) -> str:
+    return re.split(r"[/\\]", name)[-1] if imports.names_code(name) else name
+
+
+def _vetted(value: Any, allowed: Sequence[str]) -> Any:
+    """A copy of a config's section, in which all code has the operator's name for it."""
+    if isinstance(value, dict):
+        return {key: _vetted(item, allowed) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_vetted(item, allowed) for item in value]
+    if not isinstance(value, Section):
+        return value
+    if isinstance(value, Linear) and value.steps is None:
+        raise Malformed("a linear schedule must give its steps.")
+    changes = {key: _vetted(item, allowed) for key, item in value}
+    if isinstance(value, EncoderConfig | CodeConfig):
+        is_built_in = isinstance(value, EncoderConfig) and value.id in BUILT_IN_ENCODERS
+        if not is_built_in and not NETWORKS.registered(value.id):
+            changes["id"] = _operators_name(value.id, allowed)
+    return value.model_copy(update=changes)
+
+
+def _read_spaces(description: dict[str, Any]) -> Spaces:
+    try:
+        sizes = [size for side in ("observation", "action") for size in array_sizes(description[side])]
+        if len(sizes) > _MOST_SPACE_PARTS or sum(sizes) > MOST_VALUES:
+            limits = f"{MOST_VALUES:,} values or {_MOST_SPACE_PARTS:,} parts"
+            raise Refusal("unsupported", f"the spaces have more than {limits}.")
+        return Spaces.from_description(description)
+    except (LookupError, TypeError, ValueError, ArithmeticError, AssertionError, AttributeError) as error:
+        raise Malformed(f"spaces cannot be read: {brief(error, 200)}") from None
+
+
+def needed_bytes(algorithm: Algorithm, setup: Setup) -> dict[str, int]:
+    """What a server holds for this learner, by a phrase that names the keys that size it. The replay is the run's."""
+    algo = setup.algo
+    if isinstance(getattr(algo, "replay", None), ReplayConfig):
+        algo = algo.model_copy(update={"replay": ReplayConfig(size=1)})
+    needs, cost = (
+        algorithm.memory_bytes(dataclasses.replace(setup, algo=algo)),
+        Architecture(setup.net, setup.spaces).cost(),
+    )
+    needs["the copies of the network of net.hidden that are sent"] = 12 * _HELD_STATES * cost.parameters
+    if setup.open_data:
+        needs["the activations for algo.cloning_minibatch"] = (
+            16 * getattr(algo, "cloning_minibatch", 0) * cost.activations
+        )
+    if isinstance(novelty := getattr(algo, "rnd", None), NoveltyConfig):
+        needs["the networks of algo.rnd"] = _novelty_bytes(novelty, setup)
+    return needs
+
+
+def _novelty_bytes(config: NoveltyConfig, setup: Setup) -> int:
+    parameters = activations = 0
+    for net in (config.target, config.predictor):
+        plans = plan_encoders(setup.spaces.observations, net.encoder, {}, activation=net.activation, section="algo.rnd")
+        costs = [plan.cost() for plan in plans]
+        widths = sum(cost.features for cost in costs), *net.hidden, config.outputs
+        parameters += sum(cost.parameters for cost in costs) + sum(map(math.prod, itertools.pairwise(widths)))
+        activations += sum(cost.activations for cost in costs) + sum(widths)
+    rows: int = min(setup.algo.minibatch, setup.algo.rollout * setup.columns)
+    return (16 + 12 * _HELD_STATES) * parameters + 16 * rows * activations

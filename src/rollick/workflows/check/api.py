@@ -1,0 +1,148 @@
+"""`check`: what is wrong with an env, and what will limit training on it."""
+
+import dataclasses
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollick.algos.shared.off_policy import OffPolicyConfig
+from rollick.base.config import Positive, Section, validate
+from rollick.base.errors import count_of, warn
+from rollick.config import resolve
+from rollick.config.given import Overrides, Source
+from rollick.config.resolve import Plan
+from rollick.config.run import Config
+from rollick.envs.adapters.adapter import check_rows
+from rollick.envs.env import Env, Resumed
+from rollick.envs.make import make_env
+from rollick.placement.worker.measure import measure_speed
+from rollick.training.callbacks import CallbackList
+from rollick.training.parts import Parts
+from rollick.workflows.check import episodes, experiments, observations
+from rollick.workflows.check.findings import LEVELS, Finding, reported
+from rollick.workflows.check.play import RandomRollout, Seen
+from rollick.workflows.check.speed import Speed, measure
+from rollick.workflows.convert.api import in_own_terms
+
+_COPIES, _MOST_TICKS = 2, 6_000
+_SHARES = {"experiments": 0.2, "play": 0.3, "resume": 0.1, "speed": 0.4}
+
+
+@dataclass
+class Check:
+    """What `check` found. After an error, what it had not reached is None."""
+
+    findings: list[Finding] = field(default_factory=list)
+    """The gravest first."""
+    env: str | None = None
+    backend: str | None = None
+    spaces: str | None = None
+    network: str | None = None
+    steps: int | None = None
+    """Played at random, as are `episodes`."""
+    episodes: int | None = None
+    action_masks: bool | None = None
+    """Whether a mask forbade anything."""
+    resume: Resumed | None = None
+    speed: Speed | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing blocks training."""
+        return all(finding.level != "error" for finding in self.findings)
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {"ok": self.ok, **dataclasses.asdict(self)}
+
+
+class _Options(Section):
+    seconds: Positive
+
+
+def check(
+    config: Source,
+    /,
+    overrides: Overrides = None,
+    *,
+    seconds: float = 10.0,
+    lenient: bool = False,
+    trust_code: bool = False,
+) -> Check:
+    """Builds what `train` would, plays it at random, and times it. It raises nothing for a fault, and stores no run.
+
+    It plays for at most about `seconds`. Building the envs and one update of the learner come on top.
+    """
+    total = validate(_Options, {"seconds": seconds}, {}).seconds
+    result, allowed = Check(), {name: share * total for name, share in _SHARES.items()}
+    with reported(result.findings):
+        source, later = in_own_terms(config, overrides, lenient=lenient, quiet=True, one_run=True)
+        plan = resolve.plan_new_run(source, later, trust_code)
+        for message in plan.idle_keys.values():
+            warn(message)
+        result.env = plan.config.env.id if plan.config.env else None
+        CallbackList(plan.config.callbacks, (), None)
+        seen = _play(plan, allowed, result) if plan.config.env else None
+        _train_briefly(plan, seen, allowed["speed"], result)
+    result.findings = sorted(dict.fromkeys(result.findings), key=lambda finding: LEVELS.index(finding.level))
+    return result
+
+
+def _play(plan: Plan, allowed: dict[str, float], result: Check) -> Seen | None:
+    config, findings = plan.config, result.findings
+
+    def build() -> Env:
+        assert config.env is not None
+        few = config.env.model_copy(update={"count": min(config.env.count, _COPIES)})
+        return make_env(few, plan.factory, lambda *_: None)
+
+    with closing(build()) as env:
+        result.backend, result.spaces = env.backend, str(env.spaces)
+        if len(env.agents) > 1:
+            measure_speed(env, allowed["play"] / 4)
+            check_rows(env)
+            message = "With several agents, it is played at random, and only what would stop training is looked for."
+            findings.append(Finding("note", "several_agents", message, ""))
+            return None
+        findings += observations.action_faults(env.spaces)
+        table = RandomRollout(env)
+        findings += experiments.repeat_episodes(table, allowed["experiments"])
+        # Episodes that are played again and again would count as many, so the statistics start anew.
+        seen = table.seen = Seen(env)
+        table.play(_MOST_TICKS, allowed["play"], seed=5, actions=5, others=5)
+        check_rows(env)
+        result.steps, result.episodes, result.action_masks = seen.steps, len(seen.episodes), seen.has_masks
+        if seen.steps < observations.ENOUGH_STEPS:
+            message = (
+                f"There was time for {count_of(seen.steps, 'step')} only, too few to judge rewards and observations."
+            )
+            findings.append(Finding("note", "few_steps", message, "Give it more with --seconds."))
+        findings += observations.observation_faults(env.spaces, seen)
+        findings += episodes.reward_faults(seen, config)
+        findings += episodes.ending_faults(seen, is_limited=episodes.has_time_limit(env, config))
+        findings += episodes.duration_faults(seen, config)
+        table.play(0, 0.0)
+        findings += observations.wrong_dtypes(env)
+    result.resume = experiments.try_resume(build, allowed["resume"], findings)
+    return seen
+
+
+def _train_briefly(plan: Plan, seen: Seen | None, seconds: float, result: Check) -> None:
+    def parts_for(config: Config) -> closing[Parts]:
+        return closing(Parts(config, plan.factory, keep_infos=False))
+
+    config = plan.config
+    inline: dict[str, Any] = {"workers": config.workers.model_copy(update={"count": 0})}
+    if isinstance(config.algo, OffPolicyConfig):  # the warm-up's speed is not the run's
+        inline["algo"] = config.algo.model_copy(update={"warmup": 0})
+    with parts_for(config.model_copy(update=inline)) as parts:
+        if config.init_from or config.data:
+            parts.start(config.init_from)
+        result.network = parts.describe().get("network")
+        if parts.is_offline or not seen:
+            result.spaces = str(parts.env.spaces)
+            return
+        result.speed = measure(parts, config, seconds, seen.steps_per_row, len(seen.episodes) / max(seen.steps, 1))
+    if config.workers.count not in (0, "auto"):  # an env that works here may still be refused in a worker
+        with parts_for(config) as parts:
+            parts.start(None)

@@ -1,0 +1,70 @@
+"""The experiments of a file, and the points of their `grid_search`."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from rollick.base import yaml_text
+from rollick.base.config import Key
+from rollick.base.errors import InputError, brief
+from rollick.config.sources import ConfigSource
+from rollick.workflows.convert.ledger import Note, Point
+from rollick.workflows.convert.points import check_count
+from rollick.workflows.convert.recognition import is_experiment
+from rollick.workflows.convert.rllib.stored import with_model_parsed
+
+ALGORITHMS = {name: name for name in ("ppo", "appo", "impala", "dqn", "apex", "sac")} | {"apex_dqn": "apex"}
+_GRID = "grid_search"
+
+
+def expand(document: yaml_text.Document, file_name: str, given: ConfigSource) -> Iterator[Point]:
+    values, lines = document.value, document.lines
+    is_one = "env" in values or "run" in values or not any(map(is_experiment, values.values()))
+    experiments: dict[Key, Any] = {(): values} if is_one else {(str(name),): own for name, own in values.items()}
+    notes = []
+    wanted = ALGORITHMS.get(str(given.get("algo", "name")).lower(), "")
+    fitting = [key for key, own in experiments.items() if is_experiment(own) and _algorithm(own) == wanted]
+    for key, own in list(experiments.items()):
+        if key and not is_experiment(own):
+            notes.append(Note("refused", key[0], lines.get(key), "it is no experiment, which has `run` and `config`"))
+        elif fitting and key not in fitting:
+            notes.append(Note("adapted", key[0], lines.get(key), f"it is left out, since algo={wanted} chooses others"))
+        else:
+            continue
+        del experiments[key]
+    check_count(sum(_count(own, key, document, file_name) for key, own in experiments.items()), file_name)
+    for key, experiment in experiments.items():
+        for variant in _variants(experiment):
+            yield Point(with_model_parsed(variant), key, lines, notes)
+
+
+def _algorithm(experiment: dict[Any, Any]) -> str | None:
+    return ALGORITHMS.get(str(experiment.get("run")).lower())
+
+
+def _is_grid(value: Any) -> bool:
+    return isinstance(value, dict) and list(value) == [_GRID]
+
+
+def _count(value: Any, key: Key, document: yaml_text.Document, file_name: str) -> int:
+    if not isinstance(value, dict | list):
+        return 1
+    if _is_grid(value):
+        if not (isinstance(choices := value[_GRID], list) and choices):  # type: ignore[call-overload]
+            where = f"{file_name}, line {document.lines.get((*key, _GRID), 1)}: {'.'.join(key)}"
+            raise InputError(f"{where}: grid_search is {brief(choices)}, but should be a list of values.")
+        return sum(_count(choice, key, document, file_name) for choice in choices)
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return math.prod(_count(item, (*key, str(name)), document, file_name) for name, item in items)
+
+
+def _variants(value: Any) -> list[Any]:
+    """As in Tune, the first grid varies fastest."""
+    if not isinstance(value, dict | list):
+        return [value]
+    if _is_grid(value):
+        return [variant for choice in value[_GRID] for variant in _variants(choice)]  # type: ignore[call-overload]
+    choices = [_variants(item) for item in (value.values() if isinstance(value, dict) else value)]
+    combinations = (reversed(own) for own in itertools.product(*reversed(choices)))
+    return [dict(zip(value, own, strict=True)) if isinstance(value, dict) else list(own) for own in combinations]

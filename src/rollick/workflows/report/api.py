@@ -1,0 +1,144 @@
+"""Writes one HTML page that compares runs."""
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rollick.base.errors import InputError, brief
+from rollick.base.new_files import drafted, make_room, writing
+from rollick.workflows.report import attachments, page, sources, sweeps
+from rollick.workflows.report.groups import Scoring, Section, sections_of
+from rollick.workflows.report.stored_run import read_run
+
+Source = str | os.PathLike[str]
+_POINTS_IN_ALL, _LEAST_POINTS, _MOST_POINTS = 25_000, 50, 500
+
+
+@dataclass(frozen=True)
+class Report:
+    path: Path
+    runs: list[dict[str, Any]] = field(repr=False)
+    """Each with `run`, `env`, `group`, `status`, `steps`, `seconds` and `score`."""
+    groups: list[dict[str, Any]] = field(repr=False)
+    """Each with `env`, `task`, `label`, `runs`, `metric`, `scores`, `iqm` and `iqm_ci95`; by task, best first."""
+    comparisons: list[dict[str, Any]] = field(repr=False)
+    """Each with `env`, `group`, `other`, `probability` and `probability_ci95`."""
+    sweeps: list[dict[str, Any]] = field(repr=False)
+    """Each with `sweep`, `status`, `metric`, `mode`, `best` and `points`."""
+    notes: list[str] = field(repr=False)
+    """What was left out, and what to bear in mind."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return dataclasses.asdict(self) | {"path": str(self.path)}
+
+
+def report(*runs: Source | Iterable[Source], out: Source = "report.html") -> Report:
+    """Writes a page that compares runs, and works offline. It imports no code that a run names.
+
+    Args:
+        runs: Runs, sweeps, folders of those and URIs, or lists of them; and .parquet, .mp4 and .gif files to show.
+        out: The .html file. An earlier report there is replaced, and any other file is not.
+    """
+    path = _checked(out)
+    # A second `rollick report runs/* --out runs/report.html` is given the first one's page.
+    found = sources.find([name for name in _names(runs) if os.path.abspath(name) != str(path)])  # noqa: PTH100
+    points = min(max(_POINTS_IN_ALL // max(len(found.runs), 1), _LEAST_POINTS), _MOST_POINTS)
+    stored = [read_run(place, name, points) for place, name in zip(found.runs, found.names, strict=True)]
+    of_sweeps = {
+        number: Scoring(record.metric, record.mode == "min", place.name)
+        for place, record in found.sweeps.items()
+        for number in found.trials[place]
+    }
+    sections = sections_of(stored, of_sweeps)
+    described = [sweeps.describe(place, record) for place, record in found.sweeps.items()]
+    embedded = attachments.embed(found.attachments)
+    notes = found.notes + [f"{run.name}: {note}" for run in stored for note in run.notes] + embedded.notes
+    _write(path, page.render(stored, sections, zip(described, found.trials.values(), strict=True), embedded, notes))
+    return _result(path, sections, described, notes)
+
+
+def _names(given: Iterable[Any]) -> list[str]:
+    flat = [
+        item for one in given for item in (one if isinstance(one, Iterable) and not isinstance(one, str) else [one])
+    ]
+    for item in flat:
+        if not isinstance(item, str | os.PathLike):
+            raise InputError(f"A report takes runs, paths and URIs, and {brief(item)} is none of these.")
+    return [os.fspath(item) for item in flat]
+
+
+def _checked(out: Source) -> Path:
+    text = os.fspath(out)
+    path = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (these keep links, and never raise)
+    if path.suffix.lower() not in (".html", ".htm") or "://" in text or "\0" in text:
+        raise InputError(f"A report is a local file whose name ends in .html, and {brief(text)} is not.")
+    try:
+        if path.exists():
+            if not path.is_file():
+                raise InputError(f"{text} is not a file. Choose another name for the report.")
+            with path.open("rb") as file:
+                start = file.read(512)
+            if start and page.MARK.encode() not in start:
+                raise InputError(f"{text} exists and is not a report, so it is not replaced. Choose another name.")
+    except OSError as error:
+        raise InputError(f"Cannot write the report to {text}: {error.strerror}.") from None
+    return path
+
+
+def _write(path: Path, text: str) -> None:
+    make_room(path)
+    with drafted(path, may_replace=True) as draft, writing(path):
+        draft.write_bytes(text.encode(errors="replace"))
+
+
+def _result(path: Path, sections: list[Section], described_sweeps: list[dict[str, Any]], notes: list[str]) -> Report:
+    groups = [(section, group) for section in sections for group in section.groups]
+    return Report(
+        path,
+        runs=[
+            {
+                "run": str(run.place),
+                "env": section.env,
+                "group": group.label,
+                "status": run.status,
+                "steps": int(run.history.last.get("steps", 0)),
+                "seconds": run.history.last.get("seconds", 0.0),
+                "score": run.score(section.metric),
+            }
+            for section, group in groups
+            for run in group.runs
+        ],
+        groups=[
+            {
+                "env": section.env,
+                "task": group.task,
+                "label": group.label,
+                "runs": [str(run.place) for run in group.runs],
+                "metric": section.metric,
+                "scores": group.scores,
+                "iqm": group.iqm.value if group.iqm else None,
+                "iqm_ci95": group.iqm.ci95 if group.iqm else None,
+            }
+            for section, group in groups
+        ],
+        comparisons=[
+            {
+                "env": section.env,
+                "group": pair.group.label,
+                "other": pair.other.label,
+                "probability": pair.probability.value,
+                "probability_ci95": pair.probability.ci95,
+            }
+            for section in sections
+            for pair in section.comparisons
+        ],
+        sweeps=described_sweeps,
+        notes=[f"{section.env}: {caution}" for section in sections for caution in section.cautions] + notes,
+    )

@@ -1,0 +1,69 @@
+"""Takes rollouts and videos into the page, within limits that keep it quick to open and to send."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rollick.base.errors import InputError, count_of
+from rollick.workflows.report.rollouts import read_rollouts
+from rollick.workflows.report.sources import ROLLOUTS, Attachment
+
+MOST_FILES = 12
+"""Of each kind."""
+MOST_VIDEO_BYTES = 32 * 2**20
+"""Of all videos together."""
+
+
+@dataclass
+class Embedded:
+    rollouts: list[dict[str, Any]] = field(default_factory=list)
+    videos: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class _NoRoom(InputError):
+    pass
+
+
+def embed(attachments: Sequence[Attachment]) -> Embedded:
+    """A faulty file that the user named is an error. One that was only found is left out, with a note."""
+    embedded = Embedded()
+    surplus = []
+    for file in attachments:
+        is_rollouts = file.path.suffix.lower() in ROLLOUTS
+        kept = embedded.rollouts if is_rollouts else embedded.videos
+        if len(kept) >= MOST_FILES:
+            surplus.append(file.label)
+            continue
+        try:
+            room = MOST_VIDEO_BYTES - sum(video["bytes"] for video in embedded.videos)
+            content, notes = read_rollouts(file.path) if is_rollouts else (_read_video(file.path, room), [])
+        except InputError as error:
+            if file.is_named and not isinstance(error, _NoRoom):
+                raise InputError(f"{file.path}: {error}") from None
+            embedded.notes.append(f"{file.label} is left out. {error}")
+            continue
+        kept.append({"label": file.label, "run": file.run, **content})
+        embedded.notes += [f"{file.label}: {note}" for note in notes]
+    if surplus:
+        embedded.notes.append(
+            f"Left out {count_of(len(surplus), 'file')}, from {surplus[0]} on: a report holds {MOST_FILES} files of "
+            f"rollouts and {MOST_FILES} videos. Those that you name as arguments come first."
+        )
+    return embedded
+
+
+def _read_video(path: Path, room: int) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(room + 1)
+    except OSError as error:
+        raise InputError(f"It cannot be read: {error.strerror}.") from None
+    if len(data) > room:
+        raise _NoRoom(f"The videos in a report may have {MOST_VIDEO_BYTES // 2**20} MiB together.")
+    kind = "image/gif" if data.startswith((b"GIF87a", b"GIF89a")) else "video/mp4" if data[4:8] == b"ftyp" else None
+    if kind is None:
+        raise InputError("It is neither an MP4 nor a GIF.")
+    return {"bytes": len(data), "source": f"data:{kind};base64,{base64.b64encode(data).decode()}"}

@@ -1,0 +1,123 @@
+"""Puts the data, the style and the scripts into one HTML file, which a policy keeps off the network."""
+
+import base64
+import datetime
+import hashlib
+import html
+from collections.abc import Iterable, Sequence
+from importlib import resources
+from string import Template
+from typing import Any
+
+from rollick.base.version import __version__
+from rollick.collect.statistics import critical_value
+from rollick.runs.files import to_json
+from rollick.workflows.report import settings, sweeps
+from rollick.workflows.report.attachments import Embedded
+from rollick.workflows.report.groups import MOST_COMPARED, Group, Section
+from rollick.workflows.report.packing import pack
+from rollick.workflows.report.stored_run import StoredRun
+
+MARK = '<meta name="generator" content="rollick report">'
+
+
+def render(
+    runs: Sequence[StoredRun],
+    sections: Sequence[Section],
+    sweeps_with_runs: Iterable[tuple[dict[str, Any], list[int]]],
+    embedded: Embedded,
+    notes: Sequence[str],
+) -> str:
+    numbers = {id(run): number for number, run in enumerate(runs)}
+    largest = max((len(group.runs) for section in sections for group in section.groups), default=0)
+    data = {
+        "version": __version__,
+        "made": datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        "most_compared": MOST_COMPARED,
+        "student": [critical_value(count - 1) if count > 1 else None for count in range(largest + 1)],
+        "runs": [_run(run) for run in runs],
+        "sections": [_section(section, numbers) for section in sections],
+        "sweeps": [sweeps.for_page(described) | {"runs": own} for described, own in sweeps_with_runs],
+        "rollouts": embedded.rollouts,
+        "videos": embedded.videos,
+        "notes": list(notes),
+    }
+    style = _asset("page.css")
+    script = "\n".join(map(_asset, ("charts.js", "curves.js", "tables.js", "sweeps.js", "rollouts.js", "page.js")))
+    policy = (
+        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; media-src data:; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    title = " · ".join(["Rollick report", *(section.env for section in sections[:3])])
+    return Template(_asset("page.html")).substitute(
+        mark=MARK,
+        policy=policy,
+        title=html.escape(title),
+        style=style,
+        script=script,
+        data=to_json(data).replace("<", "\\u003c"),  # so that no name can end the element that holds it
+    )
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def _run(run: StoredRun) -> dict[str, Any]:
+    # Names that users choose are values here and never keys, which JavaScript's objects would confuse with their own.
+    axes: dict[tuple[str, str], int] = {}
+    curves = [
+        [name, axes.setdefault((pack(steps), pack(seconds)), len(axes)), pack(values)]
+        for name, (steps, seconds, values) in run.history.curves.items()
+    ]
+    return {
+        "name": run.name,
+        "title": run.settings.get("name"),
+        "seed": run.settings.get("seed"),
+        "status": run.status,
+        "ending": run.ending,
+        "offline": run.is_offline,
+        "self_play": run.is_self_play,
+        "steps": run.history.last.get("steps"),
+        "seconds": run.history.last.get("seconds"),
+        "lines": run.history.lines,
+        "phases": run.seconds_by_phase(),
+        "ratings": run.ratings,
+        "decisions": list(run.history.decisions.items()),
+        "axes": list(axes),
+        "curves": curves,
+    }
+
+
+def _section(section: Section, numbers: dict[int, int]) -> dict[str, Any]:
+    configs = [group.settings for group in section.groups]
+    keys = settings.differing(configs)
+    places = {id(group): place for place, group in enumerate(section.groups)}
+    return {
+        "env": section.env,
+        "metric": section.metric,
+        "less_is_better": section.less_is_better,
+        "cautions": section.cautions,
+        "groups": [_group(group, section.metric, numbers) for group in section.groups],
+        "differences": [[key, [config.get(key) for config in configs]] for key in keys],
+        "shared": [[key, value] for key, value in configs[0].items() if key not in keys],
+        "comparisons": [
+            [places[id(pair.group)], places[id(pair.other)], *pair.probability] for pair in section.comparisons
+        ],
+    }
+
+
+def _group(group: Group, metric: str | None, numbers: dict[int, int]) -> dict[str, Any]:
+    return {
+        "label": group.label,
+        "task": group.task,
+        "runs": [numbers[id(run)] for run in group.runs],
+        "last": [run.score(metric) for run in group.runs],
+        "scores": group.scores,
+        "iqm": group.iqm.value if group.iqm else None,
+        "ci95": group.iqm.ci95 if group.iqm else None,
+    }
