@@ -168,7 +168,7 @@ def test_with_json_a_failure_is_the_heads_one_value(taken, monkeypatch, capsys):
 def test_a_node_that_never_comes_fails_the_job_and_lets_the_others_go(monkeypatch, caplog):
     told = []
 
-    class LonelyKeeper:
+    class LonelySupervisor:
         def __init__(self, *_, **__):
             self.reports = [{"address": "127.0.0.1:7000", "nodes": {"a": {"host": "127.0.0.1"}}}]
             self.tell, self.close = told.append, lambda: told.append("closed")
@@ -177,7 +177,7 @@ def test_a_node_that_never_comes_fails_the_job_and_lets_the_others_go(monkeypatc
         def report(self, _seconds):
             return self.reports.pop() if self.reports else None
 
-    monkeypatch.setattr(head, "Keeper", LonelyKeeper)
+    monkeypatch.setattr(head, "NodeSupervisor", LonelySupervisor)
     with caplog.at_level(logging.INFO), pytest.raises(RunError, match=r"Only 1 of 3 nodes joined within 0.2 s"):
         launch(replace(ALONE, nodes=3), ["touch", "ran"], 0.2)
     assert told == ["finished", "closed"] and not Path("ran").exists()

@@ -19,7 +19,7 @@ def idle(settings, source=ENV):
 
 
 @pytest.mark.parametrize(
-    ("key", "value", "beside", "mend"),
+    ("key", "value", "beside", "remedy"),
     [
         ("eval.episodes", 5, {}, {"eval.every_steps": 100}),
         ("eval.stochastic", True, {}, {"eval.every_steps": 100}),

@@ -68,7 +68,7 @@ def test_a_slow_env_gets_workers_undisturbed_and_a_resume_keeps_them_without_mea
 )
 def test_it_stays_inline_where_workers_cannot_help(monkeypatch, env, settings, words):
     if env is not vector:
-        monkeypatch.setattr("rollick.placement.driver.choice.ProcessPool", None)
+        monkeypatch.setattr("rollick.placement.driver.choice.ProcessTransport", None)
     monkeypatch.setattr(choice, "weigh", None)
     with rollick.Trainer(env, AUTO | settings) as trainer:
         assert trainer.parts.chosen["workers.count"] == 0 and words in trainer.parts.describe()["workers"]

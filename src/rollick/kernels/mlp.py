@@ -59,7 +59,7 @@ def build_mlp(
     widths: Sequence[Sequence[int]],
     activation: str,
     spare_parameters: int,
-    threads: team.Team,
+    threads: team.ThreadPool,
     width: str,
 ) -> Mlp:
     """Zeroed towers, each with its columns and its layers' widths. The buffer starts with `spare_parameters` values."""
