@@ -44,6 +44,10 @@ class Learner(ABC):
     def update(self, batch: Any, steps: int) -> Update:
         """Learns from what its buffer gives. Schedules go by `steps`, the count before this iteration."""
 
+    def read_metrics(self, updates: list[Update]) -> list[Update]:
+        """Called once with an iteration's updates. A learner that leaves its metrics on a device fetches them here."""
+        return updates
+
     def prepare(self, steps: int) -> None:  # noqa: B027 (most policies explore by their weights alone)
         """Called before each segment is collected."""
 

@@ -111,7 +111,7 @@ class Hosted:
         learner.policy.version, learner.adjust_rate = request.version, request.rate.apply
         for segment in work.observed:
             learner.observe(segment)
-        return [learner.update(batch, request.steps) for batch in work.batches]
+        return learner.read_metrics([learner.update(batch, request.steps) for batch in work.batches])
 
     def _load(self, state: PackedState) -> None:
         policy = self.learner.policy

@@ -5,7 +5,7 @@ import functools
 import json
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -108,17 +108,20 @@ class PolicyTrainer:
             learned |= {"policy_lag": [segment.lag_behind(version) for segment in segments]} if segments else {}
         return {name: sum(values) / len(values) for name, values in learned.items()}, gradient_steps
 
-    def _here(self, segments: Sequence[Segment], steps: int) -> Iterator[Update]:
+    def _here(self, segments: Sequence[Segment], steps: int) -> list[Update]:
         learner, buffer = self.learner, self.buffer
         buffer.begin_iteration(steps)
         for segment in map(self._seen, segments):
             learner.observe(segment)
             buffer.add(segment)
+        updates = []
         while buffer.ready():
-            update = learner.update(batch := buffer.sample(), steps)
+            batch = buffer.sample()
+            update = learner.update(batch, steps)
             if update.priorities is not None:
                 buffer.reprioritize(batch, update.priorities)
-            yield update
+            updates.append(update)
+        return learner.read_metrics(updates)
 
     def _on_server(self, segments: Sequence[Segment], steps: int, interrupted: Callable[[], bool]) -> list[Update]:
         assert self.remote is not None
