@@ -135,5 +135,5 @@ def play_in_workers(
     # Several rounds at once if there are many, since a round of a fast env takes less time than handing it over.
     rounds = 1 if steps else max(min(len(numbers) // (16 * errands.count), _EPISODES_OF_EACH_ERRAND) // count, 1)
     tasks = (numbers[first : first + rounds * count] for first in numbers[:: rounds * count])
-    episodes = (Episode(**own) for played in errands.map("play_errand", tasks) for own in played)
+    episodes = (Episode(**own) for played in errands.map("play_task", tasks) for own in played)
     return seats, script.quota.within(episodes)
