@@ -1,4 +1,4 @@
-"""Atomic operations on the cells of an int64 matrix, and ways for a compiled thread to wait."""
+"""Atomic operations on the cells of an int64 matrix, and ways for a thread to wait inside a kernel."""
 
 import platform
 from collections.abc import Callable
@@ -9,13 +9,9 @@ from numba import types
 from numba.core import cgutils
 
 from rollick.kernels.compiler import intrinsic
+from rollick.kernels.functions import call_named
 
 _BYTES = ir.IntType(8).as_pointer()
-
-
-def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> None:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
 def _cell(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -50,14 +46,14 @@ raise_to = _modifier("max")
 
 @intrinsic
 def pause(_typing: Any) -> Any:
-    """Tells the processor that this is a waiting loop."""
+    """Tells the processor that this is a spin loop."""
 
     def emit(context: Any, builder: Any, _signature: Any, _values: Any) -> Any:
         machine = platform.machine().lower()
         if machine in ("x86_64", "amd64"):
-            _call(builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
+            call_named(builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
         elif machine in ("aarch64", "arm64"):
-            _call(builder, "llvm.aarch64.isb", ir.VoidType(), [ir.IntType(32)(15)])
+            call_named(builder, "llvm.aarch64.isb", ir.VoidType(), [ir.IntType(32)(15)])
         return context.get_dummy_value()
 
     return types.none(), emit
@@ -67,7 +63,7 @@ def _lock_call(name: str, result: Any, *constants: Any) -> Callable[..., Any]:
     @intrinsic
     def call(_typing: Any, _lock: Any) -> Any:
         def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-            _call(builder, name, result, [builder.inttoptr(values[0], _BYTES), *constants])
+            call_named(builder, name, result, [builder.inttoptr(values[0], _BYTES), *constants])
             return context.get_dummy_value()
 
         return types.none(types.int64), emit

@@ -72,7 +72,7 @@ def _function_dependencies(function: FunctionType, seen: dict[int, Any]) -> Iter
     source = Path(function.__code__.co_filename)
     if source.is_relative_to(PACKAGE):
         yield _file_hash(source)
-    elif source.is_file():  # a user's kernel may draw on plain functions beside it, through Numba's own extensions
+    elif source.is_file():  # a user's kernel may call plain functions beside it, through Numba's own extensions
         yield _folder_hash(source.parent)
     for name, value in _values_used(function).items():
         yield from (f"{function.__qualname__} {name}: {line}" for line in _dependencies(value, seen))

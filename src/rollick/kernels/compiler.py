@@ -1,7 +1,7 @@
 """How functions are compiled and cached.
 
-Compiled code runs without Numba's runtime. It therefore cannot allocate, and threads that share an array
-do not fight over its reference count. No fast-math flag that assumes finite values is ever set.
+Kernels run without Numba's runtime. They therefore cannot allocate, and threads that share an array
+do not contend for its reference count. No fast-math flag that assumes finite values is ever set.
 """
 
 import functools
@@ -36,12 +36,12 @@ def kernel(function: Function) -> Function:
 
 
 def blocking_kernel(function: Function) -> Function:
-    """A kernel that gives up the interpreter lock while it runs."""
+    """A kernel that releases the GIL while it runs."""
     return _cached(function, nogil=True)
 
 
 def inner(function: Function) -> Function:
-    """Compiles a function that only compiled code calls."""
+    """Compiles a function that only kernels call."""
     return _inner(function, {"contract"})
 
 
@@ -71,7 +71,7 @@ def bind(function: Callable[..., Any], *fixed: Any, like: tuple[Any, ...] = ()) 
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
-    """An operation written in LLVM's own language: `numba.extending.intrinsic`, with a type."""
+    """An operation written in LLVM IR: `numba.extending.intrinsic`, with type annotations."""
     return cast(Callable[..., Any], extending.intrinsic(function))
 
 
@@ -89,8 +89,8 @@ def cache_folder() -> Path | None:
 
 @functools.cache
 def _announce_compiling() -> None:
-    kept = "This happens once" if cache_folder() else "Set ROLLICK_CACHE_DIR to a writable folder to keep them"
-    logging.getLogger("rollick").info("Compiling kernels for this processor. %s; it takes some seconds.", kept)
+    advice = "This happens once" if cache_folder() else "Set ROLLICK_CACHE_DIR to a writable folder to keep them"
+    logging.getLogger("rollick").info("Compiling kernels for this processor. %s; it takes some seconds.", advice)
 
 
 class _Cache(caching.NullCache):  # type: ignore[misc]
@@ -136,7 +136,7 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
 def _cached(function: Function, **options: Any) -> Function:
     dispatcher = numba.njit(function, **options, **_OPTIONS)
     source = Path(function.__code__.co_filename)
-    # No file tells of a notebook's code, or of the objects that a user's function encloses.
+    # The cache key hashes source files, so it cannot cover a notebook's code or the closure of a user's function.
     if source.is_relative_to(PACKAGE) or (source.is_file() and not function.__closure__):
         dispatcher._cache = _Cache(dispatcher)
     return cast(Function, dispatcher)

@@ -4,7 +4,7 @@ The C library's versions are calls, which stop a loop from being vectorised.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -23,6 +23,12 @@ _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 _MANTISSA_BITS = 23
 
 
+def call_named(builder: Any, name: str, result_type: Any, arguments: Sequence[Any]) -> Any:
+    """Emits a call of an LLVM intrinsic or a C function, and declares it if need be."""
+    signature = ir.FunctionType(result_type, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
 class Arithmetic:
     """Emits float32 arithmetic on vectors of `lanes` values, or on scalars if `lanes` is 1."""
 
@@ -38,14 +44,9 @@ class Arithmetic:
     def integer(self, value: int) -> Any:
         return ir.Constant(self.whole, value if self.lanes == 1 else [value] * self.lanes)
 
-    def _call(self, name: str, *arguments: Any) -> Any:
-        suffix = "f32" if self.lanes == 1 else f"v{self.lanes}f32"
-        signature = ir.FunctionType(self.real, [self.real] * len(arguments))
-        function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}.{suffix}")
-        return self.builder.call(function, arguments)
-
     def multiply_add(self, left: Any, right: Any, addend: Any) -> Any:
-        return self._call("fmuladd", left, right, addend)
+        suffix = "f32" if self.lanes == 1 else f"v{self.lanes}f32"
+        return call_named(self.builder, f"llvm.fmuladd.{suffix}", self.real, (left, right, addend))
 
     def at_least(self, value: Any, bound: float) -> Any:
         """max(value, bound), keeping NaN so that a diverged network shows."""
@@ -72,7 +73,7 @@ class Arithmetic:
         return self.builder.fdiv(numerator, self.polynomial(square, _TANH_DENOMINATOR))
 
     def exp(self, value: Any) -> Any:
-        """2^n exp(r) with |r| <= log(2) / 2. Arguments are held within +-60, clear of denormals."""
+        """2^n exp(r) with |r| <= log(2) / 2. Arguments are clipped to +-60, clear of denormals."""
         builder = self.builder
         value = self.at_most(self.at_least(value, -60.0), 60.0)
         # Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits.
@@ -95,21 +96,17 @@ class Arithmetic:
         one = self.constant(1.0)
         ratio = builder.fdiv(builder.fsub(mantissa, one), builder.fadd(mantissa, one))
         series = self.polynomial(builder.fmul(ratio, ratio), [2 / (2 * n + 1) for n in range(5)])
-        whole_part = builder.fmul(builder.sitofp(power, self.real), self.constant(math.log(2)))
-        return self.multiply_add(ratio, series, whole_part)
+        power_term = builder.fmul(builder.sitofp(power, self.real), self.constant(math.log(2)))
+        return self.multiply_add(ratio, series, power_term)
 
 
-@intrinsic
-def exp(_typing: Any, _value: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return Arithmetic(builder, 1).exp(arguments[0])
+def _scalar_function(method: Callable[[Arithmetic, Any], Any]) -> Callable[..., Any]:
+    @intrinsic
+    def function(_typing: Any, _value: Any) -> Any:
+        return types.float32(types.float32), lambda _, builder, __, values: method(Arithmetic(builder, 1), values[0])
 
-    return types.float32(types.float32), emit
+    return function
 
 
-@intrinsic
-def log(_typing: Any, _value: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return Arithmetic(builder, 1).log(arguments[0])
-
-    return types.float32(types.float32), emit
+exp = _scalar_function(Arithmetic.exp)
+log = _scalar_function(Arithmetic.log)

@@ -1,4 +1,4 @@
-"""Compiles a function only as far as LLVM's language, for its callers to link.
+"""Compiles a function only as far as LLVM IR, for its callers to link.
 
 Numba would optimise it and make machine code of it, and then do both again in each caller, and in each of theirs.
 """

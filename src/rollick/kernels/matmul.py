@@ -1,4 +1,4 @@
-"""The matmul and the transpose, written in LLVM's vector language for any vector width."""
+"""The matmul and the transpose, emitted as LLVM IR for any SIMD width."""
 
 import enum
 from collections.abc import Iterator, Sequence
@@ -8,13 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 from llvmlite import ir
 from numba.core import cgutils
 
-from rollick.kernels.functions import Arithmetic
+from rollick.kernels.functions import Arithmetic, call_named
 
 _INDEX = ir.IntType(64)
 _LANE = ir.IntType(32)
 _FLOATS = ir.FloatType().as_pointer()
 _BYTES = ir.IntType(8).as_pointer()
-_TALLEST, _FAR_FLOATS, _STEPS_AHEAD = 8, 192, 12
+_MAX_TILE_ROWS = 8
+_LONG_STRIDE = 192  # in floats; the processor's own prefetcher does not follow such a stride
+_PREFETCH_STEPS = 12
 Option = TypeVar("Option", bound=int)
 
 MATMUL_TYPE = ir.FunctionType(
@@ -35,9 +37,9 @@ WIDTHS = {"avx512": Width(16, 6, 4), "avx2": Width(8, 4, 3), "neon": Width(4, 6,
 
 
 class Finish(enum.IntEnum):
-    """What happens to a tile of the product on its way to `result`.
+    """The matmul's epilogue: what is applied to a tile of the product before it is stored in `result`.
 
-    A slope multiplies by the activation's derivative, which it takes from the output that `result` holds.
+    The last three multiply by the activation's derivative, computed from the forward output that `result` holds.
     """
 
     STORE = 0
@@ -50,7 +52,7 @@ class Finish(enum.IntEnum):
     ELU_SLOPE = 7
 
 
-_LONG_FINISHES = (Finish.TANH, Finish.ELU)
+_DEFERRED_FINISHES = (Finish.TANH, Finish.ELU)
 """These follow the store, in a loop. Written out for every cell of every tile, they would take seconds to compile."""
 
 
@@ -79,8 +81,7 @@ class _Emitter(Arithmetic):
 
     def prefetch(self, pointer: Any) -> None:
         arguments = [self.builder.bitcast(pointer, _BYTES), _LANE(0), _LANE(3), _LANE(1)]  # read, keep, data
-        signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, "llvm.prefetch.p0"), arguments)
+        call_named(self.builder, "llvm.prefetch.p0", ir.VoidType(), arguments)
 
     @contextmanager
     def pieces(self, total: Any, sizes: list[int]) -> Iterator[tuple[Any, Any]]:
@@ -90,10 +91,11 @@ class _Emitter(Arithmetic):
         test, body, done = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)
-        start, size = builder.load(covered), _INDEX(sizes[-1])
+        start = builder.load(covered)
         rest = builder.sub(total, start)
         builder.cbranch(builder.icmp_signed(">", rest, _INDEX(0)), body, done)
         builder.position_at_end(body)
+        size = _INDEX(sizes[-1])
         for larger in map(_INDEX, reversed(sizes[:-1])):
             size = builder.select(builder.icmp_signed(">=", rest, larger), larger, size)
         yield start, size
@@ -103,7 +105,8 @@ class _Emitter(Arithmetic):
 
     def cases(self, value: Any, options: Sequence[Option]) -> Iterator[Option]:
         """A switch. What is emitted for an option runs if `value` equals it."""
-        builder, done = self.builder, self.builder.append_basic_block()
+        builder = self.builder
+        done = builder.append_basic_block()
         switch = builder.switch(value, done)
         for option in options:
             builder.position_at_end(builder.append_basic_block())
@@ -113,7 +116,8 @@ class _Emitter(Arithmetic):
         builder.position_at_end(done)
 
     def finish(self, kind: Finish, product: Any, target: Any) -> Any:
-        builder, one = self.builder, self.constant(1.0)
+        builder = self.builder
+        one = self.constant(1.0)
         match kind:
             case Finish.STORE:
                 return product
@@ -146,58 +150,59 @@ def emit_matmul(module: Any, name: str, width: Width) -> Any:
     emit = _Emitter(builder, width.lanes)
     rows, columns, depth, left, left_row, left_step, right, right_row, result, result_row, kind = function.args
 
-    def is_far(stride: Any) -> Any:
-        """The processor's own prefetching does not follow such steps."""
-        return builder.icmp_signed(">=", stride, _INDEX(_FAR_FLOATS))
+    def is_long(stride: Any) -> Any:
+        return builder.icmp_signed(">=", stride, _INDEX(_LONG_STRIDE))
 
-    fetching_steps = builder.select(is_far(left_step), depth, _INDEX(0))
+    prefetching_steps = builder.select(is_long(left_step), depth, _INDEX(0))
     short_kind = kind
-    for finish in _LONG_FINISHES:
-        is_long = builder.icmp_signed("==", kind, _INDEX(int(finish)))
-        short_kind = builder.select(is_long, _INDEX(int(Finish.STORE)), short_kind)
+    for finish in _DEFERRED_FINISHES:
+        is_deferred = builder.icmp_signed("==", kind, _INDEX(int(finish)))
+        short_kind = builder.select(is_deferred, _INDEX(int(Finish.STORE)), short_kind)
 
-    def places(corner: Any, i: Any, across: int) -> list[Any]:
-        """Of a tile's row in the result."""
+    def addresses(corner: Any, i: Any, across: int) -> list[Any]:
+        """The addresses of the vectors in row `i` of the result's tile that begins at `corner`."""
         line = emit.at(corner, i, result_row)
         return [emit.at(line, j * width.lanes) for j in range(across)]
 
     def multiply(row: Any, height: int, vector: Any, across: int, corner: Any) -> None:
         sums = [[cgutils.alloca_once_value(builder, emit.constant(0.0)) for _ in range(across)] for _ in range(height)]
         left_corner, right_corner = emit.at(left, row, left_row), emit.at(right, vector, width.lanes)
-        for steps, fetches in ((fetching_steps, True), (builder.sub(depth, fetching_steps), False)):
+        for steps, prefetches in ((prefetching_steps, True), (builder.sub(depth, prefetching_steps), False)):
             with emit.loop(steps) as step:
-                column, line = emit.at(left_corner, step, left_step), emit.at(right_corner, step, right_row)
-                if fetches:
-                    emit.prefetch(builder.gep(column, [builder.mul(left_step, _INDEX(_STEPS_AHEAD))]))
+                column = emit.at(left_corner, step, left_step)
+                line = emit.at(right_corner, step, right_row)
+                if prefetches:
+                    emit.prefetch(builder.gep(column, [builder.mul(left_step, _INDEX(_PREFETCH_STEPS))]))
                 vectors = [emit.load(emit.at(line, j * width.lanes)) for j in range(across)]
                 for i in range(height):
                     factor = emit.broadcast(emit.at(column, i, left_row))
                     for total, values in zip(sums[i], vectors, strict=True):
                         builder.store(emit.multiply_add(factor, values, builder.load(total)), total)
-        targets = [target for i in range(height) for target in places(corner, i, across)]
+        targets = [target for i in range(height) for target in addresses(corner, i, across)]
         products = [builder.load(total) for line in sums for total in line]
-        for finish in emit.cases(short_kind, [finish for finish in Finish if finish not in _LONG_FINISHES]):
+        for finish in emit.cases(short_kind, [finish for finish in Finish if finish not in _DEFERRED_FINISHES]):
             for product, target in zip(products, targets, strict=True):
                 emit.store(emit.finish(finish, product, target), target)
 
     def panel(vector: Any, across: int) -> None:
         # A narrow tile is taller, since it needs eight sums in flight to hide the latency of each.
-        tallest = min(width.tile_rows * width.tile_vectors // across, _TALLEST)
+        tallest = min(width.tile_rows * width.tile_vectors // across, _MAX_TILE_ROWS)
         heights = [tallest, 2, 1] if across == width.tile_vectors else [tallest, 1]
         with emit.pieces(rows, heights) as (row, height):
             corner = emit.at(emit.at(result, row, result_row), vector, width.lanes)
-            with builder.if_then(is_far(result_row)), emit.loop(height) as i:
-                for target in places(corner, i, across):
+            with builder.if_then(is_long(result_row)), emit.loop(height) as i:
+                for target in addresses(corner, i, across):
                     emit.prefetch(target)
             for case in emit.cases(height, heights):
                 multiply(row, case, vector, across, corner)
-            for finish in emit.cases(kind, _LONG_FINISHES):
+            for finish in emit.cases(kind, _DEFERRED_FINISHES):
                 with emit.loop(height) as i:
-                    for target in places(corner, i, across):
+                    for target in addresses(corner, i, across):
                         emit.store(emit.finish(finish, emit.load(target), target), target)
 
     vector_count = builder.udiv(builder.add(columns, _INDEX(width.lanes - 1)), _INDEX(width.lanes))
-    with emit.pieces(vector_count, spans := [width.tile_vectors, 2, 1]) as (vector, span):
+    spans = [width.tile_vectors, 2, 1]
+    with emit.pieces(vector_count, spans) as (vector, span):
         for across in emit.cases(span, spans):
             panel(vector, across)
     builder.ret_void()
@@ -216,8 +221,8 @@ def emit_transpose(module: Any, name: str, width: Width) -> Any:
         square = []
         for i in range(lanes):
             row = builder.add(top, _INDEX(i))
-            place = emit.at(emit.at(source, row, source_row), side)
-            square.append(emit.load(builder.select(builder.icmp_signed("<", row, rows), place, zeros)))
+            address = emit.at(emit.at(source, row, source_row), side)
+            square.append(emit.load(builder.select(builder.icmp_signed("<", row, rows), address, zeros)))
         # Swapping the off-diagonal blocks of every size, from 1 up to half the square, transposes it.
         for size in (1 << level for level in range(lanes.bit_length() - 1)):
             upper = [lanes + j - size if j & size else j for j in range(lanes)]

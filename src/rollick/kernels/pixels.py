@@ -1,4 +1,4 @@
-"""Prepares the commonest picture, a stack of four grey frames, for a convolution."""
+"""Prepares the usual image observation, a stack of four grey frames, for a convolution."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ def interleaved_bf16(rows: Bytes) -> NDArray[np.int16]:
     """The same, as the bits of bf16 numbers."""
     planes = _planes(rows)
     result = np.empty(planes.shape[::2], np.uint64)
-    _interleave(planes, result)
+    _interleave_bf16(planes, result)
     return result.view(np.int16)
 
 
@@ -46,7 +46,7 @@ def _bits(byte: int) -> np.uint64:
 
 
 @kernel
-def _interleave(planes: Bytes, result: NDArray[np.uint64]) -> None:
+def _interleave_bf16(planes: Bytes, result: NDArray[np.uint64]) -> None:
     for row in range(len(result)):
         for pixel in range(result.shape[1]):
             lower = _bits(planes[row, 0, pixel]) | _bits(planes[row, 1, pixel]) << np.uint64(16)

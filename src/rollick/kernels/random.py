@@ -46,7 +46,8 @@ def fill_normal(values: Floats, streams: Streams, stream: int) -> None:
 
 def uniform_each(streams: Streams) -> Doubles:
     """A draw from each stream."""
-    _fill_uniform(values := np.empty(len(streams)), streams)
+    values = np.empty(len(streams))
+    _fill_uniform(values, streams)
     return values
 
 

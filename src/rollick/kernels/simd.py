@@ -1,4 +1,4 @@
-"""Chooses a vector width, and lets compiled code call that width's routines.
+"""Chooses a vector width, and lets kernels call that width's routines.
 
 Callers hold the routines' addresses. The large vector code is therefore compiled once instead of once in
 every caller, and no caller depends on the width.
@@ -30,7 +30,9 @@ def chosen_width() -> str:
             raise InputError(f"ROLLICK_SIMD is {name!r}; use one of {', '.join(WIDTHS)}, or unset it.")
         return name
     features = binding.get_host_cpu_features()
-    return "avx512" if features.get("avx512f") else "avx2" if features.get("avx") else "neon"
+    if features.get("avx512f"):
+        return "avx512"
+    return "avx2" if features.get("avx") else "neon"
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""A binary tree of sums, for drawing leaves in proportion to their values (Schaul et al., 2016).
+"""A binary tree of sums, for sampling leaves in proportion to their values (Schaul et al., 2016).
 
 Node 1 is the root, node i has the children 2i and 2i + 1, and the leaves are the array's second half.
 """
@@ -15,7 +15,7 @@ def empty_tree(leaves: int) -> Doubles:
 
 @inner
 def put(tree: Doubles, leaf: int, value: float) -> None:
-    """Each sum is made anew from its children, so that rounding errors never pile up."""
+    """Sets a leaf. Each sum above it is recomputed from its children, so that rounding errors do not accumulate."""
     node = len(tree) // 2 + leaf
     tree[node] = value
     while node > 1:
@@ -24,9 +24,10 @@ def put(tree: Doubles, leaf: int, value: float) -> None:
 
 
 @inner
-def find(tree: Doubles, share: float) -> int:
-    """The leaf at `share` of the way through the total, which must be positive. Never one whose value is zero."""
-    node, rest = 1, share * tree[1]
+def find(tree: Doubles, fraction: float) -> int:
+    """The leaf at `fraction` of the way through the total, which must be positive. Never one whose value is zero."""
+    node = 1
+    rest = fraction * tree[1]
     while node < len(tree) // 2:
         node *= 2
         if rest >= tree[node] and tree[node + 1] > 0:
