@@ -72,7 +72,7 @@ def test_a_mistake_in_the_file_keeps_its_line_beside_an_override():
         ("algo.lr=.nan", "should be a finite number"),
         ("algo.lr=null", "algo.lr is null"),
         ("algo.clip=None", "write null"),
-        ("algo.clip={schedule: adaptive, start: 0.1}", "`schedule` is linear."),
+        ("algo.clip={schedule: adaptive, start: 0.1}", "`schedule` is linear, cosine or piecewise."),
         ("algo.lr={schedule:linear,start:1}", "a space after each colon"),
         ("algo.lr={schedule: adaptive, start: 1}", "should lie between min"),
         ("net.hidden=64,64", "should be a list"),

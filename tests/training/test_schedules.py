@@ -1,15 +1,17 @@
 """Schedules across resumes and limits: no run goes on with weights that cannot move."""
 
+import math
 import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rollick
-from rollick.base.schedules import Linear, rate_at, value_at
+from rollick.base.schedules import RAMP_KINDS, Cosine, Linear, Piecewise, rate_at, value_at
 from support.command import call_command
-from support.config_helpers import resolved
+from support.config_helpers import refusal, resolved
 from support.run_tools import EVERY_CHECKPOINT, TINY, as_arguments, assert_same_course, bits, resume, train
 
 FALLING = {"schedule": "linear", "start": 1e-2}
@@ -34,6 +36,97 @@ def test_a_rate_doubles_its_length_where_another_value_stays_at_zero():
     assert [value_at(falling, step) for step in steps] == [8, 8, 4, 0, 0, 0, 0]
     assert [rate_at(falling, step) for step in steps] == [8, 8, 4, 4, 2, 4, 4]
     assert rate_at(Linear(start=8.0, end=1.0, steps=100), 500) == 1
+
+
+def test_a_cosine_follows_the_usual_formula_and_holds_its_ends():
+    cosine = Cosine(start=3.0, end=0.5, steps=200, from_step=50)
+    for step in range(50, 251):
+        expected = 0.5 + 2.5 * (1 + math.cos(math.pi * (step - 50) / 200)) / 2
+        assert value_at(cosine, step) == rate_at(cosine, step) == pytest.approx(expected)
+    assert [value_at(cosine, step) for step in (0, 50, 250, 900)] == [3, 3, 0.5, 0.5]
+
+
+def test_a_cosine_rate_never_reaches_zero():
+    cosine = Cosine(start=8.0, steps=10**10)
+    assert value_at(cosine, 10**10) == 0 < rate_at(cosine, 10**10 - 1)
+    assert rate_at(cosine, 10**10) == pytest.approx(4)
+
+
+def test_a_piecewise_schedule_interpolates_and_holds_its_ends():
+    steps, values = [10, 11, 40, 70, 100], [0.0, 2.0, 2.0, 0.0, 0.5]
+    piecewise = Piecewise(points=list(zip(steps, values, strict=True)))
+    for step in range(120):
+        assert value_at(piecewise, step) == rate_at(piecewise, step) == pytest.approx(np.interp(step, steps, values))
+
+
+def test_a_piecewise_rate_doubles_its_last_fall():
+    falling = Piecewise(points=[[0, 0], [1000, 8], [1100, 0], [5000, 0]])
+    steps = [500, 1000, 1050, 1100, 1150, 1200, 1400]
+    assert [value_at(falling, step) for step in steps] == [4, 8, 4, 0, 0, 0, 0]
+    assert [rate_at(falling, step) for step in steps] == [4, 8, 4, 4, 2, 4, 4]
+    assert rate_at(Piecewise(points=[[5, 0]]), 9) == 0
+
+
+@pytest.mark.parametrize(
+    ("points", "message"),
+    [
+        ("[]", "list of [step, value] pairs"),
+        ("[0, 1]", "list of [step, value] pairs"),
+        ("[[0, 1, 2]]", "list of [step, value] pairs"),
+        ("{0: 1}", "list of [step, value] pairs"),
+        ("[[1e3, 1], [10, 2]]", "10 follows 1,000"),
+        ("[[5, 1], [5, 2]]", "5 follows 5"),
+        ("[[0.5, 1]]", "algo.lr.points.0.0 is 0.5, but it should be a whole number"),
+        ("[[0, 1], [9, -1]]", "algo.lr.points.1.1 is -1"),
+        ("[[0, 1]], start: 1", "another kind of schedule. The keys here are schedule, points."),
+        ("[[0, 1], [300, 0], [900, 0]]", "algo.lr falls to 0 at step 300, but stop.steps is 600"),
+        pytest.param(str([[step, 1] for step in range(1001)]), "at most 1,000 points", id="too many"),
+    ],
+)
+def test_bad_points_are_refused(points, message):
+    word = f"algo.lr={{schedule: piecewise, points: {points}}}"
+    assert message in call_command("train", "CartPole-v1", word, "stop.steps=600", status=2).stderr
+
+
+def test_points_of_a_share_stay_within_one():
+    assert "between 0 and 1" in refusal(
+        "CartPole-v1", "algo=dqn", "algo.epsilon={schedule: piecewise, points: [[0, 2]]}"
+    )
+
+
+def test_cosine_keeps_the_keys_of_the_linear_schedule_beneath_it_and_piecewise_replaces_it():
+    dqn = "CartPole-v1", "algo=dqn", "preset=none", "stop.steps=1000"
+    assert resolved(*dqn, "algo.epsilon.schedule=cosine").algo.epsilon == Cosine(
+        start=1, end=0.05, fraction=0.2, steps=200
+    )
+    linear, piecewise = "algo.lr={schedule: linear, start: 2, end: 1}", "{schedule: piecewise, points: [[1e6, 1]]}"
+    assert resolved(*dqn, linear, "algo.lr.schedule=cosine").algo.lr == Cosine(start=2, end=1, steps=1000)
+    algo = resolved(*dqn, linear, f"algo.lr={piecewise}", f"algo.epsilon={piecewise}").algo
+    assert algo.lr == algo.epsilon == Piecewise(points=[(1_000_000, 1.0)])
+
+
+@pytest.mark.learning
+def test_a_sweep_varies_the_kind_of_a_schedule_or_one_of_its_points():
+    points = [[0, 1e-2], [{"grid": [50, 60]}, 1e-3]]
+    Path("c.yaml").write_text("env: CartPole-v1\nalgo.clip: {schedule: linear, start: 0.3}")
+    settings = {"algo.lr": {"schedule": "piecewise", "points": points}, "algo.clip.schedule": {"grid": RAMP_KINDS}}
+    sweep = rollick.tune("c.yaml", TINY | settings | {"stop.steps": 64, "tune.parallel": 0}, quiet=True)
+    algos = [resolved(trial / "config.yaml").algo for trial in (sweep.path / "trials").iterdir()]
+    assert sorted((algo.lr.last_step, algo.clip.schedule, algo.clip.start) for algo in algos) == [
+        (step, kind, 0.3) for step in (50, 60) for kind in ("cosine", "linear")
+    ]
+
+
+@pytest.mark.learning
+def test_a_continued_run_stretches_a_cosine_and_the_last_fall_of_a_piecewise_schedule():
+    clip = {"schedule": "piecewise", "points": [[0, 0.1], [50, 0.2], [200, 0]]}
+    first = train(None, {"algo.lr": FALLING | {"schedule": "cosine"}, "algo.clip": clip, "stop.steps": 200})
+    now = first.metrics["steps"]
+    run = rollick.resume(first, {"stop.steps": 600}, quiet=True)
+    assert run.config.algo.clip.points == [(0, 0.1), (50, 0.2), (600, 0)]
+    assert rates(run, now)[0] == pytest.approx(1e-2 * (1 + math.cos(math.pi * now / 600)) / 2)
+    with rollick.Trainer.restore(run) as trainer:
+        assert not trainer.changes
 
 
 @pytest.mark.parametrize("name", LEARNERS)

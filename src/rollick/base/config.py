@@ -142,7 +142,7 @@ def refusal(
         key = (*prefix, *(str(part) for part in error["loc"] if not re.fullmatch(r"<\w+>|\[key]", str(part))))
         name = ".".join(key)[:100]
         if error["type"] in _UNKNOWN_KEY:
-            problem = f"unknown key {name}.{_suggest(key, section, prefix, others)}"
+            problem = f"unknown key {name}.{_suggest(key, error['loc'], section, prefix, others)}"
         else:
             problem = _explain(name, error)
         lines.append(locate(key, origins) + problem)
@@ -168,13 +168,16 @@ def _explain(name: str, error: Any) -> str:
     return f"{name} is {'null' if value is None else brief(value)}, but it {rule}.{hint}"
 
 
-def _suggest(key: Key, section: type[Section], prefix: Key, others: Sequence[Key]) -> str:
+def _suggest(key: Key, place: tuple[int | str, ...], section: type[Section], prefix: Key, others: Sequence[Key]) -> str:
     """The same name in another section, or else a near name in this section, or else a near name anywhere."""
     word, parent = key[-1], tuple(part for part in key[:-1] if not part.isdigit())
     sections = _sections(section, prefix)
-    # Of several kinds of section under one key, such as schedules, the given one is a kind that lacks this key.
-    kinds = [kind for path, kind in sections if path == parent and word not in kind.model_fields]
-    siblings = list(dict.fromkeys(name for kind in kinds for name in kind.model_fields))
+    kinds = [kind for path, kind in sections if path == parent]
+    # Of several kinds of section under one key, such as schedules, pydantic's `place` has the tag of the given one.
+    given = [kind for kind in kinds if f"<{kind.__name__.lower()}>" in place] or kinds
+    siblings = list(dict.fromkeys(name for kind in given for name in kind.model_fields if name != word))
+    if given is not kinds and any(word in kind.model_fields for kind in kinds):
+        return f" It belongs to another kind of schedule. The keys here are {', '.join(siblings)}."
     known = [path for path in dict.fromkeys([*keys_of(section, prefix), *others]) if path[:-1] != parent]
 
     def places(name: str | None) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rollick.algos.shared.actor_critic import ActorCriticConfig
 from rollick.algos.shared.off_policy import OffPolicyConfig
 from rollick.base.config import Key, Section, locate
-from rollick.base.schedules import Linear
+from rollick.base.schedules import Ramp
 from rollick.config.policy_configs import recipe_for
 from rollick.config.run import Config
 from rollick.config.sources import ConfigSource
@@ -106,7 +106,7 @@ def _value_in(section: Section, key: Key) -> object:
     value: object = section
     for name in key[1:]:
         value = getattr(value, name, None)
-    return value.model_dump(exclude={"steps"}) if isinstance(value, Linear) else value
+    return value.model_dump(exclude={"steps"}) if isinstance(value, Ramp) else value
 
 
 def _message(key: Key, rule: _Rule, given: ConfigSource) -> str:

@@ -1,11 +1,11 @@
-"""Fits linear schedules to a run: where each begins, and how long it lasts."""
+"""Fits schedules to a run: where each begins, and how long it lasts."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from rollick.base.config import Key, Section
 from rollick.base.errors import InputError
-from rollick.base.schedules import Linear
+from rollick.base.schedules import Piecewise, Ramp
 from rollick.config.policy_configs import recipe_for
 from rollick.config.run import Config
 from rollick.config.sources import ConfigSource
@@ -15,36 +15,31 @@ _STOP_LEARNING_AT_ZERO = ("lr", "critic_lr", "clip")
 """The keys that learners read with `rate_at`."""
 
 
-class Found(NamedTuple):
+class ScheduleEntry(NamedTuple):
     key: Key
-    schedule: Linear
+    schedule: Ramp | Piecewise
     """With what a policy takes from the run's `algo`."""
 
     @property
     def runs_out(self) -> bool:
         """Whether it falls to a value at which nothing is learned."""
-        return self.key[-1] in _STOP_LEARNING_AT_ZERO and self.schedule.end == 0 and self.schedule.start > 0
-
-    @property
-    def last_step(self) -> int:
-        assert self.schedule.steps is not None
-        return self.schedule.from_step + self.schedule.steps
+        return self.key[-1] in _STOP_LEARNING_AT_ZERO and self.schedule.falls_to_zero
 
 
-def linear_schedules(config: Config) -> list[Found]:
+def schedules_in(config: Config) -> list[ScheduleEntry]:
     """The run's, and those of which a policy sets any key."""
     values = ConfigSource(config.model_dump())
-    found = list(_within(config.algo, ("algo",)))
+    entries = list(_within(config.algo, ("algo",)))
     for name in config.policies:
         inherited_too = _within(recipe_for(values, name).algo, ("policies", name, "algo"))
-        found += [own for own in inherited_too if values.get(*own.key) is not None]
-    return found
+        entries += [entry for entry in inherited_too if values.get(*entry.key) is not None]
+    return entries
 
 
-def _within(section: Section, key: Key) -> Iterator[Found]:
+def _within(section: Section, key: Key) -> Iterator[ScheduleEntry]:
     for name, value in section:
-        if isinstance(value, Linear):
-            yield Found((*key, name), value)
+        if isinstance(value, Ramp | Piecewise):
+            yield ScheduleEntry((*key, name), value)
         elif isinstance(value, Section):
             yield from _within(value, (*key, name))
 
@@ -71,15 +66,15 @@ def with_lengths(config: Config, budget_steps: int) -> Config:
     """Gives a length to each schedule that has none."""
     values = ConfigSource(config.model_dump())
     last_step = last_step_of_run(config, {"steps": 0, "iteration": 0}) or 0
-    for found in linear_schedules(config):
-        if found.schedule.steps is None:
-            end = config.stop.steps or (max(budget_steps, last_step) if found.runs_out else budget_steps)
-            steps = _share_of(found.schedule, end - found.schedule.from_step)
-            values.get(*found.key).update(from_step=found.schedule.from_step, steps=steps)
+    for entry in schedules_in(config):
+        if isinstance(entry.schedule, Ramp) and entry.schedule.steps is None:
+            end = config.stop.steps or (max(budget_steps, last_step) if entry.runs_out else budget_steps)
+            steps = _share_of(entry.schedule, end - entry.schedule.from_step)
+            values.get(*entry.key).update(from_step=entry.schedule.from_step, steps=steps)
     return Config.model_validate(values.values)
 
 
-def _share_of(schedule: Linear, steps: int) -> int:
+def _share_of(schedule: Ramp, steps: int) -> int:
     return max(round(steps * schedule.fraction), 1)
 
 
@@ -94,24 +89,27 @@ def refitted(
     now = so_far["steps"]
     last_step = last_step_of_run(config, so_far) or 0
     has_new_stop = _changes(given, stored, ("stop",))
-    for found in linear_schedules(config):
-        section = values.get(*found.key)
-        asked = given.get(*found.key) or {}
-        has_ended = now >= found.last_step
+    for entry in schedules_in(config):
+        section = values.get(*entry.key)
+        asked = given.get(*entry.key) or {}
+        has_ended = now >= entry.schedule.last_step
         # A job that is queued again gives the same overrides, which must not start its schedules again.
-        is_repeat = not _changes(given, stored, found.key) and not (has_ended and has_new_stop)
-        if "start" in asked and "from_step" not in asked and (not is_repeat or now < found.schedule.from_step):
+        is_repeat = not _changes(given, stored, entry.key) and not (has_ended and has_new_stop)
+        stretches = entry.runs_out and has_new_stop and (has_ended or not keeps_course)
+        new_end = max(entry.schedule.last_step, last_step)
+        if isinstance(entry.schedule, Piecewise):
+            if stretches and "points" not in asked:
+                section["points"] = [*entry.schedule.moving_points()[:-1], (new_end, 0.0)]
+        elif "start" in asked and "from_step" not in asked and (not is_repeat or now < entry.schedule.from_step):
             section["from_step"] = now
             if asked.get("steps") is None and last_step > now:
-                section["steps"] = _share_of(found.schedule, last_step - now)
-        elif asked.get("steps") is not None or "fraction" in asked:
-            continue
-        elif found.runs_out and has_new_stop and (has_ended or not keeps_course):
-            section["steps"] = max(found.last_step, last_step) - found.schedule.from_step
+                section["steps"] = _share_of(entry.schedule, last_step - now)
+        elif stretches and asked.get("steps") is None and "fraction" not in asked:
+            section["steps"] = new_end - entry.schedule.from_step
     config = Config.model_validate(values.values)
-    for found in linear_schedules(config):
-        if _changes(given, stored, found.key):
-            refuse_running_out(found, config, so_far)
+    for entry in schedules_in(config):
+        if _changes(given, stored, entry.key):
+            refuse_running_out(entry, config, so_far)
     return config
 
 
@@ -125,14 +123,21 @@ def _changes(given: ConfigSource, stored: ConfigSource, key: Key) -> bool:
     return bool(before | asked != before)
 
 
-def refuse_running_out(found: Found, config: Config, so_far: Metrics) -> None:
+def refuse_running_out(entry: ScheduleEntry, config: Config, so_far: Metrics) -> None:
     """A rate that the user made shorter than the run may be meant to stay at 0, or to last longer."""
-    if not found.runs_out or not config.stop.steps:
+    if not entry.runs_out or not config.stop.steps:
         return
-    if found.last_step < (last_step_of_run(config, so_far) or 0):
-        name = ".".join(found.key)
-        raise InputError(
-            f"{name} falls to 0 at step {found.last_step:,}, but stop.steps is {config.stop.steps:,}, and nothing "
-            f"would be learned in between. Set {name}.end above 0, or lower stop.steps, or let it last for the whole "
-            f"run with {name}.steps=null {name}.fraction=1."
+    if entry.schedule.last_step >= (last_step_of_run(config, so_far) or 0):
+        return
+    name = ".".join(entry.key)
+    if isinstance(entry.schedule, Piecewise):
+        remedy = f"End {name}.points above 0, or lower stop.steps, or let it reach 0 at step {config.stop.steps}."
+    else:
+        remedy = (
+            f"Set {name}.end above 0, or lower stop.steps, or let it last for the whole run with "
+            f"{name}.steps=null {name}.fraction=1."
         )
+    raise InputError(
+        f"{name} falls to 0 at step {entry.schedule.last_step:,}, but stop.steps is {config.stop.steps:,}, and nothing "
+        f"would be learned in between. {remedy}"
+    )

@@ -5,9 +5,10 @@ from typing import Any
 
 from rollick.base.config import Key
 from rollick.base.errors import InputError
+from rollick.base.schedules import RAMP_KINDS
 from rollick.base.trust import NamedCode
 from rollick.config import named_code
-from rollick.config.search_spaces import is_space
+from rollick.config.search_spaces import is_space, is_written_as_space
 from rollick.networks.config import BUILT_IN_ENCODERS
 
 
@@ -44,6 +45,12 @@ def _without_what_is_replaced(encoder: dict[str, Any], later: dict[str, Any]) ->
     return {name: value for name, value in encoder.items() if name not in replaced or not value}
 
 
+def _is_ramp(kind: Any) -> bool:
+    """Whether a `schedule` key is linear or cosine, or a search space of those."""
+    options = next(iter(kind.values())) if is_written_as_space(kind) else [kind]
+    return isinstance(options, list) and all(option in RAMP_KINDS for option in options)
+
+
 def _merge(earlier: Any, later: Any, key: Key) -> Any:
     if not (isinstance(earlier, dict) and isinstance(later, dict)):
         return later
@@ -56,12 +63,11 @@ def _merge(earlier: Any, later: Any, key: Key) -> Any:
         return later or earlier
     if len(key) > 1 and named_code.short_for(key):
         earlier = _without_what_is_replaced(earlier, later)
-    if (
-        not is_free_form(key)
-        and "schedule" in earlier
-        and later.get("schedule", earlier["schedule"]) != earlier["schedule"]
-    ):
-        return later  # another kind of schedule has other keys
-    if not is_free_form(key) and earlier.get("schedule") == "linear" and "fraction" in later:
-        earlier = earlier | {"steps": None}  # or the length that was worked out before would still hold
+    if "schedule" in earlier and not is_free_form(key):
+        kind = later.get("schedule", earlier["schedule"])
+        are_ramps = _is_ramp(earlier["schedule"]) and _is_ramp(kind)
+        if kind != earlier["schedule"] and not are_ramps:
+            return later  # another kind of schedule has other keys
+        if are_ramps and "fraction" in later:
+            earlier = earlier | {"steps": None}  # or the length that was worked out before would still hold
     return earlier | {name: _merge(earlier.get(name), value, (*key, name)) for name, value in later.items()}

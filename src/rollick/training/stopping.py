@@ -7,7 +7,7 @@ from rollick.base.errors import InputError, did_you_mean, nearest, warn
 from rollick.config.changes import Change
 from rollick.config.policy_configs import recipe_for
 from rollick.config.run import CheckpointConfig, Config, StopConfig
-from rollick.config.schedule_lengths import linear_schedules, refuse_running_out
+from rollick.config.schedule_lengths import refuse_running_out, schedules_in
 from rollick.config.sources import ConfigSource
 from rollick.runs.metrics_log import EVAL_PREFIX, Metrics
 
@@ -48,8 +48,8 @@ def warm_ups(config: Config) -> dict[str, int]:
 
 def refuse_idle_training(config: Config, agents: int | None = None) -> None:
     """Refuses a new run whose limits leave it, or a part of it, with nothing to learn. `agents` is that of all envs."""
-    for found in linear_schedules(config):
-        refuse_running_out(found, config, {"steps": 0, "iteration": 0})
+    for entry in schedules_in(config):
+        refuse_running_out(entry, config, {"steps": 0, "iteration": 0})
     most_steps = {"stop.steps": config.stop.steps}
     is_paced = not config.policies and not find_algorithm(config.algo.name).is_asynchronous
     if config.stop.iterations and agents and is_paced:
