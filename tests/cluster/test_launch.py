@@ -56,7 +56,7 @@ import json, sys, time
 import rollick
 from rollick.cluster.session import connect
 from rollick.placement.config import WorkersConfig
-from rollick.placement.driver.ray_transport import RayPool
+from rollick.placement.driver.ray_transport import RayTransport
 
 def train(name, **workers):
     workers = {"address": sys.argv[1], "wait_seconds": 0.5, **workers}
@@ -71,7 +71,7 @@ with connect(sys.argv[1], 120):  # so that the runs share one connection
     other_work = ray.util.placement_group([{"CPU": 1}])
     while ray.available_resources().get("CPU") != 1:
         time.sleep(0.05)
-    pool = RayPool(WorkersConfig(backend="ray"))
+    pool = RayTransport(WorkersConfig(backend="ray"))
     crowded = pool.shortage(2)
     ray.util.remove_placement_group(other_work)
     deadline = time.monotonic() + 60

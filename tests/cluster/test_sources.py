@@ -9,7 +9,7 @@ import pytest
 WORKER = """
 import os, pathlib, sys
 from rollick.base import imports
-from rollick.placement import sources
+from rollick.placement.ipc import sources
 
 game, parent = pathlib.Path("game.py").absolute(), pathlib.Path(sys.argv[1])
 sent = sources.gather([f"{game}:play"], [], on_this_machine=False)

@@ -14,7 +14,7 @@ PROGRAM = """
 import logging, os, sys
 import rollick.kernels.random
 from rollick.kernels.compiler import kernel
-from rollick.placement import compile_turns
+from rollick.placement.worker import compile_turns
 
 def double(number):
     return 2 * number

@@ -204,12 +204,8 @@ class Worker(ABC):
             self._closing.close()
         except Exception as error:
             warn(f"An env in a worker failed to close: {error!r}")
-        for name in (
-            "_env",
-            "_collector",
-            "_examiner",
-            "_errand",
-        ):  # some libraries report what is alive at exit as a leak
+        # Some libraries report an env that is still alive at exit as a leak.
+        for name in ("_env", "_collector", "_evaluator", "_errand"):
             vars(self).pop(name, None)
 
 
