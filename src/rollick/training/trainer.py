@@ -96,6 +96,7 @@ class Trainer:
         self.folder, self.parts, self.trackers, self.scores = run.folder, run.parts, run.trackers, run.tally.scores
         self._run_id, self._hooks, self._tally = run.run_id, run.hooks, run.tally
         self.metrics = self.saved_metrics = run.metrics
+        self._callbacks = run.hooks
         self.checkpoint = run.checkpoint
         self._closed = self._broken = False
         self._can_rescue = False

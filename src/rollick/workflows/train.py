@@ -62,7 +62,7 @@ def run_trainer(start: Callable[[Interrupts], Trainer], interrupts: Interrupts, 
             trainer.close(status=_STATUSES.get(stopped_by, "finished"), stopped_by=stopped_by)
             outcome = backend, stopped_by, trainer.resume, trainer.uri, bool(mirror and mirror.is_current)
             run = Run(
-                trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome, trainer._hooks.objects
+                trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome, trainer._callbacks.objects
             )
             progress.conclude(run)
     if interrupts.requested():
@@ -104,7 +104,7 @@ def _rescue(trainer: Trainer) -> str | None:
 def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
     """Steps until a limit or a signal, saving on the way and at the end. Returns what stopped it."""
     config = trainer.config
-    awaited = AwaitedMetrics(config, trainer.metrics, trainer.changes, has_callbacks=trainer._hooks.can_log)
+    awaited = AwaitedMetrics(config, trainer.metrics, trainer.changes, has_callbacks=trainer._callbacks.can_log)
     trainer.catch_up()
     progress.note_evaluation(trainer.metrics)
     while True:
