@@ -7,7 +7,7 @@ import pytest
 from rollick.collect.collector import Collector
 from rollick.data.sequences import Sequences
 from rollick.data.spaces import Spaces
-from rollick.envs.adapters.gym_envs import GymnasiumEnvs
+from support.env_probes import build
 from support.learners import make_learner, scramble
 
 
@@ -35,7 +35,7 @@ def parts(request):
     algo = {"rollout": 18, "sequence_length": 4, "epochs": 1, "minibatch": 1000, "lr": 0.01}
     learner = make_learner("torch", spaces, 5, net=net, **algo)
     scramble(learner, 0)
-    env = GymnasiumEnvs([Noise(7 if index == 3 else None) for index in range(5)], spaces, "noise")
+    env = build(lambda config: Noise(7 if config.vector_index == 3 else None), 5)
     collector = Collector(env, {"own": learner.policy}, {"own": learner.segment_shape})
     collector.reset(range(5))
     return learner, lambda: collector.collect().segments["own"]

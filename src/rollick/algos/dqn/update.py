@@ -8,7 +8,7 @@ from rollick.algos.learner import Setup
 from rollick.algos.shared.off_policy import OffPolicyLearner
 from rollick.algos.shared.transition_learner import Lesson
 from rollick.base.arrays import Floats
-from rollick.base.schedules import Linear, value_at
+from rollick.base.schedules import value_at
 from rollick.data.transitions import Transitions
 from rollick.networks.towers import Towers
 from rollick.policies.q_policy import QPolicy
@@ -28,7 +28,7 @@ class DQNLearner(OffPolicyLearner):
         super().__init__(setup, policy, online, target)
         self.huber = self.config.huber_threshold
         epsilon = self.config.epsilon
-        policy.exploration = epsilon.start if isinstance(epsilon, Linear) else epsilon
+        policy.exploration = value_at(epsilon, 0)
 
     @abstractmethod
     def compute_gradients(self, batch: Transitions) -> Losses: ...
