@@ -30,10 +30,8 @@ class Bar(NamedTuple):
 
 def bars_of(page: str, workload: str) -> list[Bar]:
     section = page.split(f"\n## {workload}: ")[1].split("\n## ")[0]
-    bars: dict[str, Bar] = {}
-    for name, *figures in _ROW.findall(section):  # a second table repeats Rollick's row
-        bars.setdefault(name, Bar(name, *(float(text.replace(",", "")) for text in figures)))
-    return sorted(bars.values(), key=lambda bar: bar.median, reverse=workload == "W2")
+    bars = [Bar(name, *(float(text.replace(",", "")) for text in figures)) for name, *figures in _ROW.findall(section)]
+    return sorted(bars, key=lambda bar: bar.median, reverse=workload == "W2")
 
 
 def draw(axes: Axes, title: str, bars: list[Bar]) -> None:
