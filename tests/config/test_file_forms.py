@@ -22,8 +22,6 @@ FORMS = {
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "UTF-16 with CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
-    "UTF-32": lambda text: text.encode("utf-32"),
     "tabs as indents": lambda text: text.replace("  ", "\t").encode(),
     "tabs after colons": lambda text: text.replace(": ", ":\t").encode(),
     "trailing blanks": lambda text: text.replace("\n", " \t\n").encode(),
@@ -59,6 +57,9 @@ def test_a_config_can_come_through_a_pipe():
     ("content", "message"),
     [
         ("seed: 1\nname: café".encode("cp1252"), "line 2: the text's encoding is not UTF-8"),
+        ("seed: 1".encode("utf-16-le"), "line 1: YAML does not allow the character U+0000. Save the file as plain"),
+        ("seed: 1".encode("utf-32"), "line 1: YAML does not allow the character U+0000. Save the file as plain"),
+        ("name: ééééé\n\nenv: \x1b", "line 3: YAML does not allow the character U+001B"),
         ("env:\n  id: CartPole-v1\n\tcount: 4", "line 3: this is not valid YAML or JSON: the indent mixes tabs"),
         ("env:\n\xa0\xa0id: CartPole-v1", "line 2: the indent holds a no-break space"),
         ('{"env": "CartPole-v1",\n "seed": 1', "line 2: this is not valid YAML or JSON"),

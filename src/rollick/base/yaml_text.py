@@ -1,6 +1,5 @@
 """Reads and writes YAML 1.2 (and so JSON), within stated limits, keeping the line of every key."""
 
-import codecs
 import io
 import json
 import re
@@ -11,6 +10,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.reader import Reader, ReaderError
 
 from rollick.base.config import Key
 from rollick.base.errors import InputError, brief
@@ -53,12 +53,6 @@ LOOKALIKES = {
 """Text in YAML 1.2 that is something else in YAML 1.1, JSON or Python, and how YAML 1.2 writes that."""
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TAGGED_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @dataclass
@@ -88,20 +82,18 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is too large: the limit for a config file is {MAX_BYTES // 1024} KiB.")
-    return _decode(data, path)
-
-
-def _decode(data: bytes, path: Path) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and len(data) > 1 and data[:2].count(0) == 1:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise InputError(
-            f"{path}, line {line}: the text's encoding is not {encoding.upper()}. Save the file as UTF-8."
-        ) from None
+        reader = Reader(data.rstrip(b"\x1a"))  # DOS puts this at a file's end
+    except ReaderError as error:
+        if error.encoding == "unicode":  # the bytes were decoded, but YAML forbids one of the characters
+            start = data.find(chr(error.character).encode())
+            cause = f"YAML does not allow the character U+{error.character:04X}"
+        else:
+            start = error.position
+            cause = f"the text's encoding is not {error.encoding.upper()}"
+        line = data.count(b"\n", 0, start) + 1
+        raise InputError(f"{path}, line {line}: {cause}. Save the file as plain text in UTF-8.") from None
+    return str(reader.prefix(len(data))).removesuffix("\0")
 
 
 def parse(text: str, source: str, *, numbered: bool = True, foreign: bool = False) -> Document:
@@ -111,7 +103,7 @@ def parse(text: str, source: str, *, numbered: bool = True, foreign: bool = Fals
     """
     if len(text) > MAX_BYTES:
         raise InputError(f"{source} is too large: the limit is {MAX_BYTES // 1024} KiB.")
-    text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
+    text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
     try:
         try:
             return _Builder(text, source, numbered, foreign).document()
