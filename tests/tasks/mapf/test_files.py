@@ -38,7 +38,7 @@ def test_files_as_people_save_them_read_like_clean_ones(seed):
     for path in Path("a.map"), Path("a.scen"):
         text = path.read_text().replace("\t", gap).replace("@", draw.choice("@OTW"))
         text = draw.choice(["", "\n"]) + text.removesuffix(draw.choice(["", "\n"]))
-        path.write_bytes(text.replace("\n", newline).encode(["utf-8", "utf-8-sig", "utf-16"][seed % 3]))
+        path.write_bytes(text.replace("\n", newline).encode(["utf-8", "utf-8-sig"][seed % 2]))
     for found, expected in zip(files.read_instance(Path("a.map"), Path("a.scen"), 20), instance, strict=True):
         np.testing.assert_array_equal(found, expected)
 
@@ -84,6 +84,15 @@ def test_a_bad_row_is_reported_with_its_line(row, message):
 def test_a_file_that_does_not_fit_is_refused(given, message):
     with pytest.raises(InputError, match=message):
         read(**given)
+
+
+@pytest.mark.parametrize("name", ["a.map", "a.scen"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_another_encoding_is_refused(name, encoding):
+    read()
+    Path(name).write_text(Path(name).read_text() + "é", encoding)
+    with pytest.raises(InputError, match=rf"{name}.* not UTF-8.*Save the file as UTF-8"):
+        files.read_instance(Path("a.map"), Path("a.scen"), 3)
 
 
 @pytest.mark.learning

@@ -2,7 +2,6 @@
 
 import csv
 import fnmatch
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -34,7 +33,13 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MOST_BYTES:
         raise InputError(f"{path} is too large: the limit is {MOST_BYTES // 2**20} MiB.")
-    text = data.decode(json.detect_encoding(data), errors="replace")  # UTF-8, 16 or 32, with or without a mark
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        number = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {number}: the text's encoding is not UTF-8. Save the file as UTF-8.") from None
+    if "\0" in text[:2]:
+        raise InputError(f"{path} is not UTF-8 text: it has zero bytes, as UTF-16 does. Save the file as UTF-8.")
     for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
         if line := line.strip().strip(",;\x1a").strip():
             yield number, line
