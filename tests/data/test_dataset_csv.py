@@ -13,16 +13,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollick import InputError
-from rollick.data.datasets import csv_file
+from rollick.data import csv_reader
 from support.dataset_files import PLAIN, log, read, write_table
 
 ENCODINGS = [
-    (b"", "utf-8"),
-    (b"", "cp1252"),
-    (b"", "utf-16-le"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    # The byte-order mark, the encoding, and data.encoding.
+    (b"", "utf-8", None),
+    (codecs.BOM_UTF8, "utf-8", None),
+    (codecs.BOM_UTF8, "utf-8", "utf-8"),
+    (b"", "cp1252", "cp1252"),
+    (b"", "utf-16-le", "utf-16-le"),
+    (codecs.BOM_UTF16_LE, "utf-16-le", "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be", "utf-16"),
 ]
 NUMBERS = st.floats(-(2.0**40), 2.0**40, width=32)
 NOTES = st.text('a é,;\t"\n', max_size=6)
@@ -42,7 +44,7 @@ def test_any_mix_of_a_spreadsheets_habits_gives_the_same_data_and_row_numbers(ro
     def pick(*choices):
         return data.draw(st.sampled_from(choices))
 
-    separator, mark, padding, ending = pick(*",;\t"), pick(*".,"), pick("", " ", "\xa0"), pick("\n", "\r\n", "\r")
+    separator, mark, padding, ending = pick(*",;\t|"), pick(*".,"), pick("", " ", "\xa0"), pick("\n", "\r\n", "\r")
     true, false = pick(("1", "0"), ("TRUE", "FALSE"), ("WAHR", "FALSCH"))
     trailing, blank = [""] * pick(0, 2), pick([], [""] * 7, [" "])
     records = [
@@ -53,14 +55,15 @@ def test_any_mix_of_a_spreadsheets_habits_gives_the_same_data_and_row_numbers(ro
         numbers = [padding + f"{number:.9E}".replace(".", mark) + padding for number in (x, y, 2, x)]
         records += [blank] * pick(0, 0, 2) + [[*numbers[:2], note, *numbers[2:], pick(true, true.lower()), *trailing]]
     dialect = {"delimiter": separator, "quoting": pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)}
-    start, (marker, encoding), characters = pick("", f"sep={separator}\n"), pick(*ENCODINGS), pick(1, 90, 2**20)
+    start, end, characters = pick("", f"sep={separator}\n"), pick("", "\x1a"), pick(1, 90, 2**20)
+    marker, encoding, named = pick(*ENCODINGS)
 
     def read_back():
         text = io.StringIO()
         csv.writer(text, lineterminator="\n", **dialect).writerows([*records, blank])
-        Path("a.csv").write_bytes(marker + (start + text.getvalue()).replace("\n", ending).encode(encoding))
-        with mock.patch.object(csv_file, "BLOCK_CHARACTERS", characters):
-            return read("a.csv", PLAIN, columns={"observation": ["Größe", "y"]}, ends="terminated")
+        Path("a.csv").write_bytes(marker + (start + text.getvalue() + end).replace("\n", ending).encode(encoding))
+        with mock.patch.object(csv_reader, "BLOCK_CHARACTERS", characters):
+            return read("a.csv", PLAIN, columns={"observation": ["Größe", "y"]}, ends="terminated", encoding=named)
 
     found = read_back()
     assert found.inputs.observation.tolist() == [[x, y] for x, y, _ in rows]
@@ -101,13 +104,53 @@ def test_the_decimal_mark_follows_from_other_cells_or_from_the_config():
     )
 
 
-def test_another_code_page_matters_only_for_names():
-    assert cloned("observation_0;observation_1;action;メモ\n1;2;0;表", "shift_jis") == [[1, 2]]
-    columns = {"observation": ["угол", "путь"]}
-    Path("b.csv").write_bytes("угол;путь;action\n1;2;0".encode("cp1251"))
-    assert read("b.csv", PLAIN, outcomes=False, columns=columns, encoding="cp1251").inputs.observation.tolist() == [
-        [1, 2]
-    ]
+@pytest.mark.parametrize(
+    ("encoding", "named", "cause"),
+    [
+        ("cp1251", None, "UTF-8 text: invalid .* byte in"),
+        ("utf-16", None, "UTF-8 text"),
+        ("utf-16-le", None, "UTF-8 text: it has zero bytes"),
+        ("utf-16-be", None, "UTF-8 text: it has zero bytes"),
+        ("utf-32", None, "UTF-8 text"),
+        ("utf-16-le", "utf-16", "UTF-16 text: .*does not start with BOM"),
+        ("utf-16", "latin-1", "LATIN-1 text: it has zero bytes"),
+        # Otherwise the mark would spoil the first name, and the observation would start at the second column.
+        ("utf-8-sig", "latin-1", "LATIN-1 text: it starts with the byte-order mark of UTF-8"),
+    ],
+)
+def test_another_encoding_is_refused_until_the_config_names_it(encoding, named, cause):
+    Path("a.csv").write_bytes("observation_0;observation_1;action;note\n1;2;0;угол".encode(encoding))
+    with pytest.raises(InputError, match=rf"a\.csv is not {cause}.* Set data\.encoding"):
+        read("a.csv", outcomes=False, actions=3, encoding=named)
+    assert read("a.csv", outcomes=False, actions=3, encoding=encoding).inputs.observation.tolist() == [[1, 2]]
+
+
+def test_another_encoding_is_noticed_far_into_a_file():
+    with pytest.raises(InputError, match=r"a\.csv is not UTF-8 text: .*caf\\xe9.* Set data\.encoding"):
+        cloned(HEADER.replace("\n", ";note\n") + "1;2;0;\n" * 5000 + "1;2;0;café\n", "cp1252")
+
+
+@pytest.mark.parametrize("observation", [None, "observation_*"])
+def test_the_first_column_of_numpys_savetxt_is_part_of_the_observation(observation):
+    np.savetxt("a.csv", [[1, 2, 0]], delimiter=";", header=HEADER.strip())
+    data = read("a.csv", outcomes=False, actions=3, columns={"observation": observation})
+    assert data.inputs.observation.tolist() == [[1, 2]]
+
+
+CELLS = st.sampled_from(["1", "2.5", "", " ", "\t", "\xa0", "a b"]) | st.text('1 ,"\n\0\x0c\u2028', max_size=3)
+
+
+@pytest.mark.learning
+@settings(max_examples=150)
+@given(st.lists(st.lists(CELLS, min_size=3, max_size=3), max_size=6), st.integers(1, 40))
+def test_rows_come_back_as_they_were_written_wherever_the_blocks_end(rows, characters):
+    with Path("a.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(["abc", *rows])
+    reader = csv_reader.CsvReader(Path("a.csv"), lambda names: names == [*"abc"], None, "encoding")
+    with mock.patch.object(csv_reader, "BLOCK_CHARACTERS", characters):
+        read_back = [(number, [cell.strip() for cell in cells]) for number, cells in reader.rows()]
+    written = [[cell.strip().replace("\0", "\ufffd") for cell in cells] for cells in rows]
+    assert read_back == [(number, cells) for number, cells in enumerate(written, 2) if any(cells)]
 
 
 def test_an_endless_line_is_refused():

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 
 from rollick import InputError
 from rollick.base.config import validate
-from rollick.data.datasets import csv_file, values
+from rollick.data import csv_reader
+from rollick.data.datasets import values
 from rollick.data.datasets.config import DataConfig
 from rollick.data.datasets.reader import open_dataset
 from rollick.data.spaces import Spaces
@@ -265,7 +266,7 @@ def test_every_way_of_logging_episodes_gives_their_transitions(lengths, style, h
     table = log(len(steps), observation_0=seen, **NO_FLAGS) | {name: marks[name] for name in style.split()}
     if has_next:
         table |= {"next_observation_0": seen + 1, "next_observation_1": -(np.arange(len(steps)) + 1) / 2}
-    with mock.patch.object(values, "CHUNK_BYTES", size), mock.patch.object(csv_file, "BLOCK_CHARACTERS", characters):
+    with mock.patch.object(values, "CHUNK_BYTES", size), mock.patch.object(csv_reader, "BLOCK_CHARACTERS", characters):
         data = read(write_table(path, table), PLAIN, ends=STYLES[style])
     kept = ~truncated | has_next
     assert data.inputs.observation[:, 0].tolist() == seen[kept].tolist()
@@ -337,7 +338,7 @@ def test_an_offset_is_no_fault_if_the_value_is_constant_or_moves_far_in_all_the_
 @both_formats
 def test_memory_does_not_grow_with_the_file(path, monkeypatch):
     monkeypatch.setattr(values, "CHUNK_BYTES", 2**14)
-    monkeypatch.setattr(csv_file, "BLOCK_CHARACTERS", 2**14)
+    monkeypatch.setattr(csv_reader, "BLOCK_CHARACTERS", 2**14)
     source = open_dataset(DataConfig(path=write_table(path, log(150_000))), PLAIN, outcomes=True)
     before, most = pa.total_allocated_bytes(), 0
     next(source.chunks())

@@ -33,7 +33,9 @@ class Batch(NamedTuple):
 
     def blank(self, name: str) -> Flags:
         cells = _plain(self.columns[name])
-        return blank_text(cells) if _is_text(cells) else to_numpy(cells.is_null(nan_is_null=True))
+        if _is_text(cells):
+            return to_numpy(pc.equal(trimmed(cells), "").fill_null(True))
+        return to_numpy(cells.is_null(nan_is_null=True))
 
     def labels(self, name: str) -> Array:
         """Values of any type, which are only compared."""
@@ -92,10 +94,6 @@ def to_numpy(cells: Any) -> Array:
 def trimmed(cells: Any) -> Any:
     """Texts without padding, and without the quotes that a parser keeps when padding comes before them."""
     return pc.utf8_trim(cells, ' \t\n\r"\xa0\u202f\u3000')
-
-
-def blank_text(cells: Any) -> Flags:
-    return to_numpy(pc.equal(trimmed(cells), "").fill_null(True))
 
 
 def flattened(table: Any) -> dict[str, Any]:

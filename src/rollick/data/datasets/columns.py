@@ -15,12 +15,15 @@ _MOST_NAMES_SHOWN = 20
 
 
 def _loose(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+    """The name without differences of case and spacing, and without the # that NumPy puts before a header."""
+    name = unicodedata.normalize("NFKC", name).strip().casefold()
+    return re.sub(r"[\s_-]+", "_", re.sub(r"^#\s*(?=\w)", "", name))
 
 
 def _own_parts(names: Sequence[str]) -> list[str]:
     """Each name without the start and the end that all have in common."""
-    start = len(os.path.commonprefix(list(names)))  # noqa: RUF071 (they are no paths)
+    names = [_loose(name) for name in names]
+    start = len(os.path.commonprefix(names))  # noqa: RUF071 (they are no paths)
     end = len(os.path.commonprefix([name[start:][::-1] for name in names]))  # noqa: RUF071
     return [name[start : len(name) - end] for name in names]
 

@@ -17,12 +17,6 @@ from rollick.data.datasets.table_file import TableFile, reading
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _SUFFIXES = (".csv", ".tsv", *_PARQUET_SUFFIXES)
-_OTHER_FORMATS = {
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or an archive. Save the table as CSV or Parquet",
-    (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"): "compressed. Unpack it first",
-    (b"\x89HDF", b"ARROW1"): "an HDF5 or Arrow file. If it is part of a Minari dataset, name that dataset's folder",
-    (b"\x93NUMPY", b"\x80\x04", b"\x80\x05"): "a NumPy file or a pickle. Save the table as CSV or Parquet",
-}
 
 
 def open_files(config: DataConfig) -> Iterator[TableFile | MinariDataset]:
@@ -60,9 +54,6 @@ def _open_table(path: Path, config: DataConfig) -> TableFile:
         start = file.read(8)
     if start.startswith(b"PAR1") or path.suffix.lower() in _PARQUET_SUFFIXES:
         return ParquetFile(path)
-    for marks, what in _OTHER_FORMATS.items():
-        if start.startswith(marks):
-            raise InputError(f"{path} is {what}.")
 
     def is_header(names: list[str]) -> bool:
         columns = Columns(str(path), names, config.columns)
