@@ -5,6 +5,7 @@ from rollick.algos.registry import register_algorithm
 from rollick.base.errors import require_extra
 from rollick.config.presets import register_presets
 from rollick.data.buffer import Buffer
+from rollick.data.csv_reader import CsvReader
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Inputs, Spaces
 from rollick.data.transitions import Transitions
@@ -22,6 +23,7 @@ __all__ = [
     "AlgoConfig",
     "Algorithm",
     "Buffer",
+    "CsvReader",
     "Decision",
     "Env",
     "Inputs",

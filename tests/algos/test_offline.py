@@ -143,7 +143,7 @@ def test_a_run_with_demonstrations_resumes_exactly(name, expert):
 
 
 def test_check_reads_the_data(expert):
-    assert "No faults" in call_command("check", "algo=bc", f"data={expert}").stdout
+    assert "Nothing blocks training" in call_command("check", "algo=bc", f"data={expert}").stdout
     assert not rollick.check("CartPole-v1", {"algo": "dqn", "data": "missing.csv"}, seconds=0.1).ok
 
 
