@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from rollick.remote_learner import messages
 from rollick.remote_learner.errors import Malformed, Refusal
-from rollick.remote_learner.host import Host, Name, Settings
+from rollick.remote_learner.learner_pool import LearnerId, LearnerPool, PoolSettings
 from rollick.runs import trees
 from support.remote_runs import DQN, PPO, write_steps
 from support.remote_servers import recorded
 
 EXAMPLES = int(os.environ.get("ROLLICK_TEST_EXAMPLES", 50))
-NAME, LIMITS = Name("run", "policy"), Settings(memory_bytes=10**8, learners=1)
+NAME, LIMITS = LearnerId("run", "policy"), PoolSettings(memory_bytes=10**8, learners=1)
 ODD = st.sampled_from([None, True, -1, 0, 1, 3, 2**31, 2**70, 0.5, 1e300, "", "text", [], [0], [[]], {}, {"a": 1}])
 
 
@@ -77,8 +77,8 @@ def test_a_damaged_setup_is_built_or_refused(bodies):
     @settings(max_examples=EXAMPLES)
     @given(damaged(bodies[0]))
     def check(body):
-        with suppress(Refusal), closing(Host(LIMITS)) as host:
-            host.open(NAME, body)
+        with suppress(Refusal), closing(LearnerPool(LIMITS)) as pool:
+            pool.open(NAME, body)
 
     check()
 
@@ -87,13 +87,13 @@ def test_a_damaged_setup_is_built_or_refused(bodies):
 @pytest.mark.learning
 def test_a_damaged_update_is_applied_or_refused_and_spoils_nothing(bodies):
     setup, update = bodies
-    with closing(Host(LIMITS)) as host:
-        host.open(NAME, setup)
-        hosted = host._use(NAME)
+    with closing(LearnerPool(LIMITS)) as pool:
+        pool.open(NAME, setup)
+        served = pool._touch(NAME)
 
         def apply(body):
-            hosted._latest = None  # or the first reply would answer all
-            return messages.unpack(messages.UpdateReply, host.update(NAME, body))[0].state_hash
+            served._latest = None  # or the first reply would answer all
+            return messages.unpack(messages.UpdateReply, pool.update(NAME, body))[0].state_hash
 
         @settings(max_examples=EXAMPLES)
         @given(damaged(update))
@@ -110,19 +110,22 @@ def test_every_tensor_that_a_learner_reads_must_have_its_type_and_shape(bodies):
     setup, update = bodies
     request, tensors = messages.unpack(messages.UpdateRequest, update)
     unread = {f"segment/{name}" for name in ("acted", "value", "advantage", "return")}
-    with closing(Host(LIMITS)) as host:
-        host.open(NAME, setup)
+    with closing(LearnerPool(LIMITS)) as pool:
+        pool.open(NAME, setup)
         for name in tensors.keys() - unread:
             wider = np.zeros((*tensors[name].shape[:-1], tensors[name].shape[-1] + 1), tensors[name].dtype)
             for wrong in (tensors[name][None], tensors[name].astype(np.float64), wider):
                 with pytest.raises(Malformed):
-                    host.update(NAME, messages.pack(request, tensors | {name: wrong}))
+                    pool.update(NAME, messages.pack(request, tensors | {name: wrong}))
 
         state = messages.PackedState.read(tensors)
         twice = trees.pack_arrays({"a": np.zeros(9, np.uint8)}, {"state": json.dumps({"x": [{"$bytes": "a"}] * 2})})
-        for reason, optimiser in {"does not fit": trees.pack({}), "same bytes twice": twice}.items():
-            own = state._replace(optimiser=optimiser)
+        for reason, optimiser in {"does not fit": trees.pack({}), "stored state is not valid": twice}.items():
+            altered = state._replace(optimiser=optimiser)
             with pytest.raises(Malformed, match=reason):
-                host.update(
-                    NAME, messages.pack(request.model_copy(update={"state_hash": own.hash()}), tensors | own.tensors())
+                pool.update(
+                    NAME,
+                    messages.pack(
+                        request.model_copy(update={"state_hash": altered.hash()}), tensors | altered.tensors()
+                    ),
                 )

@@ -16,7 +16,7 @@ from rollick.cli.serve_learner import serve_learner
 from rollick.remote_learner import messages
 from rollick.remote_learner.config import LearnerConfig
 from rollick.remote_learner.errors import STATUSES
-from rollick.remote_learner.host import Host, Settings
+from rollick.remote_learner.learner_pool import LearnerPool, PoolSettings
 from rollick.remote_learner.server import Server
 from support import network_modules
 from support.command import TESTS, call_command
@@ -141,7 +141,7 @@ def test_without_a_token_it_listens_on_loopback_only(monkeypatch):
     monkeypatch.setattr(Server, "server_bind", lambda _: pytest.fail("it must refuse before it binds"))
     for name in ("0.0.0.0", "::", "", "learner.invalid"):
         with pytest.raises(rollick.InputError, match="needs a token"):
-            Server((name, 0), Host(Settings(1, 1)), None, 1, 1)
+            Server((name, 0), LearnerPool(PoolSettings(1, 1)), None, 1, 1)
 
 
 def test_the_command_names_a_port_that_is_taken(threaded):

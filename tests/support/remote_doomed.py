@@ -4,16 +4,16 @@ import os
 import signal
 
 from rollick.cli.main import main
-from rollick.remote_learner.hosted import Hosted
+from rollick.remote_learner.served_learner import ServedLearner
 
 
-def apply_and_die(self, work, apply=Hosted.apply):
-    reply = apply(self, work)
-    if work.request.update == 3:
+def apply_and_die(self, parsed, apply=ServedLearner.apply):
+    reply = apply(self, parsed)
+    if parsed.request.update == 3:
         os.kill(os.getpid(), signal.SIGKILL)
     return reply
 
 
 if __name__ == "__main__":
-    Hosted.apply = apply_and_die
+    ServedLearner.apply = apply_and_die
     main()

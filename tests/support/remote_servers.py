@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
 import rollick
-from rollick.remote_learner.host import Host, Settings
+from rollick.remote_learner.learner_pool import LearnerPool, PoolSettings
 from rollick.remote_learner.messages import TENSORS
 from rollick.remote_learner.server import Server
 from support.command import COMMAND, TESTS, environment
@@ -49,8 +49,8 @@ def _in_thread(server):
 @contextmanager
 def server_thread(token=TOKEN, max_body_bytes=10**7, timeout_seconds=60, **settings):
     with (
-        closing(Host(Settings(**{"memory_bytes": 10**9, "learners": 8} | settings))) as host,
-        _in_thread(Server(("127.0.0.1", 0), host, token, max_body_bytes, timeout_seconds)) as server,
+        closing(LearnerPool(PoolSettings(**{"memory_bytes": 10**9, "learners": 8} | settings))) as pool,
+        _in_thread(Server(("127.0.0.1", 0), pool, token, max_body_bytes, timeout_seconds)) as server,
     ):
         yield server
 

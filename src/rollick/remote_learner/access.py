@@ -1,4 +1,4 @@
-"""The secret that a run shares with its learner server."""
+"""The token that a run shares with its learner server, and the addresses to which it may go unencrypted."""
 
 import ipaddress
 import os
@@ -8,7 +8,7 @@ from rollick.base import passwords
 from rollick.base.errors import InputError
 from rollick.remote_learner.config import TOKEN_VARIABLE
 
-# Not `is_private` of ipaddress, which leaves out the range of VPNs and takes in ranges that may well be routed.
+# ipaddress's own `is_private` leaves out the range that VPNs use, and includes ranges that may well be routed.
 _PRIVATE_NETWORKS = [
     ipaddress.ip_network(name)
     for name in (

@@ -1,6 +1,6 @@
-"""A run's side of a remote learner: a server does the updates, and the learner here holds their result.
+"""A run's side of a remote learner: a server does the updates, and the local learner loads their result.
 
-So all else (acting, warm-up, `init_from`, rollbacks, checkpoints) works on the learner here, as in any run.
+So all else (acting, warm-up, `init_from`, rollbacks, checkpoints) works on the local learner, as in any run.
 """
 
 import math
@@ -30,20 +30,19 @@ _MOST_GROUP_BYTES = 32 * 10**6
 _HEADER_BYTES = 2**16
 
 
-class Held(NamedTuple):
-    """The learner's whole state."""
+class Snapshot(NamedTuple):
+    """The learner's whole state, packed."""
 
     weights: bytes
-    own: bytes
+    learner_state: bytes
     foreign: Foreign | None
     version: int
 
 
 def _refuse_secrets(request: messages.SetupRequest) -> None:
-    """The server builds the learner from these settings, so it could not do with *** in their place."""
-    found = next(secrets_in({"algo": request.algo, "net": request.net}), None)
-    if found:
-        key = ".".join(found[0])
+    """The server builds the learner from these settings, so it could not work with *** in a secret's place."""
+    if secret := next(secrets_in({"algo": request.algo, "net": request.net}), None):
+        key = ".".join(secret[0])
         raise InputError(
             f"{key} holds a secret, which is not sent to a learner server. Under kwargs, write "
             f"{key}.{FROM_VARIABLE}=NAME, set that variable here and on the server, and start the server with "
@@ -63,12 +62,15 @@ class RemoteLearner:
         *,
         reads_data: bool,
     ) -> None:
-        self._config, self._learner, self._buffer, self._algo = config, learner, buffer, setup.algo
-        # What `observe` notes may be no part of the state, so it must happen where `update` does.
+        self._config = config
+        self._learner = learner
+        self._buffer = buffer
+        self._algo = setup.algo
+        # What `observe` records may be missing from the state, so it must run where `update` does.
         self._observes = type(learner).observe is not Learner.observe
         self.foreign: Foreign | None = None
-        self._as_received: dict[bytes, bytes] = {}
-        """The latest weights as another program wrote them, by how they are written here."""
+        self._received_weights: dict[bytes, bytes] = {}
+        """Maps the latest weights, as packed here, to the bytes in which another program's server sent them."""
         request = messages.SetupRequest(
             algo=setup.algo.model_dump(mode="json"),
             net=setup.net.model_dump(mode="json") | {"preprocessor": None},  # it has been applied to all that is sent
@@ -79,18 +81,20 @@ class RemoteLearner:
             threads=None if setup.may_use_fewer_threads else setup.threads,
         )
         _refuse_secrets(request)
-        self._like, self._updates = learner.policy.weights(), 0
+        self._template = learner.policy.weights()
+        self._update_number = 0
         self._has_warned = self._has_exchanged = False
-        self._held = self._before = self._pack()
+        self._current = self._before = self._pack()
         data = setup.open_data() if reads_data and setup.open_data else None
         self._session = Session(config, run, policy, request, data)
         self._check_sizes(setup)
-        self.take_metrics()  # setting up is no part of the first iteration
+        self.take_metrics()  # Setting up does not count towards the first iteration.
 
     def _check_sizes(self, setup: Setup) -> None:
-        """Before any training. Other limits show only once a request is written."""
-        state_bytes, limit = len(self._held.weights) + len(self._held.own), self._session.about.max_body_bytes
-        # Any other buffer may deal an iteration's columns out into several batches, as IMPALA's does.
+        """Refuses, before any training, a run whose smallest request or reply would exceed a limit."""
+        state_bytes = len(self._current.weights) + len(self._current.learner_state)
+        limit = self._session.about.max_body_bytes
+        # Any other buffer may split an iteration's columns into several batches, as IMPALA's does.
         columns = setup.columns if self._observes or type(self._buffer) is RolloutBuffer else min(setup.columns, 1)
         least_bytes = state_bytes + self._learner.segment_shape.size_bytes(columns, setup.spaces)
         if least_bytes > limit:
@@ -105,17 +109,19 @@ class RemoteLearner:
             "env.count or algo.rollout."
         )
 
-    def _pack(self) -> Held:
-        policy = self._learner.policy
-        weights, own = trees.pack_arrays(policy.weights()), trees.pack(self._learner.state_dict())
-        # The hash is of bytes, so weights that were only written anew would have to be sent back each time.
-        weights = self._as_received.get(weights, weights) if self._as_received else weights
-        return Held(weights, own, self.foreign, int(policy.version))
+    def _pack(self) -> Snapshot:
+        weights = trees.pack_arrays(self._learner.policy.weights())
+        if self._received_weights:  # The hash is of bytes, so repacked weights would be sent back each time.
+            weights = self._received_weights.get(weights, weights)
+        return Snapshot(
+            weights, trees.pack(self._learner.state_dict()), self.foreign, int(self._learner.policy.version)
+        )
 
-    def _load(self, held: Held) -> None:
-        self._learner.policy.load_weights(trees.unpack_arrays(held.weights))
-        self._learner.load_state_dict(trees.unpack(held.own))
-        self._learner.policy.version, self.foreign = held.version, held.foreign
+    def _load(self, snapshot: Snapshot) -> None:
+        self._learner.policy.load_weights(trees.unpack_arrays(snapshot.weights))
+        self._learner.load_state_dict(trees.unpack(snapshot.learner_state))
+        self._learner.policy.version = snapshot.version
+        self.foreign = snapshot.foreign
 
     def undo(self) -> None:
         """Returns the learner to where the latest `learn` found it."""
@@ -124,127 +130,133 @@ class RemoteLearner:
     def learn(
         self, segments: Sequence[Segment], steps: int, rate: RateChange, interrupted: Callable[[], bool]
     ) -> list[Update]:
-        """Has the server observe the segments, which the buffer has taken, and update for as long as that is ready."""
-        learner, buffer, updates = self._learner, self._buffer, list[Update]()
+        """Sends batches to the server for as long as the buffer is ready. The segments are in the buffer already."""
         self._session.interrupted = interrupted
-        self._held = self._before = self._pack()
-        if not buffer.ready():
+        self._current = self._before = self._pack()
+        if not self._buffer.ready():
             for segment in segments:
-                learner.observe(segment)
-            return updates
+                self._learner.observe(segment)
+            return []
+        updates: list[Update] = []
         observed = segments if self._observes else ()
-        wants_priorities, is_loaded = self._takes_priorities(buffer), True
-        while buffer.ready():
-            fields: dict[str, Any] = {"steps": steps, "rate": rate, "wants_priorities": wants_priorities}
-            written = [batches.write_segment(f"observed/{at}", own) for at, own in enumerate(observed)]
-            tensors = {name: array for _, arrays in written for name, array in arrays.items()}
-            fields["observed"], observed, batch = [own for own, _ in written], (), buffer.sample()
-            if isinstance(batch, Segment):
-                if not is_loaded:  # the estimates are those of the newest critic
-                    self._take_over()
-                fields["segment"], arrays = batches.write_segment("segment", batch)
-                tensors |= arrays | batches.under("segment", estimates_for(batch, learner.policy, self._algo))
-            elif isinstance(batch, Transitions):
-                group = self._group(batch, buffer, 0 if wants_priorities else self._room_beside(tensors))
-                fields["transitions"], tensors = len(group), tensors | batches.write_transitions(group)
-            else:
-                raise InputError(
-                    f"{self._algo.name} learns from a {type(batch).__name__}, but only a Segment or Transitions can be "
-                    "sent to a server. Set learner.url=null."
-                )
-            results, priorities = self._exchange(fields, tensors)
+        fields = {"steps": steps, "rate": rate, "wants_priorities": self._takes_priorities()}
+        while self._buffer.ready():
+            batch = self._buffer.sample()
+            if updates and isinstance(batch, Segment):  # Its value estimates must come from the newest critic.
+                self._load_current()
+            results, priorities = self._exchange(*self._write_batch(batch, observed, dict(fields)))
             if priorities is not None:
-                buffer.reprioritize(batch, priorities)
-            updates, is_loaded = updates + results, False
-        self._take_over()
+                self._buffer.reprioritize(batch, priorities)
+            updates += results
+            observed = ()
+        self._load_current()
         return updates
 
-    def _takes_priorities(self, buffer: Buffer) -> bool:
-        """If so, each batch depends on the last one's result, and none can be drawn ahead."""
-        if type(buffer).reprioritize is ReplayBuffer.reprioritize:
-            return bool(getattr(getattr(self._algo, "replay", None), "prioritized", True))
-        return type(buffer).reprioritize is not Buffer.reprioritize
+    def _write_batch(
+        self, batch: object, observed: Sequence[Segment], fields: dict[str, Any]
+    ) -> tuple[dict[str, Any], NamedArrays]:
+        """Completes the fields of a request, and gives its tensors."""
+        tensors: NamedArrays = {}
+        fields["observed"] = [batches.write_segment(f"observed/{i}", seen, tensors) for i, seen in enumerate(observed)]
+        if isinstance(batch, Segment):
+            fields["segment"] = batches.write_segment("segment", batch, tensors)
+            return fields, tensors | batches.prefixed("segment", estimates_for(batch, self._learner.policy, self._algo))
+        if isinstance(batch, Transitions):
+            group = self._sample_group(batch, 0 if fields["wants_priorities"] else self._spare_bytes(tensors))
+            return fields | {"transitions": len(group)}, tensors | batches.write_transitions(group)
+        raise InputError(
+            f"{self._algo.name} learns from a {type(batch).__name__}, but only a Segment or Transitions can be "
+            "sent to a server. Set learner.url=null."
+        )
 
-    def _room_beside(self, tensors: NamedArrays) -> int:
+    def _takes_priorities(self) -> bool:
+        """If so, each batch depends on the last one's result, and none can be sampled ahead."""
+        if type(self._buffer).reprioritize is ReplayBuffer.reprioritize:
+            return bool(getattr(getattr(self._algo, "replay", None), "prioritized", True))
+        return type(self._buffer).reprioritize is not Buffer.reprioritize
+
+    def _spare_bytes(self, tensors: NamedArrays) -> int:
         taken = sum(map(len, self._state_to_send())) + sum(array.nbytes for array in tensors.values())
         return min(self._session.about.max_body_bytes - taken - _HEADER_BYTES, _MOST_GROUP_BYTES)
 
-    def _group(self, first: Transitions, buffer: Buffer, room_bytes: int) -> list[NamedArrays]:
-        """Copies, since a buffer writes over the batch that it last returned."""
-        group = [_copied(first)]
-        most = min(room_bytes // sum(array.nbytes for array in group[0].values()), messages.MOST_BATCHES)
-        while len(group) < most and buffer.ready():
-            group.append(_copied(buffer.sample()))
+    def _sample_group(self, first: Transitions, spare_bytes: int) -> list[NamedArrays]:
+        """As many batches as fit in a request. They are copied, since a buffer overwrites the last that it returned."""
+        group = [_flat_copy(first)]
+        most = min(spare_bytes // sum(array.nbytes for array in group[0].values()), messages.MOST_BATCHES)
+        while len(group) < most and self._buffer.ready():
+            group.append(_flat_copy(self._buffer.sample()))
         return group
 
     def _state_to_send(self) -> PackedState:
-        held, wanted = self._held, self._session.learner.optimizer_format
-        kept = held.foreign.format if held.foreign else OWN_FORMAT
-        is_resumed = held.version and not self._has_exchanged
-        if kept != wanted and (held.foreign or is_resumed) and not self._has_warned:
+        weights, learner_state, foreign, version = self._current
+        wanted = self._session.learner.optimizer_format
+        kept = foreign.format if foreign else OWN_FORMAT
+        is_resumed = version and not self._has_exchanged
+        if kept != wanted and (foreign or is_resumed) and not self._has_warned:
             self._has_warned = True
             warn_of_other_optimiser(kept, wanted)
-        foreign = held.foreign.data if held.foreign and kept == wanted else b""
-        return PackedState(held.weights, held.own if wanted == OWN_FORMAT else foreign)
+        if wanted == OWN_FORMAT:
+            return PackedState(weights, learner_state)
+        return PackedState(weights, foreign.data if foreign and kept == wanted else b"")
 
     def _exchange(self, fields: dict[str, Any], tensors: NamedArrays) -> tuple[list[Update], Floats | None]:
         # A number is never used again, even after a rollback, so a request that arrives late cannot pass for a new one.
-        self._updates += 1
+        self._update_number += 1
 
         def write() -> bytes:
             state = self._state_to_send()
-            state_hash, version = state.hash(), self._held.version
-            request = UpdateRequest(update=self._updates, state_hash=state_hash, version=version, **fields)
-            return messages.pack(request, tensors | ({} if state_hash == self._session.held_hash else state.tensors()))
+            request = UpdateRequest(
+                update=self._update_number, state_hash=state.hash(), version=self._current.version, **fields
+            )
+            server_has_state = request.state_hash == self._session.server_hash
+            return messages.pack(request, tensors if server_has_state else tensors | state.tensors())
 
-        def read(body: bytes) -> tuple[list[Update], Floats | None]:
-            reply, given = messages.unpack(UpdateReply, body)
-            if reply.update != self._updates or len(reply.results) != fields.get("transitions", 1):
-                raise Malformed("it does not answer this update, with a result for each batch.")
-            priorities = None
-            if fields["wants_priorities"] and "priorities" in given:
-                rows = tensors["transitions/key"].shape[1:] if "transitions" in fields else given["priorities"].shape
-                if not np.isfinite(priorities := messages.take(given, "priorities", np.float32, rows)).all():
-                    raise Refusal("diverged", "Learning diverged: the errors are not finite. Lower algo.lr.")
-            self._acknowledge(reply, PackedState.read(given))
-            return [Update(_numbers(own.metrics), own.gradient_steps) for own in reply.results], priorities
+        reply, priorities = self._session.update(write, lambda body: self._read_reply(body, fields, tensors))
+        return [Update(_with_nans(result.metrics), result.gradient_steps) for result in reply.results], priorities
 
-        return self._session.update(write, read)
+    def _read_reply(self, body: bytes, fields: dict[str, Any], sent: NamedArrays) -> tuple[UpdateReply, Floats | None]:
+        reply, received = messages.unpack(UpdateReply, body)
+        if reply.update != self._update_number or len(reply.results) != fields.get("transitions", 1):
+            raise Malformed("it does not answer this update, with a result for each batch.")
+        priorities = None
+        if fields["wants_priorities"] and "priorities" in received:
+            shape = sent["transitions/key"].shape[1:] if "transitions" in fields else received["priorities"].shape
+            priorities = messages.take(received, "priorities", np.float32, shape)
+            if not np.isfinite(priorities).all():
+                raise Refusal("diverged", "Learning diverged: the errors are not finite. Lower algo.lr.")
+        self._accept_state(reply, PackedState.read(received))
+        return reply, priorities
 
-    def _acknowledge(self, reply: UpdateReply, state: PackedState) -> None:
+    def _accept_state(self, reply: UpdateReply, state: PackedState) -> None:
         if state.hash() != reply.state_hash:
             raise Malformed("state_hash is not the hash of the state that was sent.")
-        weights = messages.read_weights(state.weights, self._like)
-        if (given_format := self._session.learner.optimizer_format) == OWN_FORMAT:
-            self._held = Held(state.weights, state.optimiser, None, reply.version)
+        weights = messages.read_weights(state.weights, self._template)
+        server_format = self._session.learner.optimizer_format
+        if server_format == OWN_FORMAT:
+            self._current = Snapshot(state.weights, state.optimiser, None, reply.version)
         elif all(np.isfinite(array).all() for array in weights.values()):
-            self._held = Held(state.weights, self._held.own, Foreign(given_format, state.optimiser), reply.version)
-            self._as_received = {trees.pack_arrays(weights): state.weights}
-        else:  # Rollick's learners say so themselves
+            foreign = Foreign(server_format, state.optimiser)
+            self._current = Snapshot(state.weights, self._current.learner_state, foreign, reply.version)
+            self._received_weights = {trees.pack_arrays(weights): state.weights}
+        else:  # Rollick's own server reports this itself.
             raise Refusal("diverged", "Learning diverged: the server's weights are not finite. Lower algo.lr.")
-        self._session.held_hash, self._has_exchanged = reply.state_hash, True
-        self._session.seconds["server"] += reply.seconds
+        self._has_exchanged = True
+        self._session.server_hash = reply.state_hash
+        self._session.metrics["time/server"] += reply.seconds
 
-    def _take_over(self) -> None:
+    def _load_current(self) -> None:
         try:
-            self._load(self._held)
+            self._load(self._current)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ServerFailure(
                 f"The learner server at {self._config.url} sent a state that does not fit this run: {brief(error, 200)}"
             ) from None
 
     def take_metrics(self) -> dict[str, float]:
-        """Of all requests since the last call."""
-        tally, seconds = self._session.tally, self._session.seconds
-        metrics: dict[str, float] = {
-            "time/server": seconds["server"],
-            "time/transfer": max(seconds["requests"] - seconds["server"], 0.0),
-            "time/retry": seconds["retries"],
-            **{f"remote/{name}": count for name, count in tally.items()},
-        }
-        tally.update(dict.fromkeys(tally, 0))
-        seconds.clear()
-        return metrics
+        """The sums over all requests since the last call."""
+        metrics = self._session.metrics
+        self._session.reset_metrics()
+        return metrics | {"time/transfer": max(metrics["time/transfer"] - metrics["time/server"], 0.0)}
 
     def describe(self) -> str:
         details = (text[:200] for text in (self._session.about.server, self._session.learner.description) if text)
@@ -254,9 +266,9 @@ class RemoteLearner:
         self._session.close()
 
 
-def _copied(batch: Transitions) -> NamedArrays:
+def _flat_copy(batch: Transitions) -> NamedArrays:
     return {name: array.copy() for name, array in batches.flatten(batch).items()}
 
 
-def _numbers(metrics: dict[str, float | None]) -> dict[str, float]:
+def _with_nans(metrics: dict[str, float | None]) -> dict[str, float]:
     return {name: math.nan if value is None else value for name, value in metrics.items()}

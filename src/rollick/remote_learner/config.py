@@ -1,4 +1,4 @@
-"""The `learner` section of the config. docs/reference/remote_learner.md explains it."""
+"""The `learner` section of the config. docs/guides/remote_learner.md explains it."""
 
 import re
 from typing import Annotated
@@ -14,17 +14,17 @@ _LONGEST_SECONDS = 10**6
 
 
 def _check_url(url: str) -> str:
-    if re.search("[@?#]", url):  # an InputError, since the usual message would show the value
+    if re.search("[@?#]", url):  # A ValueError's message would show the value.
         raise InputError(
             "learner.url is stored with the run, so it takes no user name, password or query. Put the token in the "
             f"environment variable {TOKEN_VARIABLE}."
         )
     try:
         parts = urlsplit(url)
-        is_whole = parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
     except ValueError:
-        is_whole = False
-    if not is_whole or not re.fullmatch("[!-~]+", url):
+        is_valid = False
+    if not is_valid or not re.fullmatch("[!-~]+", url):
         raise ValueError("should be an address such as http://127.0.0.1:50001")
     return url
 

@@ -23,7 +23,7 @@ STATUSES = {
 
 
 class Refusal(Exception):
-    """A server's answer that is no success."""
+    """An error reply, with one of the protocol's codes. The client also raises it for a server that it cannot use."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -38,4 +38,4 @@ class Malformed(Refusal):
 
 
 class ServerFailure(RunError):
-    """The server stays away or refuses, or a signal ended the wait for it. What was learned before is whole."""
+    """The server is down or refuses, or a signal ended the wait for it. Earlier iterations are unharmed."""

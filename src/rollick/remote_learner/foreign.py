@@ -1,15 +1,15 @@
-"""Whose optimiser a run holds: Rollick's own, or that of another program's server."""
+"""The format of a run's optimizer state: Rollick's own, or that of another program's server."""
 
 from typing import NamedTuple
 
 from rollick.base.errors import warn
 
 OWN_FORMAT = "rollick-1"
-"""An optimiser in this format is a checkpoint's learner.safetensors."""
+"""An optimizer state in this format is a checkpoint's learner.safetensors."""
 
 
 class Foreign(NamedTuple):
-    """The optimiser of a server that is not Rollick's. It is kept and sent back, and never read."""
+    """The optimizer state of a server that is not Rollick's. The run stores it and sends it back, unread."""
 
     format: str
     data: bytes
@@ -17,6 +17,6 @@ class Foreign(NamedTuple):
 
 def warn_of_other_optimiser(kept: str, wanted: str) -> None:
     warn(
-        f"This run's optimiser is in the format {kept}, and the learner now takes {wanted}. The weights are kept, and "
-        "what the optimiser has gathered is not."
+        f"This run's optimizer is in the format {kept}, and the learner now takes {wanted}. The weights are kept, but "
+        "the optimizer's state does not carry over."
     )

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -13,13 +12,14 @@ from pydantic import Field
 
 from rollick.base.arrays import Array, NamedArrays
 from rollick.remote_learner.errors import Malformed
+from rollick.runs import trees
 
 PROTOCOL = 1
 ROOT = f"/v{PROTOCOL}"
-TENSORS, JSON = "application/x-safetensors", "application/json"
+TENSORS = "application/x-safetensors"
 MOST_BATCHES = 256
-"""In one request. It bounds the time that a request takes, and the work that a failure loses."""
-_SIZE_BYTES, _MOST_HEADER_BYTES = 8, 8 * 10**6
+"""The limit for one request. It bounds the time that a request takes, and the work that a failure loses."""
+_MOST_HEADER_BYTES = 8 * 10**6
 
 _Whole = Annotated[int, Field(ge=0, lt=2**63)]
 _Count = Annotated[int, Field(ge=1, lt=2**31)]
@@ -28,7 +28,7 @@ _Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class Fields(pydantic.BaseModel):
-    """Unknown fields are passed over, so that some can be added without a new version of the protocol."""
+    """Unknown fields are ignored, so that some can be added without a new version of the protocol."""
 
     model_config = pydantic.ConfigDict(frozen=True, strict=True, defer_build=True)
 
@@ -65,7 +65,7 @@ class SetupReply(Fields):
 
 
 class RateChange(Fields):
-    """What self-play makes of the scheduled learning rate."""
+    """How self-play changes the scheduled learning rate."""
 
     factor: _Amount = 1.0
     fixed: _Amount | None = None
@@ -104,11 +104,11 @@ class UpdateReply(Fields):
 
 
 class PackedState(NamedTuple):
-    """All that an update starts from and changes. A hash of bytes spares other servers any canonical form."""
+    """All that an update starts from and changes. Its hash is of the bytes, so servers need no canonical form."""
 
     weights: bytes
     optimiser: bytes
-    """In the server's format. Empty for one that is to start afresh."""
+    """In the server's format, or empty for a new optimizer. The field's name is part of the protocol."""
 
     def hash(self) -> str:
         digest = hashlib.sha256(self.weights)
@@ -126,10 +126,8 @@ class PackedState(NamedTuple):
 FieldsType = TypeVar("FieldsType", bound=Fields)
 
 
-def pack(fields: Fields, tensors: Mapping[str, Array]) -> bytes:
-    # safetensors reads an array's memory as it lies.
-    arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    return safetensors.numpy.save(arrays, {"message": fields.model_dump_json()})
+def pack(fields: Fields, tensors: NamedArrays) -> bytes:
+    return trees.pack_arrays(tensors, {"message": fields.model_dump_json()})
 
 
 def unpack(kind: type[FieldsType], body: bytes) -> tuple[FieldsType, NamedArrays]:
@@ -137,10 +135,10 @@ def unpack(kind: type[FieldsType], body: bytes) -> tuple[FieldsType, NamedArrays
 
 
 def _header(body: bytes) -> bytes:
-    size = int.from_bytes(body[:_SIZE_BYTES], "little")
-    if size > min(len(body) - _SIZE_BYTES, _MOST_HEADER_BYTES):
+    size = int.from_bytes(body[:8], "little")
+    if size > min(len(body) - 8, _MOST_HEADER_BYTES):
         raise Malformed(f"this is no safetensors file with a header of at most {_MOST_HEADER_BYTES:,} bytes.")
-    return body[_SIZE_BYTES : _SIZE_BYTES + size]
+    return body[8 : 8 + size]
 
 
 def metadata_of(body: bytes, key: str) -> str:
@@ -168,7 +166,7 @@ def take(tensors: NamedArrays, name: str, dtype: DTypeLike, shape: tuple[int | N
     wanted = f"{np.dtype(dtype)} [{', '.join('any' if size is None else str(size) for size in shape)}]"
     if (array := tensors.get(name)) is None:
         raise Malformed(f"the tensor {name} is missing; it must be {wanted}.")
-    fits = array.ndim == len(shape) and all(size in (None, own) for size, own in zip(shape, array.shape, strict=True))
+    fits = array.ndim == len(shape) and all(size in (None, real) for size, real in zip(shape, array.shape, strict=True))
     if array.dtype != dtype or not fits:
         raise Malformed(f"the tensor {name} is {array.dtype} {list(array.shape)}, but it must be {wanted}.")
     if array.dtype == bool and array.size and array.view(np.uint8).max() > 1:
@@ -177,8 +175,8 @@ def take(tensors: NamedArrays, name: str, dtype: DTypeLike, shape: tuple[int | N
 
 
 def read_weights(packed: bytes, like: NamedArrays) -> NamedArrays:
-    """Refuses any whose names, types or shapes are not those of `like`."""
-    found = tensors_of(packed)
-    if unknown := sorted(found.keys() - like.keys()):
+    """Refuses weights whose names, types or shapes are not those of `like`."""
+    weights = tensors_of(packed)
+    if unknown := sorted(weights.keys() - like.keys()):
         raise Malformed(f"the weights hold {unknown[0][:100]}, which this network lacks.")
-    return {name: take(found, name, own.dtype, own.shape) for name, own in like.items()}
+    return {name: take(weights, name, array.dtype, array.shape) for name, array in like.items()}

@@ -21,11 +21,12 @@ from rollick.base.passwords import without_passwords
 from rollick.base.version import __version__
 from rollick.remote_learner.config import TOKEN_VARIABLE
 from rollick.remote_learner.errors import STATUSES, Malformed, Refusal
-from rollick.remote_learner.host import Host, Name
-from rollick.remote_learner.messages import JSON, PROTOCOL, ROOT, TENSORS, About
+from rollick.remote_learner.learner_pool import LearnerId, LearnerPool
+from rollick.remote_learner.messages import PROTOCOL, ROOT, TENSORS, About
 
 _LEARNER = re.compile(rf"{ROOT}/runs/([\w-]{{1,64}})/policies/([\w-]{{1,64}})(/updates)?", re.ASCII)
 _MOST_CONNECTIONS, _MOST_HEAD_BYTES = 256, 32_768
+JSON = "application/json"
 _FULL_BODIES = 2
 """The bodies that are being read or wait for their turn take at most as much memory as so many of the largest."""
 _IDLE_SECONDS, _STRANGER_SECONDS, _LINGER_SECONDS = 120.0, 10.0, 2.0
@@ -38,7 +39,12 @@ class Server(socketserver.ThreadingTCPServer):
     request_queue_size = 64
 
     def __init__(
-        self, address: tuple[str, int], host: Host, token: str | None, max_body_bytes: int, timeout_seconds: float
+        self,
+        address: tuple[str, int],
+        host: LearnerPool,
+        token: str | None,
+        max_body_bytes: int,
+        timeout_seconds: float,
     ) -> None:
         self.host, self.token, self.max_body_bytes, self.timeout_seconds = host, token, max_body_bytes, timeout_seconds
         name, port = address
@@ -170,7 +176,7 @@ class _Handler(BaseHTTPRequestHandler):
             about = About(protocol=PROTOCOL, server=f"rollick {__version__}", max_body_bytes=self.server.max_body_bytes)
             return JSON, about.model_dump_json().encode()
         if found := _LEARNER.fullmatch(self.path):
-            name = Name(found[1], found[2])
+            name = LearnerId(found[1], found[2])
             match self.command, bool(found[3]):
                 case "PUT", False:
                     return JSON, host.open(name, self._body(size)).model_dump_json().encode()

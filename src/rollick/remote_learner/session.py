@@ -1,9 +1,8 @@
-"""One policy's conversation with a server: setting its learner up, and asking until an update is answered."""
+"""One policy's session with a server: it sets the learner up, and retries each request until it is answered."""
 
 import logging
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -17,87 +16,103 @@ from rollick.remote_learner.connection import POLL_SECONDS, Connection, Unreacha
 from rollick.remote_learner.errors import Malformed, Refusal, ServerFailure
 from rollick.remote_learner.messages import PROTOCOL, ROOT, About, SetupReply, SetupRequest
 
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 2.0
-_LEAST_GRACE_SECONDS, _FAREWELL_SECONDS = 3.0, 1.0
-_MOST_REPAIRS = 3
-"""A server that has started again needs two in a row: its learner, and then the state."""
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 2.0
+_LEAST_GRACE_SECONDS = 3.0
+_RELEASE_SECONDS = 1.0
+_MOST_RESENDS = 3
+"""Retries without a pause, when the server lacks the learner or the state. After a restart it lacks both."""
+_TIMES = ("time/server", "time/transfer", "time/retry")
+_COUNTS = ("remote/requests", "remote/retries", "remote/sent_bytes", "remote/received_bytes")
 
+_log = logging.getLogger("rollick")
 Result = TypeVar("Result")
 
 
 class Session:
     def __init__(self, config: LearnerConfig, run: str, policy: str, setup: SetupRequest, data: Source | None) -> None:
-        self._config, self._path = config, f"{ROOT}/runs/{run}/policies/{policy}"
-        self._connection, self._is_set_up, self._is_reachable = Connection(config), False, False
+        self._config = config
+        self._path = f"{ROOT}/runs/{run}/policies/{policy}"
+        self._connection = Connection(config)
+        self._is_set_up = self._is_reachable = False
         self._longest_seconds = 0.0
         self.interrupted: Callable[[], bool] = lambda: False
-        self.held_hash: str | None = None
-        """Of the state that the server is thought to hold."""
-        self.tally = dict.fromkeys(("requests", "retries", "sent_bytes", "received_bytes"), 0)
-        self.seconds: dict[str, float] = defaultdict(float)
+        self.server_hash: str | None = None
+        """The hash of the state that the server is thought to hold."""
+        self.reset_metrics()
         try:
-            self._persist(self._greet)
+            self._with_retries(self._fetch_about)
             self._setup = self._pack_setup(setup, data)
-            self._persist(self._set_up)
+            self._with_retries(self._set_up)
         except BaseException as error:
             self._connection.close()
             raise InputError(str(error)) if isinstance(error, RunError) else error from None
 
-    def _greet(self) -> None:
+    def reset_metrics(self) -> None:
+        self.metrics: dict[str, float] = dict.fromkeys(_TIMES, 0.0) | dict.fromkeys(_COUNTS, 0)
+
+    def _fetch_about(self) -> None:
         self.about = About.parse(self._request("GET", ROOT, None))
         if self.about.protocol != PROTOCOL:
             raise Refusal("protocol", f"it has protocol {self.about.protocol}, and this Rollick has {PROTOCOL}.")
 
     def _pack_setup(self, setup: SetupRequest, data: Source | None) -> bytes:
-        """A server opens no path, so data that the learner itself reads travels with the setup."""
+        """A server opens no files, so recorded data that the learner itself reads is sent with the setup."""
+        if not data:
+            return messages.pack(setup, {})
         tensors: NamedArrays = {}
         size_bytes = count = 0
-        for count, chunk in enumerate(data.chunks() if data else (), 1):
-            tensors |= batches.under(f"data/{count - 1}", arrays := batches.flatten(chunk))
-            if (size_bytes := size_bytes + sum(own.nbytes for own in arrays.values())) > self.about.max_body_bytes:
+        for count, arrays in enumerate(map(batches.flatten, data.chunks()), 1):
+            tensors |= batches.prefixed(f"data/{count - 1}", arrays)
+            size_bytes += sum(array.nbytes for array in arrays.values())
+            if size_bytes > self.about.max_body_bytes:
                 raise InputError(
                     f"The learner needs all of `data`, which is more than the {self.about.max_body_bytes:,} bytes that "
                     f"the server at {self._config.url} takes. Raise its --max-body-mb, or use less data."
                 )
-        sizes = {"data_chunks": count, "data_memory_bytes": min(data.memory_bytes, 2**62)} if data else {}
+        sizes = {"data_chunks": count, "data_memory_bytes": min(data.memory_bytes, 2**62)}
         return messages.pack(setup.model_copy(update=sizes), tensors)
 
     def _set_up(self) -> None:
         self.learner = SetupReply.parse(self._request("PUT", self._path, self._setup))
-        self._is_set_up, self.held_hash = True, None
+        self._is_set_up = True
+        self.server_hash = None
 
     def update(self, write: Callable[[], bytes], read: Callable[[bytes], Result]) -> Result:
         """`write` is called for each attempt, since what it must send depends on what the server has."""
 
         def attempt() -> Result:
             if not self._is_set_up:
-                self._greet()
+                self._fetch_about()
                 self._set_up()
             return read(self._request("POST", f"{self._path}/updates", write()))
 
-        return self._persist(attempt)
+        return self._with_retries(attempt)
 
     def _request(self, method: str, path: str, body: bytes | None) -> bytes:
         if body is not None and len(body) > (limit := self.about.max_body_bytes):
             raise Refusal("too_large", f"the body has {len(body):,} bytes, and its --max-body-mb allows {limit:,}.")
-        self.tally["requests"] += 1
-        self.tally["sent_bytes"] += len(body or b"")
+        self.metrics["remote/requests"] += 1
+        self.metrics["remote/sent_bytes"] += len(body or b"")
         started = time.perf_counter()
         content = self._connection.request(method, path, body, self._gives_up)
         seconds = time.perf_counter() - started
-        self.seconds["requests"] += seconds
         self._longest_seconds = max(self._longest_seconds, seconds)
-        self.tally["received_bytes"] += len(content)
+        self.metrics["time/transfer"] += seconds  # The server's own time is subtracted when this is reported.
+        self.metrics["remote/received_bytes"] += len(content)
         return content
 
     def _gives_up(self, waited: float) -> bool:
         """After a signal, a server that works as usual may finish the iteration, so that the run resumes exactly."""
         return self.interrupted() and waited > max(_LEAST_GRACE_SECONDS, 2 * self._longest_seconds)
 
-    def _persist(self, attempt: Callable[[], Result]) -> Result:
-        failed_at, pause, repairs = None, _FIRST_PAUSE_SECONDS, 0
+    def _with_retries(self, attempt: Callable[[], Result]) -> Result:
+        failed_at = None
+        pause = _FIRST_PAUSE_SECONDS
+        resends = 0
         while True:
-            started, self._is_reachable = time.monotonic(), False
+            started = time.monotonic()
+            self._is_reachable = False
             try:
                 result = attempt()
                 break
@@ -107,20 +122,24 @@ class Session:
                 self._is_reachable = True
                 if refusal.code not in ("unknown_learner", "state_mismatch"):
                     raise self._failure(refusal) from None
-                self._is_set_up &= refusal.code != "unknown_learner"
-                self.held_hash, reason = None, str(refusal)
-                if (repairs := repairs + 1) <= _MOST_REPAIRS:
+                if refusal.code == "unknown_learner":
+                    self._is_set_up = False
+                self.server_hash = None
+                resends += 1
+                if resends <= _MOST_RESENDS:
                     continue
+                reason = str(refusal)
             if failed_at is None and not self.interrupted():
-                _tell(f"{self._config.url} does not answer ({reason}); trying again")
+                _log.info("learner  %s does not answer (%s); trying again", self._config.url, reason)
             failed_at = failed_at or time.monotonic()
             self._pause(pause, failed_at, reason)
-            self.tally["retries"] += 1
-            self.seconds["retries"] += time.monotonic() - started
-            pause, repairs = min(2 * pause, _LONGEST_PAUSE_SECONDS), 0
+            self.metrics["remote/retries"] += 1
+            self.metrics["time/retry"] += time.monotonic() - started
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            resends = 0
         self._is_reachable = True
         if failed_at is not None:
-            _tell(f"{self._config.url} answers again")
+            _log.info("learner  %s answers again", self._config.url)
         return result
 
     def _pause(self, seconds: float, failed_at: float, reason: str) -> None:
@@ -139,7 +158,7 @@ class Session:
 
     def _failure(self, refusal: Refusal) -> RunError:
         server = f"The learner server at {self._config.url}"
-        if isinstance(refusal, Malformed):  # found here: a server's own refusals come as plain ones
+        if isinstance(refusal, Malformed):  # The client found this, since an error reply is a plain Refusal.
             return ServerFailure(f"{server} sent a reply that breaks the protocol: {refusal}")
         if refusal.code == "diverged":
             return Diverged(str(refusal))
@@ -150,13 +169,9 @@ class Session:
         return ServerFailure(f"{server} cannot be used: {refusal}")
 
     def close(self) -> None:
-        """A server that does not hear of the end drops the learner when it needs the room."""
+        """If the server misses this request, it drops the learner once it needs the memory."""
         if self._is_set_up and self._is_reachable:
             self._is_set_up = False
             with suppress(Unreachable, Refusal):
-                self._connection.request("DELETE", self._path, None, lambda waited: waited > _FAREWELL_SECONDS)
+                self._connection.request("DELETE", self._path, None, lambda waited: waited > _RELEASE_SECONDS)
         self._connection.close()
-
-
-def _tell(text: str) -> None:
-    logging.getLogger("rollick").info("learner  %s", text)

@@ -18,8 +18,8 @@ _HEADER_SIZE_BYTES = 8
 
 
 def pack_arrays(arrays: NamedArrays, metadata: dict[str, str] | None = None) -> bytes:
-    # safetensors reads an array's memory as it lies, so views must be copied first.
-    return safetensors.numpy.save({name: np.array(array, order="C") for name, array in arrays.items()}, metadata)
+    # safetensors reads an array's raw memory, so a view must be made contiguous first.
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()}, metadata)
 
 
 def unpack_arrays(data: bytes) -> NamedArrays:
@@ -89,7 +89,7 @@ def _decode(data: bytes) -> Any:
             case [("$scalar", name)]:
                 return arrays[name][()]
             case [("$bytes", name)]:
-                return arrays[name].tobytes()
+                return arrays.pop(name).tobytes()  # Only once, or a small file could ask for any amount of memory.
             case [("$float", text)]:
                 return float(text)
             case [("$dict", items)]:

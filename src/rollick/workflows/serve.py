@@ -12,7 +12,7 @@ from rollick.base.machine import MOST_THREADS, memory_bytes, usable_cores
 from rollick.networks.custom_modules import NETWORKS
 from rollick.remote_learner.access import read_token
 from rollick.remote_learner.config import TOKEN_VARIABLE
-from rollick.remote_learner.host import Host, Settings
+from rollick.remote_learner.learner_pool import LearnerPool, PoolSettings
 from rollick.remote_learner.server import Server
 from rollick.workflows.console import say
 
@@ -43,7 +43,7 @@ def serve(
         raise InputError(f"--device is {brief(device)}, but it should be auto, cpu, cuda, or a GPU as in cuda:1.")
     token, limit_bytes = read_token(), max_memory_mb * 10**6 if max_memory_mb else memory_bytes() // 2
     threads, allowed = threads or min(usable_cores(), MOST_THREADS), [_imported(name) for name in allow]
-    learners = Host(Settings(limit_bytes, max_learners, threads, device, allowed, allow_env_var))
+    learners = LearnerPool(PoolSettings(limit_bytes, max_learners, threads, device, allowed, allow_env_var))
     with closing(learners), Server((host, port), learners, token, max_body_mb * 10**6, timeout) as server:
         callers = "with the token" if token else f"of any user of this machine, since {TOKEN_VARIABLE} is not set"
         say(f"Serving runs {callers}. To use it: rollick train ENV learner.url={server.url}")

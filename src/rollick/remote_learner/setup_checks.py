@@ -1,4 +1,4 @@
-"""Decides whether a server builds what a request describes: no code but the operator's, and no size beyond a limit."""
+"""Checks a setup request before a server builds it: which code and variables it names, and how large it is."""
 
 import dataclasses
 import itertools
@@ -23,34 +23,43 @@ from rollick.networks.architecture import Architecture
 from rollick.networks.config import BUILT_IN_ENCODERS, EncoderConfig, NetConfig
 from rollick.networks.custom_modules import NETWORKS
 from rollick.networks.encoders import plan_encoders
-from rollick.remote_learner.batches import SentData
+from rollick.remote_learner.batches import ReceivedData
 from rollick.remote_learner.errors import Malformed, Refusal
 from rollick.remote_learner.messages import SetupRequest
 
 _MOST_SPACE_PARTS = 4096
-_HELD_STATES = 3
+_STATE_COPIES = 3
 """Beside a learner, a server holds its last reply, and for a moment the state that comes and the one that goes."""
 
 
-def admit(
+def build_setup(
     request: SetupRequest, tensors: NamedArrays, allowed: Sequence[str], threads: int, device: str
 ) -> tuple[Algorithm, Setup]:
-    """Nothing that grows with the network has been allocated when it returns."""
+    """It allocates nothing that grows with the network, so the size can be checked afterwards."""
     name = request.algo.get("name")
     if not isinstance(name, str):
         raise Malformed("algo.name must be text.")
-    algorithm = find_algorithm(name if ALGORITHMS.registered(name) else _operators_name(name, allowed))
-    algo = _vetted(validate(algorithm.Config, request.algo, {}, ("algo",)), allowed)
-    net = _vetted(validate(NetConfig, request.net, {}, ("net",)), allowed)
+    algorithm = find_algorithm(name if ALGORITHMS.registered(name) else _allowed_name(name, allowed))
+    algo = _with_allowed_code(validate(algorithm.Config, request.algo, {}, ("algo",)), allowed)
+    net = _with_allowed_code(validate(NetConfig, request.net, {}, ("net",)), allowed)
     spaces = _read_spaces(request.spaces)
-    data = SentData(tensors, request.data_chunks, spaces, request.data_memory_bytes)
-    hardware = min(request.threads or threads, threads), request.threads is None, device
-    open_data = (lambda: data) if request.data_chunks else None
-    return algorithm, Setup(algo, net, spaces, request.columns, request.seed, *hardware, request.frames, open_data)
+    data = ReceivedData(tensors, request.data_chunks, spaces, request.data_memory_bytes)
+    return algorithm, Setup(
+        algo,
+        net,
+        spaces,
+        request.columns,
+        request.seed,
+        threads=min(request.threads or threads, threads),
+        may_use_fewer_threads=request.threads is None,
+        device=device,
+        frames=request.frames,
+        open_data=(lambda: data) if request.data_chunks else None,
+    )
 
 
 def check_variables(request: SetupRequest, allowed: Sequence[str]) -> None:
-    """Or whoever has the token could have the server's own secrets passed to code that sends them on."""
+    """Otherwise anyone with the token could have the server's secrets passed to code that sends them on."""
     for _, name in references([request.algo, request.net]):
         if name not in allowed:
             raise Refusal(
@@ -60,11 +69,13 @@ def check_variables(request: SetupRequest, allowed: Sequence[str]) -> None:
             )
 
 
-def _operators_name(name: str, allowed: Sequence[str]) -> str:
+def _allowed_name(name: str, allowed: Sequence[str]) -> str:
     """The request only picks among the operator's names. The same file may lie in another folder here."""
-    for own in (*(own for own in allowed if own == name), *allowed):
-        if _without_folder(own) == _without_folder(name):
-            return own
+    if name in allowed:
+        return name
+    for candidate in allowed:
+        if _without_folder(candidate) == _without_folder(name):
+            return candidate
     shown = brief(_without_folder(name), 200)
     raise Refusal(
         "unsupported", f"{shown} is not Rollick's own code. To use it, start the server with --allow {shown}."
@@ -75,21 +86,21 @@ def _without_folder(name: str) -> str:
     return re.split(r"[/\\]", name)[-1] if imports.names_code(name) else name
 
 
-def _vetted(value: Any, allowed: Sequence[str]) -> Any:
-    """A copy of a config's section, in which all code has the operator's name for it."""
+def _with_allowed_code(value: Any, allowed: Sequence[str]) -> Any:
+    """A copy of a config's section, in which all code is named as --allow names it."""
     if isinstance(value, dict):
-        return {key: _vetted(item, allowed) for key, item in value.items()}
+        return {key: _with_allowed_code(item, allowed) for key, item in value.items()}
     if isinstance(value, list):
-        return [_vetted(item, allowed) for item in value]
+        return [_with_allowed_code(item, allowed) for item in value]
     if not isinstance(value, Section):
         return value
     if isinstance(value, Linear) and value.steps is None:
         raise Malformed("a linear schedule must give its steps.")
-    changes = {key: _vetted(item, allowed) for key, item in value}
+    changes = {key: _with_allowed_code(item, allowed) for key, item in value}
     if isinstance(value, EncoderConfig | CodeConfig):
         is_built_in = isinstance(value, EncoderConfig) and value.id in BUILT_IN_ENCODERS
         if not is_built_in and not NETWORKS.registered(value.id):
-            changes["id"] = _operators_name(value.id, allowed)
+            changes["id"] = _allowed_name(value.id, allowed)
     return value.model_copy(update=changes)
 
 
@@ -105,19 +116,16 @@ def _read_spaces(description: dict[str, Any]) -> Spaces:
 
 
 def needed_bytes(algorithm: Algorithm, setup: Setup) -> dict[str, int]:
-    """What a server holds for this learner, by a phrase that names the keys that size it. The replay is the run's."""
+    """The parts of the learner's memory, each under a phrase for the user. The replay buffer stays with the run."""
     algo = setup.algo
     if isinstance(getattr(algo, "replay", None), ReplayConfig):
         algo = algo.model_copy(update={"replay": ReplayConfig(size=1)})
-    needs, cost = (
-        algorithm.memory_bytes(dataclasses.replace(setup, algo=algo)),
-        Architecture(setup.net, setup.spaces).cost(),
-    )
-    needs["the copies of the network of net.hidden that are sent"] = 12 * _HELD_STATES * cost.parameters
+    needs = algorithm.memory_bytes(dataclasses.replace(setup, algo=algo))
+    cost = Architecture(setup.net, setup.spaces).cost()
+    needs["the copies of the network of net.hidden that are sent"] = 12 * _STATE_COPIES * cost.parameters
     if setup.open_data:
-        needs["the activations for algo.cloning_minibatch"] = (
-            16 * getattr(algo, "cloning_minibatch", 0) * cost.activations
-        )
+        samples = getattr(algo, "cloning_minibatch", 0)
+        needs["the activations for algo.cloning_minibatch"] = 16 * samples * cost.activations
     if isinstance(novelty := getattr(algo, "rnd", None), NoveltyConfig):
         needs["the networks of algo.rnd"] = _novelty_bytes(novelty, setup)
     return needs
@@ -131,5 +139,5 @@ def _novelty_bytes(config: NoveltyConfig, setup: Setup) -> int:
         widths = sum(cost.features for cost in costs), *net.hidden, config.outputs
         parameters += sum(cost.parameters for cost in costs) + sum(map(math.prod, itertools.pairwise(widths)))
         activations += sum(cost.activations for cost in costs) + sum(widths)
-    rows: int = min(setup.algo.minibatch, setup.algo.rollout * setup.columns)
-    return (16 + 12 * _HELD_STATES) * parameters + 16 * rows * activations
+    samples: int = min(setup.algo.minibatch, setup.algo.rollout * setup.columns)
+    return (16 + 12 * _STATE_COPIES) * parameters + 16 * samples * activations
