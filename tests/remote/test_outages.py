@@ -168,12 +168,14 @@ def _narrower(state):
     return state._replace(weights=trees.pack_arrays(weights | {"actor.0.weight": weights["actor.0.weight"][1:]}))
 
 
+CHUNKED_MEGABYTES = b"%x\r\n%s\r\n" % (10**6, bytes(10**6)) * 2
 NONSENSE = {
     "no safetensors file": lambda forward: (200, b"<html>Welcome</html>"),
     "not the hash": lambda forward: (200, forward()[1][:-1] + b"?"),
     r"actor\.0\.weight is float32 \[7, 4\]": _altered(_narrower),
     "does not fit this run": _altered(lambda state: state._replace(optimiser=trees.pack({}))),
     "max_reply_mb": lambda forward: (200, b"", ("Content-Length", 10**12)),
+    r"exceeds learner\.max_reply_mb, 1\.": lambda forward: (200, CHUNKED_MEGABYTES, ("Transfer-Encoding", "chunked")),
     "saw <token>": lambda forward: (500, json.dumps({"error": {"code": "x", "message": f"saw {TOKEN}"}}).encode()),
 }
 
@@ -184,5 +186,5 @@ def test_a_reply_that_makes_no_sense_ends_the_run_by_name(message, threaded):
         relay_to(threaded, lambda _, forward: NONSENSE[message](forward)) as relay,
         pytest.raises(rollick.RunError, match=message),
     ):
-        train(PPO, 1, relay.url)
+        train(PPO | {"learner.max_reply_mb": 1}, 1, relay.url)
     assert not any(TOKEN.encode() in content for content in snapshot("runs").values())

@@ -4,6 +4,9 @@ import inspect
 import json
 import re
 import socket
+import threading
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,7 +17,9 @@ import safetensors.numpy
 import rollick
 from rollick.cli.serve_learner import serve_learner
 from rollick.remote_learner import messages
+from rollick.remote_learner.app import LearnerApp
 from rollick.remote_learner.config import LearnerConfig
+from rollick.remote_learner.connection import Connection
 from rollick.remote_learner.errors import STATUSES
 from rollick.remote_learner.learner_pool import LearnerPool, PoolSettings
 from rollick.remote_learner.server import Server
@@ -23,9 +28,11 @@ from support.command import TESTS, call_command
 from support.remote_runs import APEX, PPO, learned, train, write_steps
 from support.remote_servers import TOKEN, ask, recorded, refusal_in, relay_to, server_thread
 from support.run_tools import resume
+from support.storage_tools import wait_until
 
 LEARNER = "/v1/runs/test/policies/default"
 UPDATES = f"{LEARNER}/updates"
+MESSAGE_HEADERS = f"Authorization: Bearer {TOKEN}", f"Content-Type: {messages.TENSORS}"
 PAGE = (TESTS.parent / "docs/reference/remote_learner.md").read_text(encoding="utf-8")
 
 
@@ -34,10 +41,18 @@ def changed(body, fields=None, tensors=None):
     return safetensors.numpy.save(messages.tensors_of(body) | (tensors or {}), {"message": json.dumps(message)})
 
 
+def connect(url):
+    return socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=60)
+
+
+def head(*lines):
+    return "\r\n".join([f"POST {UPDATES} HTTP/1.1", "Host: localhost", *lines, "", ""]).encode()
+
+
 def head_only(url, *lines):
     """Sends no body, so an answer shows that none was waited for."""
-    with socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=60) as link:
-        link.sendall("\r\n".join([f"POST {UPDATES} HTTP/1.1", "Host: localhost", *lines, "", ""]).encode())
+    with connect(url) as link:
+        link.sendall(head(*lines))
         return link.makefile("rb").readline()
 
 
@@ -91,7 +106,13 @@ def test_a_wrong_shape_is_refused_and_harms_no_later_update(threaded):
     assert refusal_in(ask(threaded, "POST", UPDATES, first)) == (409, "stale_update")
     assert ask(threaded, "DELETE", LEARNER)[0] == 200
     assert refusal_in(ask(threaded, "POST", UPDATES, second)) == (404, "unknown_learner")
-    assert refusal_in(ask(threaded, "GET", "/v2")) == (404, "not_found")
+
+
+def test_any_other_path_or_method_is_not_found(threaded):
+    names = f"/v1/runs/{'r' * 65}/policies/p", "/v1/runs/a.b/policies/p", "/v1/runs/%C3%A9/policies/p"
+    for method, path in [("GET", "/v2"), ("GET", "/v1/"), ("GET", LEARNER), *(("DELETE", path) for path in names)]:
+        assert refusal_in(ask(threaded, method, path)) == (404, "not_found")
+        assert refusal_in(ask(threaded, method, path, token=None)) == (401, "unauthorized")
 
 
 def test_a_setup_imports_nothing_and_allocates_nothing_huge(threaded):
@@ -138,10 +159,10 @@ def test_without_a_token_it_serves_runs_and_no_web_page(monkeypatch):
 
 
 def test_without_a_token_it_listens_on_loopback_only(monkeypatch):
-    monkeypatch.setattr(Server, "server_bind", lambda _: pytest.fail("it must refuse before it binds"))
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it must refuse before it binds"))
     for name in ("0.0.0.0", "::", "", "learner.invalid"):
         with pytest.raises(rollick.InputError, match="needs a token"):
-            Server((name, 0), LearnerPool(PoolSettings(1, 1)), None, 1, 1)
+            Server(LearnerApp(LearnerPool(PoolSettings(1, 1)), None, 1, 1), name, 0)
 
 
 def test_the_command_names_a_port_that_is_taken(threaded):
@@ -151,8 +172,52 @@ def test_the_command_names_a_port_that_is_taken(threaded):
 
 def test_a_body_that_never_comes_is_not_waited_for():
     with server_thread(timeout_seconds=0.05, max_body_bytes=100) as server:
-        lines = f"Authorization: Bearer {TOKEN}", f"Content-Type: {messages.TENSORS}", "Content-Length: 100"
+        lines = *MESSAGE_HEADERS, "Content-Length: 100"
         assert [head_only(server.url, *lines) for _ in range(3)] == [b""] * 3  # and its room is given back
+
+
+def test_a_connection_that_never_shows_the_token_is_closed_and_frees_its_place(monkeypatch):
+    monkeypatch.setattr("rollick.remote_learner.server._MOST_CONNECTIONS", 1)
+    monkeypatch.setattr("rollick.remote_learner.server._FIRST_REQUEST_SECONDS", 0.05)
+    with server_thread() as server:
+        for sent in (b"", b"GET /v1 HTTP/1.1\r\nHo", b"GET /v1 HTTP/1.1\r\nHost: localhost\r\n\r\n"):
+            with connect(server.url) as link, suppress(ConnectionError):
+                link.sendall(sent)
+                assert b" 200 " not in link.makefile("rb").read()  # which returns once the server hangs up
+        monkeypatch.setattr("rollick.remote_learner.server._FIRST_REQUEST_SECONDS", 60)
+        with connect(server.url) as first, connect(server.url) as second:
+            assert second.recv(1) == b""
+            first.sendall(f"GET /v1 HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode())
+            assert b" 200 " in first.recv(100)
+
+
+def test_a_reply_that_is_not_taken_is_dropped_but_an_update_may_take_longer(monkeypatch):
+    def slow_update(*_):
+        time.sleep(0.2)
+        return bytes(3 * 10**7)
+
+    monkeypatch.setattr(LearnerPool, "update", slow_update)
+    with server_thread(timeout_seconds=0.05) as server, connect(server.url) as link:
+        link.sendall(head(*MESSAGE_HEADERS, "Content-Length: 0"))
+        assert b" 200 " in link.recv(100)
+        wait_until(lambda: not server._uvicorn.server_state.connections)
+
+
+def test_bodies_beyond_the_servers_memory_are_told_to_come_again(monkeypatch):
+    started, finish = threading.Semaphore(0), threading.Event()
+
+    def blocked_update(*_):
+        started.release()
+        finish.wait()
+        return b""
+
+    monkeypatch.setattr(LearnerPool, "update", blocked_update)
+    with server_thread(timeout_seconds=0.1, max_body_bytes=9) as server, ExitStack() as stack:
+        stack.callback(finish.set)
+        for _ in range(2):
+            stack.enter_context(connect(server.url)).sendall(head(*MESSAGE_HEADERS, "Content-Length: 9") + bytes(9))
+            assert started.acquire(timeout=60)
+        assert b" 503 " in head_only(server.url, *MESSAGE_HEADERS, "Content-Length: 9")
 
 
 @pytest.mark.parametrize(
@@ -172,7 +237,12 @@ def test_a_bad_url_is_refused_and_a_secret_in_it_is_not_shown(url):
     assert "hidden" not in str(caught.value)
 
 
-def test_a_url_that_ends_with_the_protocols_path_gets_its_mend(threaded):
+def test_a_url_that_httpx_cannot_read_is_bad_input():
+    with pytest.raises(rollick.InputError, match=r"learner\.url is not a valid address"):
+        Connection(LearnerConfig(url="http://127.0.0.256:1"))
+
+
+def test_a_url_that_ends_with_the_protocols_path_is_explained(threaded):
     with pytest.raises(rollick.InputError, match=r"Leave /v1 out of learner\.url"):
         train(PPO, 1, f"{threaded}/v1")
 

@@ -21,7 +21,7 @@ def network(monkeypatch):
         addresses = ()
         tried = ()
 
-    def connect(address, *_):
+    def connect(address, *_, **__):
         Network.tried += (address[0],)
         raise ConnectionRefusedError
 

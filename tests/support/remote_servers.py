@@ -1,5 +1,6 @@
 """Learner servers for tests, on free loopback ports: real processes, a thread, and a stand-in that misbehaves."""
 
+import asyncio
 import http.client
 import json
 import socketserver
@@ -10,7 +11,10 @@ from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
+import httpx
+
 import rollick
+from rollick.remote_learner.app import LearnerApp
 from rollick.remote_learner.learner_pool import LearnerPool, PoolSettings
 from rollick.remote_learner.messages import TENSORS
 from rollick.remote_learner.server import Server
@@ -35,24 +39,36 @@ def server_process(words, *options, port=0):
 
 
 @contextmanager
-def _in_thread(server):
-    thread = threading.Thread(target=server.serve_forever, args=(0.005,))
+def _in_thread(run, stop):
+    thread = threading.Thread(target=run)
     thread.start()
-    with server:
-        try:
-            yield server
-        finally:
-            server.shutdown()
-            thread.join()
+    try:
+        yield
+    finally:
+        stop()
+        thread.join()
 
 
 @contextmanager
 def server_thread(token=TOKEN, max_body_bytes=10**7, timeout_seconds=60, **settings):
-    with (
-        closing(LearnerPool(PoolSettings(**{"memory_bytes": 10**9, "learners": 8} | settings))) as pool,
-        _in_thread(Server(("127.0.0.1", 0), pool, token, max_body_bytes, timeout_seconds)) as server,
-    ):
-        yield server
+    with closing(LearnerPool(PoolSettings(**{"memory_bytes": 10**9, "learners": 8} | settings))) as pool:
+        server = Server(LearnerApp(pool, token, max_body_bytes, timeout_seconds), "127.0.0.1", 0)
+        with _in_thread(server.run, server.stop):
+            yield server
+
+
+def call_app(pool, method, path, body=b"", headers=()):
+    """The response of a server without a token, called in this process with no connection."""
+    app = LearnerApp(pool, None, 10**6, 60)
+
+    async def with_state(scope, receive, send):
+        await app(scope | {"state": {"set_deadline": lambda seconds: None}}, receive, send)
+
+    async def call():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(with_state), base_url="http://localhost") as client:
+            return await client.request(method, path, content=body, headers={"Content-Type": TENSORS} | dict(headers))
+
+    return asyncio.run(call())
 
 
 def ask(url, method, path, body=None, token=TOKEN, **headers):
@@ -92,10 +108,13 @@ class _Relay(BaseHTTPRequestHandler):
 def relay_to(target, meddle=lambda number, forward: forward()):
     """For the nth update request, `meddle` gives a status, a body and any headers; or None, to hang up."""
     relay = socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Relay)
-    relay.daemon_threads, relay.handle_error = True, lambda *_: None
-    relay.target, relay.meddle, relay.seen = target, meddle, []
+    relay.daemon_threads = True
+    relay.handle_error = lambda *_: None
+    relay.target = target
+    relay.meddle = meddle
+    relay.seen = []
     relay.url = f"http://127.0.0.1:{relay.server_address[1]}"
-    with _in_thread(relay):
+    with relay, _in_thread(lambda: relay.serve_forever(0.005), relay.shutdown):
         yield relay
 
 

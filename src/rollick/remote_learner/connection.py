@@ -1,16 +1,17 @@
-"""HTTP requests to the one address that the user named: `http.client` knows no proxy and follows no redirect."""
+"""HTTP requests to the one address that the user named, each with a deadline and a limit on the reply's size."""
 
-import http.client
 import json
 import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import suppress
-from urllib.parse import urlsplit
+from contextlib import closing, suppress
 
+import httpx
+
+from rollick.base.errors import InputError
 from rollick.remote_learner.access import is_private, read_token
 from rollick.remote_learner.config import LearnerConfig
 from rollick.remote_learner.errors import Refusal
@@ -18,140 +19,153 @@ from rollick.remote_learner.messages import TENSORS
 
 POLL_SECONDS = 0.05
 _CONNECT_SECONDS = 10.0
-_PASSING_STATUSES = (408, 429, 502, 503, 504)
+_CHUNK_BYTES = 2**20
+_RETRIED_STATUSES = (408, 429, 502, 503, 504)
 _MOST_MESSAGE_CHARACTERS = 1000
 
 
 class Unreachable(Exception):
-    """A failure that may pass. The server may or may not have done what it was asked."""
-
-
-class _PrivateConnection(http.client.HTTPConnection):
-    """For a token in clear. It connects to the very address that it checked, since a name may change its meaning."""
-
-    def connect(self) -> None:
-        found = [str(own[4][0]) for own in socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)]
-        addresses = list(filter(is_private, found))
-        if not addresses:
-            raise Refusal(
-                "public",
-                f"{found[0]} is a public address, and http would send the token there in clear. Use https, with a "
-                "proxy in front of the server; or an SSH tunnel; or the server's address in a private network.",
-            )
-        for address in addresses:
-            try:
-                self.sock = socket.create_connection((address, self.port), self.timeout)
-            except OSError:
-                if address == addresses[-1]:
-                    raise
-            else:
-                self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                return
+    """A failure that is worth a retry. The server may or may not have done what it was asked."""
 
 
 class Connection:
+    """It uses httpx's transport, and not its client, which would add proxies, cookies and a log line per request."""
+
     def __init__(self, config: LearnerConfig) -> None:
-        assert config.url is not None
-        self._config, self._url, self._token = config, urlsplit(config.url), read_token()
-        self._http: http.client.HTTPConnection | None = None
+        self._config = config
+        self._token = read_token()
+        try:
+            self._url = httpx.Request("GET", config.url or "").url
+        except (httpx.InvalidURL, ValueError) as error:
+            raise InputError(f"learner.url is not a valid address: {error}.") from None
+        self._host: str | None = None
+        """The name or address that last answered."""
+        self._transport = self._new_transport()
+
+    def _new_transport(self) -> httpx.HTTPTransport:
+        # The default context trusts the system's authorities and SSL_CERT_FILE. Plain http need not load those.
+        is_https = self._url.scheme == "https"
+        context = ssl.create_default_context() if is_https else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return httpx.HTTPTransport(verify=context)
 
     def request(self, method: str, path: str, body: bytes | None, gives_up: Callable[[float], bool]) -> bytes:
         """Returns the body of a success. `gives_up` is asked now and then, with the seconds waited so far."""
-        was_open = self._http is not None and self._http.sock is not None
-        while True:
-            try:
-                return self._await(method, path, body, gives_up)
-            except ssl.SSLCertVerificationError as error:
+        try:
+            status, content = self._exchange_in_thread(method, path, body, gives_up)
+        except (OSError, httpx.TransportError) as error:
+            self._host = None
+            reason = self._redacted(str(error) or type(error).__name__)
+            if "CERTIFICATE_VERIFY_FAILED" in reason:
                 remedy = "If your own authority signed it, name that in SSL_CERT_FILE."
-                raise Refusal(
-                    "certificate", f"its certificate is not trusted: {error.verify_message}. {remedy}"
-                ) from None
-            except (OSError, http.client.HTTPException) as error:
-                # Servers close idle connections, which is no failure.
-                if not was_open or not isinstance(error, ConnectionError | ssl.SSLEOFError):
-                    raise Unreachable(self._shown(getattr(error, "strerror", None) or str(error))) from None
-                was_open = False
+                raise Refusal("certificate", f"its certificate is not trusted: {reason}. {remedy}") from None
+            raise Unreachable(reason) from None
+        if status in _RETRIED_STATUSES:
+            raise Unreachable(f"HTTP status {status}")
+        if status != 200:
+            raise self._refusal(status, content)
+        return content
 
-    def _await(self, method: str, path: str, body: bytes | None, gives_up: Callable[[float], bool]) -> bytes:
-        """A thread does the talking, so that the whole exchange has one deadline and a signal can end the wait."""
-        link, reply, started = self._http or self._new_link(), Future[bytes](), time.monotonic()
-        self._http = link
+    def _exchange_in_thread(
+        self, method: str, path: str, body: bytes | None, gives_up: Callable[[float], bool]
+    ) -> tuple[int, bytes]:
+        """httpx limits only each read and write. Waiting here gives one deadline, and lets a signal end the wait."""
+        transport = self._transport
+        reply = Future[tuple[int, bytes]]()
+        started = time.monotonic()
 
-        def talk() -> None:
+        def exchange() -> None:
             try:
-                reply.set_result(self._talk(link, method, path, body))
+                with closing(self._send(transport, method, path, body)) as response:
+                    content = self._read(transport, response)
+                reply.set_result((response.status_code, content))
             except BaseException as error:
-                link.close()
                 reply.set_exception(error)
 
-        threading.Thread(target=talk, name="rollick-learner", daemon=True).start()
+        threading.Thread(target=exchange, name="rollick-learner", daemon=True).start()
         try:
             while not wait([reply], POLL_SECONDS).done:
-                if (waited := time.monotonic() - started) > self._config.timeout_seconds:
+                waited = time.monotonic() - started
+                if waited > self._config.timeout_seconds:
                     raise TimeoutError(f"no reply within learner.timeout_seconds, {self._config.timeout_seconds:g}")
                 if gives_up(waited):
                     raise TimeoutError("no reply")
-        except BaseException:
-            self._http = None
-            with suppress(OSError, AttributeError):
-                link.sock.shutdown(socket.SHUT_RDWR)
-            reply.add_done_callback(lambda _: link.close())
+        except BaseException:  # A socket cannot safely be closed while a thread uses it, so the thread keeps this one.
+            self._transport = self._new_transport()
+            reply.add_done_callback(lambda _: transport.close())
             raise
         return reply.result()
 
-    def _new_link(self) -> http.client.HTTPConnection:
-        host, seconds = self._url.hostname or "", min(_CONNECT_SECONDS, self._config.timeout_seconds)
-        if self._url.scheme == "https":
-            context = ssl.create_default_context()
-            return http.client.HTTPSConnection(host, self._url.port or 443, timeout=seconds, context=context)
-        kind = _PrivateConnection if self._token else http.client.HTTPConnection
-        return kind(host, self._url.port or 80, timeout=seconds)
+    def _send(self, transport: httpx.HTTPTransport, method: str, path: str, body: bytes | None) -> httpx.Response:
+        headers = {"Host": self._url.netloc.decode()}
+        if self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
+        content = None
+        if body is not None:
+            headers |= {"Content-Type": TENSORS, "Content-Length": str(len(body))}
+            # In chunks, since httpx copies all that is left after each partial write.
+            chunks = (body[start : start + _CHUNK_BYTES] for start in range(0, len(body), _CHUNK_BYTES))
+            content = self._until_abandoned(transport, chunks)
+        seconds = self._config.timeout_seconds + 1
+        options = {"timeout": httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)).as_dict()}
 
-    def _talk(self, link: http.client.HTTPConnection, method: str, path: str, body: bytes | None) -> bytes:
-        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        headers |= {} if body is None else {"Content-Type": TENSORS}
-        if link.sock is None:
-            link.connect()
-        link.sock.settimeout(self._config.timeout_seconds + 1)
-        with suppress(ConnectionError):  # a server that refuses a body may have said why before it hung up
-            link.request(method, self._url.path.rstrip("/") + path, body, headers)
-        with link.getresponse() as response:
-            limit, declared = self._config.max_reply_mb * 10**6, response.length
-            if (declared or 0) > limit or len(content := _read_at_most(response, limit)) > limit:
-                raise Refusal("large_reply", f"its reply exceeds learner.max_reply_mb, {self._config.max_reply_mb:,}.")
-        if declared is not None and len(content) < declared:
-            raise ConnectionResetError("the reply ended early")
-        if response.status in _PASSING_STATUSES:
-            raise Unreachable(f"HTTP status {response.status}")
-        if response.status != 200:
-            raise self._refusal(response.status, content)
-        return content
+        def send_to(host: str) -> httpx.Response:
+            url = self._url.copy_with(host=host, raw_path=self._url.raw_path.rstrip(b"/") + path.encode())
+            request = httpx.Request(method, url, headers=headers, content=content, extensions=options)
+            response = transport.handle_request(request)
+            self._host = host
+            return response
+
+        *others, last = [self._host] if self._host else self._allowed_hosts()
+        for host in others:
+            with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+                return send_to(host)
+        return send_to(last)
+
+    def _allowed_hosts(self) -> list[str]:
+        """An unencrypted token goes to the very address that was checked, since a name may change its meaning."""
+        name = self._url.raw_host.decode()
+        if self._url.scheme == "https" or not self._token:
+            return [name]
+        addresses = [str(entry[4][0]) for entry in socket.getaddrinfo(name, self._url.port, type=socket.SOCK_STREAM)]
+        if private := list(filter(is_private, addresses)):
+            return private
+        raise Refusal(
+            "public",
+            f"{addresses[0]} is a public address, and http would send the token there in clear. Use https, with a "
+            "proxy in front of the server; or an SSH tunnel; or the server's address in a private network.",
+        )
+
+    def _read(self, transport: httpx.HTTPTransport, response: httpx.Response) -> bytes:
+        limit = self._config.max_reply_mb * 10**6
+        too_large = Refusal("large_reply", f"its reply exceeds learner.max_reply_mb, {self._config.max_reply_mb:,}.")
+        if int(response.headers.get("Content-Length", 0)) > limit:
+            raise too_large
+        content = bytearray()
+        for chunk in self._until_abandoned(transport, response.iter_raw()):
+            content += chunk
+            if len(content) > limit:
+                raise too_large
+        return bytes(content)
+
+    def _until_abandoned(self, transport: httpx.HTTPTransport, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Ends a transfer that no one waits for any longer, so that it does not compete with the retry."""
+        for chunk in chunks:
+            if transport is not self._transport:
+                raise TimeoutError
+            yield chunk
 
     def _refusal(self, status: int, content: bytes) -> Refusal:
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             error = json.loads(content)["error"]
-            return Refusal(str(error["code"]), self._shown(str(error["message"])))
+            return Refusal(str(error["code"]), self._redacted(str(error["message"])))
         if 300 <= status < 400:
-            return Refusal(
-                "redirect", "it redirects, and no redirect is followed. Set learner.url to the final address."
-            )
-        codes = {401: "unauthorized", 413: "too_large"}  # as a proxy in front of it would say
+            return Refusal("redirect", "it redirects, and no redirect is followed. Set learner.url to the final one.")
+        codes = {401: "unauthorized", 413: "too_large"}  # A proxy in front of the server may send these.
         return Refusal(codes.get(status, "http"), f"HTTP status {status}, which is not from a learner server.")
 
-    def _shown(self, text: str) -> str:
+    def _redacted(self, text: str) -> str:
         """Errors are stored with the run, and a server may quote what it was sent."""
         return (text.replace(self._token, "<token>") if self._token else text)[:_MOST_MESSAGE_CHARACTERS]
 
     def close(self) -> None:
-        if self._http:
-            self._http.close()
-
-
-def _read_at_most(response: http.client.HTTPResponse, limit: int) -> bytes:
-    """Stops once it has more than `limit` bytes."""
-    if response.length is not None:
-        return response.read(response.length)
-    content = bytearray()
-    while len(content) <= limit and (piece := response.read(2**20)):
-        content += piece
-    return bytes(content)
+        self._transport.close()

@@ -11,6 +11,7 @@ from rollick.base.errors import InputError, brief
 from rollick.base.machine import MOST_THREADS, memory_bytes, usable_cores
 from rollick.networks.custom_modules import NETWORKS
 from rollick.remote_learner.access import read_token
+from rollick.remote_learner.app import LearnerApp
 from rollick.remote_learner.config import TOKEN_VARIABLE
 from rollick.remote_learner.learner_pool import LearnerPool, PoolSettings
 from rollick.remote_learner.server import Server
@@ -41,14 +42,16 @@ def serve(
     _check_range("--timeout", timeout, 0.1, _LARGEST)
     if not re.fullmatch(DEVICE_PATTERN, device):
         raise InputError(f"--device is {brief(device)}, but it should be auto, cpu, cuda, or a GPU as in cuda:1.")
-    token, limit_bytes = read_token(), max_memory_mb * 10**6 if max_memory_mb else memory_bytes() // 2
-    threads, allowed = threads or min(usable_cores(), MOST_THREADS), [_imported(name) for name in allow]
-    learners = LearnerPool(PoolSettings(limit_bytes, max_learners, threads, device, allowed, allow_env_var))
-    with closing(learners), Server((host, port), learners, token, max_body_mb * 10**6, timeout) as server:
+    token = read_token()
+    limit_bytes = max_memory_mb * 10**6 if max_memory_mb else memory_bytes() // 2
+    threads = threads or min(usable_cores(), MOST_THREADS)
+    allowed = [_imported(name) for name in allow]
+    with closing(LearnerPool(PoolSettings(limit_bytes, max_learners, threads, device, allowed, allow_env_var))) as pool:
+        server = Server(LearnerApp(pool, token, max_body_mb * 10**6, timeout), host, port)
         callers = "with the token" if token else f"of any user of this machine, since {TOKEN_VARIABLE} is not set"
         say(f"Serving runs {callers}. To use it: rollick train ENV learner.url={server.url}")
         on_listening(server.url)
-        server.serve_forever()
+        server.run()
 
 
 def _check_range(option: str, value: float | None, least: float, most: int) -> None:
@@ -57,9 +60,10 @@ def _check_range(option: str, value: float | None, least: float, most: int) -> N
 
 
 def _imported(name: str) -> str:
-    """Now, so that a mistake shows at the start, and a file's own registrations hold."""
+    """Imports it now, so that a mistake shows at the start, and so that what the file registers is known."""
     if imports.names_code(name):
-        imports.import_object(name := imports.with_absolute_path(name, None), "--allow")
+        name = imports.with_absolute_path(name, None)
+        imports.import_object(name, "--allow")
     elif ALGORITHMS.find(name) is None and NETWORKS.find(name) is None:
         raise InputError(
             f"--allow: no algorithm or network is registered as {brief(name)}. For your own, write path/file.py:Class."
