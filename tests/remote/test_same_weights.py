@@ -61,18 +61,25 @@ def test_segments_of_asynchronous_workers_are_learned_from_alike(served, monkeyp
         rollick.Trainer(settings) as here,
         rollick.Trainer(settings | {"workers.count": 2, "learner.url": served}) as remote,
     ):
-        learners, learn, turns = here.parts.learners, remote.parts.learners.learn, []
+        local, served_trainer = here.parts.learning, remote.parts.learning
+        learn, warm_up = served_trainer.learn, served_trainer.warm_up
+        turns = []
 
-        def learn_in_both(segments, steps, interrupted):
+        def warm_up_both(segments):
+            local.warm_up(segments)
+            return warm_up(segments)
+
+        def learn_in_both(segments, steps, *rest):
             # The last worker first, which takes IMPALA's batches beyond the run's columns.
-            segments = {name: sorted(own, key=lambda one: -one.first_column) for name, own in segments.items()}
-            turns.append({one.first_column for one in segments["default"]})
-            learners.learnings["default"].learner.prepare(steps)
-            expected, found = learners.learn(segments, steps), learn(segments, steps, interrupted)
-            assert found == expected or (found[0].items() > expected[0].items() and found[1:] == expected[1:])
-            return found
+            segments = sorted(segments, key=lambda segment: -segment.first_column)
+            turns.append({segment.first_column for segment in segments})
+            local.learner.prepare(steps)
+            result = learn(segments, steps, *rest)
+            assert result == local.learn(segments, steps)
+            return result
 
-        monkeypatch.setattr(remote.parts.learners, "learn", learn_in_both)
+        monkeypatch.setattr(served_trainer, "warm_up", warm_up_both)
+        monkeypatch.setattr(served_trainer, "learn", learn_in_both)
         while len(turns) < 5 or set().union(*turns[1:]) != {0, 2}:  # until both workers' rows were learned from
             assert (metrics := remote.step())["iteration"] < 2000
         assert metrics["updates"] > 0 and metrics["learn/policy_lag"] >= 0
