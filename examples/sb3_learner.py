@@ -28,19 +28,28 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import FloatSchedule
 
-TENSORS, JSON = "application/x-safetensors", "application/json"
-MAX_BODY_BYTES, MAX_PARAMETERS, MAX_LEARNERS = 64 * 10**6, 10**6, 16
+TENSORS = "application/x-safetensors"
+JSON = "application/json"
+MAX_BODY_BYTES = 64 * 10**6
+MAX_PARAMETERS = 10**6
+MAX_LEARNERS = 16
 ACTIVATIONS = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU, "elu": torch.nn.ELU, "none": torch.nn.Identity}
-NEEDED = {
-    "algo": {"name": "ppo", "rnd": None, "bounds_coef": 0},
-    "net": {"shared": False, "recurrent": "none", "module": None, "encoders": {}, "critic_only": []},
+SCHEDULES = ("linear", "cosine", "piecewise")
+# The keys that this server implements, or that are the run's business. Any other must be off: null, false or 0.
+KNOWN_KEYS = {
+    "algo": """name lr gamma gae_lambda rollout epochs minibatch sequence_length clip value_coef entropy_coef reward
+        bounds_start max_grad_norm adam_epsilon normalize_observations normalize_advantages normalize_values value_clip
+        kl_penalty target_kl bootstrap_truncated cloning_coef cloning_minibatch""",
+    "net": """hidden activation shared_encoder encoder encoders critic_only recurrent recurrent_size init actor_gain
+        log_std_init precision backend""",
 }
 
 
 class Refusal(Exception):
     def __init__(self, status, code, message):
         super().__init__(message)
-        self.status, self.code = status, code
+        self.status = status
+        self.code = code
 
 
 def unpack(body):
@@ -49,44 +58,63 @@ def unpack(body):
 
 
 def save(arrays, metadata=None):
-    return safetensors.numpy.save({name: np.asarray(own, order="C") for name, own in arrays.items()}, metadata)
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()}, metadata)
 
 
 def value_at(setting, steps, is_rate=False):
     if not isinstance(setting, dict):
         return setting
+    if setting["schedule"] == "piecewise":
+        knots, values = np.transpose(setting["points"]).tolist()
+        last = np.flatnonzero(values).max(initial=-1)  # the last point above 0
+        if not (is_rate and 0 <= last < len(knots) - 1 and steps > knots[last]):
+            return float(np.interp(steps, knots, values))
+        length = knots[last + 1] - knots[last]
+        setting = {"schedule": "linear", "start": values[last], "end": 0, "from_step": knots[last], "steps": length}
     elapsed = max(steps - setting["from_step"], 0)
     length = setting["steps"]
     while is_rate and setting["end"] == 0 and length <= elapsed:  # a rate or a clip never stays at 0
         length *= 2
-    return setting["start"] + (setting["end"] - setting["start"]) * min(elapsed / length, 1)
+    done = min(elapsed / length, 1)
+    if setting["schedule"] == "cosine":
+        done = float(1 - np.cos(np.pi * done)) / 2
+    return setting["start"] + (setting["end"] - setting["start"]) * done
+
+
+def unsupported_in(setup):
+    """Yields each setting that this server would otherwise ignore."""
+    algo, net = setup["algo"], setup["net"]
+    if algo["name"] != "ppo":
+        yield f"algo.name={algo['name']}"
+        return
+    for section, known in KNOWN_KEYS.items():
+        for key, value in setup[section].items():
+            is_unknown_schedule = isinstance(value, dict) and value.get("schedule") not in (None, *SCHEDULES)
+            if is_unknown_schedule or (key not in known.split() and value not in (None, 0)):
+                yield f"{section}.{key}={value}"
+    encoder = net["encoder"]
+    observation = setup["spaces"]["observation"]
+    checks = {
+        f"net.activation={net['activation']}": net["activation"] not in ACTIVATIONS,
+        "net.encoder": encoder["id"] not in ("auto", "flatten") or encoder["conv"] or encoder["hidden"],
+        "net.encoders": net["encoders"],
+        "net.critic_only": net["critic_only"],
+        "net.recurrent": net["recurrent"] != "none",
+        "net.precision=bf16": net["precision"] == "bf16",
+        "algo.kl_penalty": algo["kl_penalty"]["coef"],
+        "data": setup["data_chunks"],
+        "observations other than a flat Box": observation["type"] != "Box" or len(observation["shape"]) != 1,
+        "actions other than Discrete or a Box": setup["spaces"]["action"]["type"] not in ("Discrete", "Box"),
+    }
+    yield from (name for name, applies in checks.items() if applies)
 
 
 def check_setup(setup):
-    algo, net, observation, action = setup["algo"], setup["net"], *map(setup["spaces"].get, ("observation", "action"))
-    faults = [
-        f"{section}.{key}={setup[section][key]}"
-        for section, needed in NEEDED.items()
-        for key, value in needed.items()
-        if setup[section].get(key, value) != value
-    ]
-    if not faults:
-        encoder = net["encoder"]
-        checks = {
-            "net.encoder": encoder["id"] not in ("auto", "flatten") or encoder["conv"] or encoder["hidden"],
-            "net.central_critic": net["central_critic"],
-            "algo.kl_penalty": algo["kl_penalty"]["coef"],
-            "an adaptive algo.lr": isinstance(algo["lr"], dict) and algo["lr"]["schedule"] != "linear",
-            "data": setup["data_chunks"],
-            "observations other than a flat Box": observation["type"] != "Box" or len(observation["shape"]) != 1,
-            "actions other than Discrete or a Box": action["type"] not in ("Discrete", "Box"),
-        }
-        faults = [name for name, applies in checks.items() if applies]
-    if faults:
+    if faults := list(unsupported_in(setup)):
         raise Refusal(422, "unsupported", f"the Stable-Baselines3 example does not take {' or '.join(faults)}.")
 
 
-class Statistics:
+class Normalizer:
     """One of the normalisers among a policy's weights."""
 
     def __init__(self, weights, name):
@@ -95,12 +123,13 @@ class Statistics:
     def scale(self):
         return np.sqrt(self.variance)
 
-    def reduce(self, values):
+    def normalize(self, values):
         return (values - self.mean) / self.scale() if self.count[0] else values
 
-    def add(self, values):
+    def update(self, values):
         self.count += len(values)
-        share, shift = len(values) / self.count[0], values.mean(0, np.float64) - self.mean
+        share = len(values) / self.count[0]
+        shift = values.mean(0, np.float64) - self.mean
         self.variance[:] = (1 - share) * (self.variance + share * shift**2) + share * values.var(0, np.float64)
         self.mean += share * shift
 
@@ -108,8 +137,11 @@ class Statistics:
 class Learner:
     def __init__(self, setup):
         check_setup(setup)
-        self.algo, self.seed, hidden = setup["algo"], setup["seed"], setup["net"]["hidden"]
-        (self.inputs,), action = setup["spaces"]["observation"]["shape"], setup["spaces"]["action"]
+        self.algo = setup["algo"]
+        self.seed = setup["seed"]
+        hidden = setup["net"]["hidden"]
+        (self.inputs,) = setup["spaces"]["observation"]["shape"]
+        action = setup["spaces"]["action"]
         self.choices = action["n"] if action["type"] == "Discrete" else 0
         self.action_size = 1 if self.choices else int(np.prod(action["shape"]))
         widths = [self.inputs, *hidden, self.choices or self.action_size]
@@ -136,14 +168,15 @@ class Learner:
             device="cpu",
             _init_setup_model=False,
         )
-        model.observation_space, model.n_envs = spaces.Box(-np.inf, np.inf, (self.inputs,)), 1
+        model.n_envs = 1
+        model.observation_space = spaces.Box(-np.inf, np.inf, (self.inputs,))
         model.action_space = spaces.Discrete(self.choices) if self.choices else spaces.Box(-1, 1, (self.action_size,))
         model._setup_model()
 
         policy = model.policy
         layers = {"actor.head": policy.action_net, "critic.head": policy.value_net}
-        for tower, trunk in (("actor", policy.mlp_extractor.policy_net), ("critic", policy.mlp_extractor.value_net)):
-            layers |= {f"{tower}.{index}": layer for index, layer in enumerate(trunk[::2])}
+        for role, trunk in (("actor", policy.mlp_extractor.policy_net), ("critic", policy.mlp_extractor.value_net)):
+            layers |= {f"{role}.{index}": layer for index, layer in enumerate(trunk[::2])}
         self.parameters = {} if self.choices else {"log_std": policy.log_std}
         for name, layer in layers.items():
             self.parameters |= dict(layer.named_parameters(name))
@@ -151,11 +184,14 @@ class Learner:
 
     def load(self, weights, optimiser):
         self.weights = {name: array.copy() for name, array in safetensors.numpy.load(weights).items()}
-        moments, adam = safetensors.numpy.load(optimiser) if optimiser else {}, self.model.policy.optimizer
+        moments = safetensors.numpy.load(optimiser) if optimiser else {}
+        adam = self.model.policy.optimizer
         adam.state.clear()
         for name, parameter in self.parameters.items():
             parameter.data = torch.from_numpy(take(self.weights, name, np.float32, parameter.shape))  # shared memory
-            for part in ("step", "exp_avg", "exp_avg_sq") if moments else ():
+            if not moments:
+                continue
+            for part in ("step", "exp_avg", "exp_avg_sq"):
                 shape = () if part == "step" else parameter.shape
                 adam.state[parameter][part] = torch.tensor(take(moments, f"{name}/{part}", np.float32, shape))
 
@@ -181,7 +217,8 @@ class Learner:
         return rows
 
     def update(self, request, tensors):
-        started, number = time.perf_counter(), request["update"]
+        started = time.perf_counter()
+        number = request["update"]
         rows = self.read_rows(tensors)
         sent = [tensors[f"state/{part}"].tobytes() for part in ("weights", "optimiser") if "state/weights" in tensors]
         if sent and hashlib.sha256(b"".join(sent)).hexdigest() != request["state_hash"]:
@@ -210,16 +247,18 @@ class Learner:
         return self.latest[2]
 
     def learn(self, rows, request):
-        model, algo, steps, change = self.model, self.algo, request["steps"], request["rate"]
+        model, algo = self.model, self.algo
+        steps, change = request["steps"], request["rate"]
         rate = value_at(algo["lr"], steps, is_rate=True)
         rate = change["fixed"] if change["fixed"] is not None and rate else rate * change["factor"]
-        model.lr_schedule, model.ent_coef = FloatSchedule(rate), value_at(algo["entropy_coef"], steps)
+        model.lr_schedule = FloatSchedule(rate)
+        model.ent_coef = value_at(algo["entropy_coef"], steps)
         model.clip_range = FloatSchedule(1e9 if algo["clip"] is None else value_at(algo["clip"], steps, is_rate=True))
 
-        observations, values = (Statistics(self.weights, f"{name}_normaliser") for name in ("observation", "value"))
+        observations, values = (Normalizer(self.weights, f"{name}_normaliser") for name in ("observation", "value"))
         if values.count[0] and algo["normalize_values"] and rate:
             old_mean, old_scale = values.mean.copy(), values.scale()
-            values.add(rows["return"][:, None])
+            values.update(rows["return"][:, None])
             # The critic's estimates stay put although their units change.
             weight, bias = self.weights["critic.head.weight"], self.weights["critic.head.bias"]
             weight[:] = weight * old_scale / values.scale()
@@ -228,13 +267,16 @@ class Learner:
         buffer = model.rollout_buffer = RolloutBuffer(
             len(rows["value"]), model.observation_space, model.action_space, "cpu"
         )
-        seen = observations.reduce(rows["observation"])
+        seen = observations.normalize(rows["observation"])
         buffer.observations[:, 0] = seen.clip(-10, 10) if observations.count[0] else seen
-        buffer.actions[:, 0], buffer.log_probs[:, 0] = rows["action"], rows["log_prob"]
-        buffer.values[:, 0], buffer.returns[:, 0] = values.reduce(rows["value"]), values.reduce(rows["return"])
-        buffer.advantages[:, 0], buffer.full = rows["advantage"], True
+        buffer.actions[:, 0] = rows["action"]
+        buffer.log_probs[:, 0] = rows["log_prob"]
+        buffer.values[:, 0] = values.normalize(rows["value"])
+        buffer.returns[:, 0] = values.normalize(rows["return"])
+        buffer.advantages[:, 0] = rows["advantage"]
+        buffer.full = True
 
-        # The shuffle follows from the request alone, so that a retry or a resume takes the same course.
+        # The shuffle follows from the request alone, so that a retry or a resume gives the same weights.
         np.random.seed([self.seed % 2**32, steps % 2**32])
         model.set_logger(Logger(None, []))
         steps_before = self.gradient_steps()
@@ -244,7 +286,7 @@ class Learner:
             raise Refusal(422, "diverged", f"Learning diverged in Stable-Baselines3: {str(error)[:200]}") from None
         if observations.count[0] and algo["normalize_observations"] and rate:
             reach = 10 * observations.scale()  # a wild reading counts as the network sees it
-            observations.add(rows["observation"].clip(observations.mean - reach, observations.mean + reach))
+            observations.update(rows["observation"].clip(observations.mean - reach, observations.mean + reach))
         logged = model.logger.name_to_value.items()
         metrics = {name.removeprefix("train/"): float(value) if np.isfinite(value) else None for name, value in logged}
         del metrics["n_updates"]  # it counts from this server's start
@@ -263,14 +305,17 @@ def take(tensors, name, dtype, shape):
 class Handler(BaseHTTPRequestHandler):
     """One request at a time, and one on each connection."""
 
-    timeout, disable_nagle_algorithm = 30, True
+    timeout = 30
+    disable_nagle_algorithm = True
 
     def answer(self):
         try:
-            status, (media_type, content) = 200, self.route()
+            media_type, content = self.route()
+            status = 200
         except (Refusal, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
             refusal = error if isinstance(error, Refusal) else Refusal(400, "bad_request", repr(error)[:200])
-            status, media_type = refusal.status, JSON
+            status = refusal.status
+            media_type = JSON
             content = json.dumps({"error": {"code": refusal.code, "message": str(refusal)}}).encode()
         self.send_response_only(status)
         self.send_header("Content-Type", media_type)
@@ -287,14 +332,18 @@ class Handler(BaseHTTPRequestHandler):
                 raise Refusal(401, "unauthorized", "the token is missing or wrong.")
         elif "Origin" in self.headers or self.headers.get("Host", "").split(":")[0] not in ("127.0.0.1", "localhost"):
             raise Refusal(403, "forbidden", "without a token, the server answers no web page.")
-        if not 0 <= (size := int(self.headers.get("Content-Length", 0))) <= MAX_BODY_BYTES:
+        size = int(self.headers.get("Content-Length", 0))
+        if not 0 <= size <= MAX_BODY_BYTES:
             raise Refusal(413, "too_large", f"a body has at most {MAX_BODY_BYTES:,} bytes.")
 
         if (self.command, self.path) == ("GET", "/v1"):
             server = f"stable-baselines3 {stable_baselines3.__version__}"
             return JSON, json.dumps({"protocol": 1, "server": server, "max_body_bytes": MAX_BODY_BYTES}).encode()
-        found = re.fullmatch(r"/v1/runs/([\w-]+)/policies/([\w-]+)(/updates)?", self.path)
-        name, action = (found.group(1, 2), (self.command, bool(found[3]))) if found else (None, None)
+        match = re.fullmatch(r"/v1/runs/([\w-]+)/policies/([\w-]+)(/updates)?", self.path)
+        if not match:
+            raise Refusal(404, "not_found", "there is no such path.")
+        name = match.group(1, 2)
+        action = self.command, bool(match[3])
         if action == ("PUT", False):
             learners[name] = Learner(unpack(self.rfile.read(size))[0])
             if len(learners) > MAX_LEARNERS:
@@ -308,7 +357,7 @@ class Handler(BaseHTTPRequestHandler):
         if action == ("DELETE", False):
             learners.pop(name, None)
             return JSON, b"{}"
-        raise Refusal(404, "not_found", "there is no such path.")
+        raise Refusal(404, "not_found", "this path takes no such method.")
 
 
 class Server(socketserver.TCPServer):

@@ -104,3 +104,39 @@ def test_it_refuses_what_it_cannot_do_before_training(sb3):
     with pytest.raises(rollick.InputError, match=r"does not take net\.shared=True"):
         train(PPO | {"net.shared": True}, 1, sb3)
     assert not Path("runs").exists()
+
+
+def test_it_refuses_by_name_each_setting_that_it_lacks_or_has_never_heard_of(sb3):
+    request, _ = messages.unpack(messages.SetupRequest, recorded(PPO, sb3, 0)[0])
+
+    def set_up(section, key, value):
+        changed = request.model_copy(update={section: getattr(request, section) | {key: value}})
+        return ask(sb3, "PUT", "/v1/runs/test/policies/default", messages.pack(changed, {}))
+
+    for section, key, value in [
+        ("algo", "name", "td3"),
+        ("algo", "weight_decay", 0.01),
+        ("algo", "lr", {"schedule": "adaptive", "start": 0.001}),
+        ("algo", "clip", {"schedule": "sawtooth"}),
+        ("net", "layer_norm", True),
+        ("net", "residual_blocks", 2),
+        ("net", "critic_hidden", []),
+        ("net", "activation", "gelu"),
+        ("net", "precision", "bf16"),
+    ]:
+        answer = set_up(section, key, value)
+        assert refusal_in(answer) == (422, "unsupported") and f"{section}.{key}=".encode() in answer[1]
+    assert all(set_up("net", "a_later_key", off)[0] == 200 for off in (None, False, 0.0))
+
+
+@pytest.mark.parametrize(
+    "lr",
+    [
+        {"schedule": "cosine", "start": 1e-3, "end": 0, "steps": 100},
+        {"schedule": "piecewise", "points": [[10, 1e-3], [70, 5e-4], [100, 0]]},
+    ],
+    ids=["cosine", "piecewise"],
+)
+def test_its_learning_rate_follows_a_schedule_as_rollicks_does(sb3, lr):
+    rates = [line["learn/learning_rate"] for line in train(PPO | {"algo.lr": lr}, 5, sb3).history]
+    assert rates == pytest.approx([line["learn/lr"] for line in train(PPO | {"algo.lr": lr}, 5).history])

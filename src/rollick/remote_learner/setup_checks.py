@@ -14,7 +14,7 @@ from rollick.base import imports
 from rollick.base.arrays import NamedArrays
 from rollick.base.config import CodeConfig, Section, validate
 from rollick.base.errors import brief
-from rollick.base.schedules import Linear
+from rollick.base.schedules import Ramp
 from rollick.base.secret_values import references
 from rollick.data.descriptions import MOST_VALUES, array_sizes
 from rollick.data.replay.config import ReplayConfig
@@ -94,8 +94,8 @@ def _with_allowed_code(value: Any, allowed: Sequence[str]) -> Any:
         return [_with_allowed_code(item, allowed) for item in value]
     if not isinstance(value, Section):
         return value
-    if isinstance(value, Linear) and value.steps is None:
-        raise Malformed("a linear schedule must give its steps.")
+    if isinstance(value, Ramp) and value.steps is None:
+        raise Malformed(f"a {value.schedule} schedule must give its steps.")
     changes = {key: _with_allowed_code(item, allowed) for key, item in value}
     if isinstance(value, EncoderConfig | CodeConfig):
         is_built_in = isinstance(value, EncoderConfig) and value.id in BUILT_IN_ENCODERS
