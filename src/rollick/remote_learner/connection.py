@@ -1,5 +1,6 @@
 """HTTP requests to the one address that the user named, each with a deadline and a limit on the reply's size."""
 
+import io
 import json
 import socket
 import ssl
@@ -140,12 +141,12 @@ class Connection:
         too_large = Refusal("large_reply", f"its reply exceeds learner.max_reply_mb, {self._config.max_reply_mb:,}.")
         if int(response.headers.get("Content-Length", 0)) > limit:
             raise too_large
-        content = bytearray()
+        content = io.BytesIO()
         for chunk in self._until_abandoned(transport, response.iter_raw()):
-            content += chunk
-            if len(content) > limit:
+            content.write(chunk)
+            if content.tell() > limit:
                 raise too_large
-        return bytes(content)
+        return content.getvalue()
 
     def _until_abandoned(self, transport: httpx.HTTPTransport, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """Ends a transfer that no one waits for any longer, so that it does not compete with the retry."""
