@@ -63,7 +63,7 @@ def test_convert_imports_nothing_that_the_file_names():
 
 @pytest.mark.parametrize("text", [ZOO, RLLIB, RL_GAMES], ids=["zoo", "rllib", "rl_games"])
 @pytest.mark.parametrize(("algo", "env"), [("ppo", "Acrobot-v1"), ("dqn", "Acrobot-v1"), ("sac", "Pendulum-v1")])
-def test_no_unit_is_left_for_rollick_to_judge(text, algo, env):
+def test_no_scaling_is_left_on_auto(text, algo, env):
     text = text.replace("Acrobot-v1", env)
     settings = resolved(write(text, "ppo.yml"), {"env": env, "algo": algo}, lenient=True).algo.model_dump()
     assert "auto" not in [settings.get("huber"), settings["normalize_observations"], *settings["reward"].values()]

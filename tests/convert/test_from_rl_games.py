@@ -32,20 +32,20 @@ def test_old_key_names_mean_the_same():
     assert new.algo.max_grad_norm == 1.5
 
 
-def test_a_linear_rate_lasts_for_max_epochs_whatever_the_count_of_envs():
+def test_a_linear_lr_lasts_for_max_epochs_whatever_the_count_of_envs():
     file = edited(RL_GAMES, {CONFIG + "lr_schedule": "linear", CONFIG + "schedule_entropy": True})
     has(resolved(file).algo.lr, start=5e-4, end=1e-6, steps=640)
     has(resolved(file, {"env.count": 8}).algo.entropy_coef, start=0.02, end=1e-4, steps=1280)
 
 
 @pytest.mark.parametrize(("before", "encoder", "hidden"), [(False, [24, 12], []), (True, None, [24, 12])])
-def test_the_memory_keeps_its_place(before, encoder, hidden):
+def test_the_rnn_keeps_its_place_among_the_layers(before, encoder, hidden):
     config = resolved(edited(RL_GAMES, {NETWORK + "rnn": {"name": "gru", "units": 9, "before_mlp": before}}))
     has(config.net, recurrent="gru", recurrent_size=9, hidden=hidden, shared_encoder=False)
     assert (config.net.encoder.hidden, config.algo.sequence_length) == (encoder, 4)
 
 
-def test_a_pool_of_atari_games_has_the_pools_defaults():
+def test_atari_through_envpool_has_envpools_defaults():
     env = resolved(edited(RL_GAMES, {CONFIG + "env_name": "envpool", CONFIG + "env_config.env_name": "Pong-v5"})).env
     has(env, id="ALE/Pong-v5", kwargs={"repeat_action_probability": 0}, frame_stack=4)
     has(env.atari, episodic_life=False, frame_skip=4)
@@ -113,7 +113,7 @@ def test_a_head_that_cannot_start_as_large_is_noted():
     assert "head starts 3 times smaller" in note
 
 
-def test_the_rates_limits_carry_over():
+def test_the_learning_rates_limits_convert():
     keys = {"lr_schedule": "adaptive", "kl_threshold": 0.01, "schedule_type": "per_minibatch"}
     keys = {CONFIG + key: value for key, value in (keys | {"min_lr": "1e-5", "max_lr": 1e-3}).items()}
     has(resolved(edited(RL_GAMES, keys)).algo.lr, min=1e-5, max=1e-3)

@@ -53,7 +53,7 @@ def test_atari_gets_rllibs_wrappers_and_filters():
     assert [(layer.channels, layer.padding) for layer in config.net.encoder.conv] == [(16, 1), (32, 2)]
 
 
-def test_grids_run_with_the_first_varying_fastest_and_twins_are_dropped():
+def test_grids_run_with_the_first_varying_fastest_and_duplicates_are_dropped():
     grids = {
         "trial.env": ["Acrobot-v1", "CartPole-v1"],
         "trial.config.framework": ["tf", "torch"],
@@ -98,7 +98,7 @@ def test_workers_and_gpus_are_adapted_and_the_batch_is_not(monkeypatch, override
     assert "among 3 workers and not 10" in notes and "num_gpus (line 10): it asks for a GPU" in notes
 
 
-def test_names_that_both_stacks_have_go_by_the_keys_beside_them():
+def test_names_that_both_stacks_have_are_decided_by_the_other_keys():
     recent = {"num_env_runners": 0, "num_workers": ...}
     old = resolved(experiment("SAC", "Pendulum-v1", **recent, optimization={"critic_learning_rate": 0.1}))
     assert (old.algo.lr, old.net.activation) == (3e-4, "relu")
@@ -160,7 +160,7 @@ def test_a_stored_config_has_every_key_and_only_those_of_its_stack_count(is_new,
     ("workers", "intensity", "period", "per_step", "target_every"),
     [(0, 32, 1, 1, 4), (0, 32, 0, 1, 1), (1, 32, 6, 2, 16), (0, 3, 100, 1 / 12, 9)],
 )
-def test_ray_2_takes_turns_in_whole_rounds(workers, intensity, period, per_step, target_every):
+def test_ray_2_alternates_in_whole_iterations(workers, intensity, period, per_step, target_every):
     keys = {"num_rollout_workers": workers, "training_intensity": intensity, "target_network_update_freq": period}
     has(resolved(experiment("DQN", **keys)).algo, updates_per_step=float(per_step), target_every=target_every)
 

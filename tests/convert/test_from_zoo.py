@@ -45,7 +45,7 @@ def test_env_chooses_the_entry_and_algo_the_algorithm():
     ("frequency", "updates", "period", "per_step", "target_every"),
     [(4, 1, 800, 1 / 8, 100), (256, 128, 10, 1 / 4, 128), (4, -1, 80, 1, 80), (4, "-1", 80, 1, 80)],
 )
-def test_dqns_rounds(frequency, updates, period, per_step, target_every):
+def test_dqns_periods_become_gradient_steps(frequency, updates, period, per_step, target_every):
     changes = {"train_freq": frequency, "gradient_steps": updates, "target_update_interval": period}
     file = edited(ZOO, {f"Acrobot-v1.{key}": value for key, value in changes.items()}, "dqn.yml")
     algo = resolved(file, {"env": "Acrobot-v1"}).algo

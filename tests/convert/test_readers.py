@@ -1,4 +1,4 @@
-"""Whose file it is, and that no file gives more than an InputError."""
+"""How a file's tool is recognised, and that bad files raise only InputError."""
 
 import contextlib
 import os
@@ -109,7 +109,7 @@ def test_a_file_from_windows_reads_like_a_clean_one(tool, encoding):
         ("env: [", "not valid YAML"),
     ],
 )
-def test_a_broken_file_of_our_own_keeps_its_error(text, error):
+def test_a_broken_rollick_file_keeps_its_error(text, error):
     with pytest.raises(rollick.InputError, match=error):
         rollick.train(write(text), quiet=True)
 
@@ -129,7 +129,7 @@ def test_search_spaces_and_tune_are_left_to_the_caller(capsys):
     source, left = in_own_terms(write(ZOO, "ppo.yml"), given, lenient=False)
     assert left.values == {"algo": {"lr": {"grid": [1, 2]}}, "tune": {"anything": 3}}
     assert source["algo"]["gamma"] == 0.5 and "lr" not in source["algo"] and "tune" not in source
-    assert "ppo.yml is a file of the RL Zoo" in capsys.readouterr().err
+    assert "ppo.yml is an RL Zoo file" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["nn/best.pth", "best_model.zip", "checkpoint_1/checkpoint-1", "checkpoint_000001"])

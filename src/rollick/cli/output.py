@@ -1,5 +1,6 @@
 """A command's result on stdout: text, or with --json exactly one JSON value."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable
@@ -13,25 +14,35 @@ from rollick.base.passwords import without_passwords, without_secrets
 from rollick.workflows.console import printable
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result on stdout as one JSON value.")]
-Lenient = Annotated[bool, Parameter(help="With another tool's file: drop what would be refused, and list it.")]
-TrustCode = Annotated[bool, Parameter(help="Import the code that the run names, although you did not make it.")]
+Lenient = Annotated[bool, Parameter(help="Drop and list the unsupported keys of another tool's config.")]
+TrustCode = Annotated[bool, Parameter(help="Allow a run that you did not create to import the code it names.")]
 
 
 def show(text: str) -> None:
-    """Prints a part of the result as text."""
+    """Prints part of a command's result on stdout."""
     _write(printable(without_secrets(text)), sys.stdout)
 
 
 def _write(line: str, stdout: IO[str]) -> None:
     try:
         print(line, file=stdout, flush=True)
-    except BrokenPipeError:  # the reader has seen enough, as in `rollick list | head`
+    except BrokenPipeError:  # The reader has closed the pipe, as in `rollick list | head`.
         with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), stdout.fileno())
 
 
+def with_json(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a command that has a `json` flag, and returns what that flag prints."""
+
+    @functools.wraps(command)
+    def run(*args: Any, **flags: Any) -> None:
+        answer(flags.get("json", False), lambda: command(*args, **flags))
+
+    return run
+
+
 def answer(as_json: bool, work: Callable[[], Any]) -> Any:
-    """Does the work. With --json it prints the result, or else the error, and all other output goes to stderr."""
+    """Runs a command's work. With --json, stdout gets only its result or its error, and the rest goes to stderr."""
     from rollick.runs.files import to_json
     from rollick.training.interrupts import exits_as_failures
 
@@ -39,7 +50,7 @@ def answer(as_json: bool, work: Callable[[], Any]) -> Any:
         with exits_as_failures():
             return work()
 
-    # The descriptor itself is moved, and for good: simulators print from C, and some do so at exit.
+    # The file descriptor itself is redirected and never restored, since simulators print from C, even at exit.
     sys.stdout.flush()
     with os.fdopen(os.dup(1), "w") as stdout:
         os.dup2(2, 1)

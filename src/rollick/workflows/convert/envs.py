@@ -1,4 +1,4 @@
-"""Env ids: those that were retired, those that only the user can supply, and what is known of the usual ones."""
+"""Env ids: the successors of retired ones, and what can be known about an env without making it."""
 
 import math
 import re
@@ -9,7 +9,7 @@ import gymnasium
 from rollick.base.errors import brief
 from rollick.envs.adapters.atari import is_atari as is_atari
 from rollick.envs.adapters.atari import spec_of
-from rollick.workflows.convert.part import Part
+from rollick.workflows.convert.reader import Reader
 
 _MUJOCO = "Ant|HalfCheetah|Hopper|Humanoid|HumanoidStandup|Inverted(Double)?Pendulum|Pusher|Reacher|Swimmer|Walker2d"
 _SUCCESSORS = {
@@ -25,8 +25,10 @@ _ACTION_BOUNDS = {"Pendulum": 2.0, "Pusher": 2.0, "InvertedPendulum": 3.0, "Huma
 
 
 def successor(env_id: str) -> str:
-    found = ((re.fullmatch(form, env_id), new) for form, new in _SUCCESSORS.items())
-    return next((match.expand(new) for match, new in found if match), env_id)
+    for pattern, replacement in _SUCCESSORS.items():
+        if match := re.fullmatch(pattern, env_id):
+            return match.expand(replacement)
+    return env_id
 
 
 def is_stock(env_id: str) -> bool:
@@ -35,7 +37,7 @@ def is_stock(env_id: str) -> bool:
 
 
 def is_discrete(env_id: str) -> bool:
-    """As far as the id tells."""
+    """Whether the env is known to have discrete actions."""
     return is_atari(env_id) or bool(re.fullmatch(_DISCRETE, env_id))
 
 
@@ -43,56 +45,55 @@ def never_terminates(env_id: str) -> bool:
     return bool(re.fullmatch(_NEVER_TERMINATES, env_id))
 
 
-def in_unit_bounds(part: Part, log_std: float) -> float:
-    """For a tool whose noise is in the env's own units. Rollick's is in units in which the bounds are -1 and 1."""
-    env_id = part.ledger.settings.get("env.id", "")
+def unit_log_std(reader: Reader, log_std: float) -> float:
+    """Converts noise from the env's own units to Rollick's, in which the action bounds are -1 and 1."""
+    env_id = reader.settings.get("env.id", "")
     if not (bound := _ACTION_BOUNDS.get(env_id.partition("-")[0])):
         return log_std
     text = f"net.log_std_init is shifted to give the same noise, since {env_id}'s actions reach {bound:g} and not 1"
-    part.ledger.remark("adapted", text)
+    reader.draft.remark("adapted", text)
     return round(log_std - math.log(bound), 6)
 
 
-def choose(part: Part, names: str, written: str | None, *, is_found: bool = False) -> str:
-    """Sets `env.id` from the key that names the env, or from `env=`. `is_found` if a pool is known to have the id."""
-    given = part.ledger.given("env.id")
-    if not (name := given if isinstance(given, str) and given else written):
-        part.give_up(names, "no env is named. Add env=ID")
+def choose(reader: Reader, names: str, written: str | None, *, is_found: bool = False) -> str:
+    """Sets `env.id` from the key that names the env, or from `env=`. `is_found` says that EnvPool has the id."""
+    given = reader.draft.given("env.id")
+    name = given if isinstance(given, str) and given else written
+    if not name:
+        reader.give_up(names, "no env is named. Add env=ID")
     env_id = name if is_found else successor(name)
-    part.put({"env.id": env_id})
+    reader.put({"env.id": env_id})
     if env_id != name:
-        part.note(names, "adapted", f"{name} is retired, so its successor {env_id} is used. Scores may differ")
+        reader.note(names, "adapted", f"{name} is retired, so its successor {env_id} is used. Scores may differ")
     if not (given or is_found or is_stock(env_id) or ":" in env_id):
-        text = (
-            f"Rollick does not come with the env {brief(env_id)}. To train, name what makes it: "
-            "env=package:Id-v0 or env=file.py:factory"
-        )
-        part.note(names, "needs", text)
+        remedy = "To train, name what makes it: env=package:Id-v0 or env=file.py:factory"
+        reader.note(names, "needs", f"Rollick does not come with the env {brief(env_id)}. {remedy}")
     return env_id
 
 
-def is_replaced(part: Part, written: str | None) -> bool:
+def is_replaced(reader: Reader, written: str | None) -> bool:
     """Whether `env=` names another stock env, which the file's arguments are not for."""
-    given = part.ledger.given("env.id")
+    given = reader.draft.given("env.id")
     return isinstance(given, str) and is_stock(successor(given)) and successor(given) != successor(written or "")
 
 
-def put_kwargs(part: Part, names: str, kwargs: dict[str, Any], written: str | None) -> None:
-    if kwargs and written and is_replaced(part, written):
-        part.note(names, "adapted", f"{', '.join(kwargs)[:200]}: left out, since env= names another env")
+def put_kwargs(reader: Reader, names: str, kwargs: dict[str, Any], written: str | None) -> None:
+    if kwargs and written and is_replaced(reader, written):
+        reader.note(names, "adapted", f"{', '.join(kwargs)[:200]}: left out, since env= names another env")
     elif kwargs:
-        part.put({"env.kwargs": kwargs})
+        reader.put({"env.kwargs": kwargs})
 
 
-def atari(part: Part, names: str, frames: int, **settings: Any) -> None:
-    """The usual preprocessing, in place of the tool's wrappers. It comes after the id and the kwargs."""
-    own = part.ledger.settings
-    kwargs = dict(own.pop("env.kwargs", {}))
-    spec = spec_of(own["env.id"])
-    registered_skip = spec.kwargs.get("frameskip", 4) if spec else 4 if "ALE/" in own["env.id"] else 1
-    if (skip := kwargs.pop("frameskip", registered_skip)) != 1:
+def atari(reader: Reader, names: str, frames: int, **settings: Any) -> None:
+    """Sets Rollick's Atari preprocessing in place of the tool's wrappers. Call it once the id and kwargs are set."""
+    env_id = reader.settings["env.id"]
+    kwargs = dict(reader.settings.pop("env.kwargs", {}))
+    default_skip = 4 if "ALE/" in env_id else 1
+    if spec := spec_of(env_id):
+        default_skip = spec.kwargs.get("frameskip", 4)
+    if (skip := kwargs.pop("frameskip", default_skip)) != 1:
         text = f"the env's own frameskip of {brief(skip)} is turned off, so that only the preprocessing skips frames"
-        part.approximated(names, text)
-    usual = {"noop_max": 30, "frame_skip": 4, "size": 84, "fire_on_reset": True, "episodic_life": True}
-    part.put({f"env.atari.{name}": value for name, value in (usual | settings).items()})
-    part.put({"env.frame_stack": frames} | ({"env.kwargs": kwargs} if kwargs else {}))
+        reader.approximated(names, text)
+    defaults = {"noop_max": 30, "frame_skip": 4, "size": 84, "fire_on_reset": True, "episodic_life": True}
+    reader.put({f"env.atari.{name}": value for name, value in (defaults | settings).items()})
+    reader.put({"env.frame_stack": frames} | ({"env.kwargs": kwargs} if kwargs else {}))

@@ -2,10 +2,11 @@
 
 import ast
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from rollick.base import yaml_text
-from rollick.workflows.convert.part import Unresolved
+from rollick.workflows.convert.reader import Unresolved
 
 _LONGEST = 4000
 
@@ -14,14 +15,11 @@ def parsed(value: Any) -> Any:
     """`dict(...)` and literals as values, and a dotted name as text. Any other expression is `Unresolved`."""
     if not isinstance(value, str):
         return value
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of odd escapes
-            return (
-                _value(ast.parse(value.strip(), mode="eval").body, 0) if len(value) <= _LONGEST else Unresolved(value)
-            )
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return Unresolved(value)
+    if len(value) <= _LONGEST:
+        # The parser warns of invalid escapes in strings.
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
+            return _value(ast.parse(value.strip(), mode="eval").body, 0)
+    return Unresolved(value)
 
 
 def _value(node: ast.expr, depth: int) -> Any:

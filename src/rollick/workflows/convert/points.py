@@ -1,4 +1,4 @@
-"""Several configs as one: the keys that they share, and the overrides that make each."""
+"""Combines a file's configs into one sweep: the keys that they share, and a point of overrides for each."""
 
 import json
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def nested(dotted: dict[str, Any]) -> dict[str, Any]:
 
 
 def _leaves(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A schedule is one value, and so is a section whose keys are the user's own."""
+    """The values by dotted key. A schedule counts as one value, and so does a section with user-chosen keys."""
     for name, value in values.items():
         is_section = isinstance(value, dict) and value and "schedule" not in value
         if is_section and name not in ("kwargs", "metric", "encoders"):
@@ -41,31 +41,31 @@ def distinct(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def as_one(configs: list[dict[str, Any]], seeds: int) -> dict[str, Any]:
     flat = [dict(_leaves(config)) for config in configs]
-    shared = {key: value for key, value in flat[0].items() if all(key in own and own[key] == value for own in flat)}
+    shared = {key: value for key, value in flat[0].items() if all(key in one and one[key] == value for one in flat)}
     tune: dict[str, Any] = {"seeds": seeds} if seeds > 1 else {}
     if len(configs) > 1:
-        tune["points"] = [{key: value for key, value in own.items() if key not in shared} for own in flat]
+        tune["points"] = [{key: value for key, value in config.items() if key not in shared} for config in flat]
     return nested(shared) | ({"tune": tune} if tune else {})
 
 
 def split_search(values: dict[str, Any], *, at_top: bool = True) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Plain overrides, and those that are for `tune`: its own section, and search spaces."""
+    """Splits overrides into plain ones, and those for `tune`: its own section and any search spaces."""
     plain: dict[str, Any] = {}
     searched: dict[str, Any] = {}
     for name, value in values.items():
         if (at_top and name == "tune") or is_written_as_space(value):
             searched[name] = value
         elif isinstance(value, dict) and value:
-            inner, inner_searched = split_search(value, at_top=False)
-            plain |= {name: inner} if inner else {}
-            searched |= {name: inner_searched} if inner_searched else {}
+            for target, inner in zip((plain, searched), split_search(value, at_top=False), strict=True):
+                if inner:
+                    target[name] = inner
         else:
             plain[name] = value
     return plain, searched
 
 
 def without(config: dict[str, Any], searched: dict[str, Any]) -> dict[str, Any]:
-    """Makes room for search spaces, which would otherwise be merged into a schedule. A section keeps its keys."""
+    """Removes the values that are searched over, so that a search space is not merged into a schedule."""
     return {
         name: without(value, searched[name]) if name in searched and isinstance(value, dict) else value
         for name, value in config.items()

@@ -1,4 +1,4 @@
-"""Tells whose config a document is. It is on the path of every `train FILE`, so it imports no converter."""
+"""Tells which tool a config file is for. Every `train FILE` runs this, so it imports no converter."""
 
 from typing import Any, Literal
 
@@ -27,12 +27,12 @@ def has_own_keys(values: Any) -> bool:
 
 
 def is_experiment(value: Any) -> bool:
-    """Whether it is one of RLlib's."""
+    """Whether it is an RLlib experiment."""
     return isinstance(value, dict) and ("run" in value or isinstance(value.get("config"), dict))
 
 
 def tool_of(values: Any, file_name: str) -> Tool | None:
-    """In doubt a file is Rollick's, so that a slip in one of those gets the error that mends it."""
+    """None means Rollick's own. That is the answer in doubt, so that a typo in such a file gets a helpful error."""
     if not isinstance(values, dict) or _sections(values) & _ONLY_OURS:
         return None
     if "env" in values:

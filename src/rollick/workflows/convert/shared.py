@@ -1,12 +1,14 @@
-"""Settings that carry over alike from every tool."""
+"""Settings that convert in the same way for every tool."""
 
 import math
 from typing import Any
 
-from rollick.workflows.convert import kinds
-from rollick.workflows.convert.part import Part
+from rollick.workflows.convert import parse
+from rollick.workflows.convert.reader import Reader
 
 BOOKKEEPING = "it concerns logs, files or hardware, and not what is learned"
+ACTIVATIONS = {name: name for name in ("relu", "tanh", "elu", "selu", "swish", "gelu", "sigmoid", "softplus")}
+ACTIVATIONS["None"] = "none"
 
 
 def linear(start: float, end: float, steps: float | None = None) -> dict[str, Any]:
@@ -15,53 +17,53 @@ def linear(start: float, end: float, steps: float | None = None) -> dict[str, An
     return {"schedule": "linear", "start": start, "end": end, **length}
 
 
-def algorithm(part: Part, name: str, written: Any, known: dict[str, str]) -> str:
-    """`known` gives the converter for each name in lower case. `algo=` wins over the name that is `written`."""
-    given, own = part.ledger.given("algo.name"), known.get(str(written).lower())
-    listed = ", ".join(dict.fromkeys(known.values()))
-    if given is None:
+def algorithm(reader: Reader, name: str, written: Any, known: dict[str, str]) -> str:
+    """Chooses the converter. `known` has one for each lower-case name. `algo=` wins over the `written` name."""
+    given = reader.draft.given("algo.name")
+    chosen = known.get(str(written if given is None else given).lower())
+    if chosen is None:
+        listed = ", ".join(dict.fromkeys(known.values()))
+        if given is not None:
+            reader.give_up(name, f"algo={str(given)[:60]} does not fit this tool's files. It can be one of {listed}")
         if written is None:
-            part.give_up(name, f"the file does not name its algorithm. Add algo=NAME, with one of {listed}")
-        if own is None:
-            part.give_up(name, f"Rollick does not have the algorithm {str(written)[:60]}. It converts {listed}")
-    elif (chosen := known.get(str(given).lower())) is None:
-        part.give_up(name, f"algo={str(given)[:60]} does not fit this tool's files. It can be one of {listed}")
-    elif chosen != own:
-        if written is not None:
-            part.approximated(name, f"as algo={given} asks, these settings for {written} are read as {chosen}'s")
-        return chosen
-    if part.find(name):
-        part.ledger.map((*part.key, name), "algo.name")
-    assert own is not None
-    return own
+            reader.give_up(name, f"the file does not name its algorithm. Add algo=NAME, with one of {listed}")
+        reader.give_up(name, f"Rollick does not have the algorithm {str(written)[:60]}. It converts {listed}")
+    if written is not None and chosen != known.get(str(written).lower()):
+        reader.approximated(name, f"as algo={given} asks, these settings for {written} are read as {chosen}'s")
+    elif written is not None and reader.find(name):
+        reader.draft.map((*reader.key, name), "algo.name")
+    return chosen
 
 
-def gpu(part: Part, names: str) -> None:
-    """A GPU is never demanded, so that the config runs on any machine, and a small network stays on the kernels."""
-    if part.ledger.is_given("device"):
-        part.note(names, "adapted", "an override takes its place")
-    else:
-        text = "it asks for a GPU. device=auto takes one if there is one and the network gains by it, or else the CPU"
-        part.note(names, "adapted", text)
+def gpu(reader: Reader, names: str) -> None:
+    """A GPU is never required, so that the config runs on any machine, and a small network stays on the kernels."""
+    text = "it asks for a GPU. device=auto uses one if there is one and the network benefits, and otherwise the CPU"
+    reader.note(names, "adapted", "an override takes its place" if reader.draft.is_given("device") else text)
 
 
-def device(part: Part, names: str) -> None:
-    if (name := part.read(names, "device", kinds.text, None)) in ("cpu", "auto"):
-        part.put({"device": name})
+def device(reader: Reader, names: str) -> None:
+    if (name := reader.read(names, "device", parse.text, None)) in ("cpu", "auto"):
+        reader.put({"device": name})
     elif name:
-        gpu(part, names)
+        gpu(reader, names)
 
 
-def checkpoint(part: Part, name: str, tool: str) -> None:
+def checkpoint(reader: Reader, name: str, tool: str) -> None:
     why = (
         f"it names a checkpoint of {tool}. Those are pickles of that tool's own objects, which Rollick never opens. "
         "Remove it to train from the start, or name a Rollick run"
     )
-    part.refuse(name, why, unless="init_from")
+    reader.refuse(name, why, unless="init_from")
+
+
+def atoms(config: Reader, name: str) -> None:
+    if (count := config.copy(name, "algo.quantiles", parse.count, 1)) > 1:
+        config.approximated(name, f"{count} quantiles are learned (QR-DQN), and not the probabilities of atoms (C51)")
+    config.details("v_min v_max", "C51", is_on=count > 1)
 
 
 def same_padding(kernel: int, stride: int, side: int | None) -> tuple[int, bool]:
-    """The padding for TensorFlow's "same", and whether it is known to be that very padding."""
+    """The symmetric padding nearest to TensorFlow's "same", and whether it is known to be exactly that."""
     if side is None:
         return (kernel - 1) // 2, stride == 1 and kernel % 2 == 1
     total = max((math.ceil(side / stride) - 1) * stride + kernel - side, 0)

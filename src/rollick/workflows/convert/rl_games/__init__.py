@@ -1,8 +1,8 @@
 """rl_games' YAML files. docs/guides/from_rl_games.md says which version's behaviour each key follows."""
 
-from rollick.workflows.convert import kinds, shared
-from rollick.workflows.convert.ledger import Ledger
-from rollick.workflows.convert.part import Part
+from rollick.workflows.convert import parse, shared
+from rollick.workflows.convert.draft import Draft
+from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rl_games import envs, off_policy, ppo
 from rollick.workflows.convert.rl_games.experiments import expand
 
@@ -11,81 +11,77 @@ __all__ = ["convert", "expand"]
 _ALGORITHMS = {"a2c_discrete": "ppo", "a2c_continuous": "ppo", "ppo": "ppo", "sac": "sac", "dqn": "dqn"}
 _CONVERTERS = {"ppo": ppo.convert, "sac": off_policy.convert_sac, "dqn": off_policy.convert_dqn}
 _MODELS = {
-    "ppo": ("discrete_a2c", "multi_discrete_a2c", "discrete_a2c_lstm"),
-    "sac": ("soft_actor_critic",),
-    "dqn": ("dqn",),
+    "ppo": "discrete_a2c multi_discrete_a2c discrete_a2c_lstm continuous_a2c_logstd continuous_a2c_lstm_logstd",
+    "sac": "soft_actor_critic",
+    "dqn": "dqn",
 }
-_MODELS["ppo"] += ("continuous_a2c_logstd", "continuous_a2c_lstm_logstd")
 _BOOKKEEPING = (
     "full_experiment_name train_dir network_path log_path print_stats use_diagnostics algo_observer episodes_to_log "
     "torch_compile vecenv_type defer_summaries_sec summaries_interval_sec_min summaries_interval_sec_max"
 )
 
 
-def convert(ledger: Ledger) -> None:
-    file = Part(ledger)
-    params = file.part("params")
-    algo, config = params.part("algo"), params.part("config")
+def convert(draft: Draft) -> None:
+    file = Reader(draft)
+    params = file.section("params")
+    algo = params.section("algo")
+    config = params.section("config")
     name = shared.algorithm(algo, "name", algo.peek("name"), _ALGORITHMS)
     file.put({"algo.name": name})
     file.no_effect("label name", "it only labels the run")
-    file.find("experiment_config")  # so that one that was renamed is known for what it is
-    config.copy("name", "name", kinds.text, None)
-    params.copy("seed", "seed", kinds.seed, None)
-    params.part("model").read("name", "algo.name", kinds.words(*_MODELS[name]), None)
-    if params.read("load_checkpoint", "init_from", kinds.flag, False):
+    file.find("experiment_config")  # This lets a renamed copy of that block be recognised.
+    config.copy("name", "name", parse.text, None)
+    params.copy("seed", "seed", parse.seed, None)
+    params.section("model").read("name", "algo.name", parse.words(*_MODELS[name].split()), None)
+    if params.read("load_checkpoint", "init_from", parse.flag, False):
         shared.checkpoint(params, "load_path load_checkpoint", "rl_games")
     else:
         params.no_effect("load_checkpoint load_path", "no checkpoint is loaded")
 
     envs.convert(params, config)
     _shape_rewards(config)
-    config.copy("gamma", "algo.gamma", kinds.fraction, 0.99, required=name != "sac")
+    config.copy("gamma", "algo.gamma", parse.fraction, 0.99, required=name != "sac")
     _CONVERTERS[name](params, config)
     _stop(config)
     _hardware(params, config)
     config.no_effect(_BOOKKEEPING, shared.BOOKKEEPING)
-    config.no_effect("player", "it is for playing back, which `rollick eval` does, greedily unless --stochastic")
-    config.only("weight_decay", (0,), "weight decay")
-    config.only("population_based_training", (False,), "such switch; `rollick tune` has population-based training")
+    config.no_effect("player", "it is for --play. Use `rollick eval`, which is greedy unless --stochastic")
+    config.unsupported("weight_decay", (0,), "weight decay")
+    config.unsupported("population_based_training", (False,), "such switch; use `rollick tune` for PBT")
     for key in ("self_play", "self_play_config"):
-        config.only(key, (False,), "self-play of this kind; its own needs a PettingZoo game", unless="selfplay")
-    ledger.close("rl_games", ignores_unknown_blocks=True)
+        config.unsupported(key, (False,), "self-play of this kind, only for PettingZoo games", unless="selfplay")
+    draft.finish("rl_games", ignores_renamed_blocks=True)
 
 
-def _shape_rewards(config: Part) -> None:
-    config.copy("reward_scale", "algo.reward.scale", kinds.number, None)
-    config.copy("reward_shift", "algo.reward.shift", kinds.number, None)
-    shaper = config.part("reward_shaper")
-    shaper.copy("scale_value", "algo.reward.scale", kinds.number, None)
-    shaper.copy("shift_value", "algo.reward.shift", kinds.number, None)
-    shaper.copy("log_val", "algo.reward.log", kinds.flag, None)
+def _shape_rewards(config: Reader) -> None:
+    config.copy("reward_scale", "algo.reward.scale", parse.number, None)
+    config.copy("reward_shift", "algo.reward.shift", parse.number, None)
+    shaper = config.section("reward_shaper")
+    shaper.copy("scale_value", "algo.reward.scale", parse.number, None)
+    shaper.copy("shift_value", "algo.reward.shift", parse.number, None)
+    shaper.copy("log_val", "algo.reward.log", parse.flag, None)
     for side, unlimited in (("min", float("-inf")), ("max", float("inf"))):
         if shaper.peek(f"{side}_val") == unlimited:
             shaper.no_effect(f"{side}_val", "it sets no limit")
         else:
-            shaper.copy(f"{side}_val", f"algo.reward.{side}", kinds.number, None)
+            shaper.copy(f"{side}_val", f"algo.reward.{side}", parse.number, None)
     shaper.no_effect("is_torch", shared.BOOKKEEPING)
 
 
-def _stop(config: Part) -> None:
-    has_score = config.copy("score_to_win", "stop.reward", kinds.number, None) is not None
+def _stop(config: Reader) -> None:
+    has_score = config.copy("score_to_win", "stop.reward", parse.number, None) is not None
     if has_score and config.peek("games_to_track", 100) != 100:
-        config.approximated("games_to_track", "stop.reward goes by the last 100 episodes")
+        config.approximated("games_to_track", "stop.reward uses the last 100 episodes")
     else:
         config.no_effect("games_to_track", "the mean reward is that of the last 100 episodes")
     config.no_effect("save_best_after", "the best checkpoint is kept, and stop.reward counts, from 100 episodes on")
 
 
-def _hardware(params: Part, config: Part) -> None:
+def _hardware(params: Reader, config: Reader) -> None:
     params.no_effect("torch_threads", shared.BOOKKEEPING)
     shared.device(config, "device device_name cuda_device")
-    if config.read("multi_gpu", "device", kinds.flag, False):
-        config.note(
-            "multi_gpu", "adapted", "there is one learner, with the envs and the batch that each GPU would have"
-        )
+    if config.read("multi_gpu", "device", parse.flag, False):
+        config.note("multi_gpu", "adapted", "there is one learner, with the envs and batch size of one GPU")
     else:
         config.no_effect("multi_gpu", "it is switched off")
-    config.left_out(
-        "mixed_precision", (False,), "net.precision=auto takes bf16 only for a CNN, where the hardware has it"
-    )
+    config.left_out("mixed_precision", (False,), "net.precision=auto uses bf16 only for a CNN, if the hardware can")

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from rollick.workflows.convert import envs, kinds, shared
-from rollick.workflows.convert.part import Part, Unresolved
+from rollick.workflows.convert import envs, parse, shared
+from rollick.workflows.convert.reader import Reader, Unresolved
 
 _MAKERS = (
     *("gymnasium", "openai_gym", "ray", "pufferlib", "envpool", "dm_control", "test_env", "minigrid_env", "maniskill"),
@@ -12,57 +12,52 @@ _MAKERS = (
 )
 """These take the id from `env_config`."""
 _PLUMBING = "use_async backend backend_kwargs num_threads thread_affinity_offset env_type has_lives"
-_ATARI = "skip frame_skip episode_life episodic_life noop_max use_fire_reset wrap_impala stack_num reward_clip"
 
 
-def convert(params: Part, config: Part) -> None:
-    maker, options = config.read("env_name", "env.id", kinds.text, None), config.part("env_config")
-    holder, names, written = config, "env_name", maker
-    if maker in _MAKERS:
-        holder, names = options, "env_name name"
-        written = options.read(names, "env.id", kinds.text, None)
-    taken = {"seed", "frames", "steps_limit", *_PLUMBING.split(), *(names.split() if maker in _MAKERS else ())}
-    frames = options.read("frames", "env.frame_stack", kinds.count, 1)
-    options.copy("steps_limit", "env.max_episode_steps", kinds.count, None)
+def convert(params: Reader, config: Reader) -> None:
+    maker = config.read("env_name", "env.id", parse.text, None)
+    options = config.section("env_config")
+    holder, names = (options, "env_name name") if maker in _MAKERS else (config, "env_name")
+    written = options.read(names, "env.id", parse.text, None) if maker in _MAKERS else maker
+    frames = options.read("frames", "env.frame_stack", parse.count, 1)
+    options.copy("steps_limit", "env.max_episode_steps", parse.count, None)
     options.no_effect("seed", "the envs' seeds come from the run's seed")
     options.no_effect(_PLUMBING, shared.BOOKKEEPING)
 
     written, is_pooled = _current_name(maker, written, holder, names)
-    is_pooled = is_pooled and ":" not in str(config.ledger.given("env.id") or "")
-    env_id = envs.choose(holder, names, written, is_found=is_pooled and not config.ledger.given("env.id"))
+    is_pooled = is_pooled and ":" not in str(config.draft.given("env.id") or "")
+    env_id = envs.choose(holder, names, written, is_found=is_pooled and not config.draft.given("env.id"))
     if is_pooled and not envs.is_replaced(config, written):
         config.put({"env.backend": "envpool"})
     if maker and re.fullmatch(r"BipedalWalker\w*Cnn-v\d", maker):
         frames = 4
 
     game: dict[str, Any] = {}
-    implied: dict[str, Any] = {}  # the arguments that the maker adds
+    implied: dict[str, Any] = {}  # These are the env arguments that rl_games adds itself.
     if envs.is_atari(env_id):
-        game, frames = _atari(maker, options, taken, implied)
+        game, frames = _atari(maker, options, implied)
     elif maker == "minigrid_env" and env_id.startswith("MiniGrid-"):
-        _minigrid(options, taken, implied)
+        _minigrid(options, implied)
     elif maker == "CarRacing-v0":
         config.refuse("env_name", "rl_games skips, shrinks and stacks this env's frames itself", unless="env.id")
-    for name in ("flatten_obs", "flat_observation"):
-        options.no_effect(name, "Rollick joins the parts of an observation itself")
+    options.no_effect("flatten_obs flat_observation", "Rollick joins the parts of an observation itself")
     options.left_out("use_dict_obs_space", (False,), "the network does not see the last action and reward")
-    taken |= {"flatten_obs", "flat_observation", "use_dict_obs_space"}
-    envs.put_kwargs(config, "env_config", _kwargs(options, taken), written)
+    envs.put_kwargs(config, "env_config", _kwargs(options), written)
     if implied:
-        config.put({"env.kwargs": implied | config.ledger.settings.get("env.kwargs", {})})
+        config.put({"env.kwargs": implied | config.settings.get("env.kwargs", {})})
     if game:
         envs.atari(holder, names, frames, **game)
     elif frames > 1:
         config.put({"env.frame_stack": frames})
 
-    limits = params.part("env")
+    limits = params.section("env")
     limits.left_out("clip_observations", (), "raw observations are not clipped")
     limits.left_out("clip_actions", (), "actions are clipped to the env's own bounds")
-    limits.only("obs_groups", (), "groups of observations", unless="net.critic_only")
-    limits.only("concate_obs_groups", (True,), "groups of observations", unless="net.critic_only")
+    limits.unsupported("obs_groups", (), "groups of observations", unless="net.critic_only")
+    limits.unsupported("concate_obs_groups", (True,), "groups of observations", unless="net.critic_only")
 
 
-def _current_name(maker: str | None, written: str | None, holder: Part, names: str) -> tuple[str | None, bool]:
+def _current_name(maker: str | None, written: str | None, holder: Reader, names: str) -> tuple[str | None, bool]:
     """The id, and whether it is one of EnvPool's."""
     if not written:
         return None, False
@@ -77,68 +72,66 @@ def _current_name(maker: str | None, written: str | None, holder: Part, names: s
     return re.sub(r"^(BipedalWalker\w*)Cnn", r"\1", written), maker == "envpool"
 
 
-def _atari(maker: str | None, options: Part, taken: set[str], implied: dict[str, Any]) -> tuple[dict[str, Any], int]:
-    """The preprocessing, and the frames in a stack."""
+def _atari(maker: str | None, options: Reader, implied: dict[str, Any]) -> tuple[dict[str, Any], int]:
+    """Returns the settings for `env.atari`, and the size of the frame stack."""
     is_pool = maker == "envpool"
-    taken |= set(_ATARI.split())
+    fires = maker != "atari_gymnasium"
     settings = {
-        "frame_skip": options.read("skip frame_skip", "env.atari.frame_skip", kinds.count, 4),
-        "noop_max": options.read("noop_max", "env.atari.noop_max", kinds.whole, 30),
-        "episodic_life": options.read("episode_life episodic_life", "env.atari.episodic_life", kinds.flag, not is_pool),
-        "fire_on_reset": options.read(
-            "use_fire_reset", "env.atari.fire_on_reset", kinds.flag, maker != "atari_gymnasium"
-        ),
+        "frame_skip": options.read("skip frame_skip", "env.atari.frame_skip", parse.count, 4),
+        "noop_max": options.read("noop_max", "env.atari.noop_max", parse.whole, 30),
+        "episodic_life": options.read("episode_life episodic_life", "env.atari.episodic_life", parse.flag, not is_pool),
+        "fire_on_reset": options.read("use_fire_reset", "env.atari.fire_on_reset", parse.flag, fires),
     }
-    if options.read("reward_clip", "algo.reward.clip", kinds.flag, False):
+    if options.read("reward_clip", "algo.reward.clip", parse.flag, False):
         options.put({"algo.reward.clip": 1})
     options.left_out("wrap_impala", (False,), "the network does not see the last action and reward")
-    if is_pool or maker == "atari_gymnasium":  # neither skips twice, and a pool's actions do not stick
+    if is_pool or maker == "atari_gymnasium":  # Neither skips twice, and EnvPool has no sticky actions.
         implied |= {"frameskip": 1} | ({"repeat_action_probability": 0.0} if is_pool else {})
-    if maker == "atari_gym" and "Montezuma" in options.ledger.settings["env.id"]:
+    if maker == "atari_gym" and "Montezuma" in options.settings["env.id"]:
         implied["repeat_action_probability"] = 0.25
-    return settings, options.read("stack_num", "env.frame_stack", kinds.count, 4)
+    return settings, options.read("stack_num", "env.frame_stack", parse.count, 4)
 
 
-def _minigrid(options: Part, taken: set[str], implied: dict[str, Any]) -> None:
-    taken |= {"view_size", "rgb_fully_obs", "rgb_partial_obs", "state_bonus", "action_bonus"}
-    view = options.read("view_size", "env.wrappers", kinds.count, 3)
-    is_partial = options.read("rgb_partial_obs", "env.wrappers", kinds.flag, True)
+def _minigrid(options: Reader, implied: dict[str, Any]) -> None:
+    view = options.read("view_size", "env.wrappers", parse.count, 3)
+    is_partial = options.read("rgb_partial_obs", "env.wrappers", parse.flag, True)
     wrappers: dict[str, dict[str, int]] = {}
-    if options.read("rgb_fully_obs", "env.wrappers", kinds.flag, False):
+    if options.read("rgb_fully_obs", "env.wrappers", parse.flag, False):
         wrappers = {"RGBImgObsWrapper": {}}
     elif is_partial:
         implied["agent_view_size"] = view
         wrappers = {"RGBImgPartialObsWrapper": {"tile_size": max(84 // view, 1)}}
-    listed = [{"id": f"minigrid.wrappers:{name}", "kwargs": own} for name, own in wrappers.items()]
+    listed = [{"id": f"minigrid.wrappers:{name}", "kwargs": kwargs} for name, kwargs in wrappers.items()]
     options.put({"env.wrappers": [*listed, {"id": "minigrid.wrappers:ImgObsWrapper"}]})
     for name in ("state_bonus", "action_bonus"):
-        options.only(name, (False,), "such bonus", unless="env.wrappers")
+        options.unsupported(name, (False,), "such bonus", unless="env.wrappers")
 
 
-def _kwargs(options: Part, taken: set[str]) -> dict[str, Any]:
+def _kwargs(options: Reader) -> dict[str, Any]:
+    """The keys of `env_config` that nothing has read, which are the env's own arguments."""
     kwargs = {}
     for name, value in options.values.items():
-        if name in taken or not isinstance(name, str):
+        if not isinstance(name, str) or name in options.draft.known[options.key]:
             continue
-        options.ledger.map((*options.key, name), "env.kwargs")
+        options.draft.map((*options.key, name), "env.kwargs")
         if isinstance(value, Unresolved):
-            text = f"{value[:80]} cannot be worked out from this file"
-            options.refuse(name, text, unless=f"env.kwargs.{name}")
+            options.refuse(name, f"{value[:80]} cannot be worked out from this file", unless=f"env.kwargs.{name}")
         else:
             kwargs[name] = value
     return kwargs
 
 
-def count(config: Part, fallback: int, why: str, *, required: bool) -> int:
-    """Isaac's files leave `num_actors` to the task's own config."""
-    given, written = config.ledger.given("env.count"), config.peek("num_actors")
+def count(config: Reader, fallback: int, why: str, *, required: bool) -> int:
+    """Sets `env.count`, and returns it after any override. Isaac's files leave it to the task's own config."""
+    written = config.peek("num_actors")
     if isinstance(written, Unresolved) or written == -1:
-        if config.ledger.is_given("env.count"):
+        config.put({"env.count": fallback})
+        if config.draft.is_given("env.count"):
             config.note("num_actors", "adapted", "an override takes its place")
         else:
             text = f"the file leaves it to the task's config, so it is {fallback:,}, {why}. env.count=N sets it"
             config.approximated("num_actors", text)
-        config.put({"env.count": (found := fallback)})
     else:
-        found = config.copy("num_actors", "env.count", kinds.count, fallback, required=required)
-    return given if type(given) is int and 0 < given < 2**63 else found
+        config.copy("num_actors", "env.count", parse.count, fallback, required=required)
+    given = config.draft.given("env.count")
+    return given if type(given) is int and 0 < given < 2**63 else int(config.settings["env.count"])

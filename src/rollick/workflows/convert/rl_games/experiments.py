@@ -8,10 +8,10 @@ from rollick.base import yaml_text
 from rollick.base.config import Key
 from rollick.base.errors import InputError, brief
 from rollick.config.sources import ConfigSource
-from rollick.workflows.convert import kinds
-from rollick.workflows.convert.ledger import Ledger, Note, Point
-from rollick.workflows.convert.part import Part
+from rollick.workflows.convert import parse
+from rollick.workflows.convert.draft import Draft, Note, Point
 from rollick.workflows.convert.points import check_count
+from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rl_games.references import References
 
 _SWEEP = "experiment_config"
@@ -20,18 +20,19 @@ _Axis = tuple[Key, list[Any], int | None]
 
 
 def expand(document: yaml_text.Document, file_name: str, given: ConfigSource) -> Iterator[Point]:
-    references, lines = References(document.value), document.lines
+    lines = document.lines
+    references = References(document.value)
     values = references.resolved(document.value)
     notes = [
         Note("adapted", ".".join(key), lines.get(key), f"the reference is read as {brief(value)}")
         for key, value in references.found.items()
     ]
-    ledger = Ledger(Point({_SWEEP: values.pop(_SWEEP, None)}, (), lines), file_name, given)
-    if not (sweep := Part(ledger).part(_SWEEP)):
-        yield Point(values, (), lines, notes + ledger.notes)
+    draft = Draft(Point({_SWEEP: values.pop(_SWEEP, None)}, (), lines), file_name, given)
+    if not (sweep := Reader(draft).section(_SWEEP)):
+        yield Point(values, (), lines, notes + draft.notes)
         return
-    groups = [_axes(group) for group in sweep.parts("experiments")]
-    start = tuple(sweep.read(name, "tune.points", kinds.whole, 0) for name in ("start_exp", "start_sub_exp"))
+    groups = [_axes(group) for group in sweep.sections("experiments")]
+    start = tuple(sweep.read(name, "tune.points", parse.whole, 0) for name in ("start_exp", "start_sub_exp"))
     places = [(group, index) for group, axes in enumerate(groups) for index in range(len(axes[0][1]) if axes else 0)]
     wanted = [place for place in places if place >= start]
     if 0 < len(wanted) < len(places):
@@ -40,19 +41,19 @@ def expand(document: yaml_text.Document, file_name: str, given: ConfigSource) ->
     elif places and not wanted:
         sweep.refuse("start_sub_exp start_exp", "it lies beyond the last experiment")
     sweep.no_effect("use_best_prev_result", "rl_games never acts on it")
-    ledger.close("rl_games", ignores_unknown_blocks=True)
+    draft.finish("rl_games", ignores_renamed_blocks=True)
     check_count(len(wanted), file_name)
     for group, index in wanted:
-        point, moved = values, {}
+        point = values
+        swept_lines = {("params", *path): line or 0 for path, _, line in groups[group]}
         for path, choices, line in groups[group]:
             try:
                 point = _with(point, ("params", *path), choices[index])
             except KeyError as error:
                 raise InputError(f"{file_name}, line {line}: the path {'.'.join(path)} needs {error}.") from None
-            moved["params", *path] = line or 0
-        yield Point(point, (), ChainMap(moved, lines), notes + ledger.notes)
+        yield Point(point, (), ChainMap(swept_lines, lines), notes + draft.notes)
     if not wanted:
-        yield Point(values, (), lines, notes + ledger.notes)
+        yield Point(values, (), lines, notes + draft.notes)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -61,16 +62,16 @@ def _listed(value: Any) -> list[Any]:
     return value
 
 
-def _axes(group: Part) -> list[_Axis]:
+def _axes(group: Reader) -> list[_Axis]:
     axes: list[_Axis] = []
-    for entry in group.parts("exp"):
-        path = entry.read("path", "tune.points", kinds.text, "", required=True)
+    for entry in group.sections("exp"):
+        path = entry.read("path", "tune.points", parse.text, "", required=True)
         choices: list[Any] = entry.read("value", "tune.points", _listed, [], required=True)
         if axes and choices and len(choices) != len(axes[0][1]):
             lengths = f"it has {len(choices)} values and the first path has {len(axes[0][1])}"
             entry.refuse("value", f"{lengths}, but the paths of one exp are zipped")
         elif path and choices:
-            axes.append((tuple(path.split(".")), choices, entry.ledger.line_of((*entry.key, "value"))))
+            axes.append((tuple(path.split(".")), choices, entry.draft.line_of((*entry.key, "value"))))
     return axes
 
 

@@ -1,14 +1,12 @@
-"""The pieces of rl_games' networks: activations, first weights and convolutions."""
+"""The pieces of rl_games' networks: activations, initialisers and convolutions."""
 
 import math
 from typing import Any, NamedTuple
 
-from rollick.workflows.convert import kinds, shared
-from rollick.workflows.convert.part import Part
+from rollick.workflows.convert import parse, shared
+from rollick.workflows.convert.reader import Reader
 
-ACTIVATION = kinds.one_of(
-    {name: name for name in ("relu", "tanh", "elu", "selu", "swish", "gelu", "sigmoid", "softplus")} | {"None": "none"}
-)
+ACTIVATION = parse.one_of(shared.ACTIVATIONS)
 _INITIALISERS = {
     "default": "uniform",
     "orthogonal_initializer": "orthogonal",
@@ -21,43 +19,43 @@ _INITIALISERS = {
 }
 _SQRT_2 = math.sqrt(2)
 _UNIT_SPREADS = {"uniform": 1 / math.sqrt(3), "xavier": _SQRT_2}
-"""At a gain of 1, the deviation of a narrow head's weights times the root of its inputs. The others have 1."""
+"""For an output layer at a gain of 1: its weights' std times sqrt(fan-in). It is 1 for the other initialisers."""
 
 
 class Initialiser(NamedTuple):
     kind: str
     gain: float
 
-    def is_rollicks(self) -> bool:
+    def has_rollicks_gain(self) -> bool:
         return math.isclose(self.gain, _SQRT_2 if self.kind in ("orthogonal", "kaiming") else 1, rel_tol=0.02)
 
     def gain_under(self, kind: str) -> float:
-        """The gain with which a head of that kind has this one's spread."""
+        """The gain at which an output layer of that kind gets the same std as under this initialiser."""
         return round(self.gain * _UNIT_SPREADS.get(self.kind, 1) / _UNIT_SPREADS.get(kind, 1), 6)
 
 
-def initialiser(part: Part, to: str) -> Initialiser:
-    kind = part.read("name", to, kinds.one_of(_INITIALISERS), "uniform")
+def initialiser(reader: Reader, to: str) -> Initialiser:
+    kind = reader.read("name", to, parse.one_of(_INITIALISERS), "uniform")
     if kind == "uniform":
-        part.no_effect("scale gain std", "the default initialiser takes no arguments")
+        reader.no_effect("scale gain std", "the default initialiser takes no arguments")
         return Initialiser(kind, 1.0)
     if kind == "kaiming":
-        return Initialiser(kind, math.sqrt(part.read("scale", to, kinds.weight, 2.0)))
-    return Initialiser(kind, part.read("std" if kind == "normc" else "gain", to, kinds.weight, 1.0))
+        return Initialiser(kind, math.sqrt(reader.read("scale", to, parse.nonnegative, 2.0)))
+    return Initialiser(kind, reader.read("std" if kind == "normc" else "gain", to, parse.nonnegative, 1.0))
 
 
-def no_regulariser(part: Part) -> None:
-    regulariser = part.part("regularizer")
-    regulariser.only("name", (), "penalty on weights")
+def no_regulariser(reader: Reader) -> None:
+    regulariser = reader.section("regularizer")
+    regulariser.unsupported("name", (), "penalty on weights")
     regulariser.no_effect("scale", "it belongs to the regulariser")
 
 
-def convolutions(holder: Part, side: int | None) -> list[dict[str, Any]]:
-    """`side` is that of the picture, if it is known."""
+def convolutions(holder: Reader, side: int | None) -> list[dict[str, Any]]:
+    """Converts `convs`. `side` is the image's width, if it is known."""
     layers = []
-    for layer in holder.parts("convs"):
+    for layer in holder.sections("convs"):
         channels, kernel, stride = (
-            layer.read(name, "net.encoder.conv", kinds.count, fallback, required=True)
+            layer.read(name, "net.encoder.conv", parse.count, fallback, required=True)
             for name, fallback in (("filters", 32), ("kernel_size", 3), ("strides", 1))
         )
         padding = layer.read("padding", "net.encoder.conv", _padding, 0)
@@ -71,5 +69,6 @@ def convolutions(holder: Part, side: int | None) -> list[dict[str, Any]]:
 
 
 def _padding(value: Any) -> int | None:
-    named = {"valid": 0, "same": None}
-    return named[word] if (word := str(value).lower()) in named else kinds.whole(value)
+    """None stands for "same"."""
+    word = str(value).lower()
+    return {"valid": 0}.get(word) if word in ("valid", "same") else parse.whole(value)

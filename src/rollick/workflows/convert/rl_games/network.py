@@ -1,7 +1,7 @@
 """`params.network`."""
 
-from rollick.workflows.convert import kinds
-from rollick.workflows.convert.part import Part
+from rollick.workflows.convert import parse
+from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rl_games import layers
 from rollick.workflows.convert.rl_games.layers import Initialiser
 
@@ -9,128 +9,124 @@ _BUILT_IN = ("actor_critic", "resnet_actor_critic", "soft_actor_critic", "dqn")
 _RESNET_DEPTHS = [16, 32, 32]
 
 
-def built_in(params: Part) -> Part | None:
+def built_in(params: Reader) -> Reader | None:
     """The network's section, unless it is for a class of the user's own."""
     if not isinstance(values := params.peek("network"), dict) or values.get("name", "actor_critic") in _BUILT_IN:
-        network = params.part("network")
-        network.read("name", "net", kinds.text, None)
+        network = params.section("network")
+        network.read("name", "net", parse.text, None)
         return network
     why = f"{str(values['name'])[:60]} is a class that is registered with rl_games, so its layers are not in the file"
     params.refuse("network", why, unless="net.module net.encoder net.hidden")
     return None
 
 
-def body(network: Part) -> Initialiser:
+def body(network: Reader) -> Initialiser:
     """The convolutions and dense layers. Returns the dense layers' initialiser, which the heads have too."""
-    if network.find("mlp"):
-        mlp = network.part("mlp")
-        network.no_effect("units activation initializer", "rl_games reads these under mlp")
-    else:
-        mlp = network  # as in the earliest files
-    mlp.copy("units", "net.hidden", kinds.widths, [64, 64], required=True)
-    mlp.copy("activation", "net.activation", layers.ACTIVATION, "relu", required=True)
-    dense = chosen = layers.initialiser(mlp.part("initializer"), "net.init")
-    layers.no_regulariser(mlp)
-    mlp.only("d2rl", (False,), "D2RL connections")
+    mlp = network.section("mlp") if network.find("mlp") else network  # The earliest files have no such section.
     if mlp is not network:
         mlp.no_effect("normalization", "rl_games reads this one level up")
-    mlp.details("norm_only_first_layer", "normalization", is_on=not kinds.is_null(network.peek("normalization")))
+        network.no_effect("units activation initializer", "rl_games reads these under mlp")
+    mlp.copy("units", "net.hidden", parse.widths, [64, 64], required=True)
+    mlp.copy("activation", "net.activation", layers.ACTIVATION, "relu", required=True)
+    dense = chosen = layers.initialiser(mlp.section("initializer"), "net.init")
+    layers.no_regulariser(mlp)
+    mlp.unsupported("d2rl", (False,), "D2RL connections")
+    mlp.details("norm_only_first_layer", "normalization", is_on=not parse.is_null(network.peek("normalization")))
     network.left_out("normalization", (), "the layers are not normalised")
-    network.only("value_activation", (), "activation on the value")
+    network.unsupported("value_activation", (), "activation on the value")
     network.no_effect("value_shape", "the critic has a head for each kind of return")
 
     source = mlp
-    if (cnn := network.part("cnn")) and cnn.peek("type") == "conv1d":
-        network.approximated(
-            "cnn", "there are no 1-D convolutions, so the dense layers see the stacked frames directly"
-        )
+    if (cnn := network.section("cnn")) and cnn.peek("type") == "conv1d":
+        network.approximated("cnn", "there are no 1-D convolutions, so the dense layers see the stacked frames")
     elif cnn:
-        source, chosen = cnn, _convolutions(network, cnn) or dense
-        if chosen.kind != dense.kind or not dense.is_rollicks():
-            mlp.approximated("initializer", f"all layers start as net.init={chosen.kind} has it")
+        source = cnn
+        chosen = _convolutions(network, cnn) or dense
+        if chosen.kind != dense.kind or not dense.has_rollicks_gain():
+            mlp.approximated("initializer", f"all layers are initialised by net.init={chosen.kind}")
     else:
         network.put({"net.encoder.id": "flatten"})
-    if not chosen.is_rollicks():
+    if not chosen.has_rollicks_gain():
         source.approximated("initializer", f"the gain is net.init={chosen.kind}'s own, and not {chosen.gain:.3g}")
     network.put({"net.init": chosen.kind})
     return dense
 
 
-def _convolutions(network: Part, cnn: Part) -> Initialiser | None:
-    settings = network.ledger.settings
-    cnn.read("type", "net.encoder", kinds.words("conv2d", "conv2d_flatten"), None)
-    cnn.no_effect("permute_input", "Rollick finds the channels' axis itself")
+def _convolutions(network: Reader, cnn: Reader) -> Initialiser | None:
+    cnn.read("type", "net.encoder", parse.words("conv2d", "conv2d_flatten"), None)
+    cnn.no_effect("permute_input", "Rollick finds the channel axis itself")
     layers.no_regulariser(cnn)
     network.put({"net.encoder.hidden": []})
     if network.peek("name") == "resnet_actor_critic":
         network.put({"net.encoder.id": "impala", "net.encoder.activation": "relu"})
         cnn.no_effect("activation initializer", "rl_games' ResNet has its own")
-        if cnn.read("conv_depths", "net.encoder.id", kinds.widths, _RESNET_DEPTHS) != _RESNET_DEPTHS:
+        if cnn.read("conv_depths", "net.encoder.id", parse.widths, _RESNET_DEPTHS) != _RESNET_DEPTHS:
             cnn.approximated("conv_depths", f"the stages have {_RESNET_DEPTHS} filters")
         return Initialiser("kaiming", 2**0.5)
-    network.put({"net.encoder.conv": layers.convolutions(cnn, settings.get("env.atari.size")) or None})
+    network.put({"net.encoder.conv": layers.convolutions(cnn, cnn.settings.get("env.atari.size")) or None})
     cnn.copy("activation", "net.encoder.activation", layers.ACTIVATION, "relu", required=True)
-    return layers.initialiser(cnn.part("initializer"), "net.init") if cnn.find("initializer") else None
+    return layers.initialiser(cnn.section("initializer"), "net.init") if cnn.find("initializer") else None
 
 
-def actor_critic(params: Part, config: Part) -> bool:
+def actor_critic(params: Reader, config: Reader) -> bool:
     """PPO's network. Returns whether its actions are continuous."""
     if (network := built_in(params)) is None:
-        config.copy("seq_length seq_len", "algo.sequence_length", kinds.count, None)
-        return str(params.part("algo").peek("name")) == "a2c_continuous"
-    head, is_resnet = body(network), network.peek("name") == "resnet_actor_critic"
-    separate = network.read("separate", "net.shared", kinds.flag, False) and not is_resnet
+        config.copy("seq_length seq_len", "algo.sequence_length", parse.count, None)
+        return str(params.section("algo").peek("name")) == "a2c_continuous"
+    head = body(network)
+    is_resnet = network.peek("name") == "resnet_actor_critic"
+    separate = network.read("separate", "net.shared", parse.flag, False) and not is_resnet
     network.put({"net.shared": not separate} | ({"net.shared_encoder": False} if separate else {}))
-    _memory(network, config)
+    _recurrent(network, config)
     for name in ("require_rewards", "require_last_actions"):
         network.left_out(name, (False,), "the network does not see the last action and reward")
 
-    space = network.part("space")
-    for name in ("discrete", "multi_discrete"):
-        space.no_effect(name, "the actions' space comes from the env")
-    if is_continuous := space.find("continuous") is not None:
-        head = _gaussian(space.part("continuous"), head)
+    space = network.section("space")
+    space.no_effect("discrete multi_discrete", "the action space comes from the env")
+    is_continuous = space.find("continuous") is not None
+    if is_continuous:
+        head = _gaussian(space.section("continuous"), head)
     actor_gain(network, head)
     return is_continuous
 
 
-def actor_gain(network: Part, head: Initialiser) -> None:
-    kind = network.ledger.settings["net.init"]
+def actor_gain(network: Reader, head: Initialiser) -> None:
+    kind = network.settings["net.init"]
     if (gain := head.gain_under(kind)) > 1 and kind not in ("orthogonal", "kaiming"):
         text = f"the actor's head starts {gain:.3g} times smaller, since net.init={kind} takes no gain above 1"
-        network.ledger.remark("approximated", text)
+        network.draft.remark("approximated", text)
         gain = 1.0
     network.put({"net.actor_gain": gain})
 
 
-def _gaussian(space: Part, head: Initialiser) -> Initialiser:
-    space.only("mu_activation", (), "activation on the mean action")
-    space.only("sigma_activation", (), "activation on the noise")
-    space.only("learn_sigma", (True,), "noise that is not learned")
-    space.left_out("min_sigma", (0,), "the noise has no floor")
-    if not space.read("fixed_sigma", "net.log_std_init", kinds.flag, True):
+def _gaussian(space: Reader, head: Initialiser) -> Initialiser:
+    space.unsupported("mu_activation", (), "activation on the mean action")
+    space.unsupported("sigma_activation", (), "activation on the noise")
+    space.unsupported("learn_sigma", (True,), "noise that is not learned")
+    space.left_out("min_sigma", (0,), "the std has no lower limit")
+    if not space.read("fixed_sigma", "net.log_std_init", parse.flag, True):
         space.approximated("fixed_sigma", "the noise is learned, but does not depend on the observation")
-    sigma = space.part("sigma_init")
-    sigma.read("name", "net.log_std_init", kinds.words("const_initializer"), None)
-    sigma.copy("val value", "net.log_std_init", kinds.number, 0.0)
-    own = layers.initialiser(space.part("mu_init"), "net.actor_gain")
-    return head if own.kind == "uniform" else own  # `default` leaves the weights that the layer has by then
+    sigma = space.section("sigma_init")
+    sigma.read("name", "net.log_std_init", parse.words("const_initializer"), None)
+    sigma.copy("val value", "net.log_std_init", parse.number, 0.0)
+    mean = layers.initialiser(space.section("mu_init"), "net.actor_gain")
+    return head if mean.kind == "uniform" else mean  # `default` keeps the weights that the layer already has.
 
 
-def _memory(network: Part, config: Part) -> None:
-    if not (memory := network.part("rnn lstm")):
-        config.no_effect("seq_length seq_len zero_rnn_on_done", "the network has no memory")
+def _recurrent(network: Reader, config: Reader) -> None:
+    if not (rnn := network.section("rnn lstm")):
+        config.no_effect("seq_length seq_len zero_rnn_on_done", "the network is not recurrent")
         return
-    memory.copy("name", "net.recurrent", kinds.words("lstm", "gru"), "lstm")
-    memory.copy("units", "net.recurrent_size", kinds.count, 128, required=True)
-    config.copy("seq_length seq_len", "algo.sequence_length", kinds.count, 4)
-    config.only("zero_rnn_on_done", (True,), "memory that outlasts an episode")
-    memory.left_out("layers", (1,), "there is one recurrent layer")
-    memory.left_out("layer_norm", (False,), "the recurrent layer's outputs are not normalised")
+    rnn.copy("name", "net.recurrent", parse.words("lstm", "gru"), "lstm")
+    rnn.copy("units", "net.recurrent_size", parse.count, 128, required=True)
+    config.copy("seq_length seq_len", "algo.sequence_length", parse.count, 4)
+    config.unsupported("zero_rnn_on_done", (True,), "recurrent state that outlasts an episode")
+    rnn.left_out("layers", (1,), "there is one recurrent layer")
+    rnn.left_out("layer_norm", (False,), "the recurrent layer's outputs are not normalised")
     for name in ("concat_input", "concat_output", "concated"):
-        memory.left_out(name, (False,), "no connection goes around or across the layers")
-    if not memory.read("before_mlp", "net.encoder.hidden", kinds.flag, False):
-        own = network.ledger.settings
-        if own.setdefault("net.encoder.activation", own["net.activation"]) != own["net.activation"]:
-            memory.approximated("before_mlp", "the dense layers before the memory have the CNN's activation")
-        network.put({"net.encoder.hidden": own["net.hidden"], "net.hidden": []})
+        rnn.left_out(name, (False,), "there are no skip connections")
+    if not rnn.read("before_mlp", "net.encoder.hidden", parse.flag, False):
+        settings = network.settings
+        if settings.setdefault("net.encoder.activation", settings["net.activation"]) != settings["net.activation"]:
+            rnn.approximated("before_mlp", "the dense layers before the RNN have the CNN's activation")
+        network.put({"net.encoder.hidden": settings["net.hidden"], "net.hidden": []})

@@ -1,37 +1,43 @@
 """Works out the `${...}` references of files that were written for Hydra, as Isaac Gym's are."""
 
+import itertools
 import re
+from contextlib import suppress
 from typing import Any
 
 from rollick.base.config import Key
-from rollick.workflows.convert.part import Unresolved
+from rollick.workflows.convert.reader import Unresolved
 
 _OUTSIDE = {"experiment": "", "max_iterations": "", "checkpoint": "", "multi_gpu": False, "seed": 42}
 """The defaults in IsaacGymEnvs' main config, of which such a file is the section `train`."""
-_LONGEST, _DEEPEST = 1000, 16
+_LONGEST = 1000
+_DEEPEST = 16
 _WORDS = {"True": True, "true": True, "False": False, "false": False, "null": None}
 
 
 class _Unknown(Exception):
-    pass
+    """A reference cannot be worked out."""
 
 
 def _pieces(text: str, separator: str = "") -> list[str]:
     """Splits around each outermost reference, or else at each separator that lies outside them all."""
-    pieces, depth, start = list[str](), 0, 0
-    for found in re.finditer(r"\$\{|}|,", text):
-        if found[0] == "${":
-            if depth == 0 and not separator:
-                pieces, start = [*pieces, text[start : found.start()]], found.start()
+    cuts = [0]
+    depth = 0
+    for mark in re.finditer(r"\$\{|}|,", text):
+        if mark[0] == "${":
             depth += 1
-        elif found[0] == "}" and depth:
-            if (depth := depth - 1) == 0 and not separator:
-                pieces, start = [*pieces, text[start : found.end()]], found.end()
-        elif found[0] == separator and depth == 0:
-            pieces, start = [*pieces, text[start : found.start()]], found.end()
+            if depth == 1 and not separator:
+                cuts.append(mark.start())
+        elif mark[0] == "}" and depth:
+            depth -= 1
+            if depth == 0 and not separator:
+                cuts.append(mark.end())
+        elif mark[0] == separator and depth == 0:
+            cuts.append(mark.end())
     if depth:
         raise _Unknown
-    return [piece for piece in (*pieces, text[start:]) if piece or separator]
+    pieces = (text[start:end] for start, end in itertools.pairwise([*cuts, len(text)]))
+    return [piece.removesuffix(separator) for piece in pieces if piece or separator]
 
 
 class References:
@@ -49,17 +55,15 @@ class References:
         if not (isinstance(value, str) and "${" in value):
             return value
         if key not in self._done:
-            self._done[key] = Unresolved(value)  # which is what a cycle finds
-            try:
+            self._done[key] = Unresolved(value)  # A cycle of references ends here.
+            with suppress(_Unknown):
                 self._done[key] = self.found[key] = self._expand(value, key, depth)
-            except _Unknown:
-                return self._done[key]
         return self._done[key]
 
     def _expand(self, text: str, key: Key, depth: int) -> Any:
         if depth > _DEEPEST or len(text) > _LONGEST:
             raise _Unknown
-        parts = [self._reference(own[2:-1], key, depth + 1) if own[:2] == "${" else own for own in _pieces(text)]
+        parts = [self._reference(item[2:-1], key, depth + 1) if item[:2] == "${" else item for item in _pieces(text)]
         if len(parts) == 1:
             return parts[0]
         if len(joined := "".join(map(str, parts))) > _LONGEST:
@@ -70,7 +74,7 @@ class References:
         name, is_call, rest = text.partition(":")
         if not is_call:
             return self._look_up(text.strip(), key, depth)
-        arguments = [self._argument(own.strip(), key, depth) for own in _pieces(rest, ",")]
+        arguments = [self._argument(item.strip(), key, depth) for item in _pieces(rest, ",")]
         match name.strip(), arguments:
             case "resolve_default", [default, value]:
                 return default if value == "" else value
@@ -99,7 +103,7 @@ class References:
                 raise _Unknown
             value = value[name]
         # Sections are not followed, so that references cannot multiply the file's size.
-        if isinstance(value, dict) or (isinstance(value, list) and not all(type(own) is int for own in value)):
+        if isinstance(value, dict) or (isinstance(value, list) and not all(type(item) is int for item in value)):
             raise _Unknown
         if isinstance(value := self.resolved(value, target, depth), Unresolved):
             raise _Unknown

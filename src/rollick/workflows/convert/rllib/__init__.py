@@ -1,10 +1,8 @@
 """RLlib's experiment files and params.json. docs/guides/from_rllib.md says which version's defaults a file gets."""
 
-import functools
-
-from rollick.workflows.convert import kinds, shared
-from rollick.workflows.convert.ledger import Ledger
-from rollick.workflows.convert.part import Part
+from rollick.workflows.convert import parse, shared
+from rollick.workflows.convert.draft import Draft
+from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.recognition import is_experiment
 from rollick.workflows.convert.rllib import common, limits, off_policy, on_policy, stored
 from rollick.workflows.convert.rllib.experiments import ALGORITHMS, expand
@@ -22,21 +20,21 @@ _CONVERTERS = {
 }
 
 
-def convert(ledger: Ledger) -> None:
-    top = Part(ledger)
-    is_whole = is_experiment(top.values)
-    experiment, config = (top, top.part("config")) if is_whole else (Part(ledger, {}), top)
+def convert(draft: Draft) -> None:
+    top = Reader(draft)
+    # A params.json is the `config` section alone.
+    experiment, config = (top, top.section("config")) if is_experiment(top.values) else (Reader(draft, {}), top)
     name = shared.algorithm(experiment, "run", experiment.peek("run"), ALGORITHMS)
     top.put({"algo.name": "impala" if name == "appo" else name} | ({"name": top.key[0]} if top.key else {}))
     version = version_of(experiment, config)
-    ledger.remark("adapted", f"what the file leaves out has the default of {version.value}")
+    draft.remark("adapted", f"keys that the file leaves out have the defaults of {version.value}")
     config = stored.in_use(config, version)
 
     common.convert(experiment, config, version)
     iteration = _CONVERTERS[name](config, version)
     limits.convert(experiment, config, iteration)
-    ledger.samples = experiment.read("num_samples repeat", "tune.seeds", kinds.count, 1)
-    experiment.copy("name", "name", kinds.text, None)
+    draft.samples = experiment.read("num_samples repeat", "tune.seeds", parse.count, 1)
+    experiment.copy("name", "name", parse.text, None)
     if experiment.peek("restore"):
         shared.checkpoint(experiment, "restore", "RLlib")
     else:
@@ -46,6 +44,8 @@ def convert(ledger: Ledger) -> None:
         "log_to_file export_formats sync_config checkpoint_score_attr",
         shared.BOOKKEEPING,
     )
-    common.account_for_the_rest(config)
-    ledger.excuse(functools.partial(stored.excuse, config))
-    ledger.close("RLlib")
+    common.convert_other_keys(config)
+    for key, value in draft.unread(top.values, top.key):
+        if why := stored.why_no_effect(config, key, value):
+            draft.note(key, "no effect", why)
+    draft.finish("RLlib")

@@ -3,8 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
-from rollick.workflows.convert import envs, kinds, shared
-from rollick.workflows.convert.part import Part
+from rollick.workflows.convert import envs, parse, shared
+from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rllib.versions import Version
 
 FRAGMENT = "rollout_fragment_length sample_batch_size"
@@ -32,87 +32,81 @@ _SWITCHED_OFF: dict[str, tuple[tuple[Any, ...], str]] = {
     "replay_sequence_length": ((1,), "replay of sequences"),
     "observation_space": ((), "spaces other than the env's"),
     "action_space": ((), "spaces other than the env's"),
-    "grad_clip_by": (("global_norm",), "clipping but by the whole gradient's norm"),
+    "grad_clip_by": (("global_norm",), "gradient clipping other than by the global norm"),
 }
 
 
 class Iteration(NamedTuple):
-    """The env steps in one of RLlib's iterations. It is exact if it is one of Rollick's, and otherwise an estimate."""
+    """The env steps in one RLlib iteration. They are exact if that is also one Rollick iteration, or estimated."""
 
     steps: int
     is_exact: bool = False
 
 
-def convert(experiment: Part, config: Part, version: Version) -> None:
+def convert(experiment: Reader, config: Reader, version: Version) -> None:
     holder = experiment if experiment.find("env") else config
-    written = holder.read("env", "env.id", kinds.text, None)
+    written = holder.read("env", "env.id", parse.text, None)
     if holder is experiment:
         config.no_effect("env", "the experiment's own env takes its place")
     env_id = envs.choose(holder, "env", written)
-    kwargs: dict[str, Any] = config.read("env_config", "env.kwargs", kinds.section, {})
+    kwargs: dict[str, Any] = config.read("env_config", "env.kwargs", parse.section, {})
     envs.put_kwargs(config, "env_config", kwargs, written)
-    config.copy("seed", "seed", kinds.seed, None)
-    config.copy("gamma", "algo.gamma", kinds.fraction, 0.99)
-    config.copy("horizon", "env.max_episode_steps", kinds.count, None)
+    config.copy("seed", "seed", parse.seed, None)
+    config.copy("gamma", "algo.gamma", parse.fraction, 0.99)
+    config.copy("horizon", "env.max_episode_steps", parse.count, None)
     config.left_out("soft_horizon", (False,), "the env is reset at the horizon")
     if envs.never_terminates(env_id):
-        config.no_effect("no_done_at_end", "this env only runs out of time, and Rollick's returns go on past that")
+        config.no_effect("no_done_at_end", "this env only runs out of time, and Rollick bootstraps at a time limit")
     else:
-        config.left_out("no_done_at_end", (False,), "a time limit does not end the return, but a termination does")
-    filters = kinds.one_of({"NoFilter": False, "MeanStdFilter": True, "ConcurrentMeanStdFilter": True})
+        config.left_out("no_done_at_end", (False,), "returns bootstrap at a time limit, but not at a termination")
+    filters = parse.one_of({"NoFilter": False, "MeanStdFilter": True, "ConcurrentMeanStdFilter": True})
     config.copy("observation_filter", "algo.normalize_observations", filters, False)
     config.left_out("synchronize_filters", (True,), "all workers have the same statistics")
     config.left_out("sample_async", (False,), "workers collect only when they are asked to")
-    if (
-        config.read("batch_mode", "algo.rollout", kinds.words("truncate_episodes", "complete_episodes"), "")
-        == "complete_episodes"
-    ):
-        config.approximated(
-            "batch_mode", "a batch cuts episodes short, and their returns go on from the critic's value"
-        )
+    modes = parse.one_of({"truncate_episodes": False, "complete_episodes": True})
+    if config.read("batch_mode", "algo.rollout", modes, False):
+        config.approximated("batch_mode", "rollouts cut episodes short, and bootstrap from the critic's value")
 
-    model = config.part("model")
-    is_atari = config.read("preprocessor_pref", "env.atari", kinds.words("deepmind", "rllib"), "deepmind") == "deepmind"
-    if is_atari := is_atari and envs.is_atari(env_id) and version is not Version.NEW:
-        frames = 4 if model.read("framestack", "env.frame_stack", kinds.flag, True) else 1
-        envs.atari(holder, "env", frames, size=model.read("dim", "env.atari.size", kinds.count, 84))
-        model.no_effect("grayscale zero_mean", "RLlib's Atari wrappers do not go by it")
+    model = config.section("model")
+    preprocessor = config.read("preprocessor_pref", "env.atari", parse.words("deepmind", "rllib"), "deepmind")
+    has_wrappers = preprocessor == "deepmind" and envs.is_atari(env_id) and version is not Version.NEW
+    if has_wrappers:
+        frames = 4 if model.read("framestack", "env.frame_stack", parse.flag, True) else 1
+        envs.atari(holder, "env", frames, size=model.read("dim", "env.atari.size", parse.count, 84))
+        model.no_effect("grayscale zero_mean", "RLlib's Atari wrappers ignore it")
     elif envs.is_atari(env_id):
         holder.approximated("env", "the game gets the usual Atari preprocessing, which RLlib leaves to you here")
         envs.atari(holder, "env", 4)
-    model.no_effect("" if is_atari else "framestack dim grayscale zero_mean", "it is for RLlib's Atari wrappers")
-    _clip_rewards(config, is_atari)
-    if config.read(
-        "num_gpus num_gpus_per_learner gpu", "device", lambda own: own is True or (own and kinds.weight(own)), 0
-    ):
+    if not has_wrappers:
+        model.no_effect("framestack dim grayscale zero_mean", "it is for RLlib's Atari wrappers")
+    clip = config.read("clip_rewards", "algo.reward.clip", _flag_or_number, None)
+    if clip is True and not envs.is_atari(env_id):
+        config.approximated("clip_rewards", "rewards are clipped to [-1, 1], and not replaced by their sign")
+    if clip or (clip is None and has_wrappers):
+        config.put({"algo.reward.clip": float(clip or 1)})
+    if config.read("num_gpus num_gpus_per_learner gpu", "device", _flag_or_number, None):
         shared.gpu(config, "num_gpus num_gpus_per_learner gpu")
 
 
-def _clip_rewards(config: Part, is_atari: bool) -> None:
-    clip = config.read(
-        "clip_rewards", "algo.reward.clip", lambda own: own if type(own) is bool else kinds.weight(own), None
-    )
-    if clip is True and not envs.is_atari(config.ledger.settings["env.id"]):
-        config.approximated("clip_rewards", "rewards are clipped to [-1, 1], and not replaced by their sign")
-    if clip or (clip is None and is_atari):
-        config.put({"algo.reward.clip": float(clip or 1)})
+def _flag_or_number(value: Any) -> float:
+    return value if type(value) is bool else parse.nonnegative(value)
 
 
-def workers(config: Part, default: int) -> tuple[int, int]:
-    """Sets the workers and their envs. Returns how many collect, and the envs of each."""
-    count = config.copy("num_env_runners num_rollout_workers num_workers", "workers.count", kinds.whole, default)
-    each = config.read("num_envs_per_env_runner num_envs_per_worker", "env.count", kinds.count, 1)
+def workers(config: Reader, default: int) -> tuple[int, int]:
+    """Sets the workers and their envs. Returns how many processes collect, and how many envs each has."""
+    count = config.copy("num_env_runners num_rollout_workers num_workers", "workers.count", parse.whole, default)
+    each = config.read("num_envs_per_env_runner num_envs_per_worker", "env.count", parse.count, 1)
     config.put({"env.count": max(count, 1) * each})
     return max(count, 1), each
 
 
 def _corners(value: Any) -> list[tuple[int, float]]:
-    if not (isinstance(value, list) and value and all(isinstance(own, list) and len(own) == 2 for own in value)):
+    if not (isinstance(value, list) and value and all(isinstance(pair, list) and len(pair) == 2 for pair in value)):
         raise ValueError("should be a list of [step, value] pairs")
-    return [(kinds.whole(step), kinds.weight(level)) for step, level in value]
+    return [(parse.whole(step), parse.nonnegative(level)) for step, level in value]
 
 
-def scheduled(config: Part, name: str, to: str, default: Any) -> None:
+def scheduled(config: Reader, name: str, to: str, default: Any) -> None:
     """A number, or the corners of a schedule, under `name` or under `name`_schedule."""
     if config.peek(key := f"{name}_schedule"):
         config.no_effect(name, f"{key} takes its place")
@@ -120,7 +114,7 @@ def scheduled(config: Part, name: str, to: str, default: Any) -> None:
         config.no_effect(key, "it is switched off")
         key = name
     if not isinstance(config.peek(key), list):
-        config.copy(key, to, kinds.weight, default)
+        config.copy(key, to, parse.nonnegative, default)
     elif corners := config.read(key, to, _corners, None):
         config.put({to: shared.linear(corners[0][1], corners[-1][1], corners[-1][0])})
         if len(corners) > 2 or corners[0][0]:
@@ -129,34 +123,35 @@ def scheduled(config: Part, name: str, to: str, default: Any) -> None:
         config.put({to: default})
 
 
-def account_for_the_rest(config: Part) -> None:
+def grad_clip(config: Reader, names: str, default: float | None) -> None:
+    config.put({"algo.max_grad_norm": config.read(names, "algo.max_grad_norm", parse.positive_or_null, default)})
+
+
+def convert_other_keys(config: Reader) -> None:
     for name in config.values:
         if isinstance(name, str) and len(name) < 80 and _PLUMBING.fullmatch(name) and " " not in name:
             config.no_effect(name, shared.BOOKKEEPING)
     if (learners := config.peek("num_learners")) not in (None, 0, 1):
-        config.approximated("num_learners", f"there is one learner, with the batch that each of the {learners} has")
+        config.approximated("num_learners", f"there is one learner, with the batch size of one of the {learners}")
     for name, (neutral, what) in _SWITCHED_OFF.items():
-        config.only(name, neutral, what)
-    if _NO_CALLBACKS.search(str(hooks := config.peek("callbacks"))) or not any(_values(hooks)):
+        config.unsupported(name, neutral, what)
+    hooks = config.peek("callbacks")
+    if _NO_CALLBACKS.search(str(hooks)) or not any(hooks.values() if isinstance(hooks, dict) else [hooks]):
         config.no_effect("callbacks", "there are none")
     else:
         config.refuse("callbacks", "they are written for RLlib's hooks", unless="callbacks")
-    agents = config.part("multiagent")
+    agents = config.section("multiagent")
     for holder in (agents, config):
         for name in ("policies", "policy_mapping_fn", "policies_to_train", "observation_fn"):
             if _is_for_one_policy(holder.peek(name)):
                 holder.no_effect(name, "there is one policy")
             else:
-                holder.only(name, ({}, []), "reader for RLlib's policies, which are Python objects", unless="policies")
+                holder.unsupported(name, ({}, []), "reader for RLlib's policy objects", unless="policies")
     agents.no_effect("replay_mode count_steps_by policy_map_capacity policy_map_cache", "there is one policy")
 
 
 def _is_for_one_policy(value: Any) -> bool:
     """Whether it is what RLlib stores for a run that has named no policies."""
     if isinstance(value, dict) and list(value) == ["default_policy"]:
-        return isinstance(own := value["default_policy"], list) and not any(own)
+        return isinstance(value["default_policy"], list) and not any(value["default_policy"])
     return isinstance(value, str) and ".DEFAULT_POLICY_MAPPING_FN " in value
-
-
-def _values(value: Any) -> list[Any]:
-    return list(value.values()) if isinstance(value, dict) else [value]

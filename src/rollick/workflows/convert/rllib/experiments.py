@@ -9,7 +9,7 @@ from rollick.base import yaml_text
 from rollick.base.config import Key
 from rollick.base.errors import InputError, brief
 from rollick.config.sources import ConfigSource
-from rollick.workflows.convert.ledger import Note, Point
+from rollick.workflows.convert.draft import Note, Point
 from rollick.workflows.convert.points import check_count
 from rollick.workflows.convert.recognition import is_experiment
 from rollick.workflows.convert.rllib.stored import with_model_parsed
@@ -19,24 +19,25 @@ _GRID = "grid_search"
 
 
 def expand(document: yaml_text.Document, file_name: str, given: ConfigSource) -> Iterator[Point]:
-    values, lines = document.value, document.lines
+    values = document.value
     is_one = "env" in values or "run" in values or not any(map(is_experiment, values.values()))
-    experiments: dict[Key, Any] = {(): values} if is_one else {(str(name),): own for name, own in values.items()}
-    notes = []
+    entries: dict[Key, Any] = {(): values} if is_one else {(str(name),): entry for name, entry in values.items()}
     wanted = ALGORITHMS.get(str(given.get("algo", "name")).lower(), "")
-    fitting = [key for key, own in experiments.items() if is_experiment(own) and _algorithm(own) == wanted]
-    for key, own in list(experiments.items()):
-        if key and not is_experiment(own):
-            notes.append(Note("refused", key[0], lines.get(key), "it is no experiment, which has `run` and `config`"))
-        elif fitting and key not in fitting:
-            notes.append(Note("adapted", key[0], lines.get(key), f"it is left out, since algo={wanted} chooses others"))
+    matching = [key for key, entry in entries.items() if is_experiment(entry) and _algorithm(entry) == wanted]
+    notes = []
+    experiments = {}
+    for key, entry in entries.items():
+        line = document.lines.get(key)
+        if key and not is_experiment(entry):
+            notes.append(Note("refused", key[0], line, "it is not an experiment, which has `run` and `config`"))
+        elif matching and key not in matching:
+            notes.append(Note("adapted", key[0], line, f"it is left out, since algo={wanted} chooses others"))
         else:
-            continue
-        del experiments[key]
-    check_count(sum(_count(own, key, document, file_name) for key, own in experiments.items()), file_name)
+            experiments[key] = entry
+    check_count(sum(_count(entry, key, document, file_name) for key, entry in experiments.items()), file_name)
     for key, experiment in experiments.items():
         for variant in _variants(experiment):
-            yield Point(with_model_parsed(variant), key, lines, notes)
+            yield Point(with_model_parsed(variant), key, document.lines, notes)
 
 
 def _algorithm(experiment: dict[Any, Any]) -> str | None:
@@ -48,6 +49,7 @@ def _is_grid(value: Any) -> bool:
 
 
 def _count(value: Any, key: Key, document: yaml_text.Document, file_name: str) -> int:
+    """How many variants a value has, without making them."""
     if not isinstance(value, dict | list):
         return 1
     if _is_grid(value):
@@ -60,11 +62,11 @@ def _count(value: Any, key: Key, document: yaml_text.Document, file_name: str) -
 
 
 def _variants(value: Any) -> list[Any]:
-    """As in Tune, the first grid varies fastest."""
+    """Every combination of the grids inside a value. As in Ray Tune, the first grid varies fastest."""
     if not isinstance(value, dict | list):
         return [value]
     if _is_grid(value):
         return [variant for choice in value[_GRID] for variant in _variants(choice)]  # type: ignore[call-overload]
     choices = [_variants(item) for item in (value.values() if isinstance(value, dict) else value)]
-    combinations = (reversed(own) for own in itertools.product(*reversed(choices)))
-    return [dict(zip(value, own, strict=True)) if isinstance(value, dict) else list(own) for own in combinations]
+    combinations = (reversed(items) for items in itertools.product(*reversed(choices)))
+    return [dict(zip(value, items, strict=True)) if isinstance(value, dict) else list(items) for items in combinations]

@@ -1,10 +1,11 @@
 """`stop`, and the periods that RLlib counts in iterations."""
 
-from rollick.workflows.convert import kinds
-from rollick.workflows.convert.part import Part
+from rollick.workflows.convert import parse
+from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rllib.common import Iteration
 
 ITERATION_STEPS = "min_sample_timesteps_per_iteration min_sample_timesteps_per_reporting timesteps_per_iteration"
+_REPORT_PERIODS = "min_iter_time_s min_time_s_per_iteration min_time_s_per_reporting min_train_timesteps_per_iteration"
 _STEPS = "timesteps_total num_env_steps_sampled_lifetime num_env_steps_sampled agent_timesteps_total"
 _REWARDS = ("episode_reward_mean", "episode_return_mean")
 _METRICS = {
@@ -15,65 +16,62 @@ _METRICS = {
 }
 
 
-def convert(experiment: Part, config: Part, iteration: Iteration) -> None:
-    def in_own_unit(part: Part, names: str, iterations: str, steps: str) -> int | None:
-        """Sets the key `iterations` if they are the same in both tools. Otherwise returns the value for `steps`."""
-        if not iteration.is_exact:
-            return in_steps(part, names, steps)
-        part.copy(names, iterations, lambda value: kinds.whole(value) or None, None)
-        return None
-
-    def in_steps(part: Part, names: str, to: str) -> int | None:
-        if not (count := part.read(names, to, kinds.whole, None)):
-            return None
-        if not iteration.is_exact:
-            part.approximated(names, f"one of RLlib's iterations is taken to be {iteration.steps:,} steps")
-        return count * iteration.steps
-
-    stop, metrics = experiment.part("stop"), {}
-    stop.copy("time_total_s", "stop.seconds", kinds.weight, None)
-    steps = [in_own_unit(stop, "training_iteration", "stop.iterations", "stop.steps")]
-    for name in (name for name in stop.values if isinstance(name, str) and name.split() == [name]):
-        last = name.rpartition("/")[2]
-        if last in _STEPS.split():
-            steps.append(stop.read(name, "stop.steps", kinds.count, None))
-        elif last in _REWARDS and name.startswith("evaluation/"):
-            metrics["eval/reward_mean"] = stop.read(name, "stop.metric", kinds.number, None)
-        elif last in _REWARDS:
-            stop.copy(name, "stop.reward", kinds.number, None)
-        elif last in _METRICS and not name.startswith("evaluation/"):
-            metrics[_METRICS[last]] = stop.read(name, "stop.metric", kinds.number, None)
-    if any(steps):
-        stop.put({"stop.steps": min(filter(None, steps))})
-    if metrics := {name: value for name, value in metrics.items() if value is not None}:
-        stop.put({"stop.metric": metrics})
+def convert(experiment: Reader, config: Reader, iteration: Iteration) -> None:
+    stop = experiment.section("stop")
+    stop.copy("time_total_s", "stop.seconds", parse.nonnegative, None)
+    if iteration.is_exact:
+        stop.copy("training_iteration", "stop.iterations", parse.period, None)
+        experiment.copy("checkpoint_freq", "checkpoint.every_iterations", parse.period, None)
+    else:
+        _in_steps(stop, "training_iteration", "stop.steps", iteration)
+        _in_steps(experiment, "checkpoint_freq", "checkpoint.every_steps", iteration)
+    for name in stop.values:
+        if isinstance(name, str) and name.split() == [name]:
+            _stop_metric(stop, name)
     window = "metrics_num_episodes_for_smoothing metrics_smoothing_episodes"
-    if "stop.reward" in stop.ledger.settings and config.peek(window, 100) != 100:
-        config.approximated(window, "stop.reward goes by the last 100 episodes, and waits until there are so many")
+    if "stop.reward" in stop.settings and config.peek(window, 100) != 100:
+        config.approximated(window, "stop.reward uses the last 100 episodes, and waits until there are that many")
     else:
         config.no_effect(window, "the mean reward is that of the last 100 episodes")
 
-    if period := in_own_unit(experiment, "checkpoint_freq", "checkpoint.every_iterations", "checkpoint.every_steps"):
-        experiment.put({"checkpoint.every_steps": period})
-    experiment.copy("keep_checkpoints_num", "checkpoint.keep", kinds.count, None)
+    experiment.copy("keep_checkpoints_num", "checkpoint.keep", parse.count, None)
     experiment.no_effect("checkpoint_config", "Rollick's `checkpoint` section decides that")
-    if period := in_steps(config, "evaluation_interval", "eval.every_steps"):
-        config.put({"eval.every_steps": period})
+    _in_steps(config, "evaluation_interval", "eval.every_steps", iteration)
+    if "eval.every_steps" in config.settings:
         _evaluation(config)
     else:
         names = "evaluation_interval evaluation_duration evaluation_duration_unit evaluation_num_episodes"
         config.no_effect(f"{names} evaluation_config", "nothing is evaluated during training")
-    config.no_effect(
-        f"{ITERATION_STEPS} min_iter_time_s min_time_s_per_iteration min_time_s_per_reporting "
-        "min_train_timesteps_per_iteration",
-        "it only spaces out RLlib's reports",
-    )
+    config.no_effect(f"{ITERATION_STEPS} {_REPORT_PERIODS}", "it only spaces out RLlib's reports")
 
 
-def _evaluation(config: Part) -> None:
-    config.copy("evaluation_duration evaluation_num_episodes", "eval.episodes", kinds.count, 10)
-    config.read("evaluation_duration_unit", "eval.episodes", kinds.words("episodes"), None)
-    own, explores = config.part("evaluation_config"), config.ledger.settings["algo.name"] not in ("dqn", "apex")
-    own.copy("explore exploration_enabled", "eval.stochastic", kinds.flag, explores)
-    own.copy("env_config", "eval.env.kwargs", lambda value: kinds.section(value) or None, None)
-    own.no_effect("render_env record_env", "`rollick eval` renders")
+def _in_steps(reader: Reader, name: str, to: str, iteration: Iteration) -> None:
+    """Converts a number of RLlib's iterations to env steps."""
+    if count := reader.read(name, to, parse.whole, None):
+        reader.put({to: count * iteration.steps})
+        if not iteration.is_exact:
+            reader.approximated(name, f"one of RLlib's iterations is taken to be {iteration.steps:,} steps")
+
+
+def _stop_metric(stop: Reader, name: str) -> None:
+    last = name.rpartition("/")[2]
+    is_evaluation = name.startswith("evaluation/")
+    if last in _STEPS.split():
+        if steps := stop.read(name, "stop.steps", parse.count, None):
+            stop.put({"stop.steps": min(steps, stop.settings.get("stop.steps", steps))})
+    elif last in _REWARDS and not is_evaluation:
+        stop.copy(name, "stop.reward", parse.number, None)
+    elif last in _REWARDS or (last in _METRICS and not is_evaluation):
+        target = stop.read(name, "stop.metric", parse.number, None)
+        if target is not None:
+            stop.settings.setdefault("stop.metric", {})[_METRICS.get(last, "eval/reward_mean")] = target
+
+
+def _evaluation(config: Reader) -> None:
+    config.copy("evaluation_duration evaluation_num_episodes", "eval.episodes", parse.count, 10)
+    config.read("evaluation_duration_unit", "eval.episodes", parse.words("episodes"), None)
+    options = config.section("evaluation_config")
+    explores = config.settings["algo.name"] not in ("dqn", "apex")
+    options.copy("explore exploration_enabled", "eval.stochastic", parse.flag, explores)
+    options.copy("env_config", "eval.env.kwargs", lambda value: parse.section(value) or None, None)
+    options.no_effect("render_env record_env", "`rollick eval` renders")

@@ -1,11 +1,11 @@
-"""A config as RLlib stores it in params.json: with every key that it has, those of the other API stack too."""
+"""A config as RLlib stores it in params.json: with every key, including those of the API stack not in use."""
 
 import re
 from typing import Any
 
 from rollick.base.config import Key
 from rollick.workflows.convert import literals, shared
-from rollick.workflows.convert.part import Part
+from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rllib.versions import Version
 
 _ONLY_IN_A_WHOLE_CONFIG = "extra_python_environs_for_driver"
@@ -21,7 +21,7 @@ _UNUSED = re.compile(
     r"input_\w+|(\w+_)?offline_\w+|prelearner_\w+|materialize_\w+|dataset_num_iters_\w+|ope_split_batch_by_episode"
     r"|ignore_final_observation|actions_in_input_normalized|_lr_vf|_\w*prior_exploration_config"
 )
-"""None bears on learning without another key, such as `input`, which is refused."""
+"""None of these affects learning without another key, such as `input`, which is refused."""
 _PLUMBING = re.compile(
     r"max_requests_in_flight_\w+|evaluation_(auto_duration|error|force)_\w+|\w*env_runner_state_server\w*"
     r"|num_aggregator_actors_per_learner|num_gpus_per_learner_worker|local_gpu_idx"
@@ -37,7 +37,7 @@ _OFF = re.compile(
     r"|torch_skip_nan_gradients|\w+_use_layernorm|burn_in_len"
 )
 _ON = re.compile(r"add_default_connectors_\w+|(update|use)_worker_filter_stats|broadcast_env_runner_states|_is_online")
-_USUAL: dict[str, Any] = {
+_DEFAULTS: dict[str, Any] = {
     "action_mask_key": "action_mask",
     "merge_env_runner_states": "training_only",
     "sample_collector": "<class 'ray.rllib.evaluation.collectors.simple_list_collector.SimpleListCollector'>",
@@ -58,39 +58,41 @@ def with_model_parsed(config: dict[Any, Any]) -> dict[Any, Any]:
     return config
 
 
-def in_use(config: Part, version: Version) -> Part:
-    """The config without what RLlib stores and does not go by."""
+def in_use(config: Reader, version: Version) -> Reader:
+    """The config without the keys that RLlib stores but ignores."""
     if _ONLY_IN_A_WHOLE_CONFIG not in config.values:
         return config
     is_new = version is Version.NEW
-    idle = (_OLD_STACK if is_new else _NEW_STACK) if "_model_config" in config.values else ""
-    config.no_effect(idle, f"it is for RLlib's {'old' if is_new else 'new'} API stack")
+    other_stack = _OLD_STACK if is_new else _NEW_STACK
+    ignored = other_stack if "_model_config" in config.values else ""
+    config.no_effect(ignored, f"it is for RLlib's {'old' if is_new else 'new'} API stack")
 
-    def without_unset(part: Part, skipped: list[str]) -> dict[Any, Any]:
+    def without_unset(reader: Reader, skipped: list[str]) -> dict[Any, Any]:
         kept = {}
-        for name, value in part.values.items():
+        for name, value in reader.values.items():
             if name in skipped:
                 continue
             is_retired = type(value) is int and value == -1 and name not in _MAY_BE_MINUS_ONE
             if is_retired or (value is None and name == "_train_batch_size_per_learner"):
-                part.ledger.settle((*part.key, str(name)), "no effect", "it is not set")
-            elif part is config and name in ("model", "replay_buffer_config") and isinstance(value, dict):
-                kept[name] = without_unset(part.part(name), [])
+                reader.draft.note((*reader.key, str(name)), "no effect", "it is not set")
+            elif reader is config and name in ("model", "replay_buffer_config") and isinstance(value, dict):
+                kept[name] = without_unset(reader.section(name), [])
             else:
                 kept[name] = value
         return kept
 
-    return Part(config.ledger, without_unset(config, idle.split()), config.key)
+    return Reader(config.draft, without_unset(config, ignored.split()), config.key)
 
 
-def excuse(config: Part, key: Key, value: Any) -> str | None:
-    """Why a key that nothing has read has no effect."""
-    if key[: len(config.key)] != config.key or len(name := key[-1]) > 80:
+def why_no_effect(config: Reader, key: Key, value: Any) -> str | None:
+    """Why an unread key has no effect, or None if it may have one."""
+    name = key[-1]
+    if key[: len(config.key)] != config.key or len(name) > 80:
         return None
     if _PLUMBING.fullmatch(name):
         return shared.BOOKKEEPING
     if _UNUSED.fullmatch(name):
         return "it belongs to a feature that is off"
-    usual = False if _OFF.fullmatch(name) else True if _ON.fullmatch(name) else _USUAL.get(name)
+    default = bool(_ON.fullmatch(name)) if _ON.fullmatch(name) or _OFF.fullmatch(name) else _DEFAULTS.get(name)
     is_unset = _ONLY_IN_A_WHOLE_CONFIG in config.values and value in (None, {}, [])
-    return "it is switched off, or at its default" if is_unset or (usual is not None and value == usual) else None
+    return "it is switched off, or at its default" if is_unset or (default is not None and value == default) else None

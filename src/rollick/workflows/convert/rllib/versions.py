@@ -1,8 +1,8 @@
-"""RLlib's defaults have changed, and a file does not say its version. The names of its keys do."""
+"""RLlib's defaults have changed, and a file does not state its version, so that is told from its keys."""
 
 import enum
 
-from rollick.workflows.convert.part import Part
+from rollick.workflows.convert.reader import Reader
 
 
 class Version(enum.Enum):
@@ -25,8 +25,9 @@ _MIDDLE = (
 )
 
 
-def version_of(experiment: Part, config: Part) -> Version:
-    limits = " ".join(map(str, stop)) if isinstance(stop := experiment.peek("stop"), dict) else ""
+def version_of(experiment: Reader, config: Reader) -> Version:
+    stop = experiment.peek("stop")
+    limits = " ".join(map(str, stop)) if isinstance(stop, dict) else ""
     if (switch := config.peek("enable_rl_module_and_learner _enable_new_api_stack")) is not None:
         return Version.NEW if switch else Version.MIDDLE
     if config.find(_ONLY_NEW):

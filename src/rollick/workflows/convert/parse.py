@@ -1,26 +1,23 @@
-"""What a foreign key's value may be. Each kind returns the value as it is meant, or raises a ValueError."""
+"""Parsers for the values in another tool's config. Each returns the value, or raises a ValueError that says why not."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
-Kind = Callable[[Any], Value]
+Parser = Callable[[Any], Value]
 
 # Well inside a float's range, so that no product or quotient of a few values overflows.
-_LARGEST, _SMALLEST = 1e18, 1e-30
+_LARGEST = 1e18
+_SMALLEST = 1e-30
 
 
 def is_null(value: Any) -> bool:
     return value is None or value == "None"
 
 
-def optional(kind: Kind[Value]) -> Kind[Value | None]:
-    return lambda value: None if is_null(value) else kind(value)
-
-
 def number(value: Any) -> float:
-    """These tools' YAML takes 5e-4 for text, so they accept numbers in quotes too."""
+    """These tools read 5e-4 as a string and then convert it, so they also accept numbers in quotes."""
     if isinstance(value, str):
         with suppress(ValueError):
             value = float(value)
@@ -31,29 +28,38 @@ def number(value: Any) -> float:
     return value  # type: ignore[no-any-return]
 
 
-def _within(holds: Callable[[float], bool], rule: str) -> Kind[float]:
-    def kind(value: Any) -> float:
+def _within(holds: Callable[[float], bool], rule: str) -> Parser[float]:
+    def parser(value: Any) -> float:
         if not holds(found := number(value)):
             raise ValueError(f"should be {rule}")
         return found
 
-    return kind
+    return parser
 
 
 positive = _within(lambda value: value > 0, "above 0")
-weight = _within(lambda value: value >= 0, "0 or more")
+nonnegative = _within(lambda value: value >= 0, "0 or more")
 fraction = _within(lambda value: 0 <= value <= 1, "from 0 to 1")
-share = _within(lambda value: 0 < value <= 1, "above 0 and at most 1")
+positive_fraction = _within(lambda value: 0 < value <= 1, "above 0 and at most 1")
+
+
+def positive_or_null(value: Any) -> float | None:
+    return None if is_null(value) else positive(value)
 
 
 def whole(value: Any) -> int:
-    if (found := weight(value)) != int(found):
+    if (found := nonnegative(value)) != int(found):
         raise ValueError("should be a whole number")
     return int(found)
 
 
 def count(value: Any) -> int:
     return whole(positive(value))
+
+
+def period(value: Any) -> int | None:
+    """A period of 0 means never."""
+    return whole(value) or None
 
 
 def count_or_unset(value: Any) -> int | None:
@@ -84,20 +90,26 @@ def widths(value: Any) -> list[int]:
 
 
 def section(value: Any) -> dict[str, Any]:
-    if not is_null(value) and not (isinstance(value, dict) and all(isinstance(name, str) for name in value)):
-        raise ValueError("should be a section with keys of its own")
-    return dict(value) if isinstance(value, dict) else {}
+    if is_null(value):
+        return {}
+    if not (isinstance(value, dict) and all(isinstance(name, str) for name in value)):
+        raise ValueError("should be a section of keys")
+    return dict(value)
 
 
-def one_of(meanings: Mapping[Any, Value]) -> Kind[Value]:
-    def kind(value: Any) -> Value:
+def target_entropy(value: Any) -> float | None:
+    return None if value == "auto" else number(value)
+
+
+def one_of(meanings: Mapping[Any, Value]) -> Parser[Value]:
+    def parser(value: Any) -> Value:
         word = "None" if value is None else value
         if isinstance(word, dict | list) or word not in meanings:
-            raise ValueError(f"can carry over only as {' or '.join(map(str, meanings))}")
+            raise ValueError(f"converts only if it is {' or '.join(map(str, meanings))}")
         return meanings[word]
 
-    return kind
+    return parser
 
 
-def words(*allowed: str) -> Kind[str]:
+def words(*allowed: str) -> Parser[str]:
     return one_of({word: word for word in allowed})
