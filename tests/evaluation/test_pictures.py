@@ -52,7 +52,7 @@ def test_a_folder_gets_a_file_for_each_episode(given, file):
         rollick.evaluate(Corridor, video=given)
 
 
-def test_a_vector_env_is_filmed_one_episode_at_a_time():
+def test_a_vector_env_is_recorded_one_episode_at_a_time():
     lengths = rollick.evaluate("support.showing_envs:same_step_vector", episodes=4, video="clips").lengths
     assert [len(frames_in(path)) - 1 for path in sorted(Path("clips").iterdir())] == lengths
 
@@ -73,14 +73,14 @@ class Older(Walk):
     ],
     ids=["in place of the compiled one", "made without a mode", "a game", "Atari", "an older render"],
 )
-def test_envs_of_each_kind_are_filmed(env):
+def test_envs_of_each_kind_are_recorded(env):
     rollick.evaluate(env, {"env.max_episode_steps": 6}, episodes=1, video="a.mp4")
     first, *_, last = frames_in("a.mp4")
     assert first.std() > 5 and (first != last).any()
 
 
 @pytest.mark.service
-def test_a_robot_is_filmed_by_the_command():
+def test_the_command_records_a_robot():
     if not ctypes.util.find_library("OSMesa"):
         unavailable("needs OSMesa")
     rollick_command("eval", "HalfCheetah-v5", "env.max_episode_steps=3", "--episodes", 1, "--video", "a.mp4")
@@ -88,7 +88,7 @@ def test_a_robot_is_filmed_by_the_command():
     assert first.std() > 5 and (first != last).any()
 
 
-class Wordy(Walk):
+class TextOnly(Walk):
     metadata = {"render_modes": ["ansi"]}  # noqa: RUF012
 
     def render(self):
@@ -99,7 +99,7 @@ class Wordy(Walk):
     ("env", "options", "words"),
     [
         (Walk, {"video": "a.mp4"}, "has no render"),
-        (Wordy, {"video": "a.mp4"}, "renders only as ansi"),
+        (TextOnly, {"video": "a.mp4"}, "renders only as ansi"),
         (Corridor, {"video": "a.avi"}, "not .avi"),
         (Corridor, {"render": True}, "needs a display"),
     ],
@@ -111,7 +111,7 @@ def test_what_cannot_be_shown_is_refused_by_name(env, options, words):
 
 
 def test_text_is_printed(capsys):
-    (length,) = rollick.evaluate(Wordy, episodes=1, render=True).lengths
+    (length,) = rollick.evaluate(TextOnly, episodes=1, render=True).lengths
     assert capsys.readouterr().err == "a maze\n" * (length + 1)
 
 

@@ -13,11 +13,11 @@ from support.showing_envs import Corridor, always_one
 
 GAME = "pettingzoo.classic.tictactoe_v3:env"
 FIRST_FREE = f"{agent_envs.__file__}:first_free"
-_LOTS = random.Random()
+_RANDOM = random.Random()
 
 
-def by_lot(observation, action_mask):
-    return _LOTS.choice(np.flatnonzero(action_mask))
+def random_move(observation, action_mask):
+    return _RANDOM.choice(np.flatnonzero(action_mask))
 
 
 def moves_in(result):
@@ -42,9 +42,9 @@ def test_one_game_in_each_seat_is_played_as_it_is_and_gives_no_interval():
     assert (result.opening, result.returns, result.reward_ci95) == (0, [1, -1], None)
 
 
-def test_games_that_a_players_own_luck_varies_get_no_openings():
-    _LOTS.seed(0)
-    result = rollick.evaluate(GAME, policy=by_lot, opponent=FIRST_FREE)
+def test_games_with_a_random_player_get_no_openings():
+    _RANDOM.seed(0)
+    result = rollick.evaluate(GAME, policy=random_move, opponent=FIRST_FREE)
     assert result.opening == 0 and result.reward_ci95
 
 
@@ -56,7 +56,7 @@ def test_workers_play_the_same_openings():
     assert spread.opening > 0 and spread == rollick.evaluate(run, opponent=FIRST_FREE, episodes=70)
 
 
-def test_the_command_tells_of_the_openings():
+def test_the_command_reports_the_openings():
     said = call_command("eval", GAME, "--policy", FIRST_FREE, "--opponent", FIRST_FREE).stdout
     assert "up to 1 random move for each player" in said
 

@@ -29,7 +29,7 @@ def test_the_env_is_the_runs_and_then_its_eval_sections_and_then_the_callers():
     assert max(rollick.evaluate(run, {"env.kwargs.extra": 0}).lengths) == 5
 
 
-def test_code_in_a_strangers_eval_section_needs_trust(monkeypatch, tmp_path):
+def test_code_in_another_users_eval_section_needs_trust(monkeypatch, tmp_path):
     run = train(1, {"eval.env": "support.run_envs:Walk"}, lambda: Walk())
     assert rollick.evaluate(run, episodes=1).episodes == 1
     monkeypatch.setenv("ROLLICK_STATE_DIR", str(tmp_path / "another user"))
@@ -47,7 +47,7 @@ def test_a_limit_on_steps_takes_the_fewest_whole_episodes_in_order(count):
     assert rollick.evaluate(CORRIDOR, {"env.count": count}, steps=1000, episodes=4).lengths == lengths[:4]
 
 
-def test_the_policys_seed_changes_its_draws_and_not_the_episodes():
+def test_the_policys_seed_changes_its_samples_and_not_the_episodes():
     def play(count=16, **seeds):
         result = rollick.evaluate(CORRIDOR, {"env.count": count}, **seeds)
         return result.lengths, result.returns

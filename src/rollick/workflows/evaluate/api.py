@@ -3,9 +3,9 @@
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -24,15 +24,14 @@ from rollick.policies.simple import RANDOM, is_a_class
 from rollick.runs import locate
 from rollick.training.callbacks import Callback, CallbackList, notify
 from rollick.training.interrupts import Interrupts
-from rollick.workflows.evaluate.display import Display
-from rollick.workflows.evaluate.outputs import EvalOutputs, Wishes
-from rollick.workflows.evaluate.results import Evaluation, Scoresheet
+from rollick.workflows.evaluate.outputs import EvalOutputs, OutputOptions
+from rollick.workflows.evaluate.players import Baseline, Players
+from rollick.workflows.evaluate.results import EpisodeResults, Evaluation
 from rollick.workflows.evaluate.runner import EvalRunner, EvalSpec, play_in_workers
-from rollick.workflows.evaluate.seats import Baseline, Seats
 from rollick.workflows.evaluate.subjects import Source, Subject, means_several, subjects_of
 from rollick.workflows.evaluate.table import EpisodeTable
 
-USUAL_EPISODES = 20
+DEFAULT_EPISODES = 20
 _EPISODE_BYTES = 500
 _log = logging.getLogger("rollick")
 _Path = str | os.PathLike[str]
@@ -79,100 +78,103 @@ def evaluate(
     """
     options = validate(_Options, {"episodes": episodes, "steps": steps, "seed": seed, "policy_seed": policy_seed}, {})
     check_memory({"the results of episodes": (options.episodes or 0) * _EPISODE_BYTES})
-    quota = Quota(range(options.episodes or (sys.maxsize if options.steps else USUAL_EPISODES)), options.steps)
+    quota = Quota(range(options.episodes or (sys.maxsize if options.steps else DEFAULT_EPISODES)), options.steps)
     given, factory = with_env(overrides, env)
     sources: Any = source if isinstance(source, list | tuple) else [source]
-    # All are opened before any is played, so that a mistake in the last does not cost the wait for the first.
-    count = (
-        sum(1 for _ in subjects_of(sources, given, factory, policy, trust_code)) if means_several(source, given) else 1
-    )
-    if not count:
-        raise InputError("There is nothing to evaluate: the list of runs is empty.")
-    for flag in (flag for flag, path in (("--save", save), ("--video", video)) if path is not None and count > 1):
-        raise InputError(f"{flag} takes the episodes of one evaluation, but there are {count:,}. Give each its own.")
-    rival = None if opponent is None else os.fspath(opponent)
-    how = _How(quota, options.seed, options.policy_seed, stochastic, rival, trust_code, quiet)
-    results, wishes = [], Wishes(save, video, render, trace, trajectories)
-    with Interrupts(), ExitStack() as at_the_end:  # with it, SIGTERM too closes the envs
-        if sheet := None if table is None else EpisodeTable(table):
-            at_the_end.callback(sheet.write)  # also after a failure, for the evaluations that were whole
+    returns_list = means_several(source, given)
+    if returns_list:
+        # All are opened before any is played, so that a mistake in the last one is reported at once.
+        count = sum(1 for _ in subjects_of(sources, given, factory, policy, trust_code))
+        if not count:
+            raise InputError("There is nothing to evaluate: the list of runs is empty.")
+        if count > 1 and (save is not None or video is not None):
+            flag = "--video" if save is None else "--save"
+            raise InputError(f"{flag} takes the episodes of one evaluation, but there are {count:,}. Run each alone.")
+    opponent_name = None if opponent is None else os.fspath(opponent)
+    spec = EvalSpec(quota, options.seed, options.policy_seed, stochastic, opponent_name)
+    outputs = OutputOptions(save, video, render, trace, trajectories, quiet)
+    results = []
+    with Interrupts(), ExitStack() as at_exit:  # With Interrupts, SIGTERM closes the envs too.
+        episode_table = None if table is None else EpisodeTable(table)
+        if episode_table:
+            at_exit.callback(episode_table.write)  # After a failure it still gets the finished evaluations.
         for subject in subjects_of(sources, given, factory, policy, trust_code):
-            result, scores = _play(subject, how, wishes, CallbackList(subject.settings.callbacks, callbacks, None))
+            callback_list = CallbackList(subject.settings.callbacks, callbacks, None)
+            result, rows = _play(subject, spec, outputs, callback_list, trust_code)
             results.append(result)
-            if sheet:
-                sheet.add(_labels_for(subject, policy, how), scores.rows())
+            if episode_table:
+                episode_table.add(_table_labels(subject, policy, spec), rows)
             if _on_result:
                 _on_result(result)
-    return results if means_several(source, given) else results[0]
+    return results if returns_list else results[0]
 
 
-class _How(NamedTuple):
-    quota: Quota
-    seed: int
-    policy_seed: int | None
-    stochastic: bool
-    opponent: str | None
-    trust_code: bool
-    quiet: bool
-
-
-def _labels_for(subject: Subject, policy: object, how: _How) -> dict[str, Any]:
+def _table_labels(subject: Subject, policy: object, spec: EvalSpec) -> dict[str, Any]:
+    """The columns of `--table` that say which evaluation an episode belongs to."""
     origin = subject.origin
-    labels = {"run": subject.name, "checkpoint": origin and origin.steps}
+    labels: dict[str, Any] = {"run": subject.name, "checkpoint": origin and origin.steps}
     if subject.name and origin:
         labels["run"] = locate.without_selector(subject.name)
     if policy is not None or not origin:
         labels["policy"] = getattr(policy, "__name__", str(policy or RANDOM))
-    labels |= {"seed": how.seed} | ({} if how.policy_seed is None else {"policy_seed": how.policy_seed})
+    labels["seed"] = spec.seed
+    if spec.policy_seed is not None:
+        labels["policy_seed"] = spec.policy_seed
     return labels | subject.overrides
 
 
-def _has_a_player_that_remembers(policy: Policy | Baseline, opponent: str | None) -> bool:
+def _has_stateful_player(policy: Policy | Baseline, opponent: str | None) -> bool:
+    """Whether a baseline or the opponent is a class, whose instance can follow only one episode at a time."""
     players = {"--policy": policy.code if isinstance(policy, Baseline) else None, "The opponent": opponent}
     return any(is_a_class(code, key) for key, code in players.items() if callable(code) or names_a_function(code))
 
 
-def _play(subject: Subject, how: _How, wishes: Wishes, hooks: CallbackList) -> tuple[Evaluation, Scoresheet]:
-    policy, settings, config = subject.policy, subject.settings, subject.settings.env
+def _play(
+    subject: Subject, spec: EvalSpec, options: OutputOptions, callbacks: CallbackList, trust_code: bool
+) -> tuple[Evaluation, list[dict[str, Any]]]:
+    """Evaluates one subject. Returns the result, and its rows for `--table`."""
+    policy, settings = subject.policy, subject.settings
 
-    def seat(env: Env | EnvFacts) -> Seats:
-        return Seats(policy, env, how.opponent, settings.replaced, how.trust_code, whole_run=subject.is_whole_run)
+    def make_players(env: Env | EnvFacts) -> Players:
+        return Players(policy, env, spec.opponent, settings.replaced, trust_code, whole_run=subject.is_whole_run)
 
     with ExitStack() as resources:
-        display = resources.enter_context(closing(Display(how.quota, quiet=how.quiet)))
-        audience = EvalOutputs(wishes, hooks, display, resources)
-        # With a limit on steps a round may play more episodes than count, which nobody must be shown.
-        is_one_by_one = wishes.trace or wishes.pictures or bool(how.quota.steps and audience.wants_steps)
-        is_one_by_one |= _has_a_player_that_remembers(policy, how.opponent)
-        config = config.model_copy(update={"count": 1 if is_one_by_one else min(config.count, len(how.quota.numbers))})
-        if wishes.pictures:
-            resources.enter_context(drawing(on_screen=wishes.render))
+        outputs = EvalOutputs(options, callbacks, spec.quota, resources)
+        # With a limit on steps, parallel envs may play episodes that do not count, which no output must see.
+        one_by_one = options.trace or outputs.wants_frames or bool(spec.quota.steps and outputs.wants_steps)
+        one_by_one |= _has_stateful_player(policy, spec.opponent)
+        env_count = 1 if one_by_one else min(settings.env.count, len(spec.quota.numbers))
+        config = settings.env.model_copy(update={"count": env_count})
+        if outputs.wants_frames:
+            resources.enter_context(drawing(on_screen=options.render))
             if has_compiled_twin(config, subject.factory):
-                _log.info("The env's own code draws it, so these are the episodes of env.backend=gymnasium.")
-            config = for_rendering(config, subject.factory, needs_pictures=wishes.video is not None)
+                _log.info("A compiled env cannot render, so these episodes use env.backend=gymnasium.")
+            config = for_rendering(config, subject.factory, needs_pictures=options.video is not None)
         spaces = policy.spaces.without_state() if isinstance(policy, Policy) else None
-        seeds = how.seed, how.policy_seed
-        script = EvalSpec(config, subject.factory, spaces, how.quota, *seeds, how.stochastic, is_one_by_one)
-        played: Iterator[Any]
-        if settings.workers.count and not audience.is_present:
-            (seats, played), at_once = play_in_workers(script, settings.workers, seat, resources), 1
+        runner = resources.enter_context(closing(EvalRunner(spec, config, subject.factory, spaces, one_by_one)))
+        if settings.workers.count and not outputs.needs_local_env:
+            players, episodes = play_in_workers(runner, settings.workers, make_players, resources)
+            at_once = 1
         else:
             if settings.workers.count:
-                _log.info("Each step is wanted in this process, so no workers are started.")
-            (stage := resources.enter_context(closing(EvalRunner(script)))).open()
-            seats, at_once = seat(stage.env), stage.at_once
-            seats.opening = stage.opening_for(seats)
-            played = stage.play(seats, how.quota, **audience.attend(stage.env, seats, config.id))
-        scores = Scoresheet(seats)
-        for count, episode in enumerate(played, 1):
-            audience.end_episode()
-            display.add_episode(scores.add(episode), episode.length)
-            notify(hooks.on_episode_end, episode)
+                _log.info("No workers are started, since the requested output needs every step in this process.")
+            runner.open()
+            players = runner.players = make_players(runner.env)
+            players.opening = runner.choose_opening()
+            episodes = runner.play(spec.quota, **outputs.open(runner.env, players, config.id))
+            at_once = runner.at_once
+        results = EpisodeResults(players)
+        for count, episode in enumerate(episodes, 1):
+            if outputs.video:
+                outputs.video.end_episode()
+            outputs.display.add_episode(results.add(episode), episode.length)
+            notify(callbacks.on_episode_end, episode)
             # Episodes that began together all finish, or the short ones would be favoured.
-            if hooks.stop_requested and count % at_once == 0:
+            if callbacks.stop_requested and count % at_once == 0:
                 break
-        audience.finish()
-    paths = [own for _, own in sorted(audience.trajectories.items())][:count] if wishes.trajectories else None
+        if outputs.transcript:
+            outputs.transcript.finish()
+    steps = [steps for _, steps in sorted(outputs.trajectories.items())][:count] if options.trajectories else None
     checkpoint = str(subject.origin.path) if subject.origin else None
     labels = {"run": subject.name, "checkpoint": checkpoint, "overrides": subject.overrides}
-    return scores.sum_up(metrics=hooks.logged_means(), trajectories=paths, **labels), scores
+    return results.summarize(metrics=callbacks.logged_means(), trajectories=steps, **labels), results.table_rows()

@@ -1,8 +1,10 @@
 """Where an evaluation's episodes are played: in this process, or in workers."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rollick.base.machine import check_memory
@@ -11,77 +13,77 @@ from rollick.collect.episodes import Episode
 from rollick.collect.evaluation import Quota, play_episodes
 from rollick.data.spaces import Spaces
 from rollick.envs.config import EnvConfig
-from rollick.envs.env import Env
 from rollick.envs.make import Factory, make_env
 from rollick.placement.config import WorkersConfig
 from rollick.placement.driver.worker_pool import WorkerPool
 from rollick.placement.ipc import shipping
 from rollick.placement.ipc.job import EnvFacts
-from rollick.workflows.evaluate.seats import Seats
+from rollick.workflows.evaluate.players import Players
 
-_EPISODES_OF_EACH_ERRAND = 4096
-_GAMES_TO_SEE_A_REPEAT = 8
-_LONGEST_OPENING = 2
+_MAX_EPISODES_PER_TASK = 4096
+_PROBE_GAMES = 8
+_MAX_OPENING_MOVES = 2
 
 
 class EvalSpec(NamedTuple):
-    """What is played."""
+    """Which episodes are played, and how. It holds for every policy and env of one call of `evaluate`."""
 
-    env: EnvConfig
-    factory: Factory | None
-    spaces: Spaces | None
-    """The policy's, if they can be compared before all the envs are built."""
     quota: Quota
     seed: int
     policy_seed: int | None
     stochastic: bool
-    is_one_by_one: bool
+    opponent: str | None
 
 
+@dataclass
 class EvalRunner:
-    """Its envs are made by `open`, so that it can be sent to a worker before."""
+    """Plays episodes. `open` builds the envs, so that the runner can be sent to a worker first."""
 
-    env: Env
-
-    def __init__(self, script: EvalSpec) -> None:
-        self._script, self._closing = script, ExitStack()
+    spec: EvalSpec
+    config: EnvConfig
+    factory: Factory | None
+    policy_spaces: Spaces | None
+    """With these, an env that does not fit the policy is refused before all its copies are built."""
+    one_by_one: bool
+    _closing: ExitStack = field(default_factory=ExitStack)
 
     def open(self) -> dict[str, Any]:
-        script = self._script
+        """Builds the envs, and describes them in plain values that a worker can send back."""
 
-        def approve(found: Spaces, slots: int, env_bytes: int) -> None:
-            if slots == script.env.count and script.spaces:
-                script.spaces.check_fits(found, "The policy")
+        def check(env_spaces: Spaces, slots: int, env_bytes: int) -> None:
+            if slots == self.config.count and self.policy_spaces:
+                self.policy_spaces.check_fits(env_spaces, "The policy")
             check_memory({"the envs of env.count": env_bytes})
 
-        env = self.env = make_env(script.env, script.factory, approve, seed=derive_seed(script.seed, "evaluation"))
+        env = self.env = make_env(self.config, self.factory, check, seed=derive_seed(self.spec.seed, "evaluation"))
         self._closing.callback(env.close)
-        return {"spaces": [own.describe() for own in env.agent_spaces], "count": env.count, "agents": env.agents}
+        # A factory may return a vector env with its own count, even if only one episode is wanted at a time.
+        self.at_once = 1 if self.one_by_one else env.count
+        return {"spaces": [spaces.describe() for spaces in env.agent_spaces], "count": env.count, "agents": env.agents}
 
-    @property
-    def at_once(self) -> int:
-        """A factory's vector env has its own count, which may be more than one episode at a time needs."""
-        return 1 if self._script.is_one_by_one else self.env.count
+    def set_players(self, players: Players) -> None:
+        self.players = players
 
-    def opening_for(self, seats: Seats) -> int:
-        """The most random first moves that each player needs for games against an opponent to vary.
+    def set_opening(self, moves: int) -> None:
+        self.players.opening = moves
 
-        Luck in the env or in a player varies them already, and random moves would then only blur the result.
+    def choose_opening(self, _: None = None) -> int:
+        """How many random first moves each player needs, so that games against an opponent do not all repeat.
+
+        None are needed if the env or a player is random already. They would then only add noise to the result.
         """
-        is_drawn = self._script.stochastic or any(player.always_draws for player in seats.policies.values())
-        if not seats.has_opponent or is_drawn or len(self._script.quota.numbers) <= seats.turns:
+        players = self.players
+        samples = self.spec.stochastic or any(policy.always_draws for policy in players.policies.values())
+        if not players.has_opponent or samples or len(self.spec.quota.numbers) <= players.turns:
             return 0
-        games = set()
-        for number in range(_GAMES_TO_SEE_A_REPEAT):
-            digest, length = self._try_game(seats, number)
-            games.add(digest)
-            if len(games) > 1:
-                return 0
-        moves_of_each = length // len(self.env.agents)
-        return min(_LONGEST_OPENING, moves_of_each // 2)  # at least half of a short game is the players' own
+        first = self._probe_game(0)
+        if any(self._probe_game(number) != first for number in range(1, _PROBE_GAMES)):
+            return 0
+        moves_per_player = first[1] // len(self.env.agents)
+        return min(_MAX_OPENING_MOVES, moves_per_player // 2)  # At least half of a short game is really played.
 
-    def _try_game(self, seats: Seats, number: int) -> tuple[bytes, int]:
-        """A digest of all that the players saw, and the length. The seats are always those of the first game."""
+    def _probe_game(self, number: int) -> tuple[bytes, int]:
+        """Plays a game with the sides of episode 0. Returns a hash of all that the players saw, and its length."""
         digest = hashlib.sha256()
         now = self.env.timestep
 
@@ -90,50 +92,44 @@ class EvalRunner:
             for array in (due, now.observation[due], now.pixels[due], now.reward[due]):
                 digest.update(array.tobytes())
 
-        how: dict[str, Any] = {"deterministic": True, "seats": lambda _: seats(0), "on_tick": add_tick, "at_once": 1}
-        (game,) = play_episodes(self.env, seats.policies, Quota(range(number, number + 1)), self._script.seed, **how)
+        options: dict[str, Any] = {"deterministic": True, "seats": lambda _: self.players(0), "on_tick": add_tick}
+        quota = Quota(range(number, number + 1))
+        (game,) = play_episodes(self.env, self.players.policies, quota, self.spec.seed, at_once=1, **options)
         return digest.digest(), game.length
 
-    def play(self, seats: Seats, quota: Quota, **watching: Any) -> Iterator[Episode]:
-        how = {"deterministic": not self._script.stochastic, "seats": seats, "opening": seats.opening, **watching}
-        how |= {"at_once": self.at_once, "policy_seed": self._script.policy_seed}
-        return play_episodes(self.env, seats.policies, quota, self._script.seed, **how)
-
-    def take_seats(self, seats: Seats) -> None:
-        self._seats = seats
-
-    def choose_opening(self, _: None) -> int:
-        return self.opening_for(self._seats)
-
-    def take_opening(self, opening: int) -> None:
-        self._seats.opening = opening
+    def play(self, quota: Quota, **observers: Any) -> Iterator[Episode]:
+        options = {"deterministic": not self.spec.stochastic, "policy_seed": self.spec.policy_seed, **observers}
+        options |= {"seats": self.players, "opening": self.players.opening, "at_once": self.at_once}
+        return play_episodes(self.env, self.players.policies, quota, self.spec.seed, **options)
 
     def play_task(self, numbers: range) -> list[dict[str, Any]]:
-        played = self.play(self._seats, Quota(numbers))
-        return [vars(episode) for episode in sorted(played, key=lambda episode: episode.id)]
+        """Plays these episodes in a worker, and returns them in order as plain values."""
+        return [vars(episode) for episode in sorted(self.play(Quota(numbers)), key=lambda episode: episode.id)]
 
     def close(self) -> None:
         self._closing.close()
 
 
 def play_in_workers(
-    script: EvalSpec, config: WorkersConfig, seat: Callable[[EnvFacts], Seats], closing: ExitStack
-) -> tuple[Seats, Iterator[Episode]]:
-    """The episodes come in the order of their numbers."""
-    errands = WorkerPool(config, len(script.quota.numbers), closing)
-    share = {"count": -(-script.env.count // errands.count), "threads": script.env.threads or 1}
-    stage = EvalRunner(script._replace(env=script.env.model_copy(update=share)))
-    code = {f"The env factory of {script.env.id}": script.factory}
-    errands.start(shipping.Payload(stage, [script.env.model_dump()], code, None if script.factory else script.env.id))
-    found = errands.call_all("open")[0]
-    spaces, count = tuple(map(Spaces.from_description, found["spaces"])), found["count"]
-    seats = seat(EnvFacts(spaces, count, count * len(spaces), found["agents"], ""))
-    errands.deliver("take_seats", shipping.Payload(seats, [], {"A policy": seats}, None))
-    (seats.opening,) = errands.map("choose_opening", [None])
-    errands.call_all("take_opening", seats.opening)
-    numbers, steps = script.quota
-    # Several rounds at once if there are many, since a round of a fast env takes less time than handing it over.
-    rounds = 1 if steps else max(min(len(numbers) // (16 * errands.count), _EPISODES_OF_EACH_ERRAND) // count, 1)
-    tasks = (numbers[first : first + rounds * count] for first in numbers[:: rounds * count])
-    episodes = (Episode(**own) for played in errands.map("play_task", tasks) for own in played)
-    return seats, script.quota.within(episodes)
+    runner: EvalRunner, workers: WorkersConfig, make_players: Callable[[EnvFacts], Players], closing: ExitStack
+) -> tuple[Players, Iterator[Episode]]:
+    """Spreads the episodes over workers, and yields them in order."""
+    numbers, steps = runner.spec.quota
+    config = runner.config
+    pool = WorkerPool(workers, len(numbers), closing)
+    share = {"count": math.ceil(config.count / pool.count), "threads": config.threads or 1}
+    runner.config = config.model_copy(update=share)
+    code = {f"The env factory of {config.id}": runner.factory}
+    pool.start(shipping.Payload(runner, [config.model_dump()], code, None if runner.factory else config.id))
+    env = pool.call_all("open")[0]
+    spaces = tuple(map(Spaces.from_description, env["spaces"]))
+    players = make_players(EnvFacts(spaces, env["count"], env["count"] * len(spaces), env["agents"], ""))
+    pool.deliver("set_players", shipping.Payload(players, [], {"A policy": players}, None))
+    (players.opening,) = pool.map("choose_opening", [None])
+    pool.call_all("set_opening", players.opening)
+    # With many episodes a task has several for each env, since a fast env plays one faster than it is handed over.
+    wanted = 0 if steps else min(len(numbers) // (16 * pool.count), _MAX_EPISODES_PER_TASK)
+    task_size = max(wanted // env["count"], 1) * env["count"]
+    tasks = (numbers[first : first + task_size] for first in numbers[::task_size])
+    episodes = (Episode(**fields) for played in pool.map("play_task", tasks) for fields in played)
+    return players, runner.spec.quota.within(episodes)

@@ -16,14 +16,15 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")  # noqa: RUF001 (some 
 
 def _as_text(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value)
-    return text.encode(errors="backslashreplace").decode()  # a path may hold bytes that are no characters
+    return text.encode(errors="backslashreplace").decode()  # A path may hold bytes that are not valid text.
 
 
 def _cell(value: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running text as a formula. Numbers need none."""
     if value is None or type(value) in (int, float):
         return value
-    return f"'{text}" if _FORMULA.match(text := _as_text(value)) else text
+    text = _as_text(value)
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 class EpisodeTable:
@@ -40,7 +41,6 @@ class EpisodeTable:
         self._rows += [labels | row for row in rows]
 
     def write(self) -> None:
-        """Without rows, nothing is written."""
         if not self._rows:
             return
         names = list(self._labels | dict.fromkeys(name for row in self._rows for name in row))
@@ -60,7 +60,7 @@ class EpisodeTable:
         def column(values: list[Any]) -> Any:
             kinds = {type(value) for value in values if value is not None}
             if kinds <= {int, float} or kinds == {bool}:
-                with suppress(OverflowError, pa.ArrowException):  # a whole number may be too large
+                with suppress(OverflowError, pa.ArrowException):  # An integer may be too large for Arrow.
                     return pa.array(values)
             return pa.array([None if value is None else _as_text(value) for value in values], pa.string())
 

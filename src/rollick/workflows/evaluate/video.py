@@ -13,39 +13,42 @@ from rollick.base.arrays import Bytes
 from rollick.base.errors import InputError, require_extra
 from rollick.base.new_files import checked_path, drafted, writing
 
-_SUFFIXES, _NUMBER = (".mp4", ".gif"), "{episode}"
-_FASTEST_GIF = 50  # browsers slow down any that is faster
+_SUFFIXES = (".mp4", ".gif")
+_NUMBER = "{episode}"
+_MAX_GIF_FPS = 50  # Browsers slow down a faster GIF.
 
 
-class _Film:
-    """One file. Every frame is cut or padded to the first one's size, made even for H.264."""
+class _Encoder:
+    """Encodes one file. Every frame is cropped or padded to the size of the first, which H.264 needs to be even."""
 
     def __init__(self, draft: Path, is_gif: bool, rate: float, like: Bytes) -> None:
         import av
 
-        self._av, self._count = av, 0
-        self._canvas = np.zeros((*(size + size % 2 * (not is_gif) for size in like.shape[:2]), 3), np.uint8)
-        self._tick = 1 / Fraction(min(rate, _FASTEST_GIF) if is_gif else rate).limit_denominator(100)
+        self._av = av
+        self._count = 0
+        height, width = (size if is_gif else size + size % 2 for size in like.shape[:2])
+        self._canvas = np.zeros((height, width, 3), np.uint8)
+        self._tick = 1 / Fraction(min(rate, _MAX_GIF_FPS) if is_gif else rate).limit_denominator(100)
         self._file = draft.open("xb")
         self._container = av.open(self._file, "w", "gif" if is_gif else "mp4")
         self._stream: Any = self._container.add_stream("gif" if is_gif else "libx264", rate=1 / self._tick)
-        self._stream.height, self._stream.width = self._canvas.shape[:2]
+        self._stream.height, self._stream.width = height, width
         self._stream.pix_fmt = "pal8" if is_gif else "yuv420p"
         # The GIF encoder would compare frames by their indices, although each has its own palette.
         self._stream.options = {"gifflags": "0"} if is_gif else {"preset": "veryfast"}
-        self._palettes = self._with_a_palette_for_each_frame() if is_gif else None
+        self._palettes = self._palette_filter(width, height) if is_gif else None
 
-    def _with_a_palette_for_each_frame(self) -> Any:
-        """One for the whole file would need every frame in memory."""
-        graph, (height, width, _) = self._av.filter.Graph(), self._canvas.shape
-        source = graph.add_buffer(width=width, height=height, format="rgb24", time_base=self._tick)
-        split, choose = graph.add("split"), graph.add("palettegen", "stats_mode=single:reserve_transparent=0")
-        use, sink = graph.add("paletteuse", "new=1:dither=none"), graph.add("buffersink")
-        source.link_to(split)
+    def _palette_filter(self, width: int, height: int) -> Any:
+        """A filter graph that gives each frame its own palette. A shared one would need every frame in memory."""
+        graph = self._av.filter.Graph()
+        split = graph.add("split")
+        choose = graph.add("palettegen", "stats_mode=single:reserve_transparent=0")
+        use = graph.add("paletteuse", "new=1:dither=none")
+        graph.add_buffer(width=width, height=height, format="rgb24", time_base=self._tick).link_to(split)
         split.link_to(use, 0, 0)
         split.link_to(choose, 1, 0)
         choose.link_to(use, 0, 1)
-        use.link_to(sink)
+        use.link_to(graph.add("buffersink"))
         graph.configure()
         return graph
 
@@ -54,7 +57,9 @@ class _Film:
         self._canvas[:] = picture[-1, -1]
         self._canvas[:height, :width] = picture[:height, :width]
         frame = self._av.VideoFrame.from_ndarray(self._canvas.copy(), format="rgb24")
-        frame.pts, frame.time_base, self._count = self._count, self._tick, self._count + 1
+        frame.pts = self._count
+        frame.time_base = self._tick
+        self._count += 1
         self._encode(frame)
 
     def _encode(self, frame: Any) -> None:
@@ -74,7 +79,7 @@ class _Film:
 
     def close(self) -> None:
         for opened in (self._container, self._file):
-            with suppress(OSError, ValueError):  # the disk may be full
+            with suppress(OSError, ValueError):  # The disk may be full.
                 opened.close()
 
 
@@ -84,15 +89,16 @@ class Video:
     def __init__(self, given: str | os.PathLike[str]) -> None:
         require_extra("av", "video", "--video")
         self._pattern = os.fspath(given)
-        if not self._pattern:  # often a shell variable that is not set
+        if not self._pattern:  # This often comes from a shell variable that is not set.
             raise InputError("--video has no value. Name an .mp4 or .gif file, or a folder.")
         suffix = os.path.splitext(self._pattern)[1].lower()  # noqa: PTH122 (a closing slash means a folder)
         if re.fullmatch(r"\.[a-z]\w{1,3}", suffix) and suffix not in _SUFFIXES:
             raise InputError(f"--video writes .mp4 or .gif files, not {suffix}. For a folder, end its name in /.")
         if suffix not in _SUFFIXES:
             self._pattern = os.path.join(self._pattern, f"episode-{_NUMBER}.mp4")  # noqa: PTH118
-        self._path, self._open = self._path_for(0), ExitStack()
-        self._film: _Film | None = None
+        self._path = self._path_for(0)
+        self._open = ExitStack()
+        self._encoder: _Encoder | None = None
 
     def _path_for(self, episode: int) -> Path:
         return checked_path(self._pattern.replace(_NUMBER, f"{episode:04}"), _SUFFIXES)
@@ -101,24 +107,24 @@ class Video:
         return self
 
     def add(self, episode: int, picture: Bytes, rate: float) -> None:
-        if self._film is None:
+        if self._encoder is None:
             self._path = self._path_for(episode)
             draft = self._open.enter_context(drafted(self._path))
             with writing(self._path):
-                self._film = _Film(draft, self._path.suffix.lower() == ".gif", rate, picture)
-            self._open.callback(self._film.close)
+                self._encoder = _Encoder(draft, self._path.suffix.lower() == ".gif", rate, picture)
+            self._open.callback(self._encoder.close)
         with writing(self._path):
-            self._film.add(picture)
+            self._encoder.add(picture)
 
     def end_episode(self) -> None:
         if _NUMBER in self._pattern:
             self._finish()
 
     def _finish(self) -> None:
-        film, self._film = self._film, None
         with self._open, writing(self._path):
-            if film:
-                film.finish()
+            if self._encoder:
+                self._encoder.finish()
+        self._encoder = None
 
     def __exit__(self, *exception: Any) -> None:
         if exception[0] is None:

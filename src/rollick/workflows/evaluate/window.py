@@ -1,4 +1,4 @@
-"""`--render`: shows an env's pictures as they come."""
+"""`--render`: shows an env's frames as they come."""
 
 import os
 import sys
@@ -13,12 +13,16 @@ _SMALLEST_SIDE = 400
 
 class Window:
     def __init__(self, title: str) -> None:
-        self._title, self._is_open = title, False
+        self._title = title
+        self._is_open = False
 
     def show(self, picture: Bytes | str) -> bool:
-        """False once the person has closed it. An env's text goes to the terminal, with its own colours."""
+        """Shows a frame, and returns False once the window has been closed. Text goes to the terminal, in colour."""
         if isinstance(picture, str):
-            print(picture, file=sys.stderr) if sys.stderr.isatty() else say(picture)
+            if sys.stderr.isatty():
+                print(picture, file=sys.stderr)
+            else:
+                say(picture)
             return True
         if not self._is_open:
             require_extra("pygame", "video", "--render")
