@@ -212,14 +212,14 @@ def test_rollouts_become_traces_and_histograms(monkeypatch):
     assert shares["action"] == pytest.approx([0.2, 0.8])
     assert noted(result, "observation.image is an image") and noted(result, "first 12 values of observation")
 
-    monkeypatch.setattr(rollouts, "MOST_ROWS", 1000)
+    monkeypatch.setattr(rollouts, "MAX_ROWS", 1000)
     many = {"episode": [0] * 1500, "step": range(1500)} | dict.fromkeys(("reward", "action", "observation"), [1] * 1500)
     assert noted(rollick.report(write_rollouts("long.parquet", **many)), "first 1,000 of its 1,500 steps")
 
 
 def test_files_that_do_not_fit_are_left_out_unless_the_user_named_a_faulty_one(monkeypatch):
-    monkeypatch.setattr(attachments, "MOST_VIDEO_BYTES", 1000)
-    monkeypatch.setattr(attachments, "MOST_FILES", 2)
+    monkeypatch.setattr(attachments, "MAX_VIDEO_BYTES", 1000)
+    monkeypatch.setattr(attachments, "MAX_FILES", 2)
     run = write_run("run")
     contents = {"a.parquet": b"text", "b.mp4": b"text", "c.gif": GIF * 99, "d.gif": GIF, "e.gif": GIF, "f.gif": GIF}
     for name, content in contents.items():
@@ -255,7 +255,7 @@ def test_without_pyarrow_only_the_rollouts_are_missing(monkeypatch):
     ],
 )
 def test_bad_input_is_refused_and_nothing_is_written(runs, out, words, monkeypatch):
-    monkeypatch.setattr(sources, "MOST_RUNS", 1)
+    monkeypatch.setattr(sources, "MAX_RUNS", 1)
     write_seeds("runs/a", [1, 2])
     Path("empty").mkdir()
     Path("mine.html").write_text("mine")

@@ -14,7 +14,7 @@ from rollick.workflows.report.groups import Scoring, Section, sections_of
 from rollick.workflows.report.stored_run import read_run
 
 Source = str | os.PathLike[str]
-_POINTS_IN_ALL, _LEAST_POINTS, _MOST_POINTS = 25_000, 50, 500
+_POINTS_PER_METRIC = 25_000  # All runs share these, and each gets from 50 to 500.
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Report:
     sweeps: list[dict[str, Any]] = field(repr=False)
     """Each with `sweep`, `status`, `metric`, `mode`, `best` and `points`."""
     notes: list[str] = field(repr=False)
-    """What was left out, and what to bear in mind."""
+    """What was left out, and caveats about the scores."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -43,35 +43,39 @@ def report(*runs: Source | Iterable[Source], out: Source = "report.html") -> Rep
     """Writes a page that compares runs, and works offline. It imports no code that a run names.
 
     Args:
-        runs: Runs, sweeps, folders of those and URIs, or lists of them; and .parquet, .mp4 and .gif files to show.
-        out: The .html file. An earlier report there is replaced, and any other file is not.
+        runs: Runs, sweeps, folders that hold them, URIs, or lists of these. Also .parquet, .mp4 and .gif files to show.
+        out: The .html file. It may replace an earlier report, but no other file.
     """
     path = _checked(out)
     # A second `rollick report runs/* --out runs/report.html` is given the first one's page.
     found = sources.find([name for name in _names(runs) if os.path.abspath(name) != str(path)])  # noqa: PTH100
-    points = min(max(_POINTS_IN_ALL // max(len(found.runs), 1), _LEAST_POINTS), _MOST_POINTS)
+    points = min(max(_POINTS_PER_METRIC // max(len(found.runs), 1), 50), 500)
     stored = [read_run(place, name, points) for place, name in zip(found.runs, found.names, strict=True)]
-    of_sweeps = {
+    trial_scorings = {
         number: Scoring(record.metric, record.mode == "min", place.name)
         for place, record in found.sweeps.items()
         for number in found.trials[place]
     }
-    sections = sections_of(stored, of_sweeps)
+    sections = sections_of(stored, trial_scorings)
     described = [sweeps.describe(place, record) for place, record in found.sweeps.items()]
     embedded = attachments.embed(found.attachments)
     notes = found.notes + [f"{run.name}: {note}" for run in stored for note in run.notes] + embedded.notes
-    _write(path, page.render(stored, sections, zip(described, found.trials.values(), strict=True), embedded, notes))
+    text = page.render(stored, sections, zip(described, found.trials.values(), strict=True), embedded, notes)
+    make_room(path)
+    with drafted(path, may_replace=True) as draft, writing(path):
+        draft.write_bytes(text.encode(errors="replace"))
     return _result(path, sections, described, notes)
 
 
 def _names(given: Iterable[Any]) -> list[str]:
-    flat = [
-        item for one in given for item in (one if isinstance(one, Iterable) and not isinstance(one, str) else [one])
-    ]
-    for item in flat:
-        if not isinstance(item, str | os.PathLike):
-            raise InputError(f"A report takes runs, paths and URIs, and {brief(item)} is none of these.")
-    return [os.fspath(item) for item in flat]
+    names = []
+    for argument in given:
+        is_list = isinstance(argument, Iterable) and not isinstance(argument, str)
+        for item in argument if is_list else [argument]:
+            if not isinstance(item, str | os.PathLike):
+                raise InputError(f"A report takes runs, paths and URIs, and {brief(item)} is none of these.")
+            names.append(os.fspath(item))
+    return names
 
 
 def _checked(out: Source) -> Path:
@@ -90,12 +94,6 @@ def _checked(out: Source) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write the report to {text}: {error.strerror}.") from None
     return path
-
-
-def _write(path: Path, text: str) -> None:
-    make_room(path)
-    with drafted(path, may_replace=True) as draft, writing(path):
-        draft.write_bytes(text.encode(errors="replace"))
 
 
 def _result(path: Path, sections: list[Section], described_sweeps: list[dict[str, Any]], notes: list[str]) -> Report:
@@ -123,8 +121,8 @@ def _result(path: Path, sections: list[Section], described_sweeps: list[dict[str
                 "runs": [str(run.place) for run in group.runs],
                 "metric": section.metric,
                 "scores": group.scores,
-                "iqm": group.iqm.value if group.iqm else None,
-                "iqm_ci95": group.iqm.ci95 if group.iqm else None,
+                "iqm": group.iqm,
+                "iqm_ci95": group.iqm_ci95,
             }
             for section, group in groups
         ],
@@ -133,8 +131,8 @@ def _result(path: Path, sections: list[Section], described_sweeps: list[dict[str
                 "env": section.env,
                 "group": pair.group.label,
                 "other": pair.other.label,
-                "probability": pair.probability.value,
-                "probability_ci95": pair.probability.ci95,
+                "probability": pair.probability,
+                "probability_ci95": pair.ci95,
             }
             for section in sections
             for pair in section.comparisons

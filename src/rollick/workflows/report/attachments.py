@@ -1,4 +1,4 @@
-"""Takes rollouts and videos into the page, within limits that keep it quick to open and to send."""
+"""Embeds rollouts and videos in the page, within limits that keep it quick to open and to send."""
 
 import base64
 from collections.abc import Sequence
@@ -10,10 +10,8 @@ from rollick.base.errors import InputError, count_of
 from rollick.workflows.report.rollouts import read_rollouts
 from rollick.workflows.report.sources import ROLLOUTS, Attachment
 
-MOST_FILES = 12
-"""Of each kind."""
-MOST_VIDEO_BYTES = 32 * 2**20
-"""Of all videos together."""
+MAX_FILES = 12  # This many rollout files, and this many videos.
+MAX_VIDEO_BYTES = 32 * 2**20  # For all videos together.
 
 
 @dataclass
@@ -24,21 +22,21 @@ class Embedded:
 
 
 class _NoRoom(InputError):
-    pass
+    """A video would make the page too large."""
 
 
 def embed(attachments: Sequence[Attachment]) -> Embedded:
-    """A faulty file that the user named is an error. One that was only found is left out, with a note."""
+    """A faulty file that the user named is an error. One found in a run's folder is left out, with a note."""
     embedded = Embedded()
     surplus = []
     for file in attachments:
         is_rollouts = file.path.suffix.lower() in ROLLOUTS
         kept = embedded.rollouts if is_rollouts else embedded.videos
-        if len(kept) >= MOST_FILES:
+        if len(kept) >= MAX_FILES:
             surplus.append(file.label)
             continue
         try:
-            room = MOST_VIDEO_BYTES - sum(video["bytes"] for video in embedded.videos)
+            room = MAX_VIDEO_BYTES - sum(video["bytes"] for video in embedded.videos)
             content, notes = read_rollouts(file.path) if is_rollouts else (_read_video(file.path, room), [])
         except InputError as error:
             if file.is_named and not isinstance(error, _NoRoom):
@@ -49,8 +47,8 @@ def embed(attachments: Sequence[Attachment]) -> Embedded:
         embedded.notes += [f"{file.label}: {note}" for note in notes]
     if surplus:
         embedded.notes.append(
-            f"Left out {count_of(len(surplus), 'file')}, from {surplus[0]} on: a report holds {MOST_FILES} files of "
-            f"rollouts and {MOST_FILES} videos. Those that you name as arguments come first."
+            f"Left out {count_of(len(surplus), 'file')}, from {surplus[0]} on: a report holds {MAX_FILES} files of "
+            f"rollouts and {MAX_FILES} videos. Those that you name as arguments come first."
         )
     return embedded
 
@@ -62,8 +60,9 @@ def _read_video(path: Path, room: int) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"It cannot be read: {error.strerror}.") from None
     if len(data) > room:
-        raise _NoRoom(f"The videos in a report may have {MOST_VIDEO_BYTES // 2**20} MiB together.")
-    kind = "image/gif" if data.startswith((b"GIF87a", b"GIF89a")) else "video/mp4" if data[4:8] == b"ftyp" else None
-    if kind is None:
+        raise _NoRoom(f"The videos in a report may have {MAX_VIDEO_BYTES // 2**20} MiB together.")
+    is_gif = data.startswith((b"GIF87a", b"GIF89a"))
+    if not is_gif and data[4:8] != b"ftyp":
         raise InputError("It is neither an MP4 nor a GIF.")
+    kind = "image/gif" if is_gif else "video/mp4"
     return {"bytes": len(data), "source": f"data:{kind};base64,{base64.b64encode(data).decode()}"}

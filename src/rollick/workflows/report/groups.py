@@ -11,11 +11,11 @@ from rollick.base.errors import count_of
 from rollick.runs.metrics_log import as_evaluated
 from rollick.workflows.report import settings
 from rollick.workflows.report.settings import Settings
-from rollick.workflows.report.statistics import Estimate, interquartile_mean, probability_of_improvement
+from rollick.workflows.report.statistics import interquartile_mean, probability_of_improvement
 from rollick.workflows.report.stored_run import StoredRun
 from rollick.workflows.scoring import SELF_PLAYS_REWARD, task_of
 
-MOST_COMPARED = 8
+MAX_COMPARED = 8
 _CUT_SHORT = ("failed", "paused")
 
 
@@ -28,7 +28,7 @@ class Scoring(NamedTuple):
 
 @dataclass
 class Group:
-    """Runs whose configs differ only in the seed, and in what has no bearing on learning."""
+    """Runs whose configs differ only in the seed, and in settings that do not affect learning."""
 
     label: str
     settings: Settings
@@ -38,14 +38,15 @@ class Group:
     scored: list[StoredRun] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
     """One for each seed."""
-    iqm: Estimate | None = None
+    iqm: float | None = None
+    iqm_ci95: list[float] | None = None
 
 
-@dataclass
-class Comparison:
+class Comparison(NamedTuple):
     group: Group
     other: Group
-    probability: Estimate
+    probability: float
+    ci95: list[float] | None
 
 
 @dataclass
@@ -61,34 +62,40 @@ class Section:
     cautions: list[str] = field(default_factory=list)
 
 
-def sections_of(runs: Sequence[StoredRun], of_sweeps: Mapping[int, Scoring]) -> list[Section]:
-    """`of_sweeps` has the scoring of the runs that are trials, by their numbers. It applies to no other run."""
+def sections_of(runs: Sequence[StoredRun], trial_scorings: Mapping[int, Scoring]) -> list[Section]:
+    """`trial_scorings` says how each sweep scores its trials, by their index in `runs`."""
     by_env: dict[tuple[str, str], list[int]] = {}
     for number, run in enumerate(runs):
-        by_env.setdefault(_env_of(run, of_sweeps.get(number)), []).append(number)
+        by_env.setdefault(_env_of(run, trial_scorings.get(number)), []).append(number)
     titles = [title for title, _ in by_env]
     sections = []
-    for (title, whole), numbers in by_env.items():
-        usual = _usual_scoring([runs[number] for number in numbers if number not in of_sweeps])
+    for (title, full_title), numbers in by_env.items():
+        default = _default_scoring([runs[number] for number in numbers if number not in trial_scorings])
         by_scoring: dict[Scoring, list[StoredRun]] = {}
         for number in numbers:
-            by_scoring.setdefault(of_sweeps.get(number, usual)._replace(sweep=""), []).append(runs[number])
-        for scoring, own in by_scoring.items():
-            env = title if titles.count(title) == 1 else whole
-            if len(by_scoring) > 1 and scoring != usual:
+            by_scoring.setdefault(trial_scorings.get(number, default)._replace(sweep=""), []).append(runs[number])
+        for scoring, section_runs in by_scoring.items():
+            env = title if titles.count(title) == 1 else full_title
+            if len(by_scoring) > 1 and scoring != default:
                 env += f" by {'lowest ' if scoring.less_is_better else ''}{scoring.metric}"
-            sections.append(_section(env, own, scoring))
+            sections.append(_section(env, section_runs, scoring))
     return sections
 
 
-def _env_of(run: StoredRun, of_sweep: Scoring | None) -> tuple[str, str]:
+def _env_of(run: StoredRun, trial_scoring: Scoring | None) -> tuple[str, str]:
     """A short title, and one that is certain to be distinct."""
     if not run.settings:
         return (f"unknown env ({run.name})",) * 2
-    if of_sweep and not run.settings.keys() & {"env.id", "eval.env.id", "data.path"}:  # its function scored it
-        return (of_sweep.sweep,) * 2
+    if trial_scoring and not run.settings.keys() & {
+        "env.id",
+        "eval.env.id",
+        "data.path",
+    }:  # A user's function scored it.
+        return (trial_scoring.sweep,) * 2
     source = run.settings.get("env.id") or run.settings.get("eval.env.id") or run.settings.get("data.path", "no env")
-    suffix = " (self-play)" if run.is_self_play else " (no env)" if source == run.settings.get("data.path") else ""
+    suffix = " (no env)" if source == run.settings.get("data.path") else ""
+    if run.is_self_play:
+        suffix = " (self-play)"
     return (PurePath(source).name if source.startswith("/") else source) + suffix, source + suffix
 
 
@@ -96,12 +103,12 @@ def _section(env: str, runs: list[StoredRun], scoring: Scoring) -> Section:
     alike: dict[frozenset[tuple[str, str]], list[StoredRun]] = {}
     for run in runs:
         alike.setdefault(frozenset(settings.essential(run.settings).items()), []).append(run)
-    configs = [settings.essential(own[0].settings) for own in alike.values()]
+    configs = [settings.essential(seeds[0].settings) for seeds in alike.values()]
     groups = list(map(Group, settings.labels(configs), configs, alike.values()))
     section = Section(env, groups)
     metric = scoring.metric
     if runs[0].is_self_play and (metric is None or SELF_PLAYS_REWARD.fullmatch(metric)):
-        section.cautions.append("Self-play runs get no score: their rewards and ratings are won against themselves.")
+        section.cautions.append("Self-play runs get no score: their rewards and ratings are earned against themselves.")
     elif metric is None:
         section.cautions.append("These runs have no score, since they have logged no finished episode.")
     elif not any(run.has_logged(metric) for run in runs):
@@ -117,8 +124,8 @@ def _section(env: str, runs: list[StoredRun], scoring: Scoring) -> Section:
     return section
 
 
-def _usual_scoring(runs: list[StoredRun]) -> Scoring:
-    """The evaluations', unless more runs have the training reward: a score must mean the same for all."""
+def _default_scoring(runs: list[StoredRun]) -> Scoring:
+    """Picks the one metric that most runs have, and prefers an evaluation metric to the training reward."""
     chosen = {(run.settings.get("eval.metric", "reward_mean"), run.settings.get("eval.mode")) for run in runs}
     candidates = [Scoring(as_evaluated(name), mode == "min") for name, mode in chosen if len(chosen) == 1]
     candidates += [Scoring("eval/reward_mean"), Scoring("reward_mean")]
@@ -141,15 +148,15 @@ def _name_tasks(groups: list[Group], metric: str) -> None:
 
 
 def _score(group: Group, metric: str) -> None:
-    """Leaving out a run that failed, or whose metric turned NaN, would flatter a config that diverges."""
+    """Scores a group. Failed runs count, since leaving them out would flatter a config that diverges."""
     known = [run for run in group.runs if run.score(metric) is not None]
     group.scored = [run for run in known if run.status != "running"] or known
     by_seed: dict[str, list[float]] = {}
-    for run in group.scored:  # a seed that is run again gives the same run, and no further evidence
+    for run in group.scored:  # Runs with the same seed are not independent, so they count as one.
         by_seed.setdefault(run.settings.get("seed", str(run.place)), []).append(run.score(metric) or 0.0)
-    group.scores = [statistics.mean(own) for own in by_seed.values()]
+    group.scores = [statistics.mean(scores) for scores in by_seed.values()]
     if group.scores and not any(_has_diverged(run, metric) for run in group.runs):
-        group.iqm = interquartile_mean(group.scores)
+        group.iqm, group.iqm_ci95 = interquartile_mean(group.scores)
 
 
 def _has_diverged(run: StoredRun, metric: str) -> bool:
@@ -159,25 +166,26 @@ def _has_diverged(run: StoredRun, metric: str) -> bool:
 def _rank(section: Section) -> None:
     sign = -1 if section.less_is_better else 1
 
-    def merit(group: Group) -> tuple[bool, bool, float]:
+    def rank(group: Group) -> tuple[bool, bool, float]:
         """As in a sweep, an early score does not beat one that was earned at the end."""
         is_cut_short = any(run.status in _CUT_SHORT for run in group.runs)
-        return group.iqm is None, is_cut_short, -sign * group.iqm.value if group.iqm else 0.0
+        return group.iqm is None, is_cut_short, -sign * (group.iqm or 0.0)
 
     by_task: dict[str, list[Group]] = {}
     for group in section.groups:
         by_task.setdefault(group.task, []).append(group)
     section.groups = []
     for groups in by_task.values():
-        groups.sort(key=merit)
+        groups.sort(key=rank)
         section.groups += groups
-        for group, other in itertools.combinations([own for own in groups[:MOST_COMPARED] if own.iqm], 2):
-            ours, theirs = ([sign * score for score in own.scores] for own in (group, other))
-            section.comparisons.append(Comparison(group, other, probability_of_improvement(ours, theirs)))
+        compared = [group for group in groups[:MAX_COMPARED] if group.iqm is not None]
+        for pair in itertools.combinations(compared, 2):
+            scores = ([sign * score for score in group.scores] for group in pair)
+            section.comparisons.append(Comparison(pair[0], pair[1], *probability_of_improvement(*scores)))
 
 
 def _cautions(section: Section, metric: str) -> list[str]:
-    groups = [group for group in section.groups if group.iqm]
+    groups = [group for group in section.groups if group.iqm is not None]
     runs = [run for group in section.groups for run in group.runs]
     scored = [run for group in section.groups for run in group.scored]
     diverged = sum(_has_diverged(run, metric) for run in runs)
@@ -185,27 +193,27 @@ def _cautions(section: Section, metric: str) -> list[str]:
     running = len(runs) - len(scored) - lacking - diverged
     unfinished = sum(run.status not in ("finished", "closed") for run in scored)
     steps = [run.history.last["steps"] for run in scored if not run.is_offline]
-    found = []
+    cautions = []
     if any(group.task for group in section.groups):
-        found.append("The env's settings differ between groups, so each task is ranked by itself.")
+        cautions.append("The env's settings differ between groups, so each task is ranked by itself.")
     if any(len(group.scores) == 1 for group in groups):
-        found.append("One run gives no interval, and says little about the next seed.")
-    if any(len(group.scores) > 1 and group.iqm and not group.iqm.ci95 for group in groups):
-        found.append("Equal scores give no interval: they do not show how much the next seed may differ.")
+        cautions.append("One run gives no interval, and says little about the next seed.")
+    if any(len(group.scores) > 1 and not group.iqm_ci95 for group in groups):
+        cautions.append("Equal scores give no interval: they do not show how much the next seed may differ.")
     if any(len(group.scores) < len(group.scored) for group in groups):
-        found.append("Some runs of a group share a seed. They count as one, with their mean.")
+        cautions.append("Some runs of a group share a seed. They count as one, with their mean.")
     if steps and min(steps) < 0.9 * max(steps):
-        found.append(f"The scores are from runs of unequal length: {min(steps):,.0f} to {max(steps):,.0f} steps.")
+        cautions.append(f"The scores are from runs of unequal length: {min(steps):,.0f} to {max(steps):,.0f} steps.")
     if unfinished:
-        found.append(f"The scores include the last value of {count_of(unfinished, 'unfinished or failed run')}.")
+        cautions.append(f"The scores include the last value of {count_of(unfinished, 'unfinished or failed run')}.")
     if len(groups) > 1 and any(run.status in _CUT_SHORT for group in groups for run in group.runs):
-        found.append("Groups with a run that failed, or that a scheduler stopped, come after the others.")
+        cautions.append("Groups with a run that failed, or that a scheduler stopped, are ranked last.")
     if diverged:
-        found.append(f"The last {metric} of {count_of(diverged, 'run')} is not a number, so its group has no IQM.")
+        cautions.append(f"The last {metric} of {count_of(diverged, 'run')} is not a number, so its group has no IQM.")
     if running:
-        found.append(f"The scores leave out {count_of(running, 'run')} still running, or killed.")
+        cautions.append(f"The scores leave out {count_of(running, 'run')} still running, or killed.")
     if lacking:
-        found.append(f"The scores leave out {count_of(lacking, 'run')} without {metric}.")
+        cautions.append(f"The scores leave out {count_of(lacking, 'run')} without {metric}.")
     if metric == "reward_mean" and 0 < sum(run.score("eval/reward_mean") is not None for run in runs) < len(runs):
-        found.append("Only some runs were evaluated, so the score is the reward in training.")
-    return found
+        cautions.append("Only some runs were evaluated, so the score is the reward in training.")
+    return cautions

@@ -16,15 +16,15 @@ from rollick.runs.storage.remote_path import Place
 from rollick.workflows.scoring import is_evaluation
 
 BLOCK_BYTES = 4 * 2**20
-MOST_METRICS = 300
-_LARGEST = 1e38  # the page holds float32
+MAX_METRICS = 300
+_LARGEST = 1e38  # The page stores float32.
 _AXES = ("steps", "seconds")
 
 
 @dataclass
 class History:
     curves: dict[str, Array] = field(default_factory=dict)
-    """For each metric, the rows steps, seconds and value."""
+    """For each metric, an array of three rows: steps, seconds and values."""
     last: dict[str, float] = field(default_factory=dict)
     """Each metric's last value, exactly as logged, if that is a number."""
     ends_without_number: set[str] = field(default_factory=set)
@@ -33,7 +33,7 @@ class History:
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """The sum of each time/* metric."""
     decisions: Counter[str] = field(default_factory=Counter)
-    """Of the self-play gate."""
+    """How often the self-play gate made each decision."""
     lines: int = 0
     damaged_lines: int = 0
     has_more_metrics: bool = False
@@ -64,12 +64,13 @@ def read_history(run: Place, most_points: int) -> History:
         history.last_evaluation = next(filter(is_evaluation, reversed(rows)), history.last_evaluation)
         steps, seconds = (_column(rows, axis) for axis in _AXES)
         for name in dict.fromkeys(name for row in rows for name in row):
-            if name not in pieces and name not in _AXES and len(pieces) >= MOST_METRICS:
+            if name not in pieces and name not in _AXES and len(pieces) >= MAX_METRICS:
                 history.has_more_metrics = True
                 continue
             latest[name] = next(row[name] for row in reversed(rows) if name in row)
             values = _column(rows, name)
-            if not (known := ~np.isnan(values)).any():
+            known = ~np.isnan(values)
+            if not known.any():
                 continue
             if name.startswith("time/"):
                 history.seconds[name] += float(values[known].sum())
@@ -99,7 +100,7 @@ def _lines(run: Place) -> Iterator[list[bytes]]:
     rest = b""
     for block in _blocks(run):
         *lines, rest = (rest + block).split(b"\n")
-        rest = rest if len(rest) <= BLOCK_BYTES else b"?"  # a line that long counts as damaged
+        rest = rest if len(rest) <= BLOCK_BYTES else b"?"  # A line that long counts as damaged.
         yield [line for line in lines if line.strip()]
     if rest.strip():
         yield [rest]

@@ -1,4 +1,4 @@
-"""Arrays as the page holds them."""
+"""Encodes arrays for the page."""
 
 import base64
 

@@ -1,4 +1,4 @@
-"""Puts the data, the style and the scripts into one HTML file, which a policy keeps off the network."""
+"""Puts the data, the style and the scripts into one HTML file, whose security policy forbids any request."""
 
 import base64
 import datetime
@@ -14,7 +14,7 @@ from rollick.collect.statistics import critical_value
 from rollick.runs.files import to_json
 from rollick.workflows.report import settings, sweeps
 from rollick.workflows.report.attachments import Embedded
-from rollick.workflows.report.groups import MOST_COMPARED, Group, Section
+from rollick.workflows.report.groups import MAX_COMPARED, Group, Section
 from rollick.workflows.report.packing import pack
 from rollick.workflows.report.stored_run import StoredRun
 
@@ -33,11 +33,11 @@ def render(
     data = {
         "version": __version__,
         "made": datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC"),
-        "most_compared": MOST_COMPARED,
+        "most_compared": MAX_COMPARED,
         "student": [critical_value(count - 1) if count > 1 else None for count in range(largest + 1)],
         "runs": [_run(run) for run in runs],
         "sections": [_section(section, numbers) for section in sections],
-        "sweeps": [sweeps.for_page(described) | {"runs": own} for described, own in sweeps_with_runs],
+        "sweeps": [sweeps.for_page(described) | {"runs": trials} for described, trials in sweeps_with_runs],
         "rollouts": embedded.rollouts,
         "videos": embedded.videos,
         "notes": list(notes),
@@ -55,7 +55,7 @@ def render(
         title=html.escape(title),
         style=style,
         script=script,
-        data=to_json(data).replace("<", "\\u003c"),  # so that no name can end the element that holds it
+        data=to_json(data).replace("<", "\\u003c"),  # No name can then close the script element.
     )
 
 
@@ -68,7 +68,7 @@ def _hash(text: str) -> str:
 
 
 def _run(run: StoredRun) -> dict[str, Any]:
-    # Names that users choose are values here and never keys, which JavaScript's objects would confuse with their own.
+    # Metric names are values and never keys, since a key such as __proto__ is special in JavaScript.
     axes: dict[tuple[str, str], int] = {}
     curves = [
         [name, axes.setdefault((pack(steps), pack(seconds)), len(axes)), pack(values)]
@@ -105,9 +105,7 @@ def _section(section: Section, numbers: dict[int, int]) -> dict[str, Any]:
         "groups": [_group(group, section.metric, numbers) for group in section.groups],
         "differences": [[key, [config.get(key) for config in configs]] for key in keys],
         "shared": [[key, value] for key, value in configs[0].items() if key not in keys],
-        "comparisons": [
-            [places[id(pair.group)], places[id(pair.other)], *pair.probability] for pair in section.comparisons
-        ],
+        "comparisons": [[places[id(pair.group)], places[id(pair.other)], *pair[2:]] for pair in section.comparisons],
     }
 
 
@@ -118,6 +116,6 @@ def _group(group: Group, metric: str | None, numbers: dict[int, int]) -> dict[st
         "runs": [numbers[id(run)] for run in group.runs],
         "last": [run.score(metric) for run in group.runs],
         "scores": group.scores,
-        "iqm": group.iqm.value if group.iqm else None,
-        "ci95": group.iqm.ci95 if group.iqm else None,
+        "iqm": group.iqm,
+        "ci95": group.iqm_ci95,
     }

@@ -11,9 +11,13 @@ from rollick.base.arrays import Array
 from rollick.base.errors import InputError, brief, require_extra
 from rollick.workflows.report.packing import pack
 
-MOST_ROWS, MOST_BYTES = 200_000, 256 * 2**20
-MOST_TRACES, MOST_POINTS, MOST_VALUES = 8, 500, 12
-_BINS, _MOST_CHOICES = 30, 64
+MAX_ROWS = 200_000
+MAX_BYTES = 256 * 2**20
+MAX_TRACES = 8
+MAX_POINTS = 500
+MAX_VALUES = 12
+_BINS = 30
+_MAX_CHOICES = 64
 _NEEDED = ("episode", "step", "action", "reward")
 _PLOTTED = ("reward", "value", "action", "observation")
 
@@ -31,7 +35,8 @@ def read_rollouts(path: Path) -> tuple[dict[str, Any], list[str]]:
         raise InputError(f"It cannot be read as Parquet: {brief(str(error), 120)}.") from None
     if not {"episode", "step", "reward"} <= columns.keys():
         raise InputError("It holds no steps, or they are not numbers.")
-    episode, step = columns.pop("episode"), columns.pop("step")
+    episode = columns.pop("episode")
+    step = columns.pop("step")
     starts = [0, *np.flatnonzero((episode[1:] != episode[:-1]) | (agents[1:] != agents[:-1])) + 1, len(step)]
     spans = list(itertools.pairwise(starts))
     if len(step) < total_rows:
@@ -39,8 +44,8 @@ def read_rollouts(path: Path) -> tuple[dict[str, Any], list[str]]:
     whole = spans if len(step) == total_rows else spans[:-1]
     returns = np.add.reduceat(columns["reward"].astype(np.float64), starts[:-1])
     traces = []
-    for number, (start, stop) in enumerate(spans[:MOST_TRACES]):
-        rows = np.unique(np.linspace(start, stop - 1, MOST_POINTS).round().astype(np.int64))
+    for number, (start, stop) in enumerate(spans[:MAX_TRACES]):
+        rows = np.unique(np.linspace(start, stop - 1, MAX_POINTS).round().astype(np.int64))
         values = {"return so far": np.cumsum(columns["reward"][start:stop])[rows - start]}
         values |= {name: column[rows] for name, column in columns.items()}
         traces.append(
@@ -49,14 +54,14 @@ def read_rollouts(path: Path) -> tuple[dict[str, Any], list[str]]:
                 "length": int(stop - start),
                 "return": float(returns[number]),
                 "step": pack(step[rows]),
-                "values": [[name, pack(own)] for name, own in values.items()],
+                "values": [[name, pack(series)] for name, series in values.items()],
             }
         )
     spread = {"return": returns[: len(whole)], **columns}
     return {
         "steps": len(step),
         "episodes": len(np.unique(episode)),
-        "more_traces": len(spans) > MOST_TRACES,
+        "more_traces": len(spans) > MAX_TRACES,
         "discrete": [name for name, column in columns.items() if column.dtype.kind != "f"],
         "histograms": [found for name, values in spread.items() if (found := _histogram(name, values))],
         "traces": traces,
@@ -75,32 +80,33 @@ def _read(path: Path) -> tuple[dict[str, Array], Array, int, list[str]]:
     with path.open("rb") as source:
         file = parquet.ParquetFile(source)
         schema = file.schema_arrow
-        layout.spaces_in(schema.metadata, path.name)  # refuses a later layout
+        layout.spaces_in(schema.metadata, path.name)  # This refuses a file from a later release.
         if missing := [name for name in _NEEDED if name not in schema.names]:
             raise InputError(f"It is not in the layout of `eval --save`: it has no column {missing[0]}.")
         wanted = [name for name in ("episode", "step", "agent", *_PLOTTED) if name in schema.names]
         if "observation" in wanted and pyarrow.types.is_binary(schema.field("observation").type):
             wanted.remove("observation")
             notes["observation is an image, and is not plotted."] = None
+        numeric = [name for name in wanted if name != "agent"]
         size = 0
         for batch in file.iter_batches(1000, columns=wanted, use_threads=False):
             agents += batch["agent"].to_pylist() if "agent" in wanted else [""] * len(batch)
-            for root in (name for name in wanted if name != "agent"):
-                found = list(itertools.islice(_numbers(root, batch[root], notes), MOST_VALUES + 1))
-                if len(found) > MOST_VALUES:
-                    notes[f"only the first {MOST_VALUES} values of {root} are plotted."] = None
-                for name, values in found[:MOST_VALUES]:
-                    parts.setdefault(name, []).append(np.array(values))  # a copy, so that the batch is freed
+            for root in numeric:
+                found = list(itertools.islice(_numbers(root, batch[root], notes), MAX_VALUES + 1))
+                if len(found) > MAX_VALUES:
+                    notes[f"only the first {MAX_VALUES} values of {root} are plotted."] = None
+                for name, values in found[:MAX_VALUES]:
+                    parts.setdefault(name, []).append(np.array(values))  # A copy lets the batch be freed.
             size += batch.nbytes
-            if len(agents) >= MOST_ROWS or size >= MOST_BYTES:
+            if len(agents) >= MAX_ROWS or size >= MAX_BYTES:
                 break
         total_rows = file.metadata.num_rows
-    columns = {name: np.concatenate(own) for name, own in parts.items() if sum(map(len, own)) == len(agents)}
+    columns = {name: np.concatenate(arrays) for name, arrays in parts.items() if sum(map(len, arrays)) == len(agents)}
     return columns, np.array([str(agent or "") for agent in agents]), total_rows, list(notes)
 
 
 def _numbers(name: str, column: Any, notes: dict[str, None]) -> Iterator[tuple[str, Array]]:
-    """Each number in a column's cells, by its name."""
+    """Splits a column of structs or lists into named columns of numbers."""
     from pyarrow import types
 
     kind = column.type
@@ -122,12 +128,14 @@ def _numbers(name: str, column: Any, notes: dict[str, None]) -> Iterator[tuple[s
 
 def _histogram(name: str, values: Array) -> dict[str, Any] | None:
     values = values.astype(np.float64)
-    if not len(values := values[np.abs(values) < 1e38]):
+    values = values[np.abs(values) < 1e38]
+    if not len(values):
         return None
     distinct, counts = np.unique(values, return_counts=True)
     span = distinct[-1] - distinct[0]
-    is_whole = bool((distinct == distinct.round()).all() and span < _MOST_CHOICES)
-    centres, width = distinct, 1.0
+    is_whole = bool((distinct == distinct.round()).all() and span < _MAX_CHOICES)
+    centres = distinct
+    width = 1.0
     if not is_whole and span > 0:
         width = span / _BINS
         counts = np.bincount(np.minimum((values - distinct[0]) / width, _BINS - 1).astype(np.int64))

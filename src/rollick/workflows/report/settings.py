@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -37,7 +38,7 @@ def _parse(text: str, source: str) -> Settings:
     values = yaml_text.parse(text, source).value
     if not isinstance(values, dict):
         raise InputError(f"{source} holds no settings.")
-    passwords.remember(values)  # the run's error may quote one
+    passwords.remember(values)  # The run's error message may quote a password.
     return flat(values)
 
 
@@ -49,16 +50,16 @@ def _flatten(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, str
     for key, value in section.items():
         if isinstance(value, dict) and (not prefix or "schedule" not in value):
             yield from _flatten(value, f"{prefix}{key}.")
-        elif (value is not None and value != []) or prefix.startswith("eval.env."):  # there it clears the run's value
+        elif (value is not None and value != []) or prefix.startswith("eval.env."):  # There, null clears a value.
             yield f"{prefix}{key}", as_text(value)
 
 
 def as_text(value: Any) -> str:
-    if isinstance(value, dict) and value.get("schedule") == "linear" and {"start", "end"} <= value.keys():
+    if isinstance(value, dict) and value.get("schedule") in ("linear", "cosine") and {"start", "end"} <= value.keys():
         rest = {key: item for key, item in value.items() if key not in ("schedule", "start", "end")}
-        if rest.get("from_step") == 0:  # format 1 lacks it
+        if rest.get("from_step") == 0:  # Format 1 lacks this key.
             del rest["from_step"]
-        return f"linear {as_text(value['start'])} to {as_text(value['end'])} {as_text(rest)}"
+        return f"{value['schedule']} {as_text(value['start'])} to {as_text(value['end'])} {as_text(rest)}"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {as_text(value[key])}" for key in sorted(value, key=str)) + "}"
     if isinstance(value, list):
@@ -68,12 +69,9 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def matters(key: str) -> bool:
-    return not _INCIDENTAL.match(key)
-
-
 def essential(settings: Settings) -> Settings:
-    return {key: value for key, value in settings.items() if matters(key) and (key, value) not in _AS_IN_FORMAT_1}
+    """The settings that affect what a run learns, or how fast."""
+    return dict(item for item in settings.items() if not _INCIDENTAL.match(item[0]) and item not in _AS_IN_FORMAT_1)
 
 
 def differing(configs: Sequence[Settings]) -> list[str]:
@@ -83,25 +81,19 @@ def differing(configs: Sequence[Settings]) -> list[str]:
 
 def labels(configs: Sequence[Settings]) -> list[str]:
     """A distinct label for each: its algorithm if those differ, and what tells it from the others of that algorithm."""
-    algorithms = [config.get("algo.name", "unknown") for config in configs]
-    keys = {
-        algorithm: _telling([config for config, own in zip(configs, algorithms, strict=True) if own == algorithm])
-        for algorithm in set(algorithms)
-    }
-    found = [
-        " ".join(
-            ([algorithm] if len(keys) > 1 or not keys[algorithm] else [])
-            + [f"{key}={shortened(config.get(key, 'null'))}" for key in keys[algorithm]]
-        )
-        for config, algorithm in zip(configs, algorithms, strict=True)
-    ]
-    return [
-        f"{label} #{found[: place + 1].count(label)}" if found.count(label) > 1 else label
-        for place, label in enumerate(found)
-    ]
+    by_algorithm = defaultdict(list)
+    for config in configs:
+        by_algorithm[config.get("algo.name", "unknown")].append(config)
+    keys = {algorithm: _distinguishing(group) for algorithm, group in by_algorithm.items()}
+    names = []
+    for config in configs:
+        algorithm = config.get("algo.name", "unknown")
+        words = [f"{key}={shortened(config.get(key, 'null'))}" for key in keys[algorithm]]
+        names.append(" ".join(words if words and len(keys) == 1 else [algorithm, *words]))
+    return [f"{name} #{names[: i + 1].count(name)}" if names.count(name) > 1 else name for i, name in enumerate(names)]
 
 
-def _telling(configs: Sequence[Settings]) -> list[str]:
+def _distinguishing(configs: Sequence[Settings]) -> list[str]:
     """All the keys that differ if they are few, and otherwise up to four that tell the configs apart."""
     keys = differing(configs)
     if len(keys) <= 3:
@@ -111,12 +103,13 @@ def _telling(configs: Sequence[Settings]) -> list[str]:
     for key in keys:
         with_it = len({tuple(config.get(other) for other in (*chosen, key)) for config in configs})
         if with_it > kinds and len(chosen) < 4:
-            chosen, kinds = [*chosen, key], with_it
+            chosen.append(key)
+            kinds = with_it
     return chosen
 
 
 def shortened(value: str) -> str:
-    if re.fullmatch(r"-?[0-9]+\.[0-9]{6,}(e[-+][0-9]+)?", value):  # as a search draws them
+    if re.fullmatch(r"-?[0-9]+\.[0-9]{6,}(e[-+][0-9]+)?", value):  # A search samples such long numbers.
         return significant(float(value), 3)
     if len(value) <= 60:
         return value

@@ -1,5 +1,6 @@
-"""Finds the runs, rollouts and videos that the arguments of a report mean."""
+"""Finds the runs, rollouts and videos that a report's arguments name."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -17,8 +18,10 @@ from rollick.runs.sweep_folder import sweep_at
 from rollick.runs.sweep_record import TRIALS, SweepRecord, read_sweep_record
 from rollick.workflows.report import sweeps
 
-ROLLOUTS, VIDEOS = (".parquet",), (".mp4", ".gif")
-MOST_RUNS, MOST_DEPTH = 1000, 4
+ROLLOUTS = (".parquet",)
+_SUFFIXES = (*ROLLOUTS, ".mp4", ".gif")
+MAX_RUNS = 1000
+MAX_DEPTH = 4
 _MARKS = {locate.CHECKPOINTS, locate.RECORD, locate.SWEEP_RECORD, METRICS}
 
 
@@ -51,7 +54,7 @@ def find(arguments: Sequence[str]) -> Sources:
     found = Sources()
     trials: dict[Place, list[str]] = {}
     for text in arguments:
-        if not uris.is_uri(text) and Path(text).suffix.lower() in ROLLOUTS + VIDEOS and not _local(text).is_dir():
+        if not uris.is_uri(text) and Path(text).suffix.lower() in _SUFFIXES and not _local(text).is_dir():
             if not _local(text).is_file():
                 raise InputError(f"There is no file {text}.")
             files.setdefault(_identity(_local(text)), Attachment(_local(text), Path(text).name, None, is_named=True))
@@ -59,16 +62,16 @@ def find(arguments: Sequence[str]) -> Sources:
         for place in _runs_meant_by(text):
             for run in _runs_of(place, found, trials):
                 runs.setdefault(_identity(run), run)
-            if len(runs) > MOST_RUNS:
-                raise InputError(f"A report takes at most {MOST_RUNS:,} runs. Name fewer, or a folder further down.")
+            if len(runs) > MAX_RUNS:
+                raise InputError(f"A report takes at most {MAX_RUNS:,} runs. Name fewer, or a folder further down.")
     if not runs and not files and not found.sweeps:
         raise InputError("Name a run, or a folder of runs, as in: rollick report runs --out report.html")
     found.runs = list(runs.values())
     found.names = _short_names(found.runs)
     numbers = {identity: number for number, identity in enumerate(runs)}
-    found.trials = {sweep: [numbers[identity] for identity in own] for sweep, own in trials.items()}
+    found.trials = {sweep: [numbers[identity] for identity in identities] for sweep, identities in trials.items()}
     for number, run in enumerate(found.runs):
-        for path in _attached_to(run) if isinstance(run, Path) else ():
+        for path in _attached_to(run):
             label = f"{found.names[number]}/{path.relative_to(str(run))}"
             file = files.setdefault(_identity(path), Attachment(path, label, number, is_named=False))
             if file.run is None:
@@ -91,9 +94,7 @@ def _runs_of(place: Place, found: Sources, trials: dict[Place, list[str]]) -> li
     runs, more = sweeps.runs_of(sweep, record)
     trials[sweep] = list(map(_identity, runs))
     if more:
-        found.notes.append(
-            f"{sweep.name}: only the {len(runs)} trials of its best points have curves, not {more:,} more."
-        )
+        found.notes.append(f"{sweep.name}: only its best {len(runs)} trials have curves; {more:,} more are left out.")
     return runs
 
 
@@ -107,33 +108,31 @@ def _identity(place: Place) -> str:
     return os.path.realpath(place) if isinstance(place, Path) else str(place)
 
 
-def _runs_meant_by(text: str) -> Iterator[Place]:
+def _runs_meant_by(text: str) -> list[Place]:
     if text.startswith(uris.LOCAL):
         text = uris.checked(text).removeprefix(uris.LOCAL)
     place: Place = RemotePath(Store(uris.checked(text))) if uris.is_uri(text) else _local(text)
     if isinstance(place, Path) and place.is_file():
         raise InputError(f"{text} is a file. A report takes run folders, and .parquet, .mp4 and .gif files.")
-    found = False
-    for run in _runs_in(place, MOST_DEPTH, set()):
-        found = True
-        yield run
-    if not found:
-        if isinstance(place, Path) and place.is_dir() and place.parent.name != locate.CHECKPOINTS:
-            raise InputError(f"{text} is not a run, and holds none within {MOST_DEPTH} levels of folders.")
-        reference = locate.parse_reference(text)  # RUN@best and a checkpoint's folder stand for their run
-        if not reference.selector:
-            raise InputError(f"{text} is a checkpoint without its run, and so has no metrics to report.")
-        yield reference.folder
+    runs = list(itertools.islice(_runs_in(place, MAX_DEPTH, set()), MAX_RUNS + 1))
+    if runs:
+        return runs
+    if isinstance(place, Path) and place.is_dir() and place.parent.name != locate.CHECKPOINTS:
+        raise InputError(f"{text} is not a run, and holds none within {MAX_DEPTH} levels of folders.")
+    reference = locate.parse_reference(text)  # RUN@best and a checkpoint's folder stand for their run.
+    if not reference.selector:
+        raise InputError(f"{text} is a checkpoint without its run, and so has no metrics to report.")
+    return [reference.folder]
 
 
 def _runs_in(place: Place, depth: int, seen: set[str]) -> Iterator[Place]:
-    if (identity := _identity(place)) in seen:  # links may form a loop
+    if (identity := _identity(place)) in seen:  # Links may form a loop.
         return
     seen.add(identity)
     try:
         names = place.names() if isinstance(place, RemotePath) else [path.name for path in place.iterdir()]
     except OSError as error:
-        if depth == MOST_DEPTH and isinstance(error, PermissionError):
+        if depth == MAX_DEPTH and isinstance(error, PermissionError):
             raise InputError(f"Cannot read {place}: {error.strerror}.") from None
         return
     # A project's own folder may well have one called checkpoints.
@@ -146,25 +145,25 @@ def _runs_in(place: Place, depth: int, seen: set[str]) -> Iterator[Place]:
 
 
 def _natural(name: str) -> list[str]:
-    """So that trial-2 comes before trial-10."""
+    """A sort key that puts trial-2 before trial-10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]
 
 
 def _short_names(runs: Sequence[Place]) -> list[str]:
     """Each run's last folder, and as many above it as tell it from the others."""
-    parts = [str(run).split("/") for run in runs]
-    names = [own[-1] for own in parts]
-    for kept in range(2, max(map(len, parts), default=0) + 1):
-        names = [
-            "/".join(own[-kept:]) if names.count(name) > 1 else name for own, name in zip(parts, names, strict=True)
-        ]
+    paths = [str(run).split("/") for run in runs]
+    names = [path[-1] for path in paths]
+    for kept in range(2, max(map(len, paths), default=0) + 1):
+        names = ["/".join(paths[i][-kept:]) if names.count(name) > 1 else name for i, name in enumerate(names)]
     return names
 
 
-def _attached_to(run: Path) -> Iterator[Path]:
+def _attached_to(run: Place) -> Iterator[Path]:
+    if not isinstance(run, Path):
+        return
     for folder, below, names in os.walk(run):
         below[:] = sorted(name for name in below if name not in (locate.CHECKPOINTS, SET_ASIDE) and name[0] != ".")
         for name in sorted(names, key=_natural):
             path = Path(folder, name)
-            if path.suffix.lower() in ROLLOUTS + VIDEOS and name[0] != "." and path.is_file():
+            if path.suffix.lower() in _SUFFIXES and name[0] != "." and path.is_file():
                 yield path

@@ -15,14 +15,14 @@ from rollick.runs.metrics_log import EVAL_PREFIX
 from rollick.runs.storage.remote_path import Place
 from rollick.runs.storage.store import StorageError
 from rollick.workflows.report import settings
-from rollick.workflows.report.history import MOST_METRICS, History, is_number, read_history
+from rollick.workflows.report.history import MAX_METRICS, History, is_number, read_history
 from rollick.workflows.report.settings import Settings
 from rollick.workflows.scoring import score_in
 
 _PHASES = ("collect", "learn", "server", "transfer", "retry", "sync", "eval", "gate")
 _PART_OF_LEARNING = ("server", "transfer", "retry")
 _RATING = ("steps", "elo", "low", "high")
-_OF_WHAT_IS_LEARNED = ("algo", "env", "data", "policies", "selfplay")
+_LEARNING_SECTIONS = ("algo", "env", "data", "policies", "selfplay")
 
 
 @dataclass
@@ -38,7 +38,7 @@ class StoredRun:
     notes: list[str] = field(default_factory=list)
 
     def has_logged(self, metric: str) -> bool:
-        """As a number, at any time."""
+        """Whether the metric was ever logged as a number."""
         return metric in self.history.last or metric in self.history.curves
 
     def score(self, metric: str | None) -> float | None:
@@ -48,7 +48,7 @@ class StoredRun:
         if not metric.startswith(EVAL_PREFIX) or not history.last_evaluation:
             return history.last.get(metric)
         if "eval.every_steps" not in self.settings and history.last_evaluation["steps"] < history.last["steps"]:
-            return None  # a resume turned evaluations off, so the last is of weights that are long gone
+            return None  # A resume turned evaluation off, so the last one measured older weights.
         return score_in([history.last, history.last_evaluation], metric)
 
     @property
@@ -57,12 +57,11 @@ class StoredRun:
 
     @property
     def is_offline(self) -> bool:
-        return self.settings.get("algo.name") in ("bc", "iql") or (
-            "data.path" in self.settings and "env.id" not in self.settings
-        )
+        has_only_data = "data.path" in self.settings and "env.id" not in self.settings
+        return has_only_data or self.settings.get("algo.name") in ("bc", "iql")
 
     def seconds_by_phase(self) -> dict[str, float]:
-        """They add up to the loop's time."""
+        """The seconds spent in each phase. They add up to the time of the training loop."""
         spent = {phase: max(self.history.seconds.get(f"time/{phase}", 0.0), 0.0) for phase in _PHASES}
         spent["learn"] = max(spent["learn"] - sum(spent[phase] for phase in _PART_OF_LEARNING), 0.0)
         return spent | {"other": max(self.history.last.get("seconds", 0.0) - sum(spent.values()), 0.0)}
@@ -83,7 +82,7 @@ def read_run(place: Place, name: str, most_points: int) -> StoredRun:
     if not run.settings:
         run.notes.append(f"its {checkpoint.CONFIG} cannot be read, so it is compared with no other run.")
     elif changed := _changed_on_resume(record):
-        # It was not trained with its present settings throughout, so it is no further seed of runs that were.
+        # It was not trained with its present settings throughout, so it is not grouped with runs that were.
         run.settings = run.settings | {"changed_on_resume": ",".join(changed)}
     _add_history(run, most_points)
     if run.is_self_play:
@@ -92,7 +91,7 @@ def read_run(place: Place, name: str, most_points: int) -> StoredRun:
 
 
 def _config_text(run: Place) -> str:
-    """A config.yaml with secrets is closed to other users, who get that of the newest checkpoint."""
+    """Other users cannot read a config.yaml that holds secrets, so they get the newest checkpoint's copy."""
     folder = run
     if isinstance(run, Path) and (run / checkpoint.CONFIG).exists() and not os.access(run / checkpoint.CONFIG, os.R_OK):
         folder = next(reversed(locate.list_checkpoints(run).values()), run)
@@ -108,7 +107,7 @@ def _add_history(run: StoredRun, most_points: int) -> None:
     if history.damaged_lines:
         run.notes.append(f"left out {count_of(history.damaged_lines, 'damaged or unfinished line')} of its metrics.")
     if history.has_more_metrics:
-        run.notes.append(f"only its first {MOST_METRICS} metrics are shown.")
+        run.notes.append(f"only its first {MAX_METRICS} metrics are shown.")
     if not history.lines:
         run.notes.append("it has logged no metrics.")
 
@@ -116,12 +115,12 @@ def _add_history(run: StoredRun, most_points: int) -> None:
 def _changed_on_resume(record: dict[str, Any]) -> list[str]:
     with suppress(TypeError, AttributeError):
         keys = {key for resume in resumes_in(record) for key in resume.get("changed", ())}
-        return sorted(key for key in keys if key.partition(".")[0] in _OF_WHAT_IS_LEARNED)
+        return sorted(key for key in keys if key.partition(".")[0] in _LEARNING_SECTIONS)
     return []
 
 
 def _ratings(run: Place) -> list[dict[str, float]]:
-    """Of the newest checkpoint that has them, since every new champion's games move the earlier ratings too."""
+    """The Elo ratings in the newest checkpoint that has them, since each champion's games change earlier ratings."""
     with suppress(InputError):
         for path in reversed(locate.list_checkpoints(run).values()):
             with suppress(InputError, LookupError, TypeError):

@@ -3,11 +3,11 @@
 const BANDS = ["range of the runs", "95% interval of the mean", "every run"];
 const BAND_NOTES = [
   "A line is the mean of a group's runs, and its band goes from the lowest to the highest.",
-  "A line is the mean of a group's runs, and its band is Student's 95% interval, where its seeds differ.",
+  "A line is the mean of a group's runs, and its band is the 95% confidence interval over its seeds.",
   "A line is one run.",
 ];
 const [STEPS, SECONDS] = [0, 1];
-const MOST_TILES = 36;
+const MAX_TILES = 36;
 
 function curveOf(run, metric, axis, unit) {
   const found = run.curves.find(([name]) => name === metric);
@@ -30,7 +30,7 @@ function sample({ x, y }, positions, slack) {
 }
 
 function pooled(curves, band, student) {
-  // A seed that is run again is no further evidence, so its runs count as one.
+  // Runs with the same seed are not independent, so they count as one.
   if (band === 1) curves = [...Map.groupBy(curves, (curve) => curve.seed).values()].map((own) => pooled(own, 0, student));
   if (curves.length === 1) return { x: curves[0].x, y: curves[0].y };
   const longest = curves.reduce((best, curve) => (curve.x.at(-1) > best.x.at(-1) ? curve : best));
@@ -89,7 +89,7 @@ function curveCards(data, section) {
       chart(`${view.metric} by time`, () => seriesOf(view.metric, SECONDS, withHidden), { ...options, xLabel: unitName }));
     refill(note, BAND_NOTES[view.band], view.band < 2 && " It is dotted where only some of them have a value.",
       isThinned && " Long histories are thinned by averaging neighbours.");
-    refill(tiles, others.slice(0, MOST_TILES).map((name) => chart(name, () => seriesOf(name, STEPS, false))));
+    refill(tiles, others.slice(0, MAX_TILES).map((name) => chart(name, () => seriesOf(name, STEPS, false))));
   }
   const set = (key, value) => ((view[key] = value), update());
   const legend = section.groups.map((group, index) => {
@@ -107,10 +107,10 @@ function curveCards(data, section) {
     html("label", {}, html("input", { type: "checkbox", onchange: (event) => set("log", event.target.checked) }), "Log scale"),
   ];
   update();
-  const more = others.length > MOST_TILES ? ` These are the first ${MOST_TILES}; the menu above has all ${metrics.length}.` : "";
+  const more = others.length > MAX_TILES ? ` These are the first ${MAX_TILES}; the menu above has all ${metrics.length}.` : "";
   return [
     card("curves", "Learning curves", controls, html("div", { class: "legend" }, legend), main, note),
-    card("metrics", "Metrics", [], html("p", {}, `By steps, for the groups that are chosen under Learning curves.${more}`), tiles),
+    card("metrics", "Metrics", [], html("p", {}, `Each metric by steps, for the groups selected under Learning curves.${more}`), tiles),
   ];
 }
 
@@ -125,7 +125,7 @@ function ratingsCard(data, section) {
         ? `Champion ${last.champion} has ${WHOLE.format(last.elo)} Elo (${WHOLE.format(last.low)} to ${WHOLE.format(last.high)}).`
         : "No checkpoint has a rated champion yet.";
       return html("div", {}, last ? chart(run.name, () => [series], { height: 240, xLabel: "env steps" }) : html("h3", {}, run.name),
-        html("p", {}, `${best} Gates: ${gates}.`));
+        html("p", {}, `${best} Gate decisions: ${gates}.`));
     }));
   const about = "Each champion's Elo rating with its 95% interval. Random play has 0. Ratings compare the champions of one run only.";
   return figures.length ? card("ratings", "Self-play ratings", [], html("p", {}, about), html("div", { class: "pair" }, figures)) : null;

@@ -21,7 +21,7 @@ function rolloutsCard(files) {
     refill(body,
       html("p", {}, `Step by step in ${trace.label}: ${countOf(trace.length, "step")}, with a return of ${number(trace.return)}.`,
         x.length < trace.length && ` ${x.length} evenly spaced steps are drawn.`,
-        file.more_traces && ` The menu has the file's first ${file.traces.length}.`),
+        file.more_traces && ` The menu lists the file's first ${file.traces.length}.`),
       html("div", { class: "tiles" }, traces),
       html("p", {}, `How often each value occurs, over ${countOf(file.steps, "step")} in ${countOf(file.episodes, "episode")}.`),
       html("div", { class: "tiles" }, histograms));

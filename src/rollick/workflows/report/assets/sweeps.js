@@ -7,7 +7,7 @@ function sweepCard(sweep, place) {
   const verdict = best && html("ul", { class: "verdict" },
     html("li", {}, `Point ${best.point} is best, with ${metric} `, html("b", {}, number(best.score)), ". Its best run is ", html("code", {}, best.run)),
     best.fresh_score !== null && html("li", {}, `Trained again on ${countOf(best.fresh_seeds, "fresh seed")}: `,
-      estimate(best.fresh_score, best.fresh_ci95), ". Unlike the winning score, this gains nothing from luck."),
+      estimate(best.fresh_score, best.fresh_ci95), ". Unlike the winning score, this is not inflated by picking the best."),
     best.evaluation && html("li", {}, `That run's checkpoint on ${countOf(best.evaluation.episodes, "new episode")}: reward `,
       estimate(best.evaluation.reward_mean, best.evaluation.reward_ci95)));
 
@@ -36,8 +36,8 @@ function sweepCard(sweep, place) {
     hasSeeds && head("By seed", "number optional")];
   const about = [`${countOf(points.length, "point")}, ranked by the ${sweep.mode === "max" ? "highest" : "lowest"} last ${metric}`,
     hasSeeds && " as a mean over seeds", ". ",
-    hasTasks && "They were scored on different envs, so there is no winner, and only points of one colour compare. ",
-    finished.length < points.length && "Those that came furthest are first. ",
+    hasTasks && "They were scored on different envs, so there is no winner, and only points of the same colour can be compared. ",
+    finished.length < points.length && "Those that trained longest come first. ",
     sweep.status !== "finished" && `The sweep is ${sweep.status}.`];
   return card(`sweep-${place}`, `Sweep ${sweep.name}`, [], html("p", {}, about), verdict,
     tiles.some(Boolean) && html("div", { class: "tiles" }, tiles), table(heads.flat(), rows.map((row) => row.flat())));

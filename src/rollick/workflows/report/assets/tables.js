@@ -31,7 +31,7 @@ function scoresCard(section) {
   const cautions = section.cautions.length > 0 && html("ul", { class: "cautions" }, section.cautions.map((text) => html("li", {}, text)));
   if (!section.metric) return card("scores", "Scores", [], cautions);
   const about = `The interquartile mean (IQM) of each run's last ${section.metric}, with a 95% interval over the seeds.`;
-  return card("scores", "Scores", [], html("p", {}, about, section.less_is_better && " Less is better."),
+  return card("scores", "Scores", [], html("p", {}, about, section.less_is_better && " Lower is better."),
     byTask(section, [...section.groups.keys()]).flatMap(([task, places]) => [taskHeading(task), scoresTable(section, places)]),
     cautions);
 }
@@ -91,7 +91,7 @@ function settingsCard(section) {
         groups.map((group, index) => [groupHead(group, index), differences.map(([, values]) => value(values[index]))]))
     : table([head("Setting"), groups.map((group, index) => head([swatch(colour(index)), group.label]))],
         differences.map(([name, values]) => [key(name), values.map(value)]));
-  const about = differences.length ? "The settings in which the groups differ." : "There is one group, so no setting that bears on learning differs.";
+  const about = differences.length ? "The settings in which the groups differ." : "There is one group, so no setting that affects learning differs.";
   return card("settings", "Config differences", [], html("p", {}, about), differences.length > 0 && differing,
     html("details", {}, html("summary", {}, `${countOf(shared.length, "setting")} in common`),
       table([head("Setting"), head("Value")], shared.map(([name, text]) => [key(name), value(text)]), Infinity)));
@@ -117,7 +117,7 @@ function timeCard(data, section) {
   });
   const legend = PHASES.filter(([phase]) => used.has(phase)).map(([, name, tint]) => html("span", {}, swatch(tint), name));
   return rows.length > 0 && card("time", "Where the time went", [], html("div", { class: "legend" }, legend),
-    table([head("Group"), head("Mean time", "number"), head("Steps a second", "number optional"), head("Share of the training loop", "wide")], rows));
+    table([head("Group"), head("Mean time", "number"), head("Steps/s", "number optional"), head("Share of the training loop", "wide")], rows));
 }
 
 function runsCard(data, section) {
