@@ -133,7 +133,7 @@ def test_out_never_overwrites(run, out):
 @pytest.mark.parametrize(
     "words", [["resume", "run"], ["eval", "run"], ["train", "run/config.yaml"]], ids=lambda words: words[0]
 )
-def test_trust_code_opens_a_strangers_run(words):
+def test_trust_code_opens_another_users_run(words):
     rollick.train("support.config_envs:noisy", TINY, out="run", quiet=True)
     refused = call_command(*words, status=2, ROLLICK_STATE_DIR="another-user")
     assert ("--trust-code" in refused.stderr, refused.stdout) == (True, "")

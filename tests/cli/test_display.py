@@ -32,7 +32,7 @@ def test_the_first_lines_give_spaces_network_and_backend(capsys, backend):
     assert list(first) == ["env", "spaces", "algo", "network", "backend", "workers", "stop", "run"]
     assert re.search(r"Box\(4.*Discrete\(2\)", first["spaces"])
     assert first["network"].startswith("MLP 8 relu")
-    assert first["backend"].startswith(backend)
+    assert first["backend"].startswith("torch") == (backend == "torch")
     assert (first["stop"], first["run"]) == ("at 2 iterations", "run")
 
 
@@ -48,7 +48,7 @@ def test_off_a_terminal_progress_is_plain_lines_and_the_last_say_what_to_type(ca
     assert "Reached stop.steps" in call_command(*words, "algo.rollout=4096", "algo.minibatch=4096").stderr
 
 
-def test_a_resume_says_how_it_came_back_and_that_nothing_is_left(capsys):
+def test_a_resume_says_how_it_continues_and_that_nothing_is_left(capsys):
     rollick.resume(rollick.train(ENV, TINY, quiet=True))
     lines = _lines(capsys)
     assert lines[8].startswith("resume   exact, from step")

@@ -18,7 +18,7 @@ def _imported(*words):
     return {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time:")}
 
 
-def test_the_compiled_path_never_imports_torch_even_for_a_run_that_used_it():
+def test_the_kernels_never_import_torch_even_for_a_run_that_used_it():
     rollick.train("CartPole-v1", TINY | {"net.backend": "torch"}, out="run", quiet=True)
     commands = [
         ["train", "CartPole-v1", *TINY_WORDS],

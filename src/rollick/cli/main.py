@@ -51,23 +51,20 @@ COMMANDS: dict[str, Any] = {
     "check": check,
     "list": list_names,
 }
-for _place, (_name, _function) in enumerate(COMMANDS.items()):
+for _index, (_name, _function) in enumerate(COMMANDS.items()):
     app.command(_function, name=_name)
-    app[_name].sort_key = _place
+    app[_name].sort_key = _index
 
 
-def _show_warnings_plainly() -> None:
-    def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any) -> None:
-        if issubclass(category, RollickWarning):
-            say(f"warning: {message}")
-        else:
-            say(warnings.formatwarning(message, category, filename, lineno).rstrip())
-
-    warnings.showwarning = show
+def _show_warning(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any) -> None:
+    if issubclass(category, RollickWarning):
+        say(f"warning: {message}")
+    else:
+        say(warnings.formatwarning(message, category, filename, lineno).rstrip())
 
 
 def _show_traceback(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
-    """As Python would, but without secrets."""
+    """Prints a traceback as Python would, but without passwords."""
     say("".join(traceback.format_exception(kind, error, frames)).rstrip())
 
 
@@ -84,12 +81,12 @@ def _refuse_usage(error: CycloptsError) -> NoReturn:
 
 
 def main() -> None:
-    """Errors in the user's own code are not caught: their traceback is the message."""
-    _show_warnings_plainly()
+    """Runs the command. Errors in the user's own code are not caught, so that their traceback is shown."""
+    warnings.showwarning = _show_warning  # type: ignore[assignment]
     sys.excepthook = _show_traceback
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name may not fit the terminal's encoding
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A run's name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Start-up makes many objects and frees few, so the default threshold would search them again and again.
+    # Start-up makes many objects and frees few, so the default threshold would scan them again and again.
     gc.set_threshold(50_000)
     try:
         command, arguments, _ = app.parse_args(exit_on_error=False, print_error=False)
@@ -105,4 +102,4 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
-        gc.freeze()  # spares the search at exit
+        gc.freeze()  # This skips the garbage collection at exit.

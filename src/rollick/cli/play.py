@@ -13,12 +13,12 @@ def play(
         run: A run folder, RUN@champion, RUN@STEP or a checkpoint folder.
         settings: Env keys to change, as key=value.
         seat: Which player you are. The first is 1.
-        seed: Seeds the game's chance, and the policy's draws.
-        stochastic: The policy draws its moves, instead of taking the most likely ones.
+        seed: Seeds the game, and the policy's sampling.
+        stochastic: The policy samples its moves, instead of taking the most likely ones.
     """
     from rollick.config import reading
     from rollick.workflows import play as workflow
 
+    overrides = reading.from_arguments(settings)
     with notices(quiet=False):
-        options = {"seat": seat, "seed": abs(seed) % 2**31}
-        workflow.play(run, reading.from_arguments(settings), **options, stochastic=stochastic, trust_code=trust_code)
+        workflow.play(run, overrides, seat=seat, seed=abs(seed) % 2**31, stochastic=stochastic, trust_code=trust_code)

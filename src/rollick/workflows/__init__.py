@@ -1,1 +1,1 @@
-"""The public verbs: train, resume, evaluate, load and check."""
+"""What the commands and the public functions do: one module or package for each verb."""

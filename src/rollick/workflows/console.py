@@ -1,4 +1,4 @@
-"""Messages for the person at the terminal. They go to stderr, and a user's text stays text."""
+"""Prints messages to stderr, and formats numbers, durations and paths for them."""
 
 import logging
 import math
@@ -7,7 +7,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rollick.base.passwords import without_passwords
@@ -16,26 +16,26 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, which a terminal would otherwise obey."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+    """Escapes control characters, which a terminal would otherwise obey."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def say(text: str = "") -> None:
-    with suppress(OSError):  # a closed pipe or terminal is no reason to lose a run
+    with suppress(OSError):  # A closed pipe or terminal must not end a run.
         print(printable(without_passwords(text)), file=sys.stderr, flush=True)
 
 
 def short_path(path: Path) -> str:
-    """The path as one word for a shell, from the working folder if it lies below that."""
+    """The path quoted for a shell, and relative to the working folder if it is inside that."""
     with suppress(ValueError, OSError):
         path = path.relative_to(Path.cwd())
     text = str(path)
     text = f"./{text}" if text.startswith(("-", "~")) else text
     if text.isprintable():
         return shlex.quote(text)
-    # Quotes of this kind, which bash and zsh read, can spell any byte in plain characters.
-    spelt = (chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}" for byte in os.fsencode(text))
-    return f"$'{''.join(spelt)}'"
+    # Bash and zsh read $'...' quotes, which can hold any byte as an escape.
+    escaped = (chr(b) if 32 <= b < 127 and b not in b"\\'" else f"\\x{b:02x}" for b in os.fsencode(text))
+    return f"$'{''.join(escaped)}'"
 
 
 def duration(seconds: float) -> str:
@@ -46,7 +46,7 @@ def duration(seconds: float) -> str:
 
 
 def significant(value: float, digits: int) -> str:
-    """Near 1 they are the digits of the distance from it, since a discount of 0.9997 is far from one of 1."""
+    """Rounds to significant digits. Leading nines do not count, so that a discount of 0.9997 is not shown as 1."""
     distance = abs(1 - value)
     if 1e-12 < distance < 0.01:
         digits += math.floor(-math.log10(distance))
@@ -59,8 +59,10 @@ def number(value: float | None) -> str:
     return f"{value:,.1f}" if 10 <= abs(value) < 1e9 else significant(value, 3)
 
 
-def interval(ends: Sequence[float]) -> str:
-    """With as many digits as it takes to tell the ends apart."""
+def interval(ends: Sequence[float] | None) -> str:
+    """Formats "low to high" with enough digits to tell the ends apart. Without an interval, the text is empty."""
+    if not ends:
+        return ""
     low, high = map(number, ends)
     for digits in range(4, 18):
         if low != high:
@@ -70,8 +72,9 @@ def interval(ends: Sequence[float]) -> str:
 
 
 def sparkline(points: Sequence[float]) -> str:
-    low, high = min(points, default=0.0), max(points, default=0.0)
-    return "".join(_LEVELS[round((point - low) / ((high - low) or 1) * (len(_LEVELS) - 1))] for point in points)
+    low = min(points, default=0.0)
+    span = max(points, default=0.0) - low or 1
+    return "".join(_LEVELS[round((point - low) / span * (len(_LEVELS) - 1))] for point in points)
 
 
 def is_terminal() -> bool:
@@ -87,16 +90,15 @@ class _Notices(logging.Handler):
 
 @contextmanager
 def notices(quiet: bool) -> Iterator[None]:
-    """Shows what the lower layers announce, such as that kernels are being compiled."""
-    logger, handler = logging.getLogger("rollick"), _Notices()
-    level, propagate = logger.level, logger.propagate
-    if not quiet:
-        logger.addHandler(handler)
-        logger.setLevel(logging.INFO)
-        logger.propagate = False
-    try:
+    """Prints what the lower layers log, such as that kernels are being compiled."""
+    logger = logging.getLogger("rollick")
+    with ExitStack() as undo:
+        if not quiet:
+            handler = _Notices()
+            undo.callback(logger.removeHandler, handler)
+            undo.callback(logger.setLevel, logger.level)
+            undo.callback(setattr, logger, "propagate", logger.propagate)
+            logger.addHandler(handler)
+            logger.setLevel(logging.INFO)
+            logger.propagate = False
         yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        logger.propagate = propagate

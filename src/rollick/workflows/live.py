@@ -1,4 +1,4 @@
-"""A few rows that are redrawn in place on a terminal, below whatever else is printed."""
+"""A small table that is redrawn in place on a terminal, below whatever else is printed."""
 
 import sys
 from collections.abc import Sequence
@@ -7,18 +7,20 @@ from typing import IO, Any
 
 from rich.console import Console, RenderableType
 from rich.live import Live
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 
-class _Above:
-    """Takes what an env or a callback prints, and shows its whole lines above the rows.
+class _PrintAbove:
+    """Replaces stdout or stderr, and prints each complete line above the live table.
 
-    Rich's own stand-in reads a flushed part of a line as markup, and so fails on text such as "[/]".
+    Rich's own redirection reads a flushed partial line as markup, and so fails on text such as "[/]".
     """
 
     def __init__(self, console: Console, replaced: IO[str]) -> None:
-        self._console, self._replaced, self._pending = console, replaced, ""
+        self._console = console
+        self._replaced = replaced
+        self._pending = ""
 
     def write(self, text: str) -> int:
         lines, ended, self._pending = (self._pending + text).rpartition("\n")
@@ -32,18 +34,18 @@ class _Above:
             self.write("\n")
 
     def flush(self) -> None:
-        """A part of a line has no place on the screen, so it waits for the rest."""
+        """Does nothing: a partial line is held back until it is complete."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._replaced, name)
 
 
 class LiveDisplay:
-    """A terminal that has gone away raises no error here: that is no reason to lose a run."""
+    """The live table. It ignores errors from a closed terminal, which must not end a run."""
 
     def __init__(self, *, transient: bool = False) -> None:
-        self._console = console = Console(file=sys.stderr)
-        # No thread redraws it, since one would contend with training for the interpreter.
+        console = Console(file=sys.stderr)
+        # There is no refresh thread, since it would compete with training for the GIL.
         self._live = Live(
             console=console, transient=transient, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
@@ -54,16 +56,15 @@ class LiveDisplay:
         streams: list[tuple[Any, Any]] = [(redirect_stdout, sys.stdout), (redirect_stderr, sys.stderr)]
         for redirect, stream in streams:
             if stream and stream.isatty():
-                self._closing.callback(self._closing.enter_context(redirect(_Above(console, stream))).end_line)
+                printer = self._closing.enter_context(redirect(_PrintAbove(console, stream)))
+                self._closing.callback(printer.end_line)
 
     @property
     def columns(self) -> int:
-        return self._console.width
+        return self._live.console.width
 
     def show(self, rows: Sequence[Sequence[RenderableType]]) -> None:
-        table = Table.grid(padding=(0, 1))
-        for _ in rows[0]:
-            table.add_column(no_wrap=True)
+        table = Table.grid(*(Column(no_wrap=True) for _ in rows[0]), padding=(0, 1))
         for row in [(), *rows]:
             table.add_row(*row)
         with suppress(OSError):

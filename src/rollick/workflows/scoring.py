@@ -1,4 +1,4 @@
-"""What counts as a run's score, and which scores compare. Sweeps and reports both go by it."""
+"""What counts as a run's score, and which scores compare. Sweeps and reports both use it."""
 
 import math
 import re
@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from rollick.runs.metrics_log import EVAL_PREFIX, Metrics
 
 SELF_PLAYS_REWARD = re.compile(r"(eval/)?(policy/.+/)?reward_(mean|min|max|std)")
-"""In self-play these metrics are won against the run itself, and rank nothing."""
-_OF_THE_TASK = re.compile(r"(env\.(id|kwargs|max_episode_steps|atari|wrappers)|policies\..+\.frozen)(\.|$)")
-_OF_THE_LEARNER = ("env.atari.size", "env.atari.grayscale", "env.atari.episodic_life")
-_OF_ONE_ENV = ("env.kwargs.", "env.max_episode_steps")
+"""In self-play these metrics are earned against the run itself, so they cannot rank runs."""
+_TASK_KEY = re.compile(r"(env\.(id|kwargs|max_episode_steps|atari|wrappers)|policies\..+\.frozen)(\.|$)")
+_PREPROCESSING_KEYS = ("env.atari.size", "env.atari.grayscale", "env.atari.episodic_life")
+_ENV_SPECIFIC_KEYS = ("env.kwargs.", "env.max_episode_steps")
 
 
 def is_evaluation(line: Metrics) -> bool:
@@ -18,12 +18,12 @@ def is_evaluation(line: Metrics) -> bool:
 
 
 def value_if_absent(metric: str) -> float | None:
-    """In an evaluation that lacks it. An env may put a key in `info` only when something happens, such as a crash."""
+    """The value in an evaluation that lacks it. An env may add an `info` key only on an event, such as a crash."""
     return 0.0 if re.fullmatch(r"eval/info/.+/(sum|last)", metric) else None
 
 
 def score_in(history: Sequence[Metrics], metric: str) -> float | None:
-    """Its last value. An earlier one does not stand in for one that is not finite, which would hide a divergence."""
+    """The metric's last value, or None if that is not finite. An earlier value would hide a divergence."""
     is_from_infos = metric.startswith(f"{EVAL_PREFIX}info/")
     for line in reversed(history):
         if metric in line:
@@ -35,16 +35,16 @@ def score_in(history: Sequence[Metrics], metric: str) -> float | None:
 
 
 def task_of(settings: Mapping[str, str], metric: str) -> dict[str, str]:
-    """Of a config as text by dotted key, the settings that say what `metric` was earned on."""
+    """The settings of a flat config that define the task on which `metric` was measured."""
     task = dict(settings)
     if metric.startswith(EVAL_PREFIX):
         changes = {key.removeprefix("eval."): value for key, value in task.items() if key.startswith("eval.env.")}
         replaced = tuple(f"{key}." for key in changes)
         if changes.get("env.id") not in (None, task.get("env.id")):
-            replaced += _OF_ONE_ENV
+            replaced += _ENV_SPECIFIC_KEYS
         task = {key: value for key, value in task.items() if not key.startswith(replaced)} | changes
     return {
         key: value
         for key, value in task.items()
-        if _OF_THE_TASK.match(key) and key not in _OF_THE_LEARNER and value not in ("null", "[]")
+        if _TASK_KEY.match(key) and key not in _PREPROCESSING_KEYS and value not in ("null", "[]")
     }
