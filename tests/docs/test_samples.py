@@ -13,23 +13,29 @@ from unittest import mock
 
 import pytest
 
+import rollick
 from rollick.algos.registry import ALGORITHMS
 from rollick.tasks.mapf.generate import generate
 from support.doc_pages import PAGES, ROOT, samples_of
 from support.doc_reader import UNLISTED, check_yaml, parse_line, run_line, small_budgets
 
-RAY, SERVER, STORAGE = "needs Ray", "is a server, or needs one", "needs a bucket"
-PERSON, SUMO, ATARI = "needs a person", "takes minutes of SUMO", "an iteration on pictures takes many seconds"
+ATARI = "an iteration on images takes many seconds"
+MAKE = "builds a virtual environment"
+PERSON = "needs a person"
+RAY = "needs Ray"
+SERVER = "is a server, or needs one"
+STORAGE = "needs a bucket"
+SUMO = "takes minutes of SUMO"
 NOT_RUN = {
-    "README": {"make ": "builds a virtual environment", "rollick launch": RAY},
+    "CONTRIBUTING": {"make ": MAKE},
+    "README": {"make ": MAKE},
     "asynchronous": {"workers.backend=ray": RAY},
     "atari": {"ALE/Pong-v5": ATARI, "runs/coinrun": "needs Qt"},
     "cabs": {"from,to,day": "shows two rows of 3,360", "runs/cabs-": RAY},
-    "cluster": {"rollick train": RAY},
+    "cluster": {"rollick train": RAY, "grep ": "reads what strace wrote"},
     "commands": {"rollick train ENV|FILE": "a synopsis, which test_reference.py checks", "rollick play runs": PERSON},
     "convert": {"atari-ppo.yaml": ATARI, "converted_files.py": "needs other projects' files"},
     "from_rllib": {"atari-ppo.yaml": ATARI},
-    "launch": {"rollick launch": RAY, "grep ": "reads what strace wrote"},
     "remote_learner": {"serve-learner": SERVER, "learner.url": SERVER, "sb3_learner.py": SERVER, "export ": SERVER},
     "selfplay": {"rollick play": PERSON},
     "storage": {"s3://": STORAGE},
@@ -97,6 +103,15 @@ def test_a_reader_can_follow_the_page(page, clone):
             raise
 
 
-def test_every_excuse_is_in_use():
-    listed = [(page, text) for page, texts in NOT_RUN.items() for text in texts]
-    assert [(page, text) for page, text in listed if not any(text in own.text for own in SAMPLES[page])] == []
+def test_every_entry_of_not_run_matches_a_sample():
+    for page, texts in NOT_RUN.items():
+        for text in texts:
+            assert any(text in sample.text for sample in SAMPLES[page]), f"No sample of {page} has {text!r}."
+
+
+@pytest.mark.learning
+def test_the_tutorials_env_is_learned_with_the_default_settings():
+    [shop] = [sample for sample in SAMPLES["tutorial"] if sample.file_name == "shop.py"]
+    Path("shop.py").write_text(shop.text, encoding="utf-8")
+    run = rollick.train("shop.py:Shop", {"stop.steps": 50_000}, quiet=True)
+    assert rollick.evaluate(run, episodes=100, quiet=True).reward_mean > 330  # the page reports 379

@@ -1,4 +1,4 @@
-"""The README and the pages under docs/, and their fenced blocks."""
+"""The Markdown pages in the root and under docs/, and their fenced blocks."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,8 @@ from typing import NamedTuple
 from support.command import TESTS
 
 ROOT = TESTS.parent
-PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
+_ROOT_PAGES = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md")]
+PAGES = {path.stem: path for path in (*_ROOT_PAGES, *sorted(ROOT.glob("docs/**/*.md")))}
 _BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 _COMMAND = re.compile(r"^(?:for (?:.*\bdone|(?s:.*?)^done)|[^#\n](?:\\\n|.)*)$", re.MULTILINE)
 

@@ -31,7 +31,7 @@ from support.doc_pages import ROOT
 MOST = 2
 """Iterations in a call, episodes in an evaluation, and points in a sweep."""
 MOST_ENVS, MOST_ROWS, MOST_FRAMES = 2, 32, 3
-UNLISTED = "Mend it, or list it with a reason in NOT_RUN."
+UNLISTED = "Fix it, or list it with a reason in NOT_RUN."
 # With no PATH, bash finds no program, and hands each command's words to this function.
 _RECORDER = r"""command_not_found_handle() { printf '%s\0' "$@" $'\n' >&2; }; set -e"""
 
