@@ -65,6 +65,19 @@ def test_sac_counts_its_epochs_in_steps():
     assert (config.stop.steps, config.env.id) == (1000, "Pendulum-v1")
 
 
+def test_dqns_epsilon_and_beta_wait_for_the_warm_up():
+    text = """params:
+      algo: {name: dqn}
+      network: {name: dqn, mlp: {units: [8], activation: relu}}
+      config: {env_name: CartPole-v1, gamma: 0.9, learning_rate: 1e-3, steps_per_epoch: 4, batch_size: 16, steps_num: 1,
+        is_double: true, replay_buffer_size: 900, num_steps_fill_buffer: 100, num_epochs_to_copy: 40, epsilon: 0.9,
+        min_epsilon: 0.1, epsilon_decay_frames: 500, replay_buffer_type: prioritized, priority_alpha: 0.5,
+        priority_beta: 0.4, max_beta: 1, beta_decay_frames: 200}"""
+    algo = resolved(write(text)).algo
+    assert (algo.epsilon.points, algo.replay.beta.points) == ([(100, 0.9), (600, 0.1)], [(100, 0.4), (300, 1)])
+    assert rollick.convert("file.yaml").approximated == []
+
+
 def test_a_repeated_key_and_a_renamed_block_are_read_as_there_with_notes():
     result = rollick.convert(write(RL_GAMES + "    gamma: 0.7\n    rnd_config1: {lr: 1}\n_experiment_config: {a: 1}\n"))
     assert result.configs[0]["algo"]["gamma"] == 0.7 and "rnd" not in result.configs[0]["algo"]

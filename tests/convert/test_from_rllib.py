@@ -27,6 +27,13 @@ def test_newer_key_names_choose_newer_defaults():
     assert config.net.init == "uniform"
 
 
+def test_a_schedule_keeps_all_its_corners_and_jumps():
+    file = experiment("PPO", lr_schedule=[[0, 0.1], [500, 0.1], [500, 0.01], [900, 0.001]])
+    assert resolved(file).algo.lr.points == [(0, 0.1), (500, 0.1), (501, 0.01), (900, 0.001)]
+    assert not any("lr_schedule" in note for note in rollick.convert(file).approximated)
+    assert "rising order" in refusal(experiment("PPO", lr_schedule=[[9, 0.1], [5, 0.1]]))
+
+
 def test_impalas_summed_loss_becomes_a_mean_and_a_batch_keeps_its_size():
     config = resolved(experiment("IMPALA", num_envs_per_worker=1))
     has(config.algo, minibatch=500, max_grad_norm=40 / 500, value_coef=0.25, clip=None, normalize_advantages=False)

@@ -17,6 +17,15 @@ def linear(start: float, end: float, steps: float | None = None) -> dict[str, An
     return {"schedule": "linear", "start": start, "end": end, **length}
 
 
+def piecewise(points: list[list[float]]) -> dict[str, Any]:
+    return {"schedule": "piecewise", "points": points}
+
+
+def ramp(start: float, end: float, first_step: int, steps: float) -> float | dict[str, Any]:
+    """Holds `start` until `first_step`, and then moves to `end` over `steps`."""
+    return start if start == end else piecewise([[first_step, start], [first_step + max(round(steps), 1), end]])
+
+
 def algorithm(reader: Reader, name: str, written: Any, known: dict[str, str]) -> str:
     """Chooses the converter. `known` has one for each lower-case name. `algo=` wins over the `written` name."""
     given = reader.draft.given("algo.name")

@@ -77,16 +77,14 @@ def convert_dqn(params: Reader, config: Reader) -> None:
     config.put({"algo.target_every": max(round(period / rollout), 1)})
     first, last = (need(name, "algo.epsilon", parse.fraction, 0.1) for name in ("epsilon", "min_epsilon"))
     decay = need("epsilon_decay_frames", "algo.epsilon", parse.count, 100_000)
-    config.put({"algo.epsilon": shared.linear(first, last, warmup + decay)})
-    if warmup and first != last:
-        config.approximated("epsilon_decay_frames", "epsilon falls during the warm-up too, and ends at the same step")
+    config.put({"algo.epsilon": shared.ramp(first, last, warmup, decay)})
 
     kind = parse.one_of({"normal": False, "prioritized": True})
     if config.copy("replay_buffer_type", "algo.replay.prioritized", kind, False):
         config.copy("priority_alpha", "algo.replay.alpha", parse.fraction, 0.6, required=True)
         first, last = (need(name, "algo.replay.beta", parse.fraction, 1) for name in ("priority_beta", "max_beta"))
-        length = warmup + need("beta_decay_frames", "algo.replay.beta", parse.count, 100_000)
-        config.put({"algo.replay.beta": shared.linear(first, last, length)})
+        decay = need("beta_decay_frames", "algo.replay.beta", parse.count, 100_000)
+        config.put({"algo.replay.beta": shared.ramp(first, last, warmup, decay)})
     else:
         config.no_effect("priority_alpha priority_beta max_beta beta_decay_frames", "replay is uniform")
     shared.atoms(config, "atoms_num")

@@ -1,5 +1,6 @@
 """What all of RLlib's algorithms share: the env, workers, schedules, and the keys that are about Ray itself."""
 
+import itertools
 import re
 from typing import Any, NamedTuple
 
@@ -100,10 +101,15 @@ def workers(config: Reader, default: int) -> tuple[int, int]:
     return max(count, 1), each
 
 
-def _corners(value: Any) -> list[tuple[int, float]]:
+def _corners(value: Any) -> list[list[float]]:
     if not (isinstance(value, list) and value and all(isinstance(pair, list) and len(pair) == 2 for pair in value)):
         raise ValueError("should be a list of [step, value] pairs")
-    return [(parse.whole(step), parse.nonnegative(level)) for step, level in value]
+    steps = [parse.whole(step) for step, _ in value]
+    if steps != sorted(steps):
+        raise ValueError("should have its steps in rising order")
+    # RLlib takes two corners at one step for a jump. Rollick's steps must rise, so the jump lasts one step.
+    rising = itertools.accumulate(steps, lambda previous, step: max(step, previous + 1))
+    return [[step, parse.nonnegative(level)] for step, (_, level) in zip(rising, value, strict=True)]
 
 
 def scheduled(config: Reader, name: str, to: str, default: Any) -> None:
@@ -116,9 +122,12 @@ def scheduled(config: Reader, name: str, to: str, default: Any) -> None:
     if not isinstance(config.peek(key), list):
         config.copy(key, to, parse.nonnegative, default)
     elif corners := config.read(key, to, _corners, None):
-        config.put({to: shared.linear(corners[0][1], corners[-1][1], corners[-1][0])})
-        if len(corners) > 2 or corners[0][0]:
-            config.approximated(key, "it is one straight line from step 0 to the last corner")
+        first_step, start = corners[0]
+        last_step, end = corners[-1]
+        is_linear = len(corners) <= 2 and first_step == 0
+        config.put({to: shared.linear(start, end, last_step) if is_linear else shared.piecewise(corners)})
+        if first_step:
+            config.approximated(key, "the first value holds before the first corner, where RLlib uses the last")
     else:
         config.put({to: default})
 
