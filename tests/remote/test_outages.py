@@ -91,7 +91,7 @@ def test_a_server_that_hangs_is_asked_again(threaded):
     ids=["two policies", "prioritised", "impala", "bc"],
 )
 @pytest.mark.learning
-def test_a_server_that_stays_away_leaves_the_last_whole_iteration(settings, answered, threaded):
+def test_a_server_that_stays_down_leaves_the_last_whole_iteration(settings, answered, threaded):
     write_steps()
     with (
         relay_to(threaded, lambda number, forward: forward() if number <= answered else None) as relay,

@@ -107,7 +107,7 @@ def test_a_checkpoint_that_a_live_run_removes_under_a_reader_is_not_damage(run, 
 
 @pytest.mark.parametrize("signed", [True, False])
 @pytest.mark.parametrize("use", [rollick.load, rollick.resume, lambda run: train(1, {"init_from": run})])
-def test_a_checkpoint_of_a_newer_format_is_refused_and_not_passed_over(run, checkpoints, use, signed):
+def test_a_checkpoint_of_a_newer_format_is_refused_and_not_skipped(run, checkpoints, use, signed):
     newer = manifest(checkpoints[-1]) | {"format": 3}
     if signed:
         sign(checkpoints[-1], newer)

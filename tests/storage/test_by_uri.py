@@ -72,7 +72,7 @@ def test_load_eval_and_init_from_read_only_the_weights_and_leave_no_folder(stora
 
 
 @pytest.mark.parametrize("name", ["policy.safetensors", "manifest.json"])
-def test_a_damaged_checkpoint_is_passed_over_kept_and_replaced(store, monkeypatch, name):
+def test_a_damaged_checkpoint_is_skipped_kept_and_replaced(store, monkeypatch, name):
     uri = train(3, {"storage": str(store), **EVERY_CHECKPOINT}, out="run").uri
     *_, earlier, last = steps_in(uri)
     flip_a_bit(damaged := store / f"run/checkpoints/{last}/{name}")

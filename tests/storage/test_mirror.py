@@ -45,7 +45,7 @@ from support.storage_tools import (
 )
 
 pytestmark = pytest.mark.learning
-SETTLED = {"score_episodes": 100, "score_settles_at": 100, "env_revision": 0}
+ENOUGH_EPISODES = {"score_episodes": 100, "score_settles_at": 100, "env_revision": 0}
 
 
 @pytest.fixture(autouse=True)
@@ -88,7 +88,7 @@ def test_wherever_an_upload_is_cut_short_every_listed_checkpoint_is_whole(storag
 def test_the_storage_keeps_the_newest_and_the_best(storage, monkeypatch):
     scores = iter([1.0, 9.0, 2.0, 3.0, 4.0])
     with trainer_for(storage, {"checkpoint.keep": 2}) as trainer:
-        monkeypatch.setattr(trainer.scores, "facts", lambda _: SETTLED | {"score": next(scores)})
+        monkeypatch.setattr(trainer.scores, "facts", lambda _: ENOUGH_EPISODES | {"score": next(scores)})
         saved = [advance(trainer) or trainer.metrics["steps"] for _ in range(5)]
     assert steps_in(trainer.uri) == [saved[1], *saved[-2:]]
     assert (RemotePath(Store(trainer.uri)) / "checkpoints").names() == sorted(map(str, steps_in(trainer.uri)))
@@ -108,7 +108,7 @@ def test_a_best_evaluation_at_step_0_outlives_pruning_and_a_move(storage, monkey
     assert steps_in(run.uri) == [0, run.metrics["steps"]]
 
 
-def test_a_slow_line_holds_up_no_training_and_sends_the_newest_and_the_best_first(store, monkeypatch):
+def test_a_slow_link_holds_up_no_training_and_sends_the_newest_and_the_best_first(store, monkeypatch):
     arrived, is_open, is_waiting, scores = (
         [],
         threading.Event(),
@@ -126,7 +126,7 @@ def test_a_slow_line_holds_up_no_training_and_sends_the_newest_and_the_best_firs
 
     around(monkeypatch, "replace_with", before=lambda _: (is_waiting.set(), is_open.wait(120)), after=note)
     with trainer_for(str(store), {"checkpoint.keep": "all"}) as trainer:
-        monkeypatch.setattr(trainer.scores, "facts", lambda _: SETTLED | {"score": next(scores)})
+        monkeypatch.setattr(trainer.scores, "facts", lambda _: ENOUGH_EPISODES | {"score": next(scores)})
         assert is_waiting.wait(120)
         advance(trainer, 5, wait=False)
         assert arrived == []
@@ -163,7 +163,9 @@ def test_a_checkpoint_costs_its_new_replay_rows_however_many_there_are(storage, 
     for operation, paths in (("write", written), ("copy_from", copied), ("remove", removed)):
         around(monkeypatch, operation, after=paths.append)
     with rollick.Trainer.restore(trainer.uri) as trainer:
-        monkeypatch.setattr(trainer.scores, "facts", lambda _: SETTLED | {"score": 1e9})  # so that no other is kept
+        monkeypatch.setattr(
+            trainer.scores, "facts", lambda _: ENOUGH_EPISODES | {"score": 1e9}
+        )  # so that no other is kept
         advance(trainer)
     assert trainer.resume == "exact" and len(manifest(trainer.checkpoint)["pieces"]) > size // 40
     # One piece has been completed and one begun; one has left the ring and one was replaced.

@@ -68,7 +68,7 @@ def test_s3_goes_away_for_a_while_and_training_goes_on(storage, line, monkeypatc
         before, line.is_cut = steps_in(trainer.uri), True
         with pytest.warns(RollickWarning, match="Training goes on") as caught:
             advance(trainer, wait=False)
-            wait_until(lambda: line.refused >= 3 and trainer.folder.mirror._fault)
+            wait_until(lambda: line.refused >= 3 and trainer.folder.mirror._error)
             advance(trainer, 4, wait=False)
         assert len(caught) == 1 and not trainer.folder.mirror.is_current
         line.is_cut = False

@@ -67,10 +67,10 @@ def test_trainers_that_overlap_each_get_their_own_and_leave_the_streams_as_they_
 def test_a_killed_run_is_marked_as_failed_and_keeps_its_last_line():
     words = [*COMMAND, "train", "CartPole-v1", *as_arguments(TINY | FILES), "stop.steps=null", "--out", "run"]
     with Process(*words) as process:
-        trainer, courier = process.wait_until(lambda: "steps/s" in process.stderr)
+        trainer, child = process.wait_until(lambda: "steps/s" in process.stderr)
         trainer.kill()
         wait_until(lambda: sacred_entry()["status"] == "FAILED")
-        wait_until(lambda: not courier.is_running() or courier.status() == "zombie")
+        wait_until(lambda: not child.is_running() or child.status() == "zombie")
     assert sacred_entry()["series"]["iteration"][-1] == logged_series("run")["iteration"][-1]
     assert assert_tensorboard_has_all("run")["status"].startswith("failed")
 

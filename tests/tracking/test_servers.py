@@ -100,7 +100,7 @@ def test_a_resume_continues_the_mlflow_run_that_ended_at_its_checkpoint(mlflow):
 
 
 @pytest.mark.parametrize("is_missed", [False, True])
-def test_after_a_rewind_trackers_show_the_new_course_alone(mlflow, is_missed):
+def test_after_a_rewind_trackers_show_only_the_new_history(mlflow, is_missed):
     settings = {"track": {"tensorboard": True, "mlflow": {"experiment": f"rewound {is_missed}"}}}
     first = train(5, settings | EVERY_CHECKPOINT, out="run")
     with pytest.warns(rollick.RollickWarning, match="were moved"):

@@ -16,7 +16,7 @@ from rollick.base.errors import InputError, RollickError, brief, warn
 from rollick.base.passwords import without_secrets
 from rollick.data.descriptions import MOST_VALUES, array_sizes
 from rollick.runs import files
-from rollick.runs.pieces import Pieces, listing_of
+from rollick.runs.pieces import PieceWriter, listing_of
 from rollick.runs.storage import layout
 from rollick.runs.storage.remote_path import Place, RemotePath
 
@@ -25,7 +25,7 @@ MANIFEST, CONFIG, POLICY = "manifest.json", "config.yaml", "policy.safetensors"
 MAX_MANIFEST_BYTES = 16 * 2**20
 REPLACED = layout.REPLACED
 _ROLES_TO_ACT = ("weights", "champion")
-_MISFITS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, AssertionError, RecursionError)
+_CONTENT_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, AssertionError, RecursionError)
 
 
 class DamagedCheckpoint(InputError):
@@ -44,7 +44,7 @@ class StoredPolicy(NamedTuple):
     contents: dict[str, bytes]
     """By role: weights, learner and buffer."""
     pieces: list[str]
-    """The bulky files of its buffer."""
+    """The large files of its buffer: see pieces.py."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Checkpoint:
             yield
         except RollickError:
             raise
-        except _MISFITS as error:
+        except _CONTENT_ERRORS as error:
             raise DamagedCheckpoint(self.path, f"its contents do not fit together ({error!r})") from error
 
     def trained_policies(self) -> list[str]:
@@ -145,13 +145,13 @@ def write_checkpoint(
     facts: dict[str, Any],
     contents: dict[str, bytes],
     makers: Mapping[str, Callable[[], bytes]] | None = None,
-    pieces: Pieces | None = None,
+    pieces: PieceWriter | None = None,
 ) -> None:
     """Builds the folder under another name and renames it, so that it never exists in part.
 
-    `makers` give the bulky files, unless `pieces` knows them from the last checkpoint.
+    `makers` give the large files, unless `pieces` can link them from the last checkpoint.
     """
-    listed, pieces = {name: listing_of(data) for name, data in contents.items()}, pieces or Pieces()
+    listed, pieces = {name: listing_of(data) for name, data in contents.items()}, pieces or PieceWriter()
     draft = path.with_name(f".{path.name}{files.UNFINISHED}")
     with files.writing(path):
         try:
@@ -227,7 +227,7 @@ def remove_checkpoint(path: Path) -> None:
 
 
 def _fetch(folder: RemotePath, name: str, least_bytes: int, most_bytes: int) -> bytes:
-    """A storage that fails raises its own error: the checkpoint may be whole, so it must not be passed over."""
+    """A storage that fails raises its own error: the checkpoint may be whole, so it must not be skipped."""
     size, data = (folder / name).size(), None
     if size is not None and least_bytes <= size <= most_bytes:
         data = (folder / name).read(most_bytes) if size else b""
@@ -248,7 +248,7 @@ def read_sized(folder: Place, name: str, least_bytes: int, most_bytes: int) -> b
         if not least_bytes <= path.stat().st_size <= most_bytes:
             raise DamagedCheckpoint(folder, f"{name} has the wrong size")
         return path.read_bytes()
-    except PermissionError as error:  # it may be whole, so it must not be passed over
+    except PermissionError as error:  # It may be whole, so it must not be skipped.
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except OSError as error:
         raise DamagedCheckpoint(folder, f"{name} cannot be read ({error.strerror})") from None
@@ -261,7 +261,7 @@ def read_manifest(path: Place) -> dict[str, Any]:
         found_format, intact = manifest["format"], manifest["sha256"] == _own_checksum(manifest)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise DamagedCheckpoint(path, f"{MANIFEST} is not a valid manifest") from None
-    # A later version may compute its checksum otherwise, and passing over it would set good work aside.
+    # A later version may compute its checksum otherwise, and skipping it would set good work aside.
     doubt = " If no later Rollick wrote it, it is damaged: move it out of the run."
     check_format(found_format, path, "" if intact else doubt)
     if not intact:
@@ -295,7 +295,7 @@ def _not_needed_to_act(checkpoint: Checkpoint) -> frozenset[str]:
 
 
 def read_checkpoint(path: Place, *, to_resume: bool = False) -> Checkpoint:
-    """Only a resume needs the bulky files. They are checked for it here, and read again one at a time."""
+    """Only a resume needs the pieces. They are checked for it here, and read again one at a time."""
     checkpoint = Checkpoint(path, read_manifest(path), {})
     if isinstance(path, RemotePath) and not to_resume:
         checkpoint = Checkpoint(path, checkpoint.manifest, {}, left_out=_not_needed_to_act(checkpoint))

@@ -14,7 +14,7 @@ def make_local(run: Path) -> None:
     with files.writing(run):
         _drop_writer_numbers(run / CHECKPOINTS)
         if (run / layout.SHARED_PIECES).is_dir():
-            _hand_out_pieces(run)
+            _link_pieces(run)
 
 
 def _drop_writer_numbers(checkpoints: Path) -> None:
@@ -28,14 +28,14 @@ def _drop_writer_numbers(checkpoints: Path) -> None:
             checkpoint.remove_checkpoint(checkpoints / name)
 
 
-def _hand_out_pieces(run: Path) -> None:
+def _link_pieces(run: Path) -> None:
     shared = run / layout.SHARED_PIECES
     names = layout.pieces_by_digest(path.name for path in shared.iterdir())
     for folder in [*run.glob(f"{CHECKPOINTS}/*"), *run.glob(f"{SET_ASIDE}/*/*")]:
         with suppress(DamagedCheckpoint):  # whoever reads that checkpoint reports it
-            found = checkpoint.Checkpoint(folder, checkpoint.read_manifest(folder), {})
-            with found.interpreting():
-                for file, listing in found.manifest["pieces"].items():
+            saved = checkpoint.Checkpoint(folder, checkpoint.read_manifest(folder), {})
+            with saved.interpreting():
+                for file, listing in saved.manifest["pieces"].items():
                     checkpoint.check_file_name(folder, file)
                     if listing["sha256"] in names:
                         (folder / file).unlink(missing_ok=True)

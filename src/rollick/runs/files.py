@@ -22,7 +22,7 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         raise RunError(
             f"Cannot write {path}: {error.strerror or error}. Earlier checkpoints are whole; once that is "
-            "mended, `rollick resume` continues the run."
+            "fixed, `rollick resume` continues the run."
         ) from None
 
 

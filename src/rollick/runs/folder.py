@@ -17,7 +17,7 @@ from rollick.runs import checkpoint, copies, files, locate, metrics_log
 from rollick.runs.locate import CHECKPOINTS
 from rollick.runs.lock import LOCK, FolderLock
 from rollick.runs.metrics_log import METRICS, Metrics
-from rollick.runs.pieces import Pieces
+from rollick.runs.pieces import PieceWriter
 from rollick.runs.storage.remote_path import Place
 from rollick.runs.storage.store import StorageError, UploadError
 
@@ -101,17 +101,17 @@ def new_folder(parent: Path, label: str) -> Path:
 
 def _claimed_folder(out: Path | None, label: str, record: dict[str, Any], mirror: "Mirror") -> Path:
     """A folder whose name was free in the storage too. Runs on other machines may start in the same second."""
-    with ExitStack() as unused:
+    with ExitStack() as taken:
         for _ in range(_MOST_NAMES_TRIED):
             path = Path(os.path.abspath(out or new_folder(RUNS, label)))  # noqa: PTH100 (keeps links)
-            with ExitStack() as own:
+            with ExitStack() as cleanup:
                 if not out or not path.exists():
                     path.mkdir(parents=True, exist_ok=True)
-                    own.callback(path.rmdir)
+                    cleanup.callback(path.rmdir)
                 if mirror.claim(path, record):
-                    own.pop_all()
+                    cleanup.pop_all()
                     return path
-                unused.enter_context(own.pop_all())
+                taken.enter_context(cleanup.pop_all())
             if out:
                 break
     raise mirror.refusal()
@@ -119,13 +119,13 @@ def _claimed_folder(out: Path | None, label: str, record: dict[str, Any], mirror
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        """Takes the lock of an existing folder. An idle writer in this process gives way to the new one."""
+        """Takes the lock of an existing folder. An idle writer in this process is closed in favour of the new one."""
         self.path = path
         self.in_use = False
         """Set while a training loop runs, which no other writer may displace."""
         self._metrics: IO[bytes] | None = None
         self.record: dict[str, Any] = {}
-        self.pieces = Pieces()
+        self.pieces = PieceWriter()
         self.mirror: Mirror | None = None
         self.is_trial = False
         """Set in a sweep, which tries a failed last upload again at its own end, and fails then if it must."""
@@ -274,7 +274,7 @@ class RunFolder:
     def close(self) -> None:
         """Raises UploadError if the storage lacks a part of the run.
 
-        If the folder was never rewound, the writer that gave way takes it back, with its unsaved work.
+        If the folder was never rewound, the writer that was displaced gets it back, with its unsaved work.
         """
         if self._metrics:
             with suppress(OSError):  # `log` has already reported it

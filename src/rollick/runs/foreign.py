@@ -1,4 +1,4 @@
-"""Tells other tools' checkpoints by their names, so that they are refused with the reason and never opened."""
+"""Recognizes other tools' checkpoints by their names, so that they are refused with the reason and never opened."""
 
 import os
 import re

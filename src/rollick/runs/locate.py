@@ -131,19 +131,19 @@ def _is_gone(path: Place, run: Place) -> bool:
     return not os.path.lexists(path) if isinstance(path, Path) else path not in list_checkpoints(run).values()
 
 
-def _pass_over_if_only_it_is_damaged(found: Checkpoint, others: list[Place]) -> None:
-    """Checkpoints share replay files, so going back helps only if the next does without the damaged ones."""
-    if found.damaged_pieces and others:
+def _check_pieces(saved: Checkpoint, others: list[Place]) -> None:
+    """Raises for a damaged piece, unless the next checkpoint shares it, so that going back would not help."""
+    if saved.damaged_pieces and others:
         with suppress(DamagedCheckpoint):
-            if found.damaged_pieces.keys() & checkpoint.read_manifest(others[0]).get("pieces", {}).keys():
+            if saved.damaged_pieces.keys() & checkpoint.read_manifest(others[0]).get("pieces", {}).keys():
                 return
-        raise next(iter(found.damaged_pieces.values()))
+        raise next(iter(saved.damaged_pieces.values()))
 
 
 def open_checkpoint(
     reference: Reference, *, to_resume: bool = False, read: Callable[[Place], Checkpoint] | None = None
 ) -> Checkpoint:
-    """Reads the checkpoint. For latest and best, a damaged one is passed over with a warning."""
+    """Reads the checkpoint. For latest and best, a damaged one is skipped with a warning."""
     folder, selector = reference
     read = read or functools.partial(checkpoint.read_checkpoint, to_resume=to_resume)
     if not selector:
@@ -164,19 +164,19 @@ def open_checkpoint(
     if selector == "best":  # one whose manifest is damaged may have been the best, so it is tried, and reported
         ranked = [path for of_one_env in rank(candidates) for path in of_one_env]
         candidates = [path for path in candidates if path not in ranked] + ranked
-    faults: list[str] = []
+    errors: list[str] = []
     for path in candidates:
         try:
-            found = read(path)
-            _pass_over_if_only_it_is_damaged(found, candidates[candidates.index(path) + 1 :])
+            saved = read(path)
+            _check_pieces(saved, candidates[candidates.index(path) + 1 :])
         except DamagedCheckpoint as error:
             if _is_gone(path, folder):  # the run is live, and has just removed it for a newer one
                 return open_checkpoint(reference, to_resume=to_resume, read=read)
-            faults.append(str(error))
+            errors.append(str(error))
             continue
-        if faults:
-            warn(f"{' '.join(faults)} Using the checkpoint at step {found.manifest['steps']} instead.")
-        selfplay = found.manifest.get("selfplay") if selector == "best" and not to_resume else None
+        if errors:
+            warn(f"{' '.join(errors)} Using the checkpoint at step {saved.manifest['steps']} instead.")
+        selfplay = saved.manifest.get("selfplay") if selector == "best" and not to_resume else None
         champion_is_best = isinstance(selfplay, dict) and selfplay.get("best") != "candidate"
-        return found.as_champion() if champion_is_best else found
-    raise InputError("\n".join([*faults, f"The run {folder} has no whole checkpoint."]))
+        return saved.as_champion() if champion_is_best else saved
+    raise InputError("\n".join([*errors, f"The run {folder} has no whole checkpoint."]))

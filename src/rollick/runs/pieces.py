@@ -1,4 +1,4 @@
-"""A checkpoint's bulky files, such as replay's. One that the last checkpoint has too is linked, not written again."""
+"""Pieces are a checkpoint's large files, such as parts of a replay buffer. Unchanged ones are linked, not rewritten."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ def _stamp(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-class Pieces:
+class PieceWriter:
     """Remembers the checkpoint that a run last wrote or was restored from. Within a run, a name means one content."""
 
     def __init__(self) -> None:

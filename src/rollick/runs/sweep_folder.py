@@ -28,7 +28,7 @@ from rollick.runs.sweep_record import FRESH, SETTINGS, TRIALS, SweepRecord, read
 
 _ASK_EVERY_SECONDS = 0.2
 _REST_PER_WRITE = 20
-"""A large record is written less often, so that it takes at most one part in so many of the time."""
+"""A large record is written less often, so that writing it takes at most 1/20 of the time."""
 
 _log = logging.getLogger("rollick")
 
@@ -122,7 +122,9 @@ class SweepFolder:
 
     def _fetch(self, remote: RemotePath, stored: SweepRecord) -> None:
         _log.info(f"Fetching {remote} into {self.path}")
-        is_newer = not sweep_at(self.path) or _work_in(stored) >= _work_in(read_sweep_record(self.path))
+        is_newer = not sweep_at(self.path) or _completed_stages(stored) >= _completed_stages(
+            read_sweep_record(self.path)
+        )
         for kind in (TRIALS, FRESH):
             for name in (name for name in (remote / kind).names() if name.replace("-seed", "", 1).isdecimal()):
                 bring_up_to_date(self.path / kind / name, str(remote / kind / name))
@@ -145,7 +147,7 @@ class SweepFolder:
             stored = read_sweep_record(remote) if sweep_at(str(remote)) else None
             if not stored or stored.id != self.record.id:
                 raise InputError(f"{remote} already exists, and is never overwritten. Choose another --out or storage.")
-            if _work_in(stored) > _work_in(self.record):
+            if _completed_stages(stored) > _completed_stages(self.record):
                 raise InputError(
                     f"{remote} has work that {self.path} lacks. Continue from there with: rollick resume "
                     f"{shlex.quote(str(remote))}\nTo go on from the local folder instead, add storage=null."
@@ -157,7 +159,7 @@ class SweepFolder:
         self._uploader = SweepUploader(remote, self.record.id, writer)
 
     def mirror_trial(self, trial: Path) -> None:
-        """For one that the storage lacks in whole or in part. A trial that trains mirrors itself."""
+        """Uploads a trial of which the storage lacks anything. A trial that trains mirrors itself."""
         with suppress(RollickError):  # `close` tries again, and reports it
             self._send_trial(trial)
 
@@ -183,7 +185,7 @@ class SweepFolder:
             self._uploader.send(SETTINGS, shared_form(text.encode()))
 
     def save(self, *, may_wait: bool = False) -> None:
-        """What `may_wait` is found again in the trials' folders, if it is lost.
+        """With `may_wait`, the write may be put off: for changes that can be recovered from the trials' folders.
 
         It raises once another job has taken the sweep over, since each new trial would take one of that job's.
         """
@@ -246,5 +248,5 @@ def _is_free_for(path: Path, sweep_id: str) -> bool:
     return _is_unused(path) or read_sweep_record(path).id == sweep_id
 
 
-def _work_in(record: SweepRecord) -> int:
+def _completed_stages(record: SweepRecord) -> int:
     return sum(len(trial.scores) for _, trial in record.all_trials())

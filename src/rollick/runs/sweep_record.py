@@ -62,10 +62,10 @@ class PointEntry(_Entry):
     fresh: list[TrialEntry] = Field(default_factory=list)
     """Trials on other seeds, once it has won."""
     evaluation: dict[str, Any] | None = None
-    """Of its best checkpoint on new episodes, once it has won."""
+    """The evaluation of its best checkpoint on new episodes, once it has won."""
 
     def folder_of(self, trial: TrialEntry) -> tuple[str, str]:
-        return FRESH if any(trial is own for own in self.fresh) else TRIALS, f"{self.number:03d}-seed{trial.seed}"
+        return FRESH if any(trial is fresh for fresh in self.fresh) else TRIALS, f"{self.number:03d}-seed{trial.seed}"
 
     def has_completed(self, stage: int) -> bool:
         return all(trial.has_completed(stage) for trial in self.trials)
@@ -101,9 +101,9 @@ class SweepRecord(_Entry):
     metric: str
     mode: Literal["max", "min"]
     has_logged_metric: bool = False
-    """Whether any trial has."""
+    """Whether any trial has logged the metric."""
     first_format: int = checkpoint.FORMAT
-    """That in which it began. It keeps the meaning that it had then."""
+    """The format in which the sweep began. Its settings keep the meaning that they had then."""
     points: list[PointEntry] = Field(default_factory=list)
 
     @property
@@ -111,7 +111,7 @@ class SweepRecord(_Entry):
         return len({point.task for point in self.points}) > 1
 
     def merit(self, score: float | None) -> tuple[bool, float]:
-        """Sorts the best first, and no score last."""
+        """A sort key that puts the best score first, and a missing one last."""
         return score is None, (score or 0.0) * (-1 if self.mode == "max" else 1)
 
     def ranked(self) -> list[PointEntry]:
@@ -159,11 +159,11 @@ def read_sweep_record(sweep: Place) -> SweepRecord:
         cause = f"{SWEEP_RECORD} does not hold a sweep's record"
     else:
         if record.format == 1:
-            record.has_logged_metric = any(own is not None for _, trial in record.all_trials() for own in trial.scores)
+            record.has_logged_metric = any(x is not None for _, trial in record.all_trials() for x in trial.scores)
             record.first_format = 1
         numbers = {point.number for point in record.points}
         parents = [(point.parent, point.number) for point in record.points if point.parent is not None]
-        if len(numbers) == len(record.points) and all(parent in numbers and parent < own for parent, own in parents):
+        if len(numbers) == len(record.points) and all(parent in numbers and parent < kid for parent, kid in parents):
             return record
         cause = f"the points in {SWEEP_RECORD} do not fit together"
     raise InputError(f"The sweep {sweep} is damaged: {cause}. Each of its trials still opens as a run.")

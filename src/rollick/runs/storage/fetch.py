@@ -43,7 +43,7 @@ def reopen(given: str | os.PathLike[str], into: Path | None = None) -> Reopened:
         if not _is_a_mirror(run):
             return Reopened(RunFolder(run), reference, None)
         run = RemotePath(Store(uris.LOCAL + str(run)))
-    stored = lineage.look_at(run)
+    stored = lineage.read_progress(run)
     if stored.run_id is None:
         raise InputError(f"{run} has no run.json and no whole checkpoint, so it cannot be resumed.")
     path = into or folder_for(run, stored.run_id, _is_free_for)
@@ -76,30 +76,30 @@ def _is_a_mirror(run: Path) -> bool:
 
 
 def _is_free_for(path: Path, run_id: str) -> bool:
-    return not any(path.iterdir()) or lineage.look_at(path).run_id == run_id
+    return not any(path.iterdir()) or lineage.read_progress(path).run_id == run_id
 
 
-def folder_for(remote: RemotePath, own_id: str, is_free_for: Callable[[Path, str], bool]) -> Path:
+def folder_for(remote: RemotePath, run_id: str, is_free_for: Callable[[Path, str], bool]) -> Path:
     """For a run or a sweep. It keeps the name, since that is where in the storage it is mirrored to."""
-    apart = RUNS / hashlib.sha256(own_id.encode(errors="replace")).hexdigest()[:8]
-    for path in ((parent / remote.name).absolute() for parent in (RUNS, apart)):
+    elsewhere = RUNS / hashlib.sha256(run_id.encode(errors="replace")).hexdigest()[:8]
+    for path in ((parent / remote.name).absolute() for parent in (RUNS, elsewhere)):
         if remote.local_path and remote.local_path.resolve() == path.resolve():
             continue
         with suppress(InputError, OSError):
-            if not os.path.lexists(path) or is_free_for(path, own_id):
+            if not os.path.lexists(path) or is_free_for(path, run_id):
                 return path
     raise InputError(f"{path} holds something other than {remote}. Move it, or resume from another folder.")
 
 
-def _is_up_to_date(path: Path, stored: lineage.Copy, remote: RemotePath) -> bool:
+def _is_up_to_date(path: Path, stored: lineage.Progress, remote: RemotePath) -> bool:
     """Whether the local folder has all that the storage has. It may have more, if the last uploads failed."""
-    own = lineage.look_at(path)
-    if not own.newest or stored.has_work_missing_from(own):
+    local_progress = lineage.read_progress(path)
+    if not local_progress.newest or stored.has_work_missing_from(local_progress):
         return False
-    is_ahead = own.has_work_missing_from(stored)
-    if not is_ahead and lineage.resumes_unknown_to(own.record, stored.record):
+    is_ahead = local_progress.has_work_missing_from(stored)
+    if not is_ahead and lineage.resumes_unknown_to(local_progress.record, stored.record):
         return False
-    if own.steps == stored.steps and not _is_whole(locate.list_checkpoints(path).get(own.steps)):
+    if local_progress.steps == stored.steps and not _is_whole(locate.list_checkpoints(path).get(local_progress.steps)):
         return False
     if is_ahead:
         _log.info(f"{path} has newer work than {remote}, so the run continues from there.")
@@ -108,12 +108,12 @@ def _is_up_to_date(path: Path, stored: lineage.Copy, remote: RemotePath) -> bool
 
 def _is_whole(path: Path | None, digest: str | None = None) -> bool:
     with suppress(DamagedCheckpoint):
-        found = checkpoint.read_checkpoint(path, to_resume=True) if path else None
-        return bool(found and not found.damaged_pieces and digest in (None, found.manifest["sha256"]))
+        saved = checkpoint.read_checkpoint(path, to_resume=True) if path else None
+        return bool(saved and not saved.damaged_pieces and digest in (None, saved.manifest["sha256"]))
     return False
 
 
-def _fetch(reference: Reference, stored: lineage.Copy, folder: RunFolder) -> str:
+def _fetch(reference: Reference, stored: lineage.Progress, folder: RunFolder) -> str:
     """Returns the selector for the local folder. Local work changes only once everything has arrived."""
     remote, local = reference.folder, folder.path
     assert isinstance(remote, RemotePath)
@@ -136,13 +136,17 @@ def _fetch(reference: Reference, stored: lineage.Copy, folder: RunFolder) -> str
         cleaning.callback(metrics.unlink, missing_ok=True)
         _copy_metrics(remote / METRICS, metrics)
 
-        own, arrived = read_record(local), {found.manifest["steps"]: found for found in fetched}
-        shared = min(steps, lineage.branching_step(own, stored.record), lineage.branching_step(stored.record, own))
+        local_progress, arrived = read_record(local), {saved.manifest["steps"]: saved for saved in fetched}
+        shared = min(
+            steps,
+            lineage.branching_step(local_progress, stored.record),
+            lineage.branching_step(stored.record, local_progress),
+        )
         present = locate.list_checkpoints(local)
-        same = {step for step, found in arrived.items() if _is_whole(present.get(step), found.manifest["sha256"])}
-        apart = [path for step, path in present.items() if step not in same and (step > shared or step in arrived)]
-        if apart:
-            warn(f"The local checkpoints that do not lead to {remote}'s were moved to {folder.set_aside(apart)}.")
+        same = {step for step, saved in arrived.items() if _is_whole(present.get(step), saved.manifest["sha256"])}
+        elsewhere = [path for step, path in present.items() if step not in same and (step > shared or step in arrived)]
+        if elsewhere:
+            warn(f"The local checkpoints that do not lead to {remote}'s were moved to {folder.set_aside(elsewhere)}.")
         metrics.replace(local / METRICS)
         if config is None:  # the checkpoint's own then counts
             (local / CONFIG).unlink(missing_ok=True)
@@ -168,26 +172,26 @@ class _Download:
         return self._run / CHECKPOINTS / f".fetched-{locate.step_of(path.name)}{files.UNFINISHED}"
 
     def __call__(self, path: Place) -> Checkpoint:
-        found, draft = Checkpoint(path, checkpoint.read_manifest(path), {}), self.draft_for(path)
-        if found.manifest["steps"] != locate.step_of(path.name):
+        saved, draft = Checkpoint(path, checkpoint.read_manifest(path), {}), self.draft_for(path)
+        if saved.manifest["steps"] != locate.step_of(path.name):
             raise DamagedCheckpoint(path, f"{MANIFEST} is that of another step")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
-        with found.interpreting():
-            for name, listing in found.manifest["files"].items():
+        with saved.interpreting():
+            for name, listing in saved.manifest["files"].items():
                 data = checkpoint.read_checked(path, name, listing)  # which refuses a name that leads elsewhere
                 files.write_durably(draft / name, data)
-            for name, listing in found.manifest["pieces"].items():
+            for name, listing in saved.manifest["pieces"].items():
                 try:
                     if not self._link(name, listing, draft):
-                        data = found.read_piece(name)
+                        data = saved.read_piece(name)
                         files.write_durably(draft / name, data)
                 except DamagedCheckpoint as error:
-                    found.damaged_pieces[name] = error
-        files.write_durably(draft / MANIFEST, files.json_bytes(found.manifest))
+                    saved.damaged_pieces[name] = error
+        files.write_durably(draft / MANIFEST, files.json_bytes(saved.manifest))
         files.sync_folder(draft)
         self._folders.append(draft)
-        return found
+        return saved
 
     def _link(self, name: str, listing: dict[str, object], draft: Path) -> bool:
         for folder in self._folders:

@@ -15,29 +15,27 @@ Manifest = dict[str, Any]
 
 
 class Inventory:
-    """`proceed` is called between operations, and `check_writer` before one that another writer could mind. Both may
-    raise.
-    """
+    """`check_cancelled` runs between operations, and `check_writer` before one that could harm another writer."""
 
     def __init__(
         self,
         remote: RemotePath,
         run_id: str,
         writer: int,
-        proceed: Callable[[], None],
+        check_cancelled: Callable[[], None],
         check_writer: Callable[[], None],
     ) -> None:
         self._remote = remote
         self._run_id = run_id
         self._writer = writer
-        self._proceed = proceed
+        self._check_cancelled = check_cancelled
         self._check_writer = check_writer
         self.folder = remote / CHECKPOINTS
         self.sizes: dict[str, dict[str, int]] = {}
         """The files in each folder of the storage's checkpoints/."""
         self.manifests: dict[str, Manifest] = {}
         """Of those folders that have one. A damaged one is empty."""
-        self._held: dict[str, dict[str, str]] = {}
+        self._checksums: dict[str, dict[str, str]] = {}
         """The checksums of the files in each folder, where they are known. A retry need not send these again."""
         self._shared = remote / layout.SHARED_PIECES
         self._shared_sizes: dict[str, int] = {}
@@ -47,27 +45,27 @@ class Inventory:
         """The checksums of the shared pieces that are not sent again. An earlier writer may be removing any other."""
         self._set_aside: dict[RemotePath, Manifest] = {}
 
-    def survey(self, last_shared_step: float) -> None:
-        """After `last_shared_step`, the stored checkpoints are of a course that this run has left, or are damaged."""
+    def refresh(self, last_shared_step: float) -> None:
+        """After `last_shared_step`, the stored checkpoints are from a branch that this run has left, or are damaged."""
         listed = self.folder.sizes_by_folder()
         self.sizes = {name: listed[name] for name in layout.checkpoint_names(listed)}
         known = self.manifests
         self.manifests = {}
         for name in (name for name, sizes in self.sizes.items() if MANIFEST in sizes):
-            self._proceed()
+            self._check_cancelled()
             manifest = known.get(name) or _read_manifest(self.folder / name)
             self.manifests[name] = manifest
             if manifest and manifest["run_id"] != self._run_id:
                 raise TakenOver(f"{self._remote} now holds another run.")
             if manifest and manifest["steps"] <= last_shared_step:
                 self._reusable |= _digests_of_pieces(manifest)
-            self._held[name] = {
+            self._checksums[name] = {
                 file: listing["sha256"]
                 for file, listing in _files_in(manifest).items()
                 if self.sizes[name].get(file) == listing["bytes"]
             }
-        self._held = {
-            name: {file: digest for file, digest in self._held.get(name, {}).items() if file in sizes}
+        self._checksums = {
+            name: {file: digest for file, digest in self._checksums.get(name, {}).items() if file in sizes}
             for name, sizes in self.sizes.items()
         }
         self._shared_sizes = self._shared.sizes()
@@ -80,7 +78,7 @@ class Inventory:
     def name_for(self, step: int) -> str:
         return layout.checkpoint_name(step, self._writer)
 
-    def _shares(self, listing: dict[str, Any]) -> bool:
+    def _has_piece(self, listing: dict[str, Any]) -> bool:
         name = self._shared_names.get(listing["sha256"])
         return name is not None and self._shared_sizes[name] == listing["bytes"]
 
@@ -88,32 +86,32 @@ class Inventory:
         manifest = self.manifests.get(name)
         if not manifest:
             return False
-        lacking = _files_in(manifest).keys() - self._held[name].keys()  # in format 1, each folder has its pieces
-        return all(file in manifest["pieces"] and self._shares(manifest["pieces"][file]) for file in lacking)
+        lacking = _files_in(manifest).keys() - self._checksums[name].keys()  # in format 1, each folder has its pieces
+        return all(file in manifest["pieces"] and self._has_piece(manifest["pieces"][file]) for file in lacking)
 
     def holds(self, manifest: Manifest) -> bool:
         name = self.by_step().get(manifest["steps"], "")
         return self.manifests.get(name) == manifest and not name.endswith(layout.REPLACED) and self.is_whole(name)
 
-    def fill(self, name: str, source: Path, manifest: Manifest) -> None:
+    def upload(self, name: str, source: Path, manifest: Manifest) -> None:
         """The manifest goes last: without one, a folder in storage is not a checkpoint."""
         folder = self.folder / name
         text = checkpoint.read_sized(source, MANIFEST, 0, checkpoint.MAX_MANIFEST_BYTES)
         self._send_pieces(source, manifest)
         if name in self.manifests and self.manifests[name] != manifest:
-            self._withdraw(name)
-        held = self._held.setdefault(name, {})
+            self._remove_manifest(name)
+        checksums = self._checksums.setdefault(name, {})
         sizes = self.sizes.setdefault(name, {})
         for file in sizes.keys() - {MANIFEST, *manifest["files"]}:
             (folder / file).remove()
-            held.pop(file, None)
+            checksums.pop(file, None)
             del sizes[file]
         for file, listing in manifest["files"].items():
-            self._proceed()
-            if held.get(file) != listing["sha256"]:
-                held.pop(file, None)
+            self._check_cancelled()
+            if checksums.get(file) != listing["sha256"]:
+                checksums.pop(file, None)
                 (folder / file).write(checkpoint.read_checked(source, file, listing))
-                held[file] = listing["sha256"]
+                checksums[file] = listing["sha256"]
                 sizes[file] = listing["bytes"]
         writers.publish(self._remote, folder / MANIFEST, text, self._check_writer)
         self.manifests[name] = manifest
@@ -122,9 +120,9 @@ class Inventory:
     def _send_pieces(self, source: Path, manifest: Manifest) -> None:
         for file, listing in manifest["pieces"].items():
             digest = listing["sha256"]
-            if digest in self._reusable and self._shares(listing):
+            if digest in self._reusable and self._has_piece(listing):
                 continue
-            self._proceed()
+            self._check_cancelled()
             data = checkpoint.read_checked(source, file, listing)
             name = layout.piece_name(digest, self._writer)
             (self._shared / name).write(data)
@@ -132,7 +130,7 @@ class Inventory:
             self._shared_names[digest] = name
             self._reusable.add(digest)
 
-    def _withdraw(self, name: str) -> None:
+    def _remove_manifest(self, name: str) -> None:
         self._check_writer()
         (self.folder / name / MANIFEST).remove()
         del self.manifests[name]
@@ -140,11 +138,11 @@ class Inventory:
 
     def remove(self, name: str) -> None:
         if name in self.manifests:
-            self._withdraw(name)
-        self._held.pop(name, None)
+            self._remove_manifest(name)
+        self._checksums.pop(name, None)
         if name in self.sizes:
             for file in self.sizes.pop(name):
-                self._proceed()
+                self._check_cancelled()
                 (self.folder / name / file).remove()
             (self.folder / name).remove_empty_folder()
 
@@ -156,7 +154,7 @@ class Inventory:
         # A writer that comes after this check finds no manifest that lists these pieces, and so does not count on them.
         self._check_writer()
         for name in [name for name in self._shared_sizes if layout.digest_of(name) not in used]:
-            self._proceed()
+            self._check_cancelled()
             self._shared_names.pop(layout.digest_of(name), None)
             self._reusable.discard(layout.digest_of(name))
             (self._shared / name).remove()

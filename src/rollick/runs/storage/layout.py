@@ -37,8 +37,8 @@ def parse_checkpoint_name(name: str) -> CheckpointName | None:
 
 def checkpoint_names(names: Iterable[str]) -> dict[str, CheckpointName]:
     """Those that a checkpoint's folder can have, in order."""
-    parsed = sorted((own, name) for name in names if (own := parse_checkpoint_name(name)))
-    return {name: own for own, name in parsed}
+    pairs = sorted((parsed, name) for name in names if (parsed := parse_checkpoint_name(name)))
+    return {name: parsed for parsed, name in pairs}
 
 
 def piece_name(digest: str, writer: int) -> str:

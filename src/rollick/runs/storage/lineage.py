@@ -1,4 +1,4 @@
-"""Compares two copies of a run. The `resumes` in their run.json say whether, and where, their courses part."""
+"""Compares two copies of a run. The `resumes` in their run.json say whether, and where, their histories diverge."""
 
 import json
 import math
@@ -25,7 +25,7 @@ def branching_step(record: Record, other: Record) -> float:
     return min((step for step in steps if isinstance(step, int)), default=math.inf)
 
 
-class Copy(NamedTuple):
+class Progress(NamedTuple):
     """How far one copy of a run has come."""
 
     record: dict[str, Any]
@@ -34,27 +34,27 @@ class Copy(NamedTuple):
 
     @property
     def run_id(self) -> str | None:
-        found = self.newest.get("run_id") or self.record.get("id")
-        return found if isinstance(found, str) else None
+        run_id = self.newest.get("run_id") or self.record.get("id")
+        return run_id if isinstance(run_id, str) else None
 
     @property
     def steps(self) -> int:
         return int(self.newest.get("steps", -1))
 
-    def has_work_missing_from(self, other: "Copy") -> bool:
-        """Work that the other went back behind, on purpose, is not missing from it."""
+    def has_work_missing_from(self, other: "Progress") -> bool:
+        """Work that the other copy dropped on purpose, by resuming from an earlier step, does not count."""
         if not self.newest or self.newest["sha256"] == other.newest.get("sha256"):
             return False
         if self.steps > branching_step(self.record, other.record):
             return True
         if (branching := branching_step(other.record, self.record)) > self.steps:
             return self.steps > other.steps
-        # It may have been written after the other copy was taken, or the other may have gone back behind it.
+        # It may have been written after the other copy was taken, or the other may have dropped it on purpose.
         return self.steps > branching and bool(resumes_unknown_to(other.record, self.record))
 
 
-def look_at(run: Place) -> Copy:
+def read_progress(run: Place) -> Progress:
     for path in reversed(locate.list_checkpoints(run).values()):
         with suppress(DamagedCheckpoint):
-            return Copy(read_record(run), checkpoint.read_manifest(path))
-    return Copy(read_record(run), {})
+            return Progress(read_record(run), checkpoint.read_manifest(path))
+    return Progress(read_record(run), {})

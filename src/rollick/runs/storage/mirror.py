@@ -35,8 +35,8 @@ _log = logging.getLogger("rollick")
 _started: "weakref.WeakSet[Mirror]" = weakref.WeakSet()
 
 
-class _GivenUp(Exception):
-    """The run has stopped waiting, and no longer holds its folder."""
+class _Cancelled(Exception):
+    """The run has stopped waiting for the upload, and no longer holds its folder."""
 
 
 class Mirror:
@@ -52,10 +52,10 @@ class Mirror:
         self._uploader: Uploader | None = None
         self._thread: threading.Thread | None = None
         self._changed = threading.Condition()
-        self._asked = self._done = 0
+        self._requested = self._done = 0
         self._is_finishing = self._has_given_up = self._is_taken_over = False
-        self._fault: str | None = None
-        self._news: collections.deque[tuple[Callable[[str], None], str]] = collections.deque()
+        self._error: str | None = None
+        self._messages: collections.deque[tuple[Callable[[str], None], str]] = collections.deque()
 
     @property
     def uri(self) -> str:
@@ -63,7 +63,7 @@ class Mirror:
 
     @property
     def is_current(self) -> bool:
-        return self._done == self._asked
+        return self._done == self._requested
 
     def _place_for(self, local: Path) -> RemotePath:
         remote = self._storage / local.name
@@ -94,13 +94,13 @@ class Mirror:
     def rejoin(self, local: Path, run_id: str, fetched_from: str | None) -> None:
         """For a resume. If the run was fetched from this storage, the user has chosen among what lies there."""
         try:
-            own = lineage.look_at(local)
-            if self.claim(local, own.record | {"id": run_id}):
+            local_progress = lineage.read_progress(local)
+            if self.claim(local, local_progress.record | {"id": run_id}):
                 return
-            stored = lineage.look_at(self._remote)
+            stored = lineage.read_progress(self._remote)
             if stored.run_id != run_id:
                 raise self.refusal()
-            if fetched_from != str(self._storage) and stored.has_work_missing_from(own):
+            if fetched_from != str(self._storage) and stored.has_work_missing_from(local_progress):
                 raise InputError(
                     f"{self.uri} has reached step {stored.steps:,} with work that {local} lacks. Continue from there "
                     f"with: rollick resume {shlex.quote(self.uri)}\nTo go on from the local folder instead, add "
@@ -123,7 +123,13 @@ class Mirror:
         """The local folder is now as training will continue it. `check_folder` raises once it is no longer there."""
         self._check_folder = check_folder
         self._uploader = Uploader(
-            self._local, self._remote, self._remote_record, self._writer, self._keep, self._proceed, self._warn_later
+            self._local,
+            self._remote,
+            self._remote_record,
+            self._writer,
+            self._keep,
+            self._check_cancelled,
+            self._warn_later,
         )
         _started.add(self)
         self.request()
@@ -131,16 +137,16 @@ class Mirror:
     def request(self) -> None:
         """The local folder has changed. This returns at once."""
         with self._changed:
-            self._asked += 1
+            self._requested += 1
             self._has_given_up = False
             if self._thread is None and not self._is_taken_over:
                 self._thread = threading.Thread(target=self._work, name="rollick-mirror", daemon=True)
                 self._thread.start()
 
     def report(self) -> None:
-        """Says what the thread has found. A warning belongs to the caller's thread, which may catch it."""
-        while self._news:
-            say, text = self._news.popleft()
+        """Emits the upload thread's messages. A warning belongs to the caller's thread, which may catch it."""
+        while self._messages:
+            say, text = self._messages.popleft()
             say(text)
 
     def finish(self) -> None:
@@ -156,7 +162,7 @@ class Mirror:
                 self._changed.notify_all()
         self.report()
         if self._is_taken_over:
-            raise UploadError(f"This job's work is whole only in {self._local}, since {self._fault}")
+            raise UploadError(f"This job's work is whole only in {self._local}, since {self._error}")
         if self.is_current:
             return
         message = f"The last upload to {self.uri} did not finish."
@@ -164,18 +170,18 @@ class Mirror:
             self._check_folder()
         except FolderLost as error:
             raise UploadError(f"{message} {error}") from None
-        cause = self._fault or f"The time ran out; {WAIT_VARIABLE} sets it."
+        cause = self._error or f"The time ran out; {WAIT_VARIABLE} sets it."
         raise UploadError(
             f"{message} {cause}\nThe run is whole only in {self._local}. "
             f"To catch up: rollick resume {shlex.quote(str(self._local))}"
         )
 
     def _wait(self) -> None:
-        began, has_spoken = time.monotonic(), False
+        began, has_logged = time.monotonic(), False
         failing_since = signalled_at = math.inf
         while thread := self._thread:
             now = time.monotonic()
-            failing_since = min(failing_since, now) if self._fault else math.inf
+            failing_since = min(failing_since, now) if self._error else math.inf
             signalled_at = min(signalled_at, now) if self._is_interrupted() else math.inf
             deadline = min(began + _WAIT_SECONDS, failing_since + _WAIT_WHILE_FAILING_SECONDS)
             deadline = min(deadline, signalled_at + _WAIT_AFTER_SIGNAL_SECONDS)
@@ -183,18 +189,18 @@ class Mirror:
                 deadline = began + self._wait_seconds
             if now >= deadline:
                 return
-            if not has_spoken and now >= began + _SILENT_SECONDS:
-                has_spoken = True
+            if not has_logged and now >= began + _SILENT_SECONDS:
+                has_logged = True
                 _log.info(f"Waiting up to {deadline - now:.0f} s for the last upload to {self.uri}")
             thread.join(_POLL_SECONDS)
 
-    def _proceed(self) -> None:
+    def _check_cancelled(self) -> None:
         if self._has_given_up:
-            raise _GivenUp
+            raise _Cancelled
         self._check_folder()
 
     def _warn_later(self, text: str) -> None:
-        self._news.append((warn, text))
+        self._messages.append((warn, text))
 
     def _work(self) -> None:
         pause = _FIRST_PAUSE_SECONDS
@@ -214,32 +220,32 @@ class Mirror:
     def _try_once(self) -> bool:
         """False if it should be tried again after a pause."""
         assert self._uploader is not None
-        asked = self._asked
+        requested = self._requested
         try:
-            self._proceed()
-            is_complete = self._uploader.catch_up(lambda: self._asked > asked)
-        except _GivenUp:
+            self._check_cancelled()
+            is_complete = self._uploader.catch_up(lambda: self._requested > requested)
+        except _Cancelled:
             return True
         except FolderLost:  # the run reports it at its next write
             self._has_given_up = True
             return True
         except TakenOver as error:
-            self._fault, self._is_taken_over = str(error), True
+            self._error, self._is_taken_over = str(error), True
             self._warn_later(f"{error} Training goes on in its own folder only, and will end with an error.")
             return True
         except Exception as error:  # whatever it is, it must not cost the run
-            fault = str(error) if isinstance(error, RollickError) else f"{type(error).__name__}: {error}."
-            if self._fault is None and not self._is_finishing:
+            cause = str(error) if isinstance(error, RollickError) else f"{type(error).__name__}: {error}."
+            if self._error is None and not self._is_finishing:
                 since = time.strftime("%H:%M:%S")
-                self._warn_later(f"Uploads have been failing since {since}. {fault} Training goes on; so do retries.")
-            self._fault = fault
+                self._warn_later(f"Uploads have been failing since {since}. {cause} Training goes on; so do retries.")
+            self._error = cause
             return False
-        if self._fault and not self._is_finishing:
-            self._news.append((_log.info, f"Uploads to {self.uri} work again."))
-        self._fault = None
+        if self._error and not self._is_finishing:
+            self._messages.append((_log.info, f"Uploads to {self.uri} work again."))
+        self._error = None
         if is_complete:
-            self._done = asked
-        return is_complete or self._asked > asked
+            self._done = requested
+        return is_complete or self._requested > requested
 
 
 def _finish_forgotten() -> None:

@@ -74,12 +74,12 @@ class RemotePath:
         """The `sizes` of each folder in this one."""
         if not self.store.has_buckets:  # here `find` would take a failure for an empty folder
             return {name: (self / name).sizes() for name in self.names() if _is_plain(name)}
-        found: dict[str, dict[str, int]] = {}
+        folders: dict[str, dict[str, int]] = {}
         for path, entry in self._entries(deep=True).items():
             folder, _, name = path.partition("/")
             if _is_plain(folder) and _is_plain(name) and entry["type"] != "directory":
-                found.setdefault(folder, {})[name] = entry.get("size") or 0
-        return found
+                folders.setdefault(folder, {})[name] = entry.get("size") or 0
+        return folders
 
     def size(self) -> int | None:
         """None unless it is a file."""

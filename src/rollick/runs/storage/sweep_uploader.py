@@ -28,7 +28,7 @@ class SweepUploader:
         self._wait_seconds = _LAST_UPLOAD_SECONDS if given is None else given
         self._files: dict[str, bytes] = {}
         self._sent: dict[str, bytes] = {}
-        self._fault: StorageError | None = None
+        self._error: StorageError | None = None
         self.taken_over: TakenOver | None = None
         self._closing = threading.Event()
         self._has_given_up = False
@@ -60,7 +60,7 @@ class SweepUploader:
         if self.taken_over:
             raise self.taken_over
         if self._unsent():
-            raise UploadError(str(self._fault or f"The time ran out; {WAIT_VARIABLE} sets it."))
+            raise UploadError(str(self._error or f"The time ran out; {WAIT_VARIABLE} sets it."))
 
     def _unsent(self) -> dict[str, bytes]:
         return {name: data for name, data in list(self._files.items()) if self._sent.get(name) is not data}
@@ -78,10 +78,10 @@ class SweepUploader:
                 self.taken_over = error
                 return
             except StorageError as error:
-                self._fault = error
+                self._error = error
                 time.sleep(_UPLOAD_EVERY_SECONDS)
                 continue
-            self._fault = None
+            self._error = None
             if is_last:
                 return
             self._closing.wait(_UPLOAD_EVERY_SECONDS)

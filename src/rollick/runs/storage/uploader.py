@@ -1,4 +1,4 @@
-"""Brings a run's copy in storage up to date, in an order that leaves it fit to resume wherever that is cut short."""
+"""Updates a run's copy in storage, in an order that leaves it resumable wherever the upload is cut short."""
 
 import itertools
 import os
@@ -25,7 +25,7 @@ _APPEND_FROM_BYTES = 8 * 2**20
 """S3 can extend a file without sending it again only from 5 MiB on."""
 
 
-class _Local(NamedTuple):
+class _LocalCheckpoint(NamedTuple):
     path: Path
     manifest: Manifest
 
@@ -33,7 +33,7 @@ class _Local(NamedTuple):
 class Uploader:
     """`remote_record` is the run.json that the storage held when this writer took the run on, and `writer` its number.
 
-    `proceed` is called between operations, and raises to end the work. `tell` takes a warning for the user.
+    `check_cancelled` is called between operations, and raises to end the work. `warn` takes a warning for the user.
     """
 
     def __init__(
@@ -43,19 +43,25 @@ class Uploader:
         remote_record: lineage.Record,
         writer: int,
         keep: int | None,
-        proceed: Callable[[], None],
-        tell: Callable[[str], None],
+        check_cancelled: Callable[[], None],
+        warn: Callable[[str], None],
     ) -> None:
-        self._local, self._remote, self._keep, self._proceed, self._tell = local, remote, keep, proceed, tell
+        self._local, self._remote, self._keep, self._check_cancelled, self._warn = (
+            local,
+            remote,
+            keep,
+            check_cancelled,
+            warn,
+        )
         self._record, self._remote_record = read_record(local), remote_record
         self._writer = writer
-        self._stored = Inventory(remote, self._record["id"], writer, proceed, self._check_writer)
+        self._stored = Inventory(remote, self._record["id"], writer, check_cancelled, self._check_writer)
         self._branching_step = lineage.branching_step(self._record, remote_record)
         self._aside: RemotePath | None = None
-        self._read: dict[tuple[Path, int, int], Manifest] = {}
-        self._own: set[str] = set()
+        self._manifests: dict[tuple[Path, int, int], Manifest] = {}
+        self._local_digests: set[str] = set()
         """The checksums of this writer's checkpoints, those that it has since pruned included."""
-        self._unfit: dict[str, DamagedCheckpoint] = {}
+        self._damaged: dict[str, DamagedCheckpoint] = {}
         self._written: dict[str, bytes] = {}
         self._metrics_bytes: int | None = None
 
@@ -63,81 +69,86 @@ class Uploader:
         """False if it leaves work to the next call: the newest checkpoint went meanwhile, or it `is_superseded`."""
         # The record is read first, so that it never says `finished` of a copy that lacks a checkpoint.
         record, config = ((self._local / name).read_bytes() for name in (RECORD, CONFIG))
-        own = self._local_checkpoints()
+        local = self._local_checkpoints()
         self._written.clear()  # someone may have removed them, and they are small
         try:
-            self._stored.survey(self._branching_step)
-            self._check_writer()  # afterwards, so that the survey holds no work of a later writer
-            return self._upload(own, record, config, is_superseded)
+            self._stored.refresh(self._branching_step)
+            self._check_writer()  # afterwards, so that the inventory holds no work of a later writer
+            return self._upload(local, record, config, is_superseded)
         except BaseException:
             self._stored.manifests.clear()  # a write that failed may have arrived all the same
             raise
 
-    def _upload(self, own: dict[int, _Local], record: bytes, config: bytes, is_superseded: Callable[[], bool]) -> bool:
+    def _upload(
+        self, local: dict[int, _LocalCheckpoint], record: bytes, config: bytes, is_superseded: Callable[[], bool]
+    ) -> bool:
         abandoned = {step: name for step, name in self._stored.by_step().items() if self._is_abandoned(step, name)}
         is_running = parse_record(record, self._local).get("status") == "running"
         if abandoned:
             self._copy_aside(abandoned)
         elif is_running:
             self._write(RECORD, record)
-        newest = max(own, default=-1)
+        newest = max(local, default=-1)
         if leads := newest >= max(abandoned, default=-1):  # these belong to whichever checkpoint is the latest
             self._write_config_and_metrics(config)
-        if own and not self._send_checkpoint(own[newest]):
-            if damage := self._unfit.get(own[newest].manifest["sha256"]):
+        if local and not self._send_checkpoint(local[newest]):
+            if damage := self._damaged.get(local[newest].manifest["sha256"]):
                 raise damage
             return False
-        if abandoned and not own:  # they stay until there is one to take their place
+        if abandoned and not local:  # they stay until there is one to take their place
             return True
         for name, parsed in layout.checkpoint_names(self._stored.sizes).items():  # so the latest changes only once
-            if parsed.step in abandoned and self._stored.manifests.get(name, {}).get("sha256") not in self._own:
+            if (
+                parsed.step in abandoned
+                and self._stored.manifests.get(name, {}).get("sha256") not in self._local_digests
+            ):
                 self._stored.remove(name)
         if not leads:
             self._write_config_and_metrics(config)
         if is_running:
             self._write(RECORD, record)
-        is_complete = self._send_earlier(own, is_superseded)
-        if own:
-            self._prune(own)
+        is_complete = self._send_earlier(local, is_superseded)
+        if local:
+            self._prune(local)
         if is_complete:
             self._write(RECORD, record)
         return is_complete
 
-    def _send_earlier(self, own: dict[int, _Local], is_superseded: Callable[[], bool]) -> bool:
-        """The best go in any case. The others give way to a newer checkpoint, or a slow line would fall ever behind."""
-        missing = [earlier for earlier in reversed(own.values()) if not self._stored.holds(earlier.manifest)]
-        best = {ranked[0] for ranked in locate.rank(each.path for each in own.values())} if missing else set()
+    def _send_earlier(self, local: dict[int, _LocalCheckpoint], is_superseded: Callable[[], bool]) -> bool:
+        """The best are always sent. The others yield to a newer checkpoint, or a slow link would never catch up."""
+        missing = [earlier for earlier in reversed(local.values()) if not self._stored.holds(earlier.manifest)]
+        best = {ranked[0] for ranked in locate.rank(each.path for each in local.values())} if missing else set()
         for earlier in sorted(missing, key=lambda earlier: earlier.path not in best):
             if earlier.path not in best and is_superseded():
                 return False
             self._send_checkpoint(earlier)
         return True
 
-    def _local_checkpoints(self) -> dict[int, _Local]:
-        found, read = {}, {}
+    def _local_checkpoints(self) -> dict[int, _LocalCheckpoint]:
+        result, read = {}, {}
         for step, path in locate.list_checkpoints(self._local).items():
             with suppress(DamagedCheckpoint, FileNotFoundError):
                 status = (path / MANIFEST).stat()
                 stamp = path, status.st_ino, status.st_mtime_ns
-                read[stamp] = self._read.get(stamp) or checkpoint.read_manifest(path)
-                found[step] = _Local(path, read[stamp])
-        self._read = read
-        self._own |= {manifest["sha256"] for manifest in read.values()}
-        return found
+                read[stamp] = self._manifests.get(stamp) or checkpoint.read_manifest(path)
+                result[step] = _LocalCheckpoint(path, read[stamp])
+        self._manifests = read
+        self._local_digests |= {manifest["sha256"] for manifest in read.values()}
+        return result
 
     def _check_writer(self) -> None:
-        self._proceed()
-        found = read_record(self._remote)
-        if found and found.get("id") not in (self._record["id"], self._remote_record.get("id")):
+        self._check_cancelled()
+        result = read_record(self._remote)
+        if result and result.get("id") not in (self._record["id"], self._remote_record.get("id")):
             raise TakenOver(f"{self._remote} now holds another run.")
         # Two jobs that resume a stopped run in the same moment both keep its writer number.
-        if all(lineage.resumes_unknown_to(known, found) for known in (self._record, self._remote_record)):
+        if all(lineage.resumes_unknown_to(known, result) for known in (self._record, self._remote_record)):
             raise TakenOver(f"{self._remote} has been resumed elsewhere.")
         writers.check_still_writer(self._remote, self._writer)
 
     def _is_abandoned(self, step: int, name: str) -> bool:
-        """Whether this run has gone back behind it."""
-        return step > self._branching_step and self._stored.manifests[name].get("sha256") not in self._own
+        """Whether this run has resumed from a step before that checkpoint, and so dropped it."""
+        return step > self._branching_step and self._stored.manifests[name].get("sha256") not in self._local_digests
 
     def _write(self, name: str, data: bytes) -> None:
         if self._written.get(name) != data:
@@ -168,41 +179,41 @@ class Uploader:
             data = file.read()
         return data[: data.rfind(b"\n") + 1]
 
-    def _send_checkpoint(self, own: _Local) -> bool:
+    def _send_checkpoint(self, local: _LocalCheckpoint) -> bool:
         """Whether the storage now has it. It does not if the local one is gone or damaged."""
-        step = own.manifest["steps"]
-        digest = own.manifest["sha256"]
+        step = local.manifest["steps"]
+        digest = local.manifest["sha256"]
         name = self._stored.name_for(step)
-        is_listed = self._stored.manifests.get(self._stored.by_step().get(step, "")) == own.manifest
-        if self._stored.holds(own.manifest) or digest in self._unfit:
+        is_listed = self._stored.manifests.get(self._stored.by_step().get(step, "")) == local.manifest
+        if self._stored.holds(local.manifest) or digest in self._damaged:
             return is_listed
         try:
-            with self._pinned(own) as source:
+            with self._pinned(local) as source:
                 if name in self._stored.manifests and not is_listed:  # a copy stands in while it is rewritten
-                    self._stored.fill(name + REPLACED, source, own.manifest)
-                self._stored.fill(name, source, own.manifest)
+                    self._stored.upload(name + REPLACED, source, local.manifest)
+                self._stored.upload(name, source, local.manifest)
         except DamagedCheckpoint as error:
             with suppress(DamagedCheckpoint):
-                if checkpoint.read_manifest(own.path) == own.manifest:
-                    self._unfit[digest] = DamagedCheckpoint(own.path, error.cause)
+                if checkpoint.read_manifest(local.path) == local.manifest:
+                    self._damaged[digest] = DamagedCheckpoint(local.path, error.cause)
             return is_listed
         return True
 
     @contextmanager
-    def _pinned(self, own: _Local) -> Iterator[Path]:
-        """Links to its files. Over a slow line, every checkpoint might otherwise be pruned before it has arrived."""
+    def _pinned(self, local: _LocalCheckpoint) -> Iterator[Path]:
+        """Links to its files. Over a slow link, every checkpoint might otherwise be pruned before it has arrived."""
         pin = None
         try:
             try:
-                pin = Path(tempfile.mkdtemp(files.UNFINISHED, ".upload-", own.path.parent))
-                for path in own.path.iterdir():
+                pin = Path(tempfile.mkdtemp(files.UNFINISHED, ".upload-", local.path.parent))
+                for path in local.path.iterdir():
                     os.link(path, pin / path.name)
             except OSError:  # it is gone, or the file system has no links
-                source = own.path
+                source = local.path
             else:
                 source = pin
-            if checkpoint.read_manifest(source) != own.manifest:
-                raise DamagedCheckpoint(own.path, "it has been rewritten")
+            if checkpoint.read_manifest(source) != local.manifest:
+                raise DamagedCheckpoint(local.path, "it has been rewritten")
             yield source
         finally:
             if pin:
@@ -216,28 +227,28 @@ class Uploader:
             aside = self._remote / SET_ASIDE / next(name for name in names if name not in taken)
             self._copy(self._remote / METRICS, aside / METRICS)
             self._aside = aside
-            self._tell(f"The storage's checkpoints after step {self._branching_step} are being moved to {aside}.")
+            self._warn(f"The storage's checkpoints after step {self._branching_step} are being moved to {aside}.")
         for step, name in abandoned.items():
             if (self._aside / str(step) / MANIFEST).size() is None:
                 for file in sorted(self._stored.sizes[name], key=lambda file: file == MANIFEST):
                     self._copy(self._stored.folder / name / file, self._aside / str(step) / file, may_link=True)
 
     def _copy(self, source: RemotePath, target: RemotePath, *, may_link: bool = False) -> None:
-        self._proceed()
+        self._check_cancelled()
         # In a local storage a copy is a link, which would grow with a log that is appended to.
         if (may_link or not source.store.is_local) and target.copy_from(source):
             return
         if (size := source.size()) and (data := source.read(size)) is not None:
             target.write(data)
 
-    def _prune(self, own: dict[int, _Local]) -> None:
+    def _prune(self, local: dict[int, _LocalCheckpoint]) -> None:
         """By the rule for a local run, which may hold fewer checkpoints if it was fetched from here."""
         current = self._stored.by_step()
         for name in self._stored.sizes.keys() - set(current.values()):  # uploads that were given up, and stand-ins
             self._stored.remove(name)
-        if self._keep is not None and len(current) > self._keep and current.keys() - own.keys():
+        if self._keep is not None and len(current) > self._keep and current.keys() - local.keys():
             whole = [self._stored.folder / name for name in current.values() if self._stored.is_whole(name)]
             for path in locate.surplus(whole, self._keep):
-                if locate.step_of(path.name) not in own:
+                if locate.step_of(path.name) not in local:
                     self._stored.remove(path.name)
         self._stored.remove_unused_pieces()

@@ -48,7 +48,7 @@ def _read_private(path: Path) -> str:
 
 def known_passwords(mongo: str | None) -> set[str]:
     """Those that the trackers use, as they are written and as they are meant."""
-    found = {os.environ.get(name, "") for name in ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")}
+    passwords = {os.environ.get(name, "") for name in ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")}
     for url in (mongo or "", os.environ.get("MLFLOW_TRACKING_URI", "")):
-        found.update(re.findall(r"://[^/:]*:([^/]*)@", url), re.findall(r"(?i)password=([^&]*)", url))
-    return found | set(map(unquote, found))
+        passwords.update(re.findall(r"://[^/:]*:([^/]*)@", url), re.findall(r"(?i)password=([^&]*)", url))
+    return passwords | set(map(unquote, passwords))

@@ -1,4 +1,4 @@
-"""A run's trackers, as the trainer sees them. The work is done in another process: see courier.py."""
+"""A run's trackers, as the trainer sees them. The work is done in another process: see tracker_process.py."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from rollick.runs.folder import RunFolder
 from rollick.runs.trackers import credentials
 from rollick.runs.trackers.capture import Capture
 from rollick.runs.trackers.config import TrackConfig
-from rollick.runs.trackers.tracker import Job, Outcome
+from rollick.runs.trackers.tracker import Outcome, RunInfo
 
 START_SECONDS, END_SECONDS, INTERRUPTED_END_SECONDS = 15.0, 30.0, 10.0
 """The longest that a run waits for its trackers."""
@@ -47,7 +47,7 @@ _open: "weakref.WeakValueDictionary[Path, Trackers]" = weakref.WeakValueDictiona
 
 class Trackers:
     def __init__(self, config: TrackConfig | None, is_interrupted: Callable[[], bool]) -> None:
-        """Refuses bad input. The courier then imports its libraries while the trainer builds its parts."""
+        """Refuses bad input. The tracker process then imports its libraries while the trainer builds its parts."""
         config = config or TrackConfig()
         sacred = config.sacred
         folder, mongo = (sacred.folder, sacred.mongo) if sacred else (None, None)
@@ -62,14 +62,14 @@ class Trackers:
         self.places: dict[str, str] = {}
         """Where the run is in each tracker that has answered."""
         self._warnings: deque[str] = deque()
-        self._settled: set[str] = set()
-        """Trackers that have all of the run, or that have had their one warning."""
+        self._concluded: set[str] = set()
+        """Trackers that need no warning: they have all of the run, or have had one."""
         self._refusing: set[str] = set()
         self._ready, self._ending = threading.Event(), threading.Event()
         self._outcome: Outcome | None = None
         self._listener: threading.Thread | None = None
         self._is_kept_open = False
-        self._courier = self._spawn() if self._names else None
+        self._process = self._spawn() if self._names else None
 
     def _spawn(self) -> "subprocess.Popen[bytes] | None":
         paths = {"PYTHONPATH": os.pathsep.join(str(path) for path in sys.path if path)}
@@ -83,22 +83,22 @@ class Trackers:
                 start_new_session=True,  # out of the reach of Ctrl-C
             )
         except OSError as error:
-            self._fail_the_rest(f"its process did not start: {error}")
+            self._fail_all(f"its process did not start: {error}")
             return None
 
     def start(self, folder: RunFolder, config: dict[str, Any], kept_steps: int, seconds: float) -> None:
         """From now on the trackers follow the folder's metrics.jsonl, whose lines up to `kept_steps` are there."""
-        if earlier := _open.get(folder.path.resolve()):  # of an idle Trainer, which has given way
+        if earlier := _open.get(folder.path.resolve()):  # They belong to an idle Trainer that this one displaces.
             earlier.close()
-        if not self._courier:
+        if not self._process:
             return
         _open[folder.path.resolve()] = self
         self._finaliser = weakref.finalize(folder, self._close_forgotten)
         zero = time.time() - seconds
-        job = Job(str(folder.path), _cleaned(folder.record), _cleaned(config), kept_steps, zero, self._mongo_url)
-        self._listener = threading.Thread(target=self._listen, args=(self._courier.stdout,), daemon=True)
+        info = RunInfo(str(folder.path), _cleaned(folder.record), _cleaned(config), kept_steps, zero, self._mongo_url)
+        self._listener = threading.Thread(target=self._read_from_process, args=(self._process.stdout,), daemon=True)
         self._listener.start()
-        threading.Thread(target=self._speak, args=(self._courier.stdin, job), daemon=True).start()
+        threading.Thread(target=self._write_to_process, args=(self._process.stdin, info), daemon=True).start()
         if self._is_capturing:
             self._capture.start()
         # Imports and the first requests would otherwise take a core from the first seconds of training.
@@ -106,10 +106,10 @@ class Trackers:
         while not self._ready.wait(0.05) and time.monotonic() < deadline and not self._is_interrupted():
             pass
 
-    def _speak(self, pipe: IO[bytes], job: Job) -> None:
-        """In a thread, so that a courier that does not read holds up no one."""
+    def _write_to_process(self, pipe: IO[bytes], info: RunInfo) -> None:
+        """In a thread, so that a process that does not read holds up no one."""
         with suppress(OSError), pipe:
-            pipe.write(json.dumps(vars(job)).encode() + b"\n")
+            pipe.write(json.dumps(vars(info)).encode() + b"\n")
             pipe.flush()
             is_last = False
             while not is_last:
@@ -119,16 +119,16 @@ class Trackers:
                     pipe.write(json.dumps([output, self._outcome if is_last else None]).encode() + b"\n")
                     pipe.flush()
 
-    def _listen(self, pipe: IO[bytes]) -> None:
+    def _read_from_process(self, pipe: IO[bytes]) -> None:
         with pipe:
             for line in pipe:
                 with suppress(ValueError):
-                    self._hear(*json.loads(line))
+                    self._on_message(*json.loads(line))
         if not self._ending.is_set():
-            self._fail_the_rest("its process has ended")
+            self._fail_all("its process has ended")
         self._ready.set()
 
-    def _hear(self, name: str, kind: str, text: str) -> None:
+    def _on_message(self, name: str, kind: str, text: str) -> None:
         if kind == "ready":
             self._ready.set()
         elif kind == "place":
@@ -138,27 +138,27 @@ class Trackers:
         elif kind == "failure":
             self._fail([name], text)
         else:
-            self._settled.add(name)
+            self._concluded.add(name)
 
     def _note_refusal(self, name: str, what: str) -> None:
         if name not in self._refusing:
             self._refusing.add(name)
             self._warnings.append(
-                f"{name} refuses {self._in_brief(what)}. It gets all that it accepts, and the run's own folder has all."
+                f"{name} refuses {self._shortened(what)}. It gets all that it accepts; the run's folder has all."
             )
 
-    def _in_brief(self, text: str) -> str:
+    def _shortened(self, text: str) -> str:
         return " ".join(self.without_passwords(text).split())[:_LONGEST_CAUSE].rstrip(".")
 
     def _fail(self, names: list[str], cause: str) -> None:
-        if names := [name for name in names if name not in self._settled]:
-            self._settled.update(names)
-            cause = self._in_brief(cause)
+        if names := [name for name in names if name not in self._concluded]:
+            self._concluded.update(names)
+            cause = self._shortened(cause)
             self._warnings.append(
                 f"Cannot log to {' and '.join(names)}: {cause}. The run's own folder has all metrics."
             )
 
-    def _fail_the_rest(self, cause: str) -> None:
+    def _fail_all(self, cause: str) -> None:
         self._fail(self._names, cause)
 
     def without_passwords(self, text: str) -> str:
@@ -173,7 +173,7 @@ class Trackers:
             warn(self._warnings.popleft())
 
     def uncaptured(self) -> AbstractContextManager[None]:
-        """What takes hold of the streams in here draws on them unrecorded, and what is printed to it is recorded."""
+        """A live display that starts in here draws uncaptured, while what is printed through it is still captured."""
         return self._capture.set_aside()
 
     @contextmanager
@@ -196,15 +196,15 @@ class Trackers:
             self._outcome = Outcome(str(outcome.get("status", "closed")), *reasons)
         if self._is_kept_open:
             return
-        courier, self._courier = self._courier, None
+        process, self._process = self._process, None
         self._capture.stop()
         self._ending.set()
-        if courier and self._listener:
+        if process and self._listener:
             self._finaliser.detach()
-            self._wait_for(courier, self._listener)
-        elif courier:  # the run never started
-            courier.kill()
-            courier.communicate()
+            self._wait_for(process, self._listener)
+        elif process:  # the run never started
+            process.kill()
+            process.communicate()
         self.report()
 
     def _close_forgotten(self) -> None:
@@ -215,19 +215,19 @@ class Trackers:
         else:
             self.close(status="interrupted" if error else "closed")
 
-    def _wait_for(self, courier: "subprocess.Popen[bytes]", listener: threading.Thread) -> None:
+    def _wait_for(self, process: "subprocess.Popen[bytes]", listener: threading.Thread) -> None:
         started, limit = time.monotonic(), END_SECONDS
         try:
-            while courier.poll() is None and time.monotonic() - started < limit:
+            while process.poll() is None and time.monotonic() - started < limit:
                 time.sleep(0.01)
                 limit = min(limit, INTERRUPTED_END_SECONDS) if self._is_interrupted() else limit
-            is_late = courier.poll() is None
+            is_late = process.poll() is None
         finally:
-            courier.kill()
-            courier.wait()
+            process.kill()
+            process.wait()
         if listener is not threading.current_thread():  # a finaliser runs on any thread
             listener.join(1.0)
-        self._fail_the_rest(f"it had not taken all after {limit:g} s" if is_late else "its process has ended")
+        self._fail_all(f"it had not taken all after {limit:g} s" if is_late else "its process has ended")
 
 
 def _encodable(text: str) -> str:

@@ -14,7 +14,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.tracking import MlflowClient
 
-from rollick.runs.trackers.tracker import Job, Line, Outcome, Refused, Tracker
+from rollick.runs.trackers.tracker import Line, Outcome, Refused, RunInfo, Tracker
 
 _ID_TAG, _STEPS_TAG, _RESUMES_TAG = "rollick_id", "rollick_steps", "rollick_resumes"
 _SQLITE = "sqlite:///"
@@ -23,13 +23,13 @@ _LONGEST_NAME, _LONGEST_VALUE = 230, 500
 _ABANDONED = " (abandoned)"
 
 
-class Names:
+class MLflowNames:
     """Spells names as MLflow takes them, and keeps apart those that would become the same."""
 
     def __init__(self) -> None:
         self._spelt: dict[str, str] = {}
 
-    def of(self, name: str, others: Collection[str]) -> str:
+    def spell(self, name: str, others: Collection[str]) -> str:
         if name not in self._spelt:
             parts = re.sub(r"[^\w.\- /]", "_", name)[:_LONGEST_NAME].split("/")
             spelt = "/".join(re.sub(r"^\.*$|^\.\.+", "_", part) for part in parts)
@@ -39,10 +39,10 @@ class Names:
 
 
 class MLflow(Tracker):
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self._names, self._settings = Names(), job.config["track"]["mlflow"]
-        self._own_id = re.sub(r"\W", "_", str(job.record["id"]))[:100]  # it goes into a query
+    def __init__(self, info: RunInfo) -> None:
+        super().__init__(info)
+        self._names, self._settings = MLflowNames(), info.config["track"]["mlflow"]
+        self._rollick_id = re.sub(r"\W", "_", str(info.record["id"]))[:100]  # it goes into a query
 
     def open(self) -> str:
         url = self._settings["url"] or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{Path.cwd() / 'mlflow.db'}"
@@ -51,7 +51,7 @@ class MLflow(Tracker):
         with filelock.FileLock(f"{database}.lock") if database else nullcontext():
             self._client = client = MlflowClient(url)
             run = self._find_run()
-            if self._steps_in(run) > self.job.steps_kept_since(int(run.data.tags.get(_RESUMES_TAG, 0))):
+            if self._steps_in(run) > self.info.steps_kept_since(int(run.data.tags.get(_RESUMES_TAG, 0))):
                 self._abandon(run)
                 run = self._find_run()
         self._id = run.info.run_id
@@ -59,8 +59,8 @@ class MLflow(Tracker):
         self.known_steps = self._last_steps = self._steps_in(run)
         if run.info.status != "RUNNING":
             client.update_run(self._id, status="RUNNING")
-        tags = {_ID_TAG: self._own_id, "rollick_folder": self.job.path, "rollick_status": "running"}
-        tags |= {_STEPS_TAG: str(self.known_steps), _RESUMES_TAG: str(len(self.job.resumes))}
+        tags = {_ID_TAG: self._rollick_id, "rollick_folder": self.info.path, "rollick_status": "running"}
+        tags |= {_STEPS_TAG: str(self.known_steps), _RESUMES_TAG: str(len(self.info.resumes))}
         client.log_batch(self._id, tags=[RunTag(*tag) for tag in tags.items()])
         return f"run {self._id}{f' in {database}' if database else ''}"
 
@@ -76,12 +76,12 @@ class MLflow(Tracker):
             if run.info.status in ("RUNNING", "FINISHED"):
                 client.set_terminated(run_id, "KILLED")
         client.set_tag(run_id, "rollick_status", "abandoned")
-        client.set_tag(run_id, _ID_TAG, f"{self._own_id}_abandoned")  # last, so that a retry still finds it
+        client.set_tag(run_id, _ID_TAG, f"{self._rollick_id}_abandoned")  # last, so that a retry still finds it
 
     def write_config(self) -> None:
         """MLflow refuses to change a parameter, so a setting that a resume has changed becomes a tag."""
-        names, settings = Names(), dict(_flattened(self.job.config, ""))
-        settings = {names.of(key, settings): value for key, value in settings.items()}
+        names, settings = MLflowNames(), dict(_flattened(self.info.config, ""))
+        settings = {names.spell(key, settings): value for key, value in settings.items()}
         stored, tagged = self._stored.params, self._stored.tags
         params = [Param(key, value) for key, value in settings.items() if key not in stored and value != "null"]
         changed = [key for key, value in settings.items() if stored.get(key, value) != value or f"now/{key}" in tagged]
@@ -91,20 +91,20 @@ class MLflow(Tracker):
             )
 
     def _find_run(self) -> Any:
-        client, tags = self._client, {_ID_TAG: self._own_id}
+        client, tags = self._client, {_ID_TAG: self._rollick_id}
         if given := os.environ.get("MLFLOW_RUN_ID"):
             run = client.get_run(given)
-            if run.data.tags.get(_ID_TAG, self._own_id) == self._own_id:
+            if run.data.tags.get(_ID_TAG, self._rollick_id) == self._rollick_id:
                 return run
             # A job that trains several runs: the others go under it, instead of mixing their curves with its own.
             experiment, tags["mlflow.parentRunId"] = run.info.experiment_id, given
         else:
             experiment = self._find_experiment()
-        for found in client.search_runs([experiment], f"tags.{_ID_TAG} = '{self._own_id}'"):
+        for found in client.search_runs([experiment], f"tags.{_ID_TAG} = '{self._rollick_id}'"):
             run = client.get_run(found.info.run_id)
-            if run.data.tags.get(_ID_TAG) == self._own_id:  # a search may lag behind `_abandon`
+            if run.data.tags.get(_ID_TAG) == self._rollick_id:  # a search may lag behind `_abandon`
                 return run
-        name = self.job.config["name"] or Path(self.job.path).name
+        name = self.info.config["name"] or Path(self.info.path).name
         return client.create_run(experiment, tags=tags, run_name=name[:_LONGEST_NAME])
 
     def _find_experiment(self) -> str:
@@ -117,7 +117,7 @@ class MLflow(Tracker):
     def write(self, lines: list[Line]) -> None:
         """A point that is sent again has the same time, and MLflow then keeps it once."""
         metrics = [
-            Metric(self._names.of(name, line.values), float(value), max(int(line.time * 1000), 0), line.steps)
+            Metric(self._names.spell(name, line.values), float(value), max(int(line.time * 1000), 0), line.steps)
             for line in lines
             for name, value in line.values.items()
         ]

@@ -12,7 +12,7 @@ from typing import Any
 from sacred.observers import FileStorageObserver, MongoObserver
 
 from rollick.runs.folder import resumes_in
-from rollick.runs.trackers.tracker import Job, Line, Outcome, Refused, Tracker
+from rollick.runs.trackers.tracker import Line, Outcome, Refused, RunInfo, Tracker
 
 _MONGO_LIMITS = {"serverSelectionTimeoutMS": 5000, "connectTimeoutMS": 5000, "socketTimeoutMS": 20_000}
 
@@ -40,19 +40,19 @@ class _Mongo(MongoObserver):  # type: ignore[misc]
 class _Sacred(Tracker):
     """Sacred has an entry for each execution, so a resume gets a new one, with the metrics from the start."""
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self._settings = job.config["track"]["sacred"]
-        self._info: dict[str, Any] = {}
+    def __init__(self, info: RunInfo) -> None:
+        super().__init__(info)
+        self._settings = info.config["track"]["sacred"]
+        self._sacred_info: dict[str, Any] = {}
         self._result: float | None = None
 
     def _start(self, observer: Any) -> Any:
-        self._observer, config, record = observer, self.job.config, self.job.record
+        self._observer, config, record = observer, self.info.config, self.info.record
         resumes = resumes_in(record)
         facts = resumes[-1] if resumes else record
         experiment = {
             "name": config["name"] or (config["env"] or {}).get("id") or config["algo"]["name"],
-            "base_dir": self.job.path,
+            "base_dir": self.info.path,
             "dependencies": [f"{name}=={version}" for name, version in facts["packages"].items() if name != "python"],
             "sources": [],
             "repositories": [],
@@ -78,14 +78,14 @@ class _Sacred(Tracker):
             self._result, moment = line.values.get("reward_mean", self._result), _moment(line.time)
             for name, value in line.values.items():
                 if line.steps > known_steps.get(name, -1):
-                    own = series.setdefault(name, {"steps": [], "values": [], "timestamps": []})
-                    own["steps"].append(line.steps)
-                    own["values"].append(value)
-                    own["timestamps"].append(moment)
-        self._observer.log_metrics(series, self._info)
+                    points = series.setdefault(name, {"steps": [], "values": [], "timestamps": []})
+                    points["steps"].append(line.steps)
+                    points["values"].append(value)
+                    points["timestamps"].append(moment)
+        self._observer.log_metrics(series, self._sacred_info)
 
-    def beat(self) -> None:
-        self._observer.heartbeat_event(self._info, self.job.output, _moment(time.time()), self._result)
+    def heartbeat(self) -> None:
+        self._observer.heartbeat_event(self._sacred_info, self.info.output, _moment(time.time()), self._result)
 
     def end(self, outcome: Outcome) -> None:
         now = _moment(time.time())
@@ -108,7 +108,7 @@ class SacredMongo(_Sacred):
     """Whether a batch failed, perhaps after a part of it had arrived."""
 
     def open(self) -> str:
-        self._client = self._client or _connect(self.job.mongo_url or "")
+        self._client = self._client or _connect(self.info.mongo_url or "")
         database = self._settings["mongo"]["database"]
         return f"run {self._start(_Mongo(client=self._client, db_name=database))} in {database}"
 
@@ -120,7 +120,7 @@ class SacredMongo(_Sacred):
             query, last_step = {"run_id": self._observer.run_entry["_id"]}, {"name": 1, "steps": {"$slice": -1}}
             stored = list(self._observer.metrics.find(query, last_step))
             known_steps = {metric["name"]: metric["steps"][-1] for metric in stored}
-            self._info["metrics"] = [{"name": metric["name"], "id": str(metric["_id"])} for metric in stored]
+            self._sacred_info["metrics"] = [{"name": metric["name"], "id": str(metric["_id"])} for metric in stored]
         self._is_unsure = True
         try:
             self._log(lines, known_steps)

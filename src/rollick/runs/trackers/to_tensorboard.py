@@ -19,28 +19,28 @@ _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
 
 
 class TensorBoard(Tracker):
-    is_thinned = False
+    is_downsampled = False
     period_seconds = 2.0
 
     def open(self) -> str:
-        folder = Path(self.job.path, FOLDER)
+        folder = Path(self.info.path, FOLDER)
         folder.mkdir(exist_ok=True)
         earlier = [path for path in sorted(folder.glob(_PATTERN)) if not path.is_symlink()]
         self.known_steps = max(
-            (_cut(path, self.job.steps_kept_since(_resumes_at(path))) for path in earlier), default=-1
+            (_cut(path, self.info.steps_kept_since(_resumes_at(path))) for path in earlier), default=-1
         )
         self._steps = self.known_steps + 1
         # TensorBoard reads files in the order of their names, and a resume may come within the same second.
         now = time.time_ns()
         self._path, self._size = (
-            folder / _PATTERN.replace("*", f"{now // 10**9}.{now % 10**9:09}.{len(self.job.resumes)}"),
+            folder / _PATTERN.replace("*", f"{now // 10**9}.{now % 10**9:09}.{len(self.info.resumes)}"),
             0,
         )
         self._path.touch()
         # A TensorBoard that is running has read what was cut. The start of a session makes it forget that.
         start = self._event(session_log=SessionLog(status=SessionLog.START))
         version = Event(wall_time=time.time(), file_version="brain.Event:2")
-        self._append([version, start, self._text("config", yaml_text.dump(self.job.config))])
+        self._append([version, start, self._text("config", yaml_text.dump(self.info.config))])
         return f"in the run's {FOLDER}/"
 
     def write(self, lines: list[Line]) -> None:

@@ -24,7 +24,9 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Job:
+class RunInfo:
+    """What the tracker process knows of the run."""
+
     path: str
     record: dict[str, Any]
     """What run.json held at the start."""
@@ -35,7 +37,7 @@ class Job:
     """The time at which a run that had never paused would have started."""
     mongo_url: str | None = field(repr=False)
     output: str = ""
-    """The console's so far. It only grows."""
+    """The console's output so far."""
 
     @property
     def resumes(self) -> list[Any]:
@@ -54,12 +56,12 @@ class Refused(Exception):
 class Tracker:
     """Any method may fail, and is then called again with the same arguments. That must record nothing twice."""
 
-    is_thinned = True
+    is_downsampled = True
     period_seconds = 5.0
-    """Between batches."""
+    """The time between batches."""
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, info: RunInfo) -> None:
+        self.info = info
         self.known_steps = -1
         """Set by `open`: the tracker already has the lines up to this step."""
 
@@ -73,7 +75,7 @@ class Tracker:
     def write(self, lines: list[Line]) -> None:
         raise NotImplementedError
 
-    def beat(self) -> None:
+    def heartbeat(self) -> None:
         """Called once in each period, after any new lines."""
 
     def end(self, outcome: Outcome) -> None:

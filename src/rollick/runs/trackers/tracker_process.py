@@ -1,6 +1,6 @@
 """The process that talks to a run's trackers, with a thread for each.
 
-It reads JSON lines: the job, then console output, then the outcome. It answers with [tracker, kind, text].
+It reads JSON lines: the run's info, then console output, then the outcome. It answers with [tracker, kind, text].
 A process, unlike a thread, leaves the interpreter to training, can be ended when a server hangs, keeps the libraries'
 global settings out of the user's program, and outlives a trainer that is killed for long enough to say so.
 """
@@ -16,8 +16,8 @@ import time
 from concurrent.futures import Future
 from contextlib import suppress
 
-from rollick.runs.trackers.delivery import Delivery
-from rollick.runs.trackers.tracker import Job, Outcome, Tracker
+from rollick.runs.trackers.sender import TrackerSender
+from rollick.runs.trackers.tracker import Outcome, RunInfo, Tracker
 
 _CLASSES = {
     "TensorBoard": ("to_tensorboard", "TensorBoard"),
@@ -27,7 +27,7 @@ _CLASSES = {
 }
 _OPENING_SECONDS = 3.0
 _LAST_SECONDS = 60.0
-"""Only a courier whose trainer has died needs a limit of its own."""
+"""This limit matters only if the trainer has died, since the trainer otherwise ends this process."""
 _KILLED = Outcome("failed", error="The training process was killed, or crashed.")
 
 
@@ -37,7 +37,7 @@ def main(names: list[str]) -> None:
     answers = os.dup(1)
     os.dup2(2, 1)  # the libraries print
 
-    def tell(name: str, kind: str, text: str) -> None:
+    def report(name: str, kind: str, text: str) -> None:
         with suppress(OSError):  # one short write, so that those of two threads do not mix
             os.write(answers, json.dumps([name, kind, text[:3000]]).encode() + b"\n")
 
@@ -48,33 +48,33 @@ def main(names: list[str]) -> None:
         try:
             kinds[name] = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
         except Exception as error:
-            tell(name, "failure", f"its library does not load: {type(error).__name__}: {error}")
+            report(name, "failure", f"its library does not load: {type(error).__name__}: {error}")
 
     if not (first := sys.stdin.readline()):
         return
-    job = Job(**json.loads(first))
+    info = RunInfo(**json.loads(first))
     outcome: Future[Outcome] = Future()
-    deliveries = [Delivery(kind(job), outcome, functools.partial(tell, name)) for name, kind in kinds.items()]
-    threads = [threading.Thread(target=delivery.run, daemon=True) for delivery in deliveries]
+    senders = [TrackerSender(kind(info), outcome, functools.partial(report, name)) for name, kind in kinds.items()]
+    threads = [threading.Thread(target=sender.run, daemon=True) for sender in senders]
     for thread in threads:
         thread.start()
     deadline = time.monotonic() + _OPENING_SECONDS
-    for delivery in deliveries:
-        delivery.has_tried.wait(deadline - time.monotonic())
-    tell("", "ready", "")
+    for sender in senders:
+        sender.has_tried.wait(deadline - time.monotonic())
+    report("", "ready", "")
 
-    outcome.set_result(_listen(job))
+    outcome.set_result(_read_until_outcome(info))
     deadline = time.monotonic() + _LAST_SECONDS
     for thread in threads:
         thread.join(deadline - time.monotonic())
 
 
-def _listen(job: Job) -> Outcome:
+def _read_until_outcome(info: RunInfo) -> Outcome:
     for line in sys.stdin:
         if not line.endswith("\n"):
             break
         output, outcome = json.loads(line)
-        job.output += output
+        info.output += output
         if outcome:
             return Outcome(*outcome)
     return _KILLED

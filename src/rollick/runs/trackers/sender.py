@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
-from rollick.runs.trackers.feed import Feed
+from rollick.runs.trackers.metrics_reader import MetricsReader
 from rollick.runs.trackers.tracker import Line, Outcome, Refused, Tracker
 
 MOST_FAILURES = 20
@@ -15,11 +15,11 @@ _REST_PER_CPU_SECOND = 100
 """Sacred rewrites all its metrics for each batch. Longer pauses hold that to 1% of a core in a long run."""
 
 
-class Delivery:
-    def __init__(self, tracker: Tracker, outcome: "Future[Outcome]", tell: Callable[[str, str], None]) -> None:
-        """`tell` is given "place", "refusal", "failure" or "done", and a text."""
-        self._tracker, self._outcome, self._tell = tracker, outcome, tell
-        self._feed: Feed | None = None
+class TrackerSender:
+    def __init__(self, tracker: Tracker, outcome: "Future[Outcome]", report: Callable[[str, str], None]) -> None:
+        """`report` is given "place", "refusal", "failure" or "done", and a text."""
+        self._tracker, self._outcome, self._report = tracker, outcome, report
+        self._reader: MetricsReader | None = None
         self._batches: list[list[Line]] = []
         """Those that are yet to be sent, in order."""
         self._accepted_names: set[str] = set()
@@ -29,50 +29,50 @@ class Delivery:
     def run(self) -> None:
         failures = 0
         while not self._outcome.done():
-            started, is_first = time.thread_time(), self._feed is None
+            started, is_first = time.thread_time(), self._reader is None
             # One failure may be no more than a connection that the server had closed.
-            failures = 0 if self._try(None, is_told=failures > 0) else failures + 1
+            failures = 0 if self._try(None, reports_failure=failures > 0) else failures + 1
             self.has_tried.set()
             rest = 0.0 if is_first else (time.thread_time() - started) * _REST_PER_CPU_SECOND
             pause = max(self._tracker.period_seconds, min(rest, 300.0))
             pause = min(_PAUSE_SECONDS[0] * 2 ** (failures - 1), _PAUSE_SECONDS[1]) if failures else pause
             wait([self._outcome], None if failures >= MOST_FAILURES else pause)
         outcome = self._outcome.result()
-        if not failures and self._try(outcome, is_told=False):
+        if not failures and self._try(outcome, reports_failure=False):
             return
-        if not self._try(outcome, is_told=True):
+        if not self._try(outcome, reports_failure=True):
             with suppress(Exception):  # the status may arrive where the metrics did not
                 self._tracker.end(outcome)
 
-    def _try(self, outcome: Outcome | None, *, is_told: bool) -> bool:
+    def _try(self, outcome: Outcome | None, *, reports_failure: bool) -> bool:
         try:
             self._catch_up(outcome)
         except Exception as error:  # whatever a tracker's library raises, the run and the other trackers go on
-            if is_told:
-                self._tell("failure", f"{type(error).__name__}: {error}")
+            if reports_failure:
+                self._report("failure", f"{type(error).__name__}: {error}")
             return False
         return True
 
     def _catch_up(self, outcome: Outcome | None) -> None:
         tracker = self._tracker
-        if not self._feed:
-            self._tell("place", tracker.open())
+        if not self._reader:
+            self._report("place", tracker.open())
             try:
                 tracker.write_config()
             except Refused as refusal:
-                self._tell("refusal", f"the config: {refusal}")
-            every_seconds = tracker.job.config["track"]["every_seconds"] if tracker.is_thinned else 0.0
-            self._feed = Feed(tracker.job, tracker.known_steps, every_seconds)
+                self._report("refusal", f"the config: {refusal}")
+            every_seconds = tracker.info.config["track"]["every_seconds"] if tracker.is_downsampled else 0.0
+            self._reader = MetricsReader(tracker.info, tracker.known_steps, every_seconds)
         self._send()  # what failed before
         while True:  # not until there is nothing new, which a fast run would never let happen
-            self._batches.append(self._feed.take(is_last=outcome is not None))
+            self._batches.append(self._reader.take(is_last=outcome is not None))
             self._send()
-            if self._feed.is_drained:
+            if self._reader.is_at_end:
                 break
-        tracker.beat()
+        tracker.heartbeat()
         if outcome:
             tracker.end(outcome)
-            self._tell("done", "")
+            self._report("done", "")
 
     def _send(self) -> None:
         """A batch that is refused is halved until the refused points are found. Only those are left out."""
@@ -98,7 +98,7 @@ class Delivery:
             return [batch[:middle], batch[middle:]]
         if names[0] not in self._accepted_names:  # as with a limit on the number of names
             self._refused_names.add(names[0])
-        self._tell("refusal", f"the metric {names[0]}: {refusal}")
+        self._report("refusal", f"the metric {names[0]}: {refusal}")
         return []
 
 

@@ -8,21 +8,21 @@ from pathlib import Path
 
 import pytest
 
-from rollick.runs.trackers import capture, delivery
-from rollick.runs.trackers.feed import Feed
-from rollick.runs.trackers.tracker import Job, Outcome, Refused, Tracker
+from rollick.runs.trackers import capture, sender
+from rollick.runs.trackers.metrics_reader import MetricsReader
+from rollick.runs.trackers.tracker import Outcome, Refused, RunInfo, Tracker
 from support.tracker_tools import wait_until
 
 
-def job_with(count, gap_seconds=0.01, more=lambda iteration: {}, every_seconds=1.0):
+def run_with(count, gap_seconds=0.01, more=lambda iteration: {}, every_seconds=1.0):
     lines = ({"steps": 10 * n, "iteration": n, "seconds": n * gap_seconds, **more(n)} for n in range(1, count + 1))
     Path("metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    return Job(".", {}, {"track": {"every_seconds": every_seconds}}, 0, 0.0, None)
+    return RunInfo(".", {}, {"track": {"every_seconds": every_seconds}}, 0, 0.0, None)
 
 
-def drained(feed):
+def drained(reader):
     lines = []
-    while batch := feed.take(is_last=True):
+    while batch := reader.take(is_last=True):
         assert sum(len(line.values) for line in batch) < 1000
         lines += batch
     return lines
@@ -32,11 +32,11 @@ def steps_with(name, lines):
     return [line.steps for line in lines if name in line.values]
 
 
-def test_thinning_keeps_the_start_evaluations_rare_metrics_and_the_last_line():
+def test_downsampling_keeps_the_start_evaluations_rare_metrics_and_the_last_line():
     def more(n):
         return {"eval/reward_mean": n, "time/eval": 0.0} if n in (3001, 3002) else {"rare": 1} if n == 4321 else {}
 
-    lines = drained(Feed(job_with(6003, more=more), -1, 1.0))
+    lines = drained(MetricsReader(run_with(6003, more=more), -1, 1.0))
     steps = steps_with("iteration", lines)
     assert steps[:20] == list(range(10, 210, 10)) and steps[-1] == 60_030 and 80 < len(steps) < 100
     assert steps == sorted(set(steps))
@@ -45,25 +45,25 @@ def test_thinning_keeps_the_start_evaluations_rare_metrics_and_the_last_line():
 
 @pytest.mark.learning
 def test_a_week_is_a_few_thousand_lines_unless_all_are_asked_for():
-    job = job_with(20_000, gap_seconds=30)
-    assert len(drained(Feed(job, -1, 1.0))) < 4000
-    assert len(drained(Feed(job, 100, 0.0))) == 19_990
+    info = run_with(20_000, gap_seconds=30)
+    assert len(drained(MetricsReader(info, -1, 1.0))) < 4000
+    assert len(drained(MetricsReader(info, 100, 0.0))) == 19_990
 
 
 def test_a_line_that_is_half_written_waits():
-    feed = Feed(job_with(0), -1, 0.0)
+    reader = MetricsReader(run_with(0), -1, 0.0)
     with Path("metrics.jsonl").open("ab", buffering=0) as log:
         log.write(b'{"steps": 5, "seconds": 1.0, "none": null, "te')
-        assert feed.take(is_last=False) == []
+        assert reader.take(is_last=False) == []
         log.write(b'xt": "a", "odd\\ud800": 2}\n')
-    assert feed.take(is_last=False) == [(5, 1.0, {"seconds": 1.0, "odd?": 2})]
+    assert reader.take(is_last=False) == [(5, 1.0, {"seconds": 1.0, "odd?": 2})]
 
 
 class Flaky(Tracker):
     period_seconds = 0.001
 
-    def __init__(self, job, is_failing):
-        super().__init__(job)
+    def __init__(self, info, is_failing):
+        super().__init__(info)
         self.is_failing, self.calls, self.lines, self.outcome = is_failing, 0, [], None
 
     def open(self):
@@ -80,9 +80,9 @@ class Flaky(Tracker):
 
 
 def deliver(tracker, until, monkeypatch):
-    monkeypatch.setattr(delivery, "_PAUSE_SECONDS", (0.0, 0.0))
+    monkeypatch.setattr(sender, "_PAUSE_SECONDS", (0.0, 0.0))
     outcome, told = Future(), []
-    thread = threading.Thread(target=delivery.Delivery(tracker, outcome, lambda kind, _: told.append(kind)).run)
+    thread = threading.Thread(target=sender.TrackerSender(tracker, outcome, lambda kind, _: told.append(kind)).run)
     thread.start()
     wait_until(until)
     thread.join(0.1)
@@ -92,15 +92,15 @@ def deliver(tracker, until, monkeypatch):
 
 
 def test_a_batch_that_fails_once_is_sent_again_without_a_warning(monkeypatch):
-    tracker = Flaky(job_with(2000, every_seconds=0), lambda call: call == 2)
+    tracker = Flaky(run_with(2000, every_seconds=0), lambda call: call == 2)
     assert deliver(tracker, lambda: len(tracker.lines) >= 2000, monkeypatch) == ["place", "done"]
     assert steps_with("iteration", tracker.lines) == list(range(10, 20_010, 10))
 
 
 def test_retries_stop_but_for_one_at_the_end_and_the_status_is_still_sent(monkeypatch):
-    tracker = Flaky(job_with(5), lambda call: True)
-    assert "failure" in deliver(tracker, lambda: tracker.calls >= delivery.MOST_FAILURES, monkeypatch)
-    assert tracker.calls == delivery.MOST_FAILURES + 1 and tracker.outcome.status == "finished"
+    tracker = Flaky(run_with(5), lambda call: True)
+    assert "failure" in deliver(tracker, lambda: tracker.calls >= sender.MOST_FAILURES, monkeypatch)
+    assert tracker.calls == sender.MOST_FAILURES + 1 and tracker.outcome.status == "finished"
 
 
 class Limited(Flaky):
@@ -119,7 +119,7 @@ class Limited(Flaky):
 
 def test_only_what_a_tracker_refuses_is_left_out(monkeypatch):
     more = {f"detail {number}": 0.5 for number in range(60)}
-    tracker = Limited(job_with(40, more=lambda _: more, every_seconds=0), lambda call: call == 3)
+    tracker = Limited(run_with(40, more=lambda _: more, every_seconds=0), lambda call: call == 3)
     told = deliver(tracker, lambda: 400 in steps_with("detail 47", tracker.lines), monkeypatch)
     assert told == ["place", *["refusal"] * 14, "done"] and tracker.outcome.status == "finished"
     every = list(range(10, 410, 10))
