@@ -33,7 +33,8 @@ from support.storage_tools import wait_until
 LEARNER = "/v1/runs/test/policies/default"
 UPDATES = f"{LEARNER}/updates"
 MESSAGE_HEADERS = f"Authorization: Bearer {TOKEN}", f"Content-Type: {messages.TENSORS}"
-PAGE = (TESTS.parent / "docs/reference/remote_learner.md").read_text(encoding="utf-8")
+GUIDE = (TESTS.parent / "docs/guides/remote_learner.md").read_text(encoding="utf-8")
+PROTOCOL = (TESTS.parent / "docs/reference/learner_protocol.md").read_text(encoding="utf-8")
 
 
 def changed(body, fields=None, tensors=None):
@@ -248,19 +249,20 @@ def test_a_url_that_ends_with_the_protocols_path_is_explained(threaded):
 
 
 @pytest.mark.learning
-def test_the_page_lists_every_option_metric_and_tensor(threaded):
+def test_the_pages_list_every_option_metric_and_tensor(threaded):
     write_steps()
     names = {f"--{name.replace('_', '-')}" for name in inspect.signature(serve_learner).parameters}
     names |= train(PPO, 1, threaded).metrics.keys() - train(PPO, 1).metrics.keys()
+    assert not {name for name in names if f"`{name}`" not in GUIDE}
     for settings in (PPO | {"data": "steps.csv"}, APEX):
         setup, updates = recorded(settings, threaded, 2)
         sent = (name for body in (setup, *updates) for name in messages.tensors_of(body))
-        names |= {re.sub(r"^(segment|transitions|(observed|data)/\d+)/", "", name) for name in sent}
-    assert not {name for name in names if f"`{name}`" not in PAGE}
+        names = {re.sub(r"^(segment|transitions|(observed|data)/\d+)/", "", name) for name in sent}
+        assert not {name for name in names if f"`{name}`" not in PROTOCOL}
 
 
-def test_the_page_lists_every_key_field_and_code():
+def test_the_pages_list_every_key_field_and_code():
     for name, field in LearnerConfig.model_fields.items():
-        assert json.loads(re.search(rf"^\| `learner\.{name}` \| `(.*?)` \|", PAGE, re.MULTILINE)[1]) == field.default
-    assert all(f"`{name}`" in PAGE for kind in messages.Fields.__subclasses__() for name in kind.model_fields)
-    assert all(re.search(rf"^\| {status} \| [^|]*`{code}`", PAGE, re.MULTILINE) for code, status in STATUSES.items())
+        assert json.loads(re.search(rf"\| `learner\.{name}` \| `(.*?)` \|", GUIDE)[1]) == field.default
+    assert all(f"`{name}`" in PROTOCOL for kind in messages.Fields.__subclasses__() for name in kind.model_fields)
+    assert all(f"| {status} | `{code}` |" in PROTOCOL for code, status in STATUSES.items())

@@ -1,4 +1,4 @@
-"""The protocol's messages: JSON fields and named tensors in one safetensors body. The docs list them."""
+"""Messages: JSON fields and named tensors in one safetensors body. See docs/reference/learner_protocol.md."""
 
 import hashlib
 import json
