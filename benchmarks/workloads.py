@@ -118,7 +118,7 @@ def on_ray(task: str) -> Workload:
 def sweep(task: str, peer_trials: int) -> Workload:
     ours = [
         Entry(f"Rollick, {name}", "rollick_sweep", None, {"task": task, "workers.backend": backend})
-        for name, backend in (("processes", "process"), ("Ray Tune", "ray"))
+        for name, backend in (("processes", "process"), ("Ray", "ray"))
     ]
     theirs = [
         Entry(f"{name}, from {peer_trials} trials", f"{peer}_sweep", peer, {"task": task, "trials": peer_trials}, (1,))

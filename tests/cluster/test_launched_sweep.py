@@ -1,4 +1,4 @@
-"""`rollick launch -- rollick tune`: Ray Tune on two nodes, of which one cannot see the sweep's folder."""
+"""`rollick launch -- rollick tune`: a sweep on two nodes, of which one cannot see the sweep's folder."""
 
 import json
 import os
@@ -50,7 +50,7 @@ def test_a_population_trains_on_both_nodes_in_reused_actors_as_it_does_here_and_
         head = cluster.start(0)
         other = cluster.start(1, network=_WithOwnDisk(network, disk))
         head.finish(0), other.finish(0)
-        assert network.outside_addresses() == set() and "placed by Ray Tune" in head.stderr
+        assert network.outside_addresses() == set() and "in Ray actors, at 127.0.0.1" in head.stderr
     sweep, here = rollick.resume(disk / "sweep", {"tune.parallel": 0}, quiet=True), tune(settings)
     assert outcomes(sweep) == outcomes(here)
     places = set()

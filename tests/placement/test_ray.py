@@ -12,12 +12,13 @@ import pytest
 
 import rollick
 from rollick import InputError, RunError
+from rollick.base.machine import usable_cores
 from rollick.cluster.session import connect
 from rollick.tasks.cabs.world import World
 from support.cab_tables import HEADER, rows_of, write_table
 from support.command import TESTS
 from support.run_envs import Saving
-from support.run_tools import TINY, assert_same_course, resume, train
+from support.run_tools import TINY, assert_same_course, logged, resume, train
 from support.storage_tools import wait_until
 from support.sweep_tools import search, tune
 from support.worker_checks import assert_only_the_hung_worker_is_replaced
@@ -176,6 +177,26 @@ def test_trials_that_end_sooner_than_an_actor_starts_spread_over_the_cores(tmp_p
 
     on_ray = {"workers.backend": "ray", "tune": {"parallel": "auto", "resources.cpus": 0.5}}
     assert len({trial.score for trial in search(short, {"x": {"grid": list(range(30))}} | on_ray).trials}) > 1
+
+
+def test_a_trial_whose_actor_dies_is_tried_again_and_the_idle_actor_then_serves_the_next(tmp_path):
+    def dies_once(config):
+        if not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(7)
+        return os.getpid()
+
+    sweep = search(dies_once, {"x": {"grid": [1, 2]}, "workers.backend": "ray", "tune.parallel": 1})
+    first, second = sweep.trials
+    assert first.status == "finished" and first.score == second.score
+
+
+def test_a_trial_gets_its_workers_resources_which_an_idle_actor_of_another_size_gives_up():
+    cpus = usable_cores() / 2
+    workers = {"backend": "ray", "count": {"grid": [0, 1]}, "cpus": cpus}
+    callbacks = ["support.sweep_tools:NotingResources"]
+    sweep = tune({"workers": workers, "callbacks": callbacks, "tune": {"parallel": 1, "resources.cpus": cpus}})
+    assert [logged(trial.run)[-1]["reserved_cpus"] for trial in sweep.trials] == [cpus, 2 * cpus]
 
 
 def test_a_trial_that_the_cluster_has_no_room_for_is_reported():

@@ -77,3 +77,11 @@ class EndingSeedZero(rollick.Callback):
 class Noting(rollick.Callback):
     def on_iteration(self, metrics):
         self.log("pid", os.getpid())
+
+
+class NotingResources(rollick.Callback):
+    def on_iteration(self, metrics):
+        import ray
+
+        bundles = ray.util.get_current_placement_group().bundle_specs
+        self.log("reserved_cpus", sum(bundle["CPU"] for bundle in bundles))

@@ -12,7 +12,7 @@ from rollick.base.arrays import NamedArrays
 from rollick.base.errors import InputError, count_of
 from rollick.cluster.session import connect
 from rollick.placement.config import WorkersConfig
-from rollick.placement.ipc import flat_arrays, relay
+from rollick.placement.ipc import flat_arrays, relay, shipping
 from rollick.placement.ipc.transport import CLOSING_SECONDS, Link, Message, Request, Transport
 
 _LONGEST_CAUSE = 600
@@ -43,6 +43,7 @@ class RayTransport(Transport):
     longest_turn_seconds = 5.0
 
     def __init__(self, config: WorkersConfig) -> None:
+        self.config = config
         self._session = connect(config.address, config.connecting_seconds)
         import ray
 
@@ -53,12 +54,17 @@ class RayTransport(Transport):
         self._put: dict[str, tuple[NamedArrays, Any]] = {}
         # A Ray of the run's own has nobody else to leave room for, so there, as with processes, any count will do.
         cpus = config.cpus if config.cpus is not None else 0.0 if self.is_local and config.count != "auto" else 1.0
-        self._needs = {name: amount for name, amount in (("CPU", cpus), ("GPU", config.gpus)) if amount}
-        options = {"scheduling_strategy": "SPREAD", "enable_task_events": False}
-        if group := ray.util.get_current_placement_group():  # a sweep has set room aside, after the learner's own
-            cpus, self._needs = group.bundle_specs[-1].get("CPU", 0.0) * (group.bundle_count > 1), {}
-            options["scheduling_strategy"] = "DEFAULT"
-        self._class = ray.remote(num_cpus=cpus, num_gpus=config.gpus, **options)(Actor)
+        self._needs = bundle(cpus, config.gpus)
+        self._reserved = 0
+        """How many workers the placement group of a trial has bundles for. Its first bundle is the learner's."""
+        strategy: str | None = "SPREAD"
+        if group := ray.util.get_current_placement_group():
+            self._needs = {}
+            self._reserved = group.bundle_count - 1
+            cpus = group.bundle_specs[-1].get("CPU", 0.0) if self._reserved else 0.0
+            strategy = None if self._reserved else "DEFAULT"  # only None lets an actor inherit the group
+        self._options = {"num_cpus": cpus, "num_gpus": config.gpus, "scheduling_strategy": strategy}
+        self._class = ray.remote(enable_task_events=False)(Actor)
         self._held_at_first = self._held()
 
     def nodes(self) -> list[Mapping[str, float]]:
@@ -87,11 +93,15 @@ class RayTransport(Transport):
         return min(fits, default=math.inf)
 
     def room(self) -> float:
+        if self._reserved:
+            return self._reserved
         nodes = self.nodes()
         left = {name: sum(node.get(name, 0.0) for node in nodes) - used for name, used in self._of_others().items()}
         return max(min(sum(map(self._fitting, nodes)), self._fitting(left)), 0)
 
     def shortage(self, count: int) -> str:
+        if self._reserved:
+            return f"The run asks for {count} workers, but its Ray placement group has room for {self._reserved}."
         nodes = self.nodes()
         each = " and ".join(_amount(need, name) for name, need in self._needs.items())
         has = " and ".join(_amount(sum(node.get(name, 0.0) for node in nodes), name) for name in self._needs)
@@ -109,12 +119,16 @@ class RayTransport(Transport):
             raise InputError(f"{self.shortage(count)} Lower workers.count, workers.cpus or workers.gpus.")
 
     def launch(self, index: int) -> Link:
+        return self.launch_actor(self._options)
+
+    def launch_actor(self, options: Mapping[str, Any], *arguments: Any) -> _Actor:
+        """With Ray's actor options, and the arguments of `Actor`."""
         self._actors = [actor for actor in self._actors if actor.handle is not None]
-        self._actors.append(_Actor(self, self._class.remote()))
+        self._actors.append(_Actor(self, self._class.options(**options).remote(*arguments)))
         return self._actors[-1]
 
-    def share(self, value: Any) -> Any:
-        return self.ray.put(value)
+    def pack(self, payload: shipping.Payload) -> Any:
+        return self.ray.put(shipping.pack_for_ray(payload, self.config.files, on_this_machine=self.is_local))
 
     def put_once(self, policy: str, weights: NamedArrays) -> Any:
         """However many workers are sent these weights, they enter the object store once."""
@@ -146,7 +160,7 @@ class RayTransport(Transport):
         actors, self._actors = [actor for actor in self._actors if actor.handle is not None], []
         try:
             if actors and self.ray.is_initialized():
-                self._close_envs([actor for actor in actors if actor.has_started])
+                self.close_workers([actor for actor in actors if actor.has_started])
                 for actor in actors:
                     actor.end()
         finally:
@@ -155,7 +169,7 @@ class RayTransport(Transport):
             self.notices.close()
         self.notices.issue_warnings()
 
-    def _close_envs(self, actors: list[_Actor]) -> None:
+    def close_workers(self, actors: list[Any]) -> None:
         """One that does not finish its turn soon is stuck, or has no node. One that does may need long to close."""
         with suppress(self.ray.exceptions.RayError):
             self._wait_for([actor for actor in actors if actor.answer], self.longest_turn_seconds + guard.GRACE_SECONDS)
@@ -168,6 +182,11 @@ class RayTransport(Transport):
         deadline = time.monotonic() + seconds
         while (busy := [actor for actor in actors if actor.answer]) and (left := deadline - time.monotonic()) > 0:
             self.receive(busy, left)
+
+
+def bundle(cpus: float, gpus: float) -> dict[str, float]:
+    """Resources as Ray spells them. It refuses an amount of 0."""
+    return {name: amount for name, amount in (("CPU", cpus), ("GPU", gpus)) if amount}
 
 
 def _amount(number: float, resource: str) -> str:

@@ -26,7 +26,7 @@ def on_ray(job: Job, config: WorkersConfig, closing: ExitStack) -> tuple[Workers
     shipping.pack(payload := shipping.payload_of(job))  # what cannot be sent is refused before Ray starts
     pool, count, reason = RayTransport(config), config.count, ""
     closing.callback(pool.close)
-    parcel = shipping.pack_for_ray(payload, config.files, on_this_machine=pool.is_local)
+    parcel = pool.pack(payload)
     if count == "auto":
         room = pool.room()
         count = max(int(min(room, job.env.count)), 1)

@@ -21,14 +21,13 @@ class WorkerPool:
 
     def __init__(self, config: WorkersConfig, most: int, closing: ExitStack) -> None:
         """With `auto`, as many as there is room for, up to `most`."""
-        self._config, self._is_here = config, True
         self._pool: Transport
         if config.backend == "ray":
             from rollick.placement.driver.ray_transport import RayTransport
 
             self._pool = ray_pool = RayTransport(config)
             closing.callback(ray_pool.close)
-            room, self._is_here = ray_pool.room(), ray_pool.is_local
+            room = ray_pool.room()
             ray_pool.check_room(1 if config.count == "auto" else min(config.count, most))
         else:
             self._pool, room = ProcessTransport(), usable_cores()
@@ -36,13 +35,8 @@ class WorkerPool:
         self.count = max(int(min(room if config.count == "auto" else config.count, most)), 1)
         self._crew = WorkerManager(self._pool, config)
 
-    def _packed(self, payload: shipping.Payload) -> Any:
-        if self._config.backend == "ray":
-            return self._pool.share(shipping.pack_for_ray(payload, self._config.files, on_this_machine=self._is_here))
-        return shipping.pack(payload)
-
     def start(self, payload: shipping.Payload) -> None:
-        parcel = self._packed(payload)
+        parcel = self._pool.pack(payload)
         self._crew.start_workers(self.count)
         for hand in self._crew.hands:
             self._crew.ask(hand, "take_errand", parcel, hand.index, self.count)
@@ -50,7 +44,7 @@ class WorkerPool:
 
     def deliver(self, method: str, payload: shipping.Payload) -> None:
         """Calls each one's method with more that is part of the start, and that may need more of the user's code."""
-        parcel = self._packed(payload)
+        parcel = self._pool.pack(payload)
         for hand in self._crew.hands:
             self._crew.ask(hand, "deliver", parcel, hand.index, self.count, method)
         self._crew.gather()

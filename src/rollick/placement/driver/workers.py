@@ -22,7 +22,7 @@ from rollick.placement.config import WorkersConfig
 from rollick.placement.driver import regroup
 from rollick.placement.driver.placement import Placement
 from rollick.placement.driver.worker_manager import WorkerHandle, WorkerManager
-from rollick.placement.ipc import shares, shipping
+from rollick.placement.ipc import shares
 from rollick.placement.ipc.job import EnvFacts, Job
 from rollick.placement.ipc.transport import Transport
 from rollick.placement.worker.measure import EnvSpeed
@@ -47,10 +47,8 @@ class Workers(Placement):
     They are `outline`, `proceed`, `envs` and `make_collectors`.
     """
 
-    def __init__(
-        self, job: Job, parcel: shipping.SerializedPayload, pool: Transport, config: WorkersConfig, count: int
-    ) -> None:
-        self._job, self._parcel, self._crew = job, pool.share(parcel), WorkerManager(pool, config)
+    def __init__(self, job: Job, parcel: object, pool: Transport, config: WorkersConfig, count: int) -> None:
+        self._job, self._parcel, self._crew = job, parcel, WorkerManager(pool, config)
         self._asked_for = self._counts = shares.divide(job.env.count, count)
         """The two differ where a factory returns a vector env."""
         self._may_grow = config.backend == "ray" and config.count == "auto"

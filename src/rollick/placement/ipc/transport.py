@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from rollick.base.arrays import NamedArrays
-from rollick.placement.ipc import relay
+from rollick.placement.ipc import relay, shipping
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -68,9 +68,9 @@ class Transport(ABC):
     def pause(self, wanted: bool) -> None:  # noqa: B027 (without it they stop when their turn ends)
         """Asks those that are playing to stop after their present step."""
 
-    def share(self, value: Any) -> Any:
-        """What to give as an argument, in place of a large value that many requests have."""
-        return value
+    def pack(self, payload: shipping.Payload) -> Any:
+        """The argument of a request that a worker receives as a `SerializedPayload`."""
+        return shipping.pack(payload)
 
     def room(self) -> float:
         """How many of this run's workers there is room for now, those that it has included."""

@@ -1,19 +1,18 @@
-"""Whole tasks, such as a sweep's trials, and doing them in reused processes of this machine."""
+"""The loop that runs a sweep's tasks on reused workers, and its pool of local processes."""
 
 import math
 import time
-from contextlib import closing
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from rollick.base.machine import usable_cores
-from rollick.placement.driver.process_transport import ProcessTransport
 from rollick.placement.ipc import shipping
-from rollick.placement.ipc.transport import Link, Message, Request
+from rollick.placement.ipc.transport import Link, Message, Request, Transport
 
-_TICK_SECONDS = 0.1
+TICK_SECONDS = 0.1
 _HEARING_SECONDS = 15.0
-"""A task that has not heard of an interrupt by then is stuck in C code that holds the interpreter lock."""
+"""A worker has this long to notice an interrupt, and is then killed."""
 
 
 class Resources(NamedTuple):
@@ -22,24 +21,24 @@ class Resources(NamedTuple):
 
 
 class Task(NamedTuple):
-    """A worker calls the cargo's content with the task, and with a function that says whether to pause."""
+    """A worker calls the payload's content with the task, and with a function that says whether to pause."""
 
     work: Any
     folder: Path
-    """All that it reads and writes of the sweep."""
-    needs: Resources
-    helpers: tuple[Resources, ...] = ()
-    """On Ray, the actors that it will start."""
+    """The only folder of the sweep that the task reads and writes."""
+    resources: Resources
+    worker_resources: tuple[Resources, ...] = ()
+    """On Ray, those of each rollout worker that the task will start."""
     can_pause: bool = True
-    """If not, an interrupt ends its worker."""
+    """If not, an interrupt kills its worker."""
 
 
 class TrialQueue(Protocol):
-    """Says what there is to do. It is all done when nothing is running and `take` has nothing."""
+    """The source of tasks. The sweep is over when none is running and `next_task` returns None."""
 
-    def take(self) -> Task | None: ...
+    def next_task(self) -> Task | None: ...
 
-    def settle(self, task: Task, answer: Message) -> None: ...
+    def on_result(self, task: Task, result: Message) -> None: ...
 
     def tick(self) -> None:
         """Called several times a second."""
@@ -47,48 +46,112 @@ class TrialQueue(Protocol):
     def is_interrupted(self) -> bool: ...
 
 
-def run_in_processes(docket: TrialQueue, payload: shipping.Payload, most: int | None) -> None:
-    """`most` at once, or else as many as the cores have room for."""
-    parcel, cores = shipping.pack(payload), usable_cores()
-    running: dict[Any, Task] = {}
-    idle: list[Link] = []
-    places: dict[Link, int] = {}
-    equipped: set[Link] = set()  # one that has only failed may have failed to unpack the parcel
-    waiting = None
-    interrupted_at = math.inf
-    with closing(ProcessTransport()) as pool:
+class TrialPool(ABC):
+    """Runs at most `max_running` tasks at once, or as many as fit. A subclass finds the workers.
+
+    It takes a task from the queue as late as it can, since a search chooses better with more results.
+    """
+
+    def __init__(self, transport: Transport, max_running: int | None) -> None:
+        self._transport = transport
+        self._max_running = max_running
+        self._waiting: Task | None = None
+        self._running: dict[Link, Task] = {}
+        self._idle_since: dict[Link, float] = {}
+        self._has_payload: set[Link] = set()
+
+    def run(self, queue: TrialQueue, payload: shipping.Payload) -> None:
+        packed = self._transport.pack(payload)
+        interrupted_at = math.inf
         while True:
-            while not docket.is_interrupted() and len(running) < (most or math.inf):
-                free = cores - sum(task.needs.cpus for task in running.values())
-                if running and not most and free < (waiting.needs.cpus if waiting else 0.01):
-                    break
-                if waiting is None:
-                    if (waiting := docket.take()) is None:
-                        break
-                    continue
-                if not idle:
-                    place = min(set(range(len(places) + 1)) - set(places.values()))
-                    idle.append(pool.launch(place))
-                    places[idle[0]] = place
-                idle[-1].send(Request("run_task", (None if idle[-1] in equipped else parcel, waiting)))
-                running[idle.pop()], waiting = waiting, None
-            if docket.is_interrupted():
-                pool.pause(True)
+            self._start_tasks(queue, packed)
+            if queue.is_interrupted():
                 interrupted_at = min(interrupted_at, time.monotonic())
-                is_late = time.monotonic() > interrupted_at + _HEARING_SECONDS
-                for link, task in list(running.items()):
-                    if not task.can_pause or (is_late and not link.has_heard_of_a_pause):
-                        link.end()
-                        del running[link]
-            if not running:
+                self._interrupt(is_overdue=time.monotonic() > interrupted_at + _HEARING_SECONDS)
+            if not self._running and not self._waiting:
                 return
-            for link, answer in pool.receive(list(running), _TICK_SECONDS).items():
-                if answer.kind == "death":
-                    link.end()
-                    del places[link]
+            for link, result in self._receive().items():
+                if result.kind == "death":
+                    self._discard(link)
                 else:
-                    idle.append(link)
-                    equipped |= {link} if answer.kind == "reply" else set()
-                docket.settle(running.pop(link), answer)
-            pool.notices.issue_warnings()
-            docket.tick()
+                    self._idle_since[link] = time.monotonic()
+                if result.kind == "reply":  # an error may have come from unpacking the payload
+                    self._has_payload.add(link)
+                queue.on_result(self._running.pop(link), result)
+            self._transport.notices.issue_warnings()
+            queue.tick()
+
+    def _start_tasks(self, queue: TrialQueue, packed: Any) -> None:
+        while not queue.is_interrupted() and len(self._running) != self._max_running and not self._is_full():
+            task = self._waiting = self._waiting or queue.next_task()
+            if task is None or (link := self._worker_for(task)) is None:
+                return
+            link.send(Request("run_task", (None if link in self._has_payload else packed, task)))
+            self._running[link] = task
+            self._waiting = None
+
+    def _interrupt(self, *, is_overdue: bool) -> None:
+        self._waiting = None
+        self._pause()
+        for link, task in list(self._running.items()):
+            if not task.can_pause or (is_overdue and self._is_unresponsive(link)):
+                self._discard(link)
+                del self._running[link]
+
+    def _receive(self) -> dict[Link, Message]:
+        return self._transport.receive(list(self._running), TICK_SECONDS)
+
+    def _is_full(self) -> bool:
+        """Whether it is already clear that no task could start."""
+        return False
+
+    @abstractmethod
+    def _worker_for(self, task: Task) -> Link | None:
+        """An idle worker or a new one. None if the task must wait for resources."""
+
+    @abstractmethod
+    def _pause(self) -> None:
+        """Asks the running tasks to save and return."""
+
+    @abstractmethod
+    def _is_unresponsive(self, link: Any) -> bool: ...
+
+    @abstractmethod
+    def _discard(self, link: Link) -> None:
+        """Kills the worker, and frees what it held."""
+
+
+class ProcessPool(TrialPool):
+    """Processes on this machine. Without `max_running`, the tasks' CPUs add up to at most the usable cores."""
+
+    def __init__(self, transport: Transport, max_running: int | None) -> None:
+        super().__init__(transport, max_running)
+        self._cores = math.inf if max_running else usable_cores()
+        self._indices: dict[Link, int] = {}
+
+    def _fits(self, cpus: float) -> bool:
+        return not self._running or cpus <= self._cores - sum(task.resources.cpus for task in self._running.values())
+
+    def _is_full(self) -> bool:
+        return not self._fits(0.01)
+
+    def _worker_for(self, task: Task) -> Link | None:
+        if not self._fits(task.resources.cpus):
+            return None
+        if self._idle_since:
+            return self._idle_since.popitem()[0]
+        index = min(set(range(len(self._indices) + 1)) - set(self._indices.values()))
+        link = self._transport.launch(index)
+        self._indices[link] = index
+        return link
+
+    def _pause(self) -> None:
+        self._transport.pause(True)
+
+    def _is_unresponsive(self, link: Any) -> bool:
+        """Such a process is stuck in C code that holds the interpreter lock."""
+        return not link.has_heard_of_a_pause
+
+    def _discard(self, link: Link) -> None:
+        link.end()
+        del self._indices[link]

@@ -18,7 +18,7 @@ from rollick.placement.worker import compile_turns
 from rollick.placement.worker.worker import Worker
 
 
-class _OnRay(Worker):
+class RayWorker(Worker):
     def __init__(self) -> None:
         super().__init__()
         self._copies: list[Path] = []
@@ -51,9 +51,9 @@ class _OnRay(Worker):
 
 
 class Actor:
-    def __init__(self) -> None:
+    def __init__(self, worker_class: type[RayWorker] = RayWorker, *arguments: Any) -> None:
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
-        self.worker, self._notices = _OnRay(), list[State]()
+        self.worker, self._notices = worker_class(*arguments), list[State]()
         relay.prepare_worker(self._notices.append, lambda: self.worker.first_env)
         if folder := cache_folder():
             with suppress(OSError):

@@ -94,13 +94,13 @@ class Worker(ABC):
     def do(self, method: str, *arguments: Any) -> Any:
         return _plain(getattr(self._errand, method)(*arguments), _DEEPEST_INFO)
 
-    def run_task(self, parcel: shipping.SerializedPayload | None, work: Any) -> Any:
+    def run_task(self, payload: shipping.SerializedPayload | None, task: Any) -> Any:
         """One of a sweep's. The first comes with the function that does them all."""
-        if parcel:
-            self._move_in(parcel, int(os.environ.get("ROLLICK_WORKER", 0)), 0)
+        if payload:
+            self._move_in(payload, int(os.environ.get("ROLLICK_WORKER", 0)), 0)
             identify_worker(0, 0)  # to its envs, a trial is a run like any other
-            self._errand = shipping.unpack(parcel)
-        return self._errand(work, self._is_paused)
+            self._errand = shipping.unpack(payload)
+        return self._errand(task, self._is_paused)
 
     def pause(self) -> None:
         self._turn_ends = -math.inf

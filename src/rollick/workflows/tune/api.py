@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from rollick.base import trust
-from rollick.base.errors import InputError, RollickError, RunError, count_of, require_extra
+from rollick.base.errors import InputError, RollickError, RunError, count_of
 from rollick.base.machine import usable_cores
 from rollick.config import reading, search_spaces
 from rollick.config.given import Overrides, Source, read_given, with_env
 from rollick.config.run_trust import needing_trust, require_trust
 from rollick.config.sources import ConfigSource
 from rollick.envs.make import Factory, id_for
+from rollick.placement.driver.process_transport import ProcessTransport
+from rollick.placement.driver.ray_transport import RayTransport
 from rollick.placement.ipc import relay, shipping
 from rollick.placement.ipc.transport import Message
 from rollick.placement.trials import tasks
@@ -144,7 +146,7 @@ def _require_trust(plan: Plan, given: ConfigSource, sweep_id: str, place: Place,
 class _Docket:
     def __init__(self, course: SweepController, display: Display | None, interrupts: Interrupts) -> None:
         self._course, self._display = course, display
-        self.take, self.settle, self.is_interrupted = course.take, course.settle, interrupts.requested
+        self.next_task, self.on_result, self.is_interrupted = course.next_task, course.on_result, interrupts.requested
 
     def tick(self) -> None:
         self._course.folder.catch_up()
@@ -158,28 +160,15 @@ def _run(plan: Plan, folder: SweepFolder, interrupts: Interrupts, *, is_own: boo
     course, display, status = SweepController(plan, folder, is_own=is_own), None, "failed"
     with ExitStack() as resources:
         resources.callback(lambda: course.wind_up("interrupted" if interrupts.requested() else status))
-        folder.record.status, session = "running", None
+        folder.record.status = "running"
         course.decide()
-        course.cores, place = usable_cores(), "in this process, one at a time"
-        if plan.is_on_ray:
-            from rollick.cluster.session import connect
-
-            require_extra("tensorboardX", "ray", "A sweep on Ray")
-            session = resources.enter_context(connect(plan.workers.address, plan.workers.connecting_seconds))
-            course.cores = course.cores if session.is_local else None
-            place = f"placed by Ray Tune, {'on this machine' if session.is_local else f'at {session.address}'}"
-        elif plan.config.parallel != 0:
-            at_once = f"{plan.most_at_once} at once" if plan.most_at_once else f"on {count_of(course.cores, 'core')}"
-            place = f"in processes, {at_once}"
+        course.cores = usable_cores()
+        pool, place = _open_pool(course, resources)
         display = None if quiet else resources.enter_context(closing(Display(course, place)))
         docket: Any = _Docket(course, display, interrupts)
         interrupts.hold()
-        if session:
-            from rollick.placement.trials.tasks_on_ray import run_on_ray
-
-            run_on_ray(docket, plan.payload(), plan.most_at_once, session, plan.workers, folder.path)
-        elif plan.config.parallel != 0:
-            tasks.run_in_processes(docket, plan.payload(), plan.most_at_once)
+        if pool:
+            pool.run(docket, plan.payload())
         else:
             _run_here(docket, plan.payload().content, interrupts)
         status = "finished" if folder.record.scored_points() else "failed"
@@ -195,8 +184,26 @@ def _run(plan: Plan, folder: SweepFolder, interrupts: Interrupts, *, is_own: boo
     return sweep
 
 
+def _open_pool(course: SweepController, resources: ExitStack) -> tuple[tasks.TrialPool | None, str]:
+    """Where the trials run, and the words for that. There is no pool for `tune.parallel=0`."""
+    plan = course.plan
+    if plan.config.parallel == 0:
+        return None, "in this process, one at a time"
+    if not plan.is_on_ray:
+        pool = tasks.ProcessPool(resources.enter_context(closing(ProcessTransport())), plan.most_at_once)
+        at_once = f"{plan.most_at_once} at once" if plan.most_at_once else f"on {count_of(usable_cores(), 'core')}"
+        return pool, f"in processes, {at_once}"
+    transport = resources.enter_context(closing(RayTransport(plan.workers)))
+    from rollick.placement.trials.ray_pool import RayPool
+
+    if not transport.is_local:
+        course.cores = None
+    place = "on this machine" if transport.is_local else f"at {transport.address}"
+    return RayPool(transport, plan.most_at_once, course.folder.path, resources), f"in Ray actors, {place}"
+
+
 def _run_here(docket: tasks.TrialQueue, runner: Any, interrupts: Interrupts) -> None:
-    while not docket.is_interrupted() and (task := docket.take()):
+    while not docket.is_interrupted() and (task := docket.next_task()):
         docket.tick()
         try:
             with interrupts.at_once(not task.can_pause):
@@ -205,7 +212,7 @@ def _run_here(docket: tasks.TrialQueue, runner: Any, interrupts: Interrupts) -> 
             number = signal.SIGINT if isinstance(error, KeyboardInterrupt) else signal.SIGTERM
             interrupts.signal_number = interrupts.signal_number or number
         else:
-            docket.settle(task, answer)
+            docket.on_result(task, answer)
 
 
 def _answer(runner: Any, task: Task, docket: tasks.TrialQueue) -> Message:

@@ -134,7 +134,7 @@ class SweepController:
                 config["eval"] = config["eval"] | {"seed": config["eval"]["seed"] + (kind != TRIALS)}
         return config | ({"storage": f"{self.record.uri}/{kind}"} if self.record.uri else {})
 
-    def take(self) -> Task | None:
+    def next_task(self) -> Task | None:
         if self._may_halt and self.metric_hint and not self.record.has_logged_metric:
             return None  # it is most likely mistyped, but trials that are still running may yet log it
         while True:
@@ -172,7 +172,7 @@ class SweepController:
         seed = _EXAM_SEED + (config["eval"]["seed"] == _EXAM_SEED)
         return self._task(winner, trial, Exam(episodes, seed, config), can_pause=False)
 
-    def settle(self, task: Task, answer: Message) -> None:
+    def on_result(self, task: Task, answer: Message) -> None:
         point, trial = self._running.pop(task.folder)
         cause = f"Its worker {answer.value}." if answer.kind == "death" else None
         if self._is_own and locate.is_run(task.folder):

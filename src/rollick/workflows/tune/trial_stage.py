@@ -115,7 +115,7 @@ class Runner(NamedTuple):
         wait_for_writer(folder, _ORPHAN_SECONDS, is_paused)
         if (storage := work.config.get("storage")) and locate.is_run(folder):  # a lost node may have sent more
             bring_up_to_date(folder, f"{storage}/{folder.name}")
-        with only_cores(math.ceil(task.needs.cpus)):
+        with only_cores(math.ceil(task.resources.cpus)):
             if isinstance(work, Exam):
                 return self._examine(folder, work)
             if read_record(folder).get("status") == "finished" and not storage:
