@@ -21,6 +21,7 @@ _MAY_CHANGE = (
     *(f"tune.{key}" for key in ("trials", "parallel", "resources", "fresh_seeds", "fresh_episodes", "compare_envs")),
     *(f"workers.{key}" for key in ("backend", "address", "wait_seconds", "files")),
     "storage",
+    "data.encoding",
 )
 _OF_THE_SCORE = ("tune.metric", "tune.mode")
 _OF_THE_PLACE = ("name", "seed", "storage", "workers", "threads", "device", "checkpoint", "track")
@@ -101,7 +102,7 @@ def check_trials(folder: SweepFolder, plan: Plan) -> None:
         for change in differences(with_secrets_of(used, planned), planned):
             is_newer = change.key[-1] not in ConfigSource(used).get(*change.key[:-1]) and "kwargs" not in change.key
             is_ignored = change.key[0] in _OF_THE_PLACE or (is_newer and not plan.config.function)
-            if not is_ignored and not _is_the_same(change.before, change.after):
+            if not is_ignored and change.name not in _MAY_CHANGE and not _is_the_same(change.before, change.after):
                 raise InputError(
                     f"{change.name} was {brief(change.before)} in trial {run.name} and would now be "
                     f"{brief(change.after)}, so the trials would not compare. Set it back in {settings}, or start a "
