@@ -16,9 +16,9 @@ from rollick.base.errors import RollickWarning
 from rollick.data.replay import buffer
 from rollick.runs import checkpoint, locate
 from rollick.runs.folder import RunFolder
-from rollick.runs.storage import mirror, uploader
 from rollick.runs.storage.remote_path import RemotePath
 from rollick.runs.storage.store import StorageError, Store
+from rollick.runs.sync import mirror, uploader
 from support.command import call_json, environment
 from support.run_tools import (
     EVERY_CHECKPOINT,

@@ -7,8 +7,8 @@ import pytest
 
 import rollick
 from rollick import InputError
-from rollick.runs.storage.mirror import WAIT_VARIABLE
 from rollick.runs.storage.uris import without_secrets
+from rollick.runs.sync.mirror import WAIT_VARIABLE
 from support.command import call_command
 from support.run_tools import bits, resume, snapshot, train
 from support.storage_tools import move_to_new_machine

@@ -13,9 +13,9 @@ from rollick import InputError
 from rollick.base.errors import RollickWarning
 from rollick.data.replay import buffer
 from rollick.runs import copies
-from rollick.runs.storage import mirror
 from rollick.runs.storage.remote_path import RemotePath
 from rollick.runs.storage.store import Store
+from rollick.runs.sync import mirror
 from support.cluster import Network, Process
 from support.command import COMMAND
 from support.run_tools import TINY, as_arguments, assert_same_course, bits, manifest, resume, snapshot, train

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import rollick
-from rollick.runs.storage import mirror, sweep_uploader, writers
 from rollick.runs.storage.remote_path import RemotePath
 from rollick.runs.storage.store import StorageError, Store
 from rollick.runs.sweep_folder import SweepFolder
+from rollick.runs.sync import mirror, sweep_uploader, writers
 from support.command import TESTS
 from support.run_tools import bits, logged, record, snapshot
 from support.storage_tools import around, wait_until

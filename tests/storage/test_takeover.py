@@ -75,7 +75,7 @@ def test_no_operation_that_is_held_up_harms_the_next_jobs_work(storage, monkeypa
     assert reached.wait(120)
     move_to_new_machine(monkeypatch, keep_old=True)
     # As if the second job had fetched the run just before the first began to send.
-    monkeypatch.setattr("rollick.runs.storage.lineage.Progress.has_work_missing_from", lambda *_: False)
+    monkeypatch.setattr("rollick.runs.sync.lineage.Progress.has_work_missing_from", lambda *_: False)
     second = resume(first.path.parent / outdated, stop, {"algo.lr": 0.1, "storage": storage})
     may_go_on.set()
     with pytest.raises(rollick.RunError, match="resumed elsewhere"):

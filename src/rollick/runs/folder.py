@@ -1,6 +1,5 @@
 """Writes a run folder. One writer at a time holds its lock."""
 
-import json
 import os
 import re
 import shutil
@@ -9,7 +8,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from rollick.base.errors import InputError, RunError, warn
 from rollick.base.passwords import without_passwords, without_secrets
@@ -18,48 +17,19 @@ from rollick.runs.locate import CHECKPOINTS
 from rollick.runs.lock import LOCK, FolderLock
 from rollick.runs.metrics_log import METRICS, Metrics
 from rollick.runs.pieces import PieceWriter
-from rollick.runs.storage.remote_path import Place
-from rollick.runs.storage.store import StorageError, UploadError
-
-if TYPE_CHECKING:
-    from rollick.runs.storage.mirror import Mirror
+from rollick.runs.record import read_record as read_record
+from rollick.runs.record import resumes_in as resumes_in
+from rollick.runs.storage.store import UploadError
+from rollick.runs.sync.mirror import Mirror
 
 RECORD = locate.RECORD
 SET_ASIDE = locate.SET_ASIDE
 UPLOAD_FAILED = "upload_failed"
 """A key of run.json, from a failed last upload until the next resume."""
 RUNS = Path("runs")
-MAX_RECORD_BYTES = 16 * 2**20
 _MOST_NAMES_TRIED = 1000
 
 _writers: "weakref.WeakValueDictionary[Path, RunFolder]" = weakref.WeakValueDictionary()
-
-
-def read_record(run: Place) -> dict[str, Any]:
-    """What run.json holds; nothing if it is missing or damaged, since checkpoints do not depend on it."""
-    try:
-        data = checkpoint.read_sized(run, RECORD, 0, MAX_RECORD_BYTES)
-    except StorageError:
-        raise
-    except InputError:
-        return {}
-    return parse_record(data, run)
-
-
-def parse_record(data: bytes, run: Place) -> dict[str, Any]:
-    try:
-        record = without_secrets(json.loads(data))  # one of format 1 may hold some
-    except (ValueError, RecursionError):
-        return {}
-    if not isinstance(record, dict):
-        return {}
-    checkpoint.check_format(record.get("format"), run)
-    return record
-
-
-def resumes_in(record: Mapping[str, Any]) -> list[Any]:
-    resumes = record.get("resumes")
-    return resumes if isinstance(resumes, list) else []
 
 
 def check_unused(out: Path) -> None:
@@ -99,7 +69,7 @@ def new_folder(parent: Path, label: str) -> Path:
         number += 1
 
 
-def _claimed_folder(out: Path | None, label: str, record: dict[str, Any], mirror: "Mirror") -> Path:
+def _claimed_folder(out: Path | None, label: str, record: dict[str, Any], mirror: Mirror) -> Path:
     """A folder whose name was free in the storage too. Runs on other machines may start in the same second."""
     with ExitStack() as taken:
         for _ in range(_MOST_NAMES_TRIED):
@@ -151,7 +121,7 @@ class RunFolder:
 
     @classmethod
     def create(
-        cls, out: Path | None, label: str, config_text: str, record: dict[str, Any], mirror: "Mirror | None" = None
+        cls, out: Path | None, label: str, config_text: str, record: dict[str, Any], mirror: Mirror | None = None
     ) -> "RunFolder":
         """Starts a run in `out`, or in a new folder under runs/."""
         try:
@@ -175,7 +145,7 @@ class RunFolder:
     def is_open(self) -> bool:
         return self._lock.is_locked
 
-    def mirror_to(self, mirror: "Mirror | None") -> None:
+    def mirror_to(self, mirror: Mirror | None) -> None:
         """From now on, checkpoints and changes to the record go to the storage too."""
         if mirror or self.record.get("uri"):
             self.record.pop(UPLOAD_FAILED, None)
@@ -290,7 +260,7 @@ class RunFolder:
             with suppress(InputError):
                 displaced._acquire()
 
-    def _finish_uploads(self, mirror: "Mirror") -> None:
+    def _finish_uploads(self, mirror: Mirror) -> None:
         try:
             mirror.finish()
         except UploadError as error:

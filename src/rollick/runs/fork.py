@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 from rollick.runs import checkpoint, files, locate
-from rollick.runs.folder import RECORD, read_record
-from rollick.runs.locate import CHECKPOINTS, SET_ASIDE
+from rollick.runs.locate import CHECKPOINTS, RECORD, SET_ASIDE
 from rollick.runs.lock import LOCK
+from rollick.runs.record import read_record
 
 _NOT_INHERITED = (CHECKPOINTS, SET_ASIDE, RECORD, LOCK, "tensorboard")
 

@@ -14,17 +14,19 @@ from rollick.base import yaml_text
 from rollick.base.config_files import local_form, shared_form
 from rollick.base.errors import InputError, RollickError, warn
 from rollick.runs import checkpoint, files, locate
-from rollick.runs.folder import RUNS, UPLOAD_FAILED, RunFolder, new_folder, read_record
+from rollick.runs.fetch import folder_for, reopen
+from rollick.runs.folder import RUNS, UPLOAD_FAILED, RunFolder, new_folder
 from rollick.runs.locate import SWEEP_RECORD
 from rollick.runs.lock import LOCK, FolderLock
-from rollick.runs.storage import uris, writers
-from rollick.runs.storage.fetch import folder_for, reopen
-from rollick.runs.storage.mirror import RUNNING, Mirror
+from rollick.runs.record import read_record
+from rollick.runs.storage import uris
 from rollick.runs.storage.remote_path import Place, RemotePath
 from rollick.runs.storage.store import Store, UploadError
-from rollick.runs.storage.sweep_uploader import SweepUploader
-from rollick.runs.storage.writers import TakenOver
 from rollick.runs.sweep_record import FRESH, SETTINGS, TRIALS, SweepRecord, read_sweep_record
+from rollick.runs.sync import writers
+from rollick.runs.sync.mirror import RUNNING, Mirror
+from rollick.runs.sync.sweep_uploader import SweepUploader
+from rollick.runs.sync.writers import TakenOver
 
 _ASK_EVERY_SECONDS = 0.2
 _REST_PER_WRITE = 20

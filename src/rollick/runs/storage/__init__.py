@@ -1,1 +1,1 @@
-"""Runs in storage that fsspec reaches: mirroring one there, and opening one from there."""
+"""Files in a storage that fsspec reaches, named by URI."""

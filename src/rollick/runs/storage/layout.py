@@ -1,7 +1,7 @@
 """The two ways in which a run's copy in storage differs from its folder.
 
 Checkpoints keep their replay files together in replay-files/, named by checksum, so that each is sent once. And once a
-job has taken the run over, the names of what it writes carry its writer number (see writers.py).
+job has taken the run over, the names of what it writes carry its writer number (sync/writers.py).
 """
 
 import re

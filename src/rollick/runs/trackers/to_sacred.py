@@ -11,7 +11,7 @@ from typing import Any
 
 from sacred.observers import FileStorageObserver, MongoObserver
 
-from rollick.runs.folder import resumes_in
+from rollick.runs.record import resumes_in
 from rollick.runs.trackers.tracker import Line, Outcome, Refused, RunInfo, Tracker
 
 _MONGO_LIMITS = {"serverSelectionTimeoutMS": 5000, "connectTimeoutMS": 5000, "socketTimeoutMS": 20_000}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rollick.runs.folder import resumes_in
+from rollick.runs.record import resumes_in
 
 
 class Line(NamedTuple):

@@ -7,9 +7,10 @@ from typing import Any
 from rollick.runs import checkpoint, locate
 from rollick.runs.checkpoint import MANIFEST, DamagedCheckpoint
 from rollick.runs.locate import CHECKPOINTS, SET_ASIDE
-from rollick.runs.storage import layout, writers
+from rollick.runs.storage import layout
 from rollick.runs.storage.remote_path import RemotePath
-from rollick.runs.storage.writers import TakenOver
+from rollick.runs.sync import writers
+from rollick.runs.sync.writers import TakenOver
 
 Manifest = dict[str, Any]
 

@@ -13,13 +13,14 @@ from typing import NamedTuple
 from rollick.base.config_files import shared_form
 from rollick.runs import checkpoint, files, locate
 from rollick.runs.checkpoint import CONFIG, MANIFEST, REPLACED, DamagedCheckpoint
-from rollick.runs.folder import RECORD, parse_record, read_record
-from rollick.runs.locate import SET_ASIDE
+from rollick.runs.locate import RECORD, SET_ASIDE
 from rollick.runs.metrics_log import METRICS
-from rollick.runs.storage import layout, lineage, writers
-from rollick.runs.storage.inventory import Inventory, Manifest
+from rollick.runs.record import parse_record, read_record
+from rollick.runs.storage import layout
 from rollick.runs.storage.remote_path import RemotePath
-from rollick.runs.storage.writers import TakenOver
+from rollick.runs.sync import lineage, writers
+from rollick.runs.sync.inventory import Inventory, Manifest
+from rollick.runs.sync.writers import TakenOver
 
 _APPEND_FROM_BYTES = 8 * 2**20
 """S3 can extend a file without sending it again only from 5 MiB on."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rollick.runs import checkpoint, locate
 from rollick.runs.checkpoint import DamagedCheckpoint
-from rollick.runs.folder import read_record, resumes_in
+from rollick.runs.record import read_record, resumes_in
 from rollick.runs.storage.remote_path import Place
 
 Record = Mapping[str, Any]

@@ -7,12 +7,12 @@ import time
 from rollick.runs import checkpoint
 from rollick.runs.checkpoint import DamagedCheckpoint
 from rollick.runs.locate import SWEEP_RECORD
-from rollick.runs.storage import writers
-from rollick.runs.storage.mirror import WAIT_VARIABLE, given_wait_seconds
 from rollick.runs.storage.remote_path import RemotePath
 from rollick.runs.storage.store import StorageError, UploadError
-from rollick.runs.storage.writers import TakenOver
 from rollick.runs.sweep_record import MAX_BYTES
+from rollick.runs.sync import writers
+from rollick.runs.sync.mirror import WAIT_VARIABLE, given_wait_seconds
+from rollick.runs.sync.writers import TakenOver
 
 _UPLOAD_EVERY_SECONDS = 1.0
 _CHECK_EVERY_SECONDS = 5.0

@@ -1,0 +1,1 @@
+"""Keeps a copy of a run or a sweep in storage while it trains."""
