@@ -9,7 +9,6 @@ from pathlib import Path
 
 from rollick.base.errors import InputError
 from rollick.runs import locate
-from rollick.runs.folder import SET_ASIDE
 from rollick.runs.metrics_log import METRICS
 from rollick.runs.storage import uris
 from rollick.runs.storage.remote_path import Place, RemotePath
@@ -162,7 +161,9 @@ def _attached_to(run: Place) -> Iterator[Path]:
     if not isinstance(run, Path):
         return
     for folder, below, names in os.walk(run):
-        below[:] = sorted(name for name in below if name not in (locate.CHECKPOINTS, SET_ASIDE) and name[0] != ".")
+        below[:] = sorted(
+            name for name in below if name not in (locate.CHECKPOINTS, locate.SET_ASIDE) and name[0] != "."
+        )
         for name in sorted(names, key=_natural):
             path = Path(folder, name)
             if path.suffix.lower() in _SUFFIXES and name[0] != "." and path.is_file():

@@ -10,8 +10,8 @@ from rollick.base import yaml_text
 from rollick.base.errors import InputError, count_of
 from rollick.base.passwords import without_passwords
 from rollick.runs import checkpoint, locate
-from rollick.runs.folder import read_record, resumes_in
 from rollick.runs.metrics_log import EVAL_PREFIX
+from rollick.runs.record import read_record, resumes_in
 from rollick.runs.storage.remote_path import Place
 from rollick.runs.storage.store import StorageError
 from rollick.workflows.report import settings
