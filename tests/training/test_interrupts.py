@@ -145,14 +145,14 @@ def test_an_update_is_never_given_up(impatient, monkeypatch):
     monkeypatch.setattr(watchdog, "PATIENCE_SECONDS", 0.3)
     with pytest.raises(SystemExit), rollick.Trainer("CartPole-v1", TINY) as trainer:
         trainer.step()
-        update = trainer.parts.learners.learn
+        update = trainer.parts.learning.learn
 
         def update_slowly(*arguments):
             signal.raise_signal(signal.SIGTERM)
             time.sleep(0.4)
             return update(*arguments)
 
-        trainer.parts.learners.learn = update_slowly
+        trainer.parts.learning.learn = update_slowly
         trainer.step()
     assert saved_iterations(trainer.path) == [2]
 

@@ -25,7 +25,7 @@ def test_two_policies_end_their_warm_up_and_their_beta_with_the_run():
         while trainer.metrics["steps"] < 200:
             trainer.step()
         trainer.step()
-        assert all(learning.learner.updates for learning in trainer.parts.learners.learnings.values())
+        assert all(one.learner.updates for one in trainer.parts.learners.trainers.values())
         while trainer.metrics["steps"] < 400:
             trainer.step()
         trainer.step()

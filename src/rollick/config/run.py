@@ -66,6 +66,10 @@ class CheckpointConfig(Section):
     every_seconds: NotNegative | None = 60.0
     keep: CountOrAll | None = 3
 
+    @property
+    def limit(self) -> int | None:
+        return None if self.keep == "all" else self.keep
+
 
 class EvalConfig(Section):
     """docs/guides/evaluation.md explains each key. `env` holds only what differs from the run's own section."""

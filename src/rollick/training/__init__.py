@@ -1,1 +1,1 @@
-"""The trainer loop, the whole-run config, presets and callbacks."""
+"""The trainer and what it is made of. Start at `trainer.py`, and go on to `policy_trainer.py`."""

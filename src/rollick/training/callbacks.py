@@ -1,4 +1,4 @@
-"""Hooks into training and evaluation."""
+"""Callbacks: the user's own code, called during training and evaluation."""
 
 import math
 import numbers
@@ -12,6 +12,7 @@ from rollick.base import imports
 from rollick.base.config import CodeConfig
 from rollick.base.errors import InputError, brief
 from rollick.base.secret_values import arguments_from
+from rollick.collect.collector import Collected
 from rollick.collect.episodes import Episode
 from rollick.collect.evaluation import Step
 from rollick.config.changes import Change
@@ -27,7 +28,7 @@ class Callback:
 
     trainer: Any = None
     """The Trainer, while training."""
-    _hooks: "CallbackList | None" = None
+    _callback_list: "CallbackList | None" = None
 
     def on_episode_end(self, episode: Episode) -> None:
         """Called for each finished episode. In training, that is just before the iteration's update."""
@@ -56,9 +57,9 @@ class Callback:
         self._attached().stop_requested = True
 
     def _attached(self) -> "CallbackList":
-        if self._hooks is None:
+        if self._callback_list is None:
             raise InputError("log() and stop() work only in a callback's on_... methods.")
-        return self._hooks
+        return self._callback_list
 
 
 class CallbackList:
@@ -71,7 +72,8 @@ class CallbackList:
         for callback in callbacks:
             if not isinstance(callback, Callback):
                 raise InputError(f"callbacks: {brief(callback)} is not an instance of rollick.Callback.")
-            callback._hooks, callback.trainer = self, trainer
+            callback._callback_list = self
+            callback.trainer = trainer
         self.logged: dict[str, list[float]] = {}
         self.stop_requested = False
 
@@ -79,8 +81,10 @@ class CallbackList:
             methods = [getattr(callback, event) for callback in callbacks]
             return [method for method in methods if getattr(method, "__func__", None) is not getattr(Callback, event)]
 
-        self.on_episode_end, self.on_iteration = listening("on_episode_end"), listening("on_iteration")
-        self.on_checkpoint, self.on_step = listening("on_checkpoint"), listening("on_step")
+        self.on_episode_end = listening("on_episode_end")
+        self.on_iteration = listening("on_iteration")
+        self.on_checkpoint = listening("on_checkpoint")
+        self.on_step = listening("on_step")
 
     @property
     def object_names(self) -> list[str]:
@@ -96,10 +100,19 @@ class CallbackList:
             )
         return [] if before == self.object_names else [Change((OBJECTS,), before, self.object_names)]
 
-    def release(self, trainer: Any) -> None:
-        """A Run keeps the objects, which must not keep the trainer's replay in memory."""
+    def announce_episodes(self, results: Sequence[Collected], first_id: int, agents: Sequence[str]) -> None:
+        if not self.on_episode_end:
+            return
+        for _, finished in results:
+            ids = range(first_id, first_id + len(finished.length))
+            for episode in finished.episodes(ids, agents):
+                notify(self.on_episode_end, episode)
+            first_id = ids.stop
+
+    def release(self) -> None:
+        """A Run keeps the objects, which must not keep the trainer's replay buffer in memory."""
         for callback in self.objects:
-            if callback.trainer is trainer:
+            if callback._callback_list is self:
                 callback.trainer = None
 
     @property
@@ -117,9 +130,9 @@ def notify(listeners: list[Callable[[Any], None]], event: object) -> None:
 
 
 def _build(entry: str | CodeConfig) -> Callback:
-    name, kwargs = (entry, {}) if isinstance(entry, str) else (entry.id, entry.kwargs)
-    kind = imports.import_object(name, "callbacks")
+    code = CodeConfig(id=entry) if isinstance(entry, str) else entry
+    kind = imports.import_object(code.id, "callbacks")
     if not (isinstance(kind, type) and issubclass(kind, Callback)):
-        raise InputError(f"callbacks: {name} is not a subclass of rollick.Callback.")
-    imports.check_arguments(kind, name, "callbacks: kwargs", kwargs=kwargs)
-    return kind(**arguments_from(kwargs, "callbacks"))
+        raise InputError(f"callbacks: {code.id} is not a subclass of rollick.Callback.")
+    imports.check_arguments(kind, code.id, "callbacks: kwargs", kwargs=code.kwargs)
+    return kind(**arguments_from(code.kwargs, "callbacks"))

@@ -64,9 +64,9 @@ class Evaluations:
             return False
         return self._steps is None or steps // period > self._steps // period or (is_last and steps != self._steps)
 
-    def add(self, finished: Finished, steps: int, is_learner: Flags, names: Iterable[str]) -> Metrics:
+    def add(self, finished: Finished, steps: int, is_trained: Flags, names: Iterable[str]) -> Metrics:
         """Rewards are as in `Scores`."""
-        rewards = (finished.returns * is_learner[finished.seats]).sum(axis=1).tolist()
+        rewards = (finished.returns * is_trained[finished.seats]).sum(axis=1).tolist()
         found: Metrics = {
             "reward_mean": statistics.fmean(rewards),
             "reward_std": statistics.stdev(rewards) if len(rewards) > 1 else None,

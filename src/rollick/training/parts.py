@@ -30,8 +30,10 @@ from rollick.placement.ipc.job import EnvFacts, Job
 from rollick.runs import locate, trees
 from rollick.runs.checkpoint import Checkpoint
 from rollick.training.evaluating import eval_plan_of
-from rollick.training.multi_agent_learner import MultiAgentLearner, policy_mapping_of
-from rollick.training.policy_trainer import PolicyTrainer, as_learner_sees_it
+from rollick.training.init_from import take_weights
+from rollick.training.policy_set import PolicySet, policy_mapping_of
+from rollick.training.policy_trainer import PolicyTrainer
+from rollick.training.preprocessed_setup import as_learner_sees_it
 from rollick.training.selfplay.league import League, arena_size
 
 _COLLECTORS = "collectors.safetensors"
@@ -44,7 +46,7 @@ class Parts:
     """With `workers.count=auto` they are built by `start` or `unpack`, since a resumed run keeps its count."""
 
     env: Env | EnvFacts
-    learners: MultiAgentLearner
+    learners: PolicySet
     placement: Placement
 
     def __init__(
@@ -63,13 +65,13 @@ class Parts:
         self._is_new = saved is None
         self._workers: Choice | None = None
         self._source: Source | None = None
-        self.exam, self._workers_line = eval_plan_of(config, factory), "none, so the envs step in this process"
+        self.eval_plan, self._workers_line = eval_plan_of(config, factory), "none, so the envs step in this process"
         if self.is_offline:
             self._build(Choice(0, ""))
             return
         assert config.env is not None
         warn_of_an_idle_cluster(config.workers)
-        self._job = Job(config.env, factory, self._policy_mapping, keep_infos, self._seed, self.exam)
+        self._job = Job(config.env, factory, self._policy_mapping, keep_infos, self._seed, self.eval_plan)
         if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
         elif config.workers.backend == "ray":
@@ -103,7 +105,7 @@ class Parts:
     @property
     def learning(self) -> PolicyTrainer:
         """Of the first policy that is trained."""
-        return next(iter(self.learners.learnings.values()))
+        return next(iter(self.learners.trainers.values()))
 
     @property
     def learner(self) -> Learner:
@@ -134,7 +136,7 @@ class Parts:
         if len(roles) > 1 or self._policy_mapping.entries or self.is_offline:
             check_memory(self._needs(roles.values(), env.count, 0))
         with building_networks(of_new_run=self._is_new):
-            self.learners = MultiAgentLearner(
+            self.learners = PolicySet(
                 self._config, roles, env.agents, lambda role: self._setup(role, env.count), closing
             )
         if selfplay := self._config.selfplay:
@@ -143,7 +145,7 @@ class Parts:
             arena_config = self._job.env.model_copy(update={"count": count})
             arena = make_env(arena_config, self._factory, lambda *_: None, seed=derive_seed(self._seed, "arena"))
             closing.callback(arena.close)
-            self.learners.league = League(selfplay, self._seed, self.learners.learnings, self.learners.table, arena)
+            self.learners.league = League(selfplay, self._seed, self.learners.trainers, self.learners.table, arena)
 
     def _build_offline(self, closing: ExitStack) -> None:
         """An env that the config names is asked only for its spaces."""
@@ -158,9 +160,9 @@ class Parts:
         self.placement = Offline(self._evaluator(closing))
 
     def _evaluator(self, closing: ExitStack) -> Evaluator | None:
-        if not self.exam:
+        if not self.eval_plan:
             return None
-        evaluator = self.learners.table.evaluator(self.exam, self.exam.envs_in_each(1), self.env.agents)
+        evaluator = self.learners.table.evaluator(self.eval_plan, self.eval_plan.envs_in_each(1), self.env.agents)
         closing.callback(evaluator.close)
         return evaluator
 
@@ -212,7 +214,7 @@ class Parts:
     @property
     def is_asynchronous(self) -> bool:
         """Only if every policy's algorithm is, since a worker plays them all."""
-        return all(self.learners.roles[name].recipe.algorithm.is_asynchronous for name in self.learners.learnings)
+        return all(self.learners.specs[name].recipe.algorithm.is_asynchronous for name in self.learners.trainers)
 
     def _choose_workers(self, saved: int | None = None) -> None:
         if self._workers is not None:
@@ -231,7 +233,8 @@ class Parts:
         self._choose_workers()
         if init_from:
             try:
-                self.learners.start(source := locate.open_checkpoint(locate.parse_reference(init_from)))
+                source = locate.open_checkpoint(locate.parse_reference(init_from))
+                take_weights(self.learners, source)
             except InputError as error:
                 raise InputError(f"init_from: {error}") from None
             self.chosen["init_from"] = str(source.path)
@@ -259,7 +262,7 @@ class Parts:
             collectors = trees.unpack(saved.contents[_COLLECTORS]) if _COLLECTORS in saved.contents else None
             saved_workers = max(int(collectors["workers"]), 0) if collectors and same_env else None
         self._choose_workers(saved_workers)
-        self.taken_pieces = self.learners.unpack(saved, same_task=same_env)
+        self.loaded_pieces = self.learners.unpack(saved, same_task=same_env)
         fresh_seed = derive_seed(self._seed, "resumed", saved.manifest["steps"])
         if collectors is not None and same_env and not saved.damaged_pieces:
             try:

@@ -62,7 +62,7 @@ def plan_resume(
     )
     if given.get("stop"):  # a new limit is pointless while an old one stops the run at once
         stop = validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",))
-        met = limits_reached(stop, so_far, settled=saved is not None and ranking.is_settled(saved.manifest))
+        met = limits_reached(stop, so_far, saved is not None and ranking.is_settled(saved.manifest))
         stored = stored.under(ConfigSource({"stop": dict.fromkeys(met)}))
     if given.get("stop", "metric") and stored.get("stop", "metric"):  # or a mistyped name would outlive its correction
         logged = {name for line in metrics_log.read_history(run) for name in line}

@@ -18,12 +18,12 @@ class Scores:
         self._count_envs = count_envs  # asked later, since the envs may not be built yet
         self._env_revision = self._on_earlier_envs = 0
 
-    def add(self, finished: Finished, is_learner: Flags, names: Iterable[str]) -> None:
-        """`names` are those of the first policies of `is_learner`. Each gets the mean over its agents."""
+    def add(self, finished: Finished, is_trained: Flags, names: Iterable[str]) -> None:
+        """`names` are those of the first policies of `is_trained`. Each gets the mean over its agents."""
         if finished.returns.shape[1] == 1:
             self.recent.add(finished.returns[:, 0], finished.length)
             return
-        self.recent.add((finished.returns * is_learner[finished.seats]).sum(axis=1), finished.length)
+        self.recent.add((finished.returns * is_trained[finished.seats]).sum(axis=1), finished.length)
         for number, name in enumerate(names):
             counts = (seated := finished.seats == number).sum(axis=1)
             means = (finished.returns * seated).sum(axis=1)[counts > 0] / counts[counts > 0]
@@ -48,7 +48,8 @@ class Scores:
         return self.recent.total - self._on_earlier_envs
 
     @property
-    def settled(self) -> bool:
+    def has_enough_episodes(self) -> bool:
+        """Whether the mean reward can be relied on, to stop the run or to rank its checkpoints."""
         return self.episodes >= self._needed
 
     def facts(self, champion: int | None) -> dict[str, Any]:

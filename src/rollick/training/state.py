@@ -1,6 +1,8 @@
 """How far a run has come, and how a checkpoint stores that."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from rollick.base.arrays import State
@@ -16,6 +18,7 @@ from rollick.training.scores import Scores
 
 _FILE = "trainer.safetensors"
 _COUNTS = ("steps", "iteration", "seconds", "updates")
+_TIMES = ("time/collect", "time/learn", "time/sync")
 
 
 class SavedState(NamedTuple):
@@ -31,31 +34,56 @@ def read_state(saved: Checkpoint) -> SavedState:
 class TrainerState:
     """The counts, the clock and the scores. Scores hold for one task, so it knows the env's files too."""
 
+    steps = updates = 0
+    steps_before_collection = 0
+    """Schedules go by this count, which leaves out the segments that are being learned from."""
+
     def __init__(self, plan: Plan, parts: Parts) -> None:
-        self.steps = self.updates = 0
         self.scores = Scores(lambda: parts.env.count)
-        self.evaluations = Evaluations(plan.config.eval, parts.exam)
+        self.evaluations = Evaluations(plan.config.eval, parts.eval_plan)
+        self.metrics: Metrics = {"steps": 0, "iteration": 0, "seconds": 0.0, "updates": 0} | self.scores.metrics()
         self.is_unreported = self.evaluations.is_due(0, is_last=False)
         """Whether the latest metrics have yet to be logged, since they wait for an evaluation."""
         self._env_files = checksums(plan.config.env.model_dump(), plan.factory) if plan.config.env else {}
         self._clock_zero: float | None = None
+        self._times = dict.fromkeys(_TIMES, 0.0)
 
-    def first_metrics(self) -> Metrics:
-        return {"steps": 0, "iteration": 0, "seconds": 0.0, "updates": 0} | self.scores.recent.metrics()
-
-    def seconds(self, before: float) -> float:
-        """The clock starts at the first call, from `before`."""
+    def seconds(self) -> float:
+        """The run's clock. It starts at the first call, from where a resumed run had stopped."""
         if self._clock_zero is None:
-            self._clock_zero = time.perf_counter() - before
+            self._clock_zero = time.perf_counter() - self.metrics["seconds"]
         return time.perf_counter() - self._clock_zero
 
-    def pack(self, metrics: Metrics) -> dict[str, bytes]:
-        state = {"metrics": metrics, "unreported": self.is_unreported, **self.scores.state_dict()}
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._times[name] += time.perf_counter() - started
+
+    def finish_iteration(self, metrics: Metrics) -> None:
+        counts = {"steps": self.steps, "iteration": self.metrics["iteration"] + 1, "seconds": self.seconds()}
+        self.metrics = {**counts, "updates": self.updates, **self.scores.metrics(), **self._times, **metrics}
+        self.is_unreported = True
+        self._times = dict.fromkeys(_TIMES, 0.0)
+
+    def interrupt_iteration(self) -> Metrics:
+        """Counts the steps and episodes of a normaliser's warm-up, if there was one. Returns a copy of the metrics."""
+        self.metrics = self.metrics | {"steps": self.steps} | self.scores.metrics()
+        self._times = dict.fromkeys(_TIMES, 0.0)
+        return dict(self.metrics)
+
+    def add_metrics(self, metrics: Metrics, timer: str, started: float) -> None:
+        """For work after an iteration, which began when `seconds()` was `started`."""
+        now = self.seconds()
+        self.metrics = self.metrics | metrics | {"seconds": now, timer: now - started}
+
+    def pack(self) -> dict[str, bytes]:
+        state = {"metrics": self.metrics, "unreported": self.is_unreported, **self.scores.state_dict()}
         state |= {"evaluations": self.evaluations.state_dict(), "env_files": self._env_files}
         return {_FILE: trees.pack(state)}
 
     def has_same_files(self, saved: SavedState) -> bool:
-        """It warns if not."""
+        """Whether the files that the env reads are as they were at the checkpoint. It warns if not."""
         with saved.checkpoint.interpreting():
             before = dict(saved.state["env_files"])
         for key, checksum in self._env_files.items():
@@ -67,16 +95,14 @@ class TrainerState:
                 return False
         return True
 
-    def restore(self, saved: SavedState, *, same_task: bool) -> Metrics:
-        """Returns the metrics that the run goes on from."""
+    def restore(self, saved: SavedState, *, same_task: bool) -> None:
         checkpoint, state = saved
         with checkpoint.interpreting():
             self.scores.restore(checkpoint.manifest, state)
-            metrics: Metrics = state["metrics"]
+            self.metrics = state["metrics"]
             self.is_unreported = bool(state["unreported"])
             self.evaluations.load_state_dict(state["evaluations"] if same_task else None)
             if not same_task:  # what was measured on the old env must meet no limit on the new one
                 self.scores.change_env()
-                metrics = {name: metrics[name] for name in _COUNTS} | self.scores.recent.metrics()
-            self.steps, self.updates = metrics["steps"], metrics["updates"]
-        return metrics
+                self.metrics = {name: self.metrics[name] for name in _COUNTS} | self.scores.metrics()
+            self.steps, self.updates = self.metrics["steps"], self.metrics["updates"]

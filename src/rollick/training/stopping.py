@@ -17,15 +17,15 @@ _OCCASIONAL_PREFIXES = ("policy/", "eval/info/")
 _LIKENESS_OF_A_TYPO = 0.8
 
 
-def limits_reached(stop: StopConfig, metrics: Metrics, *, settled: bool) -> list[str]:
-    """The keys of `stop` that these metrics meet. `settled` says that the mean reward rests on enough episodes."""
+def limits_reached(stop: StopConfig, metrics: Metrics, has_enough_episodes: bool) -> list[str]:
+    """The keys of `stop` that these metrics meet. A mean reward over too few episodes meets no limit."""
 
     def reaches(name: str, limit: float | None) -> bool:
         value = metrics.get(name)
         return limit is not None and value is not None and value >= limit
 
     met = {
-        "reward": settled and reaches("reward_mean", stop.reward),
+        "reward": has_enough_episodes and reaches("reward_mean", stop.reward),
         "metric": any(reaches(name, limit) for name, limit in (stop.metric or {}).items()),
         "steps": reaches("steps", stop.steps),
         "iterations": reaches("iteration", stop.iterations),

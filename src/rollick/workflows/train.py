@@ -8,6 +8,7 @@ from rollick.base.errors import RollickError
 from rollick.config.given import Overrides, Source
 from rollick.runs.lock import FolderLost
 from rollick.training.callbacks import Callback
+from rollick.training.closing import NOT_SAVED
 from rollick.training.interrupts import Interrupts, Terminated, exception_for, exits_as_failures
 from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_ended_in_the_warm_up
 from rollick.training.trainer import Trainer
@@ -92,7 +93,7 @@ def _rescue(trainer: Trainer) -> str | None:
     except FolderLost:  # if the folder was moved, the checkpoint is in its new place
         return None
     except Exception as error:  # the first failure is the one to raise
-        return f"What was learned since the last checkpoint could not be saved: {error}"
+        return f"{NOT_SAVED}: {error}"
     if saved is None:
         return None
     return (
@@ -109,14 +110,14 @@ def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
     progress.note_evaluation(trainer.metrics)
     while True:
         awaited.see(trainer.metrics)
-        is_due = trainer.is_best or checkpoint_is_due(config.checkpoint, trainer.saved_metrics, trainer.metrics)
-        if is_due and trainer.saved_metrics is not trainer.metrics and not interrupts.requested():
+        is_due = trainer.is_best or checkpoint_is_due(config.checkpoint, trainer._saver.saved_metrics, trainer.metrics)
+        if is_due and trainer._saver.has_unsaved_work and not interrupts.requested():
             trainer.save()
         if interrupts.requested() or trainer.stopped_by:
             break
         progress.update(trainer.step())
     stopped_by = trainer.stopped_by
-    trainer._finish()
+    trainer._closer.finish()
     if trainer.checkpoint is None:
         trainer.save()
     if stopped_by in ("seconds", "iterations"):

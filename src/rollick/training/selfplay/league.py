@@ -9,24 +9,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollick.algos.policy_mapping import OpponentPool, PolicyMap, snapshot_name
-from rollick.base.arrays import Doubles, NamedArrays, State
+from rollick.base.arrays import Doubles, NamedArrays
 from rollick.base.seeds import derive_seed
 from rollick.config.selfplay import SelfPlayConfig
 from rollick.envs.env import Env
 from rollick.policies.policy import Policy
 from rollick.policies.simple import Noisy
 from rollick.remote_learner.messages import RateChange
+from rollick.runs import trees
+from rollick.runs.checkpoint import Checkpoint
+from rollick.training.policy_checkpoint import file_of, pack_learner, unpack_learner
 from rollick.training.policy_trainer import PolicyTrainer
 from rollick.training.selfplay.arena import Arena, Interrupted
 from rollick.training.selfplay.gate import Verdict, judge
 from rollick.training.selfplay.ratings import RANDOM_PLAYER, Pairing, Rating, fit_ratings
 
+CHAMPION_FILE = "champion.safetensors"
+_LEAGUE_FILE = "league.safetensors"
 _RATE_FACTORS = (1.0, 0.3, 0.1)
 
 
 def chances_of(config: SelfPlayConfig, champion: int) -> list[float]:
     """Of the current policy, the random one, and each place in the pool. Champion n lies at n % pool."""
-    weights, older = config.opponents, range(max(champion + 1 - config.pool, 0), champion)
+    weights = config.opponents
+    older = range(max(champion + 1 - config.pool, 0), champion)
     places = [0.0] * config.pool
     for number in older:
         places[number % config.pool] = weights.past / len(older)
@@ -62,7 +68,7 @@ class GateGames(NamedTuple):
 
 
 class _LastGate(NamedTuple):
-    """The gate at a stop. It only says what the checkpoint shows: a resumed run trains as if it had not been held."""
+    """The gate at a stop. It only says what the checkpoint shows: a resumed run trains as if it had not run."""
 
     decision: str
     iteration: int
@@ -71,35 +77,44 @@ class _LastGate(NamedTuple):
 
 
 class League:
-    """With a policy for each seat, a champion is all of them together. Champion 0 is the policy at the start."""
+    """The candidate is the policy in training. The champion is the last candidate that passed the gate.
+
+    Champion 0 is the policy at the start. With a policy for each agent, a champion is all of them together.
+    """
+
+    champion = rollbacks = 0
+    is_due = False
+    """Whether a gate must run before the next iteration."""
+    _gates = 0
+    _iterations = 0
+    """Since the last promotion or rollback."""
+    _has_diverged = False
+    _last_gate: _LastGate | None = None
 
     def __init__(
-        self, config: SelfPlayConfig, seed: int, learnings: Mapping[str, PolicyTrainer], table: PolicyMap, env: Env
+        self, config: SelfPlayConfig, seed: int, trainers: Mapping[str, PolicyTrainer], table: PolicyMap, env: Env
     ) -> None:
         assert table.match is not None
-        self._config, self._seed, self._learnings, self._table = config, seed, learnings, table
+        self._config, self._seed, self._trainers, self._table = config, seed, trainers, table
         self._seats, self._sides = table.match.rotating, table.match.opponents
         gate = config.gate
-        contenders = {
-            name: Noisy(_bare(policy), gate.noise, greedy=gate.greedy, opening=gate.opening)
+        players = {
+            name: Noisy(_without_noise(policy), gate.noise, greedy=gate.greedy, opening=gate.opening)
             for name, policy in table.policies.items()
         }
-        self._attempts, self.is_due = len(config.learning_rates or _RATE_FACTORS), False
-        self._arena = Arena(env, contenders, self._seats)
-        self.champion = self.rollbacks = self._gates = self._iterations = 0
-        self._crowned: list[list[int]] = [[0, 0]]  # each champion's iteration and steps
+        self._attempts = len(config.learning_rates or _RATE_FACTORS)
+        self._arena = Arena(env, players, self._seats)
+        self._promoted_at = [[0, 0]]  # each champion's iteration and steps
         self._learner_states: dict[str, bytes] = {}
         self._pairings: list[Pairing] = []
         self.ratings: dict[int, Rating] = {}
-        self._has_diverged = False
-        self._last_gate: _LastGate | None = None
-        for learning in learnings.values():
-            learning.change_rate_by(self._rate_change)
+        for trainer in trainers.values():
+            trainer.change_rate_by(self._rate_change)
 
     def _rate_change(self) -> RateChange:
-        if listed := self._config.learning_rates:
-            return RateChange(fixed=listed[min(self.rollbacks, len(listed) - 1)])
-        return RateChange(factor=_RATE_FACTORS[min(self.rollbacks, len(_RATE_FACTORS) - 1)])
+        attempt = min(self.rollbacks, self._attempts - 1)
+        rates = self._config.learning_rates
+        return RateChange(fixed=rates[attempt]) if rates else RateChange(factor=_RATE_FACTORS[attempt])
 
     @property
     def chances(self) -> list[float]:
@@ -132,14 +147,16 @@ class League:
     def champion_weights(self, name: str) -> NamedArrays:
         """Of the latest champion."""
         if self.latest_champion > self.champion:
-            return self._learnings[name].policy.weights()
+            return self._trainers[name].policy.weights()
         return self._snapshot(name, self.champion).weights()
 
-    def crown(self, number: int) -> None:
-        self.champion, self._iterations = number, 0
-        for name, learning in self._learnings.items():
-            self._snapshot(name, number).load_weights(learning.policy.weights())
-            self._learner_states[name] = learning.pack_learner()
+    def promote(self, number: int) -> None:
+        """Makes the candidate the champion of this number."""
+        self.champion = number
+        self._iterations = 0
+        for name, trainer in self._trainers.items():
+            self._snapshot(name, number).load_weights(trainer.policy.weights())
+            self._learner_states[name] = pack_learner(trainer)
 
     def count_iteration(self, *, diverged: bool) -> None:
         self._iterations += 1
@@ -179,14 +196,14 @@ class League:
         if games.decision == "stronger":
             self._pairings += games.pairings
             self.ratings = fit_ratings(self._pairings)
-            self._crowned.append([iteration, steps])
-            self.crown(self.champion + 1)
+            self._promoted_at.append([iteration, steps])
+            self.promote(self.champion + 1)
         elif games.rolls_back:
             self._roll_back()
         outcome = f"; rolled back to champion {self.champion}" if games.rolls_back else ""
         logging.getLogger("rollick").info("%s%s", self._sentence(iteration, games), outcome)
-        found = _evidence(games.verdict) if games.verdict else {}
-        return {"gate/decision": games.decision, "gate/champion": challenged} | found
+        evidence = _metrics_of(games.verdict) if games.verdict else {}
+        return {"gate/decision": games.decision, "gate/champion": challenged} | evidence
 
     def note_last_gate(self, games: GateGames, iteration: int, steps: int) -> None:
         self._last_gate = _LastGate(games.decision, iteration, steps, games.pairings)
@@ -203,14 +220,15 @@ class League:
     def _play(self, other: int, sets: range, seed: int, **options: Any) -> tuple[Doubles, Doubles]:
         """The candidate does not explore meanwhile, since champions do not."""
         with ExitStack() as restoring:
-            for learning in self._learnings.values():
-                restoring.callback(setattr, learning.policy, "exploration", learning.policy.exploration)
-                learning.policy.exploration = 0.0
+            for trainer in self._trainers.values():
+                restoring.callback(setattr, trainer.policy, "exploration", trainer.policy.exploration)
+                trainer.policy.exploration = 0.0
             return self._arena.play(self._sides[0], self._side(other), sets, seed, **options)
 
     def _play_for_ratings(self, interrupted: Callable[[], bool]) -> list[Pairing]:
         """Ratings come from games of their own, since the gate stops when its games look best."""
-        number, sets = self.champion + 1, range(math.ceil(self._config.gate.games.min / len(self._seats)))
+        number = self.champion + 1
+        sets = range(math.ceil(self._config.gate.games.min / len(self._seats)))
         pairings = []
         for other in sorted({RANDOM_PLAYER, max(number - self._config.pool, 0), self.champion}):
             seed = derive_seed(self._seed, "rating", number, other)
@@ -219,11 +237,12 @@ class League:
         return pairings
 
     def _roll_back(self) -> None:
-        self.rollbacks, self._iterations = self.rollbacks + 1, 0
-        for name, learning in self._learnings.items():
-            learning.policy.load_weights(self.champion_weights(name))
-            learning.policy.version += 1
-            learning.unpack_learner(self._learner_states[name])
+        self.rollbacks += 1
+        self._iterations = 0
+        for name, trainer in self._trainers.items():
+            trainer.policy.load_weights(self.champion_weights(name))
+            trainer.policy.version += 1
+            unpack_learner(trainer, self._learner_states[name])
 
     def _sentence(self, iteration: int, games: GateGames) -> str:
         text = f"gate     iteration {iteration:,}: {games.decision}"
@@ -240,57 +259,68 @@ class League:
 
     def facts(self) -> dict[str, Any]:
         """The manifest's `selfplay`."""
-        last, ratings, crowned = self._last_gate, self._latest_ratings(), list(self._crowned)
+        last = self._last_gate
+        ratings = self._latest_ratings()
+        promoted_at = list(self._promoted_at)
         if last and last.decision == "stronger":
-            crowned.append([last.iteration, last.steps])
+            promoted_at.append([last.iteration, last.steps])
         rows = [
             {"champion": number, "iteration": iteration, "steps": steps}
             | dict(zip(Rating._fields, ratings.get(number, (None,) * 3), strict=True))
-            for number, (iteration, steps) in enumerate(crowned)
+            for number, (iteration, steps) in enumerate(promoted_at)
         ]
         # Champion 0 has won nothing, so it is the best only if games have shown it.
         has_lost = last is not None and last.decision == "weaker"
         best = "champion" if self.latest_champion or has_lost else "candidate"
         return {"champion": self.latest_champion, "ratings": rows, "last_gate": last and last.decision, "best": best}
 
-    def _kept(self) -> range:
-        return range(max(self.champion + 1 - self._config.pool, 0), self.champion + 1)
+    def _pool(self, name: str) -> list[Policy]:
+        """The champions that are kept, oldest first."""
+        oldest = max(self.champion + 1 - self._config.pool, 0)
+        return [self._snapshot(name, number) for number in range(oldest, self.champion + 1)]
 
-    def state_dict(self) -> State:
-        counts = {"champion": self.champion, "rollbacks": self.rollbacks, "gates": self._gates}
+    def pack(self) -> dict[str, bytes]:
+        """The league's files in a checkpoint."""
         last = self._last_gate
-        return {
-            **counts,
+        state = {
+            "champion": self.champion,
+            "rollbacks": self.rollbacks,
+            "gates": self._gates,
             "last_gate": last and last._asdict() | {"pairings": [list(pairing) for pairing in last.pairings]},
             "iterations": self._iterations,
             "is_due": self.is_due,
-            "crowned": self._crowned,
+            "crowned": self._promoted_at,
             "pairings": [list(pairing) for pairing in self._pairings],
             "learners": self._learner_states,
-            "pool": {
-                name: [self._snapshot(name, number).weights() for number in self._kept()] for name in self._learnings
-            },
+            "pool": {name: [policy.weights() for policy in self._pool(name)] for name in self._trainers},
         }
+        files = {
+            file_of(name, CHAMPION_FILE): trees.pack_arrays(self.champion_weights(name)) for name in self._trainers
+        }
+        return files | {_LEAGUE_FILE: trees.pack(state)}
 
-    def load_state_dict(self, state: State) -> None:
-        self.champion, self.rollbacks, self._gates, self._iterations = (
-            int(state[key]) for key in ("champion", "rollbacks", "gates", "iterations")
-        )
-        self._crowned, self._pairings = state["crowned"], list(map(Pairing._make, state["pairings"]))
-        self.ratings, self.is_due = fit_ratings(self._pairings), bool(state["is_due"])
-        if last := state.get("last_gate"):  # format 1 has none
-            self._last_gate = _LastGate(**last | {"pairings": list(map(Pairing._make, last["pairings"]))})
-        for name in self._learnings:
-            self._learner_states[name] = state["learners"][name]
-            for number, weights in zip(self._kept(), state["pool"][name], strict=True):
-                self._snapshot(name, number).load_weights(weights)
+    def unpack(self, saved: Checkpoint) -> None:
+        with saved.interpreting():
+            state = trees.unpack(saved.contents[_LEAGUE_FILE])
+            self.champion, self.rollbacks = int(state["champion"]), int(state["rollbacks"])
+            self._gates, self._iterations = int(state["gates"]), int(state["iterations"])
+            self.is_due = bool(state["is_due"])
+            self._promoted_at = state["crowned"]
+            self._pairings = list(map(Pairing._make, state["pairings"]))
+            self.ratings = fit_ratings(self._pairings)
+            if last := state.get("last_gate"):  # format 1 has none
+                self._last_gate = _LastGate(**last | {"pairings": list(map(Pairing._make, last["pairings"]))})
+            for name in self._trainers:
+                self._learner_states[name] = state["learners"][name]
+                for policy, weights in zip(self._pool(name), state["pool"][name], strict=True):
+                    policy.load_weights(weights)
 
 
-def _bare(policy: Policy) -> Policy:
+def _without_noise(policy: Policy) -> Policy:
     return policy.inner if isinstance(policy, Noisy) else policy
 
 
-def _evidence(verdict: Verdict) -> dict[str, float]:
+def _metrics_of(verdict: Verdict) -> dict[str, float]:
     counts = {f"gate/{name}": getattr(verdict, name) for name in ("wins", "draws", "losses")}
-    found = {f"gate/evidence_{name}": getattr(verdict, name) for name in ("stronger", "weaker", "seat_worse", "needed")}
-    return counts | found | {f"gate/seat_{seat}_gain": gain for seat, gain in enumerate(verdict.seat_gains)}
+    tests = {f"gate/evidence_{name}": getattr(verdict, name) for name in ("stronger", "weaker", "seat_worse", "needed")}
+    return counts | tests | {f"gate/seat_{seat}_gain": gain for seat, gain in enumerate(verdict.seat_gains)}

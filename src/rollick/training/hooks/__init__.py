@@ -1,0 +1,1 @@
+"""What self-play, remote learning and recovery from failures add to the training loop."""

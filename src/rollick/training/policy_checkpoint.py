@@ -1,0 +1,100 @@
+"""Takes one trained policy, with its learner and its buffer, to and from a checkpoint."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from rollick.algos.policy_mapping import DEFAULT
+from rollick.base.errors import warn
+from rollick.data.spaces import Spaces
+from rollick.remote_learner.foreign import OWN_FORMAT, Foreign, warn_of_other_optimiser
+from rollick.runs import trees
+from rollick.runs.checkpoint import POLICY, Checkpoint
+from rollick.training.policy_trainer import PolicyTrainer
+from rollick.training.remote_policy_trainer import RemotePolicyTrainer
+
+_FOREIGN = "server_optimiser"
+_FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer.safetensors"}
+
+
+def file_of(policy: str, file: str) -> str:
+    return file if policy == DEFAULT else f"{policy}.{file}"
+
+
+def manifest_entry(trainer: PolicyTrainer) -> dict[str, Any]:
+    policy = trainer.policy
+    files = {kind: file_of(trainer.name, file) for kind, file in _FILES.items()}
+    return {"version": policy.version, "files": files, "pieces": [*pieces(trainer)], "description": policy.describe()}
+
+
+def pack(trainer: PolicyTrainer) -> dict[str, bytes]:
+    return {
+        file_of(trainer.name, _FILES["weights"]): trees.pack_arrays(trainer.policy.weights()),
+        file_of(trainer.name, _FILES["learner"]): pack_learner(trainer),
+        file_of(trainer.name, _FILES["buffer"]): trees.pack(trainer.buffer.state_dict()),
+    }
+
+
+def pieces(trainer: PolicyTrainer) -> dict[str, Callable[[], bytes]]:
+    """The files that hold a replay buffer. Checkpoints share them, so each is packed only if it is new."""
+    return {
+        file_of(trainer.name, f"{name}.safetensors"): functools.partial(lambda make: trees.pack_arrays(make()), make)
+        for name, make in trainer.buffer.pieces().items()
+    }
+
+
+def pack_learner(trainer: PolicyTrainer) -> bytes:
+    """The learner's state, with the optimiser of a server that is not Rollick's."""
+    state = trainer.learner.state_dict()
+    if isinstance(trainer, RemotePolicyTrainer) and trainer.remote.foreign:
+        state = state | {_FOREIGN: trainer.remote.foreign._asdict()}
+    return trees.pack(state)
+
+
+def unpack_learner(trainer: PolicyTrainer, packed: bytes) -> None:
+    state = trees.unpack(packed)
+    foreign = Foreign(**state.pop(_FOREIGN)) if _FOREIGN in state else None
+    trainer.learner.load_state_dict(state)
+    if isinstance(trainer, RemotePolicyTrainer):
+        trainer.remote.foreign = foreign
+    elif foreign:
+        warn_of_other_optimiser(foreign.format, OWN_FORMAT)
+
+
+def unpack(trainer: PolicyTrainer, saved: Checkpoint, *, same_task: bool) -> list[str]:
+    """Returns the pieces that it loaded. Steps that were collected on another task are left out."""
+    policy = trainer.policy
+    stored = saved.policy(trainer.name)
+    with saved.interpreting():
+        Spaces.from_description(stored.description["spaces"]).check_fits(policy.spaces, "This run")
+        # A replay buffer holds what the preprocessor gave.
+        same_task &= check_same_preprocessor(stored.description, policy.describe())
+        policy.load_weights(trees.unpack_arrays(stored.contents["weights"]))
+        policy.version = stored.version
+        unpack_learner(trainer, stored.contents["learner"])
+        if not same_task:
+            trainer.learner.expect_another_task()
+        if stored.pieces and not same_task:
+            warn("The replay holds steps of the earlier env, so it starts empty, with a new warm-up.")
+            return []
+        trainer.buffer.load_state_dict(trees.unpack(stored.contents["buffer"]))
+        usable = stored.pieces
+        if damaged := [index for index, name in enumerate(usable) if name in saved.damaged_pieces]:
+            usable = usable[damaged[-1] + 1 :]
+            warn(f"{next(iter(saved.damaged_pieces.values()))} The replay keeps only the rows after the damage.")
+        trainer.buffer.load_pieces(trees.unpack_arrays(saved.read_piece(name)) for name in usable)
+    trainer.algorithm.resume(trainer.learner, trainer.buffer)
+    return usable
+
+
+def check_same_preprocessor(stored: dict[str, Any], present: dict[str, Any]) -> bool:
+    """Compares two policies' descriptions, and warns of a difference, which no weight's shape would give away."""
+
+    def name_in(description: dict[str, Any]) -> str:
+        preprocessor = description.get("net", {}).get("preprocessor") or {}
+        return str(preprocessor.get("id", "")).rpartition(":")[2]  # its file may have moved
+
+    before, now = name_in(stored), name_in(present)
+    if before != now:
+        warn(f"The policy was trained behind the preprocessor {before}, but net.preprocessor is now {now}.")
+    return before == now
