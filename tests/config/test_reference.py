@@ -77,7 +77,10 @@ def test_an_asynchronous_algorithm_lists_the_keys_in_which_it_differs(name, kin)
     ("name", "page"), [("dqn", "off_policy"), ("sac", "off_policy"), ("bc", "offline"), ("iql", "offline")]
 )
 def test_every_key_of_the_other_algorithms_is_listed_with_its_default(name, page):
-    assert _in_column(name, page) == _defaults(find_algorithm(name).Config, "algo.")
+    defaults = _defaults(find_algorithm(name).Config, "algo.")
+    # For the reward keys, a page lists only the defaults that differ from PPO's.
+    as_in_ppo = {key: value for key, value in _defaults(PPOConfig, "algo.").items() if key.startswith("algo.reward.")}
+    assert as_in_ppo | _in_column(name, page) == as_in_ppo | defaults
 
 
 def test_every_key_for_several_agents_is_listed_with_its_default():
