@@ -83,7 +83,9 @@ def plan_resume(
             old, new = (sections_for(ConfigSource(values), name).values for values in (before, after))
             _refuse_fixed_changes(old, new, merged, ("policies", name))
     algorithm = find_algorithm(config.algo.name)
-    if saved and config.data and isinstance(algorithm, OffPolicy) and before.get("data") != after["data"]:
+    # The encoding says only how the same files are read.
+    data_changes = [change for change in differences(before.get("data"), after["data"]) if change.key != ("encoding",)]
+    if saved and config.data and isinstance(algorithm, OffPolicy) and data_changes:
         raise InputError("data fills the replay when a run starts, so it cannot be set on resume. Use init_from.")
     same = algorithm.is_offline or same_task(before.get("env") or {}, after["env"])
     return Plan(config, factory, None, is_own, tuple(differences(before, after)), same, idle_in_run(given, config))
