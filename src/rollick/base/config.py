@@ -54,7 +54,9 @@ DEVICE_PATTERN = r"auto|cpu|cuda(:[0-9]{1,3})?"
 
 def _word_or_number(word: str) -> Discriminator:
     def kind(value: object) -> str | None:
-        return "<word>" if value == word else "<number>" if isinstance(value, int | float) else None
+        if isinstance(value, int | float):
+            return "<number>"
+        return "<word>" if value == word else None
 
     return Discriminator(kind, custom_error_type="choice", custom_error_message=f"should be a number or {word}")
 
@@ -100,7 +102,9 @@ def by_id(value: object) -> object:
 
 def by_flag(value: object) -> object:
     """Lets `true` stand for an optional section with its defaults, and `false` for none."""
-    return ({} if value else None) if isinstance(value, bool) else value
+    if value is True:
+        return {}
+    return None if value is False else value
 
 
 def origin_of(key: Key, origins: Origins) -> str:
@@ -112,6 +116,11 @@ def locate(key: Key, origins: Origins) -> str:
     """The start of a message about `key`."""
     origin = origin_of(key, origins)
     return origin and f"{origin}: "
+
+
+def located_name(key: Key, origins: Origins) -> str:
+    """As in `cartpole.yaml, line 4: algo.lr`."""
+    return locate(key, origins) + ".".join(key)
 
 
 def validate(
@@ -132,7 +141,7 @@ def refusal(
     others: Sequence[Key] = (),
 ) -> InputError:
     for fault in failure.errors():
-        if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):  # a validator's own, complete message
+        if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):  # a validator's complete message
             return cause
     # A misspelt key comes first, since it is also the reason why the right one is missing.
     errors = sorted(failure.errors(), key=lambda error: error["type"] not in _UNKNOWN_KEY)
@@ -170,7 +179,8 @@ def _explain(name: str, error: Any) -> str:
 
 def _suggest(key: Key, place: tuple[int | str, ...], section: type[Section], prefix: Key, others: Sequence[Key]) -> str:
     """The same name in another section, or else a near name in this section, or else a near name anywhere."""
-    word, parent = key[-1], tuple(part for part in key[:-1] if not part.isdigit())
+    word = key[-1]
+    parent = tuple(part for part in key[:-1] if not part.isdigit())
     sections = _sections(section, prefix)
     kinds = [kind for path, kind in sections if path == parent]
     # Of several kinds of section under one key, such as schedules, pydantic's `place` has the tag of the given one.
@@ -185,8 +195,8 @@ def _suggest(key: Key, place: tuple[int | str, ...], section: type[Section], pre
         return [".".join(path) for path in paths if len(path) == min(map(len, paths))]
 
     near = nearest(word, siblings)
-    found = places(word) or ([near] if near else places(nearest(word, [path[-1] for path in known], 0.75)))
-    return f" Did you mean {' or '.join(found)}?" if found else f" The keys here are {', '.join(siblings)}."
+    guesses = places(word) or ([near] if near else places(nearest(word, [path[-1] for path in known], 0.75)))
+    return f" Did you mean {' or '.join(guesses)}?" if guesses else f" The keys here are {', '.join(siblings)}."
 
 
 def _sections_in(annotation: Any) -> list[type[Section]]:
@@ -197,11 +207,11 @@ def _sections_in(annotation: Any) -> list[type[Section]]:
 
 def _sections(section: type[Section], prefix: Key) -> list[tuple[Key, type[Section]]]:
     """The section and all that may stand in it, each with its key."""
-    found = [(prefix, section)]
+    sections = [(prefix, section)]
     for name, field in section.model_fields.items():
         for inner in _sections_in(field.annotation):
-            found += _sections(inner, (*prefix, name))
-    return found
+            sections += _sections(inner, (*prefix, name))
+    return sections
 
 
 def keys_of(section: type[Section], prefix: Key = ()) -> list[Key]:

@@ -1,4 +1,4 @@
-"""Which policy sits in which slot, and how self-play seats them anew for each episode."""
+"""Which policy acts in which slot, and how self-play draws the opponents of each episode."""
 
 import zlib
 from collections.abc import Sequence
@@ -23,52 +23,55 @@ class Match(NamedTuple):
 
 
 class PolicyAssignment:
-    """`seats[slot]` is the number of a policy, and `seated[policy, slot]` says the same."""
+    """`policy_ids[slot]` is the index of a policy in `names`, and `assigned[policy, slot]` says the same."""
 
-    def __init__(self, env: Env, names: list[str], seats: Sequence[str], match: Match | None) -> None:
-        self._env, self._names, self._match = env, names, match
-        self.seats: Integers = np.zeros(env.slots, np.int64)
-        self.seated: Flags = np.zeros((len(names), env.slots), bool)
-        self.seat(seats)
-        self.home = self.seats.copy()
-        self.marks = np.array([zlib.crc32(name.encode()) for name in names], np.int64)[self.home]
+    def __init__(self, env: Env, names: list[str], by_slot: Sequence[str], match: Match | None) -> None:
+        self._ids = {name: index for index, name in enumerate(names)}
+        self._match = match
+        self.policy_ids: Integers = np.zeros(env.slots, np.int64)
+        self.assigned: Flags = np.zeros((len(names), env.slots), bool)
+        self.assign(by_slot)
+        self.default_ids = self.policy_ids.copy()
+        """Each slot's policy while no opponent takes its place."""
+        self.policy_hashes = np.array([zlib.crc32(name.encode()) for name in by_slot], np.int64)
         """By which a resume tells that each slot still has the policy of the same name."""
         if match:
             self.chances: Doubles = np.array(match.chances, np.float64)
             self._rotating = np.array(match.rotating, np.int64)
-            self._opponents = np.array([[names.index(name) for name in own] for own in match.opponents], np.int64)
-            self._turns, self._streams = np.zeros(env.count, np.int64), np.zeros(env.count, np.uint64)
+            self._opponents = np.array([[self._ids[name] for name in side] for side in match.opponents], np.int64)
+            self._turns = np.zeros(env.count, np.int64)
+            self._streams = np.zeros(env.count, np.uint64)
 
-    def seat(self, names: Sequence[str]) -> None:
+    def assign(self, by_slot: Sequence[str]) -> None:
         """For the episodes that the next reset begins."""
-        if len(names) != len(self.seats):
-            raise ValueError(f"each of the {len(self.seats)} slots needs the name of its policy")
-        numbers = {name: number for number, name in enumerate(self._names)}
-        self._set([numbers[name] for name in names])
+        if len(by_slot) != len(self.policy_ids):
+            raise ValueError(f"each of the {len(self.policy_ids)} slots needs the name of its policy")
+        self._set([self._ids[name] for name in by_slot])
 
-    def _set(self, seats: Integers | list[int]) -> None:
-        self.seats[:] = seats
-        self.seated[:] = self.seats == np.arange(len(self._names))[:, None]
+    def _set(self, policy_ids: Integers | list[int]) -> None:
+        self.policy_ids[:] = policy_ids
+        self.assigned[:] = self.policy_ids == np.arange(len(self._ids))[:, None]
 
     def reset(self, seeds: Sequence[int]) -> None:
         if self._match:
-            self._streams[:], self._turns[:] = make_streams(seeds, "opponents"), np.array(seeds) % len(self._rotating)
+            self._streams[:] = make_streams(seeds, "opponents")
+            self._turns[:] = np.array(seeds) % len(self._rotating)
             self.draw(np.ones(len(seeds), bool))
 
     def draw(self, ended: Flags) -> None:
         if self._match:
-            table = self.home, self._rotating, self._opponents, self.chances
-            _draw(ended, *table, self._turns, self._streams, self.seats, self.seated)
+            match = self.default_ids, self._rotating, self._opponents, self.chances
+            _draw(ended, *match, self._turns, self._streams, self.policy_ids, self.assigned)
 
     def state_dict(self) -> State | None:
         if not self._match:
             return None
-        return {"seats": self.seats, "turns": self._turns, "streams": self._streams, "chances": self.chances}
+        return {"seats": self.policy_ids, "turns": self._turns, "streams": self._streams, "chances": self.chances}
 
     def load_state_dict(self, state: State | None) -> None:
         if self._match:
-            if not state or not 0 <= state["seats"].min() <= state["seats"].max() < len(self._names):
-                raise ValueError("the saved seats are not those of these policies")
+            if not state or not 0 <= state["seats"].min() <= state["seats"].max() < len(self._ids):
+                raise ValueError("the saved opponents are not among these policies")
             self._set(state["seats"])
             self._turns[:], self._streams[:], self.chances[:] = state["turns"], state["streams"], state["chances"]
 
@@ -76,25 +79,27 @@ class PolicyAssignment:
 @kernel
 def _draw(
     ended: Flags,
-    home: Integers,
+    default_ids: Integers,
     rotating: Integers,
     opponents: Integers,
     chances: Doubles,
     turns: Integers,
     streams: Streams,
-    seats: Integers,
-    seated: Flags,
+    policy_ids: Integers,
+    assigned: Flags,
 ) -> None:
     agents = opponents.shape[1]
     for env in range(len(ended)):
         if ended[env]:
-            rest, drawn = uniform(streams, env), 0
+            rest = uniform(streams, env)
+            drawn = 0
             for opponent in range(len(chances)):
                 drawn = opponent if rest >= 0 and chances[opponent] > 0 else drawn
                 rest -= chances[opponent]
             turns[env] += 1
             for agent in range(agents):
-                slot, is_own = env * agents + agent, agent == rotating[turns[env] % len(rotating)]
-                seated[seats[slot], slot] = False
-                seats[slot] = home[slot] if is_own else opponents[drawn, agent]
-                seated[seats[slot], slot] = True
+                slot = env * agents + agent
+                is_learning = agent == rotating[turns[env] % len(rotating)]
+                assigned[policy_ids[slot], slot] = False
+                policy_ids[slot] = default_ids[slot] if is_learning else opponents[drawn, agent]
+                assigned[policy_ids[slot], slot] = True

@@ -1,4 +1,4 @@
-"""The Collector role: the only loop over envs, for training and for evaluation."""
+"""The only loop over envs, for training and for evaluation."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -13,7 +13,7 @@ from rollick.base.seeds import derive_seed
 from rollick.collect.assignment import Match, PolicyAssignment
 from rollick.collect.episodes import EpisodeStatistics, Finished
 from rollick.collect.recorder import Recorder
-from rollick.collect.sharing import Share
+from rollick.collect.slot_subset import SlotSubset
 from rollick.data.segment import Segment, SegmentShape
 from rollick.envs.adapters.adapter import check_rows
 from rollick.envs.env import Env, Resumed
@@ -29,10 +29,10 @@ class Collected(NamedTuple):
 
 
 class Collector:
-    """Lets policies act in an env's due slots. It knows nothing of algorithms.
+    """Lets policies act in the slots of an env that are due to act. A slot is one agent of one copy of the env.
 
-    `record` names the policies whose rows are kept. `seats` names each slot's policy, if there are several.
-    A `match` seats others there, episode by episode.
+    `record` names the policies whose steps are kept. `seats` names each slot's policy, if there are several.
+    In self-play, `match` puts opponents in their places, episode by episode.
     """
 
     def __init__(
@@ -46,40 +46,42 @@ class Collector:
         deterministic: bool = False,
         keep_infos: bool = False,
     ) -> None:
-        names, self._policies = list(policies), policies
-        self.assignment = PolicyAssignment(env, names, seats := seats or names * env.slots, match)
-        if unseated := sorted(record.keys() - set(seats)):
-            raise ValueError(f"the policy {unseated[0]} is to be recorded, but it has no slot")
-        self.env, self._timestep, self._inputs = env, env.timestep, env.timestep.inputs()
-        self.episode_statistics = EpisodeStatistics(env, self.assignment.seats, len(names), keep_infos=keep_infos)
-        self._streams = np.zeros(env.slots, np.uint64)
-        self._states = {name: np.zeros((env.slots, policies[name].state_size), np.float32) for name in names}
+        self.env, self._policies = env, policies
+        self._timestep, self._inputs = env.timestep, env.timestep.inputs()
+        seats = seats or list(policies) * env.slots
+        self.assignment = assignment = PolicyAssignment(env, list(policies), seats, match)
+        if unassigned := record.keys() - set(seats):
+            raise ValueError(f"the policy {min(unassigned)} is to be recorded, but it has no slot")
+        self.episode_statistics = EpisodeStatistics(env, assignment.policy_ids, len(policies), keep_infos=keep_infos)
+        self._streams = np.zeros(env.slots, np.uint64)  # each slot's random numbers
+        self._states: dict[str, Floats] = {}  # of recurrent policies
         self._recorders: dict[str, Recorder] = {}
-        self._seated = []
-        for number, (name, policy) in enumerate(policies.items()):
-            active, state = self.episode_statistics.active[number], self._states[name]
+        self._actors = []
+        for index, (name, policy) in enumerate(policies.items()):
+            active = self.episode_statistics.active[index]
+            state = self._states[name] = np.zeros((env.slots, policy.state_size), np.float32)
             if name in record:
-                places = np.flatnonzero(self.assignment.home == number), self.assignment.seated[number]
-                self._recorders[name] = Recorder(env, policy.spaces, *places, active, state, record[name])
-            is_alone = len(names) == len(env.agents) == 1 and policy.spaces.widths == env.spaces.widths
-            share = None if is_alone else Share(env, policy)
+                slots = np.flatnonzero(assignment.default_ids == index), assignment.assigned[index]
+                self._recorders[name] = Recorder(env, policy.spaces, *slots, active, state, record[name])
+            is_alone = len(policies) == len(env.agents) == 1 and policy.spaces.widths == env.spaces.widths
+            subset = None if is_alone else SlotSubset(env, policy)
             streams = None if deterministic and not policy.always_draws else self._streams
-            self._seated.append((policy, share, active, state, streams, self._recorders.get(name)))
+            self._actors.append((policy, subset, active, state, streams, self._recorders.get(name)))
         self.action: Floats = np.zeros((env.slots, env.action_size), np.float32)
         """What the env was last given."""
         self.decisions: list[Decision] = []
         """Each policy's latest, by slot."""
         self._full = False
         self.global_random = GlobalRandom(0)
-        are_own = all(isinstance(policy, StandardPolicy | RandomPolicy) for policy in policies.values())
-        self._runs_users_code = env.backend != "compiled" or not are_own
+        are_built_in = all(isinstance(policy, StandardPolicy | RandomPolicy) for policy in policies.values())
+        self._runs_users_code = env.backend != "compiled" or not are_built_in
 
     def seeded(self) -> AbstractContextManager[None]:
         """Meanwhile `np.random` and `random` follow from the seeds of the last reset. Call `tick` inside it."""
         return self.global_random if self._runs_users_code else nullcontext()
 
     def reset(self, seeds: Sequence[int], policy_seeds: Sequence[int] | None = None) -> None:
-        """Starts new episodes, with a seed for each env. Unless they have their own, it seeds its agents' draws too."""
+        """Starts new episodes, with a seed for each env. Without `policy_seeds`, those seed the actions too."""
         agents = len(self.env.agents)
         for agent in range(agents):
             self._streams[agent::agents] = make_streams(policy_seeds or seeds, f"agent {agent}")
@@ -102,9 +104,9 @@ class Collector:
         now = self._timestep
         recorded: list[tuple[Recorder, Decision, int]] = []
         self.decisions.clear()
-        for policy, share, active, state, streams, recorder in self._seated:
-            if share:
-                decision = share.act(now.first, state, active, streams, self.action)
+        for policy, subset, active, state, streams, recorder in self._actors:
+            if subset:
+                decision = subset.act(now.first, state, active, streams, self.action)
             else:
                 decision = policy.act(self._inputs, now.first, state, active, streams)
                 self.action = decision.action
@@ -134,7 +136,7 @@ class Collector:
         return InputError(f"{name} replaced self.timestep. Write into its arrays, as in timestep.reward[:] = rewards.")
 
     def collect(self, interrupted: Callable[[], bool] = bool) -> Collected | None:
-        """Ticks until a column is full, then flushes them all. If interrupted, it keeps its rows for later."""
+        """Ticks until one slot has a whole rollout, and returns the segments. If interrupted, it keeps the steps."""
         if not self.fill(interrupted):
             return None
         collected = self._collected({name: recorder.copy() for name, recorder in self._recorders.items()})
@@ -142,7 +144,7 @@ class Collector:
         return collected
 
     def fill(self, interrupted: Callable[[], bool]) -> bool:
-        """Ticks until a column is full. False if it was interrupted first."""
+        """Ticks until one slot has a whole rollout. False if it was interrupted first."""
         check_rows(self.env)
         with self.seeded():
             while not self._full:
@@ -170,32 +172,27 @@ class Collector:
         self._full = False
 
     def state_dict(self) -> State:
+        global_random = self.global_random.state_dict() | {"envs": self.env.count}
         return {
             "backend": self.env.backend,
             "env": self.env.state_dict(),
             "timestep": self.env.timestep._asdict(),
             "streams": self._streams,
-            "global_random": self._global_random_by_env(),
+            # An entry for each env, so that it can be split among other workers as the rest is. The first holds it.
+            "global_random": [global_random, *[None] * (self.env.count - 1)],
             "states": self._states,
-            "marks": self.assignment.marks,
+            "marks": self.assignment.policy_hashes,
             "seating": self.assignment.state_dict(),
             "scores": self.episode_statistics.state_dict(),
             "recorders": {name: recorder.state_dict() for name, recorder in self._recorders.items()},
         }
 
-    def _global_random_by_env(self) -> list[State | None]:
-        """An entry for each env, so that it can be dealt out to other workers as the rest is. The first has it."""
-        return [{**self.global_random.state_dict(), "envs": self.env.count}, *[None] * (self.env.count - 1)]
-
     def load_state_dict(self, state: State, fresh_seeds: Sequence[int]) -> Resumed:
         """Continues from `state`, or starts new episodes from `fresh_seeds` if the env cannot."""
         resumed: Resumed = "fresh"
-        saved_random = [own for own in state.get("global_random", []) if own]  # format 1 has none
+        saved_random = [entry for entry in state.get("global_random", []) if entry]  # format 1 has none
         global_random = GlobalRandom.from_state(saved_random[0]) if saved_random else GlobalRandom(fresh_seeds[0])
-        same_envs = state["backend"] == self.env.backend and state["streams"].shape == self._streams.shape
-        same_envs = same_envs and np.array_equal(state["marks"], self.assignment.marks)
-        same_envs = same_envs and state["scores"]["active"].shape == self.episode_statistics.active.shape
-        if same_envs and all(recorder.can_load(state["recorders"][name]) for name, recorder in self._recorders.items()):
+        if self._can_load(state):
             for name, array in self.env.timestep._asdict().items():
                 array[...] = state["timestep"][name]
             with global_random.from_the_start():  # an env may build its world in its first reset
@@ -209,8 +206,8 @@ class Collector:
             self.reset(fresh_seeds)
             return resumed
         self.global_random = global_random
-        if any(own["drawn"] and own["envs"] != self.env.count for own in saved_random):
-            resumed = "replayed"  # other envs share the streams now, so each draws other numbers than it would have
+        if any(entry["drawn"] and entry["envs"] != self.env.count for entry in saved_random):
+            resumed = "replayed"  # other envs subset the streams now, so each draws other numbers than it would have
         self._streams[:] = state["streams"]
         for name, array in self._states.items():
             array[...] = state["states"][name]
@@ -220,6 +217,15 @@ class Collector:
             recorder.load_state_dict(state["recorders"][name])
         self._full = any(recorder.full for recorder in self._recorders.values())
         return resumed
+
+    def _can_load(self, state: State) -> bool:
+        return (
+            state["backend"] == self.env.backend
+            and state["streams"].shape == self._streams.shape
+            and np.array_equal(state["marks"], self.assignment.policy_hashes)
+            and state["scores"]["active"].shape == self.episode_statistics.active.shape
+            and all(recorder.can_load(state["recorders"][name]) for name, recorder in self._recorders.items())
+        )
 
     def _load_env(self, state: State) -> Resumed:
         outcome: Resumed | None = self.env.load_state_dict(state)

@@ -15,7 +15,6 @@ from rollick.kernels.compiler import bind, kernel
 
 RECENT_EPISODES = 100
 _FAULT = -1
-_NO_SEATS = np.zeros((0, 1), np.int64)
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Finished(NamedTuple):
     returns: Doubles  # [episode, agent]
     tick: Integers  # when each ended, counted from when finished episodes were last taken
     infos: Sequence[dict[str, Any]] = ()  # only if they were asked for
-    seats: Integers = _NO_SEATS  # [episode, agent]: the number of each one's policy
+    seats: Integers = np.zeros((0, 1), np.int64)  # [episode, agent]: the index of each one's policy
     numbers: Sequence[dict[str, float]] = ()  # only in an evaluation
 
     def episodes(self, ids: Sequence[int], agents: Sequence[str]) -> list[Episode]:
@@ -64,18 +63,18 @@ FINISHED_ARRAYS = ("env_index", "length", "returns", "tick", "seats")
 def concatenated(parts: Sequence[Finished], order: str) -> Finished:
     """A copy of them all, sorted by one of the arrays."""
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in FINISHED_ARRAYS}
-    places = np.argsort(columns[order], kind="stable")
-    ordered: dict[str, Any] = {name: column[places] for name, column in columns.items()}
+    indices = np.argsort(columns[order], kind="stable")
+    ordered: dict[str, Any] = {name: column[indices] for name, column in columns.items()}
     for name in ("infos", "numbers"):
         items = [item for part in parts for item in getattr(part, name)]
-        ordered[name] = [items[place] for place in places.tolist()] if items else []
+        ordered[name] = [items[index] for index in indices.tolist()] if items else []
     return Finished(**ordered)
 
 
 class EpisodeStatistics:
     """Reads an env's timesteps. After each, `active[policy, slot]` says who must act."""
 
-    def __init__(self, env: Env, seats: Integers, policies: int, *, keep_infos: bool) -> None:
+    def __init__(self, env: Env, policy_ids: Integers, policies: int, *, keep_infos: bool) -> None:
         self._env, self._keep_infos = env, keep_infos
         self.active: Flags = np.zeros((policies, env.slots), bool)
         self.scores: Doubles = np.zeros((env.count, len(env.agents)))
@@ -85,18 +84,20 @@ class EpisodeStatistics:
         env_index, length, tick = (np.zeros(room, np.int64) for _ in range(3))
         by_agent = room, len(env.agents)
         self._new = env_index, length, np.zeros(by_agent), tick, np.zeros(by_agent, np.int64)
-        self._new_count, self._drain_at, self._ticks = 0, room - env.count, 0
+        """The kernel writes finished episodes here. They move to `_drained` before a tick could overflow it."""
+        self._drain_at = room - env.count
         self._drained: list[list[Any]] = []
         self._infos: list[dict[str, Any]] = []
+        self._new_count = self._ticks = 0
         running = self.scores, self.lengths, self._acting
-        elements = np.array([own.actions.elements for own in env.agent_spaces], np.int64)
-        edges = np.array([np.resize(own.actions.edges, elements.max() + 1) for own in env.agent_spaces], np.int64)
-        fixed = env.timestep, env.paused, elements, edges, seats, self.active
-        self._tally = bind(_tally, *fixed, *running, *self._new, like=(0, 0))
+        elements = np.array([spaces.actions.elements for spaces in env.agent_spaces], np.int64)
+        edges = np.array([np.resize(one.actions.edges, elements.max() + 1) for one in env.agent_spaces], np.int64)
+        fixed = env.timestep, env.paused, elements, edges, policy_ids, self.active
+        self._read_timestep = bind(_read_timestep, *fixed, *running, *self._new, like=(0, 0))
 
     def clear(self) -> None:
-        self.scores[:], self.lengths[:], self._acting[:] = 0.0, 0, False
-        self.active[:] = False
+        for array in (self.scores, self.lengths, self._acting, self.active):
+            array.fill(0)
         self._new_count = 0
         self.drop_finished()
 
@@ -104,7 +105,7 @@ class EpisodeStatistics:
         """Takes in the env's timestep; returns how many episodes it ended. Raises on NaN and infinity."""
         before: int = self._new_count
         self._ticks += 1
-        count: int = self._tally(before, self._ticks)
+        count: int = self._read_timestep(before, self._ticks)
         if count == before:
             return 0
         if count == _FAULT:
@@ -129,7 +130,8 @@ class EpisodeStatistics:
 
     def drop_finished(self) -> None:
         """Forgets the episodes that `finished` last returned."""
-        self._drained, self._infos, self._ticks = [], [], 0
+        self._drained, self._infos = [], []
+        self._ticks = 0
 
     def take_finished(self) -> Finished:
         finished = self.finished()
@@ -140,10 +142,9 @@ class EpisodeStatistics:
         now = self._env.timestep
         for slot in np.flatnonzero(now.due).tolist():
             env, agent = divmod(slot, len(self._env.agents))
-            fields: dict[str, object] = {
-                f"observation (value {index} of it)": now.observation[slot, index]
-                for index in np.flatnonzero(~np.isfinite(now.observation[slot]))[:1]
-            }
+            fields: dict[str, object] = {}
+            if len(bad := np.flatnonzero(~np.isfinite(now.observation[slot]))):
+                fields[f"observation (value {bad[0]} of it)"] = now.observation[slot, bad[0]]
             if not abs(now.reward[slot]) <= FLOAT32_MAX:
                 fields["reward"] = now.reward[slot]
             if not 0 <= now.duration[slot] < math.inf:
@@ -155,10 +156,10 @@ class EpisodeStatistics:
                 fields["action mask"] = "all false, for an action that is due"
             if fields and not self._env.paused[env]:
                 who = f", agent {self._env.agents[agent]}" if len(self._env.agents) > 1 else ""
-                found = " and ".join(f"its {name} is {value}" for name, value in fields.items())
+                faults = " and ".join(f"its {name} is {value}" for name, value in fields.items())
                 return (
                     f"A value that cannot be used came from env {env}{who}, at step {self.lengths[env]} of its "
-                    f"episode: {found}. Nothing was learned from it."
+                    f"episode: {faults}. Nothing was learned from it."
                 )
         raise AssertionError("the kernel reported a fault that is not there")
 
@@ -173,17 +174,18 @@ class EpisodeStatistics:
         self.active[...], self.scores[...] = state["active"], state["scores"]
         self.lengths[...], self._acting[...] = state["lengths"], state["acting"]
         self._drained = [[*state["finished"], state["finished_at"], state["finished_seats"]]]
-        self._new_count, self._ticks = 0, state["ticks"]
+        self._new_count = 0
+        self._ticks = state["ticks"]
         self._infos = [{} for _ in state["finished"][0]] if self._keep_infos else []
 
 
 @kernel
-def _tally(
+def _read_timestep(
     now: Timestep,
     paused: Flags,
     elements: Integers,
     edges: Integers,
-    seats: Integers,
+    policy_ids: Integers,
     active: Flags,
     scores: Doubles,
     lengths: Integers,
@@ -192,7 +194,7 @@ def _tally(
     finished_length: Integers,
     finished_returns: Doubles,
     finished_tick: Integers,
-    finished_seats: Integers,
+    finished_policy_ids: Integers,
     finished: int,
     tick: int,
 ) -> int:
@@ -203,7 +205,7 @@ def _tally(
         for agent in range(agents):
             slot = env * agents + agent
             due = now.due[slot] and not paused[env]
-            active[seats[slot], slot] = acts = due and not now.last[slot]
+            active[policy_ids[slot], slot] = acts = due and not now.last[slot]
             acting[env] |= acts
             if due:
                 usable = (abs(now.reward[slot]) <= FLOAT32_MAX) & (0 <= now.duration[slot] <= FLOAT32_MAX)
@@ -223,7 +225,7 @@ def _tally(
             lengths[env] = 0
             for agent in range(agents):
                 finished_returns[finished, agent] = scores[env, agent]
-                finished_seats[finished, agent] = seats[env * agents + agent]
+                finished_policy_ids[finished, agent] = policy_ids[env * agents + agent]
                 scores[env, agent] = 0.0
             finished += 1
     return finished
@@ -232,8 +234,8 @@ def _tally(
 class RecentEpisodes:
     """How many episodes have finished, and the scores of the latest hundred."""
 
-    def __init__(self) -> None:
-        self.total = 0
+    def __init__(self, total: int = 0) -> None:
+        self.total = total
         self._rewards: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._lengths: deque[int] = deque(maxlen=RECENT_EPISODES)
 
@@ -243,7 +245,8 @@ class RecentEpisodes:
         self._lengths.extend(lengths[-RECENT_EPISODES:].tolist())
 
     def metrics(self) -> dict[str, float | None]:
-        rewards, count = self._rewards, len(self._rewards)
+        rewards = self._rewards
+        count = len(self._rewards)
         return {
             "episodes": self.total,
             "reward_mean": math.fsum(rewards) / count if count else None,

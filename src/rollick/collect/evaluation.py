@@ -7,7 +7,7 @@ so the number of envs does not change the results.
 import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +59,8 @@ class Quota(NamedTuple):
         left = math.inf if self.steps is None else self.steps
         for episode in in_order:
             yield episode
-            if (left := left - max(episode.length, 1)) <= 0:
+            left -= max(episode.length, 1)
+            if left <= 0:
                 return
 
 
@@ -81,7 +82,7 @@ def play_episodes(
     """Yields the episodes as they end. Of several policies, `seats(episode)` names each agent's.
 
     `on_tick` gets the first env's episode, after its reset and after each of its steps.
-    Each agent's first moves are random: from none to `opening`, by lot.
+    Each agent's first moves are random: from none to `opening`, a number that is random too.
     """
     for player in policies.values():
         if isinstance(player, Scripted) and player.takes_env:
@@ -89,19 +90,21 @@ def play_episodes(
     if on_step or transcript:
         policies = {name: PolicyWithExtras(policy) for name, policy in policies.items()}
     if opening:
-        policies = {name: Noisy(own, 0.0, greedy=deterministic, opening=opening) for name, own in policies.items()}
-    anywhere = [next(iter(policies))] * env.slots
-    collector = Collector(env, policies, {}, seats=anywhere, deterministic=deterministic, keep_infos=True)
+        policies = {name: Noisy(one, 0.0, greedy=deterministic, opening=opening) for name, one in policies.items()}
+    first_policy = [next(iter(policies))] * env.slots
+    collector = Collector(env, policies, {}, seats=first_policy, deterministic=deterministic, keep_infos=True)
     at_once = at_once or env.count
     for first in quota.numbers[::at_once]:
         if seats:
-            collector.assignment.seat([name for episode in range(first, first + env.count) for name in seats(episode)])
+            collector.assignment.assign([name for index in range(env.count) for name in seats(first + index)])
         watcher = _Watcher(collector, first, on_step, on_tick, transcript) if on_step or on_tick or transcript else None
-        seeds, count = env_seeds(seed, env.count, "evaluation", first=first), min(quota.numbers.stop - first, at_once)
+        seeds = env_seeds(seed, env.count, "evaluation", first=first)
+        count = min(quota.numbers.stop - first, at_once)
         draws = None if policy_seed is None else env_seeds(policy_seed, env.count, "evaluation", first=first)
         done: list[Episode] = []
         for finished in play_round(collector, seeds, count, watcher, policy_seeds=draws, reads_infos=True):
-            done += (ended := finished.episodes((first + finished.env_index).tolist(), env.agents))
+            ended = finished.episodes((first + finished.env_index).tolist(), env.agents)
+            done += ended
             if len(done) < count:
                 yield from ended if quota.steps is None else ()
                 continue
@@ -136,15 +139,17 @@ def play_round(
     collector.reset(seeds, policy_seeds)
     if watcher:
         watcher.begin()
-    playing, ticks, tally = min(count, env.count), 0, InfoStatistics(env)
+    playing = min(count, env.count)
+    ticks = 0
+    infos = InfoStatistics(env)
     while playing:
         if interrupted():
             yield collector.episode_statistics.take_finished()
-        with collector.seeded():  # for as many ticks as can be, and not while the caller has its turn
+        with collector.seeded():  # for as many ticks as can be, and not while the caller's code runs
             while True:
                 ended = watcher.tick() if watcher else collector.tick()
                 if reads_infos:
-                    tally.after_tick()
+                    infos.after_tick()
                 ticks += 1
                 if ticks == _LONG_EPISODE_STEPS:
                     if_long(ticks)
@@ -154,73 +159,68 @@ def play_round(
             finished = collector.episode_statistics.take_finished()
             env.paused[finished.env_index] = True
             playing -= ended
-            yield finished._replace(numbers=list(map(tally.of, finished.env_index.tolist())))
+            yield finished._replace(numbers=list(map(infos.of, finished.env_index.tolist())))
 
 
+@dataclass
 class _Watcher:
-    """Ticks for a round whose steps somebody wants to see."""
+    """Ticks for a round whose steps go to a callback, a window or a file."""
 
-    def __init__(
-        self,
-        collector: Collector,
-        first_episode: int,
-        on_step: Callable[[Step], None] | None,
-        on_tick: Callable[[int], None] | None,
-        transcript: Transcript | None,
-    ) -> None:
-        self._collector, self._env, self._first_episode = collector, collector.env, first_episode
-        self._on_step, self._on_tick, self._transcript = on_step, on_tick, transcript
-        self._waiting: dict[int, tuple[Any, Any, dict[str, Any]]] = {}
+    collector: Collector
+    first_episode: int
+    on_step: Callable[[Step], None] | None
+    on_tick: Callable[[int], None] | None
+    transcript: Transcript | None
+    _unanswered: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """By slot: the fields of a Step that are known when the agent acts."""
 
     def begin(self) -> None:
-        if self._transcript:
-            self._transcript.begin_round(self._first_episode)
-        if self._on_tick:
-            self._on_tick(self._first_episode)
+        if self.transcript:
+            self.transcript.begin_round(self.first_episode)
+        if self.on_tick:
+            self.on_tick(self.first_episode)
 
     def _observed(self, slot: int) -> Any:
-        env, now = self._env, self._env.timestep
+        env, now = self.collector.env, self.collector.env.timestep
         return env.agent_spaces[slot % len(env.agents)].observations.decode(now.observation[slot], now.pixels[slot])
 
     def tick(self) -> int:
-        acting = self._collector.episode_statistics.active.copy()
-        seen = {slot: self._observed(slot) for slot in np.flatnonzero(acting.any(axis=0)).tolist() if self._on_step}
-        ended, opinions = self._collector.tick(), extras_of(self._collector, acting)
-        if self._transcript:
-            self._transcript.after_tick(self._collector.action, opinions)
-        if self._on_step:
-            self._pair(seen, opinions, self._on_step)
-        if self._on_tick and not self._env.paused[0] and self._env.timestep.due[: len(self._env.agents)].any():
-            self._on_tick(self._first_episode)
+        env = self.collector.env
+        acting = self.collector.episode_statistics.active.copy()
+        seen = {slot: self._observed(slot) for slot in np.flatnonzero(acting.any(axis=0)).tolist() if self.on_step}
+        ended = self.collector.tick()
+        extras = extras_of(self.collector, acting)
+        if self.transcript:
+            self.transcript.after_tick(self.collector.action, extras)
+        if self.on_step:
+            self._report_steps(seen, extras, self.on_step)
+        if self.on_tick and not env.paused[0] and env.timestep.due[: len(env.agents)].any():
+            self.on_tick(self.first_episode)
         return ended
 
-    def _pair(self, seen: dict[int, Any], opinions: PolicyExtras, on_step: Callable[[Step], None]) -> None:
+    def _report_steps(self, seen: dict[int, Any], extras: PolicyExtras, on_step: Callable[[Step], None]) -> None:
         """Each action goes with the timestep in which its slot is next due."""
-        env, now = self._env, self._env.timestep
+        env, now = self.collector.env, self.collector.env.timestep
         for slot, observation in seen.items():
             actions = env.agent_spaces[slot % len(env.agents)].actions
-            action = actions.decode_each(self._collector.action[slot, None, : actions.size])[0]
-            value, chances = float(opinions.value[slot]), opinions.probabilities[slot, : actions.choices]
-            thoughts: dict[str, Any] = {"log_prob": float(opinions.log_prob[slot])}
-            thoughts |= {} if math.isnan(value) else {"value": value}
-            self._waiting[slot] = (
-                observation,
-                action,
-                thoughts | ({} if np.isnan(chances).all() else {"probabilities": chances}),
-            )
-        for slot in sorted(slot for slot in self._waiting if now.due[slot]):
-            (index, place), terminated = divmod(slot, len(env.agents)), bool(now.terminal[slot])
-            observation, action, thoughts = self._waiting.pop(slot)
-            truncated = bool(now.last[slot]) and not terminated
-            outcome = float(now.reward[slot]), self._observed(slot), terminated, truncated, _kept(env.infos[index])
-            on_step(
-                Step(self._first_episode + index, index, observation, action, *outcome, env.agents[place], **thoughts)
-            )
+            probabilities = extras.probabilities[slot, : actions.choices]
+            self._unanswered[slot] = {
+                "observation": observation,
+                "action": actions.decode_each(self.collector.action[slot, None, : actions.size])[0],
+                "log_prob": float(extras.log_prob[slot]),
+                "value": None if math.isnan(extras.value[slot]) else float(extras.value[slot]),
+                "probabilities": None if np.isnan(probabilities).all() else probabilities,
+            }
+        for slot in sorted(slot for slot in self._unanswered if now.due[slot]):
+            index, agent = divmod(slot, len(env.agents))
+            fields = self._unanswered.pop(slot)
+            fields |= {"reward": float(now.reward[slot]), "next_observation": self._observed(slot)}
+            fields |= {"terminated": bool(now.terminal[slot]), "truncated": bool(now.last[slot] > now.terminal[slot])}
+            fields |= {"info": _copied(env.infos[index]), "agent": env.agents[agent]}
+            on_step(Step(self.first_episode + index, index, **fields))
 
 
-def _kept(info: dict[str, Any]) -> dict[str, Any]:
+def _copied(info: dict[str, Any]) -> dict[str, Any]:
     """Envs often write each step's info into the same arrays and dicts."""
-    return {
-        key: _kept(own) if type(own) is dict else copy.copy(own) if isinstance(own, np.ndarray | list) else own
-        for key, own in info.items()
-    }
+    copies = {key: copy.copy(value) for key, value in info.items() if isinstance(value, np.ndarray | list)}
+    return {key: _copied(value) if type(value) is dict else copies.get(key, value) for key, value in info.items()}

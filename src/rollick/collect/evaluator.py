@@ -12,7 +12,6 @@ from rollick.collect.collector import Collector
 from rollick.collect.episodes import Finished, concatenated
 from rollick.collect.evaluation import play_round
 from rollick.envs.config import EnvConfig
-from rollick.envs.env import Env
 from rollick.envs.make import Factory, make_env
 from rollick.policies.policy import Policy
 
@@ -31,48 +30,47 @@ class EvalPlan(NamedTuple):
 
 
 class Evaluator:
-    """`seats` names each agent's policy. Its `count` envs are made when they are first needed."""
+    """`by_agent` names each agent's policy. Its `count` envs are made when they are first needed."""
 
-    def __init__(self, exam: EvalPlan, count: int, policies: Mapping[str, Policy], seats: Mapping[str, str]) -> None:
-        self.exam, self._count, self._policies, self._seats = exam, count, policies, seats
-        self._env: Env | None = None
+    def __init__(self, exam: EvalPlan, count: int, policies: Mapping[str, Policy], by_agent: dict[str, str]) -> None:
+        self.exam, self._count, self._policies, self._by_agent = exam, count, policies, by_agent
+        self._collector: Collector | None = None
         self._playing: Iterator[Finished] = iter(())
         self._finished: list[Finished] = []
 
-    def _build(self) -> None:
-        exam, seats = self.exam, self._seats
-        config = exam.env.model_copy(update={"count": self._count})
+    def _make_collector(self) -> Collector:
+        plan, agents = self.exam, list(self._by_agent)
+        config = plan.env.model_copy(update={"count": self._count})
 
         def approve(_spaces: object, _slots: int, env_bytes: int) -> None:
             check_memory({"the envs of eval.env.count": env_bytes})
 
-        env = make_env(config, exam.factory, approve, seed=derive_seed(exam.seed, "evaluation"))
+        env = make_env(config, plan.factory, approve, seed=derive_seed(plan.seed, "evaluation"))
         try:
-            if len(env.agents) != len(seats) or (len(seats) > 1 and list(env.agents) != list(seats)):
-                raise InputError(f"eval.env must have the agents that the run trains with: {', '.join(seats)}.")
-            for name, spaces in zip(seats.values(), env.agent_spaces, strict=True):
+            if len(env.agents) != len(agents) or (len(agents) > 1 and list(env.agents) != agents):
+                raise InputError(f"eval.env must have the agents that the run trains with: {', '.join(agents)}.")
+            for name, spaces in zip(self._by_agent.values(), env.agent_spaces, strict=True):
                 self._policies[name].spaces.without_state().check_fits(spaces, "For eval.env, the policy")
-            seated = list(seats.values()) * env.count
-            self._collector = Collector(env, self._policies, {}, seats=seated, deterministic=not exam.stochastic)
+            by_slot = list(self._by_agent.values()) * env.count
+            return Collector(env, self._policies, {}, seats=by_slot, deterministic=not plan.stochastic)
         except BaseException:
             env.close()
             raise
-        self._env = env
 
     def begin(self, episodes: Sequence[int], interrupted: Callable[[], bool]) -> None:
         """Gives up any that it was playing."""
-        if self._env is None:
-            self._build()
-        self._playing, self._finished = self._play(episodes, interrupted), []
+        self._collector = self._collector or self._make_collector()
+        self._playing = self._play(self._collector, episodes, interrupted)
+        self._finished = []
 
-    def _play(self, episodes: Sequence[int], interrupted: Callable[[], bool]) -> Iterator[Finished]:
-        count = self._collector.env.count
+    def _play(self, collector: Collector, episodes: Sequence[int], stop: Callable[[], bool]) -> Iterator[Finished]:
+        count = collector.env.count
         seeds = env_seeds(self.exam.seed, self.exam.episodes, "evaluation")
         for first in range(0, len(episodes), count):
             numbers = np.array(episodes[first : first + count], np.int64)
-            own = [seeds[number] for number in np.resize(numbers, count).tolist()]
-            how: dict[str, Any] = {"interrupted": interrupted, "reads_infos": True, "if_long": self._refuse_if_endless}
-            for finished in play_round(self._collector, own, len(numbers), **how):
+            round_seeds = [seeds[number] for number in np.resize(numbers, count).tolist()]
+            how: dict[str, Any] = {"interrupted": stop, "reads_infos": True, "if_long": self._refuse_if_endless}
+            for finished in play_round(collector, round_seeds, len(numbers), **how):
                 yield finished._replace(env_index=numbers[finished.env_index])
 
     def _refuse_if_endless(self, steps: int) -> None:
@@ -92,6 +90,6 @@ class Evaluator:
         return concatenated(self._finished, "env_index")
 
     def close(self) -> None:
-        env, self._env = self._env, None
-        if env is not None:
-            env.close()
+        collector, self._collector = self._collector, None
+        if collector:
+            collector.env.close()

@@ -1,4 +1,4 @@
-"""What policies thought of the steps that they took: values and probabilities."""
+"""The values and action probabilities that policies give for the steps that they take."""
 
 from typing import NamedTuple
 
@@ -20,11 +20,12 @@ class PolicyExtras(NamedTuple):
 
 
 class PolicyWithExtras(Policy):
-    """Another policy, whose decisions carry its opinions."""
+    """Wraps a policy, so that its decisions also have values and probabilities in `extras`."""
 
     def __init__(self, inner: Policy) -> None:
         super().__init__(inner.spaces)
-        self._inner, self.state_size, self.always_draws = inner, inner.state_size, inner.always_draws
+        self._inner = inner
+        self.state_size, self.always_draws = inner.state_size, inner.always_draws
         self._gives_values = inner.has_critic and not inner.spaces.state_size
 
     def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
@@ -37,11 +38,11 @@ class PolicyWithExtras(Policy):
 def extras_of(collector: Collector, acted: Flags) -> PolicyExtras:
     """`acted` [policy, slot] is who was active before the tick."""
     slots, choices = collector.env.timestep.mask.shape
-    found = PolicyExtras._make(np.full(shape, np.nan, np.float32) for shape in (slots, slots, (slots, choices)))
+    extras = PolicyExtras._make(np.full(shape, np.nan, np.float32) for shape in (slots, slots, (slots, choices)))
     for decision, rows in zip(collector.decisions, acted, strict=True):
-        found.log_prob[rows] = decision.log_prob[rows]
+        extras.log_prob[rows] = decision.log_prob[rows]
         if (value := decision.extras.get("value")) is not None:
-            found.value[rows] = value[rows]
+            extras.value[rows] = value[rows]
         if (probabilities := decision.extras.get("probabilities")) is not None:
-            found.probabilities[rows, : probabilities.shape[1]] = probabilities[rows]
-    return found
+            extras.probabilities[rows, : probabilities.shape[1]] = probabilities[rows]
+    return extras

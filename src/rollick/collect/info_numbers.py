@@ -1,7 +1,6 @@
 """The numbers that an env puts in `info`, gathered over each episode."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,19 +8,21 @@ import numpy as np
 
 from rollick.envs.env import Env
 
-MOST_KEYS, DEEPEST = 256, 4
+_MAX_KEYS = 256
+_MAX_DEPTH = 4
 Numbers = dict[str, float]
 """Of one episode, as KEY/sum, KEY/mean and KEY/last."""
 _SCALARS = (int, float, np.integer, np.floating, np.bool_)
 
 
-def numbers_in(info: Mapping[Any, Any], prefix: str = "", depth: int = DEEPEST) -> Iterator[tuple[str, float]]:
+def numbers_in(info: Mapping[Any, Any], prefix: str = "", depth: int = _MAX_DEPTH) -> Iterator[tuple[str, float]]:
     """A flag counts as 0 or 1. The keys of nested dicts are joined with dots."""
     for key, value in info.items():
         if isinstance(value, np.ndarray) and value.shape == ():
             value = value[()]
         if isinstance(value, _SCALARS):
-            if abs(value) < 1e300 if isinstance(value, int) else math.isfinite(value):
+            is_finite = abs(value) < 1e300 if isinstance(value, int) else math.isfinite(value)
+            if is_finite:
                 yield f"{prefix}{key}", float(value)
         elif isinstance(value, dict) and depth > 1:
             yield from numbers_in(value, f"{prefix}{key}.", depth - 1)
@@ -32,7 +33,7 @@ class InfoStatistics:
 
     def __init__(self, env: Env) -> None:
         self._env = env
-        self._running: list[dict[str, list[float]]] = [{} for _ in range(env.count)]
+        self._running: list[dict[str, tuple[float, int, float]]] = [{} for _ in range(env.count)]
 
     def after_tick(self) -> None:
         if not any(infos := self._env.infos):
@@ -42,10 +43,9 @@ class InfoStatistics:
         for index in np.flatnonzero(is_shown).tolist():
             running = self._running[index]
             for key, value in numbers_in(infos[index]):
-                if (own := running.get(key)) is not None:
-                    own[:] = own[0] + value, own[1] + 1, value
-                elif len(running) < MOST_KEYS:
-                    running[key] = [value, 1, value]
+                if key in running or len(running) < _MAX_KEYS:
+                    total, count, _ = running.get(key, (0.0, 0, 0.0))
+                    running[key] = total + value, count + 1, value
 
     def of(self, index: int) -> Numbers:
         return {
@@ -57,13 +57,13 @@ class InfoStatistics:
 
 def by_name(episodes: Iterable[Numbers]) -> dict[str, list[float]]:
     """An episode that lacks a key has no mean; its sum and last value are 0, as for a rare success."""
-    found, count = defaultdict(list), 0
-    for numbers in episodes:
-        count += 1
-        for name, value in numbers.items():
-            found[name].append(value)
-    return {name: own if name.endswith("/mean") else own + [0.0] * (count - len(own)) for name, own in found.items()}
+    episodes = list(episodes)
+    names = dict.fromkeys(name for numbers in episodes for name in numbers)
+    return {
+        name: [numbers.get(name, 0.0) for numbers in episodes if name in numbers or not name.endswith("/mean")]
+        for name in names
+    }
 
 
 def averaged(episodes: Iterable[Numbers]) -> Numbers:
-    return {name: math.fsum(own) / len(own) for name, own in by_name(episodes).items()}
+    return {name: math.fsum(values) / len(values) for name, values in by_name(episodes).items()}

@@ -1,4 +1,4 @@
-"""Writes one policy's rows into a segment, each column at its own cursor."""
+"""Writes one policy's steps into a segment: a table with a column for each slot, and a row for each of its steps."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,25 +14,26 @@ from rollick.policies.policy import Decision
 
 
 class Recorder:
-    """Column i records `slots[i]` while the policy is seated there. The flags and `state` are over all slots."""
+    """Column i records `slots[i]` while the policy is assigned there. The flags and `state` are over all slots."""
 
     def __init__(
         self,
         env: Env,
         spaces: Spaces,
         slots: Integers,
-        seated: Flags,
+        assigned: Flags,
         active: Flags,
         state: Floats,
         shape: SegmentShape,
     ) -> None:
         if state.shape[1] and shape.overlap != 1:
             raise ValueError("the segments of a recurrent policy overlap by one row")
-        shown = env.timestep.inputs().arrays()
-        if any(width > array.shape[1] for width, array in zip(spaces.widths, shown, strict=True)):
+        inputs = env.timestep.inputs().arrays()
+        if any(width > array.shape[1] for width, array in zip(spaces.widths, inputs, strict=True)):
             raise ValueError("a policy that is recorded needs more than the env shows")
-        self._env, self._slots, self._active, self._state, self.shape = env, slots, active, state, shape
-        height, columns, self._seated = shape.rollout + shape.overlap, len(slots), seated
+        self._env, self.shape = env, shape
+        self._slots, self._assigned, self._active, self._state = slots, assigned, active, state
+        height, columns = shape.rollout + shape.overlap, len(slots)
         self._rows = Rows.zeros(height, columns, spaces)
         self._length: Integers = np.zeros(columns, np.int64)
         sequences = -(-height // shape.sequence_length)
@@ -40,13 +41,14 @@ class Recorder:
         self._newest_state = np.zeros((columns, state.shape[1]), np.float32)
         self._extras: NamedArrays = {}
         self._no_action = np.zeros((env.slots, spaces.action_size), np.float32), np.zeros(env.slots, np.float32)
-        fixed = env.timestep, slots, seated, active, self._rows, self._length
+        fixed = env.timestep, slots, assigned, active, self._rows, self._length
         self._write = bind(_write, *fixed, like=(*self._no_action, 0))
         self.full = False
 
     def begin(self) -> None:
         """Drops every row, and writes those of an env that was just reset."""
-        self._length[:], self._active[:] = 0, False
+        self._length[:] = 0
+        self._active[:] = False
         self.write(None, 0)
 
     def write(self, decision: Decision | None, version: int) -> None:
@@ -55,11 +57,11 @@ class Recorder:
         if sample.shape != self._no_action[0].shape or log_prob.shape != self._no_action[1].shape:
             raise ValueError(f"a decision has samples {sample.shape} and log-probabilities {log_prob.shape}")
         if self._env.extras:
-            self._write_extras(self._env.extras, self._env.timestep.due & self._seated, self._length)
+            self._write_extras(self._env.extras, self._env.timestep.due & self._assigned, self._length)
         if self._newest_state.size:
             self._write_states()
-        sample, log_prob = np.ascontiguousarray(sample, np.float32), np.ascontiguousarray(log_prob, np.float32)
-        self.full = self._write(sample, log_prob, version)
+        sample = np.ascontiguousarray(sample, np.float32)
+        self.full = self._write(sample, np.ascontiguousarray(log_prob, np.float32), version)
 
     def write_decision_extras(self, extras: Mapping[str, Array]) -> None:
         """Adds a policy's own arrays to the rows that it has just answered."""
@@ -75,7 +77,7 @@ class Recorder:
             self._extras[name][cursors[columns], columns] = values[self._slots[columns]]
 
     def _write_states(self) -> None:
-        due = (self._env.timestep.due & self._seated)[self._slots]
+        due = (self._env.timestep.due & self._assigned)[self._slots]
         self._newest_state[due] = self._state[self._slots[due]]
         sequence, offset = np.divmod(self._length, self.shape.sequence_length)
         columns = np.flatnonzero(due & (offset == 0))
@@ -137,7 +139,7 @@ class Recorder:
 def _write(
     now: Timestep,
     slots: Integers,
-    seated: Flags,
+    assigned: Flags,
     acted: Flags,
     rows: Rows,
     length: Integers,
@@ -153,7 +155,7 @@ def _write(
             for index in range(sample.shape[1]):
                 rows.action[previous, column, index] = sample[slot, index]
             rows.log_prob[previous, column], rows.version[previous, column] = log_prob[slot], version
-        if now.due[slot] and seated[slot]:
+        if now.due[slot] and assigned[slot]:
             if length[column] >= len(rows.last):
                 raise RuntimeError("a full segment was not flushed")
             for index in range(rows.observation.shape[2]):

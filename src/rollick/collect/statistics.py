@@ -9,7 +9,8 @@ def _probability_within(bound: float, freedom: int) -> float:
     """P(|T| < bound) for Student's t, by its finite series (Abramowitz and Stegun, 26.7.3 and 26.7.4)."""
     angle = math.atan(bound / math.sqrt(freedom))
     odd = freedom % 2
-    term, total = math.cos(angle) if odd else 1.0, 0.0
+    term = math.cos(angle) if odd else 1.0
+    total = 0.0
     for power in range(odd, freedom - 1, 2):
         total += term
         term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from rollick.data.datasets.writer import Writer
 
 HELD_BYTES = 32 * 2**20
-"""Of running episodes. More goes to a temporary file."""
+"""How much of the running episodes is kept in memory. More goes to a temporary file."""
 GROUP_BYTES = 8 * 2**20
+"""How much goes to the writer at a time."""
 _COPIED = ("observation", "pixels", "mask", "reward", "duration", "last", "terminal")
 
 
@@ -41,16 +42,19 @@ class Transcript:
         fields += [("info", np.int64, (2,))]
         self._dtype = np.dtype(fields, align=True)
         ticks = max(1, HELD_BYTES // (self._dtype.itemsize * env.slots))
-        held, self._due = np.zeros((ticks, env.slots), self._dtype), np.zeros((ticks, env.slots), bool)
+        held = np.zeros((ticks, env.slots), self._dtype)
+        self._due = np.zeros((ticks, env.slots), bool)
         self._copies = [(held[name], array) for name, array in shown.items()]
-        self._actions, self._tracks, self._steps = held["action"], held["track"], held["step"]
-        self._opinions, self._infos = [held[name] for name in PolicyExtras._fields], held["info"]
+        self._actions, self._infos = held["action"], held["info"]
+        self._tracks, self._steps = held["track"], held["step"]
+        self._extras = [held[name] for name in PolicyExtras._fields]
         # NumPy copies plain bytes much faster than it does fields.
         self._held: Array = held.view(np.dtype((np.void, self._dtype.itemsize)))
         self._group = np.zeros(max(2, GROUP_BYTES // self._dtype.itemsize), self._held.dtype)
         self._ticks = self._grouped = self._first_track = 0
         self._step = np.zeros(env.slots, np.int64)
-        self._files, self._info_file = ExitStack(), self._temporary_file()
+        self._files = ExitStack()
+        self._info_file = self._temporary_file()
         self._info_log = InfoLog(self._info_file)
         self._spill: IO[bytes] | None = None
         self._spilled: list[tuple[int, Array]] = []  # where each block starts, and how many records each slot has in it
@@ -62,22 +66,24 @@ class Transcript:
 
     def begin_round(self, first_episode: int) -> None:
         """After a reset. A track is one agent's part in one episode."""
-        self._first_track, self._step[:] = first_episode * len(self._env.agents), 0
-        for index, flags in enumerate(self._is_kept) if self._kept else ():
-            flags[:] = np.isin(np.arange(len(flags)), self._kept(first_episode + index))  # type: ignore[misc]
-        self._note()
+        self._first_track = first_episode * len(self._env.agents)
+        self._step[:] = 0
+        if self._kept:
+            for index, flags in enumerate(self._is_kept):
+                flags[:] = np.isin(np.arange(len(flags)), self._kept(first_episode + index))
+        self._record()
 
-    def after_tick(self, action: Floats, opinions: PolicyExtras) -> None:
+    def after_tick(self, action: Floats, extras: PolicyExtras) -> None:
         """Before the envs that have just ended are paused."""
         check_rows(self._env)
         self._actions[self._ticks - 1] = action
-        for held, given in zip(self._opinions, opinions, strict=True):
+        for held, given in zip(self._extras, extras, strict=True):
             held[self._ticks - 1] = given
         if self._ticks == len(self._held):
             self._spill_held()
-        self._note()
+        self._record()
 
-    def _note(self) -> None:
+    def _record(self) -> None:
         env, tick = self._env, self._ticks
         for held, shown in self._copies:
             held[tick] = shown
@@ -86,17 +92,17 @@ class Transcript:
         self._step += due & ~env.timestep.last
         self._infos[tick] = 0
         if any(env.infos):
-            self._note_infos(tick, np.flatnonzero(due & ~env.timestep.first).tolist())
+            self._record_infos(tick, np.flatnonzero(due & ~env.timestep.first).tolist())
         self._ticks += 1
 
-    def _note_infos(self, tick: int, slots: list[int]) -> None:
+    def _record_infos(self, tick: int, slots: list[int]) -> None:
         agents = self._env.agents
         with self._writer.writing():
             for slot in slots:
                 info = self._env.infos[slot // len(agents)]
-                own = info.get(agents[slot % len(agents)], info) if len(agents) > 1 else info
-                if own and isinstance(own, dict):
-                    self._infos[tick, slot] = self._info_log.add(own)
+                agent_info = info.get(agents[slot % len(agents)], info) if len(agents) > 1 else info
+                if agent_info and isinstance(agent_info, dict):
+                    self._infos[tick, slot] = self._info_log.add(agent_info)
 
     def _take_held(self) -> tuple[Array, Array]:
         """The records slot by slot, and how many each slot has."""
@@ -125,12 +131,14 @@ class Transcript:
                 for start, edges in self._spilled:
                     self._spill.seek(start + int(edges[slot]))
                     self._add(np.frombuffer(self._spill.read(int(edges[slot + 1] - edges[slot])), self._held.dtype))
-        self._spill, self._spilled = None, []
+        self._spill = None
+        self._spilled = []
 
     def _add(self, records: Array) -> None:
         while len(records):
             count = min(len(records), len(self._group) - self._grouped)
-            self._group[self._grouped : self._grouped + count], records = records[:count], records[count:]
+            self._group[self._grouped : self._grouped + count] = records[:count]
+            records = records[count:]
             self._grouped += count
             if self._grouped == len(self._group):
                 self._write_group()
@@ -141,9 +149,8 @@ class Transcript:
         if len(rows):
             spaces = self._writer.spaces
             widths = dict(zip(Inputs._fields, spaces.widths, strict=True))
-            before, after = (
-                Inputs._make(records[name][at, : widths[name]] for name in widths) for at in (rows, rows + 1)
-            )
+            before = Inputs._make(records[name][rows, :width] for name, width in widths.items())
+            after = Inputs._make(records[name][rows + 1, :width] for name, width in widths.items())
             reward, duration, last, terminal = (records[name][rows + 1] for name in _COPIED[3:])
             action = records["action"][rows, : spaces.action_size]
             chunk = Chunk(before, action, reward, duration, after, terminal, last & ~terminal)
@@ -155,7 +162,8 @@ class Transcript:
             with self._writer.writing():
                 infos = self._info_log.read(records["info"][rows + 1])
             self._writer.write(chunk, labels | {"step": records["step"][rows]}, more, infos)
-        self._group[0], self._grouped = self._group[self._grouped - 1], 1
+        self._group[0] = self._group[self._grouped - 1]
+        self._grouped = 1
 
     def finish(self) -> None:
         self._write_group()

@@ -1,4 +1,4 @@
-"""Makes the paths in settings absolute, seeking each beside the file that named it first."""
+"""Makes the paths in settings absolute, looking for each beside the file that named it first."""
 
 import copy
 import os
@@ -27,44 +27,41 @@ def anchor_paths(values: dict[str, Any], folder: Path | None) -> None:
             return imports.with_absolute_path(name, folder)
         return name
 
+    settings = ConfigSource(values)
     for *within, key in named_code.LISTS:
-        section = ConfigSource(values).get(*within)
-        entries = section.get(key, []) if isinstance(section, dict) else []
+        entries = settings.section(*within).get(key, [])
         if not isinstance(entries, list) and not is_space(entries, (key,)):
-            section[key] = [] if entries is None else [entries]
+            settings.section(*within)[key] = [] if entries is None else [entries]
     named_code.rename_code(values, anchored)
-    if isinstance(tune := values.get("tune"), dict) and imports.names_code(tune.get("function")):
-        tune["function"] = anchored(tune["function"])
-    if isinstance(workers := values.get("workers"), dict) and (files := workers.get("files")):
-        workers["files"] = [_absolute(path, folder) for path in (files if isinstance(files, list) else [files])]
-    for *within, key in TRACKER_PATHS:
-        if isinstance(section := ConfigSource(values).get(*within), dict) and key in section:
+    if imports.names_code(function := settings.get("tune", "function")):
+        values["tune"]["function"] = anchored(function)
+    if files := settings.get("workers", "files"):
+        values["workers"]["files"] = _absolute(files if isinstance(files, list) else [files], folder)
+    for *within, key in (("init_from",), ("data", "path"), *TRACKER_PATHS):
+        section = settings.section(*within)
+        if key in section:
             section[key] = _absolute(section[key], folder)
-    if "init_from" in values:
-        values["init_from"] = _absolute(values["init_from"], folder)
-    for policy in policies.values() if isinstance(policies := values.get("policies"), dict) else ():
-        if isinstance(policy, dict) and policy.get("frozen") not in (None, RANDOM):
-            frozen = policy["frozen"]
-            policy["frozen"] = frozen if named_code.names_a_function(frozen) else _absolute(frozen, folder)
-    if isinstance(data := values.get("data"), dict) and (paths := data.get("path")):
-        data["path"] = (
-            [_absolute(path, folder) for path in paths] if isinstance(paths, list) else _absolute(paths, folder)
-        )
+    for name in settings.section("policies"):
+        frozen = settings.get("policies", name, "frozen")
+        if frozen not in (None, RANDOM) and not named_code.names_a_function(frozen):
+            values["policies"][name]["frozen"] = _absolute(frozen, folder)
 
 
 def anchor_options(values: dict[str, Any], folder: Path) -> None:
-    """The paths among a search space's options are sought beside the file too."""
+    """The paths among a search space's options are looked for beside the file too."""
     for space in search_spaces.dimensions({name: value for name, value in values.items() if name != "tune"}):
-        for place, option in enumerate(space.values if isinstance(space.values, list) else ()):
+        for index, option in enumerate(space.values if isinstance(space.values, list) else ()):
             if not isinstance(option, int | float | None):
-                found = search_spaces.with_values(copy.deepcopy(values), {space.name: copy.deepcopy(option)})
-                anchor_paths(found, folder)
+                resolved = search_spaces.with_values(copy.deepcopy(values), {space.name: copy.deepcopy(option)})
+                anchor_paths(resolved, folder)
                 for part in space.key:
-                    found = found[int(part)] if isinstance(found, list) else found.get(part, option)
-                space.values[place] = found
+                    resolved = resolved[int(part)] if isinstance(resolved, list) else resolved.get(part, option)
+                space.values[index] = resolved
 
 
 def _absolute(source: Any, folder: Path | None) -> Any:
+    if isinstance(source, list):
+        return [_absolute(path, folder) for path in source]
     if not isinstance(source, str) or not source or re.match(r"\w\w+://", source) or source.startswith(MINARI_PREFIX):
         return source
     beside_file = folder is not None and os.path.exists(folder / re.sub(r"@\w+$", "", source))  # noqa: PTH110
@@ -79,8 +76,10 @@ def anchor_env_files(settings: ConfigSource, factory: Factory | None) -> None:
         def folder_of(key: str) -> str:
             return str(Path(origin_of((*section, "kwargs", key), settings.origins).rpartition(", line ")[0]).parent)
 
-        own_id, usual_id = settings.get(*section, "id"), settings.get("env", "id")
-        if isinstance(kwargs := settings.get(*section, "kwargs"), dict) and (env_id := own_id or usual_id):
+        usual_id = settings.get("env", "id")
+        env_id = settings.get(*section, "id") or usual_id
+        kwargs = settings.get(*section, "kwargs")
+        if env_id and isinstance(kwargs, dict):
             kwargs |= named_files({"id": env_id, "kwargs": kwargs}, factory if env_id == usual_id else None, folder_of)
 
     anchor("env")

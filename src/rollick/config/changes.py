@@ -48,7 +48,8 @@ def same_code(before: str, after: str) -> bool:
     """Whether two ids name one thing, which may have moved since. Nothing is imported to find out."""
     if before == after:
         return True
-    (old_place, old_name), (new_place, new_name) = _split(before), _split(after)
+    old_place, old_name = _split(before)
+    new_place, new_name = _split(after)
     if is_unnamed(before) and old_name in _NAMELESS:  # such a run asks for its env, and must take the user's word
         return imports.names_code(after) or is_unnamed(after)
     if old_name != new_name:
@@ -84,10 +85,10 @@ def left_for(stored: ConfigSource, given: ConfigSource) -> ConfigSource:
     if not isinstance(before, str) or not isinstance(after, str) or same_code(before, after):
         return stored
     env = stored.values["env"]
-    own = [key for key in _BELONG_TO_AN_ID if key != "wrappers" or not same_family(before, after)]
-    if dropped := [f"env.{key}" for key in own if env.get(key) and key not in given.values["env"]]:
+    its_keys = [key for key in _BELONG_TO_AN_ID if key != "wrappers" or not same_family(before, after)]
+    if dropped := [f"env.{key}" for key in its_keys if env.get(key) and key not in given.values["env"]]:
         warn(f"{after} is another env than the run's, so it does not get the run's {' and '.join(dropped)}.")
-    kept = {key: value for key, value in env.items() if key not in own}
+    kept = {key: value for key, value in env.items() if key not in its_keys}
     if kept.get("backend") in ("compiled", "pettingzoo"):
         kept["backend"] = "auto"
     return ConfigSource(stored.values | {"env": kept}, stored.origins)

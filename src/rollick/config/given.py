@@ -1,4 +1,4 @@
-"""What the user gave, as layers: an env, a file or a dict, and the overrides."""
+"""What the user gave, as config sources: an env, a file or a dict, and the overrides."""
 
 import os
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ Overrides = Mapping[str, Any] | ConfigSource | None
 
 @dataclass(frozen=True)
 class ParsedFile:
-    """A config file that has been read already, to see whose it is."""
+    """A config file that has been read already, to see which tool it is for."""
 
     path: Path
     document: yaml_text.Document
@@ -40,22 +40,24 @@ class Given(NamedTuple):
     overrides: ConfigSource
     factory: Factory | None
     is_own: bool
+    """Whether this user named all of its code. See `Plan.is_own`."""
 
 
 def with_env(overrides: Overrides, env: str | Factory | None) -> tuple[ConfigSource, Factory | None]:
-    """The overrides as a layer, and the env factory, which comes from `env` or from the overrides' "env"."""
+    """The overrides as a ConfigSource, and the env factory, which comes from `env` or from the overrides' "env"."""
     if isinstance(overrides, Mapping) and callable(overrides.get("env")):
-        env, overrides = env or overrides["env"], {key: value for key, value in overrides.items() if key != "env"}
-    layer = reading.from_mapping(overrides)
+        env = env or overrides["env"]
+        overrides = {key: value for key, value in overrides.items() if key != "env"}
+    given = reading.from_mapping(overrides)
     if env is None:
-        return layer, None
+        return given, None
     if isinstance(env, str):
-        return layer.under(reading.from_mapping({"env": env})), None
+        return given.under(reading.from_mapping({"env": env})), None
     if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
         raise InputError("Rollick makes its own copies of an env. Pass a function that makes one: lambda: MyEnv().")
     if not callable(env):
         raise InputError(f"Expected an env id, a config file, a Config or an env factory, not {brief(env)}.")
-    return layer.under(ConfigSource({"env": {"id": id_for(env)}})), env
+    return given.updated({"env": {"id": id_for(env)}}), env
 
 
 def read_given(source: Source, overrides: Overrides, trust_code: bool) -> Given:
@@ -63,17 +65,15 @@ def read_given(source: Source, overrides: Overrides, trust_code: bool) -> Given:
     is_own = True
     if isinstance(source, Config):
         base = reading.from_mapping(source.model_dump(exclude_unset=True))
-    elif isinstance(source, Mapping):
-        base, from_source = with_env(source, None)
-        factory = factory or (None if later.get("env", "id") else from_source)
     elif isinstance(source, str | os.PathLike) and is_config_file(source):
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (never raises)
         base = reading.from_file(path, source.document if isinstance(source, ParsedFile) else None)
         if needing_trust(base) and (run_id := run_that_stores(path)) is not None:
             is_own = check_trust(base, later, run_id, path, trust_code)
     else:
-        base, from_source = with_env(None, source)  # type: ignore[arg-type]
-        factory = factory or (None if later.get("env", "id") else from_source)
+        base, from_source = with_env(source, None) if isinstance(source, Mapping) else with_env(None, source)  # type: ignore[arg-type]
+        if not later.get("env", "id"):
+            factory = from_source
     return Given(base, later, factory, is_own)
 
 

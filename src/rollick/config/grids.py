@@ -9,7 +9,7 @@ from rollick.config.sources import ConfigSource
 
 
 def _grids(settings: ConfigSource) -> list[Dimension]:
-    return [found for found in search_spaces.dimensions(settings.values) if found.kind == "grid"]
+    return [space for space in search_spaces.dimensions(settings.values) if space.kind == "grid"]
 
 
 def has_grid(settings: ConfigSource) -> bool:
@@ -23,5 +23,6 @@ def points(settings: ConfigSource) -> list[ConfigSource]:
     for grid in grids:
         grid.check(settings.origins)
     search_spaces.check_count(math.prod(len(grid.values) for grid in grids))
-    names, combinations = [grid.name for grid in grids], itertools.product(*(grid.values for grid in grids))
+    names = [grid.name for grid in grids]
+    combinations = itertools.product(*(grid.values for grid in grids))
     return [reading.with_values(settings, dict(zip(names, values, strict=True))) for values in combinations]

@@ -1,14 +1,14 @@
 """Keys that are accepted, but have no effect beside the other settings."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from rollick.algos.shared.actor_critic import ActorCriticConfig
 from rollick.algos.shared.off_policy import OffPolicyConfig
-from rollick.base.config import Key, Section, locate
+from rollick.base.config import Key, Section, located_name
 from rollick.base.schedules import Ramp
-from rollick.config.policy_configs import recipe_for
+from rollick.config.policy_configs import trained_recipes
 from rollick.config.run import Config
 from rollick.config.sources import ConfigSource
 
@@ -20,80 +20,81 @@ class _Rule(NamedTuple):
     reason: str
 
 
-def _has_a_pool(own: Any) -> bool:
-    envs = own.env.model_dump(), own.env.model_dump() | own.eval.env
+def _has_env_threads(run: Any) -> bool:
+    envs = run.env.model_dump(), run.env.model_dump() | run.eval.env
     return any(env["backend"] in ("ale", "envpool") or (env["atari"] and env["backend"] == "auto") for env in envs)
 
 
 _RULES = (
     _Rule(
         "eval.episodes eval.seed eval.stochastic eval.metric eval.mode",
-        lambda own: not own.eval.every_steps,
+        lambda run: not run.eval.every_steps,
         "without eval.every_steps, and `rollick eval` has flags of its own",
     ),
-    _Rule("env.threads", lambda own: not _has_a_pool(own), "unless ale or envpool steps the envs"),
+    _Rule("env.threads", lambda run: not _has_env_threads(run), "unless ale or envpool steps the envs"),
     _Rule(
         "workers.cpus workers.gpus workers.files",
-        lambda own: own.workers.backend != "ray",
+        lambda run: run.workers.backend != "ray",
         "without workers.backend=ray",
     ),
     _Rule(
         "net.log_std_init",
-        lambda own: isinstance(own.algo, OffPolicyConfig),
+        lambda run: isinstance(run.algo, OffPolicyConfig),
         "in dqn, apex and sac, which choose their noise otherwise",
     ),
-    _Rule("net.recurrent_size", lambda own: own.net.recurrent == "none", "without net.recurrent"),
+    _Rule("net.recurrent_size", lambda run: run.net.recurrent == "none", "without net.recurrent"),
     _Rule(
         "algo.sequence_length",
-        lambda own: isinstance(own.algo, ActorCriticConfig) and own.net.recurrent == "none",
+        lambda run: isinstance(run.algo, ActorCriticConfig) and run.net.recurrent == "none",
         "without net.recurrent",
     ),
     _Rule(
         "algo.replay.alpha algo.replay.beta",
-        lambda own: isinstance(own.algo, OffPolicyConfig) and not own.algo.replay.prioritized,
+        lambda run: isinstance(run.algo, OffPolicyConfig) and not run.algo.replay.prioritized,
         "without algo.replay.prioritized=true",
     ),
     _Rule(
         "algo.rollout",
-        lambda own: own.shortest_rollout is not None and getattr(own.algo, "rollout", 0) > own.shortest_rollout,
+        lambda run: run.shortest_rollout is not None and getattr(run.algo, "rollout", 0) > run.shortest_rollout,
         "while another policy's is shorter, since the shortest holds for all",
     ),
-    _Rule("tune.asha", lambda own: own.tune.scheduler != "asha", "without tune.scheduler=asha"),
-    _Rule("tune.pbt", lambda own: own.tune.scheduler != "pbt", "without tune.scheduler=pbt"),
+    _Rule("tune.asha", lambda run: run.tune.scheduler != "asha", "without tune.scheduler=asha"),
+    _Rule("tune.pbt", lambda run: run.tune.scheduler != "pbt", "without tune.scheduler=pbt"),
 )
 
 
 def idle_in_run(given: ConfigSource, config: Config) -> dict[Key, str]:
     """A warning for each such key that `given` sets. One of the run's `algo` or `net` must be idle in each policy."""
     values = ConfigSource(config.model_dump())
-    recipes = {name: recipe_for(values, name) for name, own in config.policies.items() if own.frozen is None}
-    rollouts = [own.algo.rollout for own in recipes.values() if hasattr(own.algo, "rollout")]
+    recipes = trained_recipes(values.values)
+    rollouts = [recipe.algo.rollout for recipe in recipes.values() if hasattr(recipe.algo, "rollout")]
     shared = dict(config) | {"shortest_rollout": min(rollouts, default=None)}
     whole = SimpleNamespace(**shared)
-    views = {name: SimpleNamespace(**shared | {"algo": own.algo, "net": own.net}) for name, own in recipes.items()}
+    views = {name: SimpleNamespace(**shared | {"algo": one.algo, "net": one.net}) for name, one in recipes.items()}
 
-    def takes(name: str, key: Key) -> bool:
+    def inherits(name: str, key: Key) -> bool:
         is_inherited = key[0] == "net" or recipes[name].algo.name == config.algo.name
         return is_inherited and values.get("policies", name, *key) is None
 
-    found = {
-        key: _message(key, rule, given)
+    idle = [
+        (key, rule)
         for key, rule in _idle_for(whole, given, ())
-        if all(rule.is_idle(view) for name, view in views.items() if takes(name, key))
-    }
+        if all(rule.is_idle(view) for name, view in views.items() if inherits(name, key))
+    ]
     for name, view in views.items():
-        found |= {key: _message(key, rule, given) for key, rule in _idle_for(view, given, ("policies", name))}
-    return found
+        idle += _idle_for(view, given, ("policies", name))
+    return _warnings(idle, given)
 
 
 def idle_in_tune(given: ConfigSource, tune: Section) -> dict[Key, str]:
-    return {key: _message(key, rule, given) for key, rule in _idle_for(SimpleNamespace(tune=tune), given, ())}
+    return _warnings(_idle_for(SimpleNamespace(tune=tune), given, ()), given)
 
 
 def _idle_for(view: SimpleNamespace, given: ConfigSource, within: Key) -> Iterator[tuple[Key, _Rule]]:
     """A stored config spells out every default, so a key counts as set only if it differs from that."""
     for rule in _RULES:
-        for key in (tuple(name.split(".")) for name in rule.keys.split()):
+        for name in rule.keys.split():
+            key = tuple(name.split("."))
             section = getattr(view, key[0], None)
             if section is None or given.get(*within, *key) is None or not rule.is_idle(view):
                 continue
@@ -109,5 +110,5 @@ def _value_in(section: Section, key: Key) -> object:
     return value.model_dump(exclude={"steps"}) if isinstance(value, Ramp) else value
 
 
-def _message(key: Key, rule: _Rule, given: ConfigSource) -> str:
-    return f"{locate(key, given.origins)}{'.'.join(key)} has no effect {rule.reason}."
+def _warnings(idle: Iterable[tuple[Key, _Rule]], given: ConfigSource) -> dict[Key, str]:
+    return {key: f"{located_name(key, given.origins)} has no effect {rule.reason}." for key, rule in idle}

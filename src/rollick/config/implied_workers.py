@@ -13,8 +13,9 @@ def is_launched() -> bool:
 
 
 def with_implied_workers(earlier: ConfigSource, given: ConfigSource, *, resumes: bool = False) -> ConfigSource:
-    """`given` over a file's or a run's settings. A stored config spells out no workers, which is then no choice."""
-    merged, (backend, count) = earlier.under(given), (earlier.get("workers", key) for key in ("backend", "count"))
+    """`given` over a file's or a run's settings. A stored count of 0 is only the default, and so gives way."""
+    merged = earlier.under(given)
+    backend, count = earlier.get("workers", "backend"), earlier.get("workers", "count")
     if not isinstance(merged.get("workers") or {}, dict) or given.get("workers", "backend") not in (None, "ray"):
         return merged
     is_for_the_job = is_launched() and (resumes or not (backend == "process" and count))
@@ -23,9 +24,7 @@ def with_implied_workers(earlier: ConfigSource, given: ConfigSource, *, resumes:
         count = "auto" if not count or (is_for_the_job and resumes) else count
     elif backend != "ray":
         return merged
-    return earlier.under(
-        ConfigSource({"workers": {"backend": "ray", "count": "auto" if count is None else count}})
-    ).under(given)
+    return earlier.updated({"workers": {"backend": "ray", "count": "auto" if count is None else count}}).under(given)
 
 
 def warn_of_an_idle_cluster(workers: WorkersConfig) -> None:

@@ -16,6 +16,8 @@ LISTS: tuple[Key, ...] = (("callbacks",), ("env", "wrappers"), ("eval", "env", "
 
 
 class _Place(NamedTuple):
+    """The name of the code is `holder[slot]`."""
+
     key: Key
     holder: Any
     slot: str | int
@@ -23,7 +25,7 @@ class _Place(NamedTuple):
 
 
 def names_a_function(frozen: object) -> bool:
-    """Rather than a run's folder."""
+    """Whether a policy's `frozen` names a function, rather than a run's folder."""
     return isinstance(frozen, str) and re.fullmatch(r"(.*\.py|[\w.]+):[\w.]+", frozen) is not None
 
 
@@ -35,11 +37,9 @@ def short_for(key: Key) -> str | None:
         return "id"
     if len(key) == 1:
         return {"env": "id", "algo": "name"}.get(key[0])
-    is_network = key in (("net", "encoder"), ("net", "module"), ("net", "preprocessor")) or key[:-1] == (
-        "net",
-        "encoders",
-    )
-    return "id" if is_network or (key[:2] == ("algo", "rnd") and key[3:] == ("encoder",)) else None
+    is_network = key in (("net", "encoder"), ("net", "module"), ("net", "preprocessor"))
+    is_rnd_encoder = key[:2] == ("algo", "rnd") and key[3:] == ("encoder",)
+    return "id" if is_network or is_rnd_encoder or key[:-1] == ("net", "encoders") else None
 
 
 def _places(value: Any, key: Key) -> Iterator[_Place]:
@@ -68,15 +68,15 @@ def named_code(values: dict[str, Any]) -> list[NamedCode]:
 
 def named_variables(values: dict[str, Any]) -> list[NamedCode]:
     """All that using these settings would read. The other arguments count too: they may say where a value is sent."""
-    named = []
-    for place in _sections_with_kwargs(values, ()):
-        for key, name in references(place.arguments, (*place.key, "kwargs")):
-            named.append(NamedCode(".".join(key), f"{{{FROM_VARIABLE}: {name}}}", place.arguments))
-    return named
+    return [
+        NamedCode(".".join(key), f"{{{FROM_VARIABLE}: {name}}}", place.arguments)
+        for place in _sections_with_kwargs(values, ())
+        for key, name in references(place.arguments, (*place.key, "kwargs"))
+    ]
 
 
 def _sections_with_kwargs(value: Any, key: Key) -> Iterator[_Place]:
-    """With or without an id, which another layer may give."""
+    """With or without an id, which another source may give."""
     if isinstance(value, dict):
         for name, item in value.items():
             if name == "kwargs":

@@ -1,4 +1,4 @@
-"""Reads a file, a dict or a command line into a Layer, with dotted keys and short forms expanded."""
+"""Reads a file, a dict or a command line into a ConfigSource, with dotted keys and short forms expanded."""
 
 import copy
 import itertools
@@ -28,7 +28,8 @@ _SECTIONS = ("env", "algo", "net", "workers", "learner", "stop", "eval", "checkp
 _SWITCHED = (("algo", "rnd"), ("env", "atari"), ("eval", "env", "atari"), ("selfplay",), ("turns",))
 """Sections that `true` turns on, leaving any settings that they have."""
 _SWITCHED_TRACKERS = (("track", "mlflow"), ("track", "sacred"), ("track", "sacred", "mongo"))
-_TEXT_KEYS = ("name", "init_from", "env.id", "data", "data.path", "storage", "workers.address", "learner.url")
+_TEXT_KEYS = {"name", "init_from", "env.id", "data", "data.path", "storage", "workers.address", "learner.url"}
+_TEXT_KEYS |= {"track.mlflow.experiment", *map(".".join, TRACKER_PLACES)}
 
 
 def from_file(path: Path, document: yaml_text.Document | None = None) -> ConfigSource:
@@ -85,7 +86,7 @@ def is_setting(argument: str) -> bool:
 
 def from_arguments(arguments: Iterable[str]) -> ConfigSource:
     """Overrides from a command line, as key=value. A later one wins."""
-    layer = ConfigSource()
+    settings = ConfigSource()
     for argument in arguments:
         key, equals, text = argument.partition("=")
         if not equals or not key.strip():
@@ -93,12 +94,8 @@ def from_arguments(arguments: Iterable[str]) -> ConfigSource:
         key = key.strip()
         if not text.strip():  # often a shell variable that is not set
             raise InputError(f"{key}= has no value. To clear it, write {key}=null; for empty text, {key}='\"\"'.")
-        is_text = key in _TEXT_KEYS or (re.fullmatch(r"policies\.[^.]+\.(agents|frozen)", key) and text[0] != "[")
-        is_text = is_text or key == "track.mlflow.experiment" or tuple(key.split(".")) in TRACKER_PLACES
-        is_text = is_text or (passwords.is_secret_key((key,)) and not re.match(r"\s*([\[{]|[-+.~\w]*\s*$)", text))
-        is_text = is_text and not re.match(rf"\{{\s*\"?({'|'.join(search_spaces.KINDS)})\"?\s*:", text)
-        if is_text and text != "null" and text[0] not in ("'\"[{" if key.startswith("data") else "'\""):
-            value = text  # a label, a path or a password stays as it was typed, whatever YAML would make of it
+        if _stays_as_typed(key, text):
+            value = text
         else:
             document = yaml_text.parse(text, f"The value of {key}", numbered=False)
             value = as_meant(document.value, {(key, *inner) for inner in document.unquoted}, {}, (key,))
@@ -106,8 +103,18 @@ def from_arguments(arguments: Iterable[str]) -> ConfigSource:
             raise InputError(f"{key} is only a YAML comment. For text that starts with #, write {key}='\"#...\"'.")
         if value is None and key in _SECTIONS:
             raise InputError(f"{key} is a section, and cannot be null. Clear one key, as in stop.steps=null.")
-        layer = layer.under(_normalise({key: value}, {}, None))
-    return layer
+        settings = settings.under(_normalise({key: value}, {}, None))
+    return settings
+
+
+def _stays_as_typed(key: str, text: str) -> bool:
+    """A label, a path or a password does, whatever YAML would make of it."""
+    is_search = re.match(rf"\{{\s*\"?({'|'.join(search_spaces.KINDS)})\"?\s*:", text)
+    if is_search or text == "null" or text[0] in ("'\"[{" if key.startswith("data") else "'\""):
+        return False
+    is_name = re.fullmatch(r"policies\.[^.]+\.(agents|frozen)", key) and text[0] != "["
+    is_password = passwords.is_secret_key((key,)) and not re.match(r"\s*([\[{]|[-+.~\w]*\s*$)", text)
+    return bool(is_name or is_password) or key in _TEXT_KEYS
 
 
 def _plain(value: Any, key: Key, counter: Iterator[int]) -> Any:
@@ -140,21 +147,20 @@ def _plain(value: Any, key: Key, counter: Iterator[int]) -> Any:
 def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | None) -> ConfigSource:
     """Expands dotted keys and short forms, and makes paths absolute."""
     passwords.remember(values)
-    layer = ConfigSource()
+    settings = ConfigSource()
 
     def place(key: Key, written: Key, value: Any) -> None:
+        """`written` is the key as the file spells it, by which its line is found."""
         where = locate(written, lines)
         if len(key) > yaml_text.MAX_DEPTH:
             raise InputError(f"{where}{key[0]} is nested too deep: the limit is {yaml_text.MAX_DEPTH} levels.")
-        if (value is None and len(key) == 1 and key[0] in _SECTIONS) or (
-            value is True and key in _SWITCHED + _SWITCHED_TRACKERS
-        ):
+        is_empty_section = value is None and len(key) == 1 and key[0] in _SECTIONS
+        if is_empty_section or (value is True and key in _SWITCHED + _SWITCHED_TRACKERS):
             value = {}
-        if (short := named_code.short_for(key)) and _is_short(value, key):
+        short = "path" if key == ("data",) else named_code.short_for(key)
+        if short and _is_short(value, key):
             key = (*key, short)
-        if key == ("data",) and _is_short(value, key):
-            key = (*key, "path")
-        section = layer.values
+        section = settings.values
         for part in key[:-1]:
             section = section.setdefault(part, {}) if isinstance(section, dict) else section
         opens = isinstance(value, dict) and not is_free_form(key) and not is_space(value, key)
@@ -164,9 +170,9 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
                 raise InputError(f"{where}{'.'.join(key)} is given twice. Keep one.")
             value = section[key[-1]] | value
         # An empty origin is recorded too, so that an override's fault is not put down to a file's line.
-        origin = layer.origins[key] = origin_of(written, lines)
+        origin = settings.origins[key] = origin_of(written, lines)
         for length in range(1, len(key)):
-            layer.origins.setdefault(key[:length], origin)
+            settings.origins.setdefault(key[:length], origin)
         if opens:
             section.setdefault(key[-1], {})
             for name, item in value.items():
@@ -174,19 +180,19 @@ def _normalise(values: dict[Any, Any], lines: dict[Key, str], folder: Path | Non
         else:
             section[key[-1]] = value
             for inner in _inner_keys(value):
-                layer.origins[*key, *inner] = origin_of((*written, *inner), lines)
+                settings.origins[*key, *inner] = origin_of((*written, *inner), lines)
 
     for name, value in values.items():
         key = tuple(str(name).split("."))
         if key[:2] == ("stop", "metric") and len(key) > 3:
             key = (*key[:2], ".".join(key[2:]))
         place(key, (str(name),), value)
-    anchor_paths(layer.values, folder)
+    anchor_paths(settings.values, folder)
     if folder is not None:
-        if isinstance(points := layer.get("tune", "points"), list):  # their paths are sought beside the file too
+        if isinstance(points := settings.get("tune", "points"), list):  # their paths are looked for beside the file too
             points[:] = [_normalise(one, {}, folder).values if isinstance(one, dict) else one for one in points]
-        anchor_options(layer.values, folder)
-    return layer
+        anchor_options(settings.values, folder)
+    return settings
 
 
 def _parts_of(name: str, section: Key, value: Any) -> list[str]:
@@ -203,6 +209,6 @@ def _is_short(value: Any, key: Key) -> bool:
 
 
 def _inner_keys(value: Any) -> Iterator[Key]:
-    for name, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield (str(name),)
-        yield from ((str(name), *inner) for inner in _inner_keys(item))
+    for name, item in search_spaces.children(value):
+        yield (name,)
+        yield from ((name, *inner) for inner in _inner_keys(item))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rollick.algos.registry import find_algorithm
 from rollick.base import yaml_text
-from rollick.base.config import Key, keys_of, locate, validate
+from rollick.base.config import Key, keys_of, locate, located_name, validate
 from rollick.base.errors import InputError
 from rollick.base.secret_values import require_secrets
 from rollick.config import reading, search_spaces
@@ -27,6 +27,8 @@ DEFAULT_BUDGET_STEPS = 1_000_000
 
 
 class Plan(NamedTuple):
+    """A complete config, with what the trainer must know of how it came about."""
+
     config: Config
     factory: Factory | None
     preset: str | None
@@ -56,23 +58,24 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
         preset.get("algo", {}).pop("target_every", None)
     merged = reading.from_mapping(preset).under(given)
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
-        merged = merged.under(ConfigSource({"stop": {"steps": budget}}))
+        merged = merged.updated({"stop": {"steps": budget}})
     config = complete_config(merged, budget, factory)
     return Plan(config, factory, preset_name, is_own, idle_keys=idle_in_run(given, config))
 
 
 def refuse_a_sweep(given: ConfigSource) -> None:
     """Under `kwargs`, what looks like a search space may be just what the user's own code takes."""
-    spaces = [space.key for space in search_spaces.dimensions(given.values) if "kwargs" not in space.key]
-    for key in [("tune",)] * ("tune" in given.values) + spaces:
-        raise InputError(
-            f"{locate(key, given.origins)}{'.'.join(key)} belongs to a sweep, and this is one run. Use `rollick tune`."
-        )
+    spaces = (space.key for space in search_spaces.dimensions(given.values) if "kwargs" not in space.key)
+    key = ("tune",) if "tune" in given.values else next(spaces, None)
+    if key:
+        name = located_name(key, given.origins)
+        raise InputError(f"{name} belongs to a sweep, and this is one run. Use `rollick tune`.")
 
 
 def complete_config(merged: ConfigSource, budget_steps: int, factory: Factory | None) -> Config:
     """Validates, gives each schedule its length, and sets every key, so that the result depends on no default."""
-    values, origins = dict(merged.values), merged.origins
+    values = dict(merged.values)
+    origins = merged.origins
     require_secrets(values)
     if values.get("preset", "auto") in (None, False):
         values["preset"] = "none"
@@ -95,7 +98,8 @@ def complete_config(merged: ConfigSource, budget_steps: int, factory: Factory | 
         except InputError as error:
             raise InputError(f"{locate(('storage',), origins)}storage: {error}") from None
     for name, policy in complete["policies"].items():
-        if (own := recipe_for(ConfigSource(complete, origins), name).algo).name != config.algo.name:
-            policy["algo"] = own.model_dump()
+        recipe = recipe_for(ConfigSource(complete, origins), name)
+        if recipe.algo.name != config.algo.name:
+            policy["algo"] = recipe.algo.model_dump()
     yaml_text.check_storable(complete, "The complete config")
     return with_lengths(validate(Config, complete, {}), budget_steps)

@@ -46,10 +46,6 @@ DEFAULT_ALGORITHM = "ppo"
 _NO_ENV = "The config names no env. Add one, as in `env: CartPole-v1`."
 
 
-def _off_by_flag(value: object) -> object:
-    return None if value is False else value
-
-
 class StopConfig(Section):
     """The run ends at the first of these that it reaches. They are totals, across resumes."""
 
@@ -111,7 +107,7 @@ class Config(Section):
     callbacks: list[CallbackEntry] = Field(default_factory=list)
     init_from: str | None = None
     storage: str | None = None
-    track: Annotated[TrackConfig | None, BeforeValidator(_off_by_flag)] = None
+    track: Annotated[TrackConfig | None, BeforeValidator(lambda value: None if value is False else value)] = None
     seed: Total = 0
     threads: CountOrAuto = "auto"
     device: Device = "auto"
@@ -138,7 +134,8 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _has_what_the_algorithm_learns_from(self) -> Self:
-        algorithm, name = find_algorithm(self.algo.name), self.algo.name
+        name = self.algo.name
+        algorithm = find_algorithm(name)
         if not algorithm.is_offline and not self.env:
             raise InputError(_NO_ENV + (" To learn from data alone, use algo=bc or algo=iql." if self.data else ""))
         if algorithm.is_offline and not self.data:
@@ -158,7 +155,7 @@ class Config(Section):
 
     @field_validator("algo", mode="before")
     @classmethod
-    def _algorithms_own_section(cls, value: object) -> object:
+    def _as_the_algorithms_config(cls, value: object) -> object:
         values = {"name": value} if isinstance(value, str) else value
         if not isinstance(values, dict):
             return values

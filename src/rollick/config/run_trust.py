@@ -19,8 +19,7 @@ _ADDRESSES = (("workers", "address"), ("learner", "url"), ("storage",), *TRACKER
 
 def runs_by_uri(settings: ConfigSource) -> dict[str, str]:
     """The other runs that these settings would fetch, by key."""
-    names = policies if isinstance(policies := settings.get("policies"), dict) else {}
-    keys = [("init_from",), *(("policies", name, "frozen") for name in names)]
+    keys = [("init_from",), *(("policies", name, "frozen") for name in settings.section("policies"))]
     return {".".join(key): run for key in keys if isinstance(run := settings.get(*key), str) and uris.is_uri(run)}
 
 
@@ -49,7 +48,8 @@ def require_trust(named: list[trust.NamedCode], run_id: str, run: Place, trust_c
 
 def run_that_stores(config: Path) -> str | None:
     """The id of the run whose config this is, or whose checkpoint's; None for a file of the user's own."""
-    for folder in (path.parent for path in (config, config.resolve()) if path.name.lower() == checkpoint.CONFIG):
+    folders = [path.parent for path in (config, config.resolve()) if path.name.lower() == checkpoint.CONFIG]
+    for folder in folders:
         # A run is often passed on in part, while a project may well have a config.yaml and checkpoints of its own.
         manifests = [*folder.glob(checkpoint.MANIFEST), *folder.glob(f"{CHECKPOINTS}/*/{checkpoint.MANIFEST}")]
         for manifest in manifests:

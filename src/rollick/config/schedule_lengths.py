@@ -79,11 +79,11 @@ def _share_of(schedule: Ramp, steps: int) -> int:
 
 
 def refitted(
-    config: Config, stored: ConfigSource, given: ConfigSource, so_far: Metrics, *, keeps_course: bool
+    config: Config, stored: ConfigSource, given: ConfigSource, so_far: Metrics, *, only_if_ended: bool
 ) -> Config:
     """For a resume. A new schedule begins at this step, and a rate or clip that would run out reaches the new end.
 
-    With `keeps_course`, only a schedule that has ended is stretched.
+    With `only_if_ended`, a schedule is not stretched before it has ended, as format 1 had it.
     """
     values = ConfigSource(config.model_dump())
     now = so_far["steps"]
@@ -95,7 +95,7 @@ def refitted(
         has_ended = now >= entry.schedule.last_step
         # A job that is queued again gives the same overrides, which must not start its schedules again.
         is_repeat = not _changes(given, stored, entry.key) and not (has_ended and has_new_stop)
-        stretches = entry.runs_out and has_new_stop and (has_ended or not keeps_course)
+        stretches = entry.runs_out and has_new_stop and (has_ended or not only_if_ended)
         new_end = max(entry.schedule.last_step, last_step)
         if isinstance(entry.schedule, Piecewise):
             if stretches and "points" not in asked:

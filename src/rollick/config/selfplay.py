@@ -22,7 +22,7 @@ class Opponents(Section):
         return self
 
 
-class _Steps(Section):
+class _Range(Section):
     """From `min` by `step`, and at last `max`."""
 
     min: Count
@@ -37,19 +37,20 @@ class _Steps(Section):
 
     @property
     def count(self) -> int:
+        """How many numbers it includes, up to `max`."""
         return 1 - (self.min - self.max) // self.step
 
     def includes(self, number: int) -> bool:
         return number >= self.max or (number >= self.min and (number - self.min) % self.step == 0)
 
 
-class Games(_Steps):
+class Games(_Range):
     min: Count = 100
     step: Count = 100
     max: Count = 2000
 
 
-class Iterations(_Steps):
+class Iterations(_Range):
     min: Count = 10
     step: Count = 10
     max: Count = 200

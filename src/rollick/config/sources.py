@@ -1,4 +1,4 @@
-"""Layers of settings (a preset, a file, overrides), and how a later one goes over an earlier one."""
+"""Sources of settings (a preset, a file, overrides), and how a later one is merged over an earlier one."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,18 +14,28 @@ from rollick.networks.config import BUILT_IN_ENCODERS
 
 @dataclass
 class ConfigSource:
+    """Nested settings that have not been validated, and the file and line that each came from."""
+
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[Key, str] = field(default_factory=dict)
 
     def get(self, *key: str) -> Any:
-        found: Any = self.values
+        value: Any = self.values
         for part in key:
-            found = found.get(part) if isinstance(found, dict) else None
-        return found
+            value = value.get(part) if isinstance(value, dict) else None
+        return value
+
+    def section(self, *key: str) -> dict[str, Any]:
+        """An empty one if there is none at `key`."""
+        value = self.get(*key)
+        return value if isinstance(value, dict) else {}
 
     def under(self, later: "ConfigSource") -> "ConfigSource":
-        """A new layer in which `later` wins."""
+        """The two merged, where `later` wins."""
         return ConfigSource(_merge(self.values, later.values, ()), self.origins | later.origins)
+
+    def updated(self, values: dict[str, Any]) -> "ConfigSource":
+        return self.under(ConfigSource(values))
 
     def named_code(self) -> list[NamedCode]:
         """With the environment variables that it would read, which need the same trust."""
@@ -40,9 +50,12 @@ def is_free_form(key: Key) -> bool:
 
 def _without_what_is_replaced(encoder: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
     """An encoder is named, or is a list of convolutions. A later choice takes the place of an earlier one."""
-    replaced = ["id", "kwargs"] if later.get("conv") else ["kwargs"] if later.get("id") in BUILT_IN_ENCODERS else []
-    replaced += ["conv"] if later.get("id", "auto") != "auto" else []
-    return {name: value for name, value in encoder.items() if name not in replaced or not value}
+    is_replaced = {
+        "id": later.get("conv"),
+        "kwargs": later.get("conv") or later.get("id") in BUILT_IN_ENCODERS,
+        "conv": later.get("id", "auto") != "auto",
+    }
+    return {name: value for name, value in encoder.items() if not (value and is_replaced.get(name))}
 
 
 def _is_ramp(kind: Any) -> bool:
@@ -54,7 +67,7 @@ def _is_ramp(kind: Any) -> bool:
 def _merge(earlier: Any, later: Any, key: Key) -> Any:
     if not (isinstance(earlier, dict) and isinstance(later, dict)):
         return later
-    if is_space(earlier, key) and not is_space(later, key) and later and not later.keys() & {"schedule"}:
+    if is_space(earlier, key) and not is_space(later, key) and later and "schedule" not in later:
         raise InputError(
             f"{'.'.join(key)} is a search space, so {'.'.join(key)}.{next(iter(later))} cannot be set beside it. "
             "Put it into each option."

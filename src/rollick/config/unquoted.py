@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rollick.base.config import Key, locate
+from rollick.base.config import Key, located_name
 from rollick.base.errors import InputError
 from rollick.base.yaml_text import JSON_NUMBERS, LOOKALIKES
 from rollick.config.run import Config
@@ -28,7 +28,5 @@ def as_meant(value: Any, unquoted: Collection[Key], origins: Mapping[Key, str], 
     if value in JSON_NUMBERS:
         return float(value)
     quoted = f'"{value}"' if origins else f"'\"{value}\"'"
-    raise InputError(
-        f"{locate(key, origins)}{'.'.join(key)} is {value}, which YAML reads as text. Write {LOOKALIKES[value]}, or "
-        f"for the text, {quoted}."
-    )
+    remedy = f"Write {LOOKALIKES[value]}, or for the text, {quoted}."
+    raise InputError(f"{located_name(key, origins)} is {value}, which YAML reads as text. {remedy}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from rollick.base.errors import RollickError
@@ -13,18 +14,21 @@ from rollick.training.saving import Saver
 NOT_SAVED = "What was learned since the last checkpoint could not be saved"
 
 
+@dataclass
 class Closer:
-    def __init__(self, run: OpenRun, hooks: Sequence[Hook], saver: Saver, *, takes_signals: bool) -> None:
-        """Without `takes_signals`, the caller has installed the signal handlers, and raises their exception."""
-        self._run, self._hooks, self._saver, self._takes_signals = run, hooks, saver, takes_signals
+    run: OpenRun
+    hooks: Sequence[Hook]
+    saver: Saver
+    takes_signals: bool
+    """If not, the trainer's caller has installed the signal handlers, and raises their exception."""
 
     def enter(self) -> None:
-        self._run.interrupts.watchdog.before_exit = self._close_without_the_envs
-        if self._takes_signals:
-            self._run.interrupts.__enter__()
+        self.run.interrupts.watchdog.before_exit = self._close_without_the_envs
+        if self.takes_signals:
+            self.run.interrupts.__enter__()
 
     def exit(self, error: BaseException | None) -> None:
-        interrupts = self._run.interrupts
+        interrupts = self.run.interrupts
         interrupts.hold()
         try:
             if error:
@@ -33,26 +37,26 @@ class Closer:
                 self.close({})
         finally:
             interrupts.watchdog.before_exit = lambda: None  # a cycle would keep the replay buffer in memory
-            if self._takes_signals:
+            if self.takes_signals:
                 interrupts.__exit__()
-        if self._takes_signals and not error:
+        if self.takes_signals and not error:
             interrupts.raise_once()
 
     def finish(self) -> None:
         """At a stop: lets the hooks finish, and saves what is new."""
-        for hook in self._hooks:
+        for hook in self.hooks:
             hook.finish()
-        if self._saver.has_unsaved_work:
-            self._saver.save()
+        if self.saver.has_unsaved_work:
+            self.saver.save()
 
     def close(self, outcome: dict[str, Any]) -> None:
-        run = self._run
+        run = self.run
         if run.recovery.is_closed:
             return
         with run.interrupts.deferred():
             try:
                 if run.recovery.is_broken:
-                    self._saver.rescue()
+                    self.saver.rescue()
                 elif run.folder.is_open:
                     self.finish()
             except BaseException as error:
@@ -63,11 +67,11 @@ class Closer:
     def _close_after(self, error: BaseException) -> None:
         outcome = {"status": "interrupted"}
         if isinstance(error, Exception):
-            text = self._run.trackers.without_passwords(f"{type(error).__name__}: {error}")
+            text = self.run.trackers.without_passwords(f"{type(error).__name__}: {error}")
             outcome = {"status": "failed", "error": text}
         try:
             with suppress(FolderLost):  # if the folder was moved, the checkpoint is in its new place
-                self._saver.rescue()
+                self.saver.rescue()
         except Exception as later:  # the first failure is the one to raise
             error.add_note(f"{NOT_SAVED}: {later}")
         finally:
@@ -75,13 +79,13 @@ class Closer:
 
     def _close_without_the_envs(self) -> None:
         """The watchdog calls it, in its own thread, before it ends a process whose main thread is stuck."""
-        self._run.interrupts.hold()
-        self._saver.rescue()
+        self.run.interrupts.hold()
+        self.saver.rescue()
         self._release({"status": "interrupted", "stopped_by": "interrupt"}, close_parts=False)
-        self._run.trackers.close()  # if the main thread is stuck in closing the envs
+        self.run.trackers.close()  # if the main thread is stuck in closing the envs
 
     def _release(self, outcome: dict[str, Any], *, close_parts: bool = True) -> None:
-        run = self._run
+        run = self.run
         if run.recovery.is_closed:
             return
         run.recovery.is_closed = True
@@ -97,8 +101,8 @@ class Closer:
 
     def _close_parts(self) -> None:
         try:
-            with self._run.interrupts.watchdog.watching(True):
-                self._run.parts.close()
+            with self.run.interrupts.watchdog.watching(True):
+                self.run.parts.close()
         except BaseException:
-            if not self._run.interrupts.requested():  # after a signal, an env's processes may be gone or stuck
+            if not self.run.interrupts.requested():  # after a signal, an env's processes may be gone or stuck
                 raise

@@ -30,31 +30,34 @@ def settings_to_evaluate_in(env: Mapping[str, Any], eval_env: Mapping[str, Any])
 
 def eval_plan_of(config: Config, factory: Factory | None) -> EvalPlan | None:
     """None if the run does not evaluate. The run's factory serves, unless `eval.env` names another env."""
-    own = config.eval
-    if not own.every_steps:
+    if not config.eval.every_steps:
         return None
     trained_on = config.env.model_dump() if config.env else {}
-    values = settings_to_evaluate_in(trained_on, own.env).values["env"]
+    values = settings_to_evaluate_in(trained_on, config.eval.env).values["env"]
     if "id" not in values:
         raise InputError("eval.every_steps needs an env to play in. Name one with env= or eval.env=.")
     env = validate(EnvConfig, values, {}, ("eval", "env"))
-    return EvalPlan(env, factory if env.id == trained_on.get("id") else None, own.episodes, own.seed, own.stochastic)
+    factory = factory if env.id == trained_on.get("id") else None
+    return EvalPlan(env, factory, config.eval.episodes, config.eval.seed, config.eval.stochastic)
 
 
 def _basis_of(config: EvalConfig, env: dict[str, Any]) -> str:
+    """A hash of what decides an evaluation's score. Only scores of the same basis are compared."""
     measured = config.model_dump(exclude={"every_steps", "env", "allow_missing"}) | env
     settings = json.dumps(json.loads(json.dumps(measured)), sort_keys=True)  # twice, since a key may be a number
     return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
 
 class Evaluations:
-    def __init__(self, config: EvalConfig, exam: EvalPlan | None) -> None:
+    """The step and the score of a run's latest evaluation, and its best score so far."""
+
+    def __init__(self, config: EvalConfig, plan: EvalPlan | None) -> None:
         self._config = config
-        no_matter = {"count", "threads", "backend", "legacy", "round_observations"}
-        env = exam.env.model_dump(exclude=no_matter) if exam else {}
+        irrelevant = {"count", "threads", "backend", "legacy", "round_observations"}
+        env = plan.env.model_dump(exclude=irrelevant) if plan else {}
         self._basis = _basis_of(config, without_code_names({"env": env}))
         self._basis_in_format_1 = _basis_of(config, with_code_unnamed({"env": env}))
-        """It was hashed with the secrets."""
+        """Format 1 hashed the secrets too."""
         self._steps: int | None = None
         self._score: float | None = None
         self._best: float | None = None
@@ -67,27 +70,29 @@ class Evaluations:
     def add(self, finished: Finished, steps: int, is_trained: Flags, names: Iterable[str]) -> Metrics:
         """Rewards are as in `Scores`."""
         rewards = (finished.returns * is_trained[finished.seats]).sum(axis=1).tolist()
-        found: Metrics = {
+        metrics: Metrics = {
             "reward_mean": statistics.fmean(rewards),
             "reward_std": statistics.stdev(rewards) if len(rewards) > 1 else None,
             "reward_min": min(rewards),
             "reward_max": max(rewards),
             "length_mean": float(finished.length.mean()),
         }
-        for number, name in enumerate(names) if finished.returns.shape[1] > 1 else ():
-            found[f"policy/{name}/reward_mean"] = float(finished.returns[finished.seats == number].mean())
-        found |= {f"info/{name}": value for name, value in averaged(finished.numbers).items()}
+        if finished.returns.shape[1] > 1:
+            for index, name in enumerate(names):
+                metrics[f"policy/{name}/reward_mean"] = float(finished.returns[finished.seats == index].mean())
+        metrics |= {f"info/{name}": value for name, value in averaged(finished.numbers).items()}
         metric = self._config.metric.removeprefix(EVAL_PREFIX)
-        if metric not in found:
-            found |= self._in_place_of(metric, found)
-        self._steps, self._score = steps, found.get(metric)
+        if metric not in metrics:
+            metrics |= self._default_for(metric, metrics)
+        self._steps = steps
+        self._score = metrics.get(metric)
         scores = [score for score in (self._best, self._score) if score is not None]
         self._best = (max if self._config.mode == "max" else min)(scores, default=None)
-        return {EVAL_PREFIX + name: value for name, value in found.items()}
+        return {EVAL_PREFIX + name: value for name, value in metrics.items()}
 
-    def _in_place_of(self, metric: str, found: Metrics) -> Metrics:
+    def _default_for(self, metric: str, metrics: Metrics) -> Metrics:
         """An env may put a key in `info` only when something happens, such as a crash."""
-        hint = did_you_mean(metric, found) or f" It measures {', '.join(found)}."
+        hint = did_you_mean(metric, metrics) or f" It measures {', '.join(metrics)}."
         if not re.fullmatch(r"info/.+/(sum|mean|last)", metric):
             raise InputError(f"eval.metric is {self._config.metric}, which an evaluation does not measure.{hint}")
         if self._steps is None and not self._config.allow_missing:

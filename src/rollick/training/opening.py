@@ -59,7 +59,9 @@ class OpenRun:
     checkpoint: Path | None = None
 
     def __init__(self, plan: Plan, run_id: str, caller: Caller, closing: ExitStack, saved: Checkpoint | None) -> None:
-        self.plan, self.run_id, self.interrupts = plan, run_id, caller.interrupts
+        self.plan = plan
+        self.run_id = run_id
+        self.interrupts = caller.interrupts
         if not caller.is_trial:
             for message in plan.idle_keys.values():
                 warn(message)
@@ -187,11 +189,11 @@ def _checkpoint_to_resume(run: Path, reference: locate.Reference) -> Checkpoint 
 
 
 def _record_resume(run: OpenRun) -> None:
-    folder, steps = run.folder, run.state.steps
-    folder.rewind(steps, run.state.metrics["iteration"] - run.state.is_unreported)
+    folder = run.folder
+    folder.rewind(run.state.steps, run.state.metrics["iteration"] - run.state.is_unreported)
     folder.write_config(local_config_text(run.plan.config))
     changed = {change.name: {"from": change.before, "to": change.after} for change in run.plan.changes}
-    entry = {"id": secrets.token_hex(8), "steps": steps, "resume": run.resume, "changed": changed}
+    entry = {"id": secrets.token_hex(8), "steps": run.state.steps, "resume": run.resume, "changed": changed}
     resumes = [*resumes_in(folder.record), entry | provenance() | {"chosen": run.parts.chosen}]
     folder.record[OBJECTS] = run.callbacks.object_names
     folder.update_record(id=run.run_id, status="running", stopped_by=None, error=None, resumes=resumes)

@@ -21,7 +21,7 @@ class Origin(NamedTuple):
     """The agents of each of the run's policies."""
     patterns: Mapping[str, Sequence[str]] = {}
     company: Checkpoint | None = None
-    """Where the run's other policies are, if it has any and they are not `live` in a Trainer."""
+    """The checkpoint with the run's other policies, if it has any and they are not `live` in a Trainer."""
     live: Mapping[str, Played] = {}
     eval_env: Mapping[str, Any] = {}
     """The stored `eval.env`."""
@@ -30,7 +30,7 @@ class Origin(NamedTuple):
 
 
 def patterns_in(config: Mapping[str, Any]) -> dict[str, Sequence[str]]:
-    """For agents that the run did not have. What a function would make of those is not known."""
+    """Each policy's patterns of agent names, for agents that the run did not have. A `policy_mapping` gives none."""
     if config.get("policy_mapping"):
         return {}
-    return {name: own.get("agents") or [name] for name, own in (config.get("policies") or {}).items()}
+    return {name: policy.get("agents") or [name] for name, policy in (config.get("policies") or {}).items()}

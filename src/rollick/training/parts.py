@@ -1,4 +1,4 @@
-"""Builds the five roles that a config describes, and takes their state to and from a checkpoint."""
+"""Builds the envs, the policies and the workers of a config, and takes their state to and from a checkpoint."""
 
 import math
 from collections import Counter
@@ -38,7 +38,8 @@ from rollick.training.selfplay.league import League, arena_size
 
 _COLLECTORS = "collectors.safetensors"
 _WORKERS = "the processes of workers.count"
-_LEAST_WORKER_BYTES, _TORCH_BYTES = 30 * 10**6, 130 * 10**6
+_LEAST_WORKER_BYTES = 30 * 10**6
+_TORCH_BYTES = 130 * 10**6
 _USUAL_ROLLOUT = 128
 
 
@@ -48,6 +49,9 @@ class Parts:
     env: Env | EnvFacts
     learners: PolicySet
     placement: Placement
+    _workers: Choice | None = None
+    _workers_line = "none, so the envs step in this process"
+    _source: Source | None = None
 
     def __init__(
         self,
@@ -58,20 +62,20 @@ class Parts:
         saved: Checkpoint | None = None,
         trust_code: bool = False,
     ) -> None:
-        self._config, self._seed, self._algorithm = config, config.seed, find_algorithm(config.algo.name)
+        self._config, self._factory = config, factory
+        self._algorithm = find_algorithm(config.algo.name)
+        self.is_offline = self._algorithm.is_offline
         self._threads = min(usable_cores() if config.threads == "auto" else config.threads, MOST_THREADS)
-        self._closing, self._factory, self.is_offline = ExitStack(), factory, self._algorithm.is_offline
-        self._policy_mapping = policy_mapping_of(config, saved, trust_code)
+        self._closing = ExitStack()
+        self._mapping = policy_mapping_of(config, saved, trust_code)
         self._is_new = saved is None
-        self._workers: Choice | None = None
-        self._source: Source | None = None
-        self.eval_plan, self._workers_line = eval_plan_of(config, factory), "none, so the envs step in this process"
+        self.eval_plan = eval_plan_of(config, factory)
         if self.is_offline:
             self._build(Choice(0, ""))
             return
         assert config.env is not None
         warn_of_an_idle_cluster(config.workers)
-        self._job = Job(config.env, factory, self._policy_mapping, keep_infos, self._seed, self.eval_plan)
+        self._job = Job(config.env, factory, self._mapping, keep_infos, self._config.seed, self.eval_plan)
         if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
         elif config.workers.backend == "ray":
@@ -85,7 +89,8 @@ class Parts:
                 self._build_with_workers(workers.workers, on_failure)
             else:
                 self._build_inline(on_failure)
-            self._closing, self._workers = on_failure.pop_all(), workers
+            self._closing = on_failure.pop_all()
+            self._workers = workers
         self.chosen = {
             "env.backend": self.env.backend,
             "env.count": self.env.count,
@@ -111,41 +116,46 @@ class Parts:
     def learner(self) -> Learner:
         return self.learning.learner
 
-    def _setup(self, role: PolicySpec, count: int) -> Setup:
-        config, columns = self._config, count * len(role.agents)
+    def _setup(self, spec: PolicySpec, env_count: int) -> Setup:
+        config, recipe = self._config, spec.recipe
+        columns = env_count * len(spec.agents)
         hardware = self._threads, config.threads == "auto", config.device
-        open_data = (lambda: self._source or self._open_data(role.spaces)) if config.data else None
+        open_data = (lambda: self._source or self._open_data(spec.spaces)) if config.data else None
         frames = config.env.frame_stack if config.env else 1
-        return Setup(role.recipe.algo, role.recipe.net, role.spaces, columns, role.seed, *hardware, frames, open_data)
+        return Setup(recipe.algo, recipe.net, spec.spaces, columns, spec.seed, *hardware, frames, open_data)
 
-    def _needs(self, roles: Iterable[PolicySpec], count: int, env_bytes: int) -> dict[str, int]:
+    def _memory_needs(self, specs: Iterable[PolicySpec], env_count: int, env_bytes: int) -> dict[str, int]:
         needs = Counter({"the envs of env.count": env_bytes})
-        for role in (role for role in roles if role.frozen is None):
-            needs.update(role.recipe.algorithm().memory_bytes(as_learner_sees_it(self._setup(role, count))[0]))
+        for spec in specs:
+            if spec.frozen is None:
+                setup, _ = as_learner_sees_it(self._setup(spec, env_count))
+                needs.update(spec.recipe.algorithm().memory_bytes(setup))
         return dict(needs)
 
-    def _first_needs(self, spaces: Spaces, slots: int, env_bytes: int) -> dict[str, int]:
+    def _early_memory_needs(self, spaces: Spaces, slots: int, env_bytes: int) -> dict[str, int]:
         """Before the envs are built, when only one agent's spaces are known."""
-        is_shared = not self._policy_mapping.entries and not self._policy_mapping.mapping
-        return self._needs(
-            [PolicySpec([0], spaces, self._policy_mapping.default, None, 0)] * is_shared, slots, env_bytes
-        )
+        specs = [] if self._names_policies else [PolicySpec([0], spaces, self._mapping.default, None, 0)]
+        return self._memory_needs(specs, slots, env_bytes)
+
+    @property
+    def _names_policies(self) -> bool:
+        return bool(self._config.policies or self._config.policy_mapping)
 
     def _make_learners(self, env: Env | EnvFacts, closing: ExitStack) -> None:
-        roles = self._policy_mapping.roles(env.agents, env.agent_spaces)
-        if len(roles) > 1 or self._policy_mapping.entries or self.is_offline:
-            check_memory(self._needs(roles.values(), env.count, 0))
+        config = self._config
+        specs = self._mapping.roles(env.agents, env.agent_spaces)
+        if len(specs) > 1 or config.policies or self.is_offline:
+            check_memory(self._memory_needs(specs.values(), env.count, 0))
         with building_networks(of_new_run=self._is_new):
-            self.learners = PolicySet(
-                self._config, roles, env.agents, lambda role: self._setup(role, env.count), closing
-            )
-        if selfplay := self._config.selfplay:
-            assert self.learners.table.match is not None
-            count = min(arena_size(selfplay, len(self.learners.table.match.rotating)), env.count)
+            learners = PolicySet(config, specs, env.agents, lambda spec: self._setup(spec, env.count), closing)
+        self.learners = learners
+        if config.selfplay:
+            assert learners.table.match is not None
+            count = min(arena_size(config.selfplay, len(learners.table.match.rotating)), env.count)
             arena_config = self._job.env.model_copy(update={"count": count})
-            arena = make_env(arena_config, self._factory, lambda *_: None, seed=derive_seed(self._seed, "arena"))
+            arena = make_env(arena_config, self._factory, lambda *_: None, seed=derive_seed(config.seed, "arena"))
             closing.callback(arena.close)
-            self.learners.league = League(selfplay, self._seed, self.learners.trainers, self.learners.table, arena)
+            learners.league = League(config.selfplay, config.seed, learners.trainers, learners.table, arena)
 
     def _build_offline(self, closing: ExitStack) -> None:
         """An env that the config names is asked only for its spaces."""
@@ -168,42 +178,40 @@ class Parts:
 
     def _build_inline(self, closing: ExitStack) -> None:
         def approve(spaces: Spaces, slots: int, env_bytes: int) -> None:
-            check_memory(self._first_needs(spaces, slots, env_bytes))
+            check_memory(self._early_memory_needs(spaces, slots, env_bytes))
 
-        env = self.env = make_env(
-            self._job.env, self._factory, approve, with_state=self._policy_mapping.needs_state, seed=self._seed
-        )
+        job = self._job
+        env = self.env = make_env(job.env, self._factory, approve, with_state=self._mapping.needs_state, seed=job.seed)
         closing.callback(env.close)
         self._make_learners(env, closing)
-        collector = self.learners.table.collector(env, self.learners.shapes, keep_infos=self._job.keep_infos)
+        collector = self.learners.table.collector(env, self.learners.shapes, keep_infos=job.keep_infos)
         self.placement = Inline(collector, self._evaluator(closing))
 
     def _build_with_workers(self, count: int, closing: ExitStack) -> None:
-        if count > (envs := self._job.env.count):
+        config, envs = self._config.workers, self._job.env.count
+        if count > envs:
             raise InputError(
                 f"workers.count is {count:,}, but env.count is {envs:,}, and each worker needs an env. "
                 "Lower workers.count or raise env.count, which counts the envs of all workers."
             )
-        if is_here := (config := self._config.workers).backend == "process":
+        if config.backend == "process":
             check_memory({_WORKERS: count * _LEAST_WORKER_BYTES})
             workers, line = starting.on_processes(self._job, config, count, closing)
         else:
             workers, line = starting.on_ray(self._job, config, closing)
         self.placement = workers
         spaces, columns, env_bytes, process_bytes = workers.outline()
-        needs = self._first_needs(spaces, columns, env_bytes) | {_WORKERS: process_bytes}
+        needs = self._early_memory_needs(spaces, columns, env_bytes) | {_WORKERS: process_bytes}
         check_memory(needs)
         workers.proceed()
         # With one agent all is known already, and the learner is built while the workers make their envs.
-        is_known = columns == envs and not (
-            self._policy_mapping.entries or self._policy_mapping.mapping or self._policy_mapping.pool
-        )
+        is_known = columns == envs and not self._names_policies and not self._config.selfplay
         env = EnvFacts((spaces,), envs, envs, ("agent",), "") if is_known else workers.envs()
         self._make_learners(env, closing)
-        # Each worker has a copy of the weights, and another is shared with it; the rows pass through shared memory too.
-        weights = [array for policy in self.learners.table.policies.values() for array in policy.weights().values()]
-        needs[_WORKERS] += 2 * count * is_here * sum(array.nbytes for array in weights)
-        needs[_WORKERS] += count * is_here * _TORCH_BYTES * (self.learner.backend == "torch")
+        if config.backend == "process":  # each worker has a copy of the weights, and another is shared with it
+            weights = [array for policy in self.learners.table.policies.values() for array in policy.weights().values()]
+            torch_bytes = _TORCH_BYTES if self.learner.backend == "torch" else 0
+            needs[_WORKERS] += count * (2 * sum(array.nbytes for array in weights) + torch_bytes)
         needs["the workers' rows of env.count x algo.rollout"] = self.learner.segment_shape.size_bytes(columns, spaces)
         check_memory(needs)
         self.env = workers.envs() if is_known else env
@@ -214,16 +222,16 @@ class Parts:
     @property
     def is_asynchronous(self) -> bool:
         """Only if every policy's algorithm is, since a worker plays them all."""
-        return all(self.learners.specs[name].recipe.algorithm.is_asynchronous for name in self.learners.trainers)
+        return all(trainer.algorithm.is_asynchronous for trainer in self.learners.trainers.values())
 
     def _choose_workers(self, saved: int | None = None) -> None:
         if self._workers is not None:
             return
-        config, stop, envs = self._config, self._config.stop, self._job.env.count
+        stop, envs = self._config.stop, self._job.env.count
         if saved is not None:
             self._build(Choice(min(saved, envs), "as before the resume"))
             return
-        rollout = getattr(config.algo, "rollout", _USUAL_ROLLOUT)
+        rollout = getattr(self._config.algo, "rollout", _USUAL_ROLLOUT)
         limits = [stop.iterations, stop.steps and stop.steps / (envs * rollout)]
         iterations = min((limit for limit in limits if limit is not None), default=math.inf)
         work = Work(envs, rollout, iterations, math.inf if stop.seconds is None else stop.seconds)
@@ -239,20 +247,21 @@ class Parts:
                 raise InputError(f"init_from: {error}") from None
             self.chosen["init_from"] = str(source.path)
         self.learners.begin()
-        self.placement.start(self._seed)
+        self.placement.start(self._config.seed)
 
     def describe(self) -> dict[str, str]:
         """Lines for the start of a run."""
         assert self._workers is not None
-        lines, line, reason = self.learners.describe(), self._workers_line, self._workers.reason
-        if self.is_offline:
-            return lines
-        return {**lines, "workers": f"{line} (auto: {reason})" if reason else line}
+        lines = self.learners.describe()
+        if not self.is_offline:
+            reason = f" (auto: {self._workers.reason})" if self._workers.reason else ""
+            lines["workers"] = self._workers_line + reason
+        return lines
 
     def pack(self) -> dict[str, bytes]:
-        contents, workers = self.learners.pack(), self.placement.count
+        contents = self.learners.pack()
         try:
-            contents[_COLLECTORS] = trees.pack({**self.placement.state_dict(), "workers": workers})
+            contents[_COLLECTORS] = trees.pack({**self.placement.state_dict(), "workers": self.placement.count})
         except Exception as error:  # a fault in an env's state_dict must not cost the weights
             warn(f"The envs' state cannot be saved, so a resume will start new episodes: {error}")
         return contents
@@ -263,7 +272,7 @@ class Parts:
             saved_workers = max(int(collectors["workers"]), 0) if collectors and same_env else None
         self._choose_workers(saved_workers)
         self.loaded_pieces = self.learners.unpack(saved, same_task=same_env)
-        fresh_seed = derive_seed(self._seed, "resumed", saved.manifest["steps"])
+        fresh_seed = derive_seed(self._config.seed, "resumed", saved.manifest["steps"])
         if collectors is not None and same_env and not saved.damaged_pieces:
             try:
                 return self.placement.load_state_dict(collectors, fresh_seed)

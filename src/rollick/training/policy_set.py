@@ -56,7 +56,9 @@ class PolicySet:
         setup_for: Callable[[PolicySpec], Setup],
         closing: ExitStack,
     ) -> None:
-        self.specs, self.agents, self._turns = specs, agents, config.turns
+        self.specs = specs
+        self.agents = agents
+        self._turns = config.turns
         trained = {name: spec for name, spec in specs.items() if spec.frozen is None}
         if config.data and len(trained) > 1:
             raise InputError(f"data applies to a run that trains one policy, but this trains {', '.join(trained)}.")

@@ -13,7 +13,8 @@ from rollick.training.preprocessed_setup import as_learner_sees_it
 
 class PolicyTrainer:
     def __init__(self, name: str, algorithm: Algorithm, setup: Setup, closing: ExitStack) -> None:
-        self.name, self.algorithm = name, algorithm
+        self.name = name
+        self.algorithm = algorithm
         self.setup, self._preprocessor = as_learner_sees_it(setup)
         self.learner = learner = self._make_learner()
         closing.callback(learner.close)

@@ -28,9 +28,8 @@ class RemotePolicyTrainer(PolicyTrainer):
             self._learner_reads_data = True
             return self.setup.open_data()
 
-        return self.algorithm.make_learner(
-            dataclasses.replace(self.setup, open_data=self.setup.open_data and open_data)
-        )
+        watched = dataclasses.replace(self.setup, open_data=open_data if self.setup.open_data else None)
+        return self.algorithm.make_learner(watched)
 
     def connect(self, config: LearnerConfig, run: str, closing: ExitStack) -> None:
         from rollick.remote_learner.client import RemoteLearner

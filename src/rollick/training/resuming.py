@@ -9,7 +9,7 @@ import pydantic
 
 from rollick.algos.registry import find_algorithm
 from rollick.algos.shared.off_policy import OffPolicy
-from rollick.base.config import Key, Section, locate, validate
+from rollick.base.config import Key, Section, located_name, validate
 from rollick.base.errors import InputError, brief
 from rollick.base.secret_values import with_secrets_of
 from rollick.config import reading
@@ -56,30 +56,27 @@ def plan_resume(
     if saved:
         present = migrated(present, saved)
     stored = left_for(present, given)
-    # Once there is a checkpoint, init_from is no longer opened.
-    is_own = check_trust(
-        stored.under(ConfigSource({"init_from": None})) if saved else stored, given, run_id, run, trust_code
-    )
+    in_use = stored.updated({"init_from": None}) if saved else stored  # only a run's start opens init_from
+    is_own = check_trust(in_use, given, run_id, run, trust_code)
     if given.get("stop"):  # a new limit is pointless while an old one stops the run at once
         stop = validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",))
         met = limits_reached(stop, so_far, saved is not None and ranking.is_settled(saved.manifest))
-        stored = stored.under(ConfigSource({"stop": dict.fromkeys(met)}))
+        stored = stored.updated({"stop": dict.fromkeys(met)})
     if given.get("stop", "metric") and stored.get("stop", "metric"):  # or a mistyped name would outlive its correction
         logged = {name for line in metrics_log.read_history(run) for name in line}
         limits = {name: limit for name, limit in stored.get("stop", "metric").items() if name in logged}
-        stored = stored.under(ConfigSource({"stop": {"metric": None}})).under(
-            ConfigSource({"stop": {"metric": limits}})
-        )
+        stored = stored.updated({"stop": {"metric": None}}).updated({"stop": {"metric": limits}})
     merged = with_implied_workers(stored, given, resumes=True)
     config = complete_config(merged, DEFAULT_BUDGET_STEPS, factory)
     is_format_1 = saved is not None and saved.manifest["format"] == 1
-    config = refitted(config, present, given, so_far, keeps_course=is_format_1)
-    before, after = _with_defaults(stored_layer(saved) if saved else present, config), config.model_dump()
+    config = refitted(config, present, given, so_far, only_if_ended=is_format_1)
+    before = _with_defaults(stored_layer(saved) if saved else present, config)
+    after = config.model_dump()
     before = with_secrets_of(before, after)
     if saved:
         _refuse_other_first_weights(present, given)
         _refuse_fixed_changes(before, after, merged, ())
-        for name in (name for name in config.policies if name in before.get("policies", {})):
+        for name in sorted(config.policies.keys() & before.get("policies", {})):
             old, new = (sections_for(ConfigSource(values), name).values for values in (before, after))
             _refuse_fixed_changes(old, new, merged, ("policies", name))
     algorithm = find_algorithm(config.algo.name)
@@ -104,8 +101,8 @@ def _with_defaults(stored: ConfigSource, like: Config) -> dict[str, Any]:
     values["policies"] = copy.deepcopy(values["policies"])
     for name, policy in values["policies"].items():
         algorithm = stored.get("policies", name, "algo", "name")
-        is_own = algorithm not in (None, like.algo.name)  # its section is stored whole
-        if is_own and name in like.policies and like.policies[name].algo.get("name") == algorithm:
+        is_stored_whole = algorithm not in (None, like.algo.name)
+        if is_stored_whole and name in like.policies and like.policies[name].algo.get("name") == algorithm:
             with suppress(pydantic.ValidationError):
                 policy["algo"] = find_algorithm(algorithm).Config.model_validate(policy["algo"]).model_dump()
     return values
@@ -121,7 +118,7 @@ def _refuse_other_first_weights(stored: ConfigSource, given: ConfigSource) -> No
     for key in _FIRST_WEIGHTS_KEYS:
         if given.get(*key) not in (None, stored.get(*key)):
             raise InputError(
-                f"{locate(key, given.origins)}{'.'.join(key)} sets a run's first weights, and a resume goes on from "
+                f"{located_name(key, given.origins)} sets a run's first weights, and a resume goes on from "
                 "its checkpoint's. Leave it out, or start a new run."
             )
 
@@ -129,8 +126,10 @@ def _refuse_other_first_weights(stored: ConfigSource, given: ConfigSource) -> No
 def _refuse_fixed_changes(before: dict[str, Any], after: dict[str, Any], merged: ConfigSource, within: Key) -> None:
     changes = list(differences(without_code_names(before), without_code_names(after)))
     for fixed in fixed_keys(after["algo"]["name"]):
-        for change in (change for change in changes if change.key[: len(fixed)] == fixed[: len(change.key)]):
-            start = f"{locate((*within, *change.key), merged.origins)}{'.'.join((*within, change.name))} is"
+        for change in changes:
+            if change.key[: len(fixed)] != fixed[: len(change.key)]:
+                continue
+            start = f"{located_name((*within, *change.key), merged.origins)} is"
             if len(change.key) < len(fixed):
                 was, wanted = ("off", "on") if change.before is None else ("on", "off")
                 raise InputError(

@@ -1,5 +1,6 @@
 """A run's recent scores, and how far they can be relied on."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,11 +11,11 @@ _METRIC = "reward_mean"
 
 
 class Scores:
-    """An episode's reward is the sum over the agents that learning policies played."""
+    """An episode's reward is the sum over the agents that trained policies played."""
 
     def __init__(self, count_envs: Callable[[], int]) -> None:
         self.recent = RecentEpisodes()
-        self._by_policy: dict[str, RecentEpisodes] = {}
+        self._by_policy: dict[str, RecentEpisodes] = defaultdict(RecentEpisodes)
         self._count_envs = count_envs  # asked later, since the envs may not be built yet
         self._env_revision = self._on_earlier_envs = 0
 
@@ -24,14 +25,15 @@ class Scores:
             self.recent.add(finished.returns[:, 0], finished.length)
             return
         self.recent.add((finished.returns * is_trained[finished.seats]).sum(axis=1), finished.length)
-        for number, name in enumerate(names):
-            counts = (seated := finished.seats == number).sum(axis=1)
-            means = (finished.returns * seated).sum(axis=1)[counts > 0] / counts[counts > 0]
-            self._by_policy.setdefault(name, RecentEpisodes()).add(means, finished.length[counts > 0])
+        for index, name in enumerate(names):
+            played = finished.seats == index
+            counts = played.sum(axis=1)
+            means = (finished.returns * played).sum(axis=1)[counts > 0] / counts[counts > 0]
+            self._by_policy[name].add(means, finished.length[counts > 0])
 
     def metrics(self) -> dict[str, float | None]:
-        own = {f"policy/{name}/{_METRIC}": recent.metrics()[_METRIC] for name, recent in self._by_policy.items()}
-        return self.recent.metrics() | own
+        means = {f"policy/{name}/{_METRIC}": recent.metrics()[_METRIC] for name, recent in self._by_policy.items()}
+        return self.recent.metrics() | means
 
     def state_dict(self) -> State:
         by_policy = {name: recent.state_dict() for name, recent in self._by_policy.items()}
@@ -64,14 +66,14 @@ class Scores:
 
     def restore(self, manifest: dict[str, Any], state: State) -> None:
         self.recent.load_state_dict(state["recent_episodes"])
-        for name, own in state["policy_episodes"].items():
-            self._by_policy.setdefault(name, RecentEpisodes()).load_state_dict(own)
+        for name, recent in state["policy_episodes"].items():
+            self._by_policy[name].load_state_dict(recent)
         self._on_earlier_envs = self.recent.total - manifest["score_episodes"]
         self._env_revision = manifest["env_revision"]
 
     def change_env(self) -> None:
         """Forgets the scores, and goes on counting episodes."""
-        total, self.recent = self.recent.total, RecentEpisodes()
-        self.recent.total = self._on_earlier_envs = total
+        self._on_earlier_envs = self.recent.total
+        self.recent = RecentEpisodes(self.recent.total)
         self._by_policy.clear()
         self._env_revision += 1

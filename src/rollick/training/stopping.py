@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from rollick.algos.registry import find_algorithm
 from rollick.base.errors import InputError, did_you_mean, nearest, warn
 from rollick.config.changes import Change
-from rollick.config.policy_configs import recipe_for
+from rollick.config.policy_configs import trained_recipes
 from rollick.config.run import CheckpointConfig, Config, StopConfig
 from rollick.config.schedule_lengths import refuse_running_out, schedules_in
-from rollick.config.sources import ConfigSource
 from rollick.runs.metrics_log import EVAL_PREFIX, Metrics
 
 _ITERATIONS_TO_LOG = 10
@@ -35,24 +34,22 @@ def limits_reached(stop: StopConfig, metrics: Metrics, has_enough_episodes: bool
 
 
 def warm_ups(config: Config) -> dict[str, int]:
-    """Each `algo.warmup` that holds up learning, by the key of its section."""
-    values = ConfigSource(config.model_dump())
-    trained = [name for name, policy in config.policies.items() if policy.frozen is None]
-    sections = {f"policies.{name}.algo": recipe_for(values, name).algo for name in trained} or {"algo": config.algo}
+    """Each `algo.warmup` that delays learning, by the key of its section."""
+    by_policy = {f"policies.{name}.algo": recipe.algo for name, recipe in trained_recipes(config.model_dump()).items()}
     return {
         key: algo.warmup
-        for key, algo in sections.items()
+        for key, algo in (by_policy or {"algo": config.algo}).items()
         if hasattr(algo, "warmup") and isinstance(algo.warmup, int) and getattr(algo, "lr", None) != 0
     }
 
 
 def refuse_idle_training(config: Config, agents: int | None = None) -> None:
-    """Refuses a new run whose limits leave it, or a part of it, with nothing to learn. `agents` is that of all envs."""
+    """Refuses a new run whose limits leave it, or a part of it, with nothing to learn. `agents` counts all envs'."""
     for entry in schedules_in(config):
         refuse_running_out(entry, config, {"steps": 0, "iteration": 0})
     most_steps = {"stop.steps": config.stop.steps}
-    is_paced = not config.policies and not find_algorithm(config.algo.name).is_asynchronous
-    if config.stop.iterations and agents and is_paced:
+    has_fixed_iterations = not config.policies and not find_algorithm(config.algo.name).is_asynchronous
+    if config.stop.iterations and agents and has_fixed_iterations:
         most_steps["stop.iterations"] = config.stop.iterations * agents * getattr(config.algo, "rollout", 0)
     for key, warmup in warm_ups(config).items():
         for limit, steps in most_steps.items():

@@ -1,7 +1,6 @@
 """Rebuilds the policies that a checkpoint holds."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from rollick.algos.learner import Setup
 from rollick.algos.policy_mapping import Frozen, Played
@@ -34,20 +33,23 @@ _KINDS: dict[str, type[StandardPolicy]] = {kind.kind: kind for kind in (ActorCri
 def origin_of(saved: Checkpoint, trust_code: bool) -> Origin:
     stored = stored_layer(saved)
     with saved.interpreting():
-        env, for_eval, manifest = dict(stored.get("env") or {}), dict(stored.get("eval", "env") or {}), saved.manifest
-        return Origin(env, manifest["run_id"], saved.path, trust_code, eval_env=for_eval, steps=manifest["steps"])
+        origin = Origin(stored.section("env"), saved.manifest["run_id"], saved.path, trust_code)
+        return origin._replace(eval_env=stored.section("eval", "env"), steps=saved.manifest["steps"])
 
 
 def rebuild(saved: Checkpoint, name: str | None, given: ConfigSource, trust_code: bool) -> Policy:
     """With no name, the only one that was trained. `given` may name its network's code again."""
-    stored, entry = stored_layer(saved), saved.policy(name)
+    stored = stored_layer(saved)
+    entry = saved.policy(name)
     if "weights" not in entry.contents:
-        frozen, trained = stored.get("policies", entry.name, "frozen"), ", ".join(saved.trained_policies())
+        frozen = stored.get("policies", entry.name, "frozen")
+        trained = ", ".join(saved.trained_policies())
         raise InputError(
             f"The policy {entry.name} is frozen as {frozen}, so it has no weights. The run trained {trained}."
         )
     with saved.interpreting():
-        description, weights = entry.description, trees.unpack_arrays(entry.contents["weights"])
+        description = entry.description
+        weights = trees.unpack_arrays(entry.contents["weights"])
         # What is built from is what must be checked: the manifest for a standard policy, and else the config.
         is_standard = description["kind"] in _KINDS
         source = ConfigSource({"net": description["net"]}) if is_standard else sections_for(stored, entry.name)
@@ -61,7 +63,10 @@ def rebuild(saved: Checkpoint, name: str | None, given: ConfigSource, trust_code
                 f"{changes[0].name} cannot be set for a stored policy. Overrides only name its network's code again."
             )
         check_trust(source, given, saved.manifest["run_id"], saved.path, trust_code)
-        origin = origin_of(saved, trust_code)
+        agents = {name: described["agents"] for name, described in saved.manifest["policies"].items()}
+        origin = origin_of(saved, trust_code)._replace(name=entry.name, seats=agents)
+        if len(agents) > 1:
+            origin = origin._replace(patterns=patterns_in(stored.values), company=saved)
 
     def build(spaces: Spaces) -> Policy:
         if is_standard:
@@ -79,10 +84,8 @@ def rebuild(saved: Checkpoint, name: str | None, given: ConfigSource, trust_code
             policy = behind_preprocessor(net.preprocessor, Spaces.from_description(description["spaces"]), build)
     except DamagedCheckpoint as error:
         raise misfit(error, settings) from None
-    with saved.interpreting():
-        seats = {name: own["agents"] for name, own in saved.manifest["policies"].items()}
-        others: dict[str, Any] = {"patterns": patterns_in(stored.values), "company": saved} if len(seats) > 1 else {}
-    policy.version, policy.origin = entry.version, origin._replace(name=entry.name, seats=seats, **others)
+    policy.version = entry.version
+    policy.origin = origin
     return policy
 
 
@@ -99,7 +102,8 @@ def open_frozen(frozen: str, key: str, trust_code: bool) -> Frozen:
 
 def _played(saved: Checkpoint, name: str, trust_code: bool) -> Played:
     policy = rebuild(saved, name, ConfigSource(), trust_code)
-    agents, policy.origin = policy.origin.seats[name], None
+    agents = policy.origin.seats[name]
+    policy.origin = None
     return Played(policy, agents)
 
 

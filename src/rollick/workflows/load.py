@@ -24,5 +24,6 @@ def load(
 
 def split_overrides(given: ConfigSource) -> tuple[ConfigSource, ConfigSource]:
     """The settings that are for `load`, and the rest."""
-    own = {key: value for key, value in given.values.items() if key in ("algo", "net")}
-    return ConfigSource(own), ConfigSource({key: value for key, value in given.values.items() if key not in own})
+    rest = dict(given.values)
+    for_load = {key: rest.pop(key) for key in given.values if key in ("algo", "net")}
+    return ConfigSource(for_load), ConfigSource(rest)

@@ -30,7 +30,7 @@ def resume(
 ) -> Any:
     """Continues a run from its latest checkpoint, or from the one that `run` names. A URI is fetched into runs/.
 
-    It returns a Run, or for a sweep a Sweep. `function` is for a sweep whose own was given in Python.
+    It returns a Run, or for a sweep a Sweep. `function` is for a sweep of a function that was given in Python.
     Given a Run, it goes on with that one's `callbacks`, unless others or `[]` are given.
     """
     if sweep := sweep_at(locate.without_selector(os.fspath(run))):

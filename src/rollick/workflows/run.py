@@ -21,7 +21,8 @@ class Run:
     """The last one."""
     backend: str
     stopped_by: str
-    """steps, reward, seconds, iterations, metric, callback or interrupt."""
+    """Why it ended: the key of `stop` whose limit it reached (steps, reward, seconds, iterations or metric),
+    callback, interrupt for a signal, or in self-play gate."""
     resume: str | None = None
     """After a resume: exact, replayed or fresh."""
     uri: str | None = None

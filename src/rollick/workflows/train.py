@@ -57,20 +57,22 @@ def run_trainer(start: Callable[[Interrupts], Trainer], interrupts: Interrupts, 
                 if not trainer.rescue():
                     raise
                 stopped_by = "interrupt"
-        assert trainer.checkpoint is not None
-        backend, mirror = trainer.parts.learner.backend, trainer.folder.mirror
         with trainer.trackers.kept_open():
             trainer.close(status=_STATUSES.get(stopped_by, "finished"), stopped_by=stopped_by)
-            outcome = backend, stopped_by, trainer.resume, trainer.uri, bool(mirror and mirror.is_current)
-            run = Run(
-                trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome, trainer._callbacks.objects
-            )
+            run = _result_of(trainer, stopped_by)
             progress.conclude(run)
     if interrupts.requested():
         error = exception_for(interrupts.signal_number)
         error.run = run  # type: ignore[attr-defined]
         raise error
     return run
+
+
+def _result_of(trainer: Trainer, stopped_by: str) -> Run:
+    assert trainer.checkpoint is not None
+    is_uploaded = bool(trainer.folder.mirror and trainer.folder.mirror.is_current)
+    outcome = trainer.parts.learner.backend, stopped_by, trainer.resume, trainer.uri, is_uploaded
+    return Run(trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome, trainer._callbacks.objects)
 
 
 @contextmanager

@@ -21,7 +21,7 @@ class Arena:
     """A side is a policy's name for each agent. `seats` are the agents that the sides compete in."""
 
     def __init__(self, env: Env, policies: Mapping[str, Policy], seats: Sequence[int]) -> None:
-        self._env, self._seats = env, list(seats)
+        self._seats = list(seats)
         self._collector = Collector(env, policies, {}, seats=[next(iter(policies))] * env.slots)
 
     def play(
@@ -38,17 +38,19 @@ class Arena:
 
         The games of a set share their seed, so that luck is the same in each and only the players differ.
         """
-        tables = [[one[agent] if agent == seat else name for agent, name in enumerate(other)] for seat in self._seats]
-        tables += [list(other)] * control
-        games = [(derive_seed(seed, number) % 2**31, table) for number in sets for table in tables]
-        returns, count = np.zeros((len(games), len(other))), self._env.count
+        matches = [[one[agent] if agent == seat else name for agent, name in enumerate(other)] for seat in self._seats]
+        if control:
+            matches.append(list(other))
+        games = [(derive_seed(seed, number) % 2**31, players) for number in sets for players in matches]
+        returns = np.zeros((len(games), len(other)))
+        count = self._collector.env.count
         for first in range(0, len(games), count):
             if interrupted():
                 raise Interrupted
-            own = games[first : first + count]
-            padded = own + own[:1] * (count - len(own))
-            self._collector.assignment.seat([name for _, table in padded for name in table])
-            for finished in play_round(self._collector, [seed for seed, _ in padded], len(own)):
+            batch = games[first : first + count]
+            padded = batch + batch[:1] * (count - len(batch))
+            self._collector.assignment.assign([name for _, players in padded for name in players])
+            for finished in play_round(self._collector, [seed for seed, _ in padded], len(batch)):
                 returns[first + finished.env_index] = finished.returns
-        results = results_by_seat(returns[:, self._seats]).reshape(len(sets), len(tables), len(self._seats))
+        results = results_by_seat(returns[:, self._seats]).reshape(len(sets), len(matches), len(self._seats))
         return results.diagonal(axis1=1, axis2=2), results[:, -1]

@@ -18,12 +18,13 @@ from rollick.config.selfplay import GateConfig
 _STAKES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
 _MOST_LOG_EVIDENCE = 690.0
 
+Decision = Literal["stronger", "weaker", "mixed", "undecided"]
 Play = Callable[[int, int], tuple[Doubles, Doubles]]
 """Plays so many sets, from a set's number on. Returns the candidate's and the champion's results [set, seat]."""
 
 
 class Verdict(NamedTuple):
-    decision: Literal["stronger", "weaker", "mixed", "undecided"]
+    decision: Decision
     wins: int
     draws: int
     losses: int
@@ -37,7 +38,7 @@ class Verdict(NamedTuple):
 
 
 def evidence(results: Doubles) -> float:
-    """That results between -1 and 1 have a mean above zero."""
+    """The evidence that results between -1 and 1 have a mean above zero."""
     logs = np.log1p(_STAKES[:, None] * results).sum(axis=1)
     return float(np.exp(logs.clip(max=_MOST_LOG_EVIDENCE)).mean())
 
@@ -49,13 +50,16 @@ def results_by_seat(returns: Doubles) -> Doubles:
 
 def judge(play: Play, seats: int, config: GateConfig, attempts: int = 1) -> Verdict:
     """A champion may be challenged in every round of each attempt, so each round gets its share of `alpha`."""
-    needed, most = attempts * config.iterations.count / config.alpha, math.ceil(config.games.max / seats)
-    own, theirs = play(0, math.ceil(config.games.min / seats))
+    needed = attempts * config.iterations.count / config.alpha
+    max_sets = math.ceil(config.games.max / seats)
+    candidate, champion = play(0, math.ceil(config.games.min / seats))
     while True:
-        by_set, gains = own.mean(axis=1), own - theirs
-        stronger, weaker = evidence(by_set), evidence(-by_set)
-        seat_worse, is_last = max(evidence(-gain / 2) for gain in gains.T), len(own) >= most
-        decision: Literal["stronger", "weaker", "mixed", "undecided"] = "undecided"
+        gains = candidate - champion
+        stronger = evidence(candidate.mean(axis=1))
+        weaker = evidence(-candidate.mean(axis=1))
+        seat_worse = max(evidence(-gain / 2) for gain in gains.T)
+        is_last = len(candidate) >= max_sets
+        decision: Decision = "undecided"
         if weaker >= needed:
             decision = "weaker"
         elif stronger >= needed and seat_worse >= 1 / config.alpha:
@@ -63,9 +67,9 @@ def judge(play: Play, seats: int, config: GateConfig, attempts: int = 1) -> Verd
         elif stronger >= needed and (is_last or (gains.sum(axis=0) >= 0).all()):  # a doubtful seat gets more games
             decision = "stronger"
         if decision != "undecided" or is_last:
-            wins, draws, losses = (int((np.sign(own) == sign).sum()) for sign in (1, 0, -1))
-            return Verdict(
-                decision, wins, draws, losses, stronger, weaker, seat_worse, needed, gains.mean(axis=0).tolist()
-            )
-        more = play(len(own), min(math.ceil(config.games.step / seats), most - len(own)))
-        own, theirs = np.concatenate([own, more[0]]), np.concatenate([theirs, more[1]])
+            wins, draws, losses = (int((np.sign(candidate) == sign).sum()) for sign in (1, 0, -1))
+            seat_gains = gains.mean(axis=0).tolist()
+            return Verdict(decision, wins, draws, losses, stronger, weaker, seat_worse, needed, seat_gains)
+        more = play(len(candidate), min(math.ceil(config.games.step / seats), max_sets - len(candidate)))
+        candidate = np.concatenate([candidate, more[0]])
+        champion = np.concatenate([champion, more[1]])

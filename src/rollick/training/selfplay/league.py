@@ -30,7 +30,7 @@ _RATE_FACTORS = (1.0, 0.3, 0.1)
 
 
 def chances_of(config: SelfPlayConfig, champion: int) -> list[float]:
-    """Of the current policy, the random one, and each place in the pool. Champion n lies at n % pool."""
+    """Of meeting the current policy, the random one, and each place in the pool. Champion n lies at n % pool."""
     weights = config.opponents
     older = range(max(champion + 1 - config.pool, 0), champion)
     places = [0.0] * config.pool
@@ -95,7 +95,10 @@ class League:
         self, config: SelfPlayConfig, seed: int, trainers: Mapping[str, PolicyTrainer], table: PolicyMap, env: Env
     ) -> None:
         assert table.match is not None
-        self._config, self._seed, self._trainers, self._table = config, seed, trainers, table
+        self._config = config
+        self._seed = seed
+        self._trainers = trainers
+        self._table = table
         self._seats, self._sides = table.match.rotating, table.match.opponents
         gate = config.gate
         players = {
@@ -214,16 +217,15 @@ class League:
         rated = dict(zip(("selfplay/elo", "selfplay/elo_low", "selfplay/elo_high"), rating, strict=True))
         return rated | {"selfplay/champion": self.champion, "selfplay/rollbacks": self.rollbacks}
 
-    def _side(self, number: int) -> Any:
-        return self._sides[1 if number == RANDOM_PLAYER else 2 + number % self._config.pool]
-
     def _play(self, other: int, sets: range, seed: int, **options: Any) -> tuple[Doubles, Doubles]:
         """The candidate does not explore meanwhile, since champions do not."""
+        candidate, random_side, *pool = self._sides
+        opponent = random_side if other == RANDOM_PLAYER else pool[other % len(pool)]
         with ExitStack() as restoring:
             for trainer in self._trainers.values():
                 restoring.callback(setattr, trainer.policy, "exploration", trainer.policy.exploration)
                 trainer.policy.exploration = 0.0
-            return self._arena.play(self._sides[0], self._side(other), sets, seed, **options)
+            return self._arena.play(candidate, opponent, sets, seed, **options)
 
     def _play_for_ratings(self, interrupted: Callable[[], bool]) -> list[Pairing]:
         """Ratings come from games of their own, since the gate stops when its games look best."""
@@ -294,10 +296,10 @@ class League:
             "learners": self._learner_states,
             "pool": {name: [policy.weights() for policy in self._pool(name)] for name in self._trainers},
         }
-        files = {
-            file_of(name, CHAMPION_FILE): trees.pack_arrays(self.champion_weights(name)) for name in self._trainers
-        }
-        return files | {_LEAGUE_FILE: trees.pack(state)}
+        files = {_LEAGUE_FILE: trees.pack(state)}
+        for name in self._trainers:
+            files[file_of(name, CHAMPION_FILE)] = trees.pack_arrays(self.champion_weights(name))
+        return files
 
     def unpack(self, saved: Checkpoint) -> None:
         with saved.interpreting():
