@@ -194,7 +194,7 @@ def test_an_env_that_replaces_its_timestep_is_refused(method):
         (["own", "other"], SegmentShape(4, overlap=2), "overlap by one row"),
     ],
 )
-def test_a_seating_that_cannot_work_is_refused(seats, shape, message):
+def test_an_assignment_that_cannot_work_is_refused(seats, shape, message):
     env = Counting(2)
     with pytest.raises(ValueError, match=message):
         Collector(env, dict.fromkeys(["own", "other"], Answering(env.spaces)), {"own": shape}, seats=seats)

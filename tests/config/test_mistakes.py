@@ -1,4 +1,4 @@
-"""A wrong key or value is refused before training, with its file, its line and the mend."""
+"""A wrong key or value is refused before training, with its file, its line and the fix."""
 
 from pathlib import Path
 

@@ -40,7 +40,7 @@ def test_a_failing_env_costs_no_whole_iteration(fail, kind):
         train(9, env=failing(IN_THE_FOURTH_ITERATION, fail), out="run")
     reference = train(3, env=Saving)
     hint = f"rollick.resume({str(Path('run').absolute())!r}, env=your_factory)"
-    assert f"at step {reference.metrics['steps']}. Once the fault is mended: {hint}" in message_of(failure.value)
+    assert f"at step {reference.metrics['steps']}. Once the fault is fixed: {hint}" in message_of(failure.value)
     assert record("run")["status"] == "failed"
     assert_same_course("run", reference)
     run = resume("run", 5, env=lambda: Saving())

@@ -51,7 +51,7 @@ def test_it_can_stop_the_run_and_play_another_env():
 
 @pytest.mark.parametrize("at_step", [3, 140], ids=["the first", "a later one"])
 @pytest.mark.learning
-def test_one_that_a_signal_cuts_short_is_held_on_resume(at_step):
+def test_one_that_a_signal_cuts_short_runs_on_resume(at_step):
     settings = {"eval.every_steps": 2 * SEGMENT_ROWS, "eval.episodes": 4}
     reference = train(4, settings, Walk)
     with pytest.raises(SystemExit) as raised:
@@ -128,7 +128,7 @@ def test_an_offline_runs_scores_on_an_earlier_env_do_not_compete():
 
 
 @pytest.mark.learning
-def test_one_that_is_held_on_resume_explores_as_the_run_did():
+def test_one_that_runs_on_resume_explores_as_the_run_did():
     settings = {"algo": "dqn", "algo.epsilon.steps": 100, "algo.warmup": 20, "net.hidden": [8], "stop.iterations": 2}
     settings |= {"eval": {"every_steps": 1, "episodes": 1, "stochastic": True}}
     reference = rollick.train(Walk, settings, quiet=True)

@@ -133,7 +133,7 @@ def test_a_run_of_three_algorithms_resumes_and_repeats():
 
 @pytest.mark.process
 @pytest.mark.slow
-def test_a_run_with_a_frozen_policy_takes_the_same_course_on_workers():
+def test_a_run_with_a_frozen_policy_gives_the_same_results_on_workers():
     one_env = {"policies.seeker.frozen": f"{FILE}:door_one"}
     assert_same_course(train(HideAndSeek, 2, one_env | {"workers.count": 2}), train(HideAndSeek, 2, one_env))
 

@@ -72,7 +72,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(tmp_path):
 
 @pytest.mark.process
 @pytest.mark.slow
-def test_workers_take_the_same_course():
+def test_workers_give_the_same_results():
     assert_same_course(train("dqn", 8, {"workers.count": 2}), train("dqn", 8))
 
 
@@ -100,7 +100,7 @@ def test_epsilon_falls_over_a_fifth_of_the_budget_and_is_stored_with_the_policy(
 
 
 @pytest.mark.usefixtures("_small_pieces")
-def test_rows_that_were_saved_before_are_not_written_again_even_after_a_resume():
+def test_steps_that_were_saved_before_are_not_written_again_even_after_a_resume():
     run = resume(train("dqn", 8, {"checkpoint.keep": "all"}), 9)
     older, newer = map(pieces, run.checkpoints)
     assert len(newer) == 6 and len(set(newer.items()) - set(older.items())) == 1
@@ -123,7 +123,7 @@ def test_without_links_or_with_a_changed_file_a_checkpoint_is_written_whole(monk
     assert not any(read_checkpoint(path, to_resume=True).damaged_pieces for path in (second, third))
 
 
-def test_damaged_replay_is_passed_over_by_resume_and_does_not_trouble_load():
+def test_a_damaged_replay_buffer_is_passed_over_by_resume_and_does_not_trouble_load():
     run = train("dqn", 6, {"checkpoint.every_iterations": 3})
     [piece] = run.checkpoint.glob("replay-*")
     piece.write_bytes(piece.read_bytes()[:-1] + b"\xff")
@@ -135,10 +135,10 @@ def test_damaged_replay_is_passed_over_by_resume_and_does_not_trouble_load():
 
 
 @pytest.mark.usefixtures("_small_pieces")
-def test_damage_that_checkpoints_share_costs_only_the_rows_up_to_it():
+def test_damage_that_checkpoints_share_costs_only_the_steps_up_to_it():
     run = train("dqn", 6, {"checkpoint.every_iterations": 1})
     (run.checkpoint / "replay-40-80.safetensors").write_bytes(b"spoilt")
-    with pytest.warns(rollick.RollickWarning, match="keeps only the rows after"):
+    with pytest.warns(rollick.RollickWarning, match="keeps only the later steps"):
         trainer = rollick.Trainer.restore(run)
     with trainer:
         assert (trainer.resume, trainer.metrics["iteration"], len(trainer.parts.learning.buffer)) == ("fresh", 6, 103)
@@ -146,7 +146,7 @@ def test_damage_that_checkpoints_share_costs_only_the_rows_up_to_it():
         assert not read_checkpoint(trainer.save(), to_resume=True).damaged_pieces
 
 
-def test_another_task_starts_with_an_empty_replay():
+def test_another_task_starts_with_an_empty_replay_buffer():
     run = train("sac", 3)
     with pytest.warns(rollick.RollickWarning, match="starts empty"):
         run = resume(run, 6, {"env.kwargs.g": 1.0})

@@ -221,7 +221,7 @@ def test_a_run_with_a_new_schedule_resumes_exactly(is_given_again):
 
 
 @pytest.mark.learning
-def test_a_format_1_rate_keeps_its_course_to_its_end():
+def test_a_format_1_rate_is_not_stretched_before_its_end():
     run = shutil.copytree(Path(__file__).parents[1] / "runs/format_1/discrete", "old")
     config = Path(run, "config.yaml")
     config.write_text(config.read_text().replace("end: 0.001", "end: 0").replace("steps: 150", "steps: 300"))

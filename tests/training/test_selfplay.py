@@ -85,14 +85,14 @@ def test_it_resumes_exactly_across_promotions(workers):
     assert bits(f"{run.path}@champion") == bits(f"{unbroken.path}@champion")
 
 
-def test_a_gate_that_a_signal_interrupts_is_held_after_the_resume():
+def test_a_gate_that_a_signal_interrupts_runs_after_the_resume():
     class Signalling(rollick.Callback):
         def on_iteration(self, metrics):
             if metrics["iteration"] == 2:
-                self.trainer.parts.learners.league._arena._env.step = self.signal_first(self.trainer)
+                self.trainer.parts.learners.league._arena._collector.env.step = self.signal_first(self.trainer)
 
         def signal_first(self, trainer):
-            step = trainer.parts.learners.league._arena._env.step
+            step = trainer.parts.learners.league._arena._collector.env.step
             return lambda action: (signal.raise_signal(signal.SIGTERM), step(action))
 
     with pytest.raises(SystemExit):
@@ -101,15 +101,26 @@ def test_a_gate_that_a_signal_interrupts_is_held_after_the_resume():
     assert_same_course(resume("run", 3, callbacks=[]), train(3))
 
 
+def test_a_gates_line_gives_its_games_and_its_p_value(caplog):
+    caplog.set_level("INFO", "rollick")
+    with rollick.Trainer(GAME, SMALL) as trainer:
+        gate = {name.removeprefix("gate/"): value for name, value in step_to_gate(trainer).items()}
+    p_value = min(1 / max(gate["evidence_stronger"], gate["evidence_weaker"]), 1)
+    games = f"won {gate['wins']}, drew {gate['draws']}, lost {gate['losses']}"
+    assert (
+        f"({games}; p = {p_value:.2g}, and a decision needs {1 / gate['evidence_needed']:.2g} or less)" in caplog.text
+    )
+
+
 def test_an_env_that_fails_in_a_gate_costs_no_iteration():
     with pytest.raises(ZeroDivisionError), rollick.Trainer(GAME, SMALL) as trainer:
-        trainer.parts.learners.league._arena._env.step = lambda _: 1 / 0
+        trainer.parts.learners.league._arena._collector.env.step = lambda _: 1 / 0
         step_to_gate(trainer)
     assert saved_iterations(trainer.path) == [3]
     assert "gate/decision" in resume(trainer.path, 3).history[2]
 
 
-def test_a_gate_is_held_at_the_stop_and_a_resume_trains_as_if_it_had_not_been():
+def test_a_gate_runs_at_the_stop_and_a_resume_trains_as_if_it_had_not():
     run = train(8, RARE_GATES)
     facts = manifest(run.checkpoint)["selfplay"]
     assert (facts["last_gate"], facts["champion"], facts["ratings"][1]["iteration"]) == ("stronger", 1, 8)

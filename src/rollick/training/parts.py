@@ -212,7 +212,9 @@ class Parts:
             weights = [array for policy in self.learners.table.policies.values() for array in policy.weights().values()]
             torch_bytes = _TORCH_BYTES if self.learner.backend == "torch" else 0
             needs[_WORKERS] += count * (2 * sum(array.nbytes for array in weights) + torch_bytes)
-        needs["the workers' rows of env.count x algo.rollout"] = self.learner.segment_shape.size_bytes(columns, spaces)
+        needs["the workers' rollouts of env.count x algo.rollout"] = self.learner.segment_shape.size_bytes(
+            columns, spaces
+        )
         check_memory(needs)
         self.env = workers.envs() if is_known else env
         self.learners.agents = self.env.agents

@@ -81,7 +81,7 @@ def unpack(trainer: PolicyTrainer, saved: Checkpoint, *, same_task: bool) -> lis
         usable = stored.pieces
         if damaged := [index for index, name in enumerate(usable) if name in saved.damaged_pieces]:
             usable = usable[damaged[-1] + 1 :]
-            warn(f"{next(iter(saved.damaged_pieces.values()))} The replay keeps only the rows after the damage.")
+            warn(f"{next(iter(saved.damaged_pieces.values()))} The replay buffer keeps only the later steps.")
         trainer.buffer.load_pieces(trees.unpack_arrays(saved.read_piece(name)) for name in usable)
     trainer.algorithm.resume(trainer.learner, trainer.buffer)
     return usable

@@ -83,7 +83,7 @@ def plan_resume(
     # The encoding says only how the same files are read.
     data_changes = [change for change in differences(before.get("data"), after["data"]) if change.key != ("encoding",)]
     if saved and config.data and isinstance(algorithm, OffPolicy) and data_changes:
-        raise InputError("data fills the replay when a run starts, so it cannot be set on resume. Use init_from.")
+        raise InputError("data fills the replay buffer at a run's start, so it cannot be set on resume. Use init_from.")
     same = algorithm.is_offline or same_task(before.get("env") or {}, after["env"])
     return Plan(config, factory, None, is_own, tuple(differences(before, after)), same, idle_in_run(given, config))
 

@@ -90,7 +90,7 @@ class TrainerState:
             if before.get(key, checksum) != checksum:
                 warn(
                     f"The file of env.kwargs.{key} has changed since the checkpoint, so this is another task. "
-                    "New episodes start, and the recent scores and any replay are cleared."
+                    "New episodes start, and the recent scores and any replay buffer are cleared."
                 )
                 return False
         return True

@@ -100,7 +100,7 @@ def _rescue(trainer: Trainer) -> str | None:
         return None
     return (
         f"All that was learned is saved, in the checkpoint at step {trainer.metrics['steps']:,}. "
-        f"Once the fault is mended: {resume_hint(trainer)}"
+        f"Once the fault is fixed: {resume_hint(trainer)}"
     )
 
 

@@ -27,6 +27,13 @@ from rollick.training.selfplay.ratings import RANDOM_PLAYER, Pairing, Rating, fi
 CHAMPION_FILE = "champion.safetensors"
 _LEAGUE_FILE = "league.safetensors"
 _RATE_FACTORS = (1.0, 0.3, 0.1)
+_DECISIONS = {
+    "stronger": "stronger than the champion",
+    "weaker": "weaker than the champion",
+    "mixed": "stronger than the champion overall, but worse in one seat",
+    "undecided": "no clear difference from the champion",
+    "diverged": "learning diverged",
+}
 
 
 def chances_of(config: SelfPlayConfig, champion: int) -> list[float]:
@@ -247,10 +254,11 @@ class League:
             unpack_learner(trainer, self._learner_states[name])
 
     def _sentence(self, iteration: int, games: GateGames) -> str:
-        text = f"gate     iteration {iteration:,}: {games.decision}"
+        text = f"gate     iteration {iteration:,}: {_DECISIONS[games.decision]}"
         if verdict := games.verdict:
-            found = max(verdict.stronger, verdict.weaker)
-            text += f" (+{verdict.wins} ={verdict.draws} -{verdict.losses}, evidence {found:.3g} of {verdict.needed:g})"
+            p_value = 1 / max(verdict.stronger, verdict.weaker, 1)  # see gate.py
+            text += f" (won {verdict.wins}, drew {verdict.draws}, lost {verdict.losses}; "
+            text += f"p = {p_value:.2g}, and a decision needs {1 / verdict.needed:.2g} or less)"
         if games.decision == "stronger":
             elo, low, _ = self._latest_ratings()[self.latest_champion]
             text += f"; champion {self.latest_champion} has {elo:,.0f} ± {elo - low:,.0f} Elo"
