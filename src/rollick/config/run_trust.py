@@ -9,8 +9,8 @@ from rollick.config.anchoring import TRACKER_PLACES
 from rollick.config.sources import ConfigSource
 from rollick.runs import checkpoint
 from rollick.runs.checkpoint import DamagedCheckpoint
-from rollick.runs.folder import RECORD, read_record
-from rollick.runs.locate import CHECKPOINTS
+from rollick.runs.locate import CHECKPOINTS, RECORD
+from rollick.runs.record import read_record
 from rollick.runs.storage import uris
 from rollick.runs.storage.remote_path import Place
 

@@ -22,9 +22,10 @@ from rollick.envs.env import Resumed
 from rollick.envs.make import Factory
 from rollick.runs import locate
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
-from rollick.runs.folder import RunFolder, check_unused, label_for, read_record, resumes_in
-from rollick.runs.storage.fetch import reopen
-from rollick.runs.storage.mirror import Mirror
+from rollick.runs.fetch import reopen
+from rollick.runs.folder import RunFolder, check_unused, label_for
+from rollick.runs.record import read_record, resumes_in
+from rollick.runs.sync.mirror import Mirror
 from rollick.runs.trackers.session import Trackers
 from rollick.training.callbacks import OBJECTS, Callback, CallbackList
 from rollick.training.hooks.recovery import Recovery
