@@ -1,6 +1,5 @@
 """The public interface, against the snapshot in interface.txt."""
 
-import contextlib
 import dataclasses
 import importlib
 import inspect
@@ -19,11 +18,12 @@ from rollick import extend
 from rollick.algos.registry import find_algorithm
 from rollick.base.config import Section
 from rollick.cli.main import COMMANDS, app
-from rollick.remote_learner import messages, server
-from rollick.remote_learner.errors import STATUSES, Refusal
+from rollick.remote_learner import messages
+from rollick.remote_learner.errors import STATUSES
 from rollick.runs.files import to_json
 from rollick.workflows.tune.config import TuneConfig
 from support.config_helpers import TINY_WORDS, write
+from support.remote_servers import call_app
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
 RECORD = "ROLLICK_RECORD_INTERFACE"
@@ -161,11 +161,12 @@ def json_keys():
 
 def routes():
     learner = "/v1/runs/RUN/policies/POLICY"
+    pool = MagicMock(**{"open.return_value": messages.SetupReply(optimizer_format="any"), "update.return_value": b""})
     for method in ("GET", "PUT", "POST", "DELETE"):
         for path in ("/v1", learner, f"{learner}/updates"):
-            request = MagicMock(command=method, path=path, **{"server.max_body_bytes": 2**20})
-            with contextlib.suppress(Refusal):
-                yield f"{method} {path} answers {server._Handler._route(request, 0)[0]}"
+            response = call_app(pool, method, path)
+            if response.is_success:
+                yield f"{method} {path} answers {response.headers['Content-Type']}"
     for kind in messages.Fields.__subclasses__():
         for name, field in kind.model_fields.items():
             yield f"{kind.__name__}.{name}{' required' * field.is_required()}"
