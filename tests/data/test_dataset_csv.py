@@ -125,6 +125,12 @@ def test_another_encoding_is_refused_until_the_config_names_it(encoding, named, 
     assert read("a.csv", outcomes=False, actions=3, encoding=encoding).inputs.observation.tolist() == [[1, 2]]
 
 
+def test_an_encoding_that_is_not_for_text_is_refused():
+    Path("a.csv").write_text(HEADER)
+    with pytest.raises(InputError, match=r"data\.encoding is 'hex'; it should be a text encoding"):
+        read("a.csv", PLAIN, encoding="hex")
+
+
 def test_another_encoding_is_noticed_far_into_a_file():
     with pytest.raises(InputError, match=r"a\.csv is not UTF-8 text: .*caf\\xe9.* Set data\.encoding"):
         cloned(HEADER.replace("\n", ";note\n") + "1;2;0;\n" * 5000 + "1;2;0;café\n", "cp1252")

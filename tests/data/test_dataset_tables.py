@@ -378,7 +378,6 @@ def test_what_is_no_dataset_is_refused(path, content, message):
         ({"ends": True}, "data.ends is True, but it should be terminated, truncated or a time limit"),
         ({"actions": {"low": 0}}, "data.actions: give either"),
         ({"actions": {"low": [0, 2], "high": 1}}, "low should not be above high"),
-        ({"encoding": "hex"}, "should be a text encoding"),
         ({"columns": {"rewards": "r"}}, "Did you mean reward"),
     ],
 )

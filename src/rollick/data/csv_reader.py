@@ -44,7 +44,7 @@ def _without_control_marks(text: str) -> str:
 
 
 class CsvReader:
-    """Finds a table's separator and header, and then gives its rows. It holds no open file between readings.
+    """Finds a table's separator and header, and then gives its rows. It opens the file anew for each reading.
 
     The header is the first row whose names `is_header` accepts, or else the first row that is no title.
     The text is UTF-8 unless `encoding` is given. Errors tell the user to set `encoding_key` for that.
@@ -59,11 +59,7 @@ class CsvReader:
         try:
             "".encode(self._encoding)
         except (LookupError, TypeError, ValueError):
-            raise InputError(
-                f"{encoding_key} is {brief(encoding)}; it must be a text encoding, such as cp1252."
-            ) from None
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is not a regular file. It is read more than once, so it cannot be a pipe.")
+            raise InputError(f"{encoding_key} is {brief(encoding)}; it should be a text encoding.") from None
         self._check_start()
         with self._open() as file:
             hidden = _HIDDEN_START.match(self._line(file))

@@ -1,6 +1,5 @@
 """The `data` section of the config. docs/reference/datasets.md explains it."""
 
-import codecs
 import os
 from typing import Annotated, Any, Literal, Self
 
@@ -14,11 +13,10 @@ _MOST_CHOICES = 1_000_000
 
 
 def _paths(value: Any) -> Any:
-    listed = isinstance(value, list | tuple)
-    paths = [os.fspath(path) if isinstance(path, os.PathLike) else path for path in (value if listed else [value])]
+    paths = [os.fspath(path) if isinstance(path, os.PathLike) else path for path in _listed(value)]
     if not paths or not all(isinstance(path, str) and path for path in paths):
         raise ValueError("should be the path of a file or folder, or a list of paths")
-    return paths if listed else paths[0]
+    return paths if isinstance(value, list | tuple) else paths[0]
 
 
 def _listed(value: object) -> list[Any]:
@@ -40,22 +38,13 @@ def _ends(value: object) -> object:
     raise ValueError("should be terminated, truncated or a time limit in steps")
 
 
-def _encoding(value: object) -> object:
-    try:
-        if isinstance(value, str):
-            "".encode(codecs.lookup(value).name)
-    except LookupError:
-        raise ValueError("should be a text encoding, such as cp1251 or shift_jis") from None
-    return value
-
-
 Names = Annotated[list[str], BeforeValidator(_names)]
 Bounds = Annotated[list[Number], Field(min_length=1), BeforeValidator(_listed)]
 Choices = Annotated[list[Annotated[Count, Field(le=_MOST_CHOICES)]], Field(min_length=1), BeforeValidator(_listed)]
 
 
 class ColumnsConfig(Section):
-    """A table's own names. None stands for the key's name, and an empty list says that there is no such column."""
+    """A table's column names. None stands for the key's name, and an empty list says that there is no such column."""
 
     observation: Names | None = None
     action: Names | None = None
@@ -106,4 +95,4 @@ class DataConfig(Section):
     round_observations: bool = False
     """Accepts observations whose changes float32 loses."""
     decimal: Literal["point", "comma"] | None = None
-    encoding: Annotated[str | None, BeforeValidator(_encoding)] = None
+    encoding: str | None = None
