@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from rollick import InputError
+from rollick.tasks.cabs import Cabs
 from rollick.tasks.cabs.travel_times import MOST_BYTES, read_travel_times
 from rollick.tasks.cabs.world import DAYS, World
 from support.cab_tables import HEADER, rows_of, write_table
@@ -29,7 +30,19 @@ def test_a_spreadsheets_export_reads_like_a_clean_file(seed):
     title = draw.choice([[], [["Travel times, by hour"], []], [[f"sep={separator}"]]])
     encoding = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"][seed]
     name = write_table(title + table, "times.csv", separator, draw.choice(["\n", "\r\n", "\r"]), encoding)
-    np.testing.assert_array_equal(read_travel_times(name), WORLD.travel_hours * ~np.eye(5, dtype=bool)[..., None])
+    if seed > 1:
+        with pytest.raises(InputError, match=r"times\.csv is not UTF-8 text: .* Set env\.kwargs\.encoding"):
+            read_travel_times(name)
+    hours = read_travel_times(name, encoding if seed > 1 else None)
+    np.testing.assert_array_equal(hours, WORLD.travel_hours * ~np.eye(5, dtype=bool)[..., None])
+
+
+def test_the_env_takes_the_files_encoding():
+    name = write_table([[*HEADER, "note"], *ROWS], encoding="utf-16")
+    np.testing.assert_array_equal(Cabs(1, travel_times=name, encoding="utf-16").world.reward, WORLD.reward)
+    for encoding in ("hex", "no such", 8):
+        with pytest.raises(InputError, match=r"env\.kwargs\.encoding is .*; it should be a text encoding"):
+            Cabs(1, travel_times=name, encoding=encoding)
 
 
 def test_numpys_savetxt_reads_like_a_clean_file():
@@ -49,25 +62,25 @@ def test_numpys_savetxt_reads_like_a_clean_file():
         ([5, 1, 0, 2, 3], "from is '5'; it must be a whole number from 0 to 4"),
         ([0, 1, 7, 2, 3], "day is '7'.* from 0 to 6, or a weekday's name"),
         ([0, 1, 0, "2:30", 3], "hour is '2:30'"),
-        ([0, 1, 0, 0, 3], "the drive from 0 to 1 on day 0 at hour 0 is on line 3 too"),
-        ([0, 1, 0, 2, '"3'], "hours is"),
-        ([0, 1, 0, 2, '"' + "3" * 200_000], ".*Is a quote left open"),
+        ([0, 1, 0, 0, 3], "the drive from 0 to 1 on day 0 at hour 0 is in row 3 too"),
+        ([0, 1, 0, 2, '"3'], "a quote is never closed"),
+        ([0, 1, 0, 2, '"' + "3" * 200_000], ".*a cell has more than 131,072 characters"),
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_bad_row_is_reported_with_its_line(row, message):
-    with pytest.raises(InputError, match=rf"times\.csv, line 6: {message}"):
+def test_a_bad_row_is_reported_with_its_number(row, message):
+    with pytest.raises(InputError, match=rf"times\.csv, row 6: {message}"):
         read_travel_times(write_table([["A title"], HEADER, *ROWS[:2], [], row, *ROWS[3:]]))
 
 
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([], "lines names the columns from, to, day, hour, hours"),
-        (ROWS, "lines names the columns"),
-        ([[*HEADER, "hours"]], "line 1: two columns are called hours"),
+        ([], "is empty"),
+        (ROWS, "rows names the columns from, to, day, hour, hours"),
+        ([[*HEADER, "hours"]], "two columns are called hours"),
         ([HEADER, *ROWS[:25], *ROWS[28:]], "no row for the drive from 0 to 1 on day 1 at hour 1, nor for 2 more"),
-        ([["PK\x03\x04"]], "Save the sheet as CSV"),
+        ([["PK\x03\x04"]], "Save the table as CSV"),
         ([["x" * MOST_BYTES]], "the limit is 2 MB"),
     ],
     ids=range(6),

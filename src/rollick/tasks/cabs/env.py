@@ -19,13 +19,13 @@ _RIDES = PLACES * (PLACES - 1)
 _PLACE, _CLOCK, _HOURS, _EARNED, _TAKEN, _PAID_HOURS, _WAITING_HOURS, _CAME_FROM, _CAME_BY, _REQUESTS = range(10)
 
 
-def make_world(world_seed: object, travel_times: object) -> World:
+def make_world(world_seed: object, travel_times: object, encoding: str | None = None) -> World:
     if travel_times is not None:
         if world_seed is not None:
             raise InputError("env.kwargs.world_seed and env.kwargs.travel_times both give the travel times. Keep one.")
         if not isinstance(travel_times, str | os.PathLike):
             raise InputError(f"env.kwargs.travel_times is {travel_times!r:.60}; it must be the path of a CSV file.")
-        return World(read_travel_times(travel_times))
+        return World(read_travel_times(travel_times, encoding))
     seed = 0 if world_seed is None else world_seed
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
         raise InputError(f"env.kwargs.world_seed is {seed!r:.60}; it must be a whole number from 0 to {2**32 - 1:,}.")
@@ -39,9 +39,13 @@ class Cabs(NumbaEnv):
     metadata = {"render_fps": 2}  # noqa: RUF012
 
     def __init__(
-        self, count: int, world_seed: int | None = None, travel_times: str | os.PathLike[str] | None = None
+        self,
+        count: int,
+        world_seed: int | None = None,
+        travel_times: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
     ) -> None:
-        world = self.world = make_world(world_seed, travel_times)
+        self.world = world = make_world(world_seed, travel_times, encoding)
         outcomes = np.stack([world.reward, world.duration, world.paid_hours, world.next_place], axis=3).astype(np.int8)
         at_most = world.request_chances.cumsum(axis=1)[:, :-1].copy()
 
@@ -56,8 +60,10 @@ class Cabs(NumbaEnv):
                 raise ValueError("The cab was sent on a ride that nobody has requested.")
             outcome = outcomes[int(state[_PLACE]), int(state[_CLOCK]), choice]
             reward, duration = float(outcome[0]), float(outcome[1])
-            state[_CAME_FROM], state[_CAME_BY] = state[_PLACE], choice
-            state[_PLACE], state[_CLOCK] = outcome[3], int(state[_CLOCK] + duration) % WEEK_HOURS
+            state[_CAME_FROM] = state[_PLACE]
+            state[_CAME_BY] = choice
+            state[_PLACE] = outcome[3]
+            state[_CLOCK] = int(state[_CLOCK] + duration) % WEEK_HOURS
             state[_HOURS] += duration
             state[_EARNED] += reward
             state[_PAID_HOURS] += outcome[2]
@@ -88,11 +94,13 @@ class Cabs(NumbaEnv):
 @numba.njit  # type: ignore[untyped-decorator]
 def _draw_requests(state: Any, at_most: Any, random: Any) -> None:
     """`at_most[place, count]` is the chance of no more requests than that. Every set of one size is as likely."""
-    chance, wanted = uniform(random), 0
+    chance = uniform(random)
+    wanted = 0
     for count in range(at_most.shape[1]):
         wanted += chance >= at_most[int(state[_PLACE]), count]
     for ride in range(_RIDES):
-        state[_REQUESTS + ride] = is_requested = uniform(random) * (_RIDES - ride) < wanted
+        is_requested = uniform(random) * (_RIDES - ride) < wanted
+        state[_REQUESTS + ride] = is_requested
         wanted -= is_requested
 
 
