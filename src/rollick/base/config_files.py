@@ -20,14 +20,14 @@ def shared_form(data: bytes) -> bytes:
         return data
     values = _parse(data).value
     shared = without_secrets(values)
-    # As text, since NaN does not equal itself.
-    return data if repr(shared) == repr(values) or not isinstance(shared, dict) else yaml_text.dump(shared).encode()
+    has_changed = repr(shared) != repr(values)  # compared as text, since NaN does not equal itself
+    return yaml_text.dump(shared).encode() if has_changed and isinstance(shared, dict) else data
 
 
 def holds_secrets(data: bytes) -> bool:
     try:
         return shared_form(data) != data
-    except InputError:  # it is damaged, so it may
+    except InputError:  # a damaged config may hold some
         return True
 
 

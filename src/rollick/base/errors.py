@@ -18,7 +18,7 @@ class RollickError(Exception):
 
 
 class InputError(RollickError, ValueError):
-    """Bad input: a config, a path, a space, a missing extra. The message names the cause and the mend."""
+    """Bad input: a config, a path, a space, a missing extra. The message names the cause and the fix."""
 
     exit_status = 2
 

@@ -83,6 +83,6 @@ class GlobalRandom:
 
 
 def seed_this_process(seed: int) -> None:
-    """For a process that runs nothing but an env."""
+    """Seeds the global generators for good, in a process that runs nothing but an env."""
     np.random.seed(derive_seed(seed, "numpy") % 2**32)
     random.seed(derive_seed(seed, "python"))

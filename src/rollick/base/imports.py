@@ -68,7 +68,8 @@ def _make_importable(folder: Path) -> None:
 
 
 def _import_file(path: Path, key: str) -> ModuleType:
-    name, path = f"_rollick_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}", located(path)
+    name = f"_rollick_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    path = located(path)
     if not path.is_file():
         raise InputError(f"{key}: there is no file {path}.")
     if name not in sys.modules:
@@ -88,12 +89,12 @@ def import_object(name: str, key: str) -> Any:
     place, _, attribute = name.rpartition(":")
     if not place:
         raise InputError(f"{key} is {name!r}; write it as package.module:Name or path/file.py:Name.")
-    found: Any = import_module(place, key)
+    target: Any = import_module(place, key)
     for part in attribute.split("."):
-        if not hasattr(found, part):
-            raise InputError(f"{key}: {place} has no {attribute}.{did_you_mean(part, dir(found))}")
-        found = getattr(found, part)
-    return found
+        if not hasattr(target, part):
+            raise InputError(f"{key}: {place} has no {attribute}.{did_you_mean(part, dir(target))}")
+        target = getattr(target, part)
+    return target
 
 
 def name_of(function: Callable[..., Any]) -> str | None:
@@ -101,7 +102,8 @@ def name_of(function: Callable[..., Any]) -> str | None:
 
     A script's own functions have none: importing the script would run it again.
     """
-    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", "")
+    module = getattr(function, "__module__", None)
+    name = getattr(function, "__qualname__", "")
     if module in (None, "__main__", "__mp_main__") or getattr(sys.modules.get(module), name, None) is not function:
         return None
     if module.startswith("_rollick_file_"):

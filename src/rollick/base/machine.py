@@ -17,20 +17,19 @@ _shares: list[int] = []
 
 def _groups() -> list[Path]:
     """This process's control group and those around it. A container has the root; Slurm and systemd go deeper."""
-    try:
-        own = next((line[4:] for line in _MEMBERSHIP.read_text().splitlines() if line.startswith("0::/")), "")
-    except (OSError, ValueError):
-        own = ""
-    return [_CGROUP / path for path in (Path(own), *Path(own).parents)]
+    group = Path()
+    with suppress(OSError, ValueError):
+        group = Path(next((line[4:] for line in _MEMBERSHIP.read_text().splitlines() if line.startswith("0::/")), ""))
+    return [_CGROUP / path for path in (group, *group.parents)]
 
 
 def _limits(*files: str) -> list[list[int]]:
     """The numbers in these files, for each control group that sets such a limit."""
-    found = []
+    limits = []
     for group in _groups():
         with suppress(OSError, ValueError):
-            found.append([int(word) for name in files for word in (group / name).read_text().split()])
-    return [numbers for numbers in found if min(numbers, default=0) > 0]
+            limits.append([int(word) for name in files for word in (group / name).read_text().split()])
+    return [numbers for numbers in limits if min(numbers, default=0) > 0]
 
 
 def cache_root() -> Path:
@@ -39,7 +38,7 @@ def cache_root() -> Path:
 
 @contextmanager
 def only_cores(count: int) -> Iterator[None]:
-    """Meanwhile every `auto` sees so many, since other trials of a sweep have the rest."""
+    """Within the block, `usable_cores` is at most `count`, since other trials of a sweep have the rest."""
     _shares.append(count)
     try:
         yield
@@ -64,7 +63,8 @@ def memory_bytes() -> int:
 
 def check_memory(needs: dict[str, int]) -> None:
     """Refuses work that cannot fit. `needs` maps what is held, with the keys that size it, to bytes."""
-    total, limit = sum(needs.values()), memory_bytes()
+    total = sum(needs.values())
+    limit = memory_bytes()
     if total > limit:
         largest = max(needs, key=needs.__getitem__)
         raise InputError(

@@ -32,13 +32,15 @@ def make_room(path: Path) -> None:
         with suppress(FileNotFoundError):
             path.lstat()  # fails for a name that is too long, or that lies below a file
         path.parent.mkdir(parents=True, exist_ok=True)
-        (probe := draft_for(path)).touch(exist_ok=False)
+        probe = draft_for(path)
+        probe.touch(exist_ok=False)
         probe.unlink()
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
 
 
 def draft_for(path: Path) -> Path:
+    """A hidden temporary name beside `path`."""
     return path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}{UNFINISHED}")
 
 

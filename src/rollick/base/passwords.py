@@ -110,10 +110,10 @@ def _is_secret_flag(word: object) -> bool:
     return isinstance(word, str) and bool(re.fullmatch(r"--?[A-Za-z][\w-]*", word)) and is_secret_key((word,))
 
 
-def _is_value_of_a_secret_flag(items: Sequence[Any], place: int) -> bool:
+def _is_value_of_a_secret_flag(items: Sequence[Any], index: int) -> bool:
     """In a list of arguments, such as [--password, TEXT]."""
-    is_value = isinstance(items[place], str) and not items[place].startswith("--")
-    return place > 0 and is_value and _is_secret_flag(items[place - 1])
+    is_value = isinstance(items[index], str) and not items[index].startswith("--")
+    return index > 0 and is_value and _is_secret_flag(items[index - 1])
 
 
 def _named_value(text: str, named: re.Match[str]) -> re.Match[str] | None:
@@ -140,15 +140,15 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
     """Where the text has what looks like a secret. They may overlap."""
     if "@" in text:
         for pattern in _BEFORE_A_HOST:
-            yield from (found.span(1) for found in pattern.finditer(text))
-        for found in _ALONE_BEFORE_A_HOST.finditer(text):
-            if not _SCHEMES_WITH_A_NAME.fullmatch(found[1].lower()):
-                yield found.span(2)
+            yield from (match.span(1) for match in pattern.finditer(text))
+        for match in _ALONE_BEFORE_A_HOST.finditer(text):
+            if not _SCHEMES_WITH_A_NAME.fullmatch(match[1].lower()):
+                yield match.span(2)
     for named in _NAMED.finditer(text):
         value = _named_value(text, named)
         if value and value.lastindex and not _NO_SECRET.fullmatch(value[value.lastindex]):
             yield value.span(value.lastindex)
-    yield from (found.span(1) for found in _BEARER.finditer(text))
+    yield from (match.span(1) for match in _BEARER.finditer(text))
 
 
 def _without_patterns(text: str) -> str:
@@ -167,8 +167,8 @@ def without_secrets(value: Any, key: _Key = ()) -> Any:
         return {name: without_secrets(item, (*key, str(name))) for name, item in value.items()}
     if isinstance(value, list | tuple):
         items = [
-            HIDDEN if _is_value_of_a_secret_flag(value, place) else without_secrets(item, key)
-            for place, item in enumerate(value)
+            HIDDEN if _is_value_of_a_secret_flag(value, index) else without_secrets(item, key)
+            for index, item in enumerate(value)
         ]
         return items if isinstance(value, list) else tuple(items)
     if _is_secret_as_a_whole(value, key):
@@ -182,8 +182,11 @@ def secrets_in(value: Any, key: _Key = ()) -> Iterator[tuple[_Key, str]]:
         for name, item in value.items():
             yield from secrets_in(item, (*key, str(name)))
     elif isinstance(value, list | tuple):
-        for place, item in enumerate(value):
-            yield from [(key, item)] if _is_value_of_a_secret_flag(value, place) else secrets_in(item, key)
+        for index, item in enumerate(value):
+            if _is_value_of_a_secret_flag(value, index):
+                yield key, item
+            else:
+                yield from secrets_in(item, key)
     elif _is_secret_as_a_whole(value, key):
         yield key, str(value)
     elif isinstance(value, str):
@@ -193,7 +196,7 @@ def secrets_in(value: Any, key: _Key = ()) -> Iterator[tuple[_Key, str]]:
 def remember(value: Any, key: _Key = ()) -> None:
     """From now on, messages hide the secrets in `value` wherever they stand."""
     for _, secret in secrets_in(value, key):
-        _known.update((secret, unquote(secret), repr(secret)[1:-1]), (own for _, own in secrets_in(secret)))
+        _known.update((secret, unquote(secret), repr(secret)[1:-1]), (inner for _, inner in secrets_in(secret)))
 
 
 def without_passwords(text: str, known: Iterable[str] = ()) -> str:

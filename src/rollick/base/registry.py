@@ -9,11 +9,12 @@ Entry = TypeVar("Entry")
 
 class Registry(Generic[Entry]):
     def __init__(self, kind: str, entry_point_group: str) -> None:
-        self._kind, self._group = kind, entry_point_group
+        self._kind = kind
+        self._group = entry_point_group
         self._entries: dict[str, Entry] = {}
 
     def add(self, name: str, entry: Entry) -> None:
-        """Registers `entry`. A name that is taken is given anew, as when a notebook cell runs again."""
+        """Registers `entry`. It replaces an entry of the same name, as when a notebook cell runs again."""
         if not isinstance(name, str) or not name or ":" in name:
             raise InputError(f"The name of an {self._kind} must be text without a colon, not {name!r}.")
         self._entries[name] = entry

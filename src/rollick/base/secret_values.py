@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rollick.base import passwords
@@ -36,13 +36,14 @@ def _read(name: object, key: Key) -> str:
     return value
 
 
-def _with_variables(value: Any, key: Key) -> Any:
+def _replace_references(value: Any, key: Key, replacement: Callable[[object, Key], str]) -> Any:
+    """A copy with `replacement(NAME, key)` in the place of each `{from_env_var: NAME}`."""
     if is_reference(value):
-        return _read(value[FROM_VARIABLE], key)
+        return replacement(value[FROM_VARIABLE], key)
     if isinstance(value, dict):
-        return {name: _with_variables(item, (*key, str(name))) for name, item in value.items()}
+        return {name: _replace_references(item, (*key, str(name)), replacement) for name, item in value.items()}
     if isinstance(value, list):
-        return [_with_variables(item, (*key, str(place))) for place, item in enumerate(value)]
+        return [_replace_references(item, (*key, str(index)), replacement) for index, item in enumerate(value)]
     return copy.deepcopy(value)
 
 
@@ -54,12 +55,12 @@ def arguments_from(kwargs: dict[str, Any], section: str) -> dict[str, Any]:
     key = (section, "kwargs")
     require_secrets(kwargs, key)
     passwords.remember(kwargs, key)
-    return {name: _with_variables(value, (*key, str(name))) for name, value in kwargs.items()}
+    return {name: _replace_references(value, (*key, str(name)), _read) for name, value in kwargs.items()}
 
 
 def missing_secrets(value: Any, key: Key = ()) -> list[str]:
     """The dotted keys at which a secret has been left out."""
-    return list(dict.fromkeys(".".join(own) for own, secret in secrets_in(value, key) if secret == HIDDEN))
+    return list(dict.fromkeys(".".join(path) for path, secret in secrets_in(value, key) if secret == HIDDEN))
 
 
 def require_secrets(value: Any, key: Key = ()) -> None:
@@ -77,24 +78,24 @@ def require_secrets(value: Any, key: Key = ()) -> None:
     )
 
 
-def _stands_for(shared: Any, own: Any, key: Key) -> bool:
-    """Whether `own`, or the variable that it names, holds what is hidden in `shared`."""
-    if is_reference(own):
-        own = os.environ.get(str(own[FROM_VARIABLE]), HIDDEN)
-    return bool(without_secrets(own, key) == shared)
+def _stands_for(shared: Any, complete: Any, key: Key) -> bool:
+    """Whether `complete`, or the variable that it names, holds what is hidden in `shared`."""
+    if is_reference(complete):
+        complete = os.environ.get(str(complete[FROM_VARIABLE]), HIDDEN)
+    return bool(without_secrets(complete, key) == shared)
 
 
 def filled_in(shared: Any, source: Any, key: Key = ()) -> Any:
     """`shared`, with each value that lacks a secret taken from `source`, if that differs in nothing else.
 
-    So a password is never put into another address than its own.
+    So a password is never put into another address than its complete.
     """
     if isinstance(shared, dict) and isinstance(source, dict):
         return {name: filled_in(item, source.get(name), (*key, str(name))) for name, item in shared.items()}
     if missing_secrets(shared, key) and _stands_for(shared, source, key):
         return source
     if isinstance(shared, list) and isinstance(source, list) and len(shared) == len(source):
-        return [filled_in(item, own, key) for item, own in zip(shared, source, strict=True)]
+        return [filled_in(item, complete, key) for item, complete in zip(shared, source, strict=True)]
     return shared
 
 
@@ -105,12 +106,4 @@ def with_secrets_of(earlier: Any, later: Any) -> Any:
 
 def comparable(value: Any) -> Any:
     """A copy that is the same whatever the secrets are, and whichever variables hold them."""
-
-    def without_references(item: Any) -> Any:
-        if is_reference(item):
-            return HIDDEN
-        if isinstance(item, dict):
-            return {name: without_references(own) for name, own in item.items()}
-        return [without_references(own) for own in item] if isinstance(item, list) else item
-
-    return without_secrets(without_references(value))
+    return without_secrets(_replace_references(value, (), lambda *_: HIDDEN))

@@ -13,7 +13,7 @@ from types import FrameType
 STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
 
 _open: list["Handler"] = []
-"""The innermost is the last."""
+"""The handlers that are in use. The innermost is the last."""
 _before_fork = threading.local()
 
 
@@ -90,9 +90,9 @@ def _clear_arrivals() -> None:
 
 def _pass_on(arrival: bytes) -> None:
     """An event loop that was there first learns of its signals in the same way."""
-    for handler in _open[:1]:
+    if _open:
         with suppress(OSError):
-            os.write(handler._previous_wakeup, arrival)
+            os.write(_open[0]._previous_wakeup, arrival)
 
 
 def _dispatch(number: int, _frame: FrameType | None) -> None:
@@ -102,7 +102,7 @@ def _dispatch(number: int, _frame: FrameType | None) -> None:
 
 
 def _block_signals() -> None:
-    """Or a child that is terminated at once would get the signal before its handlers are put back, and drop it."""
+    """Otherwise a child that is terminated at once would get the signal before its handlers are reset, and lose it."""
     _before_fork.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
 
@@ -110,7 +110,7 @@ def _unblock_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, _before_fork.mask)
 
 
-def _leave_the_child_alone() -> None:
+def _reset_in_child() -> None:
     while _open:
         _open[-1].close()
     if _arrivals.cache_info().currsize:
@@ -121,4 +121,4 @@ def _leave_the_child_alone() -> None:
 
 
 if os.name == "posix":
-    os.register_at_fork(before=_block_signals, after_in_parent=_unblock_signals, after_in_child=_leave_the_child_alone)
+    os.register_at_fork(before=_block_signals, after_in_parent=_unblock_signals, after_in_child=_reset_in_child)

@@ -45,9 +45,10 @@ def _is_known(run_id: str, code: NamedCode) -> bool:
 def remember(run_id: str, code: Iterable[NamedCode]) -> None:
     """Records that this user named this code for this run."""
     try:
-        for mark in (mark for piece in code for mark in _marks(run_id, piece)):
-            mark.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            mark.touch()
+        for piece in code:
+            for mark in _marks(run_id, piece):
+                mark.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+                mark.touch()
     except OSError as error:
         warn(f"Cannot record this run as yours ({error}), so reopening it will need --trust-code.")
 

@@ -1,6 +1,5 @@
 """Reads and writes YAML 1.2 (and so JSON), within stated limits, keeping the line of every key."""
 
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -57,7 +56,7 @@ _TAGGED_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool,
 
 @dataclass
 class Document:
-    """A value, and the line of each key in it."""
+    """A value, and the line of each key in it. `size`, `characters` and `depth` count towards the limits."""
 
     value: Any
     lines: dict[Key, int] = field(default_factory=dict)
@@ -65,7 +64,7 @@ class Document:
     characters: int = 0
     depth: int = 0
     remarks: list[str] = field(default_factory=list)
-    """Where a foreign document was read as one of Rollick's would not be."""
+    """Each place where another tool's file was read by PyYAML's rules, and not by Rollick's."""
     unquoted: set[Key] = field(default_factory=set)
     """Where one of `LOOKALIKES` stands without quotes."""
 
@@ -107,15 +106,13 @@ def parse(text: str, source: str, *, numbered: bool = True, foreign: bool = Fals
     try:
         try:
             return _Builder(text, source, numbered, foreign).document()
-        except YAMLError:
-            if (mended := _with_plain_spaces(text)) == text:
-                raise
-            return _Builder(mended, source, numbered, foreign).document()
+        except YAMLError:  # YAML forbids tabs in many places where editors put them
+            return _Builder(_with_plain_spaces(text), source, numbered, foreign).document()
     except YAMLError as error:
         raise InputError(_explain(error, text, source, numbered)) from None
+    except InputError:
+        raise
     except (AssertionError, ValueError, OverflowError) as error:  # the parser's own, for odd escapes and directives
-        if isinstance(error, InputError):
-            raise
         raise InputError(f"{source}: this is not valid YAML or JSON: {error}.") from None
 
 
@@ -164,12 +161,21 @@ def _plain_value(text: str) -> object:
     return text
 
 
+def _merged_sections(merge: Document) -> list[tuple[Key, Any]]:
+    """The value of a `<<` key is one section or a list of them. This gives each, after its key in that value."""
+    if isinstance(merge.value, list):
+        return [((str(index),), section) for index, section in enumerate(merge.value)]
+    return [((), merge.value)]
+
+
 class _Builder:
     """Builds values from the parser's events, so that a limit stops the work as soon as it is passed."""
 
     def __init__(self, text: str, source: str, numbered: bool, foreign: bool) -> None:
         self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
-        self._source, self._numbered, self._foreign = source, numbered, foreign
+        self._source = source
+        self._numbered = numbered
+        self._foreign = foreign
         self._remarks: list[str] = []
         self._anchors: dict[str, Document] = {}
         self._values = self._characters = 0
@@ -179,15 +185,14 @@ class _Builder:
         return InputError(f"{self._source}{line}: {problem}")
 
     def document(self) -> Document:
-        found = Document(None)
+        result = Document(None)
         for event in self._events:
-            if isinstance(event, events.NodeEvent):
-                node = self._node(event, 0)
-                if found.value is not None and node.value is not None:
+            if isinstance(event, events.NodeEvent) and (node := self._node(event, 0)).value is not None:
+                if result.value is not None:
                     raise self._refuse(event, "a second YAML document starts here; a config is one document.")
-                found = found if node.value is None else node
-        found.remarks = self._remarks
-        return found
+                result = node
+        result.remarks = self._remarks
+        return result
 
     def _node(self, event: Any, depth: int) -> Document:
         alias = isinstance(event, events.AliasEvent)
@@ -207,10 +212,11 @@ class _Builder:
             raise self._refuse(event, f"too much data: the limit is {limits}, with aliases expanded.")
         if isinstance(event, events.CollectionStartEvent):
             self._tag(event, ("map", "seq"))
-            values, characters = self._values, self._characters
+            values_before, characters_before = self._values, self._characters
             build = self._mapping if isinstance(event, events.MappingStartEvent) else self._sequence
             node = build(depth + 1)
-            node.size, node.characters = self._values - values + 1, self._characters - characters
+            node.size = self._values - values_before + 1
+            node.characters = self._characters - characters_before
         if event.anchor and not alias:
             self._anchors[event.anchor] = node
         return node
@@ -239,13 +245,14 @@ class _Builder:
     def _sequence(self, depth: int) -> Document:
         result = Document([])
         while not isinstance(event := next(self._events), events.SequenceEndEvent):
-            self._adopt(result, str(len(result.value)), event, item := self._node(event, depth))
+            item = self._node(event, depth)
+            self._adopt(result, str(len(result.value)), event, item)
             result.value.append(item.value)
         return result
 
     def _mapping(self, depth: int) -> Document:
         result = Document({})
-        merged: list[tuple[dict[Any, Any], set[Key]]] = []
+        merges: list[Document] = []
         while not isinstance(event := next(self._events), events.MappingEndEvent):
             if not isinstance(event, events.ScalarEvent):
                 raise self._refuse(event, "a key must be a plain word.")
@@ -254,15 +261,12 @@ class _Builder:
             key = self._node(event, depth).value
             item = self._value_of(key, next(self._events), depth)
             if key == "<<" and not event.style:
-                parts = item.value if isinstance(item.value, list) else [item.value]
-                if not all(isinstance(part, dict) for part in parts):
+                merges.append(item)
+                if not all(isinstance(section, dict) for _, section in _merged_sections(item)):
                     raise self._refuse(event, "<< merges sections only.")
-                for place, part in enumerate(parts):
-                    within = (str(place),) if isinstance(item.value, list) else ()
-                    merged.append((part, {at[len(within) :] for at in item.unquoted if at[: len(within)] == within}))
-                if self._foreign:  # their files lean on merges, so a fault is shown where it is written
-                    inner = isinstance(item.value, list)
-                    result.lines = {at[inner:]: line for at, line in reversed(item.lines.items())} | result.lines
+                if self._foreign:  # other tools' files use many merges, so a fault is shown where it is written
+                    skipped = 1 if isinstance(item.value, list) else 0
+                    result.lines = {at[skipped:]: line for at, line in reversed(item.lines.items())} | result.lines
                 result.depth = max(result.depth, item.depth)
                 continue
             if key in result.value:
@@ -275,11 +279,12 @@ class _Builder:
                 )
             self._adopt(result, str(key), event, item)
             result.value[key] = item.value
-        for part, unquoted in merged:
-            taken = {key: value for key, value in part.items() if key not in result.value}
-            names = set(map(str, taken))
-            result.value |= taken
-            result.unquoted |= {at for at in unquoted if at[0] in names}
+        for merge in merges:
+            for prefix, section in _merged_sections(merge):
+                taken = {key: value for key, value in section.items() if key not in result.value}
+                starts = {(*prefix, str(key)) for key in taken}
+                result.value |= taken
+                result.unquoted |= {at[len(prefix) :] for at in merge.unquoted if at[: len(prefix) + 1] in starts}
         return result
 
     def _value_of(self, key: object, event: Any, depth: int) -> Document:
@@ -308,28 +313,27 @@ def check_storable(values: dict[Any, Any], source: str) -> None:
 
 def dump(values: dict[Any, Any]) -> str:
     """YAML that `parse` reads back as `values`, with sections as blocks and lists on one line."""
-    out = io.StringIO()
+    return "".join(_block_lines(values, ""))
 
-    def inline(value: Any) -> str:
-        if isinstance(value, dict):
-            return "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
-        if isinstance(value, list | tuple):
-            return "[" + ", ".join(map(inline, value)) + "]"
-        if isinstance(value, float):
-            text = {"inf": ".inf", "-inf": "-.inf", "nan": ".nan"}.get(repr(value), repr(value))
-            return text if "." in text else text.replace("e", ".0e")  # YAML 1.1 readers need the point
-        simple = isinstance(value, str) and re.fullmatch(r"[A-Za-z_/][\w./-]{0,200}", value, re.ASCII)
-        if simple and value.lower() not in ("null", "true", "false", "y", "n") and value not in LOOKALIKES:
-            return str(value)
-        return json.dumps(value)
 
-    def block(section: dict[Any, Any], indent: str) -> None:
-        for key, value in section.items():
-            if isinstance(value, dict) and value:
-                out.write(f"{indent}{inline(key)}:\n")
-                block(value, indent + "  ")
-            else:
-                out.write(f"{indent}{inline(key)}: {inline(value)}\n")
+def _block_lines(section: dict[Any, Any], indent: str) -> Iterator[str]:
+    for key, value in section.items():
+        if isinstance(value, dict) and value:
+            yield f"{indent}{_inline(key)}:\n"
+            yield from _block_lines(value, indent + "  ")
+        else:
+            yield f"{indent}{_inline(key)}: {_inline(value)}\n"
 
-    block(values, "")
-    return out.getvalue()
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_inline(key)}: {_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    if isinstance(value, float):
+        text = {"inf": ".inf", "-inf": "-.inf", "nan": ".nan"}.get(repr(value), repr(value))
+        return text if "." in text else text.replace("e", ".0e")  # YAML 1.1 readers need the point
+    simple = isinstance(value, str) and re.fullmatch(r"[A-Za-z_/][\w./-]{0,200}", value, re.ASCII)
+    if simple and value.lower() not in ("null", "true", "false", "y", "n") and value not in LOOKALIKES:
+        return str(value)
+    return json.dumps(value)
