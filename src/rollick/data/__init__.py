@@ -1,1 +1,1 @@
-"""The Segment, the codec for spaces, buffers and return maths."""
+"""Rollout segments, the encoding of spaces as arrays, buffers, datasets and the maths of returns."""

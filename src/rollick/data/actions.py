@@ -48,20 +48,21 @@ class Actions:
             self.size += math.prod(leaf.shape)
             counts += _choice_counts(leaf)
         self.edges: Integers = np.cumsum([0, *counts], dtype=np.int64)
-        self.elements, self.choices, self.box_size = len(counts), sum(counts), self.size - len(counts)
+        self.elements = len(counts)
+        self.choices = sum(counts)
+        self.box_size = self.size - self.elements
         self.outputs = self.choices + self.box_size
         """A logit for each choice, and then a mean for each Box value."""
 
     def range(self) -> ActionRange:
         """Samples from -1 to 1 span a value's bounds. One that lacks a bound is not scaled."""
-        low, high = (
-            np.concatenate([[], *(np.ravel(getattr(box, side)) for box in self._boxes)], dtype=np.float64)
-            for side in ("low", "high")
-        )
-        low[low <= -_NO_BOUND_FROM], high[high >= _NO_BOUND_FROM] = -np.inf, np.inf
-        low, high = np.minimum(low, FLOAT32_MAX), np.maximum(high, -FLOAT32_MAX)
+        low = np.concatenate([[], *(np.ravel(box.low) for box in self._boxes)], dtype=np.float64)
+        high = np.concatenate([[], *(np.ravel(box.high) for box in self._boxes)], dtype=np.float64)
+        low = np.where(low <= -_NO_BOUND_FROM, -np.inf, np.minimum(low, FLOAT32_MAX))
+        high = np.where(high >= _NO_BOUND_FROM, np.inf, np.maximum(high, -FLOAT32_MAX))
         bounded = np.isfinite(low) & np.isfinite(high)
-        bottom, top = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        bottom = np.where(bounded, low, -1.0)
+        top = np.where(bounded, high, 1.0)
         # With one bound, start at the nearest allowed value: otherwise every sample might be clipped alike.
         centre = np.clip((bottom + top) / 2, low, high)
         return ActionRange(*np.array([centre, (top - bottom) / 2, low, high], np.float32), bounded)  # type: ignore[call-arg]
@@ -96,33 +97,35 @@ class Actions:
         return flags
 
     def _flags(self, mask: Any, space: Any, path: Path, count: int | None) -> Flags | None:
+        """The flags of the part of the space at `path`, or None if the mask does not fit it."""
+        size = self.choices
         if path:
-            inside = [leaf for where, leaf in self._leaves.items() if where[: len(path)] == path]
-            size = sum(sum(_choice_counts(leaf)) for leaf in inside)
-        else:
-            size = self.choices
+            size = sum(sum(_choice_counts(leaf)) for _, leaf in nesting.leaves(space, "action"))
         if mask is None:
             return np.ones((1 if count is None else count, size), bool)
-        keyed = nesting.children(space)
+        children = nesting.children(space)
         # A batch of flat masks is a list or an array, so among batches only a tuple is taken as nested.
-        listed = isinstance(mask, tuple) or (count is None and isinstance(mask, list))
-        if keyed is not None and isinstance(mask, Mapping) and mask.keys() <= dict(keyed).keys():
-            parts = [self._flags(mask.get(key), part, (*path, key), count) for key, part in keyed]
-        elif (whole := _array_flags(mask, size, count)) is not None and not (listed and count is not None):
+        is_sequence = isinstance(mask, tuple) or (count is None and isinstance(mask, list))
+        if children is not None and isinstance(mask, Mapping) and mask.keys() <= dict(children).keys():
+            parts = [self._flags(mask.get(key), part, (*path, key), count) for key, part in children]
+        elif (whole := _array_flags(mask, size, count)) is not None and not (is_sequence and count is not None):
             return whole
-        elif keyed is not None and listed and len(mask) == len(keyed):
-            parts = [self._flags(own, part, (*path, key), count) for own, (key, part) in zip(mask, keyed, strict=True)]
-        elif keyed is None and listed:
-            counts, masks = _choice_counts(space), list(mask)
+        elif children is not None and is_sequence and len(mask) == len(children):
+            parts = [
+                self._flags(item, part, (*path, key), count) for item, (key, part) in zip(mask, children, strict=True)
+            ]
+        elif children is None and is_sequence:
+            counts = _choice_counts(space)
+            masks = list(mask)
             for _ in space.shape[1:]:
                 masks = [inner for outer in masks if isinstance(outer, tuple | list | np.ndarray) for inner in outer]
             if len(masks) != len(counts):
                 return whole
-            parts = [_array_flags(own, choices, count) for own, choices in zip(masks, counts, strict=True)]
+            parts = [_array_flags(item, choices, count) for item, choices in zip(masks, counts, strict=True)]
         else:
             return whole
-        found = [part for part in parts if part is not None]
-        return np.concatenate(found, axis=1) if parts and len(found) == len(parts) else None
+        fitting = [part for part in parts if part is not None]
+        return np.concatenate(fitting, axis=1) if parts and len(fitting) == len(parts) else None
 
     def allow_a_choice(self, masks: Flags) -> bool:
         """Whether every row leaves each discrete element something to choose."""
@@ -134,6 +137,7 @@ class Actions:
         return np.array(firsts, np.int64).reshape(self.elements, len(masks)).T
 
     def meaning(self) -> object:
+        """Equal for two spaces exactly if a row means the same in both."""
         parts = [(path, nesting.layout(leaf), isinstance(leaf, gym.Box)) for path, leaf in self._leaves.items()]
         return parts, [values.tolist() for values in self.range()]
 

@@ -13,7 +13,7 @@ from rollick.base.errors import brief
 
 Space = gym.Space[Any]
 MOST_VALUES = 2**24
-"""Of a space that comes from outside: a few bytes can describe one that fills the memory."""
+"""The limit for a space that is read from a file or a request, since a few bytes can describe a huge one."""
 _NUMBER_TYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
@@ -79,7 +79,7 @@ def build(description: dict[str, Any]) -> Space:
 
 
 def array_sizes(space: dict[str, Any]) -> Iterator[int]:
-    """Of each array in a space's description, found without building it."""
+    """The size of each array in a space's description, without building the space."""
     if space["type"] in ("Dict", "Tuple"):
         for item in space["items"]:
             yield from array_sizes(item[1] if space["type"] == "Dict" else item)

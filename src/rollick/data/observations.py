@@ -53,14 +53,16 @@ class Observations:
         self.space = space
         self.has_mask = isinstance(space, gym.Dict) and MASK_KEY in space.spaces
         self.parts: list[Part] = []
-        ends = {False: 0, True: 0}
+        ends = {False: 0, True: 0}  # of the values and of the pixels so far
         for path, leaf in nesting.leaves(space, "observation"):
             if path[:1] != (MASK_KEY,):
-                choices, image = nesting.choices_of(leaf), is_image(leaf)
+                choices = nesting.choices_of(leaf)
+                image = is_image(leaf)
                 size = math.prod(leaf.shape) if choices is None else int(choices.sum())
                 self.parts.append(Part(path, leaf, ends[image], ends[image] + size, image))
                 ends[image] += size
-        self.size, self.pixel_size = ends[False] + state_size, ends[True]
+        self.size = ends[False] + state_size
+        self.pixel_size = ends[True]
         state = gym.Box(-np.inf, np.inf, (state_size,)) if state_size else None
         self.state = state and Part(("the env's state",), state, ends[False], self.size, False)
 
@@ -71,7 +73,8 @@ class Observations:
         shape = parts[0].space.shape
         batched = arrays[0].ndim == len(shape) + 1 and arrays[0].shape[1:] == shape
         count = len(arrays[0]) if batched else 1
-        values, pixels = np.zeros((count, self.size), np.float32), np.zeros((count, self.pixel_size), np.uint8)
+        values = np.zeros((count, self.size), np.float32)
+        pixels = np.zeros((count, self.pixel_size), np.uint8)
         for part, array in zip(parts, arrays, strict=True):
             expected = (count, *part.space.shape) if batched else part.space.shape
             if array.shape != expected and not array.size == math.prod(expected) == 1:
@@ -81,13 +84,17 @@ class Observations:
 
     def decode(self, values: Floats, pixels: Bytes) -> Any:
         """One row's observation, without its mask. A Box's values have been rounded to float32."""
-        arrays = {part.path: _read(part, pixels if part.is_image else values) for part in self.parts}
+        arrays = {}
+        for part in self.parts:
+            batch = as_given(part, part.columns(values[None], pixels[None]))
+            arrays[part.path] = batch[0, ...] if nesting.choices_of(part.space) is None else batch[0]
         observation = nesting.assemble(self.space, arrays.get)
         if self.has_mask:
             del observation[MASK_KEY]
         return observation
 
     def meaning(self) -> object:
+        """Equal for two spaces exactly if a row means the same in both."""
         return [(part.path, nesting.layout(part.space), part.is_image) for part in self.parts], self.size
 
 
@@ -132,13 +139,8 @@ def write_one_hot(columns: Array, choices: Integers, picks: Array) -> None:
 
 def as_given(part: Part, columns: Array) -> Array:
     """A copy of a part's columns, with its space's shape for each row, and discrete values no longer one-hot."""
-    space, choices = part.space, nesting.choices_of(part.space)
-    if choices is not None:
-        picks = [own.argmax(axis=1) for own in np.split(columns, np.cumsum(choices)[:-1], axis=1)]
+    space = part.space
+    if (choices := nesting.choices_of(space)) is not None:
+        picks = [one_hot.argmax(axis=1) for one_hot in np.split(columns, np.cumsum(choices)[:-1], axis=1)]
         columns = np.stack(picks, axis=1) + np.ravel(space.start).astype(np.int64)
     return columns.astype(space.dtype).reshape(len(columns), *space.shape)
-
-
-def _read(part: Part, row: Array) -> Any:
-    value = as_given(part, row[None, part.start : part.stop])
-    return value[0, ...] if nesting.choices_of(part.space) is None else value[0]

@@ -1,7 +1,7 @@
 """Reward shaping and the maths of returns, as pure functions of arrays."""
 
 import math
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -17,7 +17,7 @@ _LEAST_LOGGED = 1e-8
 class RewardShaping(Section):
     """What a learner sees is `(reward + shift) * scale` within its limits, or the log of that. Scores stay unshaped.
 
-    What is `auto` does nothing here. The learner sees to it, from the rewards that it has met.
+    A setting that is `auto` does nothing here. The learner applies it, from the rewards that it has seen.
     """
 
     shift: Number = 0.0
@@ -41,13 +41,24 @@ class RewardShaping(Section):
     def limits(self) -> tuple[float, float]:
         size = math.inf if self.clip is None or self.clip == "auto" else self.clip
         lows = -size, self.min, _LEAST_LOGGED if self.log else None
-        return max(low for low in lows if low is not None), size if self.max is None else min(size, self.max)
+        high = size if self.max is None else min(size, self.max)
+        return max(low for low in lows if low is not None), high
 
     def apply(self, reward: Floats) -> Floats:
         shaped = (reward + np.float32(self.shift)) * np.float32(self.factor)
         if (limits := self.limits()) != (-math.inf, math.inf):
             shaped = np.clip(shaped, *limits)
         return np.log(shaped) if self.log else shaped
+
+
+class _Steps(NamedTuple):
+    """What the kernels need of a segment, with the shaped rewards."""
+
+    reward: Floats
+    duration: Floats
+    last: Flags
+    terminal: Flags
+    length: Integers
 
 
 def generalised_advantages(
@@ -62,12 +73,8 @@ def generalised_advantages(
     The advantage is zero in an episode's last row and from a column's newest row on, so sums stop there.
     If not `episodic`, the next episode's first row takes the place of a last row, and nothing is terminal.
     """
-    rows = segment.rows
-    _check_shapes(segment, reward, values)
     advantages = np.zeros(values.shape, np.float32)
-    _accumulate(
-        reward, rows.duration, rows.last, rows.terminal, segment.length, values, gamma, gae_lambda, episodic, advantages
-    )
+    _gae(_checked_steps(segment, reward, values), values, gamma, gae_lambda, episodic, advantages)
     return advantages
 
 
@@ -82,12 +89,9 @@ def v_trace(
         error[t] = weight[t] * delta[t] + d * gae_lambda * trace[t] * error[t + 1]
         advantage[t] = delta[t] + d * gae_lambda * error[t + 1]
     """
-    _check_shapes(segment, reward, values, weight, trace)
-    errors, advantages = np.zeros((2, *values.shape), np.float32)
-    rows = segment.rows
-    flags = rows.duration, rows.last, rows.terminal, segment.length
-    _trace(reward, *flags, values, weight, trace, gamma, gae_lambda, errors, advantages)
-    return errors, advantages
+    out = np.zeros((2, *values.shape), np.float32)
+    _v_trace(_checked_steps(segment, reward, values, weight, trace), values, weight, trace, gamma, gae_lambda, out)
+    return out[0], out[1]
 
 
 def n_step_errors(segment: Segment, reward: Floats, taken: Floats, best: Floats, gamma: float, steps: int) -> Floats:
@@ -95,33 +99,26 @@ def n_step_errors(segment: Segment, reward: Floats, taken: Floats, best: Floats,
 
     A window ends early with its episode or its column. Rows with no action get zero. All are [row, column].
     """
-    _check_shapes(segment, reward, taken, best)
-    rows, errors = segment.rows, np.zeros(taken.shape, np.float32)
-    _look_ahead(reward, rows.duration, rows.last, rows.terminal, segment.length, taken, best, gamma, steps, errors)
+    errors = np.zeros(taken.shape, np.float32)
+    _n_step(_checked_steps(segment, reward, taken, best), taken, best, gamma, steps, errors)
     return errors
 
 
-def _check_shapes(segment: Segment, *arrays: Floats) -> None:
-    shape = segment.rows.last.shape
-    if any(array.shape != shape for array in arrays) or segment.length.shape != shape[1:]:
-        raise ValueError(f"rewards and values {[array.shape for array in arrays]} must be {shape}")
+def _checked_steps(segment: Segment, reward: Floats, *others: Floats) -> _Steps:
+    """The kernels check no bounds, so every array must have the segment's shape."""
+    rows = segment.rows
+    shapes = [array.shape for array in (reward, *others)]
+    if set(shapes) != {rows.last.shape} or segment.length.shape != rows.last.shape[1:]:
+        raise ValueError(f"rewards and values {shapes} must be {rows.last.shape}")
+    return _Steps(reward, rows.duration, rows.last, rows.terminal, segment.length)
 
 
 @kernel
-def _trace(
-    reward: Floats,
-    duration: Floats,
-    last: Flags,
-    terminal: Flags,
-    length: Integers,
-    values: Floats,
-    weight: Floats,
-    trace: Floats,
-    gamma: float,
-    gae_lambda: float,
-    errors: Floats,
-    advantages: Floats,
+def _v_trace(
+    steps: _Steps, values: Floats, weight: Floats, trace: Floats, gamma: float, gae_lambda: float, out: Floats
 ) -> None:
+    reward, duration, last, terminal, length = steps
+    errors, advantages = out[0], out[1]
     for row in range(len(values) - 2, -1, -1):
         after = row + 1
         for column in range(values.shape[1]):
@@ -135,23 +132,15 @@ def _trace(
 
 
 @kernel
-def _look_ahead(
-    reward: Floats,
-    duration: Floats,
-    last: Flags,
-    terminal: Flags,
-    length: Integers,
-    taken: Floats,
-    best: Floats,
-    gamma: float,
-    steps: int,
-    errors: Floats,
-) -> None:
+def _n_step(steps: _Steps, taken: Floats, best: Floats, gamma: float, n: int, errors: Floats) -> None:
+    reward, duration, last, terminal, length = steps
     for column in range(taken.shape[1]):
         newest = min(length[column], len(taken)) - 1
         for row in range(newest):
-            end, total, discount = row, 0.0, 1.0
-            while end < min(row + steps, newest) and not last[end, column]:
+            end = row
+            total = 0.0
+            discount = 1.0
+            while end < min(row + n, newest) and not last[end, column]:
                 end += 1
                 total += discount * reward[end, column]
                 discount *= discount_over(duration[end, column], gamma)
@@ -166,18 +155,8 @@ def discount_over(elapsed: float, gamma: float) -> float:
 
 
 @kernel
-def _accumulate(
-    reward: Floats,
-    duration: Floats,
-    last: Flags,
-    terminal: Flags,
-    length: Integers,
-    values: Floats,
-    gamma: float,
-    gae_lambda: float,
-    episodic: bool,
-    advantages: Floats,
-) -> None:
+def _gae(steps: _Steps, values: Floats, gamma: float, gae_lambda: float, episodic: bool, advantages: Floats) -> None:
+    reward, duration, last, terminal, length = steps
     for row in range(len(values) - 2, -1, -1):
         after = row + 1
         for column in range(values.shape[1]):

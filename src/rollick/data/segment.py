@@ -1,4 +1,4 @@
-"""The Segment: the one record that collectors write and learners read."""
+"""The Segment, a rollout fragment: the one record that collectors write and learners read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,13 +11,13 @@ from rollick.base.arrays import Array, Bytes, Flags, Floats, Integers, NamedArra
 from rollick.data.spaces import Inputs, Spaces
 
 PRIORITY = "priority"
-"""The extra by which a collector gives replay each row's first priority."""
+"""The key of `Segment.extras` in which a collector gives each step's first priority in the replay buffer."""
 
 
 class Rows(NamedTuple):
     """The arrays that every segment has, each shaped [rollout + overlap, column, ...].
 
-    A row is one moment at which an agent was due. An episode's final observation is a row of its own, marked
+    A row is one time step of one agent. An episode's final observation is a row of its own, marked
     `last`, with no action.
     """
 
@@ -86,12 +86,12 @@ class Segment:
     extras: NamedArrays = field(default_factory=dict)
     """More arrays that the env or the policy declared, shaped like `rows`."""
     first_column: int = 0
-    """Its place among all the policy's columns, where workers hand over their segments one by one."""
+    """Its place among all the policy's columns, where workers send their segments one by one."""
 
     def acted(self) -> Flags:
         """The rows to learn from: those with an action, other than the overlap that the next segment has too."""
-        own = np.arange(len(self.rows.last))[:, None] < self.length - self.shape.overlap
-        mask: Flags = own & ~self.rows.last
+        before_overlap = np.arange(len(self.rows.last))[:, None] < self.length - self.shape.overlap
+        mask: Flags = before_overlap & ~self.rows.last
         return mask
 
     def steps(self) -> int:
@@ -108,26 +108,25 @@ class Segment:
 
     def columns(self, span: slice) -> "Segment":
         """Views of some of its columns."""
-        rows, extras = Rows._make(array[:, span] for array in self.rows.arrays()), self.extras.items()
-        own = {name: array[:, span] for name, array in extras}
-        return Segment(rows, self.length[span], self.state[:, span], self.shape, own, self.first_column + span.start)
+        rows = Rows._make(array[:, span] for array in self.rows.arrays())
+        extras = {name: array[:, span] for name, array in self.extras.items()}
+        return Segment(rows, self.length[span], self.state[:, span], self.shape, extras, self.first_column + span.start)
 
 
 def join_segments(parts: Sequence[Segment]) -> Segment:
     """A copy of their columns, side by side. An extra is made when first written, so one that lacks it gets zeros."""
-
-    def side_by_side(arrays: Sequence[Array]) -> Array:
-        return np.concatenate(arrays, axis=1)
-
-    def extra_of(part: Segment, name: str, like: Array) -> Array:
-        found = part.extras.get(name)
-        return np.zeros(part.rows.last.shape + like.shape[2:], like.dtype) if found is None else found
-
-    rows = Rows._make(map(side_by_side, zip(*(part.rows for part in parts), strict=True)))
-    length, state = np.concatenate([part.length for part in parts]), side_by_side([part.state for part in parts])
+    rows = Rows._make(np.hstack(arrays) for arrays in zip(*(part.rows.arrays() for part in parts), strict=True))
+    length = np.concatenate([part.length for part in parts])
+    state = np.hstack([part.state for part in parts])
     examples = {name: array for part in parts for name, array in part.extras.items()}
-    extras = {name: side_by_side([extra_of(part, name, like) for part in parts]) for name, like in examples.items()}
+    extras = {name: np.hstack([_extra_or_zeros(part, name, like) for part in parts]) for name, like in examples.items()}
     return Segment(rows, length, state, parts[0].shape, extras, parts[0].first_column)
+
+
+def _extra_or_zeros(segment: Segment, name: str, like: Array) -> Array:
+    if name in segment.extras:
+        return segment.extras[name]
+    return np.zeros(segment.rows.last.shape + like.shape[2:], like.dtype)
 
 
 def example_segment(spaces: Spaces) -> Segment:

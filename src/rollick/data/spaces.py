@@ -36,12 +36,17 @@ class Spaces:
     """An observation space and an action space. `observations` and `actions` say how each lies in a row."""
 
     def __init__(self, observation: Space, action: Space, state_size: int = 0) -> None:
-        self.observation, self.action, self.state_size = observation, action, state_size
-        self.observations, self.actions = Observations(observation, state_size), Actions(action)
-        self.observation_size, self.pixel_size = self.observations.size, self.observations.pixel_size
-        self.action_size, self.choices = self.actions.size, self.actions.choices
+        self.observation = observation
+        self.action = action
+        self.state_size = state_size
+        self.observations = Observations(observation, state_size)
+        self.actions = Actions(action)
+        self.observation_size = self.observations.size
+        self.pixel_size = self.observations.pixel_size
+        self.action_size = self.actions.size
+        self.choices = self.actions.choices
         self.widths = self.observation_size, self.pixel_size, self.choices
-        """Of the arrays of `Inputs`."""
+        """The widths of the arrays of `Inputs`."""
         if not self.observation_size + self.pixel_size or not self.action_size:
             raise InputError(f"The env's spaces hold no values: {self}.")
         if self.observations.has_mask and not self.choices:
@@ -55,10 +60,8 @@ class Spaces:
 
     def blank_inputs(self, *shape: int) -> Inputs:
         """Rows of zeros in which every action is allowed."""
-        values, pixels = (
-            np.zeros((*shape, self.observation_size), np.float32),
-            np.zeros((*shape, self.pixel_size), np.uint8),
-        )
+        values = np.zeros((*shape, self.observation_size), np.float32)
+        pixels = np.zeros((*shape, self.pixel_size), np.uint8)
         return Inputs(values, pixels, np.ones((*shape, self.choices), bool))
 
     def encode(self, observation: Any, mask: Any = None, optional: Container[Path] = ()) -> tuple[Inputs, bool]:
@@ -83,7 +86,8 @@ class Spaces:
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Spaces":
         both = descriptions.build(description["observation"]), descriptions.build(description["action"])
-        if not 0 <= (state_size := int(description.get("state_size", 0))) <= MAX_STATE_SIZE:
+        state_size = int(description.get("state_size", 0))
+        if not 0 <= state_size <= MAX_STATE_SIZE:
             raise ValueError(f"an env's state has at most {MAX_STATE_SIZE:,} values")
         return cls(*both, state_size)
 
@@ -93,8 +97,8 @@ class Spaces:
 
     def check_fits(self, other: "Spaces", what: str) -> None:
         if not self.fits(other):
-            found = "other action bounds, or another order or type of values" if str(self) == str(other) else other
-            raise InputError(f"{what} was made for {self}, but this env has {found}.")
+            has = "other action bounds, or another order or type of values" if str(self) == str(other) else other
+            raise InputError(f"{what} was made for {self}, but this env has {has}.")
 
     @functools.cached_property
     def _meaning(self) -> object:

@@ -14,7 +14,8 @@ from rollick.data.datasets.values import Place, Values, refuse_rows
 # Spreadsheets write flags in their user's language.
 _TRUE = ("true", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "sant", "prawda", "истина")
 _FALSE = ("false", "no", "falsch", "faux", "falso", "onwaar", "falskt", "fałsz", "ложь")
-_WORDS, _DIGITS = pa.array(_TRUE + _FALSE), pa.array(["1"] * len(_TRUE) + ["0"] * len(_FALSE))
+_WORDS = pa.array(_TRUE + _FALSE)
+_DIGITS = pa.array(["1"] * len(_TRUE) + ["0"] * len(_FALSE))
 # "(0.5)" and "(0,5)" are an accountant's negative numbers, and not tuples.
 _LIST = r"(?s)^(\[.*\]|\(.*, .*\)|(array|tensor)\(\[.*\))$"
 _WRAPPING = r"np\.\w+|array|tensor|,\s*dtype=[\w.]+|[()]"
@@ -52,7 +53,8 @@ class Batch(NamedTuple):
         return Values(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=1), self.place, widths)
 
     def _numbers(self, name: str, shape: tuple[int, ...] | None) -> Array:
-        cells, count = _plain(self.columns[name]), len(self.columns[name])
+        cells = _plain(self.columns[name])
+        count = len(cells)
         lengths: list[int] = []
 
         def place(index: int) -> str:
@@ -139,9 +141,9 @@ def _split(cells: Any, name: str, place: Place) -> Any:
     cells = pc.utf8_trim_whitespace(cells)
     bracketed = pc.all(pc.and_(pc.starts_with(cells, "["), pc.ends_with(cells, "]"))).as_py()
     if not bracketed and not (listed := to_numpy(pc.match_substring_regex(cells, _LIST))).all():
-        text = cells[row := int(listed.argmin())].as_py()
-        found = brief(text) if text else "empty"
-        raise InputError(f"{place(row)}: {name} is {found}, but it must be a list of numbers, as in [0.1, 0.2].")
+        row = int(listed.argmin())
+        shown = brief(cells[row].as_py()) if cells[row].as_py() else "empty"
+        raise InputError(f"{place(row)}: {name} is {shown}, but it must be a list of numbers, as in [0.1, 0.2].")
     if pc.any(pc.match_substring(cells, "(")).as_py():
         cells = pc.replace_substring_regex(cells, _WRAPPING, "")
     cells = pc.ascii_trim_whitespace(pc.replace_substring(pc.replace_substring(cells, "[", " "), "]", " "))
@@ -161,6 +163,7 @@ def _cast(cells: Any) -> Any:
 
 
 def _parse(original: Any, decimal_comma: bool, name: str, place: Place) -> Any:
+    """Numbers from texts. Each clean-up is slow, so it is tried only if the texts need it."""
     cells = original
     if decimal_comma:  # a point may then group thousands, and must not pass
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
@@ -173,7 +176,7 @@ def _parse(original: Any, decimal_comma: bool, name: str, place: Place) -> Any:
     cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
     if (numbers := _cast(cells)) is not None:
         return numbers
-    start, stop = 0, len(cells)
+    start, stop = 0, len(cells)  # a bisection finds the first text that is no number
     while stop - start > 1:
         middle = (start + stop) // 2
         start, stop = (start, middle) if _cast(cells[start:middle]) is None else (middle, stop)

@@ -14,57 +14,60 @@ from rollick.data.nesting import Path
 _MOST_NAMES_SHOWN = 20
 
 
-def _loose(name: str) -> str:
+def _normalised(name: str) -> str:
     """The name without differences of case and spacing, and without the # that NumPy puts before a header."""
     name = unicodedata.normalize("NFKC", name).strip().casefold()
     return re.sub(r"[\s_-]+", "_", re.sub(r"^#\s*(?=\w)", "", name))
 
 
-def _own_parts(names: Sequence[str]) -> list[str]:
+def _distinct_parts(names: Sequence[str]) -> list[str]:
     """Each name without the start and the end that all have in common."""
-    names = [_loose(name) for name in names]
+    names = [_normalised(name) for name in names]
     start = len(os.path.commonprefix(names))  # noqa: RUF071 (they are no paths)
     end = len(os.path.commonprefix([name[start:][::-1] for name in names]))  # noqa: RUF071
     return [name[start : len(name) - end] for name in names]
 
 
 class Columns:
-    """A role is a key of `data.columns`."""
+    """Matches a table's column names to roles, which are the keys of `data.columns`."""
 
     def __init__(self, file: str, names: Sequence[str], mapping: ColumnsConfig) -> None:
-        self.file, self._names, self._mapping = file, [name for name in names if name], mapping
-        self._by_loose_name: dict[str, list[str]] = {}
+        self.file = file
+        self._names = [name for name in names if name]
+        self._mapping = mapping
+        self._by_normalised_name: dict[str, list[str]] = {}
         for name in self._names:
-            self._by_loose_name.setdefault(_loose(name), []).append(name)
+            self._by_normalised_name.setdefault(_normalised(name), []).append(name)
 
     def _exactly(self, wanted: str) -> list[str]:
         """The column of that name, or else the one that differs from it only in case and spacing."""
-        alike = self._by_loose_name.get(_loose(wanted), [])
-        found = [name for name in alike if name == wanted] or alike
-        if len(found) > 1:
-            raise InputError(f"{self.file} has {len(found)} columns called {wanted}. Rename all but one.")
-        return found
+        alike = self._by_normalised_name.get(_normalised(wanted), [])
+        names = [name for name in alike if name == wanted] or alike
+        if len(names) > 1:
+            raise InputError(f"{self.file} has {len(names)} columns called {wanted}. Rename all but one.")
+        return names
 
     def _like(self, pattern: str) -> list[str]:
         # Only the star is special: brackets and question marks are common in names.
-        escaped = re.sub(r"[\[?]", r"[\g<0>]", _loose(pattern))
-        return [name for name in self._names if fnmatch.fnmatchcase(_loose(name), escaped)]
+        escaped = re.sub(r"[\[?]", r"[\g<0>]", _normalised(pattern))
+        return [name for name in self._names if fnmatch.fnmatchcase(_normalised(name), escaped)]
 
     def _with_numbers(self, root: str) -> list[tuple[int, str]]:
-        pattern = re.compile(re.escape(_loose(root)) + r"[_.\[]?(\d{1,9})]?")
-        return sorted((int(match[1]), name) for name in self._names if (match := pattern.fullmatch(_loose(name))))
+        pattern = re.compile(re.escape(_normalised(root)) + r"[_.\[]?(\d{1,9})]?")
+        return sorted((int(match[1]), name) for name in self._names if (match := pattern.fullmatch(_normalised(name))))
 
     def _numbered(self, root: str) -> list[str]:
-        found = self._with_numbers(root)
-        for expected, (number, name) in enumerate(found, min(found[0][0], 1) if found else 0):
+        numbered = self._with_numbers(root)
+        first = min(numbered[0][0], 1) if numbered else 0  # they may count from 0 or from 1
+        for expected, (number, name) in enumerate(numbered, first):
             if number != expected:
                 problem = f"has no column for {root} {expected}" if number > expected else f"has {root} {number} twice"
-                raise InputError(f"{self.file} {problem}, next to {name}. Mend it, or list the names in data.columns.")
-        return [name for _, name in found]
+                raise InputError(f"{self.file} {problem}, next to {name}. Fix it, or list the names in data.columns.")
+        return [name for _, name in numbered]
 
     def _matching(self, wanted: str) -> list[str]:
-        found = self._exactly(wanted) or (self._like(wanted) if "*" in wanted else self._numbered(wanted))
-        return [name for one in found or self._like(f"{wanted}.*") for name in self._exactly(one)]
+        names = self._exactly(wanted) or (self._like(wanted) if "*" in wanted else self._numbered(wanted))
+        return [name for one in names or self._like(f"{wanted}.*") for name in self._exactly(one)]
 
     def wanted(self, role: str) -> list[str]:
         mapped: list[str] | None = getattr(self._mapping, role)
@@ -72,50 +75,51 @@ class Columns:
 
     def mentioned(self, role: str) -> list[str]:
         """As `present`, but numbers may have gaps, as they do when they are the keys of a Dict."""
-        found: list[str] = []
+        names: list[str] = []
         for wanted in self.wanted(role):
             numbered = [] if self._exactly(wanted) else [name for _, name in self._with_numbers(wanted)]
-            found += numbered or self._matching(wanted)
-        return found
+            names += numbered or self._matching(wanted)
+        return names
 
     def present(self, role: str) -> list[str]:
         """Those of a role's columns that the table has."""
-        found = [name for wanted in self.wanted(role) for name in self._matching(wanted)]
+        names = [name for wanted in self.wanted(role) for name in self._matching(wanted)]
         if role == "next_observation" and any("*" in wanted for wanted in self.wanted(role)):
             # A pattern takes the file's order, which need not be the observation's.
-            by_part, parts = dict(zip(_own_parts(found), found, strict=True)), _own_parts(self.present("observation"))
-            return [by_part[part] for part in parts] if sorted(by_part) == sorted(parts) else found
-        return found
+            by_part = dict(zip(_distinct_parts(names), names, strict=True))
+            parts = _distinct_parts(self.present("observation"))
+            return [by_part[part] for part in parts] if sorted(by_part) == sorted(parts) else names
+        return names
 
     def find(self, role: str, *, required: bool = False) -> list[str]:
         """A role that the user mapped is always required."""
-        is_mapped = getattr(self._mapping, role) is not None
-        for wanted in self.wanted(role) if required or is_mapped else ():
-            if not self._matching(wanted):
+        must_exist = required or getattr(self._mapping, role) is not None
+        for wanted in self.wanted(role):
+            if must_exist and not self._matching(wanted):
                 raise self.missing(wanted, role)
         if required and not self.wanted(role):
             raise InputError(f"data.columns.{role} is empty, but that column is needed.")
         return self.present(role)
 
     def one(self, role: str, *, required: bool = False) -> str | None:
-        found = self.find(role, required=required)
-        if len(found) > 1:
+        names = self.find(role, required=required)
+        if len(names) > 1:
             raise InputError(
-                f"{self.file} has several columns for {role}: {_listing(found)}. Name one in data.columns.{role}."
+                f"{self.file} has several columns for {role}: {_listing(names)}. Name one in data.columns.{role}."
             )
-        return found[0] if found else None
+        return names[0] if names else None
 
     def groups(self, role: str, paths: Sequence[Path], *, required: bool = False) -> list[list[str]]:
         """Columns for each array of a space, if they are named by its keys. Otherwise one group for all, or none."""
         if len(roots := self.wanted(role)) == 1 and paths[0]:
-            names = [column_name(roots[0], path) for path in paths]
-            groups = [self._matching(name) for name in names]
+            wanted = [column_name(roots[0], path) for path in paths]
+            groups = [self._matching(name) for name in wanted]
             if all(groups):
                 return groups
             if self._like(f"{roots[0]}.*"):
-                raise self.missing(names[groups.index([])], role)
-        found = self.find(role, required=required)
-        return [found] if found else []
+                raise self.missing(wanted[groups.index([])], role)
+        names = self.find(role, required=required)
+        return [names] if names else []
 
     def field(self, role: str, key: str) -> list[str]:
         roots = self.wanted(role)

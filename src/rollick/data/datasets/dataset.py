@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from rollick.data.datasets.ranges import Ranges
 from rollick.data.datasets.source import Chunk, Source
 from rollick.data.datasets.table_file import TableFile
 from rollick.data.datasets.tables import TabularDataset, declared_actions, infer_spaces
-from rollick.data.datasets.values import rows_per_chunk, without_outcomes
+from rollick.data.datasets.values import rows_per_chunk
 from rollick.data.descriptions import summary
 from rollick.data.spaces import Inputs, Spaces
 
@@ -22,8 +23,10 @@ from rollick.data.spaces import Inputs, Spaces
 class Dataset(Source):
     def __init__(self, config: DataConfig, spaces: Spaces | None, outcomes: bool) -> None:
         self._name = config.path if isinstance(config.path, str) else ", ".join(config.path)
-        self._outcomes, self._announced = outcomes, False
-        files, columns, mapping = list(open_files(config)), {}, config.columns
+        self._announced = False
+        files = list(open_files(config))
+        columns = {}
+        mapping = config.columns
         for file in files:
             if isinstance(file, TableFile):
                 columns[file] = Columns(str(file.path), file.names, mapping)
@@ -57,16 +60,18 @@ class Dataset(Source):
         raise InputError(f"{self._name} has no rows.")
 
     def chunks(self) -> Iterator[Chunk]:
-        # Short episodes and small files are gathered, since a chunk has a cost of its own to its user.
+        # Short episodes and small files are gathered, since each chunk has a fixed cost for the caller.
         gathered: list[Chunk] = []
-        total, given, enough = 0, 0, rows_per_chunk(self.spaces) // 4
+        total = yielded = 0
+        enough = rows_per_chunk(self.spaces) // 4
         for reader in self._readers:
             for chunk in reader.chunks():
                 gathered.append(chunk)
                 total += len(chunk.action)
-                if total - given >= enough:
-                    yield self._joined(gathered)
-                    gathered, given = [], total
+                if total - yielded >= enough:
+                    yield _joined(gathered)
+                    gathered = []
+                    yielded = total
         dropped = sum(reader.dropped for reader in self._readers)
         if not total and dropped:
             raise InputError(
@@ -79,24 +84,19 @@ class Dataset(Source):
             self._ranges.check(self._name)
         if dropped and not self._announced:
             self._announced = True
-            logging.getLogger("rollick").info(
-                "Left out %s of %s in %s, for want of a next observation or its mask.",
-                *(f"{dropped:,}", count_of(total + dropped, "row"), self._name),
-            )
+            share = f"{dropped:,} of {count_of(total + dropped, 'row')} in {self._name}"
+            logging.getLogger("rollick").info("Left out %s, for want of a next observation or its mask.", share)
         if gathered:
-            yield self._joined(gathered)
+            yield _joined(gathered)
 
-    def _joined(self, chunks: list[Chunk]) -> Chunk:
-        if len(chunks) == 1:
-            return chunks[0]
-        fields = [
-            Inputs._make(map(np.concatenate, zip(*parts, strict=True)))
-            if isinstance(parts[0], Inputs)
-            else np.concatenate(parts)
-            for parts in zip(*chunks, strict=True)
-        ]
-        whole = Chunk._make(fields)
-        return whole if self._outcomes else without_outcomes(whole.inputs, whole.action)
+
+def _joined(parts: Sequence[Any]) -> Any:
+    """Concatenates chunks, or their inputs, or their arrays."""
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], Chunk | Inputs):
+        return parts[0]._make(map(_joined, zip(*parts, strict=True)))
+    return np.concatenate(parts)
 
 
 def _declared_spaces(files: Sequence[TableFile | MinariDataset], of_env: Spaces | None) -> Spaces | None:

@@ -45,7 +45,7 @@ def with_next(items: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
 
 
 def stretches(files: Iterable[Iterable[Logged]]) -> Iterator[Iterator[Logged]]:
-    """Each file's batches, together with the next file's where an episode goes on in that one."""
+    """A stretch is one file's batches, together with the next file's where an episode goes on in that one."""
     for _, numbered in itertools.groupby(_with_stretch_numbers(files), key=lambda pair: pair[0]):
         yield (rows for _, rows in numbered)
 
@@ -85,8 +85,7 @@ def _shifted(array: Array, upcoming: Array | None) -> Array:
 
 
 def _next_inputs(rows: Logged, upcoming: Logged | None) -> Inputs:
-    arrays: tuple[Array, ...] = rows.inputs
-    return Inputs._make(map(_shifted, arrays, upcoming.inputs if upcoming else [None] * 3))
+    return Inputs._make(map(_shifted, rows.inputs.arrays(), upcoming.inputs if upcoming else [None] * 3))
 
 
 def check_following(spaces: Spaces, following: Inputs, ended: Flags, place: Place) -> None:
@@ -99,7 +98,9 @@ class Episodes:
     """Makes the chunks of one stretch. A row whose successor is not the next row of these has an end flag set."""
 
     def __init__(self, spaces: Spaces, ends: str | int | None, *, has_next_mask: bool) -> None:
-        self._spaces, self._ends, self._has_next_mask = spaces, ends, has_next_mask
+        self._spaces = spaces
+        self._ends = ends
+        self._has_next_mask = has_next_mask
         self._length = 0  # of the episode that the previous batch ended in
         self._first_step = self._last_step = 0.0  # likewise
         self._left: dict[Any, None] = {}  # episodes whose rows stopped without an end flag, oldest first
@@ -127,11 +128,13 @@ class Episodes:
         skips[-1] |= upcoming is None
         terminated, truncated = self._flags(rows, last)
         truncated = (truncated | last | skips) & ~terminated
-        ended, kept = terminated | truncated, np.ones(len(last), bool)
+        ended = terminated | truncated
+        kept = np.ones(len(last), bool)
         following = rows.following
         is_unmarked = all(marks is None for marks in (rows.truncated, rows.done, rows.episode))
         if following is None:
-            following, kept = _next_inputs(rows, upcoming), ~truncated
+            following = _next_inputs(rows, upcoming)
+            kept = ~truncated
             overwrite(following, ended, rows.inputs.take(ended))
         elif is_unmarked or not self._has_next_mask:
             # Rows that bring their next observation may be in any order, so the next row must show that it follows.
@@ -140,7 +143,8 @@ class Episodes:
             follows &= (shifted.pixels == following.pixels).all(axis=1) & ~ended
             truncated |= ~follows & ~terminated
             if not self._has_next_mask:
-                following.mask[follows], kept = shifted.mask[follows], follows | terminated
+                following.mask[follows] = shifted.mask[follows]
+                kept = follows | terminated
         check_following(self._spaces, following, ended, rows.place)
         return Chunk(rows.inputs, rows.action, rows.reward, rows.duration, following, terminated, truncated), kept
 
@@ -162,17 +166,22 @@ class Episodes:
         return terminated, truncated | done
 
     def _at_limit(self, rows: Logged, ended: Flags) -> Flags:
-        limit, index = int(self._ends or 0), np.arange(len(ended))
+        """Which rows end an episode that has reached the time limit."""
+        limit = int(self._ends or 0)
+        index = np.arange(len(ended))
         step = rows.step
         if step is not None:  # a count that falls shows an end that no flag marks
             ended = ended | (np.append(step[1:], np.inf) <= step)
-            self._length *= bool(step[0] > self._last_step)
+            if step[0] <= self._last_step:
+                self._length = 0
         starts = np.maximum.accumulate(np.append(-self._length, np.where(ended, index + 1, -self._length)))
-        lengths, self._length = index + 1 - starts[:-1], len(ended) - int(starts[-1])
+        lengths = index + 1 - starts[:-1]
+        self._length = len(ended) - int(starts[-1])
         began_late = np.zeros(len(ended), bool)
         if step is not None and (rows.done is not None or rows.episode is not None):  # rows may be missing
             first = np.where(starts[:-1] < 0, self._first_step, step[np.maximum(starts[:-1], 0)])
-            lengths, self._first_step = (step - first + 1).astype(np.int64), first[-1]
+            lengths = (step - first + 1).astype(np.int64)
+            self._first_step = first[-1]
             began_late = ended & (first > 1) & (step >= limit - 1) & (step <= limit)
         self._last_step = -np.inf if step is None else step[-1]
         if rows.done is not None or rows.episode is not None:

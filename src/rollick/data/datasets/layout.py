@@ -48,7 +48,7 @@ def build_spaces(description: dict[str, Any]) -> Spaces:
 
 @contextmanager
 def interpreting(name: str) -> Iterator[None]:
-    """Reports what goes wrong while a dataset's metadata is used as that dataset's fault."""
+    """Turns any error in using a dataset's metadata into an InputError that names the dataset."""
     try:
         yield
     except InputError as error:

@@ -14,11 +14,11 @@ from rollick.base.errors import InputError, brief, did_you_mean, require_extra
 from rollick.data import nesting
 from rollick.data.datasets import layout
 from rollick.data.datasets.episodes import check_following, with_next
-from rollick.data.datasets.minari_files import INFO_MASK, Steps, arrow_episodes, hdf5_episodes
+from rollick.data.datasets.minari_files import INFO_MASK, Steps, read_episodes
 from rollick.data.datasets.ranges import Ranges
 from rollick.data.datasets.source import Chunk
 from rollick.data.datasets.table_file import reading
-from rollick.data.datasets.values import Values, encode_action, encode_inputs, rows_per_chunk, without_outcomes
+from rollick.data.datasets.values import Values, encode_action, encode_inputs, rows_per_chunk
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
 
@@ -30,8 +30,8 @@ _OUTCOMES = ("rewards",), ("terminations",), ("truncations",)
 def local_folder(dataset_id: str) -> Path:
     root = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
     if not (root / dataset_id / "data" / _METADATA).is_file():
-        found = [path for depth in (1, 2, 3) for path in root.glob("*/" * depth + f"data/{_METADATA}")]
-        hint = did_you_mean(dataset_id, [path.parent.parent.relative_to(root).as_posix() for path in found])
+        stored = [path for depth in (1, 2, 3) for path in root.glob("*/" * depth + f"data/{_METADATA}")]
+        hint = did_you_mean(dataset_id, [path.parent.parent.relative_to(root).as_posix() for path in stored])
         raise InputError(
             f"The Minari dataset {brief(dataset_id, 100)} is not in {root}.{hint} "
             "Rollick downloads nothing: fetch it with `minari download`."
@@ -79,17 +79,18 @@ def _description(space: dict[str, Any]) -> dict[str, Any]:
 
 class MinariDataset:
     def __init__(self, folder: Path) -> None:
-        self.path, metadata = folder, _metadata(folder)
+        self.path = folder
+        metadata = _metadata(folder)
         self.spaces: Spaces | None = None
         with layout.interpreting(str(folder / _METADATA)):
-            self.storage, self.episodes = metadata["data_format"], int(metadata["total_episodes"])
+            self.storage = metadata["data_format"]
+            self.episodes = int(metadata["total_episodes"])
             if self.storage not in ("hdf5", "arrow", "parquet"):
                 raise InputError(f"its format is {brief(self.storage)}. Rollick reads hdf5, arrow and parquet.")
             stored = {side: metadata.get(f"{side}_space") for side in ("observation", "action")}
             if all(stored.values()):
-                self.spaces = layout.build_spaces(
-                    {side: _description(json.loads(str(stored[side]))) for side in stored}
-                )
+                descriptions = {side: _description(json.loads(str(text))) for side, text in stored.items()}
+                self.spaces = layout.build_spaces(descriptions)
         if self.storage == "hdf5":
             require_extra("h5py", "data", "A Minari dataset in HDF5")
 
@@ -98,15 +99,17 @@ class MinariReader:
     dropped = 0
 
     def __init__(self, dataset: MinariDataset, spaces: Spaces, outcomes: bool, ranges: Ranges) -> None:
-        self._dataset, self._spaces, self._outcomes = dataset, spaces, outcomes
+        self._dataset = dataset
+        self._spaces = spaces
+        self._outcomes = outcomes
         self._ranges = ranges
-        self._seen = {("observations", *part.path): part.space for part in spaces.observations.parts}
-        self._acted = {("actions", *path): space for path, space in nesting.leaves(spaces.action, "action")}
+        self._observation_spaces = {("observations", *part.path): part.space for part in spaces.observations.parts}
+        self._action_spaces = {("actions", *path): space for path, space in nesting.leaves(spaces.action, "action")}
         self._masks: dict[nesting.Path, Any] = {}
         if spaces.observations.has_mask:
             leaves = dict(nesting.leaves(spaces.observation, "observation"))
             # A mask that is nested as the action space is has its flags in the action space's order.
-            order = {(MASK_KEY, *path[1:]): index for index, path in enumerate(self._acted)}
+            order = {(MASK_KEY, *path[1:]): index for index, path in enumerate(self._action_spaces)}
             paths = sorted((path for path in leaves if path[0] == MASK_KEY), key=lambda path: order.get(path, 0))
             self._masks = {("observations", *path): leaves[path] for path in paths}
         elif spaces.choices:
@@ -114,12 +117,11 @@ class MinariReader:
 
     def chunks(self) -> Iterator[Chunk]:
         outcomes = dict.fromkeys(_OUTCOMES if self._outcomes else (), gym.Box(0, 1, ()))
-        wanted, dataset = {**self._seen, **self._acted, **self._masks, **outcomes}, self._dataset
-        arguments = dataset.path, dataset.episodes, wanted, rows_per_chunk(self._spaces)
-        episodes = (
-            hdf5_episodes(*arguments) if dataset.storage == "hdf5" else arrow_episodes(*arguments, dataset.storage)
-        )
-        for episode in episodes:
+        wanted = {**self._observation_spaces, **self._action_spaces, **self._masks, **outcomes}
+        dataset = self._dataset
+        for episode in read_episodes(
+            dataset.path, dataset.storage, dataset.episodes, wanted, rows_per_chunk(self._spaces)
+        ):
             for steps, upcoming in with_next(episode):
                 yield self._chunk(steps, is_last=upcoming is None)
 
@@ -127,23 +129,24 @@ class MinariReader:
         parts = [steps[path] for path in self._masks if path in steps]
         if not parts:
             return None
-        flags, shape = np.concatenate([part.array for part in parts], axis=1), next(iter(self._masks.values())).shape
+        flags = np.concatenate([part.array for part in parts], axis=1)
+        shape = next(iter(self._masks.values())).shape
         if len(parts) == 1 and shape[1:] == (self._spaces.choices,):  # stacked with the frames, newest last
             flags = flags[:, -self._spaces.choices :]
         return Values(flags, parts[0].place, [column for part in parts for column in part.columns])
 
     def _chunk(self, steps: Steps, *, is_last: bool) -> Chunk:
-        parts = [steps[path] for path in self._seen]
-        seen = encode_inputs(self._spaces, parts, self._mask(steps))
+        parts = [steps[path] for path in self._observation_spaces]
+        observations = encode_inputs(self._spaces, parts, self._mask(steps))
         self._ranges.add(parts)
-        inputs = seen.take(slice(-1))
-        action = encode_action(self._spaces, [steps[path] for path in self._acted], inputs.mask)
+        inputs = observations.take(slice(-1))
+        action = encode_action(self._spaces, [steps[path] for path in self._action_spaces], inputs.mask)
         if not self._outcomes:
-            return without_outcomes(inputs, action)
+            return Chunk.without_outcomes(inputs, action)
         rewards, terminations, truncations = (steps[path] for path in _OUTCOMES)
         terminated, truncated = terminations.flags()[:, 0], truncations.flags()[:, 0]
         truncated[-1] |= is_last
-        following = Inputs._make(array[1:].copy() for array in seen)
+        following = Inputs._make(array[1:].copy() for array in observations)
         check_following(self._spaces, following, terminated | truncated, rewards.place)
         duration = np.ones(len(action), np.float32)
         return Chunk(inputs, action, rewards.floats()[:, 0], duration, following, terminated, truncated & ~terminated)

@@ -52,53 +52,60 @@ def _reading_hdf5(path: Path) -> Iterator[None]:
 
 
 def _check_row_bytes(array: Any, space: Any, what: str) -> None:
-    """Before any is read: a small file can declare rows that fill the memory."""
+    """This comes before any row is read, since a small file can declare rows that fill the memory."""
     if array.dtype.itemsize * math.prod(array.shape[1:]) > _MOST_BYTES_A_VALUE * size_of(space) + _JPEG_HEADER_BYTES:
-        found = f"{brief(str(array.dtype))} of shape {array.shape[1:]}"
-        raise InputError(f"{what} holds {found}, but its space has shape {space.shape}.")
+        held = f"{brief(str(array.dtype))} of shape {array.shape[1:]}"
+        raise InputError(f"{what} holds {held}, but its space has shape {space.shape}.")
 
 
-def hdf5_episodes(folder: Path, count: int, wanted: Wanted, rows: int) -> Iterator[Iterator[Steps]]:
+def read_episodes(folder: Path, storage: str, count: int, wanted: Wanted, rows: int) -> Iterator[Iterator[Steps]]:
+    """Each episode's steps, `rows` at a time."""
+    if storage == "hdf5":
+        return _hdf5_episodes(folder, count, wanted, rows)
+    return (_arrow_steps(folder / str(episode), storage, episode, wanted, rows) for episode in range(count))
+
+
+def _hdf5_episodes(folder: Path, count: int, wanted: Wanted, rows: int) -> Iterator[Iterator[Steps]]:
     import h5py
 
     path = folder / "main_data.hdf5"
     with _reading_hdf5(path), h5py.File(path, "r") as file:
         for episode in range(count):
             arrays = {}
-            for where in wanted:
-                keys = [f"_index_{key}" if isinstance(key, int) else key for key in where]
-                found = file.get("/".join([f"episode_{episode}", *keys]))
-                if isinstance(found, h5py.Dataset) and found.shape:
-                    _check_row_bytes(found, wanted[where], f"{path}, episode {episode}: {_name(where)}")
-                    arrays[where] = found
-                elif where != INFO_MASK:
-                    raise InputError(f"{path}, episode {episode}: it has no {_name(where)}.")
+            for key in wanted:
+                keys = [f"_index_{part}" if isinstance(part, int) else part for part in key]
+                array = file.get("/".join([f"episode_{episode}", *keys]))
+                if isinstance(array, h5py.Dataset) and array.shape:
+                    _check_row_bytes(array, wanted[key], f"{path}, episode {episode}: {_name(key)}")
+                    arrays[key] = array
+                elif key != INFO_MASK:
+                    raise InputError(f"{path}, episode {episode}: it has no {_name(key)}.")
             yield _hdf5_steps(path, episode, arrays, wanted, rows)
 
 
 def _hdf5_steps(
     path: Path, episode: int, arrays: dict[nesting.Path, Any], wanted: Wanted, rows: int
 ) -> Iterator[Steps]:
-    length = next(len(array) for where, array in arrays.items() if where[0] == "actions")
-    for where, array in arrays.items():
-        if len(array) != (expected := length + (where[0] in _WITH_FINAL_ROW)):
+    length = next(len(array) for key, array in arrays.items() if key[0] == "actions")
+    for key, array in arrays.items():
+        expected = length + (key[0] in _WITH_FINAL_ROW)
+        if len(array) != expected:
             raise InputError(
-                f"{path}, episode {episode}: {_name(where)} has {count_of(len(array), 'row')}, "
+                f"{path}, episode {episode}: {_name(key)} has {count_of(len(array), 'row')}, "
                 f"but with {count_of(length, 'action')} it must have {expected:,}."
             )
     for first in range(0, length, rows):
         place = _place(path, episode, first)
         with _reading_hdf5(path):
-            blocks = {where: arrays[where][first : first + rows + (where[0] in _WITH_FINAL_ROW)] for where in arrays}
-        yield {where: _from_array(block, wanted[where], _name(where), place) for where, block in blocks.items()}
+            blocks = {key: arrays[key][first : first + rows + (key[0] in _WITH_FINAL_ROW)] for key in arrays}
+        yield {key: _from_array(block, wanted[key], _name(key), place) for key, block in blocks.items()}
 
 
 def _from_array(array: Array, space: Any, name: str, place: Place) -> Values:
     # JPEGs are rows of bytes, which make a plain matrix if they happen to be equally long.
     if _may_be_jpeg(space) and array.ndim <= 2 and array.dtype in (object, np.uint8):
-        return _from_jpegs(
-            [row.tobytes() if isinstance(row, np.ndarray) else None for row in array], space, name, place
-        )
+        pictures = [row.tobytes() if isinstance(row, np.ndarray) else None for row in array]
+        return _from_jpegs(pictures, space, name, place)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{place(0)}: {name} holds {array.dtype}, but it must hold numbers.")
     if array.shape[1:] != space.shape and not array[0].size == size_of(space) == 1:
@@ -119,9 +126,8 @@ def _from_jpegs(pictures: list[bytes | None], space: Any, name: str, place: Plac
     for row, picture in enumerate(pictures):
         try:
             image = Image.open(io.BytesIO(picture or b""), formats=["JPEG"])
-            fits = image.size == space.shape[1::-1] and image.height * image.width * len(image.getbands()) == size_of(
-                space
-            )
+            size = image.height * image.width * len(image.getbands())
+            fits = image.size == space.shape[1::-1] and size == size_of(space)
             if fits:
                 pixels[row] = np.asarray(image).ravel()
         except (OSError, Image.DecompressionBombError):
@@ -131,32 +137,29 @@ def _from_jpegs(pictures: list[bytes | None], space: Any, name: str, place: Plac
     return Values(pixels, place, [(name, size_of(space))])
 
 
-def arrow_episodes(folder: Path, count: int, wanted: Wanted, rows: int, suffix: str) -> Iterator[Iterator[Steps]]:
-    for episode in range(count):
-        parts = sorted((folder / str(episode)).glob(f"part-*.{suffix}"), key=lambda path: (len(path.name), path))
-        if not parts:
-            raise InputError(f"{folder / str(episode)} has no {suffix} file, so episode {episode} is missing.")
-        yield _arrow_steps(parts, episode, wanted, rows)
-
-
-def _arrow_steps(parts: list[Path], episode: int, wanted: Wanted, rows: int) -> Iterator[Steps]:
+def _arrow_steps(folder: Path, suffix: str, episode: int, wanted: Wanted, rows: int) -> Iterator[Steps]:
     """An episode's last row holds its final observation, and padding."""
+    parts = sorted(folder.glob(f"part-*.{suffix}"), key=lambda path: (len(path.name), path))
+    if not parts:
+        raise InputError(f"{folder} has no {suffix} file, so episode {episode} is missing.")
     first = 0
     carried: list[Any] = []
     for path in parts:
-        for batch in _arrow_batches(path, {where[0] for where in wanted}, rows):
+        for batch in _arrow_batches(path, {key[0] for key in wanted}, rows):
             with reading(path):  # its columns may differ from those of the part before
                 batch.validate(full=True)
                 table = pa.Table.from_batches([*carried, batch])
             carried = [batch[-1:]]
             if len(table) < 2:
                 continue
-            columns, place, steps = flattened(table), _place(path, episode, first), {}
-            for where, space in wanted.items():
-                if (name := _name(where)) in columns:
-                    cells = columns[name] if where[0] in _WITH_FINAL_ROW else columns[name][:-1]
-                    steps[where] = _from_cells(cells, space, name, place)
-                elif where != INFO_MASK:
+            columns = flattened(table)
+            place = _place(path, episode, first)
+            steps = {}
+            for key, space in wanted.items():
+                if (name := _name(key)) in columns:
+                    cells = columns[name] if key[0] in _WITH_FINAL_ROW else columns[name][:-1]
+                    steps[key] = _from_cells(cells, space, name, place)
+                elif key != INFO_MASK:
                     raise InputError(f"{path}, episode {episode}: it has no {name}.")
             yield steps
             first += len(table) - 1

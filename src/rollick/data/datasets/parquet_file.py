@@ -37,7 +37,8 @@ class ParquetFile(TableFile):
         self.spaces = layout.spaces_in(schema.metadata, str(path))
 
     def batches(self, names: Sequence[str], rows: int, labels: Container[str] = ()) -> Iterator[Batch]:
-        roots, first = list(dict.fromkeys(self._roots[name] for name in names)), 0
+        roots = list(dict.fromkeys(self._roots[name] for name in names))
+        first = 0
         with open_parquet(self.path) as file:
             for batch in file.iter_batches(rows, columns=roots, use_threads=False):
                 batch.validate(full=True)  # text may not be UTF-8

@@ -1,8 +1,10 @@
-"""The seam between the readers of recorded data and all that learns from it."""
+"""The interface between the readers of recorded data and everything that learns from it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from rollick.base.arrays import Flags, Floats
 from rollick.data.spaces import Inputs, Spaces
@@ -18,6 +20,11 @@ class Chunk(NamedTuple):
     following: Inputs
     terminated: Flags
     truncated: Flags
+
+    @classmethod
+    def without_outcomes(cls, inputs: Inputs, action: Floats) -> "Chunk":
+        zeros, flags = np.zeros(len(action), np.float32), np.zeros(len(action), bool)
+        return cls(inputs, action, zeros, zeros, inputs, flags, flags)
 
 
 class Source(ABC):

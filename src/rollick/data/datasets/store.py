@@ -1,7 +1,7 @@
 """A dataset as a Buffer. It is read and checked once, before anything is learned.
 
 What does not fit in memory goes to a nameless file. Memory then holds blocks from random places in that file, and
-one is replaced whenever as many rows as it has have been drawn. Every row is equally likely.
+one is replaced whenever as many transitions as it holds have been sampled. Every transition is equally likely.
 """
 
 import logging
@@ -45,17 +45,19 @@ class Dataset(Buffer):
         gamma: float | None = None,
         reward: RewardShaping | None = None,
     ) -> None:
-        self._actions, self._minibatch, self._seed = source.spaces.actions, minibatch, seed
-        self._updates, self._gamma, self._shaping = updates, gamma, reward or RewardShaping()
-        blank = Transitions.zeros(1, source.spaces)
-        self._record = np.dtype(
-            [(name, own.dtype, own.shape[1:]) for name, own in self._fields(blank).items()], align=True
-        )
+        self._actions = source.spaces.actions
+        self._minibatch = minibatch
+        self._seed = seed
+        self._updates = updates
+        self._gamma = gamma
+        self._shaping = reward or RewardShaping()
+        fields = self._fields(Transitions.zeros(1, source.spaces))
+        self._record = np.dtype([(name, array.dtype, array.shape[1:]) for name, array in fields.items()], align=True)
         room = max(min(source.memory_bytes, memory_bytes() // 2) // self._record.itemsize, 1)
         self._block_rows = max(room // _BLOCKS, 1)
-        self._held = np.empty(room // self._block_rows * self._block_rows, self._record)
+        self._in_memory = np.empty(room // self._block_rows * self._block_rows, self._record)
         self._file: IO[bytes] | None = None
-        self._blocks = np.full(len(self._held) // self._block_rows, -1)
+        self._blocks = np.full(len(self._in_memory) // self._block_rows, -1)
         self.rows = self._draws = self._pending_updates = self._checksum = 0
         try:
             for chunk in source.chunks():
@@ -68,23 +70,22 @@ class Dataset(Buffer):
         fields = {**batch.inputs._asdict(), "action": batch.action}
         if self._gamma is None:
             return fields
-        following = {f"following_{name}": own for name, own in batch.following._asdict().items()}
+        following = {f"following_{name}": array for name, array in batch.following._asdict().items()}
         return {**fields, **following, "reward": batch.reward, "discount": batch.discount}
 
     def _keep(self, chunk: Chunk) -> None:
         discount = np.where(chunk.terminated, 0, np.float32(self._gamma or 0) ** chunk.duration)
-        action, unused = as_samples(chunk.action, self._actions), np.zeros(0, np.int64)
-        batch = Transitions(
-            chunk.inputs, action, self._shaping.apply(chunk.reward), discount, chunk.following, discount, unused
-        )
+        action = as_samples(chunk.action, self._actions)
+        reward = self._shaping.apply(chunk.reward)
+        batch = Transitions(chunk.inputs, action, reward, discount, chunk.following, discount, np.zeros(0, np.int64))
         records = np.empty(len(action), self._record)
         for name, values in self._fields(batch).items():
             records[name] = values
         outcomes = () if self._gamma is None else (*chunk.following, chunk.reward, chunk.duration, chunk.terminated)
         for field in (*chunk.inputs, chunk.action, *outcomes):
             self._checksum = zlib.crc32(np.ascontiguousarray(field).data, self._checksum)
-        if self._file is None and self.rows + len(records) <= len(self._held):
-            self._held[self.rows : self.rows + len(records)] = records
+        if self._file is None and self.rows + len(records) <= len(self._in_memory):
+            self._in_memory[self.rows : self.rows + len(records)] = records
         else:
             self._spill(records)
         self.rows += len(records)
@@ -96,7 +97,7 @@ class Dataset(Buffer):
                 logging.getLogger("rollick").info("The data exceeds data.memory_mb, so it is copied to %s.", folder)
                 folder.mkdir(parents=True, exist_ok=True)
                 self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (`close` does)
-                self._file.write(self._held[: self.rows].view(np.uint8).data)
+                self._file.write(self._in_memory[: self.rows].view(np.uint8).data)
             self._file.write(records.view(np.uint8).data)
             self._file.flush()
         except OSError as error:
@@ -106,7 +107,7 @@ class Dataset(Buffer):
             ) from None
 
     def _read(self, start: int, target: Array) -> None:
-        """Rows from the file, going round at its end."""
+        """Rows from the file, wrapping round at its end."""
         file: Any = self._file
         ahead = min(len(target), self.rows - start)
         for first, part in ((start, target[:ahead]), (0, target[ahead:])):
@@ -114,30 +115,34 @@ class Dataset(Buffer):
             file.readinto(part.view(np.uint8).data)
 
     def _renew_blocks(self) -> None:
-        """Which blocks are held follows from the number of draws alone, so a resume finds the same."""
-        first, count, size = self._draws * self._minibatch // self._block_rows, len(self._blocks), self._block_rows
+        """Which blocks are held follows from the number of minibatches sampled, so a resume finds the same."""
+        size = self._block_rows
+        count = len(self._blocks)
+        first = self._draws * self._minibatch // size
         wanted = first + (np.arange(count) - first) % count
-        for place in np.flatnonzero(wanted != self._blocks).tolist():
-            start = derive_seed(self._seed, "block", int(wanted[place])) % self.rows
-            self._read(start, self._held[place * size : (place + 1) * size])
+        for slot in np.flatnonzero(wanted != self._blocks).tolist():
+            start = derive_seed(self._seed, "block", int(wanted[slot])) % self.rows
+            self._read(start, self._in_memory[slot * size : (slot + 1) * size])
         self._blocks = wanted
 
     def _unpack(self, records: Array, keys: Array) -> Transitions:
         def inputs(prefix: str) -> Inputs:
             return Inputs._make(records[prefix + name].copy() for name in Inputs._fields)
 
-        own, action, ones = inputs(""), records["action"].copy(), np.ones(len(records), np.float32)
+        current = inputs("")
+        action = records["action"].copy()
+        ones = np.ones(len(records), np.float32)
         if self._gamma is None:
-            return Transitions(own, action, 0 * ones, 0 * ones, own, ones, keys)
+            return Transitions(current, action, 0 * ones, 0 * ones, current, ones, keys)
         reward, discount = records["reward"].copy(), records["discount"].copy()
-        return Transitions(own, action, reward, discount, inputs("following_"), ones, keys)
+        return Transitions(current, action, reward, discount, inputs("following_"), ones, keys)
 
     def everything(self) -> Iterator[Transitions]:
         """Each row once, in order."""
         step = max(_PASS_BYTES // self._record.itemsize, 1)
         for start in range(0, self.rows, step):
             keys = np.arange(start, min(start + step, self.rows))
-            records = np.empty(len(keys), self._record) if self._file else self._held[start : start + len(keys)]
+            records = np.empty(len(keys), self._record) if self._file else self._in_memory[start : start + len(keys)]
             if self._file:
                 self._read(start, records)
             yield self._unpack(records, keys)
@@ -155,13 +160,14 @@ class Dataset(Buffer):
         if self._file:
             self._renew_blocks()
         generator = np.random.Generator(np.random.PCG64(derive_seed(self._seed, "rows", self._draws)))
-        picks = generator.integers(min(self.rows, len(self._held)), size=self._minibatch)
-        self._draws, self._pending_updates = self._draws + 1, self._pending_updates - 1
-        return self._unpack(self._held.take(picks), picks)
+        picks = generator.integers(min(self.rows, len(self._in_memory)), size=self._minibatch)
+        self._draws += 1
+        self._pending_updates -= 1
+        return self._unpack(self._in_memory.take(picks), picks)
 
     def describe(self) -> dict[str, str]:
-        place = f"{len(self._held):,} at a time in memory" if self._file else "all in memory"
-        return {"data": f"{self.rows:,} transitions, {place}"}
+        where = f"{len(self._in_memory):,} at a time in memory" if self._file else "all in memory"
+        return {"data": f"{self.rows:,} transitions, {where}"}
 
     def state_dict(self) -> State:
         return {"draws": self._draws, "rows": self.rows, "checksum": self._checksum}
@@ -170,8 +176,8 @@ class Dataset(Buffer):
         self._draws = int(state["draws"])
         self.has_changed = (state["rows"], state["checksum"]) != (self.rows, self._checksum)
         if self.has_changed:
-            counts = f": it had {state['rows']:,} transitions, and has {self.rows:,}" * (state["rows"] != self.rows)
-            warn(f"The data differs from what this run has learned from{counts}.")
+            counts = f": it had {state['rows']:,} transitions, and has {self.rows:,}"
+            warn(f"The data differs from what this run has learned from{counts if state['rows'] != self.rows else ''}.")
 
     def close(self) -> None:
         if self._file:

@@ -13,7 +13,7 @@ from rollick.data.spaces import Spaces
 
 
 class TableFile(ABC):
-    """It holds no open file between readings."""
+    """A table on disk. The file is opened anew for each reading."""
 
     path: Path
     names: list[str]

@@ -1,6 +1,6 @@
 """Transitions from a table: Rollick's own Parquet, or a user's CSV or Parquet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,7 @@ from rollick.data.datasets.episodes import Episodes, Logged, stretches
 from rollick.data.datasets.ranges import Ranges
 from rollick.data.datasets.source import Chunk
 from rollick.data.datasets.table_file import TableFile
-from rollick.data.datasets.values import (
-    Values,
-    encode_action,
-    encode_inputs,
-    overwrite,
-    rows_per_chunk,
-    size_of,
-    without_outcomes,
-)
+from rollick.data.datasets.values import Values, encode_action, encode_inputs, overwrite, rows_per_chunk, size_of
 from rollick.data.descriptions import Space
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
@@ -39,7 +31,8 @@ def declared_actions(actions: ActionsConfig, size: int) -> Space:
             return gym.Discrete(actions.choices[0], start=actions.start)
         return gym.MultiDiscrete(actions.choices, start=[actions.start] * len(actions.choices))
     bounds = [np.clip(side or [], -FLOAT32_MAX, FLOAT32_MAX).astype(np.float32) for side in (actions.low, actions.high)]
-    low, high = (np.resize(side, longest if (longest := max(map(len, bounds))) > 1 else size) for side in bounds)
+    longest = max(map(len, bounds))
+    low, high = (np.resize(side, longest if longest > 1 else size) for side in bounds)
     return gym.Box(low, high)
 
 
@@ -65,17 +58,23 @@ class TabularDataset:
     def __init__(
         self, file: TableFile, columns: Columns, config: DataConfig, spaces: Spaces, outcomes: bool, ranges: Ranges
     ) -> None:
-        self._file, self._spaces, self._ends, self._outcomes = file, spaces, config.ends, outcomes
+        self._file = file
+        self._spaces = spaces
+        self._ends = config.ends
+        self._outcomes = outcomes
         self._ranges = ranges
         self._later: list[TabularDataset] = []
-        self._seen = [(part.path, part.space) for part in spaces.observations.parts]
-        self._acted = list(nesting.leaves(spaces.action, "action"))
-        self._observation = columns.groups("observation", _paths(self._seen), required=True)
-        self._action = columns.groups("action", _paths(self._acted), required=True)
+        self._leaves = {
+            "observation": [(part.path, part.space) for part in spaces.observations.parts],
+            "action": list(nesting.leaves(spaces.action, "action")),
+        }
+        paths = {root: [path for path, space in leaves if size_of(space)] for root, leaves in self._leaves.items()}
+        self._observation = columns.groups("observation", paths["observation"], required=True)
+        self._action = columns.groups("action", paths["action"], required=True)
         self._mask = self._mask_columns(columns, "", required=spaces.observations.has_mask)
         self._following: list[list[str]] = []
         self._next_mask: list[str] = []
-        self._single: dict[str, str] = {}
+        self._single: dict[str, str] = {}  # the column of each role that takes only one
         self.dropped = 0
         observed = {name for group in self._observation for name in group}
         for role in ("action", "next_observation"):
@@ -85,7 +84,7 @@ class TabularDataset:
                     "Narrow data.columns.observation."
                 )
         if outcomes:
-            self._following = columns.groups("next_observation", _paths(self._seen))
+            self._following = columns.groups("next_observation", paths["observation"])
             self._next_mask = self._mask_columns(columns, "next_", required=False) if self._following else []
             for role in ("reward", "terminated", "truncated", "done", "episode", "step", "duration"):
                 if name := columns.one(role, required=role == "reward"):
@@ -100,30 +99,31 @@ class TabularDataset:
 
     def _mask_columns(self, columns: Columns, prefix: str, *, required: bool) -> list[str]:
         role = prefix + MASK_KEY
-        found = columns.find(role)
-        if not found and self._spaces.observations.has_mask:
-            found = columns.field(f"{prefix}observation", MASK_KEY) or columns.find(role, required=required)
-        if found and not self._spaces.choices:
+        names = columns.find(role)
+        if not names and self._spaces.observations.has_mask:
+            names = columns.field(f"{prefix}observation", MASK_KEY) or columns.find(role, required=required)
+        if names and not self._spaces.choices:
             raise InputError(
-                f"{columns.file}: {found[0]} does not apply to Box actions. To ignore it, set data.columns.{role}=[]."
+                f"{columns.file}: {names[0]} does not apply to Box actions. To ignore it, set data.columns.{role}=[]."
             )
-        return found
+        return names
 
     def _check_ends(self, columns: Columns) -> None:
-        has, ends = self._single.keys(), self._ends
-        if not has & {"terminated", "done"}:
+        roles = self._single.keys()
+        ends = self._ends
+        if not roles & {"terminated", "done"}:
             if ends is None:
                 raise columns.missing("terminated", "terminated", f", or {_ENDS}")
-            if ends == "terminated" and "episode" not in has:
+            if ends == "terminated" and "episode" not in roles:
                 raise columns.missing("episode", "episode", ", or the one that marks ends in data.columns.done")
-        if ends is not None or "truncated" in has:
+        if ends is not None or "truncated" in roles:
             return
-        if "terminated" not in has:
+        if "terminated" not in roles:
             raise InputError(
                 f"{columns.file}: {self._single['done']} does not tell a termination from a time limit. Name a column "
                 f"that marks time limits in data.columns.truncated, or {_ENDS}."
             )
-        if not self._following and not has & {"done", "episode"}:
+        if not self._following and not roles & {"done", "episode"}:
             raise InputError(
                 f"{columns.file} does not show where an episode was cut off, so the next one would be joined to it. "
                 f"Name a column in data.columns.truncated, episode or next_observation, or {_ENDS}."
@@ -131,10 +131,10 @@ class TabularDataset:
 
     def join(self, later: "TabularDataset") -> bool:
         """Takes over the next file, if an episode that goes on there would otherwise get the wrong kind of end."""
-        has = self._single.keys()
-        ends_by_id = self._ends == "terminated" and not has & {"terminated", "done"}
-        ends_by_length = isinstance(self._ends, int) and "truncated" not in has
-        joins = "episode" in has and (ends_by_id or ends_by_length) and self._roles() == later._roles()
+        roles = self._single.keys()
+        ends_by_id = self._ends == "terminated" and not roles & {"terminated", "done"}
+        ends_by_length = isinstance(self._ends, int) and "truncated" not in roles
+        joins = "episode" in roles and (ends_by_id or ends_by_length) and self._roles() == later._roles()
         if joins:
             self._later.append(later)
         return joins
@@ -145,7 +145,7 @@ class TabularDataset:
     def chunks(self) -> Iterator[Chunk]:
         if not self._outcomes:
             for batch in self._batches():
-                yield without_outcomes(*self._decision(batch))
+                yield Chunk.without_outcomes(*self._decision(batch))
             return
         self.dropped = 0
         files = (map(table._logged, table._batches()) for table in (self, *self._later))
@@ -163,13 +163,13 @@ class TabularDataset:
         return encode_inputs(self._spaces, parts, batch.values(mask, (self._spaces.choices,)) if mask else None)
 
     def _following_inputs(self, batch: Batch) -> Inputs:
-        return self._inputs(batch, _parts(batch, self._following, self._seen, "observation"), self._next_mask)
+        return self._inputs(batch, self._parts(batch, self._following, "observation"), self._next_mask)
 
     def _decision(self, batch: Batch) -> tuple[Inputs, Any]:
-        parts = _parts(batch, self._observation, self._seen, "observation")
+        parts = self._parts(batch, self._observation, "observation")
         inputs = self._inputs(batch, parts, self._mask)
         self._ranges.add(parts)
-        return inputs, encode_action(self._spaces, _parts(batch, self._action, self._acted, "action"), inputs.mask)
+        return inputs, encode_action(self._spaces, self._parts(batch, self._action, "action"), inputs.mask)
 
     def _logged(self, batch: Batch) -> Logged:
         inputs, action = self._decision(batch)
@@ -200,29 +200,23 @@ class TabularDataset:
         """Logs often leave the next observation empty where there is no next step."""
         if not self._following:
             return None
-        if final is None or not (absent := final & batch.blank(self._following[0][0])).any():
+        absent = None if final is None else final & batch.blank(self._following[0][0])
+        if absent is None or not absent.any():
             return self._following_inputs(batch)
         following = Inputs._make(array.copy() for array in inputs)
         if len(rows := np.flatnonzero(~absent)):
             overwrite(following, rows, self._following_inputs(batch.take(rows)))
         return following
 
-
-def _paths(leaves: Sequence[tuple[nesting.Path, Any]]) -> list[nesting.Path]:
-    return [path for path, space in leaves if size_of(space)]
-
-
-def _parts(
-    batch: Batch, groups: list[list[str]], leaves: Sequence[tuple[nesting.Path, Any]], root: str
-) -> list[Values]:
-    """The values of each array of a space."""
-    filled = [(path, space) for path, space in leaves if size_of(space)]
-    sizes = [size_of(space) for _, space in leaves]
-    if len(groups) < len(filled):
-        return batch.values(groups[0], (sum(sizes),)).sized(sum(sizes), f"the {root} has").split(sizes)
-    parts = [
-        batch.values(names, space.shape).sized(size_of(space), f"the {nesting.label(root, path)} has")
-        for names, (path, space) in zip(groups, filled, strict=True)
-    ]
-    remaining = iter(parts)
-    return [next(remaining) if size else parts[0].split([0])[0] for size in sizes]
+    def _parts(self, batch: Batch, groups: list[list[str]], root: str) -> list[Values]:
+        """The values of each array of the observation or the action, from one group of columns or from one each."""
+        sizes = [size_of(space) for _, space in self._leaves[root]]
+        filled = [(path, space) for path, space in self._leaves[root] if size_of(space)]
+        if len(groups) < len(filled):
+            return batch.values(groups[0], (sum(sizes),)).sized(sum(sizes), f"the {root} has").split(sizes)
+        parts = [
+            batch.values(names, space.shape).sized(size_of(space), f"the {nesting.label(root, path)} has")
+            for names, (path, space) in zip(groups, filled, strict=True)
+        ]
+        remaining = iter(parts)
+        return [next(remaining) if size else parts[0].split([0])[0] for size in sizes]

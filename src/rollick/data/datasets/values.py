@@ -10,7 +10,6 @@ from gymnasium import spaces as gym
 from rollick.base.arrays import FLOAT32_MAX, Array, Flags, Floats
 from rollick.base.errors import InputError, count_of
 from rollick.data import nesting
-from rollick.data.datasets.source import Chunk
 from rollick.data.observations import write_one_hot
 from rollick.data.spaces import Inputs, Spaces
 
@@ -106,7 +105,8 @@ def encode_inputs(spaces: Spaces, parts: Sequence[Values], mask: Values | None) 
     for part, values in zip(spaces.observations.parts, parts, strict=True):
         target = part.columns(inputs.observation, inputs.pixels)
         if part.is_image:
-            if (array := values.array).dtype != np.uint8:
+            array = values.array
+            if array.dtype != np.uint8:
                 values.require((array >= 0) & (array <= 255) & (array == np.floor(array)), "a pixel from 0 to 255")
             target[:] = array
         elif (counts := nesting.choices_of(part.space)) is not None:
@@ -120,7 +120,8 @@ def encode_inputs(spaces: Spaces, parts: Sequence[Values], mask: Values | None) 
 
 def encode_action(spaces: Spaces, parts: Sequence[Values], mask: Flags) -> Floats:
     """`parts` are in the order of the action space's arrays, and have their sizes."""
-    discrete, boxes, edges = [], [], spaces.actions.edges
+    discrete, boxes = [], []
+    edges = spaces.actions.edges
     for (_, space), values in zip(nesting.leaves(spaces.action, "action"), parts, strict=True):
         if isinstance(space, gym.Box):
             boxes.append(_within_bounds(space, values))
@@ -149,9 +150,3 @@ def overwrite(inputs: Inputs, rows: Array, new: Inputs) -> None:
 
 def size_of(space: Any) -> int:
     return math.prod(space.shape)
-
-
-def without_outcomes(inputs: Inputs, action: Floats) -> Chunk:
-    reward, duration = np.zeros((2, len(action)), np.float32)
-    terminated, truncated = np.zeros((2, len(action)), bool)
-    return Chunk(inputs, action, reward, duration, inputs, terminated, truncated)

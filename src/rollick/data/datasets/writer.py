@@ -33,7 +33,8 @@ class Writer:
                 raise InputError(f"Cannot save to {path}: two parts of the {root} would share a name. Rename a key.")
         self._writer: Any = None
         self._present = {"masks"} if spaces.observations.has_mask else set()
-        self.path, self.spaces = new_files.checked_path(path, (".parquet",)), spaces
+        self.path = new_files.checked_path(path, (".parquet",))
+        self.spaces = spaces
         with self.writing():
             self._begin_draft()
 
@@ -51,28 +52,27 @@ class Writer:
 
         In the columns of `more`, a row of NaN is written as null. `infos` are JSON.
         """
-        spaces = self.spaces
-        actions = spaces.actions.decode(chunk.action)
+        actions = self.spaces.actions.decode(chunk.action)
+        action_paths = [path for path, _ in nesting.leaves(self.spaces.action, "action")]
         columns = {
             **labels,
             "observation": self._observations(chunk.inputs),
-            "action": _nested(
-                {path: _cells(nesting.part_at(actions, path)) for path, _ in nesting.leaves(spaces.action, "action")}
-            ),
+            "action": _nested({path: _cells(nesting.part_at(actions, path)) for path in action_paths}),
             "reward": chunk.reward.astype(np.float64),
             "next_observation": self._observations(chunk.following),
             "terminated": chunk.terminated,
             "truncated": chunk.truncated,
-            **{
-                name: _cells(array, np.isnan(array.reshape(len(array), -1)[:, 0]))
-                for name, array in more.items()
-                if array.size
-            },
-            **({"info": pa.array(infos, pa.string())} if infos else {}),
         }
-        needed = {"masks": not (chunk.inputs.mask.all() and chunk.following.mask.all())}
-        needed["durations"] = bool((chunk.duration != 1).any())
-        before, self._present = self._present, self._present | {kind for kind in needed if needed[kind]}
+        for name, array in more.items():
+            if array.size:
+                columns[name] = _cells(array, np.isnan(array.reshape(len(array), -1)[:, 0]))
+        if infos:
+            columns["info"] = pa.array(infos, pa.string())
+        before = set(self._present)
+        if not (chunk.inputs.mask.all() and chunk.following.mask.all()):
+            self._present.add("masks")
+        if (chunk.duration != 1).any():
+            self._present.add("durations")
         with self.writing():
             if self._writer and before != self._present:
                 self._widen()
@@ -95,7 +95,8 @@ class Writer:
         """An env shows that it has masks or durations only by using them, so the rows before are written again."""
         self._writer.close()
         self._file.close()
-        self._writer, narrow = None, self._draft
+        self._writer = None
+        narrow = self._draft
         try:
             self._begin_draft()
             with open_parquet(narrow) as file:
@@ -112,16 +113,13 @@ class Writer:
     def _observations(self, inputs: Inputs) -> Any:
         cells = {}
         for part in self.spaces.observations.parts:
-            space, array = part.space, part.columns(inputs.observation, inputs.pixels)
+            array = part.columns(inputs.observation, inputs.pixels)
             if part.is_image:  # Parquet stores a list of bytes as 32-bit numbers, many times more slowly
-                buffers = [None, pa.py_buffer(np.ascontiguousarray(array))]
-                cells[part.path] = pa.Array.from_buffers(pa.binary(array.shape[1]), len(array), buffers).cast(
-                    pa.binary()
-                )
-                continue
-            # A Box's values are float32 already, and stay so whatever the space's dtype.
-            given = array.reshape(len(array), *space.shape) if isinstance(space, gym.Box) else as_given(part, array)
-            cells[part.path] = _cells(given)
+                cells[part.path] = pa.array([row.tobytes() for row in array], pa.binary())
+            elif isinstance(part.space, gym.Box):  # its values are float32 already, whatever the space's dtype
+                cells[part.path] = _cells(array.reshape(len(array), *part.space.shape))
+            else:
+                cells[part.path] = _cells(as_given(part, array))
         return _nested(cells)
 
     def finish(self) -> None:
@@ -147,10 +145,8 @@ def _cells(array: Array, nulls: Flags | None = None) -> Any:
         return pa.array(values.ravel(), mask=nulls)
     kept = np.ones(len(array), bool) if nulls is None else ~nulls
     flat = pa.array((values if nulls is None else values[kept]).ravel())
-    offsets, kind = (
-        np.cumsum(np.pad(kept, (1, 0)), dtype=np.int32) * array[0].size,
-        pa.list_(pa.field("element", flat.type)),
-    )
+    offsets = np.cumsum(np.pad(kept, (1, 0)), dtype=np.int32) * array[0].size
+    kind = pa.list_(pa.field("element", flat.type))
     return pa.ListArray.from_arrays(offsets, flat, kind, mask=None if nulls is None else pa.array(nulls))
 
 

@@ -1,1 +1,1 @@
-"""Experience replay. `ring.py` has the layout, `inserting.py` and `drawing.py` the kernels, `buffer.py` the Buffer."""
+"""The replay buffer. `ring.py` has its layout, and `inserting.py` and `drawing.py` the kernels that add and sample."""

@@ -1,21 +1,11 @@
-"""Draws transitions from the ring, and takes their new priorities."""
+"""Samples n-step transitions from the replay buffer's ring, and updates their priorities."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from rollick.base.arrays import Floats, Integers
-from rollick.data.replay.ring import (
-    NONE,
-    OLDEST,
-    TOTAL,
-    Ring,
-    can_be_drawn,
-    copy,
-    in_stack,
-    set_error,
-    set_priority,
-)
+from rollick.data.replay.ring import NONE, OLDEST, TOTAL, Ring, can_be_sampled, copy, in_stack, set_error, set_priority
 from rollick.data.returns import discount_over
 from rollick.data.spaces import Inputs
 from rollick.data.transitions import Transitions
@@ -38,59 +28,63 @@ class Window(NamedTuple):
 
 @inner
 def _pick(ring: Ring, streams: Streams, index: int, count: int) -> int:
-    """With priorities, draw number `index` comes from its own share of their total."""
-    oldest, capacity = ring.counts[OLDEST], len(ring.following)
+    """A row's number. With priorities, sample `index` of `count` comes from its own stratum of their total."""
+    oldest = ring.counts[OLDEST]
+    capacity = len(ring.following)
     while True:
         point = uniform(streams, 0)
         if len(ring.priority):
             number = oldest + (sum_tree.find(ring.tree, (index + point) / count) - oldest) % capacity
         else:
             number = oldest + int(point * (ring.counts[TOTAL] - oldest))
-        if can_be_drawn(ring, number):
+        if can_be_sampled(ring, number):
             return int(number)
         set_priority(ring, number % capacity, 0.0)  # its first frames have been overwritten
 
 
 @inner
-def _observe(ring: Ring, place: int, inputs: Inputs, row: int) -> None:
-    copy(ring.rows.observation[place], inputs.observation[row])
-    copy(ring.rows.mask[place], inputs.mask[row])
+def _observe(ring: Ring, slot: int, inputs: Inputs, row: int) -> None:
+    copy(ring.rows.observation[slot], inputs.observation[row])
+    copy(ring.rows.mask[slot], inputs.mask[row])
     images = ring.frame_edges
     for age in range(ring.frames if len(images) > 1 else 0):
         for image in range(len(images) - 1):
-            copy(
-                ring.rows.frame[place][in_stack(images, 1, image, 0)],
-                inputs.pixels[row][in_stack(images, ring.frames, image, age)],
-            )
-        place = ring.rows.older_frame[place] % len(ring.following)
+            frame = ring.rows.frame[slot][in_stack(images, 1, image, 0)]
+            copy(frame, inputs.pixels[row][in_stack(images, ring.frames, image, age)])
+        slot = ring.rows.older_frame[slot] % len(ring.following)
 
 
 @kernel
 def draw(ring: Ring, window: Window, streams: Streams, batch: Transitions, beta: float) -> None:
-    """The ring must hold a transition. A window ends early with its episode, or at its column's newest row.
+    """The ring must hold a transition. A window ends early with its episode, or at its env's newest step.
 
     Weights are (1 / probability) ** beta, over the largest of the batch.
     """
-    rows, capacity, count = ring.rows, len(ring.following), len(batch.key)
+    rows = ring.rows
+    capacity = len(ring.following)
+    count = len(batch.key)
     for row in range(count):
         batch.key[row] = _pick(ring, streams, row, count)
-        place = batch.key[row] % capacity
-        _observe(ring, place, batch.inputs, row)
-        reward, discount = 0.0, 1.0
+        slot = batch.key[row] % capacity
+        _observe(ring, slot, batch.inputs, row)
+        reward = 0.0
+        discount = 1.0
         for step in range(window.steps):
-            if ring.following[place] == NONE:
+            if ring.following[slot] == NONE:
                 break
-            place = ring.following[place] % capacity
+            slot = ring.following[slot] % capacity
             if step == 0:
-                copy(rows.action[place], batch.action[row])
-            shaped = (rows.reward[place] + window.shift) * window.scale
+                copy(rows.action[slot], batch.action[row])
+            shaped = (rows.reward[slot] + window.shift) * window.scale
             shaped = min(max(shaped, window.low), window.high)
             reward += discount * (np.log(shaped) if window.log else shaped)
-            discount *= discount_over(rows.duration[place], window.gamma)
-        batch.reward[row], batch.discount[row] = reward, 0.0 if rows.terminal[place] else discount
-        _observe(ring, place, batch.following, row)
+            discount *= discount_over(rows.duration[slot], window.gamma)
+        batch.reward[row] = reward
+        batch.discount[row] = 0.0 if rows.terminal[slot] else discount
+        _observe(ring, slot, batch.following, row)
     if len(ring.priority):
-        leaves, least = ring.tree[len(ring.tree) // 2 :], np.inf
+        leaves = ring.tree[len(ring.tree) // 2 :]
+        least = np.inf
         for row in range(count):
             least = min(least, leaves[batch.key[row] % capacity])
         for row in range(count):
@@ -99,9 +93,9 @@ def draw(ring: Ring, window: Window, streams: Streams, batch: Transitions, beta:
 
 @kernel
 def reprioritize(ring: Ring, keys: Integers, errors: Floats) -> None:
-    """A row that has been overwritten since it was drawn is passed over."""
+    """A row that has been overwritten since it was sampled is skipped."""
     for row in range(len(keys)):
-        if ring.counts[OLDEST] <= keys[row] < ring.counts[TOTAL] and can_be_drawn(ring, keys[row]):
+        if ring.counts[OLDEST] <= keys[row] < ring.counts[TOTAL] and can_be_sampled(ring, keys[row]):
             set_error(ring, keys[row] % len(ring.following), errors[row])
 
 
@@ -109,6 +103,7 @@ def reprioritize(ring: Ring, keys: Integers, errors: Floats) -> None:
 def restore_priorities(ring: Ring, saved: Floats) -> None:
     """`saved` ends with the newest row's. Rows that it does not reach get the highest."""
     for number in range(ring.counts[OLDEST], ring.counts[TOTAL]):
-        place, index = number % len(ring.following), len(saved) + number - ring.counts[TOTAL]
-        if ring.following[place] != NONE:
-            set_priority(ring, place, np.float64(saved[index]) if index >= 0 else ring.highest[0])
+        slot = number % len(ring.following)
+        index = len(saved) + number - ring.counts[TOTAL]
+        if ring.following[slot] != NONE:
+            set_priority(ring, slot, np.float64(saved[index]) if index >= 0 else ring.highest[0])

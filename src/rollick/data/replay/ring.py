@@ -1,6 +1,6 @@
-"""How replay lies in memory: one ring of rows, in the order of their arrival, linked by their numbers.
+"""The replay buffer's memory: a ring with a row for each step, in the order of arrival, linked by their numbers.
 
-Row number n lies at n % capacity, and is gone once n < counts[OLDEST]. Columns are not kept apart, so a change in
+Row number n lies in slot n % capacity, and is gone once n < counts[OLDEST]. Envs are not kept apart, so a change in
 the number of envs, or demonstrations from a file, need no special case.
 """
 
@@ -16,7 +16,7 @@ from rollick.kernels.compiler import inner
 OLDEST, TOTAL = range(2)
 NONE = -1
 LEAST_PRIORITY = 1e-6
-"""Added to each error, so that every transition can be drawn again."""
+"""Added to each error, so that every transition can be sampled again."""
 
 
 class Stored(NamedTuple):
@@ -51,7 +51,7 @@ class Ring(NamedTuple):
     counts: Integers
     frames: int
     frame_edges: Integers  # where each image lies in a row of `frame`
-    priority: Floats  # empty unless prioritised; zero for a row that cannot be drawn
+    priority: Floats  # empty unless prioritised; zero for a row that cannot be sampled
     tree: Doubles
     highest: Doubles  # [1]: the highest priority so far
     alpha: float
@@ -88,22 +88,22 @@ def has_its_frames(ring: Ring, number: int) -> bool:
 
 
 @inner
-def can_be_drawn(ring: Ring, number: int) -> bool:
+def can_be_sampled(ring: Ring, number: int) -> bool:
     return bool(ring.following[number % len(ring.following)] != NONE and has_its_frames(ring, number))
 
 
 @inner
-def set_priority(ring: Ring, place: int, priority: float) -> None:
+def set_priority(ring: Ring, slot: int, priority: float) -> None:
     if len(ring.priority):
-        ring.priority[place] = priority
-        sum_tree.put(ring.tree, place, np.float64(ring.priority[place]) ** ring.alpha if priority > 0 else 0.0)
+        ring.priority[slot] = priority
+        sum_tree.put(ring.tree, slot, np.float64(ring.priority[slot]) ** ring.alpha if priority > 0 else 0.0)
 
 
 @inner
-def set_error(ring: Ring, place: int, error: float) -> None:
+def set_error(ring: Ring, slot: int, error: float) -> None:
     priority = abs(error) + LEAST_PRIORITY
     ring.highest[0] = max(ring.highest[0], priority)
-    set_priority(ring, place, priority)
+    set_priority(ring, slot, priority)
 
 
 @inner
