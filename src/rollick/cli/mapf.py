@@ -15,7 +15,8 @@ from rollick.workflows.console import duration, notices, say, short_path
 mapf = App(name="mapf", help="Find paths for many robots on a grid, planned in a learned order.", version_flags=())
 
 _Several = Parameter(consume_multiple=True)
-_USUAL_SECONDS, _PROGRESS_EVERY_SECONDS = 10.0, 10.0
+_DEFAULT_SECONDS = 10.0
+_PROGRESS_EVERY_SECONDS = 10.0
 _COLUMNS = {
     "agents": ("agents", "{}"),
     "order": ("order", "{}"),
@@ -43,7 +44,7 @@ def _limit(seconds: float | None, one_pass: bool, seed: int) -> float | None:
         raise InputError("--one-pass replans nothing, so it takes no --seconds. Give one of them.")
     if seconds is not None and not seconds > 0:
         raise InputError(f"--seconds must be above 0, not {seconds:g}.")
-    return None if one_pass else seconds or _USUAL_SECONDS
+    return None if one_pass else seconds or _DEFAULT_SECONDS
 
 
 @mapf.command(sort_key=0)
@@ -84,18 +85,17 @@ def solve(
             raise InputError("--policy and --order each choose the order. Give one of them.")
         if video is not None and not video.lower().endswith((".gif", ".mp4")):
             raise InputError(f"--video: end the name {video} in .gif or .mp4.")
-        film = None if video is None else Video(video)
-        chosen = (
-            orders.of_run(policy) if policy is not None else orders.named(orders.LEARNED if order is None else order)
-        )
+        animation = None if video is None else Video(video)
+        name = orders.LEARNED if order is None else order
+        chosen = orders.named(name) if policy is None else orders.of_run(policy)
         instance = files.read_instance(map, scen, agents)
         solution = solving.solve(instance, chosen, limit, seed)
         if not json:
             show(_describe(solution.numbers()))
-        if film:
-            with film:
+        if animation:
+            with animation:
                 for picture in drawing.animate(instance, solution.paths):
-                    film.add(0, picture, drawing.FRAMES_PER_SECOND)
+                    animation.add(0, picture, drawing.FRAMES_PER_SECOND)
             say(f"The animation is in {video}")
         return solution.numbers() | {"paths": [path.tolist() for path in solution.paths]}
 
@@ -103,7 +103,8 @@ def solve(
 
 
 def _describe(result: dict[str, Any]) -> str:
-    agents, took = count_of(result["agents"], "agent"), duration(result["seconds"])
+    agents = count_of(result["agents"], "agent")
+    took = duration(result["seconds"])
     first = f"The first pass planned {result['planned_without_collision']:,} without a collision"
     first += f", and {count_of(result['repairs'], 'round')} of replanning followed." if result["repairs"] else "."
     if not result["solved"]:
@@ -146,10 +147,12 @@ def bench(
 
         limit = _limit(seconds, one_pass, seed)
         names = order or ([] if policy else [orders.LEARNED])
-        chosen = {name: orders.named(name) for own in names for name in (orders.NAMES if own == "all" else [own])}
+        chosen = {name: orders.named(name) for given in names for name in (orders.NAMES if given == "all" else [given])}
         chosen |= {run: orders.of_run(run) for run in policy or ()}
-        scenarios, counts = files.find_scenarios(folder, match), list(dict.fromkeys(agents))
-        results, shown_at = [], time.monotonic()
+        scenarios = files.find_scenarios(folder, match)
+        counts = list(dict.fromkeys(agents))
+        results = []
+        shown_at = time.monotonic()
         with closing(benchmark.solve_all(scenarios, counts, chosen, limit, seed, workers)) as solved:
             for result in solved:
                 results.append(result)
@@ -169,8 +172,8 @@ def _aligned(table: list[dict[str, Any]]) -> str:
     columns = []
     for key, (title, form) in _COLUMNS.items():
         cells = [title, *("-" if row[key] is None else form.format(row[key]) for row in table)]
-        pad, width = str.ljust if key == "order" else str.rjust, max(map(len, cells))
-        columns.append([pad(cell, width) for cell in cells])
+        width = max(map(len, cells))
+        columns.append([cell.ljust(width) if key == "order" else cell.rjust(width) for cell in cells])
     return "\n".join("  ".join(line) for line in zip(*columns, strict=True))
 
 

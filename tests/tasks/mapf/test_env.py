@@ -15,7 +15,6 @@ from rollick.tasks.mapf.features import COLUMNS
 from rollick.tasks.mapf.generate import generate
 from rollick.tasks.mapf.network import OrderNetwork
 from rollick.tasks.mapf.one_pass import Pass
-from rollick.tasks.mapf.scorer import Scorer
 from rollick.tasks.mapf.solving import solve
 from support.mapf_tools import drawn
 from support.run_tools import assert_same_course, resume
@@ -66,7 +65,9 @@ def test_the_network_and_its_numpy_twin_agree_whatever_the_agents_number_and_ord
         planning.plan(agent)
     rows, waiting, shuffled = planning.observe(), planning.unplanned, np.random.default_rng(0).permutation(agents)
     logits, values = (part.detach().numpy() for part in network(torch.tensor(np.stack([rows, rows[shuffled]]))))
-    twin = Scorer({name: tensor.numpy() for name, tensor in network.state_dict().items()})(rows[waiting])
+    twin = orders.logits(
+        {name: array.numpy() for name, array in network.state_dict(prefix="module.").items()}, rows[waiting]
+    )
     np.testing.assert_allclose(logits[0, waiting], twin, atol=1e-4)
     np.testing.assert_allclose(logits[1], logits[0, shuffled], atol=1e-4)
     np.testing.assert_allclose(values[1], values[0], atol=1e-5)

@@ -9,16 +9,12 @@ from numpy.typing import NDArray
 from rollick import InputError
 from rollick.tasks.cabs.world import DAY_HOURS, DAYS, MONTH_HOURS, PLACES, WAIT, World
 
-_SIZE, _MAP_CENTRE, _MAP_RADIUS, _PLACE_RADIUS, _LIST_LEFT = (800, 480), (230, 282), 170, 24, 460
-_PAPER, _INK, _FAINT, _GREY, _CAB, _GAIN, _LOSS = (
-    "white",
-    "#1f2933",
-    "#dde3e9",
-    "#7b8794",
-    "#f0a800",
-    "#17804d",
-    "#c0392b",
-)
+_SIZE = (800, 480)
+_MAP_CENTRE = (230, 282)
+_MAP_RADIUS, _PLACE_RADIUS = 170, 24
+_LIST_LEFT = 460
+_PAPER, _INK, _FAINT, _GREY = "white", "#1f2933", "#dde3e9", "#7b8794"
+_CAB, _GAIN, _LOSS = "#f0a800", "#17804d", "#c0392b"
 _COLUMNS = {"Request": 0, "To pickup": 95, "Ride": 195, "Profit": 265}
 
 
@@ -39,12 +35,13 @@ class _Canvas:
         except ModuleNotFoundError:
             raise InputError('Drawing cabs needs the [video] extra. In a clone: pip install ".[video]"') from None
         pygame.font.init()
-        self.pygame, self.surface, self._font = pygame, pygame.Surface(_SIZE), pygame.font.Font(None, 24)
+        self.pygame = pygame
+        self.surface = pygame.Surface(_SIZE)
+        self._font = pygame.font.Font(None, 24)
         self.surface.fill(_PAPER)
         angles = (math.tau * place / PLACES for place in range(PLACES))
-        self.places = [
-            pygame.Vector2(math.sin(angle), -math.cos(angle)) * _MAP_RADIUS + _MAP_CENTRE for angle in angles
-        ]
+        directions = (pygame.Vector2(math.sin(angle), -math.cos(angle)) for angle in angles)
+        self.places = [direction * _MAP_RADIUS + _MAP_CENTRE for direction in directions]
 
     def write(self, text: str, colour: str = _INK, **position: object) -> None:
         letters = self._font.render(text, True, colour)
@@ -53,16 +50,19 @@ class _Canvas:
     def arrow(self, start: int, end: int, colour: str, width: int) -> None:
         """It keeps to the right, so that the way back has room."""
         along = (self.places[end] - self.places[start]).normalize()
-        across, gap = along.rotate(90), along * (_PLACE_RADIUS + 6)
+        across = along.rotate(90)
+        gap = along * (_PLACE_RADIUS + 6)
         tail, tip = self.places[start] + gap + 6 * across, self.places[end] - gap + 6 * across
-        neck, wing = tip - along * (10 + 2 * width), across * (4 + width)
+        neck = tip - along * (10 + 2 * width)
+        wing = across * (4 + width)
         self.pygame.draw.line(self.surface, colour, tail, neck, width)
         self.pygame.draw.polygon(self.surface, colour, [tip, neck + wing, neck - wing])
 
 
 def draw(world: World, scene: Scene) -> NDArray[np.uint8]:
     canvas = _Canvas()
-    shapes, (day, hour) = canvas.pygame.draw, divmod(scene.clock, DAY_HOURS)
+    shapes = canvas.pygame.draw
+    day, hour = divmod(scene.clock, DAY_HOURS)
     canvas.write(f"{DAYS[day]} {hour:02}:00, hour {scene.hours} of {MONTH_HOURS}", topleft=(20, 16))
     canvas.write(f"Earned {scene.earned:,}", topright=(_SIZE[0] - 20, 16))
     for colour, share in ((_FAINT, 1), (_CAB, min(scene.hours / MONTH_HOURS, 1))):
@@ -86,9 +86,8 @@ def draw(world: World, scene: Scene) -> NDArray[np.uint8]:
 
 
 def _list_offers(canvas: _Canvas, world: World, scene: Scene) -> None:
-    profits, durations, paid = (
-        own[scene.place, scene.clock] for own in (world.reward, world.duration, world.paid_hours)
-    )
+    now = scene.place, scene.clock
+    profits, durations, paid = world.reward[now], world.duration[now], world.paid_hours[now]
     rows = [(list(_COLUMNS), _GREY)]
     for action in sorted(scene.offers, key=lambda action: -profits[action]):
         hours = f"{durations[action] - paid[action]} h", f"{paid[action]} h"

@@ -31,7 +31,8 @@ class Plan:
     """
 
     def __init__(self, world: World, scores: Doubles | None = None, hours: int = MONTH_HOURS) -> None:
-        self._world, self._rank_chances = world, _rank_chances(world)
+        self._world = world
+        self._rank_chances = _rank_chances(world)
         self.values: Doubles = np.zeros((hours + 1, *world.reward.shape[:2]))
         chances = None if scores is None else self.action_chances(scores)
         for left in range(1, hours + 1):

@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 Integers = NDArray[np.int64]
 Doubles = NDArray[np.float64]
 
-REQUEST_MEANS, MOST_REQUESTS = (2, 12, 4, 7, 8), 15
-PLACES, DAY_HOURS, LONGEST_HOURS, MONTH_HOURS = len(REQUEST_MEANS), 24, 11, 720
+REQUEST_MEANS = (2, 12, 4, 7, 8)
+MOST_REQUESTS = 15
+PLACES = len(REQUEST_MEANS)
+LONGEST_HOURS = 11
+DAY_HOURS, MONTH_HOURS = 24, 720
 DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 WEEK_HOURS = len(DAYS) * DAY_HOURS
 HOURLY_FARE, HOURLY_COST = 9, 5

@@ -1,4 +1,4 @@
-"""Solves many instances on workers, and sums up the results."""
+"""Solves many instances on workers, and summarises the results."""
 
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -32,9 +32,8 @@ def solve_all(
         solution = solve(read_instance(map_path, scenario, agents), orders[name], seconds, seed)
         return {"scenario": str(scenario), "order": name, **solution.numbers()}
 
-    yield from spread(
-        solve_one, [(agents, name, own) for agents in counts for name in orders for own in scenarios], workers
-    )
+    jobs = [(agents, name, paths) for agents in counts for name in orders for paths in scenarios]
+    yield from spread(solve_one, jobs, workers)
 
 
 def tabulate(results: Iterable[Result]) -> list[Result]:
@@ -44,12 +43,14 @@ def tabulate(results: Iterable[Result]) -> list[Result]:
         groups[result["agents"], result["order"]].append(result)
     table = []
     for (agents, order), group in groups.items():
-        solved = [own for own in group if own["solved"]]
-        ratios = [own["sum_of_costs"] / own["lower_bound"] if own["lower_bound"] else 1.0 for own in solved]
+        solved = [result for result in group if result["solved"]]
+        ratios = [result["sum_of_costs"] / result["lower_bound"] if result["lower_bound"] else 1.0 for result in solved]
         row = {"agents": agents, "order": order, "instances": len(group), "success_rate": len(solved) / len(group)}
-        row |= {key: fmean(own[key] for own in group) for key in ("planned_without_collision", "colliding_agents")}
-        row["makespan"] = fmean(own["makespan"] for own in solved) if solved else None
+        row |= {
+            key: fmean(result[key] for result in group) for key in ("planned_without_collision", "colliding_agents")
+        }
+        row["makespan"] = fmean(result["makespan"] for result in solved) if solved else None
         row["cost_ratio"] = fmean(ratios) if solved else None
-        times = [own["seconds"] for own in group]
+        times = [result["seconds"] for result in group]
         table.append(row | {"seconds": fmean(times), "seconds_max": max(times)})
     return table

@@ -12,7 +12,8 @@ class Board:
     """Every agent always has a path. Those that are placed are obstacles to the search for the others."""
 
     def __init__(self, instance: Instance) -> None:
-        self.instance, self.graph = instance, Graph(instance.free)
+        self.instance = instance
+        self.graph = Graph(instance.free)
         self.starts, self.goals = self.graph.cells(instance.starts), self.graph.cells(instance.goals)
         self.agents = agents = len(self.starts)
         distances = self.graph.distances(self.goals)
@@ -54,9 +55,11 @@ class Board:
             self._make_frontier(len(self._frontier.nodes) * (4 if need == search.NEEDS_NODES else 1))
 
     def place(self, agent: int) -> None:
+        """Makes the agent's path an obstacle to the others."""
         search.set_placed(self.table, agent, True)
 
     def lift(self, agent: int) -> None:
+        """Undoes `place`."""
         search.set_placed(self.table, agent, False)
         self.table.collisions[agent] = 0  # its next path may need none, so that is tried first
 

@@ -47,16 +47,18 @@ class MapfOrder(Env):
         if not _is_count(capacity):
             raise InputError(f"env.kwargs.capacity must be a whole number from 1 to {MOST_AGENTS}, not {capacity!r}.")
         self._fewest, self._most = np.array(ends).tolist()
-        self._size, self._density = size, density
+        self._size = size
+        self._density = density
         cells = count_free_cells(size, density)
         if folder is None:
             check_size(self._most, cells)
-        found = [] if folder is None else files.find_scenarios(Path(str(folder)).expanduser())
-        self._instances = [files.read_instance(*paths, self._most) for paths in found]
+        scenarios = [] if folder is None else files.find_scenarios(Path(str(folder)).expanduser())
+        self._instances = [files.read_instance(*paths, self._most) for paths in scenarios]
         rows = max(capacity, self._most)
         super().__init__(Spaces(Box(0, 1, (rows, len(COLUMNS))), Discrete(rows)), count)
         self._rows = self.timestep.observation.reshape(count, rows, len(COLUMNS))
-        self._seeds, self._episodes = np.zeros(count, np.uint64), np.zeros(count, np.int64)
+        self._seeds = np.zeros(count, np.uint64)
+        self._episodes = np.zeros(count, np.int64)
         self._passes: list[Pass] = []
         compile_kernels()
 
@@ -71,10 +73,11 @@ class MapfOrder(Env):
         return Instance(free, starts[:agents], goals[:agents])
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._seeds[:], self._episodes[:] = seeds, 0
+        self._seeds[:] = seeds
+        self._episodes[:] = 0
         self._passes = [Pass(self._instance(index)) for index in range(self.count)]
         for index in range(self.count):
-            self._show(index, 0)
+            self._write_timestep(index, 0)
 
     def step(self, action: Floats) -> None:
         for index, planning in enumerate(self._passes):
@@ -83,21 +86,24 @@ class MapfOrder(Env):
             elif planning.is_done:
                 self._episodes[index] += 1
                 self._passes[index] = Pass(self._instance(index))
-                self._show(index, 0)
+                self._write_timestep(index, 0)
             else:
-                self._show(index, planning.plan(int(action[index, 0])))
+                self._write_timestep(index, planning.plan(int(action[index, 0])))
 
-    def _show(self, index: int, newly_colliding: int) -> None:
-        now, planning = self.timestep, self._passes[index]
+    def _write_timestep(self, index: int, newly_colliding: int) -> None:
+        now = self.timestep
+        planning = self._passes[index]
         planning.observe(self._rows[index])
         now.mask[index] = planning.is_done
         now.mask[index, : planning.board.agents] |= planning.unplanned
         now.first[index] = not planning.order
         now.last[index] = now.terminal[index] = now.ended[index] = planning.is_done
-        now.reward[index], self.infos[index] = -newly_colliding, {}
+        now.reward[index] = -newly_colliding
+        self.infos[index] = {}
         if planning.is_done:
             colliding = int(planning.colliding.sum())
-            now.reward[index] += SOLVED_REWARD * (not colliding)
+            if not colliding:
+                now.reward[index] += SOLVED_REWARD
             self.infos[index] = {"solved": not colliding, "colliding_agents": colliding}
 
     def state_dict(self) -> dict[str, Any]:

@@ -40,9 +40,12 @@ UNPLANNED, COLLIDING, DISTANCE, DELAY, COLLISIONS, CONFLICTS, GOALS_ON_PATH, PAT
 GATES_ON_PATH, PATHS_ON_GATE, EARLY_GATES_ON_PATH, EARLY_PATHS_ON_GATE, DEADLINES = range(8, 13)
 GOAL_EXITS, GOAL_NEIGHBOURS, GOAL_ROOM, CRAMP, TRAPS, TRAPPED_BY, SQUEEZES, SQUEEZED_BY = range(13, 21)
 _HALF = np.array([0, 0, *_HALVES.values()], np.float32)
+SHARPNESS = 4.0
+"""Scales a policy's scores, which must grow far apart before one agent stands out among hundreds."""
 
-_OPENING, _ROOMY, _TRAPPED = 6, 8, 100.0
+_OPENING, _ROOMY = 6, 8
 """An agent's first steps are followed for this long, or until it could be in this many cells."""
+_TRAPPED = 100.0
 
 
 class Workspace(NamedTuple):
@@ -56,9 +59,11 @@ class Workspace(NamedTuple):
     @classmethod
     def of(cls, board: Board) -> "Workspace":
         cells = len(board.graph.places)
-        owners, opening = np.full(cells, NONE, np.int32), np.full((_OPENING + 1, cells), NONE, np.int32)
+        owners = np.full(cells, NONE, np.int32)
         owners[board.goals] = np.arange(board.agents)
-        reach, walk = np.zeros((_OPENING + 1, _ROOMY), np.int32), np.zeros((cells, 5), np.int32)
+        opening = np.full((_OPENING + 1, cells), NONE, np.int32)
+        reach = np.zeros((_OPENING + 1, _ROOMY), np.int32)
+        walk = np.zeros((cells, 5), np.int32)
         return cls(owners, opening, reach, np.zeros(cells, bool), np.zeros(cells, np.int32), walk)
 
 
@@ -68,12 +73,16 @@ def describe(table: ReservationTable, space: Workspace, waiting: Integers, unit:
     paths, lengths = table.paths, table.lengths
     _find_gates(table, space)
     for agent in range(len(paths)):
-        for time in range((_OPENING + 1) * table.placed[agent]):
-            space.opening[time, paths[agent, time]] = agent
+        if table.placed[agent]:
+            for time in range(_OPENING + 1):
+                space.opening[time, paths[agent, time]] = agent
     for agent in waiting:
-        goal, distance = paths[agent, -1], table.distances[agent, paths[agent, 0]]
-        rows[agent, UNPLANNED], rows[agent, COLLISIONS] = 1, table.collisions[agent]
-        rows[agent, DISTANCE], rows[agent, DELAY] = distance / unit, (lengths[agent] - distance) / unit
+        goal = paths[agent, -1]
+        distance = table.distances[agent, paths[agent, 0]]
+        rows[agent, UNPLANNED] = 1
+        rows[agent, COLLISIONS] = table.collisions[agent]
+        rows[agent, DISTANCE] = distance / unit
+        rows[agent, DELAY] = (lengths[agent] - distance) / unit
         rows[agent, GOAL_ROOM] = space.rooms[goal]
         for side in range(4):
             cell = table.neighbours[goal, side]
@@ -121,18 +130,20 @@ def _follow_path(table: ReservationTable, space: Workspace, agent: int, rows: Fl
 def _cramp(table: ReservationTable, space: Workspace, agent: int, other: int) -> float:
     """The sum over its first steps of 1 / the cells where it could be. Another agent's draft counts as planned."""
     paths, opening, reach = table.paths, space.opening, space.reach
-    reach[0, 0], before, cramp = paths[agent, 0], 1, 0.0
+    reach[0, 0] = paths[agent, 0]
+    before = 1
+    cramp = 0.0
     for time in range(1, _OPENING + 1):
         source, target = (NONE, NONE) if other == agent else (paths[other, time - 1], paths[other, time])
         count = 0
         for index in range(before):
             cell = reach[time - 1, index]
-            comer = opening[time, cell]
+            arriving = opening[time, cell]
             for side in range(5):
                 to = table.neighbours[cell, side] if side < 4 else cell
                 if to == NONE or to == target or opening[time, to] != NONE:  # noqa: SIM109 (compiles faster)
                     continue
-                if (cell == target and to == source) or (comer != NONE and paths[comer, time - 1] == to):
+                if (cell == target and to == source) or (arriving != NONE and paths[arriving, time - 1] == to):
                     continue
                 known = 0
                 reach[time, count] = to
@@ -143,33 +154,42 @@ def _cramp(table: ReservationTable, space: Workspace, agent: int, other: int) ->
                     return cramp
         if not count:
             return _TRAPPED
-        before, cramp = count, cramp + 1 / count
+        before = count
+        cramp += 1 / count
     return cramp
 
 
 @inner_kernel
 def _find_gates(table: ReservationTable, space: Workspace) -> None:
     """Cut vertices, by the depth-first search of Hopcroft and Tarjan (1973)."""
-    walk, gates, count = space.walk, space.gates, 0
-    rank, low, parent, side, ranked = 0, 1, 2, 3, 4
+    walk, gates = space.walk, space.gates
+    rank, low, parent, side, ranked = 0, 1, 2, 3, 4  # the fields of `walk`
+    count = 0
     for cell in range(len(walk)):
-        walk[cell, rank], walk[cell, side], gates[cell] = NONE if table.parked[cell] == NONE else NEVER, 0, False
+        walk[cell, rank] = NONE if table.parked[cell] == NONE else NEVER
+        walk[cell, side] = 0
+        gates[cell] = False
     for root in range(len(walk)):
         if walk[root, rank] != NONE:
             continue
-        first, cell, target, branches = count, NONE, root, 0
+        first = count
+        cell, target = NONE, root
+        branches = 0
         while True:
             if target != NONE and walk[target, rank] == NONE:
                 walk[target, rank] = walk[target, low] = count
-                walk[target, parent], walk[count, ranked] = cell, target
-                cell, count = target, count + 1
+                walk[target, parent] = cell
+                walk[count, ranked] = target
+                cell = target
+                count += 1
             elif target != NONE:
                 walk[cell, low] = min(walk[cell, low], walk[target, rank])
             while walk[cell, side] == 4 and cell != root:
                 above = walk[cell, parent]
                 gates[above] |= walk[cell, low] >= walk[above, rank]
                 walk[above, low] = min(walk[above, low], walk[cell, low])
-                cell, branches = above, branches + (above == root)
+                branches += above == root
+                cell = above
             if walk[cell, side] == 4:
                 break
             target = table.neighbours[cell, walk[cell, side]]

@@ -25,7 +25,7 @@ class _Row(NamedTuple):
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Those that are not blank, with their numbers."""
+    """The lines that are not blank, with their numbers."""
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
@@ -110,8 +110,9 @@ def read_instance(map_path: Path, scenario: Path, agents: int) -> Instance:
     """The scenario's first rows. The later ones, and every length, are not looked at."""
     free = read_map(map_path)
     check_size(agents, int(free.sum()))
-    rows, (height, width) = _read_rows(scenario, agents), free.shape
-    taken: dict[tuple[str, int, int], int] = {}
+    rows = _read_rows(scenario, agents)
+    height, width = free.shape
+    line_of: dict[tuple[str, int, int], int] = {}
     for line, _, numbers in rows:
         at = f"{scenario}, line {line}:"
         if numbers[:2] != [width, height]:
@@ -124,10 +125,11 @@ def read_instance(map_path: Path, scenario: Path, agents: int) -> Instance:
                 raise InputError(f"{at} the {name} ({x}, {y}) is outside the map. Both count from 0.")
             if not free[y, x]:
                 raise InputError(f"{at} the {name} ({x}, {y}) is on a wall of {map_path}. x is the column.")
-            if (earlier := taken.setdefault((name, x, y), line)) != line:
+            if (earlier := line_of.setdefault((name, x, y), line)) != line:
                 raise InputError(f"{at} the {name} ({x}, {y}) is repeated from line {earlier}.")
     places = np.array([row.numbers for row in rows], np.int32)
-    starts, goals, graph = places[:, 2:4], places[:, 4:], Graph(free)
+    starts, goals = places[:, 2:4], places[:, 4:]
+    graph = Graph(free)
     for row, distances, start in zip(rows, graph.distances(graph.cells(goals)), graph.cells(starts), strict=True):
         if distances[start] == NEVER:
             start, goal = tuple(row.numbers[2:4]), tuple(row.numbers[4:])
@@ -139,20 +141,21 @@ def find_scenarios(folder: Path, pattern: str = "*") -> list[tuple[Path, Path]]:
     """The scenarios in a folder and below it whose names match, each after its map."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. It should hold .scen and .map files.")
-    found = sorted(
+    scenarios = sorted(
         path
         for path in folder.rglob("*.[sS][cC][eE][nN]")
         if not path.name.startswith(".") and any(fnmatch.fnmatch(name, pattern) for name in (path.name, path.stem))
     )
-    if not found:
+    if not scenarios:
         raise InputError(f"{folder} holds no .scen file{'' if pattern == '*' else f' that matches {pattern}'}.")
-    return [(_map_of(path), path) for path in found]
+    return [(_map_of(path), path) for path in scenarios]
 
 
 def _map_of(scenario: Path) -> Path:
     """MovingAI's archives unpack maps and scenarios into folders side by side."""
     [row] = _read_rows(scenario, 1)
-    name, home = PureWindowsPath(row.map_name).name, scenario.absolute().parent
+    name = PureWindowsPath(row.map_name).name
+    home = scenario.absolute().parent
     for path in (scenario.parent / name, scenario.with_suffix(".map"), home.parent / name):
         if os.path.isfile(path):  # noqa: PTH113 (never raises, whatever the name)
             return path

@@ -14,7 +14,9 @@ Integers = NDArray[np.int32]
 
 NONE = -1
 NEVER = 2**30
-MOST_AGENTS, LONGEST_SIDE, MOST_DISTANCES = 2000, 2048, 2**28
+MOST_AGENTS = 2000
+LONGEST_SIDE = 2048
+MOST_DISTANCES = 2**28
 
 
 class Instance(NamedTuple):
@@ -44,7 +46,7 @@ class Graph:
         """[source, cell]: the steps from each of `cells`, or NEVER."""
         check_size(len(cells), len(self.places))
         distances = np.full((len(cells), len(self.places)), NEVER, np.int32)
-        _flood(self.neighbours, cells, distances, np.empty(len(self.places), np.int32))
+        _breadth_first(self.neighbours, cells, distances, np.empty(len(self.places), np.int32))
         return distances
 
 
@@ -61,9 +63,10 @@ def check_size(agents: int, cells: int) -> None:
 
 
 @kernel
-def _flood(neighbours: Integers, sources: Integers, distances: Integers, queue: Integers) -> None:
+def _breadth_first(neighbours: Integers, sources: Integers, distances: Integers, queue: Integers) -> None:
     for row in range(len(sources)):
-        queue[0], distances[row, sources[row]] = sources[row], 0
+        queue[0] = sources[row]
+        distances[row, sources[row]] = 0
         taken, count = 0, 1
         while taken < count:
             cell = queue[taken]
@@ -71,5 +74,6 @@ def _flood(neighbours: Integers, sources: Integers, distances: Integers, queue: 
             for side in range(4):
                 other = neighbours[cell, side]
                 if other != NONE and distances[row, other] == NEVER:
-                    distances[row, other], queue[count] = distances[row, cell] + 1, other
+                    distances[row, other] = distances[row, cell] + 1
+                    queue[count] = other
                     count += 1

@@ -6,24 +6,26 @@ import torch
 from torch import Tensor, nn
 
 from rollick import InputError
-from rollick.tasks.mapf.features import COLLIDING, COLLISIONS, COLUMNS, FEATURES, UNPLANNED
-from rollick.tasks.mapf.scorer import SHARPNESS
+from rollick.tasks.mapf.features import COLLIDING, COLLISIONS, COLUMNS, FEATURES, SHARPNESS, UNPLANNED
 
-_CRITIC_WIDTH, _TYPICAL_AGENTS = 32, 100
+_CRITIC_WIDTH = 32
+_TYPICAL_AGENTS = 100
 
 
 class OrderNetwork(nn.Module):
     """Scores each agent by its own features and the mean over all (Deep Sets; Zaheer et al., 2017).
 
-    `scorer.py` has the actor again, in NumPy.
+    `orders.logits` has the actor again, in NumPy.
     """
 
     def __init__(self, space: Any, outputs: int, width: int = 32) -> None:
         super().__init__()
         if getattr(space, "shape", None) != (outputs, len(COLUMNS)):
             raise InputError("net.module=mapf-order is for the observations and actions of rollick/MapfOrder-v0.")
-        self.embed, self.mix = nn.Linear(len(FEATURES), width), nn.Linear(width, width, bias=False)
-        self.context, self.score = nn.Linear(width, width), nn.Linear(width, 1, bias=False)
+        self.embed = nn.Linear(len(FEATURES), width)
+        self.mix = nn.Linear(width, width, bias=False)
+        self.context = nn.Linear(width, width)
+        self.score = nn.Linear(width, 1, bias=False)
         self.risk = nn.Linear(len(FEATURES), _CRITIC_WIDTH // 2)
         self.outlook = nn.Linear(_CRITIC_WIDTH // 2 + 1, _CRITIC_WIDTH)
         for layer, gain in ((self.embed, 3.0), (self.risk, 3.0), (self.mix, 1.4), (self.score, 0.01)):
@@ -36,9 +38,8 @@ class OrderNetwork(nn.Module):
         counts = rows[..., UNPLANNED].sum(1, keepdim=True)
 
         def total(values: Tensor) -> Tensor:
-            return values.new_zeros(rows.shape[0], values.shape[1]).scatter_add(
-                0, batch[:, None].expand_as(values), values
-            )
+            zeros = values.new_zeros(rows.shape[0], values.shape[1])
+            return zeros.scatter_add(0, batch[:, None].expand_as(values), values)
 
         embedded = self.embed(features).relu_()
         context = self.context(total(embedded) / counts.clamp(min=1))

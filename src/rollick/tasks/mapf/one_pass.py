@@ -33,7 +33,8 @@ class Pass:
         """Returns how many agents collide now that did not before."""
         if not 0 <= agent < self.board.agents or not self.unplanned[agent]:
             raise ValueError(f"agent {agent} is not among the unplanned ones")
-        table, before = self.board.table, np.count_nonzero(self.colliding)
+        table = self.board.table
+        before = np.count_nonzero(self.colliding)
         met = table.meetings[agent] > 0
         if table.collisions[agent]:
             self.colliding |= met & table.placed

@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import resources
 
 import numpy as np
@@ -10,10 +10,9 @@ import safetensors.numpy
 
 import rollick
 from rollick import InputError
-from rollick.tasks.mapf.features import COLUMNS, DISTANCE, FEATURES, UNPLANNED
+from rollick.tasks.mapf.features import COLUMNS, DISTANCE, FEATURES, SHARPNESS, UNPLANNED
 from rollick.tasks.mapf.instance import Floats
 from rollick.tasks.mapf.one_pass import Pass
-from rollick.tasks.mapf.scorer import Scorer
 
 Order = Callable[[Pass, np.random.Generator], int]
 
@@ -35,6 +34,15 @@ def _best(score: Callable[[Floats], Floats], planning: Pass, _: np.random.Genera
     return int(waiting[score(planning.observe()[waiting]).argmax()])
 
 
+def logits(weights: Mapping[str, Floats], rows: Floats) -> Floats:
+    """The actor of `network.py` in NumPy, so that a trained order needs no torch, and fits any number of agents."""
+    features = rows[:, -len(FEATURES) :]
+    embedded = np.maximum(features @ weights["module.embed.weight"].T + weights["module.embed.bias"], 0)
+    context = weights["module.context.weight"] @ embedded.mean(0) + weights["module.context.bias"]
+    hidden = np.maximum(embedded @ weights["module.mix.weight"].T + context, 0)
+    return hidden @ weights["module.score.weight"][0] * SHARPNESS  # type: ignore[no-any-return]
+
+
 def named(name: str) -> Order:
     if name in _HEURISTICS:
         return _HEURISTICS[name]
@@ -43,8 +51,8 @@ def named(name: str) -> Order:
         return functools.partial(_best, lambda rows: sign * rows[:, column])
     if name == LEARNED:
         stored = resources.files(__package__).joinpath("default_policy.safetensors").read_bytes()
-        return functools.partial(_best, Scorer(safetensors.numpy.load(stored)))
-    near = "".join(f" Did you mean {own}?" for own in difflib.get_close_matches(name.lower()[:100], NAMES, 1))
+        return functools.partial(_best, functools.partial(logits, safetensors.numpy.load(stored)))
+    near = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name.lower()[:100], NAMES, 1))
     raise InputError(
         f"--order: there is no order {name[:60]!r}.{near} There are {', '.join([LEARNED, *_HEURISTICS])}, and "
         f"most-FEATURE and least-FEATURE for {', '.join(FEATURES)}."
@@ -62,9 +70,9 @@ def of_run(run: str) -> Order:
             f"--policy: {run} fits one number of agents only, since it transforms its observations. Train with "
             "algo.normalize_observations=false and no net.preprocessor."
         )
-    return functools.partial(_best, Scorer(weights))
+    return functools.partial(_best, functools.partial(logits, weights))
 
 
 def longest_first(observation: Floats) -> int:
-    """The heuristic as a player of the env, for `rollick eval --policy`: a baseline, and a teacher."""
+    """The heuristic as a policy for the env, for `rollick eval --policy`: a baseline, and a teacher."""
     return int((observation[:, UNPLANNED] + observation[:, DISTANCE]).argmax())

@@ -21,7 +21,8 @@ def repair(board: Board, deadline: float, random: np.random.Generator) -> int:
 
 def _group_around(board: Board, agent: int, random: np.random.Generator) -> list[int]:
     """A colliding pair and others that may be in its way, in random order."""
-    table, size = board.table, int(random.integers(_SMALLEST_GROUP, _LARGEST_GROUP + 1))
+    table = board.table
+    size = int(random.integers(_SMALLEST_GROUP, _LARGEST_GROUP + 1))
     partner = int(random.choice(np.flatnonzero(table.meetings[agent])))
     kind = random.integers(4)
     if kind == 0:  # those that park on its shortest way
@@ -36,13 +37,15 @@ def _group_around(board: Board, agent: int, random: np.random.Generator) -> list
 
 
 def _parked_on_the_way(board: Board, agent: int, random: np.random.Generator) -> list[int]:
-    table, cell, found = board.table, board.starts[agent], []
+    table = board.table
+    cell = board.starts[agent]
+    parked = []
     while cell != board.goals[agent]:
         around = table.neighbours[cell]
         cell = around[(np.where(around == NONE, NEVER, table.distances[agent, around]) + random.random(4)).argmin()]
         if table.parked[cell] != NONE:
-            found.append(int(table.parked[cell]))
-    return found
+            parked.append(int(table.parked[cell]))
+    return parked
 
 
 def _replan(board: Board, group: list[int], deadline: float) -> None:

@@ -49,7 +49,8 @@ class Frontier(NamedTuple):
 def set_placed(table: ReservationTable, agent: int, placed: bool) -> None:
     """Adds an agent's path to those that others avoid, or takes it away."""
     for time in range(table.lengths[agent] + 1):
-        cell, visit = table.paths[agent, time], time * len(table.paths) + agent
+        cell = table.paths[agent, time]
+        visit = time * len(table.paths) + agent
         before, after = NONE, table.first_visit[cell]
         while after < visit:
             before, after = after, table.next_visit[after]
@@ -60,7 +61,8 @@ def set_placed(table: ReservationTable, agent: int, placed: bool) -> None:
             table.first_visit[cell] = link
         else:
             table.next_visit[before] = link
-    table.placed[agent], table.parked[table.paths[agent, -1]] = placed, agent if placed else NONE
+    table.placed[agent] = placed
+    table.parked[table.paths[agent, -1]] = agent if placed else NONE
 
 
 @kernel
@@ -70,16 +72,19 @@ def find_paths(table: ReservationTable, frontier: Frontier, stale: Flags) -> int
         if not stale[agent]:
             continue
         # Most agents need no collision, and a search that allows none makes far fewer nodes.
-        last, may_collide = NONE, table.collisions[agent] > 0
+        may_collide = table.collisions[agent] > 0
+        last = NONE
         while last == NONE:
-            last, may_collide = _search(table, frontier, agent, may_collide), True
+            last = _search(table, frontier, agent, may_collide)
+            may_collide = True
             for node in range(frontier.sizes[0]):
                 frontier.earliest[frontier.nodes[node, INTERVAL]] = NONE
         if last == NEEDS_NODES:
             return NEEDS_NODES
         if frontier.nodes[last, TIME] + 2 > table.paths.shape[1]:
             return NEEDS_TIME
-        table.lengths[agent], stale[agent] = frontier.nodes[last, TIME], False
+        table.lengths[agent] = frontier.nodes[last, TIME]
+        stale[agent] = False
         for time in range(table.paths.shape[1] - 1, -1, -1):
             while frontier.nodes[last, TIME] > time:
                 last = frontier.nodes[last, PARENT]
@@ -93,8 +98,8 @@ def _note_meetings(paths: Integers, lengths: Integers, meetings: Integers, agent
     for other in range(len(paths)):
         first = np.int32(NEVER)
         for time in range(max(lengths[agent], lengths[other]) * (other != agent)):  # no early exit, so it uses vectors
-            ours, theirs = paths[agent, time + 1], paths[other, time + 1]
-            meet = (ours == theirs) | ((ours == paths[other, time]) & (theirs == paths[agent, time]))
+            cell, other_cell = paths[agent, time + 1], paths[other, time + 1]
+            meet = (cell == other_cell) | ((cell == paths[other, time]) & (other_cell == paths[agent, time]))
             first = min(first, np.int32(time + 1) if meet else np.int32(NEVER))
         meetings[agent, other] = meetings[other, agent] = first * (first != NEVER)
 
@@ -104,30 +109,40 @@ def _search(table: ReservationTable, frontier: Frontier, agent: int, may_collide
     """The path's last node; NONE if every path collides and none may."""
     nodes, earliest, sizes = frontier.nodes, frontier.earliest, frontier.sizes
     paths, first_visit, next_visit = table.paths, table.first_visit, table.next_visit
-    agents, visits, goal = len(paths), len(next_visit), paths[agent, -1]
+    agents, visits = len(paths), len(next_visit)
+    goal = paths[agent, -1]
     still = 0  # from then on no placed agent moves
     for other in range(agents):
         still = max(still, (table.lengths[other] + 1) * table.placed[other])
-    clear, visit = 0, first_visit[goal]  # from then on the goal is clear
+    clear = 0  # from then on the goal is clear
+    visit = first_visit[goal]
     while visit != NEVER:
-        clear, visit = visit // agents + 1, next_visit[visit]
+        clear = visit // agents + 1
+        visit = next_visit[visit]
 
     sizes[0] = sizes[1] = 0
-    node, cell, time, end, collisions = NONE, paths[agent, 0], -1, -1, 0  # as if it waited there before time 0
+    node = NONE
+    cell = paths[agent, 0]
+    time, end = -1, -1  # as if it waited there before time 0
+    collisions = 0
     while True:
-        for side in range(4 * (node == NONE), 5):
+        for side in range(4 if node == NONE else 0, 5):  # side 4 is a wait into the cell's next interval
             target, arrival = (table.neighbours[cell, side], time + 1) if side < 4 else (cell, end + 1)
             if target == NONE:
                 continue
-            visit, owner, left = first_visit[target], table.parked[target], table.distances[agent, target]
+            visit = first_visit[target]
+            owner = table.parked[target]
+            left = table.distances[agent, target]
             while arrival <= min(end + 1, NEVER - 1):
                 if sizes[0] + 2 > len(nodes):
                     return NEEDS_NODES
                 while visit < min(arrival * agents, NEVER):
                     visit = next_visit[visit]
-                added, probe = int(owner != NONE and arrival > table.lengths[owner]), visit
+                added = int(owner != NONE and arrival > table.lengths[owner])
+                probe = visit
                 while probe < min((arrival + 1) * agents, NEVER):
-                    added, probe = added + 1, next_visit[probe]
+                    added += 1
+                    probe = next_visit[probe]
                 if probe != visit:
                     until, interval = arrival, visit
                 elif added:
@@ -155,7 +170,8 @@ def _search(table: ReservationTable, frontier: Frontier, agent: int, may_collide
         while True:
             if not sizes[1]:
                 return NONE
-            collisions, node = frontier.keys[0] >> 2 * _BITS, frontier.heap[0]
+            collisions = frontier.keys[0] >> 2 * _BITS
+            node = frontier.heap[0]
             _pop(frontier)
             cell, time, end, interval = nodes[node, CELL], nodes[node, TIME], nodes[node, END], nodes[node, INTERVAL]
             if cell == goal and (end == NONE or time + 1 >= clear):
@@ -166,9 +182,11 @@ def _search(table: ReservationTable, frontier: Frontier, agent: int, may_collide
                 earliest[interval] = node
                 break
         if cell == goal and may_collide:  # it may also stay for good, and be run over
-            added, visit = 0, first_visit[goal]
+            added = 0
+            visit = first_visit[goal]
             while visit != NEVER:
-                added, visit = added + (visit >= (time + 1) * agents), next_visit[visit]
+                added += visit >= (time + 1) * agents
+                visit = next_visit[visit]
             key = ((collisions + added) << 2 * _BITS) + (time << _BITS)
             _push(frontier, key, cell, time, NONE, interval, node)
 
@@ -182,7 +200,8 @@ def _push(frontier: Frontier, key: int, target: int, arrival: int, until: int, i
     nodes[node, INTERVAL], nodes[node, PARENT] = interval, parent
     while place and keys[(place - 1) >> 1] >= key:
         above = (place - 1) >> 1
-        keys[place], heap[place], place = keys[above], heap[above], above
+        keys[place], heap[place] = keys[above], heap[above]
+        place = above
     keys[place], heap[place] = key, node
 
 
@@ -195,5 +214,6 @@ def _pop(frontier: Frontier) -> None:
         below += (below + 1 < size) & (keys[below + 1] < keys[below])
         if keys[below] >= keys[size]:
             break
-        keys[place], heap[place], place, below = keys[below], heap[below], below, 2 * below + 1
+        keys[place], heap[place] = keys[below], heap[below]
+        place, below = below, 2 * below + 1
     keys[place], heap[place] = keys[size], heap[size]

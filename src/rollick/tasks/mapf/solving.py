@@ -32,7 +32,8 @@ class Solution(NamedTuple):
 def solve(instance: Instance, order: Order, seconds: float | None, seed: int) -> Solution:
     """With no `seconds` it makes one pass. Agents that the pass has no time for keep their drafts."""
     compile_kernels()
-    began, random = time.perf_counter(), np.random.default_rng(seed)
+    began = time.perf_counter()
+    random = np.random.default_rng(seed)
     deadline = math.inf if seconds is None else began + seconds
     planning = Pass(instance)
     while not planning.is_done and time.perf_counter() < deadline:

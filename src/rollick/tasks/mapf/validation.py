@@ -18,7 +18,8 @@ def colliding_agents(instance: Instance, paths: Sequence[Integers]) -> Flags:
             raise RunError(f"The path of agent {agent} has a step that is neither a four-way move nor a wait.")
         if (path < 0).any() or (path >= (width, height)).any() or not instance.free[path[:, 1], path[:, 0]].all():
             raise RunError(f"The path of agent {agent} leaves the free cells.")
-    times, area = max(map(len, paths)), height * width
+    times = max(map(len, paths))
+    area = height * width
     cells = np.stack([np.pad(path @ np.array([1, width]), (0, times - len(path)), "edge") for path in paths], 1)
     colliding = np.zeros(len(paths), bool)
     for before, after in zip([cells[0], *cells[:-1]], cells, strict=True):

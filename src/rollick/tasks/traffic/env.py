@@ -3,7 +3,9 @@
 import os
 import random
 import sys
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -14,82 +16,95 @@ from rollick import InputError
 from rollick.extend import Env, Spaces
 from rollick.tasks.traffic.episode import Episode
 from rollick.tasks.traffic.records import Records
-from rollick.tasks.traffic.road import Road, flag, number
+from rollick.tasks.traffic.road import Road, number
 from rollick.tasks.traffic.simulator import TICK_SECONDS
 from rollick.tasks.traffic.sumo_process import Sumo
 
-_MOST_COPIES, _MOST_SECONDS = 128, 7200
+_MOST_COPIES = 128
+_MOST_SECONDS = 7200
 
 
+@dataclass(eq=False)
 class TrafficEnv(Env):
-    """The action is an acceleration in m/s². The last step's info has the episode's results."""
+    """The action is an acceleration in m/s². The last step's info has the results. The fields are `env.kwargs`."""
 
     backend = "sumo"
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array", "human"], "render_fps": 20, "own_window": True}
 
-    def __init__(
-        self,
-        road: Road,
-        count: int,
-        *,
-        warmup: float,
-        horizon: float,
-        all_human: bool,
-        safety: bool,
-        record: str | None,
-        render_mode: str | None,
-    ) -> None:
-        if count > _MOST_COPIES:
-            raise InputError(f"env.count is {count:,}, but each copy is a process: at most {_MOST_COPIES} in a worker.")
-        if render_mode not in (None, *self.metadata["render_modes"]):
-            raise InputError(f"env.kwargs.render_mode is {render_mode!r:.60}, but it should be rgb_array or human.")
-        if render_mode == "human" and sys.platform == "linux" and not os.environ.get("DISPLAY"):
+    count: int
+    _: KW_ONLY
+    warmup: float
+    horizon: float = 300
+    all_human: bool = False
+    safety: bool = True
+    record: str | None = None
+    render_mode: str | None = None
+
+    @abstractmethod
+    def _make_road(self) -> Road: ...
+
+    def __post_init__(self) -> None:
+        self._road = road = self._make_road()
+        if self.count > _MOST_COPIES:
+            raise InputError(
+                f"env.count is {self.count:,}, but each copy is a process: at most {_MOST_COPIES} in a worker."
+            )
+        if self.render_mode not in (None, *self.metadata["render_modes"]):
+            raise InputError(
+                f"env.kwargs.render_mode is {self.render_mode!r:.60}, but it should be rgb_array or human."
+            )
+        if self.render_mode == "human" and sys.platform == "linux" and not os.environ.get("DISPLAY"):
             raise InputError("SUMO's window needs a display, and there is none. --video FILE.mp4 works without one.")
-        super().__init__(Spaces(road.observations, Box(-1.0, 1.0, (1,))), count, road.agents)
-        self._warmup_ticks = round(number("warmup", warmup, 0, _MOST_SECONDS) / TICK_SECONDS)
-        self._horizon_ticks = round(number("horizon", horizon, TICK_SECONDS, _MOST_SECONDS) / TICK_SECONDS)
-        self._all_human, self._safety = flag("all_human", all_human), flag("safety", safety)
-        self._road, self.render_mode = road, render_mode
-        self._records = None if record is None else Records(record)
-        self._sumo = Sumo(road, window=render_mode == "human")
+        for name in ("all_human", "safety"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise InputError(f"env.kwargs.{name} is {value!r:.60}, but it should be true or false.")
+        super().__init__(Spaces(road.observations, Box(-1.0, 1.0, (1,))), self.count, road.agents)
+        self._warmup_ticks = round(number("warmup", self.warmup, 0, _MOST_SECONDS) / TICK_SECONDS)
+        self._horizon_ticks = round(number("horizon", self.horizon, TICK_SECONDS, _MOST_SECONDS) / TICK_SECONDS)
+        self._records = None if self.record is None else Records(self.record)
+        self._sumo = Sumo(road, window=self.render_mode == "human")
         self._episodes: dict[int, Episode] = {}
 
     def reset(self, seeds: Sequence[int]) -> None:
         playing = np.flatnonzero(~self.paused).tolist()
         for index in playing:
             self._start(index, int(seeds[index]) % 2**31)
-        self._show(playing)
+        self._write_timestep(playing)
 
     def step(self, action: NDArray[np.float32]) -> None:
         playing = np.flatnonzero(~self.paused).tolist()
         accelerations = action.reshape(self.count, -1).clip(-1.0, 1.0).tolist()
         for index in playing:
-            if (episode := self._episodes[index]).is_over:
+            episode = self._episodes[index]
+            if episode.is_over:
                 self._start(index, random.Random(f"after {episode.seed}").getrandbits(31))
             else:
                 episode.act(accelerations[index])
-        self._show(playing)
+        self._write_timestep(playing)
         if self._records:
             for index in np.flatnonzero(self.timestep.ended).tolist():
                 self._records.write(self._episodes[index])
 
     def _start(self, index: int, seed: int) -> None:
         if index in self._episodes:
-            self._episodes[index].simulation.line.close()
-        simulation = self._sumo.start(index, seed, safety=self._safety, detailed=self._records is not None)
-        self._episodes[index] = Episode(self._road, simulation, seed, self._horizon_ticks, all_human=self._all_human)
+            self._episodes[index].simulation.connection.close()
+        simulation = self._sumo.start(index, seed, safety=self.safety, detailed=self._records is not None)
+        self._episodes[index] = Episode(self._road, simulation, seed, self._horizon_ticks, all_human=self.all_human)
         self._episodes[index].warm_up(self._warmup_ticks)
 
-    def _show(self, playing: Iterable[int]) -> None:
+    def _write_timestep(self, playing: Iterable[int]) -> None:
         now = self.timestep
         now.due[:] = now.ended[:] = False
         for index in playing:
             episode = self._episodes[index]
             for agent, observation, reward, first, last in episode.turns():
                 slot = index * len(self.agents) + agent
-                now.due[slot], now.observation[slot], now.reward[slot] = True, observation, reward
+                now.due[slot] = True
+                now.observation[slot] = observation
+                now.reward[slot] = reward
+                now.first[slot], now.last[slot] = first, last
                 # Traffic goes on after a car has left. Were that terminal, lingering or hurrying would pay by itself.
-                now.first[slot], now.last[slot], now.terminal[slot] = first, last, bool(episode.now.collisions)
+                now.terminal[slot] = bool(episode.now.collisions)
             now.ended[index] = episode.is_over
             self.infos[index] = episode.results() | {"seed": str(episode.seed)} if episode.is_over else {}
 
@@ -110,7 +125,8 @@ class TrafficEnv(Env):
         """Plays the running episodes again. Other settings, or another SUMO, show in the cars' speeds."""
         for index, (seed, actions) in enumerate(zip(state["seeds"], state["actions"], strict=True)):
             self._start(index, seed)
-            (episode := self._episodes[index]).turns()
+            episode = self._episodes[index]
+            episode.turns()
             for accelerations in actions.tolist():
                 if episode.is_over:
                     return "fresh"
@@ -122,5 +138,5 @@ class TrafficEnv(Env):
 
     def close(self) -> None:
         for episode in self._episodes.values():
-            episode.simulation.line.close()
+            episode.simulation.connection.close()
         self._sumo.close()

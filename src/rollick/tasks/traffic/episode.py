@@ -22,17 +22,20 @@ class Episode:
     """It follows from its seed and its actions. Call `warm_up` or `act`, and then `turns`."""
 
     def __init__(self, road: Road, simulation: Simulation, seed: int, horizon_ticks: int, *, all_human: bool) -> None:
-        self.road, self.simulation, self.seed, self._horizon = road, simulation, seed, horizon_ticks
+        self.road = road
+        self.simulation = simulation
+        self.seed = seed
+        self._horizon = horizon_ticks
         self._all_human = all_human
         self.actions: list[list[float]] = []
         self.warming: list[Snapshot] = []
         self.ticks: list[Snapshot] = []
         self.driven: dict[str, int] = {}
-        """For each car that an agent has driven, how many ticks were over when it took the wheel."""
+        """For each car that an agent has driven, how many ticks were over when it took over."""
         self._agent_of: dict[str, int] = {}
-        self._seen: dict[str, list[float]] = {}
+        self._observations: dict[str, list[float]] = {}
         self._asked: dict[str, float] = {}
-        self._unpaid = 0.0
+        self._pending_reward = 0.0
 
     @property
     def now(self) -> Snapshot:
@@ -52,34 +55,38 @@ class Episode:
         self.simulation.ask(1, self._asked)
 
     def turns(self) -> list[Turn]:
-        """Of the agents that have a car, or had one until now."""
-        snapshots, paid = self.simulation.receive(), len(self._agent_of)
+        """Waits for the simulator. There is a turn for each agent that has a car, or had one until now."""
+        snapshots = self.simulation.receive()
         if self.warming:
-            self._unpaid += self.road.reward(self.now, snapshots[0], self._asked, self._horizon - len(self.ticks) - 1)
+            self._pending_reward += self.road.reward(
+                self.now, snapshots[0], self._asked, self._horizon - len(self.ticks) - 1
+            )
             self.ticks += snapshots
         elif snapshots[-1].collisions:
             raise RunError(f"Human drivers collided in the warm-up, with the simulator's seed {self.seed}.")
         else:
             self.warming = snapshots
-        now, is_over, drivers = self.now, self.is_over, dict(self._agent_of)
-        newcomers = {} if is_over else self._seat(now)
+        now, is_over = self.now, self.is_over
+        drivers = self._agent_of
+        newcomers = {} if is_over else self._assign_agents(now)
         self._agent_of = {car: agent for car, agent in (drivers | newcomers).items() if car in now.cars}
-        self._seen |= zip(self._agent_of, self.road.observe(now, list(self._agent_of)), strict=True)
-        share = self._unpaid / max(paid, 1)
+        self._observations |= zip(self._agent_of, self.road.observe(now, list(self._agent_of)), strict=True)
+        share = self._pending_reward / max(len(drivers), 1)
         turns = [
-            Turn(agent, self._seen[car], share, False, is_over or car not in self._agent_of)
+            Turn(agent, self._observations[car], share, False, is_over or car not in self._agent_of)
             for car, agent in drivers.items()
         ]
-        # Time without a driver counts towards the score too. Paid in a first row, it teaches nobody.
-        self._unpaid = 0.0 if paid else self._unpaid
+        # Time without a driver counts towards the score too. It comes with a first step, from which no policy learns.
+        if drivers:
+            self._pending_reward = 0.0
         for car, agent in newcomers.items():
-            turns.append(Turn(agent, self._seen[car], self._unpaid, True, False))
-            self._unpaid = 0.0
+            turns.append(Turn(agent, self._observations[car], self._pending_reward, True, False))
+            self._pending_reward = 0.0
         if is_over and not turns:
-            turns.append(Turn(0, self.road.observations.low.tolist(), self._unpaid, True, True))
+            turns.append(Turn(0, self.road.observations.low.tolist(), self._pending_reward, True, True))
         return turns
 
-    def _seat(self, now: Snapshot) -> dict[str, int]:
+    def _assign_agents(self, now: Snapshot) -> dict[str, int]:
         """An agent whose car has just left is not free yet. While none is, a new car is driven as a human's."""
         cars = [car for car in now.cars if car.startswith(CONTROLLED) and car not in self.driven]
         free = (agent for agent in range(len(self.road.agents)) if agent not in self._agent_of.values())
@@ -93,8 +100,9 @@ class Episode:
 
     def results(self) -> dict[str, float]:
         """There are no speeds after a collision: the seconds before a crash are fast ones, and would flatter it."""
-        speeds, found = np.array([speed for tick in self.ticks for speed in tick.speeds]), {}
+        speeds = np.array([speed for tick in self.ticks for speed in tick.speeds])
+        results = {}
         if speeds.size and not self.now.collisions:
-            found = {"speed": float(speeds.mean()), "speed_std": float(speeds.std())}
-        found |= self.road.flows(self.ticks, self._horizon)
-        return found | {"collisions": self.now.collisions, "seconds": len(self.ticks) * TICK_SECONDS}
+            results = {"speed": float(speeds.mean()), "speed_std": float(speeds.std())}
+        results |= self.road.flows(self.ticks, self._horizon)
+        return results | {"collisions": self.now.collisions, "seconds": len(self.ticks) * TICK_SECONDS}

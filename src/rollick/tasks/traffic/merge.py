@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from rollick import InputError
 from rollick.tasks.traffic.env import TrafficEnv
@@ -12,7 +13,8 @@ from rollick.tasks.traffic.simulator import TICK_SECONDS, Snapshot
 _MERGE, _END, _RAMP_START = 600.0, 800.0, 450.0
 _RAMP_SPEED, _RAMP_SLOPE = 15.0, 0.15
 _ENTRY_SPEEDS = {"highway": 22.0, "ramp": 10.0}
-_SIGHT_METRES, _WATCHED_METRES, _MOST_WAITING = 200.0, 150.0, 100
+_SIGHT_METRES, _WATCHED_METRES = 200.0, 150.0
+_MOST_WAITING = 100
 _HOUR = 3600
 
 
@@ -35,11 +37,15 @@ class Merge(Road):
         (0, SPEED_LIMIT),
         (0, _MOST_WAITING),
     )
-    length, usual_speed, picture_size = _END, SPEED_LIMIT, (1280, 160)
+    length = _END
+    usual_speed = SPEED_LIMIT
+    picture_size = (1280, 160)
 
     def __init__(self, highway: float, ramp: float, share: float, exits: int) -> None:
         self.spans = {"highway": (0, _MERGE), "ramp": (_RAMP_START, _MERGE), "exit": (_MERGE, _END)}
-        self._highway, self._ramp, self._share, self._exits = highway, ramp, share, exits
+        self._highway, self._ramp = highway, ramp  # in cars an hour
+        self._share = share
+        self._exits = exits
 
     def nodes(self) -> str:
         return f"""<nodes>
@@ -78,14 +84,16 @@ class Merge(Road):
         ramp = min((_MERGE - place for place, _, road, _ in rows if road == "ramp"), default=_WATCHED_METRES)
         near = [speed for place, speed, _, _ in lane if 0 <= _MERGE - place <= _WATCHED_METRES]
         sensors = [ramp, sum(near) / len(near) if near else SPEED_LIMIT, min(now.waiting, _MOST_WAITING)]
-        order, found = [row[3] for row in lane], []
-        for own in map(order.index, cars):
-            (place, speed, _, _), neighbours = lane[own], list[float]()
-            for other in (own + 1, own - 1):
+        order = [car for _, _, _, car in lane]
+        observations = []
+        for ego in map(order.index, cars):
+            place, speed, _, _ = lane[ego]
+            neighbours: list[float] = []
+            for other in (ego + 1, ego - 1):
                 gap = abs(lane[other][0] - place) - CAR_METRES if 0 <= other < len(lane) else math.inf
                 neighbours += [lane[other][1] - speed, gap] if gap < _SIGHT_METRES else [0.0, _SIGHT_METRES]
-            found.append([speed, *neighbours, _MERGE - place, *sensors])
-        return found
+            observations.append([speed, *neighbours, _MERGE - place, *sensors])
+        return observations
 
     def reward(self, before: Snapshot, now: Snapshot, asked: Mapping[str, float], ticks_left: int) -> float:
         return -lost_seconds(now, ticks_left)
@@ -93,46 +101,31 @@ class Merge(Road):
     def flows(self, ticks: list[Snapshot], horizon_ticks: int) -> dict[str, float]:
         entered, left = sum(tick.entered for tick in ticks), sum(tick.left for tick in ticks)
         hours = horizon_ticks * TICK_SECONDS / _HOUR
-        found = {"inflow": entered / hours, "outflow": left / hours}
-        found |= {"outflow_ratio": left / entered} if entered and not ticks[-1].collisions else {}
+        results = {"inflow": entered / hours, "outflow": left / hours}
+        if entered and not ticks[-1].collisions:
+            results["outflow_ratio"] = left / entered
         lost = sum(lost_seconds(tick, horizon_ticks - len(ticks)) for tick in ticks)
-        found |= {"time_lost": lost, "waiting": ticks[-1].waiting}
+        results |= {"time_lost": lost, "waiting": ticks[-1].waiting}
         totals = enumerate(itertools.accumulate(tick.left for tick in ticks), 1)
         tick = next((tick for tick, total in totals if total >= self._exits), None)
         # Without a figure, an episode in which too few cars left would count as 0 seconds, the best of all.
-        return found | {"exits_reached": tick is not None, "exits_seconds": (tick or horizon_ticks) * TICK_SECONDS}
+        return results | {"exits_reached": tick is not None, "exits_seconds": (tick or horizon_ticks) * TICK_SECONDS}
 
     def pixel(self, road: str, place: float) -> tuple[float, float]:
         scale = (self.picture_size[0] - 40) / _END
         return 20 + place * scale, 80 + (_MERGE - place) * _RAMP_SLOPE * scale * (road == "ramp")
 
 
+@dataclass(eq=False, kw_only=True)
 class MergeEnv(TrafficEnv):
-    def __init__(
-        self,
-        count: int,
-        *,
-        highway: float = 1800,
-        ramp: float = 200,
-        share: float = 0.2,
-        exits: int = 100,
-        warmup: float = 60,
-        horizon: float = 300,
-        all_human: bool = False,
-        safety: bool = True,
-        record: str | None = None,
-        render_mode: str | None = None,
-    ) -> None:
-        if number("exits", exits, 1, 100_000) % 1:
-            raise InputError(f"env.kwargs.exits is {exits}, but it should be a whole number.")
-        hourly = number("highway", highway, 100, 3600), number("ramp", ramp, 0, 3600)
-        super().__init__(
-            Merge(*hourly, number("share", share, 0.01, 1), int(exits)),
-            count,
-            warmup=warmup,
-            horizon=horizon,
-            all_human=all_human,
-            safety=safety,
-            record=record,
-            render_mode=render_mode,
-        )
+    highway: float = 1800
+    ramp: float = 200
+    share: float = 0.2
+    exits: int = 100
+    warmup: float = 60
+
+    def _make_road(self) -> Road:
+        if number("exits", self.exits, 1, 100_000) % 1:
+            raise InputError(f"env.kwargs.exits is {self.exits}, but it should be a whole number.")
+        hourly = number("highway", self.highway, 100, 3600), number("ramp", self.ramp, 0, 3600)
+        return Merge(*hourly, number("share", self.share, 0.01, 1), int(self.exits))

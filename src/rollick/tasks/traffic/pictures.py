@@ -20,7 +20,8 @@ _CONTROLLED_COLOUR = "#0050ff"
 
 def frame(episode: Episode) -> NDArray[np.uint8]:
     """From above. A car's colour is its speed, and a controlled one has a blue ring."""
-    road, now, tick = episode.road, episode.now, len(episode.ticks)
+    road, now = episode.road, episode.now
+    tick = len(episode.ticks)
     image = Image.new("RGB", road.picture_size, "white")
     pen = ImageDraw.Draw(image)
     for name, (start, end) in road.spans.items():
@@ -38,7 +39,8 @@ def frame(episode: Episode) -> NDArray[np.uint8]:
 
 def time_space_plot(episode: Episode) -> Figure:
     """A line for each car. A jam is a red band that runs against the traffic."""
-    road, paths = episode.road, defaultdict(list)
+    road = episode.road
+    paths = defaultdict(list)
     for tick, now in enumerate(episode.warming + episode.ticks, 1 - len(episode.warming)):
         for car, place, speed in zip(now.cars, road.places(now), now.speeds, strict=True):
             paths[car].append((tick * TICK_SECONDS, place, speed, episode.is_driven(car, tick)))

@@ -49,7 +49,7 @@ class Records:
                     csv.writer(file).writerows(itertools.chain([_COLUMNS], _rows(episode)))
                 time_space_plot(episode).savefig(plot)
                 for copy in itertools.count(1):
-                    name = f"seed-{episode.seed}" + f"-{copy}" * (copy > 1)
+                    name = f"seed-{episode.seed}" if copy == 1 else f"seed-{episode.seed}-{copy}"
                     paths = {draft: self._folder / (name + draft.suffix) for draft in (table, plot)}
                     if not any(map(os.path.lexists, paths.values())):
                         break

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,10 +21,12 @@ _ROUGHNESS_COST = 4.0
 
 class Ring(Road):
     agents = ("agent",)
-    usual_speed, picture_size = 10.0, (480, 480)
+    usual_speed = 10.0
+    picture_size = (480, 480)
 
     def __init__(self, length: float) -> None:
-        self.length, self.spans = length, {"north": (0, length / 2), "south": (length / 2, length)}
+        self.length = length
+        self.spans = {"north": (0, length / 2), "south": (length / 2, length)}
         self.observations = bounded((0, SPEED_LIMIT), (-SPEED_LIMIT, SPEED_LIMIT), (-CAR_METRES, length))
 
     def _point(self, place: float, radius: float) -> tuple[float, float]:
@@ -47,7 +50,8 @@ class Ring(Road):
 
     def routes(self, seed: int) -> str:
         """The cars start at rest, at random places. From even ones, the same waves take twice as long to grow."""
-        chance, lines = random.Random(f"start {seed}"), [CAR_TYPES]
+        chance = random.Random(f"start {seed}")
+        lines = [CAR_TYPES]
         slack = sorted(chance.uniform(0, self.length - CARS * _STANDING_METRES) for _ in range(CARS))
         for name, following in (_EDGES, _EDGES[::-1]):
             lines.append(f'<route id="{name}" edges="{name} {following}" repeat="{_LAPS}"/>')
@@ -62,17 +66,18 @@ class Ring(Road):
 
     def observe(self, now: Snapshot, cars: list[str]) -> list[list[float]]:
         """Its speed, how much faster the car ahead is, and the gap between their bumpers."""
-        own, ahead, places = now.cars.index(cars[0]), now.cars.index("human.1"), self.places(now)
-        gap = (places[ahead] - places[own]) % self.length - CAR_METRES
-        return [[now.speeds[own], now.speeds[ahead] - now.speeds[own], gap]]
+        ego, ahead = now.cars.index(cars[0]), now.cars.index("human.1")
+        places = self.places(now)
+        gap = (places[ahead] - places[ego]) % self.length - CAR_METRES
+        return [[now.speeds[ego], now.speeds[ahead] - now.speeds[ego], gap]]
 
     def reward(self, before: Snapshot, now: Snapshot, asked: Mapping[str, float], ticks_left: int) -> float:
-        """What was asked for counts too. Otherwise a policy settles on full throttle, and lets `safety` drive.
+        """What was asked for counts too. Otherwise a policy learns full throttle, and lets `safety` drive.
 
         A collision costs as much as the worst driving for the rest of the horizon, so that it is no way out.
         """
-        own = now.cars.index(f"{CONTROLLED}.0")
-        acceleration = (now.speeds[own] - before.speeds[own]) / TICK_SECONDS
+        ego = now.cars.index(f"{CONTROLLED}.0")
+        acceleration = (now.speeds[ego] - before.speeds[ego]) / TICK_SECONDS
         roughness = max(map(abs, [acceleration, *asked.values()])) + (ticks_left if now.collisions else 0)
         return sum(now.speeds) / CARS - _ROUGHNESS_COST * roughness
 
@@ -81,26 +86,10 @@ class Ring(Road):
         return 240 + x, 240 - y
 
 
+@dataclass(eq=False, kw_only=True)
 class RingEnv(TrafficEnv):
-    def __init__(
-        self,
-        count: int,
-        *,
-        length: float = 260,
-        warmup: float = 150,
-        horizon: float = 300,
-        all_human: bool = False,
-        safety: bool = True,
-        record: str | None = None,
-        render_mode: str | None = None,
-    ) -> None:
-        super().__init__(
-            Ring(number("length", length, 200, 1000)),
-            count,
-            warmup=warmup,
-            horizon=horizon,
-            all_human=all_human,
-            safety=safety,
-            record=record,
-            render_mode=render_mode,
-        )
+    length: float = 260
+    warmup: float = 150
+
+    def _make_road(self) -> Road:
+        return Ring(number("length", self.length, 200, 1000))

@@ -27,26 +27,20 @@ def number(name: str, value: object, low: float, high: float) -> float:
     return float(value)
 
 
-def flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise InputError(f"env.kwargs.{name} is {value!r:.60}, but it should be true or false.")
-    return value
-
-
 def bounded(*ranges: tuple[float, float]) -> Box:
     low, high = np.array(ranges, np.float32).T
     return Box(low, high)
 
 
 class Road(ABC):
-    """It holds no state. Lengths are in metres, and times in seconds."""
+    """A road layout and its task, with no state. Lengths are in metres, and times in seconds."""
 
     agents: tuple[str, ...]
     observations: Box
     spans: dict[str, tuple[float, float]]
     """Where each of SUMO's edges begins and ends, on an axis that runs along with the traffic."""
     length: float
-    """Of that axis."""
+    """The length of that axis."""
     usual_speed: float
     """The top of the pictures' colour scale."""
     picture_size: tuple[int, int]

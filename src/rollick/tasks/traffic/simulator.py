@@ -51,7 +51,10 @@ class Snapshot(NamedTuple):
 class _Traffic:
     def __init__(self, sumo: Any, command: list[str], seed: int, safety: bool, detailed: bool) -> None:
         sumo.start(command)
-        self._sumo, self._random, self._safety, self._detailed = sumo, random.Random(seed), safety, detailed
+        self._sumo = sumo
+        self._random = random.Random(seed)
+        self._safety = safety
+        self._detailed = detailed
         self._readers = [getattr(sumo.vehicle, name) for name in ("getAcceleration", *EMISSIONS.values())]
         self._speeds: dict[str, float] = {}
 
@@ -65,7 +68,7 @@ class _Traffic:
     def _tick(self, accelerations: dict[str, float]) -> Snapshot:
         simulation, vehicle = self._sumo.simulation, self._sumo.vehicle
         for car, speed in self._speeds.items():
-            # Drawn for every car, so that a controlled one does not change the others' luck.
+            # Drawn for every car, so that a controlled one does not change the others' noise.
             slip = self._random.gauss(0.0, _NOISE_METRES_PER_SECOND)
             if car not in accelerations:
                 vehicle.setPreviousSpeed(car, max(speed + slip, 0.0))
@@ -80,7 +83,7 @@ class _Traffic:
             entered += simulation.getDepartedNumber()
             if gone := simulation.getArrivedIDList():
                 left += len(gone)
-                accelerations = {car: own for car, own in accelerations.items() if car not in gone}
+                accelerations = {car: value for car, value in accelerations.items() if car not in gone}
             crashes |= {frozenset((crash.collider, crash.victim)) for crash in simulation.getCollisions()}
         cars = list(vehicle.getIDList())
         roads, positions, speeds = (
@@ -92,36 +95,36 @@ class _Traffic:
         return Snapshot(cars, roads, positions, speeds, details, waiting, entered, left, len(crashes))
 
 
-def _simulate(sumo: Any, line: Connection) -> None:
+def _simulate(sumo: Any, connection: Connection) -> None:
     with suppress(EOFError, ConnectionError):
-        traffic = _Traffic(sumo, *line.recv())
+        traffic = _Traffic(sumo, *connection.recv())
         try:
             while True:
-                line.send(traffic.advance(*line.recv()))
+                connection.send(traffic.advance(*connection.recv()))
         except sumo.FatalTraCIError:
             if sumo.simulation.isLoaded():
                 raise
             print("Its window was closed in the middle of an episode.", file=sys.stderr, flush=True)
 
 
-def _serve(door: socket.socket, folder: str) -> None:
-    """Forks for each line that is handed in, until the other end is closed or killed."""
+def _serve(control: socket.socket, folder: str) -> None:
+    """Forks for each connection that arrives on `control`, until the other end is closed or killed."""
     # A scheduler sends SIGTERM to every process of a job, and the trainer must finish its step to save a checkpoint.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     import libsumo
 
-    while handed := socket.recv_fds(door, 1, 1)[1]:
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if os.fork() == 0:
             try:
-                door.close()
-                line = Connection(handed[0])  # open until the exit, so that an error is in the log by then
-                _simulate(libsumo, line)
+                control.close()
+                connection = Connection(descriptors[0])  # open until the exit, so that an error is in the log by then
+                _simulate(libsumo, connection)
             except BaseException:
                 traceback.print_exc()
             finally:
                 os._exit(0)
-        os.close(handed[0])
+        os.close(descriptors[0])
     shutil.rmtree(folder, ignore_errors=True)
 
 

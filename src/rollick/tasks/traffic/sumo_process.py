@@ -31,6 +31,7 @@ _RULES = (
     "--no-step-log",
     "--no-warnings",
 )
+_GUI = ("sumo-gui", "--start", "--quit-on-end", "--window-size=1100,700")
 _VIEW = """<viewsettings><scheme name="real world">
 <vehicles vehicleQuality="2" vehicle_minSize="1" vehicle_exaggeration="1"/>
 </scheme></viewsettings>"""
@@ -43,8 +44,8 @@ def _netconvert() -> str:
         raise InputError("Traffic needs eclipse-sumo too. Install Rollick with its [traffic] extra.") from None
 
 
-def _end(process: subprocess.Popen[bytes], door: socket.socket, folder: Path) -> None:
-    door.close()
+def _end(process: subprocess.Popen[bytes], control: socket.socket, folder: Path) -> None:
+    control.close()
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
@@ -57,8 +58,10 @@ class Sumo:
     def __init__(self, road: Road, *, window: bool) -> None:
         require_extra("libsumo", "traffic", "Traffic")
         netconvert = _netconvert()
-        self._road, self._window, self._folder = road, window, Path(tempfile.mkdtemp(prefix="rollick-sumo-"))
-        self._door, far = socket.socketpair()
+        self._road = road
+        self._window = window
+        self._folder = Path(tempfile.mkdtemp(prefix="rollick-sumo-"))
+        self._control, far = socket.socketpair()
         with far, (self._folder / "log").open("ab") as log:
             command = [sys.executable, "-P", simulator.__file__, str(far.fileno()), str(self._folder)]
             process = subprocess.Popen(
@@ -69,7 +72,7 @@ class Sumo:
                 pass_fds=[far.fileno()],
                 start_new_session=True,  # out of reach of Ctrl-C
             )
-        self.close = weakref.finalize(self, _end, process, self._door, self._folder)
+        self.close = weakref.finalize(self, _end, process, self._control, self._folder)
         for name, text in {"nodes": road.nodes(), "edges": road.edges(), "view": _VIEW}.items():
             (self._folder / f"{name}.xml").write_text(text)
         command = [netconvert, "-n", "nodes.xml", "-e", "edges.xml", "-o", "net.xml", "--no-internal-links", *_OFFLINE]
@@ -82,39 +85,35 @@ class Sumo:
         routes = self._folder / f"routes-{index}.xml"
         routes.write_text(self._road.routes(seed))
         files = [f"--net-file={self._folder / 'net.xml'}", f"--route-files={routes}"]
-        view = [
-            "--start",
-            "--quit-on-end",
-            "--window-size=1100,700",
-            f"--gui-settings-file={self._folder / 'view.xml'}",
-        ]
-        command = [*(["sumo-gui", *view] if self._window else ["sumo"]), *files, f"--seed={seed}", *_OFFLINE, *_RULES]
+        program = [*_GUI, f"--gui-settings-file={self._folder / 'view.xml'}"] if self._window else ["sumo"]
+        command = [*program, *files, f"--seed={seed}", *_OFFLINE, *_RULES]
         near, far = socket.socketpair()
         simulation = Simulation(Connection(near.detach()), self._folder / "log")
-        with far, simulation.explaining():
-            socket.send_fds(self._door, [b"."], [far.fileno()])
-            simulation.line.send((command, seed, safety, detailed))
+        with far, simulation.explaining_errors():
+            socket.send_fds(self._control, [b"."], [far.fileno()])
+            simulation.connection.send((command, seed, safety, detailed))
         return simulation
 
 
 class Simulation:
-    """Asking and receiving are apart, so that several can work at once."""
+    """One running simulation. `ask` does not wait for the answer, so several can work at once."""
 
-    def __init__(self, line: Connection, log: Path) -> None:
-        self.line, self._log = line, log
+    def __init__(self, connection: Connection, log: Path) -> None:
+        self.connection = connection
+        self._log = log
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except (EOFError, ConnectionError):
-            said = self._log.read_text(errors="replace").strip().splitlines()
-            raise RunError(f"SUMO stopped. {said[-1] if said else 'It was killed, or crashed.'}") from None
+            lines = self._log.read_text(errors="replace").strip().splitlines()
+            raise RunError(f"SUMO stopped. {lines[-1] if lines else 'It was killed, or crashed.'}") from None
 
     def ask(self, ticks: int, accelerations: dict[str, float]) -> None:
-        with self.explaining():
-            self.line.send((ticks, accelerations))
+        with self.explaining_errors():
+            self.connection.send((ticks, accelerations))
 
     def receive(self) -> list[Snapshot]:
-        with self.explaining():
-            return list(map(Snapshot._make, self.line.recv()))
+        with self.explaining_errors():
+            return list(map(Snapshot._make, self.connection.recv()))
