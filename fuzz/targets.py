@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import io
 import json
 import logging
 import os
@@ -14,10 +13,11 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, chdir, closing, contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
+import h11
+import httpx
 import numpy as np
 import safetensors.numpy
 
@@ -25,17 +25,17 @@ import rollick
 from rollick.base import imports, yaml_text
 from rollick.base.errors import InputError, RunError
 from rollick.config import reading, resolve
-from rollick.remote_learner import messages, server
+from rollick.remote_learner import app, messages
 from rollick.remote_learner.connection import Connection
 from rollick.remote_learner.errors import Refusal
-from rollick.remote_learner.host import Host, Name, Settings
+from rollick.remote_learner.learner_pool import LearnerId, LearnerPool, PoolSettings
 from rollick.workflows.tune.plan import Plan
 
 ROOT, PACKAGE = Path(__file__).absolute().parent.parent, Path(rollick.__file__).parent
 STORED_RUNS = ROOT / "tests/runs/format_1"
 sys.path.append(str(ROOT / "tests"))
 
-from support import dataset_files, foreign_files, remote_runs  # noqa: E402
+from support import dataset_files, foreign_files, remote_runs, remote_servers  # noqa: E402
 
 
 class Forbidden(BaseException):
@@ -285,7 +285,12 @@ def _table_seeds(suffix):
 def csv_seeds():
     seeds = _table_seeds(".csv")
     european = b"A title\n" + seeds[0]["table.csv"].replace(b",", b";").replace(b".", b",")
-    return [*seeds, seeds[0] | {"table.csv": european}]
+    keys = _json({"path": "table.csv", "spaces": "plain", "encoding": "utf-16"})
+    return [
+        *seeds,
+        seeds[0] | {"table.csv": european},
+        {"table.csv": european.decode().encode("utf-16"), "_keys": keys},
+    ]
 
 
 def parquet_seeds():
@@ -328,7 +333,7 @@ def mapf_seeds():
     return [plain, *(plain | {"a.scen": plain["a.scen"].replace(b"\t", mark)} for mark in (b",", b";", b" "))]
 
 
-_LIMITS, _PATH = Settings(memory_bytes=10**8, learners=1), "/v1/runs/run/policies/policy"
+_LIMITS, _PATH = PoolSettings(memory_bytes=10**8, learners=1), "/v1/runs/run/policies/policy"
 _HEAD = f"POST {_PATH}/updates HTTP/1.1\nHost: localhost\nContent-Type: {messages.TENSORS}\nContent-Length: SIZE\n"
 _RUNS = {
     "ppo": remote_runs.PPO | {"algo.rollout": 4, "env.count": 2},
@@ -350,7 +355,7 @@ def _step_with(settings, answer):
 
 def _conversation(settings):
     """The body and the reply of the first request by each method."""
-    seen, name = {}, Name("run", "policy")
+    seen, name = {}, LearnerId("run", "policy")
     about = _json({"protocol": 1, "server": "a mock", "max_body_bytes": 10**6})
 
     def answer(method, body):
@@ -359,7 +364,7 @@ def _conversation(settings):
         seen.setdefault(method, (body, reply))
         return reply
 
-    with closing(Host(_LIMITS)) as host:
+    with closing(LearnerPool(_LIMITS)) as host:
         _step_with(settings, answer)
     return seen
 
@@ -373,25 +378,31 @@ def _with_right_hash(body):
 
 
 def _serve(host, head, body):
-    """Has the server's handler read one request from a mock of a socket."""
-    head = head.replace(b"SIZE", b"%d" % len(body)).replace(b"\n", b"\r\n")
-    sent, idle = io.BytesIO(), lambda *_: None
-    link = SimpleNamespace(recv_into=io.BytesIO(head + b"\r\n" + body).readinto, sendall=sent.write)
-    link.settimeout = link.setsockopt = link.shutdown = idle
-    link.makefile = lambda *_: io.BytesIO()
-    owner = SimpleNamespace(host=host, token=None, max_body_bytes=10**6, timeout_seconds=60, reserve=idle, free=idle)
+    """Has the server's app answer one request. uvicorn would have parsed its head with h11."""
+    parser = h11.Connection(h11.SERVER)
+    parser.receive_data(head.replace(b"SIZE", b"%d" % len(body)).replace(b"\n", b"\r\n") + b"\r\n")
+    try:
+        request = parser.next_event()
+        method, url = request.method.decode(), httpx.URL("http://localhost", raw_path=request.target)
+    except (
+        h11.RemoteProtocolError,
+        httpx.InvalidURL,
+        AttributeError,
+    ) as error:  # the last if the head is cut short
+        raise Refusal("refused", repr(error)) from None
+    headers = {name.decode().title(): value for name, value in request.headers}
 
     def fail(error):
         raise error
 
-    with mock.patch.object(server, "_internal", fail):
-        server._Handler(link, ("127.0.0.1", 0), owner)
-    if not sent.getvalue().startswith(b"HTTP/1.1 200"):
-        raise Refusal("refused", repr(sent.getvalue()))
+    with mock.patch.object(app, "_internal", fail):
+        response = remote_servers.call_app(host, method, url, body, headers)
+    if response.status_code != 200:
+        raise Refusal("refused", response.text)
 
 
 def read_requests(files):
-    with closing(Host(_LIMITS)) as host:
+    with closing(LearnerPool(_LIMITS)) as host:
         _serve(host, _HEAD.replace("POST", "PUT").replace("/updates", "").encode(), files["setup.safetensors"])
         # Whoever has the token may keep a server busy.
         if int(json.loads(messages.metadata_of(files["setup.safetensors"], "message"))["algo"].get("epochs", 1)) < 10:
@@ -442,17 +453,16 @@ def seeds_in(folder, target):
 
 
 _CONFIG = [
-    *("base/yaml_text.py", "base/config.py", "base/schedules.py", "*/config.py", "algos/*/config.py"),
-    *(f"training/{name}.py" for name in ("reading", "layers", "resolve", "anchoring", "named_code", "search_spaces")),
-    *("training/*_keys.py", "config/policy_configs.py", "workflows/tune/plan.py", "workflows/tune/space.py"),
+    *("base/yaml_text.py", "base/schedules.py", "config/*.py", "**/config.py", "algos/*.py"),
+    *("workflows/tune/plan.py", "workflows/tune/space.py"),
 ]
-_DATASETS = ["data/datasets/*.py", "data/descriptions.py"]
+_DATASETS = ["data/datasets/*.py", "data/csv_reader.py", "data/descriptions.py"]
 _CHECKPOINT = ["runs/checkpoint.py", "runs/locate.py", "runs/ranking.py", "training/stored.py", "training/state.py"]
-_SPACES = ["data/descriptions.py", "data/spaces.py", "networks/config.py", "networks/architecture.py"]
-_REMOTE = ["placement/remote/*.py", "runs/trees.py"]
+_SPACES = ["data/descriptions.py", "data/spaces.py", "networks/*.py"]
+_REMOTE = ["remote_learner/*.py", "runs/trees.py"]
 TARGETS = {
     "config": Target(read_config, config_seeds, _CONFIG),
-    "foreign": Target(read_foreign, foreign_seeds, ["workflows/converting/**/*.py"]),
+    "foreign": Target(read_foreign, foreign_seeds, ["workflows/convert/**/*.py"]),
     "checkpoint": Target(read_checkpoint, checkpoint_seeds, _CHECKPOINT + _SPACES),
     "csv": Target(read_dataset, csv_seeds, _DATASETS),
     "parquet": Target(read_dataset, parquet_seeds, _DATASETS),

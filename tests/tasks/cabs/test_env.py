@@ -101,7 +101,7 @@ def test_the_preset_soon_beats_the_greedy_driver(env):
     [
         *(({"world_seed": seed}, "must be a whole number") for seed in (-1, 2**32, 1.5, "one", True)),
         ({"travel_times": 3}, "must be the path"),
-        ({"travel_times": "absent.csv"}, "absent.csv cannot be read: No such file"),
+        ({"travel_times": "absent.csv"}, "absent.csv cannot be read: there is no such file"),
         ({"travel_times": "times.csv", "world_seed": 0}, "Keep one"),
     ],
     ids=str,
