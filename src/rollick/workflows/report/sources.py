@@ -160,10 +160,9 @@ def _short_names(runs: Sequence[Place]) -> list[str]:
 def _attached_to(run: Place) -> Iterator[Path]:
     if not isinstance(run, Path):
         return
+    skipped = (locate.CHECKPOINTS, locate.SET_ASIDE)
     for folder, below, names in os.walk(run):
-        below[:] = sorted(
-            name for name in below if name not in (locate.CHECKPOINTS, locate.SET_ASIDE) and name[0] != "."
-        )
+        below[:] = sorted(name for name in below if name not in skipped and name[0] != ".")
         for name in sorted(names, key=_natural):
             path = Path(folder, name)
             if path.suffix.lower() in _SUFFIXES and name[0] != "." and path.is_file():
