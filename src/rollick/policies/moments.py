@@ -1,7 +1,7 @@
-"""The moments of a batch of rows, in which a wild reading counts for little or nothing.
+"""The mean, variance and range of each column of a batch of observations, robust to outliers.
 
-A value more than ten ranges beyond those that came before is wild. It is left out, unless a tenth of the batch is
-wild and varies, which is no glitch. Other values are clipped at ten deviations, as the network sees them.
+An outlier lies more than ten ranges beyond the earlier values. It is left out, unless a tenth of the batch is outliers
+that vary, which is no glitch. Other values are clipped at ten standard deviations, as the network sees them.
 """
 
 from typing import NamedTuple
@@ -15,16 +15,16 @@ CLIP = 10.0
 """Standardised observations are clipped to this many standard deviations."""
 LEAST_DEPARTURES = 3
 """So many values of a batch must differ from a constant before they say anything about its scale."""
-_WILD_RANGES = 10.0
-_MOST_WILD_SHARE = 0.1
+_OUTLIER_RANGES = 10.0
+_MAX_OUTLIER_SHARE = 0.1
 _ROUNDING = 2.0**-22
-_MOST_PASSES = 20
+_MAX_PASSES = 20
 
 
 class Moments(NamedTuple):
-    """An entry for each column. Threads and learners can each take those of their own rows, and merge them."""
+    """An entry for each column. Threads and learners can each compute them for their own samples, and merge."""
 
-    rows: Doubles
+    rows: Doubles  # the number of samples
     mean: Doubles
     variance: Doubles
     low: Doubles
@@ -55,32 +55,32 @@ class _Sums(NamedTuple):
     rows: Doubles
     deviations: Doubles
     squares: Doubles
-    least_deviation: Doubles
-    most_deviation: Doubles
-    wild_below: Doubles
-    wild_above: Doubles
-    least_wild: Doubles
-    most_wild: Doubles
+    min_deviation: Doubles
+    max_deviation: Doubles
+    outliers_below: Doubles
+    outliers_above: Doubles
+    min_outlier: Doubles
+    max_outlier: Doubles
 
 
 def moments_beside(earlier: Moments, values: Floats, rows: Integers) -> Moments:
-    """Of `values[rows]`, judged by the `earlier` ones. In a column that was constant, any other value is left out."""
+    """The moments of `values[rows]`, without outliers by the `earlier` ones. Any change of a constant is an outlier."""
     is_constant = earlier.is_constant()
-    margin = np.where(is_constant, _ROUNDING * np.abs(earlier.mean), _WILD_RANGES * (earlier.high - earlier.low))
+    margin = np.where(is_constant, _ROUNDING * np.abs(earlier.mean), _OUTLIER_RANGES * (earlier.high - earlier.low))
     limit = np.where(is_constant | (earlier.is_sparse > 0), margin, CLIP * np.sqrt(earlier.variance))
     sums = _Sums._make(np.zeros((len(_Sums._fields), len(margin))))
     _accumulate(values, rows, earlier.mean, limit, earlier.low - margin, earlier.high + margin, sums)
 
-    is_common = sums.wild_below + sums.wild_above >= _MOST_WILD_SHARE * len(rows)
-    is_real = is_common & ~is_constant & (sums.least_wild < sums.most_wild)  # a sensor that is out repeats one value
+    is_common = sums.outliers_below + sums.outliers_above >= _MAX_OUTLIER_SHARE * len(rows)
+    is_real = is_common & ~is_constant & (sums.min_outlier < sums.max_outlier)  # a dead sensor repeats one value
     if is_real.any():
-        _add_at(sums, -limit, sums.wild_below * is_real)
-        _add_at(sums, limit, sums.wild_above * is_real)
+        _add_at(sums, -limit, sums.outliers_below * is_real)
+        _add_at(sums, limit, sums.outliers_above * is_real)
 
     shift = sums.deviations / np.maximum(sums.rows, 1)
     variance = np.maximum(sums.squares / np.maximum(sums.rows, 1) - shift**2, 0.0)
-    low = earlier.mean + np.where(sums.rows > 0, sums.least_deviation, 0.0)
-    high = earlier.mean + np.where(sums.rows > 0, sums.most_deviation, 0.0)
+    low = earlier.mean + np.where(sums.rows > 0, sums.min_deviation, 0.0)
+    high = earlier.mean + np.where(sums.rows > 0, sums.max_deviation, 0.0)
     return Moments(sums.rows, earlier.mean + shift, variance, low, high, earlier.is_sparse.copy())
 
 
@@ -88,25 +88,25 @@ def _add_at(sums: _Sums, deviation: Doubles, count: Doubles) -> None:
     sums.rows[:] += count
     sums.deviations[:] += count * deviation
     sums.squares[:] += count * deviation**2
-    np.minimum(sums.least_deviation, deviation, out=sums.least_deviation, where=count > 0)
-    np.maximum(sums.most_deviation, deviation, out=sums.most_deviation, where=count > 0)
+    np.minimum(sums.min_deviation, deviation, out=sums.min_deviation, where=count > 0)
+    np.maximum(sums.max_deviation, deviation, out=sums.max_deviation, where=count > 0)
 
 
 def first_moments(values: Floats) -> Moments:
-    """Of all rows, with none before them. It starts from the bulk of each column, and widens step by step."""
+    """The moments of a first batch. They start from the bulk of each column, and widen until they are stable."""
     values = np.ascontiguousarray(values)
     rows = np.arange(len(values))
-    estimate = _bulk_of(values)
-    for _ in range(_MOST_PASSES):
-        found = moments_beside(estimate, values, rows)
-        if (found.variance <= 1.0001 * estimate.variance).all() and (found.rows == estimate.rows).all():
+    estimate = _robust_estimate(values)
+    for _ in range(_MAX_PASSES):
+        moments = moments_beside(estimate, values, rows)
+        if (moments.variance <= 1.0001 * estimate.variance).all() and (moments.rows == estimate.rows).all():
             break
-        variance = np.maximum(found.variance, estimate.variance)
-        estimate = estimate.merged(found)._replace(rows=found.rows, mean=found.mean, variance=variance)
-    return found
+        variance = np.maximum(moments.variance, estimate.variance)
+        estimate = estimate.merged(moments)._replace(rows=moments.rows, mean=moments.mean, variance=variance)
+    return moments
 
 
-def _bulk_of(values: Floats) -> Moments:
+def _robust_estimate(values: Floats) -> Moments:
     """From the central 80% of each column. Where those are all the same, from the usual departure from that value."""
     low, median, high = np.quantile(values, [0.1, 0.5, 0.9], axis=0, method="nearest").astype(np.float64)
     rounding = _ROUNDING * np.abs(median)
@@ -122,7 +122,7 @@ def _bulk_of(values: Floats) -> Moments:
     for column in np.flatnonzero(~is_flat):  # a stuck reading counts once here, however long it lasted
         distinct = np.unique(values[:, column])
         least, most = distinct[len(distinct) // 10], distinct[-1 - len(distinct) // 10]
-        if most - least < (high[column] - low[column]) / _WILD_RANGES:
+        if most - least < (high[column] - low[column]) / _OUTLIER_RANGES:
             low[column], high[column] = least, most
     return Moments(np.ones_like(median), np.clip(median, low, high), ((high - low) / 2) ** 2, low, high, is_sparse)
 
@@ -132,8 +132,8 @@ def _accumulate(
     values: Floats, rows: Integers, centre: Doubles, limit: Doubles, least: Doubles, most: Doubles, sums: _Sums
 ) -> None:
     for index in range(len(centre)):
-        sums.least_deviation[index] = sums.least_wild[index] = np.inf
-        sums.most_deviation[index] = sums.most_wild[index] = -np.inf
+        sums.min_deviation[index] = sums.min_outlier[index] = np.inf
+        sums.max_deviation[index] = sums.max_outlier[index] = -np.inf
     for row in rows:
         for index in range(len(centre)):
             value = values[row, index]
@@ -142,10 +142,10 @@ def _accumulate(
                 sums.rows[index] += 1
                 sums.deviations[index] += deviation
                 sums.squares[index] += deviation * deviation
-                sums.least_deviation[index] = min(sums.least_deviation[index], deviation)
-                sums.most_deviation[index] = max(sums.most_deviation[index], deviation)
+                sums.min_deviation[index] = min(sums.min_deviation[index], deviation)
+                sums.max_deviation[index] = max(sums.max_deviation[index], deviation)
             else:
-                sums.wild_below[index] += value < least[index]
-                sums.wild_above[index] += value > most[index]
-                sums.least_wild[index] = min(sums.least_wild[index], value)
-                sums.most_wild[index] = max(sums.most_wild[index], value)
+                sums.outliers_below[index] += value < least[index]
+                sums.outliers_above[index] += value > most[index]
+                sums.min_outlier[index] = min(sums.min_outlier[index], value)
+                sums.max_outlier[index] = max(sums.max_outlier[index], value)

@@ -1,4 +1,4 @@
-"""`net.preprocessor`: the user's own function of the observation, which goes wherever the policy goes."""
+"""`net.preprocessor`: the user's function of the observation, which is applied wherever the policy runs."""
 
 import dataclasses
 import functools
@@ -21,42 +21,41 @@ from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import Streams
 from rollick.policies.policy import Decision, Policy
 
-_KEY, _PROBE_ROWS = "net.preprocessor", 3
+_KEY = "net.preprocessor"
+_PROBE_SIZE = 3
 
 
 class Preprocessor:
-    """Turns rows of the spaces `raw` into rows of `spaces`, which it finds by trying the function."""
+    """Turns inputs of the spaces `raw` into inputs of `spaces`, which it finds by trying the function."""
 
     def __init__(self, config: CodeConfig, raw: Spaces) -> None:
         self.config, self.raw = config, raw
-        found, kwargs = imports.import_object(config.id, _KEY), arguments_from(config.kwargs, _KEY)
-        observations = () if isinstance(found, type) else (None,)
-        imports.check_arguments(found, config.id, f"{_KEY}.kwargs", *observations, kwargs=kwargs)
-        self._function = found(**kwargs) if isinstance(found, type) else functools.partial(found, **kwargs)
-        blank = raw.blank_inputs(_PROBE_ROWS)
+        target = imports.import_object(config.id, _KEY)
+        kwargs = arguments_from(config.kwargs, _KEY)
+        observations = () if isinstance(target, type) else (None,)
+        imports.check_arguments(target, config.id, f"{_KEY}.kwargs", *observations, kwargs=kwargs)
+        self._function = target(**kwargs) if isinstance(target, type) else functools.partial(target, **kwargs)
+        blank = raw.blank_inputs(_PROBE_SIZE)
+        levels = np.linspace(0, 1, _PROBE_SIZE)[:, None]
         for part in raw.observations.parts:
             if isinstance(part.space, gym.Box):
-                part.columns(*blank[:2])[:] = [
-                    np.clip(value, part.space.low, part.space.high).ravel() for value in np.linspace(0, 1, _PROBE_ROWS)
-                ]
+                part.columns(*blank[:2])[:] = np.clip(levels, part.space.low.ravel(), part.space.high.ravel())
         try:
             with np.errstate(all="ignore"):
                 together, alone = self._call(blank), self._call(blank.take(slice(-1, None)))
         except Exception as error:
-            error.add_note(
-                f"{_KEY} was being tried on observations of 0, 0.5 and 1, to find the shapes of its results."
-            )
+            error.add_note(f"{_KEY} was being tried on observations of 0, 0.5 and 1, to find its results' shapes.")
             raise
         self.spaces = Spaces(self._space_of(together), raw.action)
-        if not _ends_alike(together, alone):
+        if not _same_last_result(together, alone):
             raise InputError(f"{_KEY}: what {config.id} gives for an observation depends on the others in its batch.")
 
     def _space_of(self, result: Any) -> Any:
         if isinstance(result, Mapping) and result and MASK_KEY not in result:
             return gym.Dict([(key, self._space_of(part)) for key, part in result.items()])
-        if not isinstance(result, np.ndarray) or result.shape[:1] != (_PROBE_ROWS,) or result.dtype.kind not in "biuf":
+        if not isinstance(result, np.ndarray) or result.shape[:1] != (_PROBE_SIZE,) or result.dtype.kind not in "biuf":
             raise InputError(
-                f"{_KEY}: for a batch of {_PROBE_ROWS} observations, {self.config.id} returned {brief(result)}. It "
+                f"{_KEY}: for a batch of {_PROBE_SIZE} observations, {self.config.id} returned {brief(result)}. It "
                 "must return a NumPy array with a row for each, or a dict of such arrays."
             )
         if result.dtype == np.uint8:
@@ -83,21 +82,25 @@ class Preprocessor:
             values, pixels, _ = self.spaces.observations.encode(result)
         except ValueError as error:
             raise InputError(f"{_KEY}: in what {self.config.id} returned, {error}.") from None
-        if len(values) != len(inputs.mask) or not np.isfinite(values).all():
-            fault = "NaN or an infinite value" if len(values) == len(inputs.mask) else "another number of rows"
-            raise InputError(f"{_KEY}: {self.config.id} returned {fault}.")
+        if len(values) != len(inputs.mask):
+            raise InputError(f"{_KEY}: {self.config.id} returned another number of rows.")
+        if not np.isfinite(values).all():
+            raise InputError(f"{_KEY}: {self.config.id} returned NaN or an infinite value.")
         return Inputs(values, pixels, inputs.mask)
 
     def apply_to_segment(self, segment: Segment) -> Segment:
         shape = segment.rows.last.shape
-        values, pixels, _ = self.apply(segment.rows.inputs(), (np.arange(shape[0])[:, None] < segment.length).ravel())
+        is_filled = np.arange(shape[0])[:, None] < segment.length
+        values, pixels, _ = self.apply(segment.rows.inputs(), is_filled.ravel())
         observation, pixels = values.reshape(*shape, values.shape[1]), pixels.reshape(*shape, pixels.shape[1])
         return dataclasses.replace(segment, rows=segment.rows._replace(observation=observation, pixels=pixels))
 
 
-def _ends_alike(together: Any, alone: Any) -> bool:
+def _same_last_result(together: Any, alone: Any) -> bool:
     if isinstance(together, Mapping):
-        return isinstance(alone, Mapping) and all(_ends_alike(part, alone.get(key)) for key, part in together.items())
+        return isinstance(alone, Mapping) and all(
+            _same_last_result(part, alone.get(key)) for key, part in together.items()
+        )
     return np.shape(alone) == together[-1:].shape and np.allclose(together[-1:], alone, atol=1e-5, equal_nan=True)
 
 
@@ -118,7 +121,8 @@ class Preprocessed(Policy):
 
     def __init__(self, inner: Policy, preprocessor: Preprocessor) -> None:
         super().__init__(preprocessor.raw)
-        self.inner, self._preprocessor, self.state_size = inner, preprocessor, inner.state_size
+        self.inner, self._preprocessor = inner, preprocessor
+        self.state_size = inner.state_size
 
     version: Any = property(lambda self: self.inner.version, lambda self, value: setattr(self.inner, "version", value))
     exploration: Any = property(

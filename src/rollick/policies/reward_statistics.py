@@ -1,6 +1,6 @@
-"""The sizes of a policy's rewards, from which a wild one is known and values get their unit.
+"""The magnitudes of a policy's rewards, from which outliers are detected and values get their scale.
 
-A rare large reward may be the whole point of a task, so it is limited only until it has recurred.
+A rare large reward may be the whole point of a task, so it is clipped only until it has recurred.
 """
 
 import logging
@@ -9,15 +9,15 @@ import numpy as np
 
 from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
 
-_LEAST_EXPONENT = -149
-_SIZES = np.concatenate([[0.0], 2.0 ** np.arange(_LEAST_EXPONENT + 1, 129)])
+_MIN_EXPONENT = -149
+_SIZES = np.concatenate([[0.0], 2.0 ** np.arange(_MIN_EXPONENT + 1, 129)])
 """Each bin holds the rewards from half its size up to that size. The first holds the zeros."""
 _LARGE = 32.0
 _RECURRENCES = 20
 _END_RECURRENCES = 3  # a goal or a crash ends its episode
-_WILD = 4096.0
-_WILD_END_RECURRENCES = 10
-_WILD_SHARE = 0.005
+_OUTLIER = 4096.0
+_OUTLIER_END_RECURRENCES = 10
+_OUTLIER_SHARE = 0.005
 _OTHER_SCALE = 8.0
 
 
@@ -29,12 +29,12 @@ class RewardStatistics:
         self._largest: Doubles = np.zeros(1)
         self.unit: Doubles = np.ones(1)
         """The reward that an off-policy critic counts as 1."""
-        self._has_told = False
+        self._has_logged = False
 
     def arrays(self, prefix: str) -> NamedArrays:
         """Live views."""
-        own = {"histogram": self._histogram, "largest": self._largest, "unit": self.unit}
-        return {f"{prefix}.{name}": array for name, array in own.items()}
+        arrays = {"histogram": self._histogram, "largest": self._largest, "unit": self.unit}
+        return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
     @property
     def largest(self) -> float:
@@ -42,7 +42,7 @@ class RewardStatistics:
         return float(self._largest[0])
 
     def update(self, rewards: Floats, is_last: Flags) -> None:
-        bins = np.where(rewards != 0, np.frexp(rewards)[1] - _LEAST_EXPONENT, 0)
+        bins = np.where(rewards != 0, np.frexp(rewards)[1] - _MIN_EXPONENT, 0)
         self._histogram[0] += np.bincount(bins, minlength=len(_SIZES))
         self._histogram[1] += np.bincount(bins[is_last], minlength=len(_SIZES))
         if len(bins) and _SIZES[bins.max()] > self.largest:
@@ -51,33 +51,33 @@ class RewardStatistics:
     def _largest_recurring(self) -> float:
         steps, episodes = self._histogram.sum(axis=1)
         at_least, last_at_least = _at_least(self._histogram)
-        is_common = at_least >= max(_RECURRENCES, _WILD_SHARE * steps)
-        is_common |= last_at_least >= max(_WILD_END_RECURRENCES, _WILD_SHARE * episodes)
+        is_common = at_least >= max(_RECURRENCES, _OUTLIER_SHARE * steps)
+        is_common |= last_at_least >= max(_OUTLIER_END_RECURRENCES, _OUTLIER_SHARE * episodes)
         largest = max(self.largest, float(_SIZES[is_common].max(initial=0.0)))
 
         # With nothing to compare them with, sparse rewards of any size are taken as they come.
-        is_wild = _WILD * max(largest, 1.0) < _SIZES if largest else np.zeros(len(_SIZES), bool)
-        at_least, last_at_least = _at_least(self._histogram * ~is_wild)
+        is_outlier = _OUTLIER * max(largest, 1.0) < _SIZES if largest else np.zeros(len(_SIZES), bool)
+        at_least, last_at_least = _at_least(self._histogram * ~is_outlier)
         has_recurred = at_least >= _RECURRENCES
-        has_recurred |= last_at_least >= max(_END_RECURRENCES, _WILD_SHARE * episodes)
+        has_recurred |= last_at_least >= max(_END_RECURRENCES, _OUTLIER_SHARE * episodes)
         return max(largest, float(_SIZES[has_recurred].max(initial=0.0)))
 
     def limit(self, rewards: Floats, steps: int = 1) -> Floats:
-        """Each of `rewards` is the sum over so many steps."""
+        """Clips the rewards that are far larger than any that has recurred. Each is a sum over `steps` steps."""
         largest = steps * (self.largest or 1.0)
         magnitudes = np.abs(rewards)
         peak = float(magnitudes.max(initial=0.0))
         if peak <= _LARGE * largest:
             return rewards
-        wild = _WILD * max(largest, 1.0)
-        if peak > wild and self.largest and not self._has_told:
-            self._has_told = True
+        threshold = _OUTLIER * max(largest, 1.0)
+        if peak > threshold and self.largest and not self._has_logged:
+            self._has_logged = True
             logging.getLogger("rollick").info(
                 "A reward of size %.3g is far beyond all others, so it is limited as a glitch for as long as its like "
                 "are rare. Scores still count it. To learn from it in full, set algo.reward.clip=null.",
                 peak,
             )
-        limits = np.where(magnitudes > wild, largest, _LARGE * largest)
+        limits = np.where(magnitudes > threshold, largest, _LARGE * largest)
         return np.clip(rewards, -limits, limits).astype(np.float32)
 
     def typical(self) -> float:

@@ -1,7 +1,7 @@
-"""The statistics of each column of an observation over a run, which start again when the env has changed.
+"""The running statistics of each column of an observation, which restart when the env has changed.
 
-Better play changes what a policy sees, but not how episodes begin. So a change of the env is known by episodes' first
-observations, which are called starts here.
+A better policy visits other states, but its episodes begin as before. So a change of the env is detected from episodes'
+first observations, which are called starts here.
 """
 
 import numpy as np
@@ -11,12 +11,12 @@ from rollick.policies.moments import CLIP, LEAST_DEPARTURES, Moments, first_mome
 
 _JUMP_DEVIATIONS = 3.0
 _JUMP_EPISODES = 10
-_LEAST_JUMP_BATCHES = 4
-_MOST_JUMP_BATCHES = 12
+_MIN_JUMP_BATCHES = 4
+_MAX_JUMP_BATCHES = 12
 _MOVED_DEVIATIONS = 2.0
 _STANDARD_ERRORS = 4.0
-_SHRUNK = 5.0
-_LEAST_STARTS_FOR_SPREAD = 4
+_SHRINK_FACTOR = 5.0
+_MIN_STARTS_FOR_SPREAD = 4
 
 
 class RunningStatistics:
@@ -31,7 +31,7 @@ class RunningStatistics:
         self._usual_deviation = self.table[15]
         self._unusual_batches = self.table[16]  # since those were noted
         self._level = self.table[17]  # to which the values may have jumped
-        self._settled_episodes = self.table[18]  # that have begun at that level
+        self._episodes_at_level = self.table[18]  # that have begun since the jump
 
     def update(self, values: Floats, rows: Integers, starts: Integers) -> Flags:
         """Adds `values[rows]`, among which the rows `starts` begin episodes. Returns the columns with a new scale."""
@@ -42,8 +42,8 @@ class RunningStatistics:
         batch = moments_beside(self.moments, values, rows)
         begins_to_vary: Flags = self.moments.is_constant() & (len(rows) - batch.rows >= LEAST_DEPARTURES)
         if begins_to_vary.any():
-            for array, own in zip(batch, first_moments(values[np.ix_(rows, begins_to_vary)]), strict=True):
-                array[begins_to_vary] = own
+            for array, fresh in zip(batch, first_moments(values[np.ix_(rows, begins_to_vary)]), strict=True):
+                array[begins_to_vary] = fresh
             # Beside a long constant past, the smallest move would be many deviations.
             np.minimum(self.moments.rows, len(rows), out=self.moments.rows, where=begins_to_vary)
 
@@ -51,7 +51,7 @@ class RunningStatistics:
         has_jumped = self._has_jumped(batch, values, rows, starts)
         is_usual = np.abs(batch.mean - self._usual_mean) <= self._usual_deviation
         self._unusual_batches += 1
-        is_usual |= (self._unusual_batches > _MOST_JUMP_BATCHES) & (self._settled_episodes == 0)  # it is a drift
+        is_usual |= (self._unusual_batches > _MAX_JUMP_BATCHES) & (self._episodes_at_level == 0)  # it is a drift
         self._note_usual(is_usual, moments_beside(self.moments, values, starts))
         if has_jumped.any():
             self.restart(has_jumped, values[rows], values[starts])
@@ -61,7 +61,7 @@ class RunningStatistics:
         """The columns in which whole episodes, one after another, have kept to one level far from the usual one."""
         reach = _JUMP_DEVIATIONS * self._usual_deviation
         is_apart: Flags = (batch.low > self._usual_mean + reach) | (batch.high < self._usual_mean - reach)
-        self._settled_episodes[~is_apart] = 0
+        self._episodes_at_level[~is_apart] = 0
         if not is_apart.any():
             return is_apart
 
@@ -70,13 +70,13 @@ class RunningStatistics:
         has_stayed = np.abs(level.mean - self._level[is_apart]) <= np.sqrt(level.variance)
         has_stayed &= ~level.is_constant()
         self._level[is_apart] = np.where(has_stayed, self._level[is_apart], level.mean)
-        episodes = min(len(starts), _JUMP_EPISODES / _LEAST_JUMP_BATCHES)
-        self._settled_episodes[is_apart] = has_stayed * (self._settled_episodes[is_apart] + episodes)
+        episodes = min(len(starts), _JUMP_EPISODES / _MIN_JUMP_BATCHES)
+        self._episodes_at_level[is_apart] = has_stayed * (self._episodes_at_level[is_apart] + episodes)
         if not len(starts):
             return np.zeros_like(is_apart)
         starts_have_moved = np.abs(np.median(values[starts], axis=0) - self._starts.mean) > reach
         starts_have_moved |= self._starts.rows == 0
-        has_jumped: Flags = starts_have_moved & (self._settled_episodes >= _JUMP_EPISODES)
+        has_jumped: Flags = starts_have_moved & (self._episodes_at_level >= _JUMP_EPISODES)
         return has_jumped
 
     def _note_usual(self, columns: Flags, starts: Moments) -> None:
@@ -94,29 +94,29 @@ class RunningStatistics:
         self._first_start_deviation[columns] = np.sqrt(self._starts.variance[columns])
 
     def misfits(self, values: Floats, starts: Floats, *, whole_episodes: bool) -> Flags:
-        """The columns in which the first rows of another run, and its starts, cannot be from the same env."""
+        """The columns in which the first observations of another run, and its starts, cannot be from the same env."""
         is_outside = (values < self.moments.low) | (values > self.moments.high)
         misfits: Flags = is_outside.mean(axis=0) > 0.5
-        found = first_moments(values)
-        new = moments_beside(found, starts, np.arange(len(starts)))
-        misfits |= self._have_other_starts(found, new) & (self._starts.rows > 0) & (new.rows > 0)
+        batch = first_moments(values)
+        new = moments_beside(batch, starts, np.arange(len(starts)))
+        misfits |= self._have_other_starts(batch, new) & (self._starts.rows > 0) & (new.rows > 0)
         if whole_episodes:  # this serves statistics that know no starts: those of recorded data, and of format 1
             reach = _MOVED_DEVIATIONS * np.sqrt(self.moments.variance)
-            shifts = np.array([found.mean, new.mean]) - self.moments.mean
+            shifts = np.array([batch.mean, new.mean]) - self.moments.mean
             misfits |= (self._starts.rows == 0) & ((shifts > reach).all(axis=0) | (shifts < -reach).all(axis=0))
         return misfits
 
-    def _have_other_starts(self, found: Moments, new: Moments) -> Flags:
-        """`new` are the moments of the starts, and `found` those of all rows, which must bear the change out."""
+    def _have_other_starts(self, batch: Moments, new: Moments) -> Flags:
+        """`new` are the moments of the starts, and `batch` those of all observations, which must confirm it."""
         deviation = np.sqrt(self.moments.variance)
         start_deviation = np.sqrt(self._starts.variance)
         error = _STANDARD_ERRORS * start_deviation / np.sqrt(np.maximum(new.rows, 1))
         # An env that plays its data in order begins as it did in the first batch, and not as it does on average.
         distance = np.minimum(np.abs(new.mean - self._starts.mean), np.abs(new.mean - self._first_start))
-        has_moved = (distance > np.maximum(error, deviation)) & (np.abs(found.mean - self.moments.mean) > deviation)
-        has_shrunk = _SHRUNK * np.sqrt(new.variance) < np.minimum(start_deviation, self._first_start_deviation)
-        has_shrunk &= (new.rows >= _LEAST_STARTS_FOR_SPREAD) & ~new.is_constant()
-        has_shrunk &= _SHRUNK * np.sqrt(found.variance) < deviation
+        has_moved = (distance > np.maximum(error, deviation)) & (np.abs(batch.mean - self.moments.mean) > deviation)
+        has_shrunk = _SHRINK_FACTOR * np.sqrt(new.variance) < np.minimum(start_deviation, self._first_start_deviation)
+        has_shrunk &= (new.rows >= _MIN_STARTS_FOR_SPREAD) & ~new.is_constant()
+        has_shrunk &= _SHRINK_FACTOR * np.sqrt(batch.variance) < deviation
         have_changed: Flags = has_moved | has_shrunk
         return have_changed
 

@@ -1,4 +1,4 @@
-"""Policies that learn nothing: a random one, the user's own function, and one that errs on purpose."""
+"""Policies that learn nothing: a random one, the user's function, and an epsilon-random wrapper of another."""
 
 import inspect
 import math
@@ -28,12 +28,14 @@ class RandomPolicy(Policy):
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__(spaces)
-        self._sampler, self._limits = Sampler(spaces.actions), spaces.actions.range()
+        self._sampler = Sampler(spaces.actions)
+        self._limits = spaces.actions.range()
 
     def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
         actions, limits = self.spaces.actions, self._limits
         streams = np.random.randint(0, 2**64, len(active), np.uint64) if streams is None else streams
-        outputs, log_std = np.zeros((len(active), actions.outputs), np.float32), np.zeros(actions.box_size, np.float32)
+        outputs = np.zeros((len(active), actions.outputs), np.float32)
+        log_std = np.zeros(actions.box_size, np.float32)
         action, sample, log_prob = self._sampler.draw(outputs, log_std, inputs.mask, active, streams)
         for index in np.flatnonzero(limits.bounded):
             log_prob += 0.5 * sample[:, actions.elements + index] ** 2 + HALF_LOG_TAU - math.log(2)
@@ -52,65 +54,64 @@ class RandomPolicy(Policy):
 
 
 def is_a_class(code: object, key: str) -> bool:
-    """Such a player may remember things between its calls."""
+    """A scripted policy that is a class may keep state between its calls."""
     return isinstance(imports.import_object(code, key) if isinstance(code, str) else code, type)
 
 
 class Scripted(Policy):
-    """Calls `function(observation)` for each row, with `action_mask=` and `env=` if it has such parameters."""
+    """Calls `function(observation)` for each active slot, with `action_mask=` and `env=` if it has such parameters."""
 
     kind = "function"
     starts_anew = False
     """Whether a class gets a new instance for each episode. It must then act for one agent in one env."""
     env: Env | None = None
-    """What it is evaluated in, if it takes that."""
+    """The env of the evaluation, if the function takes that."""
 
     def __init__(self, code: str | Callable[..., Any], key: str, spaces: Spaces) -> None:
         super().__init__(spaces)
-        found = imports.import_object(code, key) if isinstance(code, str) else code
+        target = imports.import_object(code, key) if isinstance(code, str) else code
         self._name = name = code if isinstance(code, str) else getattr(code, "__name__", "The function")
-        self._class = found if isinstance(found, type) else None
-        self._function = self._class() if self._class else found
+        self._class = target if isinstance(target, type) else None
+        self._function = self._class() if self._class else target
         parameters = dict(inspect.signature(self._function).parameters) if callable(self._function) else {}
         self._takes_mask = MASK_KEY in parameters
         self.takes_env = "env" in list(parameters)[1:] and parameters["env"].default is inspect.Parameter.empty
         imports.check_arguments(self._function, name, key, None, kwargs=self._keywords(np.zeros(0, bool)))
 
     def _keywords(self, mask: Flags) -> dict[str, Any]:
-        return ({MASK_KEY: mask.copy()} if self._takes_mask else {}) | ({"env": self.env} if self.takes_env else {})
+        keywords: dict[str, Any] = {MASK_KEY: mask.copy()} if self._takes_mask else {}
+        return keywords | {"env": self.env} if self.takes_env else keywords
 
     def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
-        observations, action = self.spaces.observations, np.zeros((len(active), self.spaces.action_size), np.float32)
+        observations = self.spaces.observations
+        action = np.zeros((len(active), self.spaces.action_size), np.float32)
         if self.takes_env and self.env is None:
             raise InputError(f"{self._name} has a parameter env, which only a player in `rollick eval` is given.")
         for row in np.flatnonzero(active).tolist():
-            observation, mask = observations.decode(inputs.observation[row], inputs.pixels[row]), inputs.mask[row]
+            observation = observations.decode(inputs.observation[row], inputs.pixels[row])
+            mask = inputs.mask[row]
             if self._class and self.starts_anew and first[row]:
                 self._function = self._class()
             if observations.has_mask:
                 observation[MASK_KEY] = mask.astype(np.int8)
-            answer = self._function(observation, **self._keywords(mask))
-            action[row] = self._encode(answer, mask)
+            action[row] = self._encode(self._function(observation, **self._keywords(mask)), mask)
         return Decision(action, action, np.zeros(len(active), np.float32))
 
-    def _encode(self, answer: Any, mask: Flags) -> Floats:
+    def _encode(self, result: Any, mask: Flags) -> Floats:
         actions = self.spaces.actions
         discrete, boxes = list[Any](), list[Any]()
         try:
             for path, leaf in nesting.leaves(actions.space, "action"):
-                part = answer
-                for key in path:
-                    part = part[key]
-                values = np.asarray(part, np.float64).reshape(leaf.shape)
+                values = np.asarray(nesting.part_at(result, path), np.float64).reshape(leaf.shape)
                 (boxes if hasattr(leaf, "low") else discrete).append(np.ravel(values - getattr(leaf, "start", 0)))
             row = np.concatenate([*discrete, *boxes])
         except (LookupError, TypeError, ValueError):
-            raise InputError(f"{self._name} returned {brief(answer)}, which is no action of {actions.space}.") from None
+            raise InputError(f"{self._name} returned {brief(result)}, which is no action of {actions.space}.") from None
         picks = row[: actions.elements]
         if not (np.isfinite(row).all() and ((picks >= 0) & (picks < np.diff(actions.edges)) & (picks % 1 == 0)).all()):
-            raise RunError(f"{self._name} returned {brief(answer)}, which is outside {actions.space}.")
+            raise RunError(f"{self._name} returned {brief(result)}, which is outside {actions.space}.")
         if not mask[actions.edges[:-1] + picks.astype(np.int64)].all():
-            raise RunError(f"{self._name} returned {brief(answer)}, which the action mask forbids.")
+            raise RunError(f"{self._name} returned {brief(result)}, which the action mask forbids.")
         return row.astype(np.float32)
 
     def describe(self) -> dict[str, Any]:
@@ -118,7 +119,7 @@ class Scripted(Policy):
 
 
 class Noisy(Policy):
-    """Another policy, but each action is a random one with this chance, and so are up to `opening` first ones."""
+    """Another policy whose actions are random with probability `chance`, as are up to `opening` first ones."""
 
     always_draws = True
 
@@ -126,22 +127,26 @@ class Noisy(Policy):
         super().__init__(inner.spaces)
         self.inner, self._chance, self._opening = inner, chance, opening
         self.state_size = inner.state_size + bool(opening)  # the random actions that are still to come
-        self._greedy, self._random = greedy and not inner.always_draws, RandomPolicy(inner.spaces)
+        self._greedy = greedy and not inner.always_draws
+        self._random = RandomPolicy(inner.spaces)
 
     def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
         assert streams is not None
-        own = np.ascontiguousarray(state[:, : self.inner.state_size])
-        decision = self.inner.act(inputs, first, own, active, None if self._greedy else streams)
+        inner_state = np.ascontiguousarray(state[:, : self.inner.state_size])
+        decision = self.inner.act(inputs, first, inner_state, active, None if self._greedy else streams)
         if not self._chance and not self._opening:
             return decision
-        errs = uniform_each(streams) < self._chance
+        is_random = uniform_each(streams) < self._chance
         if self._opening:
             left = np.where(first, np.floor(uniform_each(streams) * (self._opening + 1)), state[:, -1])
-            after = np.column_stack([own if decision.state is None else decision.state, np.maximum(left - 1, 0)])
-            errs, decision = errs | (left > 0), decision._replace(state=after.astype(np.float32))
-        stray = self._random.act(inputs, first, state, active, streams)
-        action = np.where(errs[:, None], stray.action, decision.action)
-        return decision._replace(action=action, log_prob=np.where(errs, stray.log_prob, decision.log_prob))
+            is_random |= left > 0
+            next_state = inner_state if decision.state is None else decision.state
+            decision = decision._replace(
+                state=np.column_stack([next_state, np.maximum(left - 1, 0)]).astype(np.float32)
+            )
+        random = self._random.act(inputs, first, state, active, streams)
+        action = np.where(is_random[:, None], random.action, decision.action)
+        return decision._replace(action=action, log_prob=np.where(is_random, random.log_prob, decision.log_prob))
 
     def weights(self) -> NamedArrays:
         return self.inner.weights()
