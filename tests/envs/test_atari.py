@@ -11,7 +11,7 @@ from gymnasium import spaces
 import rollick
 from rollick import InputError
 from rollick.config.presets import find_preset
-from rollick.envs.adapters.atari import Game
+from rollick.envs.adapters.atari import AtariGame
 from rollick.envs.config import EnvConfig
 from rollick.extend import Spaces
 from support.env_probes import Scripted, Walk, build, own_rows, record
@@ -68,7 +68,7 @@ def test_each_life_is_an_episode_and_starts_by_firing(env_backend):
 )
 def test_fire_is_looked_up_among_the_games_actions(game, kwargs, fire):
     config = EnvConfig(id=f"ALE/{game}-v5", atari=True, kwargs=kwargs)
-    assert Game(config, config.atari).restart_action == fire
+    assert AtariGame(config, config.atari).restart_action == fire
 
 
 @pytest.mark.parametrize("fires", [True, False])

@@ -16,7 +16,7 @@ from support.run_tools import assert_same_course
 
 
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
-def test_rows_equal_those_of_gymnasiums_wrapper(mode):
+def test_transitions_equal_those_of_gymnasiums_wrapper(mode):
     source = Walk if mode is None else lambda: SyncVectorEnv([Walk] * 3, autoreset_mode=mode)
     assert_same_rows(record(source, frame_stack=3)[0], record(lambda: FrameStackObservation(Walk(), 3))[0])
 

@@ -65,7 +65,7 @@ def test_a_resume_on_other_workers_does_not_claim_to_be_exact():
     assert resume(train(), {"workers.count": 2}).resume == "replayed"
 
 
-def test_a_segment_that_is_interrupted_between_a_pair_of_normal_draws_goes_on_alike():
+def test_a_segment_that_is_interrupted_between_a_pair_of_normal_draws_continues_the_same():
     def started():
         env = build(Gusty, 1)
         collector = Collector(env, {"own": first_choice(env.spaces)}, {"own": SegmentShape(8)})

@@ -25,7 +25,7 @@ def play_by_hand(seed, count):
     return np.array(rows[:count], np.float32)
 
 
-def test_rows_are_those_of_a_plain_loop():
+def test_transitions_are_those_of_a_plain_loop():
     segments, _ = record(Walk)
     for column in range(3):
         rows = own_rows(segments, column)
@@ -81,11 +81,11 @@ def replacing(position, value, kind=Walk):
         changed(lambda *result: (*result[:2], np.array([result[2]]), result[3] or None, OrderedDict(result[4]))),
     ],
 )
-def test_harmless_habits_give_the_same_rows(variant):
+def test_harmless_habits_give_the_same_transitions(variant):
     assert_same_rows(record(variant)[0], record(Walk)[0])
 
 
-def test_the_comparison_of_rows_notices_another_env():
+def test_the_comparison_of_transitions_notices_another_env():
     with pytest.raises(AssertionError):
         assert_same_rows(record(lambda: Walk(stride=1.001))[0], record(Walk)[0])
 
@@ -150,9 +150,9 @@ def test_a_broken_contract_names_the_env_and_the_fault(broken, message):
 
 
 @pytest.mark.parametrize(("broken", "message"), [(OldStep, "did not return 5 values"), (OldReset, "Declare it as")])
-def test_the_older_interface_is_named_inside_the_users_own_gymnasium_wrapper(broken, message):
+def test_the_old_gym_api_is_named_inside_the_users_own_gymnasium_wrapper(broken, message):
     with pytest.raises(InputError, match=message):
-        record(lambda: gymnasium.wrappers.TimeLimit(broken(), 5))
+        record(lambda: type("UsersLimit", (gymnasium.wrappers.TimeLimit,), {})(broken(), 5))
 
 
 def test_what_gymnasiums_checker_finds_is_bad_input():

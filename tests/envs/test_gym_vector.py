@@ -29,7 +29,7 @@ def changed(change, mode=AutoresetMode.NEXT_STEP):
 @modes
 @pytest.mark.parametrize("copy", [True, False])
 @pytest.mark.parametrize("rollout", [1, 8])
-def test_rows_and_episodes_equal_those_of_plain_copies(mode, copy, rollout):
+def test_transitions_and_episodes_equal_those_of_plain_copies(mode, copy, rollout):
     segments, episodes = record(vector(mode, copy=copy), rollout=rollout, segments=120 // rollout)
     plain_segments, plain_episodes = record(Walk)
     assert_same_rows(segments, plain_segments)
@@ -162,7 +162,7 @@ class Reusing(Walk):
 
 
 @modes
-def test_an_env_that_reuses_its_array_gives_the_same_rows(mode):
+def test_an_env_that_reuses_its_array_gives_the_same_transitions(mode):
     assert_same_rows(record(vector(mode, Reusing))[0], record(Walk)[0])
 
 

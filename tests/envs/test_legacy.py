@@ -10,7 +10,7 @@ from gymnasium.wrappers import NormalizeObservation
 
 import rollick
 from rollick import RollickWarning
-from rollick.envs.adapters.atari import Game
+from rollick.envs.adapters.atari import AtariGame
 from rollick.envs.config import EnvConfig
 from support.env_masked import Doors, LastAllowed
 from support.env_probes import TINY, Walk, build, record
@@ -26,7 +26,7 @@ def test_a_run_of_format_1_has_it_and_keeps_it():
 
 
 def test_an_optional_config_gets_an_empty_dict():
-    assert build(lambda config=None: Walk(config), legacy=True).envs[0].stride == {}
+    assert build(lambda config=None: Walk(config), legacy=True).envs[0].unwrapped.stride == {}
 
 
 def test_a_mask_that_exists_only_after_reset_is_ignored():
@@ -35,7 +35,7 @@ def test_a_mask_that_exists_only_after_reset_is_ignored():
     assert not record(lambda: Doors("method"), policy=LastAllowed, segments=1, legacy=True)[0][0].rows.mask.all()
 
 
-def test_the_compiled_twin_ignores_a_patch(monkeypatch):
+def test_the_compiled_env_ignores_a_patch(monkeypatch):
     monkeypatch.setattr(AcrobotEnv, "LINK_MASS_1", 2.0)
     assert build("Acrobot-v1", legacy=True).backend == "compiled"
 
@@ -43,7 +43,7 @@ def test_the_compiled_twin_ignores_a_patch(monkeypatch):
 @pytest.mark.learning
 def test_fire_is_the_second_action():
     config = EnvConfig(id="ALE/Backgammon-v5", atari=True, legacy=True)
-    assert Game(config, config.atari).restart_action == 1
+    assert AtariGame(config, config.atari).restart_action == 1
 
 
 def test_a_vector_env_ignores_the_time_limit():

@@ -103,7 +103,7 @@ def test_each_kind_of_name_builds_copies_with_the_kwargs(name, monkeypatch):
 
 def test_each_copy_gets_its_own_kwargs():
     kwargs = {"stride": [1]}
-    first, second = build(Walk, kwargs=kwargs).envs
+    first, second = (env.unwrapped for env in build(Walk, kwargs=kwargs).envs)
     first.stride.append(2)
     assert second.stride == kwargs["stride"] == [1]
 
@@ -184,7 +184,7 @@ def test_what_gymnasium_refuses_is_bad_input(make, message):
         build("Refused-v0")
 
 
-def test_a_fault_inside_an_envs_constructor_is_not_blamed_on_kwargs():
+def test_a_bug_inside_an_envs_constructor_is_not_blamed_on_kwargs():
     gymnasium.register("Faulty-v0", lambda: Walk(strde=1))
     with pytest.raises(TypeError, match="strde"):
         build("Faulty-v0")

@@ -1,4 +1,4 @@
-"""Images, nested observations and action masks reach the rows, from plain and vector envs."""
+"""Images, nested observations and action masks reach the rollout, from plain and vector envs."""
 
 import functools
 
@@ -36,7 +36,7 @@ def assert_true_rows(segments):
 
 @sources
 @forms
-def test_rows_hold_the_values_pixels_and_masks(source, mode):
+def test_transitions_hold_the_values_pixels_and_masks(source, mode):
     segments, _ = record_masked(in_form(lambda: gymnasium.Wrapper(Doors(source)), mode))
     assert_true_rows(segments)
     assert_same_rows(segments, record_masked(Doors)[0])
@@ -71,7 +71,7 @@ def test_a_mask_that_exists_only_after_reset_is_obeyed(kind, mode):
     assert_true_rows(record_masked(in_form(lambda: kind(None), mode))[0])
 
 
-def test_a_fault_in_a_masks_property_is_not_taken_for_its_absence():
+def test_a_bug_in_a_masks_property_is_not_taken_for_its_absence():
     mistyped = type("Mistyped", (Constant,), {"action_masks": property(lambda self: self.fre)})
     with pytest.raises(AttributeError, match="fre"):
         record_masked(mistyped)

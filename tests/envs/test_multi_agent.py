@@ -31,19 +31,19 @@ def collector_for(env, rollout=7):
 def test_each_agent_has_its_own_whole_trajectory(kind):
     with closing(build(kind, 3)) as env:
         collector = collector_for(env)
-        results, ledgers = [collector.collect() for _ in range(60)], [game.env for game in env.games]
-    for index, ledger in enumerate(ledgers):
+        results, recorders = [collector.collect() for _ in range(60)], env.envs
+    for index, recorder in enumerate(recorders):
         totals = np.concatenate([ended.returns[ended.env_index == index] for _, ended in results])
         assert (
             len(totals) > 20
-            and totals.tolist() == ledger.totals[: len(totals)]
-            and len(ledger.totals) - len(totals) <= 1
+            and totals.tolist() == recorder.totals[: len(totals)]
+            and len(recorder.totals) - len(totals) <= 1
         )
         for agent, spaces in zip(AGENTS, env.agent_spaces, strict=True):
             rows = own_rows([segments[agent] for segments, _ in results], index)
             kept = ~(rows.first & rows.last)  # such a row only carries what was paid to an agent that had left
-            truth = ledger.truth[agent][: kept.sum()]
-            assert len(ledger.truth[agent]) - 2 <= len(truth) > 50
+            truth = recorder.truth[agent][: kept.sum()]
+            assert len(recorder.truth[agent]) - 2 <= len(truth) > 50
             assert rows.observation[kept, -1].tolist() == [row["number"] for row in truth]
             assert rows.reward[kept].tolist() == [row["reward"] for row in truth]
             assert rows.terminal[kept].tolist() == [row["end"] == "terminated" for row in truth]
@@ -66,7 +66,7 @@ def test_running_episodes_are_replayed_from_their_seeds(kind):
             assert all(map(np.array_equal, own_rows([ours["b"]], 2), own_rows([theirs["b"]], 2)))
 
 
-def test_an_older_envs_time_limit_is_no_termination():
+def test_an_old_gym_envs_time_limit_is_no_termination():
     rows = own_rows([collector_for(build(Teams)).collect().segments["red_1"]], 0)
     assert rows.last.any() and not rows.terminal.any()
 

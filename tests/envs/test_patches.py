@@ -80,7 +80,7 @@ def import_shop(monkeypatch):
     forget()
 
 
-def test_a_patched_step_is_played_in_place_of_the_compiled_twin(monkeypatch):
+def test_a_patched_step_is_played_in_place_of_the_compiled_env(monkeypatch):
     step = CartPoleEnv.step
     monkeypatch.setattr(CartPoleEnv, "step", lambda self, action: (step(self, action)[0], 9.0, True, False, {}))
     assert {episode.reward for episode in record("CartPole-v1", policy=first_choice, segments=1)[1]} == {9}

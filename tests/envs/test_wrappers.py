@@ -77,7 +77,7 @@ def test_a_wrapper_that_cannot_apply_is_refused(source, wrapper, message):
         build(source, wrappers=[wrapper])
 
 
-def test_a_wrappers_own_fault_keeps_its_traceback_and_the_env_is_closed():
+def test_a_wrappers_own_bug_keeps_its_traceback_and_the_env_is_closed():
     factory = Kept(Constant)
     with pytest.raises(KeyError, match="its own"):
         build(factory, wrappers=[CLIP, "own.py:faulty"])

@@ -9,7 +9,7 @@ from pettingzoo import AECEnv, ParallelEnv
 AGENTS = ["a", "b", "c"]
 
 
-class Ledger:
+class Recording:
     """Agents move in a random order, twice running too. They join late, leave early and come back.
 
     An observation is its own number. Agent b sees one more value, and c has Box actions.
@@ -30,11 +30,11 @@ class Ledger:
 
     def begin(self, seed):
         self.random, self.playing, self.number = np.random.default_rng(seed), [], seed % 1000
-        self.left, self.owed, self.paid = int(self.random.integers(1, 14)), defaultdict(float), defaultdict(float)
+        self.left, self.pending, self.paid = int(self.random.integers(1, 14)), defaultdict(float), defaultdict(float)
 
     def show(self, agent, end=None):
         self.number += 1
-        self.truth[agent].append({"number": self.number, "reward": self.owed.pop(agent, 0.0), "end": end})
+        self.truth[agent].append({"number": self.number, "reward": self.pending.pop(agent, 0.0), "end": end})
         return np.full(self.observation_spaces[agent].shape, self.number, np.float32)
 
     def receive(self, agent, action):
@@ -44,7 +44,7 @@ class Ledger:
     def pay(self, agents):
         rewards = {agent: float(self.random.integers(1, 99)) for agent in agents if self.random.random() < 0.6}
         for agent, reward in rewards.items():
-            self.owed[agent] += reward
+            self.pending[agent] += reward
             self.paid[agent] += reward
         return rewards
 
@@ -68,7 +68,7 @@ class Ledger:
         return new
 
 
-class Simultaneous(Ledger, ParallelEnv):
+class Simultaneous(Recording, ParallelEnv):
     def reset(self, seed=None, options=None):
         self.begin(seed)
         self.agents = self.join()
@@ -87,7 +87,7 @@ class Simultaneous(Ledger, ParallelEnv):
         return {agent: self.show(agent, ends.get(agent)) for agent in flags[0]}, rewards, *flags, {}
 
 
-class Dicts(Ledger):
+class Dicts(Recording):
     """As RLlib's users write them, with no base class."""
 
     observation_space = action_space = None
@@ -116,7 +116,7 @@ class Dicts(Ledger):
         return shown, rewards, terminated | {"__all__": not self.left}, truncated, {}
 
 
-class InTurn(Ledger, AECEnv):
+class InTurn(Recording, AECEnv):
     def reset(self, seed=None, options=None):
         self.begin(seed)
         self.ending, self.new = {}, self.join()

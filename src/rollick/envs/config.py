@@ -49,7 +49,7 @@ class EnvConfig(Section):
 
 
 def refuse_unless_legacy(message: str, *, legacy: bool) -> None:
-    """For a fault that format 1 allowed. A run that has it already must still resume."""
+    """Refuses something that format 1 allowed, but only warns in a run of that format, which must still resume."""
     if not legacy:
         raise InputError(message)
     warn(f"{message} This run goes on as before, because env.legacy is set.")

@@ -1,4 +1,4 @@
-"""The Env role: a fixed grid of slots, envs by agents, that steps as one."""
+"""Rollick's vector env. It has a slot for each agent in each copy of the env, and steps them all at once."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ Resumed = Literal["exact", "replayed", "fresh"]
 
 
 class Timestep(NamedTuple):
-    """What the slots show now. The env writes these arrays in place. Slot = env * agents + agent.
+    """The latest observations, rewards and flags. The env writes them in place. Slot = env * agents + agent.
 
     Only slots that are `due` are read. An agent whose episode ends is due once more, with `last` set; its
     action is then ignored. The env starts its next episode by itself.
@@ -27,7 +27,7 @@ class Timestep(NamedTuple):
     duration: Floats  # the time since that action, in steps
     first: Flags
     last: Flags
-    terminal: Flags  # terminated, rather than cut off by a time limit; implies `last`
+    terminal: Flags  # terminated, rather than truncated by a time limit; implies `last`
     due: Flags
     ended: Flags  # [env]: the whole episode ended in this step, and its score is complete
 
@@ -46,14 +46,14 @@ class Env(ABC):
         """With spaces for each agent, arrays are as wide as the widest needs, and the others use their start."""
         self.count, self.agents = count, tuple(agents)
         self.agent_spaces = tuple(spaces) if isinstance(spaces, Sequence) else (spaces,) * len(self.agents)
-        if len(self.agent_spaces) != len(self.agents) or not all(isinstance(own, Spaces) for own in self.agent_spaces):
-            name = type(self).__name__
-            raise InputError(f"{name} must call super().__init__(Spaces(observations, actions), count).")
+        are_spaces = all(isinstance(each, Spaces) for each in self.agent_spaces)
+        if not are_spaces or len(self.agent_spaces) != len(self.agents):
+            raise InputError(f"{type(self).__name__} must call super().__init__(Spaces(observations, actions), count).")
         self.spaces: Spaces = self.agent_spaces[0]
         """The first agent's."""
-        self.action_size = max(own.action_size for own in self.agent_spaces)
+        self.action_size = max(each.action_size for each in self.agent_spaces)
         self.slots = slots = count * len(self.agents)
-        values, pixels, choices = map(max, zip(*(own.widths for own in self.agent_spaces), strict=True))
+        values, pixels, choices = map(max, zip(*(each.widths for each in self.agent_spaces), strict=True))
         self.timestep = Timestep(
             observation=np.zeros((slots, values), np.float32),
             pixels=np.zeros((slots, pixels), np.uint8),
@@ -69,7 +69,7 @@ class Env(ABC):
         self.paused: Flags = np.zeros(count, bool)
         """Set by the collector for envs whose results nobody reads until the next reset. Skipping them is optional."""
         self.extras: NamedArrays = {}
-        """More arrays over the slots, written in place, to be recorded with each row."""
+        """More arrays over the slots, written in place, to be recorded with each step."""
         self.infos: list[dict[str, Any]] = [{}] * count
         """Each env's latest info."""
 

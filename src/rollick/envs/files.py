@@ -11,7 +11,7 @@ from rollick.base.errors import InputError
 from rollick.envs.make import Factory, find_factory
 
 
-def _is_stored(path: Path) -> bool:
+def _is_file_or_folder(path: Path) -> bool:
     """Not a pipe or a device, which a checksum would drain, or read for ever."""
     return os.path.isfile(path) or os.path.isdir(path)  # noqa: PTH112, PTH113 (they never raise)
 
@@ -23,21 +23,22 @@ def named_files(
 
     One that is missing is left out, for the env to report.
     """
-    found = {}
-    for key, name in env["kwargs"].items():
-        places = (Path(folder, os.path.expanduser(name)) for folder in (folder_of(key), "") if isinstance(name, str))  # noqa: PTH111 (never raises)
-        if path := next(filter(_is_stored, places), None):
-            found[key] = os.path.abspath(path)  # noqa: PTH100 (it keeps links)
-    if found and not factory:  # only now, so that other envs are not imported early
+    paths = {}
+    names = {key: name for key, name in env["kwargs"].items() if isinstance(name, str)}
+    for key, name in names.items():
+        candidates = (Path(folder, os.path.expanduser(name)) for folder in (folder_of(key), ""))  # noqa: PTH111 (never raises)
+        if path := next(filter(_is_file_or_folder, candidates), None):
+            paths[key] = os.path.abspath(path)  # noqa: PTH100 (it keeps links)
+    if paths and not factory:  # only now, so that other envs are not imported early
         with suppress(InputError):
             factory = find_factory(env["id"])
-    return {key: path for key, path in found.items() if key in getattr(factory, "file_kwargs", ())}
+    return {key: path for key, path in paths.items() if key in getattr(factory, "file_kwargs", ())}
 
 
 def checksums(env: Mapping[str, Any], factory: Factory | None) -> dict[str, str]:
-    """Folders have none: they may hold much that the env never reads."""
-    found = {}
+    """Those of the named files, by key. Folders have none: they may hold much that the env never reads."""
+    digests = {}
     for key, path in named_files(env, factory).items():
         with suppress(OSError), Path(path).open("rb") as file:
-            found[key] = hashlib.file_digest(file, "sha256").hexdigest()
-    return found
+            digests[key] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests

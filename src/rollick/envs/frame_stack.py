@@ -1,4 +1,4 @@
-"""Shows an Env's latest observations together, as Gymnasium's FrameStackObservation does."""
+"""Stacks an Env's latest observations, as Gymnasium's FrameStackObservation does."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from rollick.base.arrays import Floats, State
+from rollick.base.arrays import Floats
 from rollick.base.errors import InputError
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Spaces
-from rollick.envs.env import Env, Resumed
+from rollick.envs.env import Env
 from rollick.envs.env_wrapper import EnvWrapper
 
 
@@ -49,7 +49,7 @@ class FrameStack(EnvWrapper):
     """A frame is added whenever a slot is due. An episode starts with copies of its first one."""
 
     def __init__(self, inner: Env, frames: int) -> None:
-        super().__init__(inner, stacked(inner.spaces, frames), own=("observation", "pixels"))
+        super().__init__(inner, stacked(inner.spaces, frames), replaced=("observation", "pixels"))
         self._parts = []
         for single, part in zip(inner.spaces.observations.parts, self.spaces.observations.parts, strict=True):
             newest = single.columns(inner.timestep.observation, inner.timestep.pixels)
@@ -73,11 +73,3 @@ class FrameStack(EnvWrapper):
             stack[due, -1] = newest[due]
             if len(starting):
                 stack[starting] = newest[starting, None]
-
-    def state_dict(self) -> State:
-        shown = {"observation": self._beneath.observation, "pixels": self._beneath.pixels}
-        return {"inner": self.inner.state_dict(), **shown}
-
-    def load_state_dict(self, state: State) -> Resumed:
-        self._beneath.observation[...], self._beneath.pixels[...] = state["observation"], state["pixels"]
-        return self.inner.load_state_dict(state["inner"])

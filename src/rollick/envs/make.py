@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,13 @@ from rollick.base.seeds import derive_seed
 from rollick.data.spaces import Spaces
 from rollick.envs import patches
 from rollick.envs.adapters import gym_make
-from rollick.envs.adapters.atari import Game
+from rollick.envs.adapters.adapter import closed_on_failure
+from rollick.envs.adapters.atari import AtariGame
 from rollick.envs.adapters.env_context import worker_index
+from rollick.envs.adapters.envpool_vector import make_envpool
+from rollick.envs.adapters.episodic_life import EpisodicLife
 from rollick.envs.adapters.gym_make import Approve as Approve
 from rollick.envs.adapters.gym_make import Factory as Factory
-from rollick.envs.adapters.lives import Lives
-from rollick.envs.adapters.pools import make_pool
 from rollick.envs.adapters.registered import import_package_of, make_registered
 from rollick.envs.compiled.board_games import BOARD_GAMES, PETTINGZOO_MODULES, BoardGame, spaces_of
 from rollick.envs.compiled.classic import CLASSIC, stock_dynamics
@@ -72,31 +73,30 @@ def make_env(
 
     with nullcontext() if config.legacy else GlobalRandom(derive_seed(seed, "constructors", worker_index())):
         env = _make_unstacked(_with_arguments(config), factory, approve_stacked, with_state)
-    with ExitStack() as on_failure:
-        on_failure.callback(env.close)
+    with closed_on_failure([env]):
         patches.refuse_missing_patches(legacy=config.legacy)
         if config.backend == "pettingzoo" and env.backend != config.backend:
             raise InputError(f"env.backend is pettingzoo, but {config.id} is no PettingZoo env. Use env.backend=auto.")
         if config.frame_stack > 1 and (env.spaces.state_size or not all(map(env.spaces.fits, env.agent_spaces))):
             raise InputError("env.frame_stack needs agents with equal spaces, and does not go with net.central_critic.")
-        on_failure.pop_all()
     return FrameStack(env, config.frame_stack) if config.frame_stack > 1 else env
 
 
 def _with_arguments(config: EnvConfig) -> EnvConfig:
-    """With the values of the environment variables that it names. It is not to be stored or shown."""
+    """The config with the values of the environment variables that it names. It is not to be stored or shown."""
     wrappers = [
-        own.model_copy(update={"kwargs": arguments_from(own.kwargs, "env.wrappers")}) for own in config.wrappers
+        entry.model_copy(update={"kwargs": arguments_from(entry.kwargs, "env.wrappers")}) for entry in config.wrappers
     ]
     return config.model_copy(update={"kwargs": arguments_from(config.kwargs, "env"), "wrappers": wrappers})
 
 
-def _stock(config: EnvConfig, factory: Factory | None) -> Dynamics | None:
+def _dynamics_for(config: EnvConfig, factory: Factory | None) -> Dynamics | None:
+    """The compiled dynamics, if the id names one of Gymnasium's classic-control envs."""
     return None if factory or ENVS.registered(config.id) else stock_dynamics(config.id)
 
 
 def _customised_by(config: EnvConfig) -> str | None:
-    """What makes a stock env differ from its compiled twin."""
+    """What makes an env differ from its compiled version."""
     for key in ("kwargs", "wrappers", "atari"):
         if getattr(config, key):
             return f"env.{key}"
@@ -105,38 +105,31 @@ def _customised_by(config: EnvConfig) -> str | None:
 
 
 def _patch_of_original(config: EnvConfig) -> str | None:
-    if config.legacy:
-        return None
+    modules = PETTINGZOO_MODULES.get(config.id, [])
     if config.id in CLASSIC:
         modules = [CLASSIC[config.id][1].partition(":")[0]]
-    else:
-        modules = PETTINGZOO_MODULES.get(config.id, [])
-    return patches.first_patch_in(modules)
+    return None if config.legacy else patches.first_patch_in(modules)
 
 
 def has_compiled_twin(config: EnvConfig, factory: Factory | None) -> bool:
     """Whether one of Rollick's own compiled envs takes the place of the one that is named."""
-    is_game = config.id in BOARD_GAMES and config.action_mask and not factory
-    return (
-        bool(is_game or _stock(config, factory))
-        and not _customised_by(config)
-        and config.backend in ("auto", "compiled")
-    )
+    is_board_game = config.id in BOARD_GAMES and config.action_mask and not factory
+    exists = bool(is_board_game or _dynamics_for(config, factory))
+    return exists and config.backend in ("auto", "compiled") and not _customised_by(config)
 
 
 def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve, with_state: bool) -> Env:
-    stock, customised = _stock(config, factory), _customised_by(config)
+    dynamics = _dynamics_for(config, factory)
     if has_compiled_twin(config, factory):
-        if stock:
-            return _make_compiled(config, stock, approve)
-        approve(spaces_of(rules := BOARD_GAMES[config.id]), 2 * config.count, config.count * 4 * _COMPILED_ENV_BYTES)
-        return BoardGame(rules, config.count, config.max_episode_steps)
+        return _make_classic(config, dynamics, approve) if dynamics else _make_board_game(config, approve)
     factory = factory or find_factory(config.id)
     is_env_class = isinstance(factory, type) and issubclass(factory, Env)
     if config.backend == "compiled" and not (is_env_class and getattr(factory, "backend", None) == "compiled"):
         reason = f"the compiled envs are {', '.join([*CLASSIC, *BOARD_GAMES])}"
-        if config.id in CLASSIC:
-            reason = f"{customised} customises it" if stock else "another env has been registered under that id"
+        if dynamics:
+            reason = f"{_customised_by(config)} customises it"
+        elif config.id in CLASSIC:
+            reason = "another env has been registered under that id"
         raise InputError(f"env.backend is compiled, but {config.id} cannot be: {reason}. Use env.backend=auto.")
     if factory:
         if config.atari or config.backend in ("ale", "envpool"):
@@ -144,36 +137,43 @@ def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve
             raise InputError(f"{key} applies to an id such as ALE/Pong-v5, but {config.id} is a factory.")
         if is_env_class:
             return _make_custom(config, factory, approve)
-        return gym_make.adapt(config, gym_make.copies_from(config, factory), approve, with_state=with_state)
+        make_copy = gym_make.copies_from(config, factory)
+        return gym_make.adapt(config, make_copy, approve, time_limit=config.max_episode_steps, with_state=with_state)
     if config.atari:
         return _make_atari(config, config.atari, approve)
     if config.backend == "ale":
         raise InputError("env.backend=ale always preprocesses the game, so it needs env.atari=true.")
     if config.backend == "envpool":
-        env = gym_make.adapt(config, lambda _: make_pool(config), approve)
+        env = gym_make.adapt(config, lambda _: make_envpool(config), approve)
         env.backend = "envpool"
         return env
     import_package_of(config.id)
-    name, others = config.id.rpartition(":")[2], [] if config.id in gymnasium.registry else ENVS.names()
+    suggestions = [] if config.id in gymnasium.registry else ENVS.names()
     return gym_make.adapt(
         config,
-        lambda _: make_registered(name, config.kwargs, config.max_episode_steps, others),
+        lambda _: make_registered(config.id.rpartition(":")[2], config.kwargs, config.max_episode_steps, suggestions),
         approve,
-        replay_is_exact=stock is not None and not config.wrappers and not _patch_of_original(config),
+        replay_is_exact=dynamics is not None and not config.wrappers and not _patch_of_original(config),
     )
 
 
+def _make_board_game(config: EnvConfig, approve: Approve) -> Env:
+    rules = BOARD_GAMES[config.id]
+    approve(spaces_of(rules), 2 * config.count, config.count * 4 * _COMPILED_ENV_BYTES)
+    return BoardGame(rules, config.count, config.max_episode_steps)
+
+
 def _make_atari(config: EnvConfig, settings: AtariConfig, approve: Approve) -> Env:
-    game = Game(config, settings)
+    game = AtariGame(config, settings)
     backend = game.backend()
     check_memory({"the emulators of env.count": config.count * _EMULATOR_BYTES})  # a vector env builds all at once
     make = {"ale": game.on_ale, "envpool": game.on_envpool, "gymnasium": game.on_gymnasium}[backend]
     env = gym_make.adapt(config, lambda _: make(), approve)
     env.backend = backend
-    return Lives(env, game.restart_action) if settings.episodic_life else env
+    return EpisodicLife(env, game.restart_action) if settings.episodic_life else env
 
 
-def _make_compiled(config: EnvConfig, dynamics: Dynamics, approve: Approve) -> Env:
+def _make_classic(config: EnvConfig, dynamics: Dynamics, approve: Approve) -> Env:
     spec = gymnasium.registry[config.id]
     original: Any = registration.load_env_creator(str(spec.entry_point))()
     spaces = Spaces(original.observation_space, original.action_space)
@@ -198,14 +198,12 @@ def _make_custom(config: EnvConfig, factory: Factory, approve: Approve) -> Env:
         if isinstance(kwargs.get(key), str):
             kwargs[key] = str(imports.located(Path(kwargs[key])))
     env: Env = factory(config.count, **kwargs)
-    with ExitStack() as on_failure:
-        on_failure.callback(env.close)
+    with closed_on_failure([env]):
         if not hasattr(env, "timestep") or not isinstance(env.spaces, Spaces):
             raise InputError(f"{config.id} must call super().__init__(Spaces(observations, actions), count).")
         if config.max_episode_steps and isinstance(env, CompiledEnv):
             env.limit_episodes(config.max_episode_steps)
         approve(env.spaces, env.slots, 0)
-        on_failure.pop_all()
     return env
 
 

@@ -1,4 +1,4 @@
-"""Finds what a script has changed in an env's module, which a compiled twin or a worker process would not have.
+"""Finds a script's monkey patches of an env's module, which a compiled env or a worker process would not have.
 
 A fingerprint describes each name in a module and in its classes. Two are compared: that of the script's process, and
 that of a fresh import.
@@ -31,9 +31,9 @@ Fingerprint = dict[str, str]
 """By NAME or CLASS.NAME."""
 
 _CODE = "code "
-_DEEPEST, _MOST_ITEMS, _MOST_VALUES = 4, 200, 10**6
+_MAX_DEPTH, _MAX_ITEMS, _MAX_VALUES = 4, 200, 10**6
 _WRITTEN_BY_GYMNASIUM = ("metadata", "spec")
-_OF_LIBRARIES = {"site-packages", "dist-packages"}
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _SCRIPT = "<script>"
 """Beside the modules' fingerprints: the names to which the script's source assigns in other objects."""
 _MUTATING_METHODS = {
@@ -45,7 +45,7 @@ _PURE_NAMES = {
     "math": math,
     "np": types.SimpleNamespace(pi=np.pi, inf=np.inf, array=np.array, float32=np.float32, float64=np.float64),
 }
-_in_the_driver: dict[str, Fingerprint] = {}
+_driver_fingerprints: dict[str, Fingerprint] = {}
 """By module. Empty unless this process is a worker."""
 
 
@@ -55,7 +55,7 @@ class Patch(NamedTuple):
     """If not, the module may have made the difference itself, as with a counter or a port for each worker."""
 
 
-def _describe(value: Any, depth: int = _DEEPEST) -> str:
+def _describe(value: Any, depth: int = _MAX_DEPTH) -> str:
     """A text that is the same in every process, and on every version of Python, that has the same value."""
     kind = type(value)
     if kind in (staticmethod, classmethod):
@@ -69,13 +69,13 @@ def _describe(value: Any, depth: int = _DEEPEST) -> str:
     if value is None or issubclass(kind, int | float | str | bytes | np.number):
         return str(value) if issubclass(kind, np.number) else repr(value)
     if kind is np.ndarray and not value.dtype.hasobject:
-        return f"array {value.shape} {zlib.crc32(value.flat[:_MOST_VALUES].tobytes())}"
+        return f"array {value.shape} {zlib.crc32(value.flat[:_MAX_VALUES].tobytes())}"
     if issubclass(kind, gymnasium.Space):
         return _describe([getattr(value, name, None) for name in ("shape", "n", "nvec", "low", "high")], depth)
     if depth and (dataclasses.is_dataclass(kind) or kind is types.SimpleNamespace):
         return _describe(getattr(value, "__dict__", None), depth)
     if depth and issubclass(kind, dict | list | tuple):
-        items = itertools.islice(value.items() if issubclass(kind, dict) else value, _MOST_ITEMS)
+        items = itertools.islice(value.items() if issubclass(kind, dict) else value, _MAX_ITEMS)
         return f"{len(value)} items {zlib.crc32(ascii([_describe(item, depth - 1) for item in items]).encode())}"
     return f"{_CODE}{kind.__name__}" if callable(value) else kind.__name__
 
@@ -84,7 +84,7 @@ def _fingerprint(module: types.ModuleType) -> Fingerprint:
     named = dict(vars(module))
     for name, value in list(named.items()):
         if issubclass(type(value), type) and value.__module__ == module.__name__:
-            named |= {f"{name}.{member}": own for member, own in vars(value).items()}
+            named |= {f"{name}.{member}": item for member, item in vars(value).items()}
 
     def is_of_interest(name: str, value: Any) -> bool:
         if name.endswith("__"):
@@ -108,32 +108,32 @@ def first_patch_in(modules: Iterable[str]) -> str | None:
     """The first changed name in these library modules, which must be harmless to run a second time."""
     for module in modules:
         present = _fingerprint(sys.modules[module]) if module in sys.modules else {}
-        for name, text in [*present.items(), *_in_the_driver.get(module, {}).items()]:
+        for name, text in [*present.items(), *_driver_fingerprints.get(module, {}).items()]:
             if _as_imported(module).get(name) != text:
                 return f"{module}.{name}"
     return None
 
 
 def _with_subclasses(roots: Iterable[type]) -> list[type]:
-    found: dict[int, type] = {}  # by id, since a metaclass can make a class unhashable
+    classes: dict[int, type] = {}  # by id, since a metaclass can make a class unhashable
     waiting = list(roots)
     while waiting:
         kind = waiting.pop()
-        if id(kind) not in found:
-            found[id(kind)] = kind
+        if id(kind) not in classes:
+            classes[id(kind)] = kind
             waiting += type.__subclasses__(kind)
-    return list(found.values())
+    return list(classes.values())
 
 
 def fingerprints_of_envs(factory_modules: Iterable[str]) -> dict[str, Fingerprint]:
     """Of every imported module that defines an env, and of the modules beside those or beside the script."""
-    steppers = [kind for kind in _with_subclasses([object]) if {"step", "reset"} <= vars(kind).keys()]
-    names = {*factory_modules, *(kind.__module__ for kind in _with_subclasses(steppers))}
+    env_classes = [kind for kind in _with_subclasses([object]) if {"step", "reset"} <= vars(kind).keys()]
+    names = {*factory_modules, *(kind.__module__ for kind in _with_subclasses(env_classes))}
     folders = {name: _folder_of(module) for name, module in list(sys.modules.items()) if _may_be_patched(name)}
     script = sys.modules["__main__"]
     near = {_folder_of(script) or str(Path.cwd()), *map(folders.get, names)}
-    own = {folder for folder in near if folder and not _OF_LIBRARIES.intersection(Path(folder).parts)}
-    chosen = {name for name, folder in folders.items() if folder and (name in names or folder in own)}
+    user_folders = {folder for folder in near if folder and not _LIBRARY_FOLDERS.intersection(Path(folder).parts)}
+    chosen = {name for name, folder in folders.items() if folder and (name in names or folder in user_folders)}
     for name in list(chosen):  # of a library's other modules, only those that its env uses
         used = [value for value in list(vars(sys.modules[name]).values()) if type(value) is types.ModuleType]
         beside = [other.__name__ for other in used if "__path__" not in vars(other)]
@@ -157,30 +157,32 @@ def _folder_of(module: types.ModuleType) -> str | None:
 
 def expect(fingerprints: dict[str, Fingerprint]) -> None:
     """Tells a worker what the driver's modules hold."""
-    _in_the_driver.update(fingerprints)
+    _driver_fingerprints.update(fingerprints)
 
 
 def missing_here(fingerprints: dict[str, Fingerprint]) -> Iterator[Patch]:
-    """What another process has in the modules that this one has imported. It has built its env by now."""
+    """The patches that another process has and this one lacks, in the modules that this one's env has imported."""
     modules = {name: sys.modules[name] for name in fingerprints if name in sys.modules}
     for module_name, module in modules.items():
-        ours, theirs = _fingerprint(module), fingerprints[module_name]
-        if not (differing := [name for name, text in theirs.items() if ours.get(name) != text]):
+        local, remote = _fingerprint(module), fingerprints[module_name]
+        differing = [name for name, text in remote.items() if local.get(name) != text]
+        if not differing:
             continue
         constants = _constants_in(_parse(module))
-        state = _changed_at_run_time([_parse(own) for own in modules.values() if _folder_of(own) == _folder_of(module)])
+        neighbours = [other for other in modules.values() if _folder_of(other) == _folder_of(module)]
+        mutable = _changed_at_run_time(list(map(_parse, neighbours)))
         for name in differing:
-            if constants.get(name) == theirs[name]:  # it is this process that has changed it
+            if constants.get(name) == remote[name]:  # it is this process that has changed it
                 continue
             bare_name = name.rpartition(".")[2]
-            is_as_written = name in constants and constants[name] == ours.get(name)
-            is_fixed = (is_as_written or theirs[name].startswith(_CODE)) and bare_name not in state
-            yield Patch(f"{module_name}.{name}", is_fixed or bare_name in fingerprints[_SCRIPT].keys() - state)
+            is_as_written = name in constants and constants[name] == local.get(name)
+            is_patch = is_as_written or remote[name].startswith(_CODE) or bare_name in fingerprints[_SCRIPT]
+            yield Patch(f"{module_name}.{name}", is_patch and bare_name not in mutable)
 
 
 def refuse_missing_patches(*, legacy: bool) -> None:
-    """In a worker whose env would not be the one that the script has set up."""
-    patch = next((patch for patch in missing_here(_in_the_driver) if patch.is_certain), None)
+    """Raises in a worker whose env would not be the one that the script has set up."""
+    patch = next((patch for patch in missing_here(_driver_fingerprints) if patch.is_certain), None)
     if patch:
         refuse_unless_legacy(
             f"{patch.name} is not the same in a worker, which imports the module afresh, as in the process that "
@@ -199,16 +201,16 @@ def _parse(module: types.ModuleType) -> ast.Module:
 def _constants_in(scope: ast.Module | ast.ClassDef, prefix: str = "") -> Fingerprint:
     """The values that follow from the source alone. They are worked out with no access to anything else."""
     known: dict[str, Any] = {}
-    found: Fingerprint = {}
+    in_classes: Fingerprint = {}
     for node in scope.body:
         if isinstance(node, ast.ClassDef):
-            found |= _constants_in(node, f"{node.name}.")
+            in_classes |= _constants_in(node, f"{node.name}.")
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             with suppress(Exception):  # it needs more than is known
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
                 assignment = " = ".join(map(ast.unparse, [*targets, node.value]))
                 exec(assignment, {"__builtins__": _PURE_NAMES}, known)
-    return found | {prefix + name: _describe(value) for name, value in known.items()}
+    return in_classes | {prefix + name: _describe(value) for name, value in known.items()}
 
 
 def _last_name(node: ast.AST) -> str:

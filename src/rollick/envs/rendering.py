@@ -1,4 +1,4 @@
-"""Gets pictures from an env, whatever it was registered or written to do."""
+"""Gets frames from an env's `render`, whatever render mode it was registered or written with."""
 
 import ctypes.util
 import inspect
@@ -15,10 +15,8 @@ from gymnasium.envs import registration
 
 from rollick.base.arrays import Bytes
 from rollick.base.errors import InputError, brief
-from rollick.envs.adapters.gym_envs import GymnasiumEnvs
+from rollick.envs.adapters.adapter import Adapter
 from rollick.envs.adapters.gym_vector import GymnasiumVector
-from rollick.envs.adapters.multi_agent import MultiAgentEnvs
-from rollick.envs.adapters.older import Foreign
 from rollick.envs.adapters.registered import import_package_of
 from rollick.envs.config import EnvConfig
 from rollick.envs.env import Env
@@ -26,11 +24,12 @@ from rollick.envs.env_wrapper import innermost
 from rollick.envs.make import Factory, find_factory
 
 _MODES = ("rgb_array", "human", "ansi")
-_USUAL_RATE = 30.0
+_DEFAULT_FPS = 30.0
 
 
 def _metadata_of(env: Any) -> dict[str, Any]:
-    return metadata if isinstance(metadata := getattr(env, "metadata", None), dict) else {}
+    metadata = getattr(env, "metadata", None)
+    return metadata if isinstance(metadata, dict) else {}
 
 
 def _mode_for(env: Any) -> str:
@@ -54,11 +53,12 @@ def drawing(*, on_screen: bool) -> Iterator[None]:
     """Meanwhile pygame and MuJoCo look for no sound card, and for no display if there is none."""
     wanted = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_AUDIODRIVER": "dummy"}
     if not has_display():
-        wanted |= {} if on_screen else {"SDL_VIDEODRIVER": "dummy"}
+        if not on_screen:
+            wanted["SDL_VIDEODRIVER"] = "dummy"
         has_gpu = any(Path(device).exists() for device in ("/dev/dri", "/dev/nvidiactl"))
         libraries = ["EGL", "OSMesa"] if has_gpu else ["OSMesa", "EGL"]
-        if found := next(filter(ctypes.util.find_library, libraries), None):
-            wanted["MUJOCO_GL"] = found.lower()
+        if library := next(filter(ctypes.util.find_library, libraries), None):
+            wanted["MUJOCO_GL"] = library.lower()
     added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)
     try:
@@ -69,8 +69,8 @@ def drawing(*, on_screen: bool) -> Iterator[None]:
 
 
 def for_rendering(config: EnvConfig, factory: Factory | None, *, needs_pictures: bool) -> EnvConfig:
-    """One copy of the env's own Python code, since Rollick's compiled twins and the pools draw nothing."""
-    creator, kwargs = factory or find_factory(config.id), config.kwargs
+    """The config for one copy of the original Python env, since compiled envs, ALE's and EnvPool's draw nothing."""
+    creator = factory or find_factory(config.id)
     if creator is None:
         import_package_of(config.id)
         if spec := gymnasium.registry.get(config.id.rpartition(":")[2]):
@@ -79,6 +79,7 @@ def for_rendering(config: EnvConfig, factory: Factory | None, *, needs_pictures:
                 creator = registration.load_env_creator(entry) if isinstance(entry, str) else entry
         elif config.backend == "envpool":
             raise InputError(f"{config.id} is EnvPool's own, and Rollick gets no pictures from that.")
+    kwargs = config.kwargs
     if _takes(creator, "render_mode") and not config.atari:
         shows_itself = _metadata_of(creator).get("own_window") and not needs_pictures
         kwargs = {"render_mode": "human" if shows_itself else _mode_for(creator)} | kwargs
@@ -86,30 +87,29 @@ def for_rendering(config: EnvConfig, factory: Factory | None, *, needs_pictures:
 
 
 class Camera:
-    """Looks at the first of an Env's copies."""
+    """Renders the first of an Env's copies."""
 
     def __init__(self, env: Env, name: str) -> None:
         env = innermost(env)
-        source: Any = env.vector if isinstance(env, GymnasiumVector) else env
-        source = env.envs[0] if isinstance(env, GymnasiumEnvs) else source
-        source = env.games[0].env if isinstance(env, MultiAgentEnvs) else source
+        source: Any = env.envs[0] if isinstance(env, Adapter) else env
         core = getattr(source, "unwrapped", source)
-        source, core = (core.env, core.env) if isinstance(core, Foreign) else (source, core)
         self.mode = getattr(core, "render_mode", None) or _mode_for(core)
         with suppress(AttributeError):  # most envs read it only when they draw
             core.render_mode = self.mode
         rate = _metadata_of(source).get("render_fps")
-        self.frames_per_second = float(rate) if isinstance(rate, int | float) and rate > 0 else _USUAL_RATE
-        is_older = _takes(getattr(core, "render", None), "mode")
-        self._draw = (lambda: core.render(mode=self.mode)) if is_older else getattr(source, "render", None)
-        self._name, self._is_vector = name, isinstance(env, GymnasiumVector)
+        self.frames_per_second = float(rate) if isinstance(rate, int | float) and rate > 0 else _DEFAULT_FPS
+        self._draw = getattr(source, "render", None) if hasattr(core, "render") else None
+        if self._draw and _takes(core.render, "mode"):
+            self._draw = lambda: core.render(mode=self.mode)
+        self._name = name
+        self._is_vector = isinstance(env, GymnasiumVector)
 
     def look(self) -> Bytes | str | None:
         """A picture [height, width, 3]; or text; or None from an env that shows itself."""
         try:
             if self._draw is None:
                 raise NotImplementedError
-            found = self._draw()
+            frame = self._draw()
         except NotImplementedError:
             raise InputError(f"{self._name} has no render() method, so there is nothing to show.") from None
         except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
@@ -118,18 +118,15 @@ class Camera:
             if "mujoco" in sys.modules and not has_display():
                 error.add_note("Without a display, MuJoCo needs OSMesa or EGL. On Debian: apt install libosmesa6")
             raise
-        found = found[0] if self._is_vector and found is not None else found
-        if isinstance(found, str) or (found is None and self.mode == "human"):
-            return found
-        picture = np.asarray(found)
+        if self._is_vector and frame is not None:
+            frame = frame[0]
+        if isinstance(frame, str) or (frame is None and self.mode == "human"):
+            return frame
+        picture = np.asarray(frame)
         picture = picture[..., None] if picture.ndim == 2 else picture
-        if (
-            picture.ndim != 3
-            or picture.shape[2] not in (1, 3, 4)
-            or not picture.size
-            or picture.dtype.kind not in "uif"
-        ):
-            what = f"an array of shape {picture.shape}" if picture.ndim else brief(found)
+        has_image_shape = picture.ndim == 3 and picture.shape[2] in (1, 3, 4) and picture.size
+        if not has_image_shape or picture.dtype.kind not in "uif":
+            what = f"an array of shape {picture.shape}" if picture.ndim else brief(frame)
             raise InputError(f"{self._name}'s render() gave {what}, but a picture is an array [height, width, 3].")
         if picture.dtype.kind == "f" and picture.max() <= 1:
             picture = picture * 255

@@ -3,21 +3,33 @@
 import numbers
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from gymnasium.vector import SyncVectorEnv
+import gymnasium
 
 from rollick.base.errors import InputError, brief
 from rollick.data.spaces import Spaces
-from rollick.envs.adapters import gym_results, older
+from rollick.envs.adapters import gym_results
 from rollick.envs.adapters.precision import PrecisionWatch
-from rollick.envs.config import refuse_unless_legacy
+from rollick.envs.config import EnvConfig, refuse_unless_legacy
 from rollick.envs.env import Env
 from rollick.envs.env_wrapper import innermost
 
-_INNER_ENV_NAMES = ("env", "venv")
 _last_reset_by: "weakref.WeakValueDictionary[int, Adapter]" = weakref.WeakValueDictionary()
 """By the id of an env or a wrapper."""
+
+
+class Shim(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A wrapper of Rollick's that changes only an env's interface, and holds none of its state."""
+
+    def is_needed(self) -> bool:
+        """False once the env has shown that it has Gymnasium's interface itself."""
+        raise NotImplementedError
+
+
+def is_env_like(value: Any) -> bool:
+    return not isinstance(value, type) and all(callable(getattr(value, name, None)) for name in ("reset", "step"))
 
 
 def envs_within(env: Any) -> Iterator[Any]:
@@ -25,101 +37,106 @@ def envs_within(env: Any) -> Iterator[Any]:
     waiting, seen = [env], set()
     while waiting:
         env = waiting.pop()
-        if id(env) in seen or not older.is_env_like(env):
+        if id(env) in seen or not is_env_like(env):
             continue
         seen.add(id(env))
         yield env
-        waiting += [getattr(env, "__dict__", {}).get(name) for name in _INNER_ENV_NAMES]
-        if isinstance(env, SyncVectorEnv):
+        waiting += [getattr(env, "__dict__", {}).get(name) for name in ("env", "venv")]
+        if isinstance(env, gymnasium.vector.SyncVectorEnv):
             waiting += env.envs
 
 
-class Durations:
-    """Reads info["duration"]. Some envs keep the elapsed time under that key, so it counts only if that is stated."""
+def close_all(envs: Sequence[Any]) -> None:
+    """Closes every env that can be closed, even if one raises."""
+    with ExitStack() as closing:
+        for env in envs:
+            if callable(getattr(env, "close", None)):
+                closing.callback(env.close)
 
-    def __init__(self, *, is_stated: bool) -> None:
-        self._is_stated = is_stated
-        self.unexplained: str | None = None
-        """The first report that would have changed the discount."""
 
-    def read(self, value: Any, name: str) -> float:
-        if self._is_stated:
-            what = 'info["duration"], which env.durations=false would ignore,'
-            return value if type(value) is float else gym_results.as_number(value, what, name)
-        if self.unexplained is None and not (isinstance(value, numbers.Real) and value == 1):
-            self.unexplained = f'{name} reports info["duration"] = {brief(value)}'
-        return 1.0
+@contextmanager
+def closed_on_failure(envs: Sequence[Any]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        close_all(envs)
+        raise
 
 
 class Adapter(Env):
-    """`durations`, `round_observations` and `legacy` are the keys of the `env` section."""
+    """`envs` are the other library's objects: one for each of the `count` copies, or a single vector env."""
 
     def __init__(
         self,
-        envs: Sequence[Any],
+        envs: list[Any],
         spaces: Spaces | Sequence[Spaces],
         count: int,
+        config: EnvConfig,
         agents: Sequence[str] = ("agent",),
-        *,
-        name: str,
-        durations: bool | None,
-        round_observations: bool,
-        legacy: bool,
     ) -> None:
         super().__init__(spaces, count, agents)
-        self._name = name
-        self._legacy = legacy
-        self._held = [inner for env in envs for inner in envs_within(env)]
-        """Also the wrappers that are taken out later, so that no other object gets their ids."""
-        self._holds_its_envs: bool | None = None  # None until its first reset
-        if durations is None:
-            durations = _stated_by(envs[0])
-        self._durations = None if durations is False else Durations(is_stated=bool(durations))
-        self._watches = [PrecisionWatch(own, count) for own in self.agent_spaces]
-        if round_observations or legacy:
-            self._watches = []
+        self.envs = envs
+        self._config = config
+        self._names = [f"{config.id}, env {index}" for index in range(count)]
+        self._wrapped = [inner for env in envs for inner in envs_within(env)]
+        """It also keeps alive the wrappers that are taken out later, so that no other object gets their ids."""
+        self._owns_envs: bool | None = None  # None until its first reset
+        self._uses_durations = _durations_in_metadata(envs[0]) if config.durations is None else config.durations
+        self._unexplained_duration: str | None = None
+        self._reads_masks = config.action_mask and self.spaces.choices > 0
+        self._has_masks = self._reads_masks and self.spaces.observations.has_mask  # or once the env has given one
+        checks_precision = not (config.round_observations or config.legacy)
+        self._watches = [PrecisionWatch(each, count) if checks_precision else None for each in self.agent_spaces]
 
-    def _watch_of(self, agent: int) -> PrecisionWatch | None:
-        return self._watches[agent] if self._watches else None
+    def _duration(self, value: Any, name: str) -> float:
+        """Reads info["duration"]. Some envs keep the elapsed time there, so it counts only if that is declared."""
+        if self._uses_durations:
+            what = 'info["duration"], which env.durations=false would ignore,'
+            return value if type(value) is float else gym_results.as_number(value, what, name)
+        if self._unexplained_duration is None and not (isinstance(value, numbers.Real) and value == 1):
+            self._unexplained_duration = f'{name} reports info["duration"] = {brief(value)}'
+        return 1.0
 
-    def _take_envs(self) -> None:
+    def _claim_envs(self) -> None:
         """Called at each reset. A factory may have given the same objects to another Adapter, which loses them."""
-        if self._holds_its_envs:
+        if self._owns_envs:
             return
-        for key in map(id, self._held):
+        for key in map(id, self._wrapped):
             if (other := _last_reset_by.get(key)) is not None:
-                other._holds_its_envs = False
+                other._owns_envs = False
             _last_reset_by[key] = self
-        self._holds_its_envs = True
+        self._owns_envs = True
 
     def check_rows(self) -> None:
-        """Raises if what it shows must not be learned from. Scores alone would be right all the same."""
-        if self._holds_its_envs is False:
+        """Raises if its transitions must not be learned from. An evaluation's scores would still be right."""
+        if self._owns_envs is False:
             refuse_unless_legacy(
-                f"{self._name} returned the same env for training and for an evaluation, which has reset it in the "
-                "middle of a training episode. Make a new env at each call, as in lambda: MyEnv().",
-                legacy=self._legacy,
+                f"{self._config.id} returned the same env for training and for an evaluation, which has reset it in "
+                "the middle of a training episode. Make a new env at each call, as in lambda: MyEnv().",
+                legacy=self._config.legacy,
             )
-            self._take_envs()
-        if self._durations and self._durations.unexplained:
+            self._claim_envs()
+        if self._unexplained_duration:
             raise InputError(
-                f"{self._durations.unexplained}, and Rollick cannot tell what that means. If it is the length of that "
+                f"{self._unexplained_duration}, and Rollick cannot tell what that means. If it is the length of that "
                 "one step, so that what follows is to be discounted by gamma ** duration, set env.durations=true. If "
                 'it is anything else, set env.durations=false. An env can say so itself, in metadata["durations"].'
             )
         for watch in self._watches:
-            if watch.loss:
+            if watch and watch.problem:
                 raise InputError(
-                    f"{self._name}: {watch.loss}. Rollick computes in float32, in which changes that small beside the "
-                    "value are lost. Subtract the offset in the env or in a wrapper; net.preprocessor comes too late. "
-                    "If the value does not matter, set env.round_observations=true."
+                    f"{self._config.id}: {watch.problem}. Rollick computes in float32, in which changes that small "
+                    "beside the value are lost. Subtract the offset in the env or in a wrapper; net.preprocessor comes "
+                    "too late. If the value does not matter, set env.round_observations=true."
                 )
 
     def close(self) -> None:
-        self._held = []
+        envs, self.envs = self.envs, []
+        self._wrapped = []
+        close_all(envs)
 
 
-def _stated_by(env: Any) -> bool | None:
+def _durations_in_metadata(env: Any) -> bool | None:
     for inner in envs_within(env):
         metadata = getattr(inner, "metadata", None)
         if isinstance(metadata, Mapping) and "durations" in metadata:

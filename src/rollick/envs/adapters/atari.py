@@ -7,18 +7,18 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, find_highest_version
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import VectorEnv, VectorObservationWrapper
 from gymnasium.vector.utils import batch_space
 
 from rollick.base.errors import InputError, brief, did_you_mean, require_extra
 from rollick.envs import patches
-from rollick.envs.adapters.pools import SeededPool, thread_count
+from rollick.envs.adapters.envpool_vector import EnvPoolVector, thread_count
 from rollick.envs.adapters.registered import ATARI_IDS, import_ale, make_registered, no_such_env
 from rollick.envs.config import AtariConfig, EnvConfig
 
 _ALE_OPTIONS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 _ENVPOOL_OPTIONS = _ALE_OPTIONS | {"mode", "difficulty"}
-_TAKEN_OVER = {"frameskip": "env.atari.frame_skip", "obs_type": "env.atari.grayscale"}
+_SET_BY_PREPROCESSING = {"frameskip": "env.atari.frame_skip", "obs_type": "env.atari.grayscale"}
 _ENTRY_POINTS = ("ale_py.env:AtariEnv", "ale_py:AtariEnv")
 _NO_LIMIT_FRAMES = 2**30
 
@@ -50,7 +50,7 @@ def is_patched() -> bool:
     return patches.first_patch_in(["ale_py.env"]) is not None
 
 
-class Game:
+class AtariGame:
     """The game that a config names. Its id decides the sticky actions and the time limit, unless env.kwargs does."""
 
     def __init__(self, config: EnvConfig, settings: AtariConfig) -> None:
@@ -63,14 +63,16 @@ class Game:
         spec = gymnasium.registry[name]
         if not _makes_a_game(spec):
             raise InputError(f"env.atari is set, but {name} is no Atari game, such as ALE/Pong-v5. Set env.atari=null.")
-        for key in sorted(config.kwargs.keys() & _TAKEN_OVER.keys()):
-            raise InputError(f"env.kwargs.{key} does not apply with env.atari. Use {_TAKEN_OVER[key]}.")
+        if key := min(config.kwargs.keys() & _SET_BY_PREPROCESSING.keys(), default=None):
+            raise InputError(f"env.kwargs.{key} does not apply with env.atari. Use {_SET_BY_PREPROCESSING[key]}.")
         if config.kwargs.get("continuous"):
             raise InputError("env.kwargs.continuous does not apply with env.atari, which needs discrete actions.")
         self._config, self._settings = config, settings
-        self._options = {key: value for key, value in spec.kwargs.items() if key not in _TAKEN_OVER} | config.kwargs
+        self._options = {key: value for key, value in spec.kwargs.items() if key not in _SET_BY_PREPROCESSING}
+        self._options |= config.kwargs
         self._rom = self._options.pop("game")
-        if self._rom not in (games := ale_py.roms.get_all_rom_ids()):
+        games = ale_py.roms.get_all_rom_ids()
+        if self._rom not in games:
             raise InputError(f"env.kwargs.game: there is no {brief(self._rom)}.{did_you_mean(str(self._rom), games)}")
         _check_options(self._options)
         frames = self._options.get("max_num_frames_per_episode") or _NO_LIMIT_FRAMES
@@ -93,18 +95,18 @@ class Game:
 
     def backend(self) -> str:
         """The config's backend, or the fastest one that has all that it asks for."""
-        backend, asked = self._config.backend, self._options.keys()
+        backend = self._config.backend
+        unsupported = self._options.keys() - (_ALE_OPTIONS if backend in ("auto", "ale") else _ENVPOOL_OPTIONS)
         if backend == "auto":
-            needs_python = self._config.wrappers or asked - _ALE_OPTIONS or (is_patched() and not self._config.legacy)
+            needs_python = self._config.wrappers or unsupported or (is_patched() and not self._config.legacy)
             return "gymnasium" if needs_python else "ale"
-        if backend != "gymnasium" and (lacking := asked - (_ALE_OPTIONS if backend == "ale" else _ENVPOOL_OPTIONS)):
-            raise InputError(
-                f"env.kwargs.{min(lacking)} does not apply to env.backend={backend}. Use env.backend=auto."
-            )
+        if backend != "gymnasium" and unsupported:
+            key = min(unsupported)
+            raise InputError(f"env.kwargs.{key} does not apply to env.backend={backend}. Use env.backend=auto.")
         return backend
 
     def _vector_options(self) -> dict[str, Any]:
-        """What ALE and EnvPool spell alike."""
+        """The options that have the same names in ALE and EnvPool."""
         settings, options = self._settings, self._options
         return {key: value for key, value in options.items() if key != "max_num_frames_per_episode"} | {
             "num_threads": thread_count(self._config),
@@ -142,15 +144,16 @@ class Game:
             "reward_clip": False,
         }
         name = f"{self._rom.title().replace('_', '')}-v5"
-        return _SingleFrames(SeededPool(name, self._config.count, options), settings)
+        return _SingleFrames(EnvPoolVector(name, self._config.count, options), settings)
 
     def on_gymnasium(self) -> gymnasium.Env[Any, Any]:
         settings = self._settings
         if importlib.util.find_spec("cv2") is None:
             raise InputError("env.atari on env.backend=gymnasium needs OpenCV. Run: pip install opencv-python-headless")
-        own = {"frameskip": 1, "max_num_frames_per_episode": None}
-        own |= {"obs_type": "grayscale"} if settings.grayscale else {}  # type: ignore[dict-item]
-        env = make_registered(self._name, self._config.kwargs | own, None)
+        raw_frames: dict[str, Any] = {"frameskip": 1, "max_num_frames_per_episode": None}
+        if settings.grayscale:
+            raw_frames["obs_type"] = "grayscale"
+        env = make_registered(self._name, self._config.kwargs | raw_frames, None)
         noops = settings.noop_max
         if self._fires or not self._has_noop:  # AtariPreprocessing does not fire, and waits only by the action NOOP
             env = _StartOnReset(env, noops, self.restart_action if self._fires else None)
@@ -163,17 +166,15 @@ class Game:
 
 def _check_options(options: dict[str, Any]) -> None:
     """The emulators answer a wrong type with a list of their C++ signatures."""
-    sticky, frames = options.get("repeat_action_probability", 0), options.get("max_num_frames_per_episode")
+    sticky = options.get("repeat_action_probability", 0)
+    frames = options.get("max_num_frames_per_episode")
     rules = {
         "repeat_action_probability": (type(sticky) in (int, float) and 0 <= sticky <= 1, "a number from 0 to 1"),
-        "max_num_frames_per_episode": (
-            frames is None or (type(frames) is int and frames > 0),
-            "a whole number above 0",
-        ),
+        "max_num_frames_per_episode": (frames is None or (type(frames) is int and frames > 0), "an integer above 0"),
         "full_action_space": (type(options.get("full_action_space", False)) is bool, "true or false"),
     }
-    for key, (holds, rule) in rules.items():
-        if not holds:
+    for key, (is_valid, rule) in rules.items():
+        if not is_valid:
             raise InputError(f"env.kwargs.{key} is {brief(options[key])}, but it should be {rule}.")
 
 
@@ -202,8 +203,8 @@ class _StartOnReset(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, info
 
 
-class _SingleFrames(VectorWrapper):
-    """Shows a stack of one frame as Gymnasium shows a frame: [height, width], and then the colour if there is one."""
+class _SingleFrames(VectorObservationWrapper[Any, Any, Any, Any]):
+    """Turns a stack of one frame into Gymnasium's frame: [height, width], and then the colour if there is one."""
 
     def __init__(self, vector: VectorEnv[Any, Any, Any], settings: AtariConfig) -> None:
         super().__init__(vector)
@@ -211,14 +212,5 @@ class _SingleFrames(VectorWrapper):
         self.single_observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
-    @staticmethod
-    def _frames(stacks: Any) -> Any:
+    def observations(self, stacks: Any) -> Any:
         return stacks[:, 0] if stacks.shape[1] == 1 else stacks.transpose(0, 2, 3, 1)  # EnvPool's colour comes first
-
-    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        stacks, infos = self.env.reset(seed=seed, options=options)
-        return self._frames(stacks), infos
-
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        stacks, rewards, terminated, truncated, infos = self.env.step(actions)
-        return self._frames(stacks), rewards, terminated, truncated, infos

@@ -1,4 +1,4 @@
-"""Factories that take all their settings as one dict, as RLlib calls them."""
+"""Adapts env factories written for RLlib, which take all their settings as one dict."""
 
 import inspect
 import re
@@ -25,11 +25,12 @@ class EnvContext(dict[str, Any]):
     def __init__(self, settings: Mapping[str, Any], vector_index: int) -> None:
         super().__init__(settings)
         self.worker_index, self.num_workers = _worker["worker_index"], _worker["num_workers"]
-        self.vector_index, self.remote = vector_index, False
+        self.vector_index = vector_index
+        self.remote = False
 
 
 def takes_context(factory: Callable[..., Any], kwargs: Mapping[str, Any], *, legacy: bool) -> bool:
-    """Whether its first parameter is to get such a dict.
+    """Whether the factory's first parameter is to get an `EnvContext`.
 
     If `kwargs` suit it as keywords, they are taken as keywords. Without any, an optional one keeps its default.
     """
@@ -39,7 +40,7 @@ def takes_context(factory: Callable[..., Any], kwargs: Mapping[str, Any], *, leg
         return False
     if not parameters or parameters[0].name not in _NAMES or parameters[0].name in kwargs:
         return False
-    first, others = parameters[0], parameters[1:]
+    first, *others = parameters
     if first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
         return False
     # A parameter called config may also be a dataclass or a file's name.

@@ -1,7 +1,6 @@
 """Steps a list of ordinary Gymnasium envs as one Env."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,12 @@ from rollick.base.arrays import Floats, State
 from rollick.base.errors import warn
 from rollick.data import nesting
 from rollick.data.observations import MASK_KEY
-from rollick.data.spaces import Spaces
-from rollick.envs.adapters import gym_results, gym_state, older
+from rollick.data.spaces import Inputs, Spaces
+from rollick.envs.adapters import gym_results, gym_state
 from rollick.envs.adapters.adapter import Adapter
 from rollick.envs.adapters.gym_rows import RowWriter, mask_method
 from rollick.envs.adapters.wrappers import without_spent_checks
+from rollick.envs.config import EnvConfig
 from rollick.envs.env import Resumed
 
 _CHECKED_STEPS = 4  # Gymnasium checks an env's first two, and a reset may come between
@@ -25,49 +25,29 @@ class GymnasiumEnvs(Adapter):
 
     backend = "gymnasium"
 
-    def __init__(
-        self,
-        envs: list[Any],
-        spaces: Spaces,
-        name: str,
-        *,
-        masks: bool = True,
-        durations: bool | None = None,
-        round_observations: bool = False,
-        legacy: bool = False,
-        replay_is_exact: bool = False,
-    ) -> None:
-        super().__init__(
-            envs,
-            spaces,
-            len(envs),
-            name=name,
-            durations=durations,
-            round_observations=round_observations,
-            legacy=legacy,
-        )
-        self.envs = envs
-        self._names = [f"{name}, env {index}" for index in range(len(envs))]
+    def __init__(self, envs: list[Any], spaces: Spaces, config: EnvConfig, *, replay_is_exact: bool) -> None:
+        super().__init__(envs, spaces, len(envs), config)
         self._replay_is_exact = replay_is_exact
-        self._seeds, self._steps = [0] * len(envs), 0
+        self._seeds = [0] * len(envs)
+        self._steps = 0
         self._log = gym_state.EpisodeLog(len(envs), spaces.action_size)
-        self._rows = RowWriter(spaces, self.timestep.inputs(), self._watch_of(0))
+        self._writer = RowWriter(spaces, self.timestep.inputs(), self._watches[0])
+        # An observation that is one array of this shape and dtype is copied straight into `_arrays`. There is no
+        # such dtype while the writer must see every observation for its precision watch.
         part = spaces.observations.parts[0]
         is_array = not part.path and nesting.choices_of(part.space) is None
         self._shape = part.space.shape if is_array else None
-        self._dtype = None if self._rows.watch else part.space.dtype
-        """Of the arrays that are copied without the RowWriter, which has to see them all while it watches."""
+        self._dtype = None if self._writer.watch else part.space.dtype
         self._arrays = [row.reshape(part.space.shape) for row in part.columns(*self.timestep[:2]) if is_array]
-        self._reads_masks = masks and spaces.choices > 0
-        self._has_masks = self._reads_masks and spaces.observations.has_mask
-        self._seeks_mask_methods = self._reads_masks and (not legacy or bool(mask_method(envs[0], before_reset=True)))
+        self._seeks_mask_methods = self._reads_masks and (not config.legacy or mask_method(envs[0], before_reset=True))
         self._mask_methods: list[Callable[[], Any] | None] = [None] * len(envs)
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._take_envs()
+        self._claim_envs()
         self._seeds = list(seeds)
         self._clear()
-        self.timestep.first[:], self.timestep.ended[:] = True, False
+        self.timestep.first[:] = True
+        self.timestep.ended[:] = False
         for index, seed in enumerate(seeds):
             if not self.paused[index]:
                 self._start(index, seed)
@@ -77,7 +57,8 @@ class GymnasiumEnvs(Adapter):
         self._log.add(action)
         now.first[:] = now.last
         self._clear()
-        self._advance((~(now.first | self.paused)).nonzero()[0].tolist(), self.spaces.actions.decode_each(action))
+        running = (~(now.first | self.paused)).nonzero()[0].tolist()
+        self._advance(running, self.spaces.actions.decode_each(action))
         for index in now.first.nonzero()[0].tolist():
             if not self.paused[index]:
                 self._start(index, None)
@@ -101,13 +82,8 @@ class GymnasiumEnvs(Adapter):
             env.action_space.seed(seed)
             env.observation_space.seed(seed + 2**31)
         self._log.begin(index, seeded=seed is not None, random_state=gym_state.random_state(env))
-        try:
-            result = env.reset(seed=seed)
-        except Exception as error:
-            gym_results.explain(error, name)
-            raise
-        observation, self.infos[index] = older.newer_reset(result, env.observation_space)
-        self._rows.observe(index, observation, name)
+        observation, self.infos[index] = gym_results.checked_reset(env, name, seed=seed)
+        self._writer.observe(index, observation, name)
         if seed is not None and self._seeks_mask_methods:
             self._mask_methods[index] = mask_method(env)
             self._has_masks |= self._mask_methods[index] is not None
@@ -118,8 +94,8 @@ class GymnasiumEnvs(Adapter):
         """Steps these envs. The usual results are tested in line: a call costs a tenth of a light env's step."""
         now, envs, infos, names, arrays = self.timestep, self.envs, self.infos, self._names, self._arrays
         rewards: Any = now.reward.data  # a memoryview takes a number faster than an array does
-        shape, dtype, array = self._shape, self._dtype, np.ndarray
-        observe, has_masks = self._rows.observe, self._has_masks
+        shape, dtype, observe, has_masks = self._shape, self._dtype, self._writer.observe, self._has_masks
+        array = np.ndarray
         for index in indices:
             try:
                 result = envs[index].step(actions[index])
@@ -127,14 +103,14 @@ class GymnasiumEnvs(Adapter):
                 gym_results.explain(error, names[index])
                 raise
             if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
-                result = gym_results.unpack_step(older.newer_step(result), names[index])
+                result = gym_results.unpack_step(result, names[index])
             observation, reward, terminated, truncated, info = result
             # Copied at once, since all the envs may write to one array.
             if type(observation) is array and observation.dtype is dtype and observation.shape == shape:
                 arrays[index][...] = observation
             else:
                 observe(index, observation, names[index])
-                if shape is not None and type(observation) is array and not now.pixels.size and not self._rows.watch:
+                if shape is not None and type(observation) is array and not now.pixels.size and not self._writer.watch:
                     dtype = self._dtype = observation.dtype  # often float64, whatever the space says
             if not isinstance(reward, float):  # as NumPy's float64 is
                 reward = gym_results.as_number(reward, "the reward", names[index])
@@ -151,8 +127,8 @@ class GymnasiumEnvs(Adapter):
             if not has_masks and MASK_KEY in info and self._reads_masks:
                 has_masks = True
                 self._read_mask(index, observation, info, last=now.last[index])
-            if "duration" in info and self._durations:
-                now.duration[index] = self._durations.read(info["duration"], names[index])
+            if "duration" in info and self._uses_durations is not False:
+                now.duration[index] = self._duration(info["duration"], names[index])
 
     def _fetch_mask(self, index: int, observation: Any, info: dict[str, Any]) -> Any:
         mask = observation.get(MASK_KEY) if self.spaces.observations.has_mask else None
@@ -170,21 +146,23 @@ class GymnasiumEnvs(Adapter):
     def _read_mask(self, index: int, observation: Any, info: dict[str, Any], *, last: bool) -> None:
         """Nothing follows a termination, so its mask is not looked at, nor asked for."""
         if last and not self.timestep.terminal[index]:
-            self._rows.allow_at_time_limit(index, lambda: self._fetch_mask(index, observation, info))
+            self._writer.write_truncation_mask(index, lambda: self._fetch_mask(index, observation, info))
         else:
-            self._rows.allow(index, None if last else self._fetch_mask(index, observation, info), self._names[index])
+            self._writer.write_mask(
+                index, None if last else self._fetch_mask(index, observation, info), self._names[index]
+            )
 
     def state_dict(self) -> State:
-        own = [gym_state.own_state(env) for env in self.envs]
-        is_usable = None not in own and self._holds_its_envs is not False  # else they are in an evaluation's episodes
-        return {"seeds": self._seeds, "own": own if is_usable else None, "log": self._log.state_dict()}
+        states = [gym_state.env_state(env) for env in self.envs]
+        is_usable = None not in states and self._owns_envs is not False  # else an evaluation has reset them
+        return {"seeds": self._seeds, "own": states if is_usable else None, "log": self._log.state_dict()}
 
     def load_state_dict(self, state: State) -> Resumed:
         saved = {name: array.copy() for name, array in self.timestep._asdict().items()}
         self.reset(state["seeds"])  # some envs build their world, or seed other generators, in the first reset
-        if state["own"] is not None and all(map(gym_state.keeps_own_state, self.envs)):
-            for env, own in zip(self.envs, state["own"], strict=True):
-                gym_state.load_own_state(env, own)
+        if state["own"] is not None and all(map(gym_state.has_state_dict, self.envs)):
+            for env, env_state in zip(self.envs, state["own"], strict=True):
+                gym_state.load_env_state(env, env_state)
             resumed: Resumed = "exact"
         elif problem := self._replay(state["log"], saved):
             warn(
@@ -204,6 +182,7 @@ class GymnasiumEnvs(Adapter):
 
     def _replay(self, log: State, saved: State) -> str | None:
         """Plays each env's running episode again from its reset; returns what went wrong, if anything."""
+        now = self.timestep
         for index, env in enumerate(self.envs):
             actions = gym_state.EpisodeLog.actions_of(log, index)
             if actions is None:
@@ -212,7 +191,7 @@ class GymnasiumEnvs(Adapter):
                 if not gym_state.load_random_state(env, log["random_states"][index]):
                     return "the env's np_random is not a NumPy Generator of the saved kind"
                 self._start(index, None)
-            now, score = self.timestep, 0.0
+            score = 0.0
             for action in self.spaces.actions.decode_each(actions):
                 if now.last[index]:
                     return "one ended early when its actions were replayed"
@@ -223,14 +202,7 @@ class GymnasiumEnvs(Adapter):
                 score += now.reward[index]
             outcome = score, now.terminal[index], now.last[index]
             expected = log["scores"][index], saved["terminal"][index], saved["last"][index]
-            shown = now.inputs()._asdict().items()
-            if outcome != expected or not all(np.array_equal(rows[index], saved[name][index]) for name, rows in shown):
+            is_equal = [np.array_equal(getattr(now, name)[index], saved[name][index]) for name in Inputs._fields]
+            if outcome != expected or not all(is_equal):
                 return "replaying their actions gave other results"
         return None
-
-    def close(self) -> None:
-        super().close()
-        with ExitStack() as closing:  # every env is closed, even if one raises
-            for env in self.envs:
-                closing.callback(env.close)
-        self.envs = []

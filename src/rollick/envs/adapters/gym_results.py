@@ -1,4 +1,4 @@
-"""Checks what a Gymnasium env returns, so that a fault is named where it happens."""
+"""Checks what a Gymnasium env returns, so that an error names the env and the value that is wrong."""
 
 import traceback
 from contextlib import suppress
@@ -24,7 +24,7 @@ def explain(error: Exception, name: str) -> None:
     """Names the env that raised `error`. If it broke Gymnasium's interface, raises an InputError instead."""
     if isinstance(error, RollickError):
         return
-    # The same words from the env's own code are a fault of its own, which needs its traceback.
+    # The same words from the env's own code are a bug in it, which needs its traceback.
     if raised_in(error).startswith(("gymnasium.", "rollick.")):
         text = str(error)
         if "values to unpack (expected 5" in text:
@@ -36,7 +36,12 @@ def explain(error: Exception, name: str) -> None:
     error.add_note(f"This came from {name}.")
 
 
-def unpack_reset(result: Any, name: str) -> tuple[Any, dict[str, Any]]:
+def checked_reset(env: Any, name: str, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    try:
+        result = env.reset(**kwargs)
+    except Exception as error:
+        explain(error, name)
+        raise
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise InputError(f"{name}: reset() returned {brief(result)}; it must return (observation, info).")
     return result
@@ -44,8 +49,8 @@ def unpack_reset(result: Any, name: str) -> tuple[Any, dict[str, Any]]:
 
 def unpack_step(result: Any, name: str) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
     if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], dict)):
-        found = f"{len(result)} values" if isinstance(result, tuple) and len(result) != 5 else brief(result)
-        raise InputError(f"{name}: step() returned {found}; {_STEP_RULE}.")
+        given = f"{len(result)} values" if isinstance(result, tuple) and len(result) != 5 else brief(result)
+        raise InputError(f"{name}: step() returned {given}; {_STEP_RULE}.")
     return result  # type: ignore[return-value]
 
 

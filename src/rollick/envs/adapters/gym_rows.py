@@ -1,4 +1,4 @@
-"""Writes what Gymnasium envs show into the rows of a timestep: observations and action masks.
+"""Writes observations and action masks, as Gymnasium envs return them, into the rows of a timestep's arrays.
 
 The usual values are copied by a writer that was prepared for their part of the space. Anything else goes through
 `Observations.encode` or `Actions.encode_mask`, which are slower, accept more and name the fault.
@@ -18,7 +18,6 @@ from rollick.base.errors import InputError
 from rollick.data import nesting
 from rollick.data.observations import Part
 from rollick.data.spaces import Inputs, Spaces
-from rollick.envs.adapters.older import Foreign
 from rollick.envs.adapters.precision import PrecisionWatch
 
 PartWriter = Callable[[int, Any], bool]
@@ -37,11 +36,10 @@ class RowWriter:
         parts = spaces.observations.parts
         self._writers = [(part.path, _writer(part, inputs)) for part in parts]
         self._masks = list(inputs.mask)
-        self._batch = []
+        self._batch = []  # the targets of a vector env's arrays, unless one needs one-hot encoding
         if all(nesting.choices_of(part.space) is None for part in parts):
-            self._batch = [
-                (part, part.columns(*inputs[:2]).reshape(len(inputs.mask), *part.space.shape)) for part in parts
-            ]
+            count = len(inputs.mask)
+            self._batch = [(part, part.columns(*inputs[:2]).reshape(count, *part.space.shape)) for part in parts]
 
     def observe(self, row: int, observation: Any, name: str) -> None:
         try:
@@ -53,7 +51,7 @@ class RowWriter:
                     break
             else:
                 if self.watch:
-                    self._show_watch(self.watch, observation, slice(row, row + 1))
+                    self._feed_watch(self.watch, observation, slice(row, row + 1))
                 return
         except (LookupError, TypeError, ValueError):
             pass
@@ -64,9 +62,9 @@ class RowWriter:
         if not self._batch or not all(_copy_batch(part, observations, rows) for part, rows in self._batch):
             self._encode(slice(None), observations, len(self._masks), name)
         elif self.watch:
-            self._show_watch(self.watch, observations, slice(None))
+            self._feed_watch(self.watch, observations, slice(None))
 
-    def _show_watch(self, watch: PrecisionWatch, observations: Any, rows: slice) -> None:
+    def _feed_watch(self, watch: PrecisionWatch, observations: Any, rows: slice) -> None:
         watch.add(observations, rows)
         if watch.is_done:
             self.watch = None
@@ -80,10 +78,10 @@ class RowWriter:
             raise InputError(f"{name}: it returned {len(values)} observations at once, not {count}.")
         self.inputs.observation[rows], self.inputs.pixels[rows] = values, pixels
         if self.watch:
-            self._show_watch(self.watch, observation, rows)
+            self._feed_watch(self.watch, observation, rows)
 
-    def allow(self, row: int, mask: Any, name: str) -> None:
-        """Writes an action mask. None allows everything."""
+    def write_mask(self, row: int, mask: Any, name: str) -> None:
+        """None allows every action."""
         flags = self._masks[row]
         if mask is None:
             flags.fill(True)
@@ -93,14 +91,15 @@ class RowWriter:
             except ValueError as error:
                 raise InputError(f"{name}: its {error}. To ignore masks, set env.action_mask=false.") from None
 
-    def allow_at_time_limit(self, row: int, fetch: Callable[[], Any]) -> None:
+    def write_truncation_mask(self, row: int, fetch: Callable[[], Any]) -> None:
         """The value beyond a time limit depends on the mask. But many envs give none that makes sense at an end."""
-        actions, self._masks[row][:] = self._spaces.actions, True
+        self._masks[row][:] = True
         with suppress(Exception):
-            if actions.allow_a_choice(flags := actions.encode_mask(fetch())):
+            flags = self._spaces.actions.encode_mask(fetch())
+            if self._spaces.actions.allow_a_choice(flags):
                 self._masks[row][:] = flags[0]
 
-    def allow_all(self, masks: Any) -> bool:
+    def write_masks(self, masks: Any) -> bool:
         """Writes a vector env's masks, if they are one array of flags."""
         return _copy_flags(masks, self.inputs.mask)
 
@@ -131,19 +130,19 @@ def _copy_flags(mask: Any, flags: Flags) -> bool:
 
 
 def _writer(part: Part, inputs: Inputs) -> PartWriter:
-    columns, choices = part.columns(inputs.observation, inputs.pixels), nesting.choices_of(part.space)
-    if choices is None:
+    columns = part.columns(inputs.observation, inputs.pixels)
+    if nesting.choices_of(part.space) is None:
         return _array_writer(part, columns)
-    return _elements_writer(part, columns) if part.space.shape else _choice_writer(part, columns)
+    return _multi_discrete_writer(part, columns) if part.space.shape else _discrete_writer(part, columns)
 
 
 def _array_writer(part: Part, columns: Array) -> PartWriter:
-    shape, usual = part.space.shape, part.space.dtype
+    shape, dtype = part.space.shape, part.space.dtype
     rows = [row.reshape(shape) for row in columns]
 
     def write(row: int, value: Any) -> bool:
         value = np.asarray(value)
-        if value.shape != shape or not (value.dtype is usual or _fits(part, value.dtype)):
+        if value.shape != shape or not (value.dtype is dtype or _fits(part, value.dtype)):
             return False
         rows[row][...] = value
         return True
@@ -151,7 +150,7 @@ def _array_writer(part: Part, columns: Array) -> PartWriter:
     return write
 
 
-def _choice_writer(part: Part, columns: Array) -> PartWriter:
+def _discrete_writer(part: Part, columns: Array) -> PartWriter:
     least, count = int(part.space.start), int(part.space.n)
     rows: list[Any] = [row.data for row in columns]  # a memoryview takes a number faster than an array does
     blank: Any = np.zeros(count, np.float32).data
@@ -167,8 +166,9 @@ def _choice_writer(part: Part, columns: Array) -> PartWriter:
     return write
 
 
-def _elements_writer(part: Part, columns: Array) -> PartWriter:
-    shape, counts, starts = part.space.shape, np.ravel(part.space.nvec).tolist(), np.ravel(part.space.start).tolist()
+def _multi_discrete_writer(part: Part, columns: Array) -> PartWriter:
+    shape = part.space.shape
+    starts, counts = np.ravel(part.space.start).tolist(), np.ravel(part.space.nvec).tolist()
     elements = list(zip(starts, counts, np.cumsum([0, *counts[:-1]]).tolist(), strict=False))
     rows: list[Any] = [row.data for row in columns]
     blank: Any = np.zeros(columns.shape[1], np.float32).data
@@ -189,16 +189,16 @@ def _elements_writer(part: Part, columns: Array) -> PartWriter:
 
 
 def mask_method(env: Any, *, before_reset: bool = False) -> Callable[[], Any] | None:
-    """What gives the `action_masks` of an env or a vector env, through its wrappers: a method, or a value.
+    """A function that returns the `action_masks`, a method or a value, of an env or a vector env inside any wrappers.
 
     Many envs have that value only from their first reset on, so look after it.
     """
     while True:
-        # A property's AttributeError is a fault to be shown, unless it only lacks the reset.
+        # A property's AttributeError is a bug to report, unless the env has not been reset yet.
         is_declared = not before_reset and hasattr(type(env), "action_masks")
         if is_declared or hasattr(env, "action_masks"):
             return functools.partial(_masks_of, env)
-        if not isinstance(env, gymnasium.Wrapper | VectorWrapper | Foreign):
+        if not isinstance(env, gymnasium.Wrapper | VectorWrapper):
             return None
         env = env.env
 

@@ -1,4 +1,4 @@
-"""What is saved so that a Gymnasium env can continue its episode: its own state, or the way it got there."""
+"""What is saved so that a Gymnasium env can continue its episode: its `state_dict`, or the actions to replay."""
 
 from typing import Any
 
@@ -7,16 +7,16 @@ from gymnasium import wrappers
 
 from rollick.base.arrays import Floats, State
 from rollick.base.errors import InputError, brief
-from rollick.envs.adapters.older import Foreign, Mended
+from rollick.envs.adapters.adapter import Shim
 
 MAX_LOG_STEPS = 100_000
 MAX_LOG_BYTES = 64 * 2**20
 _TRIM_EVERY_STEPS = 512
-_TRANSPARENT = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, Mended, Foreign)
+_TRANSPARENT = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 
 
 def _generator(env: Any) -> np.random.Generator | None:
-    generator = getattr(getattr(env, "unwrapped", env), "np_random", None)
+    generator = getattr(env.unwrapped, "np_random", None)
     return generator if isinstance(generator, np.random.Generator) else None
 
 
@@ -33,33 +33,34 @@ def load_random_state(env: Any, state: State | None) -> bool:
     return True
 
 
-def _peel(env: Any) -> tuple[Any, list[Any]]:
+def _unwrap(env: Any) -> tuple[Any, list[Any]]:
     """The env inside the wrappers that `gymnasium.make` and Rollick add, and the time limits among those."""
     limits = []
-    while type(env) in _TRANSPARENT:
-        limits += [env] if isinstance(env, wrappers.TimeLimit) else []
+    while type(env) in _TRANSPARENT or isinstance(env, Shim):
+        if isinstance(env, wrappers.TimeLimit):
+            limits.append(env)
         env = env.env
     return env, limits
 
 
-def keeps_own_state(env: Any) -> bool:
+def has_state_dict(env: Any) -> bool:
     """A `state_dict` inside another wrapper does not count, since it would miss that wrapper's state."""
-    core, _ = _peel(env)
+    core, _ = _unwrap(env)
     return all(callable(getattr(type(core), name, None)) for name in ("state_dict", "load_state_dict"))
 
 
-def own_state(env: Any) -> State | None:
-    if not keeps_own_state(env):
+def env_state(env: Any) -> State | None:
+    if not has_state_dict(env):
         return None
-    core, limits = _peel(env)
+    core, limits = _unwrap(env)
     state = core.state_dict()
     if not isinstance(state, dict):
         raise InputError(f"The env's state_dict() returned {brief(state)}; it must return a dict.")
     return {"env": state, "random": random_state(env), "elapsed": [limit._elapsed_steps for limit in limits]}
 
 
-def load_own_state(env: Any, state: State) -> None:
-    core, limits = _peel(env)
+def load_env_state(env: Any, state: State) -> None:
+    core, limits = _unwrap(env)
     core.load_state_dict(state["env"])
     load_random_state(env, state["random"])  # afterwards, since rebuilding its world may draw numbers
     for limit, elapsed in zip(limits, state["elapsed"], strict=False):
@@ -80,7 +81,9 @@ class EpisodeLog:
         self._random_states: list[State | None] = [None] * count
 
     def begin(self, index: int, *, seeded: bool, random_state: State | None) -> None:
-        self._began[index], self._seeded[index], self.scores[index] = self._steps, seeded, 0.0
+        self._began[index] = self._steps
+        self._seeded[index] = seeded
+        self.scores[index] = 0.0
         self._random_states[index] = None if seeded else random_state
 
     def add(self, action: Floats) -> None:
@@ -104,7 +107,8 @@ class EpisodeLog:
         }
 
     def load_state_dict(self, state: State) -> None:
-        self._actions, self._steps = list(state["actions"]), 0
+        self._actions = list(state["actions"])
+        self._steps = 0
         self._began = [-length for length in state["lengths"]]
         self._seeded, self._random_states = state["seeded"], state["random_states"]
         self.scores[:] = state["scores"]

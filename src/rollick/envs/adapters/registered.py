@@ -10,12 +10,11 @@ from typing import Any
 import gymnasium
 
 from rollick.base.errors import InputError, brief, did_you_mean
-from rollick.envs.adapters import older
 from rollick.envs.adapters.gym_results import CHECKER_MODULE, raised_in
 
 _CHECKING_MODULES = (CHECKER_MODULE, "gymnasium.wrappers.common", "gymnasium.envs.registration")
 ATARI_IDS = r"ALE/.*|\w+(NoFrameskip|Deterministic)-v[04]"
-"""Those whose form tells. Others, such as Pong-v4, are known only once ale-py has registered them."""
+"""The ids that are Atari's by their form. Others, such as Pong-v4, are known only once ale-py has registered them."""
 _PACKAGES = {ATARI_IDS: "ale_py", r"(MiniGrid|BabyAI)-": "minigrid", r"popgym-": "popgym"}
 
 
@@ -31,7 +30,7 @@ def import_package_of(env_id: str) -> None:
 
 
 def import_ale(name: str) -> None:
-    """If it is installed, and could be what registers this name."""
+    """Imports ale-py if it is installed, and could be what registers this name."""
     could_be = name not in gymnasium.registry and re.fullmatch(r"ALE/.*|\w+-v[04]", name)
     if could_be and importlib.util.find_spec("ale_py"):
         importlib.import_module("ale_py")
@@ -53,7 +52,7 @@ def make_registered(name: str, kwargs: dict[str, Any], limit: int | None, others
     """`others` are more names to suggest for an unknown one."""
     limited: dict[str, Any] = {"max_episode_steps": limit} if limit else {}
     try:
-        return older.remedy_within(gymnasium.make(name, **(copy.deepcopy(kwargs) | limited)))
+        return gymnasium.make(name, **(copy.deepcopy(kwargs) | limited))
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         raise InputError(f"{name} needs a package that is not installed: {error}") from None
     except ImportError as error:  # how Gymnasium says that an id has moved to another package
@@ -67,8 +66,9 @@ def make_registered(name: str, kwargs: dict[str, Any], limit: int | None, others
     except (TypeError, AttributeError, AssertionError, ValueError) as error:
         text, from_constructor, _ = str(error).partition(" was raised from")
         unexpected = re.search(r"unexpected keyword argument '(.*?)'", text)
-        if unexpected[1] in kwargs if unexpected else "__init__() missing" in text:
+        has_wrong_kwargs = unexpected[1] in kwargs if unexpected else "__init__() missing" in text
+        if has_wrong_kwargs:
             raise InputError(f"env.kwargs does not fit {name}: {text.rstrip('.')}.") from None
         if not from_constructor and raised_in(error) in _CHECKING_MODULES:
             raise InputError(f"Gymnasium refuses {name}: {text}") from None
-        raise  # a fault inside the env, which needs its traceback
+        raise  # a bug inside the env, which needs its traceback

@@ -1,4 +1,4 @@
-"""Tic-tac-toe and Connect Four, compiled. They show and take exactly what PettingZoo's do."""
+"""Tic-tac-toe and Connect Four, compiled. Their observations, actions and rewards are exactly PettingZoo's."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,8 @@ from gymnasium import spaces as gym
 
 from rollick.base.arrays import Flags, Floats, Integers, State
 from rollick.data.spaces import Spaces
-from rollick.envs.env import Env, Resumed, Timestep
+from rollick.envs.compiled.env import KernelEnv
+from rollick.envs.env import Timestep
 from rollick.kernels.compiler import bind, inner, kernel
 
 
@@ -22,10 +23,9 @@ class Rules(NamedTuple):
     """In the name of the first player."""
 
 
-_TIC_TAC_TOE, _CONNECT_FOUR = Rules(3, 3, 3, False, 1), Rules(6, 7, 4, True, 0)
 BOARD_GAMES = {
-    "pettingzoo.classic.tictactoe_v3:env": _TIC_TAC_TOE,
-    "pettingzoo.classic.connect_four_v3:env": _CONNECT_FOUR,
+    "pettingzoo.classic.tictactoe_v3:env": Rules(3, 3, in_a_line=3, falls=False, first_number=1),
+    "pettingzoo.classic.connect_four_v3:env": Rules(6, 7, in_a_line=4, falls=True, first_number=0),
 }
 PETTINGZOO_MODULES = {
     "pettingzoo.classic.tictactoe_v3:env": [
@@ -34,19 +34,18 @@ PETTINGZOO_MODULES = {
     ],
     "pettingzoo.classic.connect_four_v3:env": ["pettingzoo.classic.connect_four.connect_four"],
 }
-"""In which the originals' rules are written."""
+"""The modules that hold the originals' rules. A patch of one rules out the compiled game."""
 
 
 def spaces_of(rules: Rules) -> Spaces:
     choices = rules.columns if rules.falls else rules.rows * rules.columns
-    planes, mask = (gym.Box(0, 1, shape, np.int8) for shape in ((rules.rows, rules.columns, 2), (choices,)))
+    planes = gym.Box(0, 1, (rules.rows, rules.columns, 2), np.int8)
+    mask = gym.Box(0, 1, (choices,), np.int8)
     return Spaces(gym.Dict({"observation": planes, "action_mask": mask}), gym.Discrete(choices))
 
 
-class BoardGame(Env):
+class BoardGame(KernelEnv):
     """The position is the timestep's observations: each player's has its own pieces first in every square."""
-
-    backend = "compiled"
 
     def __init__(self, rules: Rules, count: int, max_episode_steps: int | None = None) -> None:
         super().__init__(spaces_of(rules), count, [f"player_{rules.first_number + seat}" for seat in range(2)])
@@ -59,17 +58,8 @@ class BoardGame(Env):
         self.timestep.ended[:] = True
         self._step(self._no_action)
 
-    def step(self, action: Floats) -> None:
-        if action.shape != self._no_action.shape:
-            raise ValueError(f"actions have shape {action.shape}, not {self._no_action.shape}")
-        self._step(np.ascontiguousarray(action, np.float32))
-
     def state_dict(self) -> State:
         return {"moves": self._moves}
-
-    def load_state_dict(self, state: State) -> Resumed:
-        self._moves[:] = state["moves"]
-        return "exact"
 
 
 @inner
@@ -84,7 +74,8 @@ def _completes_a_line(rules: Rules, planes: Floats, square: int) -> bool:
         for sign in (1, -1):
             row, column = square // rules.columns + sign * down, square % rules.columns + sign * across
             while 0 <= row < rules.rows and 0 <= column < rules.columns and planes[2 * (row * rules.columns + column)]:
-                length, row, column = length + 1, row + sign * down, column + sign * across
+                length += 1
+                row, column = row + sign * down, column + sign * across
         if length >= rules.in_a_line:
             return True
     return False
@@ -92,7 +83,8 @@ def _completes_a_line(rules: Rules, planes: Floats, square: int) -> bool:
 
 @kernel
 def _step(rules: Rules, now: Timestep, paused: Flags, moves: Integers, limit: int, action: Floats) -> None:
-    squares, choices = rules.rows * rules.columns, now.mask.shape[1]
+    squares = rules.rows * rules.columns
+    choices = now.mask.shape[1]
     for env in range(len(moves)):
         if paused[env]:
             continue
@@ -104,7 +96,8 @@ def _step(rules: Rules, now: Timestep, paused: Flags, moves: Integers, limit: in
             for index in range(2 * squares):
                 now.observation[mover, index] = now.observation[other, index] = 0.0
         elif 0 <= action[mover, 0] < choices and _is_free(now.observation[mover], int(action[mover, 0])):
-            square, planes = int(action[mover, 0]), now.observation[mover]
+            square = int(action[mover, 0])
+            planes = now.observation[mover]
             while rules.falls and square + rules.columns < squares and _is_free(planes, square + rules.columns):
                 square += rules.columns
             planes[2 * square] = now.observation[other, 2 * square + 1] = 1.0
@@ -112,12 +105,14 @@ def _step(rules: Rules, now: Timestep, paused: Flags, moves: Integers, limit: in
             if _completes_a_line(rules, planes, square):
                 now.reward[mover], now.reward[other] = 1.0, -1.0
             is_over = now.reward[mover] > 0 or moves[env] == squares
-        else:
-            now.reward[mover], is_over = -1.0, True
+        else:  # an illegal move loses
+            now.reward[mover] = -1.0
+            is_over = True
         now.ended[env] = is_over or moves[env] >= limit
         for seat in range(2):
-            slot, is_next = 2 * env + seat, seat == moves[env] % 2
-            now.due[slot], now.first[slot] = is_next or now.ended[env], moves[env] == seat and is_next
+            slot = 2 * env + seat
+            now.due[slot] = seat == moves[env] % 2 or now.ended[env]
+            now.first[slot] = moves[env] == seat
             now.last[slot], now.terminal[slot] = now.ended[env], is_over
             for choice in range(choices):
                 now.mask[slot, choice] = is_over or _is_free(now.observation[slot], choice)

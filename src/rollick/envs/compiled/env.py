@@ -14,7 +14,7 @@ from rollick.kernels.random import Streams, make_streams
 
 
 class Dynamics(NamedTuple):
-    """One env's rules, as inner functions."""
+    """One env's rules, as functions compiled with `inner`."""
 
     name: str
     state_size: int
@@ -42,17 +42,34 @@ def step_kernel(dynamics: Dynamics) -> Callable[..., Any]:
                 reward, terminated = advance(states[env], action[env])
                 elapsed[env] += 1
             observe(states[env], now.observation[env])
-            now.reward[env], now.first[env], now.terminal[env] = reward, restart, terminated
+            now.reward[env], now.terminal[env] = reward, terminated
+            now.first[env] = restart
             now.last[env] = now.ended[env] = terminated or elapsed[env] >= limit
 
     step.__qualname__ = f"step_{dynamics.name}"
     return kernel(step)
 
 
-class CompiledEnv(Env):
-    """`step` is a kernel with the arguments of the one that `step_kernel` makes."""
+class KernelEnv(Env):
+    """An Env whose whole step is one kernel, and whose `state_dict` gives live arrays."""
 
     backend = "compiled"
+    _step: Callable[[Floats], None]
+    _no_action: Floats
+
+    def step(self, action: Floats) -> None:
+        if action.shape != self._no_action.shape:
+            raise ValueError(f"actions have shape {action.shape}, not {self._no_action.shape}")
+        self._step(np.ascontiguousarray(action, np.float32))
+
+    def load_state_dict(self, state: State) -> Resumed:
+        for name, array in self.state_dict().items():
+            array[...] = state[name]
+        return "exact"
+
+
+class CompiledEnv(KernelEnv):
+    """Single-agent envs. `step` is a kernel with the arguments of the one that `step_kernel` makes."""
 
     def __init__(
         self, step: Callable[..., Any], state_size: int, spaces: Spaces, count: int, max_episode_steps: int | None
@@ -74,15 +91,5 @@ class CompiledEnv(Env):
         self.timestep.last[:] = True
         self._step(self._no_action)
 
-    def step(self, action: Floats) -> None:
-        if action.shape != self._no_action.shape:
-            raise ValueError(f"actions have shape {action.shape}, not {self._no_action.shape}")
-        self._step(np.ascontiguousarray(action, np.float32))
-
     def state_dict(self) -> State:
         return {"states": self.states, "elapsed": self._elapsed, "streams": self._streams}
-
-    def load_state_dict(self, state: State) -> Resumed:
-        for name, array in self.state_dict().items():
-            array[...] = state[name]
-        return "exact"

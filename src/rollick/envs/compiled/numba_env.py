@@ -1,4 +1,4 @@
-"""A compiled env of the user's own."""
+"""Compiles the user's own dynamics with Numba, and steps them as an Env."""
 
 import random as python_random
 import re
@@ -48,8 +48,8 @@ class NumbaEnv(CompiledEnv):
     `advance` may return the step's duration as a third value. `final_info(state)` is plain Python, and gives a dict
     for the info of an episode's last step.
 
-    The rest are compiled anew for each env that is built. Numba freezes every global and enclosed value that they use,
-    and no cache could tell when one of those has changed.
+    The others are compiled again for each env that is built. Numba freezes every global and enclosed value that they
+    use, and no cache could tell when one of those has changed.
     """
 
     def __init__(
@@ -70,13 +70,8 @@ class NumbaEnv(CompiledEnv):
         name = type(self).__name__
         if not isinstance(spaces, Spaces):
             raise InputError(f"{name}: spaces is {brief(spaces)}; give Spaces(observation_space, action_space).")
-        for role, rule, size, what in (
-            ("observe", observe, spaces.observation_size, "values outside images"),
-            ("draw", draw, spaces.pixel_size, "images"),
-        ):
-            if (rule is None) == bool(size):
-                raise InputError(f"{name}: its observations have {'' if size else 'no '}{what}, so it must "
-                                 f"{'give' if size else 'leave out'} {role}=.")  # fmt: skip
+        _check_given(name, "observe", observe, spaces.observation_size, "values outside images")
+        _check_given(name, "draw", draw, spaces.pixel_size, "images")
         if mask is not None and not spaces.choices:
             raise InputError(f"{name}: a mask does not apply to Box actions.")
         advance = _compile(name, "advance(state, action, random)", advance, _STATE, _ROW, _STREAM)
@@ -95,11 +90,19 @@ class NumbaEnv(CompiledEnv):
             self.infos = _Infos(self.timestep, self.states, has_durations, final_info)  # type: ignore[assignment]
 
 
+def _check_given(name: str, parameter: str, rule: Rule | None, size: int, what: str) -> None:
+    if size and rule is None:
+        raise InputError(f"{name}: its observations have {what}, so it must give {parameter}=.")
+    if not size and rule is not None:
+        raise InputError(f"{name}: its observations have no {what}, so it must leave out {parameter}=.")
+
+
 class _Infos:
     """Makes an env's info when it is read, so that training pays only for those that a callback gets."""
 
     def __init__(self, now: Timestep, states: Doubles, has_durations: bool, final_info: Rule | None) -> None:
-        self._now, self._states, self._has_durations, self._final_info = now, states, has_durations, final_info
+        self._now, self._states = now, states
+        self._has_durations, self._final_info = has_durations, final_info
 
     def __len__(self) -> int:
         return len(self._states)
@@ -111,7 +114,8 @@ class _Infos:
         now = self._now
         info = {"duration": float(now.duration[env])} if self._has_durations and not now.first[env] else {}
         if self._final_info and now.last[env]:
-            if not isinstance(final := self._final_info(self._states[env].copy()), dict):
+            final = self._final_info(self._states[env].copy())
+            if not isinstance(final, dict):
                 raise InputError(f"final_info(state) returned {brief(final)}; it must return a dict.")
             info |= final
         return info
@@ -123,14 +127,14 @@ def _never(state: Doubles) -> bool:
 
 
 @inner
-def _leave(state: Doubles, row: Any) -> None:
+def _do_nothing(state: Doubles, row: Any) -> None:
     pass
 
 
 def _compile(name: str, form: str, rule: Rule | None, *arguments: Any) -> Any:
     """With bounds checks, since a wrong index would otherwise change another copy's state unnoticed."""
     if rule is None:
-        return _leave
+        return _do_nothing
     try:
         compiled = numba.njit(getattr(rule, "py_func", rule), boundscheck=True, error_model="numpy")
         compiled.compile(arguments)
@@ -158,7 +162,7 @@ def _result_of(compiled: Any) -> Any:
 
 def _draws_globally(compiled: Any) -> bool:
     """Whether a rule, or a helper of it, uses `np.random` or `random`. Numba has generators of its own for those."""
-    if compiled is _leave or compiled is _never:
+    if compiled is _do_nothing or compiled is _never:
         return False
     return any(re.search("numba_get_(np|py)_random_state", code) for code in compiled.inspect_llvm().values())
 
@@ -180,22 +184,25 @@ def _step_kernel(
         for env in range(len(states)):
             if paused[env]:
                 continue
-            state, stream, restart = states[env], streams[env : env + 1], now.last[env]
+            state, stream = states[env], streams[env : env + 1]
+            restart = now.last[env]
             if seeds_globals:  # at each step, so that the copy's own stream is all that a checkpoint needs
                 np.random.seed(int(uniform(stream) * 2**32))
                 python_random.seed(int(uniform(stream) * 2**32))
             if restart:
                 _fill(state, 0.0)
                 start(state, stream)
-                elapsed[env], now.reward[env], now.terminal[env], now.duration[env] = 0, 0.0, False, 1.0
+                now.reward[env], now.terminal[env] = 0.0, False
+                now.duration[env] = 1.0
+                elapsed[env] = 0
             else:
                 outcome = advance(state, action[env], stream)
                 now.reward[env], now.terminal[env] = outcome[0], outcome[1]
                 now.duration[env] = outcome[-1] if has_durations else 1.0
                 elapsed[env] += 1
             now.first[env] = restart
-            is_cut_off = not restart and (elapsed[env] >= limit or truncated(state))
-            now.last[env] = now.ended[env] = now.terminal[env] or is_cut_off
+            is_truncated = not restart and (elapsed[env] >= limit or truncated(state))
+            now.last[env] = now.ended[env] = now.terminal[env] or is_truncated
             _fill(now.observation[env], 0.0)
             observe(state, now.observation[env])
             _fill(now.pixels[env], np.uint8(0))

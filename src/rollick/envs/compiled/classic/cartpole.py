@@ -7,8 +7,11 @@ from rollick.envs.compiled.env import Dynamics
 from rollick.kernels.compiler import inner
 from rollick.kernels.random import Streams, uniform
 
-GRAVITY, POLE_MASS, TOTAL_MASS, HALF_LENGTH = 9.8, 0.1, 1.1, 0.5
-PUSH_NEWTONS, STEP_SECONDS = 10.0, 0.02
+GRAVITY = 9.8
+POLE_MASS, TOTAL_MASS = 0.1, 1.1
+HALF_LENGTH = 0.5
+PUSH_NEWTONS = 10.0
+STEP_SECONDS = 0.02
 TRACK_LIMIT, ANGLE_LIMIT = 2.4, math.radians(12)
 
 
@@ -20,16 +23,16 @@ def _start(state: Doubles, streams: Streams, stream: int) -> None:
 
 @inner
 def _advance(state: Doubles, action: Floats) -> tuple[float, bool]:
-    speed, angle, spin = state[1], state[2], state[3]
+    speed, angle, angular_speed = state[1], state[2], state[3]
     sine, cosine = math.sin(angle), math.cos(angle)
     push = PUSH_NEWTONS if action[0] == 1 else -PUSH_NEWTONS
-    shove = (push + POLE_MASS * HALF_LENGTH * spin * spin * sine) / TOTAL_MASS
+    force_term = (push + POLE_MASS * HALF_LENGTH * angular_speed * angular_speed * sine) / TOTAL_MASS
     inertia = HALF_LENGTH * (4 / 3 - POLE_MASS / TOTAL_MASS * cosine * cosine)
-    angular_acceleration = (GRAVITY * sine - cosine * shove) / inertia
-    acceleration = shove - POLE_MASS * HALF_LENGTH / TOTAL_MASS * angular_acceleration * cosine
+    angular_acceleration = (GRAVITY * sine - cosine * force_term) / inertia
+    acceleration = force_term - POLE_MASS * HALF_LENGTH / TOTAL_MASS * angular_acceleration * cosine
     state[0] += STEP_SECONDS * speed
     state[1] += STEP_SECONDS * acceleration
-    state[2] += STEP_SECONDS * spin
+    state[2] += STEP_SECONDS * angular_speed
     state[3] += STEP_SECONDS * angular_acceleration
     return 1.0, abs(state[0]) > TRACK_LIMIT or abs(state[2]) > ANGLE_LIMIT
 

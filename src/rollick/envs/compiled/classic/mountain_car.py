@@ -7,7 +7,9 @@ from rollick.envs.compiled.env import Dynamics
 from rollick.kernels.compiler import inner
 from rollick.kernels.random import Streams, uniform
 
-LEFT_WALL, RIGHT_WALL, MAX_SPEED, GRAVITY = -1.2, 0.6, 0.07, 0.0025
+LEFT_WALL, RIGHT_WALL = -1.2, 0.6
+MAX_SPEED = 0.07
+GRAVITY = 0.0025
 
 
 @inner

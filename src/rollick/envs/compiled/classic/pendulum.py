@@ -1,4 +1,4 @@
-"""Pendulum: swing a rod of unit mass and length upright. The state is its angle from upright, and its spin."""
+"""Pendulum: swing a rod of unit mass and length upright. The state is its angle from upright, and its speed."""
 
 import math
 
@@ -7,7 +7,9 @@ from rollick.envs.compiled.env import Dynamics
 from rollick.kernels.compiler import inner
 from rollick.kernels.random import Streams, uniform
 
-GRAVITY, STEP_SECONDS, MAX_TORQUE, MAX_SPIN = 10.0, 0.05, 2.0, 8.0
+GRAVITY = 10.0
+STEP_SECONDS = 0.05
+MAX_TORQUE, MAX_SPEED = 2.0, 8.0
 
 
 @inner
@@ -18,12 +20,12 @@ def _start(state: Doubles, streams: Streams, stream: int) -> None:
 
 @inner
 def _advance(state: Doubles, action: Floats) -> tuple[float, bool]:
-    angle, spin = state[0], state[1]
+    angle, speed = state[0], state[1]
     torque = min(max(action[0], -MAX_TORQUE), MAX_TORQUE)
     tilt = (angle + math.pi) % math.tau - math.pi
-    cost = tilt * tilt + 0.1 * spin * spin + 0.001 * torque * torque
-    spin += STEP_SECONDS * (1.5 * GRAVITY * math.sin(angle) + 3 * torque)
-    state[1] = min(max(spin, -MAX_SPIN), MAX_SPIN)
+    cost = tilt * tilt + 0.1 * speed * speed + 0.001 * torque * torque
+    speed += STEP_SECONDS * (1.5 * GRAVITY * math.sin(angle) + 3 * torque)
+    state[1] = min(max(speed, -MAX_SPEED), MAX_SPEED)
     state[0] += STEP_SECONDS * state[1]
     return -cost, False
 

@@ -1,4 +1,4 @@
-"""Envs as RLlib users write them: one dict of settings, and the older Gym interface."""
+"""Envs as RLlib users write them: one dict of settings, and the old Gym API."""
 
 import dataclasses
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import rollick
 from rollick import InputError
-from rollick.envs.adapters import env_context, older
+from rollick.envs.adapters import env_context, old_gym
 from support.env_probes import TINY, Walk, assert_same_rows, build, record
 from support.run_tools import assert_same_course
 
@@ -71,6 +71,16 @@ class SeededBareReset(FourValues):
         return super().reset(seed=seed)[0]
 
 
+class NoOptions(Walk):
+    def reset(self, seed=None):
+        return super().reset(seed=seed)
+
+
+class NoDefaults(Walk):
+    def reset(self, seed, options):
+        return super().reset(seed=seed)
+
+
 class OldSpaces(Walk):
     def __init__(self):
         super().__init__()
@@ -80,19 +90,35 @@ class OldSpaces(Walk):
 WRAPPED = {"wrappers": ["TimeAwareObservation"], "max_episode_steps": 5}
 
 
-@pytest.mark.parametrize("kind", [Plain, OldWrapper, FourValues, BareReset, SeededBareReset, OldSpaces])
+@pytest.mark.parametrize(
+    "kind", [Plain, OldWrapper, FourValues, BareReset, SeededBareReset, NoOptions, NoDefaults, OldSpaces]
+)
 @pytest.mark.parametrize("settings", [{}, WRAPPED], ids=["alone", "wrapped"])
-def test_the_older_interface_gives_the_same_rows(kind, settings):
+def test_the_old_gym_api_gives_the_same_transitions(kind, settings):
     assert_same_rows(record(kind, **settings)[0], record(Walk, **settings)[0])
 
 
+def test_a_factory_may_put_gymnasiums_wrappers_around_an_old_env():
+    wrapped = record(lambda: gymnasium.wrappers.TimeLimit(BareReset(), 5))[0]
+    assert_same_rows(wrapped, record(Walk, max_episode_steps=5)[0])
+
+
+@pytest.mark.parametrize(("kind", "is_kept"), [(Walk, False), (NoOptions, False), (FourValues, True)])
+def test_the_wrapper_stays_only_around_an_env_that_needs_it(kind, is_kept):
+    env = build(kind)
+    env.reset([0, 1])
+    for _ in range(4):
+        env.step(np.zeros((2, 1), np.float32))
+    assert [type(each) for each in env.envs] == [old_gym.OldGymWrapper if is_kept else kind] * 2
+
+
 @pytest.mark.filterwarnings("ignore:.*WARN")
-def test_a_registered_env_may_have_the_older_interface(monkeypatch):
+def test_a_registered_env_may_have_the_old_gym_api(monkeypatch):
     monkeypatch.setitem(gymnasium.registry, "Old-v0", gymnasium.envs.registration.EnvSpec("Old-v0", BareReset))
     assert_same_rows(record("Old-v0", **WRAPPED)[0], record(Walk, **WRAPPED)[0])
 
 
-def test_an_older_env_resumes_by_replay():
+def test_an_old_gym_env_resumes_by_replay():
     config = TINY | {"env.kwargs": {"stride": 2}}
     run = rollick.resume(rollick.train(Plain, config, quiet=True), {"stop.iterations": 5}, env=Plain, quiet=True)
     assert run.resume == "replayed"
@@ -103,16 +129,16 @@ def test_old_spaces_are_known_by_their_shape():
     parts = [old_space("Discrete", n=3), old_space("MultiDiscrete", nvec=[2, 4]), old_space("MultiBinary", n=2)]
     old = old_space("Dict", spaces={"z": old_space("Tuple", spaces=parts), "a": old_box(0, 1, 2)})
     inner = spaces.Tuple([spaces.Discrete(3), spaces.MultiDiscrete([2, 4]), spaces.MultiBinary(2)])
-    assert list(older.newer_space(old).items()) == [("z", inner), ("a", spaces.Box(0, 1, (2,)))]
+    assert list(old_gym.convert_space(old).items()) == [("z", inner), ("a", spaces.Box(0, 1, (2,)))]
 
 
 def test_a_bare_observation_that_looks_like_a_pair_is_told_from_one():
     space, observation = spaces.Tuple([spaces.Discrete(2), spaces.Dict(a=spaces.Discrete(2))]), (1, {"a": 0})
-    assert older.newer_reset(observation, space) == older.newer_reset((observation, {}), space) == (observation, {})
-    assert older.newer_reset((observation, {"a": 1}), space) == (observation, {"a": 1})
+    assert not old_gym.has_info(observation, space)
+    assert old_gym.has_info((observation, {}), space) and old_gym.has_info((observation, {"a": 1}), space)
 
 
-def test_the_same_older_env_twice_is_refused():
+def test_the_same_old_gym_env_twice_is_refused():
     env = Plain({})
     with pytest.raises(InputError, match="the same env twice"):
         build(lambda: env)
@@ -142,12 +168,12 @@ def typed(config: Settings | None = None):
     ],
 )
 def test_kwargs_go_into_one_dict_only_for_a_factory_that_wants_one(factory, kwargs, given):
-    assert build(factory, kwargs=kwargs).envs[0].stride == given
+    assert build(factory, kwargs=kwargs).envs[0].unwrapped.stride == given
 
 
 def test_the_dict_says_which_copy_and_worker_it_is_for(monkeypatch):
     def indices():
-        contexts = [env.stride for env in build(lambda env_config: Walk(env_config)).envs]
+        contexts = [env.unwrapped.stride for env in build(lambda env_config: Walk(env_config)).envs]
         return [(each.worker_index, each.num_workers, each.vector_index) for each in contexts]
 
     monkeypatch.setattr(env_context, "_worker", dict(env_context._worker))

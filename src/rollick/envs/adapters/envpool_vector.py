@@ -1,5 +1,6 @@
 """EnvPool's envs, as a Gymnasium vector env that obeys its seed."""
 
+import functools
 import warnings
 from typing import Any
 
@@ -22,14 +23,14 @@ def thread_count(config: EnvConfig) -> int:
     return min(config.threads or usable_cores(), config.count)
 
 
-def make_pool(config: EnvConfig) -> "SeededPool":
-    for key in sorted(config.kwargs.keys() & _SET_ELSEWHERE.keys()):
+def make_envpool(config: EnvConfig) -> "EnvPoolVector":
+    if key := min(config.kwargs.keys() & _SET_ELSEWHERE.keys(), default=None):
         raise InputError(f"env.kwargs.{key} is set by Rollick. Use {_SET_ELSEWHERE[key]}.")
     limit = {"max_episode_steps": min(config.max_episode_steps, 2**31 - 1)} if config.max_episode_steps else {}
-    return SeededPool(config.id, config.count, config.kwargs | limit | {"num_threads": thread_count(config)})
+    return EnvPoolVector(config.id, config.count, config.kwargs | limit | {"num_threads": thread_count(config)})
 
 
-class SeededPool(VectorEnv[Any, Any, Any]):
+class EnvPoolVector(VectorEnv[Any, Any, Any]):
     """A pool takes its seeds when it is built, so every reset with a seed builds a new one."""
 
     def __init__(self, name: str, count: int, options: dict[str, Any]) -> None:
@@ -37,13 +38,15 @@ class SeededPool(VectorEnv[Any, Any, Any]):
         require_extra("envpool", "envpool", "env.backend=envpool")
         import envpool
 
-        if name not in (names := envpool.list_all_envs()):
+        names = envpool.list_all_envs()
+        if name not in names:
             hint = " For an Atari game, set env.atari=true." if name.startswith("ALE/") else did_you_mean(name, names)
             raise InputError(f"env.id: EnvPool has no env {brief(name)}.{hint}")
-        self._name, self._options = name, {**options, "num_envs": count}
+        self._name = name
+        self._make_pool = functools.partial(envpool.make_gymnasium, name, **options, num_envs=count)
         self._limit = options.get("max_episode_steps")
         try:
-            spec = envpool.make_spec(name, **self._options)
+            spec = envpool.make_spec(name, **options, num_envs=count)
         except ImportError as error:
             raise InputError(f"{name} cannot be loaded: {error}") from None
         except (TypeError, ValueError, RuntimeError, AssertionError) as error:
@@ -58,19 +61,18 @@ class SeededPool(VectorEnv[Any, Any, Any]):
             warnings.filterwarnings("ignore", ".*precision lowered")  # of bounds that the user did not write
             self.single_observation_space = spec.gymnasium_observation_space
             self.single_action_space = spec.gymnasium_action_space
-        self.num_envs, self.metadata = count, {"autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.num_envs = count
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self.observation_space = batch_space(self.single_observation_space, count)
         self.action_space = batch_space(self.single_action_space, count)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        import envpool
-
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*precision lowered")
             if seed is not None or self._pool is None:
                 self.close_extras()
                 seeds = [((seed or 0) + index) % 2**31 for index in range(self.num_envs)]
-                self._pool = envpool.make_gymnasium(self._name, **self._options, seed=seeds)
+                self._pool = self._make_pool(seed=seeds)
             return self._pool.reset(options=options)  # type: ignore[no-any-return]
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:

@@ -9,17 +9,15 @@ from rollick.envs.adapters.gym_vector import GymnasiumVector
 from rollick.envs.env import Env, Resumed
 from rollick.envs.env_wrapper import EnvWrapper
 
-_FLAGS = ("first", "last", "terminal")
 
-
-class Lives(EnvWrapper):
+class EpisodicLife(EnvWrapper):
     """The step after a lost life takes `restart_action` in place of a reset, so all envs keep in step.
 
     `ended` stays the game's own, and that step's reward counts towards its score.
     """
 
     def __init__(self, inner: Env, restart_action: int) -> None:
-        super().__init__(inner, inner.spaces, own=_FLAGS)
+        super().__init__(inner, inner.spaces, replaced=("first", "last", "terminal"))
         self._restart_action = restart_action
         self._lives: Integers = np.zeros(self.count, np.int64)
 
@@ -30,26 +28,24 @@ class Lives(EnvWrapper):
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.inner.reset(seeds)
-        now = self.timestep
-        now.first[:], now.last[:], now.terminal[:] = True, False, False
+        self.timestep.first[:] = True
+        self.timestep.last[:] = self.timestep.terminal[:] = False
         self._lives = self._lives_left()
 
     def step(self, action: Floats) -> None:
-        now, game = self.timestep, self._beneath
+        now, game = self.timestep, self.inner.timestep
         action[now.last] = self._restart_action
         self.inner.step(action)
         lives = self._lives_left()
         # Some games run on for a moment after the last life, and then end by themselves.
-        lost, self._lives = (lives < self._lives) & (lives > 0) & ~game.first, lives
+        lost = (lives < self._lives) & (lives > 0) & ~game.first
+        self._lives = lives
         now.first[:] = now.last
         now.last[:], now.terminal[:] = game.last | lost, game.terminal | lost
 
     def state_dict(self) -> State:
-        flags = {name: getattr(self._beneath, name) for name in _FLAGS}
-        return {"inner": self.inner.state_dict(), "lives": self._lives, **flags}
+        return {**super().state_dict(), "lives": self._lives}
 
     def load_state_dict(self, state: State) -> Resumed:
         self._lives = state["lives"]
-        for name in _FLAGS:
-            getattr(self._beneath, name)[...] = state[name]
-        return self.inner.load_state_dict(state["inner"])
+        return super().load_state_dict(state)
