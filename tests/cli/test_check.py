@@ -1,7 +1,8 @@
-"""`rollick check`: each fault is found, sound envs raise no alarm, and speed is put down to the right part."""
+"""`rollick check`: each problem is found, correct envs get no finding, and the slowest part of training is named."""
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import rollick
 from rollick.cli.check import describe
-from rollick.workflows.check.api import _MOST_TICKS
+from rollick.workflows.check.api import _MAX_TICKS
 from support import run_faulty_envs as envs
 from support.command import call_command
 from support.run_plugins import Levers
@@ -21,11 +22,11 @@ NO_HURRY = 1e4
 
 
 @pytest.fixture(autouse=True)
-def _shorter_play(monkeypatch):
-    monkeypatch.setattr("rollick.workflows.check.api._MOST_TICKS", 400)
+def _shorter_rollouts(monkeypatch):
+    monkeypatch.setattr("rollick.workflows.check.api._MAX_TICKS", 400)
     monkeypatch.setattr("rollick.workflows.check.episodes._ENDLESS_STEPS", 300)
     monkeypatch.setattr("rollick.workflows.check.experiments._TICKS", 60)
-    monkeypatch.setattr("rollick.workflows.check.speed._MOST_ITERATIONS", 2)
+    monkeypatch.setattr("rollick.workflows.check.speed._MAX_ITERATIONS", 2)
 
 
 def check(env, settings=None, seconds=NO_HURRY):
@@ -44,7 +45,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("level", "env", "code", "words"), FAULTS.values(), ids=FAULTS)
-def test_a_fault_is_found_with_its_mend_and_nothing_else_is_blamed(level, env, code, words):
+def test_a_fault_is_found_with_its_fix_and_nothing_else_is_blamed(level, env, code, words):
     result = check(env)
     (finding,) = (finding for finding in result.findings if finding.code == code)
     assert finding.level == level and words in f"{finding.message} {finding.mend}"
@@ -73,9 +74,9 @@ SOUND = {
 
 
 @pytest.mark.parametrize(("env", "resume"), SOUND.values(), ids=SOUND)
-def test_a_sound_env_raises_no_alarm_and_leaves_no_file(env, resume, monkeypatch):
-    if env == "FrozenLake-v1":  # its reward is rare, so it needs the whole length of play
-        monkeypatch.setattr("rollick.workflows.check.api._MOST_TICKS", _MOST_TICKS)
+def test_a_correct_env_gets_no_finding_and_leaves_no_file(env, resume, monkeypatch):
+    if env in ("FrozenLake-v1", "Taxi-v4"):  # their rewards are sparse, so they need the whole rollout
+        monkeypatch.setattr("rollick.workflows.check.api._MAX_TICKS", _MAX_TICKS)
     result = check(env)
     assert (result.findings, result.resume) == ([], resume)
     assert result.action_masks == (env in (envs.Masked, "Taxi-v4"))
@@ -99,14 +100,14 @@ def test_vector_and_custom_envs_are_checked_too():
 
 
 @pytest.mark.parametrize(
-    ("fault", "mend"),
+    ("fault", "fix"),
     [
         ("endless", {"env.max_episode_steps": 10**6}),
         ("long durations", {"env.durations": False}),
     ],
 )
-def test_the_suggested_setting_clears_the_finding(fault, mend):
-    assert check(envs.HARMFUL[fault][0], mend).findings == []
+def test_the_suggested_setting_clears_the_finding(fault, fix):
+    assert check(envs.HARMFUL[fault][0], fix).findings == []
 
 
 @pytest.mark.parametrize(
@@ -141,6 +142,26 @@ def test_a_slow_env_is_cut_short_and_named_as_the_limit(cores, advice, monkeypat
     assert speed.budget_seconds == pytest.approx(10**6 / speed.steps_per_second)
 
 
+def test_resets_are_blamed_by_their_share_of_the_time_and_not_by_the_first(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("rollick.workflows.check.speed.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def tips(first_reset, later_resets):
+        def reset(self, *, seed=None, options=None):
+            clock[0] += later_resets if seed is None else first_reset
+            return envs.Sound.reset(self, seed=seed)
+
+        def info(self):
+            clock[0] += 1
+            return {}
+
+        env = envs.variant(reset=reset, info=info, ends=lambda self: (False, self.steps == 5))
+        return " ".join(check(env, {"stop.steps": 10**6}).speed.advice)
+
+    assert "Resets take" not in tips(first_reset=100, later_resets=0)
+    assert "Resets take" in tips(first_reset=0, later_resets=100)
+
+
 def test_a_heavy_learner_is_named_as_the_limit():
     speed = check("CartPole-v1", {"net.backend": "torch", "algo.epochs": 100, "stop.steps": 10**9}).speed
     assert speed.limited_by == "learner" and "device=cuda" in speed.advice[0]
@@ -149,6 +170,7 @@ def test_a_heavy_learner_is_named_as_the_limit():
 def test_the_command_exits_with_0_unless_training_is_blocked():
     words = ["check", "support.run_faulty_envs:OneWorld", *as_arguments(TINY), "--seconds", 1]
     shown = call_command(*words).stdout
+    assert "Fix: Keep all state on self" in shown
     assert "warning  The copies share state" in shown and shown.endswith("Nothing blocks training.\n")
     blocked = call_command(*words, "env.kwargs.size=3", "--json", status=2)
     result = json.loads(blocked.stdout)

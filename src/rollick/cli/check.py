@@ -3,6 +3,7 @@
 import shutil
 import sys
 import textwrap
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from rollick.base.errors import InputError, count_of
@@ -14,11 +15,12 @@ if TYPE_CHECKING:
     from rollick.workflows.check.api import Check
     from rollick.workflows.check.speed import Speed
 
-_LABEL_WIDTH, _WIDTHS = 9, (60, 110)
+_LABEL_WIDTH = 9
+_MIN_WIDTH, _MAX_WIDTH = 60, 110
 _RESUMED = {
     "exact": "a resumed run continues as if it had never stopped",
-    "replayed": "the running episodes are played again from their actions",
-    "fresh": "new episodes start, and all learning state is kept",
+    "replayed": "a resumed run restores the running episodes by replaying their actions",
+    "fresh": "a resumed run keeps what it has learned, but starts new episodes",
 }
 
 
@@ -31,12 +33,12 @@ def check(
     json: Json = False,
     trust_code: TrustCode = False,
 ) -> None:
-    """Find an env's faults and what limits its speed, as in: rollick check my_env.py:make
+    """Test an env for common mistakes and time it, as in: rollick check my_env.py:make
 
     Args:
         env_or_file: What train takes: a Gymnasium id, path/file.py:factory, package.module:factory, or a config.
         settings: Config keys, as key=value.
-        seconds: About how long to play at most. A slow env needs more, to show its rarer faults.
+        seconds: About the longest time to run the env for. Give a slow env more, so that rare problems show.
     """
 
     def work() -> Any:
@@ -55,43 +57,45 @@ def check(
 
 
 def describe(result: "Check") -> str:
-    masks = ", within its action masks" if result.action_masks else ""
-    played = result.steps and f"{count_of(result.steps, 'step')} and {count_of(result.episodes or 0, 'episode')}"
+    backend = "compiled with Numba" if result.backend == "compiled" else f"backend: {result.backend}"
+    actions = "random actions that its masks allow" if result.action_masks else "random actions"
+    episodes = count_of(result.episodes or 0, "episode")
     facts = {
-        "env": result.backend and f"{result.env} ({result.backend})",
+        "env": result.backend and f"{result.env} ({backend})",
         "spaces": result.spaces,
         "network": result.network,
-        "played": played and f"{played} at random{masks}",
+        "tested": result.steps and f"{count_of(result.steps, 'step')} and {episodes}, with {actions}",
         "resume": result.resume and f"{result.resume}: {_RESUMED[result.resume]}",
     }
-    blocks = [[_row(label, text) for label, text in facts.items() if text]]
+    blocks = [[_labelled(label, text) for label, text in facts.items() if text]]
     for finding in result.findings:
-        blocks.append([_row(finding.level, finding.message), *([_row("", finding.mend)] if finding.mend else [])])
+        blocks.append([_labelled(finding.level, finding.message + (finding.mend and f"\nFix: {finding.mend}"))])
     if result.speed:
-        blocks.append(_speed_rows(result.speed))
-    levels = [finding.level for finding in result.findings]
-    counts = ", ".join(count_of(levels.count(level), level) for level in dict.fromkeys(levels)) or "No faults found"
+        blocks.append(_speed_lines(result.speed))
+    levels = Counter(finding.level for finding in result.findings)
+    counts = ", ".join(count_of(count, level) for level, count in levels.items()) or "No problems found"
     blocks.append([f"{counts}. {'Nothing blocks training.' if result.ok else 'Training would fail.'}"])
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _speed_rows(speed: "Speed") -> list[str]:
-    costs = speed.seconds_per_step
-    more = {"env": f"  {_rate(speed.env_steps_per_second)} alone; a reset takes {_time(speed.reset_seconds)}"}
-    rows = [
-        f"{name:<{_LABEL_WIDTH}}{_time(cost):>8} a step {cost / sum(costs.values()):>4.0%}{more.get(name, '')}"
-        for name, cost in costs.items()
-    ]
-    expected = f"about {_rate(speed.steps_per_second)}, limited by the {speed.limited_by}"
+def _speed_lines(speed: "Speed") -> list[str]:
+    total = sum(speed.seconds_per_step.values())
+    parts = {
+        name: f"{name:<8}{_time(cost):>8} per step {cost / total:>4.0%}"
+        for name, cost in speed.seconds_per_step.items()
+    }
+    parts["env"] += f"  ({_rate(speed.env_steps_per_second)} by itself; first reset {_time(speed.reset_seconds)})"
+    expected = f"about {_rate(speed.steps_per_second)} in training, limited by the {speed.limited_by}"
     if speed.budget_seconds is not None:
         expected += f"; {speed.budget_steps:,} steps take about {duration(speed.budget_seconds)}"
-    return [*rows, _row("expect", expected), *(_row("advice", line) for line in speed.advice)]
+    tips = [_labelled("tip", line) for line in speed.advice]
+    return [_labelled("time", "\n".join(parts.values())), _labelled("speed", expected), *tips]
 
 
-def _row(label: str, text: str) -> str:
-    """Paths and keys stay whole, so that they can be copied."""
-    width = min(max(shutil.get_terminal_size((_WIDTHS[1], 0)).columns, _WIDTHS[0]), _WIDTHS[1]) - _LABEL_WIDTH
-    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+def _labelled(label: str, text: str) -> str:
+    """The label, and the text wrapped beside it. Paths and keys stay whole, so that they can be copied."""
+    width = min(max(shutil.get_terminal_size((_MAX_WIDTH, 0)).columns, _MIN_WIDTH), _MAX_WIDTH)
+    wrapper = textwrap.TextWrapper(width - _LABEL_WIDTH, break_long_words=False, break_on_hyphens=False)
     lines = [line for paragraph in text.splitlines() for line in wrapper.wrap(paragraph)]
     return label.ljust(_LABEL_WIDTH) + f"\n{' ' * _LABEL_WIDTH}".join(lines)
 
@@ -101,5 +105,6 @@ def _rate(steps_per_second: float) -> str:
 
 
 def _time(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
-    return f"{seconds * scale:.3g} {unit}"
+    if seconds >= 0.9995:
+        return f"{seconds:.3g} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} us"

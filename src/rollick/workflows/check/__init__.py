@@ -1,1 +1,1 @@
-"""The parts of `check`: random play, the faults that it shows, and the speed of each part of training."""
+"""`check`: a rollout with random actions, the problems that it reveals, and the speed of each part of training."""

@@ -20,12 +20,13 @@ from rollick.training.callbacks import CallbackList
 from rollick.training.parts import Parts
 from rollick.workflows.check import episodes, experiments, observations
 from rollick.workflows.check.findings import LEVELS, Finding, reported
-from rollick.workflows.check.play import RandomRollout, Seen
+from rollick.workflows.check.rollout import RandomRollout, RolloutStatistics
 from rollick.workflows.check.speed import Speed, measure
 from rollick.workflows.convert.api import in_own_terms
 
-_COPIES, _MOST_TICKS = 2, 6_000
-_SHARES = {"experiments": 0.2, "play": 0.3, "resume": 0.1, "speed": 0.4}
+_COPIES = 2
+_MAX_TICKS = 6_000
+_TIME_SHARES = {"experiments": 0.2, "rollout": 0.3, "resume": 0.1, "speed": 0.4}
 
 
 @dataclass
@@ -33,13 +34,13 @@ class Check:
     """What `check` found. After an error, what it had not reached is None."""
 
     findings: list[Finding] = field(default_factory=list)
-    """The gravest first."""
+    """Errors first, then warnings, then notes."""
     env: str | None = None
     backend: str | None = None
     spaces: str | None = None
     network: str | None = None
     steps: int | None = None
-    """Played at random, as are `episodes`."""
+    """Taken with random actions, as are `episodes`."""
     episodes: int | None = None
     action_masks: bool | None = None
     """Whether a mask forbade anything."""
@@ -69,26 +70,28 @@ def check(
     lenient: bool = False,
     trust_code: bool = False,
 ) -> Check:
-    """Builds what `train` would, plays it at random, and times it. It raises nothing for a fault, and stores no run.
+    """Builds what `train` would, steps it with random actions, and times it. It stores no run.
 
-    It plays for at most about `seconds`. Building the envs and one update of the learner come on top.
+    Problems are returned, not raised. It steps for at most about `seconds`. Building the envs and one update
+    of the learner come on top.
     """
     total = validate(_Options, {"seconds": seconds}, {}).seconds
-    result, allowed = Check(), {name: share * total for name, share in _SHARES.items()}
+    result = Check()
+    allowed = {name: share * total for name, share in _TIME_SHARES.items()}
     with reported(result.findings):
         source, later = in_own_terms(config, overrides, lenient=lenient, quiet=True, one_run=True)
         plan = resolve.plan_new_run(source, later, trust_code)
         for message in plan.idle_keys.values():
             warn(message)
         result.env = plan.config.env.id if plan.config.env else None
-        CallbackList(plan.config.callbacks, (), None)
-        seen = _play(plan, allowed, result) if plan.config.env else None
-        _train_briefly(plan, seen, allowed["speed"], result)
+        CallbackList(plan.config.callbacks, (), None)  # it raises if a callback cannot be built
+        stats = _test_env(plan, allowed, result) if plan.config.env else None
+        _train_briefly(plan, stats, allowed["speed"], result)
     result.findings = sorted(dict.fromkeys(result.findings), key=lambda finding: LEVELS.index(finding.level))
     return result
 
 
-def _play(plan: Plan, allowed: dict[str, float], result: Check) -> Seen | None:
+def _test_env(plan: Plan, allowed: dict[str, float], result: Check) -> RolloutStatistics | None:
     config, findings = plan.config, result.findings
 
     def build() -> Env:
@@ -99,35 +102,34 @@ def _play(plan: Plan, allowed: dict[str, float], result: Check) -> Seen | None:
     with closing(build()) as env:
         result.backend, result.spaces = env.backend, str(env.spaces)
         if len(env.agents) > 1:
-            measure_speed(env, allowed["play"] / 4)
+            measure_speed(env, allowed["rollout"] / 4)
             check_rows(env)
-            message = "With several agents, it is played at random, and only what would stop training is looked for."
+            message = "A multi-agent env is only tested for errors that would stop training, and is not timed."
             findings.append(Finding("note", "several_agents", message, ""))
             return None
-        findings += observations.action_faults(env.spaces)
-        table = RandomRollout(env)
-        findings += experiments.repeat_episodes(table, allowed["experiments"])
-        # Episodes that are played again and again would count as many, so the statistics start anew.
-        seen = table.seen = Seen(env)
-        table.play(_MOST_TICKS, allowed["play"], seed=5, actions=5, others=5)
+        findings += observations.action_problems(env.spaces)
+        rollout = RandomRollout(env)
+        findings += experiments.repeat_episodes(rollout, allowed["experiments"])
+        # The experiments repeat the same episodes, which must not count many times.
+        stats = rollout.stats = RolloutStatistics(env)
+        rollout.run(_MAX_TICKS, allowed["rollout"], seed=5, actions=5, others=5)
         check_rows(env)
-        result.steps, result.episodes, result.action_masks = seen.steps, len(seen.episodes), seen.has_masks
-        if seen.steps < observations.ENOUGH_STEPS:
-            message = (
-                f"There was time for {count_of(seen.steps, 'step')} only, too few to judge rewards and observations."
-            )
-            findings.append(Finding("note", "few_steps", message, "Give it more with --seconds."))
-        findings += observations.observation_faults(env.spaces, seen)
-        findings += episodes.reward_faults(seen, config)
-        findings += episodes.ending_faults(seen, is_limited=episodes.has_time_limit(env, config))
-        findings += episodes.duration_faults(seen, config)
-        table.play(0, 0.0)
+        result.steps, result.episodes = stats.steps, len(stats.episodes)
+        result.action_masks = stats.has_masks
+        if stats.steps < observations.ENOUGH_STEPS:
+            message = f"Time ran out after {count_of(stats.steps, 'step')}, too few to judge rewards and observations."
+            findings.append(Finding("note", "few_steps", message, "Allow more time with --seconds."))
+        findings += observations.observation_problems(env.spaces, stats)
+        findings += episodes.reward_problems(stats, config)
+        findings += episodes.ending_problems(stats, env, config)
+        findings += episodes.duration_problems(stats, config)
+        rollout.run(0, 0.0)
         findings += observations.wrong_dtypes(env)
     result.resume = experiments.try_resume(build, allowed["resume"], findings)
-    return seen
+    return stats
 
 
-def _train_briefly(plan: Plan, seen: Seen | None, seconds: float, result: Check) -> None:
+def _train_briefly(plan: Plan, stats: RolloutStatistics | None, seconds: float, result: Check) -> None:
     def parts_for(config: Config) -> closing[Parts]:
         return closing(Parts(config, plan.factory, keep_infos=False))
 
@@ -139,10 +141,10 @@ def _train_briefly(plan: Plan, seen: Seen | None, seconds: float, result: Check)
         if config.init_from or config.data:
             parts.start(config.init_from)
         result.network = parts.describe().get("network")
-        if parts.is_offline or not seen:
+        if parts.is_offline or not stats:
             result.spaces = str(parts.env.spaces)
             return
-        result.speed = measure(parts, config, seconds, seen.steps_per_row, len(seen.episodes) / max(seen.steps, 1))
+        result.speed = measure(parts, config, seconds, stats.steps_per_tick)
     if config.workers.count not in (0, "auto"):  # an env that works here may still be refused in a worker
         with parts_for(config) as parts:
             parts.start(None)

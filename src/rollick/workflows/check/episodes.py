@@ -1,4 +1,4 @@
-"""Faults in rewards, in how episodes end, and in durations."""
+"""Finds problems in rewards, in how episodes end, and in durations."""
 
 import math
 from collections.abc import Iterator
@@ -7,86 +7,84 @@ from rollick.config.run import Config
 from rollick.envs.env import Env
 from rollick.workflows.check.findings import Finding
 from rollick.workflows.check.observations import ENOUGH_STEPS
-from rollick.workflows.check.play import Seen, plain_envs
+from rollick.workflows.check.rollout import RolloutStatistics, plain_envs
 
 _TINY_REWARD, _HUGE_REWARD = 1e-4, 1e6
-_ENDLESS_STEPS, _LEAST_TIME_LIMIT = 5_000, 10
-_ENOUGH_EPISODES, _ENOUGH_AT_THE_LIMIT = 3, 0.3
-_NO_FUTURE = 0.1
+_ENDLESS_STEPS = 5_000
+_MIN_TIME_LIMIT = 10
+_ENOUGH_EPISODES = 3
+_ENOUGH_AT_THE_LIMIT = 0.3
+_LOW_DISCOUNT = 0.1
 
 
-def reward_faults(seen: Seen, config: Config) -> Iterator[Finding]:
-    if seen.steps < ENOUGH_STEPS:
+def reward_problems(stats: RolloutStatistics, config: Config) -> Iterator[Finding]:
+    if stats.steps < ENOUGH_STEPS:
         return
-    least, most = seen.rewards
-    ends_differ = len({episode.length for episode in seen.episodes}) > 1
-    can_be_ended = ends_differ and any(episode.terminal for episode in seen.episodes)
-    # A constant reward teaches well enough if play decides how long it is paid, as in CartPole.
+    least, most = stats.reward_range
+    ends_differ = len({episode.length for episode in stats.episodes}) > 1
+    can_be_ended = ends_differ and any(episode.terminal for episode in stats.episodes)
+    # A constant reward is enough if the actions decide how long an episode lasts, as in CartPole.
     if least == most and not (most and can_be_ended):
         yield Finding(
             "warning",
             "constant_reward",
-            f"The reward was {most:g} in all {seen.steps:,} steps, so random play finds nothing to learn from.",
-            "If rewards are only rare, add a shaped reward or easier starts, or explore with algo.rnd=true.",
+            f"The reward was {most:g} in all {stats.steps:,} steps, so random actions find nothing to learn from.",
+            "If rewards are sparse, add a shaped reward or easier starts, or explore with algo.rnd=true.",
         )
     largest = max(abs(least), abs(most))
-    scaled = largest * abs(getattr(getattr(config.algo, "reward", None), "factor", 1.0))
-    if scaled and not _finds_the_scale(config) and not _TINY_REWARD <= scaled <= _HUGE_REWARD:
-        harm = "is lost beside the critic's first guesses" if scaled < 1 else "drowns out all smaller ones"
+    reward = getattr(config.algo, "reward", None)
+    scaled = largest * abs(getattr(reward, "factor", 1.0))
+    is_normalised = getattr(reward, "scale", None) == "auto" or getattr(config.algo, "normalize_values", False)
+    if scaled and not is_normalised and not _TINY_REWARD <= scaled <= _HUGE_REWARD:
         yield Finding(
             "warning",
             "reward_scale",
-            f"The largest reward was {largest:.3g} in size, which {harm}.",
+            f"The largest reward was {largest:.3g} in magnitude, which is too {'small' if scaled < 1 else 'large'} "
+            "for the critic to learn well.",
             f"Bring rewards near 1, in the env or with algo.reward.scale={10.0 ** -round(math.log10(largest)):g}.",
         )
 
 
-def _finds_the_scale(config: Config) -> bool:
-    """Whether the learner brings values near 1 by itself."""
-    scale = getattr(getattr(config.algo, "reward", None), "scale", None)
-    return scale == "auto" or getattr(config.algo, "normalize_values", False)
+def _has_time_limit(env: Env, config: Config) -> bool:
+    if config.env and (config.env.max_episode_steps or config.env.atari):
+        return True
+    plain = plain_envs(env)
+    return bool(plain and getattr(plain.envs[0].spec, "max_episode_steps", None))
 
 
-def has_time_limit(env: Env, config: Config) -> bool:
-    spec = getattr(plain.envs[0], "spec", None) if (plain := plain_envs(env)) else None
-    return bool(
-        (config.env and (config.env.max_episode_steps or config.env.atari)) or (spec and spec.max_episode_steps)
-    )
-
-
-def ending_faults(seen: Seen, *, is_limited: bool) -> Iterator[Finding]:
-    if not seen.episodes:
-        if not is_limited:
+def ending_problems(stats: RolloutStatistics, env: Env, config: Config) -> Iterator[Finding]:
+    if not stats.episodes:
+        if not _has_time_limit(env, config):
             yield Finding(
-                "warning" if seen.longest >= _ENDLESS_STEPS else "note",
+                "warning" if stats.longest >= _ENDLESS_STEPS else "note",
                 "endless",
-                f"No episode ended within {seen.longest:,} steps. Until one does there is no score, and eval waits.",
+                f"No episode ended within {stats.longest:,} steps. Until one does, a run has no score.",
                 "If episodes may never end, set env.max_episode_steps.",
             )
         return
-    longest = max(episode.length for episode in seen.episodes)
-    at_limit = [episode.terminal for episode in seen.episodes if episode.length == longest]
-    share = len(at_limit) / len(seen.episodes)
-    is_limit = (share == 1 and longest > 1) or (share >= _ENOUGH_AT_THE_LIMIT and longest >= _LEAST_TIME_LIMIT)
+    longest = max(episode.length for episode in stats.episodes)
+    at_limit = [episode.terminal for episode in stats.episodes if episode.length == longest]
+    share = len(at_limit) / len(stats.episodes)
+    is_limit = (share == 1 and longest > 1) or (share >= _ENOUGH_AT_THE_LIMIT and longest >= _MIN_TIME_LIMIT)
     if is_limit and len(at_limit) >= _ENOUGH_EPISODES and all(at_limit):
         yield Finding(
             "warning",
             "time_limit_terminates",
             f"{share:.0%} of episodes ended at step {longest:,} with terminated=True, which looks like a time limit. "
-            "The critic is then taught that nothing follows, at a moment that it may not foresee.",
+            "Values are not bootstrapped after a termination, so the critic would learn wrong targets there.",
             "For a time limit, return truncated=True and terminated=False. If the task really ends there, keep it, "
-            "and let the observation show the time left.",
+            "and put the remaining time in the observation.",
         )
 
 
-def duration_faults(seen: Seen, config: Config) -> Iterator[Finding]:
-    least, most = seen.durations
-    if seen.steps and (least, most) != (1, 1):
+def duration_problems(stats: RolloutStatistics, config: Config) -> Iterator[Finding]:
+    least, most = stats.duration_range
+    if stats.steps and (least, most) != (1, 1):
         discount = getattr(config.algo, "gamma", 1.0) ** most
         yield Finding(
-            "warning" if discount < _NO_FUTURE else "note",
+            "warning" if discount < _LOW_DISCOUNT else "note",
             "durations",
-            f'info["duration"] is in use, from {least:g} to {most:g}. A step is discounted by gamma to that power, '
-            f"down to {discount:.3g}.",
+            f'info["duration"] ranged from {least:g} to {most:g}. What follows a step is discounted by '
+            f"gamma ** duration, which was as low as {discount:.3g}.",
             "If it is not the time that this one step took, set env.durations=false.",
         )

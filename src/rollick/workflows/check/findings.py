@@ -24,7 +24,7 @@ class Finding:
     code: str
     message: str
     mend: str = ""
-    """Empty where the message holds it."""
+    """How to fix it. Empty if the message says that."""
 
 
 @contextmanager
@@ -41,5 +41,5 @@ def reported(findings: list[Finding]) -> Iterator[None]:
             place = next((frame for frame in frames[::-1] if not frame.filename.startswith(_LIBRARIES)), frames[-1])
             message = f"{type(error).__name__} in {place.name} ({place.filename}, line {place.lineno}): {error}"
             message = without_passwords(message)
-            findings.append(Finding("error", "raised", message, "`rollick train` shows the whole traceback."))
+            findings.append(Finding("error", "raised", message, "Run `rollick train` to see the whole traceback."))
     findings += [Finding("warning", "warned", str(each.message)) for each in caught if each.category is RollickWarning]

@@ -10,9 +10,10 @@ from rollick.base.machine import usable_cores
 from rollick.base.seeds import env_seeds
 from rollick.config.run import Config
 from rollick.envs.env import Env
+from rollick.envs.env_wrapper import EnvWrapper
 from rollick.training.parts import Parts
 
-_MOST_ITERATIONS = 12
+_MAX_ITERATIONS = 12
 _LARGE_SHARE = 0.3
 _WORTH_ADVICE_SECONDS = 30.0
 
@@ -22,39 +23,48 @@ class Speed:
     env_steps_per_second: float
     """Of the envs alone, in one process, resets included."""
     reset_seconds: float
-    """Of one env."""
+    """Of one env's first reset."""
     seconds_per_step: dict[str, float]
     """For `env`, `policy` (with the collector's own work) and `learner`, in one process."""
     limited_by: str
     steps_per_second: float
-    """Expected in training. With workers, it takes collecting to scale with their number."""
+    """Expected in training. With workers, it assumes that collecting scales with their number."""
     budget_steps: int | None
     budget_seconds: float | None
     advice: list[str]
 
 
-class _Timed(Env):
-    """Times an env's steps. Once they have used their time it holds still, and a segment fills at no more cost."""
+class _TimedEnv(EnvWrapper):
+    """Times an env's steps. After `seconds` of them it skips the env, so that a long rollout still ends soon."""
 
     def __init__(self, env: Env, seconds: float) -> None:
-        super().__init__(env.spaces, env.count, env.agents)
-        self.timestep, self.paused, self.extras = env.timestep, env.paused, env.extras
-        self._env, self._allowed = env, seconds
+        super().__init__(env, env.spaces)
+        self._allowed = seconds
         self.reset_seconds = self.stepping_seconds = self.seconds = 0.0
         self.ticks = self.real_ticks = 0
+        self._ticks_without_resets: list[float] = []  # the seconds of each
+
+    def share_of_resets(self) -> float:
+        """The first reset is no guide to this, since it also seeds generators and may build the env's world."""
+        usual = self._ticks_without_resets
+        return 1 - statistics.fmean(usual) * self.real_ticks / self.stepping_seconds if usual else 0.0
 
     def reset(self, seeds: Sequence[int]) -> None:
         started = time.perf_counter()
-        self._env.reset(seeds)
+        self.inner.reset(seeds)
         self.reset_seconds = time.perf_counter() - started
 
     def step(self, action: Floats) -> None:
-        started, now = time.perf_counter(), self.timestep
+        started = time.perf_counter()
+        now = self.timestep
         self.ticks += 1
         if self.stepping_seconds <= self._allowed:
-            self._env.step(action)
+            self.inner.step(action)
+            elapsed = time.perf_counter() - started
             self.real_ticks += 1
-            self.stepping_seconds += time.perf_counter() - started
+            self.stepping_seconds += elapsed
+            if not (now.first.any() or now.last.any()):  # a vector env may reset within the last step
+                self._ticks_without_resets.append(elapsed)
         else:
             now.mask[now.last] = now.due[:] = True
             now.first[:] = now.last
@@ -62,10 +72,10 @@ class _Timed(Env):
         self.seconds += time.perf_counter() - started
 
 
-def measure(parts: Parts, config: Config, seconds: float, steps_per_row: float, episodes_per_step: float) -> Speed:
+def measure(parts: Parts, config: Config, seconds: float, steps_per_tick: float) -> Speed:
     """Runs iterations for about `seconds`, and at least one. `parts` must be inline."""
     assert isinstance(parts.env, Env)
-    env, learner = _Timed(parts.env, seconds / 2), parts.learner
+    env = _TimedEnv(parts.env, seconds / 2)
     collector = parts.learners.table.collector(env, parts.learners.shapes)
     collector.reset(env_seeds(config.seed, env.count, "training"))
     with collector.seeded():
@@ -74,13 +84,14 @@ def measure(parts: Parts, config: Config, seconds: float, steps_per_row: float, 
     acting: list[float] = []
     learning: list[float] = []
     steps = 0
-    while not learning or (len(learning) < _MOST_ITERATIONS and time.perf_counter() < deadline):
-        started, env_seconds, ticks = time.perf_counter(), env.seconds, env.ticks
+    while not learning or (len(learning) < _MAX_ITERATIONS and time.perf_counter() < deadline):
+        env.seconds = env.ticks = 0
+        started = time.perf_counter()
         collected = collector.collect()
         assert collected is not None
-        segment, rows = collected.segments[parts.learning.name], max(env.ticks - ticks, 1) * env.slots
-        acting.append((time.perf_counter() - started - (env.seconds - env_seconds)) / (rows * steps_per_row))
-        if learner.needs_warm_up:
+        segment = collected.segments[parts.learning.name]
+        acting.append((time.perf_counter() - started - env.seconds) / (max(env.ticks, 1) * env.slots * steps_per_tick))
+        if parts.learner.needs_warm_up:
             parts.learning.warm_up([segment])
             continue
         started = time.perf_counter()
@@ -90,21 +101,23 @@ def measure(parts: Parts, config: Config, seconds: float, steps_per_row: float, 
 
     # The first iteration also loads kernels and allocates.
     costs = {
-        "env": env.stepping_seconds / (env.real_ticks * env.slots * steps_per_row),
+        "env": env.stepping_seconds / (env.real_ticks * env.slots * steps_per_tick),
         "policy": statistics.median(acting[1:] or acting),
         "learner": statistics.fmean(learning[1:] or learning),
     }
-    wanted = config.workers.count if config.workers.count != "auto" else env.count * (parts.env.backend == "gymnasium")
-    workers = max(1, min(usable_cores(), env.count, wanted))
+    workers = config.workers.count
+    if workers == "auto":
+        workers = env.count if env.backend == "gymnasium" else 1
+    workers = max(1, min(usable_cores(), env.count, workers))
     shares = {name: cost if name == "learner" else cost / workers for name, cost in costs.items()}
-    total, budget = sum(shares.values()), config.stop.steps
-    reset_seconds = env.reset_seconds / env.count
+    total = sum(shares.values())
+    budget = config.stop.steps
     is_quick = budget is not None and budget * total < _WORTH_ADVICE_SECONDS
     large = [name for name in sorted(shares, key=lambda name: -shares[name]) if shares[name] > _LARGE_SHARE * total]
-    resetting = reset_seconds * episodes_per_step / costs["env"]
+    resetting = env.share_of_resets()
     return Speed(
         env_steps_per_second=1 / costs["env"],
-        reset_seconds=reset_seconds,
+        reset_seconds=env.reset_seconds / env.count,
         seconds_per_step=costs,
         limited_by=large[0],
         steps_per_second=1 / total,
@@ -115,26 +128,24 @@ def measure(parts: Parts, config: Config, seconds: float, steps_per_row: float, 
 
 
 def _advice(part: str, parts: Parts, config: Config, resetting: float) -> list[str]:
-    is_python, cores = parts.env.backend == "gymnasium", usable_cores()
+    is_python = parts.env.backend == "gymnasium"
+    cores = usable_cores()
+    has_idle_cores = cores > 1 and config.workers.count == 0
     on_torch_cpu = parts.learner.backend == "torch" and parts.chosen.get("device") == "cpu"
-    applies = {
+    tips = {
         "env": {
-            f"workers.count=auto steps the envs on all {cores} cores.": (
-                is_python and cores > 1 and config.workers.count == 0
-            ),
-            "This process has one core. With more, workers.count=auto steps the envs on all.": is_python and cores == 1,
-            f"Resets take about {min(resetting, 1):.0%} of the env's time. Build what lasts in __init__.": (
-                is_python and resetting > _LARGE_SHARE
-            ),
-            "Profile step(). If it is plain arithmetic, a compiled env (a NumbaEnv) is far faster.": is_python,
+            f"workers.count=auto steps the envs on all {cores} cores.": has_idle_cores,
+            "This process has one core. With more, workers.count=auto steps the envs on all.": cores == 1,
+            f"Resets take {resetting:.0%} of the env's time. Move one-time work to __init__.": resetting > _LARGE_SHARE,
+            "Profile step(). If it is plain arithmetic, rollick.extend.NumbaEnv can compile it with Numba.": True,
         },
         "policy": {
-            "A larger env.count spreads the cost of each call of the policy over more steps.": True,
-            "A smaller network (net.hidden, net.encoder) acts sooner.": True,
+            "A larger env.count runs the policy on larger batches, which costs less per step.": True,
+            "A smaller network (net.hidden, net.encoder) makes the policy faster.": True,
         },
         "learner": {
             "With a GPU, device=cuda speeds up a large network.": on_torch_cpu,
-            "A smaller network (net.hidden, net.encoder) or fewer algo.epochs cost less, and may learn less.": True,
+            "A smaller network (net.hidden, net.encoder) or fewer algo.epochs is faster, but may learn less.": True,
         },
     }
-    return [line for line, holds in applies[part].items() if holds]
+    return [tip for tip, applies in tips[part].items() if applies and (is_python or part != "env")]
