@@ -1,6 +1,7 @@
 """Links, anchors and images lead somewhere, and the README leads to every page."""
 
 import re
+from collections import Counter
 
 import pytest
 
@@ -10,21 +11,29 @@ from support.doc_pages import PAGES, ROOT, prose_of
 def links_of(page):
     """Each local link's file and anchor."""
     prose = re.sub(r"`[^`\n]*`", "code", prose_of(page))
-    parts = (target.partition("#") for target in re.findall(r"\]\(([^)]+)\)", prose) if "://" not in target)
-    return [((page.parent / file).resolve() if file else page.resolve(), anchor) for file, _, anchor in parts]
+    links = []
+    for target in re.findall(r"\]\(([^)]+)\)", prose):
+        if "://" not in target:
+            file, _, anchor = target.partition("#")
+            path = page.parent / file if file else page
+            links.append((path.resolve(), anchor))
+    return links
 
 
 def anchors_of(page):
     """As GitHub makes them."""
     headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
-    names = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-    return {f"{name}-{earlier}" if (earlier := names[:at].count(name)) else name for at, name in enumerate(names)}
+    counts = Counter(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)
+    repeated = {f"{name}-{number}" for name, count in counts.items() for number in range(1, count)}
+    return set(counts) | repeated
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_link_resolves(page):
-    links = links_of(PAGES[page])
-    assert [link for link in links if not link[0].exists() or (link[1] and link[1] not in anchors_of(link[0]))] == []
+    for file, anchor in links_of(PAGES[page]):
+        assert file.exists()
+        if anchor:
+            assert anchor in anchors_of(file), f"{file} has no such heading."
 
 
 def test_the_readme_links_to_every_page():

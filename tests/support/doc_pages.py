@@ -27,15 +27,17 @@ class Sample(NamedTuple):
     @property
     def file_name(self):
         """Of a block that begins with a comment such as `# maze.py`."""
-        found = re.match(r"# ([\w-]+\.(py|yaml))\n", self.text)
-        return found and found[1]
+        comment = re.match(r"# ([\w-]+\.(py|yaml))\n", self.text)
+        return comment and comment[1]
 
 
 def samples_of(page):
     text = page.read_text(encoding="utf-8")
     assert "```" not in prose_of(page), f"{page} has a fence that opens or closes no block"
     for block in _BLOCK.finditer(text):
-        indent, language, line = block[1], block[2] or "text", text.count("\n", 0, block.start(3)) + 1
+        indent = block[1]
+        language = block[2] or "text"
+        line = text.count("\n", 0, block.start(3)) + 1
         body = re.sub(f"(?m)^{indent}", "", block[3])
         if language == "sh":
             for command in _COMMAND.finditer(body):

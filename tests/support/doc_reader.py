@@ -30,7 +30,9 @@ from support.doc_pages import ROOT
 
 MOST = 2
 """Iterations in a call, episodes in an evaluation, and points in a sweep."""
-MOST_ENVS, MOST_ROWS, MOST_FRAMES = 2, 32, 3
+MOST_ENVS = 2
+MOST_FRAMES = 3
+LONGEST_ROLLOUT = 32
 UNLISTED = "Fix it, or list it with a reason in NOT_RUN."
 # With no PATH, bash finds no program, and hands each command's words to this function.
 _RECORDER = r"""command_not_found_handle() { printf '%s\0' "$@" $'\n' >&2; }; set -e"""
@@ -117,7 +119,9 @@ def check_yaml(file):
 
 def small_budgets():
     """A context in which every config is still checked as it was written, and then does little, in this process."""
-    complete, plan, step = resolve.complete_config, Plan.__init__, rollick.Trainer.step
+    complete = resolve.complete_config
+    plan = Plan.__init__
+    step = rollick.Trainer.step
     stopped_by = rollick.Trainer.stopped_by.fget
 
     def small_config(*arguments):
@@ -126,8 +130,9 @@ def small_budgets():
         assert not elsewhere, f"It needs Ray or a server. {UNLISTED}"
         evaluation = config.eval.model_copy(update={"episodes": 1}) if config.eval.every_steps else config.eval
         env = config.env and config.env.model_copy(update={"count": min(config.env.count, MOST_ENVS)})
-        limits = {"rollout": MOST_ROWS, "epochs": 1, "steps_per_iteration": MOST}
-        algo = config.algo.model_copy(update={key: min(own, limits[key]) for key, own in config.algo if key in limits})
+        limits = {"rollout": LONGEST_ROLLOUT, "epochs": 1, "steps_per_iteration": MOST}
+        reduced = {key: min(value, limits[key]) for key, value in config.algo if key in limits}
+        algo = config.algo.model_copy(update=reduced)
         return config.model_copy(update={"env": env, "algo": algo, "eval": evaluation, "workers": WorkersConfig()})
 
     def small_sweep(self, settings, *rest, **options):
@@ -135,7 +140,7 @@ def small_budgets():
         limits = {"parallel": 0, "trials": MOST, "seeds": 1, "fresh_seeds": 1, "fresh_episodes": MOST}
         plan(self, settings.under(ConfigSource({"tune": limits})), *rest, **options)
 
-    def short_film(*arguments, **options):
+    def short_video(*arguments, **options):
         return for_rendering(*arguments, **options).model_copy(update={"max_episode_steps": MOST_FRAMES})
 
     def counted_step(self):
@@ -152,7 +157,7 @@ def small_budgets():
         "rollick.training.trainer.Trainer.stopped_by": property(stopped_soon),
         "rollick.workflows.evaluate.api.Quota": lambda numbers, steps: Quota(numbers[:MOST], steps),
         "rollick.workflows.check.api.check": lambda *config, **options: check(*config, **options | {"seconds": 0.3}),
-        "rollick.workflows.evaluate.api.for_rendering": short_film,
+        "rollick.workflows.evaluate.api.for_rendering": short_video,
         "rollick.tasks.mapf.drawing.animate": lambda *solution: itertools.islice(animate(*solution), MOST_FRAMES),
         "rollick.tasks.mapf.benchmark.spread": lambda solve, jobs, _: (solve(job) for job in jobs[:MOST]),
     }
