@@ -44,7 +44,10 @@ _USUAL_ROLLOUT = 128
 
 
 class Parts:
-    """With `workers.count=auto` they are built by `start` or `unpack`, since a resumed run keeps its count."""
+    """The envs, the policies with their learners, and the placement: where the collectors run.
+
+    With `workers.count=auto` they are built by `start` or `unpack`, since a resumed run keeps its count.
+    """
 
     env: Env | EnvFacts
     learners: PolicySet
@@ -75,7 +78,7 @@ class Parts:
             return
         assert config.env is not None
         warn_of_an_idle_cluster(config.workers)
-        self._job = Job(config.env, factory, self._mapping, keep_infos, self._config.seed, self.eval_plan)
+        self._job = Job(config.env, factory, self._mapping, keep_infos, config.seed, self.eval_plan)
         if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
         elif config.workers.backend == "ray":
@@ -212,9 +215,8 @@ class Parts:
             weights = [array for policy in self.learners.table.policies.values() for array in policy.weights().values()]
             torch_bytes = _TORCH_BYTES if self.learner.backend == "torch" else 0
             needs[_WORKERS] += count * (2 * sum(array.nbytes for array in weights) + torch_bytes)
-        needs["the workers' rollouts of env.count x algo.rollout"] = self.learner.segment_shape.size_bytes(
-            columns, spaces
-        )
+        segment_bytes = self.learner.segment_shape.size_bytes(columns, spaces)
+        needs["the workers' rollouts of env.count x algo.rollout"] = segment_bytes
         check_memory(needs)
         self.env = workers.envs() if is_known else env
         self.learners.agents = self.env.agents
