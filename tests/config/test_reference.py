@@ -11,7 +11,7 @@ from rollick.algos.registry import find_algorithm
 from rollick.algos.shared.novelty_config import NoveltyConfig
 from rollick.base import yaml_text
 from rollick.base.config import CodeConfig, Section, keys_of
-from rollick.base.schedules import Adaptive, Linear
+from rollick.base.schedules import Adaptive, Linear, Piecewise
 from rollick.cli.main import COMMANDS
 from rollick.config.policy_configs import PolicyConfig, TurnsConfig
 from rollick.config.selfplay import SelfPlayConfig
@@ -96,7 +96,7 @@ def test_every_key_of_data_is_listed_with_its_default():
     assert documented == _defaults(DataConfig, "data.") | _defaults(ActionsConfig, "data.actions.")
 
 
-@pytest.mark.parametrize("kind", [Linear, Adaptive])
+@pytest.mark.parametrize("kind", [Linear, Piecewise, Adaptive])
 def test_every_key_of_a_schedule_is_listed_with_its_default(kind):
     defaults = _defaults(kind)
     assert _documented(rf"^\| `{defaults.pop('schedule')}` \| `(\w+)` \| {DEFAULT} \|") == defaults
