@@ -28,14 +28,13 @@ _OTHER_FORMATS = {
 
 
 class _Header(NamedTuple):
+    """A row that may be the header. The first two fields rank it."""
+
     is_recognised: bool
+    filled_cells: int
     separator: str
     row: int
     names: list[str]
-
-    @property
-    def width(self) -> int:
-        return sum(map(bool, self.names))
 
 
 def _without_control_marks(text: str) -> str:
@@ -67,25 +66,24 @@ class CsvReader:
         self._hidden_characters = hidden.end()
         separators = hidden["separator"] or _SEPARATORS
         candidates = [self._find_header(separator, is_header) for separator in separators]
-        header = max(candidates, key=lambda header: (header.is_recognised, header.width))
-        if not header.width:
+        header = max(candidates, key=lambda header: header[:2])
+        if not header.filled_cells:
             raise InputError(f"{path} is empty: it has no header in its first {_HEADER_WITHIN_ROWS} rows.")
         self._header_row = header.row
         self.separator = header.separator
         self.names = header.names
-        self.min_cells = max(count for count, name in enumerate(self.names, 1) if name)
-        """A row with fewer cells is refused."""
+        self.width = max(count for count, name in enumerate(self.names, 1) if name)
+        """How many cells of each row are read. A shorter row is refused, so lower this to ignore the last columns."""
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row below the header that is not blank: its number, and a cell for each name.
+        """Each row below the header that is not blank: its number, and its first `width` cells.
 
         Rows are numbered as a spreadsheet shows them: blank ones count, and a cell's line breaks do not.
         """
-        width = len(self.names)
         for numbers, text in self.blocks():
             cells = text.split(CELL_BREAK)
             for index, number in enumerate(numbers):
-                yield number, cells[index * width : (index + 1) * width]
+                yield number, cells[index * self.width : (index + 1) * self.width]
 
     def blocks(self) -> Iterator[tuple[Sequence[int], str]]:
         """As `rows`, for large files: the numbers of many rows, and all their cells joined by `CELL_BREAK`."""
@@ -110,7 +108,7 @@ class CsvReader:
         if '"' in text or re.search(rf"\n[\s{re.escape(self.separator)}]", f"\n{text}\n"):
             return False
         separators = map(str.count, text.split("\n"), itertools.repeat(self.separator))
-        return set(separators) == {len(self.names) - 1}
+        return set(separators) == {self.width - 1}
 
     def _parse(self, text: str, file: TextIO, number: int) -> tuple[dict[int, str], int]:
         """The joined cells of each row in `text`, by its number; and the number of the next row."""
@@ -121,8 +119,13 @@ class CsvReader:
             while parser.line_num < lines:
                 cells = next(parser)
                 if any(map(str.strip, cells)):
-                    cells = cells if len(cells) == len(self.names) else self._fit_to_header(cells, number)
-                    rows[number] = CELL_BREAK.join(cells)
+                    # The header and the rows may differ in their trailing separators.
+                    if len(cells) < self.width or any(map(str.strip, cells[len(self.names) :])):
+                        raise InputError(
+                            f"{self._path}, row {number}: it has {count_of(len(cells), 'cell')}, but the header has "
+                            f"{self.width}. A cell that holds {self.separator!r} must be in quotes."
+                        )
+                    rows[number] = CELL_BREAK.join(cells[: self.width])
                 number += 1
         except csv.Error:
             raise InputError(
@@ -131,26 +134,17 @@ class CsvReader:
             ) from None
         return rows, number
 
-    def _fit_to_header(self, cells: list[str], number: int) -> list[str]:
-        """The header and the rows may differ in their trailing separators."""
-        width = len(self.names)
-        if len(cells) < self.min_cells or any(map(str.strip, cells[width:])):
-            raise InputError(
-                f"{self._path}, row {number}: it has {count_of(len(cells), 'cell')}, but the header has "
-                f"{sum(map(bool, self.names))}. A cell that holds {self.separator!r} must be in quotes."
-            )
-        return cells[:width] + [""] * (width - len(cells))
-
     def _find_header(self, separator: str, is_header: Callable[[list[str]], bool]) -> _Header:
-        best = _Header(False, separator, 0, [])
+        best = _Header(False, 0, separator, 0, [])
         with self._open() as file, suppress(csv.Error):  # the file has ended, or the separator is another
             file.read(self._hidden_characters)
             rows = self._parser("", file, separator)
             for row, cells in enumerate(itertools.islice(rows, _HEADER_WITHIN_ROWS), 1):
-                header = _Header(False, separator, row, [cell.strip() for cell in cells])
-                if header.width > 1 and is_header(header.names):
+                names = [cell.strip() for cell in cells]
+                header = _Header(False, sum(map(bool, names)), separator, row, names)
+                if header.filled_cells > 1 and is_header(names):
                     return header._replace(is_recognised=True)
-                if header.width > best.width and best.width < 2:  # a title has one cell
+                if header.filled_cells > best.filled_cells and best.filled_cells < 2:  # a title has one cell
                     best = header
         return best
 

@@ -57,7 +57,7 @@ def test_numpys_savetxt_reads_like_a_clean_file():
             ([0, 1, 0, 2, hours], "hours is .* from 1 to 11")
             for hours in (0, 12, -1, 2.5, "nan", "", '"1,000"', "2:30", "1e999")
         ),
-        ([0, 1, 0, 2], "hours is empty"),
+        ([0, 1, 0, 2], "it has 4 cells, but the header has 5"),
         ([0, 1, 0, 2, 2, 5], "it has 6 cells, but the header has 5"),
         ([5, 1, 0, 2, 3], "from is '5'; it must be a whole number from 0 to 4"),
         ([0, 1, 7, 2, 3], "day is '7'.* from 0 to 6, or a weekday's name"),

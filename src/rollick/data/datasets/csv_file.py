@@ -33,7 +33,7 @@ class CsvFile(TableFile):
         for numbers, text in self._reader.blocks():
             with reading(self.path):
                 cells = pc.split_pattern(pa.array([text], pa.string()), CELL_BREAK).values
-            row_starts = np.arange(len(numbers)) * len(self.names)
+            row_starts = np.arange(len(numbers)) * self._reader.width
             columns = {name: cells.take(row_starts + self.names.index(name)) for name in names}
             numeric = {name: column for name, column in columns.items() if name not in labels}
             decimal = decimal or self._decimal_mark(numeric, self._place(numbers))

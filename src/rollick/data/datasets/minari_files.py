@@ -4,7 +4,6 @@ import importlib.util
 import io
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import pyarrow as pa
 from gymnasium import spaces as gym
 
 from rollick.base.arrays import Array
-from rollick.base.errors import InputError, RollickError, brief, count_of
+from rollick.base.errors import InputError, brief, count_of
 from rollick.data import nesting
 from rollick.data.datasets.cells import Batch, flattened
 from rollick.data.datasets.layout import column_name
@@ -23,7 +22,9 @@ from rollick.data.datasets.values import Place, Values, size_of
 
 INFO_MASK = ("infos", "action_mask")
 _WITH_FINAL_ROW = ("observations", "infos")
-_MOST_BYTES_A_VALUE, _JPEG_HEADER_BYTES = 16, 2**16
+_MOST_BYTES_A_VALUE = 16
+_JPEG_HEADER_BYTES = 2**16
+_HDF5_ERRORS = (KeyError, RuntimeError, TypeError, ValueError, OverflowError)  # h5py reports damage by any of these
 
 Wanted = Mapping[nesting.Path, Any]
 """The space of each array to read, by its place in an episode. Only `INFO_MASK` may be missing."""
@@ -37,18 +38,6 @@ def _place(file: Path, episode: int, first: int) -> Place:
 
 def _name(path: nesting.Path) -> str:
     return column_name(path[0], path[1:])
-
-
-@contextmanager
-def _reading_hdf5(path: Path) -> Iterator[None]:
-    """h5py reports damage by many kinds of error."""
-    with reading(path):
-        try:
-            yield
-        except RollickError:
-            raise
-        except (KeyError, RuntimeError, TypeError, ValueError, OverflowError) as error:
-            raise OSError(str(error)) from None
 
 
 def _check_row_bytes(array: Any, space: Any, what: str) -> None:
@@ -69,7 +58,7 @@ def _hdf5_episodes(folder: Path, count: int, wanted: Wanted, rows: int) -> Itera
     import h5py
 
     path = folder / "main_data.hdf5"
-    with _reading_hdf5(path), h5py.File(path, "r") as file:
+    with reading(path, *_HDF5_ERRORS), h5py.File(path, "r") as file:
         for episode in range(count):
             arrays = {}
             for key in wanted:
@@ -96,7 +85,7 @@ def _hdf5_steps(
             )
     for first in range(0, length, rows):
         place = _place(path, episode, first)
-        with _reading_hdf5(path):
+        with reading(path, *_HDF5_ERRORS):
             blocks = {key: arrays[key][first : first + rows + (key[0] in _WITH_FINAL_ROW)] for key in arrays}
         yield {key: _from_array(block, wanted[key], _name(key), place) for key, block in blocks.items()}
 

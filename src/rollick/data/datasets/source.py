@@ -23,7 +23,8 @@ class Chunk(NamedTuple):
 
     @classmethod
     def without_outcomes(cls, inputs: Inputs, action: Floats) -> "Chunk":
-        zeros, flags = np.zeros(len(action), np.float32), np.zeros(len(action), bool)
+        zeros = np.zeros(len(action), np.float32)
+        flags = np.zeros(len(action), bool)
         return cls(inputs, action, zeros, zeros, inputs, flags, flags)
 
 

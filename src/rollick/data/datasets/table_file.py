@@ -26,12 +26,13 @@ class TableFile(ABC):
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, *signs_of_damage: type[Exception]) -> Iterator[None]:
+    """Turns the errors of reading a file into an InputError that names it."""
     try:
         yield
     except (RollickError, MemoryError):
         raise
-    except (OSError, pa.ArrowException, UnicodeError) as error:
+    except (OSError, pa.ArrowException, UnicodeError, *signs_of_damage) as error:
         if isinstance(error, OSError) and error.errno and error.strerror:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         reason = " ".join(str(error).split())[:200].rstrip(".")

@@ -64,9 +64,9 @@ def _rows(given: str | os.PathLike[str], encoding: str | None) -> Iterator[tuple
     names = _plain_names(reader.names)
     if repeated := [name for name in _HIGHEST if names.count(name) > 1]:
         raise InputError(f"{path}: two columns are called {repeated[0]}. Keep one.")
-    reader.min_cells = 0  # a row may end before a column of notes, and an empty number is reported by name
+    reader.width = max(map(names.index, _HIGHEST)) + 1  # a row may end before a column of notes
     for number, cells in reader.rows():
-        yield number, dict(zip(names, cells, strict=True))
+        yield number, dict(zip(names, cells, strict=False))
 
 
 def _number(cells: dict[str, str], name: str, lowest: int, where: str) -> int:

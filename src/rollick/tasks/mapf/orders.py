@@ -61,8 +61,8 @@ def named(name: str) -> Order:
 
 def of_run(run: str) -> Order:
     policy = rollick.load(run)
-    description, weights = policy.describe(), policy.weights()
-    net = description.get("net") or {}
+    weights = policy.weights()
+    net = policy.describe().get("net") or {}
     if (net.get("module") or {}).get("id") != "mapf-order" or "module.embed.weight" not in weights:
         raise InputError(f"--policy: {run} is no actor-critic with net.module=mapf-order, as rollick/MapfOrder-v0 has.")
     if net.get("preprocessor") or weights["observation_normaliser.count"].any():

@@ -1,4 +1,4 @@
-"""Controllers made by hand, for `rollick eval ENV --policy rollick.tasks.traffic.baselines:NAME`."""
+"""Classical controllers, for `rollick eval ENV --policy rollick.tasks.traffic.baselines:NAME`."""
 
 from collections.abc import Sequence
 
