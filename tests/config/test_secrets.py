@@ -32,9 +32,9 @@ def given():
 
 def holders(folder="."):
     """The files that have the secret, which only their owner may be able to read."""
-    found = [path for path, data in files_under(folder).items() if SECRET.encode() in data]
-    assert all(stat.S_IMODE((folder / path).stat().st_mode) == 0o600 for path in found), found
-    return sorted(map(str, found))
+    paths = [path for path, data in files_under(folder).items() if SECRET.encode() in data]
+    assert all(stat.S_IMODE((folder / path).stat().st_mode) == 0o600 for path in paths), paths
+    return sorted(map(str, paths))
 
 
 def train(settings):
@@ -120,8 +120,8 @@ def test_a_tracker_gets_no_secret():
 
 @pytest.mark.filterwarnings("ignore:slow login")
 def test_a_check_does_not_quote_a_secret():
-    found = call_json("check", *WORDS, "env.kwargs.fails=true", status=2)
-    assert "the key *** was refused" in str(found) and SECRET not in str(found)
+    actual = call_json("check", *WORDS, "env.kwargs.fails=true", status=2)
+    assert "the key *** was refused" in str(actual) and SECRET not in str(actual)
 
 
 @pytest.mark.learning
@@ -187,12 +187,12 @@ def test_a_networks_secret_is_asked_for_where_its_run_is_not(given):
 def test_a_variable_reaches_all_kwargs_and_is_stored_nowhere(monkeypatch, given):
     monkeypatch.setenv("SIMULATOR_KEY", SECRET)
     kwargs = {name: {name: [VARIABLE]} for name in ("make", "wrap", "Watch", "preprocess", "encoder")}
-    code = {name: {"id": f"{CODE}:{name}", "kwargs": own} for name, own in kwargs.items()}
+    code = {name: {"id": f"{CODE}:{name}", "kwargs": item} for name, item in kwargs.items()}
     settings = {"env": code["make"], "env.wrappers": [code["wrap"]], "callbacks": [code["Watch"]]}
     train(settings | {"net": {"preprocessor": code["preprocess"], "encoder": code["encoder"]}})
     resume("run")
     rollick.evaluate("run", episodes=1, quiet=True)
-    assert {json.dumps(own) for own in given} == {json.dumps({name: [SECRET]}) for name in kwargs}
+    assert {json.dumps(item) for item in given} == {json.dumps({name: [SECRET]}) for name in kwargs}
     assert holders() == []
     monkeypatch.delenv("SIMULATOR_KEY")
     with pytest.raises(rollick.InputError, match="environment variable 'SIMULATOR_KEY', which is not set"):
@@ -230,7 +230,7 @@ def test_a_sweep_keeps_its_secrets_and_asks_for_them_elsewhere(monkeypatch, give
     shown = call_command("report", "sweep", "--out", "report.html", "--json")
     assert SECRET not in done.stdout + done.stderr + shown.stdout + shown.stderr
     assert {Path(name).name for name in holders()} == {"sweep.yaml", "config.yaml"} and not holders("storage")
-    assert {own["api_key"] for own in given} == {f"{SECRET}a", f"{SECRET}b"}
+    assert {item["api_key"] for item in given} == {f"{SECRET}a", f"{SECRET}b"}
     stored = f"file://{move_to_another_machine(monkeypatch)}/sweep"
     with pytest.raises(rollick.InputError, match=r"env\.kwargs\.db.* is missing"):
         rollick.resume(stored, quiet=True)
@@ -259,7 +259,7 @@ def test_a_run_of_format_1_keeps_its_meaning(format_1, given):
     basis = manifest(Path("old/checkpoints/92"))["score_basis"]
     run = resume("old", trust_code=True)
     assert run.resume != "fresh" and manifest(run.checkpoint)["score_basis"] == basis
-    assert all(own in (format_1, {"token": SECRET}) for own in given)
+    assert all(item in (format_1, {"token": SECRET}) for item in given)
 
 
 @pytest.mark.learning
@@ -270,4 +270,4 @@ def test_a_run_of_format_1_leaks_through_no_new_output(format_1, given):
     assert Path("storage/old/checkpoints/92/manifest.json").exists()
     assert holders() == ["old/config.yaml"]
     assert rollick.evaluate("old@92", episodes=2, trust_code=True, quiet=True) == before
-    assert all(own in (format_1, {"token": SECRET}) for own in given)
+    assert all(item in (format_1, {"token": SECRET}) for item in given)

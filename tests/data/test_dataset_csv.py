@@ -65,9 +65,9 @@ def test_any_mix_of_a_spreadsheets_habits_gives_the_same_data_and_row_numbers(ro
         with mock.patch.object(csv_reader, "BLOCK_CHARACTERS", characters):
             return read("a.csv", PLAIN, columns={"observation": ["Größe", "y"]}, ends="terminated", encoding=named)
 
-    found = read_back()
-    assert found.inputs.observation.tolist() == [[x, y] for x, y, _ in rows]
-    assert found.reward.tolist() == [x for x, _, _ in rows] and (found.action == 2).all() and found.terminated.all()
+    actual = read_back()
+    assert actual.inputs.observation.tolist() == [[x, y] for x, y, _ in rows]
+    assert actual.reward.tolist() == [x for x, _, _ in rows] and (actual.action == 2).all() and actual.terminated.all()
     records[-1][3], records[-1][5] = "7", false
     with pytest.raises(InputError, match=f"a.csv, row {len(records)}: Action is 7"):
         read_back()

@@ -41,7 +41,7 @@ def test_rows_are_whole_and_equally_likely(memory_bytes, tmp_path):
         np.testing.assert_allclose(batch.discount, (given.discount[rows] > 0) * 0.5 ** given.weight[rows], rtol=1e-6)
         np.add.at(counts, rows, 1)
     assert counts.min() > 0 and counts.reshape(10, -1).mean(axis=1) == pytest.approx(30, rel=0.1)
-    assert np.concatenate([own.inputs.observation[:, 0] for own in data.everything()]).tolist() == list(range(ROWS))
+    assert np.concatenate([item.inputs.observation[:, 0] for item in data.everything()]).tolist() == list(range(ROWS))
     assert not list(tmp_path.glob("cache/*"))
     data.close()
 

@@ -45,7 +45,7 @@ def test_default_names_need_no_mapping(path):
 @both_formats
 @pytest.mark.parametrize("observation", [["s[0]", "s[1]"], "s[*]", "s", "S*"])
 def test_columns_are_mapped_by_name_or_pattern(path, observation):
-    own = dict(zip(["s[0]", "s[1]", "Move", "r", "over", "timeout"], log().values(), strict=True))
+    renamed = dict(zip(["s[0]", "s[1]", "Move", "r", "over", "timeout"], log().values(), strict=True))
     columns = {
         "observation": observation,
         "action": "move",
@@ -53,7 +53,7 @@ def test_columns_are_mapped_by_name_or_pattern(path, observation):
         "terminated": "over",
         "truncated": "timeout",
     }
-    assert_same(read(write_table(path, own), PLAIN, columns=columns), read(write_table("clean.csv", log()), PLAIN))
+    assert_same(read(write_table(path, renamed), PLAIN, columns=columns), read(write_table("clean.csv", log()), PLAIN))
 
 
 def test_numbered_columns_are_in_the_order_of_their_numbers_and_have_no_gap():
@@ -302,9 +302,9 @@ def test_an_episode_that_goes_on_in_the_next_file_ends_as_it_does_in_one(style, 
 
 def test_files_are_joined_unless_the_config_says_otherwise():
     ids = {"a.csv": [0.0, 1.0, 1.0], "b.parquet": [1, 2, 2]}
-    paths = [write_table(name, log(3, **NO_FLAGS, episode=own)) for name, own in ids.items()]
+    paths = [write_table(name, log(3, **NO_FLAGS, episode=item)) for name, item in ids.items()]
     ends = [read(paths, PLAIN, ends="terminated", join_files=flag).terminated for flag in (True, False)]
-    assert [np.flatnonzero(own).tolist() for own in ends] == [[0, 3, 5], [0, 2, 3, 5]]
+    assert [np.flatnonzero(item).tolist() for item in ends] == [[0, 3, 5], [0, 2, 3, 5]]
 
 
 @pytest.mark.parametrize("marks", [{}, {"step": range(3)}], ids=["ids", "steps"])
@@ -412,7 +412,7 @@ def test_a_column_called_duration_must_be_confirmed():
     path = write_table("log.csv", log(Duration=[250] * 6))
     with pytest.raises(InputError, match=r"data\.columns\.duration=Duration"):
         read(path, actions=3)
-    assert [read(path, actions=3, columns={"duration": own}).duration[0] for own in ([], "Duration")] == [1, 250]
+    assert [read(path, actions=3, columns={"duration": item}).duration[0] for item in ([], "Duration")] == [1, 250]
 
 
 def test_patterns_pair_the_next_observation_with_the_observation_by_name():

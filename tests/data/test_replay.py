@@ -58,7 +58,7 @@ def windows(buffer):
     """By the first row's number: the reward, the discount and the number of the row that it ends in."""
     batch = buffer.sample()
     columns = batch.inputs.observation[:, 0], batch.reward, batch.discount, batch.following.observation[:, 0]
-    return {int(start): tuple(rest) for start, *rest in zip(*(own.tolist() for own in columns), strict=True)}
+    return {int(start): tuple(rest) for start, *rest in zip(*(item.tolist() for item in columns), strict=True)}
 
 
 def frequencies(buffer, size, batches=30):
@@ -113,10 +113,10 @@ def random_stream(random, height, columns, stacking):
             rows.terminal[row, column] = last and random.random() < 0.5
             frame = [random.integers(256, size=size) for size in (256, 272)]
             if row == 0 or (first and stacking != "across episodes"):
-                stacks = [[own if stacking != "padded with zeros" else 0 * own] * FRAMES for own in frame]
+                stacks = [[item if stacking != "padded with zeros" else 0 * item] * FRAMES for item in frame]
             elif stacking == "unrelated":
-                stacks = [random.integers(256, size=(FRAMES, len(own))) for own in frame]
-            stacks = [[*stack[1:], own] for stack, own in zip(stacks, frame, strict=True)]
+                stacks = [random.integers(256, size=(FRAMES, len(item))) for item in frame]
+            stacks = [[*stack[1:], item] for stack, item in zip(stacks, frame, strict=True)]
             rows.pixels[row, column] = np.concatenate([np.ravel(stack) for stack in stacks])
     return rows
 
@@ -151,7 +151,7 @@ def test_every_drawn_transition_is_one_that_went_in(stacking, seed):
             )
             for inputs, at in ((batch.inputs, row), (batch.following, end)):
                 assert all(
-                    np.array_equal(own[index], every[at, column]) for own, every in zip(inputs, rows, strict=False)
+                    np.array_equal(item[index], every[at, column]) for item, every in zip(inputs, rows, strict=False)
                 )
     if size == 1000:
         assert (len(buffer) == rows.last.size) == (stacking in ("repeated", "across episodes"))

@@ -42,8 +42,8 @@ def test_advantages_are_lambda_returns_less_values(seed, gamma, gae_lambda):
     for row, column in np.argwhere(segment.acted()):
         target = lambda_return(segment.rows, values, row, column, segment.length[column], gamma, gae_lambda)
         expected[row, column] = target - values[row, column]
-    found = generalised_advantages(segment, segment.rows.reward, values, gamma, gae_lambda)
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+    actual = generalised_advantages(segment, segment.rows.reward, values, gamma, gae_lambda)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def one_step(rows, values, row, column, gamma):

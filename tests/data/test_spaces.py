@@ -126,8 +126,8 @@ def test_a_huge_action_keeps_its_sign_in_an_unbounded_integer_space():
     ],
 )
 def test_only_actions_with_both_bounds_are_scaled(low, high, centre, radius, bounded):
-    found = Spaces(TWO, spaces.Box(low, high, (1,))).actions.range()
-    assert (found.centre[0], found.radius[0], found.bounded[0]) == (centre, radius, bounded)
+    actual = Spaces(TWO, spaces.Box(low, high, (1,))).actions.range()
+    assert (actual.centre[0], actual.radius[0], actual.bounded[0]) == (centre, radius, bounded)
 
 
 BOX = spaces.Box(0, 1, (2,))

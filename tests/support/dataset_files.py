@@ -49,8 +49,8 @@ def arrays(chunk):
 
 
 def assert_same(chunk, expected):
-    for found, wanted in zip(arrays(chunk), arrays(expected), strict=True):
-        np.testing.assert_array_equal(found, wanted)
+    for actual, wanted in zip(arrays(chunk), arrays(expected), strict=True):
+        np.testing.assert_array_equal(actual, wanted)
 
 
 def write_table(path, columns):

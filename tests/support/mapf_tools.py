@@ -26,10 +26,10 @@ def around(cell, cells):
 
 
 def reachable(start, cells):
-    found = [start]
-    for cell in found:
-        found += [other for other in around(cell, cells) if other not in found]
-    return set(found)
+    reached = [start]
+    for cell in reached:
+        reached += [other for other in around(cell, cells) if other not in reached]
+    return set(reached)
 
 
 def at(path, time):

@@ -50,7 +50,7 @@ def test_each_agent_is_picked_once_and_the_return_counts_those_that_collide():
 def test_an_evaluation_takes_each_map_of_a_folder_once_and_scores_it_as_solve_does():
     generate(Path("maps"), 8, 0.2, 12, 0)
     instances = [files.read_instance(*paths, 20) for paths in files.find_scenarios(Path("maps"))]
-    colliding = [solve(own, orders.named("longest-first"), None, 0).colliding_agents for own in instances]
+    colliding = [solve(case, orders.named("longest-first"), None, 0).colliding_agents for case in instances]
     settings = {"env.kwargs": {"folder": "maps", "agents": 20}, "env.count": 5}
     result = rollick.evaluate(ENV, settings, policy=orders.longest_first, episodes=12, quiet=True)
     assert sorted(result.returns) == sorted(-count or 20 for count in colliding) and len(set(colliding)) > 2
@@ -99,7 +99,7 @@ def test_demonstrations_teach_an_order_that_carries_over_to_more_agents():
 def test_the_shipped_policy_beats_the_best_heuristics_on_fresh_maps():
     instances, solved = [drawn([7, seed], 16, 0.2, 65) for seed in range(40)], {}
     for name in ("learned", "least-paths-on-gate", "most-gates-on-path", "longest-first"):
-        solved[name] = sum(not solve(own, orders.named(name), None, 0).colliding_agents for own in instances)
+        solved[name] = sum(not solve(case, orders.named(name), None, 0).colliding_agents for case in instances)
     assert solved.pop("learned") >= max(solved.values()) + 8
 
 

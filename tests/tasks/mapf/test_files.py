@@ -39,8 +39,8 @@ def test_files_as_people_save_them_read_like_clean_ones(seed):
         text = path.read_text().replace("\t", gap).replace("@", draw.choice("@OTW"))
         text = draw.choice(["", "\n"]) + text.removesuffix(draw.choice(["", "\n"]))
         path.write_bytes(text.replace("\n", newline).encode(["utf-8", "utf-8-sig"][seed % 2]))
-    for found, expected in zip(files.read_instance(Path("a.map"), Path("a.scen"), 20), instance, strict=True):
-        np.testing.assert_array_equal(found, expected)
+    for actual, expected in zip(files.read_instance(Path("a.map"), Path("a.scen"), 20), instance, strict=True):
+        np.testing.assert_array_equal(actual, expected)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def best_by_dijkstra(cells, start, goal, others):
             later = sum(at(other, then) == goal for other in others for then in range(time + 1, still))
             heapq.heappush(queue, (collisions + later, time, True, cell))
         for to in [cell, *around(cell, cells)]:
-            met = sum(at(own, time + 1) == to or (at(own, time), at(own, time + 1)) == (to, cell) for own in others)
+            met = sum(at(item, time + 1) == to or (at(item, time), at(item, time + 1)) == (to, cell) for item in others)
             heapq.heappush(queue, (collisions + met, time + 1, False, to))
 
 
@@ -46,9 +46,9 @@ def test_each_path_has_the_fewest_collisions_and_then_the_earliest_arrival(seed,
         colliding += planning.plan(agent)
         path = planning.board.paths()[agent].tolist()
         times = range(1, max(map(len, [path, *earlier])))
-        found = sum(collide(path, other, time) for other in earlier for time in times), len(path) - 1
+        actual = sum(collide(path, other, time) for other in earlier for time in times), len(path) - 1
         start, goal = tuple(instance.starts[agent].tolist()), tuple(instance.goals[agent].tolist())
-        assert found == best_by_dijkstra(cells_of(instance.free), start, goal, earlier)
+        assert actual == best_by_dijkstra(cells_of(instance.free), start, goal, earlier)
         earlier.append(path)
         assert colliding == sum(colliding_among(earlier))
     assert colliding > 0 or seed % 4 < 2
@@ -81,15 +81,15 @@ def test_features_count_what_their_names_say(seed):
     rows = planning.observe()
     assert not rows[:seed, 2:].any() and rows[:, 0].tolist() == [0] * seed + [1] * (14 - seed)
     for agent in waiting:
-        others, gate = [own for own in waiting if own != agent], is_gate(goals[agent])
+        others, gate = [other for other in waiting if other != agent], is_gate(goals[agent])
         expected = {
-            "conflicts": sum(colliding_among([paths[agent], paths[own]])[0] for own in others),
-            "goals-on-path": sum(crossings(agent, own) for own in others),
-            "paths-on-goal": sum(crossings(own, agent) for own in others),
-            "gates-on-path": sum(crossings(agent, own) * is_gate(goals[own]) for own in others),
-            "paths-on-gate": gate * sum(crossings(own, agent) for own in others),
-            "early-gates-on-path": sum(crossings(agent, own, True) * is_gate(goals[own]) for own in others),
-            "early-paths-on-gate": gate * sum(crossings(own, agent, True) for own in others),
+            "conflicts": sum(colliding_among([paths[agent], paths[other]])[0] for other in others),
+            "goals-on-path": sum(crossings(agent, other) for other in others),
+            "paths-on-goal": sum(crossings(other, agent) for other in others),
+            "gates-on-path": sum(crossings(agent, other) * is_gate(goals[other]) for other in others),
+            "paths-on-gate": gate * sum(crossings(other, agent) for other in others),
+            "early-gates-on-path": sum(crossings(agent, other, True) * is_gate(goals[other]) for other in others),
+            "early-paths-on-gate": gate * sum(crossings(other, agent, True) for other in others),
             "goal-exits": len(set(around(goals[agent], cells)) - set(goals)),
             "goal-neighbours": len(set(around(goals[agent], cells)) & set(goals)),
             "goal-room": len(reachable(goals[agent], cells)),
@@ -136,7 +136,7 @@ def test_the_validator_agrees_with_the_rules_on_random_walks():
     cells = cells_of(free)
     for _ in range(200):
         paths = [[cell] for cell in map(tuple, random.permutation(sorted(cells))[:3].tolist())]
-        for path in itertools.chain.from_iterable([own] * random.integers(5) for own in paths):
+        for path in itertools.chain.from_iterable([item] * random.integers(5) for item in paths):
             path.append(tuple(random.choice([path[-1], *around(path[-1], cells)]).tolist()))
         instance = Instance(free, *(np.array([path[end] for path in paths]) for end in (0, -1)))
         assert colliding_agents(instance, list(map(np.array, paths))).tolist() == colliding_among(paths)

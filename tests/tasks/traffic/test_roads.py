@@ -76,14 +76,14 @@ def test_the_ring_shows_and_pays_what_its_record_holds():
 
 
 def test_the_merge_reports_the_flows_that_its_record_holds():
-    found = last(play(MERGE, holding(0.5), record="out", highway=1200, horizon=100, exits=10))
+    actual = last(play(MERGE, holding(0.5), record="out", highway=1200, horizon=100, exits=10))
     ticks, times = recorded("out"), np.arange(0.5, 100.5, 0.5)
     entered = sum(len(ticks[time].keys() - ticks[time - 0.5].keys()) for time in times)
     left = np.cumsum([len(ticks[time - 0.5].keys() - ticks[time].keys()) for time in times])
     speeds = [car["speed"] for time in times for car in ticks[time].values()]
     expected = {"inflow": 36 * entered, "outflow": 36 * left[-1], "outflow_ratio": left[-1] / entered}
     expected |= {"speed": np.mean(speeds), "speed_std": np.std(speeds), "exits_seconds": times[left >= 10][0]}
-    assert {key: found[key] for key in expected} == pytest.approx(expected, rel=1e-4) and found["exits_reached"]
+    assert {key: actual[key] for key in expected} == pytest.approx(expected, rel=1e-4) and actual["exits_reached"]
     assert max(sum(car["controlled"] for car in cars.values()) for cars in ticks.values()) > 1
 
 
