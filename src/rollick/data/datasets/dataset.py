@@ -95,7 +95,7 @@ def _joined(parts: Sequence[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
     if isinstance(parts[0], Chunk | Inputs):
-        return parts[0]._make(map(_joined, zip(*parts, strict=True)))
+        return type(parts[0])(*map(_joined, zip(*parts, strict=True)))
     return np.concatenate(parts)
 
 
