@@ -88,7 +88,7 @@ def test_another_run_is_never_overwritten(store):
 @pytest.mark.learning
 @pytest.mark.parametrize("storage", ["memory"], indirect=True)
 def test_runs_that_start_in_the_same_second_on_two_machines_get_two_places(storage, monkeypatch):
-    monkeypatch.setattr("rollick.runs.folder.time.strftime", lambda *_: "now")
+    monkeypatch.setattr("time.strftime", lambda *_: "now")
     first = train(1, {"storage": storage})
     move_to_new_machine(monkeypatch, keep_old=True)
     second = train(1, {"storage": storage, "seed": 1})

@@ -80,7 +80,7 @@ class Flaky(Tracker):
 
 
 def deliver(tracker, until, monkeypatch):
-    monkeypatch.setattr(sender, "_PAUSE_SECONDS", (0.0, 0.0))
+    monkeypatch.setattr(sender, "_FIRST_PAUSE_SECONDS", 0.0)
     outcome, told = Future(), []
     thread = threading.Thread(target=sender.TrackerSender(tracker, outcome, lambda kind, _: told.append(kind)).run)
     thread.start()

@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,9 +21,10 @@ from rollick.runs.storage import layout
 from rollick.runs.storage.remote_path import Place, RemotePath
 
 FORMAT = 2
-MANIFEST, CONFIG, POLICY = "manifest.json", "config.yaml", "policy.safetensors"
+MANIFEST = "manifest.json"
+CONFIG = "config.yaml"
+POLICY = "policy.safetensors"
 MAX_MANIFEST_BYTES = 16 * 2**20
-REPLACED = layout.REPLACED
 _ROLES_TO_ACT = ("weights", "champion")
 _CONTENT_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, AssertionError, RecursionError)
 
@@ -51,7 +52,7 @@ class StoredPolicy(NamedTuple):
 class Checkpoint:
     path: Place
     manifest: dict[str, Any]
-    contents: dict[str, bytes]
+    contents: dict[str, bytes] = field(default_factory=dict)
     damaged_pieces: dict[str, DamagedCheckpoint] = field(default_factory=dict)
     left_out: frozenset[str] = frozenset()
     """The files that were not fetched from storage, since only a resume needs them."""
@@ -72,19 +73,22 @@ class Checkpoint:
 
     def policy(self, name: str | None = None) -> StoredPolicy:
         """With no name, the only one that was trained."""
-        entries, trained = self.manifest["policies"], self.trained_policies()
+        entries = self.manifest["policies"]
+        trained = self.trained_policies()
         if name not in entries and (name is not None or len(trained) > 1):
-            found = "has several policies" if name is None else f"has no policy {brief(name)}"
-            raise InputError(f"{self.path} {found}. Name one of {', '.join(entries)} (with --policy, or policy=).")
+            problem = "has several policies" if name is None else f"has no policy {brief(name)}"
+            raise InputError(f"{self.path} {problem}. Name one of {', '.join(entries)} (with --policy, or policy=).")
         with self.interpreting():
-            entry = entries[name := name or trained[0]]
+            name = name or trained[0]
+            entry = entries[name]
             contents = {role: self.contents[file] for role, file in entry["files"].items() if file not in self.left_out}
-            _check_space_sizes(entry["description"], len(contents.get("weights", b"")))
-            described = name, list(entry["agents"]), entry["description"], int(entry["version"])
+            if "spaces" in entry["description"]:
+                _check_space_sizes(entry["description"]["spaces"], len(contents.get("weights", b"")))
             pieces = [] if entry.get("frozen") else list(entry["pieces"])
             if unlisted := [piece for piece in pieces if piece not in self.manifest["pieces"]]:
                 raise ValueError(f"{brief(unlisted[0])} is not among its pieces")
-            return StoredPolicy(*described, contents, pieces)
+            agents = list(entry["agents"])
+            return StoredPolicy(name, agents, entry["description"], int(entry["version"]), contents, pieces)
 
     def as_champion(self) -> "Checkpoint":
         """The same, but each trained policy has the champion's weights."""
@@ -94,8 +98,9 @@ class Checkpoint:
         with self.interpreting():
             if not self.manifest["selfplay"]["champion"]:
                 warn("No policy of this run has been promoted, so its champion is the one that it started with.")
-            for own in (self.manifest["policies"][name]["files"] for name in self.trained_policies()):
-                contents[own["weights"]] = contents[own["champion"]]
+            for name in self.trained_policies():
+                by_role = self.manifest["policies"][name]["files"]
+                contents[by_role["weights"]] = contents[by_role["champion"]]
         return Checkpoint(self.path, self.manifest, contents, left_out=self.left_out)
 
     def read_piece(self, name: str) -> bytes:
@@ -117,26 +122,22 @@ class Checkpoint:
         return {digest: folder / name for digest, name in layout.pieces_by_digest(folder.names()).items()}
 
 
-def _check_space_sizes(description: dict[str, Any], weight_bytes: int) -> None:
+def _check_space_sizes(spaces: dict[str, Any], weight_bytes: int) -> None:
     """Before they are built, since a few bytes can describe spaces that fill the memory."""
-    for side in ("observation", "action") if "spaces" in description else ():
-        if sum(array_sizes(description["spaces"][side])) > max(MOST_VALUES, weight_bytes):
+    for side in ("observation", "action"):
+        if sum(array_sizes(spaces[side])) > max(MOST_VALUES, weight_bytes):
             raise ValueError(f"the {side} space is described as far larger than the weights")
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def _own_checksum(manifest: dict[str, Any]) -> str:
     rest = {key: value for key, value in manifest.items() if key != "sha256"}
-    return _digest(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode())
+    return hashlib.sha256(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def check_format(found: object, path: Place, doubt: str = "") -> None:
-    if isinstance(found, int) and found > FORMAT:
+def check_format(version: object, path: Place, doubt: str = "") -> None:
+    if isinstance(version, int) and version > FORMAT:
         raise InputError(
-            f"{path} has format version {found}, and this Rollick reads up to {FORMAT}. Upgrade Rollick.{doubt}"
+            f"{path} has format version {version}, and this Rollick reads up to {FORMAT}. Upgrade Rollick.{doubt}"
         )
 
 
@@ -147,36 +148,39 @@ def write_checkpoint(
     makers: Mapping[str, Callable[[], bytes]] | None = None,
     pieces: PieceWriter | None = None,
 ) -> None:
-    """Builds the folder under another name and renames it, so that it never exists in part.
+    """`makers` give the large files, unless `pieces` can link them from the last checkpoint."""
+    pieces = pieces or PieceWriter()
+    listed = {name: listing_of(data) for name, data in contents.items()}
+    with _drafted(path) as draft:
+        listed_pieces = pieces.write(draft, makers or {})
+        for name, data in contents.items():
+            files.write_durably(draft / name, data)
+        manifest = {"format": FORMAT, **facts, "files": listed, "pieces": listed_pieces}
+        _write_manifest(draft, json.loads(files.to_json(manifest)))
+    pieces.remember(path, listed_pieces)
 
-    `makers` give the large files, unless `pieces` can link them from the last checkpoint.
-    """
-    listed, pieces = {name: listing_of(data) for name, data in contents.items()}, pieces or PieceWriter()
+
+@contextmanager
+def _drafted(path: Path) -> Iterator[Path]:
+    """An empty folder, which is renamed to `path` at the end, so that a checkpoint never exists in part."""
     draft = path.with_name(f".{path.name}{files.UNFINISHED}")
-    with files.writing(path):
-        try:
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
-            bulky = pieces.write(draft, makers or {})
-            manifest = json.loads(files.to_json({"format": FORMAT, **facts, "files": listed, "pieces": bulky}))
-            manifest["sha256"] = _own_checksum(manifest)
-            for name, data in (*contents.items(), (MANIFEST, files.json_bytes(manifest))):
-                files.write_durably(draft / name, data)
-            files.sync_folder(draft)
-            _put_in_place(draft, path)
-            pieces.remember(path, bulky)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+    replaced = path.with_name(path.name + layout.REPLACED)
+    with files.writing(path), ExitStack() as cleanup:
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
+        yield draft
+        files.sync_folder(draft)
+        if path.exists():  # Readers find it under this name if the process dies before the draft is renamed.
+            shutil.rmtree(replaced, ignore_errors=True)
+            path.rename(replaced)
+        draft.rename(path)
+        files.sync_folder(path.parent)
+        remove_checkpoint(replaced)
 
 
-def _put_in_place(draft: Path, path: Path) -> None:
-    replaced = path.with_name(path.name + REPLACED)
-    if path.exists():  # readers find it under this name if the process dies before the next line
-        shutil.rmtree(replaced, ignore_errors=True)
-        path.rename(replaced)
-    draft.rename(path)
-    files.sync_folder(path.parent)
-    remove_checkpoint(replaced)
+def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    files.write_durably(folder / MANIFEST, files.json_bytes(manifest | {"sha256": _own_checksum(manifest)}))
 
 
 def remove_secrets(path: Path) -> None:
@@ -185,39 +189,27 @@ def remove_secrets(path: Path) -> None:
         manifest = read_manifest(path)
         if manifest["format"] > 1:
             return
-        with Checkpoint(path, manifest, {}).interpreting():
-            config = read_checked(path, CONFIG, manifest["files"][CONFIG])
-            shared = shared_form(config)
-            for description in (entry["description"] for entry in manifest["policies"].values()):
-                description |= without_secrets({"net": description["net"]}) if "net" in description else {}
-    except DamagedCheckpoint:  # it is not uploaded either
+        with Checkpoint(path, manifest).interpreting():
+            config = shared_form(read_checked(path, CONFIG, manifest["files"][CONFIG]))
+            for entry in manifest["policies"].values():
+                if "net" in entry["description"]:
+                    entry["description"] |= without_secrets({"net": entry["description"]["net"]})
+    except DamagedCheckpoint:  # It is not uploaded either.
         return
-    manifest["files"][CONFIG] = listing_of(shared)
-    if manifest["sha256"] == _own_checksum(manifest):
-        return
-    manifest["sha256"] = _own_checksum(manifest)
-    draft = path.with_name(f".{path.name}{files.UNFINISHED}")
-    with files.writing(path):
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
-        for file in path.iterdir():
-            if file.name not in (CONFIG, MANIFEST):
+    manifest["files"][CONFIG] = listing_of(config)
+    if manifest["sha256"] != _own_checksum(manifest):
+        copy_checkpoint(path, path, manifest, {CONFIG: config})
+
+
+def copy_checkpoint(source: Path, path: Path, manifest: dict[str, Any], changed: dict[str, bytes]) -> None:
+    """A copy with another manifest. Its files never change, so all but `changed` are links where that works."""
+    with _drafted(path) as draft:
+        for file in source.iterdir():
+            if file.name in changed:
+                files.write_durably(draft / file.name, changed[file.name])
+            elif file.name != MANIFEST:
                 files.link_or_copy(file, draft / file.name)
-        files.write_durably(draft / CONFIG, shared)
-        files.write_durably(draft / MANIFEST, files.json_bytes(manifest))
-        files.sync_folder(draft)
-        _put_in_place(draft, path)
-
-
-def copy_checkpoint(source: Path, path: Path, run_id: str) -> None:
-    """The same checkpoint, as one of another run. Its files never change, so they are links where that works."""
-    manifest = read_manifest(source) | {"run_id": run_id}
-    manifest["sha256"] = _own_checksum(manifest)
-    path.mkdir()
-    for file in source.iterdir():
-        if file.name != MANIFEST:
-            files.link_or_copy(file, path / file.name)
-    files.write_durably(path / MANIFEST, files.json_bytes(manifest))
+        _write_manifest(draft, manifest)
 
 
 def remove_checkpoint(path: Path) -> None:
@@ -228,12 +220,11 @@ def remove_checkpoint(path: Path) -> None:
 
 def _fetch(folder: RemotePath, name: str, least_bytes: int, most_bytes: int) -> bytes:
     """A storage that fails raises its own error: the checkpoint may be whole, so it must not be skipped."""
-    size, data = (folder / name).size(), None
-    if size is not None and least_bytes <= size <= most_bytes:
-        data = (folder / name).read(most_bytes) if size else b""
-    elif size is not None:
+    size = (folder / name).size()
+    if size is not None and not least_bytes <= size <= most_bytes:
         raise DamagedCheckpoint(folder, f"{name} has the wrong size")
-    if data is None:
+    data = (folder / name).read(most_bytes) if size else b""
+    if size is None or data is None:
         raise DamagedCheckpoint(folder, f"{name} is missing")
     return data
 
@@ -258,12 +249,13 @@ def read_manifest(path: Place) -> dict[str, Any]:
     data = read_sized(path, MANIFEST, 0, MAX_MANIFEST_BYTES)
     try:
         manifest = json.loads(data)
-        found_format, intact = manifest["format"], manifest["sha256"] == _own_checksum(manifest)
+        stored_format = manifest["format"]
+        intact = manifest["sha256"] == _own_checksum(manifest)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise DamagedCheckpoint(path, f"{MANIFEST} is not a valid manifest") from None
     # A later version may compute its checksum otherwise, and skipping it would set good work aside.
     doubt = " If no later Rollick wrote it, it is damaged: move it out of the run."
-    check_format(found_format, path, "" if intact else doubt)
+    check_format(stored_format, path, "" if intact else doubt)
     if not intact:
         raise DamagedCheckpoint(path, f"{MANIFEST} does not match its checksum")
     kinds: dict[str, Any] = {"format": int, "run_id": str, "steps": int, "iteration": int, "score": int | float | None}
@@ -274,6 +266,13 @@ def read_manifest(path: Place) -> dict[str, Any]:
     return manifest  # type: ignore[no-any-return]
 
 
+def manifest_or_empty(path: Place) -> dict[str, Any]:
+    try:
+        return read_manifest(path)
+    except DamagedCheckpoint:
+        return {}
+
+
 def check_file_name(folder: Place, name: str) -> None:
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise DamagedCheckpoint(folder, f"{MANIFEST} lists a file outside the folder")
@@ -282,30 +281,27 @@ def check_file_name(folder: Place, name: str) -> None:
 def read_checked(folder: Place, name: str, expected: dict[str, Any]) -> bytes:
     check_file_name(folder, name)
     data = read_sized(folder, name, expected["bytes"], expected["bytes"])
-    if _digest(data) != expected["sha256"]:
+    if hashlib.sha256(data).hexdigest() != expected["sha256"]:
         raise DamagedCheckpoint(folder, f"{name} does not match its checksum")
     return data
 
 
-def _not_needed_to_act(checkpoint: Checkpoint) -> frozenset[str]:
-    with checkpoint.interpreting():
-        by_role = [entry["files"] for entry in checkpoint.manifest["policies"].values()]
-        needed = {CONFIG, *(own[role] for own in by_role for role in _ROLES_TO_ACT if role in own)}
-        return frozenset(checkpoint.manifest["files"].keys() - needed)
-
-
 def read_checkpoint(path: Place, *, to_resume: bool = False) -> Checkpoint:
     """Only a resume needs the pieces. They are checked for it here, and read again one at a time."""
-    checkpoint = Checkpoint(path, read_manifest(path), {})
-    if isinstance(path, RemotePath) and not to_resume:
-        checkpoint = Checkpoint(path, checkpoint.manifest, {}, left_out=_not_needed_to_act(checkpoint))
+    manifest = read_manifest(path)
+    checkpoint = Checkpoint(path, manifest)
     with checkpoint.interpreting():
-        for name, expected in checkpoint.manifest["files"].items():
+        if isinstance(path, RemotePath) and not to_resume:
+            policies = [entry["files"] for entry in manifest["policies"].values()]
+            needed = {CONFIG, *(by_role[role] for by_role in policies for role in _ROLES_TO_ACT if role in by_role)}
+            checkpoint = Checkpoint(path, manifest, left_out=frozenset(manifest["files"].keys() - needed))
+        for name, expected in manifest["files"].items():
             if name not in checkpoint.left_out:
                 checkpoint.contents[name] = read_checked(path, name, expected)
-        for name in checkpoint.manifest["pieces"] if to_resume else ():
-            try:
-                checkpoint.read_piece(name)
-            except DamagedCheckpoint as error:
-                checkpoint.damaged_pieces[name] = error
+        if to_resume:
+            for name in manifest["pieces"]:
+                try:
+                    checkpoint.read_piece(name)
+                except DamagedCheckpoint as error:
+                    checkpoint.damaged_pieces[name] = error
     return checkpoint

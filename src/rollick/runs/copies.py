@@ -33,7 +33,7 @@ def _link_pieces(run: Path) -> None:
     names = layout.pieces_by_digest(path.name for path in shared.iterdir())
     for folder in [*run.glob(f"{CHECKPOINTS}/*"), *run.glob(f"{SET_ASIDE}/*/*")]:
         with suppress(DamagedCheckpoint):  # whoever reads that checkpoint reports it
-            saved = checkpoint.Checkpoint(folder, checkpoint.read_manifest(folder), {})
+            saved = checkpoint.Checkpoint(folder, checkpoint.read_manifest(folder))
             with saved.interpreting():
                 for file, listing in saved.manifest["pieces"].items():
                     checkpoint.check_file_name(folder, file)

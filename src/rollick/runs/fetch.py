@@ -12,13 +12,13 @@ from typing import NamedTuple
 from rollick.base import yaml_text
 from rollick.base.config_files import local_form
 from rollick.base.errors import InputError, warn
-from rollick.runs import checkpoint, files, locate
+from rollick.runs import checkpoint, files, locate, ranking
 from rollick.runs.checkpoint import CONFIG, MANIFEST, Checkpoint, DamagedCheckpoint
 from rollick.runs.folder import RUNS, RunFolder
 from rollick.runs.locate import CHECKPOINTS, Reference
 from rollick.runs.metrics_log import METRICS
 from rollick.runs.record import read_record
-from rollick.runs.storage import uris
+from rollick.runs.storage import layout, uris
 from rollick.runs.storage.remote_path import Place, RemotePath
 from rollick.runs.storage.store import Store
 from rollick.runs.sync import lineage
@@ -84,7 +84,8 @@ def _is_free_for(path: Path, run_id: str) -> bool:
 def folder_for(remote: RemotePath, run_id: str, is_free_for: Callable[[Path, str], bool]) -> Path:
     """For a run or a sweep. It keeps the name, since that is where in the storage it is mirrored to."""
     elsewhere = RUNS / hashlib.sha256(run_id.encode(errors="replace")).hexdigest()[:8]
-    for path in ((parent / remote.name).absolute() for parent in (RUNS, elsewhere)):
+    for parent in (RUNS, elsewhere):
+        path = (parent / remote.name).absolute()
         if remote.local_path and remote.local_path.resolve() == path.resolve():
             continue
         with suppress(InputError, OSError):
@@ -95,13 +96,13 @@ def folder_for(remote: RemotePath, run_id: str, is_free_for: Callable[[Path, str
 
 def _is_up_to_date(path: Path, stored: lineage.Progress, remote: RemotePath) -> bool:
     """Whether the local folder has all that the storage has. It may have more, if the last uploads failed."""
-    local_progress = lineage.read_progress(path)
-    if not local_progress.newest or stored.has_work_missing_from(local_progress):
+    local = lineage.read_progress(path)
+    if not local.newest or stored.has_work_missing_from(local):
         return False
-    is_ahead = local_progress.has_work_missing_from(stored)
-    if not is_ahead and lineage.resumes_unknown_to(local_progress.record, stored.record):
+    is_ahead = local.has_work_missing_from(stored)
+    if not is_ahead and lineage.resumes_unknown_to(local.record, stored.record):
         return False
-    if local_progress.steps == stored.steps and not _is_whole(locate.list_checkpoints(path).get(local_progress.steps)):
+    if local.steps == stored.steps and not _is_whole(locate.list_checkpoints(path).get(local.steps)):
         return False
     if is_ahead:
         _log.info(f"{path} has newer work than {remote}, so the run continues from there.")
@@ -117,33 +118,34 @@ def _is_whole(path: Path | None, digest: str | None = None) -> bool:
 
 def _fetch(reference: Reference, stored: lineage.Progress, folder: RunFolder) -> str:
     """Returns the selector for the local folder. Local work changes only once everything has arrived."""
-    remote, local = reference.folder, folder.path
-    assert isinstance(remote, RemotePath)
+    remote = reference.folder
+    local = folder.path
     _log.info(f"Fetching {remote} into {local}")
     with ExitStack() as cleaning:
         cleaning.callback(folder.finish_writes)
-        download, fetched = _Download(local), []
+        download = _Download(local)
+        arrived: dict[int, Checkpoint] = {}
         listed = locate.list_checkpoints(remote)
         if listed or reference.selector != "latest":
-            fetched.append(chosen := locate.open_checkpoint(reference, to_resume=True, read=download))
+            chosen = locate.open_checkpoint(reference, to_resume=True, read=download)
+            arrived[chosen.manifest["steps"]] = chosen
             for error in chosen.damaged_pieces.values():
                 warn(str(error))
-            earlier = [path for step, path in listed.items() if step <= chosen.manifest["steps"]]
-            for best, *_ in locate.rank(earlier):  # or the local run would take a lesser one for its best
-                with suppress(DamagedCheckpoint):
-                    fetched += [download(best)] if best != chosen.path else []
-        steps = fetched[0].manifest["steps"] if fetched else -1
+            # The best checkpoints come too, or the local run would take a lesser one for its best.
+            for best, *_ in ranking.rank(path for step, path in listed.items() if step <= chosen.manifest["steps"]):
+                if best != chosen.path:
+                    with suppress(DamagedCheckpoint):
+                        arrived[layout.step_of(best.name)] = download(best)
+        steps = max(arrived, default=-1)
+        assert isinstance(remote, RemotePath)
         config = _read_config(remote)
         metrics = local / CHECKPOINTS / f".{METRICS}{files.UNFINISHED}"
         cleaning.callback(metrics.unlink, missing_ok=True)
         _copy_metrics(remote / METRICS, metrics)
 
-        local_progress, arrived = read_record(local), {saved.manifest["steps"]: saved for saved in fetched}
-        shared = min(
-            steps,
-            lineage.branching_step(local_progress, stored.record),
-            lineage.branching_step(stored.record, local_progress),
-        )
+        record = read_record(local)
+        branching = min(lineage.branching_step(record, stored.record), lineage.branching_step(stored.record, record))
+        shared = min(steps, branching)
         present = locate.list_checkpoints(local)
         same = {step for step, saved in arrived.items() if _is_whole(present.get(step), saved.manifest["sha256"])}
         elsewhere = [path for step, path in present.items() if step not in same and (step > shared or step in arrived)]
@@ -159,7 +161,7 @@ def _fetch(reference: Reference, stored: lineage.Progress, folder: RunFolder) ->
         files.sync_folder(local / CHECKPOINTS)
         folder.record = {}
         folder.update_record(**stored.record | {"id": stored.run_id})
-    return str(steps) if fetched else "latest"
+    return str(steps) if arrived else "latest"
 
 
 class _Download:
@@ -171,11 +173,12 @@ class _Download:
         """Those that may hold a wanted replay file already."""
 
     def draft_for(self, path: Place) -> Path:
-        return self._run / CHECKPOINTS / f".fetched-{locate.step_of(path.name)}{files.UNFINISHED}"
+        return self._run / CHECKPOINTS / f".fetched-{layout.step_of(path.name)}{files.UNFINISHED}"
 
     def __call__(self, path: Place) -> Checkpoint:
-        saved, draft = Checkpoint(path, checkpoint.read_manifest(path), {}), self.draft_for(path)
-        if saved.manifest["steps"] != locate.step_of(path.name):
+        saved = Checkpoint(path, checkpoint.read_manifest(path))
+        draft = self.draft_for(path)
+        if saved.manifest["steps"] != layout.step_of(path.name):
             raise DamagedCheckpoint(path, f"{MANIFEST} is that of another step")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()

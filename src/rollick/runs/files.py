@@ -1,8 +1,10 @@
 """Writes files so that a crash leaves the old content or the new, never a part."""
 
+import itertools
 import json
 import math
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -58,6 +60,12 @@ def replace_file(path: Path, data: bytes, *, is_private: bool = False) -> None:
 def replace_config(path: Path, data: bytes) -> None:
     """For a local config.yaml or sweep.yaml, the only files that may hold secrets."""
     replace_file(path, data, is_private=holds_secrets(data))
+
+
+def timed_names(label: str) -> Iterator[str]:
+    """Names to try for a new folder: the label with the time, and then that with ever higher numbers."""
+    stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}".lstrip("-")
+    return itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

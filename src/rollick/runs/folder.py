@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -12,13 +11,14 @@ from typing import IO, Any
 
 from rollick.base.errors import InputError, RunError, warn
 from rollick.base.passwords import without_passwords, without_secrets
-from rollick.runs import checkpoint, copies, files, locate, metrics_log
+from rollick.runs import checkpoint, copies, files, locate, metrics_log, ranking
 from rollick.runs.locate import CHECKPOINTS
 from rollick.runs.lock import LOCK, FolderLock
 from rollick.runs.metrics_log import METRICS, Metrics
 from rollick.runs.pieces import PieceWriter
 from rollick.runs.record import read_record as read_record
 from rollick.runs.record import resumes_in as resumes_in
+from rollick.runs.storage import layout
 from rollick.runs.storage.store import UploadError
 from rollick.runs.sync.mirror import Mirror
 
@@ -51,7 +51,7 @@ def check_unused(out: Path) -> None:
 
 
 def label_for(source: str) -> str:
-    """PettingZoo's factories are all called env or parallel_env, so there the module says more."""
+    """The env's part of a run's name. PettingZoo's factories are all called alike, so there the module is used."""
     place, _, name = source.rpartition(":")
     return place.rpartition(".")[2] if place.startswith(("pettingzoo.", "mpe2.")) else name.replace("<python>", "")
 
@@ -59,19 +59,17 @@ def label_for(source: str) -> str:
 def new_folder(parent: Path, label: str) -> Path:
     """Makes a folder whose name no other process has taken."""
     parent.mkdir(parents=True, exist_ok=True)
-    stem = "-".join(filter(None, [re.sub(r"[^\w.-]+", "-", label)[:50].strip("-."), time.strftime("%Y%m%d-%H%M%S")]))
-    number = 1
+    names = files.timed_names(re.sub(r"[^\w.-]+", "-", label)[:50].strip("-."))
     while True:
-        path = parent / (stem if number == 1 else f"{stem}-{number}")
+        path = parent / next(names)
         with suppress(FileExistsError):
             path.mkdir()
             return path
-        number += 1
 
 
 def _claimed_folder(out: Path | None, label: str, record: dict[str, Any], mirror: Mirror) -> Path:
     """A folder whose name was free in the storage too. Runs on other machines may start in the same second."""
-    with ExitStack() as taken:
+    with ExitStack() as taken:  # Folders whose names are taken stay until the end, so that the next name differs.
         for _ in range(_MOST_NAMES_TRIED):
             path = Path(os.path.abspath(out or new_folder(RUNS, label)))  # noqa: PTH100 (keeps links)
             with ExitStack() as cleanup:
@@ -100,8 +98,8 @@ class RunFolder:
         self.is_trial = False
         """Set in a sweep, which tries a failed last upload again at its own end, and fails then if it must."""
         earlier = _writers.get(path.resolve())
-        gives_way = earlier and earlier.is_open and not earlier.in_use and earlier._lock.is_in_place()
-        self._displaced = earlier if gives_way else None
+        is_idle = earlier and earlier.is_open and not earlier.in_use and earlier._lock.is_in_place()
+        self._displaced = earlier if is_idle else None
         if self._displaced:
             with suppress(UploadError):  # what is left to send is now this writer's
                 self._displaced.close()
@@ -205,7 +203,7 @@ class RunFolder:
             checkpoint.write_checkpoint(path, facts, contents, bulky, self.pieces)
             self._lock.check()
             if keep is not None:
-                for old in locate.surplus(list(locate.list_checkpoints(self.path).values()), keep):
+                for old in ranking.surplus(list(locate.list_checkpoints(self.path).values()), keep):
                     self._lock.check()
                     checkpoint.remove_checkpoint(old)
         if self.mirror:
@@ -235,7 +233,7 @@ class RunFolder:
         """Clears what a crash leaves in the middle of writing, replacing or removing a checkpoint."""
         for path in (self.path / CHECKPOINTS).glob(f".*{files.UNFINISHED}"):
             shutil.rmtree(path, ignore_errors=True)
-        for path in (self.path / CHECKPOINTS).glob(f"[0-9]*{checkpoint.REPLACED}"):
+        for path in (self.path / CHECKPOINTS).glob(f"[0-9]*{layout.REPLACED}"):
             if path.with_suffix("").exists():
                 checkpoint.remove_checkpoint(path)
             else:
@@ -255,10 +253,10 @@ class RunFolder:
                 self._finish_uploads(self.mirror)
         finally:
             self._lock.release()
-        displaced, self._displaced = self._displaced, None
-        if displaced:
+        if self._displaced:
             with suppress(InputError):
-                displaced._acquire()
+                self._displaced._acquire()
+            self._displaced = None
 
     def _finish_uploads(self, mirror: Mirror) -> None:
         try:

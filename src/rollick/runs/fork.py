@@ -14,13 +14,15 @@ _NOT_INHERITED = (CHECKPOINTS, SET_ASIDE, RECORD, LOCK, "tensorboard")
 
 def fork(source: Path, path: Path) -> None:
     """`path` appears whole or not at all. Nothing may be writing to `source`."""
-    draft, run_id = path.with_name(f".{path.name}{files.UNFINISHED}"), secrets.token_hex(16)
+    draft = path.with_name(f".{path.name}{files.UNFINISHED}")
+    run_id = secrets.token_hex(16)
     with files.writing(path):
         shutil.rmtree(draft, ignore_errors=True)
         shutil.copytree(source, draft, True, lambda folder, _: _NOT_INHERITED if Path(folder) == source else ())
         (draft / CHECKPOINTS).mkdir()
         for step, saved in locate.list_checkpoints(source).items():
-            checkpoint.copy_checkpoint(saved, draft / CHECKPOINTS / str(step), run_id)
+            manifest = checkpoint.read_manifest(saved) | {"run_id": run_id}
+            checkpoint.copy_checkpoint(saved, draft / CHECKPOINTS / str(step), manifest, {})
         record = read_record(source) | {"id": run_id, "uri": None, "forked_from": source.name}
         if isinstance(name := record.get("name"), str) and name.endswith(source.name):
             record["name"] = name.removesuffix(source.name) + path.name

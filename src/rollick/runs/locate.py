@@ -3,24 +3,24 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from rollick.base.errors import InputError, warn
 from rollick.runs import checkpoint, ranking
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.runs.foreign import refuse_foreign_checkpoint
 from rollick.runs.storage import layout, uris
-from rollick.runs.storage.remote_path import Place, RemotePath
+from rollick.runs.storage.remote_path import AnyPlace, Place, RemotePath
 from rollick.runs.storage.store import Store
 
-CHECKPOINTS, RECORD, SWEEP_RECORD = "checkpoints", "run.json", "sweep.json"
+CHECKPOINTS = "checkpoints"
+RECORD = "run.json"
+SWEEP_RECORD = "sweep.json"
 SET_ASIDE = "set-aside"
 _SELECTOR = r"latest|best|champion|[0-9]{1,19}"
 _SELECTOR_HINT = "after @ write best, latest, champion or a checkpoint's step."
-_Place = TypeVar("_Place", bound=Place)
 
 
 class Reference(NamedTuple):
@@ -41,13 +41,14 @@ def without_selector(given: str) -> str:
 
 
 def parse_reference(given: str | os.PathLike[str]) -> Reference:
-    text, selector = os.fspath(given), "latest"
+    text = os.fspath(given)
     if uris.is_uri(text):
         return _parse_uri(text)
-    if "@" in text and not os.path.exists(text):  # noqa: PTH110 (never raises)
-        before, _, after = text.rpartition("@")
-        if "/" not in after:
-            text, selector = before, after.replace("_", "")
+    selector = "latest"
+    before, at, after = text.rpartition("@")
+    if at and "/" not in after and not os.path.exists(text):  # noqa: PTH110 (never raises)
+        text = before
+        selector = after.replace("_", "")
     folder = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (these keep links, and never raise)
     if folder.name in (checkpoint.MANIFEST, checkpoint.POLICY):
         folder = folder.parent
@@ -70,13 +71,15 @@ def parse_reference(given: str | os.PathLike[str]) -> Reference:
 
 
 def _parse_uri(text: str) -> Reference:
-    uri, selector = uris.checked(text), "latest"
+    uri = uris.checked(text)
+    selector = "latest"
     before, at, after = uri.rpartition("@")
     if at and re.fullmatch(_SELECTOR, after.replace("_", "")):
-        uri, selector = uris.checked(before), after.replace("_", "")
+        uri = uris.checked(before)
+        selector = after.replace("_", "")
     uri = uri.removesuffix(f"/{checkpoint.MANIFEST}").removesuffix(f"/{checkpoint.POLICY}")
     if selector == "latest" and (inside := re.fullmatch(rf"(.+://.+)/{CHECKPOINTS}/([0-9]{{1,19}})", uri)):
-        uri, selector = inside[1], inside[2]
+        uri, selector = inside.groups()
     folder = RemotePath(Store(uri))
     names = folder.names()
     if CHECKPOINTS in names or RECORD in names:
@@ -85,24 +88,12 @@ def _parse_uri(text: str) -> Reference:
         return Reference(folder, "")
     if not names:
         raise InputError(f"There is no run at {uri}{f': {_SELECTOR_HINT}' if '@' in folder.name else '.'}")
-    hint = (
-        f" Name one of the runs in it, such as {folder / names[-1]}." if RECORD in (folder / names[-1]).names() else ""
-    )
+    example = folder / names[-1]
+    hint = f" Name one of the runs in it, such as {example}." if RECORD in example.names() else ""
     raise InputError(f"{uri} is neither a run nor a checkpoint: it has no {CHECKPOINTS} folder or manifest.{hint}")
 
 
-def step_of(name: str) -> int | None:
-    """None unless a checkpoint's folder can have that name."""
-    parsed = layout.parse_checkpoint_name(name)
-    return parsed.step if parsed else None
-
-
-def by_step(names: Iterable[str]) -> dict[int, str]:
-    """The folder that counts for each step, oldest first."""
-    return {parsed.step: name for name, parsed in layout.checkpoint_names(names).items()}
-
-
-def list_checkpoints(run: _Place) -> dict[int, _Place]:
+def list_checkpoints(run: AnyPlace) -> dict[int, AnyPlace]:
     """By step, oldest first. In storage, a folder without a manifest is an upload that has not finished."""
     folder = run / CHECKPOINTS
     if isinstance(folder, RemotePath):
@@ -112,19 +103,7 @@ def list_checkpoints(run: _Place) -> dict[int, _Place]:
             names = [path.name for path in folder.iterdir()]
         except OSError as error:
             raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
-    return {step: folder / name for step, name in by_step(names).items()}  # type: ignore[misc]
-
-
-def rank(paths: Iterable[_Place]) -> list[list[_Place]]:
-    """`ranking.rank`, which only reads manifests, and so serves a storage too."""
-    return ranking.rank(paths)  # type: ignore[arg-type, return-value]
-
-
-def surplus(paths: Sequence[_Place], keep: int) -> set[_Place]:
-    """Of checkpoints, oldest first: those that are not the newest `keep`, the best on an env, or damaged."""
-    by_env = rank(paths)
-    whole = [path for path in paths if any(path in ranked for ranked in by_env)]
-    return set(whole[:-keep]) - {ranked[0] for ranked in by_env}
+    return {step: folder / name for step, name in layout.by_step(names).items()}  # type: ignore[misc]
 
 
 def _is_gone(path: Place, run: Place) -> bool:
@@ -133,11 +112,9 @@ def _is_gone(path: Place, run: Place) -> bool:
 
 def _check_pieces(saved: Checkpoint, others: list[Place]) -> None:
     """Raises for a damaged piece, unless the next checkpoint shares it, so that going back would not help."""
-    if saved.damaged_pieces and others:
-        with suppress(DamagedCheckpoint):
-            if saved.damaged_pieces.keys() & checkpoint.read_manifest(others[0]).get("pieces", {}).keys():
-                return
-        raise next(iter(saved.damaged_pieces.values()))
+    damaged = saved.damaged_pieces
+    if damaged and others and not damaged.keys() & checkpoint.manifest_or_empty(others[0]).get("pieces", {}).keys():
+        raise next(iter(damaged.values()))
 
 
 def open_checkpoint(
@@ -162,7 +139,7 @@ def open_checkpoint(
         return read(paths[int(selector)])
     candidates = list(reversed(paths.values()))
     if selector == "best":  # one whose manifest is damaged may have been the best, so it is tried, and reported
-        ranked = [path for of_one_env in rank(candidates) for path in of_one_env]
+        ranked = [path for of_one_env in ranking.rank(candidates) for path in of_one_env]
         candidates = [path for path in candidates if path not in ranked] + ranked
     errors: list[str] = []
     for path in candidates:

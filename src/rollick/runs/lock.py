@@ -63,7 +63,8 @@ class FolderLock:
 
         assert self._locked_file is not None
         with suppress(OSError, psutil.Error):
-            for file in (Path(opened.path) for opened in psutil.Process().open_files()):
+            for opened in psutil.Process().open_files():
+                file = Path(opened.path)
                 if file.name == LOCK and os.path.samestat(self._locked_file, file.stat()):
                     return file.parent
         return None

@@ -5,14 +5,9 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rollick.runs import files
-
-
-class _Known(NamedTuple):
-    listing: dict[str, Any]
-    stamp: tuple[int, int]
 
 
 def listing_of(data: bytes) -> dict[str, Any]:
@@ -29,29 +24,26 @@ class PieceWriter:
     """Remembers the checkpoint that a run last wrote or was restored from. Within a run, a name means one content."""
 
     def __init__(self) -> None:
-        self._folder, self._known = Path(), dict[str, _Known]()
+        self._known: dict[str, tuple[Path, tuple[int, int], dict[str, Any]]] = {}
+        """Each piece's path, its stamp then, and its entry in the manifest."""
 
     def remember(self, folder: Path, listed: Mapping[str, dict[str, Any]]) -> None:
-        self._folder, self._known = folder, {}
+        self._known = {}
         for name, listing in listed.items():
             with suppress(OSError):
-                self._known[name] = _Known(listing, _stamp(folder / name))
+                self._known[name] = folder / name, _stamp(folder / name), listing
 
     def write(self, folder: Path, makers: Mapping[str, Callable[[], bytes]]) -> dict[str, dict[str, Any]]:
         """One at a time, so that they are never all in memory. Returns the manifest's entries."""
-        listed = {}
-        for name, make in makers.items():
-            if self._link(name, folder):
-                listed[name] = self._known[name].listing
-            else:
-                files.write_durably(folder / name, data := make())
-                listed[name] = listing_of(data)
-        return listed
+        return {name: self._write_piece(folder, name, make) for name, make in makers.items()}
 
-    def _link(self, name: str, folder: Path) -> bool:
-        """False too if the earlier file has been changed or removed since, or the file system has no links."""
-        with suppress(OSError):
-            if name in self._known and _stamp(self._folder / name) == self._known[name].stamp:
-                os.link(self._folder / name, folder / name)
-                return True
-        return False
+    def _write_piece(self, folder: Path, name: str, make: Callable[[], bytes]) -> dict[str, Any]:
+        if name in self._known:
+            earlier, stamp, listing = self._known[name]
+            with suppress(OSError):  # The earlier file may be gone, or the file system may have no links.
+                if _stamp(earlier) == stamp:
+                    os.link(earlier, folder / name)
+                    return listing
+        data = make()
+        files.write_durably(folder / name, data)
+        return listing_of(data)

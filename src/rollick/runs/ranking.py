@@ -1,11 +1,10 @@
 """Which of a run's checkpoints is the best."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rollick.runs.checkpoint import DamagedCheckpoint, read_manifest
+from rollick.runs.checkpoint import manifest_or_empty
+from rollick.runs.storage.remote_path import AnyPlace
 
 
 def is_settled(manifest: dict[str, Any]) -> bool:
@@ -13,28 +12,34 @@ def is_settled(manifest: dict[str, Any]) -> bool:
     return bool(manifest["score_episodes"] >= manifest["score_settles_at"])
 
 
-def rank(paths: Iterable[Path]) -> list[list[Path]]:
+def rank(paths: Iterable[AnyPlace]) -> list[list[AnyPlace]]:
     """The checkpoints whose manifests can be read: a list for each way of scoring that the run has had, latest first.
 
     Another env is another way, and so is another evaluation.
     """
-    alike: dict[tuple[int, str | None], dict[Path, dict[str, Any]]] = {}
+    alike: dict[tuple[int, str | None], dict[AnyPlace, dict[str, Any]]] = {}
     for path in paths:
-        with suppress(DamagedCheckpoint):
-            manifest = read_manifest(path)
+        if manifest := manifest_or_empty(path):
             alike.setdefault((manifest["env_revision"], manifest.get("score_basis")), {})[path] = manifest
-    newest = {key: (key[0], max(manifest["steps"] for manifest in own.values())) for key, own in alike.items()}
+    newest = {key: (key[0], max(manifest["steps"] for manifest in group.values())) for key, group in alike.items()}
     return [_best_first(alike[key]) for key in sorted(alike, key=newest.__getitem__, reverse=True)]
 
 
-def _best_first(manifests: dict[Path, dict[str, Any]]) -> list[Path]:
+def surplus(paths: Sequence[AnyPlace], keep: int) -> set[AnyPlace]:
+    """Of checkpoints, oldest first: those that are not the newest `keep`, the best on an env, or damaged."""
+    by_env = rank(paths)
+    whole = [path for path in paths if any(path in ranked for ranked in by_env)]
+    return set(whole[:-keep]) - {ranked[0] for ranked in by_env}
+
+
+def _best_first(manifests: dict[AnyPlace, dict[str, Any]]) -> list[AnyPlace]:
     """Of equals, the later is the better.
 
     Scores from training episodes compete once there are enough; while a run has few, its later half does.
     """
     most = max(manifest["score_episodes"] for manifest in manifests.values())
 
-    def merit(path: Path) -> tuple[bool, float, int]:
+    def merit(path: AnyPlace) -> tuple[bool, float, int]:
         manifest = manifests[path]
         enough = "score_basis" in manifest or is_settled(manifest) or 2 * manifest["score_episodes"] >= most
         competes = enough and manifest["score"] is not None

@@ -65,6 +65,8 @@ def wait_for_writer(trial: Path, seconds: float, gives_up: Callable[[], bool]) -
 
 class SweepFolder:
     record: SweepRecord
+    fetched_from: str | None = None
+    """The storage that it was fetched from. The user has named that, so it needs no trust."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -75,7 +77,8 @@ class SweepFolder:
         self._lock = FolderLock(path, "sweep")
         self._lock.acquire()
         self._uploader: SweepUploader | None = None
-        self._rest_until, self._is_saved = 0.0, True
+        self._rest_until = 0.0
+        self._is_saved = True
 
     @property
     def path(self) -> Path:
@@ -114,13 +117,10 @@ class SweepFolder:
             on_failure.callback(self.close)
             if isinstance(place, RemotePath):
                 self._fetch(place, record)
+                self.fetched_from = str(place).rpartition("/")[0]
             self.record = read_sweep_record(self.path)
-            self.fetched_from = str(place).rpartition("/")[0] if isinstance(place, RemotePath) else None
             on_failure.pop_all()
         return self
-
-    fetched_from: str | None = None
-    """The storage. The user has named it, so it needs no trust."""
 
     def _fetch(self, remote: RemotePath, stored: SweepRecord) -> None:
         _log.info(f"Fetching {remote} into {self.path}")
@@ -128,8 +128,9 @@ class SweepFolder:
             read_sweep_record(self.path)
         )
         for kind in (TRIALS, FRESH):
-            for name in (name for name in (remote / kind).names() if name.replace("-seed", "", 1).isdecimal()):
-                bring_up_to_date(self.path / kind / name, str(remote / kind / name))
+            for name in (remote / kind).names():
+                if name.replace("-seed", "", 1).isdecimal():
+                    bring_up_to_date(self.path / kind / name, str(remote / kind / name))
         if is_newer:
             settings = checkpoint.read_sized(remote, SETTINGS, 0, yaml_text.MAX_BYTES)
             files.replace_config(self.path / SETTINGS, local_form(settings, self.path / SETTINGS))
@@ -205,14 +206,12 @@ class SweepFolder:
     def _write_record(self, may_wait: bool) -> None:
         started = time.monotonic()
         if started >= self._rest_until or not may_wait:
-            self._write(SWEEP_RECORD, self.record.as_file())
+            data = self.record.as_file()
+            files.replace_file(self.path / SWEEP_RECORD, data)
+            if self._uploader:
+                self._uploader.send(SWEEP_RECORD, data)
             self._rest_until = started + _REST_PER_WRITE * (time.monotonic() - started)
             self._is_saved = True
-
-    def _write(self, name: str, data: bytes) -> None:
-        files.replace_file(self.path / name, data)
-        if self._uploader:
-            self._uploader.send(name, data)
 
     def close(self) -> None:
         """Raises UploadError if the storage lacks a part of the sweep or of a trial."""

@@ -15,7 +15,9 @@ from rollick.runs.checkpoint import DamagedCheckpoint
 from rollick.runs.locate import SWEEP_RECORD
 from rollick.runs.storage.remote_path import Place
 
-SETTINGS, TRIALS, FRESH = "sweep.yaml", "trials", "fresh"
+SETTINGS = "sweep.yaml"
+TRIALS = "trials"
+FRESH = "fresh"
 MAX_BYTES = 64 * 2**20
 
 Status = Literal["pending", "running", "paused", "interrupted", "finished", "failed", "stopped", "replaced"]
@@ -159,11 +161,12 @@ def read_sweep_record(sweep: Place) -> SweepRecord:
         cause = f"{SWEEP_RECORD} does not hold a sweep's record"
     else:
         if record.format == 1:
-            record.has_logged_metric = any(x is not None for _, trial in record.all_trials() for x in trial.scores)
+            record.has_logged_metric = any(set(trial.scores) - {None} for _, trial in record.all_trials())
             record.first_format = 1
         numbers = {point.number for point in record.points}
-        parents = [(point.parent, point.number) for point in record.points if point.parent is not None]
-        if len(numbers) == len(record.points) and all(parent in numbers and parent < kid for parent, kid in parents):
+        forks = [point for point in record.points if point.parent is not None]
+        has_parents = all(point.parent in numbers and (point.parent or 0) < point.number for point in forks)
+        if len(numbers) == len(record.points) and has_parents:
             return record
         cause = f"the points in {SWEEP_RECORD} do not fit together"
     raise InputError(f"The sweep {sweep} is damaged: {cause}. Each of its trials still opens as a run.")

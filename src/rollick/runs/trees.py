@@ -14,7 +14,6 @@ import safetensors.numpy
 from rollick.base.arrays import NamedArrays, State
 
 MAX_DEPTH = 64
-_HEADER_SIZE_BYTES = 8
 
 
 def pack_arrays(arrays: NamedArrays, metadata: dict[str, str] | None = None) -> bytes:
@@ -69,7 +68,9 @@ def pack(state: State) -> bytes:
 def unpack(data: bytes) -> State:
     """Raises ValueError for anything that `pack` cannot have written."""
     try:
-        state = _decode(data)
+        arrays = unpack_arrays(data)
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        state = json.loads(header["__metadata__"]["state"], object_hook=lambda node: _decode(node, arrays))
     except (LookupError, TypeError, OverflowError, RecursionError) as error:
         raise ValueError(f"the stored state is not valid: {error!r}") from None
     if not isinstance(state, dict):
@@ -77,31 +78,24 @@ def unpack(data: bytes) -> State:
     return state
 
 
-def _decode(data: bytes) -> Any:
-    arrays = unpack_arrays(data)
-    header_size = int.from_bytes(data[:_HEADER_SIZE_BYTES], "little")
-    header = json.loads(data[_HEADER_SIZE_BYTES : _HEADER_SIZE_BYTES + header_size])
-
-    def decode(node: dict[str, Any]) -> Any:
-        match list(node.items()):
-            case [("$array", name)]:
-                return arrays[name]
-            case [("$scalar", name)]:
-                return arrays[name][()]
-            case [("$bytes", name)]:
-                return arrays.pop(name).tobytes()  # Only once, or a small file could ask for any amount of memory.
-            case [("$float", text)]:
-                return float(text)
-            case [("$dict", items)]:
-                return dict(items)
-            case [("$tuple", items)]:
-                return tuple(items)
-            case [("$set", items)]:
-                return set(items)
-            case [("$deque", (items, most))]:
-                return deque(items, most)
-            case [(tag, _)] if tag.startswith("$"):
-                raise ValueError(f"{tag} is not a known kind of value")
-        return node
-
-    return json.loads(header["__metadata__"]["state"], object_hook=decode)
+def _decode(node: dict[str, Any], arrays: NamedArrays) -> Any:
+    match list(node.items()):
+        case [("$array", name)]:
+            return arrays[name]
+        case [("$scalar", name)]:
+            return arrays[name][()]
+        case [("$bytes", name)]:
+            return arrays.pop(name).tobytes()  # Only once, or a small file could ask for any amount of memory.
+        case [("$float", text)]:
+            return float(text)
+        case [("$dict", items)]:
+            return dict(items)
+        case [("$tuple", items)]:
+            return tuple(items)
+        case [("$set", items)]:
+            return set(items)
+        case [("$deque", (items, most))]:
+            return deque(items, most)
+        case [(tag, _)] if tag.startswith("$"):
+            raise ValueError(f"{tag} is not a known kind of value")
+    return node

@@ -30,15 +30,21 @@ def checkpoint_name(step: int, writer: int) -> str:
     return f"{step}{_suffix(writer)}"
 
 
-def parse_checkpoint_name(name: str) -> CheckpointName | None:
-    match = re.fullmatch(rf"([0-9]+){_WRITER}({re.escape(REPLACED)})?", name)
-    return CheckpointName(int(match[1]), int(match[2] or 0), not match[3]) if match else None
-
-
 def checkpoint_names(names: Iterable[str]) -> dict[str, CheckpointName]:
     """Those that a checkpoint's folder can have, in order."""
-    pairs = sorted((parsed, name) for name in names if (parsed := parse_checkpoint_name(name)))
-    return {name: parsed for parsed, name in pairs}
+    matches = [re.fullmatch(rf"([0-9]+){_WRITER}({re.escape(REPLACED)})?", name) for name in names]
+    parsed = [(CheckpointName(int(match[1]), int(match[2] or 0), not match[3]), match[0]) for match in matches if match]
+    return {name: parts for parts, name in sorted(parsed)}
+
+
+def by_step(names: Iterable[str]) -> dict[int, str]:
+    """The folder that counts for each step, oldest first."""
+    return {parsed.step: name for name, parsed in checkpoint_names(names).items()}
+
+
+def step_of(name: str) -> int:
+    """For a checkpoint's folder."""
+    return int(name.partition(".")[0])
 
 
 def piece_name(digest: str, writer: int) -> str:

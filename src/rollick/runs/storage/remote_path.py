@@ -6,7 +6,7 @@ import secrets
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rollick.runs import files
 from rollick.runs.storage import s3
@@ -106,24 +106,24 @@ class RemotePath:
             draft = (self.parent / f".{self.name}.{self.store.draft_mark}{files.UNFINISHED}")._below(root)
             if self.store.is_local:
                 files.write_durably(Path(draft), data)
-                files.sync_folder(Path(draft).replace(path).parent)
             else:
                 filesystem.pipe_file(draft, data)
-                _rename_over(filesystem, draft, path)
+            self._move(filesystem, draft, path)
 
     def replace_with(self, draft: "RemotePath") -> None:
         """Moves a whole file here. It fails if that file is gone."""
         with self.store.using(f"write {self}") as (filesystem, root):
             self._make_folders(filesystem, root)
-            source = draft._below(root)
-            path = self._below(root)
-            if self.store.is_local:
-                files.sync_folder(Path(source).replace(path).parent)
-            elif self.store.has_buckets:
-                filesystem.cp_file(source, path)
-                filesystem.rm_file(source)
-            else:
-                _rename_over(filesystem, source, path)
+            self._move(filesystem, draft._below(root), self._below(root))
+
+    def _move(self, filesystem: Any, source: str, path: str) -> None:
+        if self.store.is_local:
+            files.sync_folder(Path(source).replace(path).parent)
+        elif self.store.has_buckets:
+            filesystem.cp_file(source, path)
+            filesystem.rm_file(source)
+        else:
+            _rename_over(filesystem, source, path)
 
     def create(self, data: bytes) -> bool:
         """Writes it unless it exists. Of two who try at once, one succeeds, on a storage that can see to that."""
@@ -160,12 +160,10 @@ class RemotePath:
                 os.link(source._below(root), link)
                 link.replace(self._below(root))
                 link.unlink(missing_ok=True)  # it stays if both were one file already
-            else:
-                with suppress(NotImplementedError):  # which is no reason to connect anew
-                    filesystem.cp_file(source._below(root), self._below(root))
-                    return True
-                return False
-            return True
+                return True
+            with suppress(NotImplementedError):  # This is no reason to connect anew.
+                filesystem.cp_file(source._below(root), self._below(root))
+                return True
         return False
 
     def remove(self) -> None:
@@ -179,8 +177,9 @@ class RemotePath:
 
     def _make_folders(self, filesystem: Any, root: str) -> None:
         """Never the storage's own: if that is gone, a disk is not mounted, and files would land beneath it."""
-        for depth in () if self.store.has_buckets else range(1, len(self.parts)):
-            if not filesystem.isdir(folder := RemotePath(self.store, self.parts[:depth])._below(root)):
+        for depth in range(1, len(self.parts)):
+            folder = RemotePath(self.store, self.parts[:depth])._below(root)
+            if not self.store.has_buckets and not filesystem.isdir(folder):
                 filesystem.mkdir(folder, create_parents=False)
 
 
@@ -216,3 +215,4 @@ def _is_plain(name: str) -> bool:
 
 Place = Path | RemotePath
 """Where a run or a checkpoint is read from."""
+AnyPlace = TypeVar("AnyPlace", bound=Place)

@@ -23,7 +23,8 @@ class Store:
     """It connects when it is first used."""
 
     def __init__(self, uri: str) -> None:
-        self.uri, self.scheme = uri, uris.scheme_of(uri)
+        self.uri = uri
+        self.scheme = uri.partition("://")[0]
         self.is_local = self.scheme == "file"
         self.has_buckets = self.scheme in _WITH_BUCKETS
         """Such a store has no folders to make, and a file appears in it whole or not at all."""
@@ -60,7 +61,8 @@ class Store:
         if self.scheme in s3.SCHEMES:
             require_extra("s3fs", "storage", f"The storage {self.uri}")
             return s3.open_filesystem(), place
-        if self.scheme not in (known := {*fsspec.available_protocols(), *fsspec.registry}):
+        known = {*fsspec.available_protocols(), *fsspec.registry}
+        if self.scheme not in known:
             hint = did_you_mean(self.scheme, known) or " Write it as in s3://bucket/runs."
             raise InputError(f"{self.uri} is of a kind that fsspec does not know: {self.scheme}.{hint}")
         filesystem, path = fsspec.url_to_fs(self.uri, skip_instance_cache=True)

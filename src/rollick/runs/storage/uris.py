@@ -15,10 +15,6 @@ def is_uri(text: str) -> bool:
     return re.match(rf"({_SCHEME}::)*{_SCHEME}://", text) is not None
 
 
-def scheme_of(uri: str) -> str:
-    return uri.partition("://")[0]
-
-
 def without_secrets(message: str) -> str:
     """For the messages of other libraries, which may quote an endpoint with its password or signature."""
     return re.sub(r"(://[^\s?]*)\?[^\s\"']*", r"\1", re.sub(r"://[^\s/]*@", "://", message))

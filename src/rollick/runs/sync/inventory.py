@@ -1,11 +1,12 @@
 """What the storage holds of a run's checkpoints, kept up to date as folders there are filled and removed."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rollick.runs import checkpoint, locate
-from rollick.runs.checkpoint import MANIFEST, DamagedCheckpoint
+from rollick.runs import checkpoint
+from rollick.runs.checkpoint import MANIFEST, manifest_or_empty
 from rollick.runs.locate import CHECKPOINTS, SET_ASIDE
 from rollick.runs.storage import layout
 from rollick.runs.storage.remote_path import RemotePath
@@ -15,30 +16,25 @@ from rollick.runs.sync.writers import TakenOver
 Manifest = dict[str, Any]
 
 
+@dataclass
 class Inventory:
     """`check_cancelled` runs between operations, and `check_writer` before one that could harm another writer."""
 
-    def __init__(
-        self,
-        remote: RemotePath,
-        run_id: str,
-        writer: int,
-        check_cancelled: Callable[[], None],
-        check_writer: Callable[[], None],
-    ) -> None:
-        self._remote = remote
-        self._run_id = run_id
-        self._writer = writer
-        self._check_cancelled = check_cancelled
-        self._check_writer = check_writer
-        self.folder = remote / CHECKPOINTS
+    remote: RemotePath
+    run_id: str
+    writer: int
+    check_cancelled: Callable[[], None]
+    check_writer: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self.folder = self.remote / CHECKPOINTS
         self.sizes: dict[str, dict[str, int]] = {}
         """The files in each folder of the storage's checkpoints/."""
         self.manifests: dict[str, Manifest] = {}
         """Of those folders that have one. A damaged one is empty."""
         self._checksums: dict[str, dict[str, str]] = {}
         """The checksums of the files in each folder, where they are known. A retry need not send these again."""
-        self._shared = remote / layout.SHARED_PIECES
+        self._shared = self.remote / layout.SHARED_PIECES
         self._shared_sizes: dict[str, int] = {}
         self._shared_names: dict[str, str] = {}
         """By checksum."""
@@ -52,19 +48,18 @@ class Inventory:
         self.sizes = {name: listed[name] for name in layout.checkpoint_names(listed)}
         known = self.manifests
         self.manifests = {}
-        for name in (name for name, sizes in self.sizes.items() if MANIFEST in sizes):
-            self._check_cancelled()
-            manifest = known.get(name) or _read_manifest(self.folder / name)
+        for name, sizes in self.sizes.items():
+            if MANIFEST not in sizes:
+                continue
+            self.check_cancelled()
+            manifest = known.get(name) or manifest_or_empty(self.folder / name)
             self.manifests[name] = manifest
-            if manifest and manifest["run_id"] != self._run_id:
-                raise TakenOver(f"{self._remote} now holds another run.")
+            if manifest and manifest["run_id"] != self.run_id:
+                raise TakenOver(f"{self.remote} now holds another run.")
             if manifest and manifest["steps"] <= last_shared_step:
                 self._reusable |= _digests_of_pieces(manifest)
-            self._checksums[name] = {
-                file: listing["sha256"]
-                for file, listing in _files_in(manifest).items()
-                if self.sizes[name].get(file) == listing["bytes"]
-            }
+            entries = _files_in(manifest).items()
+            self._checksums[name] = {file: info["sha256"] for file, info in entries if sizes.get(file) == info["bytes"]}
         self._checksums = {
             name: {file: digest for file, digest in self._checksums.get(name, {}).items() if file in sizes}
             for name, sizes in self.sizes.items()
@@ -74,10 +69,7 @@ class Inventory:
 
     def by_step(self) -> dict[int, str]:
         """The folder that a reader takes for each step."""
-        return locate.by_step(self.manifests)
-
-    def name_for(self, step: int) -> str:
-        return layout.checkpoint_name(step, self._writer)
+        return layout.by_step(self.manifests)
 
     def _has_piece(self, listing: dict[str, Any]) -> bool:
         name = self._shared_names.get(listing["sha256"])
@@ -108,13 +100,13 @@ class Inventory:
             checksums.pop(file, None)
             del sizes[file]
         for file, listing in manifest["files"].items():
-            self._check_cancelled()
+            self.check_cancelled()
             if checksums.get(file) != listing["sha256"]:
                 checksums.pop(file, None)
                 (folder / file).write(checkpoint.read_checked(source, file, listing))
                 checksums[file] = listing["sha256"]
                 sizes[file] = listing["bytes"]
-        writers.publish(self._remote, folder / MANIFEST, text, self._check_writer)
+        writers.publish(self.remote, folder / MANIFEST, text, self.check_writer)
         self.manifests[name] = manifest
         sizes[MANIFEST] = len(text)
 
@@ -123,16 +115,16 @@ class Inventory:
             digest = listing["sha256"]
             if digest in self._reusable and self._has_piece(listing):
                 continue
-            self._check_cancelled()
+            self.check_cancelled()
             data = checkpoint.read_checked(source, file, listing)
-            name = layout.piece_name(digest, self._writer)
+            name = layout.piece_name(digest, self.writer)
             (self._shared / name).write(data)
             self._shared_sizes[name] = len(data)
             self._shared_names[digest] = name
             self._reusable.add(digest)
 
     def _remove_manifest(self, name: str) -> None:
-        self._check_writer()
+        self.check_writer()
         (self.folder / name / MANIFEST).remove()
         del self.manifests[name]
         del self.sizes[name][MANIFEST]
@@ -143,7 +135,7 @@ class Inventory:
         self._checksums.pop(name, None)
         if name in self.sizes:
             for file in self.sizes.pop(name):
-                self._check_cancelled()
+                self.check_cancelled()
                 (self.folder / name / file).remove()
             (self.folder / name).remove_empty_folder()
 
@@ -153,26 +145,19 @@ class Inventory:
             return
         used = used.union(*map(_digests_of_pieces, self._manifests_set_aside()))
         # A writer that comes after this check finds no manifest that lists these pieces, and so does not count on them.
-        self._check_writer()
+        self.check_writer()
         for name in [name for name in self._shared_sizes if layout.digest_of(name) not in used]:
-            self._check_cancelled()
+            self.check_cancelled()
             self._shared_names.pop(layout.digest_of(name), None)
             self._reusable.discard(layout.digest_of(name))
             (self._shared / name).remove()
             del self._shared_sizes[name]
 
     def _manifests_set_aside(self) -> list[Manifest]:
-        aside = self._remote / SET_ASIDE
+        aside = self.remote / SET_ASIDE
         folders = [aside / time / step for time in aside.names() for step in (aside / time).names() if step.isdecimal()]
-        self._set_aside = {folder: self._set_aside.get(folder) or _read_manifest(folder) for folder in folders}
+        self._set_aside = {folder: self._set_aside.get(folder) or manifest_or_empty(folder) for folder in folders}
         return list(self._set_aside.values())
-
-
-def _read_manifest(folder: RemotePath) -> Manifest:
-    try:
-        return checkpoint.read_manifest(folder)
-    except DamagedCheckpoint:
-        return {}
 
 
 def _files_in(manifest: Manifest) -> dict[str, dict[str, Any]]:

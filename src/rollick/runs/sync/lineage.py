@@ -3,11 +3,9 @@
 import json
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rollick.runs import checkpoint, locate
-from rollick.runs.checkpoint import DamagedCheckpoint
 from rollick.runs.record import read_record, resumes_in
 from rollick.runs.storage.remote_path import Place
 
@@ -47,14 +45,13 @@ class Progress(NamedTuple):
             return False
         if self.steps > branching_step(self.record, other.record):
             return True
-        if (branching := branching_step(other.record, self.record)) > self.steps:
+        branching = branching_step(other.record, self.record)
+        if branching > self.steps:
             return self.steps > other.steps
         # It may have been written after the other copy was taken, or the other may have dropped it on purpose.
         return self.steps > branching and bool(resumes_unknown_to(other.record, self.record))
 
 
 def read_progress(run: Place) -> Progress:
-    for path in reversed(locate.list_checkpoints(run).values()):
-        with suppress(DamagedCheckpoint):
-            return Progress(read_record(run), checkpoint.read_manifest(path))
-    return Progress(read_record(run), {})
+    manifests = map(checkpoint.manifest_or_empty, reversed(locate.list_checkpoints(run).values()))
+    return Progress(read_record(run), next(filter(None, manifests), {}))

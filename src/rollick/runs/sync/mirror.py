@@ -25,10 +25,13 @@ from rollick.runs.sync.uploader import Uploader
 from rollick.runs.sync.writers import TakenOver
 
 WAIT_VARIABLE = "ROLLICK_STORAGE_WAIT_SECONDS"
-_WAIT_SECONDS, _WAIT_WHILE_FAILING_SECONDS = 600.0, 60.0
+_WAIT_SECONDS = 600.0
+_WAIT_WHILE_FAILING_SECONDS = 60.0
 _WAIT_AFTER_SIGNAL_SECONDS = 20.0  # Kubernetes and Slurm kill a job 30 s after SIGTERM
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _LAST_PAUSES_SECONDS = 0.5, 30.0, 1.0
-_SILENT_SECONDS, _POLL_SECONDS = 2.0, 0.05
+_FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 30.0
+_LAST_PAUSES_SECONDS = 1.0
+_SILENT_SECONDS = 2.0
 RUNNING: dict[str, Any] = {"format": checkpoint.FORMAT, "status": "running"}
 """What a stored record says before anything else is written: the next job, and an earlier release, go by it."""
 
@@ -45,7 +48,9 @@ class Mirror:
 
     def __init__(self, storage: str, keep: int | None, is_interrupted: Callable[[], bool]) -> None:
         self._storage = self._remote = RemotePath(Store(uris.uri_for(storage)))
-        self._keep, self._is_interrupted, self._wait_seconds = keep, is_interrupted, given_wait_seconds()
+        self._keep = keep
+        self._is_interrupted = is_interrupted
+        self._wait_seconds = given_wait_seconds()
         self._local = Path()
         self._remote_record: lineage.Record = {}
         self._writer = 0
@@ -66,29 +71,30 @@ class Mirror:
     def is_current(self) -> bool:
         return self._done == self._requested
 
-    def _place_for(self, local: Path) -> RemotePath:
-        remote = self._storage / local.name
-        uris.checked(str(remote))
-        if (path := remote.local_path) and path.resolve().is_relative_to(local.resolve()):
+    def _set_folder(self, local: Path) -> None:
+        self._local = local
+        self._remote = self._storage / local.name
+        uris.checked(self.uri)
+        if (path := self._remote.local_path) and path.resolve().is_relative_to(local.resolve()):
             raise InputError(f"storage is where the run's own folder is, {local}. Name another folder, or a URI.")
-        return remote
 
     def check(self, out: Path | None) -> None:
         """Refuses early what `claim` would refuse only after the envs and kernels have been built."""
         self._storage.check_reachable()
-        if out and (remote := self._place_for(Path(os.path.abspath(out)))).names():  # noqa: PTH100 (keeps links)
-            raise self.refusal(remote)
+        if out:
+            self._set_folder(Path(os.path.abspath(out)))  # noqa: PTH100 (keeps links)
+            if self._remote.names():
+                raise self.refusal()
 
-    def refusal(self, remote: RemotePath | None = None) -> InputError:
-        remote = remote or self._remote
+    def refusal(self) -> InputError:
         return InputError(
-            f"{remote} already exists, and is never overwritten. Give this run's folder another name, choose another "
-            f"storage, or continue that run with: rollick resume {shlex.quote(str(remote))}"
+            f"{self.uri} already exists, and is never overwritten. Give this run's folder another name, choose another "
+            f"storage, or continue that run with: rollick resume {shlex.quote(self.uri)}"
         )
 
     def claim(self, local: Path, record: dict[str, Any]) -> bool:
         """Takes the place of that name, unless something is there."""
-        self._local, self._remote = local, self._place_for(local)
+        self._set_folder(local)
         self._remote_record = record | RUNNING
         return not self._remote.names() and (self._remote / RECORD).create(files.json_bytes(self._remote_record))
 
@@ -159,7 +165,8 @@ class Mirror:
             self._wait()
         finally:
             with self._changed:
-                self._is_finishing, self._has_given_up = False, True
+                self._is_finishing = False
+                self._has_given_up = True
                 self._changed.notify_all()
         self.report()
         if self._is_taken_over:
@@ -178,7 +185,8 @@ class Mirror:
         )
 
     def _wait(self) -> None:
-        began, has_logged = time.monotonic(), False
+        began = time.monotonic()
+        has_logged = False
         failing_since = signalled_at = math.inf
         while thread := self._thread:
             now = time.monotonic()
@@ -193,7 +201,7 @@ class Mirror:
             if not has_logged and now >= began + _SILENT_SECONDS:
                 has_logged = True
                 _log.info(f"Waiting up to {deadline - now:.0f} s for the last upload to {self.uri}")
-            thread.join(_POLL_SECONDS)
+            thread.join(0.05)
 
     def _check_cancelled(self) -> None:
         if self._has_given_up:
@@ -231,7 +239,8 @@ class Mirror:
             self._has_given_up = True
             return True
         except TakenOver as error:
-            self._error, self._is_taken_over = str(error), True
+            self._error = str(error)
+            self._is_taken_over = True
             self._warn_later(f"{error} Training goes on in its own folder only, and will end with an error.")
             return True
         except Exception as error:  # whatever it is, it must not cost the run

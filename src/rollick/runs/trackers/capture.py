@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-FIRST_CHARACTERS, LAST_CHARACTERS = 1_000_000, 100_000
+FIRST_CHARACTERS = 1_000_000
+LAST_CHARACTERS = 100_000
 """What is kept of a long output. MongoDB holds it in a document of at most 16 MB."""
 _STREAMS = ("stdout", "stderr")
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -45,8 +46,8 @@ class Capture:
     def start(self) -> None:
         for name in _STREAMS:
             if stream := getattr(sys, name):
-                self._tees.append(tee := _Tee(stream, self))
-                setattr(sys, name, tee)
+                self._tees.append(_Tee(stream, self))
+                setattr(sys, name, self._tees[-1])
 
     def stop(self) -> None:
         """Runs may end in any order. A tee that another stream has covered stays, and only passes text on."""
@@ -72,10 +73,11 @@ class Capture:
             self._first_size += min(len(text), room)
         if rest := text[room:]:
             self._has_gap |= len(rest) > LAST_CHARACTERS
-            self._last.append(rest := rest[-LAST_CHARACTERS:])
-            self._last_size += len(rest)
+            self._last.append(rest[-LAST_CHARACTERS:])
+            self._last_size += min(len(rest), LAST_CHARACTERS)
             while self._last_size > LAST_CHARACTERS and self._last:
-                self._last_size, self._has_gap = self._last_size - len(self._last.popleft()), True
+                self._last_size -= len(self._last.popleft())
+                self._has_gap = True
 
     def take(self, *, is_last: bool) -> str:
         """What is new. Until the last call that is whole lines only, so that a password is never cut in two."""

@@ -15,7 +15,8 @@ _OR_GO_WITHOUT = "To train without MongoDB, add track.sacred.mongo=null."
 
 def mongo_url(config: MongoConfig) -> str:
     if config.url_file:
-        source, url = f"track.sacred.mongo.url_file: {config.url_file}", _read_private(Path(config.url_file))
+        source = f"track.sacred.mongo.url_file: {config.url_file}"
+        url = _read_private(Path(config.url_file), source)
     else:
         source = f"track.sacred.mongo.url_from: the variable {config.url_from}"
         url = os.environ.get(config.url_from or "", "").strip()
@@ -29,20 +30,19 @@ def mongo_url(config: MongoConfig) -> str:
     return url
 
 
-def _read_private(path: Path) -> str:
-    start = f"track.sacred.mongo.url_file: {path}"
+def _read_private(path: Path, source: str) -> str:
     try:
         mode = path.stat().st_mode
         if not stat.S_ISREG(mode):
-            raise InputError(f"{start} is not a file.")
+            raise InputError(f"{source} is not a file.")
         if os.name == "posix" and mode & (stat.S_IRWXG | stat.S_IRWXO):
-            raise InputError(f"{start} is open to other users. Make it private with chmod 600.")
+            raise InputError(f"{source} is open to other users. Make it private with chmod 600.")
         with path.open("rb") as file:
             data = file.read(_LONGEST_URL_BYTES + 1)
     except OSError as error:
-        raise InputError(f"{start} cannot be read: {error.strerror}. {_OR_GO_WITHOUT}") from None
+        raise InputError(f"{source} cannot be read: {error.strerror}. {_OR_GO_WITHOUT}") from None
     if len(data) > _LONGEST_URL_BYTES:
-        raise InputError(f"{start} is too long for a URL: the limit is {_LONGEST_URL_BYTES:,} bytes.")
+        raise InputError(f"{source} is too long for a URL: the limit is {_LONGEST_URL_BYTES:,} bytes.")
     return data.decode("utf-8-sig", errors="replace").strip()
 
 

@@ -1,6 +1,7 @@
 """Follows metrics.jsonl. The file is the queue: a tracker that is down costs no memory, and catches up from it."""
 
 import json
+import os
 from pathlib import Path
 from typing import IO
 
@@ -9,22 +10,21 @@ from rollick.runs.trackers.tracker import Line, RunInfo
 
 _BATCH_VALUES = 900
 _FIRST_ITERATIONS = 20
-_GAP_SHARES = (1 / 1000, 1 / 4)
-"""Of the time trained so far: the gap is at least the first, and at most the second."""
 
 
 class Downsampler:
     """Passes on a line now and then: often while a run is young, and ever less often once it is long."""
 
     def __init__(self, every_seconds: float) -> None:
-        self._every_seconds, self._flushed_at = every_seconds, 0.0
+        self._every_seconds = every_seconds
+        self._flushed_at = 0.0
         self._latest: dict[str, Line] = {}
         """For each metric, the latest line that has it. One that a callback logs rarely is thus not missed."""
 
     def add(self, line: Line) -> list[Line]:
         self._latest.update(dict.fromkeys(line.values, line))
         seconds = line.values.get("seconds", 0.0)
-        gap = min(max(self._every_seconds, seconds * _GAP_SHARES[0]), seconds * _GAP_SHARES[1])
+        gap = min(max(self._every_seconds, seconds / 1000), seconds / 4)
         is_needed = line.values.get("iteration", 0) <= _FIRST_ITERATIONS or "time/eval" in line.values
         if not is_needed and seconds - self._flushed_at < gap:
             return []
@@ -41,10 +41,10 @@ class Downsampler:
 
 class MetricsReader:
     def __init__(self, info: RunInfo, known_steps: int, every_seconds: float) -> None:
-        self._info, self._known_steps = info, known_steps
+        self._info = info
+        self._known_steps = known_steps
         self._downsampler = Downsampler(every_seconds) if every_seconds else None
         self._file: IO[bytes] | None = None
-        self._unfinished = b""
         self.is_at_end = True
         """Whether the latest batch reached the end of the file."""
 
@@ -55,14 +55,16 @@ class MetricsReader:
             return []
         self._file = self._file or path.open("rb")
         batch: list[Line] = []
-        size, self.is_at_end = 0, False
+        size = 0
         while size < _BATCH_VALUES:
-            text, self._unfinished = self._unfinished + self._file.readline(), b""
-            if not text.endswith(b"\n"):
-                self._unfinished, self.is_at_end = text, True
+            text = self._file.readline()
+            self.is_at_end = not text.endswith(b"\n")
+            if self.is_at_end:
+                self._file.seek(-len(text), os.SEEK_CUR)  # A line that is half written is read again next time.
                 return batch + (self._downsampler.flush() if is_last and self._downsampler else [])
             if (line := self._parse(text)) and line.steps > self._known_steps:
-                batch += (passed := self._downsampler.add(line) if self._downsampler else [line])
+                passed = self._downsampler.add(line) if self._downsampler else [line]
+                batch += passed
                 size += sum(len(line.values) for line in passed)
         return batch
 
@@ -70,7 +72,8 @@ class MetricsReader:
         """The log has null for NaN and infinity, and those are left out."""
         try:
             metrics = json.loads(text)
-            steps, time = int(metrics.pop("steps")), self._info.clock_zero + metrics["seconds"]
+            steps = int(metrics.pop("steps"))
+            time = self._info.clock_zero + metrics["seconds"]
         except (ValueError, LookupError, TypeError, AttributeError):
             return None
         values = {name: value for name, value in metrics.items() if type(value) in (int, float)}

@@ -10,7 +10,7 @@ from rollick.runs.trackers.metrics_reader import MetricsReader
 from rollick.runs.trackers.tracker import Line, Outcome, Refused, Tracker
 
 MOST_FAILURES = 20
-_PAUSE_SECONDS = (1.0, 60.0)  # after the first failure, and at most
+_FIRST_PAUSE_SECONDS = 1.0
 _REST_PER_CPU_SECOND = 100
 """Sacred rewrites all its metrics for each batch. Longer pauses hold that to 1% of a core in a long run."""
 
@@ -18,7 +18,9 @@ _REST_PER_CPU_SECOND = 100
 class TrackerSender:
     def __init__(self, tracker: Tracker, outcome: "Future[Outcome]", report: Callable[[str, str], None]) -> None:
         """`report` is given "place", "refusal", "failure" or "done", and a text."""
-        self._tracker, self._outcome, self._report = tracker, outcome, report
+        self._tracker = tracker
+        self._outcome = outcome
+        self._report = report
         self._reader: MetricsReader | None = None
         self._batches: list[list[Line]] = []
         """Those that are yet to be sent, in order."""
@@ -29,13 +31,15 @@ class TrackerSender:
     def run(self) -> None:
         failures = 0
         while not self._outcome.done():
-            started, is_first = time.thread_time(), self._reader is None
-            # One failure may be no more than a connection that the server had closed.
+            started = time.thread_time()
+            was_open = self._reader is not None
+            # The first failure is not reported, since it may be no more than a connection that the server had closed.
             failures = 0 if self._try(None, reports_failure=failures > 0) else failures + 1
             self.has_tried.set()
-            rest = 0.0 if is_first else (time.thread_time() - started) * _REST_PER_CPU_SECOND
+            rest = (time.thread_time() - started) * _REST_PER_CPU_SECOND if was_open else 0.0
             pause = max(self._tracker.period_seconds, min(rest, 300.0))
-            pause = min(_PAUSE_SECONDS[0] * 2 ** (failures - 1), _PAUSE_SECONDS[1]) if failures else pause
+            if failures:
+                pause = min(_FIRST_PAUSE_SECONDS * 2 ** (failures - 1), 60.0)
             wait([self._outcome], None if failures >= MOST_FAILURES else pause)
         outcome = self._outcome.result()
         if not failures and self._try(outcome, reports_failure=False):

@@ -22,16 +22,19 @@ from rollick.runs.trackers.capture import Capture
 from rollick.runs.trackers.config import TrackConfig
 from rollick.runs.trackers.tracker import Outcome, RunInfo
 
-START_SECONDS, END_SECONDS, INTERRUPTED_END_SECONDS = 15.0, 30.0, 10.0
-"""The longest that a run waits for its trackers."""
+# The longest that a run waits for its trackers.
+START_SECONDS = 15.0
+END_SECONDS = 30.0
+INTERRUPTED_END_SECONDS = 10.0
 _OUTPUT_EVERY_SECONDS = 1.0
 _LONGEST_CAUSE = 300
 _NEEDS = {
-    "TensorBoard": ("tensorboardX", "tensorboard", "track.tensorboard"),
-    "MLflow": ("mlflow", "mlflow", "track.mlflow"),
-    "Sacred": ("sacred", "sacred", "track.sacred"),
-    "MongoDB": ("pymongo", "sacred", "track.sacred.mongo"),
+    "TensorBoard": ("tensorboard", "track.tensorboard", "tensorboardX"),
+    "MLflow": ("mlflow", "track.mlflow", "mlflow"),
+    "Sacred": ("sacred", "track.sacred", "sacred"),
+    "MongoDB": ("sacred", "track.sacred.mongo", "pymongo", "sacred"),
 }
+"""Each tracker's extra, its config key, and the modules that it imports."""
 _DEFAULT_VARIABLES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 _FIXED_VARIABLES = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -49,15 +52,18 @@ class Trackers:
     def __init__(self, config: TrackConfig | None, is_interrupted: Callable[[], bool]) -> None:
         """Refuses bad input. The tracker process then imports its libraries while the trainer builds its parts."""
         config = config or TrackConfig()
-        sacred = config.sacred
-        folder, mongo = (sacred.folder, sacred.mongo) if sacred else (None, None)
+        folder = config.sacred and config.sacred.folder
+        mongo = config.sacred and config.sacred.mongo
         wanted = {"TensorBoard": config.tensorboard, "MLflow": config.mlflow, "Sacred": folder, "MongoDB": mongo}
         self._names = [name for name, setting in wanted.items() if setting]
-        for name in self._names + ["Sacred"] * bool(mongo):
-            require_extra(*_NEEDS[name])
+        for name in self._names:
+            extra, key, *modules = _NEEDS[name]
+            for module in modules:
+                require_extra(module, extra, key)
         self._mongo_url = credentials.mongo_url(mongo) if mongo else None
         self._passwords = credentials.known_passwords(self._mongo_url)
-        self._is_interrupted, self._is_capturing = is_interrupted, bool(folder or mongo)
+        self._is_interrupted = is_interrupted
+        self._is_capturing = bool(folder or mongo)
         self._capture = Capture()
         self.places: dict[str, str] = {}
         """Where the run is in each tracker that has answered."""
@@ -65,7 +71,8 @@ class Trackers:
         self._concluded: set[str] = set()
         """Trackers that need no warning: they have all of the run, or have had one."""
         self._refusing: set[str] = set()
-        self._ready, self._ending = threading.Event(), threading.Event()
+        self._ready = threading.Event()
+        self._ending = threading.Event()
         self._outcome: Outcome | None = None
         self._listener: threading.Thread | None = None
         self._is_kept_open = False
@@ -83,7 +90,7 @@ class Trackers:
                 start_new_session=True,  # out of the reach of Ctrl-C
             )
         except OSError as error:
-            self._fail_all(f"its process did not start: {error}")
+            self._fail(self._names, f"its process did not start: {error}")
             return None
 
     def start(self, folder: RunFolder, config: dict[str, Any], kept_steps: int, seconds: float) -> None:
@@ -125,7 +132,7 @@ class Trackers:
                 with suppress(ValueError):
                     self._on_message(*json.loads(line))
         if not self._ending.is_set():
-            self._fail_all("its process has ended")
+            self._fail(self._names, "its process has ended")
         self._ready.set()
 
     def _on_message(self, name: str, kind: str, text: str) -> None:
@@ -133,19 +140,15 @@ class Trackers:
             self._ready.set()
         elif kind == "place":
             self.places[name] = self.without_passwords(text)
-        elif kind == "refusal":
-            self._note_refusal(name, text)
-        elif kind == "failure":
-            self._fail([name], text)
-        else:
-            self._concluded.add(name)
-
-    def _note_refusal(self, name: str, what: str) -> None:
-        if name not in self._refusing:
+        elif kind == "refusal" and name not in self._refusing:
             self._refusing.add(name)
             self._warnings.append(
-                f"{name} refuses {self._shortened(what)}. It gets all that it accepts; the run's folder has all."
+                f"{name} refuses {self._shortened(text)}. It gets all that it accepts; the run's folder has all."
             )
+        elif kind == "failure":
+            self._fail([name], text)
+        elif kind == "done":
+            self._concluded.add(name)
 
     def _shortened(self, text: str) -> str:
         return " ".join(self.without_passwords(text).split())[:_LONGEST_CAUSE].rstrip(".")
@@ -157,9 +160,6 @@ class Trackers:
             self._warnings.append(
                 f"Cannot log to {' and '.join(names)}: {cause}. The run's own folder has all metrics."
             )
-
-    def _fail_all(self, cause: str) -> None:
-        self._fail(self._names, cause)
 
     def without_passwords(self, text: str) -> str:
         return _encodable(without_passwords(text, self._passwords))
@@ -196,7 +196,8 @@ class Trackers:
             self._outcome = Outcome(str(outcome.get("status", "closed")), *reasons)
         if self._is_kept_open:
             return
-        process, self._process = self._process, None
+        process = self._process
+        self._process = None
         self._capture.stop()
         self._ending.set()
         if process and self._listener:
@@ -216,18 +217,20 @@ class Trackers:
             self.close(status="interrupted" if error else "closed")
 
     def _wait_for(self, process: "subprocess.Popen[bytes]", listener: threading.Thread) -> None:
-        started, limit = time.monotonic(), END_SECONDS
+        started = time.monotonic()
+        limit = END_SECONDS
         try:
             while process.poll() is None and time.monotonic() - started < limit:
                 time.sleep(0.01)
-                limit = min(limit, INTERRUPTED_END_SECONDS) if self._is_interrupted() else limit
+                if self._is_interrupted():
+                    limit = min(limit, INTERRUPTED_END_SECONDS)
             is_late = process.poll() is None
         finally:
             process.kill()
             process.wait()
         if listener is not threading.current_thread():  # a finaliser runs on any thread
             listener.join(1.0)
-        self._fail_all(f"it had not taken all after {limit:g} s" if is_late else "its process has ended")
+        self._fail(self._names, f"it had not taken all after {limit:g} s" if is_late else "its process has ended")
 
 
 def _encodable(text: str) -> str:

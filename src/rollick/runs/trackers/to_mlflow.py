@@ -5,7 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,13 @@ from mlflow.tracking import MlflowClient
 
 from rollick.runs.trackers.tracker import Line, Outcome, Refused, RunInfo, Tracker
 
-_ID_TAG, _STEPS_TAG, _RESUMES_TAG = "rollick_id", "rollick_steps", "rollick_resumes"
+_ID_TAG = "rollick_id"
+_STEPS_TAG = "rollick_steps"
+_RESUMES_TAG = "rollick_resumes"
 _SQLITE = "sqlite:///"
 _STATUSES = {"interrupted": "KILLED", "failed": "FAILED"}
-_LONGEST_NAME, _LONGEST_VALUE = 230, 500
+_LONGEST_NAME = 230
+_LONGEST_VALUE = 500
 _ABANDONED = " (abandoned)"
 
 
@@ -41,7 +44,8 @@ class MLflowNames:
 class MLflow(Tracker):
     def __init__(self, info: RunInfo) -> None:
         super().__init__(info)
-        self._names, self._settings = MLflowNames(), info.config["track"]["mlflow"]
+        self._names = MLflowNames()
+        self._settings = info.config["track"]["mlflow"]
         self._rollick_id = re.sub(r"\W", "_", str(info.record["id"]))[:100]  # it goes into a query
 
     def open(self) -> str:
@@ -51,12 +55,13 @@ class MLflow(Tracker):
         with filelock.FileLock(f"{database}.lock") if database else nullcontext():
             self._client = client = MlflowClient(url)
             run = self._find_run()
-            if self._steps_in(run) > self.info.steps_kept_since(int(run.data.tags.get(_RESUMES_TAG, 0))):
+            kept_steps = self.info.steps_kept_since(int(run.data.tags.get(_RESUMES_TAG, 0)))
+            if int(run.data.tags.get(_STEPS_TAG, -1)) > kept_steps:
                 self._abandon(run)
                 run = self._find_run()
         self._id = run.info.run_id
         self._stored = run.data
-        self.known_steps = self._last_steps = self._steps_in(run)
+        self.known_steps = self._last_steps = int(run.data.tags.get(_STEPS_TAG, -1))
         if run.info.status != "RUNNING":
             client.update_run(self._id, status="RUNNING")
         tags = {_ID_TAG: self._rollick_id, "rollick_folder": self.info.path, "rollick_status": "running"}
@@ -64,13 +69,10 @@ class MLflow(Tracker):
         client.log_batch(self._id, tags=[RunTag(*tag) for tag in tags.items()])
         return f"run {self._id}{f' in {database}' if database else ''}"
 
-    @staticmethod
-    def _steps_in(run: Any) -> int:
-        return int(run.data.tags.get(_STEPS_TAG, -1))
-
     def _abandon(self, run: Any) -> None:
         """MLflow cannot drop the points that a resume has gone back before, so a new run takes this one's place."""
-        client, run_id = self._client, run.info.run_id
+        client = self._client
+        run_id = run.info.run_id
         if run_id != os.environ.get("MLFLOW_RUN_ID"):  # a job's own run keeps its name and status
             client.update_run(run_id, name=run.info.run_name.removesuffix(_ABANDONED) + _ABANDONED)
             if run.info.status in ("RUNNING", "FINISHED"):
@@ -80,28 +82,37 @@ class MLflow(Tracker):
 
     def write_config(self) -> None:
         """MLflow refuses to change a parameter, so a setting that a resume has changed becomes a tag."""
-        names, settings = MLflowNames(), dict(_flattened(self.info.config, ""))
+        names = MLflowNames()
+        settings = dict(_flattened(self.info.config, ""))
         settings = {names.spell(key, settings): value for key, value in settings.items()}
         stored, tagged = self._stored.params, self._stored.tags
         params = [Param(key, value) for key, value in settings.items() if key not in stored and value != "null"]
         changed = [key for key, value in settings.items() if stored.get(key, value) != value or f"now/{key}" in tagged]
-        with _refusals():
-            self._client.log_batch(
-                self._id, params=params, tags=[RunTag(f"now/{key}", settings[key]) for key in changed]
-            )
+        self._log_batch(params=params, tags=[RunTag(f"now/{key}", settings[key]) for key in changed])
+
+    def _log_batch(self, **content: Any) -> None:
+        """Tells a refusal of the content, such as one for Azure ML's limits, from a failure that may pass."""
+        try:
+            self._client.log_batch(self._id, **content)
+        except MlflowException as error:
+            if error.get_http_status_code() == 400:
+                raise Refused(error.message) from error
+            raise
 
     def _find_run(self) -> Any:
-        client, tags = self._client, {_ID_TAG: self._rollick_id}
+        client = self._client
+        tags = {_ID_TAG: self._rollick_id}
         if given := os.environ.get("MLFLOW_RUN_ID"):
             run = client.get_run(given)
             if run.data.tags.get(_ID_TAG, self._rollick_id) == self._rollick_id:
                 return run
             # A job that trains several runs: the others go under it, instead of mixing their curves with its own.
-            experiment, tags["mlflow.parentRunId"] = run.info.experiment_id, given
+            experiment = run.info.experiment_id
+            tags["mlflow.parentRunId"] = given
         else:
             experiment = self._find_experiment()
-        for found in client.search_runs([experiment], f"tags.{_ID_TAG} = '{self._rollick_id}'"):
-            run = client.get_run(found.info.run_id)
+        for match in client.search_runs([experiment], f"tags.{_ID_TAG} = '{self._rollick_id}'"):
+            run = client.get_run(match.info.run_id)
             if run.data.tags.get(_ID_TAG) == self._rollick_id:  # a search may lag behind `_abandon`
                 return run
         name = self.info.config["name"] or Path(self.info.path).name
@@ -111,8 +122,9 @@ class MLflow(Tracker):
         name = self._settings["experiment"] or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         if not name and (given := os.environ.get("MLFLOW_EXPERIMENT_ID")):
             return given
-        found = self._client.get_experiment_by_name(name := name or "rollick")
-        return str(found.experiment_id if found else self._client.create_experiment(name))
+        name = name or "rollick"
+        experiment = self._client.get_experiment_by_name(name)
+        return str(experiment.experiment_id if experiment else self._client.create_experiment(name))
 
     def write(self, lines: list[Line]) -> None:
         """A point that is sent again has the same time, and MLflow then keeps it once."""
@@ -121,28 +133,14 @@ class MLflow(Tracker):
             for line in lines
             for name, value in line.values.items()
         ]
-        with _refusals():
-            self._client.log_batch(self._id, metrics=metrics)
+        self._log_batch(metrics=metrics)
         if lines[-1].steps > self._last_steps:
             self._client.set_tag(self._id, _STEPS_TAG, lines[-1].steps)
             self._last_steps = lines[-1].steps
 
     def end(self, outcome: Outcome) -> None:
-        reason = outcome.error or outcome.stopped_by
-        status = f"{outcome.status}: {reason}" if reason else outcome.status
-        self._client.set_tag(self._id, "rollick_status", status[:_LONGEST_VALUE])
+        self._client.set_tag(self._id, "rollick_status", str(outcome)[:_LONGEST_VALUE])
         self._client.set_terminated(self._id, _STATUSES.get(outcome.status, "FINISHED"))
-
-
-@contextmanager
-def _refusals() -> Iterator[None]:
-    """Tells a refusal of the content, such as one for Azure ML's limits, from a fault that may pass."""
-    try:
-        yield
-    except MlflowException as error:
-        if error.get_http_status_code() == 400:
-            raise Refused(error.message) from error
-        raise
 
 
 def _flattened(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,6 @@ from typing import Any
 
 from sacred.observers import FileStorageObserver, MongoObserver
 
-from rollick.runs.record import resumes_in
 from rollick.runs.trackers.tracker import Line, Outcome, Refused, RunInfo, Tracker
 
 _MONGO_LIMITS = {"serverSelectionTimeoutMS": 5000, "connectTimeoutMS": 5000, "socketTimeoutMS": 20_000}
@@ -47,8 +46,8 @@ class _Sacred(Tracker):
         self._result: float | None = None
 
     def _start(self, observer: Any) -> Any:
-        self._observer, config, record = observer, self.info.config, self.info.record
-        resumes = resumes_in(record)
+        self._observer = observer
+        config, record, resumes = self.info.config, self.info.record, self.info.resumes
         facts = resumes[-1] if resumes else record
         experiment = {
             "name": config["name"] or (config["env"] or {}).get("id") or config["algo"]["name"],
@@ -59,12 +58,8 @@ class _Sacred(Tracker):
             "mainfile": None,
         }
         system = [facts["host"]["system"], facts["host"]["machine"]]
-        host = {
-            "hostname": facts["host"]["name"],
-            "os": system,
-            "python_version": facts["packages"]["python"],
-            "ENV": {},
-        }
+        python = facts["packages"]["python"]
+        host = {"hostname": facts["host"]["name"], "os": system, "python_version": python, "ENV": {}}
         command = "resume" if resumes else "train"
         meta = {"command": command, "argv": facts["command"], "rollick_id": record["id"], "resumes": len(resumes)}
         return observer.started_event(experiment, command, host, _moment(time.time()), config, meta, None)
@@ -75,7 +70,8 @@ class _Sacred(Tracker):
     def _log(self, lines: list[Line], known_steps: dict[str, int]) -> None:
         series: dict[str, dict[str, list[Any]]] = {}
         for line in lines:
-            self._result, moment = line.values.get("reward_mean", self._result), _moment(line.time)
+            self._result = line.values.get("reward_mean", self._result)
+            moment = _moment(line.time)
             for name, value in line.values.items():
                 if line.steps > known_steps.get(name, -1):
                     points = series.setdefault(name, {"steps": [], "values": [], "timestamps": []})
@@ -117,8 +113,8 @@ class SacredMongo(_Sacred):
 
         known_steps = {}
         if self._is_unsure:
-            query, last_step = {"run_id": self._observer.run_entry["_id"]}, {"name": 1, "steps": {"$slice": -1}}
-            stored = list(self._observer.metrics.find(query, last_step))
+            query = {"run_id": self._observer.run_entry["_id"]}
+            stored = list(self._observer.metrics.find(query, {"name": 1, "steps": {"$slice": -1}}))
             known_steps = {metric["name"]: metric["steps"][-1] for metric in stored}
             self._sacred_info["metrics"] = [{"name": metric["name"], "id": str(metric["_id"])} for metric in stored]
         self._is_unsure = True

@@ -15,7 +15,8 @@ from rollick.runs.trackers.tracker import Line, Outcome, Tracker
 
 FOLDER = "tensorboard"
 _PATTERN = "events.out.tfevents.*.rollick"
-_LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
+_LENGTH = struct.Struct("<Q")
+_CHECKSUM = struct.Struct("<I")
 
 
 class TensorBoard(Tracker):
@@ -26,16 +27,13 @@ class TensorBoard(Tracker):
         folder = Path(self.info.path, FOLDER)
         folder.mkdir(exist_ok=True)
         earlier = [path for path in sorted(folder.glob(_PATTERN)) if not path.is_symlink()]
-        self.known_steps = max(
-            (_cut(path, self.info.steps_kept_since(_resumes_at(path))) for path in earlier), default=-1
-        )
+        last_steps = [_cut(path, self.info.steps_kept_since(_resumes_at(path))) for path in earlier]
+        self.known_steps = max(last_steps, default=-1)
         self._steps = self.known_steps + 1
         # TensorBoard reads files in the order of their names, and a resume may come within the same second.
         now = time.time_ns()
-        self._path, self._size = (
-            folder / _PATTERN.replace("*", f"{now // 10**9}.{now % 10**9:09}.{len(self.info.resumes)}"),
-            0,
-        )
+        self._path = folder / _PATTERN.replace("*", f"{now // 10**9}.{now % 10**9:09}.{len(self.info.resumes)}")
+        self._size = 0
         self._path.touch()
         # A TensorBoard that is running has read what was cut. The start of a session makes it forget that.
         start = self._event(session_log=SessionLog(status=SessionLog.START))
@@ -53,8 +51,7 @@ class TensorBoard(Tracker):
         self._steps = lines[-1].steps
 
     def end(self, outcome: Outcome) -> None:
-        reason = outcome.error or outcome.stopped_by
-        self._append([self._text("status", f"{outcome.status}: {reason}" if reason else outcome.status)])
+        self._append([self._text("status", str(outcome))])
 
     def _event(self, **content: Any) -> Any:
         return Event(wall_time=time.time(), step=self._steps, **content)
@@ -66,7 +63,8 @@ class TensorBoard(Tracker):
     def _append(self, events: list[Any]) -> None:
         """Unlike tensorboardX's writer, this replaces what a full disk has left of a batch."""
         records = []
-        for data in (event.SerializeToString() for event in events):
+        for event in events:
+            data = event.SerializeToString()
             length = _LENGTH.pack(len(data))
             records += [length, _CHECKSUM.pack(masked_crc32c(length)), data, _CHECKSUM.pack(masked_crc32c(data))]
         with self._path.open("r+b") as file:
@@ -77,12 +75,15 @@ class TensorBoard(Tracker):
 
 def _resumes_at(path: Path) -> int:
     """How often the run had been resumed when this file was begun. Its name says so."""
-    return int(count) if (count := path.stem.rpartition(".")[2]).isdecimal() else 0
+    count = path.stem.rpartition(".")[2]
+    return int(count) if count.isdecimal() else 0
 
 
 def _cut(path: Path, kept_steps: int) -> int:
     """Drops the events after that step, and any torn one. Returns the last step that has metrics, or -1."""
-    last, size, whole = -1, 0, path.stat().st_size
+    last = -1
+    size = 0
+    whole = path.stat().st_size
     with path.open("r+b") as file:
         while (event := _next_event(file, whole)) is not None and event.step <= kept_steps:
             size = file.tell()

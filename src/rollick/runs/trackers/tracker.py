@@ -22,6 +22,9 @@ class Outcome(NamedTuple):
     error: str | None = None
     trace: str | None = None
 
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [self.status, self.error or self.stopped_by]))
+
 
 @dataclass
 class RunInfo:
