@@ -1,16 +1,17 @@
 """What follows an iteration: an evaluation if one is due, then the callbacks, metrics.jsonl and the trackers."""
 
+from rollick.config.run import StopConfig
 from rollick.training.callbacks import notify
 from rollick.training.opening import OpenRun
 
 
-def evaluate_and_log(run: OpenRun, *, is_last: bool) -> bool:
+def evaluate_and_log(run: OpenRun, pause: StopConfig | None) -> bool:
     """False if a signal cut the evaluation short. The metrics then wait for the next call, or for a resume."""
     state, learners = run.state, run.parts.learners
     started = state.seconds()  # the first call also starts the run's clock
     if not state.is_unreported:
         return True
-    if state.evaluations.is_due(state.steps, is_last=is_last):
+    if run.parts.eval_plan and state.evaluations.is_due(state.steps, is_last=run.stop_reason(pause) is not None):
         learners.prepare(state.steps)  # so that a resumed run explores as an unbroken one does
         with run.recovery.around_envs():
             finished = run.parts.placement.examine(learners.table.policies, run.interrupts.requested)

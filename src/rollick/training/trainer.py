@@ -150,9 +150,7 @@ class Trainer:
         """
         self._run.recovery.check_usable()
         with self._interrupts.deferred():
-            if not all(hook.catch_up() for hook in self._hooks):
-                return False
-            return evaluate_and_log(self._run, is_last=self.stopped_by is not None)
+            return all(hook.catch_up() for hook in self._hooks) and evaluate_and_log(self._run, self._pause)
 
     @property
     def metrics(self) -> Metrics:
