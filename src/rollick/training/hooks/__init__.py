@@ -1,1 +1,1 @@
-"""What self-play, remote learning and recovery from failures add to the training loop."""
+"""What self-play and remote learning add to the training loop. Every run also has a `Recovery`, one folder up."""
