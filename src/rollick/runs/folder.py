@@ -12,7 +12,7 @@ from typing import IO, Any
 from rollick.base.errors import InputError, RunError, warn
 from rollick.base.passwords import without_passwords, without_secrets
 from rollick.runs import checkpoint, copies, files, locate, metrics_log, ranking
-from rollick.runs.locate import CHECKPOINTS
+from rollick.runs.locate import CHECKPOINTS, RECORD, SET_ASIDE
 from rollick.runs.lock import LOCK, FolderLock
 from rollick.runs.metrics_log import METRICS, Metrics
 from rollick.runs.pieces import PieceWriter
@@ -22,8 +22,6 @@ from rollick.runs.storage import layout
 from rollick.runs.storage.store import UploadError
 from rollick.runs.sync.mirror import Mirror
 
-RECORD = locate.RECORD
-SET_ASIDE = locate.SET_ASIDE
 UPLOAD_FAILED = "upload_failed"
 """A key of run.json, from a failed last upload until the next resume."""
 RUNS = Path("runs")
