@@ -86,12 +86,24 @@ def trained_weights(settings, folder):
     if "data.path" in settings:
         data = folder / settings["data.path"]
         if not data.exists():
-            rollick.evaluate("random", {"env": settings["env"]}, episodes=30, save=data)
+            rollick.evaluate(
+                settings["env"]["id"],
+                {"env.kwargs": settings["env"]["kwargs"]},
+                policy="random",
+                episodes=30,
+                save=data,
+            )
         settings = settings | {"data.path": str(data)}
     with tempfile.TemporaryDirectory() as run, rollick.Trainer(settings, out=Path(run, "run")) as trainer:
         while not trainer.stopped_by:
             metrics = trainer.step()
         return trainer.policy.weights(), metrics["updates"]
+
+
+def relative_error(array, expected):
+    """As a share of the array's largest value."""
+    expected = expected.astype(float)
+    return np.abs(array - expected).max(initial=0) / (np.abs(expected).max(initial=0) or 1)
 
 
 def main():
@@ -112,7 +124,7 @@ def main():
             continue
         before = load_file(file)
         assert before.keys() == weights.keys(), before.keys() ^ weights.keys()
-        error = np.max([np.abs(weights[key] - before[key].astype(float)).max(initial=0) for key in before])
+        error = np.max([relative_error(weights[key], before[key]) for key in before])
         differing += error != 0
         print(f"{name:26} {updates:4} updates  {f'differs by {error:.1e}' if error else 'identical'}", flush=True)
     sys.exit(bool(differing))

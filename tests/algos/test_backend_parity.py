@@ -1,4 +1,4 @@
-"""The compiled backend is held to the torch one, and both to a loss written out in float64."""
+"""PPO on the kernels is held to PPO on torch, and both to a loss written out in float64."""
 
 import itertools
 import math
@@ -8,10 +8,19 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from scipy import special, stats
 
-from rollick.algos.shared.surrogate.terms import Batch, Coefficients
-from rollick.data.spaces import Spaces
+from rollick.algos.compiled.ppo import Coefficients
+from rollick.algos.on_policy import Batch
+from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.matmul import WIDTHS
-from support.learners import assert_close, make_learner, network_results, played_segment, scramble, spaces_of
+from support.learners import (
+    assert_close,
+    gradients_of,
+    make_learner,
+    network_results,
+    played_segment,
+    scramble,
+    spaces_of,
+)
 
 ACTIVATIONS = {
     "tanh": np.tanh,
@@ -46,24 +55,39 @@ def random_batch(learner, rows, *, masked=False):
     noise, moves = (random.normal(0.0, 0.4, (2, *shape)).astype(np.float32) for shape in ((rows,), value.shape))
     seen = played.observation[0], played.pixels[0], played.mask[0] if masked else played.mask[0, :, :0]
     old = value + moves[0]
-    return Batch(*seen, played.action[0], played.log_prob[0] + noise[0], 3 * noise[1], old, old + moves[1])
+    return Batch(Inputs(*seen), played.action[0], played.log_prob[0] + noise[0], 3 * noise[1], old, old + moves[1])
 
 
-def naive_losses(weights, architecture, batch, weight):
+def naive_losses(weights, spec, batch, weight):
+    net, actions = spec.net, spec.spaces.actions
+
     def dense(name, values):
         return values @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
 
-    features, actions = [], architecture.spaces.actions
-    for tower in architecture.towers:
-        values = batch.observation.astype(np.float64)
-        for index in range(len(architecture.net.hidden)):
-            values = ACTIVATIONS[architecture.net.activation](dense(f"{tower}.{index}", values))
+    def activate(name, values):
+        if net.layer_norm:
+            standardised = (values - values.mean(1, keepdims=True)) / np.sqrt(values.var(1, keepdims=True) + 1e-5)
+            values = standardised * weights[f"{name}.norm.weight"] + weights[f"{name}.norm.bias"]
+        return ACTIVATIONS[net.activation](values)
+
+    features = []
+    for trunk in ["trunk"] if net.shared else ["actor", "critic"]:
+        values = batch.inputs.observation.astype(np.float64)
+        depth = len(net.critic_hidden if trunk == "critic" and net.critic_hidden else net.hidden)
+        for index in range(depth):
+            values = dense(f"{trunk}.{index}", values)
+            for number in range(net.residual_blocks if index == depth - 1 else 0):
+                block = f"{trunk}.residual.{number}"
+                values = values + dense(f"{block}.1", activate(f"{block}.0", dense(f"{block}.0", values)))
+            values = activate(f"{trunk}.{index}", values)
         features.append(values)
     outputs, value = dense("actor.head", features[0]), dense("critic.head", features[-1])
     means, noise = outputs[:, actions.choices :], stats.norm(scale=np.exp(weights.get("log_std", np.zeros(0))))
     log_prob, entropy = noise.logpdf(batch.action[:, actions.elements :] - means).sum(1), noise.entropy().sum()
     for element, (start, stop) in enumerate(itertools.pairwise(actions.edges)):
-        probabilities = special.softmax(np.where(batch.mask[:, start:stop], outputs[:, start:stop], -np.inf), axis=1)
+        probabilities = special.softmax(
+            np.where(batch.inputs.mask[:, start:stop], outputs[:, start:stop], -np.inf), axis=1
+        )
         log_prob += np.log(probabilities[np.arange(len(outputs)), batch.action[:, element].astype(int)])
         entropy += stats.entropy(probabilities, axis=1).mean()
     ratio = np.exp(log_prob - batch.log_prob)
@@ -78,7 +102,7 @@ def naive_losses(weights, architecture, batch, weight):
         "clip_fraction": (np.abs(ratio - 1) > weight.clip).mean(),
     }
     factors = 1.0, weight.value, -weight.entropy, weight.kl, weight.bounds, 0.0
-    return losses, np.dot(factors, list(losses.values()))
+    return losses | {"loss": np.dot(factors, list(losses.values()))}
 
 
 @pytest.fixture(params=WIDTHS)
@@ -98,10 +122,10 @@ def check_parity(spaces, rows, net, *, masked=False, **algo):
     for coefficients, count in ((EVERYTHING, rows), (NOTHING, rows // 3 + 1)):
         picks = np.random.default_rng(rows).permutation(rows)[:count]
         for learner in pair:
-            learner.surrogate.load_batch(batch, coefficients)
-        compiled, reference = (learner.surrogate.compute_gradients(picks) for learner in pair)
-        np.testing.assert_allclose(compiled, reference, rtol=2e-4, atol=2e-5, equal_nan=False)
-        assert_close(pair[0].surrogate.gradients(), pair[1].surrogate.gradients(), 3e-4)
+            learner.objective.load(batch, coefficients)
+        compiled, reference = (learner.fetch([learner.objective.compute_gradients(picks)])[0] for learner in pair)
+        assert compiled == pytest.approx(reference, rel=2e-4, abs=2e-5)
+        assert_close(*(gradients_of(learner.objective.updater) for learner in pair), 3e-4)
     return pair[0]
 
 
@@ -122,34 +146,51 @@ def test_so_they_do_with_masks_any_action_space_two_value_heads_and_keys_for_the
     check_parity(Spaces(observation, ACTIONS[action]), 150, net, masked=True, rnd=True)
 
 
-@pytest.mark.parametrize("action", ACTIONS)
-@pytest.mark.parametrize(("activation", "shared"), [("tanh", False), ("elu", True)])
+DEEP = [
+    {"hidden": [33, 70], "layer_norm": True, "critic_hidden": [5]},
+    {"hidden": [128], "residual_blocks": 2, "activation": "relu", "critic_hidden": [9, 20, 17]},
+    {"hidden": [7, 19], "residual_blocks": 3, "layer_norm": True, "activation": "elu", "shared": True},
+]
+
+
+@pytest.mark.parametrize("net", DEEP)
 @pytest.mark.learning
-def test_losses_and_gradients_equal_the_formula_and_its_finite_differences(backend, activation, shared, action):
-    net, spaces = (
-        {"hidden": [5, 3], "activation": activation, "shared": shared},
-        Spaces(Box(-9, 9, (3,)), ACTIONS[action]),
-    )
-    learner = make_learner(backend, spaces, 90, net=net, rollout=1, rnd=shared)
+def test_so_they_do_with_layer_norm_residual_blocks_and_a_critic_of_another_size(width, net):
+    for rows in (3, 600):
+        check_parity(Spaces(Box(-9, 9, (5,)), ACTIONS["mixed"]), rows, net)
+
+
+@pytest.mark.parametrize(
+    ("action", "net"),
+    [
+        *itertools.product(ACTIONS, [{}, {"activation": "elu", "shared": True}]),
+        ("box", {"layer_norm": True, "residual_blocks": 1, "critic_hidden": [4]}),
+        ("discrete", {"residual_blocks": 2}),
+    ],
+)
+@pytest.mark.learning
+def test_losses_and_gradients_equal_the_formula_and_its_finite_differences(backend, net, action):
+    spaces = Spaces(Box(-9, 9, (3,)), ACTIONS[action])
+    learner = make_learner(backend, spaces, 90, net={"hidden": [5, 3]} | net, rollout=1, rnd="shared" in net)
     scramble(learner, 0)
     network = learner.policy.network
     network.parameters["actor.head.bias"][-2:] = 1.1, -1.1
-    learner.surrogate.load_batch(batch := random_batch(learner, 90, masked=True), EVERYTHING)
-    losses = learner.surrogate.compute_gradients(np.arange(90))._asdict()
+    learner.objective.load(batch := random_batch(learner, 90, masked=True), EVERYTHING)
+    [losses] = learner.fetch([learner.objective.compute_gradients(np.arange(90))])
 
     weights = {name: array.astype(np.float64) for name, array in network.parameters.items()}
-    expected, _ = naive_losses(weights, network.architecture, batch, EVERYTHING)
+    expected = naive_losses(weights, network.spec, batch, EVERYTHING)
     assert 0.2 < expected["clip_fraction"] < 0.8 and (expected["bounds_loss"] > 0) == (spaces.actions.box_size > 0)
     slopes = {name: np.zeros(array.shape) for name, array in weights.items()}
     for name, array in weights.items():
         for place in np.ndindex(array.shape):
             for nudge, sign in ((1e-7, 1), (-2e-7, -1)):
                 array[place] += nudge
-                slopes[name][place] += sign * naive_losses(weights, network.architecture, batch, EVERYTHING)[1] / 2e-7
+                slopes[name][place] += sign * naive_losses(weights, network.spec, batch, EVERYTHING)["loss"] / 2e-7
             array[place] += 1e-7
     expected["grad_norm"] = math.sqrt(sum((slope**2).sum() for slope in slopes.values()))
     assert losses == pytest.approx(expected, rel=1e-4, abs=1e-6)
-    assert_close(learner.surrogate.gradients(), slopes, 1e-4)
+    assert_close(gradients_of(learner.objective.updater), slopes, 1e-4)
 
 
 OPTIONS = {
@@ -157,6 +198,7 @@ OPTIONS = {
     "everything": {
         "lr": {"schedule": "adaptive", "start": 1e-3},
         "value_clip": 0.2,
+        "weight_decay": 0.5,
         "entropy_coef": 0.01,
         "bounds_coef": 0.1,
         "kl_penalty": {"coef": 0.5},
@@ -185,15 +227,15 @@ def test_whole_updates_give_torchs_weights(width, options, gaussian):
     moved = [{name: array - start[name] for name, array in learner.policy.weights().items()} for learner in pair]
     assert all(moved[1][name].any() for name in pair[1].policy.network.parameters)
     assert_close(*moved, 2e-3)
-    assert_close(pair[0].surrogate.moments()["first_moments"], pair[1].surrogate.moments()["first_moments"], 2e-3)
-    assert_close(pair[0].surrogate.moments()["second_moments"], pair[1].surrogate.moments()["second_moments"], 2e-3)
+    assert_close(pair[0].state_dict()["first_moments"], pair[1].state_dict()["first_moments"], 2e-3)
+    assert_close(pair[0].state_dict()["second_moments"], pair[1].state_dict()["second_moments"], 2e-3)
 
 
-@pytest.mark.parametrize("gaussian", [False, True])
-def test_the_thread_count_does_not_change_one_bit(gaussian):
+@pytest.mark.parametrize(("gaussian", "net"), [(False, {}), (True, {"layer_norm": True, "residual_blocks": 1})])
+def test_the_thread_count_does_not_change_one_bit(gaussian, net):
     results = []
     for threads in (1, 2, 5):
-        options = {"rollout": 50, "minibatch": 1100, "epochs": 2, "net": {"hidden": [96, 80]}}
+        options = {"rollout": 50, "minibatch": 1100, "epochs": 2, "net": {"hidden": [96, 80]} | net}
         learner = make_learner("compiled", spaces_of(9, 3, gaussian), 45, threads=threads, **options)
         metrics = [learner.update(played_segment(learner, 45, seed), 0) for seed in range(3)]
         results.append((metrics, {name: array.tobytes() for name, array in learner.policy.weights().items()}))
@@ -204,10 +246,10 @@ def test_the_kernel_refuses_rows_and_actions_that_are_out_of_range():
     learner = make_learner("compiled", spaces_of(3, 4, False), 8, rollout=1)
     batch = random_batch(learner, 8)
     with pytest.raises(ValueError, match="outside the action space"):
-        learner.surrogate.load_batch(batch._replace(action=batch.action + 4), NOTHING)
+        learner.objective.load(batch._replace(action=batch.action + 4), NOTHING)
     with pytest.raises(ValueError, match="shapes"):
-        learner.surrogate.load_batch(batch._replace(target=batch.target[:7]), NOTHING)
-    learner.surrogate.load_batch(batch, NOTHING)
+        learner.objective.load(batch._replace(target=batch.target[:7]), NOTHING)
+    learner.objective.load(batch, NOTHING)
     for rows in ([8], [-1], []):
         with pytest.raises(IndexError):
-            learner.surrogate.compute_gradients(np.array(rows, np.int64))
+            learner.objective.compute_gradients(np.array(rows, np.int64))

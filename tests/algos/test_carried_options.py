@@ -28,7 +28,7 @@ def test_normc_and_the_actors_gain(backend):
 
 def means_of(learner, segment):
     inputs = segment.rows.inputs()
-    return learner.policy.network.along(inputs, segment)[0][segment.acted().ravel()].astype(float)
+    return learner.policy.network.along(inputs, segment, "actor")[segment.acted().ravel()].astype(float)
 
 
 def test_a_bounds_loss_from_zero_is_the_square_of_the_means(backend):
@@ -55,15 +55,15 @@ def test_without_bootstrapping_a_time_limit_is_a_termination():
 def test_a_rate_that_adapts_each_epoch_goes_by_that_epochs_own_divergence(backend):
     lr = {"schedule": "adaptive", "start": 1e-3, "kl": 100, "per": "epoch"}
     learner = make_learner(backend, SPACES, 8, rollout=16, epochs=3, lr=lr, normalize_observations=False)
-    segment, seen, adapt = played_segment(learner, 8, 0), [], learner._controls.adapt_rate
+    segment, seen, adapt = played_segment(learner, 8, 0), [], learner._adapt_lr
     taken = segment.rows.action.reshape(-1, 2)[segment.acted().ravel()]
 
     def log_density():
-        return stats.norm(means_of(learner, segment), np.exp(learner.policy.network.log_std())).logpdf(taken).sum(1)
+        return stats.norm(means_of(learner, segment), np.exp(learner.policy.log_std())).logpdf(taken).sum(1)
 
     densities = [log_density()]
-    learner._controls.adapt_rate = lambda kl: (seen.append(kl), densities.append(log_density()), adapt(kl))[-1]
+    learner._adapt_lr = lambda kl: (seen.append(kl), densities.append(log_density()), adapt(kl))[-1]
     learner.update(segment, 0)
     moves = np.diff(densities, axis=0)
     assert seen == pytest.approx((np.expm1(moves) - moves).mean(1).tolist(), rel=0.02)
-    assert learner._controls.rate(0) == pytest.approx(1e-3 * 1.5**3)
+    assert learner.state_dict()["adaptive_rate"]["value"] == pytest.approx(1e-3 * 1.5**3)

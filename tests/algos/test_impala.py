@@ -8,7 +8,7 @@ import rollick
 from rollick.data.buffer import ColumnRolloutBuffer
 from rollick.data.returns import v_trace
 from rollick.networks.torch.setup import torch
-from support.learners import assert_close, network_results, played_segment, scramble, spaces_of
+from support.learners import assert_close, gradients_of, network_results, played_segment, scramble, spaces_of
 from support.network_envs import Recall
 from support.transitions import learner_of
 from support.value_probes import ONE, Aim, FiveSteps, LateReward
@@ -49,7 +49,9 @@ def test_the_gradient_is_that_of_the_papers_loss(backend, gaussian):
     losses = -torch.tensor(weight * advantages) * policy.log_prob(action) - 0.05 * policy.entropy()
     (losses + 0.5 * (values - torch.tensor(known + errors)) ** 2)[torch.tensor(acted)].mean().backward()
     learner.update(segment, 0)
-    assert_close(learner.surrogate.gradients(), {name: own.grad.numpy() for name, own in weights.items()}, 1e-4)
+    assert_close(
+        gradients_of(learner.updaters["policy"]), {name: own.grad.numpy() for name, own in weights.items()}, 1e-4
+    )
 
 
 @pytest.mark.parametrize("algo", [{}, {"clip": 0.2, "epochs": 3}], ids=["plain", "clipped"])

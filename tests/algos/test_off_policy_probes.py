@@ -193,7 +193,11 @@ def test_the_learner_scales_every_key_as_the_actor_does():
         ("CartPole-v1", {"algo": "dqn", "net.recurrent": "lstm"}, "cannot train a recurrent network"),
         ("Pendulum-v1", {"algo": "sac", "net.recurrent": "gru"}, "cannot train a recurrent network"),
         ("Pendulum-v1", {"algo": "sac", "net.shared": True}, "net.shared does not apply"),
-        ("CartPole-v1", {"algo": "dqn", "algo.replay.size": 10**13}, r"[\d,.]+ GB, is the replay of algo.replay.size"),
+        (
+            "CartPole-v1",
+            {"algo": "dqn", "algo.replay.size": 10**13},
+            r"[\d,.]+ GB, is the replay buffer of algo.replay.size",
+        ),
         ("CartPole-v1", {"algo": "dqn", "algo.replay.size": 7, "env.count": 4}, "Raise it to 8"),
         ("CartPole-v1", {"algo": "dqn", "algo.epsilon": 1.5}, "should lie between 0 and 1"),
         ("CartPole-v1", {"algo": "dqn", "algo.epochs": 2}, "unknown key algo.epochs"),

@@ -27,7 +27,7 @@ def spy(owner, method):
 )
 def test_every_row_is_used_once_an_epoch_whatever_the_minibatch(backend, rollout, minibatch, sizes):
     learner = make_learner(backend, SPACES, 1, rollout=rollout, minibatch=minibatch, epochs=1)
-    calls = spy(learner.surrogate, "compute_gradients")
+    calls = spy(learner.objective, "compute_gradients")
     update = learner.update(played_segment(learner, 1, 0, ending=0), 0)
     assert [len(rows) for [rows] in calls] == sizes and update.gradient_steps == len(sizes)
     assert sorted(np.concatenate([rows for [rows] in calls])) == list(range(rollout))
@@ -38,7 +38,7 @@ def test_final_rows_and_the_overlap_are_in_no_loss_or_statistic(backend):
     learner = make_learner(backend, SPACES, 6, rollout=20, epochs=1)
     segment = played_segment(learner, 6, 0)
     learner.warm_up(segment)
-    calls = spy(learner.surrogate, "compute_gradients")
+    calls = spy(learner.objective, "compute_gradients")
     learner.update(segment, 0)
     wanted = ~segment.rows.last[:-1]
     assert not wanted.all() and sorted(calls[0][0]) == np.flatnonzero(wanted).tolist()
@@ -60,7 +60,7 @@ def test_the_first_gradient_sees_the_log_probabilities_that_were_collected(backe
 
 def test_advantages_are_standardised_over_the_rows_that_are_learned_from(backend):
     learner = make_learner(backend, SPACES, 6, rollout=20)
-    calls, segment = spy(learner.surrogate, "load_batch"), played_segment(learner, 6, 0)
+    calls, segment = spy(learner.objective, "load"), played_segment(learner, 6, 0)
     learner.update(segment, 0)
     advantages = calls[0][0].advantage[segment.acted().ravel()]
     assert (advantages.mean(), advantages.std()) == pytest.approx((0, 1), abs=1e-5)
@@ -71,7 +71,7 @@ def test_gradients_are_scaled_down_to_the_largest_norm(backend):
         learner = make_learner(backend, SPACES, 4, rollout=8, epochs=1, max_grad_norm=limit)
         norm = learner.update(played_segment(learner, 4, 0), 0).metrics["grad_norm"]
         # After Adam's first step, its first moments are a tenth of the gradient.
-        applied = 10 * np.sqrt(sum((array**2).sum() for array in learner.surrogate.moments()["first_moments"].values()))
+        applied = 10 * np.sqrt(sum((array**2).sum() for array in learner.state_dict()["first_moments"].values()))
         assert norm > 0.1 and applied == pytest.approx(expected or norm, rel=1e-3)
 
 
@@ -86,7 +86,7 @@ def test_target_kl_ends_the_epochs_early(backend):
 def test_linear_schedules_go_by_steps_and_then_stay(backend):
     falling = {"schedule": "linear", "start": 0.3, "end": 0.1, "steps": 1000}
     learner = make_learner(backend, SPACES, 2, rollout=4, epochs=1, lr=falling, clip=falling, entropy_coef=falling)
-    calls = spy(learner.surrogate, "load_batch")
+    calls = spy(learner.objective, "load")
     for steps, expected in ((0, 0.3), (250, 0.25), (1000, 0.1), (5000, 0.1)):
         rate = learner.update(played_segment(learner, 2, 0), steps).metrics["lr"]
         assert (rate, calls[-1][1].clip, calls[-1][1].entropy) == pytest.approx((expected,) * 3)

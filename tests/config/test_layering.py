@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rollick.algos.ppo.config import PPOConfig
+from rollick.algos.ppo import PPOConfig
 from rollick.base.schedules import Adaptive, Linear
 from rollick.config import presets
 from support.config_helpers import refusal, resolved, write

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollick
-from rollick.algos.ppo.config import PPOConfig
+from rollick.algos.ppo import PPOConfig
 from rollick.base.config import keys_of
 from rollick.config import resolve
 from rollick.config.stored_config import config_text

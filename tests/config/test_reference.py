@@ -6,9 +6,9 @@ import re
 import pytest
 
 import rollick
-from rollick.algos.ppo.config import PPOConfig
+from rollick.algos.ppo import PPOConfig
 from rollick.algos.registry import find_algorithm
-from rollick.algos.shared.novelty_config import NoveltyConfig
+from rollick.algos.rnd import RNDConfig
 from rollick.base import yaml_text
 from rollick.base.config import CodeConfig, Section, keys_of
 from rollick.base.schedules import Adaptive, Linear, Piecewise
@@ -46,7 +46,7 @@ def test_every_key_is_listed_with_its_default_and_no_other_key_is():
         _defaults(CodeConfig, "callbacks.")
         | _defaults(CodeConfig, "net.module.")
         | _defaults(CodeConfig, "net.preprocessor.")
-        | _defaults(NoveltyConfig, "algo.rnd.")
+        | _defaults(RNDConfig, "algo.rnd.")
     )
     # The novelty networks' encoders have the keys of net.encoder, and are listed by their id alone.
     short = {key.replace("encoder.id", "encoder"): value for key, value in optional.items()}

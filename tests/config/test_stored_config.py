@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.algos.ppo.config import PPOConfig
+from rollick.algos.ppo import PPOConfig
 from rollick.base import yaml_text
 from rollick.base.schedules import Linear
 from rollick.config import presets

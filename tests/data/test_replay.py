@@ -1,12 +1,14 @@
 """Replay, against a list of everything that went in."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 from rollick.data.datasets.rows import as_segment
 from rollick.data.datasets.source import Chunk
-from rollick.data.replay.buffer import Drawing, ReplayBuffer, replay_bytes
+from rollick.data.replay.buffer import ReplayBuffer, replay_bytes
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.returns import RewardShaping
 from rollick.data.segment import Rows, Segment, SegmentShape
@@ -26,13 +28,9 @@ PICTURES = Spaces(
 
 
 def replay(size, minibatch=256, spaces=NUMBERED, frames=1, config=None, **drawing):
-    return ReplayBuffer(
-        ReplayConfig(size=size, **({"beta": 1.0} | (config or {}))),
-        Drawing(minibatch, **drawing),
-        spaces,
-        frames,
-        seed=0,
-    )
+    setup = SimpleNamespace(spaces=spaces, frames=frames, columns=0, seed=0)
+    config = ReplayConfig(size=size, **({"beta": 1.0} | (config or {})))
+    return ReplayBuffer(setup, config, minibatch=minibatch, **{"warmup": 0} | drawing)
 
 
 def prioritised(size, **config):

@@ -7,6 +7,7 @@ from rollick import InputError, extend
 from rollick.data.spaces import Spaces
 from rollick.kernels.pixels import interleaved_bf16
 from rollick.networks.torch.setup import torch
+from rollick.networks.updater import Loss
 from support.learners import assert_close, make_learner, played_segment, scramble
 from support.network_modules import Features
 
@@ -92,8 +93,8 @@ def test_each_part_gets_its_encoder_and_every_weight_learns(observation, net, te
     learner = learner_for(observation, **net)
     network, before = learner.policy.network, learner.policy.weights()
     assert text in learner.describe()["network"]
-    size, estimate = sum(array.size for array in network.parameters.values()), network.architecture.cost().parameters
-    assert estimate == size or (net.get("encoder") == "impala" and 0.8 * size < estimate < size)
+    size, estimate = sum(array.size for array in network.parameters.values()), network.spec.cost().parameters
+    assert estimate == size
     learner.update(noisy_segment(learner), 0)
     assert [name for name, array in network.parameters.items() if (array == before[name]).all()] == []
 
@@ -105,11 +106,18 @@ def test_the_fused_optimiser_steps_as_torchs_plain_one_on_channels_last_weights(
     assert not parameters["encoder.0.body.conv.1.weight"].flags.c_contiguous
     plain = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in parameters.items()}
     optimiser, random = torch.optim.Adam(plain.values(), lr=0.01, eps=1e-5), np.random.default_rng(0)
-    for step in (1, 2, 3):
-        for name, gradient in learner.surrogate.gradients().items():
-            gradient[...] = random.normal(size=gradient.shape)
-            plain[name].grad = torch.tensor(np.ascontiguousarray(gradient) / 2)
-        learner.surrogate.apply_gradients(step, 0.5, 0.01)
+    updater = learner.updaters["policy"]
+    directions = {name: torch.tensor(np.float32(random.normal(size=array.shape))) for name, array in plain.items()}
+
+    def loss(*_, scale):
+        return {"loss": scale * sum((updater.network.tensors[name] * directions[name]).sum() for name in plain)}
+
+    updater.loss = Loss(loss)
+    for scale in (1.0, -0.3, 2.0):
+        updater.step(learner.policy.spaces.blank_inputs(1), lr=0.01, scale=scale)
+        for name, tensor in plain.items():
+            tensor.grad = scale * directions[name]
+        torch.nn.utils.clip_grad_norm_(plain.values(), 0.5)
         optimiser.step()
     assert_close(parameters, {name: tensor.numpy() for name, tensor in plain.items()}, 1e-5)
 
@@ -121,11 +129,11 @@ def test_under_bf16_layers_are_rounded_but_returns_and_log_probabilities_stay_fl
         learner, batches = learner_for(NESTED, precision=precision, **net), []
         segment = noisy_segment(learner)
         segment.rows.reward[:], segment.rows.last[:], segment.rows.terminal[:] = 1000.25, False, False
-        learner.surrogate.load_batch = lambda batch, _, batches=batches: batches.append(batch) or 1 / 0
+        learner.objective.load = lambda batch, *_, batches=batches: batches.append(batch) or 1 / 0
         with pytest.raises(ZeroDivisionError):
             learner.update(segment, 0)
         [found[precision]] = batches
-        assert all(array.dtype == np.float32 for array in batches[0][3:]) and batches[0].pixels.dtype == np.uint8
+        assert all(array.dtype == np.float32 for array in batches[0][1:]) and batches[0].inputs.pixels.dtype == np.uint8
     exact, reduced = found.values()
     assert 0 < np.abs(exact.value - reduced.value).max() < 1e-3
     np.testing.assert_allclose(reduced.target, exact.target, atol=1e-3)  # bf16 discounts would move them by 1e-2
@@ -136,7 +144,7 @@ def test_a_users_encoder_gets_its_own_part_as_tensors_and_acts_alike_when_it_lea
     extend.register_network("features", Features)
     encoders = {"body": {"id": "features", "kwargs": {"width": 5}}, "board": "features"}
     learner = learner_for(NESTED, encoder=f"{MODULES}:Features", encoders=encoders)
-    modules = [module for own in learner.policy.network._named.values() for module in own.modules()]
+    modules = [module for own in learner.policy.network.modules.values() for module in own.modules()]
     camera, board, body = (module for module in modules if isinstance(module, Features))
     assert (camera.space, board.space, body.space) == (Dict(camera=NESTED["camera"]), NESTED["board"], NESTED["body"])
     learner.policy.predict({"camera": np.full((20, 20, 3), 51), "board": np.eye(5), "body": ([1, 2, 3], 2)})

@@ -10,7 +10,8 @@ import pytest
 
 import rollick
 from rollick import InputError
-from rollick.networks.torch.setup import Tanh, torch
+from rollick.networks.torch.layers import ACTIVATIONS
+from rollick.networks.torch.setup import torch
 from support.learners import make_learner, scramble, spaces_of
 
 
@@ -54,7 +55,7 @@ def test_predict_refuses_an_observation_that_does_not_fit(observation, message):
 
 def test_the_fast_tanh_equals_torchs_with_its_gradient():
     inputs = torch.linspace(-50, 50, 100_001, requires_grad=True)
-    fast, plain = Tanh()(inputs), inputs.tanh()
+    fast, plain = ACTIVATIONS["tanh"](inputs), inputs.tanh()
     assert fast.grad_fn.name() != plain.grad_fn.name()
     torch.testing.assert_close(fast, plain, rtol=0, atol=3e-7)
     torch.testing.assert_close(*(torch.autograd.grad(out.sum(), inputs) for out in (fast, plain)), rtol=0, atol=6e-7)

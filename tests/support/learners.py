@@ -6,8 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from rollick.algos.learner import Setup
-from rollick.algos.ppo import PPO
-from rollick.algos.ppo.config import PPOConfig
+from rollick.algos.ppo import PPO, PPOConfig
 from rollick.data.segment import Rows, Segment
 from rollick.data.spaces import Spaces
 from rollick.kernels.random import make_streams
@@ -66,5 +65,8 @@ def assert_close(actual, expected, tolerance):
 def network_results(policy, observation):
     """The actor's outputs and the critic's normalised values, for rows that need no standardising."""
     inputs = policy.spaces.blank_inputs(len(observation))._replace(observation=observation)
-    arguments = inputs, np.ones(len(observation), bool), np.zeros((len(observation), 0), np.float32)
-    return policy.network.actor(*arguments)[0], policy.network.critic(*arguments)
+    return policy.network.infer(inputs, output="actor"), policy.network.infer(inputs, output="critic")
+
+
+def gradients_of(updater):
+    return {name: updater.network.device.to_numpy(array) for name, array in updater.gradients.items()}

@@ -93,7 +93,7 @@ def test_nothing_is_saved_after_learning_itself_went_wrong(where, tmp_path):
     class Breaking(rollick.Callback):
         def on_iteration(self, metrics):
             if where == "update":
-                self.trainer.parts.learner.surrogate.apply_gradients = lambda *_: 1 / 0
+                self.trainer.parts.learner.updaters["policy"].apply_gradients = lambda *_: 1 / 0
             else:
                 self.trainer.policy.observation_normaliser.arrays("x")["x.mean"][:] = float("nan")
                 self.trainer.parts.placement.wait = lambda _: 1 / 0

@@ -14,7 +14,7 @@ def test_a_new_run_takes_the_weights_and_statistics_and_nothing_else(backend):
     settings = {"init_from": f"{source.path}@{chosen.name}", "net.backend": backend, "seed": 4}
     with rollick.Trainer("CartPole-v1", TINY | settings) as trainer:
         assert bits(trainer.policy) == bits(chosen)
-        assert not any(moment.any() for moment in trainer.parts.learner.surrogate.moments()["first_moments"].values())
+        assert not any(moment.any() for moment in trainer.parts.learner.state_dict()["first_moments"].values())
         metrics = trainer.step()
         assert (metrics["iteration"], metrics["updates"]) == (1, 4)
         assert bits(trainer.policy) != bits(chosen)

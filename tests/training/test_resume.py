@@ -77,7 +77,7 @@ def test_episodes_that_cannot_be_continued_start_fresh_and_learning_is_kept(env,
     with trainer:
         assert trainer.resume == record(run)["resumes"][0]["resume"] == "fresh"
         assert bits(trainer.policy) == bits(run)
-        assert trainer.parts.learner.optimiser_steps == run.metrics["updates"] > 0
+        assert trainer.parts.learner.updaters["policy"].steps == run.metrics["updates"] > 0
         assert trainer.step()["iteration"] == 4
 
 

@@ -164,7 +164,7 @@ def test_a_weaker_or_diverged_policy_is_rolled_back_until_the_rates_run_out():
 
         spoil()
         metrics = step_to_gate(trainer)
-        assert (metrics["gate/decision"], metrics["learn/lr"], learner.optimiser_steps) == ("weaker", 1e-9, 0)
+        assert (metrics["gate/decision"], metrics["learn/lr"], learner.updaters["policy"].steps) == ("weaker", 1e-9, 0)
         assert bits(trainer.policy) == champion and metrics["gate/losses"] > metrics["gate/wins"]
         assert trainer.parts.placement.state_dict()["collectors"][0]["recorders"]["default"]["length"].sum() < 64
         assert trainer.step()["gate/decision"] == "diverged" and bits(trainer.policy) == champion

@@ -57,7 +57,7 @@ def test_it_is_refused_wherever_a_module_goes(env, algo, key):
 @pytest.mark.parametrize("kind", ["layer norm", "no dropout", "plain transformer"])
 def test_the_check_leaves_other_modules_as_they_are(kind, monkeypatch):
     checked = train(1, layers("net.encoder", kind))
-    monkeypatch.setattr("rollick.networks.torch.encoders.NEW_RUN", type(NEW_RUN)("unset", default=False))
+    monkeypatch.setattr("rollick.networks.torch.custom.NEW_RUN", type(NEW_RUN)("unset", default=False))
     assert bits(train(1, layers("net.encoder", kind))) == bits(checked)
 
 
@@ -65,7 +65,7 @@ def test_the_check_leaves_other_modules_as_they_are(kind, monkeypatch):
 def test_a_stored_run_with_such_a_module_still_opens_in_every_way(monkeypatch):
     settings = layers("net.encoder", "batch norm")
     with monkeypatch.context() as patch:
-        patch.setattr("rollick.networks.torch.encoders.refuse_training_mode", lambda *_: None)
+        patch.setattr("rollick.networks.torch.custom.refuse_training_mode", lambda *_: None)
         run, unbroken = train(1, settings), train(2, settings)
     assert rollick.evaluate(run, episodes=1, quiet=True).episodes == 1
     assert Path(rollick.export(run, "policy.onnx")).is_file()

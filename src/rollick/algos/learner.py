@@ -1,8 +1,10 @@
 """The Learner role, and the Algorithm that builds one."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from rollick.base.arrays import Floats, NamedArrays, State
@@ -13,6 +15,7 @@ from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Spaces
 from rollick.networks.config import NetConfig
 from rollick.networks.network import Hardware
+from rollick.networks.updater import Metrics, Updater, fetch_metrics
 from rollick.policies.policy import Policy
 
 
@@ -23,7 +26,7 @@ class AlgoConfig(Section):
 
 
 class Update(NamedTuple):
-    metrics: dict[str, float]
+    metrics: Metrics
     gradient_steps: int
     priorities: Floats | None = None
     """For each row of the batch, how wrong the learner was."""
@@ -34,6 +37,8 @@ class Learner(ABC):
 
     policy: Policy
     segment_shape: SegmentShape
+    updaters: Mapping[str, Updater] = MappingProxyType({})
+    """Those that train its networks, the policy's first. They are described, checked and closed for it."""
     backend = "custom"
     needs_warm_up = False
     """Whether `warm_up` must get a segment before the first is collected for learning."""
@@ -45,13 +50,16 @@ class Learner(ABC):
         """Learns from what its buffer gives. Schedules go by `steps`, the count before this iteration."""
 
     def read_metrics(self, updates: list[Update]) -> list[Update]:
-        """Called once with an iteration's updates. A learner that leaves its metrics on a device fetches them here."""
-        return updates
+        """Called once with an iteration's updates, whose metrics may still be tensors on a device."""
+        if all(updater.has_diverged is None for updater in self.updaters.values()):
+            return updates
+        fetched = fetch_metrics([update.metrics for update in updates], self.updaters.values())
+        return [update._replace(metrics=metrics) for update, metrics in zip(updates, fetched, strict=True)]
 
     def prepare(self, steps: int) -> None:  # noqa: B027 (most policies explore by their weights alone)
         """Called before each segment is collected."""
 
-    def observe(self, segment: Segment) -> None:  # noqa: B027 (a learner on a queue sees each segment anyway)
+    def observe(self, segment: Segment) -> None:  # noqa: B027 (an on-policy learner sees each segment anyway)
         """Called once for each segment that goes to the buffer."""
 
     def warm_up(self, batch: Segment) -> None:
@@ -74,14 +82,25 @@ class Learner(ABC):
 
     def describe(self) -> dict[str, str]:
         """Lines for the start of a run, such as `network` and `backend`."""
-        return {"backend": self.backend}
+        networks = list(dict.fromkeys(updater.network for updater in self.updaters.values()))
+        if not networks:
+            return {"backend": self.backend}
+        size = sum(math.prod(array.shape) for network in networks for array in network.arrays.values())
+        phrases = filter(None, [networks[0].spec.description, f"{size:,} parameters"])
+        return {"network": ", ".join(phrases), "backend": networks[0].describe_backend()}
 
     def chosen(self) -> dict[str, Any]:
         """What each `auto` became, by config key, for run.json."""
-        return {"net.backend": self.backend}
+        if not self.updaters:
+            return {"net.backend": self.backend}
+        network = next(iter(self.updaters.values())).network
+        hardware = {"threads": network.device.threads, "device": network.device.name}
+        return {"net.backend": network.backend, "net.precision": network.device.precision, **hardware}
 
-    def close(self) -> None:  # noqa: B027 (most learners hold nothing)
+    def close(self) -> None:
         """Ends any threads."""
+        for updater in self.updaters.values():
+            updater.network.close()
 
 
 @dataclass(frozen=True)

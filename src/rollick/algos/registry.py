@@ -1,10 +1,11 @@
 """Finds the algorithm that a config names."""
 
+from rollick.algos.apex import Apex
+from rollick.algos.bc import BC
 from rollick.algos.dqn import DQN
-from rollick.algos.dqn.apex import Apex
 from rollick.algos.impala import IMPALA
+from rollick.algos.iql import IQL
 from rollick.algos.learner import Algorithm
-from rollick.algos.offline import BC, IQL
 from rollick.algos.ppo import PPO
 from rollick.algos.sac import SAC
 from rollick.base import imports

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from rollick.algos.shared.actor_critic import ActorCriticConfig
-from rollick.algos.shared.off_policy import OffPolicyConfig
+from rollick.algos.off_policy import OffPolicyConfig
+from rollick.algos.on_policy import OnPolicyConfig
 from rollick.base.config import Key, Section, located_name
 from rollick.base.schedules import Ramp
 from rollick.config.policy_configs import trained_recipes
@@ -40,12 +40,12 @@ _RULES = (
     _Rule(
         "net.log_std_init",
         lambda run: isinstance(run.algo, OffPolicyConfig),
-        "in dqn, apex and sac, which choose their noise otherwise",
+        "in dqn, apex, sac and td3, which choose their noise otherwise",
     ),
     _Rule("net.recurrent_size", lambda run: run.net.recurrent == "none", "without net.recurrent"),
     _Rule(
         "algo.sequence_length",
-        lambda run: isinstance(run.algo, ActorCriticConfig) and run.net.recurrent == "none",
+        lambda run: isinstance(run.algo, OnPolicyConfig) and run.net.recurrent == "none",
         "without net.recurrent",
     ),
     _Rule(

@@ -1,4 +1,4 @@
-"""The Buffer role, and the queues that on-policy algorithms use."""
+"""The Buffer role, and the rollout buffers of on-policy algorithms."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from rollick.data.segment import Segment, join_segments
 class Buffer(ABC):
     """Holds segments between the collectors and a learner. It knows nothing of networks."""
 
-    def begin_iteration(self, steps: int) -> None:  # noqa: B027 (a queue has no schedule)
+    def begin_iteration(self, steps: int) -> None:  # noqa: B027 (most buffers have no schedule)
         """Called before each iteration's segments are added, with the run's steps before them."""
 
     @abstractmethod
@@ -76,14 +76,15 @@ class RolloutBuffer(Buffer):
 
 
 class ColumnRolloutBuffer(RolloutBuffer):
-    """Deals an iteration's columns into the fewest batches of at most `rows` rows, or of one column.
+    """Splits an iteration's columns into the fewest batches of at most `rows` rows, or of one column.
 
     So a batch is as large, whatever the number of workers that the columns came from.
     """
 
     def __init__(self, rows: int) -> None:
         super().__init__()
-        self._rows, self._arrived = rows, list[Segment]()
+        self._rows = rows
+        self._arrived: list[Segment] = []
 
     def add(self, segment: Segment) -> None:
         self._arrived.append(segment)
@@ -93,7 +94,8 @@ class ColumnRolloutBuffer(RolloutBuffer):
 
     def sample(self) -> Segment:
         if self._arrived:
-            whole, self._arrived = join_segments(self._arrived), []
+            whole = join_segments(self._arrived)
+            self._arrived = []
             columns = len(whole.length)
             count = -(-columns // max(self._rows // whole.shape.rollout, 1))
             edges = itertools.pairwise(columns * index // count for index in range(count + 1))

@@ -14,6 +14,7 @@ class Packed(NamedTuple):
     rows: Integers  # numbered as in `Rows.inputs`
     batch_sizes: Integers  # [step]: how many runs are still going
     state: Floats  # [run, size]: before its first row
+    acted: Integers  # the places in `rows` of those to learn from
 
 
 class Sequences:
@@ -23,18 +24,21 @@ class Sequences:
     """
 
     def __init__(self, segment: Segment) -> None:
-        first, span = segment.rows.first, segment.shape.sequence_length
+        first = segment.rows.first
+        span = segment.shape.sequence_length
         height, self._columns = first.shape
         times = np.arange(height)[:, None]
         begins = (first | (times % span == 0)) & (times < segment.length)
         column, time = np.nonzero(begins.T)
         is_final = np.append(column[1:] != column[:-1], True)[: len(column)]
         self._lengths = np.where(is_final, segment.length[column], np.roll(time, -1)) - time
-        self._starts, self._sequence = time * self._columns + column, time // span * self._columns + column
+        self._starts = time * self._columns + column
+        self._sequence = time // span * self._columns + column
         self._states = np.where(first[time, column, None], np.float32(0), segment.state[time // span, column])
+        self._has_acted = segment.acted()
         self.filled: Integers = np.unique(self._sequence)
         """The numbers of the sequences that hold rows."""
-        time, column = np.nonzero(segment.acted())
+        time, column = np.nonzero(self._has_acted)
         self.acted: Integers = np.unique(time // span * self._columns + column)
         """The numbers of those that hold a row to learn from."""
 
@@ -43,4 +47,5 @@ class Sequences:
         runs = runs[np.argsort(-self._lengths[runs], kind="stable")]
         steps = np.arange(self._lengths[runs[0]])[:, None]
         going = steps < self._lengths[runs]
-        return Packed((self._starts[runs] + steps * self._columns)[going], going.sum(axis=1), self._states[runs])
+        rows = (self._starts[runs] + steps * self._columns)[going]
+        return Packed(rows, going.sum(axis=1), self._states[runs], np.flatnonzero(self._has_acted.take(rows)))

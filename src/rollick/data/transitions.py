@@ -1,4 +1,4 @@
-"""What replay and datasets hand to a learner."""
+"""What a replay buffer or a dataset hands to a learner."""
 
 from typing import NamedTuple
 
@@ -16,11 +16,17 @@ class Transitions(NamedTuple):
     reward: Floats  # shaped, and summed with its discounts up to `following`
     discount: Floats  # zero if the episode terminated
     following: Inputs
-    weight: Floats  # corrects for rows that are drawn more often than others
+    weight: Floats  # corrects for rows that are sampled more often than others
     key: Integers  # by which the buffer knows the row again
 
     @classmethod
     def zeros(cls, rows: int, spaces: Spaces) -> "Transitions":
-        action, (reward, discount) = np.zeros((rows, spaces.action_size), np.float32), np.zeros((2, rows), np.float32)
-        rest = spaces.blank_inputs(rows), np.ones(rows, np.float32), np.zeros(rows, np.int64)
-        return cls(spaces.blank_inputs(rows), action, reward, discount, *rest)
+        return cls(
+            inputs=spaces.blank_inputs(rows),
+            action=np.zeros((rows, spaces.action_size), np.float32),
+            reward=np.zeros(rows, np.float32),
+            discount=np.zeros(rows, np.float32),
+            following=spaces.blank_inputs(rows),
+            weight=np.ones(rows, np.float32),
+            key=np.zeros(rows, np.int64),
+        )

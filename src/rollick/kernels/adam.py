@@ -1,6 +1,6 @@
-"""Summing the shards of a gradient, and Adam (Kingma and Ba, 2015), over flat float32 buffers.
+"""Summing the shards of a gradient, Adam (Kingma and Ba, 2015) and Polyak averaging, over flat float32 buffers.
 
-Both split the buffers into pieces that depend on their length alone, so threads do not change the result.
+Each splits the buffers into pieces that depend on their length alone, so threads do not change the result.
 """
 
 import math
@@ -8,42 +8,42 @@ import math
 import numpy as np
 
 from rollick.base.arrays import Doubles, Floats, Integers
-from rollick.kernels import thread_pool as team
+from rollick.kernels import thread_pool
 from rollick.kernels.compiler import inner, kernel, reduction
 
 FIRST_DECAY, SECOND_DECAY = 0.9, 0.999
-Factors = tuple[float, float, float, float]
 _SMALLEST_PIECE = 4096
 _NEGLIGIBLE = 1e-30  # smaller moments become zero, since arithmetic on denormal numbers is very slow
-
-
-def clipping_scale(norm: float, limit: float | None) -> float:
-    """What a gradient of this norm is multiplied by, to stay within the limit."""
-    return min(1.0, (limit or math.inf) / (norm + 1e-6))
+Buffers = tuple[Floats, Floats, Floats, Floats]
+"""Parameters, gradients, first moments and second moments."""
 
 
 @inner
-def pieces(length: int) -> tuple[int, int]:
+def _pieces(length: int) -> tuple[int, int]:
     """How many pieces there are, and their size in whole cache lines."""
-    count = min(max(length // _SMALLEST_PIECE, 1), team.MAX_TASKS)
+    count = min(max(length // _SMALLEST_PIECE, 1), thread_pool.MAX_TASKS)
     return count, (length + 16 * count - 1) // (16 * count) * 16
 
 
 @reduction
-def _sum_piece(piece: int, _thread: int, size: int, shards: Floats, count: int, squares: Doubles) -> None:
-    start, stop = piece * size, (piece + 1) * size
-    total = shards[0, start:stop]
+def sum_of_squares(values: Floats) -> float:
+    total = 0.0
+    for index in range(len(values)):
+        total += np.float64(values[index]) * np.float64(values[index])
+    return total
+
+
+@inner
+def _sum_task(piece: int, _thread: int, size: int, shards: Floats, count: int, squares: Doubles) -> None:
+    total = shards[0, piece * size : (piece + 1) * size]
     for shard in range(1, count):
-        part = shards[shard, start:stop]
+        part = shards[shard, piece * size : (piece + 1) * size]
         for index in range(len(total)):
             total[index] += part[index]
-    square = 0.0
-    for index in range(len(total)):
-        square += np.float64(total[index]) * np.float64(total[index])
-    squares[piece] = square
+    squares[piece] = sum_of_squares(total)
 
 
-_summing = team.tasks(_sum_piece)
+_sum_job = thread_pool.tasks(_sum_task)
 
 
 @inner
@@ -52,55 +52,58 @@ def sum_shards(board: Integers, shards: Floats, count: int, squares: Doubles) ->
 
     `squares` is scratch space of MAX_TASKS values.
     """
-    parts, size = pieces(shards.shape[1])
-    team.run(board, parts, _summing((size, shards, count, squares)))
+    pieces, size = _pieces(shards.shape[1])
+    thread_pool.run(board, pieces, _sum_job((size, shards, count, squares)))
     total = 0.0
-    for piece in range(parts):
+    for piece in range(pieces):
         total += squares[piece]
     return math.sqrt(total)
 
 
 @inner
-def factors_for(gradient_scale: float, rate: float, epsilon: float, step_number: int) -> Factors:
-    step = rate / (1.0 - math.pow(FIRST_DECAY, float(step_number)))
-    return gradient_scale, step, 1.0 / math.sqrt(1.0 - math.pow(SECOND_DECAY, float(step_number))), epsilon
-
-
-@inner
-def step_span(start: int, stop: int, buffers: tuple[Floats, Floats, Floats, Floats], factors: Factors) -> None:
-    parameters, gradients = buffers[0][start:stop], buffers[1][start:stop]
-    first, second = buffers[2][start:stop], buffers[3][start:stop]
-    scale, step = np.float32(factors[0]), np.float32(factors[1])
-    correction, epsilon = np.float32(factors[2]), np.float32(factors[3])
-    zero, negligible = np.float32(0), np.float32(_NEGLIGIBLE)
+def _adam_task(
+    piece: int, _thread: int, size: int, buffers: Buffers, factors: tuple[float, float, float, float]
+) -> None:
+    span = slice(piece * size, (piece + 1) * size)
+    parameters, gradients, first, second = buffers[0][span], buffers[1][span], buffers[2][span], buffers[3][span]
+    gradient_scale = np.float32(factors[0])
+    step_size = np.float32(factors[1])
+    correction = np.float32(factors[2])
+    epsilon = np.float32(factors[3])
     for index in range(len(parameters)):
-        gradient = gradients[index] * scale
+        gradient = gradients[index] * gradient_scale
         mean = np.float32(FIRST_DECAY) * first[index] + np.float32(1 - FIRST_DECAY) * gradient
         square = np.float32(SECOND_DECAY) * second[index] + np.float32(1 - SECOND_DECAY) * gradient * gradient
-        first[index] = zero if abs(mean) < negligible else mean
-        second[index] = zero if square < negligible else square
-        parameters[index] -= step * mean / (np.float32(math.sqrt(square)) * correction + epsilon)
+        first[index] = np.float32(0) if abs(mean) < np.float32(_NEGLIGIBLE) else mean
+        second[index] = np.float32(0) if square < np.float32(_NEGLIGIBLE) else square
+        parameters[index] -= step_size * mean / (np.float32(math.sqrt(square)) * correction + epsilon)
 
 
-@inner
-def _step_piece(
-    piece: int, _thread: int, size: int, buffers: tuple[Floats, Floats, Floats, Floats], factors: Factors
-) -> None:
-    step_span(piece * size, (piece + 1) * size, buffers, factors)
-
-
-_stepping = team.tasks(_step_piece)
+_adam_job = thread_pool.tasks(_adam_task)
 
 
 @kernel
-def adam_step(
-    board: Integers,
-    buffers: tuple[Floats, Floats, Floats, Floats],
-    gradient_scale: float,
-    rate: float,
-    epsilon: float,
-    step_number: int,
-) -> None:
-    """One step on `buffers`: parameters, gradients, first and second moments. Steps count from 1."""
-    parts, size = pieces(len(buffers[0]))
-    team.run(board, parts, _stepping((size, buffers, factors_for(gradient_scale, rate, epsilon, step_number))))
+def adam_step(board: Integers, buffers: Buffers, epsilon: float, step: int, lr: float, gradient_scale: float) -> None:
+    """Steps count from 1."""
+    step_size = lr / (1.0 - math.pow(FIRST_DECAY, float(step)))
+    correction = 1.0 / math.sqrt(1.0 - math.pow(SECOND_DECAY, float(step)))
+    pieces, size = _pieces(len(buffers[0]))
+    thread_pool.run(board, pieces, _adam_job((size, buffers, (gradient_scale, step_size, correction, epsilon))))
+
+
+@inner
+def _polyak_task(piece: int, _thread: int, size: int, targets: Floats, sources: Floats, tau: float) -> None:
+    target = targets[piece * size : (piece + 1) * size]
+    source = sources[piece * size : (piece + 1) * size]
+    for index in range(len(target)):
+        target[index] += np.float32(tau) * (source[index] - target[index])
+
+
+_polyak_job = thread_pool.tasks(_polyak_task)
+
+
+@kernel
+def polyak_update(board: Integers, target: Floats, source: Floats, tau: float) -> None:
+    """Moves `target` by `tau` of the way to `source`."""
+    pieces, size = _pieces(len(target))
+    thread_pool.run(board, pieces, _polyak_job((size, target, source, tau)))

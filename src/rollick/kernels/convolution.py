@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.base.arrays import Array, Floats, Integers
-from rollick.kernels import simd
-from rollick.kernels import thread_pool as team
+from rollick.kernels import simd, thread_pool
 from rollick.kernels.compiler import inner, kernel
 from rollick.kernels.matmul import Finish
 
@@ -33,7 +32,7 @@ class Geometry(NamedTuple):
 
 class Scratch(NamedTuple):
     windows: Floats  # [thread, position, value]
-    slopes: Floats  # [thread, position x filter]
+    gradients: Floats  # [thread, position x filter]
     board: Integers
     matmul: int
 
@@ -77,7 +76,7 @@ def _span(task: int, tasks: int, shape: Geometry, results: Floats) -> tuple[int,
 
 
 @inner
-def _forward_share(
+def _forward_task(
     task: int, thread: int, tasks: int, shape: Geometry, work: Scratch, arrays: tuple[Array, Floats, Floats], relu: bool
 ) -> None:
     pictures, weights, results = arrays
@@ -91,7 +90,7 @@ def _forward_share(
         simd.matmul(work.matmul, (count, shape.filters, len(weights)) + left + right + result)  # noqa: RUF005
 
 
-_forwarding = team.tasks(_forward_share)
+_forward_job = thread_pool.tasks(_forward_task)
 
 
 @kernel
@@ -99,11 +98,11 @@ def forward(
     shape: Geometry, work: Scratch, tasks: int, pictures: Array, weights: Floats, relu: bool, results: Floats
 ) -> None:
     """`weights` is [window's value and then the bias, filter]. The pictures and the results are flat."""
-    team.run(work.board, tasks, _forwarding((tasks, shape, work, (pictures, weights, results), relu)))
+    thread_pool.run(work.board, tasks, _forward_job((tasks, shape, work, (pictures, weights, results), relu)))
 
 
 @inner
-def _backward_share(
+def _backward_task(
     task: int,
     thread: int,
     shape: Geometry,
@@ -113,25 +112,29 @@ def _backward_share(
     wanted: tuple[Floats, Floats],
 ) -> None:
     (pictures, weights, results, result_gradients), (shards, picture_gradients) = given, wanted
-    windows, slopes, filters = work.windows[thread], work.slopes[thread], shape.filters
+    windows, gradients, filters = work.windows[thread], work.gradients[thread], shape.filters
     start, stop = _span(task, len(shards), shape, results)
     values, room = shape.kernel * shape.kernel * shape.channels, windows.shape[1]
     for first in range(start, stop, POSITIONS):
         count, offset = min(POSITIONS, stop - first), np.uint64(first * filters)
         for index in range(np.uint64(count * filters)):
             gradient = result_gradients[offset + index]
-            slopes[index] = np.float32(0) if relu & (results[offset + index] <= 0) else gradient
+            gradients[index] = np.float32(0) if relu & (results[offset + index] <= 0) else gradient
         _move_windows(shape, pictures, first, count, windows, False)
-        sloped, windowed = simd.address_of(slopes, 0), simd.address_of(windows, 0)
+        of_results, windowed = simd.address_of(gradients, 0), simd.address_of(windows, 0)
         shard, finish = simd.address_of(shards[task], 0), _STORE if first == start else _ADD
-        simd.matmul(work.matmul, (filters, values + 1, count, sloped, 1, filters, windowed, room, shard, room, finish))
+        simd.matmul(
+            work.matmul, (filters, values + 1, count, of_results, 1, filters, windowed, room, shard, room, finish)
+        )
         if len(picture_gradients):
             own = simd.address_of(weights, 0)
-            simd.matmul(work.matmul, (count, values, filters, sloped, filters, 1, own, room, windowed, room, _STORE))
+            simd.matmul(
+                work.matmul, (count, values, filters, of_results, filters, 1, own, room, windowed, room, _STORE)
+            )
             _move_windows(shape, picture_gradients, first, count, windows, True)
 
 
-_backing = team.tasks(_backward_share)
+_backward_job = thread_pool.tasks(_backward_task)
 
 
 @kernel
@@ -147,4 +150,4 @@ def backward(
     It fills the weights' gradient [task, filter, value and then the bias], and adds to the pictures' unless that
     is empty.
     """
-    team.run(work.board, len(wanted[0]), _backing((shape, work, given, relu, wanted)))
+    thread_pool.run(work.board, len(wanted[0]), _backward_job((shape, work, given, relu, wanted)))

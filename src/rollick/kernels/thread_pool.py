@@ -1,6 +1,6 @@
 """Threads that share the tasks of a kernel.
 
-The calling thread posts a job on a board and works on it too. Each thread starts on its own share of the
+The calling thread posts a job in a shared array, the board, and works on it too. Each thread starts on its own share of the
 tasks and then takes any that are left, so a thread that the system has paused delays one task at most.
 Waiting threads spin for some tens of microseconds and then sleep, which leaves the cores to other runs.
 """
@@ -49,13 +49,13 @@ class ThreadPool:
                 self.board[_THREADS + thread, _LOCK] = _held_lock()
             self.board[_JOB, _TICKET] = _STOP
             _serve(self.board, 1)  # returns at once: this compiles it here, not in every helper
-            _dismiss(self.board)
+            _post_stop(self.board)
             self.board[_JOB, _TICKET] = 0
             for thread in range(1, self.size):
                 name = f"rollick-kernel-{thread}"
                 self._helpers.append(threading.Thread(None, _serve, name, (self.board, thread), daemon=True))
                 self._helpers[-1].start()
-        self.close = weakref.finalize(self, _disband, self.board, self._helpers, os.getpid())
+        self.close = weakref.finalize(self, _shut_down, self.board, self._helpers, os.getpid())
         """Ends the helpers. Kernels then run on the calling thread alone."""
 
     def sleeping(self) -> int:
@@ -70,9 +70,9 @@ def _held_lock() -> int:
     return lock
 
 
-def _disband(board: Integers, helpers: list[threading.Thread], process: int) -> None:
+def _shut_down(board: Integers, helpers: list[threading.Thread], process: int) -> None:
     if helpers and process == os.getpid():
-        _dismiss(board)
+        _post_stop(board)
         for helper in helpers:
             if helper is not threading.current_thread():
                 helper.join()
@@ -144,7 +144,7 @@ def _post(board: Integers, ticket: int, threads: int) -> None:
 
 
 @kernel
-def _dismiss(board: Integers) -> None:
+def _post_stop(board: Integers) -> None:
     _post(board, _STOP, len(board))
 
 

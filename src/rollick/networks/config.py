@@ -4,12 +4,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rollick.base.config import CodeConfig, Count, NotNegative, Number, Section, Whole, by_id
+from rollick.base.config import CodeConfig, Count, NotNegative, Number, Section, Total, by_id
 
 MAX_LAYERS = 256
 BUILT_IN_ENCODERS = ("auto", "flatten", "nature", "impala")
 SHAPE_KEYS = (
     "hidden",
+    "critic_hidden",
+    "layer_norm",
+    "residual_blocks",
     "activation",
     "shared",
     "shared_encoder",
@@ -24,9 +27,7 @@ SHAPE_KEYS = (
 )
 """The keys that give weights their meaning. They are stored with a policy, and cannot change on resume."""
 
-KERNEL_ACTIVATIONS = ("tanh", "relu", "elu", "none")
-"""The others run on torch. Each one more in the matmul would lengthen everyone's first compile."""
-Activation = Literal["tanh", "relu", "elu", "none", "gelu", "swish", "selu", "leaky_relu", "sigmoid", "softplus"]
+ActivationName = Literal["tanh", "relu", "elu", "none", "gelu", "swish", "selu", "leaky_relu", "sigmoid", "softplus"]
 Widths = Annotated[list[Count], Field(max_length=MAX_LAYERS)]
 
 
@@ -34,7 +35,7 @@ class Convolution(Section):
     channels: Count
     kernel: Count = 3
     stride: Count = 1
-    padding: Annotated[Whole, Field(ge=0)] = 0
+    padding: Total = 0
 
 
 class EncoderConfig(Section):
@@ -44,7 +45,7 @@ class EncoderConfig(Section):
     kwargs: dict[str, Any] = Field(default_factory=dict)
     conv: Annotated[list[Convolution], Field(min_length=1, max_length=MAX_LAYERS)] | None = None
     hidden: Widths | None = None
-    activation: Activation | None = None
+    activation: ActivationName | None = None
     channels: Literal["auto", "first", "last"] = "auto"
 
     @model_validator(mode="after")
@@ -62,7 +63,10 @@ _ObservationKey = Annotated[str, BeforeValidator(lambda key: str(key) if type(ke
 
 class NetConfig(Section):
     hidden: Widths = Field(default_factory=lambda: [64, 64])
-    activation: Activation = "tanh"
+    critic_hidden: Widths | None = None
+    activation: ActivationName = "tanh"
+    layer_norm: bool = False
+    residual_blocks: Annotated[Total, Field(le=MAX_LAYERS)] = 0
     shared: bool = False
     """One trunk for actor and critic."""
     shared_encoder: bool = True
@@ -86,6 +90,10 @@ class NetConfig(Section):
     def _keys_go_together(self) -> Self:
         if self.critic_only and self.shared:
             raise ValueError("with critic_only, actor and critic need trunks of their own; set net.shared=false")
+        if self.critic_hidden is not None and self.shared:
+            raise ValueError("with critic_hidden, actor and critic need trunks of their own; set net.shared=false")
+        if self.residual_blocks and [] in (self.hidden, self.critic_hidden):
+            raise ValueError("residual_blocks are as wide as the last hidden layer, so there must be one")
         if self.central_critic and (self.shared or self.module or self.preprocessor):
             raise ValueError("central_critic needs a critic of its own, so no shared trunk, module or preprocessor")
         others = self.encoder != EncoderConfig() or self.encoders or self.critic_only or self.recurrent != "none"

@@ -1,34 +1,23 @@
 """Decides which encoder each part of an observation goes through, and with what layers. It needs no torch."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
-import numpy as np
-
-from rollick.base.arrays import Integers
 from rollick.base.errors import InputError, did_you_mean
 from rollick.data import nesting
 from rollick.data.observations import Observations, Part
 from rollick.networks.config import BUILT_IN_ENCODERS, Convolution, EncoderConfig
+from rollick.networks.initialisers import gain_before
+from rollick.networks.layers import CNN, Activation, Conv2d, Custom, Grid, Layer, Linear, MaxPool, Residual, with_shapes
+from rollick.networks.spec import Block
 
-IMPALA_CHANNELS = (16, 32, 32)
+_IMPALA_CHANNELS = (16, 32, 32)
 # Mnih et al. (2015). Smaller images get two layers that each halve them.
 _NATURE = tuple(Convolution(channels=c, kernel=k, stride=s) for c, k, s in ((32, 8, 4), (64, 4, 2), (64, 3, 1)))
 _SMALL = tuple(Convolution(channels=channels, kernel=3, stride=2, padding=1) for channels in (32, 64))
 _LEAST_NATURE_SIDE = 36
-
-
-class Grid(NamedTuple):
-    """How an array is read as a picture: as [frame, channel, height, width], or with the channel last."""
-
-    frames: int
-    channels: int
-    height: int
-    width: int
-    channels_last: bool
 
 
 @dataclass(frozen=True)
@@ -40,8 +29,8 @@ class EncoderPlan:
     config: EncoderConfig
     key: str
     """The config key that chose it."""
-    hidden: tuple[int, ...]
-    activation: str
+    hidden: tuple[int, ...] = ()
+    activation: str = "none"
     grid: Grid | None = None
     convolutions: tuple[Convolution, ...] = ()
     critic_only: bool = False
@@ -51,48 +40,52 @@ class EncoderPlan:
         """Whether it passes values on as they are."""
         return self.kind == "flatten" and not self.hidden and not any(part.is_image for part in self.parts)
 
-    def columns(self, *, images: bool) -> Integers:
-        spans = [np.arange(part.start, part.stop) for part in self.parts if part.is_image == images]
-        return np.concatenate([np.zeros(0, np.int64), *spans])
-
-    def shapes(self) -> list[tuple[int, int, int]]:
-        """The channels, height and width of the picture, and of what each layer or stage makes of it."""
-        assert self.grid is not None
-        shapes = [(self.grid.frames * self.grid.channels, self.grid.height, self.grid.width)]
-        stages = [Convolution(channels=channels, stride=2, padding=1) for channels in IMPALA_CHANNELS]
-        for layer in stages if self.kind == "impala" else self.convolutions:
-            height, width = ((side + 2 * layer.padding - layer.kernel) // layer.stride + 1 for side in shapes[-1][1:])
-            shapes.append((layer.channels, height, width))
-        return shapes
-
-    def cost(self) -> "Cost":
-        """An estimate, which takes a module of the user's own to pass its inputs on."""
-        sizes = (
-            [math.prod(shape) for shape in self.shapes()] if self.grid else [sum(p.stop - p.start for p in self.parts)]
-        )
-        parameters = sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise((sizes[-1], *self.hidden)))
-        activations = sum(sizes) + sum(self.hidden)
-        if self.kind == "impala":  # a stage has five layers, and the first works on four times the area
-            activations += 7 * sum(sizes[1:])
-        for layer, (channels, _, _) in zip(self.convolutions, self.shapes() if self.grid else (), strict=False):
-            parameters += (channels * layer.kernel**2 + 1) * layer.channels
-        return Cost(parameters, activations, (sizes[-1], *self.hidden)[-1])
+    def block(self, name: str) -> Block:
+        layers: list[Layer] = []
+        if self.kind == "custom":
+            layers.append(Custom(f"{name}.body.module", self.config, self.key))
+        elif self.kind == "impala" and self.grid:
+            layers.append(CNN(self.grid, _impala_layers(f"{name}.body.conv", self.activation)))
+        elif self.grid:
+            layers.append(CNN(self.grid, _conv_layers(f"{name}.body.conv", self.convolutions, self.activation)))
+        return Block(name, self.parts, layers + dense_layers(f"{name}.dense", self.hidden, self.activation))
 
     def __str__(self) -> str:
         conv = "Nature CNN" if self.convolutions == _NATURE else f"{len(self.convolutions)}-layer CNN"
-        body = {"flatten": "flat", "conv": conv, "impala": "IMPALA ResNet"}.get(
-            self.kind, self.config.id.rpartition(":")[2]
-        )
+        built_in = {"flatten": "flat", "conv": conv, "impala": "IMPALA ResNet"}
+        body = built_in.get(self.kind, self.config.id.rpartition(":")[2])
         names = ", ".join(key_of(part) for part in self.parts if part.path)
         dense = f" to {'x'.join(map(str, self.hidden))}" if self.hidden else ""
         return f"{names + ': ' if names else ''}{body}{dense}"
 
 
-class Cost(NamedTuple):
-    parameters: int
-    activations: int
-    """Floats for each row."""
-    features: int
+def dense_layers(prefix: str, widths: Sequence[int], activation: str) -> list[Layer]:
+    layers: list[Layer] = []
+    for index, width in enumerate(widths):
+        layers += [Linear(f"{prefix}.{index}", width, gain_before(activation)), Activation(activation)]
+    return layers
+
+
+def _conv_layers(prefix: str, convolutions: Sequence[Convolution], activation: str) -> list[Layer]:
+    layers: list[Layer] = []
+    for index, convolution in enumerate(convolutions):
+        layers.append(Conv2d(f"{prefix}.{index}", gain=gain_before(activation), **convolution.model_dump()))
+        layers.append(Activation(activation))
+    return layers
+
+
+def _impala_layers(prefix: str, activation: str) -> list[Layer]:
+    """Espeholt et al. (2018): three stages of a convolution, a pooling and two residual blocks."""
+    activate = Activation(activation)
+    layers: list[Layer] = []
+    for stage, channels in enumerate(_IMPALA_CHANNELS):
+        layers += [Conv2d(f"{prefix}.{5 * stage}", channels), MaxPool()]
+        for number in (5 * stage + 1, 5 * stage + 3):
+            first = Conv2d(f"{prefix}.{number}", channels, gain=gain_before(activation))
+            # It starts small, or six additions would each swell the signal.
+            second = Conv2d(f"{prefix}.{number + 1}", channels, gain=0.25)
+            layers.append(Residual([activate, first, activate, second]))
+    return [*layers, activate]
 
 
 def key_of(part: Part) -> str:
@@ -113,7 +106,6 @@ def plan_encoders(
     observations: Observations,
     default: EncoderConfig,
     by_key: dict[str, EncoderConfig],
-    *,
     activation: str,
     section: str,
     critic_only: Sequence[Part] = (),
@@ -125,14 +117,13 @@ def plan_encoders(
     hidden_paths = {part.path for part in critic_only}
     plans = []
     for owner in (*by_key, None):
-        config, key = (
-            (default, f"{section}.encoder") if owner is None else (by_key[owner], f"{section}.encoders.{owner}")
-        )
+        config = default if owner is None else by_key[owner]
+        key = f"{section}.encoder" if owner is None else f"{section}.encoders.{owner}"
         parts = [part for part in observations.parts if owners.get(part.path) == owner]
         grids = _grids(parts, config, key)
         for is_hidden in (False, True):
-            own = [part for part in parts if (part.path in hidden_paths) == is_hidden]
-            plans += [replace(plan, critic_only=is_hidden) for plan in _plan(own, grids, config, key, activation)]
+            alike = [part for part in parts if (part.path in hidden_paths) == is_hidden]
+            plans += [replace(plan, critic_only=is_hidden) for plan in _plan(alike, grids, config, key, activation)]
     order = [part.path for part in observations.parts]
     return sorted(plans, key=lambda plan: order.index(plan.parts[0].path))
 
@@ -168,7 +159,8 @@ def _plan_cnn(part: Part, config: EncoderConfig, key: str) -> EncoderPlan:
     hidden = (512 if convolutions == _NATURE else 256,) if config.hidden is None else tuple(config.hidden)
     kind: Literal["conv", "impala"] = "conv" if convolutions else "impala"
     plan = EncoderPlan(kind, (part,), config, key, hidden, config.activation or "relu", grid, convolutions)
-    if min(map(min, plan.shapes())) < 1:
+    shapes = [shape for _, shape in with_shapes(plan.block(key).layers, (1,))]
+    if min(map(min, shapes)) < 1:
         raise InputError(
             f"{key}: {part.label} is read as {grid.height}x{grid.width}, which is too small for these layers. List "
             f"smaller ones in {key}.conv, or set {key}.channels if the wrong axis was taken for the channels."
@@ -179,9 +171,11 @@ def _plan_cnn(part: Part, config: EncoderConfig, key: str) -> EncoderPlan:
 def _grid(shape: tuple[int, ...], channels: str) -> Grid:
     if len(shape) == 2:
         return Grid(1, 1, shape[0], shape[1], channels_last=False)
-    frames, (first, middle, last) = math.prod(shape[:-3]), shape[-3:]
+    frames = math.prod(shape[:-3])
+    first, middle, last = shape[-3:]
     # Pictures are usually square, and have fewer channels than rows.
-    guess = first == middle if (first == middle) != (middle == last) else last <= first
-    if guess if channels == "auto" else channels == "last":
+    has_one_square = (first == middle) != (middle == last)
+    seems_last = first == middle if has_one_square else last <= first
+    if channels == "last" or (channels == "auto" and seems_last):
         return Grid(frames, last, first, middle, channels_last=True)
     return Grid(frames, first, middle, last, channels_last=False)

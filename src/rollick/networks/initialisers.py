@@ -37,7 +37,8 @@ def _factorise(matrix: Array) -> tuple[Array, Array]:
 
 
 def _draw(generator: np.random.Generator, kind: str, weight: Weight) -> Array:
-    outputs, inputs = weight.shape[0], math.prod(weight.shape[1:])
+    outputs = weight.shape[0]
+    inputs = math.prod(weight.shape[1:])
     if kind == "orthogonal":  # Saxe et al. (2014)
         basis, triangle = _factorise(generator.standard_normal((max(inputs, outputs), min(inputs, outputs))))
         basis *= np.sign(np.diag(triangle)) * weight.gain

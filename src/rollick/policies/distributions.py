@@ -29,7 +29,8 @@ class Sampler:
 
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
-        matrix, vector = np.zeros((2, 2), np.float32), np.zeros(2, np.float32)
+        matrix = np.zeros((2, 2), np.float32)
+        vector = matrix[0]
         like = (vector, matrix, np.zeros((2, 2), bool), np.zeros(2, bool), NO_STREAMS, matrix, matrix, vector)
         self._draw = bind(_draw, actions.edges, actions.range(), like=like)
 
@@ -37,10 +38,12 @@ class Sampler:
         self, outputs: Floats, log_std: Floats, mask: Flags, active: Flags, streams: Streams | None
     ) -> tuple[Floats, Floats, Floats]:
         """The actions, the samples and their log-probabilities. It overwrites `outputs`."""
-        rows, actions = len(active), self._actions
+        rows = len(active)
+        actions = self._actions
         if outputs.shape != (rows, actions.outputs) or mask.shape != (rows, actions.choices):
             raise ValueError(f"outputs {outputs.shape} and masks {mask.shape} do not fit the action space")
-        sample, log_prob = np.zeros((rows, actions.size), np.float32), np.zeros(rows, np.float32)
+        sample = np.zeros((rows, actions.size), np.float32)
+        log_prob = np.zeros(rows, np.float32)
         action = np.zeros((rows, actions.size), np.float32) if actions.box_size else sample
         contiguous = np.ascontiguousarray
         given = contiguous(outputs, np.float32), contiguous(mask, bool), contiguous(active, bool)
@@ -52,8 +55,8 @@ def softmax_of_allowed(actions: Actions, logits: Floats, mask: Flags) -> Floats:
     """[row, choice]. Each element's choices add up to 1."""
     result = np.where(mask, logits, np.finfo(np.float32).min / 2).astype(np.float32)
     for start, stop in itertools.pairwise(actions.edges):
-        own = np.exp(result[:, start:stop] - result[:, start:stop].max(axis=1, keepdims=True))
-        result[:, start:stop] = own / own.sum(axis=1, keepdims=True)
+        odds = np.exp(result[:, start:stop] - result[:, start:stop].max(axis=1, keepdims=True))
+        result[:, start:stop] = odds / odds.sum(axis=1, keepdims=True)
     return result
 
 
@@ -64,7 +67,8 @@ def log_probabilities(
     shapes = [(len(outputs), width) for width in (actions.outputs, actions.choices, actions.size)]
     if [outputs.shape, mask.shape, sample.shape] != shapes or log_std.shape != (actions.box_size,):
         raise ValueError(f"outputs, masks and samples must have the shapes {shapes}")
-    contiguous, result = np.ascontiguousarray, np.zeros(len(rows), np.float32)
+    contiguous = np.ascontiguousarray
+    result = np.zeros(len(rows), np.float32)
     given = contiguous(log_std, np.float32), contiguous(outputs, np.float32), contiguous(mask, bool)
     _log_probabilities(actions.edges, *given, contiguous(sample, np.float32), contiguous(rows, np.int64), result)
     return result
@@ -83,13 +87,13 @@ def _log_probabilities(
             start, stop = edges[element], edges[element + 1]
             if not 0 <= sample[row, element] < stop - start:
                 raise ValueError("a batch holds an action outside the action space")
-            peak = own = outputs[row, start + int(sample[row, element])]
+            peak = taken = outputs[row, start + int(sample[row, element])]
             for choice in range(start, stop):
                 peak = max(peak, outputs[row, choice]) if mask[row, choice] else peak
             mass = 0.0
             for choice in range(start, stop):
                 mass += functions.exp(outputs[row, choice] - peak) if mask[row, choice] else 0.0
-            total += own - peak - functions.log(mass)
+            total += taken - peak - functions.log(mass)
         for index in range(len(log_std)):
             mean = outputs[row, edges[elements] + index]
             noise = (sample[row, elements + index] - mean) / functions.exp(log_std[index])
@@ -100,7 +104,8 @@ def _log_probabilities(
 @inner
 def _choose(logits: Floats, allowed: Flags, point: float) -> tuple[int, float]:
     """The choice at `point` of the way through the probabilities, or below 0 the likeliest; and its probability."""
-    chosen, peak = -1, np.float32(0)
+    chosen = -1
+    peak = np.float32(0)
     for choice in range(len(logits)):
         better = allowed[choice] & ((chosen < 0) | (logits[choice] > peak))
         chosen, peak = (choice, logits[choice]) if better else (chosen, peak)
@@ -141,7 +146,8 @@ def _draw(
         for index in range(len(limits.low)):
             place = elements + index
             if active[row]:
-                mean, deviation = outputs[row, edges[elements] + index], functions.exp(log_std[index])
+                mean = outputs[row, edges[elements] + index]
+                deviation = functions.exp(log_std[index])
                 sample[row, place] = mean + deviation * (normal(streams, row) if len(streams) else 0.0)
                 # The learner sees the sample as it was rounded, so the density is of that.
                 noise = (sample[row, place] - mean) / deviation

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
+from rollick.base.device import is_tensor, like
 from rollick.kernels.compiler import kernel
 from rollick.policies.moments import CLIP, moments_beside
 from rollick.policies.running_statistics import RunningStatistics
@@ -61,11 +62,11 @@ class ValueNormaliser(Normaliser):
     def reduce(self, values: Floats) -> Floats:
         """Standardises without clipping."""
         shift, scale = self.shift_and_scale()
-        return (values - shift.astype(np.float32)) / scale.astype(np.float32)  # type: ignore[return-value]
+        return (values - like(shift.astype(np.float32), values)) / like(scale.astype(np.float32), values)  # type: ignore[no-any-return]
 
     def restore(self, reduced: Floats) -> Floats:
         shift, scale = self.shift_and_scale()
-        return reduced * scale.astype(np.float32) + shift.astype(np.float32)
+        return reduced * like(scale.astype(np.float32), reduced) + like(shift.astype(np.float32), reduced)  # type: ignore[no-any-return]
 
 
 class ObservationNormaliser(Normaliser):
@@ -155,6 +156,9 @@ class ObservationNormaliser(Normaliser):
     def standardise(self, values: Floats) -> Floats:
         if not self.count[0]:
             return values
+        if is_tensor(values):  # from a buffer on a device, where they stay
+            scaled = (values - like(self.mean, values)) * like(1 / np.sqrt(self.variance), values)
+            return scaled.clip(-CLIP, CLIP).float()  # type: ignore[no-any-return]
         result = np.empty(values.shape, np.float32)
         _standardise(self._check(values), self.mean, self.variance, np.empty(len(self.mean)), result)
         return result

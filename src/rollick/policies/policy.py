@@ -33,7 +33,7 @@ class Policy(ABC):
     version = 0
     """How many times a learner has changed the weights."""
     exploration = 0.0
-    """The chance that a drawn action is uniformly random, for policies that have such a thing. It is no weight."""
+    """How much it explores, such as DQN's epsilon, for policies that have such a setting. It is no weight."""
     always_draws = False
     """Whether it needs its streams even where policies take their likeliest actions."""
     origin: Any = None
@@ -74,7 +74,7 @@ class Policy(ABC):
         return self.exploration
 
     def review(self, segment: Segment) -> NamedArrays:
-        """More extras for a segment that it has filled, worked out by the collector before the segment leaves."""
+        """More extras for a segment that it has filled, such as priorities. The collector calls it."""
         return {}
 
     def weights(self) -> NamedArrays:

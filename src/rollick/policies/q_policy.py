@@ -1,7 +1,9 @@
 """The policy of DQN: the allowed action of the highest value, or by chance any allowed one."""
 
+import dataclasses
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,12 +14,13 @@ from rollick.data.descriptions import summary
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.compiler import bind, inner, kernel
 from rollick.kernels.random import Streams, uniform
-from rollick.networks.architecture import Architecture
 from rollick.networks.config import NetConfig
-from rollick.networks.towers import Layout, Towers, make_towers, refuse_memory
+from rollick.networks.network import Network
+from rollick.networks.spec import NetworkSpec
+from rollick.networks.standard import refuse_rnn, standard_spec
 from rollick.policies.distributions import NO_STREAMS, checked_streams
 from rollick.policies.policy import Decision
-from rollick.policies.standard import GUEST, StandardPolicy, check_size
+from rollick.policies.standard import StandardPolicy
 
 
 class Head(NamedTuple):
@@ -30,35 +33,41 @@ class Head(NamedTuple):
     dueling: bool
 
 
-def q_layout(architecture: Architecture, head: Head) -> Layout:
-    spaces, net = architecture.spaces, architecture.net
+def q_spec(net: NetConfig, spaces: Spaces, head: Head) -> NetworkSpec:
     if spaces.actions.box_size:
         raise InputError(f"dqn needs discrete actions, but these are {summary(spaces.action)}. Use algo=sac or ppo.")
     if net.critic_only or net.central_critic:
         key = "critic_only" if net.critic_only else "central_critic"
         raise InputError(f"net.{key} does not apply to dqn, which acts by its critic.")
-    refuse_memory(architecture, "dqn")
-    outputs = head.quantiles * spaces.choices
+    if net.critic_hidden is not None:
+        raise InputError("net.critic_hidden does not apply to dqn, which has one network. Set net.hidden.")
+    refuse_rnn(net, "dqn")
     if head.dueling and not net.shared:
-        return Layout(architecture, {"q": outputs, "value": head.quantiles})
-    return Layout(architecture, {"q": outputs + head.quantiles * head.dueling})
+        spec = standard_spec(net, spaces, {"q": head.quantiles * spaces.choices, "value": head.quantiles})
+    else:
+        spec = standard_spec(net, spaces, {"q": head.quantiles * (spaces.choices + head.dueling)})
+    features = ", dueling" * head.dueling + f", {head.quantiles} quantiles" * (head.quantiles > 1)
+    return dataclasses.replace(spec, description=spec.description + features)
 
 
 class QPolicy(StandardPolicy):
     kind = "q_values"
 
-    def __init__(self, network: Towers, head: Head) -> None:
-        super().__init__([network])
-        self.network, self.head = network, head
-        matrix, vector = np.zeros((2, 2), np.float32), np.zeros(2, np.float32)
-        like = (1.0, matrix, np.zeros((2, 2), bool), np.zeros(2, bool), NO_STREAMS, matrix, vector)
+    def __init__(self, networks: Sequence[Network], head: Head) -> None:
+        super().__init__(networks)
+        [self.network] = networks
+        self.head = head
+        matrix = np.zeros((2, 2), np.float32)
+        like = (1.0, matrix, np.zeros((2, 2), bool), np.zeros(2, bool), NO_STREAMS, matrix, matrix[0])
         self._choose = bind(_choose, self.spaces.actions.edges, head.quantiles, like=like)
 
     def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
-        rows, outputs = len(active), self.network.infer(self.standardise(inputs))
+        rows = len(active)
+        outputs = self.network.infer(self.standardise(inputs), None, "q")
         if len(outputs) != rows or inputs.mask.shape != (rows, self.spaces.choices):
             raise ValueError(f"observations and masks {inputs.mask.shape} do not fit {rows} rows")
-        action, log_prob = np.zeros((rows, self.spaces.action_size), np.float32), np.zeros(rows, np.float32)
+        action = np.zeros((rows, self.spaces.action_size), np.float32)
+        log_prob = np.zeros(rows, np.float32)
         flags = np.ascontiguousarray(inputs.mask, bool), np.ascontiguousarray(active, bool)
         self._choose(float(self.exploration), outputs, *flags, checked_streams(streams, rows), action, log_prob)
         return Decision(action, action, log_prob)
@@ -68,36 +77,44 @@ class QPolicy(StandardPolicy):
 
     def values_of(self, inputs: Inputs, action: Floats) -> tuple[Floats, Floats]:
         """For each row, the value of that action and of the best that is allowed."""
-        outputs, actions = self.network.infer(self.standardise(inputs)), self.spaces.actions
-        means = outputs.reshape(len(outputs), actions.choices + self.head.dueling, self.head.quantiles).mean(axis=2)
+        outputs = self.network.infer(self.standardise(inputs))
+        means = outputs.reshape(len(outputs), self.spaces.choices + self.head.dueling, self.head.quantiles).mean(axis=2)
         means *= np.float32(self.reward_statistics.unit[0])
         taken, best = [], []
-        for element, (start, stop) in enumerate(itertools.pairwise(actions.edges)):
-            own, mask = means[:, start:stop], inputs.mask[:, start:stop]
-            own = own - own.mean(axis=1, keepdims=True) + means[:, -1:] if self.head.dueling else own
-            taken.append(own[np.arange(len(own)), action[:, element].astype(np.int64)])
-            best.append(np.where(mask | ~mask.any(axis=1, keepdims=True), own, -np.inf).max(axis=1))
+        for element, (start, stop) in enumerate(itertools.pairwise(self.spaces.actions.edges)):
+            values = means[:, start:stop]
+            if self.head.dueling:
+                values = values - values.mean(axis=1, keepdims=True) + means[:, -1:]
+            mask = inputs.mask[:, start:stop]
+            taken.append(values[np.arange(len(values)), action[:, element].astype(np.int64)])
+            best.append(np.where(mask | ~mask.any(axis=1, keepdims=True), values, -np.inf).max(axis=1))
         return np.mean(taken, axis=0, dtype=np.float32), np.mean(best, axis=0, dtype=np.float32)
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), **self.head._asdict(), "epsilon": self.exploration}
 
     @classmethod
-    def _rebuild(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces, stored_values: int) -> Self:
-        head = Head(int(description["quantiles"]), bool(description["dueling"]))
-        if head.quantiles < 1:
-            raise ValueError("there must be at least one quantile")
-        layout = q_layout(Architecture(net, spaces), head)
-        check_size(layout.architecture, layout.parameter_count(), stored_values)
-        policy = cls(make_towers([layout], GUEST, None)[0], head)
+    def _specs_of(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces) -> list[NetworkSpec]:
+        return [q_spec(net, spaces, _head_in(description))]
+
+    @classmethod
+    def _rebuild(cls, description: dict[str, Any], networks: list[Network]) -> Self:
+        policy = cls(networks, _head_in(description))
         policy.exploration = float(description["epsilon"])
         return policy
+
+
+def _head_in(description: dict[str, Any]) -> Head:
+    if int(description["quantiles"]) < 1:
+        raise ValueError("there must be at least one quantile")
+    return Head(int(description["quantiles"]), bool(description["dueling"]))
 
 
 @inner
 def best_choice(outputs: Floats, allowed: Flags, start: int, stop: int, quantiles: int) -> int:
     """Among the choices from `start` to `stop`, in one row. Of equals, the first."""
-    best, peak = -1, np.float32(0)
+    best = -1
+    peak = np.float32(0)
     for choice in range(start, stop):
         total = np.float32(0)
         for quantile in range(quantiles):
@@ -123,9 +140,12 @@ def _choose(
     for row in range(len(outputs)):
         if not active[row]:
             continue
-        explores, is_best, chance = epsilon > 0 and uniform(streams, row) < epsilon, True, epsilon
+        explores = epsilon > 0 and uniform(streams, row) < epsilon
+        is_best = True
+        chance = epsilon
         for element in range(len(edges) - 1):
-            start, stop, allowed = edges[element], edges[element + 1], 0
+            start, stop = edges[element], edges[element + 1]
+            allowed = 0
             for choice in range(start, stop):
                 allowed += mask[row, choice]
             chosen = best = best_choice(outputs[row], mask[row], start, stop, quantiles)
@@ -133,5 +153,7 @@ def _choose(
             for choice in range(start, stop):
                 chosen = choice if mask[row, choice] and skips == 0 else chosen
                 skips -= mask[row, choice]
-            action[row, element], is_best, chance = chosen - start, is_best and chosen == best, chance / max(allowed, 1)
+            action[row, element] = chosen - start
+            is_best &= chosen == best
+            chance /= max(allowed, 1)
         log_prob[row] = math.log(max(chance + (1 - epsilon) * is_best, 1e-300))

@@ -8,6 +8,7 @@ import logging
 import numpy as np
 
 from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
+from rollick.base.device import is_tensor, namespace
 
 _MIN_EXPONENT = -149
 _SIZES = np.concatenate([[0.0], 2.0 ** np.arange(_MIN_EXPONENT + 1, 129)])
@@ -65,11 +66,14 @@ class RewardStatistics:
     def limit(self, rewards: Floats, steps: int = 1) -> Floats:
         """Clips the rewards that are far larger than any that has recurred. Each is a sum over `steps` steps."""
         largest = steps * (self.largest or 1.0)
-        magnitudes = np.abs(rewards)
+        threshold = _OUTLIER * max(largest, 1.0)
+        magnitudes = abs(rewards)
+        if is_tensor(rewards):  # from a buffer on a device, which the host does not wait for
+            limits = namespace(rewards).where(magnitudes > threshold, largest, _LARGE * largest)
+            return rewards.clip(-limits, limits)
         peak = float(magnitudes.max(initial=0.0))
         if peak <= _LARGE * largest:
             return rewards
-        threshold = _OUTLIER * max(largest, 1.0)
         if peak > threshold and self.largest and not self._has_logged:
             self._has_logged = True
             logging.getLogger("rollick").info(

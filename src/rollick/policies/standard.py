@@ -6,11 +6,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from rollick.base.arrays import NamedArrays
+from rollick.base.arrays import Floats, NamedArrays
+from rollick.data.returns import RewardShaping
 from rollick.data.spaces import Inputs, Spaces
-from rollick.networks.architecture import Architecture
+from rollick.data.transitions import Transitions
+from rollick.networks.build import build_networks
 from rollick.networks.config import NetConfig
-from rollick.networks.network import Hardware, Module, check_shapes, copy_into
+from rollick.networks.layers import Custom
+from rollick.networks.network import Hardware, Network, check_shapes, copy_into
+from rollick.networks.spec import NetworkSpec
+from rollick.networks.standard import critic_only_parts
 from rollick.policies.normaliser import ObservationNormaliser, from_format_1
 from rollick.policies.policy import Policy
 from rollick.policies.reward_statistics import RewardStatistics
@@ -19,13 +24,15 @@ from rollick.policies.reward_statistics import RewardStatistics
 class StandardPolicy(Policy):
     kind: ClassVar[str]
 
-    def __init__(self, modules: Sequence[Module]) -> None:
-        self.modules, self.architecture = modules, modules[0].architecture
-        super().__init__(self.architecture.spaces)
-        self.unseen_by_actor = frozenset(part.path for part in self.architecture.critic_only)
+    def __init__(self, networks: Sequence[Network]) -> None:
+        """It acts by the first output of the first network."""
+        super().__init__(networks[0].spec.spaces)
+        self.networks = networks
+        self.net = networks[0].spec.net
+        self.unseen_by_actor = frozenset(part.path for part in critic_only_parts(self.net, self.spaces))
         self.observation_normaliser = ObservationNormaliser(self.spaces.observation_size)
         self.reward_statistics = RewardStatistics()
-        self._raw_columns = self.architecture.raw_columns()
+        self.raw_columns = sorted({column for network in networks for column in _raw_columns(network.spec)})
         self._statistics = self.observation_normaliser.arrays("observation_normaliser")
         self._statistics |= self.reward_statistics.arrays("rewards")
         self._statistics["masked"] = np.zeros(1, np.uint8)
@@ -35,49 +42,66 @@ class StandardPolicy(Policy):
         return bool(self._statistics["masked"][0])
 
     def note_masks(self) -> None:
-        """It has learned from rows in which a choice was forbidden, so it was never taught to avoid those."""
+        """It has learned from steps at which a choice was forbidden, so it was never taught to avoid those."""
         self._statistics["masked"][0] = 1
 
     def standardise(self, inputs: Inputs) -> Inputs:
         if not self.observation_normaliser.fitted:
             return inputs
         values = self.observation_normaliser.standardise(inputs.observation)
-        if self._raw_columns.size:
-            values[:, self._raw_columns] = inputs.observation[:, self._raw_columns]
+        if self.raw_columns:
+            values[:, self.raw_columns] = inputs.observation[:, self.raw_columns]
         return Inputs(values, inputs.pixels, inputs.mask)
+
+    def standardise_batch(self, batch: Transitions) -> Transitions:
+        if not self.observation_normaliser.fitted:
+            return batch
+        inputs = self.standardise(batch.inputs)
+        following = inputs if batch.following is batch.inputs else self.standardise(batch.following)
+        return batch._replace(inputs=inputs, following=following)
+
+    def limit_rewards(self, rewards: Floats, shaping: RewardShaping, steps: int = 1) -> Floats:
+        """With `algo.reward.clip=auto`, limits the outliers among shaped rewards, each a sum over so many steps."""
+        return self.reward_statistics.limit(rewards, steps) if shaping.clip == "auto" else rewards
 
     @property
     def parameters(self) -> NamedArrays:
-        return {name: array for module in self.modules for name, array in module.parameters.items()}
+        return {name: array for network in self.networks for name, array in network.parameters.items()}
 
     def weights(self) -> NamedArrays:
         return {name: array.copy() for name, array in (self.parameters | self._statistics).items()}
 
     def load_weights(self, weights: NamedArrays) -> None:
-        parameters = self.parameters
+        parameters = {name: array for network in self.networks for name, array in network.arrays.items()}
         if unknown := sorted(weights.keys() - parameters.keys() - self._statistics.keys()):
             raise ValueError(f"this network has no array {unknown[0]}")
         check_shapes(parameters, weights)
         if "rewards.unit" not in weights:
             weights = from_format_1(weights, self._statistics) | RewardStatistics().arrays("rewards")
         copy_into(self._statistics, weights)
-        for module in self.modules:
-            module.write({name: weights[name] for name in module.parameters})
+        for network in self.networks:
+            network.load_weights(weights)
 
     def describe(self) -> dict[str, Any]:
-        return {"kind": self.kind, "spaces": self.spaces.describe(), "net": self.architecture.net.shape()}
+        return {"kind": self.kind, "spaces": self.spaces.describe(), "net": self.net.shape()}
 
     @classmethod
     @abstractmethod
-    def _rebuild(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces, stored_values: int) -> Self:
-        """Without its weights. It calls `check_size` before it allocates anything."""
+    def _specs_of(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces) -> list[NetworkSpec]: ...
+
+    @classmethod
+    def _rebuild(cls, description: dict[str, Any], networks: list[Network]) -> Self:
+        return cls(networks)
 
     @classmethod
     def from_description(cls, description: dict[str, Any], weights: NamedArrays) -> Self:
         """The policy in float32 on the CPU, and on Rollick's kernels if they can serve it, whatever trained it."""
         net = NetConfig.model_validate({**description["net"], "precision": "float32"})
-        spaces = Spaces.from_description(description["spaces"])
-        policy = cls._rebuild(description, net, spaces, sum(array.size for array in weights.values()))
+        specs = cls._specs_of(description, net, Spaces.from_description(description["spaces"]))
+        is_too_large = sum(spec.cost().parameters for spec in specs) > sum(array.size for array in weights.values())
+        if is_too_large and not any(has_user_module(spec) for spec in specs):
+            raise ValueError("the network is described as larger than its weights")
+        policy = cls._rebuild(description, build_networks(specs, Hardware(threads=None), seed=None))
         policy.load_weights(weights)
         return policy
 
@@ -87,11 +111,13 @@ class StandardPolicy(Policy):
         return type(self).from_description, (self.describe(), self.weights()), state
 
 
-GUEST = Hardware(threads=None)
-"""For a policy that is loaded into the user's program."""
+def has_user_module(spec: NetworkSpec) -> bool:
+    return any(isinstance(layer, Custom) for layer, _ in spec.layers())
 
 
-def check_size(architecture: Architecture, parameters: int, stored_values: int) -> None:
-    is_custom = architecture.net.module or any(plan.kind == "custom" for plan in architecture.encoders)
-    if not is_custom and parameters > stored_values:
-        raise ValueError("the network is described as larger than its weights")
+def _raw_columns(spec: NetworkSpec) -> list[int]:
+    """The observation's values that are never standardised: a user's module may take them as flags or indices."""
+    blocks = [block for block in spec.blocks if any(isinstance(layer, Custom) for layer in block.layers)]
+    parts = [part for block in blocks for part in spec.inputs_of(block) if not isinstance(part, str)]
+    whole = [part for part in parts if not part.is_image and part.space.dtype.kind != "f"]
+    return [column for part in whole for column in range(part.start, part.stop)]

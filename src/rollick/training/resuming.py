@@ -7,8 +7,8 @@ from typing import Any
 
 import pydantic
 
+from rollick.algos.off_policy import OffPolicyAlgorithm
 from rollick.algos.registry import find_algorithm
-from rollick.algos.shared.off_policy import OffPolicy
 from rollick.base.config import Key, Section, located_name, validate
 from rollick.base.errors import InputError, brief
 from rollick.base.secret_values import with_secrets_of
@@ -82,7 +82,7 @@ def plan_resume(
     algorithm = find_algorithm(config.algo.name)
     # The encoding says only how the same files are read.
     data_changes = [change for change in differences(before.get("data"), after["data"]) if change.key != ("encoding",)]
-    if saved and config.data and isinstance(algorithm, OffPolicy) and data_changes:
+    if saved and config.data and isinstance(algorithm, OffPolicyAlgorithm) and data_changes:
         raise InputError("data fills the replay buffer at a run's start, so it cannot be set on resume. Use init_from.")
     same = algorithm.is_offline or same_task(before.get("env") or {}, after["env"])
     return Plan(config, factory, None, is_own, tuple(differences(before, after)), same, idle_in_run(given, config))

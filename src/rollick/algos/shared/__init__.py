@@ -1,1 +1,1 @@
-"""Pieces of losses that are not tied to one algorithm."""
+"""The old places of some names, until their last users have moved."""

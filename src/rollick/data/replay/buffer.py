@@ -1,13 +1,14 @@
-"""Replay as a Buffer: when it is ready, and what a checkpoint holds of it."""
+"""The replay buffer: when it is ready, and what a checkpoint holds of it."""
 
 import functools
 import itertools
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Protocol
 
 import numpy as np
 
 from rollick.base.arrays import Floats, Integers, NamedArrays, State
+from rollick.base.errors import InputError, count_of
 from rollick.base.schedules import value_at
 from rollick.data.buffer import Buffer
 from rollick.data.replay import drawing, inserting
@@ -20,19 +21,22 @@ from rollick.data.transitions import Transitions
 from rollick.kernels.compiler import bind
 from rollick.kernels.random import make_streams
 
-_MOST_PIECE_ROWS, _MOST_PIECE_BYTES = 8192, 32 * 2**20
+_MOST_PIECE_ROWS = 8192
+_MOST_PIECE_BYTES = 32 * 2**20
 _NO_ERRORS = np.zeros((0, 0), np.float32)
 
 
-class Drawing(NamedTuple):
-    """What is drawn, and how often."""
+class _Setup(Protocol):
+    """What the buffer reads of an algorithm's `Setup`."""
 
-    minibatch: int
-    n_step: int = 1
-    gamma: float = 0.99
-    reward: RewardShaping = RewardShaping()
-    warmup: int = 0
-    updates_per_step: float = 1.0
+    @property
+    def spaces(self) -> Spaces: ...
+    @property
+    def columns(self) -> int: ...
+    @property
+    def frames(self) -> int: ...
+    @property
+    def seed(self) -> int: ...
 
 
 def replay_bytes(config: ReplayConfig, spaces: Spaces, frames: int) -> int:
@@ -41,21 +45,46 @@ def replay_bytes(config: ReplayConfig, spaces: Spaces, frames: int) -> int:
 
 
 class ReplayBuffer(Buffer):
-    """`frames` is how many are stacked in each image. `sample` writes over the batch that it last returned."""
+    """Gives `Transitions` with n-step returns, once `warmup` steps have passed, at `updates_per_step` for each step.
 
-    def __init__(self, config: ReplayConfig, wanted: Drawing, spaces: Spaces, frames: int, seed: int) -> None:
-        self._config, self._wanted = config, wanted
-        self._ring = ring = empty_ring(config.size, spaces, frames, config.alpha if config.prioritized else None)
-        self._piece_rows = min(max(_MOST_PIECE_BYTES // row_bytes(spaces, frames), 1), _MOST_PIECE_ROWS)
-        self._streams, self._batch = make_streams([seed], "replay"), Transitions.zeros(wanted.minibatch, spaces)
+    `sample` writes over the batch that it last returned.
+    """
+
+    def __init__(
+        self,
+        setup: _Setup,
+        replay: ReplayConfig | None = None,
+        *,
+        minibatch: int = 256,
+        gamma: float = 0.99,
+        n_step: int = 1,
+        warmup: int = 1000,
+        updates_per_step: float = 1.0,
+        reward: RewardShaping | None = None,
+    ) -> None:
+        self._config = config = replay or ReplayConfig()
+        if config.size < (least := setup.columns * (setup.frames + 1)):
+            raise InputError(
+                f"algo.replay.size is {config.size:,}, which cannot hold a transition of each of "
+                f"{count_of(setup.columns, 'env')}. Raise it to {least:,} or more."
+            )
+        if min(minibatch, n_step) < 1:
+            raise InputError(f"A replay buffer's minibatch ({minibatch}) and n_step ({n_step}) must be at least 1.")
+        spaces = setup.spaces
+        self._warmup = warmup
+        self._updates_per_step = updates_per_step
+        self._ring = ring = empty_ring(config.size, spaces, setup.frames, config.alpha if config.prioritized else None)
+        self._piece_rows = min(max(_MOST_PIECE_BYTES // row_bytes(spaces, setup.frames), 1), _MOST_PIECE_ROWS)
+        self._streams = make_streams([setup.seed], "replay")
+        self._batch = Transitions.zeros(minibatch, spaces)
         self._latest: Integers = np.zeros(0, np.int64)
-        self._steps, self._prefilled, self._pending_updates, self._can_draw = 0, 0, 0.0, False
+        self._steps = self._prefilled = 0
+        self._pending_updates = 0.0
+        self._can_draw = False
         self._began_at: int | None = None
-        """The run's steps when the first rows came, from which the warm-up counts. A later task or turn has its own."""
-        shaping = wanted.reward
-        window = drawing.Window(
-            wanted.n_step, wanted.gamma, shaping.shift, shaping.factor, *shaping.limits(), shaping.log
-        )
+        """The run's steps when the first ones came, from which the warm-up counts. A later task or turn has its own."""
+        shaping = reward or RewardShaping()
+        window = drawing.Window(n_step, float(gamma), shaping.shift, shaping.factor, *shaping.limits(), shaping.log)
         self._draw = bind(drawing.draw, ring, window, self._streams, self._batch, like=(1.0,))
         self._example = Rows.zeros(2, 2, spaces)
         like = self._example, self._latest, self._latest, _NO_ERRORS
@@ -75,28 +104,27 @@ class ReplayBuffer(Buffer):
         if stop > len(self._latest):
             self._latest = np.pad(self._latest, (0, stop - len(self._latest)), constant_values=NONE)
         self._store(segment, self._latest[start:stop])
-        steps, wanted = segment.steps(), self._wanted
+        steps = segment.steps()
         if self._began_at is None and steps:  # a policy whose agents have not joined yet gets empty segments
             self._began_at = self._steps
         self._steps += steps
         if self._can_draw and self._began_at is not None:
-            self._pending_updates += wanted.updates_per_step * min(
-                max(self._steps - self._began_at - wanted.warmup, 0), steps
-            )
+            since_warmup = max(self._steps - self._began_at - self._warmup, 0)
+            self._pending_updates += self._updates_per_step * min(since_warmup, steps)
 
     def prefill(self, segment: Segment) -> None:
-        """Adds rows that this run did not collect, and that earn no updates."""
+        """Adds steps that this run did not collect, and that earn no updates."""
         self._store(segment, np.full(len(segment.length), NONE, np.int64))
         self._prefilled += segment.steps()
 
     def describe(self) -> dict[str, str]:
-        return {"data": f"{self._prefilled:,} transitions, put in the replay"} if self._prefilled else {}
+        return {"data": f"{self._prefilled:,} transitions, put in the replay buffer"} if self._prefilled else {}
 
     def _store(self, segment: Segment, latest: Integers) -> None:
         shape = len(segment.rows.last), len(latest)
         expected = [(shape + array.shape[2:], array.dtype) for array in self._example]
         if [(array.shape, array.dtype) for array in segment.rows] != expected or segment.shape.overlap != 1:
-            raise ValueError("a segment does not fit the replay's spaces, or overlaps by more than a row")
+            raise ValueError("a segment does not fit the buffer's spaces, or overlaps by more than a row")
         rows = Rows._make(map(np.ascontiguousarray, segment.rows))
         errors = segment.extras.get(PRIORITY, _NO_ERRORS) if self._config.prioritized else _NO_ERRORS
         if errors is not _NO_ERRORS and (errors.shape != shape or not np.isfinite(errors).all()):
@@ -123,12 +151,12 @@ class ReplayBuffer(Buffer):
 
     def state_dict(self) -> State:
         ring = self._ring
-        held = np.roll(ring.priority, -int(ring.counts[OLDEST]))[: len(self)]
-        counts = {"oldest": int(ring.counts[OLDEST]), "total": int(ring.counts[TOTAL]), "latest": self._latest}
-        priorities = {"priorities": held, "highest_priority": float(ring.highest[0])}
         return {
-            **counts,
-            **priorities,
+            "oldest": int(ring.counts[OLDEST]),
+            "total": int(ring.counts[TOTAL]),
+            "latest": self._latest,
+            "priorities": np.roll(ring.priority, -int(ring.counts[OLDEST]))[: len(self)],
+            "highest_priority": float(ring.highest[0]),
             "began_at": self._began_at,
             "owed": self._pending_updates,
             "streams": self._streams,
@@ -136,7 +164,8 @@ class ReplayBuffer(Buffer):
 
     def pieces(self) -> dict[str, Callable[[], NamedArrays]]:
         """A piece keeps its name while the ring overwrites its rows, since a reader passes over those."""
-        (oldest, total), size = self._ring.counts.tolist(), self._piece_rows
+        oldest, total = self._ring.counts.tolist()
+        size = self._piece_rows
         spans = [(start, min(start + size, total)) for start in range(oldest // size * size, total, size)]
         return {
             f"replay-{start}-{stop}": functools.partial(self._piece, max(start, oldest), stop) for start, stop in spans
@@ -144,7 +173,8 @@ class ReplayBuffer(Buffer):
 
     def _piece(self, start: int, stop: int) -> NamedArrays:
         places = np.arange(start, stop) % self._config.size
-        return {"start": np.array([start]), **{name: own[places] for name, own in self._ring.rows._asdict().items()}}
+        rows = {name: array[places] for name, array in self._ring.rows._asdict().items()}
+        return {"start": np.array([start]), **rows}
 
     def load_state_dict(self, state: State) -> None:
         """Of more rows than there is room for, the newest are kept. `load_pieces` must follow."""
@@ -153,17 +183,22 @@ class ReplayBuffer(Buffer):
         if not 0 <= oldest <= total or (self._latest >= total).any():
             raise ValueError("the replay's counts contradict each other")
         self._ring.counts[:] = max(oldest, total - self._config.size), total
-        self._ring.highest[0], self._saved_priorities = state["highest_priority"], state["priorities"]
+        self._ring.highest[0] = state["highest_priority"]
+        self._saved_priorities = state["priorities"]
         self._began_at = None if state["began_at"] is None else int(state["began_at"])
-        self._pending_updates, self._streams[:] = float(state["owed"]), state["streams"]
+        self._pending_updates = float(state["owed"])
+        self._streams[:] = state["streams"]
 
     def load_pieces(self, pieces: Iterable[NamedArrays]) -> None:
         """Oldest first. If the first ones are left out, so are their rows."""
-        ring, capacity, loaded = self._ring, self._config.size, 0
-        (oldest, total), pieces = ring.counts.tolist(), iter(pieces)
+        ring = self._ring
+        capacity = self._config.size
+        oldest, total = ring.counts.tolist()
+        pieces = iter(pieces)
         first = list(itertools.islice(pieces, 1))
         oldest = ring.counts[OLDEST] = min(max(oldest, int(first[0]["start"][0])), total) if first else total
         ring.following[: min(total, capacity)] = NONE
+        loaded = 0
         for piece in itertools.chain(first, pieces):
             numbers = int(piece["start"][0]) + np.arange(len(piece["last"]))
             kept = (oldest <= numbers) & (numbers < total)

@@ -8,12 +8,14 @@ import numpy as np
 from rollick.base.arrays import aligned_zeros
 from rollick.kernels import convolution, simd
 from rollick.kernels.convolution import POSITIONS, Geometry, Scratch
-from rollick.kernels.mlp import LANES, row_stride
+from rollick.kernels.mlp_layout import LANES, row_stride
 from rollick.kernels.thread_pool import ThreadPool
 from rollick.networks.torch.setup import Tensor, torch
 
-_MOST_TASKS, _PICTURES_A_SHARD = 64, 16
-_team, _width = functools.cache(ThreadPool), functools.cache(simd.chosen_width)
+_MOST_TASKS = 64
+_PICTURES_A_SHARD = 16
+_thread_pool = functools.cache(ThreadPool)
+_width = functools.cache(simd.chosen_width)
 
 
 def can_convolve(layer: Any) -> bool:
@@ -22,7 +24,8 @@ def can_convolve(layer: Any) -> bool:
 
 def convolve(pictures: Tensor, weight: Tensor, layer: Any, *, relu: bool) -> Tensor:
     """For pictures of bytes or float32. They and the results are [picture, row, column, channel]."""
-    (_, height, width, channels), filters = pictures.shape, layer.out_channels
+    _, height, width, channels = pictures.shape
+    filters = layer.out_channels
     size, stride, padding = layer.kernel_size[0], layer.stride[0], layer.padding[0]
     rows, columns = ((side + 2 * padding - size) // stride + 1 for side in (height, width))
     if weight.shape != (filters, channels, size, size) or min(rows, columns) < 1:
@@ -34,9 +37,9 @@ def convolve(pictures: Tensor, weight: Tensor, layer: Any, *, relu: bool) -> Ten
 @functools.lru_cache(maxsize=64)
 def _scratch(values: int, filters: int, threads: int, width: str) -> Scratch:
     """Kernels keep the interpreter lock, so two networks never use it at once."""
-    team = _team(threads)
-    windows = aligned_zeros((team.size, POSITIONS, row_stride(values + 1)))
-    return Scratch(windows, aligned_zeros((team.size, POSITIONS * filters)), team.board, simd.routines(width).matmul)
+    pool = _thread_pool(threads)
+    windows = aligned_zeros((pool.size, POSITIONS, row_stride(values + 1)))
+    return Scratch(windows, aligned_zeros((pool.size, POSITIONS * filters)), pool.board, simd.routines(width).matmul)
 
 
 def _scratch_for(shape: Geometry) -> Scratch:
@@ -52,7 +55,8 @@ class _Convolve(torch.autograd.Function):
     def forward(context: Any, pictures: Tensor, weight: Tensor, bias: Tensor, shape: Geometry, relu: bool) -> Tensor:
         by_filter = weight.permute(0, 2, 3, 1).flatten(1)
         weights = aligned_zeros((by_filter.shape[1] + 1, shape.filters))
-        weights[:-1], weights[-1] = by_filter.numpy(force=True).T, bias.numpy(force=True)
+        weights[:-1] = by_filter.numpy(force=True).T
+        weights[-1] = bias.numpy(force=True)
         results = torch.empty(len(pictures), shape.rows, shape.columns, shape.filters)
         tasks = min(len(pictures), _MOST_TASKS)
         convolution.forward(shape, _scratch_for(shape), tasks, _flat(pictures), weights, relu, _flat(results))
@@ -62,8 +66,10 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Any:
-        (pictures, by_filter, results), (shape, relu) = context.saved_tensors, context.settings
-        work, (filters, values) = _scratch_for(shape), by_filter.shape
+        pictures, by_filter, results = context.saved_tensors
+        shape, relu = context.settings
+        filters, values = by_filter.shape
+        work = _scratch_for(shape)
         weights = aligned_zeros((filters, work.windows.shape[2]))
         weights[:, :values] = by_filter.numpy(force=True)
         # The shards depend on the sizes alone, so the thread count does not change the sum.

@@ -1,183 +1,208 @@
-"""Any actor-critic network, in PyTorch."""
+"""Any network, in PyTorch."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
+from rollick.base.arrays import Flags, Floats
 from rollick.base.errors import count_of
+from rollick.data.observations import Part
 from rollick.data.segment import Segment
 from rollick.data.sequences import Packed, Sequences
 from rollick.data.spaces import Inputs
-from rollick.networks.architecture import ACTOR_HEAD, CRITIC_HEAD, LOG_STD, Architecture
-from rollick.networks.network import Hardware, Module, Network
-from rollick.networks.torch.encoders import Custom, Dense, Encoder, build_whole, joined, with_gain
-from rollick.networks.torch.rnn import RNN
-from rollick.networks.torch.setup import Placed, Tensor, nn, seeded, torch
-from rollick.networks.torch.weights import Weights
+from rollick.networks.layers import CNN, RNN, Custom, Linear, shape_after
+from rollick.networks.network import Hardware, Network
+from rollick.networks.spec import ACTION, LOG_STD, Block, NetworkSpec
+from rollick.networks.torch.custom import UserModule, as_floats
+from rollick.networks.torch.layers import Recurrence, TorchRNN, build_layers, in_float32
+from rollick.networks.torch.setup import Tensor, TorchDevice, choose_device, nn, seeded, torch
 
-Recall = Callable[[int, Tensor], Tensor]
-"""Runs a tower's features through its memory."""
+_LEAST_ROWS_AT_ONCE = 256
 
 
-class OnTorch(Module):
+def build_on_torch(
+    specs: Sequence[NetworkSpec], hardware: Hardware, seeds: Sequence[int], reason: str
+) -> list["TorchNetwork"]:
+    """The size of users' modules is known only once they are built, so the device is chosen after that."""
+    networks = [TorchNetwork(spec, seed, hardware.rows, reason) for spec, seed in zip(specs, seeds, strict=True)]
+    modules = [module for network in networks for module in network.modules.values()]
+    size = sum(tensor.numel() for module in modules for tensor in module.parameters())
+    has_cnn = any(isinstance(layer, CNN) for spec in specs for layer, _ in spec.layers())
+    device = choose_device(hardware, size, specs[0].net.precision, has_cnn=has_cnn)
+    for network in networks:
+        network.move_to(device)
+    return networks
+
+
+def _concatenated(tensors: list[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat(tensors, 1)
+
+
+class TorchBlock:
+    """Under bf16, its result is float32, and so are the last Linear layer of an output and any recurrent layer."""
+
+    def __init__(self, block: Block, spec: NetworkSpec, widths: dict[str, int], modules: dict[str, nn.Module]) -> None:
+        self.name = block.name
+        inputs = spec.inputs_of(block)
+        self._inputs = _with_neighbours_merged(inputs)
+        layers = list(block.layers)
+        shape = spec.input_shape(block, widths)
+        self._takes_bytes = bool(layers) and isinstance(layers[0], CNN)
+        self._ends_in_head = block.name in spec.outputs and bool(layers) and isinstance(layers[-1], Linear)
+        self.modules: dict[str, nn.Module] = {}
+        self.user_module = None
+        if layers and isinstance(first := layers[0], Custom):
+            parts = [part for part in inputs if not isinstance(part, str)]
+            self.user_module = UserModule(first, parts, spec.spaces.observations)
+            self.modules[first.name] = self.user_module.module
+            layers = layers[1:]
+            shape = (self.user_module.features,)
+        self._functions = build_layers(layers, shape, self.modules)
+        self._head = self._functions.pop() if self._ends_in_head else None
+        widths[block.name] = shape_after(layers, shape)[0]
+        modules |= self.modules
+
+    def __call__(self, values: Tensor, pixels: Tensor, results: dict[str, Any], recurrence: Recurrence | None) -> Any:
+        if self.user_module:
+            features = self.user_module.forward(values, pixels)
+        else:
+            features = _concatenated([self._read(source, values, pixels, results) for source in self._inputs])
+        for function in self._functions:
+            features = function(features, recurrence) if isinstance(function, TorchRNN) else function(features)
+        if self._head:
+            with in_float32(features):
+                return self._head(features.float())
+        return features.float() if isinstance(features, Tensor) else features
+
+    def _read(self, source: str | Part, values: Tensor, pixels: Tensor, results: dict[str, Any]) -> Any:
+        if isinstance(source, str):
+            return results[source]
+        if not source.is_image:
+            return values[:, source.start : source.stop]
+        columns = pixels[:, source.start : source.stop]
+        return columns if self._takes_bytes else as_floats(columns)
+
+
+def _with_neighbours_merged(inputs: list[str | Part]) -> list[str | Part]:
+    """Parts that lie side by side in a row are read as one slice."""
+    merged: list[str | Part] = []
+    for source in inputs:
+        last = merged[-1] if merged else ""
+        are_parts = isinstance(last, Part) and isinstance(source, Part)
+        if are_parts and (last.is_image, last.stop) == (source.is_image, source.start):  # type: ignore[union-attr]
+            merged[-1] = last._replace(stop=source.stop)  # type: ignore[union-attr]
+        else:
+            merged.append(source)
+    return merged
+
+
+class TorchNetwork(Network):
+    """The buffers of users' modules count as weights."""
+
     backend = "torch"
+    device: TorchDevice
 
-    def _settle(self, placed: Placed, weights: Weights) -> None:
-        self.placed, self.weights, self.first_weights = placed, weights, weights.first_weights
-        self.threads, self.device, self.precision = placed.threads, str(placed.device), placed.precision
-
-    @property
-    def parameters(self) -> NamedArrays:
-        return self.weights.arrays()
-
-    def write(self, arrays: NamedArrays) -> None:
-        self.weights.write(arrays)
-
-    @abstractmethod
-    def bodies(self) -> list[Any]:
-        """What the observation goes into first: the body of each of the first tower's encoders, or `net.module`."""
-
-    def computes_with(self) -> str:
-        place = count_of(self.threads, "thread") if self.device == "cpu" else self.device
-        return f"torch {torch.__version__}, {place}, {self.precision} (for {self.reason})"
-
-
-class TorchNetwork(OnTorch, Network):
-    """Under bf16 the encoders and hidden layers use it. Memory, heads and all that follows stay float32."""
-
-    def __init__(self, architecture: Architecture, hardware: Hardware, seed: int) -> None:
-        super().__init__(architecture)
-        net, self._rows_at_once = architecture.net, max(hardware.rows, 256)
-        self._named: dict[str, nn.Module] = {}
-        self._memories: list[RNN] = []
+    def __init__(self, spec: NetworkSpec, seed: int, minibatch: int, reason: str) -> None:
+        """`move_to` must follow."""
+        self.spec = spec
+        self._seed = seed
+        self._rows_at_once = max(minibatch, _LEAST_ROWS_AT_ONCE)
+        self._reason = reason
+        self.modules: dict[str, nn.Module] = {}
+        widths = {ACTION: spec.widths[ACTION]}
         with seeded(seed):
-            self._whole = self._build_whole() if net.module else None
-            if not self._whole:
-                self._build_towers()
-        self.log_std_tensor = nn.Parameter(torch.zeros(architecture.spaces.actions.box_size))
-        self.state_size = sum(memory.state_size for memory in self._memories)
-        size = sum(tensor.numel() for module in self._named.values() for tensor in module.parameters())
-        placed = Placed.choose(hardware, size, net.precision, has_pictures=architecture.has_cnn)
-        loose = {LOG_STD: self.log_std_tensor} if len(self.log_std_tensor) else {}
-        self._settle(placed, Weights(self._named, loose, placed.device))
+            self.blocks = {block.name: TorchBlock(block, spec, widths, self.modules) for block in spec.blocks}
+        self._state_sizes = [layer.state_size for layer, _ in spec.layers() if isinstance(layer, RNN)]
+        self.state_size = sum(self._state_sizes)
+        # A recurrent layer must see every step, even when no output that is asked for depends on it.
+        recurrent = [block.name for block in spec.blocks if any(isinstance(layer, RNN) for layer in block.layers)]
+        self._needed = {
+            output: [self.blocks[block.name] for block in spec.blocks_for([*spec.output_names(output), *recurrent])]
+            for output in (None, *spec.outputs)
+        }
 
-    def _add(self, name: str, module: Any) -> Any:
-        self._named[name] = module
-        return module
+    def move_to(self, device: TorchDevice) -> None:
+        self.device = device
+        self.log_std = nn.Parameter(torch.zeros(len(self.spec.log_std or ()), device=device.name))
+        self.tensors: dict[str, Tensor] = {LOG_STD: self.log_std} if len(self.log_std) else {}
+        for prefix, module in self.modules.items():
+            module.to(device.name)
+            self.tensors |= dict(module.named_parameters(prefix)) | dict(module.named_buffers(prefix))
+        self.arrays = {name: tensor.detach() for name, tensor in self.tensors.items()}
 
-    def _build_towers(self) -> None:
-        architecture, net = self.architecture, self.architecture.net
-        self._encoders: list[list[Encoder]] = []
-        self._trunks: list[Dense] = []
-        for tower in architecture.towers:
-            self._encoders.append(encoders := [])
-            for index, plan in enumerate(architecture.encoders):
-                name = f"encoder.{index}" if net.shared or net.shared_encoder else f"{tower}.encoder.{index}"
-                if tower == "critic" or not plan.critic_only:
-                    encoder = self._named.get(name) or Encoder(plan, architecture.spaces.observations)
-                    encoders.append(self._add(name, encoder))
-            size = sum(encoder.dense.size for encoder in encoders)
-            if net.recurrent != "none":
-                self._memories.append(RNN(net.recurrent, size, net.recurrent_size))
-                size = net.recurrent_size
-                self._add(f"{tower}.memory", self._memories[-1].layer)
-            self._trunks.append(self._add(tower, Dense((size, *net.hidden), net.activation)))
-        self._actor_head = self._add(
-            ACTOR_HEAD, with_gain(nn.Linear(self._trunks[0].size, architecture.outputs), net.actor_gain)
-        )
-        self._add_critic_head(self._trunks[-1].size)
+    def forward(self, inputs: Inputs, action: Any, output: str | None, recurrence: Recurrence | None = None) -> Tensor:
+        """With gradients, if the caller has them on."""
+        put = self.device.put
+        values: Any = put(inputs.observation)
+        pixels: Any = put(inputs.pixels)
+        results = {ACTION: put(action)}
+        names = self.spec.output_names(output)
+        with self.device.autocast():
+            for block in self._needed[output]:
+                results[block.name] = block(values, pixels, results, recurrence)
+        return _concatenated([results[name] for name in names])
 
-    def _add_critic_head(self, features: int) -> None:
-        self._critic_head = self._add(CRITIC_HEAD, with_gain(nn.Linear(features, self.architecture.value_heads), 1.0))
+    def __call__(self, inputs: Inputs, action: Any = None, output: str | None = None) -> Tensor:
+        with torch.set_grad_enabled(torch.is_grad_enabled() and getattr(action, "requires_grad", False)):
+            return self.forward(inputs, action, output)
 
-    def _build_whole(self) -> Custom:
-        whole, features = build_whole(self.architecture, self.architecture.outputs)
-        self._add("module", whole.module)
-        self._add_critic_head(features)
-        return whole
+    def _chunks(self, rows: int) -> list[slice]:
+        """Few enough rows at a time that their activations fit where a minibatch's do."""
+        return [slice(start, start + self._rows_at_once) for start in range(0, rows or 1, self._rows_at_once)]
 
-    def bodies(self) -> list[Any]:
-        return [self._whole] if self._whole else [encoder.body for encoder in self._encoders[0]]
+    def _on_host(self, chunks: list[Tensor]) -> Floats:
+        """Always a copy, since a result may be a view of a module's own tensor, and a sampler writes over it."""
+        return self.device.to_numpy(torch.cat(chunks))
 
-    def forward(
-        self, values: Tensor, pixels: Tensor, recall: Recall | None, *, actor: bool = True, critic: bool = True
-    ) -> tuple[Any, Any]:
-        """The actor's outputs and the critic's values; None for what is not asked for."""
-        if self._whole:
-            with self.placed.reduced():
-                outputs, features = self._whole(values, pixels)
-            return outputs.float(), self._critic_head(features.reshape(len(outputs), -1).float()) if critic else None
-        encoded: dict[Encoder, Tensor] = {}
-        ends: list[Tensor] = []
-        for tower, (encoders, trunk) in enumerate(zip(self._encoders, self._trunks, strict=True)):
-            wanted = (actor and tower == 0) or (critic and tower == len(self._trunks) - 1)
-            if not wanted and not recall:  # a memory must see every step, even when its tower's answer is not needed
-                continue
-            with self.placed.reduced():
-                encoded |= {encoder: encoder.forward(values, pixels) for encoder in encoders if encoder not in encoded}
-            features = joined([encoded[encoder] for encoder in encoders])
-            features = recall(tower, features) if recall else features
-            if wanted:
-                with self.placed.reduced():
-                    ends.append(trunk.forward(features).float())
-        return self._actor_head(ends[0]) if actor else None, self._critic_head(ends[-1]) if critic else None
-
-    def recall_along(self, packed: Packed) -> Recall:
-        states = self.placed.tensor(packed.state).chunk(len(self._memories), 1)
-        batch_sizes = torch.from_numpy(packed.batch_sizes)
-        return lambda tower, features: self._memories[tower].along(features, states[tower], batch_sizes)
-
-    def _step(self, inputs: Inputs, first: Flags, state: Floats, *, actor: bool) -> tuple[Floats, Floats | None]:
-        tensor, after = self.placed.tensor, []
-
-        def recall(tower: int, features: Tensor) -> Tensor:
-            own = np.where(first[:, None], np.float32(0), np.hsplit(state, len(self._memories))[tower])
-            outputs, next_state = self._memories[tower].step(features, tensor(own))
-            after.append(next_state)
-            return outputs
-
+    def infer(self, inputs: Inputs, action: Floats | None = None, output: str | None = None) -> Floats:
+        results = []
         with torch.inference_mode():
-            observed = tensor(inputs.observation), tensor(inputs.pixels)
-            results = self.forward(*observed, recall if self._memories else None, actor=actor, critic=not actor)
-        # A copy, since the result may be a view of a module's own tensor, and the sampler writes over it.
-        result = np.array(results[0 if actor else 1].numpy(force=True), order="C")
-        return result, joined(after).numpy(force=True) if after else None
+            for rows in self._chunks(len(inputs.observation)):
+                results.append(self.forward(inputs.take(rows), None if action is None else action[rows], output))
+        return self._on_host(results)
 
-    def actor(self, inputs: Inputs, first: Flags, state: Floats) -> tuple[Floats, Floats | None]:
-        return self._step(inputs, first, state, actor=True)
+    def _recurrence(self, state: Floats, batch_sizes: Tensor | None = None) -> Recurrence:
+        on_device: Any = self.device.put(state)
+        return Recurrence(list(on_device.split(self._state_sizes, 1)), batch_sizes)
 
-    def critic(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
-        chunks = [slice(start, start + self._rows_at_once) for start in range(0, len(first) or 1, self._rows_at_once)]
-        return np.concatenate(
-            [self._step(inputs.take(rows), first[rows], state[rows], actor=False)[0] for rows in chunks]
-        )
+    def along_sequences(self, packed: Packed) -> Recurrence:
+        return self._recurrence(packed.state, torch.from_numpy(packed.batch_sizes))
 
-    def along(self, inputs: Inputs, segment: Segment, *, actor: bool = True) -> tuple[Floats, Floats]:
-        count, architecture = len(inputs.mask), self.architecture
-        outputs = np.zeros((count, architecture.outputs * actor), np.float32)
-        values = np.zeros((count, architecture.value_heads), np.float32)
-        for rows, recall in self._chunks(segment):
-            with torch.inference_mode():
-                observed = self.placed.tensor(inputs.observation[rows]), self.placed.tensor(inputs.pixels[rows])
-                found = self.forward(*observed, recall, actor=actor)
-            values[rows] = found[1].numpy(force=True)
-            if actor:
-                outputs[rows] = found[0].numpy(force=True)
-        return outputs, values
+    def step(self, inputs: Inputs, first: Flags, state: Floats, output: str) -> tuple[Floats, Floats | None]:
+        if not self.state_size:
+            return super().step(inputs, first, state, output)
+        recurrence = self._recurrence(np.where(first[:, None], np.float32(0), state))
+        with torch.inference_mode():
+            results = self.forward(inputs, None, output, recurrence)
+        return self._on_host([results]), self.device.to_numpy(_concatenated(recurrence.states))
 
-    def _chunks(self, segment: Segment) -> Iterator[tuple[slice | Integers, Recall | None]]:
-        """A segment's rows, few enough at a time that their activations fit where a minibatch's do."""
-        starts = range(0, segment.rows.last.size, self._rows_at_once)
-        if not self._memories:
-            yield from ((slice(start, start + self._rows_at_once), None) for start in starts)
-            return
+    def along(self, inputs: Inputs, segment: Segment, output: str | None = None) -> Floats:
+        if not self.state_size:
+            return super().along(inputs, segment, output)
         sequences = Sequences(segment)
-        for picks in np.array_split(sequences.filled, min(len(starts), len(sequences.filled))):
-            packed = sequences.pack(picks)
-            yield packed.rows, self.recall_along(packed)
+        count = min(len(self._chunks(len(inputs.observation))), len(sequences.filled))
+        packs = [sequences.pack(picks) for picks in np.array_split(sequences.filled, count)]
+        with torch.inference_mode():
+            chunks = [self.forward(inputs.take(each.rows), None, output, self.along_sequences(each)) for each in packs]
+        results = np.zeros((len(inputs.observation), chunks[0].shape[1]), np.float32)
+        results[np.concatenate([each.rows for each in packs])] = self._on_host(chunks)
+        return results
 
-    def log_std(self) -> Floats:
-        return self.log_std_tensor.numpy(force=True)
+    def copy(self) -> Self:
+        twin = type(self)(self.spec, self._seed, self._rows_at_once, self._reason)
+        twin.move_to(self.device)
+        twin.polyak_update(self, 1.0)
+        return twin
+
+    def polyak_update(self, source: Self, tau: float) -> None:
+        for name, array in self.arrays.items():
+            if tau < 1 and array.is_floating_point():
+                array.lerp_(source.arrays[name], tau)
+            else:
+                array.copy_(source.arrays[name])
+
+    def describe_backend(self) -> str:
+        device = self.device
+        place = count_of(device.threads, "thread") if device.is_cpu else device.name
+        return f"torch {torch.__version__}, {place}, {device.precision} (for {self._reason})"

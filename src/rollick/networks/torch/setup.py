@@ -1,16 +1,18 @@
-"""Imports torch, and settles its threads, device and precision. Other files take `torch` from here."""
+"""Imports torch, and chooses its threads, device and precision. Other files take `torch` from here."""
 
 import ctypes
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from llvmlite import binding
 
 from rollick.base.arrays import Array
+from rollick.base.device import Device, Nested
 from rollick.base.errors import InputError, count_of
 from rollick.networks.network import Hardware
 
@@ -22,7 +24,7 @@ os.environ.setdefault("KMP_BLOCKTIME", "0")
 import torch
 from torch import Tensor, nn
 
-__all__ = ["Placed", "Tanh", "Tensor", "nn", "seeded", "torch"]
+__all__ = ["Tensor", "TorchDevice", "choose_device", "nn", "seeded", "torch"]
 
 # In multiplications per minibatch. Below it operations are so short that a GPU or more threads gain little,
 # and when another process wants the cores, threads that wait for each other are several times slower than one.
@@ -31,36 +33,46 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
 _KEPT_FREE_BYTES, _LARGEST_HEAP_BLOCK_BYTES = 256 * 2**20, 32 * 2**20
 
 
-class Placed(NamedTuple):
-    """Where and how a network computes."""
+@dataclass(frozen=True)
+class TorchDevice(Device):
+    """Its arrays are tensors, on a GPU or on the CPU."""
 
-    device: torch.device
-    threads: int
-    precision: str
+    @property
+    def is_cpu(self) -> bool:
+        return self.name == "cpu"
 
-    @classmethod
-    def choose(cls, hardware: Hardware, parameters: int, precision: str, *, has_pictures: bool) -> "Placed":
-        """Settles each `auto`, and sets torch's threads for the process."""
-        is_large = has_pictures or hardware.rows * parameters >= _LEAST_PARALLEL_WORK
-        threads = 1 if hardware.may_use_fewer_threads and not is_large else hardware.threads
-        device = _device(hardware.device, is_large)
-        if precision == "auto":
-            precision = "bf16" if has_pictures and _has_bf16(device) else "float32"
-        if threads:
-            torch.set_num_threads(threads)
-            _keep_freed_memory()
-        return cls(device, torch.get_num_threads(), precision)
+    def put(self, value: Nested) -> Nested:
+        moved: Any = value
+        if isinstance(moved, tuple):
+            moved = getattr(moved, "_make", tuple)(map(self.put, moved))
+        elif isinstance(moved, np.ndarray):
+            moved = torch.from_numpy(moved if moved.flags.writeable and moved.flags.c_contiguous else moved.copy())
+        if isinstance(moved, Tensor) and not (self.is_cpu and moved.is_cpu):
+            # A copy to a GPU need not wait for earlier work, and the source may be overwritten once it returns.
+            moved = moved.to(self.name, non_blocking=not self.is_cpu)
+        return moved  # type: ignore[no-any-return]
 
-    def tensor(self, array: Array) -> Tensor:
-        tensor = torch.from_numpy(array if array.flags.writeable and array.flags.c_contiguous else np.array(array))
-        return tensor if self.device.type == "cpu" else tensor.to(self.device)
+    def to_numpy(self, array: Tensor) -> Array:
+        return array.numpy(force=True)
 
-    def tensors(self, *arrays: Any) -> list[Tensor]:
-        return [self.tensor(array) for array in arrays]
-
-    def reduced(self) -> AbstractContextManager[Any]:
+    def autocast(self) -> AbstractContextManager[Any]:
         """Within it, layers compute in the chosen precision."""
-        return torch.autocast(self.device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()
+        if self.precision != "bf16":
+            return nullcontext()
+        return torch.autocast(self.name.partition(":")[0], torch.bfloat16)
+
+
+def choose_device(hardware: Hardware, parameters: int, precision: str, *, has_cnn: bool) -> TorchDevice:
+    """Decides each `auto`, and sets torch's threads for the process."""
+    is_large = has_cnn or hardware.rows * parameters >= _LEAST_PARALLEL_WORK
+    threads = 1 if hardware.may_use_fewer_threads and not is_large else hardware.threads
+    device = _device(hardware.device, is_large)
+    if precision == "auto":
+        precision = "bf16" if has_cnn and _has_bf16(device) else "float32"
+    if threads:
+        torch.set_num_threads(threads)
+        _keep_freed_memory()
+    return TorchDevice(str(device), torch.get_num_threads(), precision)
 
 
 def _device(name: str, is_large: bool) -> torch.device:
@@ -94,27 +106,3 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
         yield
-
-
-class _TanhBySigmoid(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, inputs: Tensor) -> Tensor:
-        outputs = (inputs + inputs).sigmoid_().mul_(2.0).sub_(1.0)
-        context.save_for_backward(outputs)
-        return outputs
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:
-        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
-
-
-class Tanh(nn.Module):
-    """tanh, as 2 sigmoid(2x) - 1 for large batches: on many processors torch's own is several times slower."""
-
-    _LEAST_VALUES = 16_384
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        if inputs.numel() < self._LEAST_VALUES:
-            return inputs.tanh()
-        outputs: Tensor = _TanhBySigmoid.apply(inputs)  # type: ignore[no-untyped-call]
-        return outputs

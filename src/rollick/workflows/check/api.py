@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollick.algos.shared.off_policy import OffPolicyConfig
+from rollick.algos.off_policy import OffPolicyConfig
 from rollick.base.config import Positive, Section, validate
 from rollick.base.errors import count_of, warn
 from rollick.config import resolve

@@ -45,15 +45,15 @@ def add_actions(graph: Graph, scores: Value, actions: Actions, signature: Signat
     """`scores` has a number for each choice, and then each Box value in units in which its bounds are -1 and 1."""
     for part in action_parts(actions, signature):
         if part.is_box:
-            own = graph.columns(scores, actions.choices + part.span.start, actions.choices + part.span.stop)
-            action = _scaled(graph, own, part, actions.range())
+            values = graph.columns(scores, actions.choices + part.span.start, actions.choices + part.span.stop)
+            action = _scaled(graph, values, part, actions.range())
         else:
             edges = actions.edges[part.span.start : part.span.stop + 1]
-            own = graph.columns(scores, edges[0], edges[-1])
+            logits = graph.columns(scores, edges[0], edges[-1])
             if signature.mask:
                 allowed = graph.columns(signature.mask.name, edges[0], edges[-1])
-                own = graph.add("Where", allowed, own, np.float32(-np.inf))
-            action = _chosen(graph, own, edges - edges[0])
+                logits = graph.add("Where", allowed, logits, np.float32(-np.inf))
+            action = _chosen(graph, logits, edges - edges[0])
             action = graph.add("Add", action, part.start) if part.start.any() else action
         graph.output(graph.cast(graph.shaped(action, *part.port.shape), part.port.dtype), part.port)
 
@@ -73,9 +73,10 @@ def _scaled(graph: Graph, samples: Value, part: ActionPart, limits: ActionRange)
     def clipped(value: Value, low: Any, high: Any) -> Value:
         return graph.add("Min", graph.add("Max", value, low), high)
 
-    centre, radius, low, high = (own[part.span] for own in (limits.centre, limits.radius, limits.low, limits.high))
+    centre, radius, low, high = (each[part.span] for each in (limits.centre, limits.radius, limits.low, limits.high))
     values = clipped(graph.add("Add", graph.add("Mul", samples, radius), centre), low, high)
-    dtype, low, high = part.port.dtype, np.ravel(part.space.low), np.ravel(part.space.high)
+    dtype = part.port.dtype
+    low, high = np.ravel(part.space.low), np.ravel(part.space.high)
     if dtype == np.float32:
         # A bound from 1e9 on does not scale an action, but still holds.
         return clipped(values, low, high)

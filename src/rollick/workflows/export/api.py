@@ -13,11 +13,9 @@ from rollick.config.given import Overrides
 from rollick.config.policy_configs import sections_for
 from rollick.config.reading import from_mapping
 from rollick.config.stored_config import stored_layer
-from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.policy import Policy
 from rollick.policies.preprocessing import Preprocessed
-from rollick.policies.q_policy import QPolicy
-from rollick.policies.squashed import SquashedGaussian
+from rollick.policies.standard import StandardPolicy
 from rollick.runs import locate
 from rollick.runs.checkpoint import Checkpoint
 from rollick.runs.files import to_json
@@ -69,7 +67,8 @@ def export(
     for module in ("onnx", "onnxruntime"):
         require_extra(module, "export", "Export")
     forbid_telemetry()
-    path, saved = checked_path(file, (".onnx",)), None
+    path = checked_path(file, (".onnx",))
+    saved = None
     facts: dict[str, Any] = {"steps": None, "selector": None}
     if not isinstance(source, Policy):
         reference = locate.parse_reference(source)
@@ -86,7 +85,8 @@ def export(
     signature = Signature(live)
     inputs, outputs = ([port.describe() for port in ports] for ports in (signature.inputs, signature.outputs))
     built = actor.build(live, signature)
-    spaces, origin = live.spaces.without_state().describe(), {"kind": live.kind, **_origin_of(source), **facts}
+    spaces = live.spaces.without_state().describe()
+    origin = {"kind": live.kind, **_origin_of(source), **facts}
     metadata = {"format": FORMAT, "inputs": inputs, "outputs": outputs, "spaces": spaces, "origin": origin}
     for key, value in metadata.items():
         built.model.metadata_props.add(key=f"rollick.{key}", value=to_json(value))
@@ -119,14 +119,15 @@ def _preprocessed(name: str) -> InputError:
     )
 
 
-def _exportable(policy: Policy) -> ActorCritic | QPolicy | SquashedGaussian:
+def _exportable(policy: Policy) -> StandardPolicy:
     """As `load` would give it: a Trainer's may compute in bf16, or on a GPU."""
     if isinstance(policy, Preprocessed):
-        preprocessor = _exportable(policy.inner).architecture.net.preprocessor
+        preprocessor = _exportable(policy.inner).net.preprocessor
         raise _preprocessed(preprocessor.id if preprocessor else type(policy).__name__)
-    if not isinstance(policy, ActorCritic | QPolicy | SquashedGaussian):
+    if not isinstance(policy, StandardPolicy):
         raise _custom(type(policy).__name__)
-    if all((module.device, module.precision) == ("cpu", "float32") for module in policy.modules):
+    device = policy.networks[0].device
+    if device.name == "cpu" and device.precision == "float32":
         return policy
     return type(policy).from_description(policy.describe(), policy.weights())
 

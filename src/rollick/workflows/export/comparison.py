@@ -15,16 +15,18 @@ from rollick.base.errors import InputError, RunError
 from rollick.data import nesting
 from rollick.data.actions import Actions
 from rollick.data.spaces import Inputs
-from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.q_policy import QPolicy
+from rollick.policies.squashed import TanhPolicy
+from rollick.policies.standard import StandardPolicy, has_user_module
 from rollick.workflows.export.actions import ActionPart, action_parts
-from rollick.workflows.export.actor import Built, Exportable
+from rollick.workflows.export.actor import Built
 from rollick.workflows.export.graph import declared
 from rollick.workflows.export.runtime import open_model
 from rollick.workflows.export.samples import sample_masks, sample_part
 from rollick.workflows.export.signature import Port, Signature
 
-BATCH_SIZES, STEPS = (1, 5, 58), 4
+BATCH_SIZES = (1, 5, 58)
+STEPS = 4
 _RELATIVE_SLACK, _ABSOLUTE_SLACK = 1e-4, 1e-5
 _ROUNDING = 1e-6
 """Some units in the last place of a float32."""
@@ -62,7 +64,7 @@ class _Trial(NamedTuple):
     outputs: NamedArrays
 
 
-def compare(policy: Exportable, signature: Signature, built: Built, data: bytes) -> Agreement:
+def compare(policy: StandardPolicy, signature: Signature, built: Built, data: bytes) -> Agreement:
     """`data` is the model as it will be written."""
     with np.errstate(invalid="ignore", over="ignore"):  # a user's module may give infinite scores
         trials = list(_trials(policy, signature, built, data))
@@ -72,7 +74,9 @@ def compare(policy: Exportable, signature: Signature, built: Built, data: bytes)
         trial: _Trial = _joined(trials, kept)
         _require_close(trial.state, "next_state")
         errors = _require_close(trial.scores, "the network's outputs")
-        actions, ties, largest_error = policy.spaces.actions, np.zeros(len(errors), bool), 0.0
+        actions = policy.spaces.actions
+        ties = np.zeros(len(errors), bool)
+        largest_error = 0.0
         for part in action_parts(actions, signature):
             predicted, exported = trial.predicted[part.port.name], trial.outputs[part.port.name]
             explained = (_explain_values if part.is_box else _explain_choices)(part, actions, trial, errors)
@@ -95,10 +99,12 @@ def _with_scores(built: Built, width: int) -> bytes:
         del outputs[-1]
 
 
-def _trials(policy: Exportable, signature: Signature, built: Built, data: bytes) -> Iterator[_Trial]:
+def _trials(policy: StandardPolicy, signature: Signature, built: Built, data: bytes) -> Iterator[_Trial]:
     """Episodes of a few steps at each batch size, in which both sides go on from the exported model's state."""
-    spaces, random = policy.spaces, np.random.default_rng(0)
-    run, run_with_scores = open_model(data), open_model(_with_scores(built, spaces.actions.outputs))
+    spaces = policy.spaces
+    random = np.random.default_rng(0)
+    run = open_model(data)
+    run_with_scores = open_model(_with_scores(built, spaces.actions.outputs))
     size = signature.state.shape[0] if signature.state else 0
     for rows in BATCH_SIZES:
         state = random.standard_normal((rows, policy.state_size), np.float32)  # which the first step must forget
@@ -113,7 +119,8 @@ def _trials(policy: Exportable, signature: Signature, built: Built, data: bytes)
             ]
             given += [(signature.mask, mask), (signature.state, state[:, :size]), (signature.episode_start, first)]
             feed = {port.name: np.ascontiguousarray(array, port.dtype) for port, array in given if port}
-            outputs, exported_scores = run(feed), run_with_scores(feed)[built.scores]
+            outputs = run(feed)
+            exported_scores = run_with_scores(feed)[built.scores]
             for port in signature.outputs:
                 if (outputs[port.name].shape, outputs[port.name].dtype) != ((rows, *port.shape), port.dtype):
                     raise _mismatch(f"the shape or type of {port.name}", np.ones(rows, bool))
@@ -135,16 +142,16 @@ def _trials(policy: Exportable, signature: Signature, built: Built, data: bytes)
             state = np.concatenate([exported_state, live_state[:, size:]], axis=1)
 
 
-def _scores(policy: Exportable, standardised: Inputs, first: Flags, state: Floats) -> tuple[Floats, Floats]:
+def _scores(policy: StandardPolicy, standardised: Inputs, first: Flags, state: Floats) -> tuple[Floats, Floats]:
     """What `Built.scores` should be, and the next state."""
     actions = policy.spaces.actions
-    if isinstance(policy, ActorCritic):
-        outputs, next_state = policy.network.actor(standardised, first, state)
-        return outputs, state if next_state is None else next_state
+    network = policy.networks[0]
+    scores, next_state = network.step(standardised, first, state, network.spec.outputs[0])
     if isinstance(policy, QPolicy):
-        by_choice = policy.network.infer(standardised).reshape(len(first), -1, policy.head.quantiles)
-        return by_choice[:, : actions.choices].sum(axis=2), state
-    return np.tanh(policy.actor.infer(standardised)[:, : actions.box_size]), state
+        scores = scores.reshape(len(first), -1, policy.head.quantiles)[:, : actions.choices].sum(axis=2)
+    elif isinstance(policy, TanhPolicy):
+        scores = np.tanh(scores[:, : actions.box_size])
+    return scores, state if next_state is None else next_state
 
 
 def _require_repeatable(scores: Floats, again: Floats) -> None:
@@ -156,11 +163,11 @@ def _require_repeatable(scores: Floats, again: Floats) -> None:
         )
 
 
-def _nudged(policy: Exportable, inputs: Inputs, random: np.random.Generator) -> Inputs:
+def _nudged(policy: StandardPolicy, inputs: Inputs, random: np.random.Generator) -> Inputs:
     """Shows how far the network magnifies rounding, as one with large inputs does."""
-    values, architecture = inputs.observation, policy.architecture
+    values = inputs.observation
     nudged = (values * (1 + _ROUNDING * random.uniform(-1, 1, values.shape))).astype(np.float32)
-    if architecture.net.module or any(plan.kind == "custom" for plan in architecture.encoders):
+    if has_user_module(policy.networks[0].spec):
         nudged = np.where(values == np.rint(values), values, nudged)  # a module may take these as flags or indices
     return inputs._replace(observation=nudged)
 
@@ -177,7 +184,8 @@ def _joined(batches: list[Any], kept: Flags) -> Any:
 
 def _require_close(pair: _Pair, what: str) -> Array:
     """How far apart the two sides are, if rounding can explain that."""
-    sizes, moves = np.abs(pair.live), np.abs(pair.nudged - pair.live)
+    sizes = np.abs(pair.live)
+    moves = np.abs(pair.nudged - pair.live)
     finite = np.isfinite(sizes)
     typical = np.median(sizes[finite]) if finite.any() else 0.0
     slack = _ABSOLUTE_SLACK + _RELATIVE_SLACK * (np.where(finite, sizes, 0) + typical)
@@ -195,7 +203,8 @@ def _explain_choices(part: ActionPart, actions: Actions, trial: _Trial, errors: 
         side[part.port.name].reshape(len(errors), -1).astype(np.int64) - part.start
         for side in (trial.predicted, trial.outputs)
     )
-    exists, rows = (exported >= 0) & (exported < counts), np.arange(len(errors))[:, None]
+    exists = (exported >= 0) & (exported < counts)
+    rows = np.arange(len(errors))[:, None]
     best, chosen = (rows, starts + predicted), (rows, starts + np.where(exists, exported, 0))
     scores = trial.scores.live
     rounding = _MARGIN * (errors[best] + errors[chosen]) + _ROUNDING * np.abs(scores[best])
@@ -204,7 +213,8 @@ def _explain_choices(part: ActionPart, actions: Actions, trial: _Trial, errors: 
 
 def _explain_values(part: ActionPart, actions: Actions, trial: _Trial, errors: Array) -> Array:
     """Flags [row, value]: the exported value lies between what the live one becomes if rounded down and up."""
-    limits, reach = actions.range(), np.zeros_like(trial.unrounded)
+    limits = actions.range()
+    reach = np.zeros_like(trial.unrounded)
     sizes = limits.radius + np.abs(limits.centre) + np.abs(trial.unrounded[:, actions.elements :])
     reach[:, actions.elements :] = _MARGIN * limits.radius * errors[:, actions.choices :] + _ROUNDING * sizes
     assert part.port.path is not None

@@ -25,14 +25,16 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
-        self._numbers, self._bytes = itertools.count(), 0
+        self._numbers = itertools.count()
+        self._bytes = 0
 
     def name(self, stem: str) -> Value:
         """A name that no other value has, and no input or output can have."""
         return f"_{next(self._numbers)}_{stem}"
 
     def constant(self, values: Any, stem: str = "constant") -> Value:
-        array, name = np.asarray(values), self.name(stem)
+        array = np.asarray(values)
+        name = self.name(stem)
         self.reserve(array.nbytes)
         self._constants.append(numpy_helper.from_array(array, name))
         return name

@@ -21,9 +21,9 @@ def add_observation(graph: Graph, policy: StandardPolicy, part: Part, given: Val
         if len(choices) > 1:
             values = graph.add("Gather", values, np.repeat(np.arange(len(choices), dtype=np.int64), choices), axis=1)
         values = graph.cast(graph.add("Equal", values, np.concatenate(meanings)), np.float32)
-    if not policy.observation_normaliser.fitted or part.start in policy.architecture.raw_columns():
+    if not policy.observation_normaliser.fitted or part.start in policy.raw_columns:
         return values
-    mean, deviation = (own[part.start : part.stop] for own in policy.observation_normaliser.shift_and_scale())
+    mean, deviation = (each[part.start : part.stop] for each in policy.observation_normaliser.shift_and_scale())
     # The mean is stored in float64, which many runtimes lack. Rounding it would shift a value that hardly varies
     # by many deviations, so what the rounding lost is subtracted too.
     rounded = mean.astype(np.float32)

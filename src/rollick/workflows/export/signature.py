@@ -9,6 +9,7 @@ from rollick.base.errors import InputError
 from rollick.data import nesting
 from rollick.data.nesting import Path
 from rollick.data.observations import MASK_KEY, Part
+from rollick.networks.layers import RNN
 from rollick.policies.standard import StandardPolicy
 
 BATCH = "batch"
@@ -33,7 +34,8 @@ class Signature:
     """A port that the policy has no use for is None."""
 
     def __init__(self, policy: StandardPolicy) -> None:
-        spaces, net = policy.spaces, policy.architecture.net
+        spaces = policy.spaces
+        spec = policy.networks[0].spec
         parts = {part.path: part for part in spaces.observations.parts if part.stop > part.start}
         self.observations = {
             path: Port(name, _dtype_of(parts[path]), parts[path].space.shape, path)
@@ -48,7 +50,8 @@ class Signature:
         is_masked = spaces.observations.has_mask or policy.expects_masks
         self.mask = Port(MASK_KEY, np.dtype(bool), (spaces.choices,)) if is_masked else None
         # The actor's share of the state of `predict`, in which the critic's follows.
-        size = {"none": 0, "gru": 1, "lstm": 2}[net.recurrent] * net.recurrent_size
+        acting = spec.layers(spec.blocks_for(spec.outputs[:1]))
+        size = sum(layer.state_size for layer, _ in acting if isinstance(layer, RNN))
         self.state = Port("state", np.dtype(np.float32), (size,)) if size else None
         self.episode_start = Port("episode_start", np.dtype(bool), ()) if size else None
         self.next_state = Port("next_state", np.dtype(np.float32), (size,)) if size else None

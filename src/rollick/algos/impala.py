@@ -1,0 +1,136 @@
+"""IMPALA (Espeholt et al., 2018): collectors do not wait for the learner, and V-trace corrects for their lag.
+
+Its loss is PPO's, without the clip. `data/returns.py` has V-trace.
+"""
+
+import math
+
+import numpy as np
+
+from rollick.algos.compiled.ppo import Coefficients
+from rollick.algos.learner import Setup, Update
+from rollick.algos.on_policy import (
+    MAX_LOG_RATIO,
+    OnPolicyAlgorithm,
+    OnPolicyConfig,
+    OnPolicyLearner,
+    check_estimates,
+    explained_variance,
+    means_of,
+)
+from rollick.algos.ppo import ClippedObjective
+from rollick.base.arrays import Floats, Integers
+from rollick.base.config import Count, Fraction, Positive
+from rollick.base.errors import Diverged
+from rollick.base.schedules import Scheduled, rate_at, value_at
+from rollick.data.buffer import Buffer, ColumnRolloutBuffer
+from rollick.data.returns import generalised_advantages, v_trace
+from rollick.data.segment import Segment, example_segment
+from rollick.data.sequences import Sequences
+from rollick.data.spaces import Inputs
+from rollick.networks.updater import Metrics
+from rollick.policies.actor_critic import ActorCritic
+from rollick.policies.distributions import log_probabilities
+
+
+class IMPALAConfig(OnPolicyConfig):
+    """docs/guides/asynchronous.md explains each key."""
+
+    name: str = "impala"
+    lr: Scheduled = 1e-3
+    gae_lambda: Fraction = 1.0
+    rollout: Count = 32
+    epochs: Count = 1
+    minibatch: Count = 512
+    clip: Scheduled | None = None
+    entropy_coef: Scheduled = 0.01
+    max_weight: Positive = 1.0
+    max_trace_weight: Positive = 1.0
+
+
+class IMPALALearner(OnPolicyLearner):
+    config: IMPALAConfig
+
+    def __init__(self, setup: Setup, policy: ActorCritic) -> None:
+        super().__init__(setup, policy)
+        self.objective = ClippedObjective(policy.network, setup)
+        self.updaters = {"policy": self.objective.updater}
+        # This compiles the kernels at the start.
+        example = example_segment(setup.spaces)
+        rows = example.rows
+        v_trace(example, rows.reward, rows.reward, rows.reward, rows.reward, 1.0, 1.0)
+        actions = setup.spaces.actions
+        outputs = np.zeros((2, actions.outputs), np.float32)
+        log_probabilities(actions, outputs, policy.log_std(), rows.mask[:, 0], rows.action[:, 0], np.arange(2))
+
+    def update(self, batch: Segment, steps: int) -> Update:
+        config, policy = self.config, self.policy
+        rows = np.flatnonzero(batch.acted())
+        if not len(rows):
+            return Update({}, 0)
+        lr = self.adjust_rate(rate_at(config.lr, steps))
+        clip = math.inf if config.clip is None else rate_at(config.clip, steps)
+        entropy = value_at(config.entropy_coef, steps)
+        coefficients = Coefficients(clip, math.inf, config.value_coef, entropy, 0.0, config.bounds_coef)
+        metrics: Metrics = {"lr": lr, "policy_lag": batch.lag_behind(policy.version)}
+
+        inputs = policy.standardise(batch.rows.inputs())
+        rewards = self.rewards_of(batch, rows, update_statistics=lr > 0)
+        sequences = Sequences(batch) if policy.state_size else None
+        history = []
+        for epoch in range(config.epochs):
+            advantages, values, targets = self._estimates(batch, inputs, rewards, rows, metrics)
+            if config.normalize_values and lr > 0 and epoch == 0:
+                policy.track_returns(targets, rows)
+            self.objective.load(self.batch_of(batch, inputs, advantages, values, targets), coefficients, sequences)
+            history.append(self.objective.compute_gradients(sequences.acted if sequences else rows))
+            self.objective.updater.apply_gradients(lr)
+        metrics |= means_of(self.fetch(history))
+        if lr > 0:
+            self.update_observation_statistics(batch, rows)
+        policy.version += 1
+        return Update(metrics, config.epochs)
+
+    def _estimates(
+        self, segment: Segment, inputs: Inputs, rewards: Floats, rows: Integers, metrics: Metrics
+    ) -> tuple[Floats, Floats, Floats]:
+        """By the present weights: the advantages, and the values and their targets [row, 1].
+
+        The loss multiplies an advantage by the ratio of present to collecting probability. So an advantage is scaled
+        down here where that ratio is above `max_weight`, which leaves IMPALA's truncated weight.
+        """
+        config, policy = self.config, self.policy
+        outputs, values = np.hsplit(policy.network.along(inputs, segment), [policy.spaces.actions.outputs])
+        if not np.isfinite(outputs).all():
+            raise Diverged("Learning diverged: the actor's outputs are not finite. Lower algo.lr.")
+        values = policy.value_normaliser.restore(values)
+        taken = segment.rows.action.reshape(len(values), -1)
+        now = log_probabilities(policy.spaces.actions, outputs, policy.log_std(), inputs.mask, taken, rows)
+        ratio = np.ones(len(values), np.float32)
+        ratio[rows] = np.exp(np.clip(now - segment.rows.log_prob.reshape(-1)[rows], -MAX_LOG_RATIO, MAX_LOG_RATIO))
+        weight = np.minimum(ratio, config.max_weight)
+        trace = np.minimum(ratio, config.max_trace_weight)
+
+        by_column = values.reshape(rewards.shape), weight.reshape(rewards.shape), trace.reshape(rewards.shape)
+        errors, advantages = map(np.ravel, v_trace(segment, rewards, *by_column, config.gamma, config.gae_lambda))
+        check_estimates(values, advantages)
+        targets: Floats = values + errors[:, None]
+        if "weight_mean" not in metrics:
+            metrics["weight_mean"] = float(weight[rows].mean())
+            metrics["explained_variance"] = explained_variance(targets[rows, 0], errors[rows])
+        return np.multiply(self.normalised(advantages, rows), weight / ratio, dtype=np.float32), values, targets
+
+    def first_returns(self, segment: Segment, rewards: Floats) -> Floats:
+        values = np.zeros_like(rewards)
+        returns = generalised_advantages(segment, rewards, values, self.config.gamma, self.config.gae_lambda)
+        check_estimates(values, returns)
+        return returns.reshape(-1, 1)
+
+
+class IMPALA(OnPolicyAlgorithm):
+    Config = IMPALAConfig
+    Learner = IMPALALearner
+    is_asynchronous = True
+
+    def make_buffer(self, setup: Setup) -> Buffer:
+        return ColumnRolloutBuffer(setup.algo.minibatch)

@@ -1,0 +1,209 @@
+"""What on-policy algorithms share: an actor-critic, its statistics, and the checks of a rollout's estimates."""
+
+from abc import abstractmethod
+from statistics import fmean
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup
+from rollick.algos.statistics import Statistics, sample_of
+from rollick.base.arrays import Floats, Integers, NamedArrays, State
+from rollick.base.config import Count, FlagOrAuto, Fraction, NotNegative, Positive
+from rollick.base.errors import Diverged, RunError
+from rollick.base.schedules import Rate, Scheduled
+from rollick.data.returns import RewardShaping, generalised_advantages
+from rollick.data.segment import Segment, SegmentShape, example_segment
+from rollick.data.spaces import Inputs
+from rollick.kernels.mlp_layout import BLOCK_ROWS, shard_count
+from rollick.networks.build import build_network, torch_reason
+from rollick.networks.spec import NetworkSpec
+from rollick.networks.standard import actor_critic_spec
+from rollick.networks.updater import AdamConfig, Metrics, fetch_metrics
+from rollick.policies.actor_critic import ActorCritic
+
+MAX_LOG_RATIO = 20.0
+"""Probability ratios are capped here, far past any clip, so that one wild sample cannot overflow float32."""
+_TINY = float(np.finfo(np.float32).tiny)
+
+
+class OnPolicyConfig(AdamConfig, AlgoConfig):
+    """docs/reference/configuration.md explains each key."""
+
+    lr: Rate = 3e-4
+    gamma: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+    rollout: Count = 128
+    epochs: Count = 10
+    minibatch: Count = 256
+    sequence_length: Count = 32
+    clip: Scheduled | None = 0.2
+    value_coef: NotNegative = 0.5
+    entropy_coef: Scheduled = 0.0
+    bounds_coef: NotNegative = 0.0
+    bounds_start: NotNegative = 1.1
+    max_grad_norm: Positive | None = 0.5
+    adam_epsilon: Positive = 1e-5
+    normalize_observations: FlagOrAuto = True
+    normalize_advantages: bool = True
+    normalize_values: bool = True
+    reward: RewardShaping = RewardShaping()
+
+
+class Batch(NamedTuple):
+    """A rollout, flattened and ready for a loss. Values are in the critic's normalised units."""
+
+    inputs: Inputs  # the mask has no columns if nothing is forbidden
+    action: Floats
+    log_prob: Floats
+    advantage: Floats
+    value: Floats  # [row, head]: for the env's rewards, and then for RND's bonus if there is one
+    target: Floats
+
+
+class OnPolicyLearner(Learner):
+    """A subclass sets `updaters["policy"]`, and writes `update` and `first_returns`."""
+
+    policy: ActorCritic
+    config: OnPolicyConfig
+
+    def __init__(self, setup: Setup, policy: ActorCritic) -> None:
+        self.config = config = setup.algo
+        self.policy = policy
+        self.backend = policy.network.backend
+        self.statistics = Statistics(policy, config.normalize_observations)
+        span = min(config.sequence_length, config.rollout) if policy.state_size else config.rollout + 1
+        self.segment_shape = SegmentShape(config.rollout, sequence_length=span)
+        self.needs_warm_up = self.statistics.normalises or config.normalize_values
+        example = example_segment(setup.spaces)
+        generalised_advantages(example, example.rows.reward, example.rows.reward, 1.0, 1.0)  # compiles it
+
+    @abstractmethod
+    def first_returns(self, segment: Segment, rewards: Floats) -> Floats:
+        """[row, head], as if every value were zero."""
+
+    def rewards_of(self, segment: Segment, rows: Integers, *, update_statistics: bool) -> Floats:
+        """Those to learn from, [row, column]. `rows` are those that acted."""
+        shaped = self.config.reward.apply(segment.rows.reward)
+        if update_statistics:
+            arrived = rows + len(segment.length)
+            self.policy.reward_statistics.update(shaped.take(arrived), segment.rows.last.take(arrived))
+        return self.policy.limit_rewards(shaped, self.config.reward)
+
+    def normalised(self, advantages: Floats, rows: Integers) -> Floats:
+        if not self.config.normalize_advantages or len(rows) < 2:
+            return advantages
+        used = advantages[rows].astype(np.float64)
+        least_spread = 1e-8 * min(float(np.abs(used).max()), 1.0)
+        return (advantages - np.float32(used.mean())) / np.float32(max(used.std() + least_spread, _TINY))
+
+    def batch_of(self, segment: Segment, inputs: Inputs, advantages: Floats, values: Floats, targets: Floats) -> Batch:
+        """The values and their targets are in reward units."""
+        if inputs.mask.all():
+            inputs = inputs._replace(mask=inputs.mask[:, :0])
+        action = segment.rows.action.reshape(len(values), -1)
+        reduce = self.policy.value_normaliser.reduce
+        return Batch(inputs, action, segment.rows.log_prob.reshape(-1), advantages, reduce(values), reduce(targets))
+
+    def update_observation_statistics(self, segment: Segment, rows: Integers) -> None:
+        """It comes last in an update, so that a rollout is learned from as the policy saw it."""
+        raw = segment.rows.inputs()
+        self.statistics.note_masks(raw, rows)
+        normaliser = self.policy.observation_normaliser
+        if self.statistics.normalises and normaliser.fitted:
+            normaliser.update(raw.observation, rows, segment.rows.first.reshape(-1))
+
+    def fetch(self, history: list[Metrics]) -> list[Metrics]:
+        return fetch_metrics(history, self.updaters.values())
+
+    def warm_up(self, batch: Segment) -> None:
+        policy = self.policy
+        rows = np.flatnonzero(batch.acted())
+        if not len(rows):
+            return
+        fits_values = self.config.normalize_values
+        if self.statistics.may_be_another_task:
+            fits_values &= self.statistics.refit(sample_of(batch, self.config.reward))
+            if fits_values:  # the critic's outputs carry over, in the new units
+                policy.value_normaliser.count[0] = 0
+        elif self.statistics.normalises:
+            policy.observation_normaliser.update(batch.rows.inputs().observation, rows, batch.rows.first.reshape(-1))
+        rewards = self.rewards_of(batch, rows, update_statistics=True)
+        if fits_values:  # an untrained critic's guesses would swamp small rewards for good
+            policy.value_normaliser.update(self.first_returns(batch, rewards), rows)
+        self.needs_warm_up = False
+
+    def expect_another_task(self) -> None:
+        if self.policy.observation_normaliser.fitted or self.policy.value_normaliser.fitted:
+            self.statistics.may_be_another_task = True
+            self.needs_warm_up = self.config.lr != 0
+
+    def start_from(self, weights: NamedArrays) -> None:
+        self.statistics.start_from(self.policy.with_own_heads(weights))
+        self.needs_warm_up = False
+
+    def state_dict(self) -> State:
+        state = self.updaters["policy"].state_dict()
+        state["optimiser_steps"] = state.pop("steps")
+        state["needs_warm_up"] = self.needs_warm_up
+        state["may_be_another_task"] = self.statistics.may_be_another_task
+        return state
+
+    def load_state_dict(self, state: State) -> None:
+        self.updaters["policy"].load_state_dict(state | {"steps": state["optimiser_steps"]})
+        self.needs_warm_up = state["needs_warm_up"]
+        self.statistics.may_be_another_task = bool(state.get("may_be_another_task"))
+
+
+def check_estimates(values: Floats, advantages: Floats) -> None:
+    if not np.isfinite(values).all():
+        raise Diverged("Learning diverged: the critic's values are not finite. Lower algo.lr.")
+    if not np.isfinite(advantages).all():
+        raise RunError("The returns are too large for float32. Scale the rewards down with algo.reward.scale.")
+
+
+def means_of(history: list[Metrics]) -> Metrics:
+    """The total "loss" is left out, since its terms say more."""
+    return {name: fmean(metrics[name] for metrics in history) for name in history[0] if name != "loss"}
+
+
+def explained_variance(returns: Floats, errors: Floats) -> float:
+    spread = float(returns.var(dtype=np.float64))
+    return 1.0 - float(errors.var(dtype=np.float64)) / spread if spread > 0 else 0.0
+
+
+def minibatch_of(setup: Setup) -> int:
+    return int(min(setup.algo.minibatch, setup.algo.rollout * setup.columns))
+
+
+class OnPolicyAlgorithm(Algorithm):
+    Learner: ClassVar[type[OnPolicyLearner]]
+    fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_observations", "normalize_values")
+
+    def spec(self, setup: Setup) -> NetworkSpec:
+        return actor_critic_spec(setup.net, setup.spaces)
+
+    def make_learner(self, setup: Setup) -> OnPolicyLearner:
+        network = build_network(self.spec(setup), setup.hardware(minibatch_of(setup)), setup.seed)
+        return self.Learner(setup, ActorCritic([network]))
+
+    def make_policy(self, setup: Setup) -> ActorCritic:
+        return ActorCritic([build_network(self.spec(setup), setup.hardware(setup.columns), seed=None)])
+
+    def memory_bytes(self, setup: Setup) -> dict[str, int]:
+        spec = self.spec(setup)
+        cost = spec.cost()
+        if torch_reason([spec], setup.device):  # autograd keeps every layer's results
+            copies = 8
+            rows = 4 * max(minibatch_of(setup), setup.columns)
+        else:
+            copies = 8 + shard_count(minibatch_of(setup), cost.parameters)
+            rows = 2 * BLOCK_ROWS * setup.threads
+        has_encoders = any(block.layers for block in spec.blocks if "encoder." in block.name)
+        keys = "net.hidden and its encoders" if has_encoders else "net.hidden"
+        segment = SegmentShape(setup.algo.rollout).size_bytes(setup.columns, setup.spaces)
+        return {
+            "the rollouts of env.count x algo.rollout": 3 * segment + 32 * setup.algo.rollout * setup.columns,
+            f"the network of {keys}, with its gradients and optimizer": 4 * copies * cost.parameters,
+            f"the activations of {keys}, for algo.minibatch samples": 4 * rows * cost.activations,
+        }

@@ -1,0 +1,103 @@
+"""Builds networks and updaters on the backend that suits them. torch is imported only if it is needed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rollick.base.errors import InputError, require_extra
+from rollick.base.seeds import derive_seed
+from rollick.kernels.thread_pool import ThreadPool
+from rollick.networks.compiled.branches import NeedsTorch, as_branches
+from rollick.networks.compiled.network import CompiledNetwork
+from rollick.networks.compiled.updater import CompiledUpdater
+from rollick.networks.initialisers import Weight, initial_weights
+from rollick.networks.layers import LayerNorm
+from rollick.networks.network import Hardware, Network
+from rollick.networks.spec import LOG_STD, NetworkSpec
+from rollick.networks.updater import AdamConfig, Loss, Updater
+
+
+def torch_reason(specs: Sequence[NetworkSpec], device: str) -> str | None:
+    """Why these networks run on torch. None if they run on Rollick's kernels."""
+    for spec in specs:
+        if spec.net.backend == "torch":
+            return "net.backend=torch"
+        if device.startswith("cuda"):
+            return f"device={device}"
+        try:
+            as_branches(spec)
+        except NeedsTorch as reason:
+            return str(reason)
+    return None
+
+
+def build_network(spec: NetworkSpec, hardware: Hardware, seed: int | None) -> Network:
+    """With no seed, the weights are left to be loaded."""
+    return build_networks([spec], hardware, seed)[0]
+
+
+def build_networks(specs: Sequence[NetworkSpec], hardware: Hardware, seed: int | None) -> list[Network]:
+    """As `build_network`, for networks that learn together: they get one backend, device and set of threads."""
+    networks: list[Network]
+    if reason := torch_reason(specs, hardware.device):
+        if specs[0].net.backend == "compiled":
+            raise InputError(f"net.backend is compiled, but {reason} needs torch. Use net.backend=auto.")
+        require_extra("torch", "torch", reason)
+        from rollick.networks.torch.network import build_on_torch
+
+        networks = [*build_on_torch(specs, hardware, [_seeds(spec, seed or 0)[1] for spec in specs], reason)]
+    else:
+        threads = ThreadPool(hardware.threads or 1)
+        networks = [CompiledNetwork(spec, threads, hardware.rows) for spec in specs]
+    if seed is not None:
+        for network in networks:
+            _initialise(network, _seeds(network.spec, seed)[0])
+    return networks
+
+
+def _seeds(spec: NetworkSpec, seed: int) -> list[int]:
+    """For the built-in layers, and for users' modules. Another label would change every seeded run."""
+    return [derive_seed(seed, *labels) for labels in spec.seed_labels or [("towers", *spec.outputs)] * 2]
+
+
+def _initialise(network: Network, seed: int) -> None:
+    """Users' modules keep their own first weights."""
+    spec = network.spec
+    matrices = []
+    for layer, shape in spec.layers():
+        for name in layer.tensors(shape):
+            array = network.arrays[name]
+            if array.ndim > 1:
+                matrices.append(Weight(name, tuple(array.shape), layer.gain))
+            else:
+                array[...] = float(isinstance(layer, LayerNorm) and name.endswith(".weight"))
+    drawn = initial_weights(matrices, spec.net.init, seed)
+    if spec.log_std:
+        drawn[LOG_STD] = np.array(spec.log_std, np.float32)
+    for name, values in drawn.items():
+        network.arrays[name][...] = network.device.put(values)
+
+
+def make_updater(
+    network: Network, loss: Loss, optimizer: AdamConfig | None = None, output: str | None = None
+) -> Updater:
+    """With `output`, the loss gets only that one of the network's outputs."""
+    optimizer = optimizer or AdamConfig()
+    if isinstance(network, CompiledNetwork):
+        return CompiledUpdater(network, prepare_loss(network, loss, output), optimizer, output)
+    from rollick.networks.torch.updater import TorchUpdater
+
+    return TorchUpdater(network, loss, optimizer, output)
+
+
+def prepare_loss(network: Network, loss: Loss, output: str | None) -> Loss:
+    """On the kernels, it compiles the backward pass, and gives a loss without a derivative that of autograd."""
+    if not isinstance(network, CompiledNetwork):
+        return loss
+    network.prepare_backward(output)
+    if loss.derivative or loss.fused:
+        return loss
+    require_extra("torch", "torch", "A Loss without a derivative")
+    from rollick.networks.torch.autograd import by_autograd
+
+    return loss._replace(fused=by_autograd(loss.function))

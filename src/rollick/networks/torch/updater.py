@@ -1,0 +1,101 @@
+"""An updater in PyTorch. Nothing in a step makes the host wait for a GPU."""
+
+from typing import Any
+
+from rollick.data.sequences import Packed
+from rollick.data.spaces import Inputs
+from rollick.kernels.adam import FIRST_DECAY, SECOND_DECAY
+from rollick.networks.torch.network import TorchNetwork
+from rollick.networks.torch.setup import Tensor, torch
+from rollick.networks.updater import CLIP_EPSILON, AdamConfig, Loss, Metrics, Updater
+
+# isort: split
+from torch.optim.adam import adam
+
+
+class TorchUpdater(Updater):
+    network: TorchNetwork
+
+    def __init__(self, network: Any, loss: Loss, optimizer: AdamConfig, output: str | None) -> None:
+        super().__init__(network, loss, optimizer, output)
+        trained = {name: tensor for name, tensor in network.tensors.items() if tensor.requires_grad}
+        self._parameters = list(trained.values())
+        self._matrices = [tensor for tensor in self._parameters if tensor.ndim > 1]
+
+        def zeros() -> dict[str, Tensor]:
+            return {name: torch.zeros_like(tensor) for name, tensor in trained.items()}
+
+        self.gradients = zeros()
+        self.moments = {"first_moments": zeros(), "second_moments": zeros()}
+        self._gradient_list = list(self.gradients.values())
+        self._step_counts = torch.zeros(len(trained), device=network.device.name)
+
+    def compute_gradients(
+        self, inputs: Inputs, action: Any = None, /, *, sequences: Packed | None = None, **given: Any
+    ) -> Metrics:
+        """A recurrent network runs along `sequences`, whose rows `inputs` holds. The loss gets those that acted."""
+        network = self.network
+        torch._foreach_zero_(self._gradient_list)
+        with torch.enable_grad():
+            if sequences is None:
+                outputs = network.forward(inputs, action, self.output)
+            else:
+                outputs = network.forward(inputs, action, self.output, network.along_sequences(sequences))
+                outputs = outputs[network.device.put(sequences.acted)]
+            return self._backward(self.loss, outputs, given)
+
+    def add_gradients(self, loss: Loss, output: str, inputs: Inputs, /, **given: Any) -> Metrics:
+        with torch.enable_grad():
+            return self._backward(loss, self.network.forward(inputs, None, output), given)
+
+    def _backward(self, loss: Loss, results: Tensor, given: dict[str, Any]) -> Metrics:
+        """Adds to the gradients. No other network's are touched."""
+        network = self.network
+        outputs = (results,) if network.spec.log_std is None else (results, network.log_std)
+        metrics = loss.function(*outputs, **{name: network.device.put(value) for name, value in given.items()})
+        for parameter, gradient in zip(self._parameters, self._gradient_list, strict=True):
+            parameter.grad = gradient  # another updater may train the same network
+        metrics["loss"].backward(inputs=self._parameters)
+        metrics = {name: value.detach() if isinstance(value, Tensor) else value for name, value in metrics.items()}
+        metrics["grad_norm"] = self._norm = self._gradient_norm()
+
+        self._skips_step = (~(metrics["loss"] + self._norm).isfinite()).float()
+        if not self.is_checked_later and self._skips_step:
+            raise self.divergence()
+        self.has_diverged = self._skips_step if self.has_diverged is None else self.has_diverged + self._skips_step
+        return metrics
+
+    def _gradient_norm(self) -> Any:
+        """In float32 the squares may overflow where the values do not. A CPU is slow in float64, and free to ask."""
+        if self.network.device.is_cpu:
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(self._gradient_list, 2)).double())
+            if norm.isfinite():
+                return norm
+        return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(self._gradient_list, 2, dtype=torch.float64)))
+
+    def apply_gradients(self, lr: float) -> None:
+        optimizer = self.optimizer
+        with torch.no_grad():
+            if optimizer.max_grad_norm:
+                scale = (optimizer.max_grad_norm / (self._norm + CLIP_EPSILON)).clamp(max=1.0)
+                torch._foreach_mul_(self._gradient_list, scale.float())
+            if optimizer.weight_decay and self._matrices:
+                torch._foreach_mul_(self._matrices, 1 - lr * optimizer.weight_decay * (1 - self._skips_step))
+            adam(
+                self._parameters,
+                self._gradient_list,
+                list(self.moments["first_moments"].values()),
+                list(self.moments["second_moments"].values()),
+                [],
+                list(self._step_counts.fill_(self.steps).unbind()),
+                fused=True,
+                found_inf=self._skips_step,
+                amsgrad=False,
+                beta1=FIRST_DECAY,
+                beta2=SECOND_DECAY,
+                lr=lr,
+                weight_decay=0.0,
+                eps=optimizer.adam_epsilon,
+                maximize=False,
+            )
+        self.steps += 1
