@@ -2,10 +2,13 @@
 
 from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup, Update
 from rollick.algos.registry import register_algorithm
+from rollick.base.device import namespace
 from rollick.base.errors import require_extra
 from rollick.config.presets import register_presets
 from rollick.data.buffer import Buffer
 from rollick.data.csv_reader import CsvReader
+from rollick.data.replay.buffer import ReplayBuffer
+from rollick.data.replay.config import ReplayConfig
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Inputs, Spaces
 from rollick.data.transitions import Transitions
@@ -15,29 +18,48 @@ from rollick.envs.make import register_env
 from rollick.kernels.compiler import inner as inner_kernel
 from rollick.kernels.compiler import kernel
 from rollick.kernels.random import uniform_each
+from rollick.networks.build import build_network, build_networks, make_updater
 from rollick.networks.custom_modules import register_network
+from rollick.networks.layers import Activation, LayerNorm, Linear, Residual
+from rollick.networks.spec import Block, NetworkSpec
+from rollick.networks.standard import standard_spec
+from rollick.networks.updater import AdamConfig, Loss
 from rollick.placement.driver.worker_pool import spread
 from rollick.policies.policy import Decision, Policy
 
 __all__ = [
+    "Activation",
+    "AdamConfig",
     "AlgoConfig",
     "Algorithm",
+    "Block",
     "Buffer",
     "CsvReader",
     "Decision",
     "Env",
     "Inputs",
+    "LayerNorm",
     "Learner",
+    "Linear",
+    "Loss",
+    "NetworkSpec",
     "NumbaEnv",
     "Policy",
+    "ReplayBuffer",
+    "ReplayConfig",
+    "Residual",
     "Segment",
     "SegmentShape",
     "Setup",
     "Spaces",
     "Transitions",
     "Update",
+    "build_network",
+    "build_networks",
     "inner_kernel",
     "kernel",
+    "make_updater",
+    "namespace",
     "normal",
     "register_algorithm",
     "register_env",
@@ -45,6 +67,7 @@ __all__ = [
     "register_presets",
     "require_extra",
     "spread",
+    "standard_spec",
     "uniform",
     "uniform_each",
 ]

@@ -1,4 +1,4 @@
-"""DQN, SAC, cloning and IQL: the compiled backend is held to the torch one, and that to losses written out."""
+"""DQN, SAC, TD3, cloning and IQL: the kernels are held to torch, and that to losses written out."""
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ MIXED = Tuple([Box(-2, 2, (2,)), MultiBinary(2), Discrete(3)])
 SECRET = Dict(open=Box(-9, 9, (3,)), secret=Box(-9, 9, (2,)))
 WIDE = {"hidden": [128, 67], "activation": "relu"}
 ODD = {"hidden": [7, 33, 2], "activation": "elu"}
+NORMED = {"hidden": [40, 70], "layer_norm": True, "residual_blocks": 2, "activation": "relu"}
 # algorithm, observations, actions, rows, net, algo
 CASES = [
     ("dqn", 4, Discrete(2), 64, WIDE, {}),
@@ -29,6 +30,12 @@ CASES = [
     ("iql", SECRET, MIXED, 65, ODD | {"critic_only": ["secret"]}, {"tau": 0.2, "max_weight": 2}),
     ("iql", 4, Discrete(3), 200, {"shared": True}, {"expectile": 0.9, "beta": 0.5}),
     ("dqn", 9, Discrete(70), 131, {"hidden": [401, 200]}, {}),
+    ("td3", 3, Box(-2, 2, (1,)), 256, WIDE, {"tau": 0.2}),
+    ("td3", SECRET, Box(0, 5, (6,)), 65, NORMED | {"critic_only": ["secret"], "critic_hidden": [130]}, {"tau": 0.2}),
+    ("td3", 7, Box(-1, 1, (2,)), 3, ODD, {"twin_critics": False, "policy_delay": 1, "weight_decay": 3}),
+    ("sac", 5, Box(-1, 1, (3,)), 129, {"residual_blocks": 1, "critic_hidden": [9, 8, 17]}, {"weight_decay": 3}),
+    ("dqn", 5, Discrete(3), 70, NORMED, {"dueling": True}),
+    ("iql", 4, MIXED, 30, {"layer_norm": True, "critic_hidden": [11]}, {"weight_decay": 3}),
 ]
 
 
@@ -37,17 +44,20 @@ def built(backend, case, threads=1):
     spaces = Spaces(Box(-9, 9, (observation,)) if isinstance(observation, int) else observation, action)
     # A larger epsilon keeps Adam from magnifying the rounding of gradients that are nearly zero.
     options = {"minibatch": rows, "lr": 1e-3, "adam_epsilon": 1e-4} | algo
+    if name not in ("bc", "iql"):
+        options["replay"] = {"prioritized": True}  # so that the updates have priorities
     learner = learner_of(name, backend, spaces, net=net, threads=threads, **options)
     scramble_all(learner, 1)
     return learner
 
 
-def after_updates(learner, count=3):
+def after_updates(learner, count=4):
     spaces, rows = learner.policy.spaces, learner.config.minibatch
-    updates = [learner.update(random_batch(spaces, rows, seed), 0) for seed in range(count)]
+    updates = learner.read_metrics([learner.update(random_batch(spaces, rows, seed), 0) for seed in range(count)])
     state = learner.state_dict()
     groups = {"policy": learner.policy.weights(), **state["networks"]}
-    groups |= {f"{name} {kind}": own[kind] for name, own in state["optimisers"].items() for kind in own}
+    for name, optimizer in state["optimisers"].items():
+        groups |= {f"{name} {kind}": optimizer[kind] for kind in ("first_moments", "second_moments")}
     learner.close()
     return updates, groups
 
@@ -69,7 +79,7 @@ def test_both_backends_give_the_same_losses_moments_and_weights_at_every_width(c
             assert_close(found[name], arrays, 5e-4 if "moments" in name else 5e-5)
 
 
-@pytest.mark.parametrize("case", [CASES[0], CASES[6], CASES[10]], ids=lambda case: case[0])
+@pytest.mark.parametrize("case", [CASES[0], CASES[6], CASES[10], CASES[14]], ids=lambda case: case[0])
 def test_threads_do_not_change_a_bit(case):
     (_, one), (_, three) = (after_updates(built("compiled", case, threads)) for threads in (1, 3))
     assert all(np.array_equal(own, three[group][name]) for group in one for name, own in one[group].items())
@@ -81,6 +91,7 @@ def linear(weights, tower, *inputs):
 
 def linear_learner(name, action, **algo):
     learner = built("torch", (name, 3, action, 40, {"hidden": []}, algo))
+    learner.adjust_rate = lambda _: 0.0  # so that a later loss of the update sees the same weights
     kept = {
         name: {key: own.copy() for key, own in arrays.items()}
         for name, arrays in learner.state_dict()["networks"].items()
@@ -112,10 +123,10 @@ def test_the_dqn_loss_is_the_papers(double):
 
 
 def test_the_sac_losses_are_the_papers():
-    learner, batch, weights, kept = linear_learner("sac", Box(-1, 1, (2,)))
-    noise = np.float32(np.random.default_rng(5).normal(size=(40, 2)) / 2)
+    learner, batch, weights, kept = linear_learner("sac", Box(-1, 1, (2,)), temperature=0.3)
+    metrics = learner.update(batch, 0).metrics
 
-    def soft_value(critics, observation):
+    def soft_value(critics, observation, noise):
         mean, log_std = np.hsplit(linear(weights, "actor", observation), 2)
         deviation = np.exp(log_std.clip(-20, 2))
         free = mean + deviation * noise
@@ -125,15 +136,41 @@ def test_the_sac_losses_are_the_papers():
             - 0.3 * log_prob
         )
 
-    target = batch.reward + batch.discount * soft_value(kept["target"], batch.following.observation)
+    target = batch.reward + batch.discount * soft_value(kept["target"], batch.following.observation, learner._noise[0])
     squares = sum(
         (linear(weights, own, batch.inputs.observation, batch.action)[:, 0] - target) ** 2 for own in ("q1", "q2")
     )
-    assert learner.compute_critic_gradients(batch, noise, 0.3).loss == pytest.approx(
-        np.mean(batch.weight * squares) / 2, rel=1e-4
-    )
-    expected = -soft_value(weights, batch.inputs.observation).mean()
-    assert learner.compute_actor_gradients(batch, noise, 0.3).loss == pytest.approx(expected, rel=1e-4)
+    assert metrics["critic_loss"] == pytest.approx(np.mean(batch.weight * squares) / 2, rel=1e-4)
+    expected = -soft_value(weights, batch.inputs.observation, learner._noise[1]).mean()
+    assert metrics["actor_loss"] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("critics", [("q1", "q2"), ("q1",)])
+def test_the_td3_losses_are_the_papers(critics):
+    options = {"target_noise": 0.8, "target_noise_clip": 0.6, "policy_delay": 1, "twin_critics": len(critics) == 2}
+    learner, batch, weights, kept = linear_learner("td3", Box(-1, 1, (2,)), **options)
+    metrics = learner.update(batch, 0).metrics
+    now, later = batch.inputs.observation, batch.following.observation
+    noise = np.clip(0.8 * learner._noise, -0.6, 0.6)
+    next_action = np.clip(np.tanh(linear(kept["target_actor"], "actor", later)) + noise, -1, 1)
+    assert (np.abs(noise) == np.float32(0.6)).any() and (np.abs(next_action) == 1).any()
+    next_value = np.min([linear(kept["target"], name, later, next_action)[:, 0] for name in critics], axis=0)
+    target = batch.reward + batch.discount * next_value
+    squares = sum((linear(weights, name, now, batch.action)[:, 0] - target) ** 2 for name in critics)
+    assert metrics["critic_loss"] == pytest.approx(np.mean(batch.weight * squares) / 2, rel=1e-4)
+    expected = -linear(weights, "q1", now, np.tanh(linear(weights, "actor", now))).mean()
+    assert metrics["actor_loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_td3_moves_its_actor_and_both_targets_only_at_every_policy_delay():
+    learner = built("compiled", ("td3", 3, Box(-1, 1, (2,)), 8, {"hidden": [4]}, {"policy_delay": 3}))
+    networks = learner.critics, learner.policy.actor, learner.target_critics, learner.target_actor
+    for update in range(1, 7):
+        before = [network.mlp.parameters.copy() for network in networks]
+        learner.update(random_batch(learner.policy.spaces, 8, update), 0)
+        moved = [(network.mlp.parameters != old).any() for network, old in zip(networks, before, strict=True)]
+        assert moved == [True, *[update % 3 == 0] * 3]
+    assert [updater.steps for updater in learner.updaters.values()] == [2, 6]
 
 
 def test_the_iql_losses_are_the_papers():
@@ -150,7 +187,7 @@ def test_the_iql_losses_are_the_papers():
         "actor_loss": -np.mean(np.minimum(np.exp(3 * advantage), 5) * log_prob),
         "critic_loss": sum(np.mean((own - target) ** 2) for own in values) / 2,
     }
-    metrics = learner.update(batch, 0).metrics
+    [(metrics, *_)] = learner.read_metrics([learner.update(batch, 0)])
     assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=1e-4)
 
 
@@ -161,7 +198,7 @@ def test_ppo_with_a_cloning_loss_is_the_same_on_both_backends(shared):
         options = {"rollout": 8, "epochs": 2, "cloning_coef": coef, "cloning_minibatch": 21, "lr": 1e-2}
         learner = learner_of("ppo", backend, spaces, net={"shared": shared}, source=Listed(spaces, 9), **options)
         scramble(learner, 0)
-        found[backend, coef] = learner.update(played_segment(learner, 4, 0), 0).metrics, learner.surrogate.moments()
+        found[backend, coef] = learner.update(played_segment(learner, 4, 0), 0).metrics, learner.state_dict()
     assert found["compiled", 0.7][0] == pytest.approx(found["torch", 0.7][0], rel=1e-3, abs=1e-5)
     assert_close(found["compiled", 0.7][1]["first_moments"], found["torch", 0.7][1]["first_moments"], 1e-3)
     assert found["torch", 0.7][0]["grad_norm"] != pytest.approx(found["torch", 0.0][0]["grad_norm"], rel=0.05)

@@ -75,7 +75,8 @@ def test_a_wrong_graph_is_caught_and_leaves_no_file(name, monkeypatch):
 
 def tied():
     policy = scrambled(VECTOR, Discrete(2))
-    policy.network.write({"actor.head.weight": np.zeros((2, 8), np.float32), "actor.head.bias": np.float32([1, 1])})
+    policy.parameters["actor.head.weight"][:] = 0
+    policy.parameters["actor.head.bias"][:] = 1
     return policy
 
 
@@ -91,7 +92,7 @@ def test_a_tie_that_rounding_breaks_is_let_through_and_counted(monkeypatch):
 
 def test_a_small_lead_that_rounding_does_not_explain_is_no_tie(monkeypatch):
     policy = tied()
-    policy.network.write({"actor.head.bias": np.float32([1.00002, 1])})
+    policy.parameters["actor.head.bias"][0] = 1.00002
     spoil(monkeypatch, swapping("ArgMax", "ArgMin"))
     with pytest.raises(rollick.RunError, match="256 of 256"):
         rollick.export(policy, "policy.onnx")
@@ -100,20 +101,20 @@ def test_a_small_lead_that_rounding_does_not_explain_is_no_tie(monkeypatch):
 def test_large_raw_observations_are_no_false_alarm():
     policy = scrambled(Box(1e4, 1.2e4, (60,)), TORQUES, normalised=False, hidden=[64])
     weight = policy.parameters["actor.0.weight"]
-    policy.network.write({"actor.0.weight": (weight - weight.mean(axis=1, keepdims=True)) / 10})  # sums cancel
+    weight[:] = (weight - weight.mean(axis=1, keepdims=True)) / 10  # sums cancel
     assert rollick.export(policy, "policy.onnx").largest_action_error < 0.01
 
 
 def test_noise_in_the_live_policy_does_not_pass_for_rounding(monkeypatch):
     policy, random = scrambled(VECTOR, CHOICE), np.random.default_rng(0)
-    act = policy.network.actor
-    monkeypatch.setattr(policy.network, "actor", lambda *given: (act(*given)[0] + random.normal(0, 1e-3), None))
+    act = policy.network.step
+    monkeypatch.setattr(policy.network, "step", lambda *given: (act(*given)[0] + random.normal(0, 1e-3), None))
     with pytest.raises(rollick.InputError, match="other outputs each time"):
         rollick.export(policy, "policy.onnx")
 
 
 def test_a_diverged_policy_is_refused():
     policy = scrambled(VECTOR, CHOICE)
-    policy.network.write({"actor.head.bias": np.full(4, np.nan, np.float32)})
+    policy.parameters["actor.head.bias"][:] = np.nan
     with pytest.raises(rollick.InputError, match="NaN"):
         rollick.export(policy, "policy.onnx")

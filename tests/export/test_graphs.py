@@ -1,6 +1,7 @@
 """Every kind of policy, space and layer acts in ONNX Runtime as in `predict`, under the documented names."""
 
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import onnx
@@ -8,9 +9,10 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import rollick
+from rollick.networks.config import ActivationName
 from rollick.policies.q_policy import Head
 from support.command import TESTS
-from support.exported import SAC, Player, assert_exports, scrambled
+from support.exported import SAC, TD3, Player, assert_exports, scrambled
 
 VECTOR, CHOICE, TORQUES = Box(-2, 2, (5,)), Discrete(4), Box(np.float32([-1, 0]), np.float32([3, 0.5]))
 NESTED = Dict(
@@ -38,10 +40,10 @@ POLICIES = {
     "shared relu trunk": (VECTOR, CHOICE, None, {"shared": True, "activation": "relu", "hidden": [8, 6]}),
     "linear, not normalised": (VECTOR, TORQUES, None, {"hidden": [], "normalised": False}),
     "one Discrete observation": (Discrete(6, start=3), Discrete(3, start=-1), None, {"activation": "elu"}),
-    **{
-        name: (VECTOR, TORQUES, None, {"activation": name})
-        for name in ("gelu", "swish", "selu", "leaky_relu", "sigmoid", "softplus")
-    },
+    **{name: (VECTOR, TORQUES, None, {"activation": name}) for name in get_args(ActivationName)},
+    "layer norm": (VECTOR, CHOICE, None, {"layer_norm": True, "hidden": [8, 6], "critic_hidden": [3]}),
+    "residual blocks": (VECTOR, CHOICE, Head(1, False), {"residual_blocks": 2, "activation": "relu"}),
+    "td3 with both": (VECTOR, TORQUES, TD3, {"residual_blocks": 1, "layer_norm": True, "activation": "gelu"}),
     "dueling quantiles": (NESTED, MultiDiscrete([3, 5]), Head(4, True), {"masked": True}),
     "dueling in one tower": (VECTOR, CHOICE, Head(3, True), {"shared": True, "activation": "none"}),
     "dqn on frames": (image(4, 36, 40), CHOICE, Head(1, False), {"encoder": {"hidden": [8]}}),
@@ -107,7 +109,7 @@ def test_a_value_that_hardly_varies_is_standardised_as_exactly_as_in_training():
 
 def test_actions_at_a_bound_that_float32_lacks_stay_in_their_space():
     policy = scrambled(VECTOR, Box(-0.1, 0.1, (2,), np.float64))
-    policy.network.write({"actor.head.bias": np.float32([50, -50])})
+    policy.parameters["actor.head.bias"][:] = 50, -50
     assert assert_exports(policy)(np.zeros((1, 5)))["action"].tolist() == [[0.1, -0.1]]
 
 

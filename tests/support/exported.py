@@ -8,28 +8,34 @@ from gymnasium.vector.utils import batch_space
 
 import rollick
 from rollick.data.spaces import Spaces
-from rollick.networks.architecture import Architecture
+from rollick.networks.build import build_networks
 from rollick.networks.config import NetConfig
-from rollick.networks.network import make_network
-from rollick.networks.towers import make_towers
+from rollick.networks.network import Hardware
+from rollick.networks.standard import actor_critic_spec
 from rollick.policies.actor_critic import ActorCritic
-from rollick.policies.q_policy import QPolicy, q_layout
-from rollick.policies.squashed import SquashedGaussian, squashed_layouts
-from rollick.policies.standard import GUEST
+from rollick.policies.deterministic import Deterministic
+from rollick.policies.q_policy import QPolicy, q_spec
+from rollick.policies.squashed import SquashedGaussian
 
-SAC = "sac"
+SAC, TD3 = "sac", "td3"
+
+
+def built(specs):
+    return build_networks(specs, Hardware(threads=None), seed=None)
 
 
 def scrambled(observation, action, head=None, *, env_state=0, masked=False, normalised=True, **net):
-    """An actor-critic; with a `Head`, DQN's policy; with SAC, that one's. Every weight and statistic matters."""
+    """An actor-critic; with a `Head`, DQN's policy; with SAC or TD3, that one's. Every weight and statistic matters."""
     spaces = Spaces(observation, action, env_state)
-    architecture = Architecture(NetConfig.model_validate({"hidden": [8], "precision": "float32", **net}), spaces)
+    net = NetConfig.model_validate({"hidden": [8], "precision": "float32", **net})
     if head is None:
-        policy = ActorCritic(make_network(architecture, GUEST, None))
+        policy = ActorCritic(built([actor_critic_spec(net, spaces)]))
     elif head == SAC:
-        policy = SquashedGaussian(*make_towers(squashed_layouts(architecture), GUEST, None))
+        policy = SquashedGaussian(built(SquashedGaussian.specs(net, spaces)))
+    elif head == TD3:
+        policy = Deterministic(built(Deterministic.specs(net, spaces, twin_critics=True)))
     else:
-        policy = QPolicy(make_towers([q_layout(architecture, head)], GUEST, None)[0], head)
+        policy = QPolicy(built([q_spec(net, spaces, head)]), head)
     random, weights = np.random.default_rng(0), policy.weights()
     for name, array in weights.items():
         if name.endswith(("variance", "running_var")):

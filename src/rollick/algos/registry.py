@@ -8,6 +8,7 @@ from rollick.algos.iql import IQL
 from rollick.algos.learner import Algorithm
 from rollick.algos.ppo import PPO
 from rollick.algos.sac import SAC
+from rollick.algos.td3 import TD3
 from rollick.base import imports
 from rollick.base.errors import InputError, brief, did_you_mean
 from rollick.base.registry import Registry
@@ -18,6 +19,7 @@ ALGORITHMS.add("impala", IMPALA)
 ALGORITHMS.add("dqn", DQN)
 ALGORITHMS.add("apex", Apex)
 ALGORITHMS.add("sac", SAC)
+ALGORITHMS.add("td3", TD3)
 ALGORITHMS.add("bc", BC)
 ALGORITHMS.add("iql", IQL)
 

@@ -106,6 +106,9 @@ _ROBOT_SAC = {
     "stop": {"steps": 1_000_000},
 }
 
+# The settings of the authors' code, with a shorter warm-up. They are not tuned here.
+_ROBOT_TD3 = _ROBOT_SAC | {"algo": {"warmup": 10_000, "normalize_observations": False}}
+
 
 def _small_dqn(steps: int, rate: float, **algo: Any) -> dict[str, Any]:
     epsilon = {"schedule": "linear", "start": 1.0, "end": 0.02, "fraction": 0.2}
@@ -199,9 +202,19 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("HalfCheetah-v5", "sac"): _ROBOT_SAC,
     ("Hopper-v5", "sac"): _ROBOT_SAC,
     ("Walker2d-v5", "sac"): _ROBOT_SAC,
+    ("Pendulum-v1", "td3"): {
+        "env": {"count": 1},
+        "algo": {"lr": 1e-3, "minibatch": 128},
+        "net": _NARROW,
+        "stop": {"steps": 20_000},
+    },
+    ("HalfCheetah-v5", "td3"): _ROBOT_TD3,
+    ("Hopper-v5", "td3"): _ROBOT_TD3,
+    ("Walker2d-v5", "td3"): _ROBOT_TD3,
     (ANY_ENV, "dqn"): {"env": {"count": 4}, "net": _WIDE},
     (ANY_ENV, "apex"): {"env": {"count": 8}, "net": _WIDE},
     (ANY_ENV, "sac"): {"env": {"count": 1}, "net": _WIDE},
+    (ANY_ENV, "td3"): {"env": {"count": 1}, "net": _WIDE},
 }
 # Data that Rollick recorded shows what the presets above make of an env.
 for _name, _steps in (("bc", 10_000), ("iql", 50_000)):

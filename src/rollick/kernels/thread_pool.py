@@ -1,7 +1,7 @@
 """Threads that share the tasks of a kernel.
 
-The calling thread posts a job in a shared array, the board, and works on it too. Each thread starts on its own share of the
-tasks and then takes any that are left, so a thread that the system has paused delays one task at most.
+The calling thread posts a job in a shared array, the board, and works on it too. Each thread starts on its own share
+of the tasks and then takes any that are left, so a thread that the system has paused delays one task at most.
 Waiting threads spin for some tens of microseconds and then sleep, which leaves the cores to other runs.
 """
 

@@ -8,13 +8,19 @@ from rollick.algos.policy_mapping import pick_policy
 from rollick.base.errors import InputError
 from rollick.config.named_code import without_code_names
 from rollick.data.spaces import Spaces
+from rollick.networks.config import NetConfig
 from rollick.runs import trees
 from rollick.runs.checkpoint import Checkpoint
 from rollick.training.policy_checkpoint import check_same_preprocessor
 from rollick.training.policy_set import PolicySet
 
-_HEAD_KEYS = ("quantiles", "dueling")
-_TRAINED_BY = {"actor_critic": "ppo, impala, bc or iql", "q_values": "dqn or apex", "squashed_gaussian": "sac"}
+_HEAD_KEYS = ("quantiles", "dueling", "twin_critics")
+_TRAINED_BY = {
+    "actor_critic": "ppo, impala, bc or iql",
+    "q_values": "dqn or apex",
+    "squashed_gaussian": "sac",
+    "deterministic": "td3",
+}
 
 
 def take_weights(learners: PolicySet, source: Checkpoint) -> None:
@@ -44,9 +50,10 @@ def _check_same_network(stored: dict[str, Any], present: dict[str, Any], source:
     if stored["kind"] != present["kind"]:
         fitting = _TRAINED_BY.get(stored["kind"], "its own algorithm")
         raise InputError(f"the policy in {source.path} is of another kind than this run's. It suits {fitting}.")
+    if "net" in stored:  # an earlier release's lacks the keys that came later
+        stored = stored | {"net": NetConfig().shape() | stored["net"]}
     old, new = (without_code_names({"net": policy.get("net", {})})["net"] for policy in (stored, present))
-    values = dict.fromkeys(new) | stored.get("net", {})
-    differing = {f"net.{key}": value for key, value in values.items() if old.get(key) != new.get(key)}
+    differing = {f"net.{key}": value for key, value in stored.get("net", {}).items() if old.get(key) != new.get(key)}
     differing |= {f"algo.{key}": stored.get(key) for key in _HEAD_KEYS if stored.get(key) != present.get(key)}
     if differing:
         settings = " ".join(f"{key}={_for_a_shell(value)}" for key, value in differing.items())

@@ -17,6 +17,7 @@ from rollick.config.stored_config import misfit, stored_layer
 from rollick.data.spaces import Spaces
 from rollick.networks.config import NetConfig
 from rollick.policies.actor_critic import ActorCritic
+from rollick.policies.deterministic import Deterministic
 from rollick.policies.policy import Policy
 from rollick.policies.preprocessing import behind_preprocessor
 from rollick.policies.q_policy import QPolicy
@@ -27,7 +28,9 @@ from rollick.runs import locate, trees
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.training.origin import Origin, patterns_in
 
-_KINDS: dict[str, type[StandardPolicy]] = {kind.kind: kind for kind in (ActorCritic, QPolicy, SquashedGaussian)}
+_KINDS: dict[str, type[StandardPolicy]] = {
+    kind.kind: kind for kind in (ActorCritic, QPolicy, SquashedGaussian, Deterministic)
+}
 
 
 def origin_of(saved: Checkpoint, trust_code: bool) -> Origin:
