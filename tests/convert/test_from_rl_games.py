@@ -78,6 +78,15 @@ def test_dqns_epsilon_and_beta_wait_for_the_warm_up():
     assert rollick.convert("file.yaml").approximated == []
 
 
+def test_layer_norm_weight_decay_and_a_central_critics_widths_convert_with_notes():
+    central = {"network": {"mlp": {"units": [40]}}}
+    keys = {CONFIG + "weight_decay": 1e-3, CONFIG + "central_value_config": central}
+    file = edited(RL_GAMES, keys | {NETWORK + "normalization": "layer_norm"})
+    has(resolved(file).net, layer_norm=True, hidden=[24, 12], critic_hidden=[40])
+    assert resolved(file).algo.weight_decay == 1e-3 and len(rollick.convert(file).approximated) == 3
+    assert not resolved(edited(RL_GAMES, {NETWORK + "normalization": "batch_norm"})).net.layer_norm
+
+
 def test_a_repeated_key_and_a_renamed_block_are_read_as_there_with_notes():
     result = rollick.convert(write(RL_GAMES + "    gamma: 0.7\n    rnd_config1: {lr: 1}\n_experiment_config: {a: 1}\n"))
     assert result.configs[0]["algo"]["gamma"] == 0.7 and "rnd" not in result.configs[0]["algo"]

@@ -124,6 +124,26 @@ def test_the_new_stack_has_its_own_networks():
     assert (appo.net.shared, appo.algo.gae_lambda, appo.algo.epochs) == (False, 1, 2)
 
 
+def test_sacs_critics_have_their_own_widths():
+    file = experiment("SAC", "Pendulum-v1", Q_model={"fcnet_hiddens": [9]})
+    has(resolved(file).net, hidden=[256, 256], critic_hidden=[9])
+
+
+@pytest.mark.parametrize(
+    ("more", "is_on", "is_exact"),
+    [
+        ({}, True, True),
+        ({"head_fcnet_hiddens": [7], "head_fcnet_activation": "tanh", "head_fcnet_use_layernorm": True}, True, True),
+        ({"head_fcnet_hiddens": [7], "head_fcnet_activation": "tanh"}, True, False),
+        ({"use_lstm": True}, False, False),
+    ],
+)
+def test_layer_norm_converts_and_is_noted_where_other_layers_get_it(more, is_on, is_exact):
+    file = experiment("PPO", model_config={"fcnet_use_layernorm": True} | more)
+    assert resolved(file).net.layer_norm == is_on
+    assert any("layernorm" in note for note in rollick.convert(file).approximated) != is_exact
+
+
 STORED = {
     "env": "Pendulum-v1",
     "extra_python_environs_for_driver": {},

@@ -62,6 +62,29 @@ def test_nothing_is_evaluated(text):
     assert "Acrobot-v1.policy_kwargs" in refusal(file, {"env": "Acrobot-v1"}) and not Path("ran").exists()
 
 
+def with_policy_kwargs(text):
+    return edited(ZOO, {"Acrobot-v1.policy_kwargs": text}, "ppo.yml"), {"env": "Acrobot-v1"}
+
+
+def test_the_critic_has_its_own_widths():
+    given = with_policy_kwargs("dict(net_arch=dict(pi=[8], vf=[16, 4]))")
+    has(resolved(*given).net, hidden=[8], critic_hidden=[16, 4])
+    assert rollick.convert(*given).approximated == []
+
+
+@pytest.mark.parametrize(
+    ("text", "decay", "note"),
+    [
+        ("dict(optimizer_class=th.optim.AdamW)", 0.01, "biases do not"),
+        ("dict(optimizer_class=th.optim.AdamW, optimizer_kwargs=dict(weight_decay=0.3))", 0.3, "biases do not"),
+        ("dict(optimizer_kwargs=dict(weight_decay=1e-4))", 1e-4, "L2 penalty"),
+    ],
+)
+def test_weight_decay_converts_with_a_note(text, decay, note):
+    has(resolved(*with_policy_kwargs(text)).algo, weight_decay=decay, adam_epsilon=1e-8)
+    assert note in rollick.convert(*with_policy_kwargs(text)).approximated[0]
+
+
 def test_a_fault_in_a_merged_entry_is_shown_where_it_is_written():
     file = write(ZOO.replace("n_envs: 2", "n_env: 2"), "ppo.yml")
     assert "line 10: Pendulum-v0.n_env: " in refusal(file, {"env": "Pendulum-v1"})

@@ -65,6 +65,17 @@ def checkpoint(reader: Reader, name: str, tool: str) -> None:
     reader.refuse(name, why, unless="init_from")
 
 
+def hidden_layers(reader: Reader, actor: list[int], critic: list[int]) -> None:
+    reader.put({"net.hidden": actor} | ({} if critic == actor else {"net.critic_hidden": critic}))
+
+
+def l2_penalty(reader: Reader, name: str, default: float | None = None) -> None:
+    """Adam rescales the gradient of an L2 penalty, so no decoupled decay equals it. The number is kept as it is."""
+    if coefficient := reader.read(name, "algo.weight_decay", parse.nonnegative, default):
+        reader.put({"algo.weight_decay": coefficient})
+        reader.approximated(name, "the L2 penalty becomes decoupled weight decay as in AdamW, which is usually weaker")
+
+
 def atoms(config: Reader, name: str) -> None:
     if (count := config.copy(name, "algo.quantiles", parse.count, 1)) > 1:
         config.approximated(name, f"{count} quantiles are learned (QR-DQN), and not the probabilities of atoms (C51)")

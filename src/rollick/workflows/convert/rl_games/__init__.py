@@ -46,7 +46,10 @@ def convert(draft: Draft) -> None:
     _hardware(params, config)
     config.no_effect(_BOOKKEEPING, shared.BOOKKEEPING)
     config.no_effect("player", "it is for --play. Use `rollick eval`, which is greedy unless --stochastic")
-    config.unsupported("weight_decay", (0,), "weight decay")
+    if name == "ppo":
+        shared.l2_penalty(config, "weight_decay")
+    elif config.is_on("weight_decay", (0,)):
+        config.refuse("weight_decay", "it converts only for PPO", unless="algo.weight_decay")
     config.unsupported("population_based_training", (False,), "such switch; use `rollick tune` for PBT")
     for key in ("self_play", "self_play_config"):
         config.unsupported(key, (False,), "self-play of this kind, only for PettingZoo games", unless="selfplay")

@@ -32,7 +32,11 @@ def body(network: Reader) -> Initialiser:
     layers.no_regulariser(mlp)
     mlp.unsupported("d2rl", (False,), "D2RL connections")
     mlp.details("norm_only_first_layer", "normalization", is_on=not parse.is_null(network.peek("normalization")))
-    network.left_out("normalization", (), "the layers are not normalised")
+    if network.peek("normalization") == "layer_norm":
+        network.put({"net.layer_norm": True})
+        network.approximated("normalization", "only the layers of net.hidden are normalised, before their activation")
+    else:
+        network.left_out("normalization", (), "the layers are not normalised")
     network.unsupported("value_activation", (), "activation on the value")
     network.no_effect("value_shape", "the critic has a head for each kind of return")
 

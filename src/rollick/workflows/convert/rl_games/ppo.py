@@ -114,9 +114,12 @@ def _central_value(config: Reader) -> None:
         return
     config.put({"net.shared": False, "net.shared_encoder": False})
     config.left_out("use_experimental_cv", (False,), "the actor's network has no critic besides the central one")
+    if "net.recurrent" not in config.settings:  # Otherwise the dense layers may come before the RNN, in the encoder.
+        mlp = config.section("central_value_config").section("network").section("mlp")
+        mlp.copy("units", "net.critic_hidden", parse.widths, None)
     config.approximated(
         "central_value_config",
-        "the critic has a trunk of its own, but the actor's layers, lr and minibatches. It sees the env's state "
+        "the critic has its own dense layers, but the actor's other settings. It sees the env's state "
         "only with net.central_critic=true (several agents) or net.critic_only=[KEY] (one)",
     )
 

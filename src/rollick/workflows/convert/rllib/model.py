@@ -115,7 +115,27 @@ def actor_critic(config: Reader, version: Version, *, shares_layers: bool) -> No
             as_mlp(model, mlp, later, activation)
     if not shares_layers:
         model.put({"net.shared_encoder": False})
+    _layer_norm(model, has_heads=bool(later), normalises_heads=_is_set(model, "head_fcnet_use_layernorm"))
     _actions(config, model, version)
+
+
+def _is_set(model: Reader, name: str) -> bool:
+    return model.is_on(name, (False,)) and model.read(name, "net.layer_norm", parse.flag, False)
+
+
+def _layer_norm(model: Reader, *, has_heads: bool, normalises_heads: bool = False) -> None:
+    """RLlib has one switch for the trunk and one for the heads. Rollick's is for all the layers of `net.hidden`."""
+    normalises_trunk = _is_set(model, "fcnet_use_layernorm")
+    if "net.encoder.hidden" in model.settings:  # The trunk has become an encoder, so `net.hidden` is the heads.
+        is_on = normalises_heads
+        if normalises_trunk:
+            model.approximated("fcnet_use_layernorm", "the layers of net.encoder are not normalised")
+    else:
+        is_on = normalises_trunk or (has_heads and normalises_heads)
+        if has_heads and normalises_trunk != normalises_heads:
+            model.approximated("fcnet_use_layernorm", "both the trunk and the heads are normalised")
+    if is_on:
+        model.put({"net.layer_norm": True})
 
 
 def not_recurrent(model: Reader) -> None:
@@ -124,9 +144,10 @@ def not_recurrent(model: Reader) -> None:
 
 
 def off_policy(model: Reader) -> None:
-    """Notes the keys that off-policy algorithms do not use."""
+    """Converts the rest of the section for an off-policy algorithm, which uses few of its keys."""
     model.unsupported("use_lstm", (False,), "recurrent off-policy networks", unless="env.frame_stack")
     model.no_effect("vf_share_layers free_log_std", "it is for other networks")
+    _layer_norm(model, has_heads=bool(model.peek("post_fcnet_hiddens head_fcnet_hiddens")))
     not_recurrent(model)
 
 

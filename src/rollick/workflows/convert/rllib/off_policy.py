@@ -240,11 +240,13 @@ def convert_sac(config: Reader, version: Version) -> Iteration:
 
 def _two_sections(config: Reader) -> None:
     """SAC's networks on the old API stack."""
-    shapes = []
-    for section in (config.section("policy_model_config policy_model"), config.section("q_model_config Q_model")):
-        hidden = section.read("fcnet_hiddens hidden_layer_sizes", "net.hidden", parse.widths, [256, 256])
+    widths = []
+    activations = []
+    for names, to in (("policy_model_config policy_model", "hidden"), ("q_model_config Q_model", "critic_hidden")):
+        section = config.section(names)
+        widths.append(section.read("fcnet_hiddens hidden_layer_sizes", f"net.{to}", parse.widths, [256, 256]))
         activation = section.read("fcnet_activation hidden_activation", "net.activation", model.ACTIVATION, "relu")
-        shapes.append((hidden, activation))
+        activations.append(activation)
         section.unsupported("custom_model", (), "access to classes registered with RLlib", unless="net.module")
         section.unsupported("post_fcnet_hiddens", ([],), "second group of dense layers", unless="net.hidden")
         section.no_effect("custom_model_config post_fcnet_activation", "it is for other networks")
@@ -252,6 +254,7 @@ def _two_sections(config: Reader) -> None:
         config.refuse("model", "its custom_model is a class that is registered with RLlib", unless="net.module")
     else:
         config.no_effect("model", "RLlib's SAC has a section for each network")
-    if shapes[0] != shapes[1]:
-        config.approximated("q_model_config Q_model", "the critics have the actor's layers")
-    config.put({"net.hidden": shapes[0][0], "net.activation": shapes[0][1]})
+    shared.hidden_layers(config, *widths)
+    config.put({"net.activation": activations[0]})
+    if activations[0] != activations[1]:
+        config.approximated("q_model_config Q_model", "the critics have the actor's activation")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rollick.workflows.convert import envs, parse
+from rollick.workflows.convert import envs, parse, shared
 from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.zoo import wrappers
 
@@ -39,23 +39,32 @@ def convert(entry: Reader, hidden: list[int], activation: str) -> Reader:
         entry.put({"net.encoder.hidden": [size or 512]} if kind == "Cnn" or size else {})
     default = [] if kind == "Cnn" and name != "sac" else hidden
     actor, critic = options.read("net_arch", "net.hidden", _architecture, None) or (default, default)
-    entry.put({"net.hidden": actor})
-    if actor != critic:
-        options.approximated("net_arch", "the critic has the actor's widths")
+    shared.hidden_layers(entry, actor, critic)
     options.copy("activation_fn", "net.activation", _activation, activation)
     options.unsupported("features_extractor_class", (), "access to the Zoo's classes", unless="net.encoder")
     options.unsupported("normalize_images", (True,), "way to leave images unscaled")
-    options.unsupported("optimizer_class", ("th.optim.Adam", "torch.optim.Adam"), "optimizer other than Adam")
-    optimizer = options.section("optimizer_kwargs")
-    # Stable-Baselines3 sets its own epsilon only if there are no optimizer_kwargs.
-    optimizer.copy("eps", "algo.adam_epsilon", parse.positive, 1e-5 if name == "ppo" and not optimizer else 1e-8)
-    optimizer.unsupported("weight_decay", (0,), "weight decay")
-    optimizer.unsupported("betas", ([0.9, 0.999],), "setting for Adam's betas")
+    _optimizer(options, default_epsilon=1e-5 if name == "ppo" else 1e-8)
     if name == "ppo" and options.read("ortho_init", "net.init", parse.flag, True):
         entry.put({"net.init": "orthogonal"})
     else:
         entry.put({"net.init": "uniform"} | ({} if name == "dqn" else {"net.actor_gain": 1.0}))
     return options
+
+
+def _optimizer(options: Reader, default_epsilon: float) -> None:
+    is_adamw = options.peek("optimizer_class") in ("th.optim.AdamW", "torch.optim.AdamW")
+    if is_adamw:
+        options.read("optimizer_class", "algo.weight_decay", parse.text, None)
+    else:
+        options.unsupported("optimizer_class", ("th.optim.Adam", "torch.optim.Adam"), "optimizer but Adam and AdamW")
+    kwargs = options.section("optimizer_kwargs")
+    # Stable-Baselines3 sets its own epsilon only for Adam, and only if there are no optimizer_kwargs.
+    kwargs.copy("eps", "algo.adam_epsilon", parse.positive, 1e-8 if kwargs or is_adamw else default_epsilon)
+    kwargs.unsupported("betas", ([0.9, 0.999],), "setting for Adam's betas")
+    if not is_adamw:
+        shared.l2_penalty(kwargs, "weight_decay")
+    elif kwargs.copy("weight_decay", "algo.weight_decay", parse.nonnegative, 0.01):
+        options.approximated("optimizer_class", "weights decay as in AdamW, but biases do not")
 
 
 def noise(entry: Reader, options: Reader) -> None:
