@@ -1,6 +1,8 @@
 import json
 
+import numpy as np
 import pytest
+from scipy import signal
 
 import rollick
 from rollick.workflows.convert import conversion
@@ -87,10 +89,10 @@ def test_params_json_needs_the_algorithm():
 
 
 def test_another_algorithm_is_refused_by_name_and_lenient_keeps_the_other_experiments():
-    file = write(RLLIB + RLLIB.replace("trial", "second").replace("PPO", "DDPG"))
-    assert "file.yaml, line 10: second.run: Rollick does not have the algorithm DDPG" in refusal(file)
+    file = write(RLLIB + RLLIB.replace("trial", "second").replace("PPO", "MARWIL"))
+    assert "file.yaml, line 10: second.run: Rollick does not have the algorithm MARWIL" in refusal(file)
     assert resolved(file, lenient=True) == resolved(file, {"algo": "ppo"})
-    assert "--lenient" not in refusal(experiment("DDPG"), lenient=True)
+    assert "--lenient" not in refusal(experiment("MARWIL"), lenient=True)
     assert "trial.restore: it names a checkpoint of RLlib" in refusal(
         edited(RLLIB, {"trial.restore": "a/checkpoint-1"})
     )
@@ -122,6 +124,28 @@ def test_the_new_stack_has_its_own_networks():
         assert net.encoder.hidden == [9]
     appo = resolved(experiment("APPO", num_learners=0, lambda_=0.5))
     assert (appo.net.shared, appo.algo.gae_lambda, appo.algo.epochs) == (False, 1, 2)
+
+
+def test_td3_has_rllibs_defaults_and_its_noise_is_rescaled_to_unit_bounds():
+    config = resolved(experiment("TD3", "Pendulum-v0", critic_hiddens=[9], actor_lr=0.01, evaluation_interval=1))
+    has(config.algo, name="td3", lr=0.01, critic_lr=1e-3, minibatch=100, warmup=10_000, tau=0.005, weight_decay=0)
+    has(config.algo, twin_critics=True, policy_delay=2, target_noise=0.1, target_noise_clip=0.25)
+    has(config.net, hidden=[400, 300], critic_hidden=[9])
+    assert (config.algo.exploration_noise, config.eval.stochastic) == (0.05, False)
+    ray_2 = resolved(experiment("TD3", "Pendulum-v1", num_rollout_workers=0, actor_lr=0.01))
+    has(ray_2.algo, target_noise=0.2, exploration_noise=0.1)
+    assert "Rollick's TD3 is for Box actions" in refusal(experiment("DDPG"))
+
+
+def test_ddpgs_noise_has_the_size_of_rllibs_process_and_falls_after_the_random_steps():
+    algo = resolved(experiment("DDPG", "Pendulum-v0", exploration_config={"final_scale": 0.02})).algo
+    has(algo, twin_critics=False, policy_delay=1, target_noise=0, tau=0.002, weight_decay=1e-6)
+    process = signal.lfilter([0.2], [1, -(1 - 0.15)], np.random.default_rng(0).normal(size=100_000))
+    std = 0.1 * 2 * process.std()
+    assert np.array(algo.exploration_noise.points) == pytest.approx(np.array([[1000, std], [11_000, std / 50]]), 0.02)
+    assert resolved(experiment("DDPG", "Pendulum-v0")).algo.exploration_noise == pytest.approx(std, 0.02)
+    refused = refusal(experiment("DDPG", "Pendulum-v0", exploration_config={"type": "ParameterNoise"}))
+    assert "Set algo.exploration_noise=" in refused
 
 
 def test_sacs_critics_have_their_own_widths():

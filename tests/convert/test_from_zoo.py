@@ -2,6 +2,7 @@ import inspect
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rollick
@@ -15,6 +16,10 @@ SAME = {
     | {"vf_coef": "value_coef", "ent_coef": "entropy_coef", "max_grad_norm": "max_grad_norm"},
     "dqn": REPLAY | {"max_grad_norm": "max_grad_norm"},
     "sac": REPLAY,
+    "td3": REPLAY
+    | {name: name for name in ("policy_delay", "target_noise_clip")}
+    | {"target_policy_noise": "target_noise"},
+    "ddpg": REPLAY,
 }
 
 
@@ -38,7 +43,7 @@ def test_env_chooses_the_entry_and_algo_the_algorithm():
     game = resolved(file, {"env": "PongNoFrameskip-v4", "algo": "dqn"})
     has(game.net, hidden=[], init="uniform")
     assert (game.net.encoder.id, game.env.atari.episodic_life, game.algo.reward.clip) == ("nature", False, 1)
-    assert "algorithm td3" in refusal(write(ZOO, "td3.yml"), {"env": "Acrobot-v1"})
+    assert "algorithm tqc" in refusal(write(ZOO, "tqc.yml"), {"env": "Acrobot-v1"})
 
 
 @pytest.mark.parametrize(
@@ -60,6 +65,31 @@ def test_dqns_periods_become_gradient_steps(frequency, updates, period, per_step
 def test_nothing_is_evaluated(text):
     file = edited(ZOO, {"Acrobot-v1.policy_kwargs": text}, "ppo.yml")
     assert "Acrobot-v1.policy_kwargs" in refusal(file, {"env": "Acrobot-v1"}) and not Path("ran").exists()
+
+
+def pendulum(name, **keys):
+    return edited(ZOO, {f"Pendulum-v0.{key}": value for key, value in keys.items()}, name), {"env": "Pendulum-v1"}
+
+
+def test_ddpg_is_td3_without_its_tricks_and_neither_has_noise_by_default():
+    config = resolved(write(ZOO, "ddpg.yml"), {"env": "other.py:Env"})
+    has(config.algo, name="td3", twin_critics=False, policy_delay=1, target_noise=0, exploration_noise=0)
+    has(config.net, hidden=[400, 300], critic_hidden=None, activation="relu")
+    given = pendulum("td3.yml", noise_type="normal", noise_std=0.3, policy_delay=3)
+    has(resolved(*given).algo, twin_critics=True, policy_delay=3, target_every=3, exploration_noise=0.3)
+    assert rollick.convert(*given).approximated == []
+    assert "noise_std: it is missing" in refusal(*pendulum("td3.yml", noise_type="normal"))
+
+
+def test_ornstein_uhlenbeck_noise_keeps_the_size_that_it_has_in_stable_baselines(monkeypatch):
+    from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
+
+    monkeypatch.setattr(np.random, "normal", np.random.default_rng(0).normal)
+    noise = OrnsteinUhlenbeckActionNoise(np.zeros(500), np.full(500, 0.2))
+    episode = np.array([noise() for _ in range(1000)])
+    given = pendulum("ddpg.yml", noise_type="ornstein-uhlenbeck", noise_std=0.2)
+    assert resolved(*given).algo.exploration_noise == pytest.approx(episode.std(), rel=0.06)
+    assert "not correlated" in rollick.convert(*given).approximated[0]
 
 
 def with_policy_kwargs(text):

@@ -31,14 +31,25 @@ FURTHER_KEYS = {
             *("model", "model.conv_filters", "lr_schedule", "exploration_config", "replay_buffer_config", "n_step"),
             *("train_batch_size", "grad_clip", "num_gpus", "callbacks", "clip_rewards", "evaluation_interval"),
             *("extra_python_environs_for_driver", "_model_config", "policies", "training_intensity"),
+            *("l2_reg", "exploration_config.ou_theta", "critic_hiddens", "model_config.fcnet_use_layernorm"),
             *("env_config", "model_config", "num_learners", "timesteps_per_iteration", "vf_clip_param", "multiagent"),
         )
     ],
     "zoo": [
         f"Acrobot-v1.{name}"
-        for name in ("normalize", "env_wrapper", "train_freq", "ent_coef", "clip_range_vf", "env_kwargs", "use_sde")
+        for name in (
+            "normalize",
+            "env_wrapper",
+            "train_freq",
+            "ent_coef",
+            "clip_range_vf",
+            "env_kwargs",
+            "use_sde",
+            "noise_type",
+        )
     ],
 }
+FURTHER_ALGORITHMS = {"rl_games": [], "rllib": ["appo", "apex", "impala", "td3", "ddpg"], "zoo": ["td3", "ddpg"]}
 WORDS = ["None", "auto", "lin_1", "lin_x", "${.a}", "dict(a=1)", "a.B", "episode", "envpool", "atari_gym", "sac", "DQN"]
 NAMES = st.sampled_from(["name", "units", "grid_search", "type", "exp", "path", "value", "a.B", "", "a b", 1, None])
 VALUES = st.recursive(
@@ -70,7 +81,7 @@ def test_any_value_anywhere_converts_or_is_refused(tool, data):
     text, overrides = FILES[tool]
     keys = [*keys_in(yaml_text.parse(text, tool).value), *FURTHER_KEYS[tool]]
     file = edited(text, {data.draw(st.sampled_from(keys)): data.draw(VALUES)})
-    algo = data.draw(st.sampled_from(["ppo", "dqn", "sac", *(["appo", "apex", "impala"] if tool == "rllib" else [])]))
+    algo = data.draw(st.sampled_from(["ppo", "dqn", "sac", *FURTHER_ALGORITHMS[tool]]))
     env = data.draw(st.sampled_from([{}, {"env": "ALE/Pong-v5"}, {"env": "Pendulum-v1"}]))
     with contextlib.suppress(rollick.InputError):
         result = rollick.convert(file, overrides | env | {"algo": algo}, lenient=True)

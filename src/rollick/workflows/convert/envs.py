@@ -45,10 +45,15 @@ def never_terminates(env_id: str) -> bool:
     return bool(re.fullmatch(_NEVER_TERMINATES, env_id))
 
 
+def action_bound(env_id: str) -> float:
+    """The largest action of a well-known env. Any other env is taken to have bounds of -1 and 1."""
+    return _ACTION_BOUNDS.get(env_id.partition("-")[0], 1.0)
+
+
 def unit_log_std(reader: Reader, log_std: float) -> float:
     """Converts noise from the env's own units to Rollick's, in which the action bounds are -1 and 1."""
     env_id = reader.settings.get("env.id", "")
-    if not (bound := _ACTION_BOUNDS.get(env_id.partition("-")[0])):
+    if (bound := action_bound(env_id)) == 1:
         return log_std
     text = f"net.log_std_init is shifted to give the same noise, since {env_id}'s actions reach {bound:g} and not 1"
     reader.draft.remark("adapted", text)

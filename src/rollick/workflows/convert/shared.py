@@ -76,6 +76,14 @@ def l2_penalty(reader: Reader, name: str, default: float | None = None) -> None:
         reader.approximated(name, "the L2 penalty becomes decoupled weight decay as in AdamW, which is usually weaker")
 
 
+def gaussian_for_ou(reader: Reader, name: str, std: float) -> None:
+    text = (
+        f"Ornstein-Uhlenbeck noise becomes Gaussian noise of the same size, with a std of {std:.3g}. "
+        "It is not correlated between steps, so a task that needs long pushes one way may not be learned"
+    )
+    reader.approximated(name, text)
+
+
 def atoms(config: Reader, name: str) -> None:
     if (count := config.copy(name, "algo.quantiles", parse.count, 1)) > 1:
         config.approximated(name, f"{count} quantiles are learned (QR-DQN), and not the probabilities of atoms (C51)")

@@ -1,22 +1,27 @@
 """RLlib's experiment files and params.json. docs/guides/from_rllib.md says which version's defaults a file gets."""
 
+import functools
+from collections.abc import Callable
+
 from rollick.workflows.convert import parse, shared
 from rollick.workflows.convert.draft import Draft
 from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.recognition import is_experiment
-from rollick.workflows.convert.rllib import common, limits, off_policy, on_policy, stored
+from rollick.workflows.convert.rllib import common, ddpg, limits, off_policy, on_policy, stored
 from rollick.workflows.convert.rllib.experiments import ALGORITHMS, expand
-from rollick.workflows.convert.rllib.versions import version_of
+from rollick.workflows.convert.rllib.versions import Version, version_of
 
 __all__ = ["convert", "expand"]
 
-_CONVERTERS = {
+_CONVERTERS: dict[str, Callable[[Reader, Version], common.Iteration]] = {
     "ppo": on_policy.convert_ppo,
     "appo": on_policy.convert_appo,
     "impala": on_policy.convert_impala,
     "dqn": off_policy.convert_dqn,
     "apex": off_policy.convert_apex,
     "sac": off_policy.convert_sac,
+    "td3": functools.partial(ddpg.convert, is_td3=True),
+    "ddpg": functools.partial(ddpg.convert, is_td3=False),
 }
 
 
@@ -25,8 +30,10 @@ def convert(draft: Draft) -> None:
     # A params.json is the `config` section alone.
     experiment, config = (top, top.section("config")) if is_experiment(top.values) else (Reader(draft, {}), top)
     name = shared.algorithm(experiment, "run", experiment.peek("run"), ALGORITHMS)
-    top.put({"algo.name": "impala" if name == "appo" else name} | ({"name": top.key[0]} if top.key else {}))
-    version = version_of(experiment, config)
+    top.put(
+        {"algo.name": {"appo": "impala", "ddpg": "td3"}.get(name, name)} | ({"name": top.key[0]} if top.key else {})
+    )
+    version = version_of(experiment, config, has_new_stack=name not in ("td3", "ddpg"))
     draft.remark("adapted", f"keys that the file leaves out have the defaults of {version.value}")
     config = stored.in_use(config, version)
 

@@ -14,7 +14,8 @@ from rollick.workflows.convert.points import check_count
 from rollick.workflows.convert.recognition import is_experiment
 from rollick.workflows.convert.rllib.stored import with_model_parsed
 
-ALGORITHMS = {name: name for name in ("ppo", "appo", "impala", "dqn", "apex", "sac")} | {"apex_dqn": "apex"}
+ALGORITHMS = {name: name for name in ("ppo", "appo", "impala", "dqn", "apex", "sac", "td3", "ddpg")}
+ALGORITHMS["apex_dqn"] = "apex"
 _GRID = "grid_search"
 
 

@@ -71,7 +71,7 @@ def _evaluation(config: Reader) -> None:
     config.copy("evaluation_duration evaluation_num_episodes", "eval.episodes", parse.count, 10)
     config.read("evaluation_duration_unit", "eval.episodes", parse.words("episodes"), None)
     options = config.section("evaluation_config")
-    explores = config.settings["algo.name"] not in ("dqn", "apex")
+    explores = config.settings["algo.name"] not in ("dqn", "apex", "td3")
     options.copy("explore exploration_enabled", "eval.stochastic", parse.flag, explores)
     options.copy("env_config", "eval.env.kwargs", lambda value: parse.section(value) or None, None)
     options.no_effect("render_env record_env", "`rollick eval` renders")

@@ -1,4 +1,4 @@
-"""RLlib's DQN, Ape-X and SAC."""
+"""RLlib's DQN, Ape-X and SAC, and the keys that all its off-policy algorithms share."""
 
 import math
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ _BUFFERS = {
 _SAC_RATES = (("actor", "actor", "lr"), ("critic", "critic", "critic_lr"), ("entropy", "alpha", "temperature_lr"))
 
 
-class _Defaults(NamedTuple):
+class Defaults(NamedTuple):
     workers: int
     fragment: int
     batch: int
@@ -33,12 +33,12 @@ class _Defaults(NamedTuple):
     grad_clip: float | None
 
 
-_DQN = _Defaults(0, 4, 32, 1, 1000, 50_000, True, 500, 1000, 40.0)
-_APEX = _Defaults(32, 50, 512, 3, 50_000, 2_000_000, True, 500_000, 25_000, 40.0)
-_SAC = _Defaults(0, 1, 256, 1, 1500, 1_000_000, False, 0, 100, None)
+_DQN = Defaults(0, 4, 32, 1, 1000, 50_000, True, 500, 1000, 40.0)
+_APEX = Defaults(32, 50, 512, 3, 50_000, 2_000_000, True, 500_000, 25_000, 40.0)
+_SAC = Defaults(0, 1, 256, 1, 1500, 1_000_000, False, 0, 100, None)
 
 
-def _off_policy(config: Reader, version: Version, defaults: _Defaults) -> Iteration:
+def convert_common(config: Reader, version: Version, defaults: Defaults) -> Iteration:
     collectors, each = common.workers(config, defaults.workers)
     n_step = config.copy("n_step", "algo.n_step", parse.count, defaults.n_step)
     fragment = defaults.fragment if version is Version.OLD or defaults is _APEX else None
@@ -88,7 +88,7 @@ def _is_prioritised(buffer: Any) -> bool:
     return parse.one_of(_BUFFERS)(buffer.removesuffix("'>").rpartition(".")[2] if isinstance(buffer, str) else buffer)
 
 
-def _replay(config: Reader, defaults: _Defaults) -> None:
+def _replay(config: Reader, defaults: Defaults) -> None:
     buffer = config.section("replay_buffer_config")
 
     def read(names: str, to: str, parser: parse.Parser[Any], default: Any) -> Any:
@@ -100,7 +100,7 @@ def _replay(config: Reader, defaults: _Defaults) -> None:
                 default = holder.read(names, to, parser, default)
         return default
 
-    warmup = read("learning_starts", "algo.warmup", parse.whole, defaults.warmup)
+    warmup = read("learning_starts min_size_for_sampling", "algo.warmup", parse.whole, defaults.warmup)
     config.copy("num_steps_sampled_before_learning_starts", "algo.warmup", parse.whole, warmup)
     config.put({"algo.replay.size": read("capacity buffer_size", "algo.replay.size", parse.count, defaults.capacity)})
     by_type = buffer.read("type", "algo.replay.prioritized", _is_prioritised, defaults.prioritized)
@@ -182,7 +182,7 @@ def convert_dqn(config: Reader, version: Version) -> Iteration:
         last = section.read("final_epsilon", "algo.epsilon", parse.fraction, last)
         steps = section.read("epsilon_timesteps", "algo.epsilon", parse.whole, steps)
         config.put({"algo.epsilon": shared.linear(first, last, steps)})
-    return _off_policy(config, version, _DQN)
+    return convert_common(config, version, _DQN)
 
 
 def convert_apex(config: Reader, version: Version) -> Iteration:
@@ -197,14 +197,26 @@ def convert_apex(config: Reader, version: Version) -> Iteration:
     optimizer = config.section("optimizer")
     optimizer.left_out("max_weight_sync_delay", (), "a worker gets the newest weights for each fragment")
     optimizer.no_effect("num_replay_buffer_shards debug", shared.BOOKKEEPING)
-    return _off_policy(config, version, _APEX)
+    return convert_common(config, version, _APEX)
 
 
-def convert_sac(config: Reader, version: Version) -> Iteration:
+def require_box_actions(config: Reader, algorithm: str) -> None:
     if envs.is_discrete(env_id := config.settings["env.id"]):
         top = Reader(config.draft)
         holder = top if top.find("env") else config
-        holder.give_up("env", f"Rollick's SAC is for Box actions, and those of {env_id} are discrete")
+        holder.give_up("env", f"Rollick's {algorithm} is for Box actions, and those of {env_id} are discrete")
+
+
+def ignore_model(config: Reader, why: str) -> None:
+    """For an algorithm whose networks are not in `model`, although a custom model there would still be used."""
+    if isinstance(section := config.peek("model"), dict) and section.get("custom_model"):
+        config.refuse("model", "its custom_model is a class that is registered with RLlib", unless="net.module")
+    else:
+        config.no_effect("model", why)
+
+
+def convert_sac(config: Reader, version: Version) -> Iteration:
+    require_box_actions(config, "SAC")
     is_new = version is Version.NEW
     rates = config.section("optimization")
     for old, new, to in _SAC_RATES:
@@ -235,7 +247,7 @@ def convert_sac(config: Reader, version: Version) -> Iteration:
     else:
         _two_sections(config)
     config.put({"net.init": "uniform" if is_new else "xavier", "net.actor_gain": 1.0})
-    return _off_policy(config, version, _SAC._replace(prioritized=is_new))
+    return convert_common(config, version, _SAC._replace(prioritized=is_new))
 
 
 def _two_sections(config: Reader) -> None:
@@ -250,10 +262,7 @@ def _two_sections(config: Reader) -> None:
         section.unsupported("custom_model", (), "access to classes registered with RLlib", unless="net.module")
         section.unsupported("post_fcnet_hiddens", ([],), "second group of dense layers", unless="net.hidden")
         section.no_effect("custom_model_config post_fcnet_activation", "it is for other networks")
-    if isinstance(whole := config.peek("model"), dict) and whole.get("custom_model"):
-        config.refuse("model", "its custom_model is a class that is registered with RLlib", unless="net.module")
-    else:
-        config.no_effect("model", "RLlib's SAC has a section for each network")
+    ignore_model(config, "RLlib's SAC has a section for each network")
     shared.hidden_layers(config, *widths)
     config.put({"net.activation": activations[0]})
     if activations[0] != activations[1]:

@@ -25,13 +25,13 @@ _MIDDLE = (
 )
 
 
-def version_of(experiment: Reader, config: Reader) -> Version:
+def version_of(experiment: Reader, config: Reader, *, has_new_stack: bool) -> Version:
     stop = experiment.peek("stop")
     limits = " ".join(map(str, stop)) if isinstance(stop, dict) else ""
     if (switch := config.peek("enable_rl_module_and_learner _enable_new_api_stack")) is not None:
-        return Version.NEW if switch else Version.MIDDLE
-    if config.find(_ONLY_NEW):
+        return Version.NEW if switch and has_new_stack else Version.MIDDLE
+    if has_new_stack and config.find(_ONLY_NEW):
         return Version.NEW
     if config.find(_RECENT) or "env_runners/" in limits or "_lifetime" in limits:
-        return Version.MIDDLE if config.find(_NEVER_NEW) else Version.NEW
+        return Version.NEW if has_new_stack and not config.find(_NEVER_NEW) else Version.MIDDLE
     return Version.MIDDLE if config.find(_MIDDLE) or "sampler_results/" in limits else Version.OLD

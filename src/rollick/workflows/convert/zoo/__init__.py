@@ -17,9 +17,11 @@ _CONVERTERS: dict[str, Callable[[Reader], object]] = {
     "ppo_lstm": algorithms.convert_recurrent_ppo,
     "dqn": algorithms.convert_dqn,
     "sac": algorithms.convert_sac,
+    "td3": algorithms.convert_td3,
+    "ddpg": algorithms.convert_ddpg,
 }
 _ALGORITHMS = {name: name for name in _CONVERTERS} | {"recurrent_ppo": "ppo_lstm"}
-_OTHERS = ("a2c", "ars", "crossq", "ddpg", "her", "qrdqn", "td3", "tqc", "trpo")
+_OTHERS = ("a2c", "ars", "crossq", "her", "qrdqn", "tqc", "trpo")
 _AS_PYTHON = ("policy_kwargs", "normalize", "replay_buffer_kwargs")
 _FAMILIES = ("atari", "default")
 
@@ -63,7 +65,7 @@ def convert(draft: Draft) -> None:
     name = shared.algorithm(file, "algo", written, _ALGORITHMS)
     if name == "ppo" and (written == "ppo_lstm" or "Lstm" in str(entry.peek("policy"))):
         name = "ppo_lstm"
-    entry.put({"algo.name": name.removesuffix("_lstm")})
+    entry.put({"algo.name": {"ppo_lstm": "ppo", "ddpg": "td3"}.get(name, name)})
     env_id = envs.choose(file, "env", entry.key[0])
     if re.fullmatch(r"\w+Bullet\w*Env-v0", env_id):
         entry.put({"env.id": f"pybullet_envs_gymnasium:{env_id}"})

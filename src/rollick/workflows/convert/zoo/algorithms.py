@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO, DQN and SAC, and sb3-contrib's recurrent PPO."""
+"""Stable-Baselines3's PPO, DQN, SAC, TD3 and DDPG, and sb3-contrib's recurrent PPO."""
 
 import re
 from typing import Any
@@ -6,6 +6,10 @@ from typing import Any
 from rollick.workflows.convert import parse, shared
 from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.zoo import policy
+
+# SB3's Ornstein-Uhlenbeck noise starts each episode at 0, and its std then rises towards 1.83 sigma (theta is 0.15
+# and dt 0.01). This is its root mean square over an episode of 1,000 steps, in sigmas.
+_OU_STD = 1.5
 
 
 def _scheduled(value: Any) -> float | dict[str, Any]:
@@ -117,3 +121,36 @@ def convert_sac(entry: Reader) -> None:
     options.unsupported("n_critics", (2,), "SAC with another number of critics")
     options.left_out("share_features_extractor", (False,), "the actor has an encoder of its own")
     policy.noise(entry, options)
+
+
+def convert_td3(entry: Reader) -> None:
+    _deterministic_actor(entry, twin_critics=True)
+    delay = entry.copy("policy_delay", "algo.policy_delay", parse.count, 2)
+    entry.put({"algo.target_every": delay})
+    entry.copy("target_policy_noise", "algo.target_noise", parse.nonnegative, 0.2)
+    entry.copy("target_noise_clip", "algo.target_noise_clip", parse.nonnegative, 0.5)
+
+
+def convert_ddpg(entry: Reader) -> None:
+    _deterministic_actor(entry, twin_critics=False)
+    entry.put({"algo.policy_delay": 1, "algo.target_every": 1, "algo.target_noise": 0.0})
+
+
+def _deterministic_actor(entry: Reader, *, twin_critics: bool) -> None:
+    """Converts the keys that TD3 and DDPG share."""
+    _off_policy(entry, lr=1e-3, minibatch=256, frequency=1)
+    entry.copy("tau", "algo.tau", parse.positive_fraction, 0.005)
+    options = policy.convert(entry, [400, 300], "relu")
+    options.copy("n_critics", "algo.twin_critics", parse.one_of({1: False, 2: True}), twin_critics)
+    options.left_out("share_features_extractor", (False,), "the actor has an encoder of its own")
+
+    entry.unsupported("action_noise", (), "reader for noise objects", unless="algo.exploration_noise")
+    kind = entry.read("noise_type", "algo.exploration_noise", parse.words("normal", "ornstein-uhlenbeck"), None)
+    if kind is None:
+        entry.no_effect("noise_std", "there is no noise_type")
+        entry.put({"algo.exploration_noise": 0.0})  # Unlike Rollick, SB3 adds no noise unless it is asked to.
+        return
+    sigma = entry.copy("noise_std", "algo.exploration_noise", parse.nonnegative, 0.1, required=True)
+    if kind == "ornstein-uhlenbeck":
+        entry.put({"algo.exploration_noise": round(_OU_STD * sigma, 6)})
+        shared.gaussian_for_ou(entry, "noise_type", _OU_STD * sigma)

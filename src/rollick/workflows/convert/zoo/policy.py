@@ -37,7 +37,8 @@ def convert(entry: Reader, hidden: list[int], activation: str) -> Reader:
     if kind != "Mlp":
         size = extractor.read("features_dim cnn_output_dim", "net.encoder.hidden", parse.count, None)
         entry.put({"net.encoder.hidden": [size or 512]} if kind == "Cnn" or size else {})
-    default = [] if kind == "Cnn" and name != "sac" else hidden
+    after_cnn = [256, 256] if name in ("sac", "td3") else []
+    default = after_cnn if kind == "Cnn" else hidden
     actor, critic = options.read("net_arch", "net.hidden", _architecture, None) or (default, default)
     shared.hidden_layers(entry, actor, critic)
     options.copy("activation_fn", "net.activation", _activation, activation)
