@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
+from rollick.algos.off_policy import OffPolicyAlgorithm
 from rollick.algos.registry import find_algorithm
-from rollick.algos.shared.off_policy import OffPolicy
 from rollick.base import yaml_text
 from rollick.base.config import Key, keys_of, validate
 from rollick.base.errors import InputError, count_of
@@ -122,7 +122,7 @@ def _fit_limits(draft: Draft) -> None:
 def _turn_off_auto_scaling(draft: Draft) -> None:
     """By default Rollick decides from the data what to clip and scale, which these tools do not."""
     draft.settings.setdefault("algo.reward.clip", None)
-    if isinstance(find_algorithm(draft.settings["algo.name"]), OffPolicy):
+    if isinstance(find_algorithm(draft.settings["algo.name"]), OffPolicyAlgorithm):
         draft.settings.setdefault("algo.reward.scale", 1.0)
         draft.settings.setdefault("algo.normalize_observations", False)
     if draft.settings["algo.name"] in ("dqn", "apex"):
