@@ -11,14 +11,14 @@ import rollick
 from tasks import plants
 
 ENVS = ("Boiler", "Battery", "Probe", "BlindBoiler")
-BUDGETS = {"ppo": 200_000, "dqn": 60_000, "sac": 20_000}
+BUDGETS = {"ppo": 200_000, "dqn": 60_000, "sac": 20_000, "td3": 20_000}
 EVALUATION = {"episodes": 200, "seed": 2024, "quiet": True}
 
 
 def score(name: str, algo: str, raw: bool, seed: int | None) -> float:
     """The final policy's mean reward in clean units; with no seed, a random policy's."""
     plant = getattr(plants, name)
-    continuous = algo == "sac"
+    continuous = algo in ("sac", "td3")
     if seed is None:
         return rollick.evaluate(lambda: plant(raw, continuous), **EVALUATION).reward_mean
     plants.Plant.steps_in_process = 0

@@ -26,7 +26,8 @@ class Case(NamedTuple):
     reference_steps: int | None = None
 
 
-DQN, SAC, TWO_WORKERS = ("algo=dqn",), ("algo=sac",), "workers.count=2"
+DQN, SAC, TD3 = ("algo=dqn",), ("algo=sac",), ("algo=td3",)
+TWO_WORKERS = "workers.count=2"
 # The references are those that RL Baselines3 Zoo publishes: one tuned run each, on older versions of the envs.
 TABLE = [
     Case("CartPole-v1", (), 500, 100_000),
@@ -38,6 +39,7 @@ TABLE = [
     Case("Acrobot-v1", DQN, -77, 100_000),
     Case("MountainCar-v0", DQN, -101, 120_000),
     Case("Pendulum-v1", SAC, -157, 20_000),
+    Case("Pendulum-v1", TD3),
     Case("CartPole-v1", ("algo=impala", TWO_WORKERS)),
     Case("CartPole-v1", ("algo=apex", TWO_WORKERS)),
     Case("LunarLander-v3", (), 242, 1_000_000),
@@ -52,6 +54,9 @@ TAKING_DAYS = [
     Case("HalfCheetah-v5", SAC, 9_535, 1_000_000),
     Case("Hopper-v5", SAC, 2_326, 1_000_000),
     Case("Walker2d-v5", SAC, 3_863, 1_000_000),
+    Case("HalfCheetah-v5", TD3),
+    Case("Hopper-v5", TD3),
+    Case("Walker2d-v5", TD3),
     Case("PongNoFrameskip-v4", (), 21, 10_000_000),
     Case("PongNoFrameskip-v4", DQN, 20.6, 10_000_000),
 ]

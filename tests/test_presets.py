@@ -15,6 +15,7 @@ TARGETS = {
     ("Pendulum-v1", "ppo"): -200,
     ("CartPole-v1", "dqn"): 475,
     ("Pendulum-v1", "sac"): -180,
+    ("Pendulum-v1", "td3"): -200,
 }
 
 

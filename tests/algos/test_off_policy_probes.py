@@ -1,4 +1,4 @@
-"""DQN and SAC on envs whose values and best actions are known."""
+"""DQN, SAC and TD3 on envs whose values and best actions are known."""
 
 import pickle
 
@@ -24,7 +24,7 @@ MODULES = TESTS / "support/network_modules.py"
 
 def trained(name, env, steps=1200, kwargs=None, net=None, settings=None, **algo):
     falling = {"schedule": "linear", "start": 1e-2, "end": 2e-4}
-    own = {"dqn": {"target_every": 10, "epsilon": {"end": 0.3}}, "sac": {"tau": 0.1}}[name]
+    own = {"dqn": {"target_every": 10, "epsilon": {"end": 0.3}}, "sac": {"tau": 0.1}, "td3": {"tau": 0.2}}[name]
     common = {
         "name": name,
         "minibatch": 64,
@@ -44,11 +44,13 @@ def with_box_actions(kind):
     return lambda **kwargs: TransformAction(kind(**kwargs), lambda action: int(action[0] > 0), Box(-1, 1, (1,)))
 
 
-@pytest.mark.parametrize("name", ["dqn", "sac"])
+@pytest.mark.parametrize("name", ["dqn", "sac", "td3"])
 def test_a_time_limit_does_not_end_the_value_but_termination_does(name):
     def value(terminated, **more):
         env = FiveSteps if name == "dqn" else with_box_actions(FiveSteps)
-        options = {"huber": None} if name == "dqn" else {"temperature": 1e-6, "temperature_lr": 0}
+        options = {"huber": None} if name == "dqn" else {}
+        if name == "sac":
+            options = {"temperature": 1e-6, "temperature_lr": 0}
         kwargs = {"terminated": terminated, "truncated": True, "duration": more.pop("duration", 1)}
         return trained(name, env, 2500, kwargs, **options, **more)[0].value(ONE)
 
@@ -134,10 +136,21 @@ def test_sac_finds_the_optimum_within_far_bounds_and_tunes_the_entropy_to_its_ta
     assert run.metrics["learn/entropy"] == pytest.approx(-1.5, abs=0.2)
 
 
-def test_sac_is_uniform_while_it_warms_up_and_keeps_within_odd_bounds():
+@pytest.mark.parametrize("net", [{}, {"layer_norm": True, "residual_blocks": 1, "critic_hidden": [48]}])
+def test_td3_finds_the_optimum_within_far_bounds_and_explores_around_it(net):
+    noise = {"schedule": "cosine", "start": 0.5, "end": 0.05}
+    policy, _ = trained("td3", Aim, 3000, net={"hidden": [32]} | net, exploration_noise=noise, reward={"scale": 0.2})
+    assert policy.predict([[0], [1]])[0].ravel() == pytest.approx([12, 18], abs=0.3)
+    np.random.seed(0)
+    radius = policy.spaces.actions.range().radius[0]
+    assert policy.predict([[0]] * 2000, deterministic=False)[0].std() == pytest.approx(0.05 * radius, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["sac", "td3"])
+def test_it_is_uniform_while_it_warms_up_and_keeps_within_odd_bounds(name):
     space = Dict(fixed=Box(3, 3, (1,)), whole=Box(0, 9, (2, 2), np.int32), wide=Box(-1e6, 0, (1,), np.float64))
     envs = []
-    trained("sac", lambda: envs.append(Constant(action_space=space)) or envs[-1], 1000, warmup=900)
+    trained(name, lambda: envs.append(Constant(action_space=space)) or envs[-1], 1000, warmup=900)
     actions = [action for env in envs for action in env.actions]
     assert len(actions) >= 1000 and all(action in space for action in actions)
     assert np.std([action["wide"] for action in actions]) == pytest.approx(1e6 / 12**0.5, rel=0.07)
@@ -159,7 +172,7 @@ def test_it_learns_from_stacked_pictures(name):
     assert rollick.evaluate(policy, env=env, episodes=50).reward_mean == 1
 
 
-@pytest.mark.parametrize("name", ["dqn", "sac"])
+@pytest.mark.parametrize("name", ["dqn", "sac", "td3"])
 @pytest.mark.parametrize("net", [{"module": f"{MODULES}:Whole"}, {"encoder": f"{MODULES}:Features"}])
 def test_a_module_of_the_users_trains_loads_and_pickles(name, net):
     env = LateReward if name == "dqn" else with_box_actions(LateReward)
@@ -189,6 +202,8 @@ def test_the_learner_scales_every_key_as_the_actor_does():
     [
         ("Pendulum-v1", {"algo": "dqn"}, "dqn needs discrete actions"),
         ("CartPole-v1", {"algo": "sac"}, "sac needs Box actions"),
+        ("CartPole-v1", {"algo": "td3"}, "td3 needs Box actions"),
+        ("CartPole-v1", {"algo": "dqn", "net.critic_hidden": [8]}, "net.critic_hidden does not apply to dqn"),
         (lambda: Constant(action_space=Box(0, np.inf, (1,))), {"algo": "sac"}, "sac needs finite bounds"),
         ("CartPole-v1", {"algo": "dqn", "net.recurrent": "lstm"}, "cannot train a recurrent network"),
         ("Pendulum-v1", {"algo": "sac", "net.recurrent": "gru"}, "cannot train a recurrent network"),
@@ -209,8 +224,8 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(env, settings, mess
     assert not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize("name", ["dqn", "sac"])
+@pytest.mark.parametrize("name", ["dqn", "sac", "td3"])
 def test_divergence_stops_the_run(name, backend):
-    env = {"dqn": "CartPole-v1", "sac": "Pendulum-v1"}[name]
+    env = "CartPole-v1" if name == "dqn" else "Pendulum-v1"
     with pytest.raises(rollick.RunError, match="Learning diverged"):
         trained(name, env, net={"backend": backend, "activation": "relu"}, lr=1e30)

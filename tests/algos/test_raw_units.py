@@ -19,6 +19,7 @@ SETTINGS = {
     "dqn": OFF_POLICY | {"algo.updates_per_step": 1},
     "apex": OFF_POLICY | {"algo.updates_per_step": 1, "workers.count": 0},
     "sac": OFF_POLICY | {"algo.temperature": 0.1},
+    "td3": OFF_POLICY,
 }
 
 
@@ -42,7 +43,12 @@ class Gauge(Probe):
 
 
 def train(name, kwargs, more=None):
-    settings = {"algo": name, "env.kwargs": kwargs | {"continuous": name == "sac"}, "net.hidden": [16], "threads": 1}
+    settings = {
+        "algo": name,
+        "env.kwargs": kwargs | {"continuous": name in ("sac", "td3")},
+        "net.hidden": [16],
+        "threads": 1,
+    }
     return rollick.train(Gauge, settings | SETTINGS[name] | (more or {}), quiet=True)
 
 

@@ -8,7 +8,7 @@ from support import random_spaces
 from support.command import TESTS
 from support.random_spaces import BOUNDED, DISCRETE, FOREIGN, UNBOUNDED, pick
 
-ALGORITHMS = ("ppo", "impala", "dqn", "apex", "sac", "bc", "iql")
+ALGORITHMS = ("ppo", "impala", "dqn", "apex", "sac", "td3", "bc", "iql")
 OFFLINE = ("bc", "iql")
 BACKENDS = ("compiled", "torch")
 PLACEMENTS = {"inline": 0.81, "remote": 0.12, "process": 0.04, "ray": 0.03}
@@ -99,7 +99,7 @@ class Case(NamedTuple):
             algo["steps_per_iteration"], settings["data"] = 3, "episodes.parquet"
         else:
             algo["rollout"], settings["env"]["count"] = pick(random, [6, 9]), pick(random, [2, 3])
-        if self.algorithm in ("dqn", "apex", "sac"):
+        if self.algorithm in ("dqn", "apex", "sac", "td3"):
             algo |= {"warmup": 8, "updates_per_step": 0.25, "n_step": pick(random, [1, 3])}
             algo["replay"] = {"size": pick(random, [30, 200]), "prioritized": pick(random, [True, False])}
         if self.algorithm in ("dqn", "apex"):
@@ -138,7 +138,7 @@ def draw_case(number):
         odd = pick(random, [*[None] * 19, "empty", "empty", "nothing", pick(random, list(FOREIGN))])
         return ["empty"] if odd == "nothing" else random.permutation(found + [odd] * bool(odd)).tolist()
 
-    made_for = {"dqn": DISCRETE, "apex": DISCRETE, "sac": BOUNDED}.get(algorithm, ARRAYS)
+    made_for = {"dqn": DISCRETE, "apex": DISCRETE, "sac": BOUNDED, "td3": BOUNDED}.get(algorithm, ARRAYS)
     observations, actions = kinds(ARRAYS), kinds(made_for if random.random() < 0.85 else ARRAYS)
     if is_drawn(0.3, backend == "torch"):
         observations = [*observations[1:], "image"]

@@ -21,6 +21,7 @@ BETA = {"algo.replay.prioritized": True, "algo.replay.beta.steps": 1000}
 RUNS = {
     "dqn": ("CartPole-v1", {**BETA, "algo.epsilon.steps": 900, "algo.target_every": 7, "algo.dueling": True}),
     "sac": ("Pendulum-v1", {"algo.replay.beta.steps": 1000, "env.backend": "gymnasium"}),
+    "td3": ("Pendulum-v1", {"algo.replay.beta.steps": 1000, "algo.policy_delay": 3, "net.layer_norm": True}),
 }
 
 
@@ -72,8 +73,9 @@ def test_a_killed_run_ends_as_an_unbroken_one(tmp_path):
 
 @pytest.mark.process
 @pytest.mark.slow
-def test_workers_give_the_same_results():
-    assert_same_course(train("dqn", 8, {"workers.count": 2}), train("dqn", 8))
+@pytest.mark.parametrize("name", ["dqn", "td3"])
+def test_workers_give_the_same_results(name):
+    assert_same_course(train(name, 8, {"workers.count": 2}), train(name, 8))
 
 
 def test_either_backend_continues_the_others_run(name):
@@ -83,6 +85,7 @@ def test_either_backend_continues_the_others_run(name):
         assert run.metrics[key] == pytest.approx(unbroken.metrics[key], rel=1e-2)
 
 
+@pytest.mark.parametrize("name", ["dqn", "sac"])
 def test_overrides_hold_on_resume(name):
     run = train(name, 5)
     before = bits(run)
