@@ -21,8 +21,9 @@ _INCIDENTAL = re.compile(
     r"|(env|eval\.env|data)\.round_observations"
     r"|workers\.(restarts|timeout_seconds|wait_seconds|address|files)|learner\.(\w+_seconds|max_reply_mb))(\.|$)"
 )
-# A resume writes these into a config of format 1, which meant the same without them.
-_AS_IN_FORMAT_1 = {("env.legacy", "true"), ("eval.env.legacy", "true"), ("data.join_files", "false")}
+# An older run lacks these keys, and means the same as a run that has them at these values.
+_IMPLIED = {("env.legacy", "true"), ("eval.env.legacy", "true"), ("data.join_files", "false")}
+_IMPLIED |= {("algo.weight_decay", "0"), ("net.layer_norm", "false"), ("net.residual_blocks", "0")}
 
 
 def parse(text: str, source: str) -> Settings:
@@ -71,7 +72,7 @@ def as_text(value: Any) -> str:
 
 def essential(settings: Settings) -> Settings:
     """The settings that affect what a run learns, or how fast."""
-    return dict(item for item in settings.items() if not _INCIDENTAL.match(item[0]) and item not in _AS_IN_FORMAT_1)
+    return dict(item for item in settings.items() if not _INCIDENTAL.match(item[0]) and item not in _IMPLIED)
 
 
 def differing(configs: Sequence[Settings]) -> list[str]:
