@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 import rollick
-from rollick.placement.ipc import flat_arrays, shares
+from rollick.placement.ipc import flat_arrays, sharding
 
 SECONDS = 4.0
 CASES = {
@@ -35,7 +35,7 @@ def row(name: str, env: str, settings: dict[str, Any], folder: Path) -> str:
     with rollick.Trainer(env, COMMON | settings | {"workers.count": 0}, out=folder / "inline") as trainer:
         collecting = fmean(line["time/collect"] for line in steady(trainer)[0])
         (placement := trainer.parts.placement).submit(trainer.policies)
-        segment_bytes = flat_arrays.flatten(shares.as_arrays(*placement.wait(lambda: False)))[1].nbytes
+        segment_bytes = flat_arrays.flatten(sharding.to_arrays(*placement.wait(lambda: False)))[1].nbytes
         weight_bytes = sum(array.nbytes for array in trainer.policy.weights().values())
     on_ray = {"workers.count": 1, "workers.backend": "ray"}
     with rollick.Trainer(env, COMMON | settings | on_ray, out=folder / "ray") as trainer:

@@ -71,13 +71,13 @@ with connect(sys.argv[1], 120):  # so that the runs share one connection
     other_work = ray.util.placement_group([{"CPU": 1}])
     while ray.available_resources().get("CPU") != 1:
         time.sleep(0.05)
-    pool = RayTransport(WorkersConfig(backend="ray"))
-    crowded = pool.shortage(2)
+    transport = RayTransport(WorkersConfig(backend="ray"))
+    crowded = transport.shortage(2)
     ray.util.remove_placement_group(other_work)
     deadline = time.monotonic() + 60
-    while (room := pool.room()) < 2 and time.monotonic() < deadline:
+    while (room := transport.capacity()) < 2 and time.monotonic() < deadline:
         time.sleep(0.05)
-    pool.close()
+    transport.close()
     print(json.dumps([crowded, room, train("too-many", count=3), train("fits", count=1, wait_seconds=120)]))
 """
 

@@ -20,7 +20,6 @@ from rollick.cluster import addresses, head, tokens
 from rollick.cluster.command import complete
 from rollick.cluster.job import DEFAULT_PORT, Job, find_job, first_host
 from rollick.cluster.launch import launch
-from rollick.cluster.signals import Signals
 from support.cluster import clean_environment
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "cluster"
@@ -191,10 +190,10 @@ def test_a_head_whose_name_means_loopback_takes_its_only_other_address(own, expe
     monkeypatch.setattr(addresses, "resolve", lambda _: "127.0.1.1")
     monkeypatch.setattr(addresses, "own_addresses", lambda: own)
     if expected:
-        assert head.own_address(replace(ALONE, head="node1"), 0.0, Signals()) == expected
+        assert head.own_address(replace(ALONE, head="node1"), 0.0, signals=None) == expected
     else:
         with pytest.raises(InputError, match="--node-address"):
-            head.own_address(replace(ALONE, head="node1"), 0.0, Signals())
+            head.own_address(replace(ALONE, head="node1"), 0.0, signals=None)
 
 
 @pytest.mark.parametrize("token", ["secret", "ab" * 32])
@@ -217,10 +216,10 @@ def test_a_token_can_be_given_in_a_file(monkeypatch):
 def test_the_heads_token_is_new_each_time_and_trusted_only_while_private():
     job = replace(ALONE, head="node1", port=7000)
     tokens.file_of(job).write_text("from a head that was killed")
-    with tokens.made(job) as first:
+    with tokens.generated(job) as first:
         assert tokens.left_by_head(job) == first
     assert tokens.left_by_head(job) is None
-    with tokens.made(job) as second:
+    with tokens.generated(job) as second:
         assert second != first
         tokens.file_of(job).chmod(0o644)
         with pytest.raises(InputError, match="not a file of this user alone"):

@@ -58,4 +58,4 @@ def test_a_population_trains_on_both_nodes_in_reused_actors_as_it_does_here_and_
         assert_same_course(trial.run, twin.run)
         lines = map(json.loads, (trial.run / "metrics.jsonl").read_text().splitlines())
         places |= {(line["time/rank"], line["time/pid"]) for line in lines}
-    assert {rank for rank, _ in places} == {0, 1} and len(places) <= 4  # for 12 legs
+    assert {rank for rank, _ in places} == {0, 1} and len(places) <= 4  # for 12 stages

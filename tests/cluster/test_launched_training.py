@@ -99,7 +99,7 @@ def test_training_outlives_a_node_grows_onto_a_late_one_and_contacts_nobody(tmp_
 
     assert re.search(rf"Ray cluster at 127.0.0.1:{cluster.port}: 2 nodes, 2 CPUs, .* head .* worker ", said)
     assert "2 Ray actors with 3 envs each, on 2 nodes" in said
-    assert re.search(r"Worker \d \(envs \d to \d\) was lost .* has been replaced.* dealt out to 3 workers", said)
+    assert re.search(r"Worker \d \(envs \d to \d\) was lost .* has been replaced.* now run in 3 workers", said)
     assert "New episodes start" not in said and "rpc_code" not in said
     assert result["stopped_by"] == "callback" and Path(result["checkpoint"]).is_dir()
     last = lines_of("run/metrics.jsonl")[-1]

@@ -6,7 +6,7 @@ from rollick.base.errors import RollickWarning
 from rollick.base.version import __version__
 from rollick.placement.config import WorkersConfig
 from rollick.placement.driver.worker_manager import WorkerManager
-from rollick.placement.ipc import relay
+from rollick.placement.ipc import forwarding
 from rollick.placement.ipc.transport import Link, Message, Transport
 
 
@@ -23,11 +23,11 @@ class Queued(Link):
 
 
 class Slots(Transport):
-    """`claimed` is the room that it reports, which includes a dead node's until that is missed."""
+    """`claimed` is the capacity that it reports, which includes a dead node's until Ray notices."""
 
     def __init__(self, slots):
         self.slots = self.claimed = slots
-        self.queue, self.notices = [], relay.Notices()
+        self.queue, self.notices = [], forwarding.Notices()
 
     def launch(self, index):
         return Queued(self.queue)
@@ -36,7 +36,7 @@ class Slots(Transport):
         running = [link for link in self.queue[: self.slots] if link in links]
         return {link: Message("death", "died") if link.is_dead else Message("reply", __version__) for link in running}
 
-    def room(self):
+    def capacity(self):
         return self.claimed
 
     def close(self):
@@ -44,46 +44,47 @@ class Slots(Transport):
 
 
 @pytest.fixture
-def crew_and_pool(monkeypatch):
-    monkeypatch.setattr("rollick.placement.driver.worker_manager._COUNTING_ROOM_SECONDS", -1.0)
-    crew = WorkerManager(pool := Slots(2), WorkersConfig(wait_seconds=3600))
-    crew.start_workers(2)
-    crew.take_over = lambda hand: crew.ask_to_take_over(hand, envs=1)
-    yield crew, pool
-    pool.close()
+def manager_and_transport(monkeypatch):
+    monkeypatch.setattr("rollick.placement.driver.worker_manager._CAPACITY_CACHE_SECONDS", -1.0)
+    transport = Slots(2)
+    manager = WorkerManager(transport, WorkersConfig(wait_seconds=3600))
+    manager.start_workers(2)
+    manager.take_over = lambda worker: manager.send(worker, "take_over")
+    yield manager, transport
+    transport.close()
 
 
-def test_a_spare_for_room_that_has_gone_is_not_waited_for(crew_and_pool):
-    crew, pool = crew_and_pool
-    pool.slots, pool.claimed = 3, 4
-    crew.start_spares(8)
-    crew.replies()
-    assert not crew.has_spares
-    pool.claimed = 3
-    assert crew.has_spares
-    crew.promote_spares()
-    assert len(crew.ready) == 3
+def test_a_spare_for_room_that_has_gone_is_not_waited_for(manager_and_transport):
+    manager, transport = manager_and_transport
+    transport.slots, transport.claimed = 3, 4
+    manager.start_spares(8)
+    manager.poll()
+    assert not manager.has_spares
+    transport.claimed = 3
+    assert manager.has_spares
+    manager.promote_spares()
+    assert len(manager.ready) == 3
 
 
-def test_a_waiting_spare_does_not_take_the_room_of_a_replacement(crew_and_pool):
-    crew, pool = crew_and_pool
-    pool.claimed = 3
-    crew.start_spares(8)
-    crew.hands[1].link.is_dead = True
-    crew.ask(crew.hands[1], "collect")
+def test_a_waiting_spare_does_not_take_the_room_of_a_replacement(manager_and_transport):
+    manager, transport = manager_and_transport
+    transport.claimed = 3
+    manager.start_spares(8)
+    manager.workers[1].link.is_dead = True
+    manager.send(manager.workers[1], "collect")
     with pytest.warns(RollickWarning, match="Worker 1 died"):
-        crew.replies()
-    crew.replies(), crew.replies()
-    assert len(crew.ready) == 2
+        manager.poll()
+    manager.poll(), manager.poll()
+    assert len(manager.ready) == 2
 
 
-def test_a_replacement_that_never_ran_is_no_new_loss_but_that_has_a_bound(crew_and_pool):
-    crew, pool = crew_and_pool
-    crew.ask(crew.hands[1], "collect")
+def test_a_replacement_that_never_ran_is_no_new_loss_but_that_has_a_bound(manager_and_transport):
+    manager, transport = manager_and_transport
+    manager.send(manager.workers[1], "collect")
     losses = []
     with pytest.warns(RollickWarning):
         for _ in range(6):
-            pool.queue[-1].is_dead = True
-            crew.replies()
-            losses.append(crew.restarts[1])
+            transport.queue[-1].is_dead = True
+            manager.poll()
+            losses.append(manager.restarts[1])
     assert losses == [1, 1, 1, 1, 2, 2]

@@ -8,7 +8,7 @@ import pytest
 
 import rollick
 from rollick.placement.driver import choice
-from rollick.placement.driver.choice import Costs, Work, weigh
+from rollick.placement.driver.choice import Costs, Work, fastest_count
 from rollick.placement.worker.measure import measure_speed
 from support.env_counting import Counting
 from support.run_envs import Saving, Walk
@@ -37,7 +37,7 @@ def _two_cores(monkeypatch):
     ],
 )
 def test_it_weighs_the_envs_time_against_starting_and_handing_over(work, costs, most, expected, words):
-    chosen = weigh(work, costs, most)
+    chosen = fastest_count(work, costs, most)
     assert chosen.workers == expected and words in chosen.reason
 
 
@@ -69,7 +69,7 @@ def test_a_slow_env_gets_workers_undisturbed_and_a_resume_keeps_them_without_mea
 def test_it_stays_inline_where_workers_cannot_help(monkeypatch, env, settings, words):
     if env is not vector:
         monkeypatch.setattr("rollick.placement.driver.choice.ProcessTransport", None)
-    monkeypatch.setattr(choice, "weigh", None)
+    monkeypatch.setattr(choice, "fastest_count", None)
     with rollick.Trainer(env, AUTO | settings) as trainer:
         assert trainer.parts.chosen["workers.count"] == 0 and words in trainer.parts.describe()["workers"]
         assert trainer.step()["iteration"] == 1

@@ -86,7 +86,7 @@ def test_an_env_and_an_algorithm_named_by_their_files():
     assert_same_course(*runs)
 
 
-def test_a_factory_that_cannot_be_pickled_is_named_with_the_mend():
+def test_a_factory_that_cannot_be_pickled_is_named_with_the_fix():
     lock = threading.Lock()
 
     def locked():

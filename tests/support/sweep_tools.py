@@ -33,10 +33,10 @@ def outcomes(sweep):
 
 
 class Faulty(Sound):
-    """Has its fault for as long as there is no file called mended."""
+    """Has its fault for as long as there is no file called fixed."""
 
     def __init__(self, fault=None):
-        self.fault = None if Path("mended").exists() else fault
+        self.fault = None if Path("fixed").exists() else fault
 
     def step(self, action):
         if self.fault == "raises":

@@ -85,7 +85,7 @@ def test_a_failed_trial_keeps_its_error_the_others_go_on_and_a_resume_tries_it_a
         ("failed", raises.error),
         ("failed", dies.error),
     ]
-    Path("mended").touch()
+    Path("fixed").touch()
     before = snapshot(sound)
     assert {trial.score for trial in rollick.resume("sweep", HERE, quiet=True).trials} == {sound.score}
     assert snapshot(sound) == before
@@ -155,7 +155,7 @@ def test_a_sweep_that_is_ended_resumes_without_repeating_and_ends_as_an_unbroken
 @pytest.mark.learning
 def test_a_resume_waits_for_a_worker_that_has_outlived_the_sweep():
     tune(FAULTY | {"env.kwargs.fault": {"grid": [None, "raises"]}}, out="sweep")
-    Path("mended").touch()
+    Path("fixed").touch()
     (lock := filelock.FileLock("sweep/trials/001-seed0/.lock", thread_local=False)).acquire()
     threading.Timer(0.3, lock.release).start()
     assert [trial.status for trial in rollick.resume("sweep", quiet=True).trials] == ["finished"] * 2
@@ -194,7 +194,7 @@ def test_a_resume_refuses_what_would_make_the_trials_differ_and_follows_code_tha
         rollick.resume("sweep", {"tune.trials": 1})
     with pytest.raises(InputError, match=r"env\.id cannot change"):
         rollick.resume("sweep", env=Sound)
-    Path("old").rename("new"), Path("mended").touch()
+    Path("old").rename("new"), Path("fixed").touch()
     rollick.resume("sweep/trials/000-seed0", {"stop.steps": 700}, env="new/task.py:Faulty", quiet=True)
     assert rollick.resume("sweep", env="new/task.py:Faulty", quiet=True).trials[1].status == "finished"
 
@@ -298,7 +298,7 @@ def test_reused_processes_get_the_scripts_own_env_and_algorithm_and_trials_may_h
 
 
 @pytest.mark.parametrize(
-    ("written", "cores", "needs", "helpers"),
+    ("written", "cores", "resources", "of_workers"),
     [
         ({}, 16, (2, 0), ()),
         ({"tune.seeds": 10}, 16, (1, 0), ()),
@@ -309,9 +309,9 @@ def test_reused_processes_get_the_scripts_own_env_and_algorithm_and_trials_may_h
         ({"device": "cuda", "tune.resources": {"cpus": 3, "gpus": 0.25}}, None, (3, 0.25), ()),
     ],
 )
-def test_a_trials_needs_follow_from_its_config(written, cores, needs, helpers):
+def test_a_trials_resources_follow_from_its_config(written, cores, resources, of_workers):
     plan = Plan(reading.from_mapping({"env": "CartPole-v1", "seed": {"grid": list(range(8))}} | written), None, None)
-    assert plan.resources_of(plan.config_at(plan.search.more([])[0]), cores=cores) == (needs, helpers)
+    assert plan.resources_of(plan.config_at(plan.search.more([])[0]), cores=cores) == (resources, of_workers)
 
 
 @pytest.mark.process

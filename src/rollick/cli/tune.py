@@ -41,7 +41,7 @@ def _check_quoting(settings: tuple[str, ...]) -> None:
     from rollick.config.search_spaces import KINDS
 
     for setting in settings:
-        if found := re.match(rf"([^=]+)=\{{?({'|'.join(KINDS)}):(\[|$)", setting):
+        if match := re.match(rf"([^=]+)=\{{?({'|'.join(KINDS)}):(\[|$)", setting):
             raise InputError(
-                f"Write a search space in quotes, with a space after the colon: '{found[1]}={{{found[2]}: [a, b]}}'"
+                f"Write a search space in quotes, with a space after the colon: '{match[1]}={{{match[2]}: [a, b]}}'"
             )

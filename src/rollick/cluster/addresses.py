@@ -25,7 +25,7 @@ def join(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def knock(host: str, port: int, seconds: float) -> OSError | None:
+def try_connecting(host: str, port: int, seconds: float) -> OSError | None:
     """Why nothing accepts a connection there, or None if something does."""
     try:
         socket.create_connection((host, port), seconds).close()
@@ -37,7 +37,8 @@ def knock(host: str, port: int, seconds: float) -> OSError | None:
 
 
 def are_same(first: str, second: str) -> bool:
-    (first_host, first_port), (second_host, second_port) = split(first), split(second)
+    first_host, first_port = split(first)
+    second_host, second_port = split(second)
     try:
         return first_port == second_port and (first_host == second_host or resolve(first_host) == resolve(second_host))
     except OSError:
@@ -47,10 +48,10 @@ def are_same(first: str, second: str) -> bool:
 def resolve(host: str) -> str:
     """The host's IP address, of version 4 if it has one."""
     try:
-        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        entries = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except UnicodeError:
         raise OSError("that is not a host name") from None
-    return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
+    return str(min(entries, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
 
 
 def is_host(text: str) -> bool:
@@ -61,7 +62,7 @@ def is_host(text: str) -> bool:
     return True
 
 
-def facing(ip: str, port: int) -> str:
+def own_address_towards(ip: str, port: int) -> str:
     """This machine's address on the route to `ip`. Connecting a datagram socket sends nothing."""
     if is_loopback(ip):
         return LOOPBACK
@@ -82,7 +83,7 @@ def try_listening(ip: str, port: int = 0) -> OSError | None:
 
 
 def own_addresses() -> list[str]:
-    """Those of version 4 that other machines might reach."""
+    """This machine's IPv4 addresses that other machines might reach."""
     import psutil
 
     are_up = {name for name, state in psutil.net_if_stats().items() if state.isup}

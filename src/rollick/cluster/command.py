@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -13,13 +12,13 @@ import psutil
 
 from rollick.base import guard
 from rollick.base.errors import InputError, brief
-from rollick.cluster.signals import ENDING
+from rollick.cluster.signals import TERMINATING
 
 _STRAGGLER_SECONDS = 60.0
 
 
 def complete(words: Sequence[str]) -> list[str]:
-    """`rollick` is this very installation, which need not be on the PATH. Its Python and Ray are the cluster's."""
+    """The command line to run. `rollick` means this installation, which need not be on the PATH."""
     if words[0] == "rollick":
         return [sys.executable, "-P", "-m", "rollick", *words[1:]]
     if shutil.which(words[0]) is None:
@@ -36,18 +35,13 @@ class Command:
             self._process = subprocess.Popen(complete(words), env={**os.environ, **variables}, start_new_session=True)
         except OSError as error:
             raise InputError(f"Cannot run {brief(words[0])}: {error.strerror}.") from None
-        watch = [sys.executable, "-I", "-S", guard.__file__, str(os.getpid())]
-        self._guard = subprocess.Popen(
-            watch, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, process_group=0
-        )
-        assert self._guard.stdin is not None
-        self._guard.stdin.write(f"{self._process.pid}\n".encode())
+        self._guard = guard.Guard()
+        self._guard.watch(self._process)
 
     def send(self, number: int) -> None:
-        """To its whole group, as a terminal does: a shell does not pass signals on."""
-        self._was_told_to_end |= number in ENDING
-        with suppress(OSError):
-            os.killpg(self._process.pid, number)
+        """Signals its whole group, as a terminal does: a shell does not pass signals on."""
+        self._was_told_to_end |= number in TERMINATING
+        guard.signal_group(self._process.pid, number)
 
     def status(self) -> int | None:
         """Its exit status as a shell gives it, or None while it runs."""
@@ -67,7 +61,5 @@ class Command:
         return False
 
     def close(self) -> None:
-        with self._guard:
-            self.send(signal.SIGKILL)
-            self._process.wait()
-            self._guard.kill()
+        self._guard.end(self._process)
+        self._guard.close()

@@ -17,7 +17,7 @@ _LAST_PRINTS_SECONDS = 0.25  # Ray looks for new output ten times a second
 
 
 def import_ray() -> None:
-    with with_variables(PRIVATE):
+    with _with_variables(PRIVATE):
         import ray  # noqa: F401
 
 
@@ -27,10 +27,10 @@ def joined(address: str, variables: Mapping[str, str]) -> Iterator[None]:
     import ray
 
     with ExitStack() as undo:
-        with with_variables({**PRIVATE, **variables}), same_handlers():
+        with _with_variables({**PRIVATE, **variables}), _keeping_signal_handlers():
             with private_api():
-                _prepare(undo)
-            undo.callback(_leave)
+                _patch_ray(undo)
+            undo.callback(_keeping_signal_handlers()(ray.shutdown))
             try:
                 ray.init(address, logging_level=logging.ERROR)
             except (ConnectionError, RuntimeError) as error:
@@ -39,7 +39,7 @@ def joined(address: str, variables: Mapping[str, str]) -> Iterator[None]:
         time.sleep(_LAST_PRINTS_SECONDS)
 
 
-def _prepare(undo: ExitStack) -> None:
+def _patch_ray(undo: ExitStack) -> None:
     from ray._private import ray_constants, utils, worker
 
     def replace(module: Any, name: str, value: Any) -> None:
@@ -47,22 +47,11 @@ def _prepare(undo: ExitStack) -> None:
         setattr(module, name, value)
 
     replace(ray_constants, "ENABLE_RAY_CLUSTER", False)  # the program may have imported Ray without `PRIVATE`
+    replace(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True)
+    replace(utils, "set_sigterm_handler", lambda _: None)
+    replace(worker, "print_to_stdstream", _print_output)
     _forget_token()
     undo.callback(_forget_token_at_next_start)
-    for module, name, value in (
-        (ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
-        (utils, "set_sigterm_handler", lambda _: None),
-        (worker, "print_to_stdstream", _print_output),
-    ):
-        with suppress(AttributeError):  # without these Ray is only noisier, and `same_handlers` undoes the rest
-            replace(module, name, value)
-
-
-def _leave() -> None:
-    import ray
-
-    with same_handlers():
-        ray.shutdown()
 
 
 def _forget_token() -> None:
@@ -76,8 +65,7 @@ def _forget_token_at_next_start() -> None:
     """For a program that goes on to start its own Ray. Not at once: Ray aborts if a last thread finds no token."""
     from ray._private import worker
 
-    if (ensure := getattr(worker, "ensure_token_if_auth_enabled", None)) is None:
-        return
+    ensure = worker.ensure_token_if_auth_enabled
 
     def forget_and_ensure(*arguments: Any, **named: Any) -> Any:
         worker.ensure_token_if_auth_enabled = ensure
@@ -88,7 +76,7 @@ def _forget_token_at_next_start() -> None:
 
 
 def _print_output(batch: Mapping[str, Any], *_: Any, **__: Any) -> None:
-    """What actors print, as they print it. Ray's own remarks are left out: failures also arrive as exceptions."""
+    """What actors print, as they print it. Ray's own messages are left out: failures also arrive as exceptions."""
     if batch.get("pid") not in ("raylet", "autoscaler", "gcs_server"):
         with suppress(OSError, ValueError):  # a closed stream must not end the thread
             for line in batch.get("lines", ()):
@@ -96,8 +84,8 @@ def _print_output(batch: Mapping[str, Any], *_: Any, **__: Any) -> None:
 
 
 @contextmanager
-def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
-    """Also undoes what Ray sets meanwhile, such as PYTHONBREAKPOINT."""
+def _with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    """Sets environment variables for a while. It also undoes what Ray sets meanwhile, such as PYTHONBREAKPOINT."""
     before = dict(os.environ)
     os.environ.update(variables)
     try:
@@ -109,7 +97,7 @@ def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def same_handlers() -> Iterator[None]:
+def _keeping_signal_handlers() -> Iterator[None]:
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield

@@ -1,4 +1,4 @@
-"""Rank 0 of a job: starts Ray, waits for the other nodes, runs the command, and lets them go."""
+"""Rank 0 of a job: starts Ray, waits for the other nodes, runs the command, and tells them to exit."""
 
 import errno
 import logging
@@ -16,19 +16,19 @@ from rollick.cluster.command import Command, complete
 from rollick.cluster.job import Job
 from rollick.cluster.node_supervisor import NodeSupervisor
 from rollick.cluster.settings import LAUNCHED_VARIABLE
-from rollick.cluster.signals import ENDING, Signals
+from rollick.cluster.signals import TERMINATING, Signals
 from rollick.cluster.supervisor_tasks import FINISHED, STOPPING
 
 _log = logging.getLogger("rollick")
-_PAUSE_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _REMINDER_SECONDS = 30.0
-_FAREWELL_SECONDS = 30.0
+_SHUTDOWN_SECONDS = 30.0
 _MOST_NODES_LISTED = 16
 
 _Nodes = Mapping[str, Mapping[str, Any]]
 
 
-def lead(job: Job, words: Sequence[str], timeout: float, host: str | None, signals: Signals) -> int:
+def run_head(job: Job, words: Sequence[str], timeout: float, host: str | None, signals: Signals) -> int:
     deadline = time.monotonic() + timeout
     if job.nodes == 1:  # with more, the others would wait in vain for a head that has already given up
         complete(words)
@@ -36,26 +36,26 @@ def lead(job: Job, words: Sequence[str], timeout: float, host: str | None, signa
     token = tokens.given(is_exposed=host != settings.LOOPBACK)
     _check_port(host, job.port)
     with ExitStack() as resources:
-        variables = settings.with_token(token or resources.enter_context(tokens.made(job)))
-        keeper = resources.enter_context(
+        variables = settings.with_token(token or resources.enter_context(tokens.generated(job)))
+        supervisor = resources.enter_context(
             closing(NodeSupervisor("head", variables, host=host, port=job.port, cores=job.cores))
         )
-        while (report := keeper.report(_PAUSE_SECONDS)) is None:
+        while (report := supervisor.report(_POLL_SECONDS)) is None:
             signals.check()
             if time.monotonic() > deadline:
                 raise RunError(f"Ray did not start within {timeout:g} s. Raise --timeout.")
-        resources.callback(_dismiss, keeper)
+        resources.callback(_release_nodes, supervisor)
         address = report["address"]
-        nodes = _gather(keeper, report["nodes"], job.nodes, address, deadline, signals)
+        nodes = _wait_for_nodes(supervisor, report["nodes"], job.nodes, address, deadline, signals)
         if len(nodes) < job.nodes:
             raise RunError(_too_few(job, nodes, address, timeout, has_token=token is not None))
         _log.info(describe(address, nodes))
         command = Command(words, {**variables, "RAY_ADDRESS": address, LAUNCHED_VARIABLE: "1"})
-        return _watch(resources.enter_context(closing(command)), keeper, nodes, signals)
+        return _watch(resources.enter_context(closing(command)), supervisor, nodes, signals)
 
 
 def own_address(job: Job, deadline: float, signals: Signals) -> str:
-    """The one at which the other nodes reach this one."""
+    """The address at which the other nodes reach this one."""
     if job.head == settings.LOOPBACK:
         return job.head
     remedy = "Give this node's address with --node-address."
@@ -90,15 +90,15 @@ def _check_port(host: str, port: int) -> None:
         )
 
 
-def _gather(
-    keeper: NodeSupervisor, nodes: _Nodes, wanted: int, address: str, deadline: float, signals: Signals
+def _wait_for_nodes(
+    supervisor: NodeSupervisor, nodes: _Nodes, wanted: int, address: str, deadline: float, signals: Signals
 ) -> _Nodes:
     remind_at = 0.0
     while len(nodes) < wanted and time.monotonic() < deadline:
         if time.monotonic() >= remind_at:
             _log.info(f"Waiting at {address} for {count_of(wanted, 'node')}: {len(nodes)} so far.")
             remind_at = time.monotonic() + _REMINDER_SECONDS
-        if report := keeper.report(_PAUSE_SECONDS):
+        if report := supervisor.report(_POLL_SECONDS):
             nodes = report["nodes"]
         signals.check()
     signals.check()
@@ -116,47 +116,47 @@ def _too_few(job: Job, nodes: _Nodes, address: str, timeout: float, *, has_token
     )
 
 
-def _watch(command: Command, keeper: NodeSupervisor, nodes: _Nodes, signals: Signals) -> int:
+def _watch(command: Command, supervisor: NodeSupervisor, nodes: _Nodes, signals: Signals) -> int:
     has_failed = False
     while (status := command.status()) is None:
-        for number in signals.take():
+        for number in signals.drain():
             command.send(number)
-            if number in ENDING:
-                keeper.tell(STOPPING)
+            if number in TERMINATING:
+                supervisor.tell(STOPPING)
         if has_failed:
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(_POLL_SECONDS)
             continue
         try:
-            if report := keeper.report(_PAUSE_SECONDS):
-                _tell_changes(nodes, report["nodes"])
+            if report := supervisor.report(_POLL_SECONDS):
+                _log_changes(nodes, report["nodes"])
                 nodes = report["nodes"]
         except RollickError as error:
             _log.error(f"error: {error}\nStopping the command.")
             command.send(signal.SIGTERM)
-            keeper.close()  # a call to a Ray that is half there could hang for minutes
+            supervisor.close()  # a call to a Ray that is half there could hang for minutes
             has_failed = True
     return 1 if has_failed else status
 
 
-def _tell_changes(before: _Nodes, after: _Nodes) -> None:
+def _log_changes(before: _Nodes, after: _Nodes) -> None:
     for these, others, verb in ((after, before, "has joined"), (before, after, "has gone")):
         for name in these.keys() - others.keys():
             _log.info(f"A node at {these[name]['host']} {verb}. The cluster has {count_of(len(after), 'node')}.")
 
 
-def _dismiss(keeper: NodeSupervisor) -> None:
-    if not keeper.close.alive:
+def _release_nodes(supervisor: NodeSupervisor) -> None:
+    if not supervisor.close.alive:
         return
-    keeper.tell(FINISHED)
-    deadline = time.monotonic() + _FAREWELL_SECONDS
+    supervisor.tell(FINISHED)
+    deadline = time.monotonic() + _SHUTDOWN_SECONDS
     with suppress(RollickError):  # the command's status stands
-        while (report := keeper.report(deadline - time.monotonic())) and "phase" not in report:
+        while (report := supervisor.report(deadline - time.monotonic())) and "phase" not in report:
             pass
 
 
 def describe(address: str, nodes: _Nodes) -> str:
-    def resources(*some: Mapping[str, Any]) -> str:
-        cpus, gpus, memory = (sum(node["resources"].get(key, 0) for node in some) for key in ("CPU", "GPU", "memory"))
+    def resources(*group: Mapping[str, Any]) -> str:
+        cpus, gpus, memory = (sum(node["resources"].get(key, 0) for node in group) for key in ("CPU", "GPU", "memory"))
         return f"{count_of(int(cpus), 'CPU')}, {count_of(int(gpus), 'GPU')}, {memory / 1e9:,.1f} GB of memory"
 
     lines = [f"Ray cluster at {address}: {count_of(len(nodes), 'node')}, {resources(*nodes.values())}"]

@@ -74,7 +74,7 @@ def find_job(variables: Mapping[str, str], nodes: int | None = None, port: int |
             )
         return Job(rank=0, nodes=1, head=LOOPBACK, port=port or 0, cores=usable_cores())
 
-    rank = _number(variables, scheduler.rank, least=0) or 0
+    rank = _number(variables, scheduler.rank, minimum=0) or 0
     size = _number(variables, *scheduler.sizes)
     if size is not None and nodes is not None and nodes > size and scheduler.size_is_fixed:
         raise InputError(f"--nodes is {nodes}, but the job has only {size}. Lower --nodes, or ask for more nodes.")
@@ -93,15 +93,16 @@ def find_job(variables: Mapping[str, str], nodes: int | None = None, port: int |
     is_alone = rank == 0 and nodes == (size or 1) == 1 and "MASTER_ADDR" not in variables
     # Ranks that are bound to cores of their own see only those. Others see the whole node, and must share it.
     share = (_number(variables, "SLURM_CPUS_ON_NODE") or os.cpu_count() or 1) // (ranks_here or 1)
-    return Job(rank, nodes, head, port or (0 if is_alone else _port(variables)), max(min(usable_cores(), share), 1))
+    port = port or (0 if is_alone else _port(variables))
+    return Job(rank, nodes, head, port, cores=max(min(usable_cores(), share), 1))
 
 
-def _number(variables: Mapping[str, str], *names: str, least: int = 1, most: int = 2**31) -> int | None:
+def _number(variables: Mapping[str, str], *names: str, minimum: int = 1, maximum: int = 2**31) -> int | None:
     """The value of the first of these variables that is set."""
     for name in names:
         if (text := variables.get(name)) is not None:
-            if not re.fullmatch(r"[0-9]{1,10}", text) or not least <= int(text) <= most:
-                limits = f"from {least} to {most}" if most < 2**31 else f"of at least {least}"
+            if not re.fullmatch(r"[0-9]{1,10}", text) or not minimum <= int(text) <= maximum:
+                limits = f"from {minimum} to {maximum}" if maximum < 2**31 else f"of at least {minimum}"
                 raise InputError(f"{name} must be a whole number {limits}, not {brief(text)}.")
             return int(text)
     return None
@@ -125,23 +126,23 @@ def _head(variables: Mapping[str, str], is_one_machine: bool) -> str | None:
 
 
 def first_host(node_list: str) -> str:
-    """Of a SLURM list: `rack[2-3]-gpu[07,09-12],other` starts with `rack2-gpu07`."""
+    """The first host of a SLURM list: `rack[2-3]-gpu[07,09-12],other` starts with `rack2-gpu07`."""
     return re.sub(r"\[([0-9]+)[0-9,-]*\]", r"\1", node_list).split(",")[0]
 
 
 def _slurm_ranks_here(variables: Mapping[str, str]) -> int | None:
     """SLURM writes `2(x3),1` for three nodes of two tasks and one of one."""
     text = variables.get("SLURM_STEP_TASKS_PER_NODE") or variables.get("SLURM_TASKS_PER_NODE", "")
-    place = _number(variables, "SLURM_NODEID", least=0) or 0
+    node = _number(variables, "SLURM_NODEID", minimum=0) or 0
     for tasks, repeats in re.findall(r"([0-9]+)(?:\(x([0-9]+)\))?", text):
-        place -= int(repeats or 1)
-        if place < 0:
+        node -= int(repeats or 1)
+        if node < 0:
             return int(tasks)
     return None
 
 
 def _port(variables: Mapping[str, str]) -> int:
-    if (port := _number(variables, "MASTER_PORT", most=65535)) is not None:
+    if (port := _number(variables, "MASTER_PORT", maximum=65535)) is not None:
         return port + 1 if "TORCHELASTIC_RUN_ID" in variables else port  # torchrun itself listens on it
     # Two jobs may have their heads on one machine.
-    return DEFAULT_PORT + (_number(variables, "SLURM_JOB_ID", least=0, most=2**32) or 0) % _PORTS_FOR_JOBS
+    return DEFAULT_PORT + (_number(variables, "SLURM_JOB_ID", minimum=0, maximum=2**32) or 0) % _PORTS_FOR_JOBS

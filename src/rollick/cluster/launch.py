@@ -1,13 +1,14 @@
 """What `rollick launch` does on each node of a job."""
 
 from collections.abc import Sequence
+from contextlib import closing
 
 from rollick.base.errors import InputError, brief, require_extra
 from rollick.base.loopback import is_loopback
 from rollick.cluster import addresses, head, worker_node
 from rollick.cluster.job import Job
 from rollick.cluster.settings import LOOPBACK
-from rollick.cluster.signals import Interrupted, Signals
+from rollick.cluster.signals import Signals
 
 
 def launch(job: Job, command: Sequence[str], timeout: float, node_address: str | None = None) -> int:
@@ -18,13 +19,10 @@ def launch(job: Job, command: Sequence[str], timeout: float, node_address: str |
         raise InputError(f"--timeout must be more than 0 seconds, not {timeout:g}.")
     require_extra("ray", "ray", "rollick launch")
     host = None if node_address is None else _checked(node_address, job)
-    with Signals() as signals:
-        try:
-            if job.rank == 0:
-                return head.lead(job, command, timeout, host, signals)
-            return worker_node.serve(job, timeout, host, signals)
-        except Interrupted as interruption:
-            return interruption.exit_status
+    with closing(Signals()) as signals:
+        if job.rank == 0:
+            return head.run_head(job, command, timeout, host, signals)
+        return worker_node.run_worker_node(job, timeout, host, signals)
 
 
 def _checked(node_address: str, job: Job) -> str:

@@ -1,4 +1,4 @@
-"""Starts a Ray node and asks a cluster about itself, through Ray's private API. Only keeper processes run this.
+"""Starts a Ray node and asks a cluster about itself, through Ray's private API. Only supervisors run this.
 
 Ray's public ways to start also start its dashboard process, which queries cloud metadata services. A later Ray whose
 private API differs is refused: it is never started in one of those ways instead.
@@ -15,7 +15,7 @@ from rollick.base.errors import InputError, RunError
 from rollick.base.machine import memory_bytes
 
 TESTED_VERSION = "2.61"
-_WANTED_PROCESSES = ("gcs_server", "raylet", "log_monitor", "reaper")
+_WANTED_PROCESSES = ("gcs_server", "raylet", "reaper")
 _HEAD_CONFIG = {
     "enable_worker_prestart": False,  # each actor gets a process of its own, and idle ones cost time and memory
     "prestart_worker_first_driver": False,
@@ -27,13 +27,7 @@ _HEAD_CONFIG = {
 _LARGEST_STORE_BYTES = 2**31
 _CALL_SECONDS = 10.0
 _NAMESPACE = b"rollick"
-
-
-class _UnknownProcess(Exception):
-    pass
-
-
-_API_ERRORS = (ImportError, AttributeError, TypeError, _UnknownProcess)
+_API_ERRORS = (ImportError, AttributeError, TypeError, NotImplementedError)
 
 
 @contextmanager
@@ -41,10 +35,10 @@ def private_api() -> Iterator[None]:
     try:
         yield
     except _API_ERRORS as error:
-        from importlib.metadata import version
+        import ray
 
         raise InputError(
-            f"Rollick cannot use Ray {version('ray')} ({type(error).__name__}: {error}). "
+            f"Rollick cannot use Ray {ray.__version__} ({type(error).__name__}: {error}). "
             f'Install the version that it is tested with: pip install "ray=={TESTED_VERSION}.*"'
         ) from None
 
@@ -55,13 +49,11 @@ class Node:
     def __init__(self, folder: Path, host: str, cores: int, *, port: int = 0, head: str | None = None) -> None:
         self._logs = folder / "ray" / "session_latest" / "logs"
         with private_api():
-            import ray
             from ray._private import node, parameter
+            from ray._private.log_monitor import LogMonitor, is_proc_alive
             from ray._private.resource_isolation_config import ResourceIsolationConfig
 
-            # Two Python processes fewer on each node, where Ray's insides are known.
-            is_lean = ray.__version__.startswith(f"{TESTED_VERSION}.")
-            _start_only_wanted_processes(is_lean=is_lean)
+            _start_only_wanted_processes()
             parameters = parameter.RayParams(
                 node_ip_address=host,
                 gcs_address=head,
@@ -74,7 +66,7 @@ class Node:
                 plasma_store_socket_name=str(folder / "ray" / "store"),
                 include_dashboard=False,
                 no_monitor=True,
-                include_log_monitor=not is_lean,
+                include_log_monitor=False,  # a thread of this process takes its place
                 dashboard_agent_listen_port=0,
                 resource_isolation_config=ResourceIsolationConfig(enable_resource_isolation=False),
                 _system_config=None if head else dict(_HEAD_CONFIG),
@@ -85,50 +77,44 @@ class Node:
             except _API_ERRORS:
                 raise
             except Exception as error:
-                raise RunError(f"Ray did not start: {error}{self._complaints()}") from None
+                raise RunError(f"Ray did not start: {error}{self._logged_errors()}") from None
             self.address: str = self._node.gcs_address
-            if is_lean:
-                self._forward_prints(host)
-
-    def _forward_prints(self, host: str) -> None:
-        from ray._private.log_monitor import LogMonitor, is_proc_alive
-
-        logs, client = self._node.get_logs_dir_path(), self._node.get_gcs_client()
-        monitor = LogMonitor(host, logs, client, is_proc_alive, gcs_address=self.address)
-        threading.Thread(target=monitor.run, daemon=True).start()
+            logs = self._node.get_logs_dir_path()
+            monitor = LogMonitor(host, logs, self._node.get_gcs_client(), is_proc_alive, gcs_address=self.address)
+            threading.Thread(target=monitor.run, daemon=True).start()
 
     def check(self) -> None:
         """Raises if one of the processes without which the node is useless has ended."""
         for kind, _ in self._node.dead_processes():
             if kind in ("gcs_server", "raylet"):
-                raise RunError(f"Ray's {kind} process on this node has ended.{self._complaints()}")
+                raise RunError(f"Ray's {kind} process on this node has ended.{self._logged_errors()}")
 
     def leave(self) -> None:
-        """Tells the head, which would otherwise take many seconds to miss this node."""
+        """Tells the head, which would otherwise take many seconds to notice that this node has gone."""
         raylet = self._node.all_processes["raylet"][0].process
         raylet.terminate()
         with suppress(subprocess.TimeoutExpired):
             raylet.wait(2.0)
 
-    def _complaints(self) -> str:
+    def _logged_errors(self) -> str:
         """The last errors in Ray's logs, which are deleted with the node."""
-        found = []
+        errors = []
         for name in ("gcs_server.err", "gcs_server.out", "raylet.err", "raylet.out"):
             with suppress(OSError):
                 lines = (self._logs / name).read_text(errors="replace").splitlines()
-                found += [line for line in lines if " C " in line[:40] or " E " in line[:40]][-3:]
-        return "".join(f"\n  {line[:500]}" for line in dict.fromkeys(found))
+                errors += [line for line in lines if " C " in line[:40] or " E " in line[:40]][-3:]
+        return "".join(f"\n  {line[:500]}" for line in dict.fromkeys(errors))
 
 
-def _start_only_wanted_processes(*, is_lean: bool) -> None:
+def _start_only_wanted_processes() -> None:
     from ray._private import services
 
     start = services.start_ray_process
 
     def start_if_wanted(command: list[str], process_type: str, *arguments: Any, **named: Any) -> Any:
         if process_type not in _WANTED_PROCESSES:
-            raise _UnknownProcess(f"it starts a {process_type} process, which may contact other addresses")
-        if is_lean and process_type == "raylet":
+            raise NotImplementedError(f"it starts a {process_type} process, which may contact other addresses")
+        if process_type == "raylet":
             command = _without_dashboard_agent(command)
         return start(command, process_type, *arguments, **named)
 
@@ -136,7 +122,7 @@ def _start_only_wanted_processes(*, is_lean: bool) -> None:
 
 
 def _without_dashboard_agent(command: list[str]) -> list[str]:
-    """The raylet waits to hear that agent's ports, and dies with it. So it hears "unused", and gets one that idles."""
+    """The raylet waits for that agent's ports, and dies with it. So they are marked unused, and `cat` stands in."""
     from ray import _raylet
 
     options = dict(word.split("=", 1) for word in command if "=" in word)
@@ -171,7 +157,7 @@ class Cluster:
             from ray._raylet import GcsClient
             from ray.exceptions import AuthenticationError, GetTimeoutError, RpcError
 
-            self.silences: tuple[type[Exception], ...] = (GetTimeoutError, RpcError)
+            self.timeout_errors: tuple[type[Exception], ...] = (GetTimeoutError, RpcError)
             remedy = "Set RAY_AUTH_TOKEN to the token that the cluster was started with"
             try:
                 ensure_token_if_auth_enabled(create_token_if_missing=False)

@@ -7,7 +7,6 @@ import threading
 import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from typing import Self
 
 from rollick.base.errors import InputError, RunError, require_extra
 from rollick.base.machine import usable_cores
@@ -28,27 +27,21 @@ _lock = threading.RLock()
 _current: _Connection | None = None
 
 
-class Session:
-    """One use of the connection, which ends with the last. `is_local`: Rollick started this Ray, on this machine."""
+class Session(ExitStack):
+    """One use of the connection, which ends with the last. `is_local` says that Rollick started this Ray, here."""
 
     def __init__(self, connection: _Connection) -> None:
+        super().__init__()
         self.address, self.is_local = connection.address, connection.is_local
-        self._connection: _Connection | None = connection
         connection.sessions += 1
+        self.callback(_release, connection)
 
-    def close(self) -> None:
-        with _lock:
-            connection, self._connection = self._connection, None
-            if connection is not None:
-                connection.sessions -= 1
-                if connection.sessions == 0 and connection is _current:
-                    _disconnect()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+def _release(connection: _Connection) -> None:
+    with _lock:
+        connection.sessions -= 1
+        if connection.sessions == 0 and connection is _current:
+            _disconnect()
 
 
 def connect(address: str | None, timeout: float) -> Session:
@@ -79,7 +72,8 @@ def connect(address: str | None, timeout: float) -> Session:
 
 def _disconnect() -> None:
     global _current
-    connection, _current = _current, None
+    connection = _current
+    _current = None
     if connection is not None and connection.owner == os.getpid():
         connection.resources.close()
 
@@ -88,31 +82,32 @@ def _open(address: str | None, timeout: float) -> _Connection:
     if address in (None, "auto"):
         address = os.environ.get("RAY_ADDRESS") or address
     with ExitStack() as resources:
-        if address is None or address == "local":  # Ray's own word for a new one
-            is_local, variables = True, settings.with_token(settings.new_token())
-            keeper = resources.enter_context(closing(NodeSupervisor("local", variables, cores=usable_cores())))
+        variables = {}
+        if is_local := address in (None, "local"):  # Ray's own word for a new one
+            variables = settings.with_token(settings.new_token())
+            supervisor = resources.enter_context(closing(NodeSupervisor("local", variables, cores=usable_cores())))
             driver.import_ray()
-            if (report := keeper.report(timeout)) is None:
+            if (report := supervisor.report(timeout)) is None:
                 raise RunError(f"Ray did not start within {timeout:g} s. The machine may be overloaded.")
             address = str(report["address"])
         else:
-            is_local, variables, address = False, {}, _probe(address, timeout)
+            address = _probe(str(address), timeout)
         resources.enter_context(driver.joined(address, variables))
         return _Connection(address, is_local, resources.pop_all())
 
 
 def _probe(address: str, timeout: float) -> str:
-    """The address at which a cluster has accepted this machine and its token."""
+    """Checks that the cluster accepts this machine and its token, and returns its host:port."""
     deadline = time.monotonic() + timeout
     remedy = "Check the address, and that the cluster's head is running."
     if address != "auto":
         host, port = addresses.split(address)
-        while problem := addresses.knock(host, port, max(deadline - time.monotonic(), 0.1)):
+        while problem := addresses.try_connecting(host, port, max(deadline - time.monotonic(), 0.1)):
             if time.monotonic() + 0.25 >= deadline:
                 raise InputError(f"Cannot reach a Ray cluster at {address}: {problem.strerror or problem}. {remedy}")
             time.sleep(0.25)
-    with closing(NodeSupervisor("probe", settings.PRIVATE, address=address)) as keeper:
+    with closing(NodeSupervisor("probe", settings.PRIVATE, address=address)) as supervisor:
         driver.import_ray()
-        if (report := keeper.report(deadline - time.monotonic())) is None:
+        if (report := supervisor.report(deadline - time.monotonic())) is None:
             raise InputError(f"No Ray cluster answered at {address} within {timeout:g} s. {remedy}")
     return str(report["address"])

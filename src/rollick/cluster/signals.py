@@ -1,42 +1,26 @@
-"""Collects the signals that a launcher receives, for its loop to act on."""
+"""Queues the signals that a launcher receives, for its loop to act on."""
 
 import signal
 from collections import deque
-from types import FrameType
-from typing import Any, Self
 
-ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_OTHERS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+from rollick.base.signals import Handler
 
-
-class Interrupted(Exception):
-    def __init__(self, number: int) -> None:
-        self.exit_status = 128 + number
+TERMINATING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
-class Signals:
+class Signals(Handler):
     def __init__(self) -> None:
         self._received: deque[int] = deque()
-        self._previous: dict[int, Any] = {}
+        numbers = {*TERMINATING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH}
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # as under nohup
+            numbers.remove(signal.SIGHUP)
+        super().__init__(numbers, self._received.append)
 
-    def __enter__(self) -> Self:
-        for number in (*ENDING, *_OTHERS):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                self._previous[number] = signal.signal(number, self._receive)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-    def take(self) -> list[int]:
+    def drain(self) -> list[int]:
         return [self._received.popleft() for _ in range(len(self._received))]
 
     def check(self) -> None:
-        """For as long as there is no command to pass them to."""
-        for number in self.take():
-            if number in ENDING:
-                raise Interrupted(number)
-
-    def _receive(self, number: int, _frame: FrameType | None) -> None:
-        self._received.append(number)
+        """Exits if a terminating signal has come. It is for the time in which there is no command to pass it to."""
+        for number in self.drain():
+            if number in TERMINATING:
+                raise SystemExit(128 + number)

@@ -1,36 +1,40 @@
-"""What a keeper process can be asked to do."""
+"""The tasks that a supervisor process can run."""
 
 import queue
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rollick.base.errors import RunError
 from rollick.cluster import addresses, ray_node
 from rollick.cluster.settings import LOOPBACK
 
-# What the head of a job announces, through Ray, to the other nodes.
+# The phases that the head of a job announces, through Ray, to the other nodes.
 OPEN, STOPPING, FINISHED = "open", "stopping", "finished"
-# What a worker node's owner says to take it out of a job that goes on.
+# The command that takes a worker node out of a job that goes on.
 LEAVE = "leave"
 
-_PAUSE_SECONDS = 0.25
-_FAREWELL_SECONDS = 15.0
-_SILENCE_SECONDS = 50.0  # after 60, Ray's client ends the process without a word
+_POLL_SECONDS = 0.25
+_SHUTDOWN_SECONDS = 15.0
+_UNREACHABLE_SECONDS = 50.0  # after 60, Ray's client ends the process without a message
 
 
 class Owner(NamedTuple):
-    """The process that started this one: how to report to it, what it has said, and the folder that it gave."""
+    """The process that started the supervisor: the connection to it, its unread commands, and the folder for Ray."""
 
-    report: Callable[..., None]
-    words: queue.SimpleQueue[str]
+    connection: Connection
+    commands: queue.SimpleQueue[str]
     folder: Path
 
-    def next_word(self) -> str | None:
+    def report(self, **facts: Any) -> None:
+        with suppress(OSError):
+            self.connection.send(facts)
+
+    def next_command(self) -> str | None:
         with suppress(queue.Empty):
-            return self.words.get(timeout=_PAUSE_SECONDS)
+            return self.commands.get(timeout=_POLL_SECONDS)
         return None
 
 
@@ -40,7 +44,7 @@ def local(owner: Owner, cores: int) -> None:
 
 
 def probe(owner: Owner, address: str) -> None:
-    """Finds out whether a driver could join, which Ray itself takes many minutes to deny."""
+    """Finds out whether a driver could join, since Ray itself takes many minutes to refuse one."""
     address = ray_node.find_running() if address == "auto" else address
     ray_node.Cluster(address).check_driver_can_join()
     owner.report(address=address)
@@ -53,19 +57,20 @@ def head(owner: Owner, host: str, port: int, cores: int) -> None:
     cluster.announce(OPEN)
     nodes = cluster.nodes()
     owner.report(address=node.address, nodes=nodes)
-    while (word := owner.next_word()) != FINISHED:
+    while (command := owner.next_command()) != FINISHED:
         node.check()
-        with suppress(*cluster.silences):
-            if word:
-                cluster.announce(word)
+        with suppress(*cluster.timeout_errors):
+            if command:
+                cluster.announce(command)
             if (latest := cluster.nodes()) != nodes:
-                owner.report(nodes=(nodes := latest))
+                nodes = latest
+                owner.report(nodes=nodes)
     cluster.announce(FINISHED)
-    # Until they have read that, they would take the head's end for a crash. Ray is slow to miss a node; a port is not.
-    deadline = time.monotonic() + _FAREWELL_SECONDS
+    # Until the nodes have read that, they would take the head's end for a crash. A closed port shows that one has gone.
+    deadline = time.monotonic() + _SHUTDOWN_SECONDS
     for other in cluster.nodes().values():
         while not other["is_head"] and time.monotonic() < deadline:
-            if addresses.knock(other["host"], other["port"], 1.0):
+            if addresses.try_connecting(other["host"], other["port"], 1.0):
                 break
             time.sleep(0.1)
     owner.report(phase=FINISHED)
@@ -75,27 +80,29 @@ def worker(owner: Owner, host: str, address: str, cores: int) -> None:
     """Joins the head at `address`, and reports each phase that it announces."""
     cluster = ray_node.Cluster(address)
     while not (phase := cluster.phase()):
-        time.sleep(_PAUSE_SECONDS)
+        time.sleep(_POLL_SECONDS)
     cluster.check_versions()
     if phase != OPEN:
         owner.report(phase=FINISHED)
         return
     node = ray_node.Node(owner.folder, host, cores, head=address)
     owner.report(phase=phase)
-    heard = time.monotonic()
+    answered_at = time.monotonic()
     while phase != FINISHED:
-        if owner.next_word() == LEAVE:
+        if owner.next_command() == LEAVE:
             node.leave()
             owner.report(phase=LEAVE)
             return
         try:
-            latest, heard = cluster.phase(1.0), time.monotonic()
-        except cluster.silences:
-            is_closed = isinstance(addresses.knock(*addresses.split(address), 1.0), ConnectionRefusedError)
-            if is_closed or time.monotonic() > heard + _SILENCE_SECONDS:
+            latest = cluster.phase(1.0)
+            answered_at = time.monotonic()
+        except cluster.timeout_errors:
+            is_closed = isinstance(addresses.try_connecting(*addresses.split(address), 1.0), ConnectionRefusedError)
+            if is_closed or time.monotonic() > answered_at + _UNREACHABLE_SECONDS:
                 raise RunError(f"The head at {address} has died, or can no longer be reached.") from None
             continue
         if latest != phase:
-            owner.report(phase=(phase := latest))
+            phase = latest
+            owner.report(phase=phase)
         else:
             node.check()

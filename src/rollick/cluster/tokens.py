@@ -1,4 +1,4 @@
-"""How all nodes of a job come by the same secret: it is given, or the head makes one and leaves it in a file."""
+"""The token that all nodes of a job share: the user gives it, or the head makes one and leaves it in a file."""
 
 import os
 import stat
@@ -11,12 +11,14 @@ from rollick.cluster.job import Job
 from rollick.cluster.settings import LOOPBACK, new_token
 
 REMEDY = "Set RAY_AUTH_TOKEN on every node to the same random token, such as the output of: openssl rand -hex 32"
-_LEAST_CHARACTERS, _LEAST_DIFFERENT = 24, 8
+_MIN_CHARACTERS = 24
+_MIN_DIFFERENT = 8
 
 
 def given(*, is_exposed: bool) -> str | None:
     """The token that the user has set. `is_exposed` says that other machines can reach this node."""
-    name, token = "RAY_AUTH_TOKEN", os.environ.get("RAY_AUTH_TOKEN", "").strip()
+    name = "RAY_AUTH_TOKEN"
+    token = os.environ.get(name, "").strip()
     if not token and (path := os.environ.get("RAY_AUTH_TOKEN_PATH")):
         name = "RAY_AUTH_TOKEN_PATH"
         try:
@@ -27,10 +29,10 @@ def given(*, is_exposed: bool) -> str | None:
             raise InputError(f"{path}, which {name} names, is empty. {REMEDY}")
     if not (token.isascii() and token.isprintable()):
         raise InputError(f"The token in {name} must be one line of ASCII. {REMEDY}")
-    if token and is_exposed and (len(token) < _LEAST_CHARACTERS or len(set(token)) < _LEAST_DIFFERENT):
+    if token and is_exposed and (len(token) < _MIN_CHARACTERS or len(set(token)) < _MIN_DIFFERENT):
         raise InputError(
             f"The token in {name} could be guessed, and whoever has it can run code on every node. "
-            f"It needs at least {_LEAST_CHARACTERS} varied characters. {REMEDY}"
+            f"It needs at least {_MIN_CHARACTERS} varied characters. {REMEDY}"
         )
     return token or None
 
@@ -43,27 +45,30 @@ def file_of(job: Job) -> Path:
 
 
 @contextmanager
-def made(job: Job) -> Iterator[str]:
+def generated(job: Job) -> Iterator[str]:
     """A new token, which is in the job's file meanwhile."""
-    token, path = new_token(), file_of(job)
+    token = new_token()
     if not job.port:
         yield token
         return
+    path = file_of(job)
     try:
-        try:
-            path.unlink(missing_ok=True)  # from a head that was killed
-            with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-                if not _is_private(file.fileno()):
-                    raise InputError(f"The file system of {path.parent} cannot keep a token from other users. {REMEDY}")
-                file.write(token)
-        except OSError as error:
-            raise InputError(
-                f"Cannot leave a token for the other nodes in {path}: {error.strerror}. {REMEDY}"
-            ) from None
+        _write_private(path, token)
         yield token
     finally:
         with suppress(OSError):
             path.unlink()
+
+
+def _write_private(path: Path, token: str) -> None:
+    try:
+        path.unlink(missing_ok=True)  # from a head that was killed
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            if not _is_private(file.fileno()):
+                raise InputError(f"The file system of {path.parent} cannot keep a token from other users. {REMEDY}")
+            file.write(token)
+    except OSError as error:
+        raise InputError(f"Cannot leave a token for the other nodes in {path}: {error.strerror}. {REMEDY}") from None
 
 
 def left_by_head(job: Job) -> str | None:

@@ -1,6 +1,7 @@
 """Every rank of a job but 0: joins the head, and stays until that has finished."""
 
 import logging
+import math
 import signal
 import time
 from contextlib import closing
@@ -10,24 +11,25 @@ from rollick.base.loopback import is_loopback
 from rollick.cluster import addresses, settings, tokens
 from rollick.cluster.job import Job
 from rollick.cluster.node_supervisor import NodeSupervisor
-from rollick.cluster.signals import ENDING, Signals
+from rollick.cluster.signals import TERMINATING, Signals
 from rollick.cluster.supervisor_tasks import FINISHED, LEAVE, STOPPING
 
 _log = logging.getLogger("rollick")
-_PAUSE_SECONDS = 0.1
-_KNOCK_PAUSE_SECONDS = 0.25
+_POLL_SECONDS = 0.1
+_RETRY_SECONDS = 0.25
 _TOKEN_SECONDS = 65.0  # NFS may remember for a minute that a file is missing
-SAME_SIGNAL_SECONDS = 3.0  # how much later than this node the head may hear of a signal to the whole job
+SAME_SIGNAL_SECONDS = 3.0  # how much later than this node the head may get a signal that goes to the whole job
 
 
-def serve(job: Job, timeout: float, host: str | None, signals: Signals) -> int:
+def run_worker_node(job: Job, timeout: float, host: str | None, signals: Signals) -> int:
     deadline = time.monotonic() + timeout
     token = tokens.given(is_exposed=job.head != settings.LOOPBACK or host not in (None, settings.LOOPBACK))
     ip = _await_head(job, timeout, signals)
-    host, address = host or addresses.facing(ip, job.port), addresses.join(ip, job.port)
+    host = host or addresses.own_address_towards(ip, job.port)
+    address = addresses.join(ip, job.port)
     variables = settings.with_token(token or _await_token(job, deadline, signals))
-    with closing(NodeSupervisor("worker", variables, host=host, address=address, cores=job.cores)) as keeper:
-        while (report := keeper.report(_PAUSE_SECONDS)) is None:
+    with closing(NodeSupervisor("worker", variables, host=host, address=address, cores=job.cores)) as supervisor:
+        while (report := supervisor.report(_POLL_SECONDS)) is None:
             signals.check()
             if time.monotonic() > deadline:
                 raise RunError(
@@ -38,16 +40,17 @@ def serve(job: Job, timeout: float, host: str | None, signals: Signals) -> int:
             _log.info(f"Rank {job.rank} is not needed: the job at {job.address} is ending.")
             return 0
         _log.info(f"Rank {job.rank} has joined {job.address} from {host}, with {count_of(job.cores, 'CPU')}.")
-        return _stay(keeper, report["phase"], signals)
+        return _stay_until_finished(supervisor, report["phase"], signals)
 
 
 def _await_head(job: Job, timeout: float, signals: Signals) -> str:
     """Its IP address, once it accepts connections."""
-    deadline, has_said = time.monotonic() + timeout, False
+    deadline = time.monotonic() + timeout
+    is_first_try = True
     while True:
         try:
             ip = addresses.resolve(job.head)
-            if (problem := addresses.knock(ip, job.port, 2.0)) is None:
+            if (problem := addresses.try_connecting(ip, job.port, 2.0)) is None:
                 return settings.LOOPBACK if is_loopback(ip) else ip
         except OSError as error:
             problem = error
@@ -56,15 +59,15 @@ def _await_head(job: Job, timeout: float, signals: Signals) -> str:
                 f"Rank {job.rank} found no head at {job.address} within {timeout:g} s: {problem.strerror or problem}. "
                 "Check that rank 0 is running there, with the same port, or raise --timeout."
             )
-        if not has_said:
+        if is_first_try:
             _log.info(f"Rank {job.rank} is waiting for the head at {job.address}.")
-            has_said = True
-        time.sleep(_KNOCK_PAUSE_SECONDS)
+            is_first_try = False
+        time.sleep(_RETRY_SECONDS)
         signals.check()
 
 
 def _await_token(job: Job, deadline: float, signals: Signals) -> str:
-    """The head writes it before it listens, so only a network file system has an excuse to be late."""
+    """The head writes it before it listens, so the file can be late only on a network file system."""
     deadline = min(deadline, time.monotonic() + (0.0 if job.head == settings.LOOPBACK else _TOKEN_SECONDS))
     while (token := tokens.left_by_head(job)) is None:
         if time.monotonic() >= deadline:
@@ -72,25 +75,26 @@ def _await_token(job: Job, deadline: float, signals: Signals) -> str:
                 f"Rank {job.rank} has no token for the head at {job.address}: RAY_AUTH_TOKEN is not set, and "
                 f"{tokens.file_of(job)} does not exist. {tokens.REMEDY}"
             )
-        time.sleep(_KNOCK_PAUSE_SECONDS)
+        time.sleep(_RETRY_SECONDS)
         signals.check()
     return token
 
 
-def _stay(keeper: NodeSupervisor, phase: str, signals: Signals) -> int:
+def _stay_until_finished(supervisor: NodeSupervisor, phase: str, signals: Signals) -> int:
     """A signal to the whole job must not take this node's envs away before the head has saved them."""
-    first_signal, signalled_at, is_impatient, is_leaving = 0, 0.0, False, False
+    first_signal = 0
+    leave_at = math.inf
     while phase not in (FINISHED, LEAVE):
-        for number in signals.take():
-            if number in ENDING and not first_signal:
-                first_signal, signalled_at = number, time.monotonic()
-            elif number == signal.SIGINT:
-                is_impatient = True
-        is_only_here = first_signal and phase != STOPPING and time.monotonic() > signalled_at + SAME_SIGNAL_SECONDS
-        if (is_impatient or is_only_here) and not is_leaving:
-            keeper.tell(LEAVE)
-            is_leaving = True
-        if report := keeper.report(_PAUSE_SECONDS):
+        for number in signals.drain():
+            if number in TERMINATING and not first_signal:
+                first_signal = number
+                leave_at = time.monotonic() + SAME_SIGNAL_SECONDS
+            elif number == signal.SIGINT:  # a second Ctrl-C does not wait for the head
+                supervisor.tell(LEAVE)
+        if phase != STOPPING and time.monotonic() > leave_at:  # the signal was for this node alone
+            supervisor.tell(LEAVE)
+            leave_at = math.inf
+        if report := supervisor.report(_POLL_SECONDS):
             phase = report["phase"]
     # Schedulers take the worst status of all ranks for the job's, and that should be the command's.
     return 0 if phase == FINISHED else 128 + first_signal

@@ -1,4 +1,4 @@
-"""What `workers.count=auto` chooses."""
+"""Chooses the number of workers for `workers.count=auto`."""
 
 import math
 import time
@@ -15,18 +15,18 @@ from rollick.placement.driver.process_transport import ProcessTransport
 from rollick.placement.driver.workers import Workers
 from rollick.placement.ipc import shipping
 from rollick.placement.ipc.job import Job
-from rollick.placement.ipc.shipping import Unshippable
+from rollick.placement.worker.measure import EnvSpeed
 
 _MEASURED_ENVS = 8
-_HAND_OFF_SECONDS, _HAND_OFF_SECONDS_PER_WORKER = 2e-4, 1e-4
+_HAND_OFF_SECONDS = 2e-4
+_HAND_OFF_SECONDS_PER_WORKER = 1e-4
 _COPIED_BYTES_PER_SECOND = 4e9
-_LEAST_GAIN = 1.2
-"""More workers must be this much faster than fewer, since cores that share a processor seldom give their full due."""
-_LEAST_ATARI_ITERATIONS = 20  # by then the workers have repaid their start
-_THREADED_CORES = 1.3
+_MIN_SPEEDUP = 1.2  # workers must promise this speed-up, since cores that share a processor slow each other down
+_MIN_ATARI_ITERATIONS = 20  # by then the workers have repaid their start
+_THREADED_CORES = 1.3  # an env that keeps more cores busy has threads of its own
 _SHARE_OF_MEMORY = 0.5
 _BATCHED = "the env steps its copies as one batch, often on its own threads"
-_COMPILED = "a compiled env steps too fast to repay handing its rows over"
+_COMPILED = "a compiled env steps too fast to repay sending its steps between processes"
 
 
 class Choice(NamedTuple):
@@ -40,7 +40,7 @@ class Work(NamedTuple):
     envs: int
     rollout: int
     iterations: float
-    """Infinite if the run has no limit that tells."""
+    """Infinite if the run has no limit on iterations or steps."""
     seconds: float = math.inf
 
 
@@ -51,7 +51,7 @@ class Costs(NamedTuple):
 
 
 def choose(job: Job, work: Work, cores: int) -> Choice:
-    """Measures the env in a worker that is then ended, so that nothing in this process is built or drawn."""
+    """Measures the env in a temporary worker, so that this process builds no env and draws no random number."""
     env = job.env
     if env.backend == "compiled" or has_compiled_twin(env, job.factory):
         return Choice(0, _COMPILED)
@@ -59,36 +59,36 @@ def choose(job: Job, work: Work, cores: int) -> Choice:
         return Choice(0, _BATCHED)
     if cores < 2 or env.count < 2:
         return Choice(0, f"there is one {'core' if cores < 2 else 'env'}")
-    if env.atari and work.iterations >= _LEAST_ATARI_ITERATIONS and not is_patched():
+    if env.atari and work.iterations >= _MIN_ATARI_ITERATIONS and not is_patched():
         return Choice(min(cores, env.count), "Atari games and their CNN gain more from processes than from threads")
-    sample = job._replace(
-        env=env.model_copy(update={"count": min(env.count, _MEASURED_ENVS)}), exam=None, is_probe=True
-    )
+    few_envs = env.model_copy(update={"count": min(env.count, _MEASURED_ENVS)})
+    probe_job = job._replace(env=few_envs, evaluation=None, is_probe=True)
     started = time.perf_counter()
     try:
-        parcel = shipping.pack(shipping.payload_of(sample))
-        with warnings.catch_warnings(action="ignore"), closing(ProcessTransport()) as pool:  # the run warns again
-            probe = Workers(sample, parcel._replace(fingerprints={}), pool, WorkersConfig(), 1)
-            outline = probe.outline()
+        payload = shipping.pack(shipping.payload_of(probe_job))
+        with warnings.catch_warnings(action="ignore"), closing(ProcessTransport()) as transport:  # the run warns again
+            probe = Workers(probe_job, payload._replace(fingerprints={}), transport, WorkersConfig(), 1)
+            summary = probe.outline()
             start_seconds = time.perf_counter() - started
             probe.proceed()
             facts = probe.envs()
-            if patch := probe.first_missing_patch(parcel.fingerprints):
+            if patch := probe.call_first("first_missing_patch", payload.fingerprints):
                 return Choice(0, f"{patch} would not be the same in a worker")
-            speed = probe.measure()
-    except Unshippable:
+            measured = probe.call_first("measure")
+    except shipping.Unshippable:
         return Choice(0, "the run's code cannot be sent to another process")
-    if speed is None:
+    if measured is None:
         return Choice(0, _COMPILED if facts.backend == "compiled" else _BATCHED)
+    speed = EnvSpeed(*measured)
     if speed.cores > _THREADED_CORES:
         return Choice(0, f"the env keeps {speed.cores:.1f} cores busy by itself")
-    most = min(cores, env.count, int(_SHARE_OF_MEMORY * memory_bytes() / outline.process_bytes))
+    max_workers = min(cores, env.count, int(_SHARE_OF_MEMORY * memory_bytes() / summary.process_bytes))
     row_bytes = len(facts.agents) * (4 * facts.spaces.observation_size + facts.spaces.pixel_size)
-    return weigh(work, Costs(1 / speed.steps_per_second, row_bytes, start_seconds), most)
+    return fastest_count(work, Costs(1 / speed.steps_per_second, row_bytes, start_seconds), max_workers)
 
 
-def weigh(work: Work, costs: Costs, most: int) -> Choice:
-    """The count, up to `most`, with which the run's collecting takes the least time."""
+def fastest_count(work: Work, costs: Costs, max_workers: int) -> Choice:
+    """The count, up to `max_workers`, with which the run's collecting takes the least time."""
     inline = work.envs * work.rollout * costs.step_seconds
     copying = work.envs * work.rollout * costs.row_bytes / _COPIED_BYTES_PER_SECOND
     iterations = max(min(work.iterations, work.seconds / inline), 1.0)
@@ -97,14 +97,13 @@ def weigh(work: Work, costs: Costs, most: int) -> Choice:
         stepping = math.ceil(work.envs / workers) * work.rollout * costs.step_seconds
         return stepping + copying + _HAND_OFF_SECONDS + workers * _HAND_OFF_SECONDS_PER_WORKER
 
-    times = {workers: iteration_seconds(workers) + costs.start_seconds / iterations for workers in range(2, most + 1)}
-    step = f"a step takes {_duration(costs.step_seconds)}"
-    if not times:
+    if max_workers < 2:
         return Choice(0, "there is not the memory for two workers")
-    best = min(times, key=times.__getitem__)
-    if times[best] * _LEAST_GAIN <= inline:
-        return Choice(best, f"{step}, and up to {count_of(most, 'core')} can share the envs")
-    if iteration_seconds(best) * _LEAST_GAIN <= inline:
+    best = min(range(2, max_workers + 1), key=iteration_seconds)
+    step = f"a step takes {_duration(costs.step_seconds)}"
+    if (iteration_seconds(best) + costs.start_seconds / iterations) * _MIN_SPEEDUP <= inline:
+        return Choice(best, f"{step}, and up to {count_of(max_workers, 'core')} can share the envs")
+    if iteration_seconds(best) * _MIN_SPEEDUP <= inline:
         return Choice(0, f"{step}, and the run is too short to repay starting workers")
     return Choice(0, f"{step}, which is too little to repay handing each segment over")
 

@@ -8,12 +8,12 @@ from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collected, Collector
 from rollick.collect.evaluator import Evaluator
 from rollick.envs.env import Resumed
-from rollick.placement.driver import regroup
-from rollick.placement.driver.placement import Here
+from rollick.placement.driver import resharding
+from rollick.placement.driver.placement import LocalPlacement
 from rollick.policies.policy import Policy
 
 
-class Inline(Here):
+class Inline(LocalPlacement):
     def __init__(self, collector: Collector, evaluator: Evaluator | None = None) -> None:
         super().__init__(evaluator)
         self._collector = collector
@@ -34,9 +34,9 @@ class Inline(Here):
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
         with ExitStack() as restoring:
             for policy in self._policies.values():
-                if (own := policy.exploration_in(0, 1)) != policy.exploration:
+                if (exploration := policy.exploration_in(0, 1)) != policy.exploration:
                     restoring.callback(setattr, policy, "exploration", policy.exploration)
-                    policy.exploration = own
+                    policy.exploration = exploration
             collected = self._collector.collect(interrupted)
         return [collected] if collected else []
 
@@ -44,7 +44,7 @@ class Inline(Here):
         return {"collectors": [self._collector.state_dict()]}
 
     def load_state_dict(self, state: State, fresh_seed: int) -> Resumed:
-        if states := regroup.for_counts(state["collectors"], [self._collector.env.count]):
+        if states := resharding.reshard(state["collectors"], [self._collector.env.count]):
             return self._collector.load_state_dict(states[0], self._seeds(fresh_seed))
         self.start(fresh_seed)
         return "fresh"

@@ -8,20 +8,20 @@ from rollick.base.arrays import State
 from rollick.collect.collector import Collected
 from rollick.collect.episodes import Finished
 from rollick.envs.env import Resumed
-from rollick.placement.driver.placement import Here
+from rollick.placement.driver.placement import LocalPlacement
 from rollick.policies.policy import Policy
 
 
-class Offline(Here):
+class Offline(LocalPlacement):
     def start(self, seed: int) -> None:
         """There are no episodes to begin."""
 
     def submit(self, policies: Mapping[str, Policy], chances: Sequence[float] = ()) -> None:
-        """Nobody needs the weights."""
+        """No collector needs the weights."""
 
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
-        none = np.zeros(0, np.int64)
-        return [Collected({}, Finished(none, none, np.zeros((0, 1)), none))]
+        empty = np.zeros(0, np.int64)
+        return [Collected({}, Finished(empty, empty, np.zeros((0, 1)), empty))]
 
     def state_dict(self) -> State:
         return {"collectors": []}

@@ -1,4 +1,4 @@
-"""The seam between the trainer and wherever its collectors run."""
+"""The interface between the trainer and wherever its collectors run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -20,27 +20,27 @@ class Placement(ABC):
     def submit(self, policies: Mapping[str, Policy], chances: Sequence[float] = ()) -> None:
         """Asks the collectors for their next segments, played with these policies' current weights.
 
-        In self-play, `chances` are each opponent's from now on.
+        In self-play, `chances` are the probabilities of meeting each opponent from now on.
         """
 
     @abstractmethod
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
-        """What the collectors gathered, in a fixed order unless the run is asynchronous.
+        """What the collectors collected, in a fixed order unless the run is asynchronous.
 
-        Nothing if interrupted: they then keep their rows.
+        Nothing if interrupted: they then keep what they have collected.
         """
 
     @abstractmethod
     def examine(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
-        """The episodes of the run's `eval`, in the order of their seeds. None if interrupted."""
+        """Plays the episodes of the run's `eval`. They come in the order of their seeds. None if interrupted."""
 
     @property
     def count(self) -> int:
-        """Of workers."""
+        """The number of workers."""
         return 0
 
-    def settle(self) -> None:  # noqa: B027 (only asynchronous workers play on by themselves)
-        """Stops any collector that is playing, and raises what its envs have raised."""
+    def settle(self) -> None:  # noqa: B027 (only asynchronous workers go on by themselves)
+        """Pauses any collector that is still running, and raises any error of its envs."""
 
     def metrics(self) -> dict[str, float]:
         return {}
@@ -53,8 +53,8 @@ class Placement(ABC):
         """Continues the saved episodes, or begins new ones from `fresh_seed`."""
 
 
-class Here(Placement):
-    """One that evaluates in the trainer's own process, with the learner's own policy objects."""
+class LocalPlacement(Placement):
+    """Evaluates in the trainer's own process, with the learner's own policy objects."""
 
     def __init__(self, evaluator: Evaluator | None) -> None:
         self._evaluator = evaluator

@@ -10,98 +10,94 @@ import sys
 import time
 import weakref
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from multiprocessing.connection import Connection
 
 from rollick.base import guard
 from rollick.base.errors import RunError
-from rollick.placement.ipc import relay
+from rollick.placement.ipc import forwarding
 from rollick.placement.ipc.shared_arrays import SharedArrays
 from rollick.placement.ipc.shipping import Unshippable
-from rollick.placement.ipc.transport import CLOSING_SECONDS, THREAD_VARIABLES, Link, Message, Request, Transport
+from rollick.placement.ipc.transport import CLOSING_SECONDS, ONE_THREAD, POLL_SECONDS, Link, Message, Request, Transport
 
 # Not multiprocessing's spawn, which would run the user's script again. Rollick itself may be found only by sys.path.
 _PROGRAM = (
     "import gc, sys; gc.disable(); sys.path[:] = sys.argv[5:]; "
     "from rollick.placement.worker.worker_process import main; main([int(word) for word in sys.argv[1:5]])"
 )
-_LOOK_UP_SECONDS = 0.05
 
 
-class _Child(Link):
-    """Each has its own memory for weights, since another may be sent newer ones while it reads."""
+class _ProcessLink(Link):
+    """Each has its own shared memory for weights, since another worker may be sent newer ones while it reads."""
 
-    def __init__(self, index: int, stop: int, watching: subprocess.Popen[bytes]) -> None:
-        self.is_busy, self._watching = False, watching
-        self.has_heard_of_a_pause = False
+    def __init__(self, index: int, pause_flag: int, process_guard: guard.Guard) -> None:
+        self.is_busy = self.has_seen_pause = False
         with ExitStack() as resources:
-            self._weights, self._results = (resources.enter_context(SharedArrays.create()) for _ in range(2))
-            ours, theirs = map(resources.enter_context, socket.socketpair())
-            for end in (ours, theirs):
+            self._weights = resources.enter_context(closing(SharedArrays.create()))
+            self._results = resources.enter_context(closing(SharedArrays.create()))
+            driver_end, worker_end = map(resources.enter_context, socket.socketpair())
+            for end in (driver_end, worker_end):
                 end.setblocking(True)  # whatever socket.setdefaulttimeout says
-            descriptors = [theirs.fileno(), stop, self._weights.descriptor, self._results.descriptor]
+            descriptors = [worker_end.fileno(), pause_flag, self._weights.descriptor, self._results.descriptor]
             # In a group of its own, the terminal's Ctrl-C reaches neither it nor the simulators that it starts.
             self.process = subprocess.Popen(
                 [sys.executable, "-u", "-c", _PROGRAM, *map(str, descriptors), *map(os.fspath, sys.path)],
                 stdin=subprocess.DEVNULL,
-                env={**os.environ, **dict.fromkeys(THREAD_VARIABLES, "1"), "ROLLICK_WORKER": str(index)},
+                env={**os.environ, **ONE_THREAD, "ROLLICK_WORKER": str(index)},
                 pass_fds=descriptors,
                 process_group=0,
             )
-            theirs.close()
-            self.connection = resources.enter_context(Connection(ours.detach()))
+            worker_end.close()
+            self.connection = resources.enter_context(Connection(driver_end.detach()))
+            process_guard.watch(self.process)
+            resources.callback(process_guard.end, self.process)
             self._resources = resources.pop_all()
-        self._tell_guard(self.process.pid)
-
-    def _tell_guard(self, number: int) -> None:
-        assert self._watching.stdin is not None
-        with suppress(OSError):
-            self._watching.stdin.write(b"%d\n" % number)
 
     def send(self, request: Request) -> None:
         self.is_busy = True
         with suppress(OSError):  # `receive` reports a worker that has died
             self.connection.send((*request[:-1], self._weights.write(request.weights)))
 
-    def read(self, notices: relay.Notices) -> Message | None:
+    def read(self, notices: forwarding.Notices) -> Message | None:
+        """None if what arrived is not the answer to the request."""
         try:
             kind, value, layout = self.connection.recv()
         except (EOFError, OSError):
             return self.death()
         if kind == "notice":
             notices.add(value)
-            return None
-        if kind == "heard":
-            self.has_heard_of_a_pause = True
-            return None
-        self.is_busy = False
-        return Message(kind, value, self._results.read(layout))
+        elif kind == "pausing":
+            self.has_seen_pause = True
+        else:
+            self.is_busy = False
+            return Message(kind, value, self._results.read(layout))
+        return None
 
     def death(self) -> Message:
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(guard.GRACE_SECONDS)
-        status = self.process.returncode
-        how = "closed its connection" if status is None else f"exited with status {status}"
-        if status is not None and status < 0:
-            name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
-            how = f"was killed by {name}"
-            if -status == signal.SIGKILL:
-                how += ", which the system also sends when memory runs out"
-        return Message("death", how)
+        try:
+            status = self.process.wait(guard.GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            return Message("death", "closed its connection")
+        if status >= 0:
+            return Message("death", f"exited with status {status}")
+        name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+        hint = ", which the system also sends when memory runs out" if name == "SIGKILL" else ""
+        return Message("death", f"was killed by {name}{hint}")
 
-    def dismiss(self) -> None:
+    def disconnect(self) -> None:
+        """The worker then closes its envs and exits. It can still send notices."""
         with suppress(OSError), socket.socket(fileno=os.dup(self.connection.fileno())) as end:
             end.setblocking(True)
             end.shutdown(socket.SHUT_WR)
 
-    def wait_for_exit(self, started: float, notices: relay.Notices) -> None:
-        """One that does not finish its request soon is stuck. One that does may need long to close its envs."""
+    def wait_for_exit(self, started: float, notices: forwarding.Notices) -> None:
+        """A worker that does not finish its request soon is stuck. Any other may need long to close its envs."""
 
         def seconds_left() -> float:
             return max(started + (guard.GRACE_SECONDS if self.is_busy else CLOSING_SECONDS) - time.monotonic(), 0.0)
 
         while not self.connection.closed:
-            if self.connection.poll(min(seconds_left(), _LOOK_UP_SECONDS)):
+            if self.connection.poll(min(seconds_left(), POLL_SECONDS)):
                 if (message := self.read(notices)) and message.kind == "death":
                     break
             elif not seconds_left() or self.process.poll() is not None:
@@ -110,57 +106,48 @@ class _Child(Link):
             self.process.wait(seconds_left())
 
     def end(self) -> None:
-        if self.connection.closed:
-            return
-        with self._resources:
-            with suppress(OSError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.kill()  # in case its env has left the group
-            self.process.wait()
-            self._tell_guard(-self.process.pid)
+        self._resources.close()
 
 
 class ProcessTransport(Transport):
     def __init__(self) -> None:
         if os.name != "posix":
             raise Unshippable("Worker processes need Linux or macOS (on Windows, WSL). Set workers.count=0.")
-        self._children: list[_Child] = []
-        self.notices, resources = relay.Notices(), ExitStack()
-        resources.callback(self.notices.close)
-        # It also runs if the pool is forgotten, or is still open when Python exits.
-        self._finish = weakref.finalize(self, _end, os.getpid(), self._children, self.notices, resources)
-        self._stop_descriptor = resources.enter_context(SharedArrays.create()).descriptor
-        os.ftruncate(self._stop_descriptor, 1)
-        self._stop = resources.enter_context(mmap.mmap(self._stop_descriptor, 1))
-        words = [sys.executable, "-I", "-S", guard.__file__, str(os.getpid())]
-        watching = subprocess.Popen(words, 0, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0)
-        self._watching = resources.enter_context(watching)
-        resources.callback(watching.kill)
+        self._links: list[_ProcessLink] = []
+        resources = ExitStack()
+        self.notices = resources.enter_context(closing(forwarding.Notices()))
+        # It also runs if the transport is garbage collected, or is still open when Python exits.
+        self._finish = weakref.finalize(self, _end, os.getpid(), self._links, self.notices, resources)
+        self._pause_descriptor = resources.enter_context(closing(SharedArrays.create())).descriptor
+        os.ftruncate(self._pause_descriptor, 1)
+        self._pause_flag = resources.enter_context(mmap.mmap(self._pause_descriptor, 1))
+        self._guard = resources.enter_context(closing(guard.Guard()))
 
     def launch(self, index: int) -> Link:
         try:
-            self._children.append(_Child(index, self._stop_descriptor, self._watching))
+            self._links.append(_ProcessLink(index, self._pause_descriptor, self._guard))
         except OSError as error:
             raise RunError(f"Cannot start worker {index}: {error}. Lower workers.count.") from None
-        return self._children[-1]
+        return self._links[-1]
 
-    def receive(self, links: Sequence[_Child], seconds: float) -> dict[Link, Message]:
-        children, poller = {child.connection.fileno(): child for child in links}, select.poll()
-        for descriptor in children:
+    def receive(self, links: Sequence[_ProcessLink], seconds: float) -> dict[Link, Message]:
+        by_descriptor = {link.connection.fileno(): link for link in links}
+        poller = select.poll()
+        for descriptor in by_descriptor:
             poller.register(descriptor, select.POLLIN)
         messages: dict[Link, Message] = {}
-        while events := poller.poll(0 if messages else 1000 * seconds):
+        while events := poller.poll(1000 * seconds):
             for descriptor, _ in events:
-                if message := children[descriptor].read(self.notices):
-                    messages[children[descriptor]] = message
+                if message := by_descriptor[descriptor].read(self.notices):
+                    messages[by_descriptor[descriptor]] = message
                     poller.unregister(descriptor)
             seconds = 0
-        # A process that one has started may be keeping its connection open.
-        silent = (child for child in links if not messages and child.process.poll() is not None)
-        return messages or {child: child.death() for child in silent if not child.connection.poll()}
+        # The connection of a dead worker stays open if a process that it started has inherited it.
+        exited = (link for link in links if link.process.poll() is not None and not link.connection.poll())
+        return messages or {link: link.death() for link in exited}
 
     def pause(self, wanted: bool) -> None:
-        self._stop[0] = wanted
+        self._pause_flag[0] = wanted
 
     def close(self) -> None:
         if self._finish.alive:
@@ -168,15 +155,15 @@ class ProcessTransport(Transport):
             self._finish()
 
 
-def _end(owner: int, children: list[_Child], notices: relay.Notices, resources: ExitStack) -> None:
+def _end(driver_pid: int, links: list[_ProcessLink], notices: forwarding.Notices, resources: ExitStack) -> None:
     """Lets the workers close their envs, and then kills what is left of their process groups."""
-    if os.getpid() != owner:  # a fork of the driver
+    if os.getpid() != driver_pid:  # a fork of the driver
         return
     with resources:
-        for child in children:
-            resources.callback(child.end)
-            child.dismiss()
+        for link in links:
+            resources.callback(link.end)
+            link.disconnect()
         started = time.monotonic()
-        for child in children:
-            child.wait_for_exit(started, notices)
+        for link in links:
+            link.wait_for_exit(started, notices)
     notices.issue_warnings()

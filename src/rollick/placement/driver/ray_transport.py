@@ -4,7 +4,8 @@ import math
 import re
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from rollick.base import guard
@@ -12,8 +13,8 @@ from rollick.base.arrays import NamedArrays
 from rollick.base.errors import InputError, count_of
 from rollick.cluster.session import connect
 from rollick.placement.config import WorkersConfig
-from rollick.placement.ipc import flat_arrays, relay, shipping
-from rollick.placement.ipc.transport import CLOSING_SECONDS, Link, Message, Request, Transport
+from rollick.placement.ipc import flat_arrays, forwarding, shipping
+from rollick.placement.ipc.transport import CLOSING_SECONDS, POLL_SECONDS, Link, Message, Request, Transport
 
 _LONGEST_CAUSE = 600
 _BOILERPLATE = re.compile(
@@ -21,39 +22,44 @@ _BOILERPLATE = re.compile(
 )
 
 
-class _Actor(Link):
-    def __init__(self, pool: "RayTransport", handle: Any) -> None:
-        self._pool, self.handle = pool, handle
-        self.answer: Any = None
-        """A reference to the one that it owes."""
-        self.has_started = False
+@dataclass(eq=False)
+class _ActorLink(Link):
+    transport: "RayTransport"
+    handle: Any
+    pending: Any = None
+    """The object reference of the reply that has not been read yet."""
+    has_started: bool = False
 
     def send(self, request: Request) -> None:
-        weights = [self._pool.put_once(name, arrays) for name, arrays in request.weights.items()]
-        call = self.handle.answer.remote
-        self.answer = call(request.name, request.taken, len(weights), *weights, *request.arguments)
+        weights = [self.transport.put_weights(name, arrays) for name, arrays in request.weights.items()]
+        answer = self.handle.answer.remote
+        self.pending = answer(request.method, request.consumed, len(weights), *weights, *request.arguments)
 
     def end(self) -> None:
-        handle, self.handle, self.answer = self.handle, None, None
-        if handle is not None:
-            self._pool.ray.kill(handle)
+        if self in self.transport.links:
+            self.transport.links.remove(self)
+            self.transport.ray.kill(self.handle)
+            self.handle = self.pending = None
 
 
 class RayTransport(Transport):
-    longest_turn_seconds = 5.0
+    max_slice_seconds = 5.0
 
     def __init__(self, config: WorkersConfig) -> None:
-        self.config = config
         self._session = connect(config.address, config.connecting_seconds)
-        import ray
+        import ray  # only now, since `connect` imports it with settings of its own
 
         from rollick.placement.worker.ray_actor import Actor
 
-        self.ray, self.is_local, self.address = ray, self._session.is_local, self._session.address
-        self.notices, self._actors = relay.Notices(), list[_Actor]()
-        self._put: dict[str, tuple[NamedArrays, Any]] = {}
-        # A Ray of the run's own has nobody else to leave room for, so there, as with processes, any count will do.
-        cpus = config.cpus if config.cpus is not None else 0.0 if self.is_local and config.count != "auto" else 1.0
+        self.ray = ray
+        self.config = config
+        self.is_local, self.address = self._session.is_local, self._session.address
+        self.notices = forwarding.Notices()
+        self.links: list[_ActorLink] = []
+        self._stored_weights: dict[str, tuple[NamedArrays, Any]] = {}
+        cpus = config.cpus
+        if cpus is None:  # nobody else uses a Ray that this run started, so any count will do, as with processes
+            cpus = 0.0 if self.is_local and config.count != "auto" else 1.0
         self._needs = bundle(cpus, config.gpus)
         self._reserved = 0
         """How many workers the placement group of a trial has bundles for. Its first bundle is the learner's."""
@@ -64,124 +70,118 @@ class RayTransport(Transport):
             cpus = group.bundle_specs[-1].get("CPU", 0.0) if self._reserved else 0.0
             strategy = None if self._reserved else "DEFAULT"  # only None lets an actor inherit the group
         self._options = {"num_cpus": cpus, "num_gpus": config.gpus, "scheduling_strategy": strategy}
-        self._class = ray.remote(enable_task_events=False)(Actor)
-        self._held_at_first = self._held()
+        self._actor_class = ray.remote(enable_task_events=False)(Actor)
+        self._used_at_first = self._used()
 
     def nodes(self) -> list[Mapping[str, float]]:
-        """The resources of each that is alive."""
+        """The resources of each living node."""
         return [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
 
-    def _held(self) -> dict[str, float]:
-        total, free = self.ray.cluster_resources(), self.ray.available_resources()
-        return {name: total.get(name, 0.0) - free.get(name, 0.0) for name in self._needs}
+    def _total(self, nodes: list[Mapping[str, float]]) -> dict[str, float]:
+        return {name: sum(node.get(name, 0.0) for node in nodes) for name in self._needs}
 
-    def _of_others(self) -> dict[str, float]:
-        """What other work holds. No more than at first, since this run's own look the same until they have started."""
-        if not any(amount > 0 for amount in self._held_at_first.values()):
-            return self._held_at_first
-        held, own = self._held(), len(self._started())
+    def _used(self) -> dict[str, float]:
+        free = self.ray.available_resources()
+        return {name: total - free.get(name, 0.0) for name, total in self._total(self.nodes()).items()}
+
+    def _used_by_others(self) -> dict[str, float]:
+        """No more than at first, since this run's actors look like other work until they have started."""
+        if not any(amount > 0 for amount in self._used_at_first.values()):
+            return self._used_at_first
+        started = sum(link.has_started for link in self.links)
         return {
-            name: max(min(held[name] - own * need, self._held_at_first[name]), 0.0)
-            for name, need in self._needs.items()
+            name: max(min(used - started * self._needs[name], self._used_at_first[name]), 0.0)
+            for name, used in self._used().items()
         }
 
-    def _started(self) -> list[_Actor]:
-        return [actor for actor in self._actors if actor.has_started and actor.handle is not None]
-
-    def _fitting(self, resources: Mapping[str, float]) -> float:
+    def _workers_that_fit(self, resources: Mapping[str, float]) -> float:
         fits = (math.floor(resources.get(name, 0.0) / need + 1e-6) for name, need in self._needs.items())
         return min(fits, default=math.inf)
 
-    def room(self) -> float:
+    def capacity(self) -> float:
         if self._reserved:
             return self._reserved
         nodes = self.nodes()
-        left = {name: sum(node.get(name, 0.0) for node in nodes) - used for name, used in self._of_others().items()}
-        return max(min(sum(map(self._fitting, nodes)), self._fitting(left)), 0)
+        left = {name: self._total(nodes)[name] - used for name, used in self._used_by_others().items()}
+        return max(min(sum(map(self._workers_that_fit, nodes)), self._workers_that_fit(left)), 0)
 
     def shortage(self, count: int) -> str:
         if self._reserved:
             return f"The run asks for {count} workers, but its Ray placement group has room for {self._reserved}."
         nodes = self.nodes()
-        each = " and ".join(_amount(need, name) for name, need in self._needs.items())
-        has = " and ".join(_amount(sum(node.get(name, 0.0) for node in nodes), name) for name in self._needs)
-        used = " and ".join(_amount(amount, name) for name, amount in self._of_others().items() if amount > 0)
-        place = "this machine" if self.is_local else f"the Ray cluster at {self.address}"
-        return (
-            f"The run asks for {count_of(count, 'worker')} with {each}{' each' * (count > 1)}, but {place} has room "
-            f"for {self.room():g}: it has {has} on {count_of(len(nodes), 'node')}"
-            f"{f', and other work holds {used}' if used else ''}."
-        )
+        asked = f"{count_of(count, 'worker')} with {_in_words(self._needs)}{' each' if count > 1 else ''}"
+        where = "this machine" if self.is_local else f"the Ray cluster at {self.address}"
+        has = f"{_in_words(self._total(nodes))} on {count_of(len(nodes), 'node')}"
+        if used := {name: amount for name, amount in self._used_by_others().items() if amount > 0}:
+            has += f", and other work holds {_in_words(used)}"
+        return f"The run asks for {asked}, but {where} has room for {self.capacity():g}: it has {has}."
 
-    def check_room(self, count: int) -> None:
-        """No node will join a Ray of the run's own, so there is nothing to wait for."""
-        if self.is_local and self.room() < count:
+    def check_capacity(self, count: int) -> None:
+        """No node will join a Ray that this run started, so a shortage there is refused at once."""
+        if self.is_local and self.capacity() < count:
             raise InputError(f"{self.shortage(count)} Lower workers.count, workers.cpus or workers.gpus.")
 
     def launch(self, index: int) -> Link:
         return self.launch_actor(self._options)
 
-    def launch_actor(self, options: Mapping[str, Any], *arguments: Any) -> _Actor:
+    def launch_actor(self, options: Mapping[str, Any], *arguments: Any) -> _ActorLink:
         """With Ray's actor options, and the arguments of `Actor`."""
-        self._actors = [actor for actor in self._actors if actor.handle is not None]
-        self._actors.append(_Actor(self, self._class.options(**options).remote(*arguments)))
-        return self._actors[-1]
+        self.links.append(_ActorLink(self, self._actor_class.options(**options).remote(*arguments)))
+        return self.links[-1]
 
     def pack(self, payload: shipping.Payload) -> Any:
         return self.ray.put(shipping.pack_for_ray(payload, self.config.files, on_this_machine=self.is_local))
 
-    def put_once(self, policy: str, weights: NamedArrays) -> Any:
+    def put_weights(self, policy: str, weights: NamedArrays) -> Any:
         """However many workers are sent these weights, they enter the object store once."""
-        if policy not in self._put or self._put[policy][0] is not weights:
-            self._put[policy] = weights, self.ray.put(flat_arrays.flatten({policy: weights}))
-        return self._put[policy][1]
+        if policy not in self._stored_weights or self._stored_weights[policy][0] is not weights:
+            self._stored_weights[policy] = weights, self.ray.put(flat_arrays.flatten({policy: weights}))
+        return self._stored_weights[policy][1]
 
-    def receive(self, links: Sequence[_Actor], seconds: float) -> dict[Link, Message]:
-        actors = {actor.answer: actor for actor in links}
-        if not actors:
+    def receive(self, links: Sequence[_ActorLink], seconds: float) -> dict[Link, Message]:
+        by_reply = {link.pending: link for link in links}
+        if not by_reply:
             time.sleep(seconds)
             return {}
-        ready, rest = self.ray.wait(list(actors), timeout=seconds)
-        ready += self.ray.wait(rest, num_returns=len(rest), timeout=0)[0] if ready and rest else []
-        return {actors[answer]: self._read(actors[answer]) for answer in ready}
+        ready, rest = self.ray.wait(list(by_reply), timeout=seconds)
+        if ready and rest:
+            ready += self.ray.wait(rest, num_returns=len(rest), timeout=0)[0]
+        return {by_reply[reply]: self._read(by_reply[reply], reply) for reply in ready}
 
-    def _read(self, actor: _Actor) -> Message:
-        answer, actor.answer = actor.answer, None
+    def _read(self, link: _ActorLink, reply: Any) -> Message:
+        link.pending = None
         try:
-            kind, value, flat, notices = self.ray.get(answer)
+            kind, value, flat, notices = self.ray.get(reply)
         except self.ray.exceptions.RayError as error:
             return Message("death", f"was lost ({type(error).__name__}: {_cause_of(error)})")
-        actor.has_started = True
+        link.has_started = True
         for notice in notices:
             self.notices.add(notice)
         return Message(kind, value, flat_arrays.unflatten(*flat))
 
     def close(self) -> None:
-        actors, self._actors = [actor for actor in self._actors if actor.handle is not None], []
-        try:
-            if actors and self.ray.is_initialized():
-                self.close_workers([actor for actor in actors if actor.has_started])
-                for actor in actors:
-                    actor.end()
-        finally:
-            self._put.clear()
-            self._session.close()
-            self.notices.close()
+        with self._session, closing(self.notices):
+            if self.ray.is_initialized():
+                self.close_workers([link for link in self.links if link.has_started])
+                for link in list(self.links):
+                    link.end()
+            self.links.clear()
+            self._stored_weights.clear()
         self.notices.issue_warnings()
 
-    def close_workers(self, actors: list[Any]) -> None:
-        """One that does not finish its turn soon is stuck, or has no node. One that does may need long to close."""
+    def close_workers(self, links: list[Any]) -> None:
+        """A worker that overruns its time slice is stuck or has lost its node. Any other gets longer to close."""
         with suppress(self.ray.exceptions.RayError):
-            self._wait_for([actor for actor in actors if actor.answer], self.longest_turn_seconds + guard.GRACE_SECONDS)
-            idle = [actor for actor in actors if not actor.answer]
-            for actor in idle:
-                actor.send(Request("close"))
+            self._wait_for(links, self.max_slice_seconds + guard.GRACE_SECONDS)
+            idle = [link for link in links if not link.pending]
+            for link in idle:
+                link.send(Request("close"))
             self._wait_for(idle, CLOSING_SECONDS)
 
-    def _wait_for(self, actors: list[_Actor], seconds: float) -> None:
+    def _wait_for(self, links: list[_ActorLink], seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while (busy := [actor for actor in actors if actor.answer]) and (left := deadline - time.monotonic()) > 0:
-            self.receive(busy, left)
+        while time.monotonic() < deadline and any(link.pending for link in links):
+            self.receive([link for link in links if link.pending], POLL_SECONDS)
 
 
 def bundle(cpus: float, gpus: float) -> dict[str, float]:
@@ -189,11 +189,11 @@ def bundle(cpus: float, gpus: float) -> dict[str, float]:
     return {name: amount for name, amount in (("CPU", cpus), ("GPU", gpus)) if amount}
 
 
-def _amount(number: float, resource: str) -> str:
-    return f"{number:g} {resource}{'s' * (number != 1)}"
+def _in_words(resources: Mapping[str, float]) -> str:
+    return " and ".join(f"{amount:g} {name}{'' if amount == 1 else 's'}" for name, amount in resources.items())
 
 
 def _cause_of(error: Exception) -> str:
     """Ray's messages open with the actor's ids, and end with what happened."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return (_BOILERPLATE.sub("", lines[-1]) if lines else "no cause is known")[:_LONGEST_CAUSE].rstrip(".")
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or ["no cause is known"]
+    return _BOILERPLATE.sub("", lines[-1])[:_LONGEST_CAUSE].rstrip(".")

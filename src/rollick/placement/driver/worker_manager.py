@@ -1,8 +1,9 @@
-"""Keeps a run's workers going: who has been asked what, and replacing those that die or hang."""
+"""Sends requests to a run's workers, waits for their replies, and replaces workers that die or hang."""
 
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn
@@ -12,232 +13,243 @@ from rollick.base.arrays import NamedArrays
 from rollick.base.errors import InputError, RunError, count_of, warn
 from rollick.base.version import __version__
 from rollick.placement.config import WorkersConfig
-from rollick.placement.ipc import relay
-from rollick.placement.ipc.transport import Link, Message, Request, Transport
+from rollick.placement.ipc import forwarding
+from rollick.placement.ipc.transport import POLL_SECONDS, Link, Message, Request, Transport
 
-_LOOK_UP_SECONDS = 0.05
-_COUNTING_ROOM_SECONDS = 1.0
-_FALSE_STARTS = 3  # for each restart
-_STARTING_SECONDS = 600.0  # for a process to start, import and compile, on a machine where many do so at once
+_log = logging.getLogger("rollick")
+_CAPACITY_CACHE_SECONDS = 1.0
+_FAILED_LAUNCHES_PER_RESTART = 3
+STARTING_SECONDS = 600.0  # for a process to start, import and compile, on a machine where many do so at once
 
 
 @dataclass(eq=False)
 class WorkerHandle:
-    """One worker, from its launch to its end."""
+    """What the driver knows of one worker, from its launch to its end."""
 
     index: int
     link: Link
     stage: Literal["launching", "idle", "building", "ready", "lost"] = "launching"
-    asked_at: float | None = None
-    """While it owes an answer."""
-    limit: float = math.inf
-    taken: bool = False
+    is_busy: bool = False
+    """Whether it has a request that it has not answered."""
+    sent_at: float = 0.0
+    timeout: float = math.inf
+    consumed: bool = False
+    """Whether the driver has used its last segments. The next request tells it so."""
     weights: dict[str, NamedArrays] = field(default_factory=dict)
-    """Those that it was last sent."""
+    """Those that it was last sent, by policy."""
 
 
 class WorkerManager:
-    """Until `take_over` is set, the loss of a worker ends the run."""
-
     take_over: Callable[[WorkerHandle], None] | None = None
-    """Asks a new worker to do the work of its index."""
+    """Asks a replacement to build the envs of its index. Until this is set, the loss of a worker ends the run."""
 
-    def __init__(self, pool: Transport, config: WorkersConfig) -> None:
-        self._pool, self._config = pool, config
-        self.hands: list[WorkerHandle] = []
+    def __init__(self, transport: Transport, config: WorkersConfig) -> None:
+        self._transport = transport
+        self._config = config
+        self.workers: list[WorkerHandle] = []
         self.spares: list[WorkerHandle] = []
-        """Launched for room that has appeared, and not yet given envs."""
+        """Workers that were launched because the cluster has grown, and have no envs yet."""
         self.names: dict[int, str] = {}
-        self.restarts: dict[int, int] = {}
-        self._false_starts: dict[int, int] = {}
-        self._ending: str | None = None
-        self._counted_at, self._room, self._none_ready_since = -math.inf, math.inf, math.inf
+        self.restarts = Counter[int]()
+        self._failed_launches = Counter[int]()
+        self._failure: str | None = None
+        self._capacity = math.inf
+        self._capacity_expires = -math.inf
+        self._all_lost_at = math.inf
 
     def _launch(self, index: int) -> WorkerHandle:
-        hand = WorkerHandle(index, self._pool.launch(index))
-        self.ask(hand, "hello")
-        return hand
+        worker = WorkerHandle(index, self._transport.launch(index))
+        self.send(worker, "version")
+        return worker
 
     def start_workers(self, count: int) -> None:
-        """Waits until so many have started. A cluster that lacks the room has `workers.wait_seconds` to grow."""
-        self.hands = [self._launch(index) for index in range(count)]
+        """Waits until `count` workers have started. A cluster that is too small has `workers.wait_seconds` to grow."""
+        self.workers = [self._launch(index) for index in range(count)]
         started = time.monotonic()
-        if self.room() < count:
-            message = f"{self._pool.shortage(count)} Waiting {self._config.wait_seconds:g} s for more nodes."
-            logging.getLogger("rollick").info("%s", message)
-        while launching := [hand for hand in self.hands if hand.stage == "launching"]:
-            self.replies()
+        if self.capacity() < count:
+            _log.info("%s Waiting %g s for more nodes.", self._transport.shortage(count), self._config.wait_seconds)
+        while launching := [worker for worker in self.workers if worker.stage == "launching"]:
+            self.poll()
             waited = time.monotonic() - started
-            if waited > self._config.wait_seconds and self.room() < count:
+            if waited > self._config.wait_seconds and self.capacity() < count:
                 raise InputError(
-                    f"{self._pool.shortage(count)} Lower workers.count, workers.cpus or workers.gpus, or add nodes; "
-                    "workers.wait_seconds gives them longer to come."
+                    f"{self._transport.shortage(count)} Lower workers.count, workers.cpus or workers.gpus, or add "
+                    "nodes; workers.wait_seconds gives them longer to come."
                 )
-            if waited > self._config.wait_seconds + _STARTING_SECONDS:
+            if waited > self._config.wait_seconds + STARTING_SECONDS:
                 raise RunError(f"{count_of(len(launching), 'worker')} of {count} did not start in {waited:.0f} s.")
-        for hand in self.hands:
-            hand.stage = "ready"
+        for worker in self.workers:
+            worker.stage = "ready"
 
-    def room(self) -> float:
-        if (now := time.monotonic()) > self._counted_at + _COUNTING_ROOM_SECONDS:
-            self._counted_at, self._room = now, self._pool.room()
-        return self._room
+    def capacity(self) -> float:
+        """The transport's, cached for a moment, since asking Ray is slow."""
+        if time.monotonic() > self._capacity_expires:
+            self._capacity = self._transport.capacity()
+            self._capacity_expires = time.monotonic() + _CAPACITY_CACHE_SECONDS
+        return self._capacity
 
-    def start_spares(self, most: int) -> None:
-        """For any room that the cluster has gained, up to `most` workers in all."""
-        present = len(self.hands) + len(self.spares)
-        self.spares += [self._launch(index) for index in range(present, int(min(most, self.room())))]
+    def start_spares(self, max_workers: int) -> None:
+        present = len(self.workers) + len(self.spares)
+        self.spares += [self._launch(index) for index in range(present, int(min(max_workers, self.capacity())))]
 
     @property
     def has_spares(self) -> bool:
-        """Whether some have started, and no other is about to."""
-        waits = [time.monotonic() - hand.asked_at for hand in self.spares if hand.asked_at is not None]
+        """Whether some spares have started, and no other is about to."""
+        waits = [time.monotonic() - spare.sent_at for spare in self.spares if spare.is_busy]
         started = len(self.spares) - len(waits)
-        is_full = len(self.hands) + started >= self.room()  # a dead node counts as room until Ray misses it
+        is_full = len(self.workers) + started >= self.capacity()  # a dead node counts until Ray notices its death
         return started > 0 and (is_full or min(waits, default=math.inf) >= self._config.wait_seconds)
 
     def promote_spares(self) -> None:
-        for hand in [hand for hand in self.spares if hand.stage == "idle"]:
-            self.spares.remove(hand)
-            hand.index, hand.stage = len(self.hands), "ready"
-            self.hands.append(hand)
+        for spare in [spare for spare in self.spares if spare.stage == "idle"]:
+            self.spares.remove(spare)
+            spare.index = len(self.workers)
+            spare.stage = "ready"
+            self.workers.append(spare)
 
     @property
     def ready(self) -> list[WorkerHandle]:
-        return [hand for hand in self.hands if hand.stage == "ready"]
+        return [worker for worker in self.workers if worker.stage == "ready"]
 
-    def ask(
+    def send(
         self,
-        hand: WorkerHandle,
-        name: str,
+        worker: WorkerHandle,
+        method: str,
         *arguments: Any,
         steps: float = math.inf,
         extra_seconds: float = 0.0,
-        weights: Mapping[str, NamedArrays] | None = None,
+        weights: Mapping[str, NamedArrays] = {},
     ) -> None:
-        """It counts as hung after `workers.timeout_seconds` for each of `steps`, and `extra_seconds` more."""
-        if self._ending:
-            raise RunError(self._ending)
-        if hand.asked_at is not None:
-            raise RunError("The workers are still busy with a request that was given up.")
-        changed = {policy: own for policy, own in (weights or {}).items() if hand.weights.get(policy) is not own}
-        hand.link.send(Request(name, arguments, hand.taken, changed))
-        hand.asked_at, hand.limit = time.monotonic(), (self._config.timeout_seconds or math.inf) * steps + extra_seconds
-        hand.taken, hand.weights = False, hand.weights | changed
+        """The worker counts as hung after `workers.timeout_seconds` for each of `steps`, and `extra_seconds` more."""
+        if self._failure or worker.is_busy:
+            raise RunError(self._failure or "The workers are still busy with a request that was given up.")
+        changed = {name: arrays for name, arrays in weights.items() if worker.weights.get(name) is not arrays}
+        worker.link.send(Request(method, arguments, worker.consumed, changed))
+        worker.is_busy = True
+        worker.sent_at = time.monotonic()
+        worker.timeout = (self._config.timeout_seconds or math.inf) * steps + extra_seconds
+        worker.consumed = False
+        worker.weights |= changed
 
-    def ask_to_take_over(self, hand: WorkerHandle, *arguments: Any, envs: int) -> None:
-        hand.taken, hand.weights = False, {}
-        self.ask(hand, "take_over", *arguments, steps=envs, extra_seconds=_STARTING_SECONDS)
+    def call_all(self, method: str, arguments_at: Callable[[int], tuple[Any, ...]]) -> list[Any]:
+        """Calls each ready worker with the arguments for its index, with no time limit."""
+        for worker in self.ready:
+            self.send(worker, method, *arguments_at(worker.index))
+        return self.gather()
 
-    def replies(self) -> dict[WorkerHandle, Message]:
-        """Waits a moment for those of the ready workers. All else that happens meanwhile is dealt with here."""
-        if self._ending:
-            raise RunError(self._ending)
-        asked = {hand.link: hand for hand in (*self.hands, *self.spares) if hand.asked_at is not None}
-        messages = self._pool.receive(list(asked), _LOOK_UP_SECONDS)
-        replies, errors, now = {}, {}, time.monotonic()
-        for link, hand in asked.items():
-            if hand.stage == "lost":
+    def poll(self) -> dict[WorkerHandle, Message]:
+        """Waits a moment for replies of the ready workers. It also handles launches, deaths, timeouts and errors."""
+        if self._failure:
+            raise RunError(self._failure)
+        busy = {worker.link: worker for worker in (*self.workers, *self.spares) if worker.is_busy}
+        messages = self._transport.receive(list(busy), POLL_SECONDS)
+        now = time.monotonic()
+        replies = {}
+        errors = {}
+        for link, worker in busy.items():
+            if worker.stage == "lost":
                 continue
             if (message := messages.get(link)) is None:
-                if hand.asked_at is not None and now > hand.asked_at + hand.limit:
-                    self._replace(
-                        hand, f"gave no sign of life for {now - hand.asked_at:.0f} s (see workers.timeout_seconds)"
-                    )
+                if (silence := now - worker.sent_at) > worker.timeout:
+                    self._replace(worker, f"gave no sign of life for {silence:.0f} s (see workers.timeout_seconds)")
                 continue
-            hand.asked_at = None
+            worker.is_busy = False
             if message.kind == "death":
-                self._replace(hand, message.value)
-            elif message.kind == "error" and hand.stage == "building":
-                self._replace(hand, f"could not start:\n{message.value['text']}")
+                self._replace(worker, message.value)
+            elif message.kind == "error" and worker.stage == "building":
+                self._replace(worker, f"could not start:\n{message.value['text']}")
             elif message.kind == "error":
-                errors[hand.index] = message.value
-            elif hand.stage == "ready":
-                replies[hand] = message
+                errors[worker.index] = message.value
+            elif worker.stage == "ready":
+                replies[worker] = message
             else:
-                self._advance(hand, message.value)
+                self._advance_launch(worker, message.value)
         if errors:
-            raise self._first_of(errors)
-        self._pool.notices.issue_warnings()
-        self._check_that_one_can_come()
+            raise self._first_error(errors)
+        self._transport.notices.issue_warnings()
+        self._give_up_if_no_worker_comes()
         return replies
 
-    def _advance(self, hand: WorkerHandle, reply: Any) -> None:
-        if hand.stage == "building":
-            hand.stage = "ready"
-            logging.getLogger("rollick").info("%s has been replaced.", self._name_of(hand.index))
+    def _advance_launch(self, worker: WorkerHandle, reply: Any) -> None:
+        if worker.stage == "building":
+            worker.stage = "ready"
+            _log.info("%s has been replaced.", self._name_of(worker.index))
         elif reply != __version__:
             raise InputError(f"A node has Rollick {reply}, and this is {__version__}. Install the same on every node.")
-        elif self.take_over and hand in self.hands:
-            hand.stage = "building"
-            self.take_over(hand)
+        elif self.take_over and worker in self.workers:
+            worker.stage = "building"
+            self.take_over(worker)
         else:
-            hand.stage = "idle"
+            worker.stage = "idle"
 
     def _name_of(self, index: int) -> str:
         return self.names.get(index, f"Worker {index}")
 
-    def _first_of(self, errors: dict[int, Any]) -> Exception:
-        """The others get some time to stop, so that the same fault gives the same error."""
-        self._pool.pause(True)
+    def _first_error(self, errors: dict[int, Any]) -> Exception:
+        """That of the lowest index. The other workers get time to fail too, so the same fault gives the same error."""
+        self._transport.pause(True)
         deadline = time.monotonic() + guard.GRACE_SECONDS
-        while time.monotonic() < deadline and (
-            asked := {hand.link: hand for hand in self.ready if hand.asked_at is not None}
-        ):
-            for link, message in self._pool.receive(list(asked), _LOOK_UP_SECONDS).items():
-                asked[link].asked_at = None
-                errors |= {asked[link].index: message.value} if message.kind == "error" else {}
-        self._pool.pause(False)
-        return relay.rebuild_error(errors[min(errors)], self._name_of(min(errors)))
+        busy = {worker.link: worker for worker in self.ready if worker.is_busy}
+        while busy and time.monotonic() < deadline:
+            for link, message in self._transport.receive(list(busy), POLL_SECONDS).items():
+                worker = busy.pop(link)
+                worker.is_busy = False
+                if message.kind == "error":
+                    errors[worker.index] = message.value
+        self._transport.pause(False)
+        return forwarding.rebuild_error(errors[min(errors)], self._name_of(min(errors)))
 
-    def _replace(self, hand: WorkerHandle, how: str) -> None:
-        hand.link.end()
-        never_ran, hand.stage, hand.asked_at = hand.stage == "launching", "lost", None
-        if hand in self.spares:
-            self.spares.remove(hand)
+    def _replace(self, worker: WorkerHandle, cause: str) -> None:
+        never_ran = worker.stage == "launching"
+        worker.link.end()
+        worker.stage = "lost"
+        worker.is_busy = False
+        if worker in self.spares:
+            self.spares.remove(worker)
             return
-        index, most = hand.index, self._config.restarts
-        # Until Ray misses a dead node it may place a replacement there, which is no new loss.
-        if never_ran and self.take_over and self._false_starts.get(index, 0) < _FALSE_STARTS * self.restarts[index]:
-            self._false_starts[index] = self._false_starts.get(index, 0) + 1
-            self.hands[index] = self._launch(index)
+        index = worker.index
+        # Until Ray notices that a node is dead, it may place a replacement there. That does not count as a restart.
+        if never_ran and self._failed_launches[index] < _FAILED_LAUNCHES_PER_RESTART * self.restarts[index]:
+            self._failed_launches[index] += 1
+            self.workers[index] = self._launch(index)
             return
-        loss = f"{self._name_of(index)} {how}" + ("\n" if "\n" in how else ". ")
-        if not self.take_over or self.restarts.get(index, 0) >= most:
-            spent = f"It was replaced {count_of(most, 'time')} before, which is all that workers.restarts allows."
-            self._give_up((loss + spent * bool(most and self.take_over)).rstrip())
-        self.restarts[index] = self.restarts.get(index, 0) + 1
+        loss = f"{self._name_of(index)} {cause}" + ("\n" if "\n" in cause else ". ")
+        limit = self._config.restarts if self.take_over else 0
+        if self.restarts[index] >= limit:
+            spent = f"It was replaced {count_of(limit, 'time')} before, which is all that workers.restarts allows."
+            self._give_up(loss + spent if limit else loss.rstrip())
+        self.restarts[index] += 1
         for spare in list(self.spares):
             self._replace(spare, "could take the only room for a replacement")
-        self.hands[index] = self._launch(index)
-        warn(f"{loss}Its unfinished episodes are lost, and another is started ({self.restarts[index]} of {most}).")
+        self.workers[index] = self._launch(index)
+        warn(f"{loss}Its unfinished episodes are lost, and another is started ({self.restarts[index]} of {limit}).")
 
-    def _check_that_one_can_come(self) -> None:
-        if not self.take_over or any(hand.stage != "launching" for hand in self.hands):
-            self._none_ready_since = math.inf
+    def _give_up_if_no_worker_comes(self) -> None:
+        if not self.take_over or any(worker.stage != "launching" for worker in self.workers):
+            self._all_lost_at = math.inf
             return
-        self._none_ready_since = min(self._none_ready_since, now := time.monotonic())
-        waited = now - self._none_ready_since
-        if waited > self._config.wait_seconds + _STARTING_SECONDS * (self.room() >= 1):
+        self._all_lost_at = min(self._all_lost_at, time.monotonic())
+        waited = time.monotonic() - self._all_lost_at
+        if waited > self._config.wait_seconds + (STARTING_SECONDS if self.capacity() >= 1 else 0):
             self._give_up(
                 f"Every worker is lost, and no node has taken one in {waited:.0f} s (see workers.wait_seconds)."
             )
 
-    def gather(self) -> dict[WorkerHandle, Any]:
-        """Waits for every ready worker that owes an answer. One that is lost meanwhile is left out."""
+    def gather(self) -> list[Any]:
+        """The replies of all ready workers that are busy, by index. A worker that is lost meanwhile is left out."""
         replies: dict[WorkerHandle, Message] = {}
-        while any(hand.asked_at is not None for hand in self.ready):
-            replies |= self.replies()
-        return {hand: replies[hand].value for hand in self.hands if hand in replies}
+        while any(worker.is_busy for worker in self.ready):
+            replies |= self.poll()
+        return [replies[worker].value for worker in self.workers if worker in replies]
 
-    def settle(self) -> None:
-        """Stops those that are playing. They keep their rows, a full segment too."""
-        if any(hand.asked_at is not None for hand in self.ready) and not self._ending:
-            self._pool.pause(True)
+    def pause(self) -> None:
+        """Stops the workers that are stepping envs. They keep what they have collected, even a full segment."""
+        if any(worker.is_busy for worker in self.ready) and not self._failure:
+            self._transport.pause(True)
             self.gather()
-            self._pool.pause(False)
+            self._transport.pause(False)
 
-    def _give_up(self, ending: str) -> NoReturn:
-        self._ending = ending
-        self._pool.close()
-        raise RunError(ending)
+    def _give_up(self, failure: str) -> NoReturn:
+        self._failure = failure
+        self._transport.close()
+        raise RunError(failure)

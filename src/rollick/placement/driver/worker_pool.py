@@ -1,89 +1,72 @@
-"""Work other than training, spread over the same processes or Ray actors."""
+"""Work other than training, spread over the same worker processes or Ray actors."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, Literal, NamedTuple
+from types import SimpleNamespace
+from typing import Any, Literal
 
 from rollick.base.errors import InputError, brief
 from rollick.base.machine import usable_cores
 from rollick.placement.config import WorkersConfig
 from rollick.placement.driver.process_transport import ProcessTransport
+from rollick.placement.driver.ray_transport import RayTransport
 from rollick.placement.driver.worker_manager import WorkerHandle, WorkerManager
-from rollick.placement.ipc import shipping
-from rollick.placement.ipc.transport import Transport
+from rollick.placement.ipc.shipping import Payload
 
 
 class WorkerPool:
     """Each worker gets a copy of one object, whose methods are then called. They return arrays and plain values.
 
-    The object has a `close()`. A worker that is lost ends the work.
+    The object's `close()`, if it has one, is called at the end. The loss of a worker ends the work.
     """
 
-    def __init__(self, config: WorkersConfig, most: int, closing: ExitStack) -> None:
-        """With `auto`, as many as there is room for, up to `most`."""
-        self._pool: Transport
-        if config.backend == "ray":
-            from rollick.placement.driver.ray_transport import RayTransport
+    def __init__(self, config: WorkersConfig, max_workers: int, closing: ExitStack) -> None:
+        self._transport = RayTransport(config) if config.backend == "ray" else ProcessTransport()
+        closing.callback(self._transport.close)
+        available = self._transport.capacity() if config.backend == "ray" else usable_cores()
+        self.count = max(int(min(available if config.count == "auto" else config.count, max_workers)), 1)
+        if isinstance(self._transport, RayTransport):
+            self._transport.check_capacity(self.count)
+        self._manager = WorkerManager(self._transport, config)
 
-            self._pool = ray_pool = RayTransport(config)
-            closing.callback(ray_pool.close)
-            room = ray_pool.room()
-            ray_pool.check_room(1 if config.count == "auto" else min(config.count, most))
-        else:
-            self._pool, room = ProcessTransport(), usable_cores()
-            closing.callback(self._pool.close)
-        self.count = max(int(min(room if config.count == "auto" else config.count, most)), 1)
-        self._crew = WorkerManager(self._pool, config)
+    def start(self, payload: Payload) -> None:
+        """Starts the workers, and gives each the payload's content as its object."""
+        packed = self._transport.pack(payload)
+        self._manager.start_workers(self.count)
+        self._manager.call_all("load_object", lambda index: (packed, index, self.count))
 
-    def start(self, payload: shipping.Payload) -> None:
-        parcel = self._pool.pack(payload)
-        self._crew.start_workers(self.count)
-        for hand in self._crew.hands:
-            self._crew.ask(hand, "take_errand", parcel, hand.index, self.count)
-        self._crew.gather()
-
-    def deliver(self, method: str, payload: shipping.Payload) -> None:
-        """Calls each one's method with more that is part of the start, and that may need more of the user's code."""
-        parcel = self._pool.pack(payload)
-        for hand in self._crew.hands:
-            self._crew.ask(hand, "deliver", parcel, hand.index, self.count, method)
-        self._crew.gather()
+    def deliver(self, method: str, payload: Payload) -> None:
+        """Like `call_all`, for an argument that may need more of the user's code."""
+        packed = self._transport.pack(payload)
+        self._manager.call_all("call_with_payload", lambda index: (packed, index, self.count, method))
 
     def call_all(self, method: str, *arguments: Any) -> list[Any]:
-        for hand in self._crew.hands:
-            self._crew.ask(hand, "do", method, *arguments)
-        return list(self._crew.gather().values())
+        return self._manager.call_all("call", lambda _: (method, *arguments))
 
     def map(self, method: str, arguments: Iterable[Any]) -> Iterator[Any]:
         """The results in order. Each argument goes to whichever worker is free."""
-        waiting, wanted = enumerate(arguments), 0
+        waiting = enumerate(arguments)
         running: dict[WorkerHandle, int] = {}
         results: dict[int, Any] = {}
+        next_result = 0
         while True:
-            for hand in self._crew.hands:
-                if hand not in running and (task := next(waiting, None)):
-                    running[hand] = task[0]
-                    self._crew.ask(hand, "do", method, task[1])
+            for worker in self._manager.workers:
+                if worker not in running and (task := next(waiting, None)):
+                    running[worker], argument = task
+                    self._manager.send(worker, "call", method, argument)
             if not running:
                 return
-            for hand, reply in self._crew.replies().items():
-                results[running.pop(hand)] = reply.value
-            while wanted in results:
-                yield results.pop(wanted)
-                wanted += 1
-
-
-class _Calls(NamedTuple):
-    call: Callable[[Any], Any]
-
-    def close(self) -> None:
-        pass
+            for worker, reply in self._manager.poll().items():
+                results[running.pop(worker)] = reply.value
+            while next_result in results:
+                yield results.pop(next_result)
+                next_result += 1
 
 
 def spread(
     function: Callable[[Any], Any], items: Sequence[Any], workers: int | Literal["auto"] = "auto"
 ) -> Iterator[Any]:
-    """`map` in worker processes: one for each core, or so many, or with 0 none.
+    """`map` in worker processes: with `auto` one for each core, and with 0 none.
 
     The function returns arrays and plain values. The workers end when the iterator does, or is closed.
     """
@@ -93,6 +76,6 @@ def spread(
         yield from map(function, items)
         return
     with ExitStack() as closing:
-        errands = WorkerPool(WorkersConfig(count=workers, timeout_seconds=None), len(items), closing)
-        errands.start(shipping.Payload(_Calls(function), [], {"The function": function}, None))
-        yield from errands.map("call", items)
+        pool = WorkerPool(WorkersConfig(count=workers, timeout_seconds=None), len(items), closing)
+        pool.start(Payload(SimpleNamespace(function=function), [], {"The function": function}, None))
+        yield from pool.map("function", items)

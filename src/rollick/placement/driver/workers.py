@@ -3,8 +3,8 @@
 import dataclasses
 import logging
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,23 +17,21 @@ from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Spaces
 from rollick.envs.config import refuse_unless_legacy
 from rollick.envs.env import Resumed
-from rollick.envs.patches import Fingerprint
 from rollick.placement.config import WorkersConfig
-from rollick.placement.driver import regroup
+from rollick.placement.driver import resharding
 from rollick.placement.driver.placement import Placement
-from rollick.placement.driver.worker_manager import WorkerHandle, WorkerManager
-from rollick.placement.ipc import shares
+from rollick.placement.driver.worker_manager import STARTING_SECONDS, WorkerHandle, WorkerManager
+from rollick.placement.ipc import sharding
 from rollick.placement.ipc.job import EnvFacts, Job
 from rollick.placement.ipc.transport import Transport
-from rollick.placement.worker.measure import EnvSpeed
 from rollick.policies.policy import Policy
 from rollick.runs import trees
 
-_TURN_SECONDS_WITHOUT_LIMIT = 3600.0
+_TIMEOUT_WITHOUT_LIMIT = 3600.0
 
 
-class Outline(NamedTuple):
-    """What the workers know after making one env each. The sizes are sums over those on this machine."""
+class EnvSummary(NamedTuple):
+    """What the workers know after making one env each. The sizes are sums over the workers on this machine."""
 
     spaces: Spaces
     columns: int
@@ -44,100 +42,97 @@ class Outline(NamedTuple):
 class Workers(Placement):
     """It starts in steps, so that the driver can check the memory and build its learner meanwhile.
 
-    They are `outline`, `proceed`, `envs` and `make_collectors`.
+    The steps are `outline`, `proceed`, `envs` and `make_collectors`. `payload` is the job, packed by the transport.
     """
 
-    def __init__(self, job: Job, parcel: object, pool: Transport, config: WorkersConfig, count: int) -> None:
-        self._job, self._parcel, self._crew = job, parcel, WorkerManager(pool, config)
-        self._asked_for = self._counts = shares.divide(job.env.count, count)
-        """The two differ where a factory returns a vector env."""
+    def __init__(self, job: Job, payload: object, transport: Transport, config: WorkersConfig, count: int) -> None:
+        self._job = job
+        self._payload = payload
+        self._manager = WorkerManager(transport, config)
+        self._requested_counts = self._counts = sharding.split_evenly(job.env.count, count)
+        """The envs of each worker. The two differ if a factory returns a vector env."""
         self._may_grow = config.backend == "ray" and config.count == "auto"
-        self._turn_seconds = min(pool.longest_turn_seconds, (config.timeout_seconds or _TURN_SECONDS_WITHOUT_LIMIT) / 4)
-        self._shapes: dict[str, SegmentShape] = {}
+        self._slice_seconds = min(transport.max_slice_seconds, (config.timeout_seconds or _TIMEOUT_WITHOUT_LIMIT) / 4)
         self._policies: Mapping[str, Policy] = {}
         self._weights: dict[str, NamedArrays] = {}
         self._chances: Sequence[float] = ()
-        self._seed, self._first_count = 0, count
-        self._is_asynchronous = self._has_warned_of_weights = False
+        self._seed = 0
+        self._first_count = count
+        self._has_warned_of_weights = False
 
     @property
     def count(self) -> int:
         return len(self._counts)
 
-    def outline(self) -> Outline:
-        self._crew.start_workers(self.count)
-        for hand in self._crew.hands:
-            self._crew.ask(hand, "begin", self._parcel, hand.index, self._asked_for)
-        found = list(self._crew.gather().values())
-        sizes = (sum(own[name] for own in found) for name in Outline._fields[1:])
-        return Outline(self._common_spaces(found), *sizes)
+    def outline(self) -> EnvSummary:
+        """Starts the workers, and has each make its first env."""
+        self._manager.start_workers(self.count)
+        replies = self._manager.call_all("start_building", lambda index: (self._payload, index, self._requested_counts))
+        sizes = (sum(reply[name] for reply in replies) for name in EnvSummary._fields[1:])
+        return EnvSummary(self._common_spaces([reply["spaces"] for reply in replies]), *sizes)
 
     def proceed(self) -> None:
         """Lets the workers make the rest of their envs, and their policies."""
-        for hand in self._crew.hands:
-            self._crew.ask(hand, "proceed")
+        for worker in self._manager.workers:
+            self._manager.send(worker, "finish_building")
 
     def envs(self) -> EnvFacts:
-        found = list(self._crew.gather().values())
-        agents = found[0]["agents"]
-        if any(own["agents"] != agents for own in found):
+        """Waits until the workers have made their envs."""
+        replies = self._manager.gather()
+        agents = replies[0]["agents"]
+        if any(reply["agents"] != agents for reply in replies):
             raise InputError(f"{self._job.env.id} has different agents in different workers.")
-        self._set_counts([own["count"] for own in found])
+        self._set_counts([reply["count"] for reply in replies])
         total = sum(self._counts)
-        spaces = tuple(
-            self._common_spaces([{"spaces": own["spaces"][at]} for own in found]) for at in range(len(agents))
-        )
-        return EnvFacts(spaces, total, total * len(agents), agents, found[0]["backend"])
+        spaces = tuple(map(self._common_spaces, zip(*(reply["spaces"] for reply in replies), strict=True)))
+        return EnvFacts(spaces, total, total * len(agents), agents, replies[0]["backend"])
 
     def _set_counts(self, counts: list[int]) -> None:
-        self._counts, self._spans = counts, shares.spans(counts)
+        self._counts = counts
+        self._spans = sharding.spans(counts)
         for index, span in enumerate(self._spans):
-            envs = f"env {span.start}" if span.stop - span.start == 1 else f"envs {span.start} to {span.stop - 1}"
-            self._crew.names[index] = f"Worker {index} ({envs})"
+            envs = f"env {span.start}" if counts[index] == 1 else f"envs {span.start} to {span.stop - 1}"
+            self._manager.names[index] = f"Worker {index} ({envs})"
 
-    def _common_spaces(self, found: Sequence[State]) -> Spaces:
-        first, *others = (Spaces.from_description(own["spaces"]) for own in found)
+    def _common_spaces(self, descriptions: Sequence[State]) -> Spaces:
+        first, *others = map(Spaces.from_description, descriptions)
         if not all(map(first.fits, others)):
             raise InputError(f"{self._job.env.id} returned envs with different spaces; every copy must have the same.")
         return first
 
-    def first_missing_patch(self, fingerprints: dict[str, Fingerprint]) -> str | None:
-        """A name in an env's module that the first worker does not have as these fingerprints do."""
-        self._crew.ask(hand := self._crew.hands[0], "first_missing_patch", fingerprints)
-        name: str | None = self._crew.gather()[hand]
-        return name
-
-    def measure(self) -> EnvSpeed | None:
-        """The first worker's `measure`. Its envs are then of no use for a seeded run."""
-        self._crew.ask(hand := self._crew.hands[0], "measure")
-        speed = self._crew.gather()[hand]
-        return EnvSpeed(**speed) if speed else None
+    def call_first(self, method: str, *arguments: Any) -> Any:
+        """Calls a method of the first `Worker`."""
+        self._manager.send(self._manager.workers[0], method, *arguments)
+        return self._manager.gather()[0]
 
     def make_collectors(self, shapes: Mapping[str, SegmentShape], *, asynchronous: bool) -> None:
-        self._shapes, self._is_asynchronous = dict(shapes), asynchronous
+        self._shapes = dict(shapes)
         self._plain_shapes = {name: dataclasses.astuple(shape) for name, shape in shapes.items()}
-        for hand in self._crew.hands:
-            self._crew.ask(hand, "make_collector", self._plain_shapes, self._spans[hand.index].start)
-        self._crew.gather()
-        self._crew.take_over = self._take_over
+        self._is_asynchronous = asynchronous
+        self._manager.call_all("make_collector", lambda index: (self._plain_shapes, self._spans[index].start))
+        self._manager.take_over = self._take_over
 
-    def _seeds(self, seed: int, hand: WorkerHandle) -> list[int]:
-        return env_seeds(seed, sum(self._counts), "training")[self._spans[hand.index]]
+    def _env_seeds(self, seed: int, index: int) -> list[int]:
+        return env_seeds(seed, sum(self._counts), "training")[self._spans[index]]
 
-    def _take_over(self, hand: WorkerHandle) -> None:
-        seed = derive_seed(self._seed, "replaced", self.count, self._crew.restarts.get(hand.index, 0))
-        work = self._asked_for, self._plain_shapes, self._spans[hand.index].start, self._seeds(seed, hand)
-        self._crew.ask_to_take_over(hand, self._parcel, hand.index, *work, envs=self._counts[hand.index])
+    def _take_over(self, worker: WorkerHandle) -> None:
+        index = worker.index
+        seed = derive_seed(self._seed, "replaced", self.count, self._manager.restarts[index])
+        seeds = self._env_seeds(seed, index)
+        arguments = self._payload, index, self._requested_counts, self._plain_shapes, self._spans[index].start, seeds
+        worker.consumed = False
+        worker.weights = {}
+        self._manager.send(worker, "take_over", *arguments, steps=self._counts[index], extra_seconds=STARTING_SECONDS)
 
     def start(self, seed: int) -> None:
         self._seed = seed
-        self._crew.settle()
-        for hand in self._crew.ready:
-            self._crew.ask(hand, "start", self._seeds(seed, hand), steps=self._counts[hand.index])
-        self._crew.gather()
+        self._manager.pause()
+        for worker in self._manager.ready:
+            self._manager.send(worker, "start", self._env_seeds(seed, worker.index), steps=self._counts[worker.index])
+        self._manager.gather()
 
     def _publish(self, policies: Mapping[str, Policy]) -> None:
-        """Compared, since a normaliser's warm-up changes the weights and not their version."""
+        """Copies the weights that have changed. A normaliser's warm-up changes them without a new version."""
         self._policies = policies
         for name, policy in policies.items():
             weights = policy.weights()
@@ -151,134 +146,138 @@ class Workers(Placement):
                     legacy=self._job.env.legacy,
                 )
 
-    def _ask_to_play(self, hand: WorkerHandle, name: str, what: object, steps: int = 1) -> None:
-        def exploration(policy: Policy) -> float:
-            return policy.exploration_in(hand.index, self.count) if name == "collect" else policy.exploration
-
-        stamps = {own: (policy.version, exploration(policy)) for own, policy in self._policies.items()}
-        turn = self._turn_seconds
-        self._crew.ask(hand, name, stamps, turn, what, steps=steps, extra_seconds=turn, weights=self._weights)
+    def _run_slice(self, worker: WorkerHandle, method: str, argument: object, steps: int = 1) -> None:
+        """Has the worker `collect` or `evaluate` for one time slice, with the latest weights."""
+        states = {}
+        for name, policy in self._policies.items():
+            exploration = policy.exploration_in(worker.index, self.count) if method == "collect" else policy.exploration
+            states[name] = policy.version, exploration
+        seconds = self._slice_seconds
+        self._manager.send(
+            worker, method, states, seconds, argument, steps=steps, extra_seconds=seconds, weights=self._weights
+        )
 
     def submit(self, policies: Mapping[str, Policy], chances: Sequence[float] = ()) -> None:
         if self._may_grow:
             self._grow()
         self._publish(policies)
         self._chances = chances
-        self._set_collecting(done={})
+        self._keep_collecting()
 
-    def _set_collecting(self, done: Mapping[WorkerHandle, object]) -> None:
-        for hand in self._crew.ready:
-            if hand.asked_at is None and hand not in done:
-                self._ask_to_play(hand, "collect", self._chances)
+    def _keep_collecting(self, done: Container[WorkerHandle] = ()) -> None:
+        for worker in self._manager.ready:
+            if not worker.is_busy and worker not in done:
+                self._run_slice(worker, "collect", self._chances)
 
     def wait(self, interrupted: Callable[[], bool]) -> list[Collected]:
         if self._is_asynchronous:
-            return self._take_the_first(interrupted)
+            return self._wait_for_quickest(interrupted)
         done: dict[WorkerHandle, Collected] = {}
-        while not done or any(hand not in done for hand in self._crew.ready):
-            if interrupted():  # those that did finish keep their segments too
-                self._crew.settle()
+        while not done or any(worker not in done for worker in self._manager.ready):
+            if interrupted():  # the workers that did finish keep their segments too
+                self._manager.pause()
                 return []
-            self._set_collecting(done)
-            done |= self._arrivals()
-        for hand in done:
-            hand.taken = True
-        return [shares.join([done.get(hand) for hand in self._crew.hands], self._counts)]
+            self._keep_collecting(done)
+            done |= self._poll_segments()
+        for worker in done:
+            worker.consumed = True
+        return [sharding.join([done.get(worker) for worker in self._manager.workers], self._counts)]
 
-    def _take_the_first(self, interrupted: Callable[[], bool]) -> list[Collected]:
+    def _wait_for_quickest(self, interrupted: Callable[[], bool]) -> list[Collected]:
         """As many segments as there are workers, from whichever are quickest. Each goes straight on to its next."""
-        taken: list[Collected] = []
-        while len(taken) < max(len(self._crew.ready), 1) and not interrupted():
-            for hand, collected in self._arrivals().items():
-                taken.append(shares.placed(collected, self._spans[hand.index]))
-                hand.taken = True
-            self._set_collecting(done={})
-        return taken
+        results: list[Collected] = []
+        while len(results) < max(len(self._manager.ready), 1) and not interrupted():
+            for worker, collected in self._poll_segments().items():
+                results.append(sharding.renumbered(collected, self._spans[worker.index]))
+                worker.consumed = True
+            self._keep_collecting()
+        return results
 
-    def _arrivals(self) -> dict[WorkerHandle, Collected]:
-        replies = ((hand, reply) for hand, reply in self._crew.replies().items() if reply.value is not None)
-        return {hand: shares.from_arrays(reply.arrays, reply.value, self._shapes) for hand, reply in replies}
+    def _poll_segments(self) -> dict[WorkerHandle, Collected]:
+        full = ((worker, reply) for worker, reply in self._manager.poll().items() if reply.value is not None)
+        return {worker: sharding.from_arrays(reply.arrays, reply.value, self._shapes) for worker, reply in full}
 
     def examine(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
-        """Each worker takes the next round of episodes when it is free. A lost worker's are played again."""
-        exam = self._job.exam
-        assert exam is not None
-        self._crew.settle()
+        """Each worker takes the next batch of episodes when it is free. A lost worker's batch is played again."""
+        plan = self._job.evaluation
+        assert plan is not None
+        self._manager.pause()
         self._publish(policies)
-        size, numbers = exam.envs_in_each(self.count), list(range(exam.episodes))
-        rounds, results = deque(numbers[first : first + size] for first in numbers[::size]), []
+        size = plan.envs_in_each(self.count)
+        episodes = list(range(plan.episodes))
+        batches = deque(episodes[first : first + size] for first in episodes[::size])
         playing: dict[WorkerHandle, list[int]] = {}
-        while rounds or playing:
+        results = []
+        while batches or playing:
             if interrupted():
-                self._crew.settle()
+                self._manager.pause()
                 return None
-            for hand in self._crew.ready:
-                if hand not in playing and rounds:
-                    playing[hand] = rounds.popleft()
-                    self._ask_to_play(hand, "examine", playing[hand], steps=2 * size)  # it may have envs to make
-                elif hand in playing and hand.asked_at is None:
-                    self._ask_to_play(hand, "examine", None, steps=size)
-            for hand, reply in self._crew.replies().items():
+            for worker in self._manager.ready:
+                if worker not in playing and batches:
+                    playing[worker] = batches.popleft()
+                    self._run_slice(worker, "evaluate", playing[worker], steps=2 * size)  # it may have envs to make
+                elif worker in playing and not worker.is_busy:
+                    self._run_slice(worker, "evaluate", None, steps=size)
+            for worker, reply in self._manager.poll().items():
                 if reply.value is not None:
                     results.append(Finished(**reply.value))
-                    del playing[hand]
-            rounds.extend(playing.pop(hand) for hand in list(playing) if hand.stage == "lost")
+                    del playing[worker]
+            batches.extend(playing.pop(worker) for worker in list(playing) if worker.stage == "lost")
         return concatenated(results, "env_index")
 
     def _grow(self) -> None:
-        """Deals the envs out again, once workers have started on nodes that joined."""
-        crew = self._crew
-        if len(crew.ready) < self.count or self._counts != self._asked_for:
+        """Redistributes the envs, once spare workers have started on nodes that joined."""
+        manager = self._manager
+        if len(manager.ready) < self.count or self._counts != self._requested_counts:
             return
-        crew.start_spares(sum(self._counts))
-        if not crew.has_spares:
+        manager.start_spares(sum(self._counts))
+        if not manager.has_spares:
             return
-        crew.settle()
-        state = self._try_to_save()
-        if len(crew.ready) < self.count:
+        manager.pause()
+        try:
+            state = self.state_dict()
+        except Exception as error:  # a fault in an env's state_dict costs only the running episodes
+            warn(f"The envs' state cannot be saved, so new episodes start: {error}")
+            state = {"collectors": None}
+        if len(manager.ready) < self.count:
             return
-        crew.promote_spares()
-        self._asked_for = shares.divide(sum(self._counts), len(crew.hands))
-        self._set_counts(self._asked_for)
-        logging.getLogger("rollick").info("The cluster has grown, so the envs are dealt out to %d workers.", self.count)
-        for hand in crew.hands:
-            self._take_over(hand)
-        crew.gather()
+        manager.promote_spares()
+        self._requested_counts = sharding.split_evenly(sum(self._counts), len(manager.workers))
+        self._set_counts(self._requested_counts)
+        logging.getLogger("rollick").info("The cluster has grown, so the envs now run in %d workers.", self.count)
+        for worker in manager.workers:
+            self._take_over(worker)
+        manager.gather()
         self.load_state_dict(state, derive_seed(self._seed, "grown", self.count))
 
-    def _try_to_save(self) -> State:
-        try:
-            return self.state_dict()
-        except Exception as error:  # a fault in an env's state_dict costs only the episodes
-            warn(f"The envs' state cannot be saved, so new episodes start: {error}")
-            return {"collectors": None}
-
     def settle(self) -> None:
-        self._crew.settle()
+        self._manager.pause()
 
     def metrics(self) -> dict[str, float]:
-        restarts = sum(self._crew.restarts.values())
+        restarts = self._manager.restarts.total()
         if not restarts and self.count == self._first_count:
             return {}
-        return {"workers/running": len(self._crew.ready), "workers/restarts": restarts}
+        return {"workers/running": len(self._manager.ready), "workers/restarts": restarts}
 
     def state_dict(self) -> State:
-        """While a worker is missing there is none, so a resume starts new episodes."""
-        self._crew.settle()
-        for hand in self._crew.ready if len(self._crew.ready) == self.count else ():
-            self._crew.ask(hand, "save_state", steps=self._counts[hand.index])
-        states = [trees.unpack(packed) for packed in self._crew.gather().values()]
+        """While a worker is missing there are no collectors' states, so a resume starts new episodes."""
+        self._manager.pause()
+        if len(self._manager.ready) == self.count:
+            for worker in self._manager.ready:
+                self._manager.send(worker, "save_state", steps=self._counts[worker.index])
+        states = list(map(trees.unpack, self._manager.gather()))
         return {"collectors": states if len(states) == self.count else None}
 
     def load_state_dict(self, state: State, fresh_seed: int) -> Resumed:
-        self._seed, outcomes = fresh_seed, list[Resumed]()
-        if states := regroup.for_counts(state["collectors"], self._counts):
-            for hand in self._crew.ready:
-                self._crew.ask(hand, "load_state", trees.pack(states[hand.index]), self._seeds(fresh_seed, hand))
-            outcomes = list(self._crew.gather().values())
+        self._seed = fresh_seed
+        outcomes: list[Resumed] = []
+        if states := resharding.reshard(state["collectors"], self._counts):
+            outcomes = self._manager.call_all(
+                "load_state", lambda index: (trees.pack(states[index]), self._env_seeds(fresh_seed, index))
+            )
         if len(outcomes) == self.count and "fresh" not in outcomes:
             return "replayed" if "replayed" in outcomes else "exact"
-        if set(outcomes) != {"fresh"}:  # all or none, as inline
+        if set(outcomes) != {"fresh"}:  # either all envs continue or none does, as without workers
             self.start(fresh_seed)
         return "fresh"
 

@@ -1,4 +1,4 @@
-"""Groups of named arrays, laid one after another in a single buffer, so that they cross in one piece."""
+"""Groups of named arrays, laid one after another in a single buffer, so that they are sent in one piece."""
 
 import math
 from collections.abc import Mapping
@@ -8,13 +8,13 @@ import numpy as np
 
 from rollick.base.arrays import CACHE_LINE_BYTES, Bytes, NamedArrays, round_up
 
-Places = dict[str, tuple[str, tuple[int, ...], int]]
+Offsets = dict[str, tuple[str, tuple[int, ...], int]]
 """By name: the dtype, the shape and the offset."""
-Layout = dict[str, Places]
+Layout = dict[str, Offsets]
 
 
-def lay_out(groups: Mapping[str, NamedArrays]) -> tuple[Layout, int]:
-    """Where each goes, and the bytes that they take."""
+def plan_layout(groups: Mapping[str, NamedArrays]) -> tuple[Layout, int]:
+    """Where each array goes, and the buffer's size in bytes."""
     layout: Layout = {group: {} for group in groups}
     end = 0
     for group, arrays in groups.items():
@@ -26,21 +26,21 @@ def lay_out(groups: Mapping[str, NamedArrays]) -> tuple[Layout, int]:
     return layout, end
 
 
-def views(buffer: Any, places: Places) -> NamedArrays:
+def views(buffer: Any, offsets: Offsets) -> NamedArrays:
     return {
         name: np.ndarray(shape, dtype, buffer, offset) if math.prod(shape) else np.empty(shape, dtype)
-        for name, (dtype, shape, offset) in places.items()
+        for name, (dtype, shape, offset) in offsets.items()
     }
 
 
 def flatten(groups: Mapping[str, NamedArrays]) -> tuple[Layout, Bytes]:
-    layout, size = lay_out(groups)
+    layout, size = plan_layout(groups)
     buffer = np.zeros(size, np.uint8)
-    for group, places in layout.items():
-        for name, view in views(buffer, places).items():
+    for group, offsets in layout.items():
+        for name, view in views(buffer, offsets).items():
             view[...] = groups[group][name]
     return layout, buffer
 
 
 def unflatten(layout: Layout, buffer: Bytes) -> dict[str, NamedArrays]:
-    return {group: views(buffer, places) for group, places in layout.items()}
+    return {group: views(buffer, offsets) for group, offsets in layout.items()}

@@ -15,7 +15,7 @@ class Job(NamedTuple):
     policy_mapping: PolicyMapping
     keep_infos: bool
     seed: int
-    exam: EvalPlan | None = None
+    evaluation: EvalPlan | None = None
     is_probe: bool = False
     """Whether it only measures the env, and so needs no policies."""
 

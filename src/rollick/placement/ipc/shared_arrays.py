@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Self
 
 from rollick.base.arrays import NamedArrays, round_up
-from rollick.placement.ipc.flat_arrays import Layout, lay_out, views
+from rollick.placement.ipc.flat_arrays import Layout, plan_layout, views
 
 
 class SharedArrays:
@@ -30,7 +30,7 @@ class SharedArrays:
             return cls(os.dup(file.fileno()))
 
     def write(self, groups: Mapping[str, NamedArrays]) -> Layout:
-        layout, end = lay_out(groups)
+        layout, end = plan_layout(groups)
         if end > len(self._memory):
             os.ftruncate(self.descriptor, round_up(end + end // 8, mmap.PAGESIZE))  # untouched pages cost nothing
         for group, targets in self.read(layout).items():
@@ -41,18 +41,14 @@ class SharedArrays:
     def read(self, layout: Layout) -> dict[str, NamedArrays]:
         """Views, which the next `write` changes."""
         if (size := os.fstat(self.descriptor).st_size) > len(self._memory):
-            self._memory, self._views = mmap.mmap(self.descriptor, size), {}
-        for group, places in layout.items():
-            if group not in self._views or self._views[group][0] != places:
-                self._views[group] = places, views(self._memory, places)
+            self._memory = mmap.mmap(self.descriptor, size)
+            self._views.clear()
+        for group, offsets in layout.items():
+            if group not in self._views or self._views[group][0] != offsets:
+                self._views[group] = offsets, views(self._memory, offsets)
         return {group: dict(self._views[group][1]) for group in layout}
 
     def close(self) -> None:
-        self._memory, self._views = b"", {}  # it is unmapped with its last view
+        self._memory = b""  # it is unmapped with its last view
+        self._views.clear()
         os.close(self.descriptor)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -1,4 +1,4 @@
-"""Carries a job to a worker, with the code that the driver's script defined or registered for it.
+"""Serializes a job for a worker, with the code that the driver's script defined or registered for it.
 
 It is a pickle, which goes to the run's own workers, and is never stored.
 """
@@ -48,24 +48,25 @@ class SerializedPayload(NamedTuple):
     """Gymnasium's registry, since a factory may use any id: each entry pickled, or else why it cannot be."""
     code: bytes
     fingerprints: dict[str, patches.Fingerprint]
-    """Of the driver's env modules, which the script may have changed."""
+    """Of the driver's env modules, which the user's script may have patched."""
     own_files: sources.Sources | None = None
-    """For a worker that the driver did not start itself, to install before it unpacks the rest."""
+    """The user's files, which a Ray actor installs before it unpacks the rest."""
 
 
 class Payload(NamedTuple):
     content: Any
     settings: list[Any]
-    """Plain values, whose texts may name code that the worker needs."""
+    """Plain values, whose strings may name code that the worker needs."""
     code: dict[str, Any]
     """The user's own objects in the content, by what a message calls them."""
     env_id: str | None
-    """If it is to be found in Gymnasium's registry."""
+    """Set if the env comes from Gymnasium's registry."""
 
 
 def payload_of(job: Job) -> Payload:
-    entries, recipes = job.policy_mapping.entries.values(), job.policy_mapping.recipes
-    envs = [job.env, *([job.exam.env] if job.exam else [])]
+    entries = job.policy_mapping.entries.values()
+    recipes = job.policy_mapping.recipes
+    envs = [job.env, job.evaluation.env] if job.evaluation else [job.env]
     sections = [*envs, *(section for recipe in recipes for section in (recipe.net, recipe.algo))]
     functions = [job.policy_mapping.mapping, *(entry.frozen for entry in entries if isinstance(entry.frozen, str))]
     code: dict[str, Any] = {f"The env factory of {job.env.id}": job.factory}
@@ -75,9 +76,9 @@ def payload_of(job: Job) -> Payload:
 
 
 def pack_for_ray(payload: Payload, files: Sequence[str], *, on_this_machine: bool) -> SerializedPayload:
-    names = set(_texts(payload.settings))
+    names = set(_strings(payload.settings))
     for spec in filter(None, map(gymnasium.registry.get, list(names))):
-        names |= set(_texts([spec.entry_point, spec.vector_entry_point]))
+        names |= set(_strings([spec.entry_point, spec.vector_entry_point]))
     files = [*files, *_env_files(payload)]
     return pack(payload)._replace(own_files=sources.gather(names, files, on_this_machine=on_this_machine))
 
@@ -85,15 +86,16 @@ def pack_for_ray(payload: Payload, files: Sequence[str], *, on_this_machine: boo
 def _env_files(payload: Payload) -> Iterator[str]:
     """A sweep's settings hold a whole config, in which a file may be one of a search space's options."""
     given = [code for code in payload.code.values() if hasattr(code, "file_kwargs")]
-    for section in (own.get("env", own) for own in payload.settings if isinstance(own, dict)):
+    sections = [settings.get("env", settings) for settings in payload.settings if isinstance(settings, dict)]
+    for section in sections:
         if isinstance(section, dict) and isinstance(kwargs := section.get("kwargs"), dict):
-            options = [{key: text} for key, value in kwargs.items() for text in _texts(value)]
-            for env_id, option in itertools.product(_texts(section.get("id")), options):
+            options = [{key: text} for key, value in kwargs.items() for text in _strings(value)]
+            for env_id, option in itertools.product(_strings(section.get("id")), options):
                 yield from named_files({"id": env_id, "kwargs": option}, given[0] if given else None).values()
 
 
 def pack(payload: Payload) -> SerializedPayload:
-    names = set(_texts(payload.settings))
+    names = set(_strings(payload.settings))
     registered = {
         (kind, name): registry.find(name)
         for kind, registry in _REGISTRIES.items()
@@ -108,43 +110,44 @@ def pack(payload: Payload) -> SerializedPayload:
         culprit = next((name for name, entry in named.items() if isinstance(_pickled(entry), str)), "The config")
         raise Unshippable(f"{culprit} cannot be sent to a worker process: {error}. {_REMEDY}") from None
     specs = {
-        name: _pickled((spec, _from_main(set(_texts([spec.entry_point, spec.vector_entry_point])))))
+        name: _pickled((spec, _from_main(set(_strings([spec.entry_point, spec.vector_entry_point])))))
         for name, spec in gymnasium.registry.items()
     }
     if payload.env_id and isinstance(problem := specs.get(payload.env_id), str):
         _refuse(payload.env_id, problem)
     # Files that were imported by their path, as `path/file.py:name` does, cannot be found again by their name.
-    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    files = {name: file for name, file in files.items() if "." not in name and isinstance(file, str)}
+    files = {name: file for name, file in sources.module_files().items() if "." not in name}
     factory_modules = [name.rpartition(":")[0] for name in names if imports.names_code(name)]
-    factory_modules += [getattr(own, "__module__", None) or "" for own in payload.code.values()]
-    return SerializedPayload(sys.argv, files, specs, code, patches.fingerprints_of_envs(factory_modules))  # type: ignore[arg-type]
+    factory_modules += [getattr(entry, "__module__", None) or "" for entry in payload.code.values()]
+    return SerializedPayload(sys.argv, files, specs, code, patches.fingerprints_of_envs(factory_modules))
 
 
-def unpack(parcel: SerializedPayload) -> Any:
+def unpack(payload: SerializedPayload) -> Any:
     """Makes this process's registries and imports answer as the driver's do."""
-    sys.argv[:] = parcel.arguments
-    patches.expect(parcel.fingerprints)
-    sys.meta_path.append(_ByFile(parcel.module_files))
+    sys.argv[:] = payload.arguments
+    patches.expect(payload.fingerprints)
+    sys.meta_path.append(_ByFile(payload.module_files))
     # A package that the driver had imported registers its ids again when the worker comes to import it.
     warnings.filterwarnings("ignore", message=".*Overriding environment")
     try:
-        content, registered, from_main = pickle.loads(parcel.code)
+        content, registered, from_main = pickle.loads(payload.code)
     except Exception as error:
         raise Unshippable(f"A worker process cannot load this run's code: {error!r}. {_REMEDY}") from None
     vars(sys.modules["__main__"]).update(from_main)
     for (kind, name), entry in registered.items():
         _REGISTRIES[kind].add(name, entry)
-    gymnasium.registry.update({name: _load_spec(name, packed) for name, packed in parcel.specs.items()})
+    gymnasium.registry.update({name: _load_spec(name, packed) for name, packed in payload.specs.items()})
     return content
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+    elif isinstance(value, dict):
+        yield from _strings(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _strings(item)
 
 
 def _from_main(names: set[str]) -> dict[str, Any]:
@@ -155,6 +158,7 @@ def _from_main(names: set[str]) -> dict[str, Any]:
 
 
 def _pickled(value: Any) -> bytes | str:
+    """The pickle, or else the error's text."""
     try:
         return bytes(cloudpickle.dumps(value))
     except Exception as error:

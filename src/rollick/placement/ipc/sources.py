@@ -1,8 +1,9 @@
-"""Carries the user's own files to nodes that lack them. Installed packages are not sent: every node has its own."""
+"""Sends the user's own files to nodes that lack them. Installed packages are not sent: every node has its own."""
 
 import ast
 import glob
 import importlib.util
+import itertools
 import os
 import sys
 import sysconfig
@@ -15,9 +16,10 @@ from typing import NamedTuple
 from rollick.base import imports
 from rollick.base.errors import InputError
 
-MOST_BYTES, MOST_FILES = 100 * 10**6, 10_000
-LARGEST_DATA_BYTES = 10**6
-"""Of a file in a package that is not Python. A larger one goes only if `workers.files` names it."""
+MAX_BYTES = 100 * 10**6
+MAX_FILES = 10_000
+MAX_DATA_BYTES = 10**6
+"""The limit for a data file inside a package. A larger one is sent only if `workers.files` names it."""
 
 
 class Sources(NamedTuple):
@@ -28,36 +30,51 @@ class Sources(NamedTuple):
     files: dict[str, bytes]
 
 
+def module_files() -> dict[str, str]:
+    """The file of each imported module. It avoids `getattr`, which would make a lazy module load."""
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    return {name: file for name, file in files.items() if isinstance(file, str)}
+
+
 def gather(names: Iterable[str], patterns: Iterable[str], *, on_this_machine: bool) -> Sources:
     """The code that `names` stand for, the user's modules that are imported, and all that those import in turn."""
-    finder, wanted = _Finder(), [Path(found) for pattern in patterns for found in _matches(pattern)]
+    wanted = [Path(match) for pattern in patterns for match in _matches(pattern)]
     if on_this_machine:
         return Sources(str(Path.cwd()), [os.path.abspath(path) for path in sys.path], {})  # noqa: PTH100
-    for place in (name.rpartition(":")[0] for name in names if imports.names_code(name)):
-        finder.add_file(Path(place)) if place.endswith(".py") else finder.add_module(place, Path.cwd())
-    for name, module in list(sys.modules.items()):
-        if "." not in name and isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+    finder = _Finder()
+    for name in filter(imports.names_code, names):
+        module = name.rpartition(":")[0]
+        if module.endswith(".py"):
+            finder.add_file(Path(module))
+        else:
+            finder.add_module(module, Path.cwd())
+    for name, file in module_files().items():
+        if "." not in name:
             finder.add_location(Path(file))
-    for path in wanted:
-        for file in _files_in(path) if path.is_dir() else [path]:
-            finder.add_file(file)
-    roots = [os.path.abspath(path) for path in sys.path if finder.is_own(Path(path).absolute())]  # noqa: PTH100
+    for path in itertools.chain.from_iterable(map(_files_in, wanted)):
+        finder.add_file(path)
+    roots = [os.path.abspath(path) for path in sys.path if finder.is_users(Path(path).absolute())]  # noqa: PTH100
     return Sources(str(Path.cwd()), list(dict.fromkeys([*roots, *finder.roots])), finder.files)
 
 
 def _matches(pattern: str) -> list[str]:
-    if not (found := [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)):  # noqa: PTH207
+    if not (matches := [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)):  # noqa: PTH207
         raise InputError(f"workers.files: no file matches {pattern}.")
-    return found
+    return matches
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(folder):
+def _files_in(path: Path) -> Iterator[Path]:
+    """A file itself, or those in a folder."""
+    if not path.is_dir():
+        yield path
+    for parent, folders, files in os.walk(path):
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
         yield from (Path(parent, name) for name in files if not name.startswith("."))
 
 
 class _Finder:
+    """Collects the user's files, and follows their imports."""
+
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}
         self.roots: list[str] = []
@@ -66,35 +83,36 @@ class _Finder:
         self._seen: set[object] = set()
         self._bytes = 0
 
-    def is_own(self, path: Path) -> bool:
+    def is_users(self, path: Path) -> bool:
         is_installed = {"site-packages", "dist-packages"} & set(path.parts)
         return not is_installed and not any(path.is_relative_to(folder) for folder in self._installed)
 
     def add_module(self, dotted: str, beside: Path) -> None:
         """As `imports` finds it: by sys.path, or else beside the file that asks for it. Nothing is imported."""
-        name, spec = dotted.partition(".")[0], None
+        name = dotted.partition(".")[0]
         if not name.isidentifier() or name == "__main__" or (name, beside) in self._seen:
             return
         self._seen.add((name, beside))
+        spec = None
         with suppress(ImportError, ValueError):
             spec = importlib.util.find_spec(name)
         if spec:
-            places = list(spec.submodule_search_locations or ([str(spec.origin)] if spec.has_location else []))
+            locations = list(spec.submodule_search_locations or ([str(spec.origin)] if spec.has_location else []))
         else:
-            places = [str(path) for path in (beside / f"{name}.py", beside / name) if path.exists()][:1]
-        for place in places:
-            self.add_location(Path(place))
+            locations = [str(path) for path in (beside / f"{name}.py", beside / name) if path.exists()][:1]
+        for location in locations:
+            self.add_location(Path(location))
 
     def add_location(self, path: Path) -> None:
         """A module, or a whole package."""
         path = (path.parent if path.name == "__init__.py" else path).absolute()
-        if path in self._seen or not self.is_own(path):
+        if path in self._seen or not self.is_users(path):
             return
         self._seen.add(path)
         self.roots.append(str(path.parent))
-        for file in _files_in(path) if path.is_dir() else [path]:
+        for file in _files_in(path):
             with suppress(OSError):
-                if file == path or file.suffix in (".py", ".so") or file.stat().st_size <= LARGEST_DATA_BYTES:
+                if file == path or file.suffix in (".py", ".so") or file.stat().st_size <= MAX_DATA_BYTES:
                     self.add_file(file)
 
     def add_file(self, path: Path) -> None:
@@ -102,14 +120,15 @@ class _Finder:
         if str(path) in self.files or not path.is_file():
             return
         self._bytes += path.stat().st_size
-        if self._bytes > MOST_BYTES or len(self.files) >= MOST_FILES:
+        if self._bytes > MAX_BYTES or len(self.files) >= MAX_FILES:
             raise InputError(
-                f"The files to send to the cluster pass {MOST_BYTES // 10**6} MB or {MOST_FILES:,} files, at {path}. "
+                f"The files to send to the cluster pass {MAX_BYTES // 10**6} MB or {MAX_FILES:,} files, at {path}. "
                 "Install that code on every node, or keep its data on a disk that they share."
             )
         content = self.files[str(path)] = path.read_bytes()
-        for name in _imported_by(content) if path.suffix == ".py" else ():
-            self.add_module(name, path.parent)
+        if path.suffix == ".py":
+            for name in _imported_by(content):
+                self.add_module(name, path.parent)
 
 
 def _imported_by(source: bytes) -> Iterator[str]:
@@ -127,7 +146,7 @@ def install(sources: Sources, parent: Path) -> Path | None:
     It returns the folder that it has made in `parent`, if any.
     """
     root = None
-    if not all(_holds(imports.located(Path(path)), content) for path, content in sources.files.items()):
+    if not all(_has_content(imports.located(Path(path)), content) for path, content in sources.files.items()):
         root = Path(tempfile.mkdtemp(prefix="rollick-code-", dir=parent))
         _copy(sources, root)
         imports.use_copies_in(root)
@@ -153,7 +172,7 @@ def _copy(sources: Sources, root: Path) -> None:
                     (copy / neighbour.name).symlink_to(neighbour)
 
 
-def _holds(path: Path, content: bytes) -> bool:
+def _has_content(path: Path, content: bytes) -> bool:
     try:
         return path.read_bytes() == content
     except OSError:

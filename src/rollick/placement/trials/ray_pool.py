@@ -3,12 +3,13 @@
 Each actor has a placement group of its own: the first bundle is the trial's, and the others are its rollout workers'.
 """
 
+import math
 import os
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
@@ -40,7 +41,7 @@ class _TrialWorker(RayWorker):
 
     def _pause_if_interrupted(self) -> None:
         if self._call_server("is_interrupted"):
-            self.pause()
+            self._pause_at = -math.inf
 
     def run_task(self, payload: shipping.SerializedPayload | None, task: Task) -> Any:
         with ExitStack() as closing:
@@ -55,13 +56,6 @@ class _TrialWorker(RayWorker):
                 return super().run_task(payload, task)
 
 
-class _Reservation(NamedTuple):
-    """A placement group that has been requested, and has no actor yet."""
-
-    group: Any
-    ready: Any
-
-
 class RayPool(TrialPool):
     """The tasks' folders lie under `root`. A task gets a new actor only once Ray has granted its placement group."""
 
@@ -72,7 +66,8 @@ class RayPool(TrialPool):
         self._groups: dict[Link, Any] = {}
         self._starting: dict[Link, Any] = {}
         """For each actor that has not started yet, a reference that is ready when it has."""
-        self._reservation: _Reservation | None = None
+        self._requested: Any = None
+        """The placement group that has been requested for the waiting task."""
         self._progress_at = time.monotonic()
         self._marker = closing.enter_context(tempfile.NamedTemporaryFile(dir=root, prefix=".mark-")).name  # noqa: SIM115
         this_node = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
@@ -95,23 +90,22 @@ class RayPool(TrialPool):
 
     def _reserve(self, bundles: list[dict[str, float]]) -> Any:
         """The placement group, once Ray has granted it. While it is pending, an autoscaler may add a node for it."""
-        seconds = 0.0
-        if not self._reservation or self._reservation.group.bundle_specs != bundles:
-            self._cancel_reservation()
-            group = ray.util.placement_group(bundles)
-            self._reservation = _Reservation(group, group.ready())
+        is_new = not self._requested or self._requested.bundle_specs != bundles
+        if is_new:
+            self._cancel_request()
+            self._requested = ray.util.placement_group(bundles)
+            self._granted = self._requested.ready()
             self._progress_at = time.monotonic()
-            seconds = TICK_SECONDS
-        group, ready = self._reservation
-        if not ray.wait([ready], timeout=seconds)[0]:
+        if not ray.wait([self._granted], timeout=TICK_SECONDS if is_new else 0)[0]:
             return None
-        self._reservation = None
+        group = self._requested
+        self._requested = None
         return group
 
-    def _cancel_reservation(self) -> None:
-        if self._reservation:
-            ray.util.remove_placement_group(self._reservation.group)
-            self._reservation = None
+    def _cancel_request(self) -> None:
+        if self._requested:
+            ray.util.remove_placement_group(self._requested)
+            self._requested = None
 
     def _launch(self, task: Task, group: Any) -> Link:
         strategy = PlacementGroupSchedulingStrategy(group, 0, placement_group_capture_child_tasks=True)
@@ -123,7 +117,7 @@ class RayPool(TrialPool):
 
     def _receive(self) -> dict[Link, Message]:
         if not self._waiting:
-            self._cancel_reservation()
+            self._cancel_request()
         self._retire_idle(_MAX_IDLE_SECONDS)
         results = super()._receive()
         if self._running:
@@ -156,7 +150,7 @@ class RayPool(TrialPool):
         ray.util.remove_placement_group(self._groups.pop(link))
 
     def _close(self) -> None:
-        self._cancel_reservation()
+        self._cancel_request()
         self._retire_idle()
         for link in list(self._groups):
             self._discard(link)

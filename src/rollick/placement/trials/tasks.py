@@ -3,6 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -36,14 +37,14 @@ class Task(NamedTuple):
 class TrialQueue(Protocol):
     """The source of tasks. The sweep is over when none is running and `next_task` returns None."""
 
+    is_interrupted: Callable[[], bool]
+
     def next_task(self) -> Task | None: ...
 
     def on_result(self, task: Task, result: Message) -> None: ...
 
     def tick(self) -> None:
         """Called several times a second."""
-
-    def is_interrupted(self) -> bool: ...
 
 
 class TrialPool(ABC):
@@ -109,12 +110,13 @@ class TrialPool(ABC):
     def _worker_for(self, task: Task) -> Link | None:
         """An idle worker or a new one. None if the task must wait for resources."""
 
-    @abstractmethod
     def _pause(self) -> None:
         """Asks the running tasks to save and return."""
+        self._transport.pause(True)
 
     @abstractmethod
-    def _is_unresponsive(self, link: Any) -> bool: ...
+    def _is_unresponsive(self, link: Any) -> bool:
+        """Whether the worker cannot have noticed `_pause`."""
 
     @abstractmethod
     def _discard(self, link: Link) -> None:
@@ -145,12 +147,9 @@ class ProcessPool(TrialPool):
         self._indices[link] = index
         return link
 
-    def _pause(self) -> None:
-        self._transport.pause(True)
-
     def _is_unresponsive(self, link: Any) -> bool:
         """Such a process is stuck in C code that holds the interpreter lock."""
-        return not link.has_heard_of_a_pause
+        return not link.has_seen_pause
 
     def _discard(self, link: Link) -> None:
         link.end()

@@ -8,7 +8,7 @@ from rollick.collect.collector import Collector
 from rollick.envs.env import Env
 from rollick.policies.simple import RandomPolicy
 
-_LEAST_TICKS = 2
+_MIN_TICKS = 2
 
 
 class EnvSpeed(NamedTuple):
@@ -25,8 +25,10 @@ def measure_speed(env: Env, seconds: float = 0.2) -> EnvSpeed:
     collector.reset(env_seeds(0, env.count, "measuring"))
     with collector.seeded():
         collector.tick()  # the first step often loads or checks something
-        ticks, started, processor_before = 0, time.perf_counter(), time.process_time()
-        while (elapsed := time.perf_counter() - started) < seconds or ticks < _LEAST_TICKS:
+        ticks = 0
+        started = time.perf_counter()
+        processor_before = time.process_time()
+        while (elapsed := time.perf_counter() - started) < seconds or ticks < _MIN_TICKS:
             collector.tick()
             ticks += 1
     return EnvSpeed(ticks * env.count / elapsed, (time.process_time() - processor_before) / elapsed)

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,58 +12,56 @@ from rollick.base.arrays import State
 from rollick.base.machine import check_memory
 from rollick.data.spaces import Spaces
 from rollick.kernels.compiler import cache_folder
-from rollick.placement.ipc import flat_arrays, relay, shipping, sources
-from rollick.placement.ipc.transport import THREAD_VARIABLES, Request
-from rollick.placement.worker import compile_turns
+from rollick.placement.ipc import flat_arrays, forwarding, shipping, sources
+from rollick.placement.ipc.transport import ONE_THREAD, Request
+from rollick.placement.worker import compile_lock
 from rollick.placement.worker.worker import Worker
 
 
 class RayWorker(Worker):
     def __init__(self) -> None:
         super().__init__()
-        self._copies: list[Path] = []
+        self.copied_files = ExitStack()
 
-    def _move_in(self, parcel: shipping.SerializedPayload, index: int, workers: int) -> None:
-        """The files are checked each time, since they may have gone by when the envs are dealt out again."""
+    def _prepare(self, payload: shipping.SerializedPayload, index: int, workers: int) -> None:
+        """The user's files are checked each time, since they may have gone when the envs are redistributed."""
         # In Ray's folder, so that the copies of an actor that is killed go with its node's other files.
         parent = Path(ray.get_runtime_context().get_temp_dir())
-        if parcel.own_files and (copies := sources.install(parcel.own_files, parent)):
-            self._copies.append(copies)
-        super()._move_in(parcel, index, workers)
+        if payload.own_files and (copies := sources.install(payload.own_files, parent)):
+            self.copied_files.callback(shutil.rmtree, copies, ignore_errors=True)
+        super()._prepare(payload, index, workers)
 
-    def remove_copies(self) -> None:
-        while self._copies:
-            shutil.rmtree(self._copies.pop(), ignore_errors=True)
-
-    def begin(self, parcel: shipping.SerializedPayload, index: int, counts: list[int]) -> State:
-        """An actor cannot reply twice, so it builds all at once. Its memory is its own node's affair."""
-        outline: State = {"env_bytes": 0, "process_bytes": 0}
+    def start_building(self, payload: shipping.SerializedPayload, index: int, counts: list[int]) -> State:
+        """An actor cannot reply twice, so it builds everything at once, and checks its own node's memory."""
+        summary: State = {"env_bytes": 0, "process_bytes": 0}
 
         def approve(spaces: Spaces, columns: int, env_bytes: int) -> None:
             check_memory({"a worker's share of env.count": env_bytes})
-            outline.update(spaces=spaces.describe(), columns=columns)
+            summary.update(spaces=spaces.describe(), columns=columns)
 
-        self._built = self._build(parcel, index, counts, approve)
-        return outline
+        self._built = self._build(payload, index, counts, approve)
+        return summary
 
-    def proceed(self) -> State:
+    def finish_building(self) -> State:
         return self._built
 
 
 class Actor:
     def __init__(self, worker_class: type[RayWorker] = RayWorker, *arguments: Any) -> None:
-        os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
-        self.worker, self._notices = worker_class(*arguments), list[State]()
-        relay.prepare_worker(self._notices.append, lambda: self.worker.first_env)
+        os.environ.update(ONE_THREAD)
+        self._worker = worker_class(*arguments)
+        self._notices: list[State] = []
+        forwarding.prepare_worker(self._notices.append, lambda: self._worker.first_env)
         if folder := cache_folder():
             with suppress(OSError):
-                compile_turns.take_turns(os.open(folder / "turns", os.O_RDWR | os.O_CREAT, 0o666))
+                compile_lock.install(os.open(folder / "turns", os.O_RDWR | os.O_CREAT, 0o666))
 
-    def answer(self, name: str, taken: bool, policies: int, *values: Any) -> tuple[Any, ...]:
-        """`values` are so many policies' weights, and then the arguments. Ray fetches only such plain arguments."""
-        weights = {own: arrays for flat in values[:policies] for own, arrays in flat_arrays.unflatten(*flat).items()}
-        kind, value, arrays = self.worker.answer(Request(name, values[policies:], taken, weights))
-        if name == "close":
-            self.worker.remove_copies()
-        notices, self._notices[:] = self._notices[:], []
+    def answer(self, method: str, consumed: bool, policies: int, *values: Any) -> tuple[Any, ...]:
+        """`values` are the weights of `policies` policies, then the arguments. Ray resolves no nested references."""
+        weights = {name: arrays for flat in values[:policies] for name, arrays in flat_arrays.unflatten(*flat).items()}
+        kind, value, arrays = self._worker.answer(Request(method, values[policies:], consumed, weights))
+        if method == "close":
+            self._worker.copied_files.close()
+        notices = self._notices.copy()
+        self._notices.clear()
         return kind, value, flat_arrays.flatten(arrays), notices

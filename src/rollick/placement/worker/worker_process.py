@@ -16,24 +16,26 @@ import psutil
 from rollick.base import signals
 from rollick.base.arrays import State
 from rollick.data.spaces import Spaces
-from rollick.placement.ipc import relay, shipping
+from rollick.placement.ipc import forwarding, shipping
 from rollick.placement.ipc.flat_arrays import Layout
 from rollick.placement.ipc.shared_arrays import SharedArrays
 from rollick.placement.ipc.transport import Request
-from rollick.placement.worker import compile_turns
-from rollick.placement.worker.worker import Dismissed, Worker
+from rollick.placement.worker import compile_lock
+from rollick.placement.worker.worker import Disconnected, Worker
 
 
-class _InProcess(Worker):
-    """Each request gets one reply, and notices go at any time."""
+class _ProcessWorker(Worker):
+    """Each request gets one reply. Notices are sent at any time."""
 
-    def __init__(self, connection: Connection, stop: int, weights: int, results: int) -> None:
+    def __init__(self, connection: Connection, pause_flag: int, weights: int, results: int) -> None:
         super().__init__()
-        self._connection, self._sending = connection, threading.RLock()
-        self._weights, self._results = SharedArrays(weights), SharedArrays(results)
-        self._stop, self._is_approved = mmap.mmap(stop, 1), False
-        self._has_heard_of_a_pause = False
-        relay.prepare_worker(lambda notice: self._send("notice", notice, {}), lambda: self.first_env)
+        self._connection = connection
+        self._sending = threading.RLock()
+        self._weights = SharedArrays(weights)
+        self._results = SharedArrays(results)
+        self._pause_flag = mmap.mmap(pause_flag, 1)
+        self._is_approved = self._has_seen_pause = False
+        forwarding.prepare_worker(lambda notice: self._send("notice", notice, {}), lambda: self.first_env)
 
     def _send(self, kind: str, value: Any, layout: Layout) -> None:
         with self._sending, suppress(OSError):
@@ -43,37 +45,37 @@ class _InProcess(Worker):
         try:
             return self._connection.recv()
         except (EOFError, OSError):
-            raise Dismissed from None
+            raise Disconnected from None
 
     def _is_paused(self) -> bool:
-        if self._stop[0] and not self._has_heard_of_a_pause:
-            self._has_heard_of_a_pause = True
-            self._send("heard", None, {})
-        return self._stop[0] != 0 or time.monotonic() > self._turn_ends
+        if self._pause_flag[0] and not self._has_seen_pause:
+            self._has_seen_pause = True
+            self._send("pausing", None, {})
+        return self._pause_flag[0] != 0 or time.monotonic() > self._pause_at
 
     def serve(self) -> None:
-        with suppress(Dismissed):
+        with suppress(Disconnected):
             while True:
-                name, arguments, taken, weights = self._receive()
-                kind, value, arrays = self.answer(Request(name, arguments, taken, self._weights.read(weights)))
+                method, arguments, consumed, weights = self._receive()
+                kind, value, arrays = self.answer(Request(method, arguments, consumed, self._weights.read(weights)))
                 try:
                     self._send(kind, value, self._results.write(arrays))
                 except TypeError as error:
-                    self._send("error", relay.describe_error(error, self.first_env), {})
+                    self._send("error", forwarding.describe_error(error, self.first_env), {})
         self.close()
 
-    def begin(self, parcel: shipping.SerializedPayload, index: int, counts: list[int]) -> State:
+    def start_building(self, payload: shipping.SerializedPayload, index: int, counts: list[int]) -> State:
         """It replies twice: from `_approve`, and when all is built."""
-        return self._build(parcel, index, counts, self._approve)
+        return self._build(payload, index, counts, self._approve)
 
     def _approve(self, spaces: Spaces, columns: int, env_bytes: int) -> None:
         if not self._is_approved:
             self._is_approved = True
             memory = psutil.Process().memory_info()
-            own_bytes = memory.rss - getattr(memory, "shared", 0)
-            sizes = {"columns": columns, "env_bytes": env_bytes, "process_bytes": own_bytes}
+            private_bytes = memory.rss - getattr(memory, "shared", 0)
+            sizes = {"columns": columns, "env_bytes": env_bytes, "process_bytes": private_bytes}
             self._send("reply", {"spaces": spaces.describe(), **sizes}, {})
-            self._receive()
+            self._receive()  # the request `finish_building`
 
 
 def _yield_to_the_driver() -> None:
@@ -97,8 +99,8 @@ def main(descriptors: list[int]) -> None:
     os.register_at_fork(after_in_child=connection.close)
     faulthandler.enable()
     _yield_to_the_driver()
-    compile_turns.take_turns(descriptors[1])
+    compile_lock.install(descriptors[1])
     gc.freeze()  # what was imported stays, so no collection need search it
     gc.enable()
-    _InProcess(connection, *descriptors[1:]).serve()
+    _ProcessWorker(connection, *descriptors[1:]).serve()
     gc.unfreeze()  # an env's library may report what is still alive at exit as a leak

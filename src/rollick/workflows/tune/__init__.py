@@ -1,1 +1,1 @@
-"""The parts of a sweep: its space, searches and schedulers, the work of a trial, and its result."""
+"""The parts of a sweep: its space, searches and schedulers, a trial's stages, and its result."""

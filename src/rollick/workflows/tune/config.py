@@ -8,12 +8,12 @@ from rollick.base.config import Count, Fraction, NotNegative, Positive, Section,
 from rollick.config.search_spaces import MOST_POINTS
 
 
-class HalvingConfig(Section):
+class ASHAConfig(Section):
     reduction: Annotated[Whole, Field(ge=2, le=100)] = 3
     rungs: Annotated[Count, Field(le=10)] = 2
 
 
-class PopulationConfig(Section):
+class PBTConfig(Section):
     rounds: Annotated[Whole, Field(ge=2, le=1000)] = 10
     share: Annotated[Positive, Field(le=0.5)] = 0.25
     factors: Annotated[list[Positive], Field(min_length=1)] = [0.8, 1.2]  # noqa: RUF012 (pydantic copies defaults)
@@ -36,8 +36,8 @@ class TuneConfig(Section):
     seed: Total = 0
     points: Annotated[list[dict[str, Any]], Field(max_length=MOST_POINTS)] = Field(default_factory=list)
     function: str | None = None
-    asha: HalvingConfig = Field(default_factory=HalvingConfig)
-    pbt: PopulationConfig = Field(default_factory=PopulationConfig)
+    asha: ASHAConfig = Field(default_factory=ASHAConfig)
+    pbt: PBTConfig = Field(default_factory=PBTConfig)
     fresh_seeds: Annotated[Total, Field(le=100)] = 3
     fresh_episodes: Total = 20
     parallel: TotalOrAuto = "auto"

@@ -1,4 +1,4 @@
-"""A sweep makes each trial's config anew from sweep.yaml. One that began in format 1 keeps the defaults of then."""
+"""A sweep makes each trial's config anew from sweep.yaml. One that began in format 1 keeps that format's defaults."""
 
 import re
 from typing import Any
@@ -10,12 +10,12 @@ from rollick.config.sources import ConfigSource
 
 # Format 1 could not say "auto" for these keys of `algo`, and had these defaults where there is "auto" now.
 _IN_PLACE_OF_AUTO = {"normalize_observations": False, "huber": 1.0}
-_OF_THE_REWARD_IN_PLACE_OF_AUTO = {"scale": 1.0, "clip": None}
+_REWARD_IN_PLACE_OF_AUTO = {"scale": 1.0, "clip": None}
 _GAMES_WITH_A_PRESET = re.compile(r"(ale_py:)?ALE/.*|.*NoFrameskip-v4")
 
 
 def settings_as_in_format_1(settings: ConfigSource) -> ConfigSource:
-    """Of one trial, before its preset is applied."""
+    """The settings of one trial, before its preset is applied."""
     env_id = str(settings.get("env", "id"))
     algorithm = str(settings.get("algo", "name") or DEFAULT_ALGORITHM)
     had_no_preset = settings.values.get("preset", "auto") == "auto" and not _GAMES_WITH_A_PRESET.fullmatch(env_id)
@@ -26,11 +26,11 @@ def settings_as_in_format_1(settings: ConfigSource) -> ConfigSource:
 
 
 def restore_format_1_defaults(config: dict[str, Any]) -> None:
-    """In a complete config, since it depends on the algorithm which keys there are."""
+    """It needs a complete config, since the keys depend on the algorithm."""
     for section in (config, *config["policies"].values()):
         algo = section.get("algo") or {}
         _replace_auto(algo, _IN_PLACE_OF_AUTO)
-        _replace_auto(algo.get("reward") or {}, _OF_THE_REWARD_IN_PLACE_OF_AUTO)
+        _replace_auto(algo.get("reward") or {}, _REWARD_IN_PLACE_OF_AUTO)
 
 
 def _replace_auto(section: dict[str, Any], earlier: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""What a sweep's settings say: its space, its search and scheduler, and the config and needs of each trial."""
+"""What a sweep's settings say: its space, its search and scheduler, and the config and resources of each trial."""
 
 import functools
 import itertools
@@ -32,21 +32,22 @@ from rollick.workflows.report.settings import Settings, differing, flat
 from rollick.workflows.scoring import SELF_PLAYS_REWARD, task_of
 from rollick.workflows.tune.config import TuneConfig
 from rollick.workflows.tune.migration import restore_format_1_defaults, settings_as_in_format_1
-from rollick.workflows.tune.schedulers import Halving, Population, Scheduler
+from rollick.workflows.tune.schedulers import ASHA, PBT, Scheduler
 from rollick.workflows.tune.search import Search
-from rollick.workflows.tune.space import Axis, Choice, Space
+from rollick.workflows.tune.space import Axis, Choice, Space, overlap
 from rollick.workflows.tune.trial_stage import BUDGETS, Runner
 
 Function = Callable[..., Any]
-_OF_RAY = ("address", "wait_seconds", "files")
+_PLACEMENT_KEYS = ("backend", "address", "wait_seconds", "files")
 
 
 def _checked_storage(settings: ConfigSource) -> str | None:
-    if search_spaces.is_space(storage := settings.get("storage"), ("storage",)):
-        return None  # `Space` refuses it
-    if not isinstance(storage, str | None):
+    storage = settings.get("storage")
+    if storage is None or search_spaces.is_space(storage, ("storage",)):  # `Space` refuses a search space
+        return None
+    if not isinstance(storage, str):
         raise InputError(f"storage is {brief(storage)}, but it should be a URI or a folder.")
-    return None if storage is None else uris.setting_for(storage)
+    return uris.setting_for(storage)
 
 
 class Plan:
@@ -56,9 +57,12 @@ class Plan:
         self, settings: ConfigSource, factory: Factory | None, function: Function | None, *, is_format_1: bool = False
     ) -> None:
         self._is_format_1 = is_format_1
-        self.storage, self._factory, self._function = _checked_storage(settings), factory, function
-        # As it is stored, or the user's own sweep would name a place that they were never seen to name.
-        self.settings = settings = settings.under(ConfigSource({"storage": self.storage})) if self.storage else settings
+        self._factory = factory
+        self._function = function
+        self.storage = _checked_storage(settings)
+        if self.storage:  # trust is recorded for the URI as it is stored, which may differ from how it was typed
+            settings = settings.under(ConfigSource({"storage": self.storage}))
+        self.settings = settings
         for space in search_spaces.dimensions({"tune": settings.get("tune")}):
             if space.key[1:2] != ("points",):
                 raise InputError(f"{locate(space.key, settings.origins)}{space.name} cannot be a search space.")
@@ -66,11 +70,12 @@ class Plan:
         shared = ConfigSource({key: value for key, value in settings.values.items() if key != "tune"}, settings.origins)
         self.space = Space(shared, config.points, enumerates_choices=config.search == "grid")
         self.search = Search(self.space, config)
-        given = {key: value for key in ("backend", *_OF_RAY) if (value := settings.get("workers", key)) is not None}
+        given = {key: value for key in _PLACEMENT_KEYS if (value := settings.get("workers", key)) is not None}
         if is_launched() or (given.get("address") and "backend" not in given):
             given["backend"] = "ray"
         self.workers = validate(WorkersConfig, given, settings.origins, ("workers",))
         self.is_on_ray = self.workers.backend == "ray" and config.parallel != 0
+        self.max_running = None if config.parallel == "auto" else config.parallel
         self._resolved: dict[str, dict[str, Any]] = {}
         self._idle: dict[str, Mapping[Key, str]] = {}
         self._task_numbers: dict[frozenset[tuple[str, str]], int] = {}
@@ -94,8 +99,9 @@ class Plan:
             raise InputError(f"tune.function: {name} is not a function.")
         if not self._factory and is_unnamed(str(self.settings.get("env", "id"))):
             raise InputError("This sweep's env was given in Python. Pass it again: env=your_factory.")
-        settings = (branch.settings for branch in self.space.branches)
-        hints = dict.fromkeys(hint for own in settings for hint in search_spaces.near_misses(own.values, own.origins))
+        sources = (branch.settings for branch in self.space.branches)
+        misses = (search_spaces.near_misses(source.values, source.origins) for source in sources)
+        hints = dict.fromkeys(itertools.chain.from_iterable(misses))
         try:
             configs = [self.config_at(probe) for probe in self.space.probes()]
         except InputError as error:
@@ -107,7 +113,8 @@ class Plan:
             self._check_limits(config.get("stop") if isinstance(config.get("stop"), dict) else {})
             if not name:
                 self._check_metric(config)
-        if not name and SELF_PLAYS_REWARD.fullmatch(self.config.metric) and any(own["selfplay"] for own in configs):
+        is_self_play = not name and any(config["selfplay"] for config in configs)
+        if is_self_play and SELF_PLAYS_REWARD.fullmatch(self.config.metric):
             fault = (
                 f"In self-play, {self.config.metric} is won against itself and ranks nothing. Set "
                 "tune.metric=selfplay/elo, or score against a fixed opponent in a callback or a tune.function."
@@ -115,8 +122,8 @@ class Plan:
             if not keeps_its_metric:  # a sweep of format 1 may have begun with it, and must be able to go on
                 raise InputError(fault)
             warn(fault)
-        if self.task_keys and (self.config.scheduler != "none" or self.search.learns):
-            chooser = "tune.search=optuna" if self.search.learns else f"tune.scheduler={self.config.scheduler}"
+        if self.task_keys and (self.config.scheduler != "none" or self.search.is_adaptive):
+            chooser = "tune.search=optuna" if self.search.is_adaptive else f"tune.scheduler={self.config.scheduler}"
             raise InputError(f"{chooser} would favour the easiest env. {self.why_no_winner}")
         self.scheduler  # noqa: B018 (it may refuse the space)
 
@@ -125,8 +132,9 @@ class Plan:
 
     def refuse_idle_points(self) -> None:
         """For a new sweep only, since a stored one cannot change the keys in question."""
-        for probe in () if self.config.function else self.space.probes():
-            refuse_idle_training(Config.model_validate(self.config_at(probe)))
+        if not self.config.function:
+            for probe in self.space.probes():
+                refuse_idle_training(Config.model_validate(self.config_at(probe)))
 
     @functools.cached_property
     def task_keys(self) -> list[str]:
@@ -149,16 +157,18 @@ class Plan:
         )
 
     def _idle_keys(self) -> list[str]:
-        """Of a trial's keys, those that are idle at each point that sets them. A function may read any."""
-        idle, used = idle_in_tune(self.settings, self.config), set[Key]()
+        """Warnings for keys that have no effect at any point that sets them. A function may read any key."""
+        idle = idle_in_tune(self.settings, self.config)
         probes = [] if self.config.function else list(self.space.probes())
-        found = [(self.space.settings_at(probe), self._idle[json.dumps(probe)]) for probe in probes]
-        for settings, own in found:
-            written = {key: message for key, message in own.items() if settings.get(*key) is not None}
+        points = [(self.space.settings_at(probe), self._idle[json.dumps(probe)]) for probe in probes]
+        for settings, idle_here in points:
+            written = {key: message for key, message in idle_here.items() if settings.get(*key) is not None}
             idle |= {key: message for key, message in written.items() if not (self.is_on_ray and key[0] == "workers")}
-        for settings, own in found:
-            used |= {key for key in idle if key[0] != "tune" and key not in own and settings.get(*key) is not None}
-        return [message for key, message in idle.items() if key not in used]
+
+        def is_used(key: Key) -> bool:
+            return any(key not in idle_here and settings.get(*key) is not None for settings, idle_here in points)
+
+        return [message for key, message in idle.items() if key[0] == "tune" or not is_used(key)]
 
     def _check_seeds(self) -> None:
         """Points that differ only in `seed` must share no trial, which would count one run as two results."""
@@ -168,7 +178,7 @@ class Plan:
         for probe in self.space.probes():
             rest = json.dumps(self.space.settings_at(probe).values | {"seed": None})
             firsts.setdefault(rest, set()).add(self.first_seed_at(probe))
-        gaps = [later - first for own in firsts.values() for first, later in itertools.pairwise(sorted(own))]
+        gaps = [later - first for seeds in firsts.values() for first, later in itertools.pairwise(sorted(seeds))]
         is_a_range = any(axis.kind in RANGES and axis.dimensions[0].key == ("seed",) for axis in self.space.axes)
         if is_a_range or min(gaps, default=count) < count:
             raise InputError(
@@ -178,7 +188,7 @@ class Plan:
 
     def _check_limits(self, stop: Any) -> None:
         budgets = [stop[name] for name in BUDGETS if stop.get(name) is not None]
-        if self.config.scheduler != "none" and not (budgets and all(type(own) in (int, float) for own in budgets)):
+        if self.config.scheduler != "none" and not (budgets and all(type(size) in (int, float) for size in budgets)):
             raise InputError(f"tune.scheduler={self.config.scheduler} divides each trial's budget. Set stop.steps.")
         if not self.config.function and not budgets:
             warn("A trial has no limit on steps, iterations or seconds, so the sweep may never end. Set stop.steps.")
@@ -192,7 +202,7 @@ class Plan:
                 "metric cannot rank them there. Leave out the scheduler."
             )
         if metric.startswith(EVAL_PREFIX) and not config["eval"]["every_steps"]:
-            raise InputError(f"tune.metric is {metric}, but the trials hold no evaluations. Set eval.every_steps.")
+            raise InputError(f"tune.metric is {metric}, but the trials run no evaluations. Set eval.every_steps.")
         if metric.startswith("reward_") and find_algorithm(config["algo"]["name"]).is_offline:
             raise InputError(
                 f"{config['algo']['name']} plays no episodes, so it has no {metric}. Set tune.metric=eval/{metric} "
@@ -202,18 +212,18 @@ class Plan:
     @functools.cached_property
     def scheduler(self) -> Scheduler:
         if self.config.scheduler == "pbt":
-            return Population(self.config, self.space, self._can_change)
-        return Halving(self.config) if self.config.scheduler == "asha" else Scheduler()
+            return PBT(self.config, self.space, self._can_change)
+        return ASHA(self.config) if self.config.scheduler == "asha" else Scheduler()
 
     def _can_change(self, branch: int, axis: Axis) -> bool:
-        """While a trial runs. Another env or budget would make its score another's."""
-        keys = [own.key[2:] if own.key[0] == "policies" else own.key for own in axis.dimensions]
+        """Whether PBT may change this axis while a trial runs. With another env or budget, scores do not compare."""
+        keys = [space.key[2:] if space.key[0] == "policies" else space.key for space in axis.dimensions]
         if self.config.function:
             return not any(key[:1] in (("seed",), ("stop",)) for key in keys)
         configs = [self.config_at(probe) for probe in self.space.probes() if probe.branch == branch]
-        sections = [own["algo"] for config in configs for own in (config, *config["policies"].values())]
-        fixed = [key for name in {own["name"] for own in sections if "name" in own} for key in fixed_keys(name)]
-        return all(key[:1] == ("algo",) and all(key[: len(own)] != own[: len(key)] for own in fixed) for key in keys)
+        algos = [section["algo"] for config in configs for section in (config, *config["policies"].values())]
+        fixed = [key for name in {algo["name"] for algo in algos if "name" in algo} for key in fixed_keys(name)]
+        return all(key[:1] == ("algo",) and not any(overlap(key, other) for other in fixed) for key in keys)
 
     def config_at(self, choice: Choice) -> dict[str, Any]:
         """Complete, unless it is for the user's function. Do not change it."""
@@ -223,17 +233,17 @@ class Plan:
                 self._resolved[identity] = settings.values
             else:
                 plan = self._plan_trial(settings)
-                self._resolved[identity], self._idle[identity] = plan.config.model_dump(), plan.idle_keys
+                self._resolved[identity] = plan.config.model_dump()
+                self._idle[identity] = plan.idle_keys
                 if self._is_format_1:
                     restore_format_1_defaults(self._resolved[identity])
         return self._resolved[identity]
 
     def _plan_trial(self, settings: ConfigSource) -> resolve.Plan:
         """The sweep holds the cluster, so a trial has only the workers that it asks for by number."""
-        own: dict[str, Any] = {"backend": "process", "address": None}
-        if self.is_on_ray and settings.get("workers", "count") not in (None, 0, "auto"):
-            own["backend"] = "ray"
-        placed = settings.under(ConfigSource({"workers": own, "storage": None}))
+        has_ray_workers = self.is_on_ray and settings.get("workers", "count") not in (None, 0, "auto")
+        workers = {"backend": "ray" if has_ray_workers else "process", "address": None}
+        placed = settings.under(ConfigSource({"workers": workers, "storage": None}))
         return resolve.plan_new_run({}, settings_as_in_format_1(placed) if self._is_format_1 else placed, False)
 
     def first_seed_at(self, choice: Choice) -> int:
@@ -241,34 +251,33 @@ class Plan:
         return validate(TuneConfig, {"seed": seed}, self.settings.origins).seed
 
     def resources_of(self, config: dict[str, Any], *, cores: int | None) -> tuple[Resources, tuple[Resources, ...]]:
-        """A trial's own, and its workers' on Ray. `cores` is given if all share one machine."""
-        needs, helpers = Resources(1.0), tuple[Resources, ...]()
+        """Those of the trial itself, and of each of its workers on Ray. `cores` is given if all share one machine."""
+        cpus = 1.0
+        gpus = 0.0
+        for_workers: tuple[Resources, ...] = ()
         if not self.config.function:
-            workers, threads = config["workers"], 1 if config["threads"] == "auto" else config["threads"]
+            workers = config["workers"]
             count = 0 if workers["count"] == "auto" else workers["count"]
-            needs = Resources(threads, float(config["device"].startswith("cuda")))
+            cpus = 1 if config["threads"] == "auto" else config["threads"]
+            gpus = float(config["device"].startswith("cuda"))
             if cores is None or (workers["backend"] == "ray" and (workers["cpus"] or workers["gpus"])):
-                helpers = (Resources(1.0 if workers["cpus"] is None else workers["cpus"], workers["gpus"]),) * count
+                for_workers = (Resources(1.0 if workers["cpus"] is None else workers["cpus"], workers["gpus"]),) * count
             elif find_algorithm(config["algo"]["name"]).is_asynchronous:
-                needs = needs._replace(cpus=threads + count)
-            else:  # its workers and its learner take turns
-                needs = needs._replace(cpus=max(threads, count))
-        if cores is not None and not helpers:
-            at_once = self.config.parallel if self.config.parallel != "auto" else math.inf
+                cpus += count
+            else:  # its workers and its learner never run at the same time
+                cpus = max(cpus, count)
+        if cores is not None and not for_workers:
+            at_once = math.inf if self.max_running is None else self.max_running
             share = cores // max(min(self.search.count * self.config.seeds, at_once), 1)
-            needs = needs._replace(cpus=min(max(needs.cpus, share), cores))
-        return needs._replace(**self.config.resources.model_dump(exclude_none=True)), helpers
+            cpus = min(max(cpus, share), cores)
+        return Resources(cpus, gpus)._replace(**self.config.resources.model_dump(exclude_none=True)), for_workers
 
     def payload(self) -> shipping.Payload:
-        runner, function = Runner(self._factory, self._function, self.config.metric), self.config.function
-        code = {"The env factory": self._factory, f"The function {function}": self._function}
+        runner = Runner(self._factory, self._function, self.config.metric)
+        code = {"The env factory": self._factory, f"The function {self.config.function}": self._function}
         return shipping.Payload(runner, [self.settings.values], code, None)
 
     def text(self) -> str:
         """For sweep.yaml."""
         yaml_text.check_storable(self.settings.values, "The sweep's settings")
         return yaml_text.dump(self.settings.values)
-
-    @property
-    def most_at_once(self) -> int | None:
-        return None if self.config.parallel == "auto" else self.config.parallel

@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rollick.base.errors import RollickError
 from rollick.collect.statistics import interval_95
 from rollick.runs import locate
 from rollick.runs.sweep_record import PointEntry, SweepRecord, TrialEntry, mean_of
@@ -25,7 +27,7 @@ class Trial:
     steps: int
     seconds: float
     error: str | None = field(repr=False)
-    _config: Callable[[], dict[str, Any] | None] = field(repr=False, compare=False)
+    _config: Callable[[], dict[str, Any]] = field(repr=False, compare=False)
 
     def __fspath__(self) -> str:
         return str(self.run)
@@ -33,11 +35,13 @@ class Trial:
     @functools.cached_property
     def config(self) -> dict[str, Any] | None:
         """Nested and complete. None if its values make no valid config."""
-        return self._config()
+        with suppress(RollickError):
+            return self._config()
+        return None
 
     @property
     def checkpoint(self) -> Path | None:
-        """The last, which has the score."""
+        """The last checkpoint, which is the one that was scored."""
         return next(reversed(locate.list_checkpoints(self.run).values()), None) if locate.is_run(self.run) else None
 
     def summary(self) -> dict[str, Any]:
@@ -65,13 +69,13 @@ class Best(Trial):
         return fresh_estimate(self.fresh)[1]
 
     def summary(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("scores", "fresh_score", "fresh_ci95", "evaluation")}
+        fields = {name: getattr(self, name) for name in ("scores", "fresh_score", "fresh_ci95", "evaluation")}
         checkpoint = self.checkpoint and str(self.checkpoint)
-        return super().summary() | own | {"checkpoint": checkpoint, "fresh": [one.summary() for one in self.fresh]}
+        return super().summary() | fields | {"checkpoint": checkpoint, "fresh": [run.summary() for run in self.fresh]}
 
 
 def fresh_estimate(trials: list[Trial] | list[TrialEntry]) -> tuple[float | None, tuple[float, float] | None]:
-    """The mean and its interval, once every one has finished with a score."""
+    """The mean and its interval, once every trial has finished with a score."""
     scores = [trial.score if trial.status == "finished" else None for trial in trials]
     mean = mean_of(scores)
     return mean, None if mean is None else interval_95([score or 0.0 for score in scores])
@@ -121,24 +125,23 @@ class Sweep:
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
         facts = {"sweep": str(self.path), "status": self.status, "metric": self.metric, "mode": self.mode}
-        found = {"trials": [trial.summary() for trial in self.trials], "best": self.best and self.best.summary()}
-        return facts | found | {"points": self._rows} | ({"uri": self.uri} if self.uri else {})
+        trials = {"trials": [trial.summary() for trial in self.trials], "best": self.best and self.best.summary()}
+        return facts | trials | {"points": self._rows} | ({"uri": self.uri} if self.uri else {})
 
 
 def sweep_from(path: Path, record: SweepRecord, config_of: Callable[[PointEntry, TrialEntry], Any]) -> Sweep:
-    def facts(point: PointEntry, own: TrialEntry) -> dict[str, Any]:
-        shared = own.model_dump(include={"seed", "status", "steps", "seconds", "error"})
-        place = {"run": path.joinpath(*point.folder_of(own)), "point": point.number, "values": point.values}
-        return shared | place | {"score": own.score, "_config": functools.partial(config_of, point, own)}
+    def facts(point: PointEntry, trial: TrialEntry, score: float | None) -> dict[str, Any]:
+        shared = trial.model_dump(include={"seed", "status", "steps", "seconds", "error"})
+        place = {"run": path.joinpath(*point.folder_of(trial)), "point": point.number, "values": point.values}
+        return shared | place | {"score": score, "_config": functools.partial(config_of, point, trial)}
 
     best = None
     if winner := record.winner:
-        own: dict[str, Any] = facts(winner, record.best_trial(winner)) | {"score": winner.score}
         best = Best(
-            **own,
+            **facts(winner, record.best_trial(winner), winner.score),
             scores=[trial.score for trial in winner.trials],
-            fresh=[Trial(**facts(winner, trial)) for trial in winner.fresh],
+            fresh=[Trial(**facts(winner, trial, trial.score)) for trial in winner.fresh],
             evaluation=winner.evaluation,
         )
-    trials = [Trial(**facts(point, trial)) for point in record.points for trial in point.trials]
+    trials = [Trial(**facts(point, trial, trial.score)) for point in record.points for trial in point.trials]
     return Sweep(path, record.metric, record.mode, record.status, trials, best, record.uri, table_of(record))

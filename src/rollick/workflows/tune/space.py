@@ -14,7 +14,7 @@ from rollick.config import reading, search_spaces
 from rollick.config.search_spaces import RANGES, Dimension
 from rollick.config.sources import ConfigSource
 
-_OF_THE_WHOLE_SWEEP = (("tune",), ("storage",), ("workers", "backend"), ("workers", "address"))
+_SWEEP_WIDE_KEYS = (("tune",), ("storage",), ("workers", "backend"), ("workers", "address"))
 
 
 class Choice(NamedTuple):
@@ -25,16 +25,16 @@ class Choice(NamedTuple):
     """By dotted key, and without secrets, since they are stored and shown. `Space.settings_at` puts those back."""
 
 
-def _shown_option(dimension: Dimension, place: int) -> Any:
+def _shown_option(dimension: Dimension, index: int) -> Any:
     """Options that differ only in a secret are told apart by their number."""
-    shown = without_secrets(dimension.values[place], dimension.key)
+    shown = without_secrets(dimension.values[index], dimension.key)
     if missing_secrets(shown, dimension.key) and without_secrets(dimension.values, dimension.key).count(shown) > 1:
-        return f"option {place + 1}"
+        return f"option {index + 1}"
     return shown
 
 
 class Axis(NamedTuple):
-    """What varies as one: a single space, or all the zipped lists."""
+    """An independent direction of the search: a single search space, or all the zipped lists."""
 
     dimensions: tuple[Dimension, ...]
 
@@ -49,33 +49,35 @@ class Axis(NamedTuple):
 
     @property
     def has_secrets(self) -> bool:
-        return any(any(secrets_in(own.values, own.key)) for own in self.dimensions)
+        return any(any(secrets_in(space.values, space.key)) for space in self.dimensions)
 
     def at(self, position: Any) -> dict[str, Any]:
-        """A position is a number in a range, or a place in a list."""
+        """A position is a number in a range, or an index in a list."""
         if self.kind in RANGES:
             return {self.dimensions[0].name: round(position) if self.kind == "integer" else float(position)}
-        return {own.name: _shown_option(own, position) for own in self.dimensions}
+        return {space.name: _shown_option(space, position) for space in self.dimensions}
 
     def with_secrets_at(self, position: Any) -> dict[str, Any]:
-        return self.at(position) if self.kind in RANGES else {own.name: own.values[position] for own in self.dimensions}
+        if self.kind in RANGES:
+            return self.at(position)
+        return {space.name: space.values[position] for space in self.dimensions}
 
     def position_of(self, values: dict[str, Any]) -> Any:
         if self.kind in RANGES:
             return values[self.dimensions[0].name]
         forms = (self.at, self.with_secrets_at)  # a record of format 1 has the second
-        places = range(len(self.values))
-        return next(place for form in forms for place in places if form(place).items() <= values.items())
+        indices = range(len(self.values))
+        return next(index for form in forms for index in indices if form(index).items() <= values.items())
 
-    def draw(self, chance: random.Random) -> Any:
+    def draw(self, rng: random.Random) -> Any:
         if self.kind not in RANGES:
-            return chance.randrange(len(self.values))
+            return rng.randrange(len(self.values))
         low, high = self.values
         if self.kind == "loguniform":
-            return min(max(math.exp(chance.uniform(math.log(low), math.log(high))), low), high)
-        return chance.randint(int(low), int(high)) if self.kind == "integer" else chance.uniform(low, high)
+            return min(max(math.exp(rng.uniform(math.log(low), math.log(high))), low), high)
+        return rng.randint(int(low), int(high)) if self.kind == "integer" else rng.uniform(low, high)
 
-    def telling_positions(self) -> list[Any]:
+    def probe_positions(self) -> list[Any]:
         """If these give valid configs, so does the rest."""
         if self.kind not in RANGES:
             return list(range(len(self.values)))
@@ -88,29 +90,29 @@ class Branch:
 
     def __init__(self, settings: ConfigSource, entry: ConfigSource) -> None:
         self.settings = settings.under(entry)
-        found = list(search_spaces.dimensions(self.settings.values))
-        for dimension in found:
+        spaces = list(search_spaces.dimensions(self.settings.values))
+        for dimension in spaces:
             dimension.check(self.settings.origins)
-        for key in [own.key for own in found] + [key for key, _ in search_spaces.leaves(entry.values)]:
-            _refuse_if_of_the_whole_sweep(key, self.settings)
-        zipped = tuple(own for own in found if own.kind == "zip")
-        if len({len(own.values) for own in zipped}) > 1:
-            lengths = ", ".join(f"{own.name} has {len(own.values)}" for own in zipped)
+        for key in [space.key for space in spaces] + [key for key, _ in search_spaces.leaves(entry.values)]:
+            if shared := next((".".join(shared) for shared in _SWEEP_WIDE_KEYS if overlap(key, shared)), None):
+                raise InputError(f"{locate(key, self.settings.origins)}{shared} is the same for a whole sweep.")
+        zipped = tuple(space for space in spaces if space.kind == "zip")
+        if len({len(space.values) for space in zipped}) > 1:
+            lengths = ", ".join(f"{space.name} has {len(space.values)}" for space in zipped)
             raise InputError(f"{locate(zipped[-1].key, settings.origins)}Zipped lists need one length, but {lengths}.")
-        self.axes = [Axis(zipped if own.kind == "zip" else (own,)) for own in found if own not in zipped[1:]]
+        self.axes = [Axis(zipped if space.kind == "zip" else (space,)) for space in spaces if space not in zipped[1:]]
         self.axes_with_secrets = [axis for axis in self.axes if axis.has_secrets]
-        self.own_values = {".".join(key): value for key, value in search_spaces.leaves(entry.values)}
+        self.entry_values = {".".join(key): value for key, value in search_spaces.leaves(entry.values)}
 
     def values_at(self, positions: list[Any]) -> dict[str, Any]:
         chosen = [axis.at(position) for axis, position in zip(self.axes, positions, strict=True)]
-        fixed = {name: value for name, value in self.own_values.items() if not any(search_spaces.dimensions([value]))}
-        return {**without_secrets(fixed), **{name: value for own in chosen for name, value in own.items()}}
+        fixed = {name: value for name, value in self.entry_values.items() if not any(search_spaces.dimensions([value]))}
+        return {**without_secrets(fixed), **{name: value for part in chosen for name, value in part.items()}}
 
 
-def _refuse_if_of_the_whole_sweep(key: Key, settings: ConfigSource) -> None:
-    for shared in _OF_THE_WHOLE_SWEEP:
-        if key[: len(shared)] == shared[: len(key)]:
-            raise InputError(f"{locate(key, settings.origins)}{'.'.join(shared)} is the same for a whole sweep.")
+def overlap(first: Key, second: Key) -> bool:
+    """Whether the keys are the same, or one lies inside the other."""
+    return first[: len(second)] == second[: len(first)]
 
 
 class Space:
@@ -120,40 +122,41 @@ class Space:
         self._enumerated = ("grid", "zip", "choice") if enumerates_choices else ("grid", "zip")
         self.axes = [axis for branch in self.branches for axis in branch.axes]
         self.drawn = [axis for axis in self.axes if axis.kind not in self._enumerated]
-        self.cell_count = sum(math.prod(map(len, self._places_in(branch))) for branch in self.branches)
+        self.grid_size = sum(math.prod(map(len, self._options_in(branch))) for branch in self.branches)
 
-    def _places_in(self, branch: Branch) -> list[Any]:
+    def _options_in(self, branch: Branch) -> list[Any]:
         return [range(len(axis.values)) if axis.kind in self._enumerated else [None] for axis in branch.axes]
 
-    def cells(self) -> list[tuple[int, tuple[int | None, ...]]]:
+    def grid(self) -> list[tuple[int, tuple[int | None, ...]]]:
         """Each combination of the grids, with its branch. None stands for a value that is to be drawn."""
-        search_spaces.check_count(self.cell_count)
-        places = map(self._places_in, self.branches)
-        return [(number, cell) for number, own in enumerate(places) for cell in itertools.product(*own)]
+        search_spaces.check_count(self.grid_size)
+        grids = (itertools.product(*self._options_in(branch)) for branch in self.branches)
+        return [(number, cell) for number, cells in enumerate(grids) for cell in cells]
 
-    def draw(self, chance: random.Random, cell: tuple[int, tuple[int | None, ...]] | None = None) -> Choice:
-        number = cell[0] if cell else chance.randrange(len(self.branches))
+    def draw(self, rng: random.Random, cell: tuple[int, tuple[int | None, ...]] | None = None) -> Choice:
+        number = cell[0] if cell else rng.randrange(len(self.branches))
         branch = self.branches[number]
-        places = zip(branch.axes, cell[1] if cell else itertools.repeat(None), strict=False)
-        return Choice(number, branch.values_at([axis.draw(chance) if at is None else at for axis, at in places]))
+        fixed = zip(branch.axes, cell[1] if cell else itertools.repeat(None), strict=False)
+        return Choice(number, branch.values_at([axis.draw(rng) if index is None else index for axis, index in fixed]))
 
     def probes(self) -> Iterator[Choice]:
-        """Each option and each end of a range, once."""
+        """Points that show whether the whole space is valid: each option and each end of a range, once."""
         for number, branch in enumerate(self.branches):
-            first = [axis.telling_positions()[0] for axis in branch.axes]
+            first = [axis.probe_positions()[0] for axis in branch.axes]
             yield Choice(number, branch.values_at(first))
-            for place, axis in enumerate(branch.axes):
-                for position in axis.telling_positions()[1:]:
-                    yield Choice(number, branch.values_at([*first[:place], position, *first[place + 1 :]]))
+            for index, axis in enumerate(branch.axes):
+                for position in axis.probe_positions()[1:]:
+                    yield Choice(number, branch.values_at([*first[:index], position, *first[index + 1 :]]))
 
     def settings_at(self, choice: Choice) -> ConfigSource:
-        branch, values = self.branches[choice.branch], dict(choice.values)
+        branch = self.branches[choice.branch]
+        values = dict(choice.values)
         for axis in branch.axes_with_secrets:
             values |= axis.with_secrets_at(axis.position_of(choice.values))
         return reading.with_values(branch.settings, values)
 
     def values_of(self, choice: Choice) -> dict[str, Any] | None:
-        """Of a point that was stored, without any secrets. None if sweep.yaml has been edited, and lacks the point."""
+        """The values of a stored point, without secrets. None if sweep.yaml has been edited, and lacks the point."""
         if choice.branch >= len(self.branches):
             return None
         branch = self.branches[choice.branch]
@@ -161,6 +164,6 @@ class Space:
             values = branch.values_at([axis.position_of(choice.values) for axis in branch.axes])
         except (StopIteration, KeyError, TypeError, ValueError):
             return None
-        varied = {own.name for axis in branch.axes if axis.kind not in RANGES for own in axis.dimensions}
+        varied = {space.name for axis in branch.axes if axis.kind not in RANGES for space in axis.dimensions}
         stored = {name: values[name] if name in varied else value for name, value in choice.values.items()}
         return values if without_secrets(stored) == without_secrets(values) else None

@@ -1,4 +1,4 @@
-"""A worker's errors, warnings and notices as plain values, and the same again in the driver."""
+"""Forwards a worker's errors, warnings and log messages to the driver, as plain values."""
 
 import builtins
 import logging
@@ -14,15 +14,16 @@ from rollick.base.arrays import State
 from rollick.base.errors import InputError, RollickError, RollickWarning, RunError, warn
 from rollick.base.passwords import without_passwords
 from rollick.placement.ipc.shipping import Unshippable
+from rollick.placement.ipc.sources import module_files
 
 _KEPT_CLASSES = (Unshippable, InputError, RunError, RollickError, MemoryError)
 _LOGGER = "rollick"
-_OWN_FOLDER = str(Path(__file__).parents[1])
+_PLACEMENT_FOLDER = str(Path(__file__).parents[1])
 
 
 def _renumbered(text: str, first_env: int) -> str:
-    """A worker's envs count from 0 in Rollick's messages. The user knows them by their place among all."""
-    return re.sub(r"(?:(?<=, env )|(?<=from env ))\d+", lambda found: str(first_env + int(found[0])), text)
+    """A worker's envs count from 0 in Rollick's messages. The user knows them by their index among all."""
+    return re.sub(r"(?:(?<=, env )|(?<=from env ))\d+", lambda match: str(first_env + int(match[0])), text)
 
 
 def describe_error(error: BaseException, first_env: int) -> State:
@@ -32,7 +33,7 @@ def describe_error(error: BaseException, first_env: int) -> State:
     if notes := getattr(error, "__notes__", None):
         error.__notes__ = [_renumbered(str(note), first_env) for note in notes]
     frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_PLACEMENT_FOLDER):
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     return {"kind": None, "text": without_passwords(text)}  # only this process knows the variables that it read
@@ -57,7 +58,7 @@ def prepare_worker(send: Callable[[State], None], first_env: Callable[[], int]) 
     def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any) -> None:
         known = next(kind for kind in category.__mro__ if kind is RollickWarning or kind.__module__ == "builtins")
         text = _renumbered(str(message), first_env()) if known is RollickWarning else without_passwords(str(message))
-        modules = (name for name, found in list(sys.modules.items()) if _file_of(found) == filename)
+        modules = (name for name, file in module_files().items() if file == filename)
         send({"text": text, "category": known.__name__, "place": (filename, lineno, next(modules, filename))})
 
     class Handler(logging.Handler):
@@ -73,33 +74,29 @@ def prepare_worker(send: Callable[[State], None], first_env: Callable[[], int]) 
     logger.propagate = False
 
 
-def _file_of(module: object) -> object:
-    return getattr(module, "__dict__", {}).get("__file__")
-
-
 class Notices(logging.Filter):
-    """Repeats the workers' notices in the driver, each once, however many of the processes give it."""
+    """Repeats the workers' warnings and log messages in the driver, each once, however many processes give it."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._relayed: set[str] = set()
+        self._forwarded: set[str] = set()
         self._logged: set[str] = set()
         self._warnings: list[State] = []
         logging.getLogger(_LOGGER).addFilter(self)
 
     def filter(self, record: logging.LogRecord) -> bool:
-        self._logged.add(text := record.getMessage())
-        return text not in self._relayed
+        self._logged.add(record.getMessage())
+        return record.getMessage() not in self._forwarded
 
     def add(self, notice: State) -> None:
         text = notice["text"]
-        if text in self._relayed or text in self._logged:
+        if text in self._forwarded or text in self._logged:
             return
         if "level" in notice:
             logging.getLogger(_LOGGER).log(notice["level"], "%s", text)
         else:
             self._warnings.append(notice)
-        self._relayed.add(text)
+        self._forwarded.add(text)
 
     def issue_warnings(self) -> None:
         """Called when no reply is awaited, since the user's filters may make a warning an exception."""

@@ -14,14 +14,14 @@ PROGRAM = """
 import logging, os, sys
 import rollick.kernels.random
 from rollick.kernels.compiler import kernel
-from rollick.placement.worker import compile_turns
+from rollick.placement.worker import compile_lock
 
 def double(number):
     return 2 * number
 
 double.__module__ = "rollick.kernels.random"
 logging.basicConfig(level=logging.INFO, stream=sys.stdout)
-compile_turns.take_turns(os.open("lock", os.O_RDWR))
+compile_lock.install(os.open("lock", os.O_RDWR))
 print("ready", flush=True)
 input()
 assert kernel(double)(2) == 4

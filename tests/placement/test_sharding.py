@@ -1,4 +1,4 @@
-"""Segments cross shared memory and are joined without loss; saved states are dealt out again."""
+"""Segments cross shared memory and are joined without loss; saved states are redistributed."""
 
 import numpy as np
 import pytest
@@ -11,8 +11,8 @@ from rollick.collect.collector import Collector
 from rollick.data.segment import SegmentShape, join_segments
 from rollick.envs.config import EnvConfig
 from rollick.envs.make import make_env
-from rollick.placement.driver import regroup
-from rollick.placement.ipc import shares
+from rollick.placement.driver import resharding
+from rollick.placement.ipc import sharding
 from rollick.placement.ipc.shared_arrays import SharedArrays
 from rollick.policies.simple import RandomPolicy
 from rollick.runs import trees
@@ -27,8 +27,8 @@ _ARRAYS = arrays.arrays(
 
 
 @given(st.integers(1, 300), st.data())
-def test_shares_are_as_even_as_they_can_be(count, data):
-    counts = shares.divide(count, data.draw(st.integers(1, count)))
+def test_shards_are_as_even_as_they_can_be(count, data):
+    counts = sharding.split_evenly(count, data.draw(st.integers(1, count)))
     assert sum(counts) == count and 1 <= min(counts) >= max(counts) - 1
 
 
@@ -50,8 +50,8 @@ def test_a_reader_sees_each_write_however_the_memory_grows(monkeypatch, has_memf
 
 def joined(collectors):
     assert all(collector.fill(bool) for collector in collectors)
-    parts = [shares.from_arrays(shares.as_arrays(collector.view()), [], SHAPES) for collector in collectors]
-    collected = shares.join(parts, [collector.env.count for collector in collectors])
+    parts = [sharding.from_arrays(sharding.to_arrays(collector.view()), [], SHAPES) for collector in collectors]
+    collected = sharding.join(parts, [collector.env.count for collector in collectors])
     for collector in collectors:
         collector.move_on()
     return collected
@@ -70,7 +70,7 @@ def test_each_column_of_a_joined_segment_is_its_own_workers(game):
     for _ in range(6):
         segments, finished = joined(together)
         whole, parts = segments["own"], [collector.collect() for collector in apart]
-        for columns, part in zip(shares.spans([2 * GAMES[game], GAMES[game]]), parts, strict=True):
+        for columns, part in zip(sharding.spans([2 * GAMES[game], GAMES[game]]), parts, strict=True):
             own = part.segments["own"]
             np.testing.assert_equal([array[:, columns] for array in whole.rows], list(own.rows))
             np.testing.assert_equal({name: array[:, columns] for name, array in whole.extras.items()}, own.extras)
@@ -92,7 +92,7 @@ def test_an_extra_that_one_worker_never_wrote_is_zero_in_its_columns():
 
 def begun(factory, counts):
     collectors = []
-    for span in shares.spans(counts):
+    for span in sharding.spans(counts):
         env = make_env(EnvConfig(id="CartPole-v1", count=span.stop - span.start), factory, lambda *_: None)
         collectors.append(Collector(env, {"own": RandomPolicy(env.spaces)}, SHAPES))
         collectors[-1].reset(list(range(span.start, span.stop)))
@@ -105,13 +105,13 @@ def saved(collectors):
 
 @pytest.mark.parametrize(("factory", "outcome"), [(None, "exact"), (Saving, "exact"), (Walk, "replayed")])
 @pytest.mark.parametrize(("before", "after", "ticks"), [([3, 2], [2, 2, 1], 7), ([5], [3, 2], 8), ([1] * 5, [5], 0)])
-def test_states_dealt_out_again_continue_the_same_episodes(factory, outcome, before, after, ticks):
+def test_redistributed_states_continue_the_same_episodes(factory, outcome, before, after, ticks):
     first, second = begun(factory, before), begun(factory, after)
     for _ in range(2):
         joined(first)
     for collector in first * ticks:
         collector.tick()
-    for collector, state in zip(second, regroup.for_counts(saved(first), after), strict=True):
+    for collector, state in zip(second, resharding.reshard(saved(first), after), strict=True):
         assert collector.load_state_dict(state, range(collector.env.count)) == outcome
     for _ in range(3):
         expected, found = joined(first), joined(second)
@@ -123,4 +123,4 @@ def test_states_dealt_out_again_continue_the_same_episodes(factory, outcome, bef
 
 def test_the_state_of_a_custom_env_is_not_cut_up():
     with pytest.warns(RollickWarning, match="do not save a state for each copy"):
-        assert regroup.for_counts(saved(begun(Levers, [2, 2])), [4]) is None
+        assert resharding.reshard(saved(begun(Levers, [2, 2])), [4]) is None

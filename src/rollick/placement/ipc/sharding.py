@@ -1,4 +1,4 @@
-"""Divides the envs among workers, and joins what they gather into what one collector would have gathered."""
+"""Divides the envs among workers, and joins their segments into what one collector would have collected."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from rollick.data.segment import Rows, Segment, SegmentShape, join_segments
 _FINISHED = "finished"
 
 
-def divide(count: int, workers: int) -> list[int]:
+def split_evenly(count: int, workers: int) -> list[int]:
     """How many envs each worker gets. The first take the remainder."""
     return [count // workers + (index < count % workers) for index in range(workers)]
 
@@ -23,12 +23,12 @@ def spans(counts: Sequence[int]) -> list[slice]:
     return [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(counts)])]
 
 
-def as_arrays(collected: Collected) -> dict[str, NamedArrays]:
+def to_arrays(collected: Collected) -> dict[str, NamedArrays]:
     groups = {}
     for name, segment in collected.segments.items():
         groups[f"rows/{name}"] = {**segment.rows._asdict(), "state": segment.state, "length": segment.length[None]}
         groups[f"extras/{name}"] = segment.extras
-    # Last, since only these change their size.
+    # The finished episodes come last, since only their size changes.
     return groups | {_FINISHED: {name: getattr(collected.finished, name) for name in FINISHED_ARRAYS}}
 
 
@@ -38,33 +38,33 @@ def from_arrays(
     segments = {}
     for name, shape in shapes.items():
         rows = dict(groups[f"rows/{name}"])
-        length, state = rows.pop("length")[0], rows.pop("state")
+        length = rows.pop("length")[0]
+        state = rows.pop("state")
         segments[name] = Segment(Rows(**rows), length, state, shape, groups[f"extras/{name}"])
     finished: dict[str, Any] = groups[_FINISHED]
     return Collected(segments, Finished(**finished, infos=infos))
 
 
-def placed(part: Collected, envs: slice) -> Collected:
-    """A copy of what the worker with these envs gathered, numbered among all the envs and columns."""
+def renumbered(part: Collected, envs: slice) -> Collected:
+    """A copy of what the worker with these envs collected, numbered among all the envs and columns."""
     segments = {name: join_segments([segment]) for name, segment in part.segments.items()}
     for segment in segments.values():
         segment.first_column = envs.start * len(segment.length) // (envs.stop - envs.start)
-    return Collected(
-        segments, concatenated([part.finished._replace(env_index=part.finished.env_index + envs.start)], "tick")
-    )
+    finished = part.finished._replace(env_index=part.finished.env_index + envs.start)
+    return Collected(segments, concatenated([finished], "tick"))
 
 
 def join(parts: Sequence[Collected | None], counts: Sequence[int]) -> Collected:
-    """Copies the workers' segments side by side. One that is missing has empty columns, so the rest stay put."""
+    """Copies the workers' segments side by side. A missing worker gets empty columns, so the others keep theirs."""
     example, envs = next((part, count) for part, count in zip(parts, counts, strict=True) if part)
     filled = [part or _empty(example, envs, count) for part, count in zip(parts, counts, strict=True)]
     segments = {name: join_segments([part.segments[name] for part in filled]) for name in example.segments}
     return Collected(segments, join_finished([part.finished for part in filled], counts))
 
 
-def _empty(like: Collected, its_envs: int, envs: int) -> Collected:
+def _empty(like: Collected, like_envs: int, envs: int) -> Collected:
     def widened(segment: Segment) -> Segment:
-        picks = np.zeros(len(segment.length) // its_envs * envs, np.int64)
+        picks = np.zeros(len(segment.length) // like_envs * envs, np.int64)
         rows = Rows._make(np.take(array, picks, axis=1) for array in segment.rows.arrays())
         return Segment(rows, picks, np.take(segment.state, picks, axis=1), segment.shape)
 
