@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.algos.learner import Algorithm, Setup, Update
-from rollick.algos.shared.standard_learner import StandardLearner
-from rollick.algos.shared.transition_learner import TransitionLearner
+from rollick.algos.off_policy import OffPolicyLearner
+from rollick.algos.offline import OfflineLearner
+from rollick.algos.on_policy import OnPolicyLearner
 from rollick.base.arrays import NamedArrays
 from rollick.base.errors import Diverged, RollickError, brief
 from rollick.data.segment import Segment
@@ -54,8 +55,9 @@ class ServedLearner:
             raise Malformed("a request holds either a segment or transitions.")
         if request.wants_priorities and request.transitions > 1:
             raise Malformed("priorities are given for one batch only.")
-        takes_transitions = isinstance(self.learner, TransitionLearner)
-        if isinstance(self.learner, StandardLearner) and takes_transitions != bool(request.transitions):
+        takes_transitions = isinstance(self.learner, OffPolicyLearner | OfflineLearner)
+        is_built_in = takes_transitions or isinstance(self.learner, OnPolicyLearner)
+        if is_built_in and takes_transitions != bool(request.transitions):
             raise Malformed(f"this learner takes {'transitions' if takes_transitions else 'segments'}.")
         if request.segment:
             return ParsedUpdate(request, state, observed, [self._segment("segment", request.segment, tensors)])

@@ -1,15 +1,13 @@
 """Checks a setup request before a server builds it: which code and variables it names, and how large it is."""
 
 import dataclasses
-import itertools
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from rollick.algos.learner import Algorithm, Setup
 from rollick.algos.registry import ALGORITHMS, find_algorithm
-from rollick.algos.shared.novelty_config import NoveltyConfig
+from rollick.algos.rnd import RNDConfig, rnd_spec
 from rollick.base import imports
 from rollick.base.arrays import NamedArrays
 from rollick.base.config import CodeConfig, Section, validate
@@ -19,10 +17,9 @@ from rollick.base.secret_values import references
 from rollick.data.descriptions import MOST_VALUES, array_sizes
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.spaces import Spaces
-from rollick.networks.architecture import Architecture
 from rollick.networks.config import BUILT_IN_ENCODERS, EncoderConfig, NetConfig
 from rollick.networks.custom_modules import NETWORKS
-from rollick.networks.encoders import plan_encoders
+from rollick.networks.standard import actor_critic_spec
 from rollick.remote_learner.batches import ReceivedData
 from rollick.remote_learner.errors import Malformed, Refusal
 from rollick.remote_learner.messages import SetupRequest
@@ -121,23 +118,15 @@ def needed_bytes(algorithm: Algorithm, setup: Setup) -> dict[str, int]:
     if isinstance(getattr(algo, "replay", None), ReplayConfig):
         algo = algo.model_copy(update={"replay": ReplayConfig(size=1)})
     needs = algorithm.memory_bytes(dataclasses.replace(setup, algo=algo))
-    cost = Architecture(setup.net, setup.spaces).cost()
+    cost = actor_critic_spec(setup.net, setup.spaces).cost()
     needs["the copies of the network of net.hidden that are sent"] = 12 * _STATE_COPIES * cost.parameters
     if setup.open_data:
         samples = getattr(algo, "cloning_minibatch", 0)
         needs["the activations for algo.cloning_minibatch"] = 16 * samples * cost.activations
-    if isinstance(novelty := getattr(algo, "rnd", None), NoveltyConfig):
-        needs["the networks of algo.rnd"] = _novelty_bytes(novelty, setup)
+    if isinstance(rnd := getattr(algo, "rnd", None), RNDConfig):
+        cost = rnd_spec(rnd, setup.spaces).cost()
+        samples = min(setup.algo.minibatch, setup.algo.rollout * setup.columns)
+        needs["the networks of algo.rnd"] = (
+            16 + 12 * _STATE_COPIES
+        ) * cost.parameters + 16 * samples * cost.activations
     return needs
-
-
-def _novelty_bytes(config: NoveltyConfig, setup: Setup) -> int:
-    parameters = activations = 0
-    for net in (config.target, config.predictor):
-        plans = plan_encoders(setup.spaces.observations, net.encoder, {}, activation=net.activation, section="algo.rnd")
-        costs = [plan.cost() for plan in plans]
-        widths = sum(cost.features for cost in costs), *net.hidden, config.outputs
-        parameters += sum(cost.parameters for cost in costs) + sum(map(math.prod, itertools.pairwise(widths)))
-        activations += sum(cost.activations for cost in costs) + sum(widths)
-    samples: int = min(setup.algo.minibatch, setup.algo.rollout * setup.columns)
-    return (16 + 12 * _STATE_COPIES) * parameters + 16 * samples * activations
