@@ -126,7 +126,6 @@ def needed_bytes(algorithm: Algorithm, setup: Setup) -> dict[str, int]:
     if isinstance(rnd := getattr(algo, "rnd", None), RNDConfig):
         cost = rnd_spec(rnd, setup.spaces).cost()
         samples = min(setup.algo.minibatch, setup.algo.rollout * setup.columns)
-        needs["the networks of algo.rnd"] = (
-            16 + 12 * _STATE_COPIES
-        ) * cost.parameters + 16 * samples * cost.activations
+        weight_bytes = (16 + 12 * _STATE_COPIES) * cost.parameters
+        needs["the networks of algo.rnd"] = weight_bytes + 16 * samples * cost.activations
     return needs

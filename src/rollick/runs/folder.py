@@ -16,8 +16,7 @@ from rollick.runs.locate import CHECKPOINTS, RECORD, SET_ASIDE
 from rollick.runs.lock import LOCK, FolderLock
 from rollick.runs.metrics_log import METRICS, Metrics
 from rollick.runs.pieces import PieceWriter
-from rollick.runs.record import read_record as read_record
-from rollick.runs.record import resumes_in as resumes_in
+from rollick.runs.record import read_record
 from rollick.runs.storage import layout
 from rollick.runs.storage.store import UploadError
 from rollick.runs.sync.mirror import Mirror

@@ -1,3 +1,0 @@
-"""The old path, until its callers have moved."""
-
-from rollick.runs.sync.mirror import Mirror as Mirror
