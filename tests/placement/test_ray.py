@@ -2,6 +2,7 @@
 
 import gc
 import os
+import runpy
 import signal
 import threading
 import time
@@ -18,7 +19,7 @@ from rollick.tasks.cabs.world import World
 from support.cab_tables import HEADER, rows_of, write_table
 from support.command import TESTS
 from support.run_envs import Saving
-from support.run_tools import TINY, assert_same_course, logged, resume, train
+from support.run_tools import TINY, assert_same_course, logged, record, resume, train
 from support.storage_tools import wait_until
 from support.sweep_tools import search, tune
 from support.worker_checks import assert_only_the_hung_worker_is_replaced
@@ -202,3 +203,26 @@ def test_a_trial_gets_its_workers_resources_which_an_idle_actor_of_another_size_
 def test_a_trial_that_the_cluster_has_no_room_for_is_reported():
     with pytest.raises(InputError, match="The next needs 4096 CPUs"):
         tune({"workers": {"backend": "ray", "wait_seconds": 1}, "tune": {"parallel": 1, "resources.cpus": 4096}})
+
+
+CRASH_ONCE = """
+import pathlib, rollick
+
+class Crash(rollick.Callback):
+    def on_iteration(self, metrics):
+        marker = pathlib.Path(__file__).with_name("crashed")
+        if metrics["iteration"] == 12 and not marker.exists():
+            marker.touch()
+            raise ZeroDivisionError("the simulator gave up")
+"""
+
+
+def test_the_example_trainable_is_restored_by_ray_tune_and_ends_as_an_unbroken_run(tmp_path):
+    example = runpy.run_path(str(TESTS.parent / "examples/ray_tune_trainable.py"))
+    settings = TINY | {"stop.iterations": 13}
+    Path("crash.py").write_text(CRASH_ONCE)
+    best = example["search"](settings | {"callbacks": [f"{tmp_path}/crash.py:Crash"]}, samples=1)
+    assert [resume["resume"] for resume in record(best.checkpoint.path)["resumes"]] == ["exact"]
+    unbroken = rollick.train(example["SETTINGS"], settings, quiet=True)
+    assert_same_course(best.checkpoint.path, unbroken)
+    assert best.metrics["reward_mean"] == unbroken.metrics["reward_mean"]
