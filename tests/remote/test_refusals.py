@@ -238,6 +238,12 @@ def test_a_bad_url_is_refused_and_a_secret_in_it_is_not_shown(url):
     assert "hidden" not in str(caught.value)
 
 
+def test_keys_that_earlier_servers_refuse_are_sent_only_when_in_use(threaded):
+    setup, _ = messages.unpack(messages.SetupRequest, recorded(PPO | {"net.layer_norm": True}, threaded, 0)[0])
+    newer = {"weight_decay", "layer_norm", "residual_blocks", "critic_hidden"}
+    assert newer & {*setup.algo, *setup.net} == {"layer_norm"}
+
+
 def test_a_url_that_httpx_cannot_read_is_bad_input():
     with pytest.raises(rollick.InputError, match=r"learner\.url is not a valid address"):
         Connection(LearnerConfig(url="http://127.0.0.256:1"))

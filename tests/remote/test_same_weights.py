@@ -32,6 +32,8 @@ KINDS = {
     "recurrent, rnd": PPO
     | {"net.recurrent": "lstm", "net.recurrent_size": 4, "algo.sequence_length": 5, "algo.rnd": True},
     "cloning, preprocessor": PPO | {"data": "steps.csv", "net.preprocessor": f"{preprocessors.__file__}:squares"},
+    "td3": SAC | {"algo.name": "td3"},
+    "newer keys": PPO | {"net.layer_norm": True, "net.critic_hidden": [], "algo.weight_decay": 0.1},
     "two policies": PPO | {"env": f"{agent_envs.__file__}:Signal", "net.central_critic": True},
     "masks": PPO | {"env": "pettingzoo.classic.tictactoe_v3:env"},
     "dqn": DQN | {"algo.normalize_observations": True},

@@ -11,6 +11,7 @@ import numpy as np
 
 from rollick.algos.learner import Learner, Setup, Update
 from rollick.base.arrays import Floats, NamedArrays
+from rollick.base.config import Section
 from rollick.base.errors import InputError, brief
 from rollick.base.passwords import FROM_VARIABLE, secrets_in
 from rollick.data.buffer import Buffer, RolloutBuffer
@@ -28,6 +29,8 @@ from rollick.runs import trees
 
 _MOST_GROUP_BYTES = 32 * 10**6
 _HEADER_BYTES = 2**16
+_OPTIONAL_KEYS = ("weight_decay", "layer_norm", "residual_blocks", "critic_hidden")
+"""Earlier servers refuse these as unknown, so they are left out while they have their defaults."""
 
 
 class Snapshot(NamedTuple):
@@ -37,6 +40,12 @@ class Snapshot(NamedTuple):
     learner_state: bytes
     foreign: Foreign | None
     version: int
+
+
+def _settings(section: Section) -> dict[str, Any]:
+    fields = type(section).model_fields
+    unused = {key for key in _OPTIONAL_KEYS if key in fields and getattr(section, key) == fields[key].default}
+    return section.model_dump(mode="json", exclude=unused)
 
 
 def _refuse_secrets(request: messages.SetupRequest) -> None:
@@ -72,8 +81,8 @@ class RemoteLearner:
         self._received_weights: dict[bytes, bytes] = {}
         """Maps the latest weights, as packed here, to the bytes in which another program's server sent them."""
         request = messages.SetupRequest(
-            algo=setup.algo.model_dump(mode="json"),
-            net=setup.net.model_dump(mode="json") | {"preprocessor": None},  # it has been applied to all that is sent
+            algo=_settings(setup.algo),
+            net=_settings(setup.net) | {"preprocessor": None},  # it has been applied to all that is sent
             spaces=setup.spaces.describe(),
             columns=setup.columns,
             seed=setup.seed,
