@@ -39,6 +39,7 @@ NOT_RUN = {
     "remote_learner": {"serve-learner": SERVER, "learner.url": SERVER, "sb3_learner.py": SERVER, "export ": SERVER},
     "selfplay": {"rollick play": PERSON},
     "storage": {"s3://": STORAGE},
+    "sweeps": {"ray_tune_trainable.py": RAY},
     "testing": {"pytest ": "runs these tests", "python ": "takes minutes"},
     "tracking": {
         "rollick train": "the trackers take seconds to import, and one needs MongoDB",
