@@ -152,7 +152,7 @@ def test_a_broken_contract_names_the_env_and_the_fault(broken, message):
 @pytest.mark.parametrize(("broken", "message"), [(OldStep, "did not return 5 values"), (OldReset, "Declare it as")])
 def test_the_old_gym_api_is_named_inside_the_users_own_gymnasium_wrapper(broken, message):
     with pytest.raises(InputError, match=message):
-        record(lambda: type("UsersLimit", (gymnasium.wrappers.TimeLimit,), {})(broken(), 5))
+        record(lambda: gymnasium.wrappers.TimeLimit(broken(), 5))
 
 
 def test_what_gymnasiums_checker_finds_is_bad_input():

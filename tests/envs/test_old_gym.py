@@ -87,29 +87,56 @@ class OldSpaces(Walk):
         self.observation_space, self.action_space = Plain.observation_space, Plain.action_space
 
 
+class HalfMigrated(Walk):
+    """Has the old API only in branches that its first steps do not reach."""
+
+    total = 0
+
+    def reset(self, *, seed=None, options=None):
+        observation, info = super().reset(seed=seed)
+        return observation if self.total > 10 else (observation, info)
+
+    def step(self, action):
+        self.total += 1
+        result = super().step(action)
+        return four_values(*result) if self.total > 10 else result
+
+
 WRAPPED = {"wrappers": ["TimeAwareObservation"], "max_episode_steps": 5}
 
 
 @pytest.mark.parametrize(
-    "kind", [Plain, OldWrapper, FourValues, BareReset, SeededBareReset, NoOptions, NoDefaults, OldSpaces]
+    "kind", [Plain, OldWrapper, FourValues, BareReset, SeededBareReset, NoOptions, NoDefaults, OldSpaces, HalfMigrated]
 )
 @pytest.mark.parametrize("settings", [{}, WRAPPED], ids=["alone", "wrapped"])
 def test_the_old_gym_api_gives_the_same_transitions(kind, settings):
     assert_same_rows(record(kind, **settings)[0], record(Walk, **settings)[0])
 
 
-def test_a_factory_may_put_gymnasiums_wrappers_around_an_old_env():
-    wrapped = record(lambda: gymnasium.wrappers.TimeLimit(BareReset(), 5))[0]
-    assert_same_rows(wrapped, record(Walk, max_episode_steps=5)[0])
+def test_an_env_with_gymnasiums_api_is_stepped_as_the_factory_returned_it():
+    assert type(build(Walk).envs[0]) is Walk
+    assert type(build(lambda: gymnasium.wrappers.TimeLimit(Walk(), 5)).envs[0].env) is Walk
 
 
-@pytest.mark.parametrize(("kind", "is_kept"), [(Walk, False), (NoOptions, False), (FourValues, True)])
-def test_the_wrapper_stays_only_around_an_env_that_needs_it(kind, is_kept):
-    env = build(kind)
-    env.reset([0, 1])
-    for _ in range(4):
-        env.step(np.zeros((2, 1), np.float32))
-    assert [type(each) for each in env.envs] == [old_gym.OldGymWrapper if is_kept else kind] * 2
+def test_wrappers_see_a_whole_gymnasium_env_around_an_object_that_is_none():
+    bare = SimpleNamespace(observation_space=old_box(0, 1, 1), action_space=old_box(0, 1, 1), reset=lambda: 0, step=abs)
+    (env,) = build(lambda: bare, 1, **WRAPPED).envs
+    assert isinstance(env.unwrapped, gymnasium.Env) and env.unwrapped.env is bare
+    assert (env.render_mode, env.metadata, env.spec) == (None, gymnasium.Env.metadata, None)
+    assert not env.has_wrapper_attr("absent")
+
+
+@pytest.mark.learning
+def test_check_reads_a_bare_observation():
+    class InDict(SeededBareReset):
+        def __init__(self):
+            super().__init__()
+            self.observation_space = spaces.Dict(walk=self.observation_space)
+
+        def observe(self):
+            return {"walk": super().observe()}
+
+    assert rollick.check(InDict, TINY, seconds=0.3).ok
 
 
 @pytest.mark.filterwarnings("ignore:.*WARN")
@@ -134,8 +161,9 @@ def test_old_spaces_are_known_by_their_shape():
 
 def test_a_bare_observation_that_looks_like_a_pair_is_told_from_one():
     space, observation = spaces.Tuple([spaces.Discrete(2), spaces.Dict(a=spaces.Discrete(2))]), (1, {"a": 0})
-    assert not old_gym.has_info(observation, space)
-    assert old_gym.has_info((observation, {}), space) and old_gym.has_info((observation, {"a": 1}), space)
+    assert old_gym.convert_reset(observation, space) == (observation, {})
+    for info in ({}, {"a": 1}):
+        assert old_gym.convert_reset((observation, info), space) == (observation, info)
 
 
 def test_the_same_old_gym_env_twice_is_refused():

@@ -138,7 +138,7 @@ def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve
         if is_env_class:
             return _make_custom(config, factory, approve)
         make_copy = gym_make.copies_from(config, factory)
-        return gym_make.adapt(config, make_copy, approve, time_limit=config.max_episode_steps, with_state=with_state)
+        return gym_make.adapt(config, make_copy, approve, from_factory=True, with_state=with_state)
     if config.atari:
         return _make_atari(config, config.atari, approve)
     if config.backend == "ale":

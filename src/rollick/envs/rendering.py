@@ -15,7 +15,7 @@ from gymnasium.envs import registration
 
 from rollick.base.arrays import Bytes
 from rollick.base.errors import InputError, brief
-from rollick.envs.adapters.adapter import Adapter
+from rollick.envs.adapters.adapter import Adapter, Shim
 from rollick.envs.adapters.gym_vector import GymnasiumVector
 from rollick.envs.adapters.registered import import_package_of
 from rollick.envs.config import EnvConfig
@@ -93,14 +93,15 @@ class Camera:
         env = innermost(env)
         source: Any = env.envs[0] if isinstance(env, Adapter) else env
         core = getattr(source, "unwrapped", source)
+        if isinstance(core, Shim):  # it holds an object that is no gymnasium.Env
+            source = core = core.env
         self.mode = getattr(core, "render_mode", None) or _mode_for(core)
         with suppress(AttributeError):  # most envs read it only when they draw
             core.render_mode = self.mode
         rate = _metadata_of(source).get("render_fps")
         self.frames_per_second = float(rate) if isinstance(rate, int | float) and rate > 0 else _DEFAULT_FPS
-        self._draw = getattr(source, "render", None) if hasattr(core, "render") else None
-        if self._draw and _takes(core.render, "mode"):
-            self._draw = lambda: core.render(mode=self.mode)
+        takes_mode = _takes(getattr(core, "render", None), "mode")  # as in the old Gym API
+        self._draw = (lambda: core.render(mode=self.mode)) if takes_mode else getattr(source, "render", None)
         self._name = name
         self._is_vector = isinstance(env, GymnasiumVector)
 

@@ -20,12 +20,10 @@ _last_reset_by: "weakref.WeakValueDictionary[int, Adapter]" = weakref.WeakValueD
 """By the id of an env or a wrapper."""
 
 
-class Shim(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """A wrapper of Rollick's that changes only an env's interface, and holds none of its state."""
+class Shim(gymnasium.Env[Any, Any]):
+    """A layer of Rollick's around `env`. It changes only the interface, and holds none of the state."""
 
-    def is_needed(self) -> bool:
-        """False once the env has shown that it has Gymnasium's interface itself."""
-        raise NotImplementedError
+    env: Any
 
 
 def is_env_like(value: Any) -> bool:

@@ -10,7 +10,7 @@ from rollick.base.errors import warn
 from rollick.data import nesting
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
-from rollick.envs.adapters import gym_results, gym_state
+from rollick.envs.adapters import gym_results, gym_state, old_gym
 from rollick.envs.adapters.adapter import Adapter
 from rollick.envs.adapters.gym_rows import RowWriter, mask_method
 from rollick.envs.adapters.wrappers import without_spent_checks
@@ -82,7 +82,8 @@ class GymnasiumEnvs(Adapter):
             env.action_space.seed(seed)
             env.observation_space.seed(seed + 2**31)
         self._log.begin(index, seeded=seed is not None, random_state=gym_state.random_state(env))
-        observation, self.infos[index] = gym_results.checked_reset(env, name, seed=seed)
+        result = gym_results.reset(env, name, seed=seed)
+        observation, self.infos[index] = old_gym.convert_reset(result, env.observation_space)
         self._writer.observe(index, observation, name)
         if seed is not None and self._seeks_mask_methods:
             self._mask_methods[index] = mask_method(env)
@@ -103,7 +104,7 @@ class GymnasiumEnvs(Adapter):
                 gym_results.explain(error, names[index])
                 raise
             if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
-                result = gym_results.unpack_step(result, names[index])
+                result = gym_results.unpack_step(old_gym.convert_step(result), names[index])
             observation, reward, terminated, truncated, info = result
             # Copied at once, since all the envs may write to one array.
             if type(observation) is array and observation.dtype is dtype and observation.shape == shape:

@@ -12,12 +12,12 @@ from rollick.base.errors import InputError, brief
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Spaces
 from rollick.envs.adapters import old_gym
-from rollick.envs.adapters.adapter import closed_on_failure, is_env_like
+from rollick.envs.adapters.adapter import Shim, closed_on_failure, is_env_like
 from rollick.envs.adapters.env_context import EnvContext, takes_context
 from rollick.envs.adapters.gym_envs import GymnasiumEnvs
 from rollick.envs.adapters.gym_vector import GymnasiumVector
 from rollick.envs.adapters.multi_agent import MultiAgentEnvs, read_state
-from rollick.envs.adapters.multi_agent_apis import MultiAgentApi, RLlibApi, api_of
+from rollick.envs.adapters.multi_agent_apis import MultiAgentApi, api_of
 from rollick.envs.adapters.wrappers import refuse_running_statistics, wrap
 from rollick.envs.config import EnvConfig, refuse_unless_legacy
 from rollick.envs.env import Env
@@ -43,11 +43,11 @@ def adapt(
     make_copy: MakeCopy,
     approve: Approve,
     *,
-    time_limit: int | None = None,
+    from_factory: bool = False,
     replay_is_exact: bool = False,
     with_state: bool = False,
 ) -> Env:
-    """`time_limit` is for envs that `make_copy` does not limit itself."""
+    """Unless the copies are `from_factory`, they have their time limit already."""
     envs: list[Any] = []  # each with the wrappers that it has so far, since a failure must close those too
 
     def add_copy() -> Any:
@@ -55,14 +55,10 @@ def adapt(
         if not is_env_like(env):
             raise InputError(f"{config.id} returned {brief(env)}, which is not a gymnasium.Env or vector env.")
         envs.append(env)
-        if isinstance(env, Env):
-            raise InputError(f"{config.id} returned a Rollick Env. Name its class instead, which is given env.count.")
-        if api := api_of(env):
-            return api(env, config.id, old_gym.OldDictEnv(env)) if issubclass(api, RLlibApi) else api(env, config.id)
-        if not isinstance(env, VectorEnv):
-            envs[-1] = _as_gymnasium(env, config.id, time_limit)
-        elif time_limit:
-            _limit_copies(env, time_limit, legacy=config.legacy)
+        env = _from_factory(config, env) if from_factory else old_gym.adapt_registered(env)
+        if isinstance(env, MultiAgentApi):
+            return env
+        envs[-1] = env
         for entry in config.wrappers:
             envs[-1] = wrap(envs[-1], entry)
         return envs[-1]
@@ -70,21 +66,46 @@ def adapt(
     with closed_on_failure(envs):
         first = add_copy()
         refuse_running_statistics(envs[0], legacy=config.legacy)
-        if isinstance(first, MultiAgentApi):
-            return _adapt_multi_agent(config, first, add_copy, approve, with_state)
         if isinstance(first, VectorEnv):
             return _adapt_vector(config, first, approve)
-        spaces = _spaces(config, first.observation_space, first.action_space)
-        approve(spaces, config.count, config.count * _PYTHON_ENV_BYTES)
+        state_size = 0
+        if with_state and isinstance(first, MultiAgentApi):
+            list(first.reset(0))
+            state_size = read_state(first).size
+        by_agent = _spaces_by_agent(config, first, state_size)
+        spaces = next(iter(by_agent.values()))
+        approve(spaces, config.count * len(by_agent), config.count * _PYTHON_ENV_BYTES)
+        copies = [first]
         for _ in range(1, config.count):
-            _check_copy(first, add_copy(), spaces, config)
-        return GymnasiumEnvs(envs, spaces, config, replay_is_exact=replay_is_exact)
+            copies.append(add_copy())
+            if _core(copies[-1]) is _core(first):
+                raise InputError(
+                    f"{config.id} returned the same env twice. Make a new one at each call, or set env.count=1."
+                )
+            other = _spaces_by_agent(config, copies[-1], state_size)
+            if list(other) != list(by_agent) or not all(map(Spaces.fits, by_agent.values(), other.values())):
+                raise InputError(f"{config.id} returned envs with different spaces or agents. They must be the same.")
+        if isinstance(first, MultiAgentApi):
+            return MultiAgentEnvs(copies, by_agent, config)
+        return GymnasiumEnvs(copies, spaces, config, replay_is_exact=replay_is_exact)
 
 
-def _as_gymnasium(env: Any, name: str, time_limit: int | None) -> Any:
+def _from_factory(config: EnvConfig, env: Any) -> Any:
+    """What a factory returned, as a MultiAgentApi, or as a Gymnasium env or vector env with its time limit."""
+    name, time_limit = config.id, config.max_episode_steps
+    if isinstance(env, Env):
+        raise InputError(f"{name} returned a Rollick Env. Name its class instead, which is given env.count.")
+    if api := api_of(env):
+        if config.wrappers:
+            raise InputError(f"env.wrappers are Gymnasium's, and {name} has several agents. Wrap it in a factory.")
+        return api(env, name)
+    if isinstance(env, VectorEnv):
+        if time_limit:
+            _limit_copies(env, time_limit, legacy=config.legacy)
+        return env
     if not isinstance(env, gymnasium.Env) and hasattr(env, "num_envs"):
         raise InputError(f"{name} returned a vector env that is not Gymnasium's. Return one of its envs instead.")
-    env = old_gym.adapt(env)
+    env = old_gym.adapt(env, for_wrappers=bool(config.wrappers or time_limit))
     for attribute in ("observation_space", "action_space"):
         if not isinstance(getattr(env, attribute, None), gymnasium.Space):
             raise InputError(f"{name} returned an env whose {attribute} is not set to a Gymnasium space.")
@@ -99,11 +120,19 @@ def _spaces(config: EnvConfig, observation: Any, action: Any, state_size: int = 
     return Spaces(observation, action, state_size)
 
 
-def _check_copy(first: Any, other: Any, spaces: Spaces, config: EnvConfig) -> None:
-    if other.unwrapped is first.unwrapped:
-        raise InputError(f"{config.id} returned the same env twice. Make a new one at each call, or set env.count=1.")
-    if not spaces.fits(_spaces(config, other.observation_space, other.action_space)):
-        raise InputError(f"{config.id} returned envs with different spaces; every copy must have the same.")
+def _spaces_by_agent(config: EnvConfig, env: Any, state_size: int) -> dict[Any, Spaces]:
+    if not isinstance(env, MultiAgentApi):
+        return {"agent": _spaces(config, env.observation_space, env.action_space)}
+    return {
+        agent: _spaces(config, env.space_of(agent, "observation"), env.space_of(agent, "action"), state_size)
+        for agent in env.agents()
+    }
+
+
+def _core(env: Any) -> Any:
+    """The user's own object."""
+    core = getattr(env, "unwrapped", env)
+    return core.env if isinstance(core, Shim | MultiAgentApi) else core
 
 
 def _adapt_vector(config: EnvConfig, vector: Any, approve: Approve) -> Env:
@@ -127,27 +156,3 @@ def _limit_copies(vector: Any, steps: int, *, legacy: bool) -> None:
             "are made, and env.max_episode_steps=null; or return one env, of which Rollick makes the copies.",
             legacy=legacy,
         )
-
-
-def _adapt_multi_agent(
-    config: EnvConfig, first: MultiAgentApi, add_copy: Callable[[], MultiAgentApi], approve: Approve, with_state: bool
-) -> Env:
-    def spaces_of(api: MultiAgentApi) -> list[Spaces]:
-        pairs = [(api.space_of(agent, "observation"), api.space_of(agent, "action")) for agent in api.agents()]
-        return [_spaces(config, *pair, state_size) for pair in pairs]
-
-    if config.wrappers:
-        raise InputError(f"env.wrappers are Gymnasium's, and {config.id} has several agents. Wrap it in a factory.")
-    state_size = 0
-    if with_state:
-        list(first.reset(0))
-        state_size = read_state(first).size
-    spaces = spaces_of(first)
-    approve(spaces[0], config.count * len(spaces), config.count * _PYTHON_ENV_BYTES)
-    others = [add_copy() for _ in range(1, config.count)]
-    for other in others:
-        if other.env is first.env:
-            raise InputError(f"{config.id} returned the same env twice. Make a new one at each call.")
-        if other.agents() != first.agents() or not all(map(Spaces.fits, spaces, spaces_of(other))):
-            raise InputError(f"{config.id} returned envs with different agents or spaces.")
-    return MultiAgentEnvs([first, *others], spaces, config)

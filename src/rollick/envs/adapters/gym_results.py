@@ -36,15 +36,12 @@ def explain(error: Exception, name: str) -> None:
     error.add_note(f"This came from {name}.")
 
 
-def checked_reset(env: Any, name: str, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+def reset(env: Any, name: str, **kwargs: Any) -> Any:
     try:
-        result = env.reset(**kwargs)
+        return env.reset(**kwargs)
     except Exception as error:
         explain(error, name)
         raise
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise InputError(f"{name}: reset() returned {brief(result)}; it must return (observation, info).")
-    return result
 
 
 def unpack_step(result: Any, name: str) -> tuple[Any, Any, Any, Any, dict[str, Any]]:

@@ -18,6 +18,7 @@ from rollick.base.errors import InputError
 from rollick.data import nesting
 from rollick.data.observations import Part
 from rollick.data.spaces import Inputs, Spaces
+from rollick.envs.adapters.adapter import Shim
 from rollick.envs.adapters.precision import PrecisionWatch
 
 PartWriter = Callable[[int, Any], bool]
@@ -198,7 +199,7 @@ def mask_method(env: Any, *, before_reset: bool = False) -> Callable[[], Any] | 
         is_declared = not before_reset and hasattr(type(env), "action_masks")
         if is_declared or hasattr(env, "action_masks"):
             return functools.partial(_masks_of, env)
-        if not isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        if not isinstance(env, gymnasium.Wrapper | VectorWrapper | Shim):
             return None
         env = env.env
 

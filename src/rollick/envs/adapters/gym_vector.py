@@ -87,7 +87,7 @@ class GymnasiumVector(Adapter):
         # As they were forked, its processes would all draw the same numbers from np.random.
         _call_in_processes(self._vector, [functools.partial(seed_this_process, seed) for seed in seeds])
         # Gymnasium counts up from a single seed, which is all that some vector envs accept.
-        observations, infos = gym_results.checked_reset(self._vector, self._name, seed=seeds[0])
+        observations, infos = self._reset_vector(seed=seeds[0])
         if self._seeks_mask_source:
             self._fetch_masks = _mask_source(self._vector)
             self._has_masks |= self._fetch_masks is not None
@@ -97,6 +97,12 @@ class GymnasiumVector(Adapter):
         now.first[:] = now.due[:] = True
         now.last[:] = now.terminal[:] = now.ended[:] = False
         self._write(self._writer, observations, infos, now.last)
+
+    def _reset_vector(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        result = gym_results.reset(self._vector, self._name, **kwargs)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise InputError(f"{self._name}: reset() returned {brief(result)}; it must return (observation, info).")
+        return result
 
     def step(self, action: Floats) -> None:
         now = self.timestep
@@ -118,8 +124,7 @@ class GymnasiumVector(Adapter):
         if is_deferred:
             if self._mode is AutoresetMode.DISABLED:
                 self.infos = self.infos  # split now, since the reset may reuse their arrays
-                options = {"reset_mask": now.last.copy()}
-                observations, infos = gym_results.checked_reset(self._vector, self._name, options=options)
+                observations, infos = self._reset_vector(options={"reset_mask": now.last.copy()})
                 self._write(self._deferred, observations, infos, ~now.last)
             now.due[:] = now.last
             self._has_deferred = True

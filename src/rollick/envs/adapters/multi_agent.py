@@ -35,9 +35,10 @@ class _Episode:
 
 
 class MultiAgentEnvs(Adapter):
-    def __init__(self, apis: list[MultiAgentApi], spaces: Sequence[Spaces], config: EnvConfig) -> None:
-        self._agent_ids = apis[0].agents()
-        super().__init__([api.env for api in apis], spaces, len(apis), config, list(map(str, self._agent_ids)))
+    def __init__(self, apis: list[MultiAgentApi], spaces: dict[Any, Spaces], config: EnvConfig) -> None:
+        """`spaces` are by agent."""
+        self._agent_ids = list(spaces)
+        super().__init__([api.env for api in apis], list(spaces.values()), len(apis), config, list(map(str, spaces)))
         self.backend = apis[0].backend
         self._apis = apis
         self._agent_index = {agent_id: agent for agent, agent_id in enumerate(self._agent_ids)}

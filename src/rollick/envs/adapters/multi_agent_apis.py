@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from rollick.base.errors import InputError, brief
 from rollick.envs.adapters.gym_results import as_flag, as_number
+from rollick.envs.adapters.old_gym import ALL, convert_dict_step, resetter
 
-ALL = "__all__"
 _AGENT_LISTS = ("possible_agents", "_agent_ids", "agents")
 
 
@@ -105,20 +105,20 @@ class RLlibApi(MultiAgentApi):
 
     backend = "rllib"
 
-    def __init__(self, env: Any, name: str, stepper: Any) -> None:
-        """`stepper.reset(seed)` and `stepper.step(actions)` call the env, and return two and five dicts."""
+    def __init__(self, env: Any, name: str) -> None:
         super().__init__(env, name)
-        self._stepper = stepper
+        self._reset = resetter(env)
 
     def reset(self, seed: int) -> Iterator[Turn]:
-        observations, infos = self._stepper.reset(seed)
+        result = self._reset(seed, None)
+        observations, infos = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
         self.is_over = False
         self.pending_rewards = {}
         self._live: dict[Any, None] = {}  # an ordered set of the agents whose episodes are running
         return self._turns("reset", (observations, {}, {}, {}, infos), is_last=False)
 
     def step(self, actions: dict[Any, Any], *, is_last: bool) -> Iterator[Turn]:
-        return self._turns("step", self._stepper.step(actions), is_last=is_last)
+        return self._turns("step", convert_dict_step(self.env.step(actions)), is_last=is_last)
 
     def _remaining(self) -> Any:
         """The agents that the env says are still there, or None if only its flags tell."""
@@ -164,7 +164,7 @@ class ParallelApi(RLlibApi):
         return self.env.agents or ()
 
 
-def api_of(env: Any) -> type[AECApi] | type[RLlibApi] | None:
+def api_of(env: Any) -> type[MultiAgentApi] | None:
     """None for a single-agent env."""
     classes = {kind.__name__ for kind in type(env).__mro__}
     if hasattr(env, "num_envs"):

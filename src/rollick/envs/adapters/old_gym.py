@@ -1,11 +1,11 @@
 """Adapts envs written for the old Gym API: four values from `step`, a bare `reset`, `seed()` and `gym.spaces`.
 
-They are recognised by duck typing, so the gym package is never imported. Only `gym_make` uses this module, when it
-makes an env. All other code sees Gymnasium's API.
+They are recognised by duck typing, so the gym package is never imported. What `step` and `reset` return shows only
+when they are called, so Rollick's own loops convert each result that needs it. Wrappers need a `Shim` beneath them.
 """
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,8 +13,9 @@ import gymnasium
 from gymnasium import spaces as gym
 
 from rollick.envs.adapters.adapter import Shim, close_all
-from rollick.envs.adapters.multi_agent_apis import ALL
 
+ALL = "__all__"
+"""The key of the flags that are for all agents."""
 _TRUNCATED = "TimeLimit.truncated"
 
 
@@ -39,115 +40,126 @@ def convert_space(space: Any) -> Any:
     return space
 
 
-def has_info(result: Any, space: Any) -> bool:
-    """Whether `reset` returned (observation, info), and not a bare observation."""
+def convert_reset(result: Any, space: Any) -> tuple[Any, dict[str, Any]]:
+    """(observation, info), from that or from a bare observation."""
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        return False
+        return result, {}
     if isinstance(space, gym.Tuple) and len(space) == 2 and isinstance(second := space[1], gym.Dict):
         # Such an observation looks like a pair already. In a real pair, the dict comes one level down.
         is_pair = isinstance(result[0], tuple | list) and len(result[0]) == 2 and isinstance(result[0][1], Mapping)
-        return is_pair or result[1].keys() != second.keys()
-    return True
+        if not is_pair and result[1].keys() == second.keys():
+            return result, {}
+    return result
 
 
-def _reset(env: Any, parameters: Mapping[str, inspect.Parameter], arguments: dict[str, Any]) -> Any:
-    """Calls `env.reset`, which has these parameters, with the arguments that it takes. It is seeded in any case."""
+def convert_step(result: Any) -> Any:
+    """Five values for a step's four. Anything else is returned as it is, for the caller to check."""
+    if not (isinstance(result, (tuple, list)) and len(result) == 4 and isinstance(result[3], dict)):
+        return result
+    observation, reward, done, info = result
+    if info.get(_TRUNCATED):
+        return observation, reward, False, done, info
+    return observation, reward, done, False, info
+
+
+def convert_dict_step(result: Any) -> Any:
+    """The same for a multi-agent env's dicts."""
+    if not (isinstance(result, (tuple, list)) and len(result) == 4):
+        return result
+    observations, rewards, done, infos = result
+    if not (isinstance(done, Mapping) and isinstance(infos, Mapping)):
+        return observations, rewards, done, {}, infos  # the caller names the fault
+    at_limit = [agent for agent, info in infos.items() if isinstance(info, Mapping) and info.get(_TRUNCATED)]
+    truncated = {agent: True for agent in at_limit if done.get(agent) or done.get(ALL)}
+    if truncated and done.get(ALL):
+        truncated[ALL] = True
+    terminated = {agent: flag for agent, flag in done.items() if agent not in truncated}
+    return observations, rewards, terminated, truncated, infos
+
+
+def resetter(env: Any) -> Callable[[int | None, dict[str, Any] | None], Any]:
+    """A function of the seed and the options. It passes on those that `env.reset` takes, and seeds in any case."""
+    parameters = inspect.signature(env.reset).parameters
     is_gymnasium = isinstance(env, gymnasium.Env)
     uses_seed_method = "seed" not in parameters and callable(getattr(env, "seed", None))
     has_kwargs = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     # An old wrapper's reset(**kwargs) would pass a seed on to an env that takes none.
     takes_any = has_kwargs and (is_gymnasium or not uses_seed_method)
-    taken = {key: value for key, value in arguments.items() if key in parameters or (takes_any and value is not None)}
-    if (seed := arguments.get("seed")) is not None:
-        if is_gymnasium and "seed" not in taken:
+
+    def reset(seed: int | None, options: dict[str, Any] | None) -> Any:
+        given = {"seed": seed, "options": options}
+        taken = {key: value for key, value in given.items() if key in parameters or (takes_any and value is not None)}
+        if seed is not None and is_gymnasium and "seed" not in taken:
             gymnasium.Env.reset(env.unwrapped, seed=seed)
-        if uses_seed_method:
+        if seed is not None and uses_seed_method:
             env.seed(seed)
-    return env.reset(**taken)
+        return env.reset(**taken)
+
+    return reset
 
 
-class OldGymWrapper(Shim):
-    """Gives Gymnasium's API to an env that may have the old one, and that need not be a gymnasium.Env."""
-
+class _ConvertingShim(Shim):
     def __init__(self, env: Any) -> None:
-        super().__init__(gymnasium.Env())  # Gymnasium would refuse an env of another class
         self.env = env
-        self._parameters = inspect.signature(env.reset).parameters
-        required = [name for name, each in self._parameters.items() if each.default is each.empty]
-        self._defaults = dict.fromkeys({"seed", "options"}.intersection(required))
-        self._has_stepped = False
-        self._has_converted = bool(self._defaults) or not isinstance(env, gymnasium.Env)
-        for name in ("observation_space", "action_space"):
-            if not isinstance(space := getattr(env, name, None), gymnasium.Space):
-                setattr(self, name, convert_space(space))
-                self._has_converted = True
+        self._reset = resetter(env)
+        self.observation_space = convert_space(getattr(env, "observation_space", None))
+        self.action_space = convert_space(getattr(env, "action_space", None))
 
-    def is_needed(self) -> bool:
-        return self._has_converted or not self._has_stepped
-
-    def reset(self, **kwargs: Any) -> Any:
-        result = _reset(self.env, self._parameters, self._defaults | kwargs)
-        is_pair = has_info(result, self.observation_space)
-        self._has_converted |= not (is_pair and kwargs.keys() <= self._parameters.keys())
-        return result if is_pair else (result, {})
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        return convert_reset(self._reset(seed, options), self.observation_space)
 
     def step(self, action: Any) -> Any:
-        result: Any = self.env.step(action)
-        self._has_stepped = True
-        if not (isinstance(result, (tuple, list)) and len(result) == 4 and isinstance(result[3], dict)):
-            return result  # the caller names what is wrong with it, if anything
-        self._has_converted = True
-        observation, reward, done, info = result
-        if info.get(_TRUNCATED):
-            return observation, reward, False, done, info
-        return observation, reward, done, False, info
+        result = self.env.step(action)
+        return result if type(result) is tuple and len(result) == 5 else convert_step(result)
 
     def close(self) -> None:
         close_all([self.env])
 
+
+class OldGymEnv(_ConvertingShim):
+    """Makes a gymnasium.Env of an object that is none, and so lacks the attributes that a wrapper would pass on."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.render_mode = getattr(env, "render_mode", None)
+
     @property
-    def unwrapped(self) -> Any:
-        return getattr(self.env, "unwrapped", self.env)
+    def np_random(self) -> Any:
+        return getattr(getattr(self.env, "unwrapped", self.env), "np_random", None)
+
+    @np_random.setter
+    def np_random(self, generator: Any) -> None:
+        self.env.np_random = generator
+
+
+class OldGymWrapper(_ConvertingShim, gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gives Gymnasium's API to a gymnasium.Env that may have the old one."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        gymnasium.Wrapper.__init__(self, env)
+        super().__init__(env)
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
         """A wrapper would add itself to the spec, from which the env could then not be made again."""
-        return self.env.spec if isinstance(self.env, gymnasium.Env) else None
+        return self.env.spec
 
 
-def adapt(env: Any) -> Any:
-    """Puts an `OldGymWrapper` around the env, beneath any of Gymnasium's own wrappers, which need today's API.
+def adapt(env: Any, *, for_wrappers: bool) -> Any:
+    """A gymnasium.Env with Gymnasium's spaces, whose `reset` needs only a seed. That is `env` itself if possible."""
+    if not isinstance(env, gymnasium.Env):
+        return OldGymEnv(env)
+    parameters = inspect.signature(env.reset).parameters
+    needs_options = "options" in parameters and parameters["options"].default is inspect.Parameter.empty
+    spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
+    has_old_spaces = not all(isinstance(space, gymnasium.Space) for space in spaces)
+    return OldGymWrapper(env) if for_wrappers or "seed" not in parameters or needs_options or has_old_spaces else env
 
-    What `step` returns is known only once it is called. A wrapper that proves needless is taken out after a few steps.
-    """
-    if not type(env).__module__.startswith("gymnasium."):
-        return env if isinstance(env, OldGymWrapper) else OldGymWrapper(env)
+
+def adapt_registered(env: Any) -> Any:
+    """Adapts an env beneath the wrappers that `gymnasium.make` put around it. Gymnasium's own envs need nothing."""
+    if isinstance(env, gymnasium.Env) and not type(env).__module__.startswith("gymnasium."):
+        return OldGymWrapper(env)
     if isinstance(env, gymnasium.Wrapper):
-        env.env = adapt(env.env)
+        env.env = adapt_registered(env.env)
     return env
-
-
-class OldDictEnv:
-    """Gives today's `reset` and `step` to a multi-agent env that returns dicts, and may have the old ones."""
-
-    def __init__(self, env: Any) -> None:
-        self._env = env
-        self._parameters = inspect.signature(env.reset).parameters
-
-    def reset(self, seed: int) -> Any:
-        result = _reset(self._env, self._parameters, {"seed": seed, "options": None})
-        return result if isinstance(result, tuple) and len(result) == 2 else (result, {})
-
-    def step(self, actions: dict[Any, Any]) -> Any:
-        result = self._env.step(actions)
-        if not (isinstance(result, (tuple, list)) and len(result) == 4):
-            return result
-        observations, rewards, done, infos = result
-        if not (isinstance(done, Mapping) and isinstance(infos, Mapping)):
-            return observations, rewards, done, {}, infos  # the caller names the fault
-        at_limit = [agent for agent, info in infos.items() if isinstance(info, Mapping) and info.get(_TRUNCATED)]
-        truncated = {agent: True for agent in at_limit if done.get(agent) or done.get(ALL)}
-        if truncated and done.get(ALL):
-            truncated[ALL] = True
-        terminated = {agent: flag for agent, flag in done.items() if agent not in truncated}
-        return observations, rewards, terminated, truncated, infos

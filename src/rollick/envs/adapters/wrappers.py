@@ -11,7 +11,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from rollick.base import imports
 from rollick.base.config import CodeConfig
 from rollick.base.errors import InputError, brief, did_you_mean
-from rollick.envs.adapters.adapter import Shim, envs_within
+from rollick.envs.adapters.adapter import envs_within
 from rollick.envs.adapters.gym_results import raised_in
 from rollick.envs.config import refuse_unless_legacy
 
@@ -104,12 +104,12 @@ def _built_in(name: str, is_vector: bool) -> Any:
 
 
 def without_spent_checks(env: Any) -> Any:
-    """Removes needless shims, and the checks of `gymnasium.make` once they pass. Each slows a light env by a tenth."""
+    """Removes the checks of `gymnasium.make` once they pass. Each slows a light env by a tenth."""
     if not isinstance(env, gymnasium.Wrapper):
         return env
     inner = without_spent_checks(env.env)
     flag = _PASSED_FLAGS.get(type(env))
-    if (flag and env.get_wrapper_attr(flag)) or (isinstance(env, Shim) and not env.is_needed()):
+    if flag and env.get_wrapper_attr(flag):
         return inner
     if inner is not env.env:
         env.env = inner

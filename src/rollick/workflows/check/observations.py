@@ -10,6 +10,7 @@ from rollick.base.errors import count_of
 from rollick.data.nesting import part_at
 from rollick.data.observations import Part
 from rollick.data.spaces import Spaces
+from rollick.envs.adapters.old_gym import convert_reset
 from rollick.envs.env import Env
 from rollick.workflows.check.findings import Finding
 from rollick.workflows.check.rollout import RolloutStatistics, plain_envs
@@ -28,7 +29,7 @@ def wrong_dtypes(wrapped: Env) -> Iterator[Finding]:
     actions = env.spaces.actions
     legal = np.array([[*actions.first_allowed(env.timestep.mask)[0], *actions.range().centre]], np.float32)
     after_step = _dtypes(env.spaces, env.envs[0].step(actions.decode_each(legal)[0])[0])
-    after_reset = _dtypes(env.spaces, env.envs[0].reset(seed=1)[0])
+    after_reset = _dtypes(env.spaces, convert_reset(env.envs[0].reset(seed=1), env.spaces.observation)[0])
     for part, *dtypes in zip(env.spaces.observations.parts, after_step, after_reset, strict=True):
         others = sorted({dtype for dtype in dtypes if dtype} - {str(part.space.dtype)})
         if others and isinstance(part.space, gym.Box):
