@@ -46,7 +46,6 @@ def search(space: dict[str, Any], samples: int) -> tune.Result:
         tune_config=tune.TuneConfig(num_samples=samples),
         run_config=tune.RunConfig(
             storage_path=str(Path("runs").absolute()),
-            checkpoint_config=tune.CheckpointConfig(num_to_keep=2),
             failure_config=tune.FailureConfig(max_failures=2),
         ),
     )
