@@ -6,16 +6,16 @@ import pytest
 from rollick import InputError, RunError
 from rollick.base import machine
 from support.run_tools import train
-from support.worker_envs import Witness, marks, pids
+from support.worker_envs import Traced, marks, pids
 from support.worker_processes import assert_all_end
 
 TWO = {"workers.count": 2}
 
 
-def fail_with(deed, error, restarts=3, **options):
+def fail_with(fault, error, restarts=3, **options):
     before = set(psutil.Process().children())
     with pytest.raises(error) as raised:
-        train(3, TWO | {"workers.restarts": restarts}, lambda: Witness(deed, **options))
+        train(3, TWO | {"workers.restarts": restarts}, lambda: Traced(fault, **options))
     assert set(psutil.Process().children()) <= before
     return str(raised.value)
 
@@ -32,12 +32,12 @@ def test_an_exception_arrives_with_its_traceback_and_every_env_is_closed_and_no_
 
 @pytest.mark.process
 @pytest.mark.parametrize(
-    ("deed", "error", "words"),
+    ("fault", "error", "words"),
     [("pay_nan", RunError, "came from env 3, at step"), ("pay_text", InputError, "env 3: the reward is 'much'")],
 )
 @pytest.mark.slow
-def test_rollicks_own_errors_keep_their_class_and_name_the_env_by_its_place_among_all(deed, error, words):
-    text = fail_with(deed, error)
+def test_rollicks_own_errors_keep_their_class_and_name_the_env_by_its_place_among_all(fault, error, words):
+    text = fail_with(fault, error)
     assert words in text and "Traceback" not in text
 
 

@@ -16,7 +16,7 @@ from rollick.base.signals import STOP_SIGNALS
 from support.command import COMMAND
 from support.run_process import wait_until
 from support.run_tools import TINY, as_arguments, train
-from support.worker_envs import Witness, marks, pids
+from support.worker_envs import Traced, marks, pids
 from support.worker_processes import assert_all_end, job
 
 pytestmark = pytest.mark.process
@@ -24,11 +24,11 @@ pytestmark = pytest.mark.process
 
 def training(**kwargs):
     settings = {**TINY, "workers.count": 2, "stop.iterations": 4, "env.kwargs": kwargs}
-    return job(*COMMAND, "train", "support.worker_envs:Witness", *as_arguments(settings), "--out", "run", "--json")
+    return job(*COMMAND, "train", "support.worker_envs:Traced", *as_arguments(settings), "--out", "run", "--json")
 
 
 def test_a_signal_to_every_process_saves_in_the_middle_of_a_segment():
-    with training(deed="linger", at=33) as process:
+    with training(fault="linger", at=33) as process:
         wait_until(process, Path("lingering").exists)
         family = [child.pid for child in psutil.Process(process.pid).children()]
         os.killpg(process.pid, signal.SIGTERM)
@@ -43,7 +43,7 @@ def test_a_signal_to_every_process_saves_in_the_middle_of_a_segment():
 
 
 def test_nothing_outlives_a_killed_driver_although_an_env_is_stuck_in_c():
-    with training(deed="stick", simulator=True) as process:
+    with training(fault="stick", simulator=True) as process:
         wait_until(process, Path("stuck").exists)
         family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
         process.kill()
@@ -57,7 +57,7 @@ def test_workers_outlive_the_thread_that_started_them_but_not_a_forgotten_traine
     train(1)
     descriptors = psutil.Process().num_fds()
     made = []
-    thread = threading.Thread(target=lambda: made.append(rollick.Trainer(Witness, {**TINY, "workers.count": 1})))
+    thread = threading.Thread(target=lambda: made.append(rollick.Trainer(Traced, {**TINY, "workers.count": 1})))
     thread.start()
     thread.join()
     assert made[0].step()["iteration"] == 1 and not marks("closed")

@@ -23,7 +23,7 @@ from support.run_tools import TINY, assert_same_course, logged, record, resume, 
 from support.storage_tools import wait_until
 from support.sweep_tools import search, tune
 from support.worker_checks import assert_only_the_hung_worker_is_replaced
-from support.worker_envs import Far, Witness, marks
+from support.worker_envs import Far, Traced, marks
 
 pytestmark = [pytest.mark.service, pytest.mark.xdist_group("ray")]
 RAY = {"workers.count": 2, "workers.backend": "ray"}
@@ -49,7 +49,7 @@ def _every_cpu_is_given_back():
         gc.enable()
 
 
-def test_ppo_takes_the_same_course_as_inline_and_its_evaluations_too():
+def test_ppo_gives_the_results_and_evaluations_of_an_inline_run():
     settings = {"env.count": 5, "eval": {"every_steps": 200, "episodes": 5, "stochastic": True}}
     assert_same_course(train(6, settings | RAY, Saving), train(6, settings, Saving))
 
@@ -130,7 +130,7 @@ def test_an_envs_exception_arrives_with_its_own_traceback():
     with pytest.raises(
         RunError, match=r'(?s)Worker 1 \(envs 2 to 3\) failed.*raise ZeroDivisionError\("the gearbox"\)'
     ):
-        train(3, RAY, lambda: Witness("fail"))
+        train(3, RAY, lambda: Traced("fail"))
     assert marks("closed") == marks("made") == ["0.0", "0.1", "1.0", "1.1"]
 
 
@@ -149,7 +149,7 @@ def interrupt_after(*files):
     threading.Thread(target=interrupt, daemon=True).start()
 
 
-def test_tune_gives_a_trial_its_own_workers_and_an_interrupt_saves_it():
+def test_a_sweep_gives_a_trial_its_own_workers_and_an_interrupt_saves_it():
     holding = [{"id": "support.sweep_tools:Holding", "kwargs": {"name": "001", "iteration": 3}}]
     settings = {"workers.count": {"grid": [1, 0]}, "callbacks": holding, "tune.parallel": 1}
     interrupt_after("held")

@@ -12,7 +12,7 @@ from rollick import RollickWarning, RunError
 from support.run_envs import Saving
 from support.run_tools import TINY, assert_same_course, resume, train
 from support.worker_checks import assert_only_the_hung_worker_is_replaced
-from support.worker_envs import Once, Witness, pids
+from support.worker_envs import Once, Traced, pids
 from support.worker_processes import assert_all_end
 
 pytestmark = pytest.mark.process
@@ -53,14 +53,14 @@ def test_when_the_restarts_are_spent_the_run_fails_with_what_it_learned_saved():
         pytest.warns(RollickWarning, match=r"\(1 of 1\)"),
         pytest.raises(RunError, match=r"(?s)status 7\. It was replaced 1 time before.*rollick.resume"),
     ):
-        train(10**6, TWO | {"workers.restarts": 1}, lambda: Witness("vanish", at=40), out="run")
+        train(10**6, TWO | {"workers.restarts": 1}, lambda: Traced("vanish", at=40), out="run")
     assert len(pids()) == 3 and any(Path("run/checkpoints").iterdir())
     assert_all_end(pids())
 
 
 @pytest.mark.slow
 def test_a_lone_worker_that_dies_is_waited_for():
-    with rollick.Trainer(Witness, TINY | {"workers.count": 1}) as trainer:
+    with rollick.Trainer(Traced, TINY | {"workers.count": 1}) as trainer:
         before = trainer.step()["steps"]
         os.kill(*pids(), signal.SIGKILL)
         with pytest.warns(RollickWarning, match="SIGKILL"):
@@ -77,7 +77,7 @@ def test_an_evaluation_plays_a_lost_workers_episodes_again():
 
 
 def test_a_fault_in_a_segment_that_a_checkpoint_cuts_short_is_not_lost():
-    with rollick.Trainer(lambda: Witness("fail_when_told", at=1), TINY | RAW | TWO | {"algo": "impala"}) as trainer:
+    with rollick.Trainer(lambda: Traced("fail_when_told", at=1), TINY | RAW | TWO | {"algo": "impala"}) as trainer:
         trainer.step()
         Path("told").touch()
         while not Path("failing").exists():

@@ -8,7 +8,7 @@ import rollick
 from rollick import RollickWarning
 from support.run_envs import Saving, Unstorable
 from support.run_tools import assert_same_course, bits, record, resume, train
-from support.worker_envs import Witness
+from support.worker_envs import Traced
 
 pytestmark = pytest.mark.process
 
@@ -55,10 +55,10 @@ def test_recurrent_state_goes_to_a_worker_and_comes_back_exactly():
 @pytest.mark.slow
 def test_a_signal_while_one_worker_has_finished_and_another_has_not_loses_no_row():
     with pytest.raises(SystemExit) as raised:
-        train(4, {"workers.count": 2}, lambda: Witness("interrupt", at=36), out="run")
+        train(4, {"workers.count": 2}, lambda: Traced("interrupt", at=36), out="run")
     assert raised.value.run.metrics["iteration"] == 1
     shutil.copytree("run", "copy")
-    resumed = resume("run", 4, env=Witness)
+    resumed = resume("run", 4, env=Traced)
     assert resumed.resume == "exact"
     assert_same_course(resumed, train(4, env=Saving))
     with pytest.warns(RollickWarning, match="interrupted at different steps"):

@@ -1,4 +1,4 @@
-"""Envs that misbehave or bear witness in a worker process. They leave their marks in the working folder."""
+"""Envs that misbehave in a worker process, and record what happens as files in the working folder."""
 
 import ctypes
 import logging
@@ -27,20 +27,20 @@ def marks(kind):
 
 
 def pids():
-    """Of every process that made a `Witness`, and of their simulators."""
+    """Of every process that made a `Traced`, and of their simulators."""
     return [int(mark) for mark in marks("pid")]
 
 
-class Witness(Saving):
-    """The second env of worker 1 does `deed` in its step `at`. `pause` is slept in each of that worker's steps."""
+class Traced(Saving):
+    """The second env of worker 1 has the `fault` in its step `at`. `pause` is slept in each of that worker's steps."""
 
     made = 0
 
-    def __init__(self, deed=None, at=20, pause=0.0, simulator=False):
+    def __init__(self, fault=None, at=20, pause=0.0, simulator=False):
         super().__init__()
-        self.label, self.steps = f"{worker()}.{Witness.made}", 0
-        self.deed, self.at, self.pause = deed if self.label == "1.1" else None, at, pause * (worker() == 1)
-        Witness.made += 1
+        self.label, self.steps = f"{worker()}.{Traced.made}", 0
+        self.fault, self.at, self.pause = fault if self.label == "1.1" else None, at, pause * (worker() == 1)
+        Traced.made += 1
         Path(f"pid-{os.getpid()}").touch()
         Path(f"made-{self.label}").touch()
         if simulator:
@@ -50,8 +50,8 @@ class Witness(Saving):
         self.steps += 1
         time.sleep(self.pause)
         observation, reward, *rest = super().step(action)
-        if self.deed and self.steps == self.at:
-            reward = getattr(self, self.deed)() or reward
+        if self.fault and self.steps == self.at:
+            reward = getattr(self, self.fault)() or reward
         return observation, reward, *rest
 
     def close(self):
@@ -123,20 +123,20 @@ def vector():
     return gymnasium.vector.SyncVectorEnv([Walk] * 3)
 
 
-class Slow(Witness):
+class Slow(Traced):
     def step(self, action):
         time.sleep(0.002)
         np.random.random()
         return super().step(action)
 
 
-class Once(Witness):
-    """A worker that replaces the first does not repeat the deed."""
+class Once(Traced):
+    """A worker that replaces the first does not repeat the fault."""
 
-    def __init__(self, deed, **options):
-        super().__init__(deed, **options)
-        if self.deed and len(marks("pid")) > 2:
-            self.deed = None
+    def __init__(self, fault, **options):
+        super().__init__(fault, **options)
+        if self.fault and len(marks("pid")) > 2:
+            self.fault = None
 
 
 class Numbering(gymnasium.Env):

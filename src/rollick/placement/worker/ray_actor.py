@@ -54,7 +54,7 @@ class Actor:
         forwarding.prepare_worker(self._notices.append, lambda: self._worker.first_env)
         if folder := cache_folder():
             with suppress(OSError):
-                compile_lock.install(os.open(folder / "turns", os.O_RDWR | os.O_CREAT, 0o666))
+                compile_lock.install(os.open(folder / "compile.lock", os.O_RDWR | os.O_CREAT, 0o666))
 
     def answer(self, method: str, consumed: bool, policies: int, *values: Any) -> tuple[Any, ...]:
         """`values` are the weights of `policies` policies, then the arguments. Ray resolves no nested references."""

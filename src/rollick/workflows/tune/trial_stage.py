@@ -139,7 +139,7 @@ class Runner(NamedTuple):
         try:
             run = run_trainer(start, _DriverInterrupts(is_paused), quiet=True, verbose=False)
         except SystemExit:  # any other exit has become a RunError
-            if not is_paused():  # a callback's own `evaluate` took the signal, and the sweep has yet to hear of it
+            if not is_paused():  # a callback's own `evaluate` took the signal, and the sweep has not noticed yet
                 raise
             return self._outcome("interrupted", folder, None)
         return self._outcome("paused" if run.stopped_by == "scheduler" else "finished", folder, run.metrics)
