@@ -130,3 +130,17 @@ def test_torch_takes_one_thread_for_a_small_network_unless_told_otherwise(monkey
     with Trainer("CartPole-v1", {"net": {"backend": "torch", "hidden": [hidden] * 2}, "threads": threads}) as trainer:
         assert trainer.parts.chosen["threads"] == torch.get_num_threads() == expected
     torch.set_num_threads(1)
+
+
+def test_after_init_from_the_first_segments_of_several_workers_leave_the_policy_as_it_was():
+    spaces = spaces_of(3, 2, gaussian=False)
+    source = make_learner("compiled", spaces, 8, rollout=32, normalize_observations=False)
+    source.warm_up(played_segment(source, 8, 0))
+    inherited = source.policy.weights()
+    learner = make_learner("compiled", spaces, 8, rollout=32, normalize_observations="auto")
+    learner.start_from(inherited)
+    learner.expect_another_task()
+    for worker in range(2):
+        learner.warm_up(played_segment(learner, 8, worker + 1))
+    weights = learner.policy.weights()
+    assert [name for name in inherited if (weights[name] != inherited[name]).any()] == ["rewards.histogram"]

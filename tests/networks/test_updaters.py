@@ -39,6 +39,36 @@ def test_weight_decay_is_adamws_on_the_matrices_alone(backend):
     assert_close(network.parameters, {name: tensor.numpy() for name, tensor in plain.items()}, 1e-5)
 
 
+def test_weight_decay_in_cloning_spares_the_critic_that_ppo_will_start_from(backend):
+    learner = learner_of("bc", backend, CONTINUOUS, minibatch=8, weight_decay=100)
+    before = learner.policy.weights()
+    learner.update(random_batch(CONTINUOUS, 8, 0), 0)
+    after = learner.policy.weights()
+    np.testing.assert_array_equal(after["critic.0.weight"], before["critic.0.weight"])
+    assert_close({"decayed": after["actor.0.weight"]}, {"decayed": 0.9 * before["actor.0.weight"]}, 0.01)
+
+
+class MaxNorm(torch.nn.Module):
+    """Gives its weight new memory at each call, as an LSTM's `flatten_parameters` does on a GPU."""
+
+    def __init__(self, space):
+        super().__init__()
+        self.layer = torch.nn.Linear(3, 4)
+
+    def forward(self, observation):
+        with torch.inference_mode(False):
+            self.layer.weight.data = self.layer.weight.data.renorm(2, 0, 10)
+        return self.layer(observation)
+
+
+def test_weights_are_saved_from_a_module_that_moves_its_tensors():
+    learner = learner_of("bc", "torch", CONTINUOUS, net={"encoder": f"{__file__}:MaxNorm"}, minibatch=8)
+    before = learner.policy.weights()
+    learner.update(random_batch(CONTINUOUS, 8, 0), 0)
+    name = "encoder.0.body.module.layer.weight"
+    assert (learner.policy.weights()[name] != before[name]).all()
+
+
 def test_without_a_derivative_the_kernels_get_that_of_autograd_even_through_another_network():
     results = []
     for has_derivatives in (True, False):
@@ -107,6 +137,18 @@ def test_a_step_that_is_not_finite_is_skipped_and_then_raises_when_the_metrics_a
     with pytest.raises(Diverged, match="no step was taken"):
         learner.read_metrics(updates)
     assert all(np.isfinite(array).all() for array in learner.policy.weights().values())
+
+
+def test_a_rollback_forgets_a_skipped_step_that_nobody_has_read_of():
+    learner = learner_of("dqn", "torch", DISCRETE, minibatch=8)
+    learner.read_metrics([learner.update(random_batch(DISCRETE, 8, 0), 0)])
+    saved = copy.deepcopy(learner.state_dict())
+    batch = random_batch(DISCRETE, 8, 1)
+    batch.inputs.observation[3] = np.nan
+    learner.update(batch, 0)
+    learner.load_state_dict(saved)
+    [update] = learner.read_metrics([learner.update(random_batch(DISCRETE, 8, 2), 0)])
+    assert np.isfinite(update.metrics["loss"])
 
 
 @pytest.mark.learning

@@ -68,7 +68,6 @@ class Statistics:
     def refit(self, sample: Sample) -> bool:
         """Drops the inherited statistics that do not fit this task. Returns whether the rewards' scale has changed."""
         policy = self._policy
-        self.may_be_another_task = False
         if policy.observation_normaliser.fitted:
             most_have_ended = bool(2 * sample.last.sum() >= max(sample.first.sum(), 1))
             policy.observation_normaliser.refit(sample.observation, sample.first, whole_episodes=most_have_ended)
@@ -123,6 +122,7 @@ class ReplayStatistics(Statistics):
         normaliser = self._policy.observation_normaliser
         rewards = self._policy.reward_statistics
         has_other_rewards = self.may_be_another_task and self.refit(sample)
+        self.may_be_another_task = False
         if self.normalises and (normaliser.fitted or not self.is_inherited):
             normaliser.update(sample.observation, np.arange(len(sample.first)), sample.first)
         is_first_estimate = not rewards.largest

@@ -30,10 +30,13 @@ class Network(ABC):
     spec: NetworkSpec
     backend: str
     device: Device
-    arrays: dict[str, DeviceArray]
-    """Its weights by name, on its device. Writing to them changes it."""
     log_std: DeviceArray
     state_size = 0
+
+    @property
+    @abstractmethod
+    def arrays(self) -> dict[str, DeviceArray]:
+        """Its weights by name, on its device. Writing to them changes it."""
 
     @abstractmethod
     def __call__(self, inputs: Inputs, action: DeviceArray = None, output: str | None = None) -> DeviceArray:

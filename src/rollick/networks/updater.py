@@ -58,6 +58,12 @@ class Updater(ABC):
         self.optimizer = optimizer
         self.output = output
         self.steps = 0
+        # The layers that the loss does not depend on would only fade away, as the critic's would in cloning.
+        spec = network.spec
+        trained = spec.blocks_for(spec.output_names(output))
+        idle = [block for block in spec.blocks if block not in trained]
+        spared = {name for layer, shape in spec.layers(idle) for name in layer.tensors(shape)}
+        self._decaying = [name for name, array in network.arrays.items() if array.ndim > 1 and name not in spared]
 
     def step(self, inputs: Inputs, action: DeviceArray = None, /, *, lr: float, **given: Any) -> Metrics:
         """One optimizer step on the network's outputs for these inputs. Returns the loss's metrics and "grad_norm"."""
@@ -95,6 +101,7 @@ class Updater(ABC):
         for kind, arrays in self.moments.items():
             copy_into(arrays, state[kind], self.network.device)
         self.steps = int(state["steps"])
+        self.has_diverged = None  # a rollback also undoes any step that was skipped
 
 
 def fetch_metrics(history: list[Metrics], updaters: Iterable[Updater]) -> list[Metrics]:

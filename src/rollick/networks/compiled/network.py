@@ -1,6 +1,7 @@
 """A network on Rollick's own kernels."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -97,7 +98,6 @@ class CompiledNetwork(Network):
         branches, self._places, self.output_places = as_branches(spec)
         self.mlp = build_mlp(branches, len(spec.log_std or ()), threads)
         self.log_std = self.mlp.parameters[: len(spec.log_std or ())]
-        self.arrays = self.views(self.mlp.parameters)
         self.passes: dict[str | None, Passes] = {None: Passes(self.mlp, list(self.output_places.values()))}
         for name, place in self.output_places.items():
             self.passes[name] = Passes(self.mlp, [place])
@@ -105,6 +105,10 @@ class CompiledNetwork(Network):
         takes_action = any(ACTION in block.inputs for block in spec.blocks)
         self._action_columns = range(size, size + spec.widths[ACTION] * takes_action)
         self._row_shape = (self._action_columns.stop,)
+
+    @cached_property
+    def arrays(self) -> NamedArrays:
+        return self.views(self.mlp.parameters)
 
     def views(self, flat: Floats) -> NamedArrays:
         """Named views of any buffer that is laid out as the weights are."""

@@ -29,7 +29,6 @@ class CompiledUpdater(Updater):
         self.moments = {"first_moments": network.views(first), "second_moments": network.views(second)}
         buffers = weights, self._flat_gradients, first, second
         self._adam = bind(adam.adam_step, network.mlp.board, buffers, optimizer.adam_epsilon, like=(1, 1.0, 1.0))
-        self._matrices = [array for array in network.arrays.values() if array.ndim > 1]
         self._norm = 0.0
 
     def compute_gradients(self, inputs: Inputs, action: Floats | None = None, /, **given: Any) -> Metrics:
@@ -73,8 +72,8 @@ class CompiledUpdater(Updater):
     def apply_gradients(self, lr: float) -> None:
         optimizer = self.optimizer
         if optimizer.weight_decay:
-            for matrix in self._matrices:
-                matrix *= np.float32(1 - lr * optimizer.weight_decay)
+            for name in self._decaying:
+                self.network.arrays[name] *= np.float32(1 - lr * optimizer.weight_decay)
         self.steps += 1
         scale = min(1.0, (optimizer.max_grad_norm or math.inf) / (self._norm + CLIP_EPSILON))
         self._adam(self.steps, lr, scale)

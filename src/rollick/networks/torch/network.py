@@ -129,7 +129,11 @@ class TorchNetwork(Network):
         for prefix, module in self.modules.items():
             module.to(device.name)
             self.tensors |= dict(module.named_parameters(prefix)) | dict(module.named_buffers(prefix))
-        self.arrays = {name: tensor.detach() for name, tensor in self.tensors.items()}
+
+    @property
+    def arrays(self) -> dict[str, Tensor]:
+        """They are not kept, since a user's module may move its tensors, as `flatten_parameters` does on a GPU."""
+        return {name: tensor.detach() for name, tensor in self.tensors.items()}
 
     def forward(self, inputs: Inputs, action: Any, output: str | None, recurrence: Recurrence | None = None) -> Tensor:
         """With gradients, if the caller has them on."""
@@ -196,11 +200,12 @@ class TorchNetwork(Network):
         return twin
 
     def polyak_update(self, source: Self, tau: float) -> None:
-        for name, array in self.arrays.items():
-            if tau < 1 and array.is_floating_point():
-                array.lerp_(source.arrays[name], tau)
-            else:
-                array.copy_(source.arrays[name])
+        with torch.no_grad():
+            for name, tensor in self.tensors.items():
+                if tau < 1 and tensor.is_floating_point():
+                    tensor.lerp_(source.tensors[name], tau)
+                else:
+                    tensor.copy_(source.tensors[name])
 
     def describe_backend(self) -> str:
         device = self.device

@@ -20,7 +20,7 @@ class TorchUpdater(Updater):
         super().__init__(network, loss, optimizer, output)
         trained = {name: tensor for name, tensor in network.tensors.items() if tensor.requires_grad}
         self._parameters = list(trained.values())
-        self._matrices = [tensor for tensor in self._parameters if tensor.ndim > 1]
+        self._matrices = [trained[name] for name in self._decaying if name in trained]
 
         def zeros() -> dict[str, Tensor]:
             return {name: torch.zeros_like(tensor) for name, tensor in trained.items()}
