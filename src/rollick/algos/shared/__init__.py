@@ -1,1 +1,0 @@
-"""The old places of some names, until their last users have moved."""

@@ -1,3 +1,0 @@
-from rollick.algos.rnd import RNDConfig
-
-NoveltyConfig = RNDConfig

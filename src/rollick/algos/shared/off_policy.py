@@ -1,3 +1,0 @@
-from rollick.algos.off_policy import OffPolicyAlgorithm
-
-OffPolicy = OffPolicyAlgorithm

@@ -1,3 +1,0 @@
-from rollick.networks.standard import actor_critic_spec
-
-Architecture = actor_critic_spec
