@@ -153,3 +153,22 @@ def test_a_run_describes_its_folder():
 def test_quiet_prints_nothing(capsys):
     train(1)
     assert tuple(capsys.readouterr()) == ("", "")
+
+
+def test_leaving_with_and_rescuing_call_the_methods_of_a_subclass():
+    calls = []
+
+    class Noting(rollick.Trainer):
+        def close(self, **outcome):
+            calls.append("close")
+            super().close(**outcome)
+
+        def save(self):
+            calls.append("save")
+            return super().save()
+
+    with Noting("CartPole-v1", TINY) as trainer:
+        trainer.step()
+        assert trainer.rescue() == trainer.checkpoint and calls == ["save"]
+        trainer.step()
+    assert calls == ["save", "close", "save"]

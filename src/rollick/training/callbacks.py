@@ -90,7 +90,7 @@ class CallbackList:
     def object_names(self) -> list[str]:
         return [type(callback).__name__ for callback in self.objects]
 
-    def changes_since(self, record: Mapping[str, Any], *, config_has_changed: bool) -> list[Change]:
+    def changes_since(self, record: Mapping[str, Any], *, config_has_changed: bool) -> tuple[Change, ...]:
         """For a resume of the run with this run.json. Objects cannot be stored, so it refuses to drop them unasked."""
         before = record.get(OBJECTS) or []
         if before and not self._are_given and not config_has_changed:
@@ -98,7 +98,7 @@ class CallbackList:
                 f"This run was given objects in callbacks=, which cannot be stored: {brief(before)}. Pass them again "
                 "in callbacks=, or name them as in callbacks=[hooks.py:Name]. To go on without them: callbacks=[]"
             )
-        return [] if before == self.object_names else [Change((OBJECTS,), before, self.object_names)]
+        return () if before == self.object_names else (Change((OBJECTS,), before, self.object_names),)
 
     def announce_episodes(self, results: Sequence[Collected], first_id: int, agents: Sequence[str]) -> None:
         if not self.on_episode_end:

@@ -5,179 +5,226 @@ import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Self
 
 from rollick.algos.policy_mapping import Played
 from rollick.base import trust
 from rollick.base.errors import InputError, warn
 from rollick.base.passwords import without_secrets
-from rollick.config import resolve
 from rollick.config.given import Overrides, Source, with_env
-from rollick.config.resolve import Plan
-from rollick.config.run import Config, StopConfig
+from rollick.config.resolve import Plan, plan_new_run
+from rollick.config.run import Config
 from rollick.config.run_trust import needing_trust
 from rollick.config.sources import ConfigSource
 from rollick.config.stored_config import local_config_text, misfit
 from rollick.envs.env import Resumed
 from rollick.envs.make import Factory
+from rollick.policies.policy import Policy
 from rollick.runs import locate
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.runs.fetch import reopen
 from rollick.runs.folder import RunFolder, check_unused, label_for
+from rollick.runs.metrics_log import Metrics
 from rollick.runs.record import read_record, resumes_in
 from rollick.runs.sync.mirror import Mirror
 from rollick.runs.trackers.session import Trackers
 from rollick.training.callbacks import OBJECTS, Callback, CallbackList
+from rollick.training.hooks import hooks_for
 from rollick.training.interrupts import Interrupts
 from rollick.training.origin import Origin, patterns_in
 from rollick.training.parts import Parts
 from rollick.training.provenance import provenance
 from rollick.training.recovery import Recovery
 from rollick.training.resuming import plan_resume
-from rollick.training.state import SavedState, TrainerState, read_state
-from rollick.training.stopping import limits_reached, refuse_idle_training
-
-
-class Caller(NamedTuple):
-    """The trainer that opens a run, and the arguments that it was given."""
-
-    trainer: object
-    callbacks: Sequence[Callback]
-    interrupts: Interrupts
-    trust_code: bool
-    is_trial: bool
-    """A sweep warns of idle keys itself: once, and only of those that none of its points uses."""
+from rollick.training.state import TrainerState, read_state
+from rollick.training.stopping import refuse_idle_training
 
 
 class OpenRun:
-    """All that a trainer shares with its hooks. `closing` gets what must be closed if the opening fails later.
+    """The base of `Trainer`, which builds all that it works with.
 
-    It keeps no reference to the trainer, since a cycle would keep a replay buffer in memory.
+    With `_interrupts`, the caller has installed the signal handlers, and raises their exception. With `_is_trial`,
+    the sweep warns of idle keys itself: once, and only of those that none of its points uses.
     """
 
-    folder: RunFolder
+    config: Config
     resume: Resumed | None = None
+    """After `restore`: how the envs came back."""
     checkpoint: Path | None = None
+    """The latest that was saved or restored."""
 
-    def __init__(self, plan: Plan, run_id: str, caller: Caller, closing: ExitStack, saved: Checkpoint | None) -> None:
-        self.plan = plan
-        self.run_id = run_id
-        self.interrupts = caller.interrupts
-        if not caller.is_trial:
+    def __init__(
+        self,
+        config: Source,
+        /,
+        overrides: Overrides = None,
+        *,
+        out: str | os.PathLike[str] | None = None,
+        callbacks: Sequence[Callback] = (),
+        trust_code: bool = False,
+        _interrupts: Interrupts | None = None,
+        _is_trial: bool = False,
+    ) -> None:
+        plan = plan_new_run(config, overrides, trust_code)
+        config = plan.config
+        place = None if out is None else Path(os.path.expanduser(out))  # noqa: PTH111 (never raises)
+        if place:
+            check_unused(place)
+        self._accept(plan, secrets.token_hex(16), _interrupts, _is_trial)
+        if mirror := self._mirror():
+            mirror.check(place)
+        with ExitStack() as on_failure:
+            self._build(callbacks, None, trust_code, on_failure)
+            self.parts.start(config.init_from)
+            if not _is_trial:  # a new sweep checks its points, and a stored one must go on
+                refuse_idle_training(config, agents=self.parts.env.count * len(self.parts.env.agents))
+            self._commit(trust_code)
+            label = config.name or label_for(config.env.id if config.env else config.algo.name)
+            identity = {"id": self._run_id, "name": config.name, "status": "running", "preset": plan.preset}
+            record = {**identity, **provenance(), "chosen": self.parts.chosen, "resumes": []}
+            record[OBJECTS] = self._callbacks.object_names
+            self.folder = RunFolder.create(place, label, local_config_text(config), record, mirror)
+            self._announce()
+            on_failure.pop_all()
+
+    @classmethod
+    def restore(
+        cls,
+        path: str | os.PathLike[str],
+        /,
+        overrides: Overrides = None,
+        *,
+        env: str | Factory | None = None,
+        callbacks: Sequence[Callback] = (),
+        trust_code: bool = False,
+        _interrupts: Interrupts | None = None,
+        _is_trial: bool = False,
+    ) -> Self:
+        """Continues a run from a checkpoint. The folder is not changed until all of it has loaded."""
+        self = cls.__new__(cls)
+        with ExitStack() as on_failure:
+            folder, reference, fetched_from = reopen(path)
+            on_failure.callback(folder.close)
+            self.folder = folder
+            folder.record = read_record(folder.path)
+            saved = _checkpoint_to_resume(folder.path, reference)
+            run_id = saved.manifest["run_id"] if saved else str(folder.record.get("id") or secrets.token_hex(16))
+            so_far = read_state(saved)["metrics"] if saved else {"steps": 0, "iteration": 0, "seconds": 0.0}
+            given, factory = with_env(overrides, env)
+            plan = plan_resume(folder.path, run_id, saved, given, factory, trust_code, so_far, fetched_from)
+            self._accept(plan, run_id, _interrupts, _is_trial)
+            self._build(callbacks, saved, trust_code, on_failure)
+            self.changes += self._callbacks.changes_since(folder.record, config_has_changed="callbacks" in given.values)
+            if saved:
+                self._continue_from(saved)
+            else:
+                self.parts.start(self.config.init_from)
+                self.resume = "exact"
+            if mirror := self._mirror():
+                mirror.rejoin(folder.path, run_id, fetched_from)
+            self._commit(trust_code)
+            self._record_resume()
+            folder.mirror_to(mirror)
+            self._announce()
+            on_failure.pop_all()
+        return self
+
+    def _accept(self, plan: Plan, run_id: str, interrupts: Interrupts | None, is_trial: bool) -> None:
+        self._plan, self._run_id = plan, run_id
+        self.config = plan.config
+        self.changes = plan.changes
+        self._interrupts = interrupts or Interrupts(overrule=False)
+        self._takes_signals = interrupts is None
+        if not is_trial:
             for message in plan.idle_keys.values():
                 warn(message)
-        self.recovery = Recovery(self.interrupts)
-        self.trackers = Trackers(plan.config.track, self.interrupts.requested)
-        closing.callback(self.trackers.close)
-        self.callbacks = CallbackList(plan.config.callbacks, caller.callbacks, caller.trainer)
-        keep_infos = bool(self.callbacks.on_episode_end)
-        self.parts = Parts(plan.config, plan.factory, keep_infos=keep_infos, saved=saved, trust_code=caller.trust_code)
-        closing.callback(self.parts.close)
-        self.state = TrainerState(plan, self.parts)
 
-    def continue_from(self, saved_state: SavedState) -> None:
-        saved = saved_state.checkpoint
-        same_task = self.plan.same_task and self.state.has_same_files(saved_state)
+    def _mirror(self) -> Mirror | None:
+        storage = self.config.storage
+        return Mirror(storage, self.config.checkpoint.limit, self._interrupts.requested) if storage else None
+
+    def _build(self, given: Sequence[Callback], saved: Checkpoint | None, trust_code: bool, closing: ExitStack) -> None:
+        self.trackers = Trackers(self.config.track, self._interrupts.requested)
+        closing.callback(self.trackers.close)
+        self._callbacks = CallbackList(self.config.callbacks, given, self)
+        keep_infos = bool(self._callbacks.on_episode_end)
+        self.parts = Parts(self.config, self._plan.factory, keep_infos=keep_infos, saved=saved, trust_code=trust_code)
+        closing.callback(self.parts.close)
+        self._state = TrainerState(self._plan, self.parts)
+        self.scores = self._state.scores
+        self._recovery = Recovery(self._interrupts)
+        self._hooks = hooks_for(self.parts, self._state, self._recovery)
+
+    def _continue_from(self, saved: Checkpoint) -> None:
+        same_task = self._plan.same_task and self._state.has_same_files(saved)
         try:
             self.resume = self.parts.unpack(saved, same_env=same_task)
         except DamagedCheckpoint as error:
-            raise misfit(error, ConfigSource(self.plan.config.model_dump())) from None
-        self.state.restore(saved_state, same_task=same_task)
+            raise misfit(error, ConfigSource(self.config.model_dump())) from None
+        self._state.restore(saved, same_task=same_task)
         assert isinstance(saved.path, Path)
         self.checkpoint = saved.path.with_suffix("")
         pieces = {name: saved.manifest["pieces"][name] for name in self.parts.loaded_pieces}
         self.folder.pieces.remember(saved.path, pieces)
 
-    def commit(self, trust_code: bool) -> None:
+    def _commit(self, trust_code: bool) -> None:
         """All input has been accepted, and the folder is about to be written."""
-        self.interrupts.hold()
-        if self.plan.is_own:
+        self._interrupts.hold()
+        if self._plan.is_own:
             unchecked = {"init_from": None} if self.checkpoint else {}  # a resume does not open it
-            trust.remember(self.run_id, needing_trust(ConfigSource(self.plan.config.model_dump() | unchecked)))
-            trust.remember(self.run_id, self.parts.learners.code_of_networks(frozen_too=not trust_code))
+            trust.remember(self._run_id, needing_trust(ConfigSource(self.config.model_dump() | unchecked)))
+            trust.remember(self._run_id, self.parts.learners.code_of_networks(frozen_too=not trust_code))
 
-    def announce(self) -> None:
+    def _record_resume(self) -> None:
+        folder, state = self.folder, self._state
+        folder.rewind(state.steps, state.metrics["iteration"] - state.is_unreported)
+        folder.write_config(local_config_text(self.config))
+        changed = {change.name: {"from": change.before, "to": change.after} for change in self.changes}
+        entry = {"id": secrets.token_hex(8), "steps": state.steps, "resume": self.resume, "changed": changed}
+        resumes = [*resumes_in(folder.record), entry | provenance() | {"chosen": self.parts.chosen}]
+        folder.record[OBJECTS] = self._callbacks.object_names
+        folder.update_record(id=self._run_id, status="running", stopped_by=None, error=None, resumes=resumes)
+
+    def _announce(self) -> None:
         """Tells the trackers of the run, and each policy where it comes from."""
-        settings = self.plan.config.model_dump()
-        learners, state = self.parts.learners, self.state
+        settings = self.config.model_dump()
+        learners, state = self.parts.learners, self._state
         logged_steps = state.steps - state.is_unreported
         self.trackers.start(self.folder, without_secrets(settings), logged_steps, state.metrics["seconds"])
         agents = {name: learners.agents_of(name) for name in learners.specs}
-        origin = Origin(settings["env"] or {}, self.run_id, self.folder.path, trusted=True, factory=self.plan.factory)
-        origin = origin._replace(seats=agents, patterns=patterns_in(settings), eval_env=self.plan.config.eval.env)
-        for name, trainer in learners.trainers.items():
+        origin = Origin(settings["env"] or {}, self._run_id, self.path, trusted=True, factory=self._plan.factory)
+        origin = origin._replace(seats=agents, patterns=patterns_in(settings), eval_env=self.config.eval.env)
+        for name, policy in self.policies.items():
             others = {other: Played(learners.table.policies[other], agents[other]) for other in agents.keys() - {name}}
-            trainer.policy.origin = origin._replace(name=name, live=others)
+            policy.origin = origin._replace(name=name, live=others)
 
-    def stop_reason(self, pause: StopConfig | None) -> str | None:
-        """See `Trainer.stopped_by`. It is "scheduler" once a sweep's trial has reached `pause`."""
-        if self.callbacks.stop_requested:
-            return "callback"
-        metrics = self.state.metrics
-        if not metrics["iteration"]:  # or a run that was interrupted after its warm-up steps might never learn
-            metrics = metrics | {"steps": 0, "episodes": 0}
-        if reached := limits_reached(self.plan.config.stop, metrics, self.state.scores.has_enough_episodes):
-            return reached[0]
-        league = self.parts.learners.league
-        if league and league.ended_because:
-            return "gate"
-        return "scheduler" if pause and limits_reached(pause, metrics, has_enough_episodes=False) else None
+    @property
+    def metrics(self) -> Metrics:
+        """The latest iteration's."""
+        return self._state.metrics
 
+    @metrics.setter
+    def metrics(self, metrics: Metrics) -> None:
+        self._state.metrics = metrics
 
-def open_new(source: Source, overrides: Overrides, out: str | os.PathLike[str] | None, caller: Caller) -> OpenRun:
-    plan = resolve.plan_new_run(source, overrides, caller.trust_code)
-    config = plan.config
-    place = None if out is None else Path(os.path.expanduser(out))  # noqa: PTH111 (never raises)
-    if place:
-        check_unused(place)
-    if mirror := _mirror_for(config, caller.interrupts):
-        mirror.check(place)
-    with ExitStack() as on_failure:
-        run = OpenRun(plan, secrets.token_hex(16), caller, on_failure, None)
-        run.parts.start(config.init_from)
-        if not caller.is_trial:  # a new sweep checks its points, and a stored one must go on
-            refuse_idle_training(config, agents=run.parts.env.count * len(run.parts.env.agents))
-        run.commit(caller.trust_code)
-        label = config.name or label_for(config.env.id if config.env else config.algo.name)
-        identity = {"id": run.run_id, "name": config.name, "status": "running", "preset": plan.preset}
-        record = {**identity, **provenance(), "chosen": run.parts.chosen, "resumes": []}
-        record[OBJECTS] = run.callbacks.object_names
-        run.folder = RunFolder.create(place, label, local_config_text(config), record, mirror)
-        run.announce()
-        on_failure.pop_all()
-    return run
+    @property
+    def path(self) -> Path:
+        return self.folder.path
 
+    @property
+    def uri(self) -> str | None:
+        """Where `storage` mirrors the run."""
+        return self.folder.mirror.uri if self.folder.mirror else None
 
-def open_again(
-    path: str | os.PathLike[str], overrides: Overrides, env: str | Factory | None, caller: Caller
-) -> OpenRun:
-    with ExitStack() as on_failure:
-        folder, reference, fetched_from = reopen(path)
-        on_failure.callback(folder.close)
-        record = folder.record = read_record(folder.path)
-        saved = _checkpoint_to_resume(folder.path, reference)
-        saved_state = read_state(saved) if saved else None
-        run_id = saved.manifest["run_id"] if saved else str(record.get("id") or secrets.token_hex(16))
-        so_far = saved_state.state["metrics"] if saved_state else {"steps": 0, "iteration": 0, "seconds": 0.0}
-        plan = plan_resume(folder.path, run_id, saved, overrides, env, caller.trust_code, so_far, fetched_from)
-        run = OpenRun(plan, run_id, caller, on_failure, saved)
-        run.folder = folder
-        names_callbacks = "callbacks" in with_env(overrides, env)[0].values
-        changed = run.callbacks.changes_since(record, config_has_changed=names_callbacks)
-        run.plan = plan._replace(changes=(*plan.changes, *changed))
-        if saved_state:
-            run.continue_from(saved_state)
-        else:
-            run.parts.start(plan.config.init_from)
-            run.resume = "exact"
-        if mirror := _mirror_for(plan.config, caller.interrupts):
-            mirror.rejoin(folder.path, run_id, fetched_from)
-        run.commit(caller.trust_code)
-        _record_resume(run)
-        folder.mirror_to(mirror)
-        run.announce()
-        on_failure.pop_all()
-    return run
+    @property
+    def policy(self) -> Policy:
+        """The policy that is being trained, or the first of them: it changes with each step."""
+        return self.parts.learning.policy
+
+    @property
+    def policies(self) -> dict[str, Policy]:
+        """All that are being trained, by name."""
+        return {name: trainer.policy for name, trainer in self.parts.learners.trainers.items()}
 
 
 def _checkpoint_to_resume(run: Path, reference: locate.Reference) -> Checkpoint | None:
@@ -187,18 +234,3 @@ def _checkpoint_to_resume(run: Path, reference: locate.Reference) -> Checkpoint 
     if not locate.is_run(run):
         raise InputError(f"{run} has no config and no checkpoint. Start it again: rollick train ... --out {run}")
     return None
-
-
-def _record_resume(run: OpenRun) -> None:
-    folder = run.folder
-    folder.rewind(run.state.steps, run.state.metrics["iteration"] - run.state.is_unreported)
-    folder.write_config(local_config_text(run.plan.config))
-    changed = {change.name: {"from": change.before, "to": change.after} for change in run.plan.changes}
-    entry = {"id": secrets.token_hex(8), "steps": run.state.steps, "resume": run.resume, "changed": changed}
-    resumes = [*resumes_in(folder.record), entry | provenance() | {"chosen": run.parts.chosen}]
-    folder.record[OBJECTS] = run.callbacks.object_names
-    folder.update_record(id=run.run_id, status="running", stopped_by=None, error=None, resumes=resumes)
-
-
-def _mirror_for(config: Config, interrupts: Interrupts) -> Mirror | None:
-    return Mirror(config.storage, config.checkpoint.limit, interrupts.requested) if config.storage else None

@@ -65,7 +65,7 @@ class Parts:
         saved: Checkpoint | None = None,
         trust_code: bool = False,
     ) -> None:
-        self._config, self._factory = config, factory
+        self.config, self._factory = config, factory
         self._algorithm = find_algorithm(config.algo.name)
         self.is_offline = self._algorithm.is_offline
         self._threads = min(usable_cores() if config.threads == "auto" else config.threads, MOST_THREADS)
@@ -105,9 +105,9 @@ class Parts:
         }
 
     def _open_data(self, spaces: Spaces | None) -> Source:
-        assert self._config.data is not None
-        source = open_dataset(self._config.data, spaces, outcomes=self._algorithm.reads == "outcomes")
-        source.memory_bytes = self._config.data.memory_mb * 10**6
+        assert self.config.data is not None
+        source = open_dataset(self.config.data, spaces, outcomes=self._algorithm.reads == "outcomes")
+        source.memory_bytes = self.config.data.memory_mb * 10**6
         return source
 
     @property
@@ -120,7 +120,7 @@ class Parts:
         return self.learning.learner
 
     def _setup(self, spec: PolicySpec, env_count: int) -> Setup:
-        config, recipe = self._config, spec.recipe
+        config, recipe = self.config, spec.recipe
         columns = env_count * len(spec.agents)
         hardware = self._threads, config.threads == "auto", config.device
         open_data = (lambda: self._source or self._open_data(spec.spaces)) if config.data else None
@@ -142,10 +142,10 @@ class Parts:
 
     @property
     def _names_policies(self) -> bool:
-        return bool(self._config.policies or self._config.policy_mapping)
+        return bool(self.config.policies or self.config.policy_mapping)
 
     def _make_learners(self, env: Env | EnvFacts, closing: ExitStack) -> None:
-        config = self._config
+        config = self.config
         specs = self._mapping.roles(env.agents, env.agent_spaces)
         if len(specs) > 1 or config.policies or self.is_offline:
             check_memory(self._memory_needs(specs.values(), env.count, 0))
@@ -163,7 +163,7 @@ class Parts:
     def _build_offline(self, closing: ExitStack) -> None:
         """An env that the config names is asked only for its spaces."""
         spaces = None
-        if config := self._config.env:
+        if config := self.config.env:
             env = make_env(config.model_copy(update={"count": 1}), self._factory, lambda *_: None)
             spaces = env.spaces
             env.close()
@@ -191,7 +191,7 @@ class Parts:
         self.placement = Inline(collector, self._evaluator(closing))
 
     def _build_with_workers(self, count: int, closing: ExitStack) -> None:
-        config, envs = self._config.workers, self._job.env.count
+        config, envs = self.config.workers, self._job.env.count
         if count > envs:
             raise InputError(
                 f"workers.count is {count:,}, but env.count is {envs:,}, and each worker needs an env. "
@@ -208,7 +208,7 @@ class Parts:
         check_memory(needs)
         workers.proceed()
         # With one agent all is known already, and the learner is built while the workers make their envs.
-        is_known = columns == envs and not self._names_policies and not self._config.selfplay
+        is_known = columns == envs and not self._names_policies and not self.config.selfplay
         env = EnvFacts((spaces,), envs, envs, ("agent",), "") if is_known else workers.envs()
         self._make_learners(env, closing)
         if config.backend == "process":  # each worker has a copy of the weights, and another is shared with it
@@ -231,11 +231,11 @@ class Parts:
     def _choose_workers(self, saved: int | None = None) -> None:
         if self._workers is not None:
             return
-        stop, envs = self._config.stop, self._job.env.count
+        stop, envs = self.config.stop, self._job.env.count
         if saved is not None:
             self._build(Choice(min(saved, envs), "as before the resume"))
             return
-        rollout = getattr(self._config.algo, "rollout", _USUAL_ROLLOUT)
+        rollout = getattr(self.config.algo, "rollout", _USUAL_ROLLOUT)
         limits = [stop.iterations, stop.steps and stop.steps / (envs * rollout)]
         iterations = min((limit for limit in limits if limit is not None), default=math.inf)
         work = Work(envs, rollout, iterations, math.inf if stop.seconds is None else stop.seconds)
@@ -251,7 +251,7 @@ class Parts:
                 raise InputError(f"init_from: {error}") from None
             self.chosen["init_from"] = str(source.path)
         self.learners.begin()
-        self.placement.start(self._config.seed)
+        self.placement.start(self.config.seed)
 
     def describe(self) -> dict[str, str]:
         """Lines for the start of a run."""
@@ -276,7 +276,7 @@ class Parts:
             saved_workers = max(int(collectors["workers"]), 0) if collectors and same_env else None
         self._choose_workers(saved_workers)
         self.loaded_pieces = self.learners.unpack(saved, same_task=same_env)
-        fresh_seed = derive_seed(self._config.seed, "resumed", saved.manifest["steps"])
+        fresh_seed = derive_seed(self.config.seed, "resumed", saved.manifest["steps"])
         if collectors is not None and same_env and not saved.damaged_pieces:
             try:
                 return self.placement.load_state_dict(collectors, fresh_seed)

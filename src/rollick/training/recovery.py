@@ -1,4 +1,4 @@
-"""Keeps track of what a failure has harmed, and so of what `Saver.rescue` can still save."""
+"""Keeps track of what a failure has harmed, and so of what `Trainer.rescue` can still save."""
 
 import logging
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ class Recovery:
     """So that `rescue` repeats no write that failed, or that Ctrl-C gave up."""
 
     def __init__(self, interrupts: Interrupts) -> None:
-        self._interrupts = interrupts
+        self.interrupts = interrupts
 
     def check_usable(self) -> None:
         if self.is_closed:
@@ -43,7 +43,7 @@ class Recovery:
         was_broken = self.is_broken
         self.is_broken = self.can_rescue = True
         try:
-            with self._interrupts.watchdog.watching(True):
+            with self.interrupts.watchdog.watching(True):
                 yield
         except Terminated:
             raise
@@ -55,6 +55,6 @@ class Recovery:
 
     def blame_the_signal(self, error: BaseException) -> None:
         """A signal that goes to the whole job also ends the processes that the envs or the learner talk to."""
-        if self._interrupts.requested():
+        if self.interrupts.requested():
             logging.getLogger("rollick").info("After the signal: %s", brief(error, 200))
-            raise exception_for(self._interrupts.signal_number) from error
+            raise exception_for(self.interrupts.signal_number) from error

@@ -14,7 +14,6 @@ from rollick.base.errors import InputError, brief
 from rollick.base.secret_values import with_secrets_of
 from rollick.config import reading
 from rollick.config.changes import differences, left_for, same_task
-from rollick.config.given import Overrides, with_env
 from rollick.config.idle_keys import idle_in_run
 from rollick.config.implied_workers import with_implied_workers
 from rollick.config.migration import migrated
@@ -41,14 +40,13 @@ def plan_resume(
     run: Path,
     run_id: str,
     saved: Checkpoint | None,
-    overrides: Overrides,
-    env: str | Factory | None,
+    given: ConfigSource,
+    factory: Factory | None,
     trust_code: bool,
     so_far: Metrics,
-    fetched_from: str | None = None,
+    fetched_from: str | None,
 ) -> Plan:
     """The run's config.yaml with the overrides. `so_far` are the metrics that it resumes from."""
-    given, factory = with_env(overrides, env)
     refuse_a_sweep(given)
     given = ConfigSource({"storage": fetched_from}).under(given) if fetched_from else given
     path = run / checkpoint.CONFIG

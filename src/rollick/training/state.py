@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from rollick.base.arrays import State
 from rollick.base.errors import warn
@@ -21,14 +20,9 @@ _COUNTS = ("steps", "iteration", "seconds", "updates")
 _TIMES = ("time/collect", "time/learn", "time/sync")
 
 
-class SavedState(NamedTuple):
-    checkpoint: Checkpoint
-    state: State
-
-
-def read_state(saved: Checkpoint) -> SavedState:
+def read_state(saved: Checkpoint) -> State:
     with saved.interpreting():
-        return SavedState(saved, trees.unpack(saved.contents[_FILE]))
+        return trees.unpack(saved.contents[_FILE])
 
 
 class TrainerState:
@@ -42,11 +36,17 @@ class TrainerState:
         self.scores = Scores(lambda: parts.env.count)
         self.evaluations = Evaluations(plan.config.eval, parts.eval_plan)
         self.metrics: Metrics = {"steps": 0, "iteration": 0, "seconds": 0.0, "updates": 0} | self.scores.metrics()
+        self.saved_metrics = self.metrics
         self.is_unreported = self.evaluations.is_due(0, is_last=False)
         """Whether the latest metrics have yet to be logged, since they wait for an evaluation."""
         self._env_files = checksums(plan.config.env.model_dump(), plan.factory) if plan.config.env else {}
         self._clock_zero: float | None = None
         self._times = dict.fromkeys(_TIMES, 0.0)
+
+    @property
+    def has_unsaved_work(self) -> bool:
+        """Whatever changes the run also replaces its metrics by a new dict."""
+        return self.saved_metrics is not self.metrics
 
     def seconds(self) -> float:
         """The run's clock. It starts at the first call, from where a resumed run had stopped."""
@@ -82,10 +82,10 @@ class TrainerState:
         state |= {"evaluations": self.evaluations.state_dict(), "env_files": self._env_files}
         return {_FILE: trees.pack(state)}
 
-    def has_same_files(self, saved: SavedState) -> bool:
+    def has_same_files(self, saved: Checkpoint) -> bool:
         """Whether the files that the env reads are as they were at the checkpoint. It warns if not."""
-        with saved.checkpoint.interpreting():
-            before = dict(saved.state["env_files"])
+        with saved.interpreting():
+            before = dict(read_state(saved)["env_files"])
         for key, checksum in self._env_files.items():
             if before.get(key, checksum) != checksum:
                 warn(
@@ -95,10 +95,10 @@ class TrainerState:
                 return False
         return True
 
-    def restore(self, saved: SavedState, *, same_task: bool) -> None:
-        checkpoint, state = saved
-        with checkpoint.interpreting():
-            self.scores.restore(checkpoint.manifest, state)
+    def restore(self, saved: Checkpoint, *, same_task: bool) -> None:
+        state = read_state(saved)
+        with saved.interpreting():
+            self.scores.restore(saved.manifest, state)
             self.metrics = state["metrics"]
             self.is_unreported = bool(state["unreported"])
             self.evaluations.load_state_dict(state["evaluations"] if same_task else None)
@@ -106,3 +106,4 @@ class TrainerState:
                 self.scores.change_env()
                 self.metrics = {name: self.metrics[name] for name in _COUNTS} | self.scores.metrics()
             self.steps, self.updates = self.metrics["steps"], self.metrics["updates"]
+        self.saved_metrics = self.metrics

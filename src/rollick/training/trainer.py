@@ -1,30 +1,18 @@
-"""The training loop: collect segments, learn from them, and log."""
+"""The training loop: collect segments, learn from them, evaluate, and log."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from pathlib import Path
-from typing import Any, Self
 
 from rollick.collect.collector import Collected
-from rollick.config.given import Overrides, Source
-from rollick.config.run import Config, StopConfig
+from rollick.config.run import StopConfig
 from rollick.data.segment import Segment
-from rollick.envs.env import Resumed
-from rollick.envs.make import Factory
-from rollick.policies.policy import Policy
 from rollick.runs.metrics_log import Metrics
-from rollick.training.callbacks import Callback
-from rollick.training.closing import Closer
-from rollick.training.hooks.remote_learning import RemoteLearning
-from rollick.training.hooks.selfplay import SelfPlay
-from rollick.training.interrupts import Interrupts
-from rollick.training.opening import Caller, OpenRun, open_again, open_new
-from rollick.training.reporting import evaluate_and_log
-from rollick.training.saving import Saver
+from rollick.training.callbacks import notify
+from rollick.training.saving import SavableRun
+from rollick.training.stopping import limits_reached
 
 
-class Trainer:
+class Trainer(SavableRun):
     """A run, for those who write their own loop: call `step()` and `save()` as you like, and `close()` at the end.
 
     Within `with`, Ctrl-C, SIGTERM and SIGHUP raise their exception between steps, and leaving it saves.
@@ -33,61 +21,15 @@ class Trainer:
     first: pass `rollick.convert(file).settings`.
     """
 
-    config: Config
-    resume: Resumed | None
-    """After `restore`: how the envs came back."""
     _pause: StopConfig | None = None
     """Where a sweep's scheduler pauses the run. Unlike `stop`, it is not stored."""
-
-    def __init__(
-        self,
-        config: Source,
-        /,
-        overrides: Overrides = None,
-        *,
-        out: str | os.PathLike[str] | None = None,
-        callbacks: Sequence[Callback] = (),
-        trust_code: bool = False,
-        _interrupts: Interrupts | None = None,
-        _is_trial: bool = False,
-    ) -> None:
-        caller = Caller(self, callbacks, _interrupts or Interrupts(overrule=False), trust_code, _is_trial)
-        self._set_up(open_new(config, overrides, out, caller), takes_signals=_interrupts is None)
-
-    @classmethod
-    def restore(
-        cls,
-        path: str | os.PathLike[str],
-        /,
-        overrides: Overrides = None,
-        *,
-        env: str | Factory | None = None,
-        callbacks: Sequence[Callback] = (),
-        trust_code: bool = False,
-        _interrupts: Interrupts | None = None,
-        _is_trial: bool = False,
-    ) -> Self:
-        """Continues a run from a checkpoint. The folder is not changed until all of it has loaded."""
-        self = cls.__new__(cls)
-        caller = Caller(self, callbacks, _interrupts or Interrupts(overrule=False), trust_code, _is_trial)
-        self._set_up(open_again(path, overrides, env, caller), takes_signals=_interrupts is None)
-        return self
-
-    def _set_up(self, run: OpenRun, *, takes_signals: bool) -> None:
-        self.config, self.changes, self.resume = run.plan.config, run.plan.changes, run.resume
-        self.folder, self.parts, self.trackers, self.scores = run.folder, run.parts, run.trackers, run.state.scores
-        self._state, self._callbacks, self._interrupts = run.state, run.callbacks, run.interrupts
-        self._run = run
-        self._hooks = [hook(run) for hook in (SelfPlay, RemoteLearning) if hook.is_needed(self.config)]
-        self._saver = Saver(run)
-        self._closer = Closer(run, self._hooks, self._saver, takes_signals=takes_signals)
 
     def step(self) -> Metrics:
         """One iteration: collects a segment and learns from it. Returns the metrics, which are also logged."""
         with self._interrupts.deferred():
             if not self.catch_up():
                 return dict(self.metrics)
-            with self._run.recovery.around_iteration():
+            with self._recovery.around_iteration():
                 segments = self._collect()
                 if not segments:  # a signal has come, and a checkpoint from here continues exactly
                     return self._state.interrupt_iteration()
@@ -115,7 +57,7 @@ class Trainer:
         """A result from each collector, whether in this process or in workers. It is empty if a signal has come."""
         state, learners, placement = self._state, self.parts.learners, self.parts.placement
         learners.prepare(state.steps)
-        with self._run.recovery.around_envs():
+        with self._recovery.around_envs():
             with state.timing("time/sync"):
                 placement.submit(learners.table.policies, learners.opponent_chances)
             with state.timing("time/collect"):
@@ -148,42 +90,43 @@ class Trainer:
 
         `step` calls it before it collects too, for the evaluation at step 0 or for what a signal cut short.
         """
-        self._run.recovery.check_usable()
+        self._recovery.check_usable()
         with self._interrupts.deferred():
-            return all(hook.catch_up() for hook in self._hooks) and evaluate_and_log(self._run, self._pause)
+            return all(hook.catch_up() for hook in self._hooks) and self._evaluate_and_log()
 
-    @property
-    def metrics(self) -> Metrics:
-        """The latest iteration's."""
-        return self._state.metrics
+    def _evaluate_and_log(self) -> bool:
+        """False if a signal cut the evaluation short. The metrics then wait for the next call, or for a resume."""
+        state, learners = self._state, self.parts.learners
+        started = state.seconds()  # the first call also starts the run's clock
+        if not state.is_unreported:
+            return True
+        if self.parts.eval_plan and state.evaluations.is_due(state.steps, is_last=self.stopped_by is not None):
+            learners.prepare(state.steps)  # so that a resumed run explores as an unbroken one does
+            with self._recovery.around_envs():
+                finished = self.parts.placement.examine(learners.table.policies, self._interrupts.requested)
+            if finished is None:
+                return False
+            metrics = state.evaluations.add(finished, state.steps, learners.is_trained, learners.specs)
+            state.add_metrics(metrics, "time/eval", started)
+        state.is_unreported = False
+        self._log()
+        return True
 
-    @metrics.setter
-    def metrics(self, metrics: Metrics) -> None:
-        self._state.metrics = metrics
-
-    @property
-    def checkpoint(self) -> Path | None:
-        """The latest that was saved or restored."""
-        return self._run.checkpoint
-
-    @property
-    def path(self) -> Path:
-        return self.folder.path
-
-    @property
-    def uri(self) -> str | None:
-        """Where `storage` mirrors the run."""
-        return self.folder.mirror.uri if self.folder.mirror else None
-
-    @property
-    def policy(self) -> Policy:
-        """The policy that is being trained, or the first of them: it changes with each step."""
-        return self.parts.learning.policy
-
-    @property
-    def policies(self) -> dict[str, Policy]:
-        """All that are being trained, by name."""
-        return {name: trainer.policy for name, trainer in self.parts.learners.trainers.items()}
+    def _log(self) -> None:
+        state, callbacks = self._state, self._callbacks
+        try:
+            if callbacks.on_iteration and state.metrics["iteration"]:
+                with self._interrupts.watchdog.watching(True):
+                    notify(callbacks.on_iteration, state.metrics | callbacks.logged_means())
+        finally:  # the iteration is whole, whatever became of the callbacks
+            if callbacks.logged:  # a new dict, so that a checkpoint that a callback has just saved is not current
+                state.metrics = state.metrics | callbacks.logged_means()
+            callbacks.logged.clear()
+            if self.folder.is_open:
+                state.is_unreported = True  # if the line cannot be written, a resume writes it
+                self.folder.log(state.metrics)
+                state.is_unreported = False
+        self.trackers.report()
 
     @property
     def stopped_by(self) -> str | None:
@@ -191,28 +134,19 @@ class Trainer:
 
         It is the key of `stop` whose limit is reached (such as "steps"), "callback", or in self-play "gate".
         """
-        return self._run.stop_reason(self._pause)
+        if self._callbacks.stop_requested:
+            return "callback"
+        metrics = self.metrics
+        if not metrics["iteration"]:  # or a run that was interrupted after its warm-up steps might never learn
+            metrics = metrics | {"steps": 0, "episodes": 0}
+        if reached := limits_reached(self.config.stop, metrics, self.scores.has_enough_episodes):
+            return reached[0]
+        league = self.parts.learners.league
+        if league and league.ended_because:
+            return "gate"
+        return "scheduler" if self._pause and limits_reached(self._pause, metrics, has_enough_episodes=False) else None
 
     @property
     def is_best(self) -> bool:
         """Whether the present weights were evaluated, and none did better. In self-play the gate decides that."""
         return not self.config.selfplay and self._state.evaluations.is_best_at(self._state.steps)
-
-    def save(self) -> Path:
-        """Writes a checkpoint, and returns its folder."""
-        return self._saver.save()
-
-    def rescue(self) -> Path | None:
-        """After a failure: a checkpoint of the last whole iteration, if there is one and the learner is unharmed."""
-        return self._saver.rescue()
-
-    def close(self, **outcome: Any) -> None:
-        """Saves what is new, waits for uploads, closes the envs and releases the folder. `outcome` goes to run.json."""
-        self._closer.close(outcome)
-
-    def __enter__(self) -> Self:
-        self._closer.enter()
-        return self
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._closer.exit(error)

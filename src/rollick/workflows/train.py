@@ -1,15 +1,14 @@
 """`train`: runs a trainer until it should stop."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from rollick.base.errors import RollickError
 from rollick.config.given import Overrides, Source
 from rollick.runs.lock import FolderLost
 from rollick.training.callbacks import Callback
-from rollick.training.closing import NOT_SAVED
 from rollick.training.interrupts import Interrupts, Terminated, exception_for, exits_as_failures
+from rollick.training.saving import NOT_SAVED
 from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_ended_in_the_warm_up
 from rollick.training.trainer import Trainer
 from rollick.workflows import console
@@ -49,14 +48,18 @@ def train(
 def run_trainer(start: Callable[[Interrupts], Trainer], interrupts: Interrupts, quiet: bool, verbose: bool) -> Run:
     with console.notices(quiet), exits_as_failures(), interrupts, start(interrupts) as trainer:
         trainer.folder.in_use = True
-        with _rescuing(trainer), exits_as_failures(), Progress(trainer, quiet=quiet, verbose=verbose) as progress:
-            try:
-                stopped_by = _loop(trainer, interrupts, progress)
-            except (KeyboardInterrupt, Terminated) as interrupt:  # an env or a callback was cut short
-                interrupts.note(interrupt)
-                if not trainer.rescue():
-                    raise
-                stopped_by = "interrupt"
+        try:
+            with exits_as_failures(), Progress(trainer, quiet=quiet, verbose=verbose) as progress:
+                try:
+                    stopped_by = _loop(trainer, interrupts, progress)
+                except (KeyboardInterrupt, Terminated) as interrupt:  # an env or a callback was cut short
+                    interrupts.note(interrupt)
+                    if not trainer.rescue():
+                        raise
+                    stopped_by = "interrupt"
+        except Exception as failure:
+            _rescue(trainer, failure)
+            raise
         with trainer.trackers.kept_open():
             trainer.close(status=_STATUSES.get(stopped_by, "finished"), stopped_by=stopped_by)
             run = _result_of(trainer, stopped_by)
@@ -75,33 +78,21 @@ def _result_of(trainer: Trainer, stopped_by: str) -> Run:
     return Run(trainer.path, trainer.config, trainer.metrics, trainer.checkpoint, *outcome, trainer._callbacks.objects)
 
 
-@contextmanager
-def _rescuing(trainer: Trainer) -> Iterator[None]:
-    """Saves what was learned before a failure, and says so with the error."""
+def _rescue(trainer: Trainer, failure: Exception) -> None:
+    """Saves what was learned before a failure, and says so in its message."""
     try:
-        yield
-    except Exception as error:
-        note = _rescue(trainer)
-        if note and isinstance(error, RollickError):
-            error.args = (f"{error}\n{note}",)
-        elif note:
-            error.add_note(note)
-        raise
-
-
-def _rescue(trainer: Trainer) -> str | None:
-    try:
-        saved = trainer.rescue()
+        if not trainer.rescue():
+            return
+        note = f"All that was learned is saved, in the checkpoint at step {trainer.metrics['steps']:,}. "
+        note += f"Once the fault is fixed: {resume_hint(trainer)}"
     except FolderLost:  # if the folder was moved, the checkpoint is in its new place
-        return None
-    except Exception as error:  # the first failure is the one to raise
-        return f"{NOT_SAVED}: {error}"
-    if saved is None:
-        return None
-    return (
-        f"All that was learned is saved, in the checkpoint at step {trainer.metrics['steps']:,}. "
-        f"Once the fault is fixed: {resume_hint(trainer)}"
-    )
+        return
+    except Exception as later:  # the first failure is the one to raise
+        note = f"{NOT_SAVED}: {later}"
+    if isinstance(failure, RollickError):
+        failure.args = (f"{failure}\n{note}",)
+    else:
+        failure.add_note(note)
 
 
 def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
@@ -112,14 +103,14 @@ def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
     progress.note_evaluation(trainer.metrics)
     while True:
         awaited.see(trainer.metrics)
-        is_due = trainer.is_best or checkpoint_is_due(config.checkpoint, trainer._saver.saved_metrics, trainer.metrics)
-        if is_due and trainer._saver.has_unsaved_work and not interrupts.requested():
+        is_due = trainer.is_best or checkpoint_is_due(config.checkpoint, trainer._state.saved_metrics, trainer.metrics)
+        if is_due and trainer._state.has_unsaved_work and not interrupts.requested():
             trainer.save()
         if interrupts.requested() or trainer.stopped_by:
             break
         progress.update(trainer.step())
     stopped_by = trainer.stopped_by
-    trainer._closer.finish()
+    trainer._finish()
     if trainer.checkpoint is None:
         trainer.save()
     if stopped_by in ("seconds", "iterations"):

@@ -1,0 +1,119 @@
+"""What self-play and remote learning add to the training loop. Users' own code goes in a `Callback` instead."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+
+from rollick.base.errors import Diverged
+from rollick.base.seeds import derive_seed
+from rollick.remote_learner.errors import ServerFailure
+from rollick.runs.metrics_log import Metrics
+from rollick.training.parts import Parts
+from rollick.training.recovery import Recovery
+from rollick.training.selfplay.league import GateGames, League
+from rollick.training.state import TrainerState
+
+
+@dataclass
+class Hook(ABC):
+    """It keeps no reference to the trainer, since a cycle would keep a replay buffer in memory."""
+
+    parts: Parts
+    state: TrainerState
+    recovery: Recovery
+
+    @abstractmethod
+    def around_learning(self) -> AbstractContextManager[None]:
+        """Surrounds an iteration's updates. If it swallows their exception, the iteration counts as whole."""
+
+    @abstractmethod
+    def after_iteration(self) -> Metrics:
+        """Returns metrics to add to the iteration's."""
+
+    def catch_up(self) -> bool:
+        """Does work that is due between iterations. False if a signal cut it short, and it is still due."""
+        return True
+
+    def finish(self) -> None:  # noqa: B027 (most hooks have nothing to do)
+        """Called when the run stops, before its last checkpoint."""
+
+
+def hooks_for(parts: Parts, state: TrainerState, recovery: Recovery) -> list[Hook]:
+    needed = {SelfPlay: parts.config.selfplay, RemoteLearning: parts.config.learner.url}
+    return [kind(parts, state, recovery) for kind, is_needed in needed.items() if is_needed]
+
+
+class SelfPlay(Hook):
+    """Runs the gate between iterations, and turns learning that has diverged into a rollback."""
+
+    @property
+    def league(self) -> League:
+        assert self.parts.learners.league is not None
+        return self.parts.learners.league
+
+    @contextmanager
+    def around_learning(self) -> Iterator[None]:
+        try:
+            yield
+        except Diverged:
+            for trainer in self.parts.learners.trainers.values():
+                trainer.drop_batches()
+            self.league.count_iteration(diverged=True)
+        else:
+            self.league.count_iteration(diverged=False)
+
+    def after_iteration(self) -> Metrics:
+        return {"time/gate": 0.0} | self.league.metrics()
+
+    def catch_up(self) -> bool:
+        if not self.league.is_due:
+            return True
+        iteration = self.state.metrics["iteration"]
+        started = self.state.seconds()
+        games = self._play_gate()
+        if games is None:
+            return False
+        with self.recovery.around_iteration():  # a rollback changes the weights, as an iteration does
+            metrics = self.league.act_on(games, iteration, self.state.steps)
+            self.state.add_metrics(metrics | self.league.metrics(), "time/gate", started)
+        if games.rolls_back:
+            with self.recovery.around_envs():  # new episodes, without the steps that the discarded weights played
+                self.parts.placement.start(derive_seed(self.parts.config.seed, "rollback", iteration))
+        return True
+
+    def finish(self) -> None:
+        """Runs a last gate on what was learned since the one before, unless a signal has come."""
+        if self.league.is_unjudged and (games := self._play_gate()):
+            self.league.note_last_gate(games, self.state.metrics["iteration"], self.state.steps)
+            self.state.metrics = dict(self.state.metrics)  # so that a checkpoint at this step does not count as current
+
+    def _play_gate(self) -> GateGames | None:
+        with self.recovery.around_envs():
+            return self.league.play_gate(self.recovery.interrupts.requested)
+
+
+class RemoteLearning(Hook):
+    """Undoes an iteration in which the learner server failed, and logs what the requests cost."""
+
+    @contextmanager
+    def around_learning(self) -> Iterator[None]:
+        trainers = self.parts.learners.remote_trainers
+        for trainer in trainers:
+            trainer.interrupted = self.recovery.interrupts.requested
+            trainer.can_undo = False
+        try:
+            yield
+        except ServerFailure as error:
+            for trainer in trainers:
+                if trainer.can_undo:
+                    trainer.undo()
+            self.state.steps = self.state.steps_before_collection
+            self.recovery.can_rescue = True
+            self.recovery.blame_the_signal(error)
+            raise
+
+    def after_iteration(self) -> Metrics:
+        """The times and sizes of the requests, summed over the policies."""
+        by_policy = [trainer.remote.take_metrics() for trainer in self.parts.learners.remote_trainers]
+        return {name: sum(metrics[name] for metrics in by_policy) for name in by_policy[0]}

@@ -1,1 +1,0 @@
-"""What self-play and remote learning add to the training loop. Every run also has a `Recovery`, one folder up."""
