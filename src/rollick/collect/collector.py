@@ -10,10 +10,9 @@ from rollick.base.arrays import Floats, State
 from rollick.base.errors import InputError, brief, warn
 from rollick.base.global_random import GlobalRandom
 from rollick.base.seeds import derive_seed
-from rollick.collect.assignment import Match, PolicyAssignment
+from rollick.collect.assignment import Match, PolicyAssignment, SlotSubset
 from rollick.collect.episodes import EpisodeStatistics, Finished
 from rollick.collect.recorder import Recorder
-from rollick.collect.slot_subset import SlotSubset
 from rollick.data.segment import Segment, SegmentShape
 from rollick.envs.adapters.adapter import check_rows
 from rollick.envs.env import Env, Resumed
@@ -207,7 +206,7 @@ class Collector:
             return resumed
         self.global_random = global_random
         if any(entry["drawn"] and entry["envs"] != self.env.count for entry in saved_random):
-            resumed = "replayed"  # other envs subset the streams now, so each draws other numbers than it would have
+            resumed = "replayed"  # other envs share the streams now, so each draws other numbers than it would have
         self._streams[:] = state["streams"]
         for name, array in self._states.items():
             array[...] = state["states"][name]

@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import Floats
+from rollick.base.arrays import Flags, Floats
 from rollick.base.errors import warn
 from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collector
 from rollick.collect.episodes import Episode, Finished
-from rollick.collect.extras import PolicyExtras, PolicyWithExtras, extras_of
 from rollick.collect.info_numbers import InfoStatistics
-from rollick.collect.transcript import Transcript
+from rollick.collect.transcript import PolicyExtras, Transcript
+from rollick.data.spaces import Inputs
 from rollick.envs.env import Env
 from rollick.envs.env_wrapper import innermost
-from rollick.policies.policy import Policy
+from rollick.kernels.random import Streams
+from rollick.policies.policy import Decision, Policy
 from rollick.policies.simple import Noisy, Scripted
 
 _LONG_EPISODE_STEPS = 100_000
@@ -88,7 +89,7 @@ def play_episodes(
         if isinstance(player, Scripted) and player.takes_env:
             player.env = innermost(env)
     if on_step or transcript:
-        policies = {name: PolicyWithExtras(policy) for name, policy in policies.items()}
+        policies = {name: _PolicyWithExtras(policy) for name, policy in policies.items()}
     if opening:
         policies = {name: Noisy(one, 0.0, greedy=deterministic, opening=opening) for name, one in policies.items()}
     first_policy = [next(iter(policies))] * env.slots
@@ -162,6 +163,35 @@ def play_round(
             yield finished._replace(numbers=list(map(infos.of, finished.env_index.tolist())))
 
 
+class _PolicyWithExtras(Policy):
+    """Wraps a policy, so that its decisions also have values and probabilities in `extras`."""
+
+    def __init__(self, inner: Policy) -> None:
+        super().__init__(inner.spaces)
+        self._inner = inner
+        self.state_size, self.always_draws = inner.state_size, inner.always_draws
+        self._gives_values = inner.has_critic and not inner.spaces.state_size
+
+    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
+        extras = {"value": self._inner.estimate_values(inputs, first, state)} if self._gives_values else {}
+        if (probabilities := self._inner.probabilities(inputs, first, state)) is not None:
+            extras["probabilities"] = probabilities
+        return self._inner.act(inputs, first, state, active, streams)._replace(extras=extras)
+
+
+def _extras_of(collector: Collector, acted: Flags) -> PolicyExtras:
+    """`acted` [policy, slot] is who was active before the tick."""
+    slots, choices = collector.env.timestep.mask.shape
+    extras = PolicyExtras._make(np.full(shape, np.nan, np.float32) for shape in (slots, slots, (slots, choices)))
+    for decision, rows in zip(collector.decisions, acted, strict=True):
+        extras.log_prob[rows] = decision.log_prob[rows]
+        if (value := decision.extras.get("value")) is not None:
+            extras.value[rows] = value[rows]
+        if (probabilities := decision.extras.get("probabilities")) is not None:
+            extras.probabilities[rows, : probabilities.shape[1]] = probabilities[rows]
+    return extras
+
+
 @dataclass
 class _Watcher:
     """Ticks for a round whose steps go to a callback, a window or a file."""
@@ -189,7 +219,7 @@ class _Watcher:
         acting = self.collector.episode_statistics.active.copy()
         seen = {slot: self._observed(slot) for slot in np.flatnonzero(acting.any(axis=0)).tolist() if self.on_step}
         ended = self.collector.tick()
-        extras = extras_of(self.collector, acting)
+        extras = _extras_of(self.collector, acting)
         if self.transcript:
             self.transcript.after_tick(self.collector.action, extras)
         if self.on_step:

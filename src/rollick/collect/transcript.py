@@ -1,16 +1,17 @@
 """Keeps what happens in an evaluation, and hands it to a writer one episode after another."""
 
+import json
+import math
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import Array, Floats
-from rollick.collect.extras import PolicyExtras
-from rollick.collect.info_log import InfoLog
+from rollick.base.arrays import Array, Floats, Integers
 from rollick.data.datasets.source import Chunk
+from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs
 from rollick.envs.adapters.adapter import check_rows
 from rollick.envs.env import Env
@@ -22,7 +23,55 @@ HELD_BYTES = 32 * 2**20
 """How much of the running episodes is kept in memory. More goes to a temporary file."""
 GROUP_BYTES = 8 * 2**20
 """How much goes to the writer at a time."""
+_MAX_INFO_ITEMS = 1024
+_MAX_INFO_DEPTH = 8
 _COPIED = ("observation", "pixels", "mask", "reward", "duration", "last", "terminal")
+
+
+class PolicyExtras(NamedTuple):
+    """By slot, for the latest tick. NaN where a policy has none."""
+
+    value: Floats
+    log_prob: Floats
+    probabilities: Floats  # [slot, choice]
+
+
+def _plain(value: Any, depth: int) -> Any:
+    """What JSON cannot hold becomes null, as does a large array, such as a picture."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist() if value.size <= _MAX_INFO_ITEMS else None
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict) and depth:
+        return {str(key): _plain(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple) and depth and len(value) <= _MAX_INFO_ITEMS:
+        return [_plain(item, depth - 1) for item in value]
+    return value if isinstance(value, int | str) else None
+
+
+class InfoLog:
+    """Keeps each step's `info` as JSON in a temporary file, until its row is written."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._end = 0
+
+    def add(self, info: dict[str, Any]) -> tuple[int, int]:
+        """Returns where the text starts, and its length."""
+        plain = _plain({key: info[key] for key in info if key != MASK_KEY}, _MAX_INFO_DEPTH)
+        text = json.dumps(plain, separators=(",", ":"))
+        length = self._file.write(text.encode())
+        self._end += length
+        return self._end - length, length
+
+    def read(self, places: Integers) -> list[str]:
+        """For [row, 2] as `add` gave them. A length of 0 is an empty info."""
+        texts = ["{}"] * len(places)
+        for row in np.flatnonzero(places[:, 1]).tolist():
+            self._file.seek(places[row, 0])
+            texts[row] = self._file.read(places[row, 1]).decode()
+        self._file.seek(self._end)
+        return texts
 
 
 class Transcript:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 
@@ -35,14 +35,6 @@ class ParsedFile:
         return str(self.path)
 
 
-class Given(NamedTuple):
-    base: ConfigSource
-    overrides: ConfigSource
-    factory: Factory | None
-    is_own: bool
-    """Whether this user named all of its code. See `Plan.is_own`."""
-
-
 def with_env(overrides: Overrides, env: str | Factory | None) -> tuple[ConfigSource, Factory | None]:
     """The overrides as a ConfigSource, and the env factory, which comes from `env` or from the overrides' "env"."""
     if isinstance(overrides, Mapping) and callable(overrides.get("env")):
@@ -60,7 +52,10 @@ def with_env(overrides: Overrides, env: str | Factory | None) -> tuple[ConfigSou
     return given.updated({"env": {"id": id_for(env)}}), env
 
 
-def read_given(source: Source, overrides: Overrides, trust_code: bool) -> Given:
+def read_given(
+    source: Source, overrides: Overrides, trust_code: bool
+) -> tuple[ConfigSource, ConfigSource, Factory | None, bool]:
+    """The source's settings, the overrides, the env factory, and whether this user named all of the code."""
     later, factory = with_env(overrides, None)
     is_own = True
     if isinstance(source, Config):
@@ -74,7 +69,7 @@ def read_given(source: Source, overrides: Overrides, trust_code: bool) -> Given:
         base, from_source = with_env(source, None) if isinstance(source, Mapping) else with_env(None, source)  # type: ignore[arg-type]
         if not later.get("env", "id"):
             factory = from_source
-    return Given(base, later, factory, is_own)
+    return base, later, factory, is_own
 
 
 def is_config_file(source: str | os.PathLike[str]) -> bool:

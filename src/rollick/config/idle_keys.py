@@ -1,6 +1,6 @@
 """Keys that are accepted, but have no effect beside the other settings."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -69,29 +69,25 @@ def idle_in_run(given: ConfigSource, config: Config) -> dict[Key, str]:
     recipes = trained_recipes(values.values)
     rollouts = [recipe.algo.rollout for recipe in recipes.values() if hasattr(recipe.algo, "rollout")]
     shared = dict(config) | {"shortest_rollout": min(rollouts, default=None)}
-    whole = SimpleNamespace(**shared)
-    views = {name: SimpleNamespace(**shared | {"algo": one.algo, "net": one.net}) for name, one in recipes.items()}
-
-    def inherits(name: str, key: Key) -> bool:
-        is_inherited = key[0] == "net" or recipes[name].algo.name == config.algo.name
-        return is_inherited and values.get("policies", name, *key) is None
-
-    idle = [
-        (key, rule)
-        for key, rule in _idle_for(whole, given, ())
-        if all(rule.is_idle(view) for name, view in views.items() if inherits(name, key))
-    ]
-    for name, view in views.items():
-        idle += _idle_for(view, given, ("policies", name))
-    return _warnings(idle, given)
+    of_the_run = _idle_for(SimpleNamespace(**shared), given, ())
+    of_policies: dict[Key, str] = {}
+    for name, recipe in recipes.items():
+        view = SimpleNamespace(**shared | {"algo": recipe.algo, "net": recipe.net})
+        for key in of_the_run.keys() - _idle_for(view, given, ()).keys():
+            is_inherited = key[0] == "net" or recipe.algo.name == config.algo.name
+            if is_inherited and values.get("policies", name, *key) is None:
+                del of_the_run[key]
+        of_policies |= _idle_for(view, given, ("policies", name))
+    return of_the_run | of_policies
 
 
 def idle_in_tune(given: ConfigSource, tune: Section) -> dict[Key, str]:
-    return _warnings(_idle_for(SimpleNamespace(tune=tune), given, ()), given)
+    return _idle_for(SimpleNamespace(tune=tune), given, ())
 
 
-def _idle_for(view: SimpleNamespace, given: ConfigSource, within: Key) -> Iterator[tuple[Key, _Rule]]:
+def _idle_for(view: SimpleNamespace, given: ConfigSource, within: Key) -> dict[Key, str]:
     """A stored config spells out every default, so a key counts as set only if it differs from that."""
+    warnings = {}
     for rule in _RULES:
         for name in rule.keys.split():
             key = tuple(name.split("."))
@@ -99,7 +95,8 @@ def _idle_for(view: SimpleNamespace, given: ConfigSource, within: Key) -> Iterat
             if section is None or given.get(*within, *key) is None or not rule.is_idle(view):
                 continue
             if _value_in(section, key) != _value_in(type(section).model_construct(), key):
-                yield (*within, *key), rule
+                warnings[within + key] = f"{located_name(within + key, given.origins)} has no effect {rule.reason}."
+    return warnings
 
 
 def _value_in(section: Section, key: Key) -> object:
@@ -108,7 +105,3 @@ def _value_in(section: Section, key: Key) -> object:
     for name in key[1:]:
         value = getattr(value, name, None)
     return value.model_dump(exclude={"steps"}) if isinstance(value, Ramp) else value
-
-
-def _warnings(idle: Iterable[tuple[Key, _Rule]], given: ConfigSource) -> dict[Key, str]:
-    return {key: f"{located_name(key, given.origins)} has no effect {rule.reason}." for key, rule in idle}

@@ -66,26 +66,18 @@ def named_code(values: dict[str, Any]) -> list[NamedCode]:
     return [code for code in named if imports.names_code(code.name)]
 
 
-def named_variables(values: dict[str, Any]) -> list[NamedCode]:
+def named_variables(value: Any, key: Key = ()) -> Iterator[NamedCode]:
     """All that using these settings would read. The other arguments count too: they may say where a value is sent."""
-    return [
-        NamedCode(".".join(key), f"{{{FROM_VARIABLE}: {name}}}", place.arguments)
-        for place in _sections_with_kwargs(values, ())
-        for key, name in references(place.arguments, (*place.key, "kwargs"))
-    ]
-
-
-def _sections_with_kwargs(value: Any, key: Key) -> Iterator[_Place]:
-    """With or without an id, which another source may give."""
     if isinstance(value, dict):
         for name, item in value.items():
-            if name == "kwargs":
-                yield _Place(key, value, name, item)
+            if name == "kwargs":  # with or without an id, which another source may give
+                for inner, variable in references(item, (*key, name)):
+                    yield NamedCode(".".join(inner), f"{{{FROM_VARIABLE}: {variable}}}", item)
             else:
-                yield from _sections_with_kwargs(item, (*key, str(name)))
+                yield from named_variables(item, (*key, str(name)))
     elif isinstance(value, list):
         for item in value:
-            yield from _sections_with_kwargs(item, key)
+            yield from named_variables(item, key)
 
 
 def rename_code(values: dict[str, Any], rename: Callable[[str], str]) -> None:

@@ -99,6 +99,7 @@ _LANDER_DQN = {
     "normalize_observations": True,
     "epsilon": {"schedule": "linear", "start": 1.0, "end": 0.02, "fraction": 0.1},
 }
+_PENDULUM = {"env": {"count": 1}, "algo": {"lr": 1e-3, "minibatch": 128}, "net": _NARROW}
 _ROBOT_SAC = {
     "env": {"count": 1},
     "algo": {"lr": 7e-4, "warmup": 5000, "normalize_observations": False},
@@ -185,12 +186,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "stop": {"steps": 200_000},
     },
     (ATARI_GAMES, "apex"): _ATARI_APEX,
-    ("Pendulum-v1", "sac"): {
-        "env": {"count": 1},
-        "algo": {"lr": 1e-3, "minibatch": 128},
-        "net": _NARROW,
-        "stop": {"steps": 15_000},
-    },
+    ("Pendulum-v1", "sac"): _PENDULUM | {"stop": {"steps": 15_000}},
     ("LunarLanderContinuous-v3", "sac"): {
         "env": {"count": 8},
         # With shorter returns, a third of the runs learn to hover and never land.
@@ -202,12 +198,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("HalfCheetah-v5", "sac"): _ROBOT_SAC,
     ("Hopper-v5", "sac"): _ROBOT_SAC,
     ("Walker2d-v5", "sac"): _ROBOT_SAC,
-    ("Pendulum-v1", "td3"): {
-        "env": {"count": 1},
-        "algo": {"lr": 1e-3, "minibatch": 128},
-        "net": _NARROW,
-        "stop": {"steps": 20_000},
-    },
+    ("Pendulum-v1", "td3"): _PENDULUM | {"stop": {"steps": 20_000}},
     ("HalfCheetah-v5", "td3"): _ROBOT_TD3,
     ("Hopper-v5", "td3"): _ROBOT_TD3,
     ("Walker2d-v5", "td3"): _ROBOT_TD3,

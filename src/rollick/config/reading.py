@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from rollick.base import passwords, yaml_text
-from rollick.base.config import Key, Section, locate, origin_of
+from rollick.base.config import Key, Section, locate, located_name, origin_of
 from rollick.base.errors import InputError, brief
 from rollick.config import named_code, search_spaces
 from rollick.config.anchoring import TRACKER_PLACES, anchor_options, anchor_paths
+from rollick.config.run import Config
 from rollick.config.search_spaces import is_space
 from rollick.config.sources import ConfigSource, is_free_form
-from rollick.config.unquoted import as_meant
 from rollick.networks.config import EncoderConfig
 from rollick.runs import checkpoint, sweep_record
 from rollick.runs.locate import CHECKPOINTS, RECORD, SWEEP_RECORD
@@ -60,7 +60,7 @@ def from_document(
         found = "is empty" if document.value is None else f"holds {brief(document.value)}"
         raise InputError(f"{source} {found}; a config is a set of keys, such as `env: CartPole-v1`.")
     origins = {key: f"{source}, line {line}" for key, line in document.lines.items()}
-    values = document.value if words_are_text else as_meant(document.value, document.unquoted, origins)
+    values = document.value if words_are_text else _as_meant(document.value, document.unquoted, origins)
     return _normalise(values, origins, folder)
 
 
@@ -98,7 +98,7 @@ def from_arguments(arguments: Iterable[str]) -> ConfigSource:
             value = text
         else:
             document = yaml_text.parse(text, f"The value of {key}", numbered=False)
-            value = as_meant(document.value, {(key, *inner) for inner in document.unquoted}, {}, (key,))
+            value = _as_meant(document.value, {(key, *inner) for inner in document.unquoted}, {}, (key,))
         if value is None and text.lstrip().startswith("#"):
             raise InputError(f"{key} is only a YAML comment. For text that starts with #, write {key}='\"#...\"'.")
         if value is None and key in _SECTIONS:
@@ -115,6 +115,29 @@ def _stays_as_typed(key: str, text: str) -> bool:
     is_name = re.fullmatch(r"policies\.[^.]+\.(agents|frozen)", key) and text[0] != "["
     is_password = passwords.is_secret_key((key,)) and not re.match(r"\s*([\[{]|[-+.~\w]*\s*$)", text)
     return bool(is_name or is_password) or key in _TEXT_KEYS
+
+
+def _reaches_users_code(key: Key) -> bool:
+    """Under any `kwargs`, or outside Rollick's sections, as the settings of a sweep's function are."""
+    parts = ".".join(key).split(".")
+    if parts[:2] == ["tune", "points"] and len(parts) > 3:
+        parts = parts[3:]
+    return "kwargs" in parts[:-1] or parts[0] not in ("tune", *Config.model_fields)
+
+
+def _as_meant(value: Any, unquoted: Collection[Key], origins: Mapping[Key, str], key: Key = ()) -> Any:
+    """A copy in which JSON's Infinity and NaN are numbers. Words such as `no` are refused where no type checks them."""
+    if isinstance(value, dict):
+        return {name: _as_meant(item, unquoted, origins, (*key, str(name))) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_as_meant(item, unquoted, origins, (*key, str(place))) for place, item in enumerate(value)]
+    if key not in unquoted or not _reaches_users_code(key):
+        return value
+    if value in yaml_text.JSON_NUMBERS:
+        return float(value)
+    quoted = f'"{value}"' if origins else f"'\"{value}\"'"
+    remedy = f"Write {yaml_text.LOOKALIKES[value]}, or for the text, {quoted}."
+    raise InputError(f"{located_name(key, origins)} is {value}, which YAML reads as text. {remedy}")
 
 
 def _plain(value: Any, key: Key, counter: Iterator[int]) -> Any:

@@ -3,16 +3,7 @@
 import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Discriminator,
-    Field,
-    SerializeAsAny,
-    Tag,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Discriminator, Field, SerializeAsAny, Tag, ValidationError, model_validator
 
 from rollick.algos.learner import AlgoConfig
 from rollick.algos.registry import find_algorithm
@@ -86,14 +77,29 @@ CallbackEntry = Annotated[
 ]
 
 
+def _data_by_path(value: object) -> object:
+    return {"path": value} if isinstance(value, str | list | os.PathLike) else value
+
+
+def _as_the_algorithms_config(value: object) -> object:
+    values = {"name": value} if isinstance(value, str) else value
+    if not isinstance(values, dict):
+        return values
+    name = values.get("name", DEFAULT_ALGORITHM)
+    return validate(find_algorithm(name).Config, {**values, "name": name}, {}, ("algo",))
+
+
+_AnyAlgoConfig = Annotated[SerializeAsAny[AlgoConfig], BeforeValidator(_as_the_algorithms_config)]
+
+
 class Config(Section):
     """Every setting of a run. Keys that are not given come from the env's preset, and then from the defaults."""
 
     name: Label | None = None
     preset: Literal["auto", "none"] = "auto"
-    env: EnvConfig | None = None
-    data: DataConfig | None = None
-    algo: SerializeAsAny[AlgoConfig] = Field(default_factory=dict, validate_default=True)
+    env: Annotated[EnvConfig | None, BeforeValidator(lambda value: None if value == {} else by_id(value))] = None
+    data: Annotated[DataConfig | None, BeforeValidator(_data_by_path)] = None
+    algo: _AnyAlgoConfig = Field(default_factory=dict, validate_default=True)
     net: NetConfig = Field(default_factory=NetConfig)
     policies: dict[PolicyName, PolicyConfig] = Field(default_factory=dict)
     policy_mapping: str | None = None
@@ -122,16 +128,6 @@ class Config(Section):
     # Without this mark pydantic would send `model_validate` through __init__ too, and the lines would be lost.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
-    @field_validator("env", mode="before")
-    @classmethod
-    def _env_by_id(cls, value: object) -> object:
-        return None if value == {} else by_id(value)
-
-    @field_validator("data", mode="before")
-    @classmethod
-    def _data_by_path(cls, value: object) -> object:
-        return {"path": value} if isinstance(value, str | list | os.PathLike) else value
-
     @model_validator(mode="after")
     def _has_what_the_algorithm_learns_from(self) -> Self:
         name = self.algo.name
@@ -152,12 +148,3 @@ class Config(Section):
             if policy.frozen is not None and (policy.algo or policy.net):
                 raise InputError(f"policies.{key} is frozen, so it takes no algo and no net.")
         return self
-
-    @field_validator("algo", mode="before")
-    @classmethod
-    def _as_the_algorithms_config(cls, value: object) -> object:
-        values = {"name": value} if isinstance(value, str) else value
-        if not isinstance(values, dict):
-            return values
-        name = values.get("name", DEFAULT_ALGORITHM)
-        return validate(find_algorithm(name).Config, {**values, "name": name}, {}, ("algo",))

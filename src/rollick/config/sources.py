@@ -39,7 +39,7 @@ class ConfigSource:
 
     def named_code(self) -> list[NamedCode]:
         """With the environment variables that it would read, which need the same trust."""
-        return named_code.named_code(self.values) + named_code.named_variables(self.values)
+        return [*named_code.named_code(self.values), *named_code.named_variables(self.values)]
 
 
 def is_free_form(key: Key) -> bool:

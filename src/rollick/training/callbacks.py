@@ -67,6 +67,7 @@ class CallbackList:
 
     def __init__(self, named: Iterable[str | CodeConfig], given: Sequence[Callback] | Callback, trainer: Any) -> None:
         self.objects = tuple(given) if isinstance(given, Sequence) else (given,)
+        self.object_names = [type(callback).__name__ for callback in self.objects]
         self._are_given = given != ()  # the default, unlike an empty list, does not say that none are wanted
         callbacks = [*map(_build, named), *self.objects]
         for callback in callbacks:
@@ -85,10 +86,8 @@ class CallbackList:
         self.on_iteration = listening("on_iteration")
         self.on_checkpoint = listening("on_checkpoint")
         self.on_step = listening("on_step")
-
-    @property
-    def object_names(self) -> list[str]:
-        return [type(callback).__name__ for callback in self.objects]
+        self.can_log = bool(self.on_episode_end or self.on_iteration or self.on_checkpoint)
+        """Whether any callback is called in training, and so may log a metric."""
 
     def changes_since(self, record: Mapping[str, Any], *, config_has_changed: bool) -> tuple[Change, ...]:
         """For a resume of the run with this run.json. Objects cannot be stored, so it refuses to drop them unasked."""
@@ -114,11 +113,6 @@ class CallbackList:
         for callback in self.objects:
             if callback._callback_list is self:
                 callback.trainer = None
-
-    @property
-    def can_log(self) -> bool:
-        """Whether any callback is called in training, and so may log a metric."""
-        return bool(self.on_episode_end or self.on_iteration or self.on_checkpoint)
 
     def logged_means(self) -> dict[str, float]:
         return {name: sum(values) / len(values) for name, values in self.logged.items()}

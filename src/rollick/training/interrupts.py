@@ -98,7 +98,8 @@ class Interrupts:
 
     def note(self, error: KeyboardInterrupt | Terminated) -> None:
         """For a signal that other code took, as `evaluate` in a callback does."""
-        self.signal_number = self.signal_number or signal_of(error)
+        number = signal.SIGINT if isinstance(error, KeyboardInterrupt) else int(error.code or 0) - 128
+        self.signal_number = self.signal_number or number
 
     def _receive(self, number: int) -> None:
         # Schedulers and shells often send SIGTERM twice; only a person's second Ctrl-C means not to wait.
@@ -118,10 +119,6 @@ def _is_main_thread() -> bool:
 def exception_for(number: int) -> BaseException:
     """What Python programs expect of each signal."""
     return KeyboardInterrupt() if number == signal.SIGINT else Terminated(128 + number)
-
-
-def signal_of(error: KeyboardInterrupt | Terminated) -> int:
-    return signal.SIGINT if isinstance(error, KeyboardInterrupt) else int(error.code or 0) - 128
 
 
 @contextmanager

@@ -32,8 +32,7 @@ from rollick.runs.checkpoint import Checkpoint
 from rollick.training.evaluating import eval_plan_of
 from rollick.training.init_from import take_weights
 from rollick.training.policy_set import PolicySet, policy_mapping_of
-from rollick.training.policy_trainer import PolicyTrainer
-from rollick.training.preprocessed_setup import as_learner_sees_it
+from rollick.training.policy_trainer import PolicyTrainer, as_learner_sees_it
 from rollick.training.selfplay.league import League, arena_size
 
 _COLLECTORS = "collectors.safetensors"
@@ -71,6 +70,7 @@ class Parts:
         self._threads = min(usable_cores() if config.threads == "auto" else config.threads, MOST_THREADS)
         self._closing = ExitStack()
         self._mapping = policy_mapping_of(config, saved, trust_code)
+        self._names_policies = bool(config.policies or config.policy_mapping)
         self._is_new = saved is None
         self.eval_plan = eval_plan_of(config, factory)
         if self.is_offline:
@@ -139,10 +139,6 @@ class Parts:
         """Before the envs are built, when only one agent's spaces are known."""
         specs = [] if self._names_policies else [PolicySpec([0], spaces, self._mapping.default, None, 0)]
         return self._memory_needs(specs, slots, env_bytes)
-
-    @property
-    def _names_policies(self) -> bool:
-        return bool(self.config.policies or self.config.policy_mapping)
 
     def _make_learners(self, env: Env | EnvFacts, closing: ExitStack) -> None:
         config = self.config

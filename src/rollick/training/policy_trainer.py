@@ -1,14 +1,23 @@
 """Takes one policy's segments to its buffer, and the buffer's batches to its learner."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from rollick.algos.learner import Algorithm, Learner, Setup, Update
 from rollick.data.segment import Segment
-from rollick.policies.preprocessing import Preprocessed
-from rollick.remote_learner.messages import RateChange
-from rollick.training.preprocessed_setup import as_learner_sees_it
+from rollick.policies.preprocessing import Preprocessed, PreprocessedSource, Preprocessor
+
+
+def as_learner_sees_it(setup: Setup) -> tuple[Setup, Preprocessor | None]:
+    """A learner and its buffer work behind `net.preprocessor`, and know nothing of it."""
+    if not setup.net.preprocessor:
+        return setup, None
+    preprocessor = Preprocessor(setup.net.preprocessor, setup.spaces)
+    if open_raw := setup.open_data:
+        setup = dataclasses.replace(setup, open_data=lambda: PreprocessedSource(open_raw(), preprocessor))
+    return dataclasses.replace(setup, spaces=preprocessor.spaces, frames=1), preprocessor
 
 
 class PolicyTrainer:
@@ -69,7 +78,3 @@ class PolicyTrainer:
         """Drops those that a failed iteration left unlearned, since no checkpoint can hold them."""
         while self.buffer.ready():
             self.buffer.sample()
-
-    def change_rate_by(self, rate_change: Callable[[], RateChange]) -> None:
-        """Self-play lowers the learning rate after a rollback."""
-        self.learner.adjust_rate = lambda scheduled: rate_change().apply(scheduled)

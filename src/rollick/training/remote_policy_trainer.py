@@ -17,7 +17,8 @@ class RemotePolicyTrainer(PolicyTrainer):
     interrupted: Callable[[], bool] = bool
     """Ends the wait for the server."""
     can_undo = False
-    _rate_change: Callable[[], RateChange] = RateChange
+    rate_change: Callable[[], RateChange] = RateChange
+    """Self-play lowers the learning rate after a rollback."""
     _learner_reads_data = False
 
     def _make_learner(self) -> Learner:
@@ -39,10 +40,6 @@ class RemotePolicyTrainer(PolicyTrainer):
         )
         closing.callback(self.remote.close)
 
-    def change_rate_by(self, rate_change: Callable[[], RateChange]) -> None:
-        super().change_rate_by(rate_change)
-        self._rate_change = rate_change
-
     def _run_updates(self, segments: Sequence[Segment], steps: int) -> list[Update]:
         self.can_undo = True
         self._buffer_before = trees.pack(self.buffer.state_dict()) if self.algorithm.is_offline else None
@@ -50,7 +47,7 @@ class RemotePolicyTrainer(PolicyTrainer):
         segments = list(map(self._preprocessed, segments))
         for segment in segments:
             self.buffer.add(segment)
-        return self.remote.learn(segments, steps, self._rate_change(), self.interrupted)
+        return self.remote.learn(segments, steps, self.rate_change(), self.interrupted)
 
     def undo(self) -> None:
         """Takes back the latest `learn`, whole or not. A replay buffer keeps the new steps, with no update pending."""

@@ -20,6 +20,7 @@ from rollick.runs import trees
 from rollick.runs.checkpoint import Checkpoint
 from rollick.training.policy_checkpoint import file_of, pack_learner, unpack_learner
 from rollick.training.policy_trainer import PolicyTrainer
+from rollick.training.remote_policy_trainer import RemotePolicyTrainer
 from rollick.training.selfplay.arena import Arena, Interrupted
 from rollick.training.selfplay.gate import Verdict, judge
 from rollick.training.selfplay.ratings import RANDOM_PLAYER, Pairing, Rating, fit_ratings
@@ -119,7 +120,9 @@ class League:
         self._pairings: list[Pairing] = []
         self.ratings: dict[int, Rating] = {}
         for trainer in trainers.values():
-            trainer.change_rate_by(self._rate_change)
+            trainer.learner.adjust_rate = lambda scheduled: self._rate_change().apply(scheduled)
+            if isinstance(trainer, RemotePolicyTrainer):
+                trainer.rate_change = self._rate_change
 
     def _rate_change(self) -> RateChange:
         attempt = min(self.rollbacks, self._attempts - 1)
