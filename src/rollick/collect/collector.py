@@ -138,7 +138,7 @@ class Collector:
         """Ticks until one slot has a whole rollout, and returns the segments. If interrupted, it keeps the steps."""
         if not self.fill(interrupted):
             return None
-        collected = self._collected({name: recorder.copy() for name, recorder in self._recorders.items()})
+        collected = self.view(copy=True)
         self.move_on()
         return collected
 
@@ -154,11 +154,9 @@ class Collector:
         check_rows(self.env)
         return True
 
-    def view(self) -> Collected:
-        """What has been gathered, without a copy. It stays in the collector's state until `move_on`."""
-        return self._collected({name: recorder.view() for name, recorder in self._recorders.items()})
-
-    def _collected(self, segments: dict[str, Segment]) -> Collected:
+    def view(self, *, copy: bool = False) -> Collected:
+        """What has been gathered. It stays in the collector's state until `move_on`, after which only a copy holds."""
+        segments = {name: recorder.copy() if copy else recorder.view() for name, recorder in self._recorders.items()}
         for name, segment in segments.items():
             segment.extras = segment.extras | self._policies[name].review(segment)
         return Collected(segments, self.episode_statistics.finished())

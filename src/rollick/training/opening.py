@@ -29,12 +29,11 @@ from rollick.runs.record import read_record, resumes_in
 from rollick.runs.sync.mirror import Mirror
 from rollick.runs.trackers.session import Trackers
 from rollick.training.callbacks import OBJECTS, Callback, CallbackList
-from rollick.training.hooks import hooks_for
+from rollick.training.hooks import Recovery, hooks_for
 from rollick.training.interrupts import Interrupts
 from rollick.training.origin import Origin, patterns_in
 from rollick.training.parts import Parts
 from rollick.training.provenance import provenance
-from rollick.training.recovery import Recovery
 from rollick.training.resuming import plan_resume
 from rollick.training.state import TrainerState, read_state
 from rollick.training.stopping import refuse_idle_training

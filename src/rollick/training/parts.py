@@ -30,7 +30,7 @@ from rollick.placement.ipc.job import EnvFacts, Job
 from rollick.runs import locate, trees
 from rollick.runs.checkpoint import Checkpoint
 from rollick.training.evaluating import eval_plan_of
-from rollick.training.init_from import take_weights
+from rollick.training.policy_checkpoint import take_weights
 from rollick.training.policy_set import PolicySet, policy_mapping_of
 from rollick.training.policy_trainer import PolicyTrainer, as_learner_sees_it
 from rollick.training.selfplay.league import League, arena_size
@@ -242,7 +242,8 @@ class Parts:
         if init_from:
             try:
                 source = locate.open_checkpoint(locate.parse_reference(init_from))
-                take_weights(self.learners, source)
+                for name, trainer in self.learners.trainers.items():
+                    take_weights(trainer, self.learners.agents_of(name)[0], source)
             except InputError as error:
                 raise InputError(f"init_from: {error}") from None
             self.chosen["init_from"] = str(source.path)

@@ -1,12 +1,16 @@
 """Takes one trained policy, with its learner and its buffer, to and from a checkpoint."""
 
 import functools
+import json
+import shlex
 from collections.abc import Callable
 from typing import Any
 
-from rollick.algos.policy_mapping import DEFAULT
-from rollick.base.errors import warn
+from rollick.algos.policy_mapping import DEFAULT, pick_policy
+from rollick.base.errors import InputError, warn
+from rollick.config.named_code import without_code_names
 from rollick.data.spaces import Spaces
+from rollick.networks.config import NetConfig
 from rollick.remote_learner.foreign import OWN_FORMAT, Foreign, warn_of_other_optimiser
 from rollick.runs import trees
 from rollick.runs.checkpoint import POLICY, Checkpoint
@@ -15,6 +19,13 @@ from rollick.training.remote_policy_trainer import RemotePolicyTrainer
 
 _FOREIGN = "server_optimiser"
 _FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer.safetensors"}
+_HEAD_KEYS = ("quantiles", "dueling", "twin_critics")
+_TRAINED_BY = {
+    "actor_critic": "ppo, impala, bc or iql",
+    "q_values": "dqn or apex",
+    "squashed_gaussian": "sac",
+    "deterministic": "td3",
+}
 
 
 def file_of(policy: str, file: str) -> str:
@@ -68,7 +79,7 @@ def unpack(trainer: PolicyTrainer, saved: Checkpoint, *, same_task: bool) -> lis
     with saved.interpreting():
         Spaces.from_description(stored.description["spaces"]).check_fits(policy.spaces, "This run")
         # A replay buffer holds what the preprocessor gave.
-        same_task &= check_same_preprocessor(stored.description, policy.describe())
+        same_task &= _check_same_preprocessor(stored.description, policy.describe())
         policy.load_weights(trees.unpack_arrays(stored.contents["weights"]))
         policy.version = stored.version
         unpack_learner(trainer, stored.contents["learner"])
@@ -87,7 +98,7 @@ def unpack(trainer: PolicyTrainer, saved: Checkpoint, *, same_task: bool) -> lis
     return usable
 
 
-def check_same_preprocessor(stored: dict[str, Any], present: dict[str, Any]) -> bool:
+def _check_same_preprocessor(stored: dict[str, Any], present: dict[str, Any]) -> bool:
     """Compares two policies' descriptions, and warns of a difference, which no weight's shape would give away."""
 
     def name_in(description: dict[str, Any]) -> str:
@@ -98,3 +109,40 @@ def check_same_preprocessor(stored: dict[str, Any], present: dict[str, Any]) -> 
     if before != now:
         warn(f"The policy was trained behind the preprocessor {before}, but net.preprocessor is now {now}.")
     return before == now
+
+
+def take_weights(trainer: PolicyTrainer, agent: str, source: Checkpoint) -> None:
+    """For `init_from`: takes the source's policy of the same name, or else that of `agent`, or else the only one."""
+    offered = {name: source.policy(name).agents for name in source.trained_policies()}
+    picked = pick_policy(offered, trainer.name, agent)
+    if picked is None:
+        raise InputError(
+            f"none of that run's policies ({', '.join(offered)}) is called {trainer.name} or played {agent}."
+        )
+    stored = source.policy(picked)
+    with source.interpreting():
+        spaces = Spaces.from_description(stored.description["spaces"])
+        spaces.check_fits(trainer.policy.spaces, f"The policy in {source.path}")
+        _check_same_network(stored.description, trainer.policy.describe(), source)
+        _check_same_preprocessor(stored.description, trainer.policy.describe())
+        trainer.learner.start_from(trees.unpack_arrays(stored.contents["weights"]))
+    trainer.learner.expect_another_task()
+
+
+def _for_a_shell(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return shlex.quote(text) if isinstance(value, dict) or '"' in text else text
+
+
+def _check_same_network(stored: dict[str, Any], present: dict[str, Any], source: Checkpoint) -> None:
+    if stored["kind"] != present["kind"]:
+        fitting = _TRAINED_BY.get(stored["kind"], "its own algorithm")
+        raise InputError(f"the policy in {source.path} is of another kind than this run's. It suits {fitting}.")
+    if "net" in stored:  # an earlier release's lacks the keys that came later
+        stored = stored | {"net": NetConfig().shape() | stored["net"]}
+    old, new = (without_code_names({"net": policy.get("net", {})})["net"] for policy in (stored, present))
+    differing = {f"net.{key}": value for key, value in stored.get("net", {}).items() if old.get(key) != new.get(key)}
+    differing |= {f"algo.{key}": stored.get(key) for key in _HEAD_KEYS if stored.get(key) != present.get(key)}
+    if differing:
+        settings = " ".join(f"{key}={_for_a_shell(value)}" for key, value in differing.items())
+        raise InputError(f"the network in {source.path} differs from this run's. To match it, set {settings}")

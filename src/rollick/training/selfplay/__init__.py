@@ -1,1 +1,1 @@
-"""Self-play. `league.py` keeps the champion and the pool, `gate.py` decides, and `arena.py` plays its games."""
+"""Self-play. `league.py` keeps the champion and the pool, and `gate.py` tests each candidate."""

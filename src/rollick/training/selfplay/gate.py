@@ -1,4 +1,4 @@
-"""Decides from games whether a candidate is stronger than the champion.
+"""Plays games in envs of its own, and decides from them whether a candidate is stronger than the champion.
 
 A set of games is the candidate in each seat, and the champion in all. If the two are equal, the candidate's mean
 result over a set has expectation zero, whatever a seat is worth. Evidence is what a gambler would have who began
@@ -7,13 +7,18 @@ with 1 and staked a fixed share on each set. A fair game's gambler ever reaches 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rollick.base.arrays import Doubles
+from rollick.base.seeds import derive_seed
+from rollick.collect.collector import Collector
+from rollick.collect.evaluation import play_round
 from rollick.config.selfplay import GateConfig
+from rollick.envs.env import Env
+from rollick.policies.policy import Policy
 
 _STAKES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
 _MOST_LOG_EVIDENCE = 690.0
@@ -73,3 +78,46 @@ def judge(play: Play, seats: int, config: GateConfig, attempts: int = 1) -> Verd
         more = play(len(candidate), min(math.ceil(config.games.step / seats), max_sets - len(candidate)))
         candidate = np.concatenate([candidate, more[0]])
         champion = np.concatenate([champion, more[1]])
+
+
+class Interrupted(Exception):
+    """The games were given up."""
+
+
+class Arena:
+    """A side is a policy's name for each agent. `seats` are the agents that the sides compete in."""
+
+    def __init__(self, env: Env, policies: Mapping[str, Policy], seats: Sequence[int]) -> None:
+        self._seats = list(seats)
+        self._collector = Collector(env, policies, {}, seats=[next(iter(policies))] * env.slots)
+
+    def play(
+        self,
+        one: Sequence[str],
+        other: Sequence[str],
+        sets: range,
+        seed: int,
+        *,
+        control: bool,
+        interrupted: Callable[[], bool] = bool,
+    ) -> tuple[Doubles, Doubles]:
+        """Results [set, seat] of `one` in each seat against `other`; and, with `control`, of `other` alone.
+
+        The games of a set share their seed, so that luck is the same in each and only the players differ.
+        """
+        matches = [[one[agent] if agent == seat else name for agent, name in enumerate(other)] for seat in self._seats]
+        if control:
+            matches.append(list(other))
+        games = [(derive_seed(seed, number) % 2**31, players) for number in sets for players in matches]
+        returns = np.zeros((len(games), len(other)))
+        count = self._collector.env.count
+        for first in range(0, len(games), count):
+            if interrupted():
+                raise Interrupted
+            batch = games[first : first + count]
+            padded = batch + batch[:1] * (count - len(batch))
+            self._collector.assignment.assign([name for _, players in padded for name in players])
+            for finished in play_round(self._collector, [seed for seed, _ in padded], len(batch)):
+                returns[first + finished.env_index] = finished.returns
+        results = results_by_seat(returns[:, self._seats]).reshape(len(sets), len(matches), len(self._seats))
+        return results.diagonal(axis1=1, axis2=2), results[:, -1]

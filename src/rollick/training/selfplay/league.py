@@ -21,8 +21,7 @@ from rollick.runs.checkpoint import Checkpoint
 from rollick.training.policy_checkpoint import file_of, pack_learner, unpack_learner
 from rollick.training.policy_trainer import PolicyTrainer
 from rollick.training.remote_policy_trainer import RemotePolicyTrainer
-from rollick.training.selfplay.arena import Arena, Interrupted
-from rollick.training.selfplay.gate import Verdict, judge
+from rollick.training.selfplay.gate import Arena, Interrupted, Verdict, judge
 from rollick.training.selfplay.ratings import RANDOM_PLAYER, Pairing, Rating, fit_ratings
 
 CHAMPION_FILE = "champion.safetensors"
