@@ -1,11 +1,14 @@
 """Starting a new run from another's weights."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 import rollick
 from support.run_tools import EVERY_CHECKPOINT, TINY, assert_same_course, bits, resume, snapshot, train
+
+FORMAT_1 = Path(__file__).parents[1] / "runs" / "format_1"
 
 
 def test_a_new_run_takes_the_weights_and_statistics_and_nothing_else(backend):
@@ -19,6 +22,17 @@ def test_a_new_run_takes_the_weights_and_statistics_and_nothing_else(backend):
         assert (metrics["iteration"], metrics["updates"]) == (1, 4)
         assert bits(trainer.policy) != bits(chosen)
     assert snapshot(source.path) == before
+
+
+@pytest.mark.parametrize("name", ["discrete", "dqn", "sac"])
+def test_a_run_that_was_stored_before_a_key_existed_has_its_default(name):
+    source = FORMAT_1 / name
+    config, settings = source / "config.yaml", {"init_from": source}
+    assert "layer_norm" not in config.read_text()
+    with rollick.Trainer(config, settings) as trainer:
+        assert bits(trainer.policy) == bits(source)
+    with pytest.raises(rollick.InputError, match=r"To match it, set net\.layer_norm=false$"):
+        rollick.Trainer(config, settings | {"net.layer_norm": True})
 
 
 def test_no_warm_up_moves_the_statistics_that_were_taken_over():
