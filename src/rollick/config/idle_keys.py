@@ -42,6 +42,12 @@ _RULES = (
         lambda run: isinstance(run.algo, OffPolicyConfig),
         "in dqn, apex, sac and td3, which choose their noise otherwise",
     ),
+    _Rule("net.layer_norm", lambda run: not run.net.hidden and not run.net.critic_hidden, "without hidden layers"),
+    _Rule(
+        "net.layer_norm net.residual_blocks net.critic_hidden",
+        lambda run: run.net.module and run.algo.name in ("ppo", "impala", "dqn", "apex", "bc"),
+        "beside net.module, except in the critics of sac, td3 and iql",
+    ),
     _Rule("net.recurrent_size", lambda run: run.net.recurrent == "none", "without net.recurrent"),
     _Rule(
         "algo.sequence_length",
