@@ -1,7 +1,7 @@
 """Reward shaping and the maths of returns, as pure functions of arrays."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from pydantic import model_validator
@@ -12,6 +12,8 @@ from rollick.data.segment import Segment
 from rollick.kernels.compiler import inner, kernel
 
 _LEAST_LOGGED = 1e-8
+_Steps = tuple[Floats, Floats, Flags, Flags, Integers]
+"""What the kernels need of a segment: its shaped rewards, and its `duration`, `last`, `terminal` and `length`."""
 
 
 class RewardShaping(Section):
@@ -49,16 +51,6 @@ class RewardShaping(Section):
         if (limits := self.limits()) != (-math.inf, math.inf):
             shaped = np.clip(shaped, *limits)
         return np.log(shaped) if self.log else shaped
-
-
-class _Steps(NamedTuple):
-    """What the kernels need of a segment, with the shaped rewards."""
-
-    reward: Floats
-    duration: Floats
-    last: Flags
-    terminal: Flags
-    length: Integers
 
 
 def generalised_advantages(
@@ -110,7 +102,7 @@ def _checked_steps(segment: Segment, reward: Floats, *others: Floats) -> _Steps:
     shapes = [array.shape for array in (reward, *others)]
     if set(shapes) != {rows.last.shape} or segment.length.shape != rows.last.shape[1:]:
         raise ValueError(f"rewards and values {shapes} must be {rows.last.shape}")
-    return _Steps(reward, rows.duration, rows.last, rows.terminal, segment.length)
+    return reward, rows.duration, rows.last, rows.terminal, segment.length
 
 
 @kernel

@@ -1,30 +1,36 @@
-"""Several files as one source of chunks."""
+"""The files that `data.path` names, as one source of chunks."""
 
 import logging
+import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rollick.base.errors import InputError, count_of
+from rollick.base.errors import InputError, count_of, did_you_mean
+from rollick.data.datasets import minari
 from rollick.data.datasets.columns import Columns
-from rollick.data.datasets.config import DataConfig
-from rollick.data.datasets.locate import open_files
+from rollick.data.datasets.config import MINARI_PREFIX, DataConfig
 from rollick.data.datasets.minari import MinariDataset, MinariReader
-from rollick.data.datasets.ranges import Ranges
 from rollick.data.datasets.source import Chunk, Source
-from rollick.data.datasets.table_file import TableFile
+from rollick.data.datasets.table_file import CsvFile, ParquetFile, TableFile, reading
 from rollick.data.datasets.tables import TabularDataset, declared_actions, infer_spaces
-from rollick.data.datasets.values import rows_per_chunk
+from rollick.data.datasets.values import Ranges, rows_per_chunk
 from rollick.data.descriptions import summary
 from rollick.data.spaces import Inputs, Spaces
+
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+_SUFFIXES = (".csv", ".tsv", *_PARQUET_SUFFIXES)
 
 
 class Dataset(Source):
     def __init__(self, config: DataConfig, spaces: Spaces | None, outcomes: bool) -> None:
         self._name = config.path if isinstance(config.path, str) else ", ".join(config.path)
         self._announced = False
-        files = list(open_files(config))
+        files = list(_open_files(config))
         columns = {}
         mapping = config.columns
         for file in files:
@@ -109,3 +115,41 @@ def _declared_spaces(files: Sequence[TableFile | MinariDataset], of_env: Spaces 
                 f"{path} was made for {spaces}, which does not fit {declared[0][0]}, with {declared[0][1]}."
             )
     return of_env or (declared[0][1] if declared else None)
+
+
+def _open_files(config: DataConfig) -> Iterator[TableFile | MinariDataset]:
+    for name in [config.path] if isinstance(config.path, str) else config.path:
+        if re.match(r"\w{2,}://", name):
+            raise InputError(f"{name} is an address, and datasets are read from local files only. Download it first.")
+        with reading(Path(name)):
+            is_id = name.startswith(MINARI_PREFIX)
+            path = minari.local_folder(name.removeprefix(MINARI_PREFIX)) if is_id else Path(os.path.expanduser(name))  # noqa: PTH111
+            if not path.is_dir():
+                yield _open_table(path, config)
+            elif folder := minari.data_folder(path):
+                yield MinariDataset(folder)
+            else:
+                yield from (_open_table(file, config) for file in _tables_in(path))
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    """Hidden files, and those that Spark and spreadsheets keep beside a table, are left out."""
+    files = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "_", "~$"))]
+    if tables := [path for path in files if path.suffix.lower() in _SUFFIXES and not path.is_dir()]:
+        return tables
+    raise InputError(f"{folder} holds no .csv, .tsv or .parquet file, and is not a Minari dataset.")
+
+
+def _open_table(path: Path, config: DataConfig) -> TableFile:
+    if not path.exists():
+        hint = ""
+        with suppress(OSError):
+            hint = did_you_mean(path.name, [other.name for other in path.parent.iterdir()])
+        raise InputError(f"The dataset {path} does not exist.{hint}")
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file. A dataset is read more than once, so it cannot be a pipe.")
+    with reading(path), path.open("rb") as file:
+        start = file.read(8)
+    if start.startswith(b"PAR1") or path.suffix.lower() in _PARQUET_SUFFIXES:
+        return ParquetFile(path)
+    return CsvFile(path, config)

@@ -35,13 +35,7 @@ class Logged:
 
 def with_next(items: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
     """Each item and the next; after the last, None."""
-    previous = None
-    for item in items:
-        if previous is not None:
-            yield previous, item
-        previous = item
-    if previous is not None:
-        yield previous, None
+    return itertools.pairwise(itertools.chain(items, [None]))
 
 
 def stretches(files: Iterable[Iterable[Logged]]) -> Iterator[Iterator[Logged]]:

@@ -1,30 +1,44 @@
-"""Transitions from a Minari dataset on this machine. The env that it names is never imported."""
+"""Transitions from a Minari dataset on this machine. Neither minari nor the dataset's env is ever imported."""
 
+import importlib.util
+import io
 import json
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from gymnasium import spaces as gym
 
-from rollick.base.errors import InputError, brief, did_you_mean, require_extra
+from rollick.base.arrays import Array
+from rollick.base.errors import InputError, brief, count_of, did_you_mean, require_extra
 from rollick.data import nesting
 from rollick.data.datasets import layout
+from rollick.data.datasets.cells import Batch, flattened
 from rollick.data.datasets.episodes import check_following, with_next
-from rollick.data.datasets.minari_files import INFO_MASK, Steps, read_episodes
-from rollick.data.datasets.ranges import Ranges
 from rollick.data.datasets.source import Chunk
-from rollick.data.datasets.table_file import reading
-from rollick.data.datasets.values import Values, encode_action, encode_inputs, rows_per_chunk
+from rollick.data.datasets.table_file import open_parquet, reading
+from rollick.data.datasets.values import Place, Ranges, Values, encode_action, encode_inputs, rows_per_chunk, size_of
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
 
 _METADATA = "metadata.json"
 _MOST_METADATA_BYTES = 64 * 2**20
 _OUTCOMES = ("rewards",), ("terminations",), ("truncations",)
+_INFO_MASK = ("infos", "action_mask")
+_WITH_FINAL_ROW = ("observations", "infos")
+_MOST_BYTES_A_VALUE = 16
+_JPEG_HEADER_BYTES = 2**16
+_HDF5_ERRORS = (KeyError, RuntimeError, TypeError, ValueError, OverflowError)  # h5py reports damage by any of these
+
+_Wanted = Mapping[nesting.Path, Any]
+"""The space of each array to read, by its place in an episode. Only `_INFO_MASK` may be missing."""
+_Steps = dict[nesting.Path, Values]
+"""Consecutive steps of one episode. Observations and infos have a row more than the rest."""
 
 
 def local_folder(dataset_id: str) -> Path:
@@ -113,19 +127,23 @@ class MinariReader:
             paths = sorted((path for path in leaves if path[0] == MASK_KEY), key=lambda path: order.get(path, 0))
             self._masks = {("observations", *path): leaves[path] for path in paths}
         elif spaces.choices:
-            self._masks = {INFO_MASK: gym.MultiBinary(spaces.choices)}
+            self._masks = {_INFO_MASK: gym.MultiBinary(spaces.choices)}
 
     def chunks(self) -> Iterator[Chunk]:
         outcomes = dict.fromkeys(_OUTCOMES if self._outcomes else (), gym.Box(0, 1, ()))
         wanted = {**self._observation_spaces, **self._action_spaces, **self._masks, **outcomes}
         dataset = self._dataset
-        for episode in read_episodes(
-            dataset.path, dataset.storage, dataset.episodes, wanted, rows_per_chunk(self._spaces)
-        ):
-            for steps, upcoming in with_next(episode):
+        rows = rows_per_chunk(self._spaces)
+        if dataset.storage == "hdf5":
+            for steps, is_last in _hdf5_steps(dataset.path / "main_data.hdf5", dataset.episodes, wanted, rows):
+                yield self._chunk(steps, is_last=is_last)
+            return
+        for episode in range(dataset.episodes):
+            batches = _arrow_steps(dataset.path / str(episode), dataset.storage, episode, wanted, rows)
+            for steps, upcoming in with_next(batches):
                 yield self._chunk(steps, is_last=upcoming is None)
 
-    def _mask(self, steps: Steps) -> Values | None:
+    def _mask(self, steps: _Steps) -> Values | None:
         parts = [steps[path] for path in self._masks if path in steps]
         if not parts:
             return None
@@ -135,7 +153,7 @@ class MinariReader:
             flags = flags[:, -self._spaces.choices :]
         return Values(flags, parts[0].place, [column for part in parts for column in part.columns])
 
-    def _chunk(self, steps: Steps, *, is_last: bool) -> Chunk:
+    def _chunk(self, steps: _Steps, *, is_last: bool) -> Chunk:
         parts = [steps[path] for path in self._observation_spaces]
         observations = encode_inputs(self._spaces, parts, self._mask(steps))
         self._ranges.add(parts)
@@ -150,3 +168,146 @@ class MinariReader:
         check_following(self._spaces, following, terminated | truncated, rewards.place)
         duration = np.ones(len(action), np.float32)
         return Chunk(inputs, action, rewards.floats()[:, 0], duration, following, terminated, truncated & ~terminated)
+
+
+def _place(file: Path, episode: int, first: int) -> Place:
+    return lambda index: f"{file}, episode {episode}, step {first + index} (counting from 0)"
+
+
+def _name(path: nesting.Path) -> str:
+    return layout.column_name(path[0], path[1:])
+
+
+def _check_row_bytes(array: Any, space: Any, what: str) -> None:
+    """This comes before any row is read, since a small file can declare rows that fill the memory."""
+    if array.dtype.itemsize * math.prod(array.shape[1:]) > _MOST_BYTES_A_VALUE * size_of(space) + _JPEG_HEADER_BYTES:
+        held = f"{brief(str(array.dtype))} of shape {array.shape[1:]}"
+        raise InputError(f"{what} holds {held}, but its space has shape {space.shape}.")
+
+
+def _hdf5_steps(path: Path, episodes: int, wanted: _Wanted, rows: int) -> Iterator[tuple[_Steps, bool]]:
+    """All steps, `rows` at a time, and whether they are their episode's last."""
+    import h5py
+
+    with reading(path, *_HDF5_ERRORS), h5py.File(path, "r") as file:
+        for episode in range(episodes):
+            where = f"{path}, episode {episode}"
+            arrays = {}
+            for key, space in wanted.items():
+                keys = [f"_index_{part}" if isinstance(part, int) else part for part in key]
+                array = file.get("/".join([f"episode_{episode}", *keys]))
+                if isinstance(array, h5py.Dataset) and array.shape:
+                    _check_row_bytes(array, space, f"{where}: {_name(key)}")
+                    arrays[key] = array
+                elif key != _INFO_MASK:
+                    raise InputError(f"{where}: it has no {_name(key)}.")
+            length = _episode_length(arrays, where)
+            for first in range(0, length, rows):
+                steps = {}
+                for key, array in arrays.items():
+                    block = array[first : first + rows + (key[0] in _WITH_FINAL_ROW)]
+                    steps[key] = _from_array(block, wanted[key], _name(key), _place(path, episode, first))
+                yield steps, first + rows >= length
+
+
+def _episode_length(arrays: dict[nesting.Path, Any], where: str) -> int:
+    length = next(len(array) for key, array in arrays.items() if key[0] == "actions")
+    for key, array in arrays.items():
+        expected = length + (key[0] in _WITH_FINAL_ROW)
+        if len(array) != expected:
+            raise InputError(
+                f"{where}: {_name(key)} has {count_of(len(array), 'row')}, "
+                f"but with {count_of(length, 'action')} it must have {expected:,}."
+            )
+    return length
+
+
+def _from_array(array: Array, space: Any, name: str, place: Place) -> Values:
+    # JPEGs are rows of bytes, which make a plain matrix if they happen to be equally long.
+    if _may_be_jpeg(space) and array.ndim <= 2 and array.dtype in (object, np.uint8):
+        pictures = [row.tobytes() if isinstance(row, np.ndarray) else None for row in array]
+        return _from_jpegs(pictures, space, name, place)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{place(0)}: {name} holds {array.dtype}, but it must hold numbers.")
+    if array.shape[1:] != space.shape and not array[0].size == size_of(space) == 1:
+        raise InputError(f"{place(0)}: {name} has shape {array.shape[1:]}, but its space has shape {space.shape}.")
+    return Values(array.reshape(len(array), size_of(space)), place, [(name, size_of(space))])
+
+
+def _may_be_jpeg(space: Any) -> bool:
+    return isinstance(space, gym.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+
+
+def _from_jpegs(pictures: list[bytes | None], space: Any, name: str, place: Place) -> Values:
+    if importlib.util.find_spec("PIL") is None:
+        raise InputError(f"{place(0)}: {name} holds JPEG images, which need Pillow. Run: pip install pillow")
+    from PIL import Image
+
+    pixels = np.zeros((len(pictures), size_of(space)), np.uint8)
+    for row, picture in enumerate(pictures):
+        try:
+            image = Image.open(io.BytesIO(picture or b""), formats=["JPEG"])
+            size = image.height * image.width * len(image.getbands())
+            fits = image.size == space.shape[1::-1] and size == size_of(space)
+            if fits:
+                pixels[row] = np.asarray(image).ravel()
+        except (OSError, Image.DecompressionBombError):
+            fits = False
+        if not fits:
+            raise InputError(f"{place(row)}: {name} is not a whole JPEG image of shape {space.shape}.")
+    return Values(pixels, place, [(name, size_of(space))])
+
+
+def _arrow_steps(folder: Path, suffix: str, episode: int, wanted: _Wanted, rows: int) -> Iterator[_Steps]:
+    """An episode's last row holds its final observation, and padding."""
+    parts = sorted(folder.glob(f"part-*.{suffix}"), key=lambda path: (len(path.name), path))
+    if not parts:
+        raise InputError(f"{folder} has no {suffix} file, so episode {episode} is missing.")
+    first = 0
+    carried: list[Any] = []
+    for path in parts:
+        for batch in _arrow_batches(path, {key[0] for key in wanted}, rows):
+            with reading(path):  # its columns may differ from those of the part before
+                batch.validate(full=True)
+                table = pa.Table.from_batches([*carried, batch])
+            carried = [batch[-1:]]
+            if len(table) < 2:
+                continue
+            columns = flattened(table)
+            place = _place(path, episode, first)
+            steps = {}
+            for key, space in wanted.items():
+                if (name := _name(key)) in columns:
+                    cells = columns[name] if key[0] in _WITH_FINAL_ROW else columns[name][:-1]
+                    steps[key] = _from_cells(cells, space, name, place)
+                elif key != _INFO_MASK:
+                    raise InputError(f"{path}, episode {episode}: it has no {name}.")
+            yield steps
+            first += len(table) - 1
+
+
+def _among(names: list[str], roots: set[str], path: Path) -> list[str]:
+    if repeated := sorted(root for root in roots if names.count(root) > 1):
+        raise InputError(f"{path} has several columns called {repeated[0]}.")
+    return [name for name in names if name in roots]
+
+
+def _arrow_batches(path: Path, roots: set[str], rows: int) -> Iterator[Any]:
+    if path.suffix == ".parquet":
+        with open_parquet(path) as file:
+            names = _among(file.schema_arrow.names, roots, path)
+            yield from file.iter_batches(rows, columns=names, use_threads=False)
+        return
+    with reading(path), pa.memory_map(str(path)) as mapped:
+        file = pa.ipc.open_file(mapped)
+        for index in range(file.num_record_batches):
+            batch = file.get_batch(index)
+            batch = batch.select(_among(batch.schema.names, roots, path))
+            batch.validate()
+            yield from (batch[start : start + rows] for start in range(0, len(batch), rows))
+
+
+def _from_cells(cells: Any, space: Any, name: str, place: Place) -> Values:
+    if pa.types.is_binary(cells.type) and _may_be_jpeg(space):
+        return _from_jpegs(cells.to_pylist(), space, name, place)
+    return Batch({name: cells}, place).values([name], space.shape).sized(size_of(space), "its space has")

@@ -13,10 +13,17 @@ from rollick.data.datasets.cells import Batch
 from rollick.data.datasets.columns import Columns
 from rollick.data.datasets.config import ActionsConfig, DataConfig
 from rollick.data.datasets.episodes import Episodes, Logged, stretches
-from rollick.data.datasets.ranges import Ranges
 from rollick.data.datasets.source import Chunk
 from rollick.data.datasets.table_file import TableFile
-from rollick.data.datasets.values import Values, encode_action, encode_inputs, overwrite, rows_per_chunk, size_of
+from rollick.data.datasets.values import (
+    Ranges,
+    Values,
+    encode_action,
+    encode_inputs,
+    overwrite,
+    rows_per_chunk,
+    size_of,
+)
 from rollick.data.descriptions import Space
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces

@@ -15,8 +15,8 @@ from rollick.base.arrays import Array, Flags, Floats
 from rollick.base.errors import InputError
 from rollick.data import nesting
 from rollick.data.datasets import layout
-from rollick.data.datasets.parquet_file import open_parquet
 from rollick.data.datasets.source import Chunk
+from rollick.data.datasets.table_file import open_parquet
 from rollick.data.observations import as_given
 from rollick.data.spaces import Inputs, Spaces
 
