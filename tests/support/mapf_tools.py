@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from rollick.tasks.mapf.generate import draw_instance
 from rollick.tasks.mapf.instance import Instance
-from rollick.tasks.mapf.random_maps import draw_instance
 
 
 def drawn(seed, size=6, density=0.25, agents=14):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rollick import RunError
-from rollick.tasks.mapf import board, features, orders
+from rollick.tasks.mapf import features, orders, search
 from rollick.tasks.mapf.instance import Instance
 from rollick.tasks.mapf.one_pass import Pass
 from rollick.tasks.mapf.solving import solve
@@ -38,8 +38,8 @@ def best_by_dijkstra(cells, start, goal, others):
 @pytest.mark.parametrize("seed", range(8))
 def test_each_path_has_the_fewest_collisions_and_then_the_earliest_arrival(seed, monkeypatch):
     if seed % 2:  # so that the arrays must grow
-        monkeypatch.setattr(board, "FIRST_NODES", 4)
-        monkeypatch.setattr(board, "FIRST_TIMES", 2)
+        monkeypatch.setattr(search, "FIRST_NODES", 4)
+        monkeypatch.setattr(search, "FIRST_TIMES", 2)
     instance = drawn(seed, density=0.1 * (seed % 4 + 1))
     planning, earlier, colliding = Pass(instance), [], 0
     for agent in np.random.default_rng(seed).permutation(14).tolist():

@@ -1,15 +1,20 @@
-"""Exact expected earnings, by dynamic programming over the hours that are left.
+"""Baselines for `rollick eval --policy`, and exact expected earnings by dynamic programming over the hours left.
 
 A driver here ranks all actions by a score, and takes the first that is on offer. With k of n rides requested, the
 one of rank r (from 0) is the first with the chance C(n - 1 - r, k - 1) / C(n, k). So the expectation over all
 sets of requests is a sum over ranks.
 """
 
+import functools
 import math
+from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rollick.tasks.cabs.world import MONTH_HOURS, WAIT, Doubles, World
+from rollick import InputError
+from rollick.tasks.cabs.env import Cabs
+from rollick.tasks.cabs.world import DAY_HOURS, MONTH_HOURS, WAIT, Doubles, World
 
 
 def _rank_chances(world: World) -> Doubles:
@@ -58,3 +63,35 @@ class Plan:
         rides = np.take_along_axis(self._rank_chances[:, None], ranks, axis=2)
         rides *= scores[..., 1:] > scores[..., WAIT, None]
         return np.concatenate([1 - rides.sum(axis=2, keepdims=True), rides], axis=2)
+
+
+_optimal_plan = functools.lru_cache(maxsize=1)(Plan)
+
+
+def _place_and_clock(observation: Mapping[str, int], env: Cabs) -> tuple[int, int]:
+    if not isinstance(env, Cabs) or np.ndim(observation["place"]):
+        raise InputError("The cab drivers play only rollick/Cabs-v0, without env.frame_stack.")
+    return int(observation["place"]), int(DAY_HOURS * observation["day"] + observation["hour"])
+
+
+class Greedy:
+    """Takes the best fare net of its costs, or waits if that loses less. Unlike a learner, it knows travel times."""
+
+    def __call__(self, observation: Mapping[str, int], action_mask: NDArray[np.bool_], env: Cabs) -> int:
+        where = _place_and_clock(observation, env)
+        return int(np.where(action_mask, env.world.reward[where], -np.inf).argmax())
+
+
+class Optimal:
+    """Earns the most that any driver can expect. It counts the hours that are left, so it serves for one episode."""
+
+    def __init__(self) -> None:
+        self._left = MONTH_HOURS
+
+    def __call__(self, observation: Mapping[str, int], action_mask: NDArray[np.bool_], env: Cabs) -> int:
+        if self._left <= 0:
+            raise InputError("One Optimal() drives for one month. Give the class itself, as in policy=Optimal.")
+        where = _place_and_clock(observation, env)
+        action = int(np.where(action_mask, _optimal_plan(env.world).action_values(self._left, where), -np.inf).argmax())
+        self._left -= int(env.world.duration[where][action])
+        return action

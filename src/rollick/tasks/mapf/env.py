@@ -11,9 +11,9 @@ from rollick import InputError
 from rollick.extend import Env, Spaces
 from rollick.tasks.mapf import drawing, files
 from rollick.tasks.mapf.features import COLUMNS
+from rollick.tasks.mapf.generate import count_free_cells, draw_instance
 from rollick.tasks.mapf.instance import MOST_AGENTS, Floats, Instance, check_size
 from rollick.tasks.mapf.one_pass import Pass, compile_kernels
-from rollick.tasks.mapf.random_maps import count_free_cells, draw_instance
 
 SOLVED_REWARD = 20.0
 

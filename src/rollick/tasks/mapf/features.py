@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.extend import inner_kernel, kernel
-from rollick.tasks.mapf.board import Board
 from rollick.tasks.mapf.instance import NEVER, NONE, Flags, Floats, Integers
-from rollick.tasks.mapf.search import ReservationTable
+from rollick.tasks.mapf.search import Board, ReservationTable
 
 _HALVES = {
     "distance": 1.0,

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from rollick.tasks.mapf import features
-from rollick.tasks.mapf.board import Board
 from rollick.tasks.mapf.instance import Floats, Instance
+from rollick.tasks.mapf.search import Board
 
 
 class Pass:

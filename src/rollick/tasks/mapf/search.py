@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollick.extend import inner_kernel, kernel
-from rollick.tasks.mapf.instance import NEVER, NONE, Flags, Integers
+from rollick.tasks.mapf.instance import NEVER, NONE, Flags, Graph, Instance, Integers
 
 DONE, NEEDS_NODES, NEEDS_TIME = 0, -2, -3
 CELL, TIME, END, INTERVAL, PARENT = range(5)
 """A node is an arrival in a cell at a time, in an interval that lasts until END."""
 _BITS = 22  # of each of the two lengths in a key, which the longest path on the largest map fits
+FIRST_NODES, FIRST_TIMES = 8192, 96
 
 
 class ReservationTable(NamedTuple):
@@ -45,8 +46,69 @@ class Frontier(NamedTuple):
     sizes: Integers  # of `nodes` and of the heap
 
 
+class Board:
+    """Every agent's path, in arrays that grow as the search asks. Placed agents are obstacles to the others."""
+
+    def __init__(self, instance: Instance) -> None:
+        self.instance = instance
+        self.graph = Graph(instance.free)
+        self.starts, self.goals = self.graph.cells(instance.starts), self.graph.cells(instance.goals)
+        self.agents = agents = len(self.starts)
+        distances = self.graph.distances(self.goals)
+        self.shortest: Integers = distances[np.arange(agents), self.starts]
+        """Each agent's length if it were alone."""
+        paths = np.repeat(self.goals[:, None], FIRST_TIMES, 1)
+        paths[:, 0] = self.starts
+        self.table = ReservationTable(
+            self.graph.neighbours,
+            distances,
+            paths,
+            lengths=np.zeros(agents, np.int32),
+            collisions=np.zeros(agents, np.int32),
+            meetings=np.zeros((agents, agents), np.int32),
+            placed=np.zeros(agents, bool),
+            first_visit=np.full(distances.shape[1], NEVER, np.int32),
+            next_visit=np.empty(paths.size, np.int32),
+            parked=np.full(distances.shape[1], NONE, np.int32),
+        )
+        self._make_frontier(FIRST_NODES)
+        self.find_paths(np.ones(agents, bool))
+
+    def _make_frontier(self, nodes: int) -> None:
+        self._frontier = Frontier(
+            nodes=np.empty((nodes, 5), np.int32),
+            keys=np.empty(nodes, np.int64),
+            heap=np.empty(nodes, np.int32),
+            earliest=np.full(2 * self.table.paths.size + len(self.table.parked), NONE, np.int32),
+            sizes=np.zeros(2, np.int32),
+        )
+
+    def find_paths(self, stale: Flags) -> None:
+        """Gives each of these agents, which must not be placed, its best path. It clears the flags."""
+        while (need := _find_paths(self.table, self._frontier, stale)) != DONE:
+            if need == NEEDS_TIME:
+                paths, next_visit = self.table.paths, self.table.next_visit
+                longer = np.pad(paths, ((0, 0), (0, paths.shape[1])), "edge")
+                self.table = self.table._replace(paths=longer, next_visit=np.resize(next_visit, longer.size))
+            self._make_frontier(len(self._frontier.nodes) * (4 if need == NEEDS_NODES else 1))
+
+    def place(self, agent: int) -> None:
+        """Makes the agent's path an obstacle to the others."""
+        _set_placed(self.table, agent, True)
+
+    def lift(self, agent: int) -> None:
+        """Undoes `place`."""
+        _set_placed(self.table, agent, False)
+        self.table.collisions[agent] = 0  # its next path may need none, so that is tried first
+
+    def paths(self) -> list[Integers]:
+        """For each agent, [time, (x, y)] until it has arrived for good."""
+        table = self.table
+        return [self.graph.places[path[: length + 1]] for path, length in zip(table.paths, table.lengths, strict=True)]
+
+
 @kernel
-def set_placed(table: ReservationTable, agent: int, placed: bool) -> None:
+def _set_placed(table: ReservationTable, agent: int, placed: bool) -> None:
     """Adds an agent's path to those that others avoid, or takes it away."""
     for time in range(table.lengths[agent] + 1):
         cell = table.paths[agent, time]
@@ -66,7 +128,7 @@ def set_placed(table: ReservationTable, agent: int, placed: bool) -> None:
 
 
 @kernel
-def find_paths(table: ReservationTable, frontier: Frontier, stale: Flags) -> int:
+def _find_paths(table: ReservationTable, frontier: Frontier, stale: Flags) -> int:
     """Gives each stale agent a path that avoids the placed ones. After the room that it asks for, it can go on."""
     for agent in range(len(stale)):
         if not stale[agent]:
