@@ -1,8 +1,8 @@
 """The replay buffer: when it is ready, and what a checkpoint holds of it."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +13,7 @@ from rollick.base.schedules import value_at
 from rollick.data.buffer import Buffer
 from rollick.data.replay import drawing, inserting
 from rollick.data.replay.config import ReplayConfig
-from rollick.data.replay.ring import NONE, OLDEST, TOTAL, empty_ring, row_bytes
+from rollick.data.replay.ring import NONE, OLDEST, TOTAL, empty_ring, load_pieces, read_piece, row_bytes
 from rollick.data.returns import RewardShaping
 from rollick.data.segment import PRIORITY, Rows, Segment
 from rollick.data.spaces import Spaces
@@ -26,17 +26,14 @@ _MOST_PIECE_BYTES = 32 * 2**20
 _NO_ERRORS = np.zeros((0, 0), np.float32)
 
 
+@dataclass(frozen=True)
 class _Setup(Protocol):
     """What the buffer reads of an algorithm's `Setup`."""
 
-    @property
-    def spaces(self) -> Spaces: ...
-    @property
-    def columns(self) -> int: ...
-    @property
-    def frames(self) -> int: ...
-    @property
-    def seed(self) -> int: ...
+    spaces: Spaces
+    columns: int
+    frames: int
+    seed: int
 
 
 def replay_bytes(config: ReplayConfig, spaces: Spaces, frames: int) -> int:
@@ -138,7 +135,7 @@ class ReplayBuffer(Buffer):
 
     def sample(self) -> Transitions:
         if not self._can_draw:
-            raise ValueError("the replay holds no transition")
+            raise ValueError("the replay buffer holds no transition")
         self._pending_updates -= 1
         self._draw(value_at(self._config.beta, self._steps) if self._config.prioritized else 0.0)
         return self._batch
@@ -167,14 +164,8 @@ class ReplayBuffer(Buffer):
         oldest, total = self._ring.counts.tolist()
         size = self._piece_rows
         spans = [(start, min(start + size, total)) for start in range(oldest // size * size, total, size)]
-        return {
-            f"replay-{start}-{stop}": functools.partial(self._piece, max(start, oldest), stop) for start, stop in spans
-        }
-
-    def _piece(self, start: int, stop: int) -> NamedArrays:
-        places = np.arange(start, stop) % self._config.size
-        rows = {name: array[places] for name, array in self._ring.rows._asdict().items()}
-        return {"start": np.array([start]), **rows}
+        read = functools.partial(read_piece, self._ring)
+        return {f"replay-{start}-{stop}": functools.partial(read, max(start, oldest), stop) for start, stop in spans}
 
     def load_state_dict(self, state: State) -> None:
         """Of more rows than there is room for, the newest are kept. `load_pieces` must follow."""
@@ -190,25 +181,7 @@ class ReplayBuffer(Buffer):
         self._streams[:] = state["streams"]
 
     def load_pieces(self, pieces: Iterable[NamedArrays]) -> None:
-        """Oldest first. If the first ones are left out, so are their rows."""
-        ring = self._ring
-        capacity = self._config.size
-        oldest, total = ring.counts.tolist()
-        pieces = iter(pieces)
-        first = list(itertools.islice(pieces, 1))
-        oldest = ring.counts[OLDEST] = min(max(oldest, int(first[0]["start"][0])), total) if first else total
-        ring.following[: min(total, capacity)] = NONE
-        loaded = 0
-        for piece in itertools.chain(first, pieces):
-            numbers = int(piece["start"][0]) + np.arange(len(piece["last"]))
-            kept = (oldest <= numbers) & (numbers < total)
-            numbers, previous = numbers[kept], piece["previous"][kept]
-            for name, array in ring.rows._asdict().items():
-                array[numbers % capacity] = piece[name][kept]
-            ring.following[previous[previous >= oldest] % capacity] = numbers[previous >= oldest]
-            loaded += len(numbers)
-        if loaded != len(self):
-            raise ValueError(f"the replay's files hold {loaded} of its {len(self)} rows")
+        load_pieces(self._ring, pieces)
         if self._config.prioritized:
-            drawing.restore_priorities(ring, np.ascontiguousarray(self._saved_priorities, np.float32))
+            drawing.restore_priorities(self._ring, np.ascontiguousarray(self._saved_priorities, np.float32))
         self._can_draw = self._holds_a_transition()

@@ -4,11 +4,13 @@ Row number n lies in slot n % capacity, and is gone once n < counts[OLDEST]. Env
 the number of envs, or demonstrations from a file, need no special case.
 """
 
+import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import Array, Bytes, Doubles, Flags, Floats, Integers
+from rollick.base.arrays import Array, Bytes, Doubles, Flags, Floats, Integers, NamedArrays
 from rollick.data.spaces import Spaces
 from rollick.kernels import sum_tree
 from rollick.kernels.compiler import inner
@@ -76,6 +78,34 @@ def empty_ring(capacity: int, spaces: Spaces, frames: int, alpha: float | None) 
 
 def row_bytes(spaces: Spaces, frames: int) -> int:
     return sum(array.nbytes for array in Stored.zeros(1, spaces, frames))
+
+
+def read_piece(ring: Ring, start: int, stop: int) -> NamedArrays:
+    """The rows with these numbers, for a checkpoint."""
+    slots = np.arange(start, stop) % len(ring.following)
+    rows = {name: array[slots] for name, array in ring.rows._asdict().items()}
+    return {"start": np.array([start]), **rows}
+
+
+def load_pieces(ring: Ring, pieces: Iterable[NamedArrays]) -> None:
+    """Fills a ring whose counts are set. Pieces come oldest first; if the first are left out, so are their rows."""
+    capacity = len(ring.following)
+    oldest, total = ring.counts.tolist()
+    pieces = iter(pieces)
+    first = list(itertools.islice(pieces, 1))
+    oldest = ring.counts[OLDEST] = min(max(oldest, int(first[0]["start"][0])), total) if first else total
+    ring.following[: min(total, capacity)] = NONE
+    loaded = 0
+    for piece in itertools.chain(first, pieces):
+        numbers = int(piece["start"][0]) + np.arange(len(piece["last"]))
+        kept = (oldest <= numbers) & (numbers < total)
+        numbers, previous = numbers[kept], piece["previous"][kept]
+        for name, array in ring.rows._asdict().items():
+            array[numbers % capacity] = piece[name][kept]
+        ring.following[previous[previous >= oldest] % capacity] = numbers[previous >= oldest]
+        loaded += len(numbers)
+    if loaded != total - oldest:
+        raise ValueError(f"the replay's files hold {loaded} of its {total - oldest} rows")
 
 
 @inner
