@@ -1,15 +1,15 @@
 """rollick mapf"""
 
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
 from rollick.base.errors import InputError, count_of
-from rollick.cli.output import Json, answer, show
+from rollick.cli.output import Json, show, with_json
 from rollick.workflows.console import duration, notices, say, short_path
 
 mapf = App(name="mapf", help="Find paths for many robots on a grid, planned in a learned order.", version_flags=())
@@ -30,11 +30,12 @@ _COLUMNS = {
 }
 
 
-def _answer(as_json: bool, work: Callable[[], Any]) -> None:
+@contextmanager
+def _interruptible() -> Iterator[None]:
     from rollick.training.interrupts import Interrupts
 
     with Interrupts(), notices(quiet=False):
-        answer(as_json, work)
+        yield
 
 
 def _limit(seconds: float | None, one_pass: bool, seed: int) -> float | None:
@@ -48,6 +49,8 @@ def _limit(seconds: float | None, one_pass: bool, seed: int) -> float | None:
 
 
 @mapf.command(sort_key=0)
+@_interruptible()
+@with_json
 def solve(
     map: Path,
     scen: Path,
@@ -61,7 +64,7 @@ def solve(
     seed: int = 0,
     video: str | None = None,
     json: Json = False,
-) -> None:
+) -> Any:
     """Solve one instance, as in: rollick mapf solve maze.map maze.scen --agents 100
 
     Args:
@@ -75,31 +78,27 @@ def solve(
         seed: For the random order, and for replanning.
         video: Write an animation to this .gif or .mp4 file.
     """
+    from rollick.tasks.mapf import drawing, files, orders, solving
+    from rollick.workflows.evaluate.video import Video
 
-    def work() -> Any:
-        from rollick.tasks.mapf import drawing, files, orders, solving
-        from rollick.workflows.evaluate.video import Video
-
-        limit = _limit(seconds, one_pass, seed)
-        if policy is not None and order is not None:
-            raise InputError("--policy and --order each choose the order. Give one of them.")
-        if video is not None and not video.lower().endswith((".gif", ".mp4")):
-            raise InputError(f"--video: end the name {video} in .gif or .mp4.")
-        animation = None if video is None else Video(video)
-        name = orders.LEARNED if order is None else order
-        chosen = orders.named(name) if policy is None else orders.of_run(policy)
-        instance = files.read_instance(map, scen, agents)
-        solution = solving.solve(instance, chosen, limit, seed)
-        if not json:
-            show(_describe(solution.numbers()))
-        if animation:
-            with animation:
-                for picture in drawing.animate(instance, solution.paths):
-                    animation.add(0, picture, drawing.FRAMES_PER_SECOND)
-            say(f"The animation is in {video}")
-        return solution.numbers() | {"paths": [path.tolist() for path in solution.paths]}
-
-    _answer(json, work)
+    limit = _limit(seconds, one_pass, seed)
+    if policy is not None and order is not None:
+        raise InputError("--policy and --order each choose the order. Give one of them.")
+    if video is not None and not video.lower().endswith((".gif", ".mp4")):
+        raise InputError(f"--video: end the name {video} in .gif or .mp4.")
+    animation = None if video is None else Video(video)
+    name = orders.LEARNED if order is None else order
+    chosen = orders.named(name) if policy is None else orders.of_run(policy)
+    instance = files.read_instance(map, scen, agents)
+    solution = solving.solve(instance, chosen, limit, seed)
+    if not json:
+        show(_describe(solution.numbers()))
+    if animation:
+        with animation:
+            for picture in drawing.animate(instance, solution.paths):
+                animation.add(0, picture, drawing.FRAMES_PER_SECOND)
+        say(f"The animation is in {video}")
+    return solution.numbers() | {"paths": [path.tolist() for path in solution.paths]}
 
 
 def _describe(result: dict[str, Any]) -> str:
@@ -114,6 +113,8 @@ def _describe(result: dict[str, Any]) -> str:
 
 
 @mapf.command(sort_key=1)
+@_interruptible()
+@with_json
 def bench(
     folder: Path,
     /,
@@ -127,7 +128,7 @@ def bench(
     match: str = "*",
     workers: int | Literal["auto"] = "auto",
     json: Json = False,
-) -> None:
+) -> Any:
     """Solve every scenario in a folder, as in: rollick mapf bench maps --agents 100 200 --order learned random
 
     Args:
@@ -141,31 +142,27 @@ def bench(
         match: Take only the scenarios with such a name, as in 'random-32-32-20-random-*'.
         workers: How many processes share the instances. auto is one for each core, and 0 is none.
     """
+    from rollick.tasks.mapf import benchmark, files, orders
 
-    def work() -> Any:
-        from rollick.tasks.mapf import benchmark, files, orders
-
-        limit = _limit(seconds, one_pass, seed)
-        names = order or ([] if policy else [orders.LEARNED])
-        chosen = {name: orders.named(name) for given in names for name in (orders.NAMES if given == "all" else [given])}
-        chosen |= {run: orders.of_run(run) for run in policy or ()}
-        scenarios = files.find_scenarios(folder, match)
-        counts = list(dict.fromkeys(agents))
-        results = []
-        shown_at = time.monotonic()
-        with closing(benchmark.solve_all(scenarios, counts, chosen, limit, seed, workers)) as solved:
-            for result in solved:
-                results.append(result)
-                if time.monotonic() > shown_at + _PROGRESS_EVERY_SECONDS:
-                    say(f"{len(results):,} of {len(scenarios) * len(counts) * len(chosen):,} done")
-                    shown_at = time.monotonic()
-        table = benchmark.tabulate(results)
-        if not json:
-            show(f"Means over {count_of(len(scenarios), 'instance')}; makespan and cost are of the solved ones.")
-            show(_aligned(table))
-        return {"table": table, "results": results}
-
-    _answer(json, work)
+    limit = _limit(seconds, one_pass, seed)
+    names = order or ([] if policy else [orders.LEARNED])
+    chosen = {name: orders.named(name) for given in names for name in (orders.NAMES if given == "all" else [given])}
+    chosen |= {run: orders.of_run(run) for run in policy or ()}
+    scenarios = files.find_scenarios(folder, match)
+    counts = list(dict.fromkeys(agents))
+    results = []
+    shown_at = time.monotonic()
+    with closing(benchmark.solve_all(scenarios, counts, chosen, limit, seed, workers)) as solved:
+        for result in solved:
+            results.append(result)
+            if time.monotonic() > shown_at + _PROGRESS_EVERY_SECONDS:
+                say(f"{len(results):,} of {len(scenarios) * len(counts) * len(chosen):,} done")
+                shown_at = time.monotonic()
+    table = benchmark.tabulate(results)
+    if not json:
+        show(f"Means over {count_of(len(scenarios), 'instance')}; makespan and cost are of the solved ones.")
+        show(_aligned(table))
+    return {"table": table, "results": results}
 
 
 def _aligned(table: list[dict[str, Any]]) -> str:
@@ -178,9 +175,11 @@ def _aligned(table: list[dict[str, Any]]) -> str:
 
 
 @mapf.command(sort_key=2)
+@_interruptible()
+@with_json
 def generate(
     folder: Path, /, *, size: int = 32, density: float = 0.2, count: int = 100, seed: int = 0, json: Json = False
-) -> None:
+) -> Any:
     """Write random maps with a scenario each, as in: rollick mapf generate maps --size 32 --count 100
 
     Args:
@@ -190,12 +189,8 @@ def generate(
         count: How many maps.
         seed: Chooses the maps.
     """
+    from rollick.tasks.mapf.generate import generate
 
-    def work() -> Any:
-        from rollick.tasks.mapf.generate import generate
-
-        scenarios = generate(folder, size, density, count, seed)
-        say(f"Wrote {count_of(len(scenarios), 'map')} with scenarios to {short_path(folder)}")
-        return {"scenarios": [str(path.absolute()) for path in scenarios]}
-
-    _answer(json, work)
+    scenarios = generate(folder, size, density, count, seed)
+    say(f"Wrote {count_of(len(scenarios), 'map')} with scenarios to {short_path(folder)}")
+    return {"scenarios": [str(path.absolute()) for path in scenarios]}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rollick.base.config import Count, Number, Section, Whole
+from rollick.base.config import Count, Label, Number, Section, Whole
 
 MINARI_PREFIX = "minari:"
 """A path that starts with this is the id of a dataset in the local Minari folder."""
@@ -23,11 +23,6 @@ def _listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _names(value: object) -> list[Any]:
-    """pandas names columns 0, 1 and 2 unless it is told otherwise, and YAML reads those as numbers."""
-    return [str(name) if type(name) is int else name for name in _listed(value)]
-
-
 def _by_choices(value: object) -> object:
     return value if value is None or isinstance(value, dict | Section) else {"choices": value}
 
@@ -38,7 +33,8 @@ def _ends(value: object) -> object:
     raise ValueError("should be terminated, truncated or a time limit in steps")
 
 
-Names = Annotated[list[str], BeforeValidator(_names)]
+# pandas names columns 0, 1 and 2 unless it is told otherwise, and YAML reads those as numbers.
+Names = Annotated[list[Label], BeforeValidator(_listed)]
 Bounds = Annotated[list[Number], Field(min_length=1), BeforeValidator(_listed)]
 Choices = Annotated[list[Annotated[Count, Field(le=_MOST_CHOICES)]], Field(min_length=1), BeforeValidator(_listed)]
 
