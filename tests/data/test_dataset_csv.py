@@ -108,12 +108,12 @@ def test_the_decimal_mark_follows_from_other_cells_or_from_the_config():
     ("encoding", "named", "cause"),
     [
         ("cp1251", None, "UTF-8 text: invalid .* byte in"),
-        ("utf-16", None, "UTF-8 text"),
+        ("utf-16", None, "UTF-8 text: it starts with the byte-order mark of UTF-16"),
         ("utf-16-le", None, "UTF-8 text: it has zero bytes"),
         ("utf-16-be", None, "UTF-8 text: it has zero bytes"),
         ("utf-32", None, "UTF-8 text"),
         ("utf-16-le", "utf-16", "UTF-16 text: .*does not start with BOM"),
-        ("utf-16", "latin-1", "LATIN-1 text: it has zero bytes"),
+        ("utf-16", "latin-1", "LATIN-1 text: it starts with the byte-order mark of UTF-16"),
         # Otherwise the mark would spoil the first name, and the observation would start at the second column.
         ("utf-8-sig", "latin-1", "LATIN-1 text: it starts with the byte-order mark of UTF-8"),
     ],
@@ -125,9 +125,16 @@ def test_another_encoding_is_refused_until_the_config_names_it(encoding, named, 
     assert read("a.csv", outcomes=False, actions=3, encoding=encoding).inputs.observation.tolist() == [[1, 2]]
 
 
+@pytest.mark.parametrize(("encoding", "named"), [("utf-16-le", "cp1252"), ("utf-16-be", "utf-16-le")])
+def test_a_byte_order_mark_shows_the_wrong_encoding_whatever_follows_it(encoding, named):
+    Path("a.csv").write_bytes(f"\ufeff走行記録\n{HEADER}1;2;0".encode(encoding))
+    with pytest.raises(InputError, match=r"byte-order mark of UTF-16\. Set data\.encoding"):
+        read("a.csv", PLAIN, outcomes=False, encoding=named)
+
+
 def test_an_encoding_that_is_not_for_text_is_refused():
     Path("a.csv").write_text(HEADER)
-    with pytest.raises(InputError, match=r"data\.encoding is 'hex'; it should be a text encoding"):
+    with pytest.raises(InputError, match=r"data\.encoding is 'hex'; it should be a text encoding, such as cp1252"):
         read("a.csv", PLAIN, encoding="hex")
 
 
@@ -157,6 +164,14 @@ def test_rows_come_back_as_they_were_written_wherever_the_blocks_end(rows, chara
         read_back = [(number, [cell.strip() for cell in cells]) for number, cells in reader.rows()]
     written = [[cell.strip().replace("\0", "\ufffd") for cell in cells] for cells in rows]
     assert read_back == [(number, cells) for number, cells in enumerate(written, 2) if any(cells)]
+
+
+def test_a_quoted_cell_may_hold_a_stack_of_images():
+    pixels = [100] * 84 * 84 * 4
+    limit = csv.field_size_limit()
+    data = read(write_table("a.csv", {"observation": [pixels], "action": [0]}), outcomes=False, actions=3)
+    assert data.inputs.observation.tolist() == [pixels]
+    assert csv.field_size_limit() == limit
 
 
 def test_an_endless_line_is_refused():

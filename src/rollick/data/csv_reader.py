@@ -19,6 +19,8 @@ _HEADER_WITHIN_ROWS = 50
 _SEPARATORS = ",;\t|"
 _HIDDEN_START = re.compile(r'\ufeff*(?:"?sep=(?P<separator>[^"\w ])"?[,; \t]*\n)?', re.IGNORECASE)
 """What a spreadsheet does not show: a byte-order mark, and a line that names the separator."""
+_EXAMPLES = "such as cp1252, utf-16 or utf-16-le"
+_BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "UTF-8", codecs.BOM_UTF16_LE: "UTF-16", codecs.BOM_UTF16_BE: "UTF-16"}
 _OTHER_FORMATS = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or an archive. Save the table as CSV",
     (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"): "compressed. Unpack it first",
@@ -58,7 +60,9 @@ class CsvReader:
         try:
             "".encode(self._encoding)
         except (LookupError, TypeError, ValueError):
-            raise InputError(f"{encoding_key} is {brief(encoding)}; it should be a text encoding.") from None
+            raise InputError(
+                f"{encoding_key} is {brief(encoding)}; it should be a text encoding, {_EXAMPLES}."
+            ) from None
         self._check_start()
         with self._open() as file:
             hidden = _HIDDEN_START.match(self._line(file))
@@ -115,6 +119,7 @@ class CsvReader:
         parser = self._parser(text + "\n", file, self.separator)
         lines = text.count("\n") + 1
         rows = {}
+        usual_limit = csv.field_size_limit(MAX_LINE_CHARACTERS)  # an image as a list exceeds Python's default
         try:
             while parser.line_num < lines:
                 cells = next(parser)
@@ -130,8 +135,10 @@ class CsvReader:
         except csv.Error:
             raise InputError(
                 f"{self._path}, row {number}: a quote is never closed, or a cell has more than "
-                f"{csv.field_size_limit():,} characters."
+                f"{MAX_LINE_CHARACTERS:,} characters."
             ) from None
+        finally:
+            csv.field_size_limit(usual_limit)
         return rows, number
 
     def _find_header(self, separator: str, is_header: Callable[[list[str]], bool]) -> _Header:
@@ -184,13 +191,15 @@ class CsvReader:
         for signatures, problem in _OTHER_FORMATS.items():
             if start.startswith(signatures):
                 raise InputError(f"{self._path} is {problem}.")
-        if start.startswith(codecs.BOM_UTF8) and not codecs.lookup(self._encoding).name.startswith("utf-8"):
-            raise self._wrong_encoding("it starts with the byte-order mark of UTF-8")
+        for mark, name in _BYTE_ORDER_MARKS.items():
+            is_marked = start.startswith(mark) and not start.startswith(codecs.BOM_UTF32_LE)
+            if is_marked and mark.decode(self._encoding, errors="replace") not in ("", "\ufeff"):
+                raise self._wrong_encoding(f"it starts with the byte-order mark of {name}")
         if "\0" in start.decode(self._encoding, errors="replace")[:4]:
             raise self._wrong_encoding("it has zero bytes, as UTF-16 does")
 
     def _wrong_encoding(self, cause: str) -> InputError:
         return InputError(
             f"{self._path} is not {self._encoding.removesuffix('-sig').upper()} text: {cause}. Set "
-            f"{self._encoding_key} to its encoding, such as cp1252, utf-16 or utf-16-le, or save it as UTF-8."
+            f"{self._encoding_key} to its encoding, {_EXAMPLES}, or save it as UTF-8."
         )
