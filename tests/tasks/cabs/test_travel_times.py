@@ -64,7 +64,7 @@ def test_numpys_savetxt_reads_like_a_clean_file():
         ([0, 1, 0, "2:30", 3], "hour is '2:30'"),
         ([0, 1, 0, 0, 3], "the drive from 0 to 1 on day 0 at hour 0 is in row 3 too"),
         ([0, 1, 0, 2, '"3'], "a quote is never closed"),
-        ([0, 1, 0, 2, '"' + "3" * 200_000], ".*a cell has more than 131,072 characters"),
+        ([0, 1, 0, 2, '"' + "3" * 200_000], ".*a cell has more than 4,194,304 characters"),
     ],
     ids=lambda value: str(value)[:30],
 )
