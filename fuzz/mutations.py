@@ -53,7 +53,9 @@ class Mutator:
     """`words` are keys that the reader knows. `mutate_bytes` is libFuzzer's own mutation."""
 
     def __init__(self, seeds, words, mutate_bytes):
-        self._words, self._mutate_bytes, self._pairs = words or ["a"], mutate_bytes, [("a", 1)]
+        self._words = words or ["a"]
+        self._mutate_bytes = mutate_bytes
+        self._pairs = [("a", 1)]
         for name, content in (file for files in seeds for file in files.items()):
             if name.endswith((".json", ".yaml")):
                 with suppress(ValueError):
@@ -71,7 +73,8 @@ class Mutator:
         """Files whose names start with _ tell the target what to do, and stay as they are."""
         self._random = random
         name = random.choice([name for name in files if not name.startswith("_")])
-        content, change = files[name], self._by_suffix.get(PurePath(name).suffix, self._text)
+        content = files[name]
+        change = self._by_suffix.get(PurePath(name).suffix, self._text)
         is_text = change in (self._text, self._document)
         # HDF5 and Arrow may crash when they are asked to rewrite a damaged file.
         if random.random() < 0.85 and (is_text or hash(content) in self._well_formed):
@@ -86,7 +89,8 @@ class Mutator:
         return copy.deepcopy(self._random.choice(options))
 
     def _text(self, content):
-        random, text = self._random, content.decode(errors="surrogateescape")
+        random = self._random
+        text = content.decode(errors="surrogateescape")
         if random.random() < 0.04:
             return text.encode(random.choice(["utf-16", "utf-16-be", "utf-32", "cp1252"]), "replace")
         pieces = re.split(r"(\n)" if random.random() < 0.3 else r"([\s,;=\[\]]+)", text)
@@ -99,7 +103,8 @@ class Mutator:
     def _change(self, tree):
         random = self._random
         holder, key = random.choice(list(_places(tree)))
-        old, (other_key, other) = holder[key], self._odd(self._pairs)
+        old = holder[key]
+        other_key, other = self._odd(self._pairs)
         way = random.randrange(10)
         if isinstance(old, str) and old.startswith('{"') and way:  # JSON within JSON
             holder[key] = json.dumps(self._change(json.loads(old)))
@@ -123,7 +128,8 @@ class Mutator:
         return (json.dumps(tree) if content.startswith(b"{") else yaml_text.dump(tree)).encode()
 
     def _array(self, array):
-        random, array = self._random, np.array(array)
+        random = self._random
+        array = np.array(array)
         way = random.randrange(6)
         with np.errstate(all="ignore"):
             if way == 0:
@@ -139,7 +145,8 @@ class Mutator:
         return array
 
     def _tensors(self, content):
-        random, arrays = self._random, safetensors.numpy.load(content)
+        random = self._random
+        arrays = safetensors.numpy.load(content)
         metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__")
         name = random.choice(sorted(arrays)) if arrays else None
         if metadata and (not name or random.random() < 0.4):
@@ -155,10 +162,12 @@ class Mutator:
     def _column(self, column):
         import pyarrow as pa
 
-        random, cells = self._random, column.to_pylist()
+        random = self._random
+        cells = column.to_pylist()
         numbers = [pa.bool_(), pa.int8(), pa.uint64(), pa.float16(), pa.float64(), pa.decimal128(30, 2)]
         others = [pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.binary(1), pa.timestamp("s")]
-        kind, way = random.choice([*numbers, *others, pa.duration("s"), pa.date32()]), random.randrange(9)
+        kind = random.choice([*numbers, *others, pa.duration("s"), pa.date32()])
+        way = random.randrange(9)
         if way == 0:
             return column.cast(random.choice([kind, kind, pa.list_(kind), pa.large_list(kind)]), safe=False)
         if way == 1:
@@ -184,10 +193,13 @@ class Mutator:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        random, is_parquet, out = self._random, content.startswith(b"PAR1"), io.BytesIO()
+        random = self._random
+        is_parquet = content.startswith(b"PAR1")
+        out = io.BytesIO()
         table = pq.ParquetFile(io.BytesIO(content)).read() if is_parquet else pa.ipc.open_file(content).read_all()
         table.validate(full=True)
-        at, way = random.randrange(table.num_columns), random.randrange(10)
+        at = random.randrange(table.num_columns)
+        way = random.randrange(10)
         name = random.choice([*table.column_names, self._odd(self._words)])
         if way <= 1 and table.schema.metadata:
             metadata = {key.decode(): value.decode() for key, value in table.schema.metadata.items()}
@@ -208,10 +220,12 @@ class Mutator:
     def _hdf5(self, content):
         import h5py
 
-        random, names = self._random, []
+        random = self._random
+        names = []
         with h5py.File(out := io.BytesIO(content), "r+") as file:
             file.visit(names.append)
-            name, way = random.choice(names), random.randrange(8)
+            name = random.choice(names)
+            way = random.randrange(8)
             old = file[name][()] if isinstance(file[name], h5py.Dataset) else np.zeros(2)
             del file[name]
             if way == 0:

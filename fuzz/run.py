@@ -20,8 +20,10 @@ from types import FunctionType
 import mutations
 import targets
 
-SLOW_SECONDS, STUCK_SECONDS = 3, 40
-MOST_MEMORY_BYTES, MOST_INPUT_BYTES = 4 * 2**30, 2**18
+SLOW_SECONDS = 3
+STUCK_SECONDS = 40
+MOST_MEMORY_BYTES = 4 * 2**30
+MOST_INPUT_BYTES = 2**18
 
 
 class Stuck(BaseException):
@@ -32,8 +34,13 @@ class Session:
     """Goes on after a finding, and keeps one input for each place that fails."""
 
     def __init__(self, name, seconds, findings):
-        self.name, self.seconds, self.findings, self.places = name, seconds, findings, set()
-        self.executions, self.accepted, self.whole = 0, 0, deque(maxlen=200)
+        self.name = name
+        self.seconds = seconds
+        self.findings = findings
+        self.places = set()
+        self.executions = 0
+        self.accepted = 0
+        self.whole = deque(maxlen=200)
         """The latest inputs that were accepted."""
 
     def _time(self, files):
@@ -88,7 +95,8 @@ def instrument(atheris, patterns):
 def fuzz(session, seeds, seed, scratch):
     import atheris
 
-    target, corpus = targets.TARGETS[session.name], scratch / "corpus"
+    target = targets.TARGETS[session.name]
+    corpus = scratch / "corpus"
     corpus.mkdir()
     for number, files in enumerate(seeds):
         (corpus / str(number)).write_bytes(mutations.zipped(files))
@@ -120,8 +128,8 @@ def fuzz(session, seeds, seed, scratch):
         "-verbosity=0",
         "-rss_limit_mb=0",
         "-report_slow_units=99",
+        f"-artifact_prefix={session.findings}/{session.name}-",
     ]
-    options.append(f"-artifact_prefix={session.findings}/{session.name}-")
     atheris.Setup([sys.argv[0], *options, str(corpus)], try_input, custom_mutator=mutate)
     atheris.Fuzz()
 

@@ -31,7 +31,8 @@ from rollick.remote_learner.errors import Refusal
 from rollick.remote_learner.learner_pool import LearnerId, LearnerPool, PoolSettings
 from rollick.workflows.tune.plan import Plan
 
-ROOT, PACKAGE = Path(__file__).absolute().parent.parent, Path(rollick.__file__).parent
+ROOT = Path(__file__).absolute().parent.parent
+PACKAGE = Path(rollick.__file__).parent
 STORED_RUNS = ROOT / "tests/runs/format_1"
 sys.path.append(str(ROOT / "tests"))
 
@@ -168,7 +169,8 @@ def config_seeds():
 
 
 def read_foreign(files):
-    [name], overrides = files.keys() - {"_overrides"}, json.loads(files.get("_overrides", b"{}"))
+    [name] = files.keys() - {"_overrides"}
+    overrides = json.loads(files.get("_overrides", b"{}"))
     for lenient in (False, True):
         with suppress(*() if lenient else (InputError,)):
             return json.dumps(rollick.convert(name, overrides, lenient=lenient).summary())
@@ -266,7 +268,8 @@ def read_dataset(files):
 
 
 def _table_seeds(suffix):
-    log, rows = dataset_files.log, range(6)
+    log = dataset_files.log
+    rows = range(6)
     lists = log(observation_0=None, observation_1=None, observation=[[row, 0.5] for row in rows])
     tables = [
         (log(), {"spaces": "plain"}),
@@ -305,7 +308,8 @@ def minari_seeds():
         *(("plain", name) for name in ("hdf5", "arrow", "parquet")),
         *((kind, name) for kind in ("nested", "image") for name in ("hdf5", "arrow")),
     ]:
-        spaces, name = dataset_files.SPACES[kind], f"{kind}-{data_format}-v0"
+        spaces = dataset_files.SPACES[kind]
+        name = f"{kind}-{data_format}-v0"
         episode = {"rewards": np.ones(3), "terminations": np.arange(3) == 2, "truncations": np.zeros(3, bool)}
         for key, space, count in ("observations", spaces.observation, 4), ("actions", spaces.action, 3):
             space.seed(0)
@@ -333,7 +337,8 @@ def mapf_seeds():
     return [plain, *(plain | {"a.scen": plain["a.scen"].replace(b"\t", mark)} for mark in (b",", b";", b" "))]
 
 
-_LIMITS, _PATH = PoolSettings(memory_bytes=10**8, learners=1), "/v1/runs/run/policies/policy"
+_LIMITS = PoolSettings(memory_bytes=10**8, learners=1)
+_PATH = "/v1/runs/run/policies/policy"
 _HEAD = f"POST {_PATH}/updates HTTP/1.1\nHost: localhost\nContent-Type: {messages.TENSORS}\nContent-Length: SIZE\n"
 _RUNS = {
     "ppo": remote_runs.PPO | {"algo.rollout": 4, "env.count": 2},
@@ -355,7 +360,8 @@ def _step_with(settings, answer):
 
 def _conversation(settings):
     """The body and the reply of the first request by each method."""
-    seen, name = {}, LearnerId("run", "policy")
+    seen = {}
+    name = LearnerId("run", "policy")
     about = _json({"protocol": 1, "server": "a mock", "max_body_bytes": 10**6})
 
     def answer(method, body):
@@ -371,7 +377,8 @@ def _conversation(settings):
 
 def _with_right_hash(body):
     with suppress(Refusal, ValueError, TypeError, RecursionError):
-        fields, tensors = json.loads(messages.metadata_of(body, "message")), messages.tensors_of(body)
+        fields = json.loads(messages.metadata_of(body, "message"))
+        tensors = messages.tensors_of(body)
         fields["state_hash"] = messages.PackedState.read(tensors).hash()
         return safetensors.numpy.save(tensors, {"message": json.dumps(fields)})
     return body
@@ -383,12 +390,9 @@ def _serve(host, head, body):
     parser.receive_data(head.replace(b"SIZE", b"%d" % len(body)).replace(b"\n", b"\r\n") + b"\r\n")
     try:
         request = parser.next_event()
-        method, url = request.method.decode(), httpx.URL("http://localhost", raw_path=request.target)
-    except (
-        h11.RemoteProtocolError,
-        httpx.InvalidURL,
-        AttributeError,
-    ) as error:  # the last if the head is cut short
+        method = request.method.decode()
+        url = httpx.URL("http://localhost", raw_path=request.target)
+    except (h11.RemoteProtocolError, httpx.InvalidURL, AttributeError) as error:  # the last for a cut-off head
         raise Refusal("refused", repr(error)) from None
     headers = {name.decode().title(): value for name, value in request.headers}
 
