@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -26,14 +25,17 @@ _MOST_PIECE_BYTES = 32 * 2**20
 _NO_ERRORS = np.zeros((0, 0), np.float32)
 
 
-@dataclass(frozen=True)
 class _Setup(Protocol):
     """What the buffer reads of an algorithm's `Setup`."""
 
-    spaces: Spaces
-    columns: int
-    frames: int
-    seed: int
+    @property
+    def spaces(self) -> Spaces: ...
+    @property
+    def columns(self) -> int: ...
+    @property
+    def frames(self) -> int: ...
+    @property
+    def seed(self) -> int: ...
 
 
 def replay_bytes(config: ReplayConfig, spaces: Spaces, frames: int) -> int:
