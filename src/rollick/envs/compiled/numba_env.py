@@ -84,8 +84,7 @@ class NumbaEnv(CompiledEnv):
             _compile(name, "draw(state, pixels)", draw, _STATE, types.uint8[::1]),
             _compile(name, "mask(state, allowed)", mask, _STATE, types.boolean[::1]),
         )
-        step = _step_kernel(*rules, has_durations=has_durations, seeds_globals=any(map(_draws_globally, rules)))
-        super().__init__(step, state_size, spaces, count, max_episode_steps)
+        super().__init__(_step_kernel(rules, has_durations), state_size, spaces, count, max_episode_steps)
         if has_durations or final_info:
             self.infos = _Infos(self.timestep, self.states, has_durations, final_info)  # type: ignore[assignment]
 
@@ -167,17 +166,10 @@ def _draws_globally(compiled: Any) -> bool:
     return any(re.search("numba_get_(np|py)_random_state", code) for code in compiled.inspect_llvm().values())
 
 
-def _step_kernel(
-    start: Rule,
-    advance: Rule,
-    truncated: Rule,
-    observe: Rule,
-    draw: Rule,
-    mask: Rule,
-    *,
-    has_durations: bool,
-    seeds_globals: bool,
-) -> Any:
+def _step_kernel(rules: tuple[Rule, ...], has_durations: bool) -> Any:
+    start, advance, truncated, observe, draw, mask = rules
+    seeds_globals = any(map(_draws_globally, rules))
+
     def step(
         now: Timestep, paused: Flags, states: Doubles, elapsed: Integers, streams: Streams, limit: int, action: Floats
     ) -> None:
