@@ -20,10 +20,9 @@ from rollick.data.spaces import Spaces
 from rollick.envs import patches
 from rollick.envs.adapters import gym_make
 from rollick.envs.adapters.adapter import closed_on_failure
-from rollick.envs.adapters.atari import AtariGame
+from rollick.envs.adapters.atari import AtariGame, EpisodicLife
 from rollick.envs.adapters.env_context import worker_index
 from rollick.envs.adapters.envpool_vector import make_envpool
-from rollick.envs.adapters.episodic_life import EpisodicLife
 from rollick.envs.adapters.gym_make import Approve as Approve
 from rollick.envs.adapters.gym_make import Factory as Factory
 from rollick.envs.adapters.registered import import_package_of, make_registered

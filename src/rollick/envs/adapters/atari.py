@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -10,11 +11,15 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version
 from gymnasium.vector import VectorEnv, VectorObservationWrapper
 from gymnasium.vector.utils import batch_space
 
+from rollick.base.arrays import Floats, Integers, State
 from rollick.base.errors import InputError, brief, did_you_mean, require_extra
 from rollick.envs import patches
 from rollick.envs.adapters.envpool_vector import EnvPoolVector, thread_count
+from rollick.envs.adapters.gym_vector import GymnasiumVector
 from rollick.envs.adapters.registered import ATARI_IDS, import_ale, make_registered, no_such_env
 from rollick.envs.config import AtariConfig, EnvConfig
+from rollick.envs.env import Env, Resumed
+from rollick.envs.env_wrapper import EnvWrapper
 
 _ALE_OPTIONS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 _ENVPOOL_OPTIONS = _ALE_OPTIONS | {"mode", "difficulty"}
@@ -214,3 +219,44 @@ class _SingleFrames(VectorObservationWrapper[Any, Any, Any, Any]):
 
     def observations(self, stacks: Any) -> Any:
         return stacks[:, 0] if stacks.shape[1] == 1 else stacks.transpose(0, 2, 3, 1)  # EnvPool's colour comes first
+
+
+class EpisodicLife(EnvWrapper):
+    """Ends an episode at each lost life. `ended` and the score stay the whole game's.
+
+    The step after a lost life takes `restart_action` in place of a reset, so all envs keep in step.
+    """
+
+    def __init__(self, inner: Env, restart_action: int) -> None:
+        super().__init__(inner, inner.spaces, replaced=("first", "last", "terminal"))
+        self._restart_action = restart_action
+        self._lives: Integers = np.zeros(self.count, np.int64)
+
+    def _lives_left(self) -> Integers:
+        if isinstance(self.inner, GymnasiumVector):
+            return np.array(self.inner.batched_infos["lives"], np.int64)
+        return np.array([info.get("lives", 0) for info in self.inner.infos], np.int64)  # paused envs have no info
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self.inner.reset(seeds)
+        self.timestep.first[:] = True
+        self.timestep.last[:] = self.timestep.terminal[:] = False
+        self._lives = self._lives_left()
+
+    def step(self, action: Floats) -> None:
+        now, game = self.timestep, self.inner.timestep
+        action[now.last] = self._restart_action
+        self.inner.step(action)
+        lives = self._lives_left()
+        # Some games run on for a moment after the last life, and then end by themselves.
+        lost = (lives < self._lives) & (lives > 0) & ~game.first
+        self._lives = lives
+        now.first[:] = now.last
+        now.last[:], now.terminal[:] = game.last | lost, game.terminal | lost
+
+    def state_dict(self) -> State:
+        return {**super().state_dict(), "lives": self._lives}
+
+    def load_state_dict(self, state: State) -> Resumed:
+        self._lives = state["lives"]
+        return super().load_state_dict(state)

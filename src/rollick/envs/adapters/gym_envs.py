@@ -81,7 +81,7 @@ class GymnasiumEnvs(Adapter):
         if seed is not None:
             env.action_space.seed(seed)
             env.observation_space.seed(seed + 2**31)
-        self._log.begin(index, seeded=seed is not None, random_state=gym_state.random_state(env))
+        self._log.begin(index, env, seeded=seed is not None)
         result = gym_results.reset(env, name, seed=seed)
         observation, self.infos[index] = old_gym.convert_reset(result, env.observation_space)
         self._writer.observe(index, observation, name)
@@ -185,15 +185,15 @@ class GymnasiumEnvs(Adapter):
         """Plays each env's running episode again from its reset; returns what went wrong, if anything."""
         now = self.timestep
         for index, env in enumerate(self.envs):
-            actions = gym_state.EpisodeLog.actions_of(log, index)
-            if actions is None:
+            start = len(log["actions"]) - log["lengths"][index]
+            if start < 0:
                 return "one is longer than the log of actions that a checkpoint keeps"
             if not log["seeded"][index]:
                 if not gym_state.load_random_state(env, log["random_states"][index]):
                     return "the env's np_random is not a NumPy Generator of the saved kind"
                 self._start(index, None)
             score = 0.0
-            for action in self.spaces.actions.decode_each(actions):
+            for action in self.spaces.actions.decode_each(np.ascontiguousarray(log["actions"][start:, index])):
                 if now.last[index]:
                     return "one ended early when its actions were replayed"
                 try:

@@ -20,7 +20,7 @@ def _generator(env: Any) -> np.random.Generator | None:
     return generator if isinstance(generator, np.random.Generator) else None
 
 
-def random_state(env: Any) -> State | None:
+def _random_state(env: Any) -> State | None:
     generator = _generator(env)
     return None if generator is None else dict(generator.bit_generator.state)
 
@@ -56,7 +56,7 @@ def env_state(env: Any) -> State | None:
     state = core.state_dict()
     if not isinstance(state, dict):
         raise InputError(f"The env's state_dict() returned {brief(state)}; it must return a dict.")
-    return {"env": state, "random": random_state(env), "elapsed": [limit._elapsed_steps for limit in limits]}
+    return {"env": state, "random": _random_state(env), "elapsed": [limit._elapsed_steps for limit in limits]}
 
 
 def load_env_state(env: Any, state: State) -> None:
@@ -80,11 +80,11 @@ class EpisodeLog:
         self._seeded = [True] * count
         self._random_states: list[State | None] = [None] * count
 
-    def begin(self, index: int, *, seeded: bool, random_state: State | None) -> None:
+    def begin(self, index: int, env: Any, *, seeded: bool) -> None:
         self._began[index] = self._steps
         self._seeded[index] = seeded
         self.scores[index] = 0.0
-        self._random_states[index] = None if seeded else random_state
+        self._random_states[index] = None if seeded else _random_state(env)
 
     def add(self, action: Floats) -> None:
         self._actions.append(action.copy())
@@ -112,9 +112,3 @@ class EpisodeLog:
         self._began = [-length for length in state["lengths"]]
         self._seeded, self._random_states = state["seeded"], state["random_states"]
         self.scores[:] = state["scores"]
-
-    @staticmethod
-    def actions_of(state: State, index: int) -> Floats | None:
-        """One env's actions in a saved log; None if its episode outgrew the log."""
-        start = len(state["actions"]) - state["lengths"][index]
-        return None if start < 0 else np.ascontiguousarray(state["actions"][start:, index])

@@ -149,33 +149,35 @@ class GymnasiumVector(Adapter):
         if not self._has_masks and not (self._reads_masks and MASK_KEY in infos):
             return
         self._has_masks = True
-        observed = observations.get(MASK_KEY) if self.spaces.observations.has_mask else None
-        if not writer.write_masks(_batched_mask(infos) if observed is None else observed):
-            masks = [None if idle[index] else self._mask_given(observed, infos, index) for index in range(self.count)]
-            missing = [index for index, mask in enumerate(masks) if mask is None and not idle[index]]
-            if missing and self._fetch_masks:
-                for index, mask in zip(missing, self._fetch_masks(missing), strict=True):
-                    masks[index] = mask
-            for index, mask in enumerate(masks):
+        batch = observations.get(MASK_KEY) if self.spaces.observations.has_mask else None
+        if batch is None and np.all(infos.get(f"_{MASK_KEY}", True)):  # every env has given one, or none has
+            batch = infos.get(MASK_KEY)
+        if not writer.write_masks(batch):
+            for index, mask in self._masks(observations, infos, np.flatnonzero(~idle).tolist()).items():
                 writer.write_mask(index, mask, self._names[index])
         writer.inputs.mask[idle] = True
 
     def _write_truncation_masks(self, observations: Any, infos: dict[str, Any]) -> None:
         def fetch(index: int) -> Any:
-            has_key = self.spaces.observations.has_mask
-            if self._mode is AutoresetMode.SAME_STEP:  # the env has restarted, so it cannot be asked
-                return (infos["final_obs"][index] if has_key else self._info(index))[MASK_KEY]
-            mask = self._mask_given(observations.get(MASK_KEY) if has_key else None, infos, index)
-            return self._fetch_masks([index])[0] if mask is None and self._fetch_masks else mask
+            if self._mode is not AutoresetMode.SAME_STEP:
+                return self._masks(observations, infos, [index])[index]
+            # The env has restarted, so it cannot be asked.
+            return (infos["final_obs"][index] if self.spaces.observations.has_mask else self._info(index))[MASK_KEY]
 
         for index in np.flatnonzero(self.timestep.last & ~self.timestep.terminal).tolist():
             self._writer.write_truncation_mask(index, functools.partial(fetch, index))
 
-    def _mask_given(self, observed: Any, infos: dict[str, Any], index: int) -> Any:
-        if observed is not None:
-            return _one_of(observed, index, self.count)
-        given = {key: infos[key] for key in (MASK_KEY, f"_{MASK_KEY}") if key in infos}
-        return _info_of(given, index, self.count).get(MASK_KEY)
+    def _masks(self, observations: Any, infos: dict[str, Any], indices: list[int]) -> dict[int, Any]:
+        """These envs' masks: from the observation, or else the info, or else `action_masks`."""
+        if self.spaces.observations.has_mask and (observed := observations.get(MASK_KEY)) is not None:
+            masks = {index: _one_of(observed, index, self.count) for index in indices}
+        else:
+            given = {key: infos[key] for key in (MASK_KEY, f"_{MASK_KEY}") if key in infos}
+            masks = {index: _info_of(given, index, self.count).get(MASK_KEY) for index in indices}
+        missing = [index for index, mask in masks.items() if mask is None]
+        if missing and self._fetch_masks:
+            masks.update(zip(missing, self._fetch_masks(missing), strict=True))
+        return masks
 
     def _check_final_observation(self, before: bytes, final: bytes, start: bytes) -> None:
         """Gymnasium keeps a final observation without copying it, so an env's reset may overwrite it."""
@@ -299,11 +301,6 @@ def _one_of(batch: Any, index: int, count: int) -> Any:
 def _is_listed(values: Any, count: int) -> bool:
     listed = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.ndim > 0)
     return listed and len(values) == count
-
-
-def _batched_mask(infos: dict[str, Any]) -> Any:
-    """The info's masks, if every env gave one."""
-    return infos.get(MASK_KEY) if np.all(infos.get(f"_{MASK_KEY}", True)) else None
 
 
 def _info_of(infos: dict[str, Any], index: int, count: int) -> dict[str, Any]:
