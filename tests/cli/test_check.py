@@ -24,7 +24,7 @@ NO_HURRY = 1e4
 @pytest.fixture(autouse=True)
 def _shorter_rollouts(monkeypatch):
     monkeypatch.setattr("rollick.workflows.check.api._MAX_TICKS", 400)
-    monkeypatch.setattr("rollick.workflows.check.episodes._ENDLESS_STEPS", 300)
+    monkeypatch.setattr("rollick.workflows.check.problems._ENDLESS_STEPS", 300)
     monkeypatch.setattr("rollick.workflows.check.experiments._TICKS", 60)
     monkeypatch.setattr("rollick.workflows.check.speed._MAX_ITERATIONS", 2)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from rollick.algos.off_policy import OffPolicyConfig
 from rollick.base.config import Positive, Section, validate
-from rollick.base.errors import count_of, warn
+from rollick.base.errors import warn
 from rollick.config import resolve
 from rollick.config.given import Overrides, Source
 from rollick.config.resolve import Plan
@@ -18,7 +18,7 @@ from rollick.envs.make import make_env
 from rollick.placement.worker.measure import measure_speed
 from rollick.training.callbacks import CallbackList
 from rollick.training.parts import Parts
-from rollick.workflows.check import episodes, experiments, observations
+from rollick.workflows.check import experiments, problems
 from rollick.workflows.check.findings import LEVELS, Finding, reported
 from rollick.workflows.check.rollout import RandomRollout, RolloutStatistics
 from rollick.workflows.check.speed import Speed, measure
@@ -107,7 +107,7 @@ def _test_env(plan: Plan, allowed: dict[str, float], result: Check) -> RolloutSt
             message = "A multi-agent env is only tested for errors that would stop training, and is not timed."
             findings.append(Finding("note", "several_agents", message, ""))
             return None
-        findings += observations.action_problems(env.spaces)
+        findings += problems.action_problems(env.spaces)
         rollout = RandomRollout(env)
         findings += experiments.repeat_episodes(rollout, allowed["experiments"])
         # The experiments repeat the same episodes, which must not count many times.
@@ -116,15 +116,9 @@ def _test_env(plan: Plan, allowed: dict[str, float], result: Check) -> RolloutSt
         check_rows(env)
         result.steps, result.episodes = stats.steps, len(stats.episodes)
         result.action_masks = stats.has_masks
-        if stats.steps < observations.ENOUGH_STEPS:
-            message = f"Time ran out after {count_of(stats.steps, 'step')}, too few to judge rewards and observations."
-            findings.append(Finding("note", "few_steps", message, "Allow more time with --seconds."))
-        findings += observations.observation_problems(env.spaces, stats)
-        findings += episodes.reward_problems(stats, config)
-        findings += episodes.ending_problems(stats, env, config)
-        findings += episodes.duration_problems(stats, config)
+        findings += problems.rollout_problems(env, stats, config)
         rollout.run(0, 0.0)
-        findings += observations.wrong_dtypes(env)
+        findings += problems.wrong_dtypes(env)
     result.resume = experiments.try_resume(build, allowed["resume"], findings)
     return stats
 

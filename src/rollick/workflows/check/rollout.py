@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import Flags, Floats
+from rollick.base.arrays import Array, Flags, Floats
 from rollick.collect.collector import Collector
 from rollick.data.spaces import Inputs
 from rollick.envs.adapters.gym_envs import GymnasiumEnvs
@@ -42,15 +42,14 @@ class Episode(NamedTuple):
 
 
 class RolloutStatistics:
-    """The ranges of the observations, rewards and durations of all envs, and how their episodes ended."""
+    """How the episodes of all envs ended, and ranges. Each range has two rows: the least and the most so far."""
 
     def __init__(self, env: Env) -> None:
         self.steps = self.longest = 0
-        self.low = np.full(env.spaces.observation_size, np.inf)
-        self.high = -self.low
-        self.darkest = np.full(env.spaces.pixel_size, 255, np.uint8)
-        self.brightest = np.zeros_like(self.darkest)
-        self.reward_range = self.duration_range = (np.inf, -np.inf)
+        self.value_range = np.tile([[np.inf], [-np.inf]], env.spaces.observation_size)
+        self.pixel_range = np.tile(np.array([[255], [0]], np.uint8), env.spaces.pixel_size)
+        self.reward_range = np.array([np.inf, -np.inf])
+        self.duration_range = np.array([np.inf, -np.inf])
         self.episodes: list[Episode] = []
         self.unseeded_starts: list[int] = []
         """Checksums of the first observations of the episodes that began without a seed."""
@@ -61,21 +60,15 @@ class RolloutStatistics:
         now = env.timestep
         if seeded:
             self._lengths[:] = 0
-        if not now.due.any():
-            return
-        values, pixels = now.observation[now.due], now.pixels[now.due]
-        self.low, self.high = np.minimum(self.low, values.min(axis=0)), np.maximum(self.high, values.max(axis=0))
-        if env.spaces.pixel_size:
-            np.minimum(self.darkest, pixels.min(axis=0), out=self.darkest)
-            np.maximum(self.brightest, pixels.max(axis=0), out=self.brightest)
-        self.has_masks = self.has_masks or not now.mask[now.due & ~now.last].all()
         stepped = now.due & ~now.first
+        _widen(self.value_range, now.observation[now.due])
+        _widen(self.pixel_range, now.pixels[now.due])
+        _widen(self.reward_range, now.reward[stepped])
+        _widen(self.duration_range, now.duration[stepped])
+        self.has_masks = self.has_masks or not now.mask[now.due & ~now.last].all()
         self._lengths += stepped
-        if rewards := now.reward[stepped].tolist():
-            self.steps += len(rewards)
-            self.longest = max(self.longest, int(self._lengths.max()))
-            self.reward_range = _widened(self.reward_range, rewards)
-            self.duration_range = _widened(self.duration_range, now.duration[stepped].tolist())
+        self.steps += int(stepped.sum())
+        self.longest = max(self.longest, int(self._lengths.max()))
         for slot in np.flatnonzero(now.due & now.last).tolist():
             self.episodes.append(Episode(int(self._lengths[slot]), bool(now.terminal[slot])))
             self._lengths[slot] = 0
@@ -88,8 +81,10 @@ class RolloutStatistics:
         return max(self.steps, 1) / (max(self.steps, 1) + len(self.episodes))
 
 
-def _widened(extremes: tuple[float, float], values: list[float]) -> tuple[float, float]:
-    return min(extremes[0], *values), max(extremes[1], *values)
+def _widen(extremes: Array, rows: Array) -> None:
+    if len(rows):
+        extremes[0] = np.minimum(extremes[0], rows.min(axis=0))
+        extremes[1] = np.maximum(extremes[1], rows.max(axis=0))
 
 
 def _checksum(env: Env, slot: int) -> int:

@@ -1,5 +1,6 @@
-"""Finds problems in an env's observations and spaces."""
+"""Finds problems in an env's spaces, and in the statistics of a random rollout."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rollick.base.errors import count_of
+from rollick.config.run import Config
 from rollick.data.nesting import part_at
 from rollick.data.observations import Part
 from rollick.data.spaces import Spaces
@@ -15,10 +17,28 @@ from rollick.envs.env import Env
 from rollick.workflows.check.findings import Finding
 from rollick.workflows.check.rollout import RolloutStatistics, plain_envs
 
-ENOUGH_STEPS = 200
+_ENOUGH_STEPS = 200
 _MIN_IMAGE_SIDE, _MAX_CHANNELS = 16, 4
 _HUGE_ACTION = 1e3
 _MAX_LISTED = 8
+_TINY_REWARD, _HUGE_REWARD = 1e-4, 1e6
+_ENDLESS_STEPS = 5_000
+_MIN_TIME_LIMIT = 10
+_ENOUGH_EPISODES = 3
+_ENOUGH_AT_THE_LIMIT = 0.3
+_LOW_DISCOUNT = 0.1
+
+
+def rollout_problems(env: Env, stats: RolloutStatistics, config: Config) -> Iterator[Finding]:
+    has_enough_steps = stats.steps >= _ENOUGH_STEPS
+    if not has_enough_steps:
+        message = f"Time ran out after {count_of(stats.steps, 'step')}, too few to judge rewards and observations."
+        yield Finding("note", "few_steps", message, "Allow more time with --seconds.")
+    yield from _observation_problems(env.spaces, stats)
+    if has_enough_steps:
+        yield from _reward_problems(stats, config)
+    yield from _ending_problems(stats, env, config)
+    yield from _duration_problems(stats, config)
 
 
 def wrong_dtypes(wrapped: Env) -> Iterator[Finding]:
@@ -46,9 +66,9 @@ def _dtypes(spaces: Spaces, observation: Any) -> list[str | None]:
     return [str(value.dtype) if isinstance(value, np.ndarray) else None for value in values]
 
 
-def observation_problems(spaces: Spaces, stats: RolloutStatistics) -> Iterator[Finding]:
-    never_changes = (stats.low == stats.high).all() and (stats.darkest == stats.brightest).all()
-    if never_changes and stats.steps >= ENOUGH_STEPS:
+def _observation_problems(spaces: Spaces, stats: RolloutStatistics) -> Iterator[Finding]:
+    never_changes = all(np.array_equal(low, high) for low, high in (stats.value_range, stats.pixel_range))
+    if never_changes and stats.steps >= _ENOUGH_STEPS:
         yield Finding(
             "warning",
             "constant_observation",
@@ -57,11 +77,10 @@ def observation_problems(spaces: Spaces, stats: RolloutStatistics) -> Iterator[F
         )
     for part in spaces.observations.parts:
         if isinstance(part.space, gym.Box):
-            extremes = (stats.darkest, stats.brightest) if part.is_image else (stats.low, stats.high)
-            low, high = (values[part.start : part.stop] for values in extremes)
+            low, high = part.columns(stats.value_range, stats.pixel_range)
             yield from _outside_bounds(part, low, high)
             yield from _image_problems(part, high)
-            if not never_changes and stats.steps >= ENOUGH_STEPS:
+            if not never_changes and stats.steps >= _ENOUGH_STEPS:
                 yield from _constant_values(part, low == high, stats.steps)
 
 
@@ -81,13 +100,10 @@ def _outside_bounds(part: Part, low: Any, high: Any) -> Iterator[Finding]:
         )
 
 
-def _looks_like_an_image(shape: tuple[int, ...]) -> bool:
-    sides = sorted(shape)
-    return len(sides) in (3, 4) and sides[-2] >= _MIN_IMAGE_SIDE and sides[-3] <= _MAX_CHANNELS
-
-
 def _image_problems(part: Part, high: Any) -> Iterator[Finding]:
     space = part.space
+    sides = sorted(space.shape)
+    has_channels = len(sides) in (3, 4) and sides[-2] >= _MIN_IMAGE_SIDE and sides[-3] <= _MAX_CHANNELS
     is_grey = len(space.shape) == 2 and min(space.shape) >= _MIN_IMAGE_SIDE and space.high.max() == 255
     if part.is_image and high.max() <= 1:
         yield Finding(
@@ -96,7 +112,7 @@ def _image_problems(part: Part, high: Any) -> Iterator[Finding]:
             f"The {part.label} is an image from 0 to 255, but no pixel was above {high.max()}, so it is all black.",
             "If it was made from values between 0 and 1, multiply by 255 before converting to uint8.",
         )
-    elif not part.is_image and (is_grey or _looks_like_an_image(space.shape)):
+    elif not part.is_image and (is_grey or has_channels):
         yield Finding(
             "warning",
             "image_type",
@@ -136,4 +152,75 @@ def action_problems(spaces: Spaces) -> Iterator[Finding]:
             "action_bounds",
             f"An action's bounds are {2 * limits.radius.max():g} apart, and exploration starts over that whole range.",
             "If useful actions are much smaller, narrow the Box to them.",
+        )
+
+
+def _reward_problems(stats: RolloutStatistics, config: Config) -> Iterator[Finding]:
+    least, most = stats.reward_range.tolist()
+    ends_differ = len({episode.length for episode in stats.episodes}) > 1
+    can_be_ended = ends_differ and any(episode.terminal for episode in stats.episodes)
+    # A constant reward is enough if the actions decide how long an episode lasts, as in CartPole.
+    if least == most and not (most and can_be_ended):
+        yield Finding(
+            "warning",
+            "constant_reward",
+            f"The reward was {most:g} in all {stats.steps:,} steps, so random actions find nothing to learn from.",
+            "If rewards are sparse, add a shaped reward or easier starts, or explore with algo.rnd=true.",
+        )
+    largest = max(abs(least), abs(most))
+    reward = getattr(config.algo, "reward", None)
+    scaled = largest * abs(getattr(reward, "factor", 1.0))
+    is_normalised = getattr(reward, "scale", None) == "auto" or getattr(config.algo, "normalize_values", False)
+    if scaled and not is_normalised and not _TINY_REWARD <= scaled <= _HUGE_REWARD:
+        yield Finding(
+            "warning",
+            "reward_scale",
+            f"The largest reward was {largest:.3g} in magnitude, which is too {'small' if scaled < 1 else 'large'} "
+            "for the critic to learn well.",
+            f"Bring rewards near 1, in the env or with algo.reward.scale={10.0 ** -round(math.log10(largest)):g}.",
+        )
+
+
+def _has_time_limit(env: Env, config: Config) -> bool:
+    if config.env and (config.env.max_episode_steps or config.env.atari):
+        return True
+    plain = plain_envs(env)
+    return bool(plain and getattr(plain.envs[0].spec, "max_episode_steps", None))
+
+
+def _ending_problems(stats: RolloutStatistics, env: Env, config: Config) -> Iterator[Finding]:
+    if not stats.episodes:
+        if not _has_time_limit(env, config):
+            yield Finding(
+                "warning" if stats.longest >= _ENDLESS_STEPS else "note",
+                "endless",
+                f"No episode ended within {stats.longest:,} steps. Until one does, a run has no score.",
+                "If episodes may never end, set env.max_episode_steps.",
+            )
+        return
+    longest = max(episode.length for episode in stats.episodes)
+    at_limit = [episode.terminal for episode in stats.episodes if episode.length == longest]
+    share = len(at_limit) / len(stats.episodes)
+    is_limit = (share == 1 and longest > 1) or (share >= _ENOUGH_AT_THE_LIMIT and longest >= _MIN_TIME_LIMIT)
+    if is_limit and len(at_limit) >= _ENOUGH_EPISODES and all(at_limit):
+        yield Finding(
+            "warning",
+            "time_limit_terminates",
+            f"{share:.0%} of episodes ended at step {longest:,} with terminated=True, which looks like a time limit. "
+            "Values are not bootstrapped after a termination, so the critic would learn wrong targets there.",
+            "For a time limit, return truncated=True and terminated=False. If the task really ends there, keep it, "
+            "and put the remaining time in the observation.",
+        )
+
+
+def _duration_problems(stats: RolloutStatistics, config: Config) -> Iterator[Finding]:
+    least, most = stats.duration_range.tolist()
+    if stats.steps and (least, most) != (1, 1):
+        discount = getattr(config.algo, "gamma", 1.0) ** most
+        yield Finding(
+            "warning" if discount < _LOW_DISCOUNT else "note",
+            "durations",
+            f'info["duration"] ranged from {least:g} to {most:g}. What follows a step is discounted by '
+            f"gamma ** duration, which was as low as {discount:.3g}.",
+            "If it is not the time that this one step took, set env.durations=false.",
         )
