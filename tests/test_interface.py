@@ -137,7 +137,8 @@ def json_keys():
     def keys_of(name, *words):
         command, arguments, _ = app.parse_args([*name.split(), *words, "--json"], exit_on_error=False)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(importlib.import_module(command.__module__), "answer", answer)
+            patch.setattr("rollick.cli.output.answer", answer)
+            patch.setattr(importlib.import_module(command.__module__), "answer", answer, raising=False)
             command(*arguments.args, **arguments.kwargs)
         return paths_in(answers[-1], f"{name}: ")
 
