@@ -48,8 +48,7 @@ def convert_document(
     configs = []
     samples = set()
     lenient_would_help = not lenient
-    for point in converter.expand(document, file_name, overrides):
-        draft = Draft(point, file_name, overrides)
+    for draft in converter.expand(Draft(file_name, overrides, document.lines, document.value, (), [])):
         try:
             converter.convert(draft)
         except Unconvertible:
@@ -107,7 +106,7 @@ def _fit_workers(draft: Draft) -> None:
         reason = f"this machine has {count_of(cores, 'core')}" if room == cores else f"env.count is {envs}"
         text = f"{reason}, so the envs are shared among {count_of(room, 'worker')} and not {wanted:,}"
         key = draft.sources.get("workers.count")
-        draft.note(key or (*draft.point.key, "num_workers"), "adapted", text, is_written=key is not None)
+        draft.note(key or (*draft.key, "num_workers"), "adapted", text, is_written=key is not None)
 
 
 def _fit_limits(draft: Draft) -> None:
@@ -130,7 +129,7 @@ def _turn_off_auto_scaling(draft: Draft) -> None:
 
 
 def _checked(draft: Draft, overrides: ConfigSource) -> dict[str, Any]:
-    """The point as a nested config, with the overrides. It is validated as `train` would, importing nothing."""
+    """The draft as a nested config, with the overrides. It is validated as `train` would, importing nothing."""
     if draft.given("net.module"):  # A module is the whole network.
         parts = ("net.encoder.", "net.recurrent")
         draft.settings = {key: value for key, value in draft.settings.items() if not key.startswith(parts)}

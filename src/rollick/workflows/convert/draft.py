@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from rollick.base.config import Key
@@ -34,42 +34,42 @@ class Unconvertible(Exception):
 
 
 @dataclass
-class Point:
-    """One of a file's configs, before conversion. `values` lies at `key` in the file, and is never changed."""
+class Draft:
+    """A file, or one of its configs. `values` lies at `key` in the file, and is never changed.
 
+    The converters fill in `settings`. Every key of the file must end up mapped or noted, or it is refused.
+    """
+
+    file_name: str
+    overrides: ConfigSource
+    lines: Mapping[Key, int]
     values: dict[Any, Any]
     key: Key
-    lines: Mapping[Key, int]
-    notes: list[Note] = field(default_factory=list)
+    notes: list[Note]
 
-
-class Draft:
-    """The converters fill in `settings`. Every key of the file must end up mapped or noted, or it is refused."""
-
-    def __init__(self, point: Point, file_name: str, overrides: ConfigSource) -> None:
-        self.point = point
-        self.file_name = file_name
-        self._overrides = overrides
+    def __post_init__(self) -> None:
         self.settings: dict[str, Any] = {"preset": "none"}  # Rollick's, by dotted key
         self.sources: dict[str, Key] = {}  # the file's key behind each of those
-        self.notes = list(point.notes)
         self.samples = 1  # how many seeds the tool would train
         self.opened: set[Key] = set()  # the sections whose keys are read one by one
         self.known: dict[Key, set[str]] = defaultdict(set)  # the names that were looked for in each section
         self._noted: set[Key] = set()
         self._mapped: dict[Key, list[str]] = defaultdict(list)
 
+    def part(self, values: dict[Any, Any], key: Key = ()) -> "Draft":
+        """A new draft for one of the file's configs. It starts with the notes made so far."""
+        return Draft(self.file_name, self.overrides, self.lines, values, key, list(self.notes))
+
     def given(self, target: str) -> Any:
         """The user's override of a Rollick key, or None."""
-        return self._overrides.get(*target.split("."))
+        return self.overrides.get(*target.split("."))
 
     def is_given(self, targets: str) -> bool:
         """Whether the user overrides any of these Rollick keys, or a value that holds it."""
-        return any(_sets(self._overrides.values, target.split(".")) for target in targets.split())
+        return any(_sets(self.overrides.values, target.split(".")) for target in targets.split())
 
     def line_of(self, key: Key) -> int | None:
-        lines = self.point.lines
-        return next((lines[key[:size]] for size in range(len(key), 0, -1) if key[:size] in lines), None)
+        return next((self.lines[key[:size]] for size in range(len(key), 0, -1) if key[:size] in self.lines), None)
 
     def map(self, key: Key, targets: str) -> None:
         self._mapped[key] += targets.split()
@@ -97,7 +97,7 @@ class Draft:
 
     def finish(self, tool: str, *, ignores_renamed_blocks: bool = False) -> None:
         """Refuses every unread key, and adds a note for each mapped one."""
-        for key, value in self.unread(self.point.values, self.point.key):
+        for key, value in self.unread(self.values, self.key):
             name = key[-1]
             known = sorted(self.known[key[:-1]])
             is_block = ignores_renamed_blocks and isinstance(value, dict) and len(name) < 100

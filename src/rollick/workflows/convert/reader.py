@@ -17,15 +17,15 @@ class Unresolved(str):
 
 
 class Reader:
-    """In its methods, `names` lists the spellings of one key, separated by spaces. `to` lists the Rollick keys that
-    the value goes into, and `unless` those whose override lifts a refusal.
+    """In its methods, `names` lists the spellings of one key, separated by spaces, and `keys` lists different keys.
+    `to` lists the Rollick keys that the value goes into, and `unless` those whose override lifts a refusal.
     """
 
     def __init__(self, draft: Draft, values: dict[Any, Any] | None = None, key: Key | None = None) -> None:
         self.draft = draft
         self.settings = draft.settings
-        self.values = draft.point.values if values is None else values
-        self.key = draft.point.key if key is None else key
+        self.values = draft.values if values is None else values
+        self.key = draft.key if key is None else key
 
     def __bool__(self) -> bool:
         return bool(self.values)
@@ -128,12 +128,14 @@ class Reader:
             return False
         return True
 
-    def unsupported(self, name: str, neutral: tuple[Any, ...], what: str, *, unless: str = "") -> None:
-        """Refuses a feature that Rollick lacks, if it is on."""
-        if self.is_on(name, neutral):
-            self.refuse(name, f"Rollick has no {what}", unless=unless)
+    def unsupported(self, keys: str, neutral: tuple[Any, ...], what: str, *, unless: str = "") -> None:
+        """Refuses each of these keys that turns on a feature that Rollick lacks."""
+        for name in keys.split():
+            if self.is_on(name, neutral):
+                self.refuse(name, f"Rollick has no {what}", unless=unless)
 
-    def left_out(self, name: str, neutral: tuple[Any, ...], how: str) -> None:
-        """Notes an approximation if a minor feature that Rollick lacks is on."""
-        if self.is_on(name, neutral):
-            self.approximated(name, how)
+    def left_out(self, keys: str, neutral: tuple[Any, ...], how: str) -> None:
+        """Notes an approximation for each of these keys that turns on a minor feature that Rollick lacks."""
+        for name in keys.split():
+            if self.is_on(name, neutral):
+                self.approximated(name, how)

@@ -7,6 +7,7 @@ from rollick.workflows.convert import parse
 from rollick.workflows.convert.reader import Reader
 
 BOOKKEEPING = "it concerns logs, files or hardware, and not what is learned"
+NO_LAST_ACTION = "the network does not see the last action and reward"
 ACTIVATIONS = {name: name for name in ("relu", "tanh", "elu", "selu", "swish", "gelu", "sigmoid", "softplus")}
 ACTIVATIONS["None"] = "none"
 

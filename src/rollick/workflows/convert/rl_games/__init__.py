@@ -51,8 +51,8 @@ def convert(draft: Draft) -> None:
     elif config.is_on("weight_decay", (0,)):
         config.refuse("weight_decay", "it converts only for PPO", unless="algo.weight_decay")
     config.unsupported("population_based_training", (False,), "such switch; use `rollick tune` for PBT")
-    for key in ("self_play", "self_play_config"):
-        config.unsupported(key, (False,), "self-play of this kind, only for PettingZoo games", unless="selfplay")
+    what = "self-play of this kind, only for PettingZoo games"
+    config.unsupported("self_play self_play_config", (False,), what, unless="selfplay")
     draft.finish("rl_games", ignores_renamed_blocks=True)
 
 

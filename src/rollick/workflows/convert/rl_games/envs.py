@@ -41,7 +41,7 @@ def convert(params: Reader, config: Reader) -> None:
     elif maker == "CarRacing-v0":
         config.refuse("env_name", "rl_games skips, shrinks and stacks this env's frames itself", unless="env.id")
     options.no_effect("flatten_obs flat_observation", "Rollick joins the parts of an observation itself")
-    options.left_out("use_dict_obs_space", (False,), "the network does not see the last action and reward")
+    options.left_out("use_dict_obs_space", (False,), shared.NO_LAST_ACTION)
     envs.put_kwargs(config, "env_config", _kwargs(options), written)
     if implied:
         config.put({"env.kwargs": implied | config.settings.get("env.kwargs", {})})
@@ -84,7 +84,7 @@ def _atari(maker: str | None, options: Reader, implied: dict[str, Any]) -> tuple
     }
     if options.read("reward_clip", "algo.reward.clip", parse.flag, False):
         options.put({"algo.reward.clip": 1})
-    options.left_out("wrap_impala", (False,), "the network does not see the last action and reward")
+    options.left_out("wrap_impala", (False,), shared.NO_LAST_ACTION)
     if is_pool or maker == "atari_gymnasium":  # Neither skips twice, and EnvPool has no sticky actions.
         implied |= {"frameskip": 1} | ({"repeat_action_probability": 0.0} if is_pool else {})
     if maker == "atari_gym" and "Montezuma" in options.settings["env.id"]:
@@ -103,8 +103,7 @@ def _minigrid(options: Reader, implied: dict[str, Any]) -> None:
         wrappers = {"RGBImgPartialObsWrapper": {"tile_size": max(84 // view, 1)}}
     listed = [{"id": f"minigrid.wrappers:{name}", "kwargs": kwargs} for name, kwargs in wrappers.items()]
     options.put({"env.wrappers": [*listed, {"id": "minigrid.wrappers:ImgObsWrapper"}]})
-    for name in ("state_bonus", "action_bonus"):
-        options.unsupported(name, (False,), "such bonus", unless="env.wrappers")
+    options.unsupported("state_bonus action_bonus", (False,), "such bonus", unless="env.wrappers")
 
 
 def _kwargs(options: Reader) -> dict[str, Any]:

@@ -4,12 +4,10 @@ from collections import ChainMap
 from collections.abc import Iterator
 from typing import Any
 
-from rollick.base import yaml_text
 from rollick.base.config import Key
 from rollick.base.errors import InputError, brief
-from rollick.config.sources import ConfigSource
 from rollick.workflows.convert import parse
-from rollick.workflows.convert.draft import Draft, Note, Point
+from rollick.workflows.convert.draft import Draft
 from rollick.workflows.convert.points import check_count
 from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rl_games.references import References
@@ -19,17 +17,14 @@ _Axis = tuple[Key, list[Any], int | None]
 """A path under `params`, its values, and their line."""
 
 
-def expand(document: yaml_text.Document, file_name: str, given: ConfigSource) -> Iterator[Point]:
-    lines = document.lines
-    references = References(document.value)
-    values = references.resolved(document.value)
-    notes = [
-        Note("adapted", ".".join(key), lines.get(key), f"the reference is read as {brief(value)}")
-        for key, value in references.found.items()
-    ]
-    draft = Draft(Point({_SWEEP: values.pop(_SWEEP, None)}, (), lines), file_name, given)
+def expand(file: Draft) -> Iterator[Draft]:
+    references = References(file.values)
+    values = references.resolved(file.values)
+    for key, value in references.found.items():
+        file.note(key, "adapted", f"the reference is read as {brief(value)}")
+    draft = file.part({_SWEEP: values.pop(_SWEEP, None)})
     if not (sweep := Reader(draft).section(_SWEEP)):
-        yield Point(values, (), lines, notes + draft.notes)
+        yield draft.part(values)
         return
     groups = [_axes(group) for group in sweep.sections("experiments")]
     start = tuple(sweep.read(name, "tune.points", parse.whole, 0) for name in ("start_exp", "start_sub_exp"))
@@ -42,18 +37,18 @@ def expand(document: yaml_text.Document, file_name: str, given: ConfigSource) ->
         sweep.refuse("start_sub_exp start_exp", "it lies beyond the last experiment")
     sweep.no_effect("use_best_prev_result", "rl_games never acts on it")
     draft.finish("rl_games", ignores_renamed_blocks=True)
-    check_count(len(wanted), file_name)
+    check_count(len(wanted), file.file_name)
     for group, index in wanted:
-        point = values
-        swept_lines = {("params", *path): line or 0 for path, _, line in groups[group]}
+        point = draft.part(values)
+        point.lines = ChainMap({("params", *path): line or 0 for path, _, line in groups[group]}, file.lines)
         for path, choices, line in groups[group]:
             try:
-                point = _with(point, ("params", *path), choices[index])
+                point.values = _with(point.values, ("params", *path), choices[index])
             except KeyError as error:
-                raise InputError(f"{file_name}, line {line}: the path {'.'.join(path)} needs {error}.") from None
-        yield Point(point, (), ChainMap(swept_lines, lines), notes + draft.notes)
+                raise InputError(f"{file.file_name}, line {line}: the path {'.'.join(path)} needs {error}.") from None
+        yield point
     if not wanted:
-        yield Point(values, (), lines, notes + draft.notes)
+        yield draft.part(values)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """`params.network`."""
 
-from rollick.workflows.convert import parse
+from rollick.workflows.convert import parse, shared
 from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rl_games import layers
 from rollick.workflows.convert.rl_games.layers import Initialiser
@@ -82,8 +82,7 @@ def actor_critic(params: Reader, config: Reader) -> bool:
     separate = network.read("separate", "net.shared", parse.flag, False) and not is_resnet
     network.put({"net.shared": not separate} | ({"net.shared_encoder": False} if separate else {}))
     _recurrent(network, config)
-    for name in ("require_rewards", "require_last_actions"):
-        network.left_out(name, (False,), "the network does not see the last action and reward")
+    network.left_out("require_rewards require_last_actions", (False,), shared.NO_LAST_ACTION)
 
     space = network.section("space")
     space.no_effect("discrete multi_discrete", "the action space comes from the env")
@@ -127,8 +126,7 @@ def _recurrent(network: Reader, config: Reader) -> None:
     config.unsupported("zero_rnn_on_done", (True,), "recurrent state that outlasts an episode")
     rnn.left_out("layers", (1,), "there is one recurrent layer")
     rnn.left_out("layer_norm", (False,), "the recurrent layer's outputs are not normalised")
-    for name in ("concat_input", "concat_output", "concated"):
-        rnn.left_out(name, (False,), "there are no skip connections")
+    rnn.left_out("concat_input concat_output concated", (False,), "there are no skip connections")
     if not rnn.read("before_mlp", "net.encoder.hidden", parse.flag, False):
         settings = network.settings
         if settings.setdefault("net.encoder.activation", settings["net.activation"]) != settings["net.activation"]:

@@ -26,8 +26,7 @@ def convert_sac(params: Reader, config: Reader) -> None:
     config.copy("critic_tau", "algo.tau", parse.positive_fraction, 0.005)
     config.copy("normalize_input", "algo.normalize_observations", parse.flag, False)
     config.unsupported("target_entropy_coef", (1,), "target entropy per action dimension", unless="algo.target_entropy")
-    for name in ("actor_betas", "critic_betas", "alphas_betas"):
-        config.unsupported(name, ([0.9, 0.999],), "setting for Adam's betas")
+    config.unsupported("actor_betas critic_betas alphas_betas", ([0.9, 0.999],), "setting for Adam's betas")
     config.left_out("value_bootstrap", (True,), "returns are bootstrapped at a time limit")
 
     per_step = config.read("num_updates_per_step", "algo.updates_per_step", parse.positive, 1) / actors

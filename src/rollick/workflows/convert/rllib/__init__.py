@@ -13,7 +13,8 @@ from rollick.workflows.convert.rllib.versions import Version, version_of
 
 __all__ = ["convert", "expand"]
 
-_CONVERTERS: dict[str, Callable[[Reader, Version], common.Iteration]] = {
+# Each returns the env steps in one of RLlib's iterations.
+_CONVERTERS: dict[str, Callable[[Reader, Version], int]] = {
     "ppo": on_policy.convert_ppo,
     "appo": on_policy.convert_appo,
     "impala": on_policy.convert_impala,
@@ -30,16 +31,16 @@ def convert(draft: Draft) -> None:
     # A params.json is the `config` section alone.
     experiment, config = (top, top.section("config")) if is_experiment(top.values) else (Reader(draft, {}), top)
     name = shared.algorithm(experiment, "run", experiment.peek("run"), ALGORITHMS)
-    top.put(
-        {"algo.name": {"appo": "impala", "ddpg": "td3"}.get(name, name)} | ({"name": top.key[0]} if top.key else {})
-    )
+    top.put({"algo.name": {"appo": "impala", "ddpg": "td3"}.get(name, name)})
+    if top.key:
+        top.put({"name": top.key[0]})
     version = version_of(experiment, config, has_new_stack=name not in ("td3", "ddpg"))
     draft.remark("adapted", f"keys that the file leaves out have the defaults of {version.value}")
     config = stored.in_use(config, version)
 
     common.convert(experiment, config, version)
-    iteration = _CONVERTERS[name](config, version)
-    limits.convert(experiment, config, iteration)
+    iteration_steps = _CONVERTERS[name](config, version)
+    limits.convert(experiment, config, iteration_steps)
     draft.samples = experiment.read("num_samples repeat", "tune.seeds", parse.count, 1)
     experiment.copy("name", "name", parse.text, None)
     if experiment.peek("restore"):

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 from rollick.workflows.convert import envs, parse, shared
 from rollick.workflows.convert.reader import Reader
@@ -22,26 +22,6 @@ _PLUMBING = re.compile(
     r"|num_(data_loader_buffers|parallel_data_loaders|multi_gpu_tower_stacks|aggregation_workers|gpu_loader_threads)"
 )
 _NO_CALLBACKS = re.compile(r"\b(DefaultCallbacks|RLlibCallback)\b")
-_SWITCHED_OFF: dict[str, tuple[tuple[Any, ...], str]] = {
-    "input": (("sampler",), "reader for RLlib's recorded batches"),
-    "explore": ((True,), "training without exploration"),
-    "custom_eval_function": ((), "hook for RLlib's evaluation"),
-    "postprocess_inputs": ((False,), "reader for RLlib's recorded batches"),
-    "shuffle_buffer_size": ((0,), "reader for RLlib's recorded batches"),
-    "fake_sampler": ((False,), "fake sampler"),
-    "before_learn_on_batch": ((), "hook on batches"),
-    "replay_sequence_length": ((1,), "replay of sequences"),
-    "observation_space": ((), "spaces other than the env's"),
-    "action_space": ((), "spaces other than the env's"),
-    "grad_clip_by": (("global_norm",), "gradient clipping other than by the global norm"),
-}
-
-
-class Iteration(NamedTuple):
-    """The env steps in one RLlib iteration. They are exact if that is also one Rollick iteration, or estimated."""
-
-    steps: int
-    is_exact: bool = False
 
 
 def convert(experiment: Reader, config: Reader, version: Version) -> None:
@@ -142,8 +122,15 @@ def convert_other_keys(config: Reader) -> None:
             config.no_effect(name, shared.BOOKKEEPING)
     if (learners := config.peek("num_learners")) not in (None, 0, 1):
         config.approximated("num_learners", f"there is one learner, with the batch size of one of the {learners}")
-    for name, (neutral, what) in _SWITCHED_OFF.items():
-        config.unsupported(name, neutral, what)
+    config.unsupported("input", ("sampler",), "reader for RLlib's recorded batches")
+    config.unsupported("postprocess_inputs shuffle_buffer_size", (False, 0), "reader for RLlib's recorded batches")
+    config.unsupported("explore", (True,), "training without exploration")
+    config.unsupported("custom_eval_function", (), "hook for RLlib's evaluation")
+    config.unsupported("fake_sampler", (False,), "fake sampler")
+    config.unsupported("before_learn_on_batch", (), "hook on batches")
+    config.unsupported("replay_sequence_length", (1,), "replay of sequences")
+    config.unsupported("observation_space action_space", (), "spaces other than the env's")
+    config.unsupported("grad_clip_by", ("global_norm",), "gradient clipping other than by the global norm")
     hooks = config.peek("callbacks")
     if _NO_CALLBACKS.search(str(hooks)) or not any(hooks.values() if isinstance(hooks, dict) else [hooks]):
         config.no_effect("callbacks", "there are none")

@@ -5,17 +5,15 @@ import math
 from rollick.workflows.convert import envs, parse, shared
 from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rllib import model, off_policy
-from rollick.workflows.convert.rllib.common import Iteration
 from rollick.workflows.convert.rllib.versions import Version
 
-_DDPG = off_policy.Defaults(0, 1, 256, 1, 1500, 50_000, True, 0, 1000, None)
-_TD3 = _DDPG._replace(batch=100, warmup=10_000, capacity=1_000_000, prioritized=False)
+_TD3 = off_policy.Defaults(batch=100, warmup=10_000, capacity=1_000_000, prioritized=False)
 _IS_GAUSSIAN = parse.one_of({"GaussianNoise": True, "OrnsteinUhlenbeckNoise": False})
 
 
-def convert(config: Reader, version: Version, *, is_td3: bool) -> Iteration:
+def convert(config: Reader, version: Version, *, is_td3: bool) -> int:
     off_policy.require_box_actions(config, "TD3")
-    iteration = off_policy.convert_common(config, version, _TD3 if is_td3 else _DDPG)
+    iteration_steps = off_policy.convert_common(config, version, _TD3 if is_td3 else off_policy.Defaults())
     config.copy("actor_lr", "algo.lr", parse.nonnegative, 1e-3)
     config.copy("critic_lr", "algo.critic_lr", parse.nonnegative, 1e-3)
     config.no_effect("lr", "there is a learning rate for each network")
@@ -41,7 +39,7 @@ def convert(config: Reader, version: Version, *, is_td3: bool) -> Iteration:
         config.no_effect("target_noise target_noise_clip", "smooth_target_policy is off")
         config.put({"algo.target_noise": 0.0})
     _exploration(config.section("exploration_config"), version, bound, unit, is_td3=is_td3)
-    return iteration
+    return iteration_steps
 
 
 def _networks(config: Reader) -> None:

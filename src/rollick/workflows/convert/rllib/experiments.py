@@ -5,11 +5,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from rollick.base import yaml_text
 from rollick.base.config import Key
 from rollick.base.errors import InputError, brief
-from rollick.config.sources import ConfigSource
-from rollick.workflows.convert.draft import Note, Point
+from rollick.workflows.convert.draft import Draft
 from rollick.workflows.convert.points import check_count
 from rollick.workflows.convert.recognition import is_experiment
 from rollick.workflows.convert.rllib.stored import with_model_parsed
@@ -19,26 +17,24 @@ ALGORITHMS["apex_dqn"] = "apex"
 _GRID = "grid_search"
 
 
-def expand(document: yaml_text.Document, file_name: str, given: ConfigSource) -> Iterator[Point]:
-    values = document.value
+def expand(file: Draft) -> Iterator[Draft]:
+    values = file.values
     is_one = "env" in values or "run" in values or not any(map(is_experiment, values.values()))
     entries: dict[Key, Any] = {(): values} if is_one else {(str(name),): entry for name, entry in values.items()}
-    wanted = ALGORITHMS.get(str(given.get("algo", "name")).lower(), "")
+    wanted = ALGORITHMS.get(str(file.given("algo.name")).lower(), "")
     matching = [key for key, entry in entries.items() if is_experiment(entry) and _algorithm(entry) == wanted]
-    notes = []
     experiments = {}
     for key, entry in entries.items():
-        line = document.lines.get(key)
         if key and not is_experiment(entry):
-            notes.append(Note("refused", key[0], line, "it is not an experiment, which has `run` and `config`"))
+            file.note(key, "refused", "it is not an experiment, which has `run` and `config`")
         elif matching and key not in matching:
-            notes.append(Note("adapted", key[0], line, f"it is left out, since algo={wanted} chooses others"))
+            file.note(key, "adapted", f"it is left out, since algo={wanted} chooses others")
         else:
             experiments[key] = entry
-    check_count(sum(_count(entry, key, document, file_name) for key, entry in experiments.items()), file_name)
+    check_count(sum(_count(entry, key, file) for key, entry in experiments.items()), file.file_name)
     for key, experiment in experiments.items():
         for variant in _variants(experiment):
-            yield Point(with_model_parsed(variant), key, document.lines, notes)
+            yield file.part(with_model_parsed(variant), key)
 
 
 def _algorithm(experiment: dict[Any, Any]) -> str | None:
@@ -49,17 +45,17 @@ def _is_grid(value: Any) -> bool:
     return isinstance(value, dict) and list(value) == [_GRID]
 
 
-def _count(value: Any, key: Key, document: yaml_text.Document, file_name: str) -> int:
+def _count(value: Any, key: Key, file: Draft) -> int:
     """How many variants a value has, without making them."""
     if not isinstance(value, dict | list):
         return 1
     if _is_grid(value):
         if not (isinstance(choices := value[_GRID], list) and choices):  # type: ignore[call-overload]
-            where = f"{file_name}, line {document.lines.get((*key, _GRID), 1)}: {'.'.join(key)}"
+            where = f"{file.file_name}, line {file.lines.get((*key, _GRID), 1)}: {'.'.join(key)}"
             raise InputError(f"{where}: grid_search is {brief(choices)}, but should be a list of values.")
-        return sum(_count(choice, key, document, file_name) for choice in choices)
+        return sum(_count(choice, key, file) for choice in choices)
     items = value.items() if isinstance(value, dict) else enumerate(value)
-    return math.prod(_count(item, (*key, str(name)), document, file_name) for name, item in items)
+    return math.prod(_count(item, (*key, str(name)), file) for name, item in items)
 
 
 def _variants(value: Any) -> list[Any]:

@@ -2,7 +2,6 @@
 
 from rollick.workflows.convert import parse
 from rollick.workflows.convert.reader import Reader
-from rollick.workflows.convert.rllib.common import Iteration
 
 ITERATION_STEPS = "min_sample_timesteps_per_iteration min_sample_timesteps_per_reporting timesteps_per_iteration"
 _REPORT_PERIODS = "min_iter_time_s min_time_s_per_iteration min_time_s_per_reporting min_train_timesteps_per_iteration"
@@ -16,15 +15,15 @@ _METRICS = {
 }
 
 
-def convert(experiment: Reader, config: Reader, iteration: Iteration) -> None:
+def convert(experiment: Reader, config: Reader, iteration_steps: int) -> None:
     stop = experiment.section("stop")
     stop.copy("time_total_s", "stop.seconds", parse.nonnegative, None)
-    if iteration.is_exact:
+    if config.settings["algo.name"] == "ppo":  # Only here is one of RLlib's iterations also one of Rollick's.
         stop.copy("training_iteration", "stop.iterations", parse.period, None)
         experiment.copy("checkpoint_freq", "checkpoint.every_iterations", parse.period, None)
     else:
-        _in_steps(stop, "training_iteration", "stop.steps", iteration)
-        _in_steps(experiment, "checkpoint_freq", "checkpoint.every_steps", iteration)
+        _in_steps(stop, "training_iteration", "stop.steps", iteration_steps)
+        _in_steps(experiment, "checkpoint_freq", "checkpoint.every_steps", iteration_steps)
     for name in stop.values:
         if isinstance(name, str) and name.split() == [name]:
             _stop_metric(stop, name)
@@ -36,7 +35,7 @@ def convert(experiment: Reader, config: Reader, iteration: Iteration) -> None:
 
     experiment.copy("keep_checkpoints_num", "checkpoint.keep", parse.count, None)
     experiment.no_effect("checkpoint_config", "Rollick's `checkpoint` section decides that")
-    _in_steps(config, "evaluation_interval", "eval.every_steps", iteration)
+    _in_steps(config, "evaluation_interval", "eval.every_steps", iteration_steps)
     if "eval.every_steps" in config.settings:
         _evaluation(config)
     else:
@@ -45,12 +44,12 @@ def convert(experiment: Reader, config: Reader, iteration: Iteration) -> None:
     config.no_effect(f"{ITERATION_STEPS} {_REPORT_PERIODS}", "it only spaces out RLlib's reports")
 
 
-def _in_steps(reader: Reader, name: str, to: str, iteration: Iteration) -> None:
+def _in_steps(reader: Reader, name: str, to: str, iteration_steps: int) -> None:
     """Converts a number of RLlib's iterations to env steps."""
     if count := reader.read(name, to, parse.whole, None):
-        reader.put({to: count * iteration.steps})
-        if not iteration.is_exact:
-            reader.approximated(name, f"one of RLlib's iterations is taken to be {iteration.steps:,} steps")
+        reader.put({to: count * iteration_steps})
+        if reader.settings["algo.name"] != "ppo":
+            reader.approximated(name, f"one of RLlib's iterations is taken to be {iteration_steps:,} steps")
 
 
 def _stop_metric(stop: Reader, name: str) -> None:

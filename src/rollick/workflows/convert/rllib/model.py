@@ -7,6 +7,8 @@ from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rllib.versions import Version
 
 ACTIVATION = parse.one_of(shared.ACTIVATIONS | {"silu": "swish", "linear": "none"})
+_LSTM_INPUTS = "lstm_use_prev_action lstm_use_prev_reward lstm_use_prev_action_reward"
+_LSTM_KEYS = f"lstm_cell_size max_seq_len {_LSTM_INPUTS}"
 _FILTERS = {84: [(16, 8, 4), (32, 4, 2), (256, 11, 1)], 42: [(16, 4, 2), (32, 4, 2), (256, 11, 1)]}
 
 
@@ -32,8 +34,8 @@ def section(config: Reader) -> Reader:
 
 def trunk(model: Reader, version: Version) -> tuple[list[int], str] | None:
     """The widths and activation of an MLP. For a CNN, it sets the encoder and returns None."""
-    for name in ("custom_model", "custom_preprocessor", "custom_action_dist"):
-        model.unsupported(name, (), "access to classes registered with RLlib", unless="net.module net.encoder")
+    classes = "custom_model custom_preprocessor custom_action_dist"
+    model.unsupported(classes, (), "access to classes registered with RLlib", unless="net.module net.encoder")
     model.no_effect("custom_model_config custom_options _time_major state_shape", "it is for a model of your own")
     model.unsupported("use_attention", (False,), "attention network", unless="net.recurrent net.module")
     attention_keys = " ".join(str(name) for name in model.values if str(name).startswith("attention_"))
@@ -103,11 +105,10 @@ def actor_critic(config: Reader, version: Version, *, shares_layers: bool) -> No
         model.copy("max_seq_len", "algo.sequence_length", parse.count, 20)
         shares_layers = shares_layers or version is not Version.NEW
         model.put({"net.recurrent": "lstm", "net.shared": shares_layers})
-        for name in ("lstm_use_prev_action", "lstm_use_prev_reward", "lstm_use_prev_action_reward"):
-            model.left_out(name, (False, -1), "the LSTM does not see the last action and reward")
+        model.left_out(_LSTM_INPUTS, (False, -1), "the LSTM does not see the last action and reward")
         as_encoder(model, mlp, later, activation)
     else:
-        not_recurrent(model)
+        model.no_effect(_LSTM_KEYS, "the network is not recurrent")
         if later and shares_layers and version is Version.NEW:  # There, each head has its own copy of these layers.
             as_encoder(model, mlp, later, activation)
             model.put({"net.shared": False})
@@ -138,17 +139,12 @@ def _layer_norm(model: Reader, *, has_heads: bool, normalises_heads: bool = Fals
         model.put({"net.layer_norm": True})
 
 
-def not_recurrent(model: Reader) -> None:
-    names = "lstm_cell_size max_seq_len lstm_use_prev_action lstm_use_prev_reward lstm_use_prev_action_reward"
-    model.no_effect(names, "the network is not recurrent")
-
-
 def off_policy(model: Reader) -> None:
     """Converts the rest of the section for an off-policy algorithm, which uses few of its keys."""
     model.unsupported("use_lstm", (False,), "recurrent off-policy networks", unless="env.frame_stack")
     model.no_effect("vf_share_layers free_log_std", "it is for other networks")
     _layer_norm(model, has_heads=bool(model.peek("post_fcnet_hiddens head_fcnet_hiddens")))
-    not_recurrent(model)
+    model.no_effect(_LSTM_KEYS, "the network is not recurrent")
 
 
 def _actions(config: Reader, model: Reader, version: Version) -> None:

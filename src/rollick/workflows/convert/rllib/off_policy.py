@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rollick.workflows.convert import envs, parse, shared
 from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rllib import common, model
-from rollick.workflows.convert.rllib.common import BATCH, FRAGMENT, Iteration
+from rollick.workflows.convert.rllib.common import BATCH, FRAGMENT
 from rollick.workflows.convert.rllib.limits import ITERATION_STEPS
 from rollick.workflows.convert.rllib.versions import Version
 
@@ -21,29 +21,31 @@ _SAC_RATES = (("actor", "actor", "lr"), ("critic", "critic", "critic_lr"), ("ent
 
 
 class Defaults(NamedTuple):
-    workers: int
-    fragment: int
-    batch: int
-    n_step: int
-    warmup: int
-    capacity: int
-    prioritized: bool
-    target_period: int
-    iteration: int
-    grad_clip: float | None
+    """RLlib's defaults for one algorithm. Unless they are set, they are those of DDPG."""
+
+    workers: int = 0
+    fragment: int = 1
+    batch: int = 256
+    n_step: int = 1
+    warmup: int = 1500
+    capacity: int = 50_000
+    prioritized: bool = True
+    target_period: int = 0
+    iteration: int = 1000
+    grad_clip: float | None = None
 
 
-_DQN = Defaults(0, 4, 32, 1, 1000, 50_000, True, 500, 1000, 40.0)
-_APEX = Defaults(32, 50, 512, 3, 50_000, 2_000_000, True, 500_000, 25_000, 40.0)
-_SAC = Defaults(0, 1, 256, 1, 1500, 1_000_000, False, 0, 100, None)
+_DQN = Defaults(fragment=4, batch=32, warmup=1000, target_period=500, grad_clip=40.0)
+_APEX = Defaults(32, 50, 512, 3, 50_000, 2_000_000, target_period=500_000, iteration=25_000, grad_clip=40.0)
 
 
-def convert_common(config: Reader, version: Version, defaults: Defaults) -> Iteration:
+def convert_common(config: Reader, version: Version, defaults: Defaults) -> int:
     collectors, each = common.workers(config, defaults.workers)
     n_step = config.copy("n_step", "algo.n_step", parse.count, defaults.n_step)
     fragment = defaults.fragment if version is Version.OLD or defaults is _APEX else None
     rollout = config.read(FRAGMENT, "algo.rollout", parse.count_or_unset, fragment) or n_step
-    rollout = rollout if defaults.grad_clip is None else max(rollout, n_step)  # RLlib does this for all but SAC.
+    if defaults in (_DQN, _APEX):
+        rollout = max(rollout, n_step)
     batch = config.copy(BATCH, "algo.minibatch", parse.count, defaults.batch)
     intensity = config.read("training_intensity", "algo.updates_per_step", parse.positive, None)
     if defaults is _APEX and not intensity:
@@ -63,7 +65,7 @@ def convert_common(config: Reader, version: Version, defaults: Defaults) -> Iter
     common.grad_clip(config, "grad_clip grad_norm_clipping", defaults.grad_clip)
     _replay(config, defaults)
     steps = config.peek(ITERATION_STEPS)
-    return Iteration(max(steps if type(steps) is int else defaults.iteration, rollout * collectors * each))
+    return max(steps if type(steps) is int else defaults.iteration, rollout * collectors * each)
 
 
 def _iteration(config: Reader, version: Version, rollout: int, per_step: float | None) -> tuple[int, float]:
@@ -83,7 +85,7 @@ def _iteration(config: Reader, version: Version, rollout: int, per_step: float |
     return (steps * round(1 / wanted), 1) if wanted < 1 else (steps, round(wanted))
 
 
-def _is_prioritised(buffer: Any) -> bool:
+def _is_prioritized(buffer: Any) -> bool:
     """Tells from the buffer's class name, which params.json may hold as the repr of the class."""
     return parse.one_of(_BUFFERS)(buffer.removesuffix("'>").rpartition(".")[2] if isinstance(buffer, str) else buffer)
 
@@ -91,21 +93,21 @@ def _is_prioritised(buffer: Any) -> bool:
 def _replay(config: Reader, defaults: Defaults) -> None:
     buffer = config.section("replay_buffer_config")
 
-    def read(names: str, to: str, parser: parse.Parser[Any], default: Any) -> Any:
+    def copy(names: str, to: str, parser: parse.Parser[Any], default: Any) -> Any:
         """Ray 2 moved these keys, and marks their old places with -1."""
         for holder in (buffer, config):
             if holder.peek(names) == -1:
                 holder.no_effect(names, "it is not set")
             else:
                 default = holder.read(names, to, parser, default)
+        config.put({to: default})
         return default
 
-    warmup = read("learning_starts min_size_for_sampling", "algo.warmup", parse.whole, defaults.warmup)
+    warmup = copy("learning_starts min_size_for_sampling", "algo.warmup", parse.whole, defaults.warmup)
     config.copy("num_steps_sampled_before_learning_starts", "algo.warmup", parse.whole, warmup)
-    config.put({"algo.replay.size": read("capacity buffer_size", "algo.replay.size", parse.count, defaults.capacity)})
-    by_type = buffer.read("type", "algo.replay.prioritized", _is_prioritised, defaults.prioritized)
-    is_prioritized = read("prioritized_replay", "algo.replay.prioritized", parse.flag, by_type)
-    config.put({"algo.replay.prioritized": is_prioritized})
+    copy("capacity buffer_size", "algo.replay.size", parse.count, defaults.capacity)
+    by_type = buffer.read("type", "algo.replay.prioritized", _is_prioritized, defaults.prioritized)
+    is_prioritized = copy("prioritized_replay", "algo.replay.prioritized", parse.flag, by_type)
     annealing = "final_prioritized_replay_beta prioritized_replay_beta_annealing_timesteps beta_annealing_fraction"
     for holder in (buffer, config):
         holder.left_out("worker_side_prioritization", (defaults is _APEX, -1), "only Ape-X's workers set priorities")
@@ -118,11 +120,10 @@ def _replay(config: Reader, defaults: Defaults) -> None:
     buffer.no_effect("_enable_replay_buffer_api no_local_replay_buffer", shared.BOOKKEEPING)
     if not is_prioritized:
         return
-    config.put({"algo.replay.alpha": read("prioritized_replay_alpha alpha", "algo.replay.alpha", parse.fraction, 0.6)})
-    first = read("prioritized_replay_beta beta", "algo.replay.beta", parse.fraction, 0.4)
+    copy("prioritized_replay_alpha alpha", "algo.replay.alpha", parse.fraction, 0.6)
+    first = copy("prioritized_replay_beta beta", "algo.replay.beta", parse.fraction, 0.4)
     if defaults is _APEX:
         config.no_effect(annealing, "RLlib's Ape-X does not anneal beta")
-        config.put({"algo.replay.beta": first})
         return
     last = config.read("final_prioritized_replay_beta", "algo.replay.beta", parse.fraction, first)
     share = config.read("beta_annealing_fraction", "algo.replay.beta", parse.nonnegative, 0.2)
@@ -140,8 +141,8 @@ def _q_learning(config: Reader, version: Version) -> None:
     losses = parse.one_of({"huber": 1.0, "mse": None})
     config.put({"algo.huber": config.read("td_error_loss_fn", "algo.huber", losses, 1.0)})
     shared.atoms(config, "num_atoms")
-    for name in ("noisy", "soft_q", "parameter_noise"):
-        config.unsupported(name, (False,), "such exploration; DQN is epsilon-greedy", unless="algo.epsilon")
+    what = "such exploration; DQN is epsilon-greedy"
+    config.unsupported("noisy soft_q parameter_noise", (False,), what, unless="algo.epsilon")
     config.no_effect("sigma0 softmax_temp categorical_distribution_temperature", "it is for other exploration")
     config.no_effect("normalize_actions clip_actions", "the actions are discrete")
 
@@ -164,7 +165,7 @@ def _q_learning(config: Reader, version: Version) -> None:
     model.off_policy(section)
 
 
-def convert_dqn(config: Reader, version: Version) -> Iteration:
+def convert_dqn(config: Reader, version: Version) -> int:
     _q_learning(config, version)
     config.unsupported("optimizer", ({},), "options for the optimizer")
     config.unsupported("per_worker_exploration", (False,), "per-worker epsilon outside Ape-X")
@@ -185,7 +186,7 @@ def convert_dqn(config: Reader, version: Version) -> Iteration:
     return convert_common(config, version, _DQN)
 
 
-def convert_apex(config: Reader, version: Version) -> Iteration:
+def convert_apex(config: Reader, version: Version) -> int:
     _q_learning(config, version)
     config.put({"algo.epsilon": 0.4, "algo.epsilon_spread": 7.0})
     section = config.section("exploration_config")
@@ -215,7 +216,7 @@ def ignore_model(config: Reader, why: str) -> None:
         config.no_effect("model", why)
 
 
-def convert_sac(config: Reader, version: Version) -> Iteration:
+def convert_sac(config: Reader, version: Version) -> int:
     require_box_actions(config, "SAC")
     is_new = version is Version.NEW
     rates = config.section("optimization")
@@ -247,7 +248,7 @@ def convert_sac(config: Reader, version: Version) -> Iteration:
     else:
         _two_sections(config)
     config.put({"net.init": "uniform" if is_new else "xavier", "net.actor_gain": 1.0})
-    return convert_common(config, version, _SAC._replace(prioritized=is_new))
+    return convert_common(config, version, Defaults(capacity=1_000_000, prioritized=is_new, iteration=100))
 
 
 def _two_sections(config: Reader) -> None:

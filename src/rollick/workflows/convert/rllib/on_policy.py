@@ -5,14 +5,13 @@ import math
 from rollick.workflows.convert import parse
 from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rllib import common, model
-from rollick.workflows.convert.rllib.common import BATCH, FRAGMENT, Iteration
+from rollick.workflows.convert.rllib.common import BATCH, FRAGMENT
 from rollick.workflows.convert.rllib.versions import Version
 
 _ADAM_EPSILON = 1e-8
 _IN_FLIGHT = (
-    "max_sample_requests_in_flight_per_worker",
-    "max_requests_in_flight_per_sampler_worker",
-    "max_requests_in_flight_per_env_runner",
+    "max_sample_requests_in_flight_per_worker max_requests_in_flight_per_sampler_worker "
+    "max_requests_in_flight_per_env_runner"
 )
 _BATCHES_IN_AN_ITERATION = 100
 """An estimate, since an iteration of RLlib's IMPALA and APPO is ten seconds."""
@@ -36,7 +35,7 @@ def _lambda(config: Reader) -> None:
         config.put({"algo.gae_lambda": 1.0})
 
 
-def convert_ppo(config: Reader, version: Version) -> Iteration:
+def convert_ppo(config: Reader, version: Version) -> int:
     count = math.prod(common.workers(config, 2))
     _actor_critic(config, lr=5e-5, entropy=0.0)
     _lambda(config)
@@ -52,8 +51,7 @@ def convert_ppo(config: Reader, version: Version) -> Iteration:
     config.copy("clip_param", "algo.clip", parse.nonnegative, 0.3)
     config.copy("vf_loss_coeff", "algo.value_coef", parse.nonnegative, 1.0)
     common.grad_clip(config, "grad_clip", None)
-    for name in ("shuffle_sequences", "shuffle_batch_per_epoch"):
-        config.left_out(name, (True,), "the samples are shuffled in each epoch")
+    config.left_out("shuffle_sequences shuffle_batch_per_epoch", (True,), "the samples are shuffled in each epoch")
     if config.peek("vf_clip_param") in (math.inf, "Infinity", "inf"):
         config.no_effect("vf_clip_param", "it sets no limit")
     elif version is Version.OLD:
@@ -70,10 +68,10 @@ def convert_ppo(config: Reader, version: Version) -> Iteration:
     else:
         config.no_effect("kl_target", "there is no KL penalty")
     model.actor_critic(config, version, shares_layers=False)
-    return Iteration(batch, is_exact=True)
+    return batch
 
 
-def _asynchronous(config: Reader, version: Version, *, sums_losses: bool, shares_layers: bool = True) -> Iteration:
+def _asynchronous(config: Reader, version: Version, *, sums_losses: bool, shares_layers: bool = True) -> int:
     collectors, each = common.workers(config, 2)
     _actor_critic(config, lr=5e-4, entropy=0.01)
     rollout = config.read(FRAGMENT, "algo.rollout", parse.count_or_unset, 50) or 50
@@ -104,19 +102,18 @@ def _asynchronous(config: Reader, version: Version, *, sums_losses: bool, shares
     config.no_effect("replay_buffer_num_slots", "nothing is replayed")
     config.left_out("minibatch_buffer_size", (1,), "a batch's epochs run back to back")
     config.left_out("broadcast_interval", (1,), "a worker gets the newest weights for each fragment")
-    for name in _IN_FLIGHT:
-        config.left_out(name, (1, 2), "a worker is at most one fragment ahead")
+    config.left_out(_IN_FLIGHT, (1, 2), "a worker is at most one fragment ahead")
     config.left_out("learner_queue_size", (3, 16), "a worker is at most one fragment ahead")
     model.actor_critic(config, version, shares_layers=shares_layers)
-    return Iteration(_BATCHES_IN_AN_ITERATION * batch)
+    return _BATCHES_IN_AN_ITERATION * batch
 
 
-def convert_impala(config: Reader, version: Version) -> Iteration:
+def convert_impala(config: Reader, version: Version) -> int:
     config.unsupported("vtrace", (True,), "IMPALA without V-trace")
     return _asynchronous(config, version, sums_losses=version is not Version.NEW)
 
 
-def convert_appo(config: Reader, version: Version) -> Iteration:
+def convert_appo(config: Reader, version: Version) -> int:
     config.copy("clip_param", "algo.clip", parse.nonnegative, 0.4)
     config.unsupported("use_kl_loss", (False,), "KL penalty in APPO")
     config.no_effect("kl_coeff kl_target", "it belongs to use_kl_loss")
@@ -126,13 +123,13 @@ def convert_appo(config: Reader, version: Version) -> Iteration:
     else:
         config.approximated("vtrace", "the advantages come from V-trace, which equals GAE on on-policy data")
         _lambda(config)
-    for name in ("target_network_update_freq", "target_update_frequency", "tau", "target_worker_clipping"):
-        config.left_out(name, (), "there is no target network")
-    iteration = _asynchronous(config, version, sums_losses=False, shares_layers=version is not Version.NEW)
+    target_keys = "target_network_update_freq target_update_frequency tau target_worker_clipping"
+    config.left_out(target_keys, (), "there is no target network")
+    iteration_steps = _asynchronous(config, version, sums_losses=False, shares_layers=version is not Version.NEW)
     if version is Version.NEW and config.read("use_circular_buffer", "algo.epochs", parse.flag, True):
         passes = config.read("circular_buffer_iterations_per_batch", "algo.epochs", parse.count, 2)
         config.put({"algo.epochs": passes * config.settings["algo.epochs"]})
         config.approximated("circular_buffer_num_batches", "a batch's epochs run back to back")
     else:
         config.no_effect("circular_buffer_iterations_per_batch circular_buffer_num_batches", "that buffer is not used")
-    return iteration
+    return iteration_steps

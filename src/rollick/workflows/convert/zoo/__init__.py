@@ -4,11 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rollick.base import yaml_text
 from rollick.base.errors import InputError, brief, nearest
-from rollick.config.sources import ConfigSource
 from rollick.workflows.convert import envs, literals, parse, shared
-from rollick.workflows.convert.draft import Draft, Note, Point
+from rollick.workflows.convert.draft import Draft
 from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.zoo import algorithms, wrappers
 
@@ -26,15 +24,15 @@ _AS_PYTHON = ("policy_kwargs", "normalize", "replay_buffer_kwargs")
 _FAMILIES = ("atari", "default")
 
 
-def expand(document: yaml_text.Document, file_name: str, given: ConfigSource) -> Iterator[Point]:
+def expand(file: Draft) -> Iterator[Draft]:
     """The entry that the Zoo would take for `env=`."""
-    entries = {str(name): entry for name, entry in document.value.items() if isinstance(entry, dict)}
+    entries = {str(name): entry for name, entry in file.values.items() if isinstance(entry, dict)}
     named = [name for name in entries if name not in _FAMILIES]
-    wanted = given.get("env", "id")
+    wanted = file.given("env.id")
     if not isinstance(wanted, str):
         if len(entries) != 1 or not named:
             examples = ", ".join(named[:3]) or "any id"
-            raise InputError(f"{file_name} has settings for several envs. Choose with env=ID, such as {examples}.")
+            raise InputError(f"{file.file_name} has settings for several envs. Choose with env=ID, such as {examples}.")
         wanted = named[0]
     bare = wanted.rpartition(":")[2]
     renamed = [name for name in named if envs.successor(name) == envs.successor(bare)]
@@ -45,10 +43,11 @@ def expand(document: yaml_text.Document, file_name: str, given: ConfigSource) ->
     near = nearest(bare, named) if name in (None, "default") else None
     hint = f". The nearest entry is {near}" if near else ""
     if name is None:
-        raise InputError(f"{file_name} has no entry for {brief(wanted)}, and none called default{hint}.")
-    note = Note("adapted", name, document.lines.get((name,)), f"this entry is used for {wanted}, which has none{hint}")
+        raise InputError(f"{file.file_name} has no entry for {brief(wanted)}, and none called default{hint}.")
+    if name not in (wanted, bare):
+        file.note((name,), "adapted", f"this entry is used for {wanted}, which has none{hint}")
     entry = {key: literals.parsed(value) if key in _AS_PYTHON else value for key, value in entries[name].items()}
-    yield Point(entry, (name,), document.lines, [] if name in (wanted, bare) else [note])
+    yield file.part(entry, (name,))
 
 
 def _algorithm_in(file_name: str) -> str | None:

@@ -115,8 +115,7 @@ def convert_sac(entry: Reader) -> None:
     temperature, is_tuned = entry.read("ent_coef", "algo.temperature", _temperature, (1.0, True))
     entry.put({"algo.temperature": temperature} | ({} if is_tuned else {"algo.temperature_lr": 0}))
     entry.copy("target_entropy", "algo.target_entropy", parse.target_entropy, None)
-    for name in ("action_noise", "noise_type", "noise_std"):
-        entry.unsupported(name, (), "added noise on SAC's actions")
+    entry.unsupported("action_noise noise_type noise_std", (), "added noise on SAC's actions")
     options = policy.convert(entry, [256, 256], "relu")
     options.unsupported("n_critics", (2,), "SAC with another number of critics")
     options.left_out("share_features_extractor", (False,), "the actor has an encoder of its own")
