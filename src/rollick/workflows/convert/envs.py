@@ -9,7 +9,7 @@ import gymnasium
 from rollick.base.errors import brief
 from rollick.envs.adapters.atari import is_atari as is_atari
 from rollick.envs.adapters.atari import spec_of
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert.draft import Reader
 
 _MUJOCO = "Ant|HalfCheetah|Hopper|Humanoid|HumanoidStandup|Inverted(Double)?Pendulum|Pusher|Reacher|Swimmer|Walker2d"
 _SUCCESSORS = {

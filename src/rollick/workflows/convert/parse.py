@@ -1,8 +1,12 @@
 """Parsers for the values in another tool's config. Each returns the value, or raises a ValueError that says why not."""
 
+import ast
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
+
+from rollick.base import yaml_text
 
 Value = TypeVar("Value")
 Parser = Callable[[Any], Value]
@@ -10,6 +14,11 @@ Parser = Callable[[Any], Value]
 # Well inside a float's range, so that no product or quotient of a few values overflows.
 _LARGEST = 1e18
 _SMALLEST = 1e-30
+_LONGEST_EXPRESSION = 4000
+
+
+class Unresolved(str):
+    """A reference or an expression whose value cannot be worked out from the file."""
 
 
 def is_null(value: Any) -> bool:
@@ -113,3 +122,33 @@ def one_of(meanings: Mapping[Any, Value]) -> Parser[Value]:
 
 def words(*allowed: str) -> Parser[str]:
     return one_of({word: word for word in allowed})
+
+
+def expression(value: Any) -> Any:
+    """Parses Python without evaluating it. `dict(...)` and literals become values, and a dotted name becomes text."""
+    if not isinstance(value, str):
+        return value
+    if len(value) <= _LONGEST_EXPRESSION:
+        # The parser warns of invalid escapes in strings.
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
+            return _literal(ast.parse(value.strip(), mode="eval").body, 0)
+    return Unresolved(value)
+
+
+def _literal(node: ast.expr, depth: int) -> Any:
+    if depth > yaml_text.MAX_DEPTH:
+        raise ValueError
+    match node:
+        case ast.Constant(value=None | bool() | int() | float() | str() as constant):
+            return constant
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as size)):
+            return -size
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_literal(item, depth + 1) for item in items]
+        case ast.Call(func=ast.Name(id="dict"), args=[], keywords=pairs) if all(pair.arg for pair in pairs):
+            return {pair.arg: _literal(pair.value, depth + 1) for pair in pairs}
+        case ast.Dict(keys=keys, values=items) if all(isinstance(key, ast.Constant) for key in keys):
+            names = [str(_literal(key, depth + 1)) for key in keys if key]
+            return {name: _literal(item, depth + 1) for name, item in zip(names, items, strict=True)}
+    code = ast.unparse(node)
+    return code if all(word.isidentifier() for word in code.split(".")) else Unresolved(code)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from rollick.workflows.convert import parse
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert.draft import Reader
 
 BOOKKEEPING = "it concerns logs, files or hardware, and not what is learned"
 NO_LAST_ACTION = "the network does not see the last action and reward"

@@ -1,8 +1,7 @@
 """rl_games' YAML files. docs/guides/from_rl_games.md says which version's behaviour each key follows."""
 
 from rollick.workflows.convert import parse, shared
-from rollick.workflows.convert.draft import Draft
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert.draft import Draft, Reader
 from rollick.workflows.convert.rl_games import envs, off_policy, ppo
 from rollick.workflows.convert.rl_games.experiments import expand
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from rollick.workflows.convert import envs, parse, shared
-from rollick.workflows.convert.reader import Reader, Unresolved
+from rollick.workflows.convert.draft import Reader
 
 _MAKERS = (
     *("gymnasium", "openai_gym", "ray", "pufferlib", "envpool", "dm_control", "test_env", "minigrid_env", "maniskill"),
@@ -113,7 +113,7 @@ def _kwargs(options: Reader) -> dict[str, Any]:
         if not isinstance(name, str) or name in options.draft.known[options.key]:
             continue
         options.draft.map((*options.key, name), "env.kwargs")
-        if isinstance(value, Unresolved):
+        if isinstance(value, parse.Unresolved):
             options.refuse(name, f"{value[:80]} cannot be worked out from this file", unless=f"env.kwargs.{name}")
         else:
             kwargs[name] = value
@@ -123,7 +123,7 @@ def _kwargs(options: Reader) -> dict[str, Any]:
 def count(config: Reader, fallback: int, why: str, *, required: bool) -> int:
     """Sets `env.count`, and returns it after any override. Isaac's files leave it to the task's own config."""
     written = config.peek("num_actors")
-    if isinstance(written, Unresolved) or written == -1:
+    if isinstance(written, parse.Unresolved) or written == -1:
         config.put({"env.count": fallback})
         if config.draft.is_given("env.count"):
             config.note("num_actors", "adapted", "an override takes its place")

@@ -7,9 +7,8 @@ from typing import Any
 from rollick.base.config import Key
 from rollick.base.errors import InputError, brief
 from rollick.workflows.convert import parse
-from rollick.workflows.convert.draft import Draft
+from rollick.workflows.convert.draft import Draft, Reader
 from rollick.workflows.convert.points import check_count
-from rollick.workflows.convert.reader import Reader
 from rollick.workflows.convert.rl_games.references import References
 
 _SWEEP = "experiment_config"

@@ -1,12 +1,39 @@
-"""`params.network`."""
+"""`params.network`: its layers, their initialisers, and the heads."""
+
+import math
+from typing import Any, NamedTuple
 
 from rollick.workflows.convert import parse, shared
-from rollick.workflows.convert.reader import Reader
-from rollick.workflows.convert.rl_games import layers
-from rollick.workflows.convert.rl_games.layers import Initialiser
+from rollick.workflows.convert.draft import Reader
 
 _BUILT_IN = ("actor_critic", "resnet_actor_critic", "soft_actor_critic", "dqn")
 _RESNET_DEPTHS = [16, 32, 32]
+ACTIVATION = parse.one_of(shared.ACTIVATIONS)
+_INITIALISERS = {
+    "default": "uniform",
+    "orthogonal_initializer": "orthogonal",
+    "orthogonal": "orthogonal",
+    "glorot_uniform_initializer": "xavier",
+    "glorot_normal_initializer": "xavier",
+    "variance_scaling_initializer": "kaiming",
+    "kaiming_normal": "kaiming",
+    "normc_initializer": "normc",
+}
+_SQRT_2 = math.sqrt(2)
+_UNIT_SPREADS = {"uniform": 1 / math.sqrt(3), "xavier": _SQRT_2}
+"""For an output layer at a gain of 1: its weights' std times sqrt(fan-in). It is 1 for the other initialisers."""
+
+
+class Initialiser(NamedTuple):
+    kind: str
+    gain: float
+
+    def has_rollicks_gain(self) -> bool:
+        return math.isclose(self.gain, _SQRT_2 if self.kind in ("orthogonal", "kaiming") else 1, rel_tol=0.02)
+
+    def gain_under(self, kind: str) -> float:
+        """The gain at which an output layer of that kind gets the same std as under this initialiser."""
+        return round(self.gain * _UNIT_SPREADS.get(self.kind, 1) / _UNIT_SPREADS.get(kind, 1), 6)
 
 
 def built_in(params: Reader) -> Reader | None:
@@ -27,9 +54,9 @@ def body(network: Reader) -> Initialiser:
         mlp.no_effect("normalization", "rl_games reads this one level up")
         network.no_effect("units activation initializer", "rl_games reads these under mlp")
     mlp.copy("units", "net.hidden", parse.widths, [64, 64], required=True)
-    mlp.copy("activation", "net.activation", layers.ACTIVATION, "relu", required=True)
-    dense = chosen = layers.initialiser(mlp.section("initializer"), "net.init")
-    layers.no_regulariser(mlp)
+    mlp.copy("activation", "net.activation", ACTIVATION, "relu", required=True)
+    dense = chosen = _initialiser(mlp.section("initializer"), "net.init")
+    no_regulariser(mlp)
     mlp.unsupported("d2rl", (False,), "D2RL connections")
     mlp.details("norm_only_first_layer", "normalization", is_on=not parse.is_null(network.peek("normalization")))
     if network.peek("normalization") == "layer_norm":
@@ -59,7 +86,7 @@ def body(network: Reader) -> Initialiser:
 def _convolutions(network: Reader, cnn: Reader) -> Initialiser | None:
     cnn.read("type", "net.encoder", parse.words("conv2d", "conv2d_flatten"), None)
     cnn.no_effect("permute_input", "Rollick finds the channel axis itself")
-    layers.no_regulariser(cnn)
+    no_regulariser(cnn)
     network.put({"net.encoder.hidden": []})
     if network.peek("name") == "resnet_actor_critic":
         network.put({"net.encoder.id": "impala", "net.encoder.activation": "relu"})
@@ -67,9 +94,9 @@ def _convolutions(network: Reader, cnn: Reader) -> Initialiser | None:
         if cnn.read("conv_depths", "net.encoder.id", parse.widths, _RESNET_DEPTHS) != _RESNET_DEPTHS:
             cnn.approximated("conv_depths", f"the stages have {_RESNET_DEPTHS} filters")
         return Initialiser("kaiming", 2**0.5)
-    network.put({"net.encoder.conv": layers.convolutions(cnn, cnn.settings.get("env.atari.size")) or None})
-    cnn.copy("activation", "net.encoder.activation", layers.ACTIVATION, "relu", required=True)
-    return layers.initialiser(cnn.section("initializer"), "net.init") if cnn.find("initializer") else None
+    network.put({"net.encoder.conv": convolutions(cnn, cnn.settings.get("env.atari.size")) or None})
+    cnn.copy("activation", "net.encoder.activation", ACTIVATION, "relu", required=True)
+    return _initialiser(cnn.section("initializer"), "net.init") if cnn.find("initializer") else None
 
 
 def actor_critic(params: Reader, config: Reader) -> bool:
@@ -112,7 +139,7 @@ def _gaussian(space: Reader, head: Initialiser) -> Initialiser:
     sigma = space.section("sigma_init")
     sigma.read("name", "net.log_std_init", parse.words("const_initializer"), None)
     sigma.copy("val value", "net.log_std_init", parse.number, 0.0)
-    mean = layers.initialiser(space.section("mu_init"), "net.actor_gain")
+    mean = _initialiser(space.section("mu_init"), "net.actor_gain")
     return head if mean.kind == "uniform" else mean  # `default` keeps the weights that the layer already has.
 
 
@@ -132,3 +159,43 @@ def _recurrent(network: Reader, config: Reader) -> None:
         if settings.setdefault("net.encoder.activation", settings["net.activation"]) != settings["net.activation"]:
             rnn.approximated("before_mlp", "the dense layers before the RNN have the CNN's activation")
         network.put({"net.encoder.hidden": settings["net.hidden"], "net.hidden": []})
+
+
+def _initialiser(reader: Reader, to: str) -> Initialiser:
+    kind = reader.read("name", to, parse.one_of(_INITIALISERS), "uniform")
+    if kind == "uniform":
+        reader.no_effect("scale gain std", "the default initialiser takes no arguments")
+        return Initialiser(kind, 1.0)
+    if kind == "kaiming":
+        return Initialiser(kind, math.sqrt(reader.read("scale", to, parse.nonnegative, 2.0)))
+    return Initialiser(kind, reader.read("std" if kind == "normc" else "gain", to, parse.nonnegative, 1.0))
+
+
+def no_regulariser(reader: Reader) -> None:
+    regulariser = reader.section("regularizer")
+    regulariser.unsupported("name", (), "penalty on weights")
+    regulariser.no_effect("scale", "it belongs to the regulariser")
+
+
+def convolutions(holder: Reader, side: int | None) -> list[dict[str, Any]]:
+    """Converts `convs`. `side` is the image's width, if it is known."""
+    layers = []
+    for layer in holder.sections("convs"):
+        channels, kernel, stride = (
+            layer.read(name, "net.encoder.conv", parse.count, fallback, required=True)
+            for name, fallback in (("filters", 32), ("kernel_size", 3), ("strides", 1))
+        )
+        padding = layer.read("padding", "net.encoder.conv", _padding, 0)
+        if padding is None:
+            padding, is_exact = shared.same_padding(kernel, stride, side)
+            if not is_exact:
+                layer.approximated("padding", f"both sides are padded by {padding}")
+        side = side and max((side + 2 * padding - kernel) // stride + 1, 1)
+        layers.append({"channels": channels, "kernel": kernel, "stride": stride, "padding": padding})
+    return layers
+
+
+def _padding(value: Any) -> int | None:
+    """None stands for "same"."""
+    word = str(value).lower()
+    return {"valid": 0}.get(word) if word in ("valid", "same") else parse.whole(value)

@@ -3,7 +3,7 @@
 import functools
 
 from rollick.workflows.convert import parse, shared
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert.draft import Reader
 from rollick.workflows.convert.rl_games import envs, network, ppo
 
 

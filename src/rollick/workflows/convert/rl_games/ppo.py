@@ -1,8 +1,8 @@
 """`a2c_discrete` and `a2c_continuous`, which are PPO."""
 
 from rollick.workflows.convert import parse, shared
-from rollick.workflows.convert.reader import Reader
-from rollick.workflows.convert.rl_games import envs, layers, network
+from rollick.workflows.convert.draft import Reader
+from rollick.workflows.convert.rl_games import envs, network
 
 _SCHEDULES = {name: name for name in ("adaptive", "linear", "polynom_decay")}
 _NO_SCHEDULE = dict.fromkeys(("None", "constant", "identity"))
@@ -139,10 +139,10 @@ def _rnd(rnd: Reader) -> None:
     both.read("name", "algo.rnd", parse.words("rnd_curiosity"), None)
     mlp = both.section("mlp")
     cnn = both.section("cnn")
-    activation = mlp.read("activation", "algo.rnd.target.activation", layers.ACTIVATION, "relu")
+    activation = mlp.read("activation", "algo.rnd.target.activation", network.ACTIVATION, "relu")
     for section in filter(None, (mlp, cnn)):
         section.left_out("initializer", (), "the initial weights are orthogonal")
-        layers.no_regulariser(section)
+        network.no_regulariser(section)
     cnn.read("type", "algo.rnd", parse.words("conv2d"), None)
     for name, role in (("rnd", "target"), ("net", "predictor")):
         key = f"algo.rnd.{role}"
@@ -152,6 +152,6 @@ def _rnd(rnd: Reader) -> None:
             stack.refuse("units", "its last width differs from the target network's", unless="algo.rnd.outputs")
         rnd.put({f"{key}.hidden": hidden, f"{key}.activation": activation})
         if cnn:
-            convolutions = layers.convolutions(cnn.section(name), rnd.settings.get("env.atari.size"))
+            convolutions = network.convolutions(cnn.section(name), rnd.settings.get("env.atari.size"))
             rnd.put({f"{key}.encoder.conv": convolutions or None, f"{key}.encoder.hidden": []})
-            cnn.copy("activation", f"{key}.encoder.activation", layers.ACTIVATION, "relu")
+            cnn.copy("activation", f"{key}.encoder.activation", network.ACTIVATION, "relu")

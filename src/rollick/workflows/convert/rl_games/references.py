@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from rollick.base.config import Key
-from rollick.workflows.convert.reader import Unresolved
+from rollick.workflows.convert.parse import Unresolved
 
 _OUTSIDE = {"experiment": "", "max_iterations": "", "checkpoint": "", "multi_gpu": False, "seed": 42}
 """The defaults in IsaacGymEnvs' main config, of which such a file is the section `train`."""

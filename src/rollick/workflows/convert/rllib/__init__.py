@@ -4,10 +4,9 @@ import functools
 from collections.abc import Callable
 
 from rollick.workflows.convert import parse, shared
-from rollick.workflows.convert.draft import Draft
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert.draft import Draft, Reader
 from rollick.workflows.convert.recognition import is_experiment
-from rollick.workflows.convert.rllib import common, ddpg, limits, off_policy, on_policy, stored
+from rollick.workflows.convert.rllib import common, ddpg, off_policy, on_policy, stored
 from rollick.workflows.convert.rllib.experiments import ALGORITHMS, expand
 from rollick.workflows.convert.rllib.versions import Version, version_of
 
@@ -38,9 +37,9 @@ def convert(draft: Draft) -> None:
     draft.remark("adapted", f"keys that the file leaves out have the defaults of {version.value}")
     config = stored.in_use(config, version)
 
-    common.convert(experiment, config, version)
+    common.convert_env(experiment, config, version)
     iteration_steps = _CONVERTERS[name](config, version)
-    limits.convert(experiment, config, iteration_steps)
+    common.convert_limits(experiment, config, iteration_steps)
     draft.samples = experiment.read("num_samples repeat", "tune.seeds", parse.count, 1)
     experiment.copy("name", "name", parse.text, None)
     if experiment.peek("restore"):

@@ -3,7 +3,7 @@
 import math
 
 from rollick.workflows.convert import envs, parse, shared
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert.draft import Reader
 from rollick.workflows.convert.rllib import model, off_policy
 from rollick.workflows.convert.rllib.versions import Version
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rollick.workflows.convert import envs, parse, shared
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert.draft import Reader
 from rollick.workflows.convert.rllib.versions import Version
 
 ACTIVATION = parse.one_of(shared.ACTIVATIONS | {"silu": "swish", "linear": "none"})

@@ -4,10 +4,9 @@ import math
 from typing import Any, NamedTuple
 
 from rollick.workflows.convert import envs, parse, shared
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert.draft import Reader
 from rollick.workflows.convert.rllib import common, model
-from rollick.workflows.convert.rllib.common import BATCH, FRAGMENT
-from rollick.workflows.convert.rllib.limits import ITERATION_STEPS
+from rollick.workflows.convert.rllib.common import BATCH, FRAGMENT, ITERATION_STEPS
 from rollick.workflows.convert.rllib.versions import Version
 
 _BUFFERS = {

@@ -3,7 +3,7 @@
 import math
 
 from rollick.workflows.convert import parse
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert.draft import Reader
 from rollick.workflows.convert.rllib import common, model
 from rollick.workflows.convert.rllib.common import BATCH, FRAGMENT
 from rollick.workflows.convert.rllib.versions import Version

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from rollick.base.config import Key
-from rollick.workflows.convert import literals, shared
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert import parse, shared
+from rollick.workflows.convert.draft import Reader
 from rollick.workflows.convert.rllib.versions import Version
 
 _ONLY_IN_A_WHOLE_CONFIG = "extra_python_environs_for_driver"
@@ -54,7 +54,7 @@ def with_model_parsed(config: dict[Any, Any]) -> dict[Any, Any]:
     """RLlib stores a DefaultModelConfig as the text of its call."""
     name, is_call, arguments = str(config.get("_model_config")).partition("(")
     if name == "DefaultModelConfig" and is_call:
-        return config | {"_model_config": literals.parsed(f"dict({arguments}")}
+        return config | {"_model_config": parse.expression(f"dict({arguments}")}
     return config
 
 

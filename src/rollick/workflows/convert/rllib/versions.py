@@ -2,7 +2,7 @@
 
 import enum
 
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert.draft import Reader
 
 
 class Version(enum.Enum):

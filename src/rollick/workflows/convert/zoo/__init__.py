@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rollick.base.errors import InputError, brief, nearest
-from rollick.workflows.convert import envs, literals, parse, shared
-from rollick.workflows.convert.draft import Draft
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert import envs, parse, shared
+from rollick.workflows.convert.draft import Draft, Reader
 from rollick.workflows.convert.zoo import algorithms, wrappers
 
 _CONVERTERS: dict[str, Callable[[Reader], object]] = {
@@ -46,7 +45,7 @@ def expand(file: Draft) -> Iterator[Draft]:
         raise InputError(f"{file.file_name} has no entry for {brief(wanted)}, and none called default{hint}.")
     if name not in (wanted, bare):
         file.note((name,), "adapted", f"this entry is used for {wanted}, which has none{hint}")
-    entry = {key: literals.parsed(value) if key in _AS_PYTHON else value for key, value in entries[name].items()}
+    entry = {key: parse.expression(value) if key in _AS_PYTHON else value for key, value in entries[name].items()}
     yield file.part(entry, (name,))
 
 

@@ -1,15 +1,18 @@
-"""Stable-Baselines3's PPO, DQN, SAC, TD3 and DDPG, and sb3-contrib's recurrent PPO."""
+"""Stable-Baselines3's PPO, DQN, SAC, TD3 and DDPG, and sb3-contrib's recurrent PPO, with their `policy_kwargs`."""
 
 import re
 from typing import Any
 
-from rollick.workflows.convert import parse, shared
-from rollick.workflows.convert.reader import Reader
-from rollick.workflows.convert.zoo import policy
+from rollick.workflows.convert import envs, parse, shared
+from rollick.workflows.convert.draft import Reader
+from rollick.workflows.convert.zoo import wrappers
 
 # SB3's Ornstein-Uhlenbeck noise starts each episode at 0, and its std then rises towards 1.83 sigma (theta is 0.15
 # and dt 0.01). This is its root mean square over an episode of 1,000 steps, in sigmas.
 _OU_STD = 1.5
+_ACTIVATIONS = {name: name.lower() for name in ("Tanh", "ReLU", "ELU", "GELU", "SELU", "Sigmoid", "Softplus")}
+_ACTIVATIONS |= {"Identity": "none", "SiLU": "swish", "LeakyReLU": "leaky_relu"}
+_POLICIES = {f"{kind}{memory}Policy": kind for kind in ("Mlp", "Cnn", "MultiInput") for memory in ("", "Lstm")}
 
 
 def _scheduled(value: Any) -> float | dict[str, Any]:
@@ -33,9 +36,9 @@ def convert_ppo(entry: Reader, rollout: int = 2048, minibatch: int = 64) -> Read
     if limit := entry.read("clip_range_vf", "algo.value_clip", _scheduled, None):
         entry.put({"algo.value_clip": (limit["start"] or None) if isinstance(limit, dict) else limit})
         entry.approximated("clip_range_vf", "the range is constant, and the loss is max(clipped, unclipped)")
-    options = policy.convert(entry, [64, 64], "tanh")
+    options = _policy(entry, [64, 64], "tanh")
     options.copy("share_features_extractor", "net.shared_encoder", parse.flag, None)
-    policy.noise(entry, options)
+    _stochastic_noise(entry, options)
     return options
 
 
@@ -87,8 +90,8 @@ def convert_dqn(entry: Reader) -> None:
     entry.copy("max_grad_norm", "algo.max_grad_norm", parse.positive, 10.0)
     entry.put({"algo.double": False, "algo.dueling": False, "algo.huber": 1.0})
     # SB3 updates the target network while it collects, so all updates in one rollout act as one.
-    envs = entry.settings["env.count"]
-    period = max(entry.read("target_update_interval", "algo.target_every", parse.count, 10_000) // envs, 1) * envs
+    count = entry.settings["env.count"]
+    period = max(entry.read("target_update_interval", "algo.target_every", parse.count, 10_000) // count, 1) * count
     tau = entry.read("tau", "algo.tau", parse.positive_fraction, 1.0)
     entry.put({"algo.tau": tau if period >= steps else max(1 - (1 - tau) ** (steps / period), tau)})
     entry.put({"algo.target_every": max(round(period * updates / steps), updates)})
@@ -96,7 +99,7 @@ def convert_dqn(entry: Reader) -> None:
     last = entry.read("exploration_final_eps", "algo.epsilon", parse.fraction, 0.05)
     share = entry.read("exploration_fraction", "algo.epsilon", parse.fraction, 0.1)
     entry.put({"algo.epsilon": shared.linear(first, last) | {"fraction": share} if share else last})
-    policy.convert(entry, [64, 64], "relu")
+    _policy(entry, [64, 64], "relu")
 
 
 def _temperature(value: Any) -> tuple[float, bool]:
@@ -116,10 +119,10 @@ def convert_sac(entry: Reader) -> None:
     entry.put({"algo.temperature": temperature} | ({} if is_tuned else {"algo.temperature_lr": 0}))
     entry.copy("target_entropy", "algo.target_entropy", parse.target_entropy, None)
     entry.unsupported("action_noise noise_type noise_std", (), "added noise on SAC's actions")
-    options = policy.convert(entry, [256, 256], "relu")
+    options = _policy(entry, [256, 256], "relu")
     options.unsupported("n_critics", (2,), "SAC with another number of critics")
     options.left_out("share_features_extractor", (False,), "the actor has an encoder of its own")
-    policy.noise(entry, options)
+    _stochastic_noise(entry, options)
 
 
 def convert_td3(entry: Reader) -> None:
@@ -139,7 +142,7 @@ def _deterministic_actor(entry: Reader, *, twin_critics: bool) -> None:
     """Converts the keys that TD3 and DDPG share."""
     _off_policy(entry, lr=1e-3, minibatch=256, frequency=1)
     entry.copy("tau", "algo.tau", parse.positive_fraction, 0.005)
-    options = policy.convert(entry, [400, 300], "relu")
+    options = _policy(entry, [400, 300], "relu")
     options.copy("n_critics", "algo.twin_critics", parse.one_of({1: False, 2: True}), twin_critics)
     options.left_out("share_features_extractor", (False,), "the actor has an encoder of its own")
 
@@ -153,3 +156,81 @@ def _deterministic_actor(entry: Reader, *, twin_critics: bool) -> None:
     if kind == "ornstein-uhlenbeck":
         entry.put({"algo.exploration_noise": round(_OU_STD * sigma, 6)})
         shared.gaussian_for_ou(entry, "noise_type", _OU_STD * sigma)
+
+
+def _activation(value: Any) -> str:
+    return parse.one_of(_ACTIVATIONS)(value.rpartition(".")[2] if isinstance(value, str) else value)
+
+
+def _architecture(value: Any) -> tuple[list[int], list[int]]:
+    """The actor's widths and the critic's."""
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):  # SB3 wrote this before version 1.8.
+        value = value[0]
+    if not isinstance(value, dict):
+        return parse.widths(value), parse.widths(value)
+    if value.keys() - {"pi", "vf", "qf"}:
+        raise ValueError("should have the keys pi, and vf or qf")
+    return parse.widths(value.get("pi", [])), parse.widths(value.get("vf", value.get("qf", [])))
+
+
+def _policy(entry: Reader, hidden: list[int], activation: str) -> Reader:
+    """Converts the network and the optimizer, given the algorithm's defaults. Returns `policy_kwargs`."""
+    name = entry.settings["algo.name"]
+    kind = entry.read("policy", "net.encoder.id net.module", parse.one_of(_POLICIES), "Mlp", required=True)
+    options = entry.section("policy_kwargs")
+    wrappers.normalise(entry, has_images=kind == "Cnn", is_on_policy=name == "ppo")
+    entry.put({"net.encoder.id": {"Mlp": "flatten", "Cnn": "nature", "MultiInput": "auto"}[kind]})
+    extractor = options.section("features_extractor_kwargs")
+    if kind != "Mlp":
+        size = extractor.read("features_dim cnn_output_dim", "net.encoder.hidden", parse.count, None)
+        entry.put({"net.encoder.hidden": [size or 512]} if kind == "Cnn" or size else {})
+    after_cnn = [256, 256] if name in ("sac", "td3") else []
+    default = after_cnn if kind == "Cnn" else hidden
+    actor, critic = options.read("net_arch", "net.hidden", _architecture, None) or (default, default)
+    shared.hidden_layers(entry, actor, critic)
+    options.copy("activation_fn", "net.activation", _activation, activation)
+    options.unsupported("features_extractor_class", (), "access to the Zoo's classes", unless="net.encoder")
+    options.unsupported("normalize_images", (True,), "way to leave images unscaled")
+    _optimizer(options, default_epsilon=1e-5 if name == "ppo" else 1e-8)
+    if name == "ppo" and options.read("ortho_init", "net.init", parse.flag, True):
+        entry.put({"net.init": "orthogonal"})
+    else:
+        entry.put({"net.init": "uniform"} | ({} if name == "dqn" else {"net.actor_gain": 1.0}))
+    return options
+
+
+def _optimizer(options: Reader, default_epsilon: float) -> None:
+    is_adamw = options.peek("optimizer_class") in ("th.optim.AdamW", "torch.optim.AdamW")
+    if is_adamw:
+        options.read("optimizer_class", "algo.weight_decay", parse.text, None)
+    else:
+        options.unsupported("optimizer_class", ("th.optim.Adam", "torch.optim.Adam"), "optimizer but Adam and AdamW")
+    kwargs = options.section("optimizer_kwargs")
+    # Stable-Baselines3 sets its own epsilon only for Adam, and only if there are no optimizer_kwargs.
+    kwargs.copy("eps", "algo.adam_epsilon", parse.positive, 1e-8 if kwargs or is_adamw else default_epsilon)
+    kwargs.unsupported("betas", ([0.9, 0.999],), "setting for Adam's betas")
+    if not is_adamw:
+        shared.l2_penalty(kwargs, "weight_decay")
+    elif kwargs.copy("weight_decay", "algo.weight_decay", parse.nonnegative, 0.01):
+        options.approximated("optimizer_class", "weights decay as in AdamW, but biases do not")
+
+
+def _stochastic_noise(entry: Reader, options: Reader) -> None:
+    """Converts the exploration noise of a stochastic policy."""
+    is_on = entry.read("use_sde", "net.log_std_init", parse.flag, False)
+    entry.details("sde_sample_freq use_sde_at_warmup", "use_sde", is_on=is_on)
+    options.details("full_std use_expln clip_mean", "use_sde", is_on=is_on)
+    if is_on:
+        how = "the noise is plain Gaussian and not state-dependent, which may fail on a task that needs long pushes"
+        entry.approximated("use_sde", how)
+        options.left_out("log_std_init", (), "it is for state-dependent noise, so the default is used instead")
+        options.left_out("squash_output", (False,), "actions are clipped, and not squashed")
+        return
+    options.no_effect("squash_output", "use_sde is off")
+    if entry.settings["algo.name"] == "sac":
+        options.no_effect("log_std_init", "use_sde is off")
+    elif envs.is_discrete(entry.settings["env.id"]):
+        options.no_effect("log_std_init", "the actions are discrete")
+    else:
+        log_std = options.read("log_std_init", "net.log_std_init", parse.number, 0.0)
+        entry.put({"net.log_std_init": envs.unit_log_std(entry, log_std)})

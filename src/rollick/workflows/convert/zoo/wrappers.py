@@ -3,7 +3,7 @@
 from typing import Any
 
 from rollick.workflows.convert import envs, parse
-from rollick.workflows.convert.reader import Reader
+from rollick.workflows.convert.draft import Reader
 
 _VEC_MONITOR = "stable_baselines3.common.vec_env.VecMonitor"
 
