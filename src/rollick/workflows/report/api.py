@@ -52,15 +52,16 @@ def report(*runs: Source | Iterable[Source], out: Source = "report.html") -> Rep
     points = min(max(_POINTS_PER_METRIC // max(len(found.runs), 1), 50), 500)
     stored = [read_run(place, name, points) for place, name in zip(found.runs, found.names, strict=True)]
     trial_scorings = {
-        number: Scoring(record.metric, record.mode == "min", place.name)
+        stored[number]: Scoring(record.metric, record.mode == "min", place.name)
         for place, record in found.sweeps.items()
         for number in found.trials[place]
     }
     sections = sections_of(stored, trial_scorings)
     described = [sweeps.describe(place, record) for place, record in found.sweeps.items()]
-    embedded = attachments.embed(found.attachments)
-    notes = found.notes + [f"{run.name}: {note}" for run in stored for note in run.notes] + embedded.notes
-    text = page.render(stored, sections, zip(described, found.trials.values(), strict=True), embedded, notes)
+    notes = found.notes + [f"{run.name}: {note}" for run in stored for note in run.notes]
+    embedded = attachments.embed(found.attachments, notes)
+    page_sweeps = list(map(sweeps.for_page, described, found.trials.values()))
+    text = page.render(stored, sections, sweeps=page_sweeps, notes=notes, **embedded)
     make_room(path)
     with drafted(path, may_replace=True) as draft, writing(path):
         draft.write_bytes(text.encode(errors="replace"))
@@ -97,46 +98,17 @@ def _checked(out: Source) -> Path:
 
 
 def _result(path: Path, sections: list[Section], described_sweeps: list[dict[str, Any]], notes: list[str]) -> Report:
-    groups = [(section, group) for section in sections for group in section.groups]
-    return Report(
-        path,
-        runs=[
-            {
-                "run": str(run.place),
-                "env": section.env,
-                "group": group.label,
-                "status": run.status,
-                "steps": int(run.history.last.get("steps", 0)),
-                "seconds": run.history.last.get("seconds", 0.0),
-                "score": run.score(section.metric),
-            }
-            for section, group in groups
-            for run in group.runs
-        ],
-        groups=[
-            {
-                "env": section.env,
-                "task": group.task,
-                "label": group.label,
-                "runs": [str(run.place) for run in group.runs],
-                "metric": section.metric,
-                "scores": group.scores,
-                "iqm": group.iqm,
-                "iqm_ci95": group.iqm_ci95,
-            }
-            for section, group in groups
-        ],
-        comparisons=[
-            {
-                "env": section.env,
-                "group": pair.group.label,
-                "other": pair.other.label,
-                "probability": pair.probability,
-                "probability_ci95": pair.ci95,
-            }
-            for section in sections
-            for pair in section.comparisons
-        ],
-        sweeps=described_sweeps,
-        notes=[f"{section.env}: {caution}" for section in sections for caution in section.cautions] + notes,
-    )
+    runs = []
+    groups = []
+    for section in sections:
+        for group in section.groups:
+            places = [str(run.place) for run in group.runs]
+            groups.append({"env": section.env, "runs": places, "metric": section.metric, **group.summary()})
+            for run in group.runs:
+                last = run.history.last
+                labels = {"run": str(run.place), "env": section.env, "group": group.label, "status": run.status}
+                length = {"steps": int(last.get("steps", 0)), "seconds": last.get("seconds", 0.0)}
+                runs.append({**labels, **length, "score": run.score(section.metric)})
+    comparisons = [{"env": section.env, **pair._asdict()} for section in sections for pair in section.comparisons]
+    cautions = [f"{section.env}: {caution}" for section in sections for caution in section.cautions]
+    return Report(path, runs, groups, comparisons, described_sweeps, cautions + notes)

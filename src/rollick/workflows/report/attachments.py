@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,39 +13,35 @@ MAX_FILES = 12  # This many rollout files, and this many videos.
 MAX_VIDEO_BYTES = 32 * 2**20  # For all videos together.
 
 
-@dataclass
-class Embedded:
-    rollouts: list[dict[str, Any]] = field(default_factory=list)
-    videos: list[dict[str, Any]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
 class _NoRoom(InputError):
     """A video would make the page too large."""
 
 
-def embed(attachments: Sequence[Attachment]) -> Embedded:
-    """A faulty file that the user named is an error. One found in a run's folder is left out, with a note."""
-    embedded = Embedded()
+def embed(attachments: Sequence[Attachment], notes: list[str]) -> dict[str, list[dict[str, Any]]]:
+    """Returns the page's `rollouts` and `videos`, and adds to `notes`.
+
+    A faulty file that the user named is an error. One found in a run's folder is left out, with a note.
+    """
+    embedded: dict[str, list[dict[str, Any]]] = {"rollouts": [], "videos": []}
     surplus = []
     for file in attachments:
         is_rollouts = file.path.suffix.lower() in ROLLOUTS
-        kept = embedded.rollouts if is_rollouts else embedded.videos
+        kept = embedded["rollouts" if is_rollouts else "videos"]
         if len(kept) >= MAX_FILES:
             surplus.append(file.label)
             continue
         try:
-            room = MAX_VIDEO_BYTES - sum(video["bytes"] for video in embedded.videos)
-            content, notes = read_rollouts(file.path) if is_rollouts else (_read_video(file.path, room), [])
+            room = MAX_VIDEO_BYTES - sum(video["bytes"] for video in embedded["videos"])
+            content, omissions = read_rollouts(file.path) if is_rollouts else (_read_video(file.path, room), [])
         except InputError as error:
             if file.is_named and not isinstance(error, _NoRoom):
                 raise InputError(f"{file.path}: {error}") from None
-            embedded.notes.append(f"{file.label} is left out. {error}")
+            notes.append(f"{file.label} is left out. {error}")
             continue
         kept.append({"label": file.label, "run": file.run, **content})
-        embedded.notes += [f"{file.label}: {note}" for note in notes]
+        notes += [f"{file.label}: {note}" for note in omissions]
     if surplus:
-        embedded.notes.append(
+        notes.append(
             f"Left out {count_of(len(surplus), 'file')}, from {surplus[0]} on: a report holds {MAX_FILES} files of "
             f"rollouts and {MAX_FILES} videos. Those that you name as arguments come first."
         )

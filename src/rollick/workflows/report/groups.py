@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rollick.base.errors import count_of
 from rollick.runs.metrics_log import as_evaluated
@@ -41,12 +41,15 @@ class Group:
     iqm: float | None = None
     iqm_ci95: list[float] | None = None
 
+    def summary(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("task", "label", "scores", "iqm", "iqm_ci95")}
+
 
 class Comparison(NamedTuple):
-    group: Group
-    other: Group
+    group: str
+    other: str
     probability: float
-    ci95: list[float] | None
+    probability_ci95: list[float] | None
 
 
 @dataclass
@@ -62,18 +65,18 @@ class Section:
     cautions: list[str] = field(default_factory=list)
 
 
-def sections_of(runs: Sequence[StoredRun], trial_scorings: Mapping[int, Scoring]) -> list[Section]:
-    """`trial_scorings` says how each sweep scores its trials, by their index in `runs`."""
-    by_env: dict[tuple[str, str], list[int]] = {}
-    for number, run in enumerate(runs):
-        by_env.setdefault(_env_of(run, trial_scorings.get(number)), []).append(number)
+def sections_of(runs: Sequence[StoredRun], trial_scorings: Mapping[StoredRun, Scoring]) -> list[Section]:
+    """`trial_scorings` says how each sweep scores its trials."""
+    by_env: dict[tuple[str, str], list[StoredRun]] = {}
+    for run in runs:
+        by_env.setdefault(_env_of(run, trial_scorings.get(run)), []).append(run)
     titles = [title for title, _ in by_env]
     sections = []
-    for (title, full_title), numbers in by_env.items():
-        default = _default_scoring([runs[number] for number in numbers if number not in trial_scorings])
+    for (title, full_title), env_runs in by_env.items():
+        default = _default_scoring([run for run in env_runs if run not in trial_scorings])
         by_scoring: dict[Scoring, list[StoredRun]] = {}
-        for number in numbers:
-            by_scoring.setdefault(trial_scorings.get(number, default)._replace(sweep=""), []).append(runs[number])
+        for run in env_runs:
+            by_scoring.setdefault(trial_scorings.get(run, default)._replace(sweep=""), []).append(run)
         for scoring, section_runs in by_scoring.items():
             env = title if titles.count(title) == 1 else full_title
             if len(by_scoring) > 1 and scoring != default:
@@ -86,13 +89,10 @@ def _env_of(run: StoredRun, trial_scoring: Scoring | None) -> tuple[str, str]:
     """A short title, and one that is certain to be distinct."""
     if not run.settings:
         return (f"unknown env ({run.name})",) * 2
-    if trial_scoring and not run.settings.keys() & {
-        "env.id",
-        "eval.env.id",
-        "data.path",
-    }:  # A user's function scored it.
+    source = run.settings.get("env.id") or run.settings.get("eval.env.id") or run.settings.get("data.path")
+    if trial_scoring and source is None:  # A user's function scored it.
         return (trial_scoring.sweep,) * 2
-    source = run.settings.get("env.id") or run.settings.get("eval.env.id") or run.settings.get("data.path", "no env")
+    source = source or "no env"
     suffix = " (no env)" if source == run.settings.get("data.path") else ""
     if run.is_self_play:
         suffix = " (self-play)"
@@ -116,8 +116,10 @@ def _section(env: str, runs: list[StoredRun], scoring: Scoring) -> Section:
     else:
         section.metric = metric
         section.less_is_better = scoring.less_is_better
-        _name_tasks(groups, metric)
-        for group in groups:
+        tasks = [task_of(config, metric) for config in configs]
+        keys = settings.differing(tasks)
+        for group, task in zip(groups, tasks, strict=True):
+            group.task = " ".join(f"{key}={task.get(key, 'null')}" for key in keys)
             _score(group, metric)
         _rank(section)
         section.cautions = _cautions(section, metric)
@@ -140,13 +142,6 @@ def _is_scored_by(run: StoredRun, metric: str) -> bool:
     return run.score(metric) is not None or (metric in run.history.ends_without_number and run.has_logged(metric))
 
 
-def _name_tasks(groups: list[Group], metric: str) -> None:
-    tasks = [task_of(group.settings, metric) for group in groups]
-    keys = settings.differing(tasks)
-    for group, task in zip(groups, tasks, strict=True):
-        group.task = " ".join(f"{key}={task.get(key, 'null')}" for key in keys)
-
-
 def _score(group: Group, metric: str) -> None:
     """Scores a group. Failed runs count, since leaving them out would flatter a config that diverges."""
     known = [run for run in group.runs if run.score(metric) is not None]
@@ -165,23 +160,19 @@ def _has_diverged(run: StoredRun, metric: str) -> bool:
 
 def _rank(section: Section) -> None:
     sign = -1 if section.less_is_better else 1
+    tasks = [group.task for group in section.groups]
 
-    def rank(group: Group) -> tuple[bool, bool, float]:
+    def rank(group: Group) -> tuple[int, bool, bool, float]:
         """As in a sweep, an early score does not beat one that was earned at the end."""
         is_cut_short = any(run.status in _CUT_SHORT for run in group.runs)
-        return group.iqm is None, is_cut_short, -sign * (group.iqm or 0.0)
+        return tasks.index(group.task), group.iqm is None, is_cut_short, -sign * (group.iqm or 0.0)
 
-    by_task: dict[str, list[Group]] = {}
-    for group in section.groups:
-        by_task.setdefault(group.task, []).append(group)
-    section.groups = []
-    for groups in by_task.values():
-        groups.sort(key=rank)
-        section.groups += groups
-        compared = [group for group in groups[:MAX_COMPARED] if group.iqm is not None]
-        for pair in itertools.combinations(compared, 2):
-            scores = ([sign * score for score in group.scores] for group in pair)
-            section.comparisons.append(Comparison(pair[0], pair[1], *probability_of_improvement(*scores)))
+    section.groups.sort(key=rank)
+    for _, groups in itertools.groupby(section.groups, lambda group: group.task):
+        compared = [group for group in itertools.islice(groups, MAX_COMPARED) if group.iqm is not None]
+        for first, second in itertools.combinations(compared, 2):
+            scores = ([sign * score for score in group.scores] for group in (first, second))
+            section.comparisons.append(Comparison(first.label, second.label, *probability_of_improvement(*scores)))
 
 
 def _cautions(section: Section, metric: str) -> list[str]:

@@ -1,5 +1,6 @@
-"""Reads metrics.jsonl a block at a time, and thins it, so that a history of any length fits."""
+"""Reads metrics.jsonl a block at a time, and thins and packs its curves, so that any history fits the page."""
 
+import base64
 import json
 import math
 from collections import Counter, defaultdict
@@ -17,7 +18,7 @@ from rollick.workflows.scoring import is_evaluation
 
 BLOCK_BYTES = 4 * 2**20
 MAX_METRICS = 300
-_LARGEST = 1e38  # The page stores float32.
+LARGEST = 1e38  # The page stores float32.
 _AXES = ("steps", "seconds")
 
 
@@ -50,6 +51,12 @@ def thin(points: Array, most: int) -> Array:
     totals = np.add.reduceat(weights, starts)
     means = np.add.reduceat(inner[:-1] * weights, starts, axis=1) / totals
     return np.hstack([points[:, :1], np.vstack([means, totals]), points[:, -1:]])
+
+
+def pack(values: Array) -> str:
+    """Little-endian float32 in Base64, which the page decodes only when it draws them."""
+    with np.errstate(over="ignore"):
+        return base64.b64encode(np.asarray(values).astype("<f4").tobytes()).decode()
 
 
 def read_history(run: Place, most_points: int) -> History:
@@ -115,7 +122,7 @@ def _parse(line: bytes) -> dict[str, Any] | None:
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, int | float) and -_LARGEST < value < _LARGEST
+    return isinstance(value, int | float) and -LARGEST < value < LARGEST
 
 
 def _column(rows: list[dict[str, Any]], name: str) -> Array:
@@ -123,4 +130,4 @@ def _column(rows: list[dict[str, Any]], name: str) -> Array:
     if not {*map(type, values)} <= {float}:
         values = [value if is_number(value) else math.nan for value in values]
     column = np.array(values, np.float64)
-    return np.where(np.abs(column) < _LARGEST, column, np.nan)
+    return np.where(np.abs(column) < LARGEST, column, np.nan)

@@ -4,7 +4,7 @@ import base64
 import datetime
 import hashlib
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib import resources
 from string import Template
 from typing import Any
@@ -12,23 +12,16 @@ from typing import Any
 from rollick.base.version import __version__
 from rollick.collect.statistics import critical_value
 from rollick.runs.files import to_json
-from rollick.workflows.report import settings, sweeps
-from rollick.workflows.report.attachments import Embedded
+from rollick.workflows.report import settings
 from rollick.workflows.report.groups import MAX_COMPARED, Group, Section
-from rollick.workflows.report.packing import pack
+from rollick.workflows.report.history import pack
 from rollick.workflows.report.stored_run import StoredRun
 
 MARK = '<meta name="generator" content="rollick report">'
 
 
-def render(
-    runs: Sequence[StoredRun],
-    sections: Sequence[Section],
-    sweeps_with_runs: Iterable[tuple[dict[str, Any], list[int]]],
-    embedded: Embedded,
-    notes: Sequence[str],
-) -> str:
-    numbers = {id(run): number for number, run in enumerate(runs)}
+def render(runs: Sequence[StoredRun], sections: Sequence[Section], **other_data: Any) -> str:
+    """`other_data` goes to the page's scripts as it is."""
     largest = max((len(group.runs) for section in sections for group in section.groups), default=0)
     data = {
         "version": __version__,
@@ -36,11 +29,8 @@ def render(
         "most_compared": MAX_COMPARED,
         "student": [critical_value(count - 1) if count > 1 else None for count in range(largest + 1)],
         "runs": [_run(run) for run in runs],
-        "sections": [_section(section, numbers) for section in sections],
-        "sweeps": [sweeps.for_page(described) | {"runs": trials} for described, trials in sweeps_with_runs],
-        "rollouts": embedded.rollouts,
-        "videos": embedded.videos,
-        "notes": list(notes),
+        "sections": [_section(section, runs) for section in sections],
+        **other_data,
     }
     style = _asset("page.css")
     script = "\n".join(map(_asset, ("charts.js", "curves.js", "tables.js", "sweeps.js", "rollouts.js", "page.js")))
@@ -93,29 +83,22 @@ def _run(run: StoredRun) -> dict[str, Any]:
     }
 
 
-def _section(section: Section, numbers: dict[int, int]) -> dict[str, Any]:
+def _section(section: Section, runs: Sequence[StoredRun]) -> dict[str, Any]:
     configs = [group.settings for group in section.groups]
     keys = settings.differing(configs)
-    places = {id(group): place for place, group in enumerate(section.groups)}
+    places = {group.label: place for place, group in enumerate(section.groups)}
     return {
         "env": section.env,
         "metric": section.metric,
         "less_is_better": section.less_is_better,
         "cautions": section.cautions,
-        "groups": [_group(group, section.metric, numbers) for group in section.groups],
+        "groups": [_group(group, section.metric, runs) for group in section.groups],
         "differences": [[key, [config.get(key) for config in configs]] for key in keys],
         "shared": [[key, value] for key, value in configs[0].items() if key not in keys],
-        "comparisons": [[places[id(pair.group)], places[id(pair.other)], *pair[2:]] for pair in section.comparisons],
+        "comparisons": [[places[pair.group], places[pair.other], *pair[2:]] for pair in section.comparisons],
     }
 
 
-def _group(group: Group, metric: str | None, numbers: dict[int, int]) -> dict[str, Any]:
-    return {
-        "label": group.label,
-        "task": group.task,
-        "runs": [numbers[id(run)] for run in group.runs],
-        "last": [run.score(metric) for run in group.runs],
-        "scores": group.scores,
-        "iqm": group.iqm,
-        "ci95": group.iqm_ci95,
-    }
+def _group(group: Group, metric: str | None, runs: Sequence[StoredRun]) -> dict[str, Any]:
+    numbers = [runs.index(run) for run in group.runs]
+    return group.summary() | {"runs": numbers, "last": [run.score(metric) for run in group.runs]}

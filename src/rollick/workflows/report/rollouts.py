@@ -9,7 +9,7 @@ import numpy as np
 
 from rollick.base.arrays import Array
 from rollick.base.errors import InputError, brief, require_extra
-from rollick.workflows.report.packing import pack
+from rollick.workflows.report.history import LARGEST, pack
 
 MAX_ROWS = 200_000
 MAX_BYTES = 256 * 2**20
@@ -128,7 +128,7 @@ def _numbers(name: str, column: Any, notes: dict[str, None]) -> Iterator[tuple[s
 
 def _histogram(name: str, values: Array) -> dict[str, Any] | None:
     values = values.astype(np.float64)
-    values = values[np.abs(values) < 1e38]
+    values = values[np.abs(values) < LARGEST]
     if not len(values):
         return None
     distinct, counts = np.unique(values, return_counts=True)

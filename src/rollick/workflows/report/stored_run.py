@@ -25,7 +25,7 @@ _RATING = ("steps", "elo", "low", "high")
 _LEARNING_SECTIONS = ("algo", "env", "data", "policies", "selfplay")
 
 
-@dataclass
+@dataclass(eq=False)
 class StoredRun:
     place: Place
     name: str

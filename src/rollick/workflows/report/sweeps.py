@@ -38,7 +38,7 @@ def describe(sweep: Place, record: SweepRecord) -> dict[str, Any]:
     return {**facts, **without_secrets({"best": best, "points": table_of(record)})}  # Format 1 stored secrets.
 
 
-def for_page(described: dict[str, Any]) -> dict[str, Any]:
+def for_page(described: dict[str, Any], runs: list[int]) -> dict[str, Any]:
     """A sweep's description for the page, with each point's values as table cells of text and number."""
     rows = described["points"]
     names = list(dict.fromkeys(name for row in rows for name in row["values"]))
@@ -49,4 +49,5 @@ def for_page(described: dict[str, Any]) -> dict[str, Any]:
 
     best = described["best"] and described["best"] | {"values": None}
     points = [row | {"values": [cell(row["values"], name) for name in names]} for row in rows]
-    return described | {"name": described["sweep"].rpartition("/")[2], "keys": names, "best": best, "points": points}
+    title = described["sweep"].rpartition("/")[2]
+    return described | {"name": title, "keys": names, "best": best, "points": points, "runs": runs}

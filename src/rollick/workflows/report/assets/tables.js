@@ -37,7 +37,7 @@ function scoresCard(section) {
 }
 
 function scoresTable(section, places) {
-  const [low, high] = widened(extent(places.flatMap((index) => [section.groups[index].scores, section.groups[index].ci95])), 0);
+  const [low, high] = widened(extent(places.flatMap((index) => [section.groups[index].scores, section.groups[index].iqm_ci95])), 0);
   const share = (value) => `${(100 * value) / (high - low)}%`;
   const mark = (kind, value, style) => html("span", { class: kind, title: number(value), style: { left: share(value - low), ...style } });
   const rows = places.map((index) => {
@@ -46,9 +46,9 @@ function scoresTable(section, places) {
       groupHead(group, index),
       cell(String(group.scores.length), "number"),
       cell(html("b", {}, number(group.iqm)), "number"),
-      cell(group.ci95 ? intervalText(group.ci95) : "–", "number"),
+      cell(group.iqm_ci95 ? intervalText(group.iqm_ci95) : "–", "number"),
       cell(group.iqm !== null && html("div", { class: "strip", style: { "--colour": colour(index) } },
-        group.ci95 && mark("interval", group.ci95[0], { width: share(group.ci95[1] - group.ci95[0]) }),
+        group.iqm_ci95 && mark("interval", group.iqm_ci95[0], { width: share(group.iqm_ci95[1] - group.iqm_ci95[0]) }),
         group.scores.map((score) => mark("score", score)), mark("centre", group.iqm)), "wide optional"),
     ];
   });
