@@ -14,19 +14,9 @@ from cyclopts import App, CycloptsError, Parameter, UnknownOptionError
 from rollick.base.errors import RollickError, RollickWarning
 from rollick.base.passwords import without_passwords
 from rollick.base.version import __version__
-from rollick.cli.check import check
-from rollick.cli.convert import convert
+from rollick.cli import check, convert, export, launch, mapf, play, report, resume, serve_learner, train, tune
 from rollick.cli.eval import evaluate
-from rollick.cli.export import export
-from rollick.cli.launch import launch
 from rollick.cli.list import list_names
-from rollick.cli.mapf import mapf
-from rollick.cli.play import play
-from rollick.cli.report import report
-from rollick.cli.resume import resume
-from rollick.cli.serve_learner import serve_learner
-from rollick.cli.train import train
-from rollick.cli.tune import tune
 from rollick.workflows.console import say
 
 app = App(
@@ -37,18 +27,18 @@ app = App(
     default_parameter=Parameter(negative=()),
 )
 COMMANDS: dict[str, Any] = {
-    "train": train,
-    "resume": resume,
+    "train": train.train,
+    "resume": resume.resume,
     "eval": evaluate,
-    "tune": tune,
-    "convert": convert,
-    "export": export,
-    "report": report,
-    "play": play,
-    "launch": launch,
-    "serve-learner": serve_learner,
-    "mapf": mapf,
-    "check": check,
+    "tune": tune.tune,
+    "convert": convert.convert,
+    "export": export.export,
+    "report": report.report,
+    "play": play.play,
+    "launch": launch.launch,
+    "serve-learner": serve_learner.serve_learner,
+    "mapf": mapf.mapf,
+    "check": check.check,
     "list": list_names,
 }
 for _index, (_name, _function) in enumerate(COMMANDS.items()):

@@ -40,7 +40,7 @@ class _PrintAbove:
         return getattr(self._replaced, name)
 
 
-class LiveDisplay:
+class LiveDisplay(ExitStack):
     """The live table. It ignores errors from a closed terminal, which must not end a run."""
 
     def __init__(self, *, transient: bool = False) -> None:
@@ -49,15 +49,15 @@ class LiveDisplay:
         self._live = Live(
             console=console, transient=transient, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
-        self._closing = ExitStack()
-        self._closing.enter_context(suppress(OSError))
+        super().__init__()
+        self.enter_context(suppress(OSError))
         with suppress(OSError):
-            self._closing.enter_context(self._live)
+            self.enter_context(self._live)
         streams: list[tuple[Any, Any]] = [(redirect_stdout, sys.stdout), (redirect_stderr, sys.stderr)]
         for redirect, stream in streams:
             if stream and stream.isatty():
-                printer = self._closing.enter_context(redirect(_PrintAbove(console, stream)))
-                self._closing.callback(printer.end_line)
+                printer = self.enter_context(redirect(_PrintAbove(console, stream)))
+                self.callback(printer.end_line)
 
     @property
     def columns(self) -> int:
@@ -69,6 +69,3 @@ class LiveDisplay:
             table.add_row(*row)
         with suppress(OSError):
             self._live.update(table, refresh=True)
-
-    def close(self) -> None:
-        self._closing.close()

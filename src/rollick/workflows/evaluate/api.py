@@ -125,7 +125,7 @@ def _table_labels(subject: Subject, policy: object, spec: EvalSpec) -> dict[str,
 
 def _has_stateful_player(policy: Policy | Baseline, opponent: str | None) -> bool:
     """Whether a baseline or the opponent is a class, whose instance can follow only one episode at a time."""
-    players = {"--policy": policy.code if isinstance(policy, Baseline) else None, "The opponent": opponent}
+    players = {"--policy": None if isinstance(policy, Policy) else policy, "The opponent": opponent}
     return any(is_a_class(code, key) for key, code in players.items() if callable(code) or names_a_function(code))
 
 

@@ -1,24 +1,27 @@
 """The outputs that need every step of an evaluation: `--save`, `--video`, `--render`, `--trace` and callbacks."""
 
 import os
+import sys
 import time
 from collections import defaultdict
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rollick.base.arrays import Bytes
 from rollick.base.errors import InputError, require_extra
 from rollick.collect.evaluation import Quota, Step
 from rollick.collect.transcript import Transcript
 from rollick.envs.env import Env
-from rollick.envs.rendering import Camera
+from rollick.envs.rendering import Camera, has_display
 from rollick.training.callbacks import CallbackList, notify
-from rollick.workflows.console import is_terminal
+from rollick.workflows.console import is_terminal, say
 from rollick.workflows.evaluate.display import Display
 from rollick.workflows.evaluate.players import Players
 from rollick.workflows.evaluate.video import Video
-from rollick.workflows.evaluate.window import Window
 
 _TRACED_STEPS_PER_SECOND = 20.0
+_SMALLEST_WINDOW_SIDE = 400
 
 
 class OutputOptions(NamedTuple):
@@ -28,6 +31,45 @@ class OutputOptions(NamedTuple):
     trace: bool
     trajectories: bool
     quiet: bool
+
+
+@dataclass
+class _Window:
+    title: str
+    _is_open: bool = False
+
+    def show(self, picture: Bytes | str) -> bool:
+        """Shows a frame, and returns False once the window has been closed. Text goes to the terminal, in colour."""
+        if isinstance(picture, str):
+            if sys.stderr.isatty():
+                print(picture, file=sys.stderr)
+            else:
+                say(picture)
+            return True
+        if not self._is_open:
+            require_extra("pygame", "video", "--render")
+            if not has_display() and "SDL_VIDEODRIVER" not in os.environ:
+                raise InputError("--render needs a display, and there is none. --video FILE.mp4 works without one.")
+        import pygame
+
+        image = pygame.surfarray.make_surface(picture.swapaxes(0, 1))
+        image = pygame.transform.scale_by(image, max(_SMALLEST_WINDOW_SIDE // max(image.get_size()), 1))
+        try:
+            pygame.display.init()
+            screen = pygame.display.get_surface()
+            if screen is None or screen.get_size() != image.get_size():
+                screen = pygame.display.set_mode(image.get_size())
+                pygame.display.set_caption(self.title)
+        except pygame.error as error:
+            raise InputError(f"--render cannot open a window: {error}. --video FILE.mp4 works without one.") from None
+        self._is_open = True
+        screen.blit(image, (0, 0))
+        pygame.display.flip()
+        return not any(event.type == pygame.QUIT for event in pygame.event.get())
+
+    def close(self) -> None:
+        if self._is_open:
+            sys.modules["pygame"].display.quit()
 
 
 class EvalOutputs:
@@ -42,7 +84,7 @@ class EvalOutputs:
             require_extra("pyarrow", "data", "Saving episodes")
         self.video = None if options.video is None else resources.enter_context(Video(options.video))
         self.transcript: Transcript | None = None
-        self._window: Window | None = None
+        self._window: _Window | None = None
         self._camera: Camera | None = None
         self._pause_seconds = self._next_at = 0.0
         self.trajectories: dict[int, list[Step]] = defaultdict(list)
@@ -68,7 +110,7 @@ class EvalOutputs:
         if self.wants_frames:
             self._camera = Camera(env, env_id)
             if self._options.render:
-                self._window = self._resources.enter_context(closing(Window(env_id)))
+                self._window = self._resources.enter_context(closing(_Window(env_id)))
                 self._pause_seconds = 1 / self._camera.frames_per_second
         on_step = self._on_step if self.wants_steps else None
         on_tick = self._on_tick if self._camera or self._pause_seconds else None

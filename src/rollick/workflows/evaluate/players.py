@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any
 
 from rollick.algos.policy_mapping import DEFAULT, Frozen, frozen_policy
 from rollick.base.errors import InputError
@@ -17,12 +17,8 @@ from rollick.training.origin import Origin
 from rollick.training.stored import open_frozen, own_copy
 
 OPPONENT = "<opponent>"
-
-
-class Baseline(NamedTuple):
-    """A policy without weights: "random", a function, or the name of a function."""
-
-    code: str | Callable[..., Any]
+Baseline = str | Callable[..., Any]
+"""A policy without weights: "random", a function, or the name of a function."""
 
 
 class Players:
@@ -57,7 +53,7 @@ class Players:
         elif replaced:
             raise InputError("A baseline plays every agent, so it takes no `policies`.")
         else:
-            evaluated = self._add_baseline(policy.code, env)
+            evaluated = self._add_baseline(policy, env)
         # A side is a list of the agents that are evaluated together in one episode.
         self._sides = [self._agents_of(*evaluated)]
         self._other_names = list(self.default_names)
@@ -77,7 +73,7 @@ class Players:
     def _agents_of(self, *names: str) -> list[int]:
         return [index for index, name in enumerate(self.default_names) if name in names]
 
-    def _add_baseline(self, code: str | Callable[..., Any], env: Env | EnvFacts) -> list[str]:
+    def _add_baseline(self, code: Baseline, env: Env | EnvFacts) -> list[str]:
         self.default_names = [f"{RANDOM if code == RANDOM else Scripted.kind} {agent}" for agent in env.agents]
         for name, spaces in zip(self.default_names, env.agent_spaces, strict=True):
             self.policies[name] = RandomPolicy(spaces) if code == RANDOM else Scripted(code, "--policy", spaces)

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -92,11 +92,7 @@ def _each_of(source: Source) -> Sequence[Source]:
 
 
 def subjects_of(
-    sources: Sequence[Source],
-    given: ConfigSource,
-    factory: Factory | None,
-    policy: str | Callable[..., Any] | None,
-    trust: bool,
+    sources: Sequence[Source], given: ConfigSource, factory: Factory | None, policy: Baseline | None, trust: bool
 ) -> Iterator[Subject]:
     points = grids.points(given)
     for source in itertools.chain.from_iterable(map(_each_of, sources)):
@@ -119,7 +115,7 @@ def _names_an_env(text: str, is_baseline: bool) -> bool:
 
 
 def _open(
-    source: Source, given: ConfigSource, policy: str | Callable[..., Any] | None, trust_code: bool
+    source: Source, given: ConfigSource, policy: Baseline | None, trust_code: bool
 ) -> tuple[Policy | Baseline, Origin | None, ConfigSource, Factory | None]:
     """Returns the policy, the run that it comes from, the overrides that are left, and any env factory."""
     is_baseline = callable(policy) or policy == RANDOM or names_a_function(policy)
@@ -131,7 +127,7 @@ def _open(
         if is_baseline:
             saved = locate.open_checkpoint(locate.parse_reference(source))
             if policy not in saved.trained_policies():  # The run may have a policy that is called "random".
-                return Baseline(policy or RANDOM), origin_of(saved, trust_code), given, None
+                return policy or RANDOM, origin_of(saved, trust_code), given, None
         loaded, rest = load_for_evaluation(source, given, policy, trust_code)  # type: ignore[arg-type]
         return loaded, loaded.origin, rest, None
     if policy is not None and not is_baseline:
@@ -140,7 +136,7 @@ def _open(
     # The baseline sees the env with the same preprocessing as a run with the default algorithm's preset.
     preset = find_preset(str(named.under(given).get("env", "id")), DEFAULT_ALGORITHM)[1].get("env", {})
     preset = {key: value for key, value in preset.items() if key != "count"}
-    return Baseline(policy or RANDOM), None, ConfigSource({"env": preset}).under(named).under(given), factory
+    return policy or RANDOM, None, ConfigSource({"env": preset}).under(named).under(given), factory
 
 
 def load_for_evaluation(

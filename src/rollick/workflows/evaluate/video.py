@@ -2,10 +2,11 @@
 
 import os
 import re
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -83,10 +84,23 @@ class _Encoder:
                 opened.close()
 
 
-class Video:
+@contextmanager
+def _recording(path: Path, rate: float, like: Bytes) -> Iterator[_Encoder]:
+    """The file appears at the end, unless there was an exception."""
+    with drafted(path) as draft:
+        with writing(path):
+            encoder = _Encoder(draft, path.suffix.lower() == ".gif", rate, like)
+        with closing(encoder):
+            yield encoder
+            with writing(path):
+                encoder.finish()
+
+
+class Video(ExitStack):
     """A name that ends in .mp4 or .gif gets all episodes, unless it has {episode} in it. Any other is a folder."""
 
     def __init__(self, given: str | os.PathLike[str]) -> None:
+        super().__init__()
         require_extra("av", "video", "--video")
         self._pattern = os.fspath(given)
         if not self._pattern:  # This often comes from a shell variable that is not set.
@@ -97,37 +111,19 @@ class Video:
         if suffix not in _SUFFIXES:
             self._pattern = os.path.join(self._pattern, f"episode-{_NUMBER}.mp4")  # noqa: PTH118
         self._path = self._path_for(0)
-        self._open = ExitStack()
         self._encoder: _Encoder | None = None
 
     def _path_for(self, episode: int) -> Path:
         return checked_path(self._pattern.replace(_NUMBER, f"{episode:04}"), _SUFFIXES)
 
-    def __enter__(self) -> Self:
-        return self
-
     def add(self, episode: int, picture: Bytes, rate: float) -> None:
         if self._encoder is None:
             self._path = self._path_for(episode)
-            draft = self._open.enter_context(drafted(self._path))
-            with writing(self._path):
-                self._encoder = _Encoder(draft, self._path.suffix.lower() == ".gif", rate, picture)
-            self._open.callback(self._encoder.close)
+            self._encoder = self.enter_context(_recording(self._path, rate, picture))
         with writing(self._path):
             self._encoder.add(picture)
 
     def end_episode(self) -> None:
         if _NUMBER in self._pattern:
-            self._finish()
-
-    def _finish(self) -> None:
-        with self._open, writing(self._path):
-            if self._encoder:
-                self._encoder.finish()
-        self._encoder = None
-
-    def __exit__(self, *exception: Any) -> None:
-        if exception[0] is None:
-            self._finish()
-        else:
-            self._open.__exit__(*exception)
+            self.close()
+            self._encoder = None
