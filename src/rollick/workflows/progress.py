@@ -40,7 +40,6 @@ class Curve:
 
     def __init__(self) -> None:
         self._points: list[float] = []
-        self._latest: list[float] = []
         self._stride = 1
         self._count = 0
 
@@ -53,10 +52,10 @@ class Curve:
                 self._points = self._points[::2]
                 self._stride *= 2
         self._count += 1
-        self._latest = [value]
+        self._points[-1] = value  # The curve always ends at the latest value.
 
     def drawn(self, width: int) -> str:
-        points = self._points[:-1] + self._latest
+        points = self._points
         if len(points) > width:
             points = [points[index * (len(points) - 1) // (width - 1)] for index in range(width)]
         return sparkline(points)

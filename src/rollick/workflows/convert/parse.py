@@ -52,10 +52,6 @@ fraction = _within(lambda value: 0 <= value <= 1, "from 0 to 1")
 positive_fraction = _within(lambda value: 0 < value <= 1, "above 0 and at most 1")
 
 
-def positive_or_null(value: Any) -> float | None:
-    return None if is_null(value) else positive(value)
-
-
 def whole(value: Any) -> int:
     if (found := nonnegative(value)) != int(found):
         raise ValueError("should be a whole number")
@@ -71,12 +67,15 @@ def period(value: Any) -> int | None:
     return whole(value) or None
 
 
-def count_or_unset(value: Any) -> int | None:
-    return None if is_null(value) or value in (-1, "-1", "auto") else count(value)
+def _optional(parser: Parser[Value], *unset: Any) -> Parser[Value | None]:
+    """Gives None for null, and for the tool's other ways to leave the key unset."""
+    return lambda value: None if is_null(value) or value in unset else parser(value)
 
 
-def seed(value: Any) -> int | None:
-    return None if is_null(value) or value in (-1, "-1") else whole(value)
+positive_or_null = _optional(positive)
+count_or_unset = _optional(count, -1, "-1", "auto")
+seed = _optional(whole, -1, "-1")
+target_entropy = _optional(number, "auto")
 
 
 def flag(value: Any) -> bool:
@@ -104,10 +103,6 @@ def section(value: Any) -> dict[str, Any]:
     if not (isinstance(value, dict) and all(isinstance(name, str) for name in value)):
         raise ValueError("should be a section of keys")
     return dict(value)
-
-
-def target_entropy(value: Any) -> float | None:
-    return None if value == "auto" else number(value)
 
 
 def one_of(meanings: Mapping[Any, Value]) -> Parser[Value]:

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rollick.base.errors import InputError
@@ -24,7 +24,7 @@ MAX_DEPTH = 4
 _MARKS = {locate.CHECKPOINTS, locate.RECORD, locate.SWEEP_RECORD, METRICS}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Attachment:
     """A file of rollouts, or a video."""
 
@@ -74,7 +74,7 @@ def find(arguments: Sequence[str]) -> Sources:
             label = f"{found.names[number]}/{path.relative_to(str(run))}"
             file = files.setdefault(_identity(path), Attachment(path, label, number, is_named=False))
             if file.run is None:
-                files[_identity(path)] = replace(file, run=number)
+                file.run = number
     found.attachments = list(files.values())
     return found
 

@@ -95,14 +95,14 @@ def _atari(maker: str | None, options: Reader, implied: dict[str, Any]) -> tuple
 def _minigrid(options: Reader, implied: dict[str, Any]) -> None:
     view = options.read("view_size", "env.wrappers", parse.count, 3)
     is_partial = options.read("rgb_partial_obs", "env.wrappers", parse.flag, True)
-    wrappers: dict[str, dict[str, int]] = {}
+    wrappers = []
     if options.read("rgb_fully_obs", "env.wrappers", parse.flag, False):
-        wrappers = {"RGBImgObsWrapper": {}}
+        wrappers.append({"id": "minigrid.wrappers:RGBImgObsWrapper", "kwargs": {}})
     elif is_partial:
         implied["agent_view_size"] = view
-        wrappers = {"RGBImgPartialObsWrapper": {"tile_size": max(84 // view, 1)}}
-    listed = [{"id": f"minigrid.wrappers:{name}", "kwargs": kwargs} for name, kwargs in wrappers.items()]
-    options.put({"env.wrappers": [*listed, {"id": "minigrid.wrappers:ImgObsWrapper"}]})
+        tiles = {"tile_size": max(84 // view, 1)}
+        wrappers.append({"id": "minigrid.wrappers:RGBImgPartialObsWrapper", "kwargs": tiles})
+    options.put({"env.wrappers": [*wrappers, {"id": "minigrid.wrappers:ImgObsWrapper"}]})
     options.unsupported("state_bonus action_bonus", (False,), "such bonus", unless="env.wrappers")
 
 
