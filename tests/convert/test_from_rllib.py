@@ -148,6 +148,10 @@ def test_ddpgs_noise_has_the_size_of_rllibs_process_and_falls_after_the_random_s
     assert "Set algo.exploration_noise=" in refused
 
 
+def test_a_null_l2_reg_turns_ddpgs_penalty_off():
+    assert resolved(experiment("DDPG", "Pendulum-v0", l2_reg=None)).algo.weight_decay == 0
+
+
 def test_sacs_critics_have_their_own_widths():
     file = experiment("SAC", "Pendulum-v1", Q_model={"fcnet_hiddens": [9]})
     has(resolved(file).net, hidden=[256, 256], critic_hidden=[9])

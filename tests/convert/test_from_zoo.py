@@ -81,6 +81,13 @@ def test_ddpg_is_td3_without_its_tricks_and_neither_has_noise_by_default():
     assert "noise_std: it is missing" in refusal(*pendulum("td3.yml", noise_type="normal"))
 
 
+def test_an_episode_lasts_until_the_envs_time_limit():
+    file, pendulum_env = pendulum("td3.yml", n_envs=1, train_freq=[1, "episode"], gradient_steps=100)
+    has(resolved(file, pendulum_env).algo, rollout=200, updates_per_step=0.5)
+    unknown = edited(ZOO, {"default.train_freq": [1, "episode"]}, "td3.yml")
+    assert resolved(unknown, {"env": "other.py:Env"}).algo.rollout == 1000
+
+
 def test_ornstein_uhlenbeck_noise_keeps_the_size_that_it_has_in_stable_baselines(monkeypatch):
     from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 

@@ -45,6 +45,11 @@ def never_terminates(env_id: str) -> bool:
     return bool(re.fullmatch(_NEVER_TERMINATES, env_id))
 
 
+def time_limit(env_id: str) -> int | None:
+    spec = gymnasium.registry.get(env_id)
+    return spec.max_episode_steps if spec else None
+
+
 def action_bound(env_id: str) -> float:
     """The largest action of a well-known env. Any other env is taken to have bounds of -1 and 1."""
     return _ACTION_BOUNDS.get(env_id.partition("-")[0], 1.0)

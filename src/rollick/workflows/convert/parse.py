@@ -67,15 +67,15 @@ def period(value: Any) -> int | None:
     return whole(value) or None
 
 
-def _optional(parser: Parser[Value], *unset: Any) -> Parser[Value | None]:
+def optional(parser: Parser[Value], *unset: Any) -> Parser[Value | None]:
     """Gives None for null, and for the tool's other ways to leave the key unset."""
     return lambda value: None if is_null(value) or value in unset else parser(value)
 
 
-positive_or_null = _optional(positive)
-count_or_unset = _optional(count, -1, "-1", "auto")
-seed = _optional(whole, -1, "-1")
-target_entropy = _optional(number, "auto")
+positive_or_null = optional(positive)
+count_or_unset = optional(count, -1, "-1", "auto")
+seed = optional(whole, -1, "-1")
+target_entropy = optional(number, "auto")
 
 
 def flag(value: Any) -> bool:

@@ -72,7 +72,7 @@ def hidden_layers(reader: Reader, actor: list[int], critic: list[int]) -> None:
 
 def l2_penalty(reader: Reader, name: str, default: float | None = None) -> None:
     """Adam rescales the gradient of an L2 penalty, so no decoupled decay equals it. The number is kept as it is."""
-    if coefficient := reader.read(name, "algo.weight_decay", parse.nonnegative, default):
+    if coefficient := reader.read(name, "algo.weight_decay", parse.optional(parse.nonnegative), default):
         reader.put({"algo.weight_decay": coefficient})
         reader.approximated(name, "the L2 penalty becomes decoupled weight decay as in AdamW, which is usually weaker")
 

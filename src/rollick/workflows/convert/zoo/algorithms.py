@@ -70,7 +70,8 @@ def _off_policy(entry: Reader, *, lr: float, minibatch: int, frequency: int) -> 
     updates = entry.read("gradient_steps", "algo.updates_per_step", parse.count_or_unset, 1)
     if in_episodes:
         limits = (wrapper["kwargs"].get("max_episode_steps") for wrapper in entry.settings.get("env.wrappers", ()))
-        length = next((limit for limit in limits if type(limit) is int and 0 < limit < 2**31), 1000)
+        default = envs.time_limit(entry.settings["env.id"]) or 1000
+        length = next((limit for limit in limits if type(limit) is int and 0 < limit < 2**31), default)
         entry.approximated("train_freq", f"an episode is taken to last {length:,} steps")
         rollout *= length
     steps = rollout * entry.settings["env.count"]
