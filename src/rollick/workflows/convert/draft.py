@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
@@ -45,7 +45,7 @@ class Draft:
 
     file_name: str
     overrides: ConfigSource
-    lines: Mapping[Key, int]
+    lines: MutableMapping[Key, int]
     values: dict[Any, Any]
     key: Key
     notes: list[Note]
