@@ -6,7 +6,7 @@ import re
 import socket
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -204,21 +204,35 @@ def test_a_reply_that_is_not_taken_is_dropped_but_an_update_may_take_longer(monk
         wait_until(lambda: not server._uvicorn.server_state.connections)
 
 
-def test_bodies_beyond_the_servers_memory_are_told_to_come_again(monkeypatch):
-    started, finish = threading.Semaphore(0), threading.Event()
+@contextmanager
+def two_requests_waiting(monkeypatch, **settings):
+    """A server with one update in progress and one queued, and the bodies of those that have begun."""
+    begun, finish = [], threading.Event()
 
-    def blocked_update(*_):
-        started.release()
+    def blocked_update(pool, learner_id, body):
+        begun.append(body)
         finish.wait()
         return b""
 
     monkeypatch.setattr(LearnerPool, "update", blocked_update)
-    with server_thread(timeout_seconds=0.1, max_body_bytes=9) as server, ExitStack() as stack:
+    with server_thread(max_body_bytes=9, **settings) as server, ExitStack() as stack:
         stack.callback(finish.set)
         for _ in range(2):
             stack.enter_context(connect(server.url)).sendall(head(*MESSAGE_HEADERS, "Content-Length: 9") + bytes(9))
-            assert started.acquire(timeout=60)
+        wait_until(lambda: begun and server._uvicorn.config.app._free_bytes == 0)
+        yield server, begun
+
+
+def test_bodies_beyond_the_servers_memory_are_told_to_come_again(monkeypatch):
+    with two_requests_waiting(monkeypatch, timeout_seconds=0.1) as (server, _):
         assert b" 503 " in head_only(server.url, *MESSAGE_HEADERS, "Content-Length: 9")
+
+
+def test_a_server_that_stops_begins_no_further_update(monkeypatch):
+    with two_requests_waiting(monkeypatch) as (server, begun):
+        server.stop()
+        wait_until(lambda: not server._uvicorn.server_state.connections)
+    assert len(begun) == 1
 
 
 @pytest.mark.parametrize(

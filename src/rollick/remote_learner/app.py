@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import hmac
+import io
 import logging
 import re
 import traceback
@@ -13,13 +14,14 @@ from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from rollick.base.loopback import is_loopback
 from rollick.base.passwords import without_passwords
 from rollick.base.version import __version__
 from rollick.remote_learner.errors import STATUSES, Refusal
 from rollick.remote_learner.learner_pool import LearnerId, LearnerPool
-from rollick.remote_learner.messages import PROTOCOL, ROOT, TENSORS, About
+from rollick.remote_learner.messages import CHUNK_BYTES, PROTOCOL, ROOT, TENSORS, About
 
 _LEARNER = ROOT + "/runs/{run}/policies/{policy}"
 _NO_SUCH_PATH = f"there is no such path. This server has protocol {PROTOCOL}, under {ROOT}."
@@ -27,6 +29,20 @@ _FULL_BODIES = 2
 """The bodies that are being read, or wait for their turn, may take as much memory as this many of the largest."""
 
 _log = logging.getLogger("rollick")
+
+
+class _TensorsReply(Response):
+    """It is sent in chunks, since asyncio would copy a whole reply twice to buffer it."""
+
+    media_type = TENSORS
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        for start in range(0, len(self.body), CHUNK_BYTES):
+            chunk = self.body[start : start + CHUNK_BYTES]
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await asyncio.sleep(0)  # This lets uvicorn notice a client that has gone.
+        await send({"type": "http.response.body"})
 
 
 class LearnerApp(Starlette):
@@ -39,6 +55,7 @@ class LearnerApp(Starlette):
         self._timeout_seconds = timeout_seconds
         self._free_bytes = _FULL_BODIES * max_body_bytes
         self._bytes_freed = asyncio.Condition()
+        self._turn = asyncio.Lock()
         table = [
             (["GET"], ROOT, self._about),
             (["PUT"], _LEARNER, self._set_up),
@@ -62,7 +79,7 @@ class LearnerApp(Starlette):
     async def _update(self, request: Request) -> Response:
         learner_id = _learner_id(request)
         async with self._body(request) as body:
-            return Response(await asyncio.to_thread(self._pool.update, learner_id, body), media_type=TENSORS)
+            return _TensorsReply(await asyncio.to_thread(self._pool.update, learner_id, body))
 
     async def _release(self, request: Request) -> Response:
         await asyncio.to_thread(self._pool.release, _learner_id(request))
@@ -80,7 +97,7 @@ class LearnerApp(Starlette):
                 return await endpoint(request)
             finally:
                 request.state.set_deadline(self._timeout_seconds)  # For the reply to leave, and the next request.
-        except ClientDisconnect:  # This reply goes nowhere. The client asks again if it can.
+        except (ClientDisconnect, asyncio.CancelledError):  # A second Ctrl-C cancels. Either way, no one gets this.
             return Response(status_code=408)
         except Refusal as refusal:
             return _error_reply(request, refusal)
@@ -109,7 +126,7 @@ class LearnerApp(Starlette):
 
     @asynccontextmanager
     async def _body(self, request: Request) -> AsyncIterator[bytes]:
-        """Reads the body once there is memory for it, and counts that memory as taken until the block ends."""
+        """Reads the body once there is memory for it, and waits for its turn. The block holds both until it ends."""
         if request.headers.get("Content-Type", "").partition(";")[0].strip().lower() != TENSORS:
             raise Refusal("wrong_media_type", f"Content-Type must be {TENSORS}.")
         size = int(request.headers["Content-Length"])
@@ -121,9 +138,14 @@ class LearnerApp(Starlette):
             raise Refusal("busy", "other requests fill the server's memory.") from None
         try:
             request.state.set_deadline(self._timeout_seconds)
-            body = await request.body()
+            body = io.BytesIO()  # `request.body` would hold it twice, as chunks and joined.
+            async for chunk in request.stream():
+                body.write(chunk)
             request.state.set_deadline(None)
-            yield body
+            async with self._turn:
+                if await request.is_disconnected():  # So a server that stops does not work through its queue first.
+                    raise ClientDisconnect
+                yield body.getvalue()
         finally:
             async with self._bytes_freed:
                 self._free_bytes += size

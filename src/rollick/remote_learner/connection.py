@@ -16,11 +16,10 @@ from rollick.base.errors import InputError
 from rollick.remote_learner.access import is_private, read_token
 from rollick.remote_learner.config import LearnerConfig
 from rollick.remote_learner.errors import Refusal
-from rollick.remote_learner.messages import TENSORS
+from rollick.remote_learner.messages import CHUNK_BYTES, TENSORS
 
 POLL_SECONDS = 0.05
 _CONNECT_SECONDS = 10.0
-_CHUNK_BYTES = 2**20
 _RETRIED_STATUSES = (408, 429, 502, 503, 504)
 _MOST_MESSAGE_CHARACTERS = 1000
 
@@ -104,7 +103,7 @@ class Connection:
         if body is not None:
             headers |= {"Content-Type": TENSORS, "Content-Length": str(len(body))}
             # In chunks, since httpx copies all that is left after each partial write.
-            chunks = (body[start : start + _CHUNK_BYTES] for start in range(0, len(body), _CHUNK_BYTES))
+            chunks = (body[start : start + CHUNK_BYTES] for start in range(0, len(body), CHUNK_BYTES))
             content = self._until_abandoned(transport, chunks)
         seconds = self._config.timeout_seconds + 1
         options = {"timeout": httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)).as_dict()}

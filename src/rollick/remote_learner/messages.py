@@ -19,6 +19,8 @@ ROOT = f"/v{PROTOCOL}"
 TENSORS = "application/x-safetensors"
 MOST_BATCHES = 256
 """The limit for one request. It bounds the time that a request takes, and the work that a failure loses."""
+CHUNK_BYTES = 2**18
+"""A body is sent in parts of this size. Larger ones cost page faults, and smaller ones cost calls."""
 _MOST_HEADER_BYTES = 8 * 10**6
 
 _Whole = Annotated[int, Field(ge=0, lt=2**63)]
