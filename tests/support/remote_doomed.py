@@ -7,13 +7,13 @@ from rollick.cli.main import main
 from rollick.remote_learner.served_learner import ServedLearner
 
 
-def apply_and_die(self, parsed, apply=ServedLearner.apply):
-    reply = apply(self, parsed)
-    if parsed.request.update == 3:
+def apply_and_die(self, request, *content, apply=ServedLearner._apply):
+    reply = apply(self, request, *content)
+    if request.update == 3:
         os.kill(os.getpid(), signal.SIGKILL)
     return reply
 
 
 if __name__ == "__main__":
-    ServedLearner.apply = apply_and_die
+    ServedLearner._apply = apply_and_die
     main()

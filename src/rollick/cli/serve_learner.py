@@ -31,19 +31,8 @@ def serve_learner(
         max_learners: How many policies are kept. One that was dropped is built again when its run next asks.
         timeout: Seconds for a request's body to arrive, and for its reply to leave.
     """
-    from rollick.workflows.serve import serve
+    from rollick.workflows.serve import checked_settings, serve
 
     with notices(quiet=False):
-        serve(
-            host,
-            port,
-            allow=allow or (),
-            allow_env_var=allow_env_var or (),
-            threads=threads,
-            device=device,
-            max_body_mb=max_body_mb,
-            max_memory_mb=max_memory_mb,
-            max_learners=max_learners,
-            timeout=timeout,
-            on_listening=show,
-        )
+        settings = checked_settings(max_memory_mb, max_learners, threads, device, allow or [], allow_env_var or [])
+        serve(settings, host, port, max_body_mb, timeout, on_listening=show)

@@ -1,11 +1,13 @@
-"""The `learner` section of the config. docs/guides/remote_learner.md explains it."""
+"""The `learner` section of the config, and the token beside it. docs/guides/remote_learner.md explains them."""
 
+import os
 import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from rollick.base import passwords
 from rollick.base.config import Count, NotNegative, Positive, Section
 from rollick.base.errors import InputError
 
@@ -37,3 +39,11 @@ class LearnerConfig(Section):
     """From a request's first failure until the run gives up."""
     max_reply_mb: Count = 1024
     """A reply holds the weights and the optimiser."""
+
+
+def read_token() -> str | None:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if not re.fullmatch("[!-~]{0,1024}", token):
+        raise InputError(f"{TOKEN_VARIABLE} must be at most 1,024 ASCII characters, with no spaces.")
+    passwords.remember(token, ("token",))
+    return token or None

@@ -1,6 +1,7 @@
 """HTTP requests to the one address that the user named, each with a deadline and a limit on the reply's size."""
 
 import io
+import ipaddress
 import json
 import socket
 import ssl
@@ -13,8 +14,7 @@ from contextlib import closing, suppress
 import httpx
 
 from rollick.base.errors import InputError
-from rollick.remote_learner.access import is_private, read_token
-from rollick.remote_learner.config import LearnerConfig
+from rollick.remote_learner.config import LearnerConfig, read_token
 from rollick.remote_learner.errors import Refusal
 from rollick.remote_learner.messages import CHUNK_BYTES, TENSORS
 
@@ -22,6 +22,15 @@ POLL_SECONDS = 0.05
 _CONNECT_SECONDS = 10.0
 _RETRIED_STATUSES = (408, 429, 502, 503, 504)
 _MOST_MESSAGE_CHARACTERS = 1000
+# ipaddress's own `is_private` leaves out the range that VPNs use, and includes ranges that may well be routed.
+_PRIVATE_NETWORKS = [
+    ipaddress.ip_network(name)
+    for name in (
+        *("0.0.0.0/32", "127.0.0.0/8", "::/127"),  # this machine
+        *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"),
+        *("169.254.0.0/16", "fe80::/10"),  # the local link
+    )
+]
 
 
 class Unreachable(Exception):
@@ -127,7 +136,7 @@ class Connection:
         if self._url.scheme == "https" or not self._token:
             return [name]
         addresses = [str(entry[4][0]) for entry in socket.getaddrinfo(name, self._url.port, type=socket.SOCK_STREAM)]
-        if private := list(filter(is_private, addresses)):
+        if private := list(filter(_is_private, addresses)):
             return private
         raise Refusal(
             "public",
@@ -169,3 +178,9 @@ class Connection:
 
     def close(self) -> None:
         self._transport.close()
+
+
+def _is_private(address: str) -> bool:
+    """Whether the internet does not route to this IP address."""
+    parsed = ipaddress.ip_address(address)
+    return any((getattr(parsed, "ipv4_mapped", None) or parsed) in network for network in _PRIVATE_NETWORKS)

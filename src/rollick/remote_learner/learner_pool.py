@@ -1,6 +1,5 @@
 """The learners that a server keeps, by run and policy, within its limits. It knows nothing of HTTP."""
 
-import dataclasses
 import gc
 import hashlib
 import logging
@@ -8,9 +7,7 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rollick.algos.learner import Algorithm, Setup
 from rollick.base.errors import InputError
-from rollick.data.segment import Segment
 from rollick.remote_learner import messages, setup_checks
 from rollick.remote_learner.errors import Refusal
 from rollick.remote_learner.foreign import OWN_FORMAT
@@ -39,18 +36,12 @@ class PoolSettings(NamedTuple):
     allowed_variables: Sequence[str] = ()
 
 
-class _Entry(NamedTuple):
-    served: ServedLearner
-    setup_hash: bytes
-    size_bytes: int
-
-
 class LearnerPool:
     """Any learner can be dropped at any time, since its run holds all that is needed to build it again."""
 
     def __init__(self, settings: PoolSettings) -> None:
         self._settings = settings
-        self._entries: dict[LearnerId, _Entry] = {}
+        self._learners: dict[LearnerId, ServedLearner] = {}
         """The least recently used is first."""
         # One request at a time: torch's threads and generator are global, and each learner may use every core.
         self._lock = threading.Lock()
@@ -58,7 +49,7 @@ class LearnerPool:
     def open(self, learner_id: LearnerId, body: bytes) -> SetupReply:
         setup_hash = hashlib.sha256(body).digest()
         with self._lock:
-            if learner_id not in self._entries or self._entries[learner_id].setup_hash != setup_hash:
+            if learner_id not in self._learners or self._learners[learner_id].setup_hash != setup_hash:
                 try:
                     self._build(learner_id, body, setup_hash)
                 except InputError as error:
@@ -73,52 +64,35 @@ class LearnerPool:
         algorithm, setup = setup_checks.build_setup(
             request, tensors, settings.allowed, settings.threads, settings.device
         )
-        size_bytes = self._checked_size(algorithm, setup, data_bytes=2 * len(body))
+        size_bytes = setup_checks.checked_size(algorithm, setup, settings.memory_bytes, data_bytes=2 * len(body))
         self._drop(learner_id, "is replaced")
         while (
-            len(self._entries) >= settings.learners
-            or size_bytes + sum(entry.size_bytes for entry in self._entries.values()) > settings.memory_bytes
+            len(self._learners) >= settings.learners
+            or size_bytes + sum(served.size_bytes for served in self._learners.values()) > settings.memory_bytes
         ):
-            self._drop(next(iter(self._entries)), "makes room for another")
-        self._entries[learner_id] = _Entry(ServedLearner(algorithm, setup), setup_hash, size_bytes)
+            self._drop(next(iter(self._learners)), "makes room for another")
+        self._learners[learner_id] = ServedLearner(algorithm, setup, setup_hash, size_bytes, settings.memory_bytes)
         logging.getLogger("rollick").info("%s starts, with %s", learner_id, setup.algo.name)
-
-    def _checked_size(self, algorithm: Algorithm, setup: Setup, data_bytes: int = 0) -> int:
-        needs = setup_checks.needed_bytes(algorithm, setup) | {"data": data_bytes}
-        limit = self._settings.memory_bytes
-        if (total := sum(needs.values())) > limit:
-            raise Refusal(
-                "unsupported",
-                f"this learner needs about {total // 10**6:,} MB, and the server's --max-memory-mb is "
-                f"{limit // 10**6:,}. The largest part is {max(needs, key=needs.__getitem__)}.",
-            )
-        return total
 
     def _touch(self, learner_id: LearnerId) -> ServedLearner:
         """Returns the learner, and makes it the most recently used."""
-        if learner_id not in self._entries:
+        if learner_id not in self._learners:
             raise Refusal("unknown_learner", f"the server has no learner for {learner_id}.")
-        self._entries[learner_id] = self._entries.pop(learner_id)
-        return self._entries[learner_id].served
+        self._learners[learner_id] = self._learners.pop(learner_id)
+        return self._learners[learner_id]
 
     def update(self, learner_id: LearnerId, body: bytes) -> bytes:
         with self._lock:
-            served = self._touch(learner_id)
-            parsed = served.read(body)
-            # The memory was estimated for the columns that the setup named, and a segment may have more.
-            first = parsed.batches[0]
-            if isinstance(first, Segment) and len(first.length) > served.setup.columns:
-                self._checked_size(served.algorithm, dataclasses.replace(served.setup, columns=len(first.length)))
-            return served.apply(parsed)
+            return self._touch(learner_id).update(body)
 
     def release(self, learner_id: LearnerId) -> None:
         with self._lock:
             self._drop(learner_id, "has ended")
 
     def _drop(self, learner_id: LearnerId, why: str) -> None:
-        if learner_id in self._entries:
-            size_bytes = self._entries[learner_id].size_bytes
-            self._entries.pop(learner_id).served.learner.close()
+        if learner_id in self._learners:
+            size_bytes = self._learners[learner_id].size_bytes
+            self._learners.pop(learner_id).learner.close()
             if size_bytes > _WORTH_COLLECTING_BYTES:  # Its parts form reference cycles, and its memory is needed now.
                 gc.collect()
             logging.getLogger("rollick").info("%s %s", learner_id, why)
@@ -126,5 +100,5 @@ class LearnerPool:
     def close(self) -> None:
         """Waits for the update in progress, since its threads must not outlive the interpreter."""
         with self._lock:
-            for learner_id in list(self._entries):
+            for learner_id in list(self._learners):
                 self._drop(learner_id, "is dropped")

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,26 +15,25 @@ from rollick.base.arrays import NamedArrays
 from rollick.base.errors import Diverged, RollickError, brief
 from rollick.data.segment import Segment
 from rollick.data.transitions import Transitions
-from rollick.remote_learner import batches, messages
+from rollick.remote_learner import batches, messages, setup_checks
 from rollick.remote_learner.errors import Malformed, Refusal
 from rollick.remote_learner.messages import BatchResult, PackedState, SegmentFields, UpdateReply, UpdateRequest
 from rollick.runs import trees
 
-
-class ParsedUpdate(NamedTuple):
-    """A request in which every tensor has been checked."""
-
-    request: UpdateRequest
-    state: PackedState | None
-    observed: list[Segment]
-    batches: list[Segment] | list[Transitions]
+_Batches = list[Segment] | list[Transitions]
 
 
+@dataclass
 class ServedLearner:
-    def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
-        self.algorithm = algorithm
-        self.setup = setup
-        self.learner = algorithm.make_learner(setup)
+    algorithm: Algorithm
+    setup: Setup
+    setup_hash: bytes
+    size_bytes: int
+    most_bytes: int
+    """The server's limit on memory."""
+
+    def __post_init__(self) -> None:
+        self.learner = self.algorithm.make_learner(self.setup)
         torch = sys.modules.get("torch")
         self._torch_threads = torch and torch.get_num_threads()
         self._state_hash: str | None = None
@@ -42,7 +41,7 @@ class ServedLearner:
         self._latest: tuple[UpdateRequest, bytes] | None = None
         self._steps: int | None = None
 
-    def read(self, body: bytes) -> ParsedUpdate:
+    def update(self, body: bytes) -> bytes:
         request, tensors = messages.unpack(UpdateRequest, body)
         state = PackedState.read(tensors) if "state/weights" in tensors else None
         if state and state.hash() != request.state_hash:
@@ -51,6 +50,9 @@ class ServedLearner:
         if any(fields.first_column > self.setup.columns for fields in request.observed):
             raise Malformed("an observed segment lies outside the learner's columns.")
         observed = [self._segment(f"observed/{i}", fields, tensors) for i, fields in enumerate(request.observed)]
+        return self._apply(request, state, observed, self._read_batches(request, tensors))
+
+    def _read_batches(self, request: UpdateRequest, tensors: NamedArrays) -> _Batches:
         if bool(request.segment) == bool(request.transitions):
             raise Malformed("a request holds either a segment or transitions.")
         if request.wants_priorities and request.transitions > 1:
@@ -59,18 +61,19 @@ class ServedLearner:
         is_built_in = takes_transitions or isinstance(self.learner, OnPolicyLearner)
         if is_built_in and takes_transitions != bool(request.transitions):
             raise Malformed(f"this learner takes {'transitions' if takes_transitions else 'segments'}.")
-        if request.segment:
-            return ParsedUpdate(request, state, observed, [self._segment("segment", request.segment, tensors)])
-        minibatch = self.setup.algo.minibatch if takes_transitions else None
-        transitions = batches.read_transitions(tensors, request.transitions, minibatch, self.setup.spaces)
-        return ParsedUpdate(request, state, observed, transitions)
+        if not request.segment:
+            minibatch = self.setup.algo.minibatch if takes_transitions else None
+            return batches.read_transitions(tensors, request.transitions, minibatch, self.setup.spaces)
+        segment = self._segment("segment", request.segment, tensors)
+        if len(segment.length) > self.setup.columns:  # The memory was estimated for the columns that the setup named.
+            setup_checks.checked_size(self.algorithm, replace(self.setup, columns=len(segment.length)), self.most_bytes)
+        return [segment]
 
     def _segment(self, prefix: str, fields: SegmentFields, tensors: NamedArrays) -> Segment:
         state_size = self.learner.policy.state_size
         return batches.read_segment(prefix, fields, tensors, self.setup.spaces, self.learner.segment_shape, state_size)
 
-    def apply(self, parsed: ParsedUpdate) -> bytes:
-        request = parsed.request
+    def _apply(self, request: UpdateRequest, sent: PackedState | None, seen: list[Segment], data: _Batches) -> bytes:
         started = time.perf_counter()
         if self._latest:
             latest, reply = self._latest
@@ -78,11 +81,14 @@ class ServedLearner:
                 return reply  # The first reply was lost.
             if request.update <= latest.update:
                 raise Refusal("stale_update", f"update {latest.update} has been applied, so {request.update} is over.")
-        if not parsed.state and request.state_hash != self._state_hash:
+        if not sent and request.state_hash != self._state_hash:
             raise Refusal("state_mismatch", "the server does not hold the state that this update starts from.")
         self._state_hash = None
         try:
-            updates = self._learn(parsed)
+            self._prepare(request, sent)
+            for segment in seen:
+                self.learner.observe(segment)
+            updates = self.learner.read_metrics([self.learner.update(batch, request.steps) for batch in data])
         except Diverged as error:
             raise Refusal("diverged", str(error)) from None
         except RollickError as error:
@@ -103,20 +109,16 @@ class ServedLearner:
         self._state_hash = fields.state_hash
         return reply
 
-    def _learn(self, parsed: ParsedUpdate) -> list[Update]:
-        learner, request = self.learner, parsed.request
+    def _prepare(self, request: UpdateRequest, sent: PackedState | None) -> None:
         if self._torch_threads:  # The setting is global, and torch's results depend on it.
             sys.modules["torch"].set_num_threads(self._torch_threads)
         if request.steps != self._steps:  # This comes first, since the state that was sent is already prepared.
-            learner.prepare(request.steps)
+            self.learner.prepare(request.steps)
             self._steps = request.steps
-        if parsed.state:
-            self._load(parsed.state)
-        learner.policy.version = request.version
-        learner.adjust_rate = request.rate.apply
-        for segment in parsed.observed:
-            learner.observe(segment)
-        return learner.read_metrics([learner.update(batch, request.steps) for batch in parsed.batches])
+        if sent:
+            self._load(sent)
+        self.learner.policy.version = request.version
+        self.learner.adjust_rate = request.rate.apply
 
     def _load(self, state: PackedState) -> None:
         weights = messages.read_weights(state.weights, self.learner.policy.weights())

@@ -112,8 +112,8 @@ def _read_spaces(description: dict[str, Any]) -> Spaces:
         raise Malformed(f"spaces cannot be read: {brief(error, 200)}") from None
 
 
-def needed_bytes(algorithm: Algorithm, setup: Setup) -> dict[str, int]:
-    """The parts of the learner's memory, each under a phrase for the user. The replay buffer stays with the run."""
+def checked_size(algorithm: Algorithm, setup: Setup, limit: int, data_bytes: int = 0) -> int:
+    """The bytes that the learner needs, if they are within the limit. The replay buffer stays with the run."""
     algo = setup.algo
     if isinstance(getattr(algo, "replay", None), ReplayConfig):
         algo = algo.model_copy(update={"replay": ReplayConfig(size=1)})
@@ -128,4 +128,11 @@ def needed_bytes(algorithm: Algorithm, setup: Setup) -> dict[str, int]:
         samples = min(setup.algo.minibatch, setup.algo.rollout * setup.columns)
         weight_bytes = (16 + 12 * _STATE_COPIES) * cost.parameters
         needs["the networks of algo.rnd"] = weight_bytes + 16 * samples * cost.activations
-    return needs
+    needs["data"] = data_bytes
+    if (total := sum(needs.values())) > limit:
+        raise Refusal(
+            "unsupported",
+            f"this learner needs about {total // 10**6:,} MB, and the server's --max-memory-mb is {limit // 10**6:,}. "
+            f"The largest part is {max(needs, key=needs.__getitem__)}.",
+        )
+    return total

@@ -1,7 +1,7 @@
 """`serve-learner`: checks the operator's options, and serves until a signal."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 
 from rollick.algos.registry import ALGORITHMS
@@ -10,9 +10,8 @@ from rollick.base.config import DEVICE_PATTERN
 from rollick.base.errors import InputError, brief
 from rollick.base.machine import MOST_THREADS, memory_bytes, usable_cores
 from rollick.networks.custom_modules import NETWORKS
-from rollick.remote_learner.access import read_token
 from rollick.remote_learner.app import LearnerApp
-from rollick.remote_learner.config import TOKEN_VARIABLE
+from rollick.remote_learner.config import TOKEN_VARIABLE, read_token
 from rollick.remote_learner.learner_pool import LearnerPool, PoolSettings
 from rollick.remote_learner.server import Server
 from rollick.workflows.console import say
@@ -20,33 +19,27 @@ from rollick.workflows.console import say
 _LARGEST = 10**6
 
 
-def serve(
-    host: str,
-    port: int,
-    *,
-    allow: Sequence[str],
-    allow_env_var: Sequence[str],
-    threads: int | None,
-    device: str,
-    max_body_mb: int,
-    max_memory_mb: int | None,
-    max_learners: int,
-    timeout: float,
-    on_listening: Callable[[str], None],
-) -> None:
-    _check_range("--port", port, 0, 65535)
+def checked_settings(
+    memory_mb: int | None, learners: int, threads: int | None, device: str, allow: list[str], variables: list[str]
+) -> PoolSettings:
+    _check_range("--max-memory-mb", memory_mb, 1, 1000 * _LARGEST)
+    _check_range("--max-learners", learners, 1, _LARGEST)
     _check_range("--threads", threads, 1, MOST_THREADS)
-    _check_range("--max-body-mb", max_body_mb, 1, _LARGEST)
-    _check_range("--max-memory-mb", max_memory_mb, 1, 1000 * _LARGEST)
-    _check_range("--max-learners", max_learners, 1, _LARGEST)
-    _check_range("--timeout", timeout, 0.1, _LARGEST)
     if not re.fullmatch(DEVICE_PATTERN, device):
         raise InputError(f"--device is {brief(device)}, but it should be auto, cpu, cuda, or a GPU as in cuda:1.")
-    token = read_token()
-    limit_bytes = max_memory_mb * 10**6 if max_memory_mb else memory_bytes() // 2
+    limit_bytes = memory_mb * 10**6 if memory_mb else memory_bytes() // 2
     threads = threads or min(usable_cores(), MOST_THREADS)
-    allowed = [_imported(name) for name in allow]
-    with closing(LearnerPool(PoolSettings(limit_bytes, max_learners, threads, device, allowed, allow_env_var))) as pool:
+    return PoolSettings(limit_bytes, learners, threads, device, [_imported(name) for name in allow], variables)
+
+
+def serve(
+    settings: PoolSettings, host: str, port: int, max_body_mb: int, timeout: float, on_listening: Callable[[str], None]
+) -> None:
+    _check_range("--port", port, 0, 65535)
+    _check_range("--max-body-mb", max_body_mb, 1, _LARGEST)
+    _check_range("--timeout", timeout, 0.1, _LARGEST)
+    token = read_token()
+    with closing(LearnerPool(settings)) as pool:
         server = Server(LearnerApp(pool, token, max_body_mb * 10**6, timeout), host, port)
         callers = "with the token" if token else f"of any user of this machine, since {TOKEN_VARIABLE} is not set"
         say(f"Serving runs {callers}. To use it: rollick train ENV learner.url={server.url}")
