@@ -105,7 +105,7 @@ class Connection:
         return reply.result()
 
     def _send(self, transport: httpx.HTTPTransport, method: str, path: str, body: bytes | None) -> httpx.Response:
-        headers = {"Host": self._url.netloc.decode()}
+        headers = {"Host": self._url.netloc.decode(), "Accept-Encoding": "identity"}
         if self._token:
             headers["Authorization"] = f"Bearer {self._token}"
         content = None
