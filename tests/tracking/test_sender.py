@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rollick.runs.trackers import capture, sender
-from rollick.runs.trackers.metrics_reader import MetricsReader
+from rollick.runs.trackers.sender import MetricsReader
 from rollick.runs.trackers.tracker import Outcome, Refused, RunInfo, Tracker
 from support.tracker_tools import wait_until
 

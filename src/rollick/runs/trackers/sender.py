@@ -1,18 +1,90 @@
-"""Keeps one tracker up to date, and tries again when it fails."""
+"""Keeps one tracker up to date with metrics.jsonl, and tries again when it fails."""
 
+import json
+import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from pathlib import Path
+from typing import IO
 
-from rollick.runs.trackers.metrics_reader import MetricsReader
-from rollick.runs.trackers.tracker import Line, Outcome, Refused, Tracker
+from rollick.runs.metrics_log import METRICS
+from rollick.runs.trackers.tracker import Line, Outcome, Refused, RunInfo, Tracker
 
 MOST_FAILURES = 20
+_BATCH_VALUES = 900
+_FIRST_ITERATIONS = 20
 _FIRST_PAUSE_SECONDS = 1.0
 _REST_PER_CPU_SECOND = 100
 """Sacred rewrites all its metrics for each batch. Longer pauses hold that to 1% of a core in a long run."""
+
+
+class MetricsReader:
+    """The file is the queue: a tracker that is down costs no memory, and catches up from it."""
+
+    def __init__(self, info: RunInfo, known_steps: int, every_seconds: float) -> None:
+        self._info = info
+        self._known_steps = known_steps
+        self._every_seconds = every_seconds
+        self._flushed_at = 0.0
+        self._latest: dict[str, Line] = {}
+        """For each metric, the latest line that has it. One that a callback logs rarely is thus not missed."""
+        self._file: IO[bytes] | None = None
+        self.is_at_end = True
+        """Whether the latest batch reached the end of the file."""
+
+    def take(self, *, is_last: bool) -> list[Line]:
+        """The next batch, which is empty if there is nothing new."""
+        path = Path(self._info.path, METRICS)
+        if not self._file and not path.exists():
+            return []
+        self._file = self._file or path.open("rb")
+        batch: list[Line] = []
+        size = 0
+        while size < _BATCH_VALUES:
+            text = self._file.readline()
+            self.is_at_end = not text.endswith(b"\n")
+            if self.is_at_end:
+                self._file.seek(-len(text), os.SEEK_CUR)  # A line that is half written is read again next time.
+                return batch + self._flush() if is_last else batch
+            if (line := self._parse(text)) and line.steps > self._known_steps:
+                passed = self._downsample(line) if self._every_seconds else [line]
+                batch += passed
+                size += sum(len(line.values) for line in passed)
+        return batch
+
+    def _downsample(self, line: Line) -> list[Line]:
+        """Passes on a line now and then: often while a run is young, and ever less often once it is long."""
+        self._latest.update(dict.fromkeys(line.values, line))
+        seconds = line.values.get("seconds", 0.0)
+        gap = min(max(self._every_seconds, seconds / 1000), seconds / 4)
+        is_needed = line.values.get("iteration", 0) <= _FIRST_ITERATIONS or "time/eval" in line.values
+        if not is_needed and seconds - self._flushed_at < gap:
+            return []
+        self._flushed_at = seconds
+        return self._flush()
+
+    def _flush(self) -> list[Line]:
+        lines: dict[int, Line] = {}
+        for name, line in self._latest.items():
+            lines.setdefault(line.steps, line._replace(values={})).values[name] = line.values[name]
+        self._latest = {}
+        return [lines[steps] for steps in sorted(lines)]
+
+    def _parse(self, text: bytes) -> Line | None:
+        """The log has null for NaN and infinity, and those are left out."""
+        try:
+            metrics = json.loads(text)
+            steps = int(metrics.pop("steps"))
+            time = self._info.clock_zero + metrics["seconds"]
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
+        values = {name: value for name, value in metrics.items() if type(value) in (int, float)}
+        if b"\\ud" in text:  # half a surrogate pair, which no tracker can encode
+            values = {name.encode(errors="replace").decode(): value for name, value in values.items()}
+        return Line(steps, time, values)
 
 
 class TrackerSender:

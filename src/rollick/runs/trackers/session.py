@@ -17,9 +17,8 @@ from typing import IO, Any
 from rollick.base.errors import require_extra, warn
 from rollick.base.passwords import without_passwords
 from rollick.runs.folder import RunFolder
-from rollick.runs.trackers import credentials
 from rollick.runs.trackers.capture import Capture
-from rollick.runs.trackers.config import TrackConfig
+from rollick.runs.trackers.config import TrackConfig, known_passwords, mongo_url
 from rollick.runs.trackers.tracker import Outcome, RunInfo
 
 # The longest that a run waits for its trackers.
@@ -60,8 +59,8 @@ class Trackers:
             extra, key, *modules = _NEEDS[name]
             for module in modules:
                 require_extra(module, extra, key)
-        self._mongo_url = credentials.mongo_url(mongo) if mongo else None
-        self._passwords = credentials.known_passwords(self._mongo_url)
+        self._mongo_url = mongo_url(mongo) if mongo else None
+        self._passwords = known_passwords(self._mongo_url)
         self._is_interrupted = is_interrupted
         self._is_capturing = bool(folder or mongo)
         self._capture = Capture()

@@ -6,9 +6,9 @@ global settings out of the user's program, and outlives a trainer that is killed
 """
 
 import functools
-import importlib
 import json
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -20,10 +20,10 @@ from rollick.runs.trackers.sender import TrackerSender
 from rollick.runs.trackers.tracker import Outcome, RunInfo, Tracker
 
 _CLASSES = {
-    "TensorBoard": ("to_tensorboard", "TensorBoard"),
-    "MLflow": ("to_mlflow", "MLflow"),
-    "Sacred": ("to_sacred", "SacredFiles"),
-    "MongoDB": ("to_sacred", "SacredMongo"),
+    "TensorBoard": "to_tensorboard:TensorBoard",
+    "MLflow": "to_mlflow:MLflow",
+    "Sacred": "to_sacred:SacredFiles",
+    "MongoDB": "to_sacred:SacredMongo",
 }
 _OPENING_SECONDS = 3.0
 _LAST_SECONDS = 60.0
@@ -44,9 +44,8 @@ def main(names: list[str]) -> None:
     sys.modules["torch"] = None  # type: ignore[assignment]  # tensorboardX would spend over a second importing it
     kinds: dict[str, type[Tracker]] = {}
     for name in names:
-        module, kind = _CLASSES[name]
         try:
-            kinds[name] = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
+            kinds[name] = pkgutil.resolve_name(f"{__package__}.{_CLASSES[name]}")
         except Exception as error:
             report(name, "failure", f"its library does not load: {type(error).__name__}: {error}")
 
