@@ -148,11 +148,11 @@ def write_checkpoint(
     makers: Mapping[str, Callable[[], bytes]] | None = None,
     pieces: PieceWriter | None = None,
 ) -> None:
-    """`makers` give the large files, unless `pieces` can link them from the last checkpoint."""
+    """`makers` give the large files one at a time, to save memory, unless `pieces` links them from the last time."""
     pieces = pieces or PieceWriter()
     listed = {name: listing_of(data) for name, data in contents.items()}
     with _drafted(path) as draft:
-        listed_pieces = pieces.write(draft, makers or {})
+        listed_pieces = {name: pieces.write(draft, name, make) for name, make in (makers or {}).items()}
         for name, data in contents.items():
             files.write_durably(draft / name, data)
         manifest = {"format": FORMAT, **facts, "files": listed, "pieces": listed_pieces}

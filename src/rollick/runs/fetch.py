@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from rollick.base import yaml_text
 from rollick.base.config_files import local_form
@@ -28,22 +27,17 @@ _BLOCK_BYTES = 32 * 2**20
 _log = logging.getLogger("rollick")
 
 
-class Reopened(NamedTuple):
-    folder: RunFolder
-    reference: Reference
-    """To the checkpoint in that folder."""
-    storage: str | None
-    """Where the run was fetched from. The user has named it, so it needs no trust."""
+def reopen(given: str | os.PathLike[str], into: Path | None = None) -> tuple[RunFolder, Reference, str | None]:
+    """Returns the folder, the checkpoint in it, and any storage that it came from, which the user has thus named.
 
-
-def reopen(given: str | os.PathLike[str], into: Path | None = None) -> Reopened:
-    """A run in storage goes `into` that folder, or else into one under runs/."""
+    A run in storage goes `into` that folder, or else into one under runs/.
+    """
     run, selector = reference = locate.parse_reference(given)
     if not selector:
         raise InputError(f"{run} is a checkpoint without its run. Start a new run with init_from={run}.")
     if isinstance(run, Path):
         if not _is_a_mirror(run):
-            return Reopened(RunFolder(run), reference, None)
+            return RunFolder(run), reference, None
         run = RemotePath(Store(uris.LOCAL + str(run)))
     stored = lineage.read_progress(run)
     if stored.run_id is None:
@@ -51,10 +45,8 @@ def reopen(given: str | os.PathLike[str], into: Path | None = None) -> Reopened:
     path = into or folder_for(run, stored.run_id, _is_free_for)
     with ExitStack() as on_failure:
         is_new = not path.exists()
-        try:
+        with files.trying_to(f"make the run's folder {path}"):
             (path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot make the run's folder {path}: {error.strerror}.") from None
         folder = RunFolder(path)
         on_failure.callback(folder.close)
         if is_new:
@@ -64,9 +56,9 @@ def reopen(given: str | os.PathLike[str], into: Path | None = None) -> Reopened:
         with files.writing(path):
             folder.finish_writes()
             if selector != "latest" or not _is_up_to_date(path, stored, run):
-                selector = _fetch(Reference(run, selector), stored, folder)
+                selector = _fetch(run, selector, stored, folder)
         on_failure.pop_all()
-    return Reopened(folder, Reference(path, selector), str(run).rpartition("/")[0])
+    return folder, Reference(path, selector), str(run).rpartition("/")[0]
 
 
 def _is_a_mirror(run: Path) -> bool:
@@ -116,9 +108,8 @@ def _is_whole(path: Path | None, digest: str | None = None) -> bool:
     return False
 
 
-def _fetch(reference: Reference, stored: lineage.Progress, folder: RunFolder) -> str:
+def _fetch(remote: RemotePath, selector: str, stored: lineage.Progress, folder: RunFolder) -> str:
     """Returns the selector for the local folder. Local work changes only once everything has arrived."""
-    remote = reference.folder
     local = folder.path
     _log.info(f"Fetching {remote} into {local}")
     with ExitStack() as cleaning:
@@ -126,8 +117,8 @@ def _fetch(reference: Reference, stored: lineage.Progress, folder: RunFolder) ->
         download = _Download(local)
         arrived: dict[int, Checkpoint] = {}
         listed = locate.list_checkpoints(remote)
-        if listed or reference.selector != "latest":
-            chosen = locate.open_checkpoint(reference, to_resume=True, read=download)
+        if listed or selector != "latest":
+            chosen = locate.open_checkpoint(Reference(remote, selector), to_resume=True, read=download)
             arrived[chosen.manifest["steps"]] = chosen
             for error in chosen.damaged_pieces.values():
                 warn(str(error))
@@ -137,7 +128,6 @@ def _fetch(reference: Reference, stored: lineage.Progress, folder: RunFolder) ->
                     with suppress(DamagedCheckpoint):
                         arrived[layout.step_of(best.name)] = download(best)
         steps = max(arrived, default=-1)
-        assert isinstance(remote, RemotePath)
         config = _read_config(remote)
         metrics = local / CHECKPOINTS / f".{METRICS}{files.UNFINISHED}"
         cleaning.callback(metrics.unlink, missing_ok=True)

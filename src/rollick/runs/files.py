@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 import os
 import time
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick.base.config_files import holds_secrets
-from rollick.base.errors import RunError
+from rollick.base.errors import InputError, RunError
 from rollick.base.new_files import UNFINISHED as UNFINISHED
 from rollick.base.new_files import sync_folder as sync_folder
 
@@ -26,6 +25,15 @@ def writing(path: Path) -> Iterator[None]:
             f"Cannot write {path}: {error.strerror or error}. Earlier checkpoints are whole; once that is "
             "fixed, `rollick resume` continues the run."
         ) from None
+
+
+@contextmanager
+def trying_to(action: str) -> Iterator[None]:
+    """Reports a failure of the file system as bad input. It is for places where no work is at stake yet."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot {action}: {error.strerror}.") from None
 
 
 def write_durably(path: Path, data: bytes, *, is_private: bool = False) -> None:
@@ -73,17 +81,10 @@ def to_json(value: Any, indent: int | None = None) -> str:
     try:
         return json.dumps(value, indent=indent, allow_nan=False)
     except ValueError:
-        return json.dumps(_finite(value), indent=indent, allow_nan=False)
+        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+        return json.dumps(finite, indent=indent)
 
 
 def json_bytes(value: Any) -> bytes:
     """A whole JSON file."""
     return to_json(value, indent=2).encode() + b"\n"
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

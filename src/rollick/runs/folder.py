@@ -31,7 +31,7 @@ _writers: "weakref.WeakValueDictionary[Path, RunFolder]" = weakref.WeakValueDict
 
 def check_unused(out: Path) -> None:
     """Refuses a place for a new run, unless it holds nothing but what a start that was killed leaves."""
-    try:
+    with files.trying_to(f"use {out} for the run"):
         if not out.exists():
             return
         if not out.is_dir():
@@ -40,8 +40,6 @@ def check_unused(out: Path) -> None:
         if (out / CHECKPOINTS).is_dir() and read_record(out).get("status") == "running":
             leftovers.append(RECORD)
         used = any(path.name not in leftovers for path in out.iterdir()) or any(out.glob(f"{CHECKPOINTS}/*"))
-    except OSError as error:
-        raise InputError(f"Cannot use {out} for the run: {error.strerror}.") from None
     if used:
         hint = f", or continue that run with: rollick resume {out}" if locate.is_run(out) else ""
         raise InputError(f"{out} already exists and is not empty, and is never overwritten. Choose a new folder{hint}")
@@ -67,7 +65,7 @@ def new_folder(parent: Path, label: str) -> Path:
 def _claimed_folder(out: Path | None, label: str, record: dict[str, Any], mirror: Mirror) -> Path:
     """A folder whose name was free in the storage too. Runs on other machines may start in the same second."""
     with ExitStack() as taken:  # Folders whose names are taken stay until the end, so that the next name differs.
-        for _ in range(_MOST_NAMES_TRIED):
+        for _ in range(1 if out else _MOST_NAMES_TRIED):
             path = Path(os.path.abspath(out or new_folder(RUNS, label)))  # noqa: PTH100 (keeps links)
             with ExitStack() as cleanup:
                 if not out or not path.exists():
@@ -77,8 +75,6 @@ def _claimed_folder(out: Path | None, label: str, record: dict[str, Any], mirror
                     cleanup.pop_all()
                     return path
                 taken.enter_context(cleanup.pop_all())
-            if out:
-                break
     raise mirror.refusal()
 
 
@@ -119,12 +115,10 @@ class RunFolder:
         cls, out: Path | None, label: str, config_text: str, record: dict[str, Any], mirror: Mirror | None = None
     ) -> "RunFolder":
         """Starts a run in `out`, or in a new folder under runs/."""
-        try:
+        with files.trying_to(f"make the run's folder in {out or RUNS}"):
             path = _claimed_folder(out, label, record, mirror) if mirror else out or new_folder(RUNS, label)
             path = path.absolute()
             (path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot make the run's folder in {out or 'runs'}: {error.strerror}.") from None
         folder = cls(path)
         try:
             check_unused(path)  # again, now that no one else can fill it

@@ -16,9 +16,8 @@ def refuse_foreign_checkpoint(path: str | os.PathLike[str]) -> None:
     else:
         is_foreign = bool(_NAME.fullmatch(text.rpartition("/")[2]))
     if is_foreign:
+        hint = " If it is a Rollick run in an archive, unpack it first." if text.lower().endswith(".zip") else ""
         raise InputError(
             f"{text} looks like a checkpoint of another tool. Those are pickles of that tool's own objects, which "
-            "Rollick never opens. To train anew with the same settings, give its config file to rollick train."
-            + " If it is a Rollick run in an archive, unpack it first."
-            * text.lower().endswith(".zip")
+            f"Rollick never opens. To train anew with the same settings, give its config file to rollick train.{hint}"
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollick.base.errors import InputError, warn
-from rollick.runs import checkpoint, ranking
+from rollick.runs import checkpoint, files, ranking
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.runs.foreign import refuse_foreign_checkpoint
 from rollick.runs.storage import layout, uris
@@ -99,10 +99,8 @@ def list_checkpoints(run: AnyPlace) -> dict[int, AnyPlace]:
     if isinstance(folder, RemotePath):
         names = [name for name, sizes in folder.sizes_by_folder().items() if checkpoint.MANIFEST in sizes]
     else:
-        try:
+        with files.trying_to(f"read {folder}"):
             names = [path.name for path in folder.iterdir()]
-        except OSError as error:
-            raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
     return {step: folder / name for step, name in layout.by_step(names).items()}  # type: ignore[misc]
 
 

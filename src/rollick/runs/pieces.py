@@ -33,11 +33,8 @@ class PieceWriter:
             with suppress(OSError):
                 self._known[name] = folder / name, _stamp(folder / name), listing
 
-    def write(self, folder: Path, makers: Mapping[str, Callable[[], bytes]]) -> dict[str, dict[str, Any]]:
-        """One at a time, so that they are never all in memory. Returns the manifest's entries."""
-        return {name: self._write_piece(folder, name, make) for name, make in makers.items()}
-
-    def _write_piece(self, folder: Path, name: str, make: Callable[[], bytes]) -> dict[str, Any]:
+    def write(self, folder: Path, name: str, make: Callable[[], bytes]) -> dict[str, Any]:
+        """Returns the piece's entry in the manifest."""
         if name in self._known:
             earlier, stamp, listing = self._known[name]
             with suppress(OSError):  # The earlier file may be gone, or the file system may have no links.

@@ -48,7 +48,8 @@ def sweep_at(given: str | os.PathLike[str]) -> Place | None:
 def bring_up_to_date(trial: Path, uri: str) -> None:
     """Fetches what the trial's copy in storage has and its folder lacks."""
     if (RemotePath(Store(uri)) / locate.RECORD).size() is not None:
-        reopen(uri, into=trial).folder.close()
+        folder, *_ = reopen(uri, into=trial)
+        folder.close()
 
 
 def wait_for_writer(trial: Path, seconds: float, gives_up: Callable[[], bool]) -> None:
@@ -70,10 +71,8 @@ class SweepFolder:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        try:
+        with files.trying_to(f"write to the sweep {path}"):
             path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot write to the sweep {path}: {error.strerror}.") from None
         self._lock = FolderLock(path, "sweep")
         self._lock.acquire()
         self._uploader: SweepUploader | None = None
@@ -93,10 +92,8 @@ class SweepFolder:
             raise InputError(f"{out} already exists and is not empty, and is never overwritten. Choose a new one{hint}")
         if storage:
             RemotePath(Store(uris.uri_for(storage))).check_reachable()
-        try:
+        with files.trying_to(f"make the sweep's folder in {RUNS}"):
             self = cls((out or new_folder(RUNS, label)).absolute())
-        except OSError as error:
-            raise InputError(f"Cannot make the sweep's folder in {RUNS}: {error.strerror}.") from None
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self.record = record
@@ -124,14 +121,12 @@ class SweepFolder:
 
     def _fetch(self, remote: RemotePath, stored: SweepRecord) -> None:
         _log.info(f"Fetching {remote} into {self.path}")
-        is_newer = not sweep_at(self.path) or _completed_stages(stored) >= _completed_stages(
-            read_sweep_record(self.path)
-        )
+        local_stages = _completed_stages(read_sweep_record(self.path)) if sweep_at(self.path) else 0
         for kind in (TRIALS, FRESH):
             for name in (remote / kind).names():
                 if name.replace("-seed", "", 1).isdecimal():
                     bring_up_to_date(self.path / kind / name, str(remote / kind / name))
-        if is_newer:
+        if _completed_stages(stored) >= local_stages:
             settings = checkpoint.read_sized(remote, SETTINGS, 0, yaml_text.MAX_BYTES)
             files.replace_config(self.path / SETTINGS, local_form(settings, self.path / SETTINGS))
             files.replace_file(self.path / SWEEP_RECORD, stored.as_file())

@@ -14,6 +14,7 @@ import safetensors.numpy
 from rollick.base.arrays import NamedArrays, State
 
 MAX_DEPTH = 64
+_TYPES: dict[str, type] = {"$float": float, "$dict": dict, "$tuple": tuple, "$set": set}
 
 
 def pack_arrays(arrays: NamedArrays, metadata: dict[str, str] | None = None) -> bytes:
@@ -86,14 +87,8 @@ def _decode(node: dict[str, Any], arrays: NamedArrays) -> Any:
             return arrays[name][()]
         case [("$bytes", name)]:
             return arrays.pop(name).tobytes()  # Only once, or a small file could ask for any amount of memory.
-        case [("$float", text)]:
-            return float(text)
-        case [("$dict", items)]:
-            return dict(items)
-        case [("$tuple", items)]:
-            return tuple(items)
-        case [("$set", items)]:
-            return set(items)
+        case [(tag, content)] if tag in _TYPES:
+            return _TYPES[tag](content)
         case [("$deque", (items, most))]:
             return deque(items, most)
         case [(tag, _)] if tag.startswith("$"):

@@ -22,12 +22,9 @@ class CheckpointName(NamedTuple):
     """False for a folder that stands in while another is rewritten."""
 
 
-def _suffix(writer: int) -> str:
-    return f".{writer}" if writer else ""
-
-
-def checkpoint_name(step: int, writer: int) -> str:
-    return f"{step}{_suffix(writer)}"
+def with_writer(name: int | str, writer: int) -> str:
+    """For a checkpoint's step, or a piece's checksum."""
+    return f"{name}.{writer}" if writer else str(name)
 
 
 def checkpoint_names(names: Iterable[str]) -> dict[str, CheckpointName]:
@@ -48,7 +45,7 @@ def step_of(name: str) -> int:
 
 
 def piece_name(digest: str, writer: int) -> str:
-    return f"{digest}{_suffix(writer)}.safetensors"
+    return f"{with_writer(digest, writer)}.safetensors"
 
 
 def digest_of(name: str) -> str:

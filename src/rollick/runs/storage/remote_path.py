@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rollick.runs import files
-from rollick.runs.storage import s3
-from rollick.runs.storage.store import StorageError, Store
+from rollick.runs.storage.store import S3_SCHEMES, StorageError, Store
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
@@ -145,7 +144,7 @@ class RemotePath:
 
     def append(self, data: bytes) -> bool:
         """False, with nothing written, on a storage that is not known to append reliably."""
-        if not self.store.is_local and self.store.scheme not in s3.SCHEMES:
+        if not self.store.is_local and self.store.scheme not in S3_SCHEMES:
             return False
         with self.store.using(f"write {self}") as (filesystem, root), filesystem.open(self._below(root), "ab") as file:
             file.write(data)

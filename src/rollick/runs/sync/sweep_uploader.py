@@ -73,7 +73,9 @@ class SweepUploader:
                 if not is_last and time.monotonic() >= next_check:  # the sweep must hear of it before its next trial
                     next_check = time.monotonic() + _CHECK_EVERY_SECONDS
                     writers.check_still_writer(self._remote, self._writer)
-                self._send_unsent()
+                for name, data in self._unsent().items():
+                    writers.publish(self._remote, self._remote / name, data, self.check_writer)
+                    self._sent[name] = data
             except TakenOver as error:
                 self.taken_over = error
                 return
@@ -85,8 +87,3 @@ class SweepUploader:
             if is_last:
                 return
             self._closing.wait(_UPLOAD_EVERY_SECONDS)
-
-    def _send_unsent(self) -> None:
-        for name, data in self._unsent().items():
-            writers.publish(self._remote, self._remote / name, data, self.check_writer)
-            self._sent[name] = data

@@ -177,7 +177,7 @@ class Uploader:
         """Whether the storage now has it. It does not if the local one is gone or damaged."""
         step = local.manifest["steps"]
         digest = local.manifest["sha256"]
-        name = layout.checkpoint_name(step, self.writer)
+        name = layout.with_writer(step, self.writer)
         is_listed = self._stored.manifests.get(self._stored.by_step().get(step, "")) == local.manifest
         if self._stored.holds(local.manifest) or digest in self._damaged:
             return is_listed
