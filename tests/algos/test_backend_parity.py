@@ -8,8 +8,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from scipy import special, stats
 
-from rollick.algos.compiled.ppo import Coefficients
-from rollick.algos.on_policy import Batch
+from rollick.algos.on_policy import Batch, Coefficients
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.matmul import WIDTHS
 from support.learners import (

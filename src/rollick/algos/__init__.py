@@ -1,1 +1,1 @@
-"""Learning algorithms: one package each, and what they share."""
+"""Learning algorithms: a file each, and what they share."""

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rollick.algos.dqn import DQN, DQNConfig, DQNLearner, memory_of_quantiles
+from rollick.algos.dqn import DQN, DQNConfig
 from rollick.algos.learner import Setup
-from rollick.algos.off_policy import OffPolicyAlgorithm
 from rollick.base.arrays import NamedArrays
 from rollick.base.config import Count, NotNegative, Positive
 from rollick.base.schedules import Share
@@ -15,8 +14,7 @@ from rollick.data.replay.config import ReplayConfig
 from rollick.data.returns import n_step_errors
 from rollick.data.segment import PRIORITY, Segment, example_segment
 from rollick.networks.network import Network
-from rollick.networks.spec import NetworkSpec
-from rollick.policies.q_policy import QPolicy, q_spec
+from rollick.policies.q_policy import QPolicy
 
 
 class _PrioritisedReplay(ReplayConfig):
@@ -72,17 +70,9 @@ class ApexPolicy(QPolicy):
         return QPolicy.from_description, *super().__reduce__()[1:]
 
 
-class Apex(OffPolicyAlgorithm):
+class Apex(DQN):
     Config = ApexConfig
-    Learner = DQNLearner
-    fixed_keys = DQN.fixed_keys
     is_asynchronous = True
-
-    def specs(self, setup: Setup) -> list[NetworkSpec]:
-        return [q_spec(setup.net, setup.spaces, setup.algo.head)]
 
     def policy_on(self, networks: list[Network], setup: Setup) -> ApexPolicy:
         return ApexPolicy(networks, setup.algo)
-
-    def memory_bytes(self, setup: Setup) -> dict[str, int]:
-        return super().memory_bytes(setup) | memory_of_quantiles(setup.algo)

@@ -1,17 +1,19 @@
-"""Behaviour cloning: makes the recorded actions likely. PPO can add the same loss for demonstrations.
-
-`compiled/cloning.py` has the loss's derivative for Rollick's kernels.
-"""
+"""Behaviour cloning: makes the recorded actions likely. PPO can add the same loss for demonstrations."""
 
 import dataclasses
 import functools
+import itertools
 from typing import Any
 
-from rollick.algos.compiled.cloning import cloning_gradient
+import numpy as np
+
+from rollick.algos.compiled.densities import FORBIDDEN
 from rollick.algos.densities import Density
 from rollick.algos.learner import Setup
 from rollick.algos.offline import OfflineAlgorithm, OfflineConfig, OfflineLearner
+from rollick.base.arrays import Flags, Floats
 from rollick.base.schedules import Scheduled
+from rollick.data.actions import Actions
 from rollick.data.datasets.store import Dataset
 from rollick.data.transitions import Transitions
 from rollick.networks.build import make_updater, prepare_loss
@@ -20,6 +22,7 @@ from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import describe, refuse_rnn
 from rollick.networks.updater import Loss, Metrics, Updater
 from rollick.policies.actor_critic import CRITIC_HEAD, ActorCritic
+from rollick.policies.distributions import HALF_LOG_TAU
 
 Tensor = Any
 
@@ -29,10 +32,39 @@ class BCConfig(OfflineConfig):
     lr: Scheduled = 1e-3
 
 
-def cloning_loss(outputs: Tensor, log_std: Tensor, batch: Transitions, density: Density) -> Metrics:
+def cloning_loss(
+    outputs: Tensor, log_std: Tensor, mask: Tensor, action: Tensor, weight: Tensor, density: Density
+) -> Metrics:
     """The mean of -weight * log p(action)."""
-    log_prob, _ = density(outputs, log_std, batch.inputs.mask, batch.action)
-    return {"loss": -(batch.weight * log_prob).mean()}
+    log_prob, _ = density(outputs, log_std, mask, action)
+    return {"loss": -(weight * log_prob).mean()}
+
+
+def cloning_gradient(
+    outputs: Floats, log_std: Floats, mask: Flags, action: Floats, weight: Floats, actions: Actions
+) -> tuple[tuple[Floats, Floats], Metrics]:
+    """For the kernels: the gradients by `outputs` and `log_std`, and the loss. Outputs past the actor's get zero."""
+    rows = np.arange(len(outputs))
+    gradient = np.zeros(outputs.shape[::-1], np.float32)  # [output, row], so that NumPy's loops run along the rows
+    log_prob = np.zeros(len(rows), np.float32)
+    weight = weight / np.float32(len(rows))
+    for element, (start, stop) in enumerate(itertools.pairwise(actions.edges)):
+        allowed = mask[:, start:stop].T
+        logits = np.ascontiguousarray(np.where(allowed, outputs[:, start:stop].T, np.float32(FORBIDDEN)))
+        logits -= logits.max(axis=0)
+        odds = np.exp(logits)
+        total = odds.sum(axis=0)
+        chosen = action[:, element].astype(np.int64)
+        log_prob += logits[chosen, rows] - np.log(total)
+        gradient[start:stop] = odds * (weight / total)
+        gradient[start + chosen, rows] -= weight
+    means = slice(actions.choices, actions.outputs)
+    precision = np.exp(-log_std)[:, None]
+    noise = np.ascontiguousarray((action[:, actions.elements :] - outputs[:, means]).T) * precision
+    log_prob -= (0.5 * noise * noise).sum(axis=0) + (log_std + HALF_LOG_TAU).sum()
+    gradient[means] = -weight * noise * precision
+    log_std_gradient = (weight * (1 - noise * noise)).sum(axis=1)
+    return (np.ascontiguousarray(gradient.T), log_std_gradient), {"loss": -float((weight * log_prob).sum())}
 
 
 def _loss_for(network: Network) -> Loss:
@@ -50,7 +82,8 @@ class BCLearner(OfflineLearner):
             network.arrays[name][...] = 0
 
     def learn(self, batch: Transitions, lr: float) -> Metrics:
-        return self.updaters["policy"].step(batch.inputs, lr=lr, batch=batch)
+        updater = self.updaters["policy"]
+        return updater.step(batch.inputs, lr=lr, mask=batch.inputs.mask, action=batch.action, weight=batch.weight)
 
 
 class BC(OfflineAlgorithm):
@@ -75,6 +108,7 @@ class Demonstrations:
 
     def add_gradients(self, updater: Updater, coefficient: float) -> Metrics:
         batch = self.data.sample()
-        batch = batch._replace(inputs=self._policy.standardise(batch.inputs), weight=batch.weight * coefficient)
-        metrics = updater.add_gradients(self._loss, "actor", batch.inputs, batch=batch)
+        inputs = self._policy.standardise(batch.inputs)
+        given = {"mask": inputs.mask, "action": batch.action, "weight": batch.weight * coefficient}
+        metrics = updater.add_gradients(self._loss, "actor", inputs, **given)
         return {"cloning_loss": metrics["loss"] / coefficient, "grad_norm": metrics["grad_norm"]}

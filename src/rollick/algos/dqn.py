@@ -5,7 +5,7 @@
 
 import itertools
 import math
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import model_validator
 
@@ -125,12 +125,8 @@ class DQNLearner(OffPolicyLearner):
         return metrics
 
 
-def memory_of_quantiles(config: DQNConfig) -> dict[str, int]:
-    return {"the pairs of algo.quantiles": 32 * config.minibatch * config.quantiles**2}
-
-
 class DQN(OffPolicyAlgorithm):
-    Config = DQNConfig
+    Config: ClassVar[type[DQNConfig]] = DQNConfig
     Learner = DQNLearner
     fixed_keys = ("normalize_observations", "dueling", "quantiles")
 
@@ -141,4 +137,5 @@ class DQN(OffPolicyAlgorithm):
         return QPolicy(networks, setup.algo.head)
 
     def memory_bytes(self, setup: Setup) -> dict[str, int]:
-        return super().memory_bytes(setup) | memory_of_quantiles(setup.algo)
+        pairs = 32 * setup.algo.minibatch * setup.algo.quantiles**2
+        return super().memory_bytes(setup) | {"the pairs of algo.quantiles": pairs}

@@ -3,12 +3,9 @@
 Its loss is PPO's, without the clip. `data/returns.py` has V-trace.
 """
 
-import math
-
 import numpy as np
 
-from rollick.algos.compiled.ppo import Coefficients
-from rollick.algos.learner import Setup, Update
+from rollick.algos.learner import Setup
 from rollick.algos.on_policy import (
     MAX_LOG_RATIO,
     OnPolicyAlgorithm,
@@ -22,9 +19,9 @@ from rollick.algos.ppo import ClippedObjective
 from rollick.base.arrays import Floats, Integers
 from rollick.base.config import Count, Fraction, Positive
 from rollick.base.errors import Diverged
-from rollick.base.schedules import Scheduled, rate_at, value_at
+from rollick.base.schedules import Scheduled
 from rollick.data.buffer import Buffer, ColumnRolloutBuffer
-from rollick.data.returns import generalised_advantages, v_trace
+from rollick.data.returns import v_trace
 from rollick.data.segment import Segment, example_segment
 from rollick.data.sequences import Sequences
 from rollick.data.spaces import Inputs
@@ -63,33 +60,21 @@ class IMPALALearner(OnPolicyLearner):
         outputs = np.zeros((2, actions.outputs), np.float32)
         log_probabilities(actions, outputs, policy.log_std(), rows.mask[:, 0], rows.action[:, 0], np.arange(2))
 
-    def update(self, batch: Segment, steps: int) -> Update:
+    def learn(self, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats, steps: int) -> Metrics:
         config, policy = self.config, self.policy
-        rows = np.flatnonzero(batch.acted())
-        if not len(rows):
-            return Update({}, 0)
-        lr = self.adjust_rate(rate_at(config.lr, steps))
-        clip = math.inf if config.clip is None else rate_at(config.clip, steps)
-        entropy = value_at(config.entropy_coef, steps)
-        coefficients = Coefficients(clip, math.inf, config.value_coef, entropy, 0.0, config.bounds_coef)
-        metrics: Metrics = {"lr": lr, "policy_lag": batch.lag_behind(policy.version)}
-
-        inputs = policy.standardise(batch.rows.inputs())
-        rewards = self.rewards_of(batch, rows, update_statistics=lr > 0)
-        sequences = Sequences(batch) if policy.state_size else None
+        lr = self.lr_at(steps)
+        metrics: Metrics = {"policy_lag": segment.lag_behind(policy.version)}
+        sequences = Sequences(segment) if policy.state_size else None
         history = []
         for epoch in range(config.epochs):
-            advantages, values, targets = self._estimates(batch, inputs, rewards, rows, metrics)
+            advantages, values, targets = self._estimates(segment, inputs, rewards, rows, metrics)
             if config.normalize_values and lr > 0 and epoch == 0:
                 policy.track_returns(targets, rows)
-            self.objective.load(self.batch_of(batch, inputs, advantages, values, targets), coefficients, sequences)
+            batch = self.batch_of(segment, inputs, advantages, values, targets)
+            self.objective.load(batch, self.coefficients_at(steps), sequences)
             history.append(self.objective.compute_gradients(sequences.acted if sequences else rows))
             self.objective.updater.apply_gradients(lr)
-        metrics |= means_of(self.fetch(history))
-        if lr > 0:
-            self.update_observation_statistics(batch, rows)
-        policy.version += 1
-        return Update(metrics, config.epochs)
+        return metrics | means_of(self.fetch(history))
 
     def _estimates(
         self, segment: Segment, inputs: Inputs, rewards: Floats, rows: Integers, metrics: Metrics
@@ -119,12 +104,6 @@ class IMPALALearner(OnPolicyLearner):
             metrics["weight_mean"] = float(weight[rows].mean())
             metrics["explained_variance"] = explained_variance(targets[rows, 0], errors[rows])
         return np.multiply(self.normalised(advantages, rows), weight / ratio, dtype=np.float32), values, targets
-
-    def first_returns(self, segment: Segment, rewards: Floats) -> Floats:
-        values = np.zeros_like(rewards)
-        returns = generalised_advantages(segment, rewards, values, self.config.gamma, self.config.gae_lambda)
-        check_estimates(values, returns)
-        return returns.reshape(-1, 1)
 
 
 class IMPALA(OnPolicyAlgorithm):

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from rollick.algos.bc import cloning_loss
-from rollick.algos.compiled.cloning import cloning_gradient
+from rollick.algos.bc import cloning_gradient, cloning_loss
 from rollick.algos.densities import Density
 from rollick.algos.learner import Setup
 from rollick.algos.off_policy import Tau
@@ -61,8 +60,8 @@ class PolicyLoss:
         advantage = q_value - outputs[:, -1]
         value_loss = ((config.expectile - (advantage < 0).float()).abs() * advantage.square()).mean()
         weight = (config.beta * advantage.detach()).exp().clamp(max=config.max_weight)
-        actor_loss = cloning_loss(outputs[:, :-1], log_std, batch._replace(weight=weight), self._density)["loss"]
-        return _policy_metrics(actor_loss, value_loss, weight.mean())
+        actor = cloning_loss(outputs[:, :-1], log_std, batch.inputs.mask, batch.action, weight, self._density)
+        return _policy_metrics(actor["loss"], value_loss, weight.mean())
 
     def fused(self, outputs: Floats, log_std: Floats, batch: Transitions, q_value: Floats) -> tuple[Any, Metrics]:
         config = self._config
@@ -70,7 +69,8 @@ class PolicyLoss:
         tilted = np.where(advantage < 0, np.float32(1 - config.expectile), np.float32(config.expectile)) * advantage
         weight = np.minimum(np.exp(config.beta * advantage), config.max_weight)
         weight[weight < 1e-20] = 0  # denormal gradients are very slow
-        gradients, actor = cloning_gradient(outputs, log_std, batch._replace(weight=weight), self._density.actions)
+        actions = self._density.actions
+        gradients, actor = cloning_gradient(outputs, log_std, batch.inputs.mask, batch.action, weight, actions)
         gradients[0][:, -1] = -2 / len(outputs) * tilted
         return gradients, _policy_metrics(actor["loss"], float((tilted * advantage).mean()), float(weight.mean()))
 

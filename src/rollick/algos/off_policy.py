@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup, Update
-from rollick.algos.statistics import ReplayStatistics, UnitChange
+from rollick.algos.statistics import ReplayStatistics
 from rollick.base.arrays import NamedArrays, State
 from rollick.base.config import Count, FlagOrAuto, Fraction, NumberOrAuto, Positive, Total
 from rollick.base.errors import InputError
@@ -123,16 +123,15 @@ class OffPolicyLearner(Learner):
     def observe(self, segment: Segment) -> None:
         if self.lr_at(self._steps) == 0:
             return
-        change = self.statistics.observe(segment, has_learned=self.updates > 0)
-        if change and change.keeps_values:
-            self.rescale_values(change)
+        if factor := self.statistics.observe(segment, has_learned=self.updates > 0):
+            self.rescale_values(factor)
 
-    def rescale_values(self, change: UnitChange) -> None:
+    def rescale_values(self, factor: float) -> None:
         """As in PopArt, the critics' heads are scaled against the unit, so that their estimates stay put."""
         for network in (self.critics, self.target_critics):
             for name, array in network.arrays.items():
                 if name.rpartition(".")[0].removesuffix(".head") in network.spec.outputs:
-                    array /= float(np.float32(change.factor))
+                    array /= float(np.float32(factor))
 
     def expect_another_task(self) -> None:
         self.statistics.expect_another_task()

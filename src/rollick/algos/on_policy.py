@@ -1,17 +1,18 @@
 """What on-policy algorithms share: an actor-critic, its statistics, and the checks of a rollout's estimates."""
 
+import math
 from abc import abstractmethod
 from statistics import fmean
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup
+from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup, Update
 from rollick.algos.statistics import Statistics, sample_of
 from rollick.base.arrays import Floats, Integers, NamedArrays, State
 from rollick.base.config import Count, FlagOrAuto, Fraction, NotNegative, Positive
 from rollick.base.errors import Diverged, RunError
-from rollick.base.schedules import Rate, Scheduled
+from rollick.base.schedules import Adaptive, Rate, Scheduled, rate_at, value_at
 from rollick.data.returns import RewardShaping, generalised_advantages
 from rollick.data.segment import Segment, SegmentShape, example_segment
 from rollick.data.spaces import Inputs
@@ -61,8 +62,19 @@ class Batch(NamedTuple):
     target: Floats
 
 
+class Coefficients(NamedTuple):
+    """The loss's settings during one update. A clip that is off is infinite."""
+
+    clip: float
+    value_clip: float
+    value: float
+    entropy: float
+    kl: float
+    bounds: float
+
+
 class OnPolicyLearner(Learner):
-    """A subclass sets `updaters["policy"]`, and writes `update` and `first_returns`."""
+    """A subclass sets `updaters["policy"]`, and writes `learn`."""
 
     policy: ActorCritic
     config: OnPolicyConfig
@@ -79,11 +91,44 @@ class OnPolicyLearner(Learner):
         generalised_advantages(example, example.rows.reward, example.rows.reward, 1.0, 1.0)  # compiles it
 
     @abstractmethod
-    def first_returns(self, segment: Segment, rewards: Floats) -> Floats:
-        """[row, head], as if every value were zero."""
+    def learn(self, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats, steps: int) -> Metrics:
+        """One update. `rows` are those that acted, `inputs` are normalised, and `rewards` are [row, column]."""
 
-    def rewards_of(self, segment: Segment, rows: Integers, *, update_statistics: bool) -> Floats:
-        """Those to learn from, [row, column]. `rows` are those that acted."""
+    def update(self, batch: Segment, steps: int) -> Update:
+        policy = self.policy
+        rows = np.flatnonzero(batch.acted())
+        if not len(rows):
+            return Update({}, 0)
+        lr = self.lr_at(steps)
+        steps_before = self.updaters["policy"].steps
+        raw = batch.rows.inputs()
+        rewards = self._rewards_of(batch, rows, update_statistics=lr > 0)
+        metrics = self.learn(batch, rows, policy.standardise(raw), rewards, steps)
+        if lr > 0:  # this comes last, so that a rollout is learned from as the policy saw it
+            self.statistics.note_masks(raw, rows)
+            if self.statistics.normalises and policy.observation_normaliser.fitted:
+                policy.observation_normaliser.update(raw.observation, rows, batch.rows.first.reshape(-1))
+        policy.version += 1
+        return Update({"lr": lr, **metrics}, self.updaters["policy"].steps - steps_before)
+
+    def lr_at(self, steps: int) -> float:
+        assert not isinstance(self.config.lr, Adaptive)  # only PPO has that
+        return self.adjust_rate(rate_at(self.config.lr, steps))
+
+    def coefficients_at(self, steps: int) -> Coefficients:
+        config = self.config
+        clip = math.inf if config.clip is None else rate_at(config.clip, steps)
+        entropy = value_at(config.entropy_coef, steps)
+        return Coefficients(clip, math.inf, config.value_coef, entropy, kl=0.0, bounds=config.bounds_coef)
+
+    def advantages_of(self, segment: Segment, rewards: Floats, values: Floats, metrics: Metrics) -> Floats:
+        """GAE. The values and the result are [row, head]."""
+        by_column = values.reshape(rewards.shape)
+        advantages = generalised_advantages(segment, rewards, by_column, self.config.gamma, self.config.gae_lambda)
+        check_estimates(values, advantages)
+        return advantages.reshape(-1, 1)
+
+    def _rewards_of(self, segment: Segment, rows: Integers, *, update_statistics: bool) -> Floats:
         shaped = self.config.reward.apply(segment.rows.reward)
         if update_statistics:
             arrived = rows + len(segment.length)
@@ -105,14 +150,6 @@ class OnPolicyLearner(Learner):
         reduce = self.policy.value_normaliser.reduce
         return Batch(inputs, action, segment.rows.log_prob.reshape(-1), advantages, reduce(values), reduce(targets))
 
-    def update_observation_statistics(self, segment: Segment, rows: Integers) -> None:
-        """It comes last in an update, so that a rollout is learned from as the policy saw it."""
-        raw = segment.rows.inputs()
-        self.statistics.note_masks(raw, rows)
-        normaliser = self.policy.observation_normaliser
-        if self.statistics.normalises and normaliser.fitted:
-            normaliser.update(raw.observation, rows, segment.rows.first.reshape(-1))
-
     def fetch(self, history: list[Metrics]) -> list[Metrics]:
         return fetch_metrics(history, self.updaters.values())
 
@@ -128,9 +165,10 @@ class OnPolicyLearner(Learner):
                 policy.value_normaliser.count[0] = 0
         elif self.statistics.normalises:
             policy.observation_normaliser.update(batch.rows.inputs().observation, rows, batch.rows.first.reshape(-1))
-        rewards = self.rewards_of(batch, rows, update_statistics=True)
+        rewards = self._rewards_of(batch, rows, update_statistics=True)
         if fits_values:  # an untrained critic's guesses would swamp small rewards for good
-            policy.value_normaliser.update(self.first_returns(batch, rewards), rows)
+            no_values = np.zeros((rewards.size, policy.value_heads), np.float32)
+            policy.value_normaliser.update(self.advantages_of(batch, rewards, no_values, {}), rows)
         self.needs_warm_up = False
 
     def expect_another_task(self) -> None:

@@ -91,15 +91,15 @@ class PolicyMapping(NamedTuple):
         for name in self.entries.keys() - set(names):
             hint = did_you_mean(next(iter(self.entries[name].patterns), name), agents)
             raise InputError(f"policies.{name} gets no agent. The env's agents are {_listed(agents)}.{hint}")
-        roles = {name: self._role(name, names, agents, spaces) for name in dict.fromkeys(map(str, names))}
-        trained = [agent for role in roles.values() if role.frozen is None for agent in role.agents]
+        specs = {name: self._spec_of(name, names, agents, spaces) for name in dict.fromkeys(map(str, names))}
+        trained = [agent for spec in specs.values() if spec.frozen is None for agent in spec.agents]
         if not trained:
             raise InputError("Every policy is frozen, so there is nothing to train.")
         if self.pool and len(trained) < 2:
             raise InputError(
                 f"selfplay needs two agents or more that are not frozen, but there is only {agents[trained[0]]}."
             )
-        return roles
+        return specs
 
     def _name_for(self, agent: str) -> str | None:
         if self.mapping:
@@ -121,23 +121,22 @@ class PolicyMapping(NamedTuple):
             raise InputError(f"The agent {agent} fits both policies.{found[0]} and policies.{found[1]}.")
         return found[0] if found else None
 
-    def _role(self, name: str, names: list[str | None], agents: Sequence[str], spaces: Sequence[Spaces]) -> PolicySpec:
-        places, entry = (
-            [at for at, own in enumerate(names) if own == name],
-            self.entries.get(name, Entry((), self.default)),
-        )
-        own = spaces[places[0]]
-        for other in (at for at in places if not own.fits(spaces[at])):
-            raise InputError(
-                f"The policy {name} cannot play both {agents[places[0]]}, with {own}, and {agents[other]}, with "
-                f"{spaces[other]}. Give each its own policy."
-            )
+    def _spec_of(self, name: str, names: list[Any], agents: Sequence[str], spaces: Sequence[Spaces]) -> PolicySpec:
+        places = [place for place, policy in enumerate(names) if policy == name]
+        entry = self.entries.get(name, Entry((), self.default))
+        shared = spaces[places[0]]
+        for place in places:
+            if not shared.fits(spaces[place]):
+                raise InputError(
+                    f"The policy {name} cannot play both {agents[places[0]]}, with {shared}, and {agents[place]}, with "
+                    f"{spaces[place]}. Give each its own policy."
+                )
         if entry.frozen is not None or not entry.recipe.net.central_critic:
-            own = own.without_state()
-        elif not own.state_size:
+            shared = shared.without_state()
+        elif not shared.state_size:
             raise InputError("net.central_critic needs an env of several agents that has a method state().")
         seed = self.seed if name == DEFAULT else derive_seed(self.seed, "policy", name) >> 1
-        return PolicySpec(places, own, entry.recipe, entry.frozen, seed)
+        return PolicySpec(places, shared, entry.recipe, entry.frozen, seed)
 
 
 def _listed(agents: Sequence[str]) -> str:
@@ -146,42 +145,45 @@ def _listed(agents: Sequence[str]) -> str:
 
 def _name_the_rest(names: list[str | None], agents: Sequence[str], spaces: Sequence[Spaces], taken: Any) -> None:
     """Agents with equal spaces share a policy. Several such groups are named after their agents."""
-    groups: list[list[int]] = []
-    for place in (place for place, name in enumerate(names) if name is None):
-        group = next((group for group in groups if spaces[group[0]].fits(spaces[place])), None)
-        groups.append([place]) if group is None else group.append(place)
-    for group in groups:
+    groups: dict[int, list[int]] = {}  # by their first agents
+    for place, given in enumerate(names):
+        if given is None:
+            first = next((first for first in groups if spaces[first].fits(spaces[place])), place)
+            groups.setdefault(first, []).append(place)
+    for group in groups.values():
         stem = DEFAULT if len(groups) == 1 else os.path.commonprefix([agents[place] for place in group])  # noqa: RUF071
         stem = name = re.sub(r"[^A-Za-z0-9_-]", "_", stem.rstrip("0123456789").strip("_- "))[:50] or "policy"
         number = 1
         while name in names or (name in taken and name != DEFAULT):
-            name = f"{stem}_{(number := number + 1)}"
+            number += 1
+            name = f"{stem}_{number}"
         for place in group:
             names[place] = name
 
 
-def acting_policy(role: PolicySpec, columns: int, threads: int) -> Policy:
-    """A trained role's policy that is only to act. With no threads, torch's are left as they are."""
-    algorithm, algo, net = role.recipe
+def acting_policy(spec: PolicySpec, columns: int, threads: int) -> Policy:
+    """A policy that is trained elsewhere, and is only to act. With no threads, torch's are left as they are."""
+    algorithm, algo, net = spec.recipe
 
     def make(spaces: Spaces) -> Policy:
-        return algorithm().make_policy(Setup(algo, net, spaces, columns, role.seed, threads))
+        return algorithm().make_policy(Setup(algo, net, spaces, columns, spec.seed, threads))
 
-    return behind_preprocessor(net.preprocessor, role.spaces, make)
+    return behind_preprocessor(net.preprocessor, spec.spaces, make)
 
 
 def pick_policy(agents_by_policy: Mapping[str, Sequence[str]], name: str | None, agent: str) -> str | None:
     """Of a run's policies: the one of that name, or else the agent's, or else the only one."""
     if name in agents_by_policy:
         return name
-    found = (own for own, agents in agents_by_policy.items() if agent in agents or len(agents_by_policy) == 1)
+    found = (policy for policy, agents in agents_by_policy.items() if agent in agents or len(agents_by_policy) == 1)
     return next(found, None)
 
 
 def frozen_policy(frozen: Frozen, key: str, name: str | None, agent: str, spaces: Spaces) -> Policy:
     if isinstance(frozen, str):
         return RandomPolicy(spaces) if frozen == RANDOM else Scripted(frozen, key, spaces)
-    if (found := pick_policy({own: played.agents for own, played in frozen.items()}, name, agent)) is None:
+    found = pick_policy({policy: played.agents for policy, played in frozen.items()}, name, agent)
+    if found is None:
         raise InputError(f"{key}: none of that run's policies ({', '.join(frozen)}) played {agent}.")
     policy = frozen[found].policy
     policy.spaces.without_state().check_fits(spaces.without_state(), f"{key}: for {agent}, the policy")
@@ -196,45 +198,47 @@ class PolicyMap(NamedTuple):
     """What a collector is built from."""
 
     policies: dict[str, Policy]
-    seats: list[str]
-    """By agent."""
+    names: list[str]
+    """Of each agent's policy."""
     match: Match | None
 
     def collector(self, env: Env, record: Mapping[str, SegmentShape], *, keep_infos: bool = False) -> Collector:
-        seats = self.seats * env.count
-        return Collector(env, self.policies, record, seats=seats, match=self.match, keep_infos=keep_infos)
+        names = self.names * env.count
+        return Collector(env, self.policies, record, seats=names, match=self.match, keep_infos=keep_infos)
 
-    def evaluator(self, exam: EvalPlan, count: int, agents: Sequence[str]) -> Evaluator:
+    def evaluator(self, plan: EvalPlan, count: int, agents: Sequence[str]) -> Evaluator:
         """Every agent has its own policy there, in self-play too."""
-        policies = {name: policy for name, policy in self.policies.items() if name in self.seats}
-        return Evaluator(exam, count, policies, dict(zip(agents, self.seats, strict=True)))
+        policies = {name: policy for name, policy in self.policies.items() if name in self.names}
+        return Evaluator(plan, count, policies, dict(zip(agents, self.names, strict=True)))
 
 
 def lay_table(
-    roles: Mapping[str, PolicySpec],
+    specs: Mapping[str, PolicySpec],
     agents: Sequence[str],
     pool: OpponentPool | None,
     trained: Callable[[str], Policy],
     threads: int,
 ) -> PolicyMap:
     """In self-play the opponents are the trained policies themselves, random ones, and each place of the pool."""
-    policies, seats = {}, [""] * len(agents)
-    for name, role in roles.items():
-        key, agent = f"policies.{name}.frozen", agents[role.agents[0]]
-        policies[name] = (
-            trained(name) if role.frozen is None else frozen_policy(role.frozen, key, name, agent, role.spaces)
-        )
-        for place in role.agents:
-            seats[place] = name
+    policies = {}
+    names = [""] * len(agents)
+    for name, spec in specs.items():
+        if spec.frozen is None:
+            policies[name] = trained(name)
+        else:
+            key = f"policies.{name}.frozen"
+            policies[name] = frozen_policy(spec.frozen, key, name, agents[spec.agents[0]], spec.spaces)
+        for place in spec.agents:
+            names[place] = name
     if not pool:
-        return PolicyMap(policies, seats, None)
-    learning = {name: role for name, role in roles.items() if role.frozen is None}
-    for name, role in learning.items():
-        policies[snapshot_name(name, RANDOM)] = RandomPolicy(role.spaces.without_state())
+        return PolicyMap(policies, names, None)
+    learning = {name: spec for name, spec in specs.items() if spec.frozen is None}
+    for name, spec in learning.items():
+        policies[snapshot_name(name, RANDOM)] = RandomPolicy(spec.spaces.without_state())
         for place in range(pool.size):
-            policies[snapshot_name(name, place)] = Noisy(acting_policy(role, 1, threads), pool.noise)
-    others = [
-        [snapshot_name(name, at) if name in learning else name for name in seats] for at in (RANDOM, *range(pool.size))
-    ]
-    rotating = [place for place, name in enumerate(seats) if name in learning]
-    return PolicyMap(policies, seats, Match(rotating, [seats, *others], pool.chances))
+            policies[snapshot_name(name, place)] = Noisy(acting_policy(spec, 1, threads), pool.noise)
+    opponents = [names]
+    for snapshot in (RANDOM, *range(pool.size)):
+        opponents.append([snapshot_name(name, snapshot) if name in learning else name for name in names])
+    rotating = [place for place, name in enumerate(names) if name in learning]
+    return PolicyMap(policies, names, Match(rotating, opponents, pool.chances))

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from rollick.algos.bc import Demonstrations
-from rollick.algos.compiled.ppo import Coefficients, ShardedUpdater
+from rollick.algos.compiled.ppo import ShardedUpdater
 from rollick.algos.densities import Density
-from rollick.algos.learner import Setup, Update
+from rollick.algos.learner import Setup
 from rollick.algos.on_policy import (
     MAX_LOG_RATIO,
     Batch,
+    Coefficients,
     OnPolicyAlgorithm,
     OnPolicyConfig,
     OnPolicyLearner,
@@ -30,7 +31,7 @@ from rollick.algos.on_policy import (
 from rollick.algos.rnd import RND, RNDSection
 from rollick.base.arrays import Floats, Integers, State
 from rollick.base.config import Count, NotNegative, Positive, Section
-from rollick.base.schedules import Adaptive, Controlled, Scheduled, rate_at, value_at
+from rollick.base.schedules import Adaptive, Controlled, Scheduled, value_at
 from rollick.data.returns import generalised_advantages
 from rollick.data.segment import Segment
 from rollick.data.sequences import Sequences
@@ -154,44 +155,43 @@ class PPOLearner(OnPolicyLearner):
         self._streams = make_streams([setup.seed], "minibatches")
         shuffle(np.arange(2), np.zeros(1, np.uint64), 0)  # compiles it at the start
 
-    def update(self, batch: Segment, steps: int) -> Update:
-        config, policy = self.config, self.policy
-        rows = np.flatnonzero(batch.acted())
-        if not len(rows):
-            return Update({}, 0)
-        lr = self.adjust_rate(self._adaptive_lr.value if isinstance(config.lr, Adaptive) else rate_at(config.lr, steps))
-        metrics: Metrics = {"lr": lr}
+    def lr_at(self, steps: int) -> float:
+        if isinstance(self.config.lr, Adaptive):
+            return self.adjust_rate(self._adaptive_lr.value)
+        return super().lr_at(steps)
 
-        rewards = self.rewards_of(batch, rows, update_statistics=lr > 0)
-        inputs = policy.standardise(batch.rows.inputs())
-        values = policy.values_along(inputs, batch)
-        by_head = self._advantages(batch, rewards, values, metrics)
+    def learn(self, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats, steps: int) -> Metrics:
+        config, policy = self.config, self.policy
+        metrics: Metrics = {}
+        values = policy.values_along(inputs, segment)
+        by_head = self.advantages_of(segment, rewards, values, metrics)
         returns: Floats = np.add(values, by_head)
         metrics["explained_variance"] = explained_variance(returns[:, 0][rows], by_head[:, 0][rows])
         advantages = by_head[:, 0] + np.float32(config.rnd.scale) * by_head[:, 1] if config.rnd else by_head[:, 0]
-        if config.normalize_values and lr > 0:
+        if config.normalize_values and self.lr_at(steps) > 0:
             policy.track_returns(returns, rows)
 
-        sequences = Sequences(batch) if policy.state_size else None
-        flat = self.batch_of(batch, inputs, self.normalised(advantages, rows), values, returns)
-        self.objective.load(flat, self._coefficients(steps), sequences)
-        steps_before = self.objective.updater.steps
+        sequences = Sequences(segment) if policy.state_size else None
+        batch = self.batch_of(segment, inputs, self.normalised(advantages, rows), values, returns)
+        coefficients = self.coefficients_at(steps)
+        coefficients = coefficients._replace(value_clip=config.value_clip or math.inf, kl=self._kl_coef.value)
+        self.objective.load(batch, coefficients, sequences)
         units = sequences.acted if sequences else rows.copy()
-        history, kl = self._run_epochs(units, len(rows), lr, steps, self._kl_of_epochs(batch, inputs, rows))
+        history, kl = self._run_epochs(units, len(rows), steps, self._kl_of_epochs(segment, inputs, rows))
         metrics |= means_of(history)
         if config.kl_penalty.coef:
             metrics["kl_coef"] = self._kl_coef.value
 
-        self._adapt_to(kl)
+        self._adapt_lr("update", kl)
+        if config.kl_penalty.coef and config.kl_penalty.target is not None:
+            # It is bounded, so that it recovers soon from a long stretch on one side of the target.
+            self._kl_coef.value = min(max(self._kl_coef.value * _kl_factor(kl, config.kl_penalty.target), 1e-4), 1e4)
         if self._rnd:
-            metrics["rnd_loss"] = self._rnd.learn(batch)
-        if lr > 0:
-            self.update_observation_statistics(batch, rows)
-        policy.version += 1
-        return Update(metrics, self.objective.updater.steps - steps_before)
+            metrics["rnd_loss"] = self._rnd.learn(segment)
+        return metrics
 
-    def _advantages(self, segment: Segment, rewards: Floats, values: Floats, metrics: Metrics) -> Floats:
-        """GAE. The values and the result are [row, head]."""
+    def advantages_of(self, segment: Segment, rewards: Floats, values: Floats, metrics: Metrics) -> Floats:
+        """RND's bonus has a second head."""
         config = self.config
         if not config.bootstrap_truncated:
             segment = segment.with_terminal_ends()
@@ -208,22 +208,8 @@ class PPOLearner(OnPolicyLearner):
         check_estimates(values, advantages)
         return advantages
 
-    def first_returns(self, segment: Segment, rewards: Floats) -> Floats:
-        return self._advantages(segment, rewards, np.zeros((rewards.size, self.policy.value_heads), np.float32), {})
-
-    def _coefficients(self, steps: int) -> Coefficients:
-        config = self.config
-        return Coefficients(
-            clip=math.inf if config.clip is None else rate_at(config.clip, steps),
-            value_clip=config.value_clip or math.inf,
-            value=config.value_coef,
-            entropy=value_at(config.entropy_coef, steps),
-            kl=self._kl_coef.value,
-            bounds=config.bounds_coef,
-        )
-
     def _run_epochs(
-        self, units: Integers, samples: int, lr: float, steps: int, kl_of_epochs: Iterator[float]
+        self, units: Integers, samples: int, steps: int, kl_of_epochs: Iterator[float]
     ) -> tuple[list[Metrics], float]:
         """`units` are rows or sequences. Returns each minibatch's metrics, and the KL divergence at the end."""
         config = self.config
@@ -236,6 +222,7 @@ class PPOLearner(OnPolicyLearner):
         history: list[Metrics] = []
         is_too_far = False
         for _ in range(config.epochs):
+            lr = self.lr_at(steps)
             shuffle(units, self._streams, 0)
             for start, stop in edges:
                 metrics = self.objective.compute_gradients(units[start:stop])
@@ -247,7 +234,7 @@ class PPOLearner(OnPolicyLearner):
                     break
                 updater.apply_gradients(lr)
             if adapts_each_epoch:
-                lr = self.adjust_rate(self._adapt_lr(next(kl_of_epochs)))
+                self._adapt_lr("epoch", next(kl_of_epochs))
             if is_too_far:
                 break
 
@@ -272,20 +259,11 @@ class PPOLearner(OnPolicyLearner):
             before = now
             yield float((np.expm1(log_ratio) - log_ratio).mean())
 
-    def _adapt_lr(self, kl: float) -> float:
+    def _adapt_lr(self, per: str, kl: float) -> None:
+        """Takes the divergence of an "epoch" or of an "update"."""
         lr = self.config.lr
-        assert isinstance(lr, Adaptive)
-        self._adaptive_lr.value = min(max(self._adaptive_lr.value / _kl_factor(kl, lr.kl), lr.min), lr.max)
-        return self._adaptive_lr.value
-
-    def _adapt_to(self, kl: float) -> None:
-        """Takes the divergence of a whole update."""
-        if isinstance(self.config.lr, Adaptive) and self.config.lr.per == "update":
-            self._adapt_lr(kl)
-        penalty = self.config.kl_penalty
-        if penalty.coef and penalty.target is not None:
-            # It is bounded, so that it recovers soon from a long stretch on one side of the target.
-            self._kl_coef.value = min(max(self._kl_coef.value * _kl_factor(kl, penalty.target), 1e-4), 1e4)
+        if isinstance(lr, Adaptive) and lr.per == per:
+            self._adaptive_lr.value = min(max(self._adaptive_lr.value / _kl_factor(kl, lr.kl), lr.min), lr.max)
 
     def close(self) -> None:
         super().close()

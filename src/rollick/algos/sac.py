@@ -11,7 +11,6 @@ import numpy as np
 from rollick.algos.compiled.sac import SACKernels
 from rollick.algos.learner import Setup
 from rollick.algos.off_policy import OffPolicyAlgorithm, OffPolicyConfig, OffPolicyLearner
-from rollick.algos.statistics import UnitChange
 from rollick.base.arrays import State
 from rollick.base.config import Number, Positive
 from rollick.base.device import DeviceArray, namespace
@@ -164,10 +163,10 @@ class SACLearner(OffPolicyLearner):
             "errors": critic["errors"],
         }
 
-    def rescale_values(self, change: UnitChange) -> None:
-        super().rescale_values(change)
+    def rescale_values(self, factor: float) -> None:
+        super().rescale_values(factor)
         if not self.updates:  # or an inherited policy would be made more random than it was
-            self.temperature.log -= math.log(change.factor)
+            self.temperature.log -= math.log(factor)
 
     def state_dict(self) -> State:
         return {**super().state_dict(), **self.temperature.state_dict(), "streams": self._streams}

@@ -81,14 +81,6 @@ class Statistics:
             self._policy.note_masks()
 
 
-class UnitChange(NamedTuple):
-    """The reward that the critics count as 1 has grown by `factor`."""
-
-    factor: float
-    keeps_values: bool
-    """Whether what the critics have learned still holds, in the old unit."""
-
-
 class ReplayStatistics(Statistics):
     """Takes in steps by the block, since an off-policy segment is too short to tell a glitch from a shift."""
 
@@ -107,7 +99,8 @@ class ReplayStatistics(Statistics):
         self._pending.clear()
         self._block_steps = self._first_block_steps
 
-    def observe(self, segment: Segment, *, has_learned: bool) -> UnitChange | None:
+    def observe(self, segment: Segment, *, has_learned: bool) -> float | None:
+        """If the reward that the critics count as 1 has grown, and their estimates still hold, returns the factor."""
         self.note_masks(segment.rows.inputs(), np.flatnonzero(segment.acted()))
         self._pending.append(sample_of(segment, self._reward))
         steps = sum(len(sample.reward) for sample in self._pending)
@@ -118,7 +111,7 @@ class ReplayStatistics(Statistics):
         self._block_steps = min(2 * steps, self._most_block_steps)
         return self._take_in(block, has_learned)
 
-    def _take_in(self, sample: Sample, has_learned: bool) -> UnitChange | None:
+    def _take_in(self, sample: Sample, has_learned: bool) -> float | None:
         normaliser = self._policy.observation_normaliser
         rewards = self._policy.reward_statistics
         has_other_rewards = self.may_be_another_task and self.refit(sample)
@@ -135,7 +128,7 @@ class ReplayStatistics(Statistics):
             return None
         rewards.unit[0] *= size / _SCALED_REWARD
         has_values = self.is_inherited or (has_learned and size > 1)
-        return UnitChange(size / _SCALED_REWARD, has_values and not has_other_rewards)
+        return size / _SCALED_REWARD if has_values and not has_other_rewards else None
 
     def state_dict(self) -> State:
         return {

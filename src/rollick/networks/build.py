@@ -10,7 +10,7 @@ from rollick.kernels.thread_pool import ThreadPool
 from rollick.networks.compiled.branches import NeedsTorch, as_branches
 from rollick.networks.compiled.network import CompiledNetwork
 from rollick.networks.compiled.updater import CompiledUpdater
-from rollick.networks.initialisers import Weight, initial_weights
+from rollick.networks.initialisers import initial_matrix
 from rollick.networks.layers import LayerNorm
 from rollick.networks.network import Hardware, Network
 from rollick.networks.spec import LOG_STD, NetworkSpec
@@ -63,19 +63,18 @@ def _seeds(spec: NetworkSpec, seed: int) -> list[int]:
 def _initialise(network: Network, seed: int) -> None:
     """Users' modules keep their own first weights."""
     spec = network.spec
-    matrices = []
+    arrays = network.arrays
+    generator = np.random.default_rng(seed)
     for layer, shape in spec.layers():
         for name in layer.tensors(shape):
-            array = network.arrays[name]
+            array = arrays[name]
             if array.ndim > 1:
-                matrices.append(Weight(name, tuple(array.shape), layer.gain))
+                matrix = initial_matrix(generator, spec.net.init, array.shape, layer.gain)
+                array[...] = network.device.put(matrix.reshape(array.shape).astype(np.float32))
             else:
                 array[...] = float(isinstance(layer, LayerNorm) and name.endswith(".weight"))
-    drawn = initial_weights(matrices, spec.net.init, seed)
     if spec.log_std:
-        drawn[LOG_STD] = np.array(spec.log_std, np.float32)
-    for name, values in drawn.items():
-        network.arrays[name][...] = network.device.put(values)
+        arrays[LOG_STD][...] = network.device.put(np.array(spec.log_std, np.float32))
 
 
 def make_updater(

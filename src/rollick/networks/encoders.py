@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from rollick.base.errors import InputError, did_you_mean
 from rollick.data import nesting
@@ -22,9 +21,8 @@ _LEAST_NATURE_SIDE = 36
 
 @dataclass(frozen=True)
 class EncoderPlan:
-    """`parts` go through a body of this kind, and then through dense layers."""
+    """`parts` go through a user's module, or with a `grid` through a CNN, and then through any dense layers."""
 
-    kind: Literal["flatten", "conv", "impala", "custom"]
     parts: tuple[Part, ...]
     config: EncoderConfig
     key: str
@@ -32,28 +30,31 @@ class EncoderPlan:
     hidden: tuple[int, ...] = ()
     activation: str = "none"
     grid: Grid | None = None
-    convolutions: tuple[Convolution, ...] = ()
+    convolutions: tuple[Convolution, ...] = ()  # none in the IMPALA ResNet
     critic_only: bool = False
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it passes values on as they are."""
-        return self.kind == "flatten" and not self.hidden and not any(part.is_image for part in self.parts)
 
     def block(self, name: str) -> Block:
         layers: list[Layer] = []
-        if self.kind == "custom":
+        if self.config.id not in BUILT_IN_ENCODERS:
             layers.append(Custom(f"{name}.body.module", self.config, self.key))
-        elif self.kind == "impala" and self.grid:
-            layers.append(CNN(self.grid, _impala_layers(f"{name}.body.conv", self.activation)))
-        elif self.grid:
+        elif self.grid and self.convolutions:
             layers.append(CNN(self.grid, _conv_layers(f"{name}.body.conv", self.convolutions, self.activation)))
+        elif self.grid:
+            layers.append(CNN(self.grid, _impala_layers(f"{name}.body.conv", self.activation)))
         return Block(name, self.parts, layers + dense_layers(f"{name}.dense", self.hidden, self.activation))
 
     def __str__(self) -> str:
-        conv = "Nature CNN" if self.convolutions == _NATURE else f"{len(self.convolutions)}-layer CNN"
-        built_in = {"flatten": "flat", "conv": conv, "impala": "IMPALA ResNet"}
-        body = built_in.get(self.kind, self.config.id.rpartition(":")[2])
+        """It is empty if values are passed on as they are."""
+        if self.config.id not in BUILT_IN_ENCODERS:
+            body = self.config.id.rpartition(":")[2]
+        elif self.convolutions:
+            body = "Nature CNN" if self.convolutions == _NATURE else f"{len(self.convolutions)}-layer CNN"
+        elif self.grid:
+            body = "IMPALA ResNet"
+        elif self.hidden or any(part.is_image for part in self.parts):
+            body = "flat"
+        else:
+            return ""
         names = ", ".join(key_of(part) for part in self.parts if part.path)
         dense = f" to {'x'.join(map(str, self.hidden))}" if self.hidden else ""
         return f"{names + ': ' if names else ''}{body}{dense}"
@@ -147,8 +148,7 @@ def _plan(
     plans = [_plan_cnn(part, config, key) for part in parts if part.path in grids]
     if rest := tuple(part for part in parts if part.path not in grids and part.stop > part.start):
         hidden = () if grids else tuple(config.hidden or ())
-        kind: Literal["flatten", "custom"] = "flatten" if config.id in BUILT_IN_ENCODERS else "custom"
-        plans.append(EncoderPlan(kind, rest, config, key, hidden, config.activation or activation))
+        plans.append(EncoderPlan(rest, config, key, hidden, config.activation or activation))
     return plans
 
 
@@ -157,8 +157,7 @@ def _plan_cnn(part: Part, config: EncoderConfig, key: str) -> EncoderPlan:
     is_small = config.id == "auto" and min(grid.height, grid.width) < _LEAST_NATURE_SIDE
     convolutions = () if config.id == "impala" else tuple(config.conv or (_SMALL if is_small else _NATURE))
     hidden = (512 if convolutions == _NATURE else 256,) if config.hidden is None else tuple(config.hidden)
-    kind: Literal["conv", "impala"] = "conv" if convolutions else "impala"
-    plan = EncoderPlan(kind, (part,), config, key, hidden, config.activation or "relu", grid, convolutions)
+    plan = EncoderPlan((part,), config, key, hidden, config.activation or "relu", grid, convolutions)
     shapes = [shape for _, shape in with_shapes(plan.block(key).layers, (1,))]
     if min(map(min, shapes)) < 1:
         raise InputError(

@@ -120,7 +120,7 @@ def _encoder_plans(net: NetConfig, spaces: Spaces) -> list[EncoderPlan]:
     if all(plan.critic_only for plan in plans):
         raise InputError("net.critic_only names the whole observation, which leaves the actor nothing to see.")
     if isinstance(state := spaces.observations.state, Part):
-        plans.append(EncoderPlan("flatten", (state,), EncoderConfig(), "net.central_critic", critic_only=True))
+        plans.append(EncoderPlan((state,), EncoderConfig(), "net.central_critic", critic_only=True))
     return plans
 
 
@@ -141,7 +141,7 @@ def describe(net: NetConfig, spaces: Spaces, *, has_critic: bool = False) -> str
     """As in "Nature CNN to 512, then LSTM 128, then MLP 64x64 tanh"."""
     if net.module:
         return net.module.id.rpartition(":")[2]
-    encoders = "; ".join(str(plan) for plan in _encoder_plans(net, spaces) if not plan.is_plain)
+    encoders = "; ".join(filter(None, map(str, _encoder_plans(net, spaces))))
     rnn = "" if net.recurrent == "none" else f"{net.recurrent.upper()} {net.recurrent_size}"
     mlp = _describe_mlp(net.hidden, net)
     if has_critic and net.critic_hidden is not None:

@@ -1,1 +1,1 @@
-"""Networks, action distributions, normalisers and the Policy role."""
+"""Action distributions, normalisers and the Policy role."""

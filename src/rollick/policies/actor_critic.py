@@ -12,12 +12,11 @@ from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import Streams
 from rollick.networks.config import NetConfig
 from rollick.networks.network import Network
-from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import actor_critic_spec
 from rollick.policies.distributions import Sampler, softmax_of_allowed
 from rollick.policies.normaliser import ValueNormaliser
 from rollick.policies.policy import Decision
-from rollick.policies.standard import StandardPolicy
+from rollick.policies.standard import Build, StandardPolicy
 
 CRITIC_HEAD = ("critic.head.weight", "critic.head.bias")
 
@@ -85,11 +84,7 @@ class ActorCritic(StandardPolicy):
         return {**super().describe(), "value_heads": self.value_heads, "has_critic": self.has_critic}
 
     @classmethod
-    def _specs_of(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces) -> list[NetworkSpec]:
-        return [actor_critic_spec(net, spaces, int(description["value_heads"]))]
-
-    @classmethod
-    def _rebuild(cls, description: dict[str, Any], networks: list[Network]) -> Self:
-        policy = cls(networks)
+    def _rebuild(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces, build: Build) -> Self:
+        policy = cls(build([actor_critic_spec(net, spaces, int(description["value_heads"]))]))
         policy.has_critic = bool(description["has_critic"])
         return policy

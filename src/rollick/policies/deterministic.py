@@ -13,6 +13,7 @@ from rollick.networks.config import NetConfig
 from rollick.networks.network import Network
 from rollick.networks.spec import NetworkSpec
 from rollick.policies.squashed import TanhPolicy, actor_and_critics
+from rollick.policies.standard import Build
 
 UNIFORM = 1e9
 """An `exploration` so large stands for uniformly random actions."""
@@ -35,12 +36,8 @@ class Deterministic(TanhPolicy):
         return {**super().describe(), "twin_critics": has_twins, "exploration_noise": self.exploration}
 
     @classmethod
-    def _specs_of(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces) -> list[NetworkSpec]:
-        return cls.specs(net, spaces, bool(description["twin_critics"]))
-
-    @classmethod
-    def _rebuild(cls, description: dict[str, Any], networks: list[Network]) -> Self:
-        policy = cls(networks)
+    def _rebuild(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces, build: Build) -> Self:
+        policy = cls(build(cls.specs(net, spaces, bool(description["twin_critics"]))))
         policy.exploration = float(description["exploration_noise"])
         return policy
 

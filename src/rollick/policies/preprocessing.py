@@ -29,7 +29,8 @@ class Preprocessor:
     """Turns inputs of the spaces `raw` into inputs of `spaces`, which it finds by trying the function."""
 
     def __init__(self, config: CodeConfig, raw: Spaces) -> None:
-        self.config, self.raw = config, raw
+        self.config = config
+        self.raw = raw
         target = imports.import_object(config.id, _KEY)
         kwargs = arguments_from(config.kwargs, _KEY)
         observations = () if isinstance(target, type) else (None,)
@@ -42,7 +43,8 @@ class Preprocessor:
                 part.columns(*blank[:2])[:] = np.clip(levels, part.space.low.ravel(), part.space.high.ravel())
         try:
             with np.errstate(all="ignore"):
-                together, alone = self._call(blank), self._call(blank.take(slice(-1, None)))
+                together = self._call(blank)
+                alone = self._call(blank.take(slice(-1, None)))
         except Exception as error:
             error.add_note(f"{_KEY} was being tried on observations of 0, 0.5 and 1, to find its results' shapes.")
             raise
@@ -92,7 +94,8 @@ class Preprocessor:
         shape = segment.rows.last.shape
         is_filled = np.arange(shape[0])[:, None] < segment.length
         values, pixels, _ = self.apply(segment.rows.inputs(), is_filled.ravel())
-        observation, pixels = values.reshape(*shape, values.shape[1]), pixels.reshape(*shape, pixels.shape[1])
+        observation = values.reshape(*shape, values.shape[1])
+        pixels = pixels.reshape(*shape, pixels.shape[1])
         return dataclasses.replace(segment, rows=segment.rows._replace(observation=observation, pixels=pixels))
 
 
@@ -106,8 +109,10 @@ def _same_last_result(together: Any, alone: Any) -> bool:
 
 class PreprocessedSource(Source):
     def __init__(self, source: Source, preprocessor: Preprocessor) -> None:
-        self._source, self._apply = source, preprocessor.apply
-        self.spaces, self.memory_bytes = preprocessor.spaces, source.memory_bytes
+        self._source = source
+        self._apply = preprocessor.apply
+        self.spaces = preprocessor.spaces
+        self.memory_bytes = source.memory_bytes
 
     def chunks(self) -> Iterator[Chunk]:
         for chunk in self._source.chunks():
@@ -121,7 +126,8 @@ class Preprocessed(Policy):
 
     def __init__(self, inner: Policy, preprocessor: Preprocessor) -> None:
         super().__init__(preprocessor.raw)
-        self.inner, self._preprocessor = inner, preprocessor
+        self.inner = inner
+        self._preprocessor = preprocessor
         self.state_size = inner.state_size
 
     version: Any = property(lambda self: self.inner.version, lambda self, value: setattr(self.inner, "version", value))

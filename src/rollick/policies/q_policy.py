@@ -20,7 +20,7 @@ from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import refuse_rnn, standard_spec
 from rollick.policies.distributions import NO_STREAMS, checked_streams
 from rollick.policies.policy import Decision
-from rollick.policies.standard import StandardPolicy
+from rollick.policies.standard import Build, StandardPolicy
 
 
 class Head(NamedTuple):
@@ -94,20 +94,13 @@ class QPolicy(StandardPolicy):
         return {**super().describe(), **self.head._asdict(), "epsilon": self.exploration}
 
     @classmethod
-    def _specs_of(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces) -> list[NetworkSpec]:
-        return [q_spec(net, spaces, _head_in(description))]
-
-    @classmethod
-    def _rebuild(cls, description: dict[str, Any], networks: list[Network]) -> Self:
-        policy = cls(networks, _head_in(description))
+    def _rebuild(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces, build: Build) -> Self:
+        head = Head(int(description["quantiles"]), bool(description["dueling"]))
+        if head.quantiles < 1:
+            raise ValueError("there must be at least one quantile")
+        policy = cls(build([q_spec(net, spaces, head)]), head)
         policy.exploration = float(description["epsilon"])
         return policy
-
-
-def _head_in(description: dict[str, Any]) -> Head:
-    if int(description["quantiles"]) < 1:
-        raise ValueError("there must be at least one quantile")
-    return Head(int(description["quantiles"]), bool(description["dueling"]))
 
 
 @inner

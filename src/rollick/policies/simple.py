@@ -125,7 +125,9 @@ class Noisy(Policy):
 
     def __init__(self, inner: Policy, chance: float, *, greedy: bool = False, opening: int = 0) -> None:
         super().__init__(inner.spaces)
-        self.inner, self._chance, self._opening = inner, chance, opening
+        self.inner = inner
+        self._chance = chance
+        self._opening = opening
         self.state_size = inner.state_size + bool(opening)  # the random actions that are still to come
         self._greedy = greedy and not inner.always_draws
         self._random = RandomPolicy(inner.spaces)
@@ -141,9 +143,8 @@ class Noisy(Policy):
             left = np.where(first, np.floor(uniform_each(streams) * (self._opening + 1)), state[:, -1])
             is_random |= left > 0
             next_state = inner_state if decision.state is None else decision.state
-            decision = decision._replace(
-                state=np.column_stack([next_state, np.maximum(left - 1, 0)]).astype(np.float32)
-            )
+            next_state = np.column_stack([next_state, np.maximum(left - 1, 0)]).astype(np.float32)
+            decision = decision._replace(state=next_state)
         random = self._random.act(inputs, first, state, active, streams)
         action = np.where(is_random[:, None], random.action, decision.action)
         return decision._replace(action=action, log_prob=np.where(is_random, random.log_prob, decision.log_prob))

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import critics_spec, describe, refuse_rnn, standard_spec
 from rollick.policies.distributions import HALF_LOG_TAU, NO_STREAMS, checked_streams
 from rollick.policies.policy import Decision
-from rollick.policies.standard import StandardPolicy
+from rollick.policies.standard import Build, StandardPolicy
 
 LEAST_LOG_STD, MOST_LOG_STD = -20.0, 2.0
 LOG_2 = math.log(2)
@@ -41,9 +41,8 @@ def actor_and_critics(name: str, net: NetConfig, spaces: Spaces, outputs: int, c
         raise InputError(f"net.shared does not apply to {name}, whose critics take the action. Set net.shared=false.")
     refuse_rnn(net, name)
     actor = standard_spec(net, spaces, {"actor": outputs}, head_gain=net.actor_gain)
-    description = (
-        f"{describe(net, spaces, has_critic=True)}, an actor and {'two critics' if critics > 1 else 'a critic'}"
-    )
+    critics_phrase = "two critics" if critics > 1 else "a critic"
+    description = f"{describe(net, spaces, has_critic=True)}, an actor and {critics_phrase}"
     return [dataclasses.replace(actor, description=description), critics_spec(net, spaces, critics)]
 
 
@@ -90,8 +89,8 @@ class SquashedGaussian(TanhPolicy):
         return actor_and_critics("sac", net, spaces, 2 * spaces.action_size, critics=2)
 
     @classmethod
-    def _specs_of(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces) -> list[NetworkSpec]:
-        return cls.specs(net, spaces)
+    def _rebuild(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces, build: Build) -> Self:
+        return cls(build(cls.specs(net, spaces)))
 
 
 @kernel

@@ -1,7 +1,7 @@
 """What Rollick's own policies share: networks, an observation normaliser, and being rebuilt from a description."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +19,8 @@ from rollick.networks.standard import critic_only_parts
 from rollick.policies.normaliser import ObservationNormaliser, from_format_1
 from rollick.policies.policy import Policy
 from rollick.policies.reward_statistics import RewardStatistics
+
+Build = Callable[[list[NetworkSpec]], list[Network]]
 
 
 class StandardPolicy(Policy):
@@ -87,21 +89,21 @@ class StandardPolicy(Policy):
 
     @classmethod
     @abstractmethod
-    def _specs_of(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces) -> list[NetworkSpec]: ...
-
-    @classmethod
-    def _rebuild(cls, description: dict[str, Any], networks: list[Network]) -> Self:
-        return cls(networks)
+    def _rebuild(cls, description: dict[str, Any], net: NetConfig, spaces: Spaces, build: Build) -> Self:
+        """Without its weights."""
 
     @classmethod
     def from_description(cls, description: dict[str, Any], weights: NamedArrays) -> Self:
         """The policy in float32 on the CPU, and on Rollick's kernels if they can serve it, whatever trained it."""
         net = NetConfig.model_validate({**description["net"], "precision": "float32"})
-        specs = cls._specs_of(description, net, Spaces.from_description(description["spaces"]))
-        is_too_large = sum(spec.cost().parameters for spec in specs) > sum(array.size for array in weights.values())
-        if is_too_large and not any(has_user_module(spec) for spec in specs):
-            raise ValueError("the network is described as larger than its weights")
-        policy = cls._rebuild(description, build_networks(specs, Hardware(threads=None), seed=None))
+
+        def build(specs: list[NetworkSpec]) -> list[Network]:
+            is_too_large = sum(spec.cost().parameters for spec in specs) > sum(array.size for array in weights.values())
+            if is_too_large and not any(has_user_module(spec) for spec in specs):
+                raise ValueError("the network is described as larger than its weights")
+            return build_networks(specs, Hardware(threads=None), seed=None)
+
+        policy = cls._rebuild(description, net, Spaces.from_description(description["spaces"]), build)
         policy.load_weights(weights)
         return policy
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.algos.compiled import densities
-from rollick.algos.on_policy import MAX_LOG_RATIO, Batch
+from rollick.algos.on_policy import MAX_LOG_RATIO, Batch, Coefficients
 from rollick.base.arrays import Doubles, Floats, Integers, aligned_zeros
 from rollick.data.spaces import Inputs
 from rollick.kernels import adam, functions, mlp, thread_pool
@@ -23,17 +23,6 @@ from rollick.networks.updater import AdamConfig, Loss, Metrics
 _TERMS = ("policy_loss", "value_loss", "entropy", "kl", "bounds_loss", "clip_fraction")
 _POLICY, _VALUE, _ENTROPY, _KL, _BOUNDS, _CLIPPED = range(len(_TERMS))
 _ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)
-
-
-class Coefficients(NamedTuple):
-    """The loss's settings during one update. A clip that is off is infinite."""
-
-    clip: float
-    value_clip: float
-    value: float
-    entropy: float
-    kl: float
-    bounds: float
 
 
 class _Workspace(NamedTuple):

@@ -49,19 +49,17 @@ class TorchBlock:
         layers = list(block.layers)
         shape = spec.input_shape(block, widths)
         self._takes_bytes = bool(layers) and isinstance(layers[0], CNN)
-        self._ends_in_head = block.name in spec.outputs and bool(layers) and isinstance(layers[-1], Linear)
-        self.modules: dict[str, nn.Module] = {}
+        ends_in_head = block.name in spec.outputs and bool(layers) and isinstance(layers[-1], Linear)
         self.user_module = None
         if layers and isinstance(first := layers[0], Custom):
             parts = [part for part in inputs if not isinstance(part, str)]
             self.user_module = UserModule(first, parts, spec.spaces.observations)
-            self.modules[first.name] = self.user_module.module
+            modules[first.name] = self.user_module.module
             layers = layers[1:]
             shape = (self.user_module.features,)
-        self._functions = build_layers(layers, shape, self.modules)
-        self._head = self._functions.pop() if self._ends_in_head else None
+        self._functions = build_layers(layers, shape, modules)
+        self._head = self._functions.pop() if ends_in_head else None
         widths[block.name] = shape_after(layers, shape)[0]
-        modules |= self.modules
 
     def __call__(self, values: Tensor, pixels: Tensor, results: dict[str, Any], recurrence: Recurrence | None) -> Any:
         if self.user_module:

@@ -20,7 +20,6 @@ from rollick.runs import locate
 from rollick.runs.checkpoint import Checkpoint
 from rollick.runs.files import to_json
 from rollick.training.stored import rebuild
-from rollick.workflows.export.runtime import forbid_telemetry
 from rollick.workflows.export.signature import Signature
 
 FORMAT = 1
@@ -66,7 +65,7 @@ def export(
     """
     for module in ("onnx", "onnxruntime"):
         require_extra(module, "export", "Export")
-    forbid_telemetry()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # once imported, ONNX Runtime would otherwise report to its makers
     path = checked_path(file, (".onnx",))
     saved = None
     facts: dict[str, Any] = {"steps": None, "selector": None}

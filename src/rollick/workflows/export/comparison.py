@@ -5,7 +5,7 @@ choice happens to be the same, so the scores behind them are compared too. That 
 only a difference in actions that this rounding explains is let through.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,6 @@ from rollick.policies.standard import StandardPolicy, has_user_module
 from rollick.workflows.export.actions import ActionPart, action_parts
 from rollick.workflows.export.actor import Built
 from rollick.workflows.export.graph import declared
-from rollick.workflows.export.runtime import open_model
 from rollick.workflows.export.samples import sample_masks, sample_part
 from rollick.workflows.export.signature import Port, Signature
 
@@ -35,6 +34,7 @@ _MARGIN = 4
 _MOST_MAGNIFIED = 0.01
 """Of the largest output. A jump in a user's module must not excuse everything."""
 _EPISODE_START_SHARE = 0.25
+_ONLY_FATAL_MESSAGES = 4
 
 
 class Agreement(NamedTuple):
@@ -90,6 +90,29 @@ def compare(policy: StandardPolicy, signature: Signature, built: Built, data: by
     return Agreement(len(ties), int(ties.sum()), largest_error)
 
 
+def _open_model(data: bytes) -> Callable[[NamedArrays], NamedArrays]:
+    """A function from the model's inputs to its outputs, by name."""
+    import onnxruntime  # not before `export` has turned its telemetry off
+
+    onnxruntime.disable_telemetry_events()  # for a program that had imported it already
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = _ONLY_FATAL_MESSAGES
+    try:
+        session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no common class
+        raise RunError(f"ONNX Runtime cannot load the exported policy, so no file was written: {error}") from None
+    names = [output.name for output in session.get_outputs()]
+
+    def run(inputs: NamedArrays) -> NamedArrays:
+        try:
+            return dict(zip(names, session.run(names, inputs), strict=True))
+        except Exception as error:
+            raise RunError(f"ONNX Runtime cannot run the exported policy, so no file was written: {error}") from None
+
+    return run
+
+
 def _with_scores(built: Built, width: int) -> bytes:
     outputs = built.model.graph.output
     outputs.append(declared(Port(built.scores, np.dtype(np.float32), (width,))))
@@ -103,8 +126,8 @@ def _trials(policy: StandardPolicy, signature: Signature, built: Built, data: by
     """Episodes of a few steps at each batch size, in which both sides go on from the exported model's state."""
     spaces = policy.spaces
     random = np.random.default_rng(0)
-    run = open_model(data)
-    run_with_scores = open_model(_with_scores(built, spaces.actions.outputs))
+    run = _open_model(data)
+    run_with_scores = _open_model(_with_scores(built, spaces.actions.outputs))
     size = signature.state.shape[0] if signature.state else 0
     for rows in BATCH_SIZES:
         state = random.standard_normal((rows, policy.state_size), np.float32)  # which the first step must forget
@@ -114,10 +137,8 @@ def _trials(policy: StandardPolicy, signature: Signature, built: Built, data: by
             observation = nesting.assemble(spaces.observation, arrays.get)
             mask = sample_masks(spaces.actions, rows, random) if signature.mask else None
             first = random.random(rows) < (_EPISODE_START_SHARE if step else 1)
-            given: list[tuple[Port | None, Any]] = [
-                (port, arrays[path]) for path, port in signature.observations.items()
-            ]
-            given += [(signature.mask, mask), (signature.state, state[:, :size]), (signature.episode_start, first)]
+            given = [(signature.mask, mask), (signature.state, state[:, :size]), (signature.episode_start, first)]
+            given += [(port, arrays[path]) for path, port in signature.observations.items()]
             feed = {port.name: np.ascontiguousarray(array, port.dtype) for port, array in given if port}
             outputs = run(feed)
             exported_scores = run_with_scores(feed)[built.scores]

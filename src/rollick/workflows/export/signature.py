@@ -55,14 +55,8 @@ class Signature:
         self.state = Port("state", np.dtype(np.float32), (size,)) if size else None
         self.episode_start = Port("episode_start", np.dtype(bool), ()) if size else None
         self.next_state = Port("next_state", np.dtype(np.float32), (size,)) if size else None
-
-    @property
-    def inputs(self) -> list[Port]:
-        return [*self.observations.values(), *filter(None, (self.mask, self.state, self.episode_start))]
-
-    @property
-    def outputs(self) -> list[Port]:
-        return [*self.actions.values(), *filter(None, (self.next_state,))]
+        self.inputs = [*self.observations.values(), *filter(None, (self.mask, self.state, self.episode_start))]
+        self.outputs = [*self.actions.values(), *filter(None, (self.next_state,))]
 
 
 def _dtype_of(part: Part) -> np.dtype[Any]:
