@@ -57,14 +57,14 @@ class OfflineLearner(Learner):
         """One update, on a batch whose observations are normalised."""
 
     def update(self, batch: Transitions, steps: int) -> Update:
-        network = self.policy.network
         lr = self.adjust_rate(rate_at(self.config.lr, steps))
         self.updates += 1
         with np.errstate(over="ignore", invalid="ignore"):  # an updater reports what is not finite
             metrics = self.learn(self.policy.standardise_batch(batch), lr)
-        if lr and LOG_STD in network.arrays:
+        log_std = self.policy.network.arrays.get(LOG_STD)
+        if lr and log_std is not None:
             # The actions of a deterministic expert would drive the deviation to zero, and the gradient out of bounds.
-            network.arrays[LOG_STD][...] = network.arrays[LOG_STD].clip(self.config.min_log_std, None)
+            log_std[...] = log_std.clip(self.config.min_log_std, None)
         self.policy.version += 1
         return Update(metrics | {"lr": lr}, 1)
 

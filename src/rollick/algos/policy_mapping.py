@@ -88,7 +88,8 @@ class PolicyMapping(NamedTuple):
     def roles(self, agents: Sequence[str], spaces: Sequence[Spaces]) -> dict[str, PolicySpec]:
         names = [self._name_for(agent) for agent in agents]
         _name_the_rest(names, agents, spaces, self.entries.keys())
-        for name in self.entries.keys() - set(names):
+        if unused := [name for name in self.entries if name not in names]:
+            name = unused[0]
             hint = did_you_mean(next(iter(self.entries[name].patterns), name), agents)
             raise InputError(f"policies.{name} gets no agent. The env's agents are {_listed(agents)}.{hint}")
         specs = {name: self._spec_of(name, names, agents, spaces) for name in dict.fromkeys(map(str, names))}

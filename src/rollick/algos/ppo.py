@@ -182,7 +182,8 @@ class PPOLearner(OnPolicyLearner):
         if config.kl_penalty.coef:
             metrics["kl_coef"] = self._kl_coef.value
 
-        self._adapt_lr("update", kl)
+        if isinstance(config.lr, Adaptive) and config.lr.per == "update":
+            self._adapt_lr(kl)
         if config.kl_penalty.coef and config.kl_penalty.target is not None:
             # It is bounded, so that it recovers soon from a long stretch on one side of the target.
             self._kl_coef.value = min(max(self._kl_coef.value * _kl_factor(kl, config.kl_penalty.target), 1e-4), 1e4)
@@ -234,7 +235,7 @@ class PPOLearner(OnPolicyLearner):
                     break
                 updater.apply_gradients(lr)
             if adapts_each_epoch:
-                self._adapt_lr("epoch", next(kl_of_epochs))
+                self._adapt_lr(next(kl_of_epochs))
             if is_too_far:
                 break
 
@@ -259,11 +260,10 @@ class PPOLearner(OnPolicyLearner):
             before = now
             yield float((np.expm1(log_ratio) - log_ratio).mean())
 
-    def _adapt_lr(self, per: str, kl: float) -> None:
-        """Takes the divergence of an "epoch" or of an "update"."""
+    def _adapt_lr(self, kl: float) -> None:
         lr = self.config.lr
-        if isinstance(lr, Adaptive) and lr.per == per:
-            self._adaptive_lr.value = min(max(self._adaptive_lr.value / _kl_factor(kl, lr.kl), lr.min), lr.max)
+        assert isinstance(lr, Adaptive)
+        self._adaptive_lr.value = min(max(self._adaptive_lr.value / _kl_factor(kl, lr.kl), lr.min), lr.max)
 
     def close(self) -> None:
         super().close()

@@ -40,20 +40,22 @@ class Scratch(NamedTuple):
 @inner
 def _move_windows(shape: Geometry, pictures: Array, first: int, count: int, windows: Floats, back: bool) -> None:
     """Copies the windows of `count` positions out of the flat pictures; or, if `back`, adds them onto those."""
-    line, flat = shape.kernel * shape.channels, windows.reshape(windows.size)
+    line = shape.kernel * shape.channels
+    flat = windows.reshape(windows.size)
     picture, place = divmod(first, shape.rows * shape.columns)
     row, column = divmod(place, shape.columns)
     for position in range(count):
         top, left = row * shape.stride - shape.padding, column * shape.stride - shape.padding
-        skipped, own = max(-left, 0), position * windows.shape[1]
+        skipped = max(-left, 0)
+        window = position * windows.shape[1]
         length = np.uint64(max(min(shape.kernel, shape.width - left) - skipped, 0) * shape.channels)
         if not back:
             for index in range(shape.kernel * line if shape.padding else 0):
-                flat[np.uint64(own + index)] = 0.0
-            flat[own + shape.kernel * line] = 1.0
+                flat[np.uint64(window + index)] = 0.0
+            flat[window + shape.kernel * line] = 1.0
         for down in range(max(-top, 0), min(shape.kernel, shape.height - top)):
             outer = np.uint64(((picture * shape.height + top + down) * shape.width + left + skipped) * shape.channels)
-            inside = np.uint64(own + down * line + skipped * shape.channels)
+            inside = np.uint64(window + down * line + skipped * shape.channels)
             if back:
                 for index in range(length):
                     pictures[outer + index] += flat[inside + index]
@@ -80,7 +82,8 @@ def _forward_task(
     task: int, thread: int, tasks: int, shape: Geometry, work: Scratch, arrays: tuple[Array, Floats, Floats], relu: bool
 ) -> None:
     pictures, weights, results = arrays
-    windows, (start, stop) = work.windows[thread], _span(task, tasks, shape, results)
+    windows = work.windows[thread]
+    start, stop = _span(task, tasks, shape, results)
     for first in range(start, stop, POSITIONS):
         count = min(POSITIONS, stop - first)
         _move_windows(shape, pictures, first, count, windows, False)
@@ -111,26 +114,27 @@ def _backward_task(
     relu: bool,
     wanted: tuple[Floats, Floats],
 ) -> None:
-    (pictures, weights, results, result_gradients), (shards, picture_gradients) = given, wanted
-    windows, gradients, filters = work.windows[thread], work.gradients[thread], shape.filters
+    pictures, weights, results, result_gradients = given
+    shards, picture_gradients = wanted
+    windows, gradients = work.windows[thread], work.gradients[thread]
+    filters = shape.filters
+    values = shape.kernel * shape.kernel * shape.channels
+    room = windows.shape[1]
+    of_results = simd.address_of(gradients, 0)
+    windowed = (simd.address_of(windows, 0), room)
     start, stop = _span(task, len(shards), shape, results)
-    values, room = shape.kernel * shape.kernel * shape.channels, windows.shape[1]
     for first in range(start, stop, POSITIONS):
-        count, offset = min(POSITIONS, stop - first), np.uint64(first * filters)
+        count = min(POSITIONS, stop - first)
+        offset = np.uint64(first * filters)
         for index in range(np.uint64(count * filters)):
             gradient = result_gradients[offset + index]
             gradients[index] = np.float32(0) if relu & (results[offset + index] <= 0) else gradient
         _move_windows(shape, pictures, first, count, windows, False)
-        of_results, windowed = simd.address_of(gradients, 0), simd.address_of(windows, 0)
-        shard, finish = simd.address_of(shards[task], 0), _STORE if first == start else _ADD
-        simd.matmul(
-            work.matmul, (filters, values + 1, count, of_results, 1, filters, windowed, room, shard, room, finish)
-        )
+        shard = (simd.address_of(shards[task], 0), room, _STORE if first == start else _ADD)
+        simd.matmul(work.matmul, (filters, values + 1, count, of_results, 1, filters) + windowed + shard)  # noqa: RUF005
         if len(picture_gradients):
-            own = simd.address_of(weights, 0)
-            simd.matmul(
-                work.matmul, (count, values, filters, of_results, filters, 1, own, room, windowed, room, _STORE)
-            )
+            operands = (of_results, filters, 1, simd.address_of(weights, 0), room)
+            simd.matmul(work.matmul, (count, values, filters) + operands + windowed + (_STORE,))  # noqa: RUF005
             _move_windows(shape, picture_gradients, first, count, windows, True)
 
 

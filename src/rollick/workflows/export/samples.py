@@ -20,7 +20,8 @@ _WIDEST_TELLING_RANGE = 1e4
 
 def sample_part(part: Part, normaliser: Normaliser, rows: int, random: np.random.Generator) -> Array:
     """A batch of one array of the observation, within its space."""
-    space, choices = part.space, nesting.choices_of(part.space)
+    space = part.space
+    choices = nesting.choices_of(space)
     if choices is not None:
         values: Any = np.ravel(space.start).astype(np.int64) + random.integers(choices, size=(rows, len(choices)))
     elif isinstance(space, gym.MultiBinary):
@@ -39,7 +40,7 @@ def _sample_box(part: Part, normaliser: Normaliser, rows: int, random: np.random
         pixels: Doubles = np.rint(dark + (bright - dark) * random.random(shape, np.float32)).clip(low, high)
         return pixels.astype(np.uint8)
     if normaliser.fitted:  # and a few so far out that they are clipped
-        mean, deviation = (own[part.start : part.stop] for own in normaliser.shift_and_scale())
+        mean, deviation = (each[part.start : part.stop] for each in normaliser.shift_and_scale())
         reach = np.where(random.random(shape) < _OUTLIER_SHARE, 2 * CLIP, 1)
         values = mean + deviation * reach * random.standard_normal(shape)
     else:

@@ -71,6 +71,6 @@ def _names(root: str, arrays: Mapping[Path, Any]) -> dict[Path, str]:
     for path in arrays:
         name = root if len(arrays) == 1 else ".".join([root, *map(str, path)])
         if paths.setdefault(name, path) != path:
-            both = " and ".join(nesting.label(root, own) for own in (paths[name], path))
+            both = " and ".join(nesting.label(root, each) for each in (paths[name], path))
             raise InputError(f"Cannot export this policy: {both} would both be named {name}. Rename a key.")
     return {path: name for name, path in paths.items()}
