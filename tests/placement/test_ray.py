@@ -6,7 +6,9 @@ import runpy
 import signal
 import threading
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ import rollick
 from rollick import InputError, RunError
 from rollick.base.machine import usable_cores
 from rollick.cluster.session import connect
+from rollick.runs.files import UNFINISHED
 from rollick.tasks.cabs.world import World
 from support.cab_tables import HEADER, rows_of, write_table
 from support.command import TESTS
@@ -190,6 +193,42 @@ def test_a_trial_whose_actor_dies_is_tried_again_and_the_idle_actor_then_serves_
     sweep = search(dies_once, {"x": {"grid": [1, 2]}, "workers.backend": "ray", "tune.parallel": 1})
     first, second = sweep.trials
     assert first.status == "finished" and first.score == second.score
+
+
+def test_a_trial_whose_folder_cannot_be_sent_back_is_tried_again(tmp_path, monkeypatch):
+    obstacle = tmp_path / f"sweep/trials/.000-seed0.incoming{UNFINISHED}"
+
+    def blocks_once(config):
+        if obstacle.exists():
+            obstacle.unlink()
+            return 2
+        obstacle.parent.mkdir(exist_ok=True)
+        obstacle.touch()
+        return 1
+
+    # Without its marker, the actor takes the sweep's folder to be on another machine.
+    no_marker = SimpleNamespace(NamedTemporaryFile=lambda **_: nullcontext(SimpleNamespace(name="missing")))
+    monkeypatch.setattr("rollick.placement.trials.ray_pool.tempfile", no_marker)
+    settings = {"x": {"grid": [1]}, "workers.backend": "ray", "tune.parallel": 1}
+    (trial,) = search(blocks_once, settings, out=tmp_path / "sweep").trials
+    assert (trial.score, record(trial.run)["status"]) == (2, "finished")
+
+
+def test_a_sweep_with_many_actors_asks_an_autoscaler_for_room_for_several_more(monkeypatch):
+    def count_pending(config):
+        import ray
+
+        def pending():
+            return sum(group["state"] == "PENDING" for group in ray.util.placement_group_table().values())
+
+        deadline = time.monotonic() + 20
+        while config["x"] == 1 and pending() < 2 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return pending()
+
+    monkeypatch.setattr("rollick.placement.trials.ray_pool._ACTORS_PER_EXTRA_REQUEST", 1)
+    on_ray = {"workers.backend": "ray", "tune": {"parallel": 2, "resources.cpus": usable_cores()}}
+    assert search(count_pending, {"x": {"grid": [1, 2]}} | on_ray).trials[0].score == 2
 
 
 def test_a_trial_gets_its_workers_resources_which_an_idle_actor_of_another_size_gives_up():

@@ -16,8 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 
 from rollick.base.errors import InputError, count_of
 from rollick.placement.driver.ray_transport import RayTransport, bundle
-from rollick.placement.ipc import shipping
-from rollick.placement.ipc.transport import Link, Message
+from rollick.placement.ipc.transport import Link, Message, Request
 from rollick.placement.trials.syncing import Syncer, SyncServer, repeating
 from rollick.placement.trials.tasks import TICK_SECONDS, Task, TrialPool
 from rollick.placement.worker.ray_actor import RayWorker
@@ -26,6 +25,7 @@ _POLL_SECONDS = 0.25
 _SYNC_SECONDS = 5.0
 _PLACING_SECONDS = 2.0  # Ray takes a moment to grant a placement group, even one that fits
 _MAX_IDLE_SECONDS = 30.0  # an actor that is idle for longer gives its resources back to the cluster
+_ACTORS_PER_EXTRA_REQUEST = 8  # so that an autoscaler grows a large cluster by an eighth at a time, not by one node
 
 
 class _TrialWorker(RayWorker):
@@ -43,7 +43,11 @@ class _TrialWorker(RayWorker):
         if self._call_server("is_interrupted"):
             self._pause_at = -math.inf
 
-    def run_task(self, payload: shipping.SerializedPayload | None, task: Task) -> Any:
+    def answer(self, request: Request) -> Message:
+        """An error in copying is not the trial's. It is raised, so the actor counts as lost and the task is retried."""
+        if request.method != "run_task":
+            return super().answer(request)
+        payload, task = request.arguments
         with ExitStack() as closing:
             if not os.path.exists(self._marker):  # noqa: PTH110 (never raises)
                 scratch = tempfile.TemporaryDirectory(dir=ray.get_runtime_context().get_temp_dir())
@@ -51,9 +55,9 @@ class _TrialWorker(RayWorker):
                 syncer = Syncer(self._call_server, task.folder, copy)
                 closing.callback(syncer.sync_up)
                 closing.enter_context(repeating(syncer.sync_up, _SYNC_SECONDS))
-                task = task._replace(folder=copy)
+                request = request._replace(arguments=(payload, task._replace(folder=copy)))
             with repeating(self._pause_if_interrupted, _POLL_SECONDS):
-                return super().run_task(payload, task)
+                return super().answer(request)
 
 
 class RayPool(TrialPool):
@@ -66,13 +70,14 @@ class RayPool(TrialPool):
         self._groups: dict[Link, Any] = {}
         self._starting: dict[Link, Any] = {}
         """For each actor that has not started yet, a reference that is ready when it has."""
-        self._requested: Any = None
-        """The placement group that has been requested for the waiting task."""
+        self._requests: dict[Any, Any] = {}
+        """The placement groups that were requested for the waiting task, by a reference that is ready on a grant."""
         self._progress_at = time.monotonic()
         self._marker = closing.enter_context(tempfile.NamedTemporaryFile(dir=root, prefix=".mark-")).name  # noqa: SIM115
         this_node = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._server = ray.remote(num_cpus=0, scheduling_strategy=this_node)(SyncServer).remote()
         closing.callback(self._close)
+        closing.callback(self._retire_idle)
 
     def _worker_for(self, task: Task) -> Link | None:
         bundles = [bundle(*needed) for needed in (task.resources, *task.worker_resources) if any(needed)]
@@ -89,23 +94,21 @@ class RayPool(TrialPool):
         return None
 
     def _reserve(self, bundles: list[dict[str, float]]) -> Any:
-        """The placement group, once Ray has granted it. While it is pending, an autoscaler may add a node for it."""
-        is_new = not self._requested or self._requested.bundle_specs != bundles
-        if is_new:
-            self._cancel_request()
-            self._requested = ray.util.placement_group(bundles)
-            self._granted = self._requested.ready()
+        """A placement group, once Ray has granted one. An autoscaler may add nodes for those that are pending."""
+        if any(group.bundle_specs != bundles for group in self._requests.values()):
+            self._cancel_requests()
+        if is_new := not self._requests:
             self._progress_at = time.monotonic()
-        if not ray.wait([self._granted], timeout=TICK_SECONDS if is_new else 0)[0]:
-            return None
-        group = self._requested
-        self._requested = None
-        return group
+        while len(self._requests) <= len(self._groups) // _ACTORS_PER_EXTRA_REQUEST:
+            group = ray.util.placement_group(bundles)
+            self._requests[group.ready()] = group
+        granted, _ = ray.wait(list(self._requests), timeout=TICK_SECONDS if is_new else 0)
+        return self._requests.pop(granted[0]) if granted else None
 
-    def _cancel_request(self) -> None:
-        if self._requested:
-            ray.util.remove_placement_group(self._requested)
-            self._requested = None
+    def _cancel_requests(self) -> None:
+        for group in self._requests.values():
+            ray.util.remove_placement_group(group)
+        self._requests.clear()
 
     def _launch(self, task: Task, group: Any) -> Link:
         strategy = PlacementGroupSchedulingStrategy(group, 0, placement_group_capture_child_tasks=True)
@@ -117,7 +120,7 @@ class RayPool(TrialPool):
 
     def _receive(self) -> dict[Link, Message]:
         if not self._waiting:
-            self._cancel_request()
+            self._cancel_requests()
         self._retire_idle(_MAX_IDLE_SECONDS)
         results = super()._receive()
         if self._running:
@@ -150,8 +153,7 @@ class RayPool(TrialPool):
         ray.util.remove_placement_group(self._groups.pop(link))
 
     def _close(self) -> None:
-        self._cancel_request()
-        self._retire_idle()
+        self._cancel_requests()
         for link in list(self._groups):
             self._discard(link)
         ray.kill(self._server)

@@ -88,16 +88,13 @@ class Syncer:
         self._synced = _listing(local)
 
     def sync_up(self) -> None:
-        """Sends what has changed since the last call. If files vanish meanwhile, it is all left for the next call."""
+        """Sends what has changed since the last call. If it fails, as when a file vanishes, the next sends it all."""
         present = _listing(self._local)
         synced_names = {identity: name for name, identity in self._synced.items()}
         changed = [name for name, identity in present.items() if self._synced.get(name) != identity]
-        try:
-            for name in changed:
-                content = synced_names.get(present[name]) or (self._local / name).read_bytes()
-                self._call("stage", self._remote, name, content)
-        except FileNotFoundError:
-            return
+        for name in changed:
+            content = synced_names.get(present[name]) or (self._local / name).read_bytes()
+            self._call("stage", self._remote, name, content)
         if changed:
             self._call("commit", self._remote, changed, list(self._synced.keys() - present.keys()))
             self._synced = present
@@ -110,7 +107,8 @@ def repeating(function: Callable[[], None], seconds: float) -> Iterator[None]:
 
     def repeat() -> None:
         while not ended.wait(seconds):
-            function()
+            with suppress(Exception):  # the next call may succeed
+                function()
 
     thread = threading.Thread(target=repeat, daemon=True)
     thread.start()
