@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rollick.cluster import worker_node
+from rollick.cluster.launch import SAME_SIGNAL_SECONDS
 from support.cluster import Cluster, Network, Process
 from support.command import COMMAND
 
@@ -42,7 +42,7 @@ def test_on_a_network_a_signal_to_every_rank_leaves_ray_up_until_the_command_has
         for node in (worker, head):
             os.killpg(node.pid, signal.SIGTERM)
         head.wait_for("saving")
-        time.sleep(worker_node.SAME_SIGNAL_SECONDS + 1)
+        time.sleep(SAME_SIGNAL_SECONDS + 1)
         assert [raylet.status() != "zombie" for raylet in raylets] == [True, True]
         Path("saved").touch()
         assert head.finish(143).stdout == "training\nsaving\ndone\n"

@@ -16,10 +16,10 @@ from ruamel.yaml import YAML
 from rollick import InputError, RunError
 from rollick.cli.launch import launch as launch_command
 from rollick.cli.main import app
-from rollick.cluster import addresses, head, tokens
+from rollick.cluster import addresses, tokens
 from rollick.cluster.command import complete
 from rollick.cluster.job import DEFAULT_PORT, Job, find_job, first_host
-from rollick.cluster.launch import launch
+from rollick.cluster.launch import launch, own_address
 from support.cluster import clean_environment
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "cluster"
@@ -176,7 +176,7 @@ def test_a_node_that_never_comes_fails_the_job_and_lets_the_others_go(monkeypatc
         def report(self, _seconds):
             return self.reports.pop() if self.reports else None
 
-    monkeypatch.setattr(head, "NodeSupervisor", LonelySupervisor)
+    monkeypatch.setattr("rollick.cluster.launch.NodeSupervisor", LonelySupervisor)
     with caplog.at_level(logging.INFO), pytest.raises(RunError, match=r"Only 1 of 3 nodes joined within 0.2 s"):
         launch(replace(ALONE, nodes=3), ["touch", "ran"], 0.2)
     assert told == ["finished", "closed"] and not Path("ran").exists()
@@ -190,10 +190,10 @@ def test_a_head_whose_name_means_loopback_takes_its_only_other_address(own, expe
     monkeypatch.setattr(addresses, "resolve", lambda _: "127.0.1.1")
     monkeypatch.setattr(addresses, "own_addresses", lambda: own)
     if expected:
-        assert head.own_address(replace(ALONE, head="node1"), 0.0, signals=None) == expected
+        assert own_address(replace(ALONE, head="node1"), 0.0, signals=None) == expected
     else:
         with pytest.raises(InputError, match="--node-address"):
-            head.own_address(replace(ALONE, head="node1"), 0.0, signals=None)
+            own_address(replace(ALONE, head="node1"), 0.0, signals=None)
 
 
 @pytest.mark.parametrize("token", ["secret", "ab" * 32])

@@ -193,7 +193,7 @@ def test_a_malformed_address_is_refused(address, message):
 @pytest.mark.service
 def test_an_address_without_a_cluster_is_given_up_in_time(is_listening, message, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "unused")
-    monkeypatch.setattr("rollick.cluster.driver.import_ray", lambda: None)
+    monkeypatch.setattr("rollick.cluster.session._import_ray", lambda: None)
     before = set(psutil.Process().children())
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))

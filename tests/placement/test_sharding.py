@@ -11,9 +11,8 @@ from rollick.collect.collector import Collector
 from rollick.data.segment import SegmentShape, join_segments
 from rollick.envs.config import EnvConfig
 from rollick.envs.make import make_env
-from rollick.placement.driver import resharding
 from rollick.placement.ipc import sharding
-from rollick.placement.ipc.shared_arrays import SharedArrays
+from rollick.placement.ipc.flat_arrays import SharedArrays
 from rollick.policies.simple import RandomPolicy
 from rollick.runs import trees
 from support.env_counting import GAMES, Answering, Counting
@@ -111,7 +110,7 @@ def test_redistributed_states_continue_the_same_episodes(factory, outcome, befor
         joined(first)
     for collector in first * ticks:
         collector.tick()
-    for collector, state in zip(second, resharding.reshard(saved(first), after), strict=True):
+    for collector, state in zip(second, sharding.reshard(saved(first), after), strict=True):
         assert collector.load_state_dict(state, range(collector.env.count)) == outcome
     for _ in range(3):
         expected, found = joined(first), joined(second)
@@ -123,4 +122,4 @@ def test_redistributed_states_continue_the_same_episodes(factory, outcome, befor
 
 def test_the_state_of_a_custom_env_is_not_cut_up():
     with pytest.warns(RollickWarning, match="do not save a state for each copy"):
-        assert resharding.reshard(saved(begun(Levers, [2, 2])), [4]) is None
+        assert sharding.reshard(saved(begun(Levers, [2, 2])), [4]) is None

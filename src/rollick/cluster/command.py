@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -12,8 +13,8 @@ import psutil
 
 from rollick.base import guard
 from rollick.base.errors import InputError, brief
-from rollick.cluster.signals import TERMINATING
 
+TERMINATING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _STRAGGLER_SECONDS = 60.0
 
 

@@ -8,8 +8,8 @@ from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collected, Collector
 from rollick.collect.evaluator import Evaluator
 from rollick.envs.env import Resumed
-from rollick.placement.driver import resharding
 from rollick.placement.driver.placement import LocalPlacement
+from rollick.placement.ipc import sharding
 from rollick.policies.policy import Policy
 
 
@@ -44,7 +44,7 @@ class Inline(LocalPlacement):
         return {"collectors": [self._collector.state_dict()]}
 
     def load_state_dict(self, state: State, fresh_seed: int) -> Resumed:
-        if states := resharding.reshard(state["collectors"], [self._collector.env.count]):
+        if states := sharding.reshard(state["collectors"], [self._collector.env.count]):
             return self._collector.load_state_dict(states[0], self._seeds(fresh_seed))
         self.start(fresh_seed)
         return "fresh"

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from rollick.base import guard
 from rollick.base.errors import RunError
 from rollick.placement.ipc import forwarding
-from rollick.placement.ipc.shared_arrays import SharedArrays
+from rollick.placement.ipc.flat_arrays import SharedArrays
 from rollick.placement.ipc.shipping import Unshippable
 from rollick.placement.ipc.transport import CLOSING_SECONDS, ONE_THREAD, POLL_SECONDS, Link, Message, Request, Transport
 

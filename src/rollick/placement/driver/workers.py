@@ -18,7 +18,6 @@ from rollick.data.spaces import Spaces
 from rollick.envs.config import refuse_unless_legacy
 from rollick.envs.env import Resumed
 from rollick.placement.config import WorkersConfig
-from rollick.placement.driver import resharding
 from rollick.placement.driver.placement import Placement
 from rollick.placement.driver.worker_manager import STARTING_SECONDS, WorkerHandle, WorkerManager
 from rollick.placement.ipc import sharding
@@ -271,7 +270,7 @@ class Workers(Placement):
     def load_state_dict(self, state: State, fresh_seed: int) -> Resumed:
         self._seed = fresh_seed
         outcomes: list[Resumed] = []
-        if states := resharding.reshard(state["collectors"], self._counts):
+        if states := sharding.reshard(state["collectors"], self._counts):
             outcomes = self._manager.call_all(
                 "load_state", lambda index: (trees.pack(states[index]), self._env_seeds(fresh_seed, index))
             )

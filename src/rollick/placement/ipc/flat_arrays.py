@@ -1,8 +1,11 @@
 """Groups of named arrays, laid one after another in a single buffer, so that they are sent in one piece."""
 
 import math
+import mmap
+import os
+import tempfile
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +16,7 @@ Offsets = dict[str, tuple[str, tuple[int, ...], int]]
 Layout = dict[str, Offsets]
 
 
-def plan_layout(groups: Mapping[str, NamedArrays]) -> tuple[Layout, int]:
+def _plan_layout(groups: Mapping[str, NamedArrays]) -> tuple[Layout, int]:
     """Where each array goes, and the buffer's size in bytes."""
     layout: Layout = {group: {} for group in groups}
     end = 0
@@ -26,7 +29,7 @@ def plan_layout(groups: Mapping[str, NamedArrays]) -> tuple[Layout, int]:
     return layout, end
 
 
-def views(buffer: Any, offsets: Offsets) -> NamedArrays:
+def _views(buffer: Any, offsets: Offsets) -> NamedArrays:
     return {
         name: np.ndarray(shape, dtype, buffer, offset) if math.prod(shape) else np.empty(shape, dtype)
         for name, (dtype, shape, offset) in offsets.items()
@@ -34,13 +37,57 @@ def views(buffer: Any, offsets: Offsets) -> NamedArrays:
 
 
 def flatten(groups: Mapping[str, NamedArrays]) -> tuple[Layout, Bytes]:
-    layout, size = plan_layout(groups)
+    layout, size = _plan_layout(groups)
     buffer = np.zeros(size, np.uint8)
     for group, offsets in layout.items():
-        for name, view in views(buffer, offsets).items():
+        for name, view in _views(buffer, offsets).items():
             view[...] = groups[group][name]
     return layout, buffer
 
 
 def unflatten(layout: Layout, buffer: Bytes) -> dict[str, NamedArrays]:
-    return {group: views(buffer, offsets) for group, offsets in layout.items()}
+    return {group: _views(buffer, offsets) for group, offsets in layout.items()}
+
+
+class SharedArrays:
+    """A buffer that grows as needed, and that several processes map. One writes, and sends the others the layout.
+
+    It has no name, so the system frees it with its last user, however that ends. It does not count against /dev/shm,
+    which containers keep small.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._memory: mmap.mmap | bytes = b""
+        self._views: dict[str, tuple[object, NamedArrays]] = {}  # kept, since most layouts repeat
+
+    @classmethod
+    def create(cls) -> Self:
+        if hasattr(os, "memfd_create"):
+            return cls(os.memfd_create("rollick"))
+        with tempfile.TemporaryFile() as file:
+            return cls(os.dup(file.fileno()))
+
+    def write(self, groups: Mapping[str, NamedArrays]) -> Layout:
+        layout, end = _plan_layout(groups)
+        if end > len(self._memory):
+            os.ftruncate(self.descriptor, round_up(end + end // 8, mmap.PAGESIZE))  # untouched pages cost nothing
+        for group, targets in self.read(layout).items():
+            for name, view in targets.items():
+                view[...] = groups[group][name]
+        return layout
+
+    def read(self, layout: Layout) -> dict[str, NamedArrays]:
+        """Views, which the next `write` changes."""
+        if (size := os.fstat(self.descriptor).st_size) > len(self._memory):
+            self._memory = mmap.mmap(self.descriptor, size)
+            self._views.clear()
+        for group, offsets in layout.items():
+            if group not in self._views or self._views[group][0] != offsets:
+                self._views[group] = offsets, _views(self._memory, offsets)
+        return {group: dict(self._views[group][1]) for group in layout}
+
+    def close(self) -> None:
+        self._memory = b""  # it is unmapped with its last view
+        self._views.clear()
+        os.close(self.descriptor)

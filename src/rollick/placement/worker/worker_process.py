@@ -17,8 +17,7 @@ from rollick.base import signals
 from rollick.base.arrays import State
 from rollick.data.spaces import Spaces
 from rollick.placement.ipc import forwarding, shipping
-from rollick.placement.ipc.flat_arrays import Layout
-from rollick.placement.ipc.shared_arrays import SharedArrays
+from rollick.placement.ipc.flat_arrays import Layout, SharedArrays
 from rollick.placement.ipc.transport import Request
 from rollick.placement.worker import compile_lock
 from rollick.placement.worker.worker import Disconnected, Worker
