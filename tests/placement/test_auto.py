@@ -8,7 +8,7 @@ import pytest
 
 import rollick
 from rollick.placement.driver import choice
-from rollick.placement.driver.choice import Costs, Work, fastest_count
+from rollick.placement.driver.choice import Work, fastest_count
 from rollick.placement.worker.measure import measure_speed
 from support.env_counting import Counting
 from support.run_envs import Saving, Walk
@@ -27,17 +27,17 @@ def _two_cores(monkeypatch):
 @pytest.mark.parametrize(
     ("work", "costs", "most", "expected", "words"),
     [
-        (Work(16, 128, 500), Costs(1e-4, 100, 1.0), 4, 4, "100 microseconds"),
-        (Work(16, 128, math.inf), Costs(1e-2, 100, 1.0), 7, 6, "10.0 ms"),  # a seventh would shorten no share
-        (Work(16, 128, 2), Costs(1e-4, 100, 1.0), 4, 0, "too short"),
-        (Work(16, 128, math.inf, seconds=0.5), Costs(1e-4, 100, 1.0), 4, 0, "too short"),
-        (Work(4, 8, math.inf), Costs(5e-6, 100, 1.0), 4, 0, "handing each segment over"),
-        (Work(16, 128, math.inf), Costs(1e-4, 10**6, 1.0), 4, 0, "handing each segment over"),
-        (Work(16, 128, math.inf), Costs(1e-2, 100, 1.0), 1, 0, "memory"),
+        (Work(16, 128, 500), (1e-4, 100, 1.0), 4, 4, "100 microseconds"),
+        (Work(16, 128, math.inf), (1e-2, 100, 1.0), 7, 6, "10.0 ms"),  # a seventh would shorten no share
+        (Work(16, 128, 2), (1e-4, 100, 1.0), 4, 0, "too short"),
+        (Work(16, 128, math.inf, seconds=0.5), (1e-4, 100, 1.0), 4, 0, "too short"),
+        (Work(4, 8, math.inf), (5e-6, 100, 1.0), 4, 0, "handing each segment over"),
+        (Work(16, 128, math.inf), (1e-4, 10**6, 1.0), 4, 0, "handing each segment over"),
+        (Work(16, 128, math.inf), (1e-2, 100, 1.0), 1, 0, "memory"),
     ],
 )
 def test_it_weighs_the_envs_time_against_starting_and_handing_over(work, costs, most, expected, words):
-    chosen = fastest_count(work, costs, most)
+    chosen = fastest_count(work, *costs, most)
     assert chosen.workers == expected and words in chosen.reason
 
 

@@ -98,7 +98,12 @@ def _run_head(job: Job, words: Sequence[str], timeout: float, host: str | None, 
         complete(words)
     host = host or own_address(job, deadline, signals)
     token = tokens.given(is_exposed=host != LOOPBACK)
-    _check_port(host, job.port)
+    if problem := addresses.try_listening(host, job.port):
+        cause = " Another job may be using it." if problem.errno == errno.EADDRINUSE else ""
+        raise InputError(
+            f"The head cannot listen on {addresses.join(host, job.port)}: {problem.strerror}.{cause} "
+            "Give every node another port, with --port or MASTER_PORT."
+        )
     with ExitStack() as resources:
         variables = settings.with_token(token or resources.enter_context(tokens.generated(job)))
         supervisor = resources.enter_context(
@@ -141,15 +146,6 @@ def own_address(job: Job, deadline: float, signals: Signals) -> str:
             "in MASTER_ADDR, or if that address is forwarded here, give this node's own with --node-address."
         )
     return ip
-
-
-def _check_port(host: str, port: int) -> None:
-    if problem := addresses.try_listening(host, port):
-        cause = " Another job may be using it." if problem.errno == errno.EADDRINUSE else ""
-        raise InputError(
-            f"The head cannot listen on {addresses.join(host, port)}: {problem.strerror}.{cause} "
-            "Give every node another port, with --port or MASTER_PORT."
-        )
 
 
 def _wait_for_nodes(

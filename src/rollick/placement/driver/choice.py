@@ -15,7 +15,6 @@ from rollick.placement.driver.process_transport import ProcessTransport
 from rollick.placement.driver.workers import Workers
 from rollick.placement.ipc import shipping
 from rollick.placement.ipc.job import Job
-from rollick.placement.worker.measure import EnvSpeed
 
 _MEASURED_ENVS = 8
 _HAND_OFF_SECONDS = 2e-4
@@ -42,12 +41,6 @@ class Work(NamedTuple):
     iterations: float
     """Infinite if the run has no limit on iterations or steps."""
     seconds: float = math.inf
-
-
-class Costs(NamedTuple):
-    step_seconds: float
-    row_bytes: int
-    start_seconds: float
 
 
 def choose(job: Job, work: Work, cores: int) -> Choice:
@@ -79,29 +72,29 @@ def choose(job: Job, work: Work, cores: int) -> Choice:
         return Choice(0, "the run's code cannot be sent to another process")
     if measured is None:
         return Choice(0, _COMPILED if facts.backend == "compiled" else _BATCHED)
-    speed = EnvSpeed(*measured)
-    if speed.cores > _THREADED_CORES:
-        return Choice(0, f"the env keeps {speed.cores:.1f} cores busy by itself")
+    steps_per_second, busy_cores = measured
+    if busy_cores > _THREADED_CORES:
+        return Choice(0, f"the env keeps {busy_cores:.1f} cores busy by itself")
     max_workers = min(cores, env.count, int(_SHARE_OF_MEMORY * memory_bytes() / summary.process_bytes))
     row_bytes = len(facts.agents) * (4 * facts.spaces.observation_size + facts.spaces.pixel_size)
-    return fastest_count(work, Costs(1 / speed.steps_per_second, row_bytes, start_seconds), max_workers)
+    return fastest_count(work, 1 / steps_per_second, row_bytes, start_seconds, max_workers)
 
 
-def fastest_count(work: Work, costs: Costs, max_workers: int) -> Choice:
+def fastest_count(work: Work, step_seconds: float, row_bytes: int, start_seconds: float, max_workers: int) -> Choice:
     """The count, up to `max_workers`, with which the run's collecting takes the least time."""
-    inline = work.envs * work.rollout * costs.step_seconds
-    copying = work.envs * work.rollout * costs.row_bytes / _COPIED_BYTES_PER_SECOND
+    inline = work.envs * work.rollout * step_seconds
+    copying = work.envs * work.rollout * row_bytes / _COPIED_BYTES_PER_SECOND
     iterations = max(min(work.iterations, work.seconds / inline), 1.0)
 
     def iteration_seconds(workers: int) -> float:
-        stepping = math.ceil(work.envs / workers) * work.rollout * costs.step_seconds
+        stepping = math.ceil(work.envs / workers) * work.rollout * step_seconds
         return stepping + copying + _HAND_OFF_SECONDS + workers * _HAND_OFF_SECONDS_PER_WORKER
 
     if max_workers < 2:
         return Choice(0, "there is not the memory for two workers")
     best = min(range(2, max_workers + 1), key=iteration_seconds)
-    step = f"a step takes {_duration(costs.step_seconds)}"
-    if (iteration_seconds(best) + costs.start_seconds / iterations) * _MIN_SPEEDUP <= inline:
+    step = f"a step takes {_duration(step_seconds)}"
+    if (iteration_seconds(best) + start_seconds / iterations) * _MIN_SPEEDUP <= inline:
         return Choice(best, f"{step}, and up to {count_of(max_workers, 'core')} can share the envs")
     if iteration_seconds(best) * _MIN_SPEEDUP <= inline:
         return Choice(0, f"{step}, and the run is too short to repay starting workers")

@@ -31,6 +31,7 @@ class _ProcessLink(Link):
     """Each has its own shared memory for weights, since another worker may be sent newer ones while it reads."""
 
     def __init__(self, index: int, pause_flag: int, process_guard: guard.Guard) -> None:
+        self.index = index
         self.is_busy = self.has_seen_pause = False
         with ExitStack() as resources:
             self._weights = resources.enter_context(closing(SharedArrays.create()))

@@ -1,6 +1,5 @@
 """Collectors in workers, each with a share of the envs."""
 
-import dataclasses
 import logging
 from collections import deque
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -106,9 +105,8 @@ class Workers(Placement):
 
     def make_collectors(self, shapes: Mapping[str, SegmentShape], *, asynchronous: bool) -> None:
         self._shapes = dict(shapes)
-        self._plain_shapes = {name: dataclasses.astuple(shape) for name, shape in shapes.items()}
         self._is_asynchronous = asynchronous
-        self._manager.call_all("make_collector", lambda index: (self._plain_shapes, self._spans[index].start))
+        self._manager.call_all("make_collector", lambda index: (self._shapes, self._spans[index].start))
         self._manager.take_over = self._take_over
 
     def _env_seeds(self, seed: int, index: int) -> list[int]:
@@ -118,7 +116,7 @@ class Workers(Placement):
         index = worker.index
         seed = derive_seed(self._seed, "replaced", self.count, self._manager.restarts[index])
         seeds = self._env_seeds(seed, index)
-        arguments = self._payload, index, self._requested_counts, self._plain_shapes, self._spans[index].start, seeds
+        arguments = self._payload, index, self._requested_counts, self._shapes, self._spans[index].start, seeds
         worker.consumed = False
         worker.weights = {}
         self._manager.send(worker, "take_over", *arguments, steps=self._counts[index], extra_seconds=STARTING_SECONDS)

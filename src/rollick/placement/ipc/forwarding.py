@@ -17,7 +17,7 @@ from rollick.placement.ipc.shipping import Unshippable
 from rollick.placement.ipc.sources import module_files
 
 _KEPT_CLASSES = (Unshippable, InputError, RunError, RollickError, MemoryError)
-_LOGGER = "rollick"
+_log = logging.getLogger("rollick")
 _PLACEMENT_FOLDER = str(Path(__file__).parents[1])
 
 
@@ -68,10 +68,9 @@ def prepare_worker(send: Callable[[State], None], first_env: Callable[[], int]) 
     sys.breakpointhook = _refuse_breakpoint
     warnings.simplefilter("default")
     warnings.showwarning = show  # type: ignore[assignment]
-    logger = logging.getLogger(_LOGGER)
-    logger.addHandler(Handler())
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
+    _log.addHandler(Handler())
+    _log.setLevel(logging.INFO)
+    _log.propagate = False
 
 
 class Notices(logging.Filter):
@@ -82,7 +81,7 @@ class Notices(logging.Filter):
         self._forwarded: set[str] = set()
         self._logged: set[str] = set()
         self._warnings: list[State] = []
-        logging.getLogger(_LOGGER).addFilter(self)
+        _log.addFilter(self)
 
     def filter(self, record: logging.LogRecord) -> bool:
         self._logged.add(record.getMessage())
@@ -93,7 +92,7 @@ class Notices(logging.Filter):
         if text in self._forwarded or text in self._logged:
             return
         if "level" in notice:
-            logging.getLogger(_LOGGER).log(notice["level"], "%s", text)
+            _log.log(notice["level"], "%s", text)
         else:
             self._warnings.append(notice)
         self._forwarded.add(text)
@@ -106,4 +105,4 @@ class Notices(logging.Filter):
             warnings.warn_explicit(notice["text"], category, *notice["place"])
 
     def close(self) -> None:
-        logging.getLogger(_LOGGER).removeFilter(self)
+        _log.removeFilter(self)

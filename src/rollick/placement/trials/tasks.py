@@ -57,7 +57,7 @@ class TrialPool(ABC):
         self._transport = transport
         self._max_running = max_running
         self._waiting: Task | None = None
-        self._running: dict[Link, Task] = {}
+        self._running: dict[Any, Task] = {}
         self._idle_since: dict[Link, float] = {}
         self._has_payload: set[Link] = set()
 
@@ -84,11 +84,11 @@ class TrialPool(ABC):
 
     def _start_tasks(self, queue: TrialQueue, packed: Any) -> None:
         while not queue.is_interrupted() and len(self._running) != self._max_running and not self._is_full():
-            task = self._waiting = self._waiting or queue.next_task()
-            if task is None or (link := self._worker_for(task)) is None:
+            self._waiting = self._waiting or queue.next_task()
+            if self._waiting is None or (link := self._worker_for(self._waiting)) is None:
                 return
-            link.send(Request("run_task", (None if link in self._has_payload else packed, task)))
-            self._running[link] = task
+            link.send(Request("run_task", (None if link in self._has_payload else packed, self._waiting)))
+            self._running[link] = self._waiting
             self._waiting = None
 
     def _interrupt(self, *, is_overdue: bool) -> None:
@@ -118,21 +118,18 @@ class TrialPool(ABC):
     def _is_unresponsive(self, link: Any) -> bool:
         """Whether the worker cannot have noticed `_pause`."""
 
-    @abstractmethod
     def _discard(self, link: Link) -> None:
         """Kills the worker, and frees what it held."""
+        link.end()
 
 
 class ProcessPool(TrialPool):
     """Processes on this machine. Without `max_running`, the tasks' CPUs add up to at most the usable cores."""
 
-    def __init__(self, transport: Transport, max_running: int | None) -> None:
-        super().__init__(transport, max_running)
-        self._cores = math.inf if max_running else usable_cores()
-        self._indices: dict[Link, int] = {}
-
     def _fits(self, cpus: float) -> bool:
-        return not self._running or cpus <= self._cores - sum(task.resources.cpus for task in self._running.values())
+        if self._max_running or not self._running:
+            return True
+        return cpus <= usable_cores() - sum(task.resources.cpus for task in self._running.values())
 
     def _is_full(self) -> bool:
         return not self._fits(0.01)
@@ -142,15 +139,9 @@ class ProcessPool(TrialPool):
             return None
         if self._idle_since:
             return self._idle_since.popitem()[0]
-        index = min(set(range(len(self._indices) + 1)) - set(self._indices.values()))
-        link = self._transport.launch(index)
-        self._indices[link] = index
-        return link
+        free_indices = set(range(len(self._running) + 1)) - {link.index for link in self._running}
+        return self._transport.launch(min(free_indices))
 
     def _is_unresponsive(self, link: Any) -> bool:
         """Such a process is stuck in C code that holds the interpreter lock."""
         return not link.has_seen_pause
-
-    def _discard(self, link: Link) -> None:
-        link.end()
-        del self._indices[link]

@@ -1,4 +1,4 @@
-"""What a worker does, whatever carries its messages. After its `Job`, only arrays and plain values are sent."""
+"""What a worker does, whatever carries its messages. Its replies hold only arrays and plain values."""
 
 import math
 import os
@@ -146,10 +146,9 @@ class Worker(ABC):
         core = innermost(self._env)
         return tuple(measure_speed(self._env)) if isinstance(core, GymnasiumEnvs | MultiAgentEnvs) else None
 
-    def make_collector(self, shapes: State, first_env: int) -> None:
+    def make_collector(self, shapes: dict[str, SegmentShape], first_env: int) -> None:
         assert self._job is not None
-        recorded = {name: SegmentShape(*shape) for name, shape in shapes.items()}
-        self._collector = self._policy_map.collector(self._env, recorded, keep_infos=self._job.keep_infos)
+        self._collector = self._policy_map.collector(self._env, shapes, keep_infos=self._job.keep_infos)
         self.first_env = first_env
 
     def start(self, seeds: Sequence[int]) -> None:

@@ -47,10 +47,6 @@ class Axis(NamedTuple):
         """A range's ends. Of zipped lists, the first."""
         return list(self.dimensions[0].values)
 
-    @property
-    def has_secrets(self) -> bool:
-        return any(any(secrets_in(space.values, space.key)) for space in self.dimensions)
-
     def at(self, position: Any) -> dict[str, Any]:
         """A position is a number in a range, or an index in a list."""
         if self.kind in RANGES:
@@ -101,7 +97,8 @@ class Branch:
             lengths = ", ".join(f"{space.name} has {len(space.values)}" for space in zipped)
             raise InputError(f"{locate(zipped[-1].key, settings.origins)}Zipped lists need one length, but {lengths}.")
         self.axes = [Axis(zipped if space.kind == "zip" else (space,)) for space in spaces if space not in zipped[1:]]
-        self.axes_with_secrets = [axis for axis in self.axes if axis.has_secrets]
+        secret = [space for space in spaces if any(secrets_in(space.values, space.key))]
+        self.axes_with_secrets = [axis for axis in self.axes if any(space in secret for space in axis.dimensions)]
         self.entry_values = {".".join(key): value for key, value in search_spaces.leaves(entry.values)}
 
     def values_at(self, positions: list[Any]) -> dict[str, Any]:

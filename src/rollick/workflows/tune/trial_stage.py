@@ -98,9 +98,18 @@ def trust_run(folder: Path, config: dict[str, Any]) -> None:
         trust.remember(str(run_id), needing_trust(ConfigSource(config)))
 
 
-def create_folder(folder: Path, config: dict[str, Any], mirror: Mirror | None = None, **record: Any) -> RunFolder:
-    facts = {"id": secrets.token_hex(16), "status": "running", **provenance(), "resumes": [], **record}
+def create_folder(folder: Path, config: dict[str, Any], mirror: Mirror | None = None) -> RunFolder:
+    facts = {"id": secrets.token_hex(16), "status": "running", **provenance(), "resumes": []}
     return RunFolder.create(folder, "", yaml_text.dump(config), facts, mirror)
+
+
+def _reopen(folder: RunFolder, config: dict[str, Any], mirror: Mirror | None) -> None:
+    folder.record = read_record(folder.path)
+    if mirror:
+        mirror.rejoin(folder.path, str(folder.record.get("id")), None)
+    folder.write_config(yaml_text.dump(config))
+    folder.update_record(status="running")
+    folder.mirror_to(mirror)
 
 
 class Runner(NamedTuple):
@@ -163,8 +172,10 @@ class Runner(NamedTuple):
             return self._outcome(status, path, None)
         storage = config.pop("storage", None)
         mirror = Mirror(storage, None, lambda: False) if storage else None
-        open_folder = _reopened if locate.is_run(path) else create_folder
-        with closing(open_folder(path, config, mirror)) as folder:
+        exists = locate.is_run(path)
+        with closing(RunFolder(path) if exists else create_folder(path, config, mirror)) as folder:
+            if exists:
+                _reopen(folder, config, mirror)
             folder.is_trial = True
             if stage.until < 1:
                 config["stop"] |= _scaled(config["stop"], stage.until)
@@ -206,18 +217,3 @@ class Runner(NamedTuple):
         options: dict[str, Any] = {"episodes": work.episodes, "seed": work.seed, "env": env, "quiet": True}
         result = evaluate(folder, {"workers.count": 0}, stochastic=work.config["eval"]["stochastic"], **options)
         return {"seed": work.seed, **{key: getattr(result, key) for key in ("episodes", "reward_mean", "reward_ci95")}}
-
-
-def _reopened(path: Path, config: dict[str, Any], mirror: Mirror | None) -> RunFolder:
-    folder = RunFolder(path)
-    try:
-        folder.record = read_record(path)
-        if mirror:
-            mirror.rejoin(path, str(folder.record.get("id")), None)
-        folder.write_config(yaml_text.dump(config))
-        folder.update_record(status="running")
-        folder.mirror_to(mirror)
-    except BaseException:
-        folder.close()
-        raise
-    return folder
