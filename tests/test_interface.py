@@ -30,6 +30,9 @@ RECORD = "ROLLICK_RECORD_INTERFACE"
 ALGORITHMS = ("ppo", "impala", "dqn", "apex", "sac", "td3", "bc", "iql")
 MADE_BY_ROLLICK = ("Check", "Conversion", "Episode", "Evaluation", "Export", "Report", "Run", "Step", "Sweep", "Setup")
 """Users read these and do not build them, so the order of their fields is free."""
+FOR_BACKENDS = {"contents", "kept_floats", "output_shape", "tensors", "blocks_for", "cost", "input_shape", "inputs_of"}
+FOR_BACKENDS |= {"output_names", "widths"}
+"""Members of layers and specs that the docs do not show."""
 USERS_OWN_KEYS = {"config", "configs", "settings", "values", "overrides", "metrics", "info", "info_std"}
 ZOO = "CartPole-v1: {policy: MlpPolicy, n_timesteps: 1000}"
 
@@ -52,6 +55,8 @@ def members(name, kind):
         yield signature(kind)
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     for member in {*fields, *(key for base in ours for key in (*vars(base), *inspect.get_annotations(base)))}:
+        if member in FOR_BACKENDS and kind.__module__.startswith("rollick.networks"):
+            continue
         if member in ("__fspath__", "__enter__") or not member.startswith("_"):
             value = getattr(kind, member, None)
             abstract = " abstract" * getattr(value, "__isabstractmethod__", False)

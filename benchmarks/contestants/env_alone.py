@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 import work
-from rollick.envs.adapters.wrappers import without_spent_checks
+from rollick.envs.adapters.wrappers import without_needless_wrappers
 
 
 def play(task: work.Task, seeds: range, start: Any, rates: Any) -> None:
@@ -18,7 +18,7 @@ def play(task: work.Task, seeds: range, start: Any, rates: Any) -> None:
         env.action_space.seed(seed)
         for _ in range(2):
             env.step(env.action_space.sample())
-    envs = list(map(without_spent_checks, envs))  # as Rollick steps them
+    envs = list(map(without_needless_wrappers, envs))  # as Rollick steps them
     rollout = [[env.action_space.sample() for env in envs] for _ in range(task.rollout)]
     start.wait()
     started = time.perf_counter()

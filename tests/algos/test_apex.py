@@ -48,7 +48,7 @@ def test_each_worker_explores_at_its_rate_and_its_priorities_reach_the_replay():
     with rollick.Trainer(OneGoodArm, settings, callbacks=[Keeping()]) as trainer:
         while min(map(len, returns)) < 2000:
             trainer.step()
-        replay = trainer.parts.learning.buffer
+        replay = trainer.parts.policy_trainer.buffer
         drawn = np.concatenate([replay.sample().reward.copy() for _ in range(10)])
     shares = np.mean([own[:2000] for own in returns], axis=1)
     assert np.minimum(shares, 1 - shares) == pytest.approx([0.8 / 2, 0.8**5 / 2], abs=0.035)
@@ -74,7 +74,7 @@ def test_no_transition_joins_a_lost_workers_episode_to_its_successors():
         with pytest.warns(rollick.RollickWarning, match="exited with status 7"):
             while trainer.step().get("workers/running") != 2:
                 pass
-        replay, processes = trainer.parts.learning.buffer, set()
+        replay, processes = trainer.parts.policy_trainer.buffer, set()
         while len(processes) < 3:
             trainer.step()
             for _ in range(2 * len(replay) // 256 + 20):

@@ -189,7 +189,7 @@ def test_the_learner_scales_every_key_as_the_actor_does():
     }
     with rollick.Trainer(Doors, config | {"threads": 1}) as trainer:
         trainer.step()
-        policy, batch = trainer.policy, trainer.parts.learning.buffer.sample()
+        policy, batch = trainer.policy, trainer.parts.policy_trainer.buffer.sample()
         assert policy.observation_normaliser.count == trainer.metrics["steps"]
         chosen = np.arange(len(batch.action)), batch.action[:, 0].astype(int)
         acting = policy.network.infer(policy.standardise(batch.inputs))[chosen].mean()

@@ -12,7 +12,7 @@ from support import preprocessors
 from support.command import call_command
 from support.env_masked import Doors
 from support.network_envs import Lock
-from support.run_tools import assert_same_course, bits, record, resume
+from support.run_tools import assert_same_results, bits, record, resume
 
 pytestmark = pytest.mark.learning
 
@@ -97,7 +97,7 @@ def test_it_resumes_exactly(name, backend):
     run = resume(learn(name, two_rooms(), 10, settings), 4)
     assert record(run)["resumes"][0]["changed"].keys() <= {"stop.iterations", "stop.steps"}
     assert run.resume == "exact"
-    assert_same_course(run, learn(name, two_rooms(), 20, settings))
+    assert_same_results(run, learn(name, two_rooms(), 20, settings))
     before = bits(run)
     assert bits(resume(run, 5, {"algo.lr": 0})) == before
 
@@ -139,7 +139,7 @@ def test_a_run_with_demonstrations_resumes_exactly(name, expert):
         extra = {"algo.warmup": 0, "algo.epsilon": 0.5, "algo.lr": 1e-3} if name == "dqn" else {}
         return rollick.train("CartPole-v1", settings | extra | {"preset": "none"}, quiet=True)
 
-    assert_same_course(resume(train(2), 4), train(4))
+    assert_same_results(resume(train(2), 4), train(4))
 
 
 def test_check_reads_the_data(expert):
@@ -160,7 +160,7 @@ def test_a_resume_behind_another_preprocessor_drops_the_old_features_from_the_re
     with pytest.warns(rollick.RollickWarning, match="preprocessor|starts empty"):
         trainer = rollick.Trainer.restore(run, swapped)
     with trainer:
-        assert len(trainer.parts.learning.buffer) == 0
+        assert len(trainer.parts.policy_trainer.buffer) == 0
 
 
 def test_a_resume_on_data_at_another_level_fits_the_statistics_again():
@@ -239,4 +239,4 @@ def test_a_preprocessor_gets_nested_observations_in_training_and_in_workers(name
     expected = [49.5, np.mean(numbers % 3 + numbers % 2 + numbers % 5)]
     assert rollick.load(run).weights()["observation_normaliser.mean"] == pytest.approx(expected, rel=0.06)
     assert run.backend == "compiled"
-    assert_same_course(train(1), run)
+    assert_same_results(train(1), run)

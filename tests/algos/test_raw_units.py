@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import rollick
-from support.run_tools import assert_same_course, bits, resume
+from support.run_tools import assert_same_results, bits, resume
 from support.value_probes import Probe
 
 pytestmark = pytest.mark.learning
@@ -74,7 +74,7 @@ def test_the_defaults_learn_in_any_units_and_despite_wild_values(name, kwargs):
 
 @pytest.mark.parametrize("name", ["ppo", "dqn", "sac"])
 @pytest.mark.parametrize("how", ["init_from", "resume"])
-@pytest.mark.filterwarnings("ignore:The replay holds steps of the earlier env")
+@pytest.mark.filterwarnings("ignore:The replay buffer holds steps of the earlier env")
 def test_fine_tuning_learns_a_task_in_other_units(name, how):
     source = train(name, {"level": 10_000.0, "unit": 50.0, "pay": 1e3})
     changed = {"level": 12_000.0, "unit": 50.0, "pay": 0.01}
@@ -106,7 +106,7 @@ def test_rows_that_wait_for_their_block_survive_a_resume():
     first = run_for(12)
     before = bits(first)["observation_normaliser.mean"]
     resumed = resume(first, 30)
-    assert_same_course(resumed, run_for(30))
+    assert_same_results(resumed, run_for(30))
     assert bits(resumed)["observation_normaliser.mean"] != before
 
 

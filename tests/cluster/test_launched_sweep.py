@@ -8,7 +8,7 @@ import pytest
 
 import rollick
 from support.cluster import Cluster, Network
-from support.run_tools import assert_same_course
+from support.run_tools import assert_same_results
 from support.sweep_tools import SMALL, outcomes, tune
 
 pytestmark = pytest.mark.service
@@ -55,7 +55,7 @@ def test_a_population_trains_on_both_nodes_in_reused_actors_as_it_does_here_and_
     assert outcomes(sweep) == outcomes(here)
     places = set()
     for trial, twin in zip(sweep.trials, here.trials, strict=True):
-        assert_same_course(trial.run, twin.run)
+        assert_same_results(trial.run, twin.run)
         lines = map(json.loads, (trial.run / "metrics.jsonl").read_text().splitlines())
         places |= {(line["time/rank"], line["time/pid"]) for line in lines}
     assert {rank for rank, _ in places} == {0, 1} and len(places) <= 4  # for 12 stages

@@ -72,7 +72,7 @@ def test_two_recorded_policies_and_a_frozen_one_keep_to_their_seats(game):
     env = Counting(2, game)
     policies = {name: Answering(env.spaces, mark, name == "red") for mark, name in enumerate(["red", "blue", "frozen"])}
     shapes = {"red": SegmentShape(6), "blue": SegmentShape(4, overlap=2)}
-    collector = Collector(env, policies, shapes, seats=["red", "blue", "frozen", "blue", "red", "blue"])
+    collector = Collector(env, policies, shapes, policy_names=["red", "blue", "frozen", "blue", "red", "blue"])
     collector.reset([1, 2])
     results = [collector.collect().segments for _ in range(30)]
     assert results[0].keys() == {"red", "blue"}
@@ -197,7 +197,7 @@ def test_an_env_that_replaces_its_timestep_is_refused(method):
 def test_an_assignment_that_cannot_work_is_refused(seats, shape, message):
     env = Counting(2)
     with pytest.raises(ValueError, match=message):
-        Collector(env, dict.fromkeys(["own", "other"], Answering(env.spaces)), {"own": shape}, seats=seats)
+        Collector(env, dict.fromkeys(["own", "other"], Answering(env.spaces)), {"own": shape}, policy_names=seats)
 
 
 def test_an_extra_that_env_and_policy_both_name_is_refused():

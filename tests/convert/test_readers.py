@@ -12,7 +12,7 @@ import rollick
 from rollick.base import yaml_text
 from rollick.config import reading
 from rollick.config.sources import ConfigSource
-from rollick.workflows.convert.api import in_own_terms
+from rollick.workflows.convert.api import convert_if_foreign
 from support.foreign_files import RL_GAMES, RLLIB, ZOO, edited, write
 
 FILES = {"rl_games": (RL_GAMES, {}), "rllib": (RLLIB, {}), "zoo": (ZOO, {"env": "Acrobot-v1"})}
@@ -130,14 +130,14 @@ def test_a_pipe_is_left_unread():
     os.write(writing, b"env: CartPole-v1")
     os.close(writing)
     source, overrides = f"/dev/fd/{reading}", ConfigSource()
-    assert in_own_terms(source, overrides, lenient=False) == (source, overrides)
+    assert convert_if_foreign(source, overrides, lenient=False) == (source, overrides)
     assert os.read(reading, 99) == b"env: CartPole-v1"
     os.close(reading)
 
 
 def test_search_spaces_and_tune_are_left_to_the_caller(capsys):
     given = reading.from_arguments(["env=Acrobot-v1", "algo.lr={grid: [1, 2]}", "algo.gamma=0.5", "tune.anything=3"])
-    source, left = in_own_terms(write(ZOO, "ppo.yml"), given, lenient=False)
+    source, left = convert_if_foreign(write(ZOO, "ppo.yml"), given, lenient=False)
     assert left.values == {"algo": {"lr": {"grid": [1, 2]}}, "tune": {"anything": 3}}
     assert source["algo"]["gamma"] == 0.5 and "lr" not in source["algo"] and "tune" not in source
     assert "ppo.yml is an RL Zoo file" in capsys.readouterr().err

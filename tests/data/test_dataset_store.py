@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import rollick
 from rollick.data.datasets import store
-from rollick.data.datasets.store import Dataset
+from rollick.data.datasets.store import DatasetBuffer
 from rollick.data.returns import RewardShaping
 from rollick.data.spaces import Spaces
 from support.transitions import Listed
@@ -24,7 +24,7 @@ def _own_cache(monkeypatch, tmp_path):
 
 
 def dataset(memory_bytes, rows=ROWS, **options):
-    return Dataset(Listed(SPACES, rows, memory_bytes), 50, seed=0, **options)
+    return DatasetBuffer(Listed(SPACES, rows, memory_bytes), 50, seed=0, **options)
 
 
 @pytest.mark.learning
@@ -41,7 +41,7 @@ def test_rows_are_whole_and_equally_likely(memory_bytes, tmp_path):
         np.testing.assert_allclose(batch.discount, (given.discount[rows] > 0) * 0.5 ** given.weight[rows], rtol=1e-6)
         np.add.at(counts, rows, 1)
     assert counts.min() > 0 and counts.reshape(10, -1).mean(axis=1) == pytest.approx(30, rel=0.1)
-    assert np.concatenate([item.inputs.observation[:, 0] for item in data.everything()]).tolist() == list(range(ROWS))
+    assert np.concatenate([item.inputs.observation[:, 0] for item in data.iter_batches()]).tolist() == list(range(ROWS))
     assert not list(tmp_path.glob("cache/*"))
     data.close()
 
@@ -60,15 +60,17 @@ def test_it_goes_on_from_its_state_and_says_if_the_data_changed(memory_bytes):
 
 def test_other_rewards_count_as_other_data():
     source = Listed(SPACES, 10)
-    before = Dataset(source, 5, seed=0, gamma=0.9).state_dict()
+    before = DatasetBuffer(source, 5, seed=0, gamma=0.9).state_dict()
     source.batch.reward[3] += 1
     with pytest.warns(rollick.RollickWarning, match=r"has learned from\.$"):
-        Dataset(source, 5, seed=0, gamma=0.9).load_state_dict(before)
+        DatasetBuffer(source, 5, seed=0, gamma=0.9).load_state_dict(before)
 
 
 @pytest.mark.parametrize("rows", [1, 4])
 def test_torch_takes_rows_whose_bytes_are_no_multiple_of_four(rows):
-    data = Dataset(Listed(Spaces(Dict(a=Box(0, 1, (1,)), b=Box(0, 255, (17, 17), np.uint8)), Discrete(6)), 9), rows, 0)
+    data = DatasetBuffer(
+        Listed(Spaces(Dict(a=Box(0, 1, (1,)), b=Box(0, 255, (17, 17), np.uint8)), Discrete(6)), 9), rows, 0
+    )
     batch = data.sample()
     assert all(len(torch.from_numpy(array)) == rows for array in (*batch.inputs, batch.action))
 
@@ -77,7 +79,7 @@ def test_torch_takes_rows_whose_bytes_are_no_multiple_of_four(rows):
 def test_memory_does_not_grow_with_the_data():
     source = Listed(SPACES, 50_000, 100_000)  # 2.8 MB as records
     tracemalloc.start()
-    Dataset(source, 50, seed=0, gamma=0.9).sample()
+    DatasetBuffer(source, 50, seed=0, gamma=0.9).sample()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 400_000

@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 from rollick import InputError
 from rollick.data.spaces import Spaces
-from rollick.envs.adapters.gym_rows import RowWriter
+from rollick.envs.adapters.observation_writer import ObservationWriter
 
 TWO = spaces.Discrete(2)
 shapes = arrays.array_shapes(min_dims=0, max_dims=3, max_side=3)
@@ -170,7 +170,7 @@ def test_the_prepared_writers_give_what_encode_does(space, seed):
     space.seed(seed)
     codec, samples = Spaces(space, TWO), [space.sample() for _ in range(3)]
     batch = concatenate(space, samples, create_empty_array(space, 3))
-    singly, at_once = (RowWriter(codec, codec.blank_inputs(3)) for _ in range(2))
+    singly, at_once = (ObservationWriter(codec, codec.blank_inputs(3)) for _ in range(2))
     for row, sample in [*enumerate(reversed(samples)), *enumerate(samples)]:
         singly.observe(row, sample, "probe")
     at_once.observe_all(batch, "probe")
@@ -184,4 +184,4 @@ def test_images_stay_bytes_and_other_values_are_refused():
     assert (inputs.pixels.dtype, inputs.pixels.shape, inputs.observation.shape) == (np.uint8, (1, 960), (1, 9))
     np.testing.assert_equal(codec.observations.decode(inputs.observation[0], inputs.pixels[0]), sample)
     with pytest.raises(InputError, match="not whole numbers from 0 to 255"):
-        RowWriter(codec, inputs).observe(0, sample | {"picture": sample["picture"] / 255}, "probe")
+        ObservationWriter(codec, inputs).observe(0, sample | {"picture": sample["picture"] / 255}, "probe")

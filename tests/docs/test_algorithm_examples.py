@@ -9,7 +9,7 @@ import pytest
 import rollick
 from rollick.networks.torch.autograd import by_autograd
 from support.doc_pages import ROOT
-from support.run_tools import assert_same_course, resume
+from support.run_tools import assert_same_results, resume
 from support.value_probes import FiveSteps, LateReward
 
 NATURAL, SOFT_Q = "natural_gradient.py:NaturalGradient", "soft_q.py:SoftQ"
@@ -57,14 +57,14 @@ def test_it_resumes_exactly(example, backend):
     settings = SHORT[example] | ({"net.backend": backend} if example == SOFT_Q else {})
     run = resume(train(example, "CartPole-v1", 2, settings), 4)
     assert run.resume == "exact" and run.metrics["updates"] > 0
-    assert_same_course(run, train(example, "CartPole-v1", 4, settings))
+    assert_same_results(run, train(example, "CartPole-v1", 4, settings))
 
 
 @pytest.mark.process
 @pytest.mark.slow
 def test_soft_q_gets_workers_and_sweeps():
     inline = train(SOFT_Q, "CartPole-v1", 3, SHORT[SOFT_Q])
-    assert_same_course(train(SOFT_Q, "CartPole-v1", 3, SHORT[SOFT_Q] | {"workers.count": 2}), inline)
+    assert_same_results(train(SOFT_Q, "CartPole-v1", 3, SHORT[SOFT_Q] | {"workers.count": 2}), inline)
     grid = {"algo.weight_decay": {"grid": [0, 0.1]}}
     sweep = rollick.tune("CartPole-v1", settings_of(SOFT_Q, 3) | SHORT[SOFT_Q] | grid, quiet=True)
     assert [trial.values for trial in sweep.trials] == [{"algo.weight_decay": 0}, {"algo.weight_decay": 0.1}]

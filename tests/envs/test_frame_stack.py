@@ -12,7 +12,7 @@ from rollick import InputError
 from support.env_counting import Counting
 from support.env_masked import Doors, LastAllowed
 from support.env_probes import TINY, Constant, Scripted, Walk, assert_same_rows, build, own_rows, record
-from support.run_tools import assert_same_course
+from support.run_tools import assert_same_results
 
 
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
@@ -54,7 +54,7 @@ def test_a_stack_resumes_exactly_and_predicts_from_gymnasiums(env_backend):
     config = TINY | {"env.id": "CartPole-v1", "env.frame_stack": 4, "env.backend": env_backend}
     run = rollick.resume(rollick.train(config, quiet=True), {"stop.iterations": 6}, quiet=True)
     assert run.resume == "exact"
-    assert_same_course(run, rollick.train(config | {"stop.iterations": 6}, quiet=True))
+    assert_same_results(run, rollick.train(config | {"stop.iterations": 6}, quiet=True))
     observation, _ = FrameStackObservation(gymnasium.make("CartPole-v1"), 4).reset(seed=0)
     assert rollick.load(run).predict(observation)[0] in (0, 1)
 

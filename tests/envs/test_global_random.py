@@ -13,7 +13,7 @@ from rollick.data.segment import SegmentShape
 from rollick.extend import NumbaEnv, Spaces
 from rollick.runs import trees
 from support.env_probes import TINY, Gusty, build, first_choice, record
-from support.run_tools import assert_same_course, logged
+from support.run_tools import assert_same_results, logged
 
 
 def train(settings=None, env=Gusty):
@@ -56,7 +56,7 @@ def test_a_function_that_plays_a_compiled_env_is_seeded_too():
 def test_a_resume_is_exact(workers):
     run = resume(train({"workers.count": workers}))
     assert run.resume == "exact"
-    assert_same_course(run, train({"workers.count": workers, "stop.iterations": 5}))
+    assert_same_results(run, train({"workers.count": workers, "stop.iterations": 5}))
 
 
 @pytest.mark.process

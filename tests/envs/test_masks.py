@@ -12,7 +12,7 @@ import rollick
 from rollick import InputError, RunError
 from support.env_masked import SOURCES, Doors, LastAllowed, legal
 from support.env_probes import TINY, Constant, assert_same_rows, own_rows, record
-from support.run_tools import assert_same_course
+from support.run_tools import assert_same_results
 
 sources = pytest.mark.parametrize("source", SOURCES)
 forms = pytest.mark.parametrize("mode", [None, *AutoresetMode])
@@ -183,7 +183,7 @@ def test_training_evaluation_and_a_replayed_resume_obey_masks():
     config = TINY | {"env.id": "support.env_masked:Doors", "env.kwargs": {"source": "method"}}
     run = rollick.resume(rollick.train(config, quiet=True), {"stop.iterations": 5}, quiet=True)
     assert run.resume == "replayed"
-    assert_same_course(run, rollick.train(config | {"stop.iterations": 5}, quiet=True))
+    assert_same_results(run, rollick.train(config | {"stop.iterations": 5}, quiet=True))
     assert all(np.isfinite(array).all() for array in rollick.load(run).weights().values())
     assert rollick.evaluate(run, episodes=9, stochastic=True).episodes == 9
 

@@ -21,7 +21,9 @@ protocols = pytest.mark.parametrize("kind", [Simultaneous, InTurn, Dicts])
 
 def collector_for(env, rollout=7):
     policies = {agent: RandomPolicy(spaces) for agent, spaces in zip(env.agents, env.agent_spaces, strict=True)}
-    collector = Collector(env, policies, dict.fromkeys(policies, SegmentShape(rollout)), seats=env.agents * env.count)
+    collector = Collector(
+        env, policies, dict.fromkeys(policies, SegmentShape(rollout)), policy_names=env.agents * env.count
+    )
     collector.reset(range(env.count))
     return collector
 

@@ -12,7 +12,7 @@ from rollick.extend import NumbaEnv, Spaces, normal
 from support.command import TESTS, call_json, rollick_json
 from support.env_masked import LastAllowed
 from support.env_probes import TINY, own_rows, record
-from support.run_tools import assert_same_course
+from support.run_tools import assert_same_results
 
 pytestmark = pytest.mark.learning
 
@@ -34,7 +34,7 @@ def test_the_example_learns_and_resumes_exactly():
     run = rollick.resume(run, {"stop.iterations": 30}, quiet=True)
     assert (run.resume, run.backend) == ("exact", "compiled")
     assert run.history[0]["reward_mean"] < 0.85 < 0.92 < run.metrics["reward_mean"]
-    assert_same_course(run, rollick.train(TREASURE, config | {"stop.iterations": 30}, quiet=True))
+    assert_same_results(run, rollick.train(TREASURE, config | {"stop.iterations": 30}, quiet=True))
 
 
 def test_kwargs_masks_and_the_configs_time_limit_apply():

@@ -10,9 +10,9 @@ from gymnasium import spaces
 
 import rollick
 from rollick import InputError
-from rollick.envs.adapters import env_context, old_gym
+from rollick.envs.adapters import old_gym, rllib_factories
 from support.env_probes import TINY, Walk, assert_same_rows, build, record
-from support.run_tools import assert_same_course
+from support.run_tools import assert_same_results
 
 
 def old_space(kind, **attributes):
@@ -149,7 +149,7 @@ def test_an_old_gym_env_resumes_by_replay():
     config = TINY | {"env.kwargs": {"stride": 2}}
     run = rollick.resume(rollick.train(Plain, config, quiet=True), {"stop.iterations": 5}, env=Plain, quiet=True)
     assert run.resume == "replayed"
-    assert_same_course(run, rollick.train(Plain, config | {"stop.iterations": 5}, quiet=True))
+    assert_same_results(run, rollick.train(Plain, config | {"stop.iterations": 5}, quiet=True))
 
 
 def test_old_spaces_are_known_by_their_shape():
@@ -204,7 +204,7 @@ def test_the_dict_says_which_copy_and_worker_it_is_for(monkeypatch):
         contexts = [env.unwrapped.stride for env in build(lambda env_config: Walk(env_config)).envs]
         return [(each.worker_index, each.num_workers, each.vector_index) for each in contexts]
 
-    monkeypatch.setattr(env_context, "_worker", dict(env_context._worker))
+    monkeypatch.setattr(rllib_factories, "_worker", dict(rllib_factories._worker))
     assert indices() == [(0, 0, 0), (0, 0, 1)]
-    env_context.identify_worker(2, 3)
+    rllib_factories.identify_worker(2, 3)
     assert indices() == [(2, 3, 0), (2, 3, 1)]

@@ -16,9 +16,9 @@ EXPECTED = {
     Finish.TANH: lambda product, held: np.tanh(product),
     Finish.RELU: lambda product, held: np.maximum(product, 0),
     Finish.ELU: lambda product, held: np.where(product > 0, product, np.expm1(np.minimum(product, 0))),
-    Finish.TANH_SLOPE: lambda product, held: product * (1 - held**2),
-    Finish.RELU_SLOPE: lambda product, held: product * (held > 0),
-    Finish.ELU_SLOPE: lambda product, held: product * np.where(held > 0, 1, held + 1),
+    Finish.TANH_GRAD: lambda product, held: product * (1 - held**2),
+    Finish.RELU_GRAD: lambda product, held: product * (held > 0),
+    Finish.ELU_GRAD: lambda product, held: product * np.where(held > 0, 1, held + 1),
 }
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.placement.driver import choice
-from rollick.placement.driver.choice import Work, fastest_count
+from rollick.placement.driver import auto_count
+from rollick.placement.driver.auto_count import Work, fastest_count
 from rollick.placement.worker.measure import measure_speed
 from support.env_counting import Counting
 from support.run_envs import Saving, Walk
-from support.run_tools import TINY, assert_same_course, record, resume, train
+from support.run_tools import TINY, assert_same_results, record, resume, train
 from support.worker_envs import Slow, marks, vector
 
 AUTO = {**TINY, "workers.count": "auto"}
@@ -51,10 +51,10 @@ def test_a_slow_env_gets_workers_undisturbed_and_a_resume_keeps_them_without_mea
         trainer.save()
     assert np.random.random() == np.random.RandomState(1).random()
     assert marks("closed") == marks("made") == ["0.0", "0.1", "0.2", "0.3", "1.0", "1.1"]
-    monkeypatch.setattr("rollick.training.parts.choose", None)
+    monkeypatch.setattr("rollick.training.parts.choose_count", None)
     run = resume(trainer.path, 2, env=Slow)
     assert record(run)["resumes"][0]["chosen"]["workers.count"] == 2 and run.config.workers.count == "auto"
-    assert_same_course(run, train(2, env=Saving))
+    assert_same_results(run, train(2, env=Saving))
 
 
 @pytest.mark.parametrize(
@@ -68,8 +68,8 @@ def test_a_slow_env_gets_workers_undisturbed_and_a_resume_keeps_them_without_mea
 )
 def test_it_stays_inline_where_workers_cannot_help(monkeypatch, env, settings, words):
     if env is not vector:
-        monkeypatch.setattr("rollick.placement.driver.choice.ProcessTransport", None)
-    monkeypatch.setattr(choice, "fastest_count", None)
+        monkeypatch.setattr("rollick.placement.driver.auto_count.ProcessTransport", None)
+    monkeypatch.setattr(auto_count, "fastest_count", None)
     with rollick.Trainer(env, AUTO | settings) as trainer:
         assert trainer.parts.chosen["workers.count"] == 0 and words in trainer.parts.describe()["workers"]
         assert trainer.step()["iteration"] == 1

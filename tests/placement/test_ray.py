@@ -22,7 +22,7 @@ from rollick.tasks.cabs.world import World
 from support.cab_tables import HEADER, rows_of, write_table
 from support.command import TESTS
 from support.run_envs import Saving
-from support.run_tools import TINY, assert_same_course, logged, record, resume, train
+from support.run_tools import TINY, assert_same_results, logged, record, resume, train
 from support.storage_tools import wait_until
 from support.sweep_tools import search, tune
 from support.worker_checks import assert_only_the_hung_worker_is_replaced
@@ -54,7 +54,7 @@ def _every_cpu_is_given_back():
 
 def test_ppo_gives_the_results_and_evaluations_of_an_inline_run():
     settings = {"env.count": 5, "eval": {"every_steps": 200, "episodes": 5, "stochastic": True}}
-    assert_same_course(train(6, settings | RAY, Saving), train(6, settings, Saving))
+    assert_same_results(train(6, settings | RAY, Saving), train(6, settings, Saving))
 
 
 def test_weights_enter_the_object_store_once_for_each_version(monkeypatch):
@@ -83,7 +83,7 @@ def test_apex_on_a_cab_drivers_own_table_discounts_its_returns_by_the_hour():
     with rollick.Trainer(example, settings | {"track": None, "eval.every_steps": 10**9, "eval.episodes": 1}) as trainer:
         while "month/rides" not in (metrics := trainer.step()):
             assert metrics["iteration"] < 100
-        batch = trainer.parts.learning.buffer.sample()
+        batch = trainer.parts.policy_trainer.buffer.sample()
     assert sum(metrics[f"month/{use}_share"] for use in ("paid", "pickup", "waiting")) == pytest.approx(1)
 
     def place_and_clock(rows):
@@ -115,7 +115,7 @@ def test_one_seed_gives_each_env_a_stream_of_its_own_and_a_resume_the_saved_stat
 
     # These observations lie near 100, so a worker without the statistics would act otherwise at its first step.
     first = train(3, {}, Saving)
-    assert_same_course(resume(first, 8, RAY, env=Saving), train(8, {}, Saving, callbacks=[Keeping()]))
+    assert_same_results(resume(first, 8, RAY, env=Saving), train(8, {}, Saving, callbacks=[Keeping()]))
     assert len(set(returns.values())) == 4
 
 
@@ -163,7 +163,7 @@ def test_a_sweep_gives_a_trial_its_own_workers_and_an_interrupt_saves_it():
     assert with_worker.config["workers"]["backend"] == "ray"
     Path("hold").unlink()
     rollick.resume("sweep", {"tune.parallel": 0}, quiet=True)
-    assert_same_course(with_worker.run, held.run)
+    assert_same_results(with_worker.run, held.run)
 
 
 def test_a_second_interrupt_ends_a_trial_that_does_not_pause():
@@ -263,5 +263,5 @@ def test_the_example_trainable_is_restored_by_ray_tune_and_ends_as_an_unbroken_r
     best = example["search"](settings | {"callbacks": [f"{tmp_path}/crash.py:Crash"]}, samples=1)
     assert [resume["resume"] for resume in record(best.checkpoint.path)["resumes"]] == ["exact"]
     unbroken = rollick.train(example["SETTINGS"], settings, quiet=True)
-    assert_same_course(best.checkpoint.path, unbroken)
+    assert_same_results(best.checkpoint.path, unbroken)
     assert best.metrics["reward_mean"] == unbroken.metrics["reward_mean"]

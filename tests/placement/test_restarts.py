@@ -10,7 +10,7 @@ import pytest
 import rollick
 from rollick import RollickWarning, RunError
 from support.run_envs import Saving
-from support.run_tools import TINY, assert_same_course, resume, train
+from support.run_tools import TINY, assert_same_results, resume, train
 from support.worker_checks import assert_only_the_hung_worker_is_replaced
 from support.worker_envs import Once, Traced, pids
 from support.worker_processes import assert_all_end
@@ -73,7 +73,7 @@ def test_an_evaluation_plays_a_lost_workers_episodes_again():
     with pytest.warns(RollickWarning, match="status 7"):
         run = train(0, settings | TWO | {"eval.env.id": "support.worker_envs:Fatal"}, Saving)
     inline = train(0, settings | {"eval.env.id": "support.run_envs:Walk"}, Saving)
-    assert_same_course(run, inline)
+    assert_same_results(run, inline)
 
 
 def test_a_fault_in_a_segment_that_a_checkpoint_cuts_short_is_not_lost():

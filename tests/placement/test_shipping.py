@@ -11,7 +11,7 @@ import pytest
 from rollick import InputError
 from support.command import environment
 from support.run_envs import Walk
-from support.run_tools import assert_same_course, logged, train
+from support.run_tools import assert_same_results, logged, train
 
 pytestmark = pytest.mark.process
 
@@ -83,7 +83,7 @@ def test_an_env_and_an_algorithm_named_by_their_files():
     Path("my env.py").write_text("from support.run_envs import Walk\nclass Mine(Walk): pass")
     Path("algo.py").write_text("from rollick.algos.ppo import PPO\nclass Mine(PPO): pass")
     runs = [train(2, {"algo.name": "algo.py:Mine", "workers.count": count}, "my env.py:Mine") for count in (0, 1)]
-    assert_same_course(*runs)
+    assert_same_results(*runs)
 
 
 def test_a_factory_that_cannot_be_pickled_is_named_with_the_fix():

@@ -63,7 +63,7 @@ def test_segments_of_asynchronous_workers_are_learned_from_alike(served, monkeyp
         rollick.Trainer(settings) as here,
         rollick.Trainer(settings | {"workers.count": 2, "learner.url": served}) as remote,
     ):
-        local, served_trainer = here.parts.learning, remote.parts.learning
+        local, served_trainer = here.parts.policy_trainer, remote.parts.policy_trainer
         learn, warm_up = served_trainer.learn, served_trainer.warm_up
         turns = []
 

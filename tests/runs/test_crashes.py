@@ -12,7 +12,7 @@ import rollick
 from rollick.runs import checkpoint, files, locate
 from support.command import COMMAND, environment
 from support.run_envs import Saving
-from support.run_tools import TINY, assert_same_course, resume, saved_iterations, snapshot, train
+from support.run_tools import TINY, assert_same_results, resume, saved_iterations, snapshot, train
 
 pytestmark = pytest.mark.learning
 EVERY_ITERATION = {"checkpoint.every_iterations": 1, "checkpoint.keep": 1}
@@ -67,11 +67,11 @@ def test_a_crash_while_the_folder_is_made_leaves_a_run_or_a_place_for_one(tmp_pa
     for crashed in states_during(lambda: rollick.Trainer(Saving, TINY, out=run).close(), run):
         outcomes.add(is_run := (crashed / "config.yaml").exists())
         if is_run:
-            assert_same_course(resume(crashed, 1), reference)  # and its code is still known as this user's
+            assert_same_results(resume(crashed, 1), reference)  # and its code is still known as this user's
         else:
             with pytest.raises(rollick.InputError, match=r"Start it again|neither a run"):
                 resume(crashed, 1)
-            assert_same_course(train(1, env=Saving, out=crashed), reference)
+            assert_same_results(train(1, env=Saving, out=crashed), reference)
     assert outcomes == {True, False}
 
 
@@ -88,7 +88,7 @@ def test_a_crash_while_checkpoints_are_written_replaced_and_removed_loses_none(t
     versions = [found.policy().version for found in newest]
     assert versions == sorted(versions) and set(versions) == {1, 2}
     for crashed in {outline(crashed): crashed for crashed in crashes}.values():
-        assert_same_course(resume(crashed, 3), reference)
+        assert_same_results(resume(crashed, 3), reference)
         assert all(path.name.isdigit() for path in (crashed / "checkpoints").iterdir())
 
 
@@ -136,7 +136,7 @@ def test_a_disk_that_fills_at_any_write_leaves_the_earlier_checkpoints_whole(tmp
             checkpoint.read_checkpoint(path)
         outcomes[outline(run), (run / "metrics.jsonl").read_text().count("\n")] = run
     for run in outcomes.values():
-        assert_same_course(resume(run, 2), reference)
+        assert_same_results(resume(run, 2), reference)
     assert failures >= 20
 
 
@@ -156,4 +156,4 @@ def test_a_real_limit_on_file_size_fails_the_run_and_loses_nothing():
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert f"Cannot write {run.path / 'metrics.jsonl'}" in done.stderr and "File too large" in done.stderr
     assert snapshot(run.path / "checkpoints").items() >= earlier.items()
-    assert_same_course(resume(run, iterations), reference)
+    assert_same_results(resume(run, iterations), reference)

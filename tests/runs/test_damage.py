@@ -9,7 +9,7 @@ import rollick
 from rollick.runs import locate
 from support.run_tools import (
     EVERY_CHECKPOINT,
-    assert_same_course,
+    assert_same_results,
     bits,
     manifest,
     record,
@@ -70,7 +70,7 @@ def test_a_resume_sets_a_damaged_newest_checkpoint_aside_and_repeats_its_work(or
     damaged = snapshot(checkpoints[-1])
     with pytest.warns(rollick.RollickWarning, match="damaged|moved to"):
         resume(run, 3)
-    assert_same_course(run, original)
+    assert_same_results(run, original)
     assert [snapshot(path) for path in run.glob(f"set-aside/*/{checkpoints[-1].name}")] == [damaged]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rollick
-from support.run_tools import TINY, assert_same_course, bits, resume, saved_iterations, snapshot, train
+from support.run_tools import TINY, assert_same_results, bits, resume, saved_iterations, snapshot, train
 from support.storage_tools import advance, trainer_for
 from support.sweep_tools import search
 
@@ -38,7 +38,7 @@ def test_a_run_that_is_moved_fails_at_once_and_resumes_in_its_new_place():
         train(9, out="run", callbacks=[Moving()])
     assert not Path("run").exists()
     assert saved_iterations("moved") == [3] and "could not be saved" not in str(raised.value)
-    assert_same_course(resume("moved", 4, callbacks=[]), train(4))
+    assert_same_results(resume("moved", 4, callbacks=[]), train(4))
 
 
 def test_a_mirror_sends_nothing_of_the_next_run_of_its_name():

@@ -12,7 +12,7 @@ from rollick import InputError
 from rollick.base.errors import RollickWarning
 from rollick.runs.storage.remote_path import RemotePath
 from support.command import TESTS
-from support.run_tools import EVERY_CHECKPOINT, assert_same_course, bits, logged, record, resume, snapshot, train
+from support.run_tools import EVERY_CHECKPOINT, assert_same_results, bits, logged, record, resume, snapshot, train
 from support.storage_tools import REPLAY, flip_a_bit, move_to_new_machine, steps_in, trainer_for
 
 pytestmark = pytest.mark.learning
@@ -24,7 +24,7 @@ def test_a_run_resumes_exactly_and_goes_on_mirroring(storage, monkeypatch):
     move_to_new_machine(monkeypatch)
     run, reference = resume(uri, 6), train(6)
     assert (run.resume, run.path, run.uri) == ("exact", Path("runs/run").absolute(), uri)
-    assert_same_course(run, reference)
+    assert_same_results(run, reference)
     assert bits(uri) == bits(reference)
 
 
@@ -33,7 +33,7 @@ def test_a_run_resumes_from_before_its_first_checkpoint(storage, monkeypatch):
     with trainer_for(storage) as trainer:
         trainer.step()
     move_to_new_machine(monkeypatch)
-    assert_same_course(resume(trainer.uri, 3), train(3))
+    assert_same_results(resume(trainer.uri, 3), train(3))
 
 
 @pytest.mark.parametrize("storage", ["memory"], indirect=True)
@@ -84,7 +84,7 @@ def test_a_damaged_checkpoint_is_skipped_kept_and_replaced(store, monkeypatch, n
         assert bits(uri) == bits(f"{uri}@{earlier}")
     with pytest.warns(RollickWarning):
         run = resume(uri, 4)
-    assert_same_course(run, train(4))
+    assert_same_results(run, train(4))
     assert bits(f"{uri}@{last}") == bits(train(3))
     assert [path.read_bytes() for path in store.glob(f"run/set-aside/*/{last}/{name}")] == [content]
 
@@ -104,7 +104,7 @@ def test_an_upload_without_its_manifest_is_ignored_and_cleared(store, monkeypatc
     partial = shutil.copytree(next(store.glob("run/checkpoints/*")), store / "run/checkpoints/9999")
     (partial / "manifest.json").unlink()
     move_to_new_machine(monkeypatch)
-    assert_same_course(resume(uri, 3), train(3))
+    assert_same_results(resume(uri, 3), train(3))
     assert not partial.exists()
 
 
@@ -132,7 +132,7 @@ def test_an_outdated_folder_does_not_overwrite_newer_work(storage, monkeypatch, 
     assert (snapshot(old.path), bits(old.uri)) == (before, newer)
     run = resume(old.uri, 5)
     assert run.path == old.path
-    assert_same_course(run, train(5))
+    assert_same_results(run, train(5))
 
 
 def test_a_folder_with_work_that_never_arrived_is_not_overwritten_by_the_storage(store):
@@ -175,7 +175,7 @@ def test_a_copy_that_is_downloaded_with_another_tool_resumes_in_place(store, mon
     assert Path(f"download/checkpoints/{newest}.1").exists() and bits("download") == bits(uri)
     run = resume("download", 4, {"storage": None})
     assert run.resume == "exact" and not Path("download/replay-files").exists()
-    assert_same_course(run, rollick.train("CartPole-v1", settings | {"stop.iterations": 4}, quiet=True))
+    assert_same_results(run, rollick.train("CartPole-v1", settings | {"stop.iterations": 4}, quiet=True))
 
 
 def test_each_policy_and_champion_of_a_self_play_run_opens_by_uri():

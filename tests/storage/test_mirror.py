@@ -24,7 +24,7 @@ from support.run_tools import (
     EVERY_CHECKPOINT,
     TINY,
     as_arguments,
-    assert_same_course,
+    assert_same_results,
     bits,
     manifest,
     record,
@@ -240,7 +240,7 @@ def test_a_failed_last_upload_exits_with_1_writes_nothing_beneath_the_disk_and_a
     assert not store.exists() and record("run")["upload_failed"]
     Path("unmounted").rename(store)
     assert resume("run", 1).uploaded and "upload_failed" not in record("run")
-    assert_same_course(store / "run", "run")
+    assert_same_results(store / "run", "run")
 
 
 @pytest.mark.filterwarnings("ignore:Uploads have been failing")

@@ -18,7 +18,7 @@ from rollick.runs.storage.store import Store
 from rollick.runs.sync import mirror
 from support.cluster import Network, Process
 from support.command import COMMAND
-from support.run_tools import TINY, as_arguments, assert_same_course, bits, manifest, resume, snapshot, train
+from support.run_tools import TINY, as_arguments, assert_same_results, bits, manifest, resume, snapshot, train
 from support.s3_server import BUCKET, SECRET, Line, client_for, name_server, seaweedfs
 from support.storage_tools import REPLAY, advance, move_to_new_machine, steps_in, stored_record, trainer_for, wait_until
 
@@ -51,7 +51,7 @@ def test_the_local_folder_is_deleted_and_the_run_resumes_exactly(storage, server
     move_to_new_machine(monkeypatch)
     run = resume(first.uri, 8)
     assert (run.resume, run.uploaded, stored_record(run.uri)["status"]) == ("exact", True, "finished")
-    assert_same_course(run, reference)
+    assert_same_results(run, reference)
     assert bits(f"{run.uri}@best") == bits(f"{reference.path}@best")
     assert rollick.evaluate(run.uri, episodes=2).returns == rollick.evaluate(reference, episodes=2).returns
     client_for(server[0]).get(run.uri, "copy", recursive=True)
@@ -77,7 +77,7 @@ def test_s3_goes_away_for_a_while_and_training_goes_on(storage, line, monkeypatc
         advance(trainer)
     assert "work again" in caplog.text
     move_to_new_machine(monkeypatch)
-    assert_same_course(resume(trainer.uri, 8), train(8))
+    assert_same_results(resume(trainer.uri, 8), train(8))
 
 
 @pytest.mark.filterwarnings("ignore:Uploads have been failing")

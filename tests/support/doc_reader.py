@@ -24,7 +24,7 @@ from rollick.placement.config import WorkersConfig
 from rollick.runs.storage.uris import is_uri
 from rollick.tasks.mapf.drawing import animate
 from rollick.workflows.check.api import check
-from rollick.workflows.convert.api import in_own_terms
+from rollick.workflows.convert.api import convert_if_foreign
 from rollick.workflows.tune.plan import Plan
 from support.doc_pages import ROOT
 
@@ -103,7 +103,7 @@ def _parse(words):
 
 
 def check_config(source, overrides, *, is_sweep):
-    source, overrides = in_own_terms(source, overrides, lenient=False, quiet=True, one_run=not is_sweep)
+    source, overrides = convert_if_foreign(source, overrides, lenient=False, quiet=True, one_run=not is_sweep)
     if is_sweep:
         base, later, *_ = read_given(source, overrides, False)
         Plan(base.under(later), None, None).check()

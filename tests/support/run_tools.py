@@ -52,7 +52,7 @@ def logged(run):
     return [timeless(json.loads(line)) for line in (Path(run) / "metrics.jsonl").read_text().splitlines()]
 
 
-def assert_same_course(run, reference):
+def assert_same_results(run, reference):
     assert logged(run) == logged(reference)
     assert bits(run) == bits(reference)
 

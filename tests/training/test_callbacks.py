@@ -11,7 +11,7 @@ import rollick
 from support.command import call_command, call_json
 from support.run_envs import Paying
 from support.run_plugins import Counting
-from support.run_tools import TINY, assert_same_course, bits, logged, record, resume, saved_iterations, train
+from support.run_tools import TINY, assert_same_results, bits, logged, record, resume, saved_iterations, train
 
 
 class Listening(rollick.Callback):
@@ -48,7 +48,7 @@ def test_a_listener_sees_what_is_logged_and_saved_and_changes_nothing():
     run = train(5, {"checkpoint.every_iterations": 2}, callbacks=[listening])
     assert listening.iterations == run.history and listening.checkpoints == [2, 4, 5]
     assert np.mean([episode.reward for episode in listening.episodes]) == pytest.approx(run.metrics["reward_mean"])
-    assert_same_course(run, train(5))
+    assert_same_results(run, train(5))
 
 
 def test_values_logged_in_one_iteration_are_averaged():
@@ -82,7 +82,7 @@ def test_stop_ends_the_run_with_a_whole_iteration_and_a_checkpoint(event):
     callbacks = calling(event, lambda self, _: self.stop())
     run = train(9, {"checkpoint.every_iterations": 1}, Paying, callbacks=callbacks)
     assert (run.stopped_by, saved_iterations(run)) == ("callback", [1])
-    assert_same_course(resume(run, 3, callbacks=[]), train(3, env=Paying))
+    assert_same_results(resume(run, 3, callbacks=[]), train(3, env=Paying))
 
 
 def test_a_config_names_callbacks_and_a_resume_builds_them_again(tmp_path):
@@ -115,13 +115,13 @@ def test_a_callbacks_error_fails_the_run_with_all_saved_so_that_it_resumes_exact
         train(5, {"checkpoint.every_iterations": 2}, callbacks=callbacks, out="run")
     assert record("run")["status"] == "failed" and "ZeroDivisionError" in record("run")["error"]
     assert saved_iterations("run") == saved
-    assert_same_course(resume("run", 5, callbacks=[]), train(5))
+    assert_same_results(resume("run", 5, callbacks=[]), train(5))
     assert (record("run")["status"], record("run")["error"]) == ("finished", None)
 
 
 def test_a_resume_of_the_run_object_goes_on_with_its_callbacks():
     run = resume(train(1, callbacks=[Counting()]), 2)
-    assert_same_course(resume(run, 3), train(3, callbacks=[Counting()]))
+    assert_same_results(resume(run, 3), train(3, callbacks=[Counting()]))
     assert "scaled" not in resume(run, 4, {"callbacks": []}).metrics
 
 

@@ -122,7 +122,7 @@ def test_each_resume_records_and_shows_what_it_changed(capsys):
 )
 def test_workers_are_suggested_after_a_long_run_of_python_envs(env, cores, seconds, suggested, monkeypatch, capsys):
     monkeypatch.setattr("rollick.workflows.progress.usable_cores", lambda: cores)
-    monkeypatch.setattr("rollick.workflows.progress._WORTH_WORKERS_SECONDS", seconds)
-    monkeypatch.setattr("rollick.workflows.progress._WORTH_WORKERS_SHARE", 0)
+    monkeypatch.setattr("rollick.workflows.progress._SUGGEST_WORKERS_SECONDS", seconds)
+    monkeypatch.setattr("rollick.workflows.progress._SUGGEST_WORKERS_SHARE", 0)
     rollick.resume(train(1, env=env), {"stop.iterations": 2})
     assert ("workers.count=auto" in capsys.readouterr().err) == suggested

@@ -69,7 +69,7 @@ def test_a_folder_is_stored_by_its_absolute_path_and_sent_whole(monkeypatch):
     assert run.config.env.kwargs["label"] == str(Path("project").absolute())
     monkeypatch.setattr("rollick.placement.ipc.sources._Finder.add_location", lambda *_: None)
     payload = shipping.Payload(None, [run.config.env.model_dump()], {}, None)
-    sent = shipping.pack_for_ray(payload, [], on_this_machine=False).own_files
+    sent = shipping.pack_for_ray(payload, [], on_this_machine=False).user_files
     assert sent.files == {str(Path("project/wage.txt").absolute()): b"3"}
 
 
@@ -86,7 +86,7 @@ def test_a_node_that_lacks_it_reads_a_copy(is_a_sweep, monkeypatch, tmp_path):
     env = {"id": "paid", "kwargs": {"wage": {"grid": [str(file)]} if is_a_sweep else str(file), "label": str(other)}}
     payload = shipping.Payload(None, [{"env": env} if is_a_sweep else env], {}, None)
     monkeypatch.setattr("rollick.placement.ipc.sources._Finder.add_location", lambda *_: None)  # the tests' own modules
-    sent = shipping.pack_for_ray(payload, [], on_this_machine=False).own_files
+    sent = shipping.pack_for_ray(payload, [], on_this_machine=False).user_files
     assert sent.files == {str(file): b"3"}
     file.unlink()
     monkeypatch.setattr(imports, "_copies", [])

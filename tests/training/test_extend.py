@@ -8,7 +8,7 @@ from rollick.algos.registry import ALGORITHMS
 from rollick.config.presets import ADDED
 from rollick.envs.make import ENVS
 from support.run_plugins import Levers, Tally
-from support.run_tools import assert_same_course, resume
+from support.run_tools import assert_same_results, resume
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +48,7 @@ def test_an_algorithm_and_an_env_from_outside_train_resume_load_and_evaluate(pro
     names = provide(tmp_path, monkeypatch)
     run = resume(train(3, **names, rate=0.5), 8)
     assert (run.resume, run.backend, run.metrics["learn/batches"], run.config.algo.rate) == ("exact", "custom", 4, 0.5)
-    assert_same_course(run, train(8, **names, rate=0.5))
+    assert_same_results(run, train(8, **names, rate=0.5))
     assert rollick.load(run).predict([0.0])[0] == 2
     assert rollick.evaluate(run, episodes=3).returns == [5.0] * 3
     with pytest.raises(rollick.InputError, match="no critic"):

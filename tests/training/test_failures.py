@@ -8,7 +8,7 @@ import pytest
 
 import rollick
 from support.run_envs import Saving
-from support.run_tools import assert_same_course, bits, logged, record, resume, saved_iterations, snapshot, train
+from support.run_tools import assert_same_results, bits, logged, record, resume, saved_iterations, snapshot, train
 
 pytestmark = pytest.mark.learning
 
@@ -42,7 +42,7 @@ def test_a_failing_env_costs_no_whole_iteration(fail, kind):
     hint = f"rollick.resume({str(Path('run').absolute())!r}, env=your_factory)"
     assert f"at step {reference.metrics['steps']}. Once the fault is fixed: {hint}" in message_of(failure.value)
     assert record("run")["status"] == "failed"
-    assert_same_course("run", reference)
+    assert_same_results("run", reference)
     run = resume("run", 5, env=lambda: Saving())
     assert (run.resume, len(logged(run))) == ("fresh", 5)
 
@@ -57,7 +57,7 @@ def test_an_exact_checkpoint_is_neither_replaced_nor_pruned_for_it(every, saved,
     exact = train(saved[0], env=Saving).metrics["steps"]
     run = resume(f"run@{exact}", 5, env=lambda: Saving())
     assert run.resume == "exact"
-    assert_same_course(run, train(5, env=Saving))
+    assert_same_results(run, train(5, env=Saving))
 
 
 def test_a_callback_that_fails_at_an_episodes_end_leaves_the_counts_of_the_whole_iteration():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rollick
-from support.run_tools import EVERY_CHECKPOINT, TINY, assert_same_course, bits, resume, snapshot, train
+from support.run_tools import EVERY_CHECKPOINT, TINY, assert_same_results, bits, resume, snapshot, train
 
 FORMAT_1 = Path(__file__).parents[1] / "runs" / "format_1"
 
@@ -44,7 +44,7 @@ def test_a_resume_no_longer_needs_the_source():
     source = train(2)
     run, unbroken = train(1, {"init_from": source}), train(3, {"init_from": source})
     shutil.rmtree(source.path)
-    assert_same_course(resume(run, 3), unbroken)
+    assert_same_results(resume(run, 3), unbroken)
 
 
 def test_a_policy_of_raw_observations_keeps_seeing_them_raw():

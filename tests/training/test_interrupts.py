@@ -12,7 +12,7 @@ from rollick.base.signals import STOP_SIGNALS
 from rollick.training import watchdog
 from support.run_envs import Saving, Walk, signalling
 from support.run_stuck_envs import Stalling
-from support.run_tools import TINY, assert_same_course, logged, record, resume, saved_iterations, train
+from support.run_tools import TINY, assert_same_results, logged, record, resume, saved_iterations, train
 
 pytestmark = pytest.mark.learning
 
@@ -55,7 +55,7 @@ def test_a_signal_in_the_middle_of_a_segment_loses_no_row(at_step, number, error
     run = raised.value.run
     assert run.stopped_by == "interrupt" and run.metrics["iteration"] < 5
     assert getattr(raised.value, "code", 130) == 128 + number
-    assert_same_course(resume(run, 5, env=Walk), train(5, env=Walk))
+    assert_same_results(resume(run, 5, env=Walk), train(5, env=Walk))
 
 
 def test_a_run_under_nohup_outlasts_its_terminal():
@@ -67,7 +67,7 @@ def test_the_steps_of_an_interrupted_warm_up_do_not_end_the_run():
     with pytest.raises(KeyboardInterrupt) as raised:
         train(None, {"stop.steps": 10}, signalling(IN_THE_FIRST_ITERATION, signal.SIGINT))
     resumed = rollick.resume(raised.value.run, env=Walk, quiet=True)
-    assert_same_course(resumed, train(None, {"stop.steps": 10}, Walk))
+    assert_same_results(resumed, train(None, {"stop.steps": 10}, Walk))
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_an_env_that_blocks_is_given_up_and_the_last_whole_iteration_is_saved(im
         train(5, env=lambda: next(stalling, Saving()))
     run = raised.value.run
     assert (raised.value.code, run.stopped_by, record(run)["status"]) == (143, "interrupt", "interrupted")
-    assert_same_course(run, train(2, env=Saving))
+    assert_same_results(run, train(2, env=Saving))
     assert resume(run, 3, env=Saving).resume == "fresh"
 
 
@@ -125,7 +125,7 @@ def test_so_is_a_callback_that_blocks_and_then_the_resume_is_exact(impatient):
     with pytest.raises(SystemExit):
         train(5, callbacks=[Blocking()], out="run")
     assert saved_iterations("run") == [2]
-    assert_same_course(resume("run", 4, callbacks=[]), train(4))
+    assert_same_results(resume("run", 4, callbacks=[]), train(4))
 
 
 def test_a_process_that_is_ended_without_its_checkpoint_fails(monkeypatch, caplog):
@@ -145,14 +145,14 @@ def test_an_update_is_never_given_up(impatient, monkeypatch):
     monkeypatch.setattr(watchdog, "PATIENCE_SECONDS", 0.3)
     with pytest.raises(SystemExit), rollick.Trainer("CartPole-v1", TINY) as trainer:
         trainer.step()
-        update = trainer.parts.learning.learn
+        update = trainer.parts.policy_trainer.learn
 
         def update_slowly(*arguments):
             signal.raise_signal(signal.SIGTERM)
             time.sleep(0.4)
             return update(*arguments)
 
-        trainer.parts.learning.learn = update_slowly
+        trainer.parts.policy_trainer.learn = update_slowly
         trainer.step()
     assert saved_iterations(trainer.path) == [2]
 
@@ -196,7 +196,7 @@ def test_a_signal_within_a_trainer_saves_exactly(at_step):
             trainer.step()
         signal.raise_signal(signal.SIGTERM)
     assert (record(trainer.path)["status"], saved_iterations(trainer.path)) == ("interrupted", [2 if at_step else 3])
-    assert_same_course(resume(trainer.path, 5, env=Walk), train(5, env=Walk))
+    assert_same_results(resume(trainer.path, 5, env=Walk), train(5, env=Walk))
 
 
 def test_a_signal_waits_for_the_step_of_the_outer_of_two_trainers():
@@ -206,7 +206,7 @@ def test_a_signal_waits_for_the_step_of_the_outer_of_two_trainers():
             outer.step()
             inner.step()
     assert saved_iterations(outer.path) == saved_iterations(inner.path) == [2]
-    assert_same_course(resume(outer.path, 3, env=Walk), resume(inner.path, 3, env=Walk))
+    assert_same_results(resume(outer.path, 3, env=Walk), resume(inner.path, 3, env=Walk))
 
 
 def test_the_owner_of_the_loop_can_catch_ctrl_c_and_go_on():
@@ -215,7 +215,7 @@ def test_the_owner_of_the_loop_can_catch_ctrl_c_and_go_on():
             trainer.step()
         trainer.step()
         trainer.step()
-    assert_same_course(trainer.path, train(2, env=Walk))
+    assert_same_results(trainer.path, train(2, env=Walk))
 
 
 def test_a_trainer_leaves_the_users_own_handler_alone():
@@ -251,4 +251,4 @@ def test_training_works_in_a_thread_which_cannot_handle_signals():
     thread = threading.Thread(target=lambda: runs.append(train(2)))
     thread.start()
     thread.join()
-    assert_same_course(runs[0], train(2))
+    assert_same_results(runs[0], train(2))

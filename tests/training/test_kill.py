@@ -10,7 +10,7 @@ import pytest
 
 import rollick
 from support.run_process import lines_logged, newest_step, running, wait_until
-from support.run_tools import TINY, as_arguments, assert_same_course, record, resume, train
+from support.run_tools import TINY, as_arguments, assert_same_results, record, resume, train
 
 pytestmark = pytest.mark.process
 
@@ -63,7 +63,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tmp_path):
     iterations = lines_logged(run) + 5
     finished = resume(run, iterations)
     assert finished.resume == "exact"
-    assert_same_course(run, train(iterations, SCHEDULED | settings, env))
+    assert_same_results(run, train(iterations, SCHEDULED | settings, env))
     assert all(path.name.isdigit() for path in (run / "checkpoints").iterdir())
 
 
@@ -81,7 +81,7 @@ def test_a_signal_saves_sets_the_exit_status_and_loses_nothing(tmp_path):
     assert summary["iteration"] == lines_logged(run)
 
     iterations = summary["iteration"] + 3
-    assert_same_course(resume(run, iterations), train(iterations, SCHEDULED))
+    assert_same_results(resume(run, iterations), train(iterations, SCHEDULED))
 
 
 @pytest.mark.slow

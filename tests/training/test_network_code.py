@@ -5,7 +5,7 @@ import pytest
 import rollick
 from support.command import call_json
 from support.run_networks import forget_imports, was_imported, write_code
-from support.run_tools import assert_same_course, bits, manifest, resume, sign, train
+from support.run_tools import assert_same_results, bits, manifest, resume, sign, train
 
 pytestmark = pytest.mark.learning
 
@@ -98,7 +98,7 @@ def test_a_network_whose_file_has_moved_is_named_again_and_keeps_its_arguments()
     moved = {"net.encoder": "moved.py:Encoder"}
     assert rollick.evaluate(run, moved, episodes=2).returns == expected
     assert call_json("eval", run.path, "net.encoder=moved.py:Encoder", "--episodes", 2)["returns"] == expected
-    assert_same_course(resume(run, 3, moved), train(3, moved | width))
+    assert_same_results(resume(run, 3, moved), train(3, moved | width))
 
 
 @pytest.mark.parametrize("way", WAYS)

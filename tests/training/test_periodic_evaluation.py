@@ -7,7 +7,7 @@ import pytest
 import rollick
 from rollick import InputError
 from support.run_envs import Walk, signalling
-from support.run_tools import SEGMENT_ROWS, assert_same_course, bits, manifest, resume, train
+from support.run_tools import SEGMENT_ROWS, assert_same_results, bits, manifest, resume, train
 
 EVERY_THIRD = {"eval.every_steps": 3 * SEGMENT_ROWS, "eval.episodes": 7}
 
@@ -40,7 +40,7 @@ def test_the_best_checkpoint_is_the_best_evaluated_and_scores_the_same_again(met
 @pytest.mark.slow
 def test_workers_share_the_episodes_and_measure_the_same():
     settings = EVERY_THIRD | {"eval.stochastic": True, "env.count": 5}
-    assert_same_course(train(5, settings | {"workers.count": 2}), train(5, settings))
+    assert_same_results(train(5, settings | {"workers.count": 2}), train(5, settings))
 
 
 def test_it_can_stop_the_run_and_play_another_env():
@@ -57,7 +57,7 @@ def test_one_that_a_signal_cuts_short_runs_on_resume(at_step):
     with pytest.raises(SystemExit) as raised:
         train(4, settings, signalling(at_step + 100 * (at_step > 3), 15), out="run")
     assert len(raised.value.run.history) == raised.value.run.metrics["iteration"]  # its line is held back
-    assert_same_course(resume("run", 4, env=Walk), reference)
+    assert_same_results(resume("run", 4, env=Walk), reference)
 
 
 def test_scores_on_other_episodes_do_not_compete_after_a_resume():
@@ -136,7 +136,7 @@ def test_one_that_runs_on_resume_explores_as_the_run_did():
         at_step = reference.history[0]["eval/length_mean"] + reference.history[1]["steps"] + 1
         rollick.train(signalling(at_step, 15), settings, quiet=True)
     assert len(raised.value.run.history) == 1
-    assert_same_course(resume(raised.value.run, 2, env=Walk), reference)
+    assert_same_results(resume(raised.value.run, 2, env=Walk), reference)
 
 
 @pytest.mark.learning

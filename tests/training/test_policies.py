@@ -9,7 +9,7 @@ from pyarrow import parquet
 import rollick
 from support import agent_envs
 from support.agent_envs import HideAndSeek, InTurn, Signal, Teams
-from support.run_tools import assert_same_course, bits, logged, manifest, resume
+from support.run_tools import assert_same_results, bits, logged, manifest, resume
 
 FILE = agent_envs.__file__
 SMALL = {"env.count": 8, "algo": {"rollout": 32, "epochs": 4, "lr": 1e-2}, "net.hidden": [16], "threads": 1}
@@ -135,7 +135,7 @@ def test_a_run_of_three_algorithms_resumes_and_repeats():
 @pytest.mark.slow
 def test_a_run_with_a_frozen_policy_gives_the_same_results_on_workers():
     one_env = {"policies.seeker.frozen": f"{FILE}:door_one"}
-    assert_same_course(train(HideAndSeek, 2, one_env | {"workers.count": 2}), train(HideAndSeek, 2, one_env))
+    assert_same_results(train(HideAndSeek, 2, one_env | {"workers.count": 2}), train(HideAndSeek, 2, one_env))
 
 
 TEAMS = {"policies": {"blue": {"agents": "blue_*"}, "red": {"agents": "red_*"}}}

@@ -11,7 +11,7 @@ BETA = {"algo.replay": {"size": 500, "prioritized": True, "beta": {"start": 0.0,
 
 
 def watch_betas(trainer):
-    buffer, betas = trainer.parts.learning.buffer, []
+    buffer, betas = trainer.parts.policy_trainer.buffer, []
     draw = buffer._draw
     buffer._draw = lambda beta: betas.append(beta) or draw(beta)
     return betas

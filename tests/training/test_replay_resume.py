@@ -11,7 +11,7 @@ from rollick.data.replay import buffer
 from rollick.runs.checkpoint import read_checkpoint
 from support.config_helpers import resolved
 from support.run_process import lines_logged, newest_step, running, wait_until
-from support.run_tools import as_arguments, assert_same_course, bits, resume
+from support.run_tools import as_arguments, assert_same_results, bits, resume
 
 pytestmark = pytest.mark.learning
 SMALL = {"env.count": 3, "net.hidden": [8], "threads": 1, "checkpoint.every_seconds": None, "preset": "none"}
@@ -56,7 +56,7 @@ def test_a_run_resumed_in_the_warm_up_and_after_the_ring_is_full_is_an_unbroken_
         run = resume(run, iterations)
         assert run.resume == "exact"
     assert run.metrics["updates"] > 70
-    assert_same_course(run, train(name, 20, {"net.backend": backend}))
+    assert_same_results(run, train(name, 20, {"net.backend": backend}))
 
 
 @pytest.mark.process
@@ -68,14 +68,14 @@ def test_a_killed_run_ends_as_an_unbroken_one(tmp_path):
         wait_until(process, lambda: newest_step(run) > 300)
     iterations = lines_logged(run) + 5
     assert resume(run, iterations).resume == "exact"
-    assert_same_course(run, train(name, iterations))
+    assert_same_results(run, train(name, iterations))
 
 
 @pytest.mark.process
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["dqn", "td3"])
 def test_workers_give_the_same_results(name):
-    assert_same_course(train(name, 8, {"workers.count": 2}), train(name, 8))
+    assert_same_results(train(name, 8, {"workers.count": 2}), train(name, 8))
 
 
 def test_either_backend_continues_the_others_run(name):
@@ -108,7 +108,7 @@ def test_steps_that_were_saved_before_are_not_written_again_even_after_a_resume(
     older, newer = map(pieces, run.checkpoints)
     assert len(newer) == 6 and len(set(newer.items()) - set(older.items())) == 1
     shutil.rmtree(run.checkpoints[0])
-    assert_same_course(resume(run, 12), train("dqn", 12))
+    assert_same_results(resume(run, 12), train("dqn", 12))
 
 
 @pytest.mark.usefixtures("_small_pieces")
@@ -134,7 +134,7 @@ def test_a_damaged_replay_buffer_is_passed_over_by_resume_and_does_not_trouble_l
     with pytest.warns(rollick.RollickWarning) as warnings:
         resume(run, 8)
     assert "does not match its checksum" in str(warnings[0].message)
-    assert_same_course(run, train("dqn", 8))
+    assert_same_results(run, train("dqn", 8))
 
 
 @pytest.mark.usefixtures("_small_pieces")
@@ -144,7 +144,11 @@ def test_damage_that_checkpoints_share_costs_only_the_steps_up_to_it():
     with pytest.warns(rollick.RollickWarning, match="keeps only the later steps"):
         trainer = rollick.Trainer.restore(run)
     with trainer:
-        assert (trainer.resume, trainer.metrics["iteration"], len(trainer.parts.learning.buffer)) == ("fresh", 6, 103)
+        assert (trainer.resume, trainer.metrics["iteration"], len(trainer.parts.policy_trainer.buffer)) == (
+            "fresh",
+            6,
+            103,
+        )
         assert trainer.step()["updates"] > run.metrics["updates"]
         assert not read_checkpoint(trainer.save(), to_resume=True).damaged_pieces
 
@@ -154,7 +158,7 @@ def test_another_task_starts_with_an_empty_replay_buffer():
     with pytest.warns(rollick.RollickWarning, match="starts empty"):
         run = resume(run, 6, {"env.kwargs.g": 1.0})
     with rollick.Trainer.restore(run) as trainer:
-        assert len(trainer.parts.learning.buffer) == 93
+        assert len(trainer.parts.policy_trainer.buffer) == 93
 
 
 def test_a_later_fraction_or_tau_is_not_overruled_by_what_came_before():

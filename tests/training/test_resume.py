@@ -10,7 +10,7 @@ import rollick
 from support import run_envs
 from support.run_tools import (
     EVERY_CHECKPOINT,
-    assert_same_course,
+    assert_same_results,
     bits,
     logged,
     record,
@@ -42,7 +42,7 @@ def test_a_run_resumed_after_every_iteration_is_an_unbroken_one(env, settings, o
     for iterations in range(1, 4):
         run = resume(run, iterations)
         assert run.resume == outcome
-    assert_same_course(run, train(3, settings, env))
+    assert_same_results(run, train(3, settings, env))
 
 
 @pytest.mark.parametrize("env", ["Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"])
@@ -51,7 +51,7 @@ def test_every_env_that_is_reported_exact_is_so(env, env_backend):
     settings = {**GYMNASIUM, "env.backend": env_backend}
     run = resume(train(2, settings, env), 5)
     assert run.resume == "exact"
-    assert_same_course(run, train(5, settings, env))
+    assert_same_results(run, train(5, settings, env))
 
 
 def test_runs_that_differ_in_their_seed_do_not_compare_equal():
@@ -90,7 +90,7 @@ def test_an_episode_longer_than_the_log_of_actions_starts_fresh(monkeypatch):
 
 def test_a_log_that_was_trimmed_on_the_way_still_replays():
     settings = {"algo.rollout": 300, "algo.minibatch": 1200, "env.backend": "gymnasium"}
-    assert_same_course(resume(train(1, settings, "Pendulum-v1"), 2), train(2, settings, "Pendulum-v1"))
+    assert_same_results(resume(train(1, settings, "Pendulum-v1"), 2), train(2, settings, "Pendulum-v1"))
 
 
 def test_a_state_that_cannot_be_stored_does_not_cost_the_weights():
@@ -111,7 +111,7 @@ ADAPTING = {
 def test_changing_values_continue_as_in_an_unbroken_run(settings, metric):
     run = resume(train(3, settings), 6)
     assert len({line[metric] for line in run.history}) == 6
-    assert_same_course(run, train(6, settings))
+    assert_same_results(run, train(6, settings))
 
 
 def test_extending_a_run_does_not_stretch_a_schedule_that_ends_above_zero():
@@ -149,7 +149,7 @@ def test_either_backend_continues_the_others_run(backend, env):
 
 
 def test_the_number_of_threads_may_change():
-    assert_same_course(resume(train(2), 4, {"threads": 2}), train(4))
+    assert_same_results(resume(train(2), 4, {"threads": 2}), train(4))
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_lines_after_the_checkpoint_are_trimmed_from_the_metrics():
         file.write('{"steps": 400, "iterat')
     rollick.Trainer.restore(run).close()
     assert [line["iteration"] for line in logged(run)] == [1, 2, 3]
-    assert_same_course(resume(run, 6), train(6))
+    assert_same_results(resume(run, 6), train(6))
 
 
 def test_resuming_an_earlier_checkpoint_sets_the_later_ones_aside():
@@ -210,20 +210,20 @@ def test_a_moved_or_copied_run_continues_in_its_new_place(tmp_path, carry):
     carry(run.path, place)
     left_behind = snapshot(run.path)
     assert resume(place, 4).path == place
-    assert_same_course(place, train(4, env=run_envs.Saving, out="unbroken"))
+    assert_same_results(place, train(4, env=run_envs.Saving, out="unbroken"))
     assert snapshot(run.path) == left_behind
 
 
 def test_a_runs_config_repeats_it():
     run = train(3, ADAPTING["linear rate"][0])
-    assert_same_course(rollick.train(run.path / "config.yaml", quiet=True), run)
+    assert_same_results(rollick.train(run.path / "config.yaml", quiet=True), run)
 
 
 @pytest.mark.parametrize("name", ["run.json", "config.yaml"])
 def test_a_checkpoint_needs_neither_the_record_nor_the_config_beside_it(name):
     run = train(2)
     (run.path / name).unlink()
-    assert_same_course(resume(run, 4), train(4))
+    assert_same_results(resume(run, 4), train(4))
 
 
 def test_a_resume_asks_for_defaults_as_the_lowest_allowed_pydantic_demands(monkeypatch):

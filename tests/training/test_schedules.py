@@ -12,7 +12,7 @@ import rollick
 from rollick.base.schedules import RAMP_KINDS, Cosine, Linear, Piecewise, rate_at, value_at
 from support.command import call_command
 from support.config_helpers import refusal, resolved
-from support.run_tools import EVERY_CHECKPOINT, TINY, as_arguments, assert_same_course, bits, resume, train
+from support.run_tools import EVERY_CHECKPOINT, TINY, as_arguments, assert_same_results, bits, resume, train
 
 FALLING = {"schedule": "linear", "start": 1e-2}
 SMALL = {"preset": "none", "env.count": 2, "net.hidden": [8], "threads": 1, "algo.minibatch": 16}
@@ -217,7 +217,7 @@ def test_a_run_with_a_new_schedule_resumes_exactly(is_given_again):
     cut = shutil.copytree(run.path, "cut")
     for later in run.checkpoints[4:]:
         shutil.rmtree(Path(cut, "checkpoints", later.name))
-    assert_same_course(rollick.resume(cut, given if is_given_again else None, quiet=True), run)
+    assert_same_results(rollick.resume(cut, given if is_given_again else None, quiet=True), run)
 
 
 @pytest.mark.learning

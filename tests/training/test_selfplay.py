@@ -11,7 +11,7 @@ from rollick.config.selfplay import SelfPlayConfig
 from rollick.training.selfplay.league import chances_of
 from support import agent_envs
 from support.command import call_command, call_json
-from support.run_tools import assert_same_course, bits, logged, manifest, resume, saved_iterations
+from support.run_tools import assert_same_results, bits, logged, manifest, resume, saved_iterations
 
 pytestmark = pytest.mark.learning
 
@@ -61,16 +61,16 @@ def test_opponents_come_by_their_weights_and_seats_rotate():
     assert chances_of(config, 0) == pytest.approx([0.3, 0.1, 0.6, 0, 0])
     assert chances_of(config, 7) == pytest.approx([0.3, 0.1, 0.1, 0.4, 0.1])
     with rollick.Trainer(GAME, SMALL | {"selfplay": config, "algo.lr": 0} | {"algo": {"rollout": 512}}) as trainer:
-        trainer.parts.placement.submit(trainer.parts.learners.table.policies, chances_of(config, 7))
+        trainer.parts.placement.submit(trainer.parts.learners.policy_map.policies, chances_of(config, 7))
         [(segments, ended)] = trainer.parts.placement.wait(bool)
-    seats, rows = ended.seats[64:], segments["default"].rows
+    seats, rows = ended.policy_ids[64:], segments["default"].rows
     assert np.bincount(seats.max(axis=1)) / len(seats) == pytest.approx(chances_of(config, 7), abs=0.02)
     own = seats[ended.env_index[64:] == 5]
     contested = np.flatnonzero(own.max(axis=1))
     assert not seats.min(axis=1).any() and len(set((own[contested].argmin(axis=1) + contested) % 2)) == 1
     filled = np.arange(len(rows.last))[:, None] < segments["default"].length
-    assert (rows.last & filled).sum() == (ended.seats == 0).sum()  # the opponents' rows are not recorded
-    assert rows.reward[filled].sum() == ended.returns[ended.seats == 0].sum()
+    assert (rows.last & filled).sum() == (ended.policy_ids == 0).sum()  # the opponents' rows are not recorded
+    assert rows.reward[filled].sum() == ended.returns[ended.policy_ids == 0].sum()
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.process)])
@@ -81,7 +81,7 @@ def test_it_resumes_exactly_across_promotions(workers):
         run = resume(run, iterations, {"workers.count": count})
         assert run.resume == "exact"
     assert unbroken.metrics["selfplay/champion"] >= 1
-    assert_same_course(run, unbroken)
+    assert_same_results(run, unbroken)
     assert bits(f"{run.path}@champion") == bits(f"{unbroken.path}@champion")
 
 
@@ -98,7 +98,7 @@ def test_a_gate_that_a_signal_interrupts_runs_after_the_resume():
     with pytest.raises(SystemExit):
         rollick.train(GAME, SMALL, callbacks=[Signalling()], out="run", quiet=True)
     assert (saved_iterations("run"), len(logged("run"))) == ([3], 2)
-    assert_same_course(resume("run", 3, callbacks=[]), train(3))
+    assert_same_results(resume("run", 3, callbacks=[]), train(3))
 
 
 def test_a_gates_line_gives_its_games_and_its_p_value(caplog):
@@ -135,7 +135,7 @@ def test_a_gate_runs_at_the_stop_and_a_resume_trains_as_if_it_had_not():
     assert manifest(trainer.checkpoint)["selfplay"]["champion"] == 0 and bits(f"{run.path}@best") == champion
 
     resumed, unbroken = resume(run, 10), train(10, RARE_GATES)
-    assert_same_course(resumed, unbroken)
+    assert_same_results(resumed, unbroken)
     assert manifest(resumed.checkpoint)["selfplay"] == manifest(unbroken.checkpoint)["selfplay"]
     assert bits(f"{run.path}@best") == bits(f"{unbroken.path}@best") != champion
 

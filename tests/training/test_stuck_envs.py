@@ -49,7 +49,7 @@ def test_a_worker_that_blocks_is_given_up_even_if_it_holds_the_interpreter_lock(
 
 @pytest.mark.parametrize(("where", "saved"), [("python", [2]), ("lock", [])])
 def test_a_sweep_ends_although_a_trial_blocks_in_its_process(monkeypatch, where, saved):
-    monkeypatch.setattr(tasks, "_HEARING_SECONDS", 600 if saved else 0.1)
+    monkeypatch.setattr(tasks, "_NOTICE_PAUSE_SECONDS", 600 if saved else 0.1)
     settings = TINY | {"stop.iterations": 5, "env.kwargs": {"driver": os.getpid(), "where": where}}
     with pytest.raises(SystemExit) as raised:
         rollick.tune(

@@ -11,7 +11,7 @@ from support.run_envs import Paying, Walk
 from support.run_tools import (
     SEGMENT_ROWS,
     TINY,
-    assert_same_course,
+    assert_same_results,
     bits,
     logged,
     record,
@@ -29,7 +29,7 @@ def test_stepping_by_hand_is_training(backend):
         assert bits(trainer.save()) == bits(trainer.policy)
     assert reasons == (None, "iterations", "iterations")
     assert list(map(timeless, returned)) == logged(trainer.path)
-    assert_same_course(trainer.path, train(3, {"net.backend": backend}))
+    assert_same_results(trainer.path, train(3, {"net.backend": backend}))
 
 
 def test_steps_count_actions_and_updates_count_gradient_steps():
@@ -58,7 +58,7 @@ def test_a_refused_restore_does_not_cost_the_original_its_unsaved_work():
             rollick.Trainer.restore(original.path, {"algo.gama": 0.5})
         original.step()
         original.save()
-    assert_same_course(original.path, train(2))
+    assert_same_results(original.path, train(2))
 
 
 def test_a_run_that_is_training_cannot_be_reopened_in_its_own_process():
@@ -67,7 +67,7 @@ def test_a_run_that_is_training_cannot_be_reopened_in_its_own_process():
             with pytest.raises(rollick.InputError, match="in use"):
                 rollick.Trainer.restore(self.trainer.path)
 
-    assert_same_course(train(2, callbacks=[Reopening()]), train(2))
+    assert_same_results(train(2, callbacks=[Reopening()]), train(2))
 
 
 def test_closing_saves_and_closes_every_env():
@@ -81,7 +81,7 @@ def test_closing_saves_and_closes_every_env():
         trainer.step()
     trainer.close()
     assert len(closed) == 4 and record(trainer.path)["status"] == "closed"
-    assert_same_course(resume(trainer.path, 3, env=Closing), train(3, env=Walk))
+    assert_same_results(resume(trainer.path, 3, env=Closing), train(3, env=Walk))
     for method in (trainer.step, trainer.save):
         with pytest.raises(rollick.RunError, match="is closed"):
             method()
@@ -100,7 +100,7 @@ def test_an_error_in_the_users_own_loop_loses_nothing():
     with pytest.raises(KeyError), rollick.Trainer("CartPole-v1", TINY) as trainer:
         trainer.step()["rewards"]
     assert (record(trainer.path)["status"], saved_iterations(trainer.path)) == ("failed", [1])
-    assert_same_course(resume(trainer.path, 2), train(2))
+    assert_same_results(resume(trainer.path, 2), train(2))
 
 
 def test_leaving_a_trainer_whose_env_failed_saves_the_last_whole_iteration():

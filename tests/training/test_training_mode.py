@@ -6,7 +6,7 @@ import pytest
 
 import rollick
 from rollick.networks.custom_modules import NEW_RUN
-from support.run_tools import assert_same_course, bits, resume, train
+from support.run_tools import assert_same_results, bits, resume, train
 
 pytestmark = pytest.mark.learning
 
@@ -69,4 +69,4 @@ def test_a_stored_run_with_such_a_module_still_opens_in_every_way(monkeypatch):
         run, unbroken = train(1, settings), train(2, settings)
     assert rollick.evaluate(run, episodes=1, quiet=True).episodes == 1
     assert Path(rollick.export(run, "policy.onnx")).is_file()
-    assert_same_course(resume(run, 2), unbroken)
+    assert_same_results(resume(run, 2), unbroken)

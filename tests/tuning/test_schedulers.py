@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import rollick
-from support.run_tools import assert_same_course, bits, logged, record
+from support.run_tools import assert_same_results, bits, logged, record
 from support.sweep_tools import RATES, outcomes, search, tune
 
 
@@ -55,7 +55,7 @@ def test_a_trial_that_was_paused_at_rungs_is_the_run_that_its_config_gives(algo)
     own = {"tune": {"scheduler": "asha", "parallel": 0, "fresh_seeds": 0}}
     best = rollick.tune(base | algo | rates | own, quiet=True).best
     assert len(record(best.run)["resumes"]) == 2
-    assert_same_course(best.run, rollick.train(best.run / "config.yaml", quiet=True))
+    assert_same_results(best.run, rollick.train(best.run / "config.yaml", quiet=True))
 
 
 @pytest.mark.learning

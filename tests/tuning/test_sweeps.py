@@ -24,7 +24,7 @@ from support.command import TESTS, call_json
 from support.config_terminal import on_terminal, visible_lines
 from support.run_faulty_envs import Sound
 from support.run_process import running, wait_until
-from support.run_tools import EVERY_CHECKPOINT, assert_same_course, bits, record, snapshot
+from support.run_tools import EVERY_CHECKPOINT, assert_same_results, bits, record, snapshot
 from support.storage_tools import move_to_new_machine
 from support.sweep_tools import HERE, RATES, SMALL, outcomes, record_of, search, tune
 
@@ -56,7 +56,7 @@ def test_the_command_gives_ordinary_runs_and_a_winner_that_is_judged_again():
     ]
     assert best["values"] == {"algo.lr": 0.01} and best["score"] == (trials[2]["score"] + trials[3]["score"]) / 2
     assert all(own["config"] == yaml_text.read_file(Path(own["run"], "config.yaml")).value for own in trials)
-    assert_same_course(best["run"], again := rollick.train(best["config"], quiet=True))
+    assert_same_results(best["run"], again := rollick.train(best["config"], quiet=True))
     assert again.metrics["reward_mean"] == max(best["scores"])
     assert [(own["seed"], own["config"]["eval"]["seed"]) for own in best["fresh"]] == [(2, 2001), (3, 2001)]
     assert best["evaluation"]["seed"] != 2000
@@ -149,7 +149,7 @@ def test_a_sweep_that_is_ended_resumes_without_repeating_and_ends_as_an_unbroken
         outcomes(resumed) == outcomes(unbroken) and list(map(snapshot, done)) == before and len(done) == 2 * (not own)
     )
     for trial, other in zip(resumed.trials, unbroken.trials, strict=True):
-        assert_same_course(trial.run, other.run)
+        assert_same_results(trial.run, other.run)
 
 
 @pytest.mark.learning

@@ -14,7 +14,7 @@ from rollick.algos.offline import OfflineAlgorithm, OfflineConfig, OfflineLearne
 from rollick.base.arrays import Flags, Floats
 from rollick.base.schedules import Scheduled
 from rollick.data.actions import Actions
-from rollick.data.datasets.store import Dataset
+from rollick.data.datasets.store import DatasetBuffer
 from rollick.data.transitions import Transitions
 from rollick.networks.build import make_updater, prepare_loss
 from rollick.networks.network import Network
@@ -102,7 +102,7 @@ class Demonstrations:
     def __init__(self, setup: Setup, policy: ActorCritic) -> None:
         assert setup.open_data is not None
         refuse_rnn(setup.net, "the cloning loss on `data`")
-        self.data = Dataset(setup.open_data(), setup.algo.cloning_minibatch, setup.seed)
+        self.data = DatasetBuffer(setup.open_data(), setup.algo.cloning_minibatch, setup.seed)
         self._policy = policy
         self._loss = prepare_loss(policy.network, _loss_for(policy.network), "actor")
 

@@ -17,7 +17,7 @@ from rollick.base.arrays import Floats
 from rollick.base.config import Fraction, NotNegative, Number, Positive
 from rollick.base.device import DeviceArray, namespace
 from rollick.data.actions import Actions
-from rollick.data.datasets.store import Dataset
+from rollick.data.datasets.store import DatasetBuffer
 from rollick.data.returns import RewardShaping
 from rollick.data.transitions import Transitions
 from rollick.networks.build import make_updater
@@ -120,7 +120,7 @@ class IQLLearner(OfflineLearner):
         del metrics["loss"]
         return metrics | {"critic_loss": critic["loss"]}
 
-    def fit(self, data: Dataset) -> None:
+    def fit(self, data: DatasetBuffer) -> None:
         """Values count from that of the mean reward, in units of the rewards' root mean square.
 
         So `beta` means the same for rewards of any scale, and learning starts near the right level.
@@ -128,10 +128,10 @@ class IQLLearner(OfflineLearner):
         super().fit(data)
         policy = self.policy
         policy.reward_statistics.forget()
-        for batch in data.everything():
+        for batch in data.iter_batches():
             policy.reward_statistics.update(batch.reward, batch.discount == 0)
         sums = np.zeros(3)
-        for batch in data.everything():
+        for batch in data.iter_batches():
             reward = policy.limit_rewards(batch.reward, self.config.reward).astype(np.float64)
             sums += reward.sum(), np.square(reward).sum(), batch.discount.sum(dtype=np.float64)
         mean, square, discount = sums / data.rows

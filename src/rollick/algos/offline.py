@@ -13,7 +13,7 @@ from rollick.algos.statistics import Statistics
 from rollick.base.arrays import NamedArrays, State
 from rollick.base.config import Count, FlagOrAuto, Number
 from rollick.base.schedules import Scheduled, rate_at
-from rollick.data.datasets.store import Dataset
+from rollick.data.datasets.store import DatasetBuffer
 from rollick.data.segment import SegmentShape
 from rollick.data.transitions import Transitions
 from rollick.networks.build import build_networks
@@ -68,12 +68,12 @@ class OfflineLearner(Learner):
         self.policy.version += 1
         return Update(metrics | {"lr": lr}, 1)
 
-    def fit(self, data: Dataset) -> None:
+    def fit(self, data: DatasetBuffer) -> None:
         """Fits the normalisers to a random share of the data, or to all. Those from `init_from` stay if they fit."""
         share = _MOST_SAMPLE_VALUES / max(data.rows * self.policy.spaces.observation_size, 1)
         random = np.random.default_rng(0)
         sampled = []
-        for batch in data.everything():
+        for batch in data.iter_batches():
             self.statistics.note_masks(batch.inputs, np.arange(len(batch.action)))
             sampled.append(batch.inputs.observation[random.random(len(batch.action)) < share])
         observations = np.concatenate(sampled)
@@ -109,16 +109,18 @@ class OfflineAlgorithm(Algorithm):
         networks = build_networks(self.specs(setup), setup.hardware(setup.algo.minibatch), setup.seed)
         return type(self).Learner(setup, *networks)
 
-    def make_buffer(self, setup: Setup) -> Dataset:
+    def make_buffer(self, setup: Setup) -> DatasetBuffer:
         assert setup.open_data is not None
         config = setup.algo
         outcomes = {"gamma": config.gamma, "reward": config.reward} if self.reads == "outcomes" else {}
-        return Dataset(setup.open_data(), config.minibatch, setup.seed, updates=config.steps_per_iteration, **outcomes)
+        return DatasetBuffer(
+            setup.open_data(), config.minibatch, setup.seed, updates=config.steps_per_iteration, **outcomes
+        )
 
-    def begin(self, setup: Setup, learner: OfflineLearner, buffer: Dataset) -> None:
+    def begin(self, setup: Setup, learner: OfflineLearner, buffer: DatasetBuffer) -> None:
         learner.fit(buffer)
 
-    def resume(self, learner: OfflineLearner, buffer: Dataset) -> None:
+    def resume(self, learner: OfflineLearner, buffer: DatasetBuffer) -> None:
         if buffer.has_changed:
             learner.fit(buffer)
 

@@ -18,7 +18,7 @@ from rollick.data.spaces import Spaces
 from rollick.envs.env import Env
 from rollick.networks.config import NetConfig
 from rollick.policies.policy import Policy
-from rollick.policies.preprocessing import behind_preprocessor
+from rollick.policies.preprocessing import with_preprocessor
 from rollick.policies.simple import RANDOM, Noisy, RandomPolicy, Scripted
 
 DEFAULT = "default"
@@ -85,7 +85,7 @@ class PolicyMapping(NamedTuple):
         recipes = [self.default, *(entry.recipe for entry in self.entries.values() if entry.frozen is None)]
         return any(recipe.net.central_critic for recipe in recipes)
 
-    def roles(self, agents: Sequence[str], spaces: Sequence[Spaces]) -> dict[str, PolicySpec]:
+    def specs(self, agents: Sequence[str], spaces: Sequence[Spaces]) -> dict[str, PolicySpec]:
         names = [self._name_for(agent) for agent in agents]
         _name_the_rest(names, agents, spaces, self.entries.keys())
         if unused := [name for name in self.entries if name not in names]:
@@ -169,7 +169,7 @@ def acting_policy(spec: PolicySpec, columns: int, threads: int) -> Policy:
     def make(spaces: Spaces) -> Policy:
         return algorithm().make_policy(Setup(algo, net, spaces, columns, spec.seed, threads))
 
-    return behind_preprocessor(net.preprocessor, spec.spaces, make)
+    return with_preprocessor(net.preprocessor, spec.spaces, make)
 
 
 def pick_policy(agents_by_policy: Mapping[str, Sequence[str]], name: str | None, agent: str) -> str | None:
@@ -205,7 +205,7 @@ class PolicyMap(NamedTuple):
 
     def collector(self, env: Env, record: Mapping[str, SegmentShape], *, keep_infos: bool = False) -> Collector:
         names = self.names * env.count
-        return Collector(env, self.policies, record, seats=names, match=self.match, keep_infos=keep_infos)
+        return Collector(env, self.policies, record, policy_names=names, match=self.match, keep_infos=keep_infos)
 
     def evaluator(self, plan: EvalPlan, count: int, agents: Sequence[str]) -> Evaluator:
         """Every agent has its own policy there, in self-play too."""
@@ -213,7 +213,7 @@ class PolicyMap(NamedTuple):
         return Evaluator(plan, count, policies, dict(zip(agents, self.names, strict=True)))
 
 
-def lay_table(
+def build_policy_map(
     specs: Mapping[str, PolicySpec],
     agents: Sequence[str],
     pool: OpponentPool | None,

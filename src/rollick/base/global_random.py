@@ -47,11 +47,11 @@ class GlobalRandom:
         set_bit_generator(self._outer_numpy)
         random.setstate(self._outer_python)
 
-    def from_the_start(self) -> "GlobalRandom":
+    def reseeded(self) -> "GlobalRandom":
         return GlobalRandom(self._seed)
 
     def was_drawn_from(self) -> bool:
-        fresh = self.from_the_start()
+        fresh = self.reseeded()
         return self._python != fresh._python or not np.array_equal(self._numpy_words(), fresh._numpy_words())
 
     def _numpy_words(self) -> Any:

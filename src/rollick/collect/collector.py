@@ -14,7 +14,7 @@ from rollick.collect.assignment import Match, PolicyAssignment, SlotSubset
 from rollick.collect.episodes import EpisodeStatistics, Finished
 from rollick.collect.recorder import Recorder
 from rollick.data.segment import Segment, SegmentShape
-from rollick.envs.adapters.adapter import check_rows
+from rollick.envs.adapters.adapter import check_transitions
 from rollick.envs.env import Env, Resumed
 from rollick.kernels.random import make_streams
 from rollick.policies.policy import Decision, Policy
@@ -30,7 +30,7 @@ class Collected(NamedTuple):
 class Collector:
     """Lets policies act in the slots of an env that are due to act. A slot is one agent of one copy of the env.
 
-    `record` names the policies whose steps are kept. `seats` names each slot's policy, if there are several.
+    `record` names the policies whose steps are kept. `policy_names` names each slot's policy, if there are several.
     In self-play, `match` puts opponents in their places, episode by episode.
     """
 
@@ -40,16 +40,16 @@ class Collector:
         policies: Mapping[str, Policy],
         record: Mapping[str, SegmentShape],
         *,
-        seats: Sequence[str] | None = None,
+        policy_names: Sequence[str] | None = None,
         match: Match | None = None,
         deterministic: bool = False,
         keep_infos: bool = False,
     ) -> None:
         self.env, self._policies = env, policies
         self._timestep, self._inputs = env.timestep, env.timestep.inputs()
-        seats = seats or list(policies) * env.slots
-        self.assignment = assignment = PolicyAssignment(env, list(policies), seats, match)
-        if unassigned := record.keys() - set(seats):
+        policy_names = policy_names or list(policies) * env.slots
+        self.assignment = assignment = PolicyAssignment(env, list(policies), policy_names, match)
+        if unassigned := record.keys() - set(policy_names):
             raise ValueError(f"the policy {min(unassigned)} is to be recorded, but it has no slot")
         self.episode_statistics = EpisodeStatistics(env, assignment.policy_ids, len(policies), keep_infos=keep_infos)
         self._streams = np.zeros(env.slots, np.uint64)  # each slot's random numbers
@@ -144,14 +144,14 @@ class Collector:
 
     def fill(self, interrupted: Callable[[], bool]) -> bool:
         """Ticks until one slot has a whole rollout. False if it was interrupted first."""
-        check_rows(self.env)
+        check_transitions(self.env)
         with self.seeded():
             while not self._full:
                 if interrupted():
                     return False
                 self.tick()
             self.global_random.drop_spare_normal()
-        check_rows(self.env)
+        check_transitions(self.env)
         return True
 
     def view(self, *, copy: bool = False) -> Collected:
@@ -192,7 +192,7 @@ class Collector:
         if self._can_load(state):
             for name, array in self.env.timestep._asdict().items():
                 array[...] = state["timestep"][name]
-            with global_random.from_the_start():  # an env may build its world in its first reset
+            with global_random.reseeded():  # an env may build its world in its first reset
                 resumed = self._load_env(state["env"])
         else:
             warn(

@@ -45,7 +45,7 @@ class Finished(NamedTuple):
     returns: Doubles  # [episode, agent]
     tick: Integers  # when each ended, counted from when finished episodes were last taken
     infos: Sequence[dict[str, Any]] = ()  # only if they were asked for
-    seats: Integers = np.zeros((0, 1), np.int64)  # [episode, agent]: the index of each one's policy
+    policy_ids: Integers = np.zeros((0, 1), np.int64)  # [episode, agent]: the index of each one's policy
     numbers: Sequence[dict[str, float]] = ()  # only in an evaluation
 
     def episodes(self, ids: Sequence[int], agents: Sequence[str]) -> list[Episode]:
@@ -57,7 +57,7 @@ class Finished(NamedTuple):
         ]
 
 
-FINISHED_ARRAYS = ("env_index", "length", "returns", "tick", "seats")
+FINISHED_ARRAYS = ("env_index", "length", "returns", "tick", "policy_ids")
 
 
 def concatenated(parts: Sequence[Finished], order: str) -> Finished:
@@ -125,8 +125,8 @@ class EpisodeStatistics:
         self._drain()
         parts = self._drained
         self._drained = [parts[0] if len(parts) == 1 else [np.concatenate(part) for part in zip(*parts, strict=True)]]
-        env_index, length, returns, tick, seats = self._drained[0]
-        return Finished(env_index, length, returns, tick, self._infos, seats)
+        env_index, length, returns, tick, policy_ids = self._drained[0]
+        return Finished(env_index, length, returns, tick, self._infos, policy_ids)
 
     def drop_finished(self) -> None:
         """Forgets the episodes that `finished` last returned."""
@@ -167,7 +167,7 @@ class EpisodeStatistics:
         """Infos are left out, since they may hold anything."""
         running = {"active": self.active, "scores": self.scores, "lengths": self.lengths, "acting": self._acting}
         finished = self.finished()
-        ended = {"finished": list(finished[:3]), "finished_at": finished.tick, "finished_seats": finished.seats}
+        ended = {"finished": list(finished[:3]), "finished_at": finished.tick, "finished_seats": finished.policy_ids}
         return {**running, **ended, "ticks": self._ticks}
 
     def load_state_dict(self, state: State) -> None:

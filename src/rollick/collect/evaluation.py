@@ -73,7 +73,7 @@ def play_episodes(
     *,
     deterministic: bool,
     policy_seed: int | None = None,
-    seats: Callable[[int], Sequence[str]] | None = None,
+    policy_names: Callable[[int], Sequence[str]] | None = None,
     on_step: Callable[[Step], None] | None = None,
     on_tick: Callable[[int], None] | None = None,
     transcript: Transcript | None = None,
@@ -93,11 +93,11 @@ def play_episodes(
     if opening:
         policies = {name: Noisy(one, 0.0, greedy=deterministic, opening=opening) for name, one in policies.items()}
     first_policy = [next(iter(policies))] * env.slots
-    collector = Collector(env, policies, {}, seats=first_policy, deterministic=deterministic, keep_infos=True)
+    collector = Collector(env, policies, {}, policy_names=first_policy, deterministic=deterministic, keep_infos=True)
     at_once = at_once or env.count
     for first in quota.numbers[::at_once]:
-        if seats:
-            collector.assignment.assign([name for index in range(env.count) for name in seats(first + index)])
+        if policy_names:
+            collector.assignment.assign([name for index in range(env.count) for name in policy_names(first + index)])
         watcher = _Watcher(collector, first, on_step, on_tick, transcript) if on_step or on_tick or transcript else None
         seeds = env_seeds(seed, env.count, "evaluation", first=first)
         count = min(quota.numbers.stop - first, at_once)

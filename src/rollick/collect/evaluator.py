@@ -32,14 +32,14 @@ class EvalPlan(NamedTuple):
 class Evaluator:
     """`by_agent` names each agent's policy. Its `count` envs are made when they are first needed."""
 
-    def __init__(self, exam: EvalPlan, count: int, policies: Mapping[str, Policy], by_agent: dict[str, str]) -> None:
-        self.exam, self._count, self._policies, self._by_agent = exam, count, policies, by_agent
+    def __init__(self, plan: EvalPlan, count: int, policies: Mapping[str, Policy], by_agent: dict[str, str]) -> None:
+        self.plan, self._count, self._policies, self._by_agent = plan, count, policies, by_agent
         self._collector: Collector | None = None
         self._playing: Iterator[Finished] = iter(())
         self._finished: list[Finished] = []
 
     def _make_collector(self) -> Collector:
-        plan, agents = self.exam, list(self._by_agent)
+        plan, agents = self.plan, list(self._by_agent)
         config = plan.env.model_copy(update={"count": self._count})
 
         def approve(_spaces: object, _slots: int, env_bytes: int) -> None:
@@ -52,7 +52,7 @@ class Evaluator:
             for name, spaces in zip(self._by_agent.values(), env.agent_spaces, strict=True):
                 self._policies[name].spaces.without_state().check_fits(spaces, "For eval.env, the policy")
             by_slot = list(self._by_agent.values()) * env.count
-            return Collector(env, self._policies, {}, seats=by_slot, deterministic=not plan.stochastic)
+            return Collector(env, self._policies, {}, policy_names=by_slot, deterministic=not plan.stochastic)
         except BaseException:
             env.close()
             raise
@@ -65,7 +65,7 @@ class Evaluator:
 
     def _play(self, collector: Collector, episodes: Sequence[int], stop: Callable[[], bool]) -> Iterator[Finished]:
         count = collector.env.count
-        seeds = env_seeds(self.exam.seed, self.exam.episodes, "evaluation")
+        seeds = env_seeds(self.plan.seed, self.plan.episodes, "evaluation")
         for first in range(0, len(episodes), count):
             numbers = np.array(episodes[first : first + count], np.int64)
             round_seeds = [seeds[number] for number in np.resize(numbers, count).tolist()]
@@ -75,7 +75,7 @@ class Evaluator:
 
     def _refuse_if_endless(self, steps: int) -> None:
         """A policy that takes its likeliest actions can go in circles, and training would wait for ever."""
-        if self.exam.env.max_episode_steps is None:
+        if self.plan.env.max_episode_steps is None:
             raise InputError(
                 f"An evaluation's episode has lasted {steps:,} steps, and may never end. Give it a time limit with "
                 "eval.env.max_episode_steps."

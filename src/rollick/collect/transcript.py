@@ -13,7 +13,7 @@ from rollick.base.arrays import Array, Floats, Integers
 from rollick.data.datasets.source import Chunk
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs
-from rollick.envs.adapters.adapter import check_rows
+from rollick.envs.adapters.adapter import check_transitions
 from rollick.envs.env import Env
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ class Transcript:
 
     def after_tick(self, action: Floats, extras: PolicyExtras) -> None:
         """Before the envs that have just ended are paused."""
-        check_rows(self._env)
+        check_transitions(self._env)
         self._actions[self._ticks - 1] = action
         for held, given in zip(self._extras, extras, strict=True):
             held[self._ticks - 1] = given

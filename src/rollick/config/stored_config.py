@@ -25,7 +25,7 @@ def local_config_text(config: Config) -> str:
     return yaml_text.dump(config.model_dump())
 
 
-def stored_layer(saved: Checkpoint) -> ConfigSource:
+def stored_settings(saved: Checkpoint) -> ConfigSource:
     """The config that a checkpoint was made with, and the secrets that its run's folder has. Nothing is imported."""
     source = str(saved.path / checkpoint.CONFIG)
     with saved.interpreting():

@@ -21,11 +21,11 @@ from rollick.envs import patches
 from rollick.envs.adapters import gym_make
 from rollick.envs.adapters.adapter import closed_on_failure
 from rollick.envs.adapters.atari import AtariGame, EpisodicLife
-from rollick.envs.adapters.env_context import worker_index
 from rollick.envs.adapters.envpool_vector import make_envpool
 from rollick.envs.adapters.gym_make import Approve as Approve
 from rollick.envs.adapters.gym_make import Factory as Factory
 from rollick.envs.adapters.registered import import_package_of, make_registered
+from rollick.envs.adapters.rllib_factories import worker_index
 from rollick.envs.compiled.board_games import BOARD_GAMES, PETTINGZOO_MODULES, BoardGame, spaces_of
 from rollick.envs.compiled.classic import CLASSIC, stock_dynamics
 from rollick.envs.compiled.env import CompiledEnv, Dynamics, step_kernel
@@ -110,7 +110,7 @@ def _patch_of_original(config: EnvConfig) -> str | None:
     return None if config.legacy else patches.first_patch_in(modules)
 
 
-def has_compiled_twin(config: EnvConfig, factory: Factory | None) -> bool:
+def has_compiled_version(config: EnvConfig, factory: Factory | None) -> bool:
     """Whether one of Rollick's own compiled envs takes the place of the one that is named."""
     is_board_game = config.id in BOARD_GAMES and config.action_mask and not factory
     exists = bool(is_board_game or _dynamics_for(config, factory))
@@ -119,7 +119,7 @@ def has_compiled_twin(config: EnvConfig, factory: Factory | None) -> bool:
 
 def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve, with_state: bool) -> Env:
     dynamics = _dynamics_for(config, factory)
-    if has_compiled_twin(config, factory):
+    if has_compiled_version(config, factory):
         return _make_classic(config, dynamics, approve) if dynamics else _make_board_game(config, approve)
     factory = factory or find_factory(config.id)
     is_env_class = isinstance(factory, type) and issubclass(factory, Env)

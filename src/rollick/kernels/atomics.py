@@ -41,7 +41,7 @@ def _modifier(operation: str) -> Callable[..., Any]:
 # Each takes (matrix, row, column, value) and returns what the cell held before.
 exchange = _modifier("xchg")
 add = _modifier("add")
-raise_to = _modifier("max")
+fetch_max = _modifier("max")
 
 
 @intrinsic

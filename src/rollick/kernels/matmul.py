@@ -47,9 +47,9 @@ class Finish(enum.IntEnum):
     TANH = 2
     RELU = 3
     ELU = 4
-    TANH_SLOPE = 5
-    RELU_SLOPE = 6
-    ELU_SLOPE = 7
+    TANH_GRAD = 5
+    RELU_GRAD = 6
+    ELU_GRAD = 7
 
 
 _DEFERRED_FINISHES = (Finish.TANH, Finish.ELU)
@@ -129,12 +129,12 @@ class _Emitter(Arithmetic):
                 return self.at_least(product, 0.0)
             case Finish.ELU:
                 return self.where_positive(product, product, builder.fsub(self.exp(product), one))
-            case Finish.TANH_SLOPE:
+            case Finish.TANH_GRAD:
                 output = self.load(target)
                 return builder.fmul(product, self.multiply_add(builder.fneg(output), output, one))
-            case Finish.RELU_SLOPE:
+            case Finish.RELU_GRAD:
                 return self.where_positive(self.load(target), product, self.constant(0.0))
-            case Finish.ELU_SLOPE:
+            case Finish.ELU_GRAD:
                 output = self.load(target)
                 return self.where_positive(output, product, builder.fmul(product, builder.fadd(output, one)))
 

@@ -23,9 +23,9 @@ _MOST_SHARDS = 64
 _MOST_SHARD_FLOATS = 2**26  # for all shards together
 
 ACTIVATIONS = {
-    "tanh": (Finish.TANH, Finish.TANH_SLOPE),
-    "relu": (Finish.RELU, Finish.RELU_SLOPE),
-    "elu": (Finish.ELU, Finish.ELU_SLOPE),
+    "tanh": (Finish.TANH, Finish.TANH_GRAD),
+    "relu": (Finish.RELU, Finish.RELU_GRAD),
+    "elu": (Finish.ELU, Finish.ELU_GRAD),
     "none": (Finish.STORE, Finish.STORE),
 }
 """How the matmul applies each, and its derivative. Each one more would lengthen everyone's first compile."""

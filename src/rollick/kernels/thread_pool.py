@@ -117,7 +117,7 @@ def _work(board: Integers, thread: int, ticket: int) -> None:
     for offset in range(count):
         task = (start + offset) % count
         claim = _CLAIMS + task
-        if atomics.load(board, claim, 0) < ticket and atomics.raise_to(board, claim, 0, ticket) < ticket:
+        if atomics.load(board, claim, 0) < ticket and atomics.fetch_max(board, claim, 0, ticket) < ticket:
             # The job cannot end while this task is open, so the board still describes it.
             if _call_task(board[_JOB, _FUNCTION], board[_JOB, _ARGUMENTS], task, thread):
                 board[_PROGRESS, _FAILED] = 1

@@ -63,7 +63,7 @@ class _Sums(NamedTuple):
     max_outlier: Doubles
 
 
-def moments_beside(earlier: Moments, values: Floats, rows: Integers) -> Moments:
+def robust_moments(earlier: Moments, values: Floats, rows: Integers) -> Moments:
     """The moments of `values[rows]`, without outliers by the `earlier` ones. Any change of a constant is an outlier."""
     is_constant = earlier.is_constant()
     margin = np.where(is_constant, _ROUNDING * np.abs(earlier.mean), _OUTLIER_RANGES * (earlier.high - earlier.low))
@@ -92,13 +92,13 @@ def _add_at(sums: _Sums, deviation: Doubles, count: Doubles) -> None:
     np.maximum(sums.max_deviation, deviation, out=sums.max_deviation, where=count > 0)
 
 
-def first_moments(values: Floats) -> Moments:
+def initial_moments(values: Floats) -> Moments:
     """The moments of a first batch. They start from the bulk of each column, and widen until they are stable."""
     values = np.ascontiguousarray(values)
     rows = np.arange(len(values))
     estimate = _robust_estimate(values)
     for _ in range(_MAX_PASSES):
-        moments = moments_beside(estimate, values, rows)
+        moments = robust_moments(estimate, values, rows)
         if (moments.variance <= 1.0001 * estimate.variance).all() and (moments.rows == estimate.rows).all():
             break
         variance = np.maximum(moments.variance, estimate.variance)

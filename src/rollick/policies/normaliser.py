@@ -7,7 +7,7 @@ import numpy as np
 from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
 from rollick.base.device import is_tensor, like
 from rollick.kernels.compiler import kernel
-from rollick.policies.moments import CLIP, moments_beside
+from rollick.policies.moments import CLIP, robust_moments
 from rollick.policies.running_statistics import RunningStatistics
 
 _IN_FORMAT_1 = ("count", "mean", "variance", "masked")
@@ -86,7 +86,7 @@ class ObservationNormaliser(Normaliser):
         """So that compiling is part of the start, and not of the run's time."""
         normaliser = ObservationNormaliser(2)
         values = np.zeros((2, 2), np.float32)
-        moments_beside(normaliser._statistics.moments, values, np.arange(2))
+        robust_moments(normaliser._statistics.moments, values, np.arange(2))
         normaliser.count[0] = 1
         normaliser.standardise(values)
 
@@ -119,10 +119,10 @@ class ObservationNormaliser(Normaliser):
         """Starts again in the columns whose statistics do not fit these rows, which may be from another env."""
         self._catch_up()
         values = self._check(values)
-        misfits = self._statistics.misfits(values, values[first], whole_episodes=whole_episodes)
-        if misfits.any():
-            self._statistics.restart(misfits, values, values[first])
-            self._set_scales(misfits, misfits)
+        changed_columns = self._statistics.changed_columns(values, values[first], whole_episodes=whole_episodes)
+        if changed_columns.any():
+            self._statistics.restart(changed_columns, values, values[first])
+            self._set_scales(changed_columns, changed_columns)
 
     def _catch_up(self) -> None:
         """Format 1, and a learner's server that is not Rollick's, leave only the count, mean and variance."""

@@ -170,7 +170,7 @@ class Preprocessed(Policy):
         return self.inner.describe() | {"spaces": self.spaces.describe()}
 
 
-def behind_preprocessor(config: CodeConfig | None, spaces: Spaces, make: Callable[[Spaces], Policy]) -> Policy:
+def with_preprocessor(config: CodeConfig | None, spaces: Spaces, make: Callable[[Spaces], Policy]) -> Policy:
     """The policy that `make(spaces)` gives for the spaces that the preprocessor leaves, if there is one."""
     preprocessor = config and Preprocessor(config, spaces)
     return Preprocessed(make(preprocessor.spaces), preprocessor) if preprocessor else make(spaces)

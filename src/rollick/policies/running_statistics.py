@@ -7,7 +7,7 @@ first observations, which are called starts here.
 import numpy as np
 
 from rollick.base.arrays import Doubles, Flags, Floats, Integers
-from rollick.policies.moments import CLIP, LEAST_DEPARTURES, Moments, first_moments, moments_beside
+from rollick.policies.moments import CLIP, LEAST_DEPARTURES, Moments, initial_moments, robust_moments
 
 _JUMP_DEVIATIONS = 3.0
 _JUMP_EPISODES = 10
@@ -39,10 +39,10 @@ class RunningStatistics:
         if is_unseen.all():
             self.restart(is_unseen, values[rows], values[starts])
             return is_unseen
-        batch = moments_beside(self.moments, values, rows)
+        batch = robust_moments(self.moments, values, rows)
         begins_to_vary: Flags = self.moments.is_constant() & (len(rows) - batch.rows >= LEAST_DEPARTURES)
         if begins_to_vary.any():
-            for array, fresh in zip(batch, first_moments(values[np.ix_(rows, begins_to_vary)]), strict=True):
+            for array, fresh in zip(batch, initial_moments(values[np.ix_(rows, begins_to_vary)]), strict=True):
                 array[begins_to_vary] = fresh
             # Beside a long constant past, the smallest move would be many deviations.
             np.minimum(self.moments.rows, len(rows), out=self.moments.rows, where=begins_to_vary)
@@ -52,7 +52,7 @@ class RunningStatistics:
         is_usual = np.abs(batch.mean - self._usual_mean) <= self._usual_deviation
         self._unusual_batches += 1
         is_usual |= (self._unusual_batches > _MAX_JUMP_BATCHES) & (self._episodes_at_level == 0)  # it is a drift
-        self._note_usual(is_usual, moments_beside(self.moments, values, starts))
+        self._note_usual(is_usual, robust_moments(self.moments, values, starts))
         if has_jumped.any():
             self.restart(has_jumped, values[rows], values[starts])
         return begins_to_vary | has_jumped
@@ -65,7 +65,7 @@ class RunningStatistics:
         if not is_apart.any():
             return is_apart
 
-        level = first_moments(values[np.ix_(rows, is_apart)])
+        level = initial_moments(values[np.ix_(rows, is_apart)])
         # A ramp does not stay, and a constant may be the flag of a regime.
         has_stayed = np.abs(level.mean - self._level[is_apart]) <= np.sqrt(level.variance)
         has_stayed &= ~level.is_constant()
@@ -88,23 +88,23 @@ class RunningStatistics:
     def restart(self, columns: Flags, values: Floats, starts: Floats) -> None:
         """These columns forget their past, and take their statistics from `values` and `starts`."""
         self.table[:, columns] = 0.0
-        self.table[:6, columns] = first_moments(values[:, columns])
-        self._note_usual(columns, moments_beside(self.moments, starts, np.arange(len(starts))))
+        self.table[:6, columns] = initial_moments(values[:, columns])
+        self._note_usual(columns, robust_moments(self.moments, starts, np.arange(len(starts))))
         self._first_start[columns] = self._starts.mean[columns]
         self._first_start_deviation[columns] = np.sqrt(self._starts.variance[columns])
 
-    def misfits(self, values: Floats, starts: Floats, *, whole_episodes: bool) -> Flags:
+    def changed_columns(self, values: Floats, starts: Floats, *, whole_episodes: bool) -> Flags:
         """The columns in which the first observations of another run, and its starts, cannot be from the same env."""
         is_outside = (values < self.moments.low) | (values > self.moments.high)
-        misfits: Flags = is_outside.mean(axis=0) > 0.5
-        batch = first_moments(values)
-        new = moments_beside(batch, starts, np.arange(len(starts)))
-        misfits |= self._have_other_starts(batch, new) & (self._starts.rows > 0) & (new.rows > 0)
+        changed_columns: Flags = is_outside.mean(axis=0) > 0.5
+        batch = initial_moments(values)
+        new = robust_moments(batch, starts, np.arange(len(starts)))
+        changed_columns |= self._have_other_starts(batch, new) & (self._starts.rows > 0) & (new.rows > 0)
         if whole_episodes:  # this serves statistics that know no starts: those of recorded data, and of format 1
             reach = _MOVED_DEVIATIONS * np.sqrt(self.moments.variance)
             shifts = np.array([batch.mean, new.mean]) - self.moments.mean
-            misfits |= (self._starts.rows == 0) & ((shifts > reach).all(axis=0) | (shifts < -reach).all(axis=0))
-        return misfits
+            changed_columns |= (self._starts.rows == 0) & ((shifts > reach).all(axis=0) | (shifts < -reach).all(axis=0))
+        return changed_columns
 
     def _have_other_starts(self, batch: Moments, new: Moments) -> Flags:
         """`new` are the moments of the starts, and `batch` those of all observations, which must confirm it."""

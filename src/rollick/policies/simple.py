@@ -62,7 +62,7 @@ class Scripted(Policy):
     """Calls `function(observation)` for each active slot, with `action_mask=` and `env=` if it has such parameters."""
 
     kind = "function"
-    starts_anew = False
+    resets_each_episode = False
     """Whether a class gets a new instance for each episode. It must then act for one agent in one env."""
     env: Env | None = None
     """The env of the evaluation, if the function takes that."""
@@ -90,7 +90,7 @@ class Scripted(Policy):
         for row in np.flatnonzero(active).tolist():
             observation = observations.decode(inputs.observation[row], inputs.pixels[row])
             mask = inputs.mask[row]
-            if self._class and self.starts_anew and first[row]:
+            if self._class and self.resets_each_episode and first[row]:
                 self._function = self._class()
             if observations.has_mask:
                 observation[MASK_KEY] = mask.astype(np.int8)

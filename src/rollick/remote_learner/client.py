@@ -22,7 +22,7 @@ from rollick.remote_learner import batches, messages
 from rollick.remote_learner.config import LearnerConfig
 from rollick.remote_learner.errors import Malformed, Refusal, ServerFailure
 from rollick.remote_learner.estimates import estimates_for
-from rollick.remote_learner.foreign import OWN_FORMAT, Foreign, warn_of_other_optimiser
+from rollick.remote_learner.foreign import OWN_FORMAT, ServerOptimizerState, warn_of_other_optimizer
 from rollick.remote_learner.messages import PackedState, RateChange, UpdateReply, UpdateRequest
 from rollick.remote_learner.session import Session
 from rollick.runs import trees
@@ -38,7 +38,7 @@ class Snapshot(NamedTuple):
 
     weights: bytes
     learner_state: bytes
-    foreign: Foreign | None
+    foreign: ServerOptimizerState | None
     version: int
 
 
@@ -77,7 +77,7 @@ class RemoteLearner:
         self._algo = setup.algo
         # What `observe` records may be missing from the state, so it must run where `update` does.
         self._observes = type(learner).observe is not Learner.observe
-        self.foreign: Foreign | None = None
+        self.foreign: ServerOptimizerState | None = None
         self._received_weights: dict[bytes, bytes] = {}
         """Maps the latest weights, as packed here, to the bytes in which another program's server sent them."""
         request = messages.SetupRequest(
@@ -203,7 +203,7 @@ class RemoteLearner:
         is_resumed = version and not self._has_exchanged
         if kept != wanted and (foreign or is_resumed) and not self._has_warned:
             self._has_warned = True
-            warn_of_other_optimiser(kept, wanted)
+            warn_of_other_optimizer(kept, wanted)
         if wanted == OWN_FORMAT:
             return PackedState(weights, learner_state)
         return PackedState(weights, foreign.data if foreign and kept == wanted else b"")
@@ -244,7 +244,7 @@ class RemoteLearner:
         if server_format == OWN_FORMAT:
             self._current = Snapshot(state.weights, state.optimiser, None, reply.version)
         elif all(np.isfinite(array).all() for array in weights.values()):
-            foreign = Foreign(server_format, state.optimiser)
+            foreign = ServerOptimizerState(server_format, state.optimiser)
             self._current = Snapshot(state.weights, self._current.learner_state, foreign, reply.version)
             self._received_weights = {trees.pack_arrays(weights): state.weights}
         else:  # Rollick's own server reports this itself.

@@ -38,7 +38,7 @@ class LearnerConfig(Section):
     retry_seconds: NotNegative | None = 120.0
     """From a request's first failure until the run gives up."""
     max_reply_mb: Count = 1024
-    """A reply holds the weights and the optimiser."""
+    """A reply holds the weights and the optimizer."""
 
 
 def read_token() -> str | None:

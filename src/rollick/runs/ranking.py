@@ -7,7 +7,7 @@ from rollick.runs.checkpoint import manifest_or_empty
 from rollick.runs.storage.remote_path import AnyPlace
 
 
-def is_settled(manifest: dict[str, Any]) -> bool:
+def has_enough_episodes(manifest: dict[str, Any]) -> bool:
     """Whether enough episodes had ended for the score to say how good the policy is."""
     return bool(manifest["score_episodes"] >= manifest["score_settles_at"])
 
@@ -41,7 +41,7 @@ def _best_first(manifests: dict[AnyPlace, dict[str, Any]]) -> list[AnyPlace]:
 
     def merit(path: AnyPlace) -> tuple[bool, float, int]:
         manifest = manifests[path]
-        enough = "score_basis" in manifest or is_settled(manifest) or 2 * manifest["score_episodes"] >= most
+        enough = "score_basis" in manifest or has_enough_episodes(manifest) or 2 * manifest["score_episodes"] >= most
         competes = enough and manifest["score"] is not None
         sign = -1 if manifest.get("score_mode") == "min" else 1
         return competes, sign * manifest["score"] if competes else 0.0, manifest["steps"]

@@ -69,7 +69,7 @@ class Evaluations:
 
     def add(self, finished: Finished, steps: int, is_trained: Flags, names: Iterable[str]) -> Metrics:
         """Rewards are as in `Scores`."""
-        rewards = (finished.returns * is_trained[finished.seats]).sum(axis=1).tolist()
+        rewards = (finished.returns * is_trained[finished.policy_ids]).sum(axis=1).tolist()
         metrics: Metrics = {
             "reward_mean": statistics.fmean(rewards),
             "reward_std": statistics.stdev(rewards) if len(rewards) > 1 else None,
@@ -79,7 +79,7 @@ class Evaluations:
         }
         if finished.returns.shape[1] > 1:
             for index, name in enumerate(names):
-                metrics[f"policy/{name}/reward_mean"] = float(finished.returns[finished.seats == index].mean())
+                metrics[f"policy/{name}/reward_mean"] = float(finished.returns[finished.policy_ids == index].mean())
         metrics |= {f"info/{name}": value for name, value in averaged(finished.numbers).items()}
         metric = self._config.metric.removeprefix(EVAL_PREFIX)
         if metric not in metrics:

@@ -192,9 +192,11 @@ class OpenRun:
         self.trackers.start(self.folder, without_secrets(settings), logged_steps, state.metrics["seconds"])
         agents = {name: learners.agents_of(name) for name in learners.specs}
         origin = Origin(settings["env"] or {}, self._run_id, self.path, trusted=True, factory=self._plan.factory)
-        origin = origin._replace(seats=agents, patterns=patterns_in(settings), eval_env=self.config.eval.env)
+        origin = origin._replace(agents_by_policy=agents, patterns=patterns_in(settings), eval_env=self.config.eval.env)
         for name, policy in self.policies.items():
-            others = {other: Played(learners.table.policies[other], agents[other]) for other in agents.keys() - {name}}
+            others = {
+                other: Played(learners.policy_map.policies[other], agents[other]) for other in agents.keys() - {name}
+            }
             policy.origin = origin._replace(name=name, live=others)
 
     @property
@@ -218,7 +220,7 @@ class OpenRun:
     @property
     def policy(self) -> Policy:
         """The policy that is being trained, or the first of them: it changes with each step."""
-        return self.parts.learning.policy
+        return self.parts.policy_trainer.policy
 
     @property
     def policies(self) -> dict[str, Policy]:

@@ -17,10 +17,10 @@ class Origin(NamedTuple):
     trusted: bool
     factory: Factory | None = None
     name: str = DEFAULT
-    seats: Mapping[str, Sequence[str]] = {}
+    agents_by_policy: Mapping[str, Sequence[str]] = {}
     """The agents of each of the run's policies."""
     patterns: Mapping[str, Sequence[str]] = {}
-    company: Checkpoint | None = None
+    checkpoint: Checkpoint | None = None
     """The checkpoint with the run's other policies, if it has any and they are not `live` in a Trainer."""
     live: Mapping[str, Played] = {}
     eval_env: Mapping[str, Any] = {}

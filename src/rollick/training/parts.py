@@ -22,7 +22,7 @@ from rollick.envs.make import Factory, make_env
 from rollick.kernels.simd import chosen_width
 from rollick.networks.custom_modules import building_networks
 from rollick.placement.driver import starting
-from rollick.placement.driver.choice import Choice, Work, choose
+from rollick.placement.driver.auto_count import Choice, Work, choose_count
 from rollick.placement.driver.inline import Inline
 from rollick.placement.driver.offline import Offline
 from rollick.placement.driver.placement import Placement
@@ -111,13 +111,13 @@ class Parts:
         return source
 
     @property
-    def learning(self) -> PolicyTrainer:
+    def policy_trainer(self) -> PolicyTrainer:
         """Of the first policy that is trained."""
         return next(iter(self.learners.trainers.values()))
 
     @property
     def learner(self) -> Learner:
-        return self.learning.learner
+        return self.policy_trainer.learner
 
     def _setup(self, spec: PolicySpec, env_count: int) -> Setup:
         config, recipe = self.config, spec.recipe
@@ -142,19 +142,19 @@ class Parts:
 
     def _make_learners(self, env: Env | EnvFacts, closing: ExitStack) -> None:
         config = self.config
-        specs = self._mapping.roles(env.agents, env.agent_spaces)
+        specs = self._mapping.specs(env.agents, env.agent_spaces)
         if len(specs) > 1 or config.policies or self.is_offline:
             check_memory(self._memory_needs(specs.values(), env.count, 0))
         with building_networks(of_new_run=self._is_new):
             learners = PolicySet(config, specs, env.agents, lambda spec: self._setup(spec, env.count), closing)
         self.learners = learners
         if config.selfplay:
-            assert learners.table.match is not None
-            count = min(arena_size(config.selfplay, len(learners.table.match.rotating)), env.count)
+            assert learners.policy_map.match is not None
+            count = min(arena_size(config.selfplay, len(learners.policy_map.match.rotating)), env.count)
             arena_config = self._job.env.model_copy(update={"count": count})
             arena = make_env(arena_config, self._factory, lambda *_: None, seed=derive_seed(config.seed, "arena"))
             closing.callback(arena.close)
-            learners.league = League(config.selfplay, config.seed, learners.trainers, learners.table, arena)
+            learners.league = League(config.selfplay, config.seed, learners.trainers, learners.policy_map, arena)
 
     def _build_offline(self, closing: ExitStack) -> None:
         """An env that the config names is asked only for its spaces."""
@@ -171,7 +171,7 @@ class Parts:
     def _evaluator(self, closing: ExitStack) -> Evaluator | None:
         if not self.eval_plan:
             return None
-        evaluator = self.learners.table.evaluator(self.eval_plan, self.eval_plan.envs_in_each(1), self.env.agents)
+        evaluator = self.learners.policy_map.evaluator(self.eval_plan, self.eval_plan.envs_in_each(1), self.env.agents)
         closing.callback(evaluator.close)
         return evaluator
 
@@ -183,7 +183,7 @@ class Parts:
         env = self.env = make_env(job.env, self._factory, approve, with_state=self._mapping.needs_state, seed=job.seed)
         closing.callback(env.close)
         self._make_learners(env, closing)
-        collector = self.learners.table.collector(env, self.learners.shapes, keep_infos=job.keep_infos)
+        collector = self.learners.policy_map.collector(env, self.learners.shapes, keep_infos=job.keep_infos)
         self.placement = Inline(collector, self._evaluator(closing))
 
     def _build_with_workers(self, count: int, closing: ExitStack) -> None:
@@ -199,16 +199,18 @@ class Parts:
         else:
             workers, line = starting.on_ray(self._job, config, closing)
         self.placement = workers
-        spaces, columns, env_bytes, process_bytes = workers.outline()
+        spaces, columns, env_bytes, process_bytes = workers.start_building()
         needs = self._early_memory_needs(spaces, columns, env_bytes) | {_WORKERS: process_bytes}
         check_memory(needs)
-        workers.proceed()
+        workers.finish_building()
         # With one agent all is known already, and the learner is built while the workers make their envs.
         is_known = columns == envs and not self._names_policies and not self.config.selfplay
         env = EnvFacts((spaces,), envs, envs, ("agent",), "") if is_known else workers.envs()
         self._make_learners(env, closing)
         if config.backend == "process":  # each worker has a copy of the weights, and another is shared with it
-            weights = [array for policy in self.learners.table.policies.values() for array in policy.weights().values()]
+            weights = [
+                array for policy in self.learners.policy_map.policies.values() for array in policy.weights().values()
+            ]
             torch_bytes = _TORCH_BYTES if self.learner.backend == "torch" else 0
             needs[_WORKERS] += count * (2 * sum(array.nbytes for array in weights) + torch_bytes)
         segment_bytes = self.learner.segment_shape.size_bytes(columns, spaces)
@@ -235,7 +237,7 @@ class Parts:
         limits = [stop.iterations, stop.steps and stop.steps / (envs * rollout)]
         iterations = min((limit for limit in limits if limit is not None), default=math.inf)
         work = Work(envs, rollout, iterations, math.inf if stop.seconds is None else stop.seconds)
-        self._build(choose(self._job, work, usable_cores()))
+        self._build(choose_count(self._job, work, usable_cores()))
 
     def start(self, init_from: str | None) -> None:
         self._choose_workers()

@@ -11,7 +11,7 @@ from rollick.base.errors import InputError, warn
 from rollick.config.named_code import without_code_names
 from rollick.data.spaces import Spaces
 from rollick.networks.config import NetConfig
-from rollick.remote_learner.foreign import OWN_FORMAT, Foreign, warn_of_other_optimiser
+from rollick.remote_learner.foreign import OWN_FORMAT, ServerOptimizerState, warn_of_other_optimizer
 from rollick.runs import trees
 from rollick.runs.checkpoint import POLICY, Checkpoint
 from rollick.training.policy_trainer import PolicyTrainer
@@ -55,7 +55,7 @@ def pieces(trainer: PolicyTrainer) -> dict[str, Callable[[], bytes]]:
 
 
 def pack_learner(trainer: PolicyTrainer) -> bytes:
-    """The learner's state, with the optimiser of a server that is not Rollick's."""
+    """The learner's state, with the optimizer of a server that is not Rollick's."""
     state = trainer.learner.state_dict()
     if isinstance(trainer, RemotePolicyTrainer) and trainer.remote.foreign:
         state = state | {_FOREIGN: trainer.remote.foreign._asdict()}
@@ -64,12 +64,12 @@ def pack_learner(trainer: PolicyTrainer) -> bytes:
 
 def unpack_learner(trainer: PolicyTrainer, packed: bytes) -> None:
     state = trees.unpack(packed)
-    foreign = Foreign(**state.pop(_FOREIGN)) if _FOREIGN in state else None
+    foreign = ServerOptimizerState(**state.pop(_FOREIGN)) if _FOREIGN in state else None
     trainer.learner.load_state_dict(state)
     if isinstance(trainer, RemotePolicyTrainer):
         trainer.remote.foreign = foreign
     elif foreign:
-        warn_of_other_optimiser(foreign.format, OWN_FORMAT)
+        warn_of_other_optimizer(foreign.format, OWN_FORMAT)
 
 
 def unpack(trainer: PolicyTrainer, saved: Checkpoint, *, same_task: bool) -> list[str]:
@@ -86,7 +86,7 @@ def unpack(trainer: PolicyTrainer, saved: Checkpoint, *, same_task: bool) -> lis
         if not same_task:
             trainer.learner.expect_another_task()
         if stored.pieces and not same_task:
-            warn("The replay holds steps of the earlier env, so it starts empty, with a new warm-up.")
+            warn("The replay buffer holds steps of the earlier env, so it starts empty, with a new warm-up.")
             return []
         trainer.buffer.load_state_dict(trees.unpack(stored.contents["buffer"]))
         usable = stored.pieces

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollick.algos.learner import Setup
-from rollick.algos.policy_mapping import Entry, Frozen, PolicyMapping, PolicySpec, Recipe, lay_table
+from rollick.algos.policy_mapping import Entry, Frozen, PolicyMapping, PolicySpec, Recipe, build_policy_map
 from rollick.algos.registry import find_algorithm
 from rollick.base.errors import InputError, did_you_mean
 from rollick.base.passwords import without_secrets
@@ -16,7 +16,7 @@ from rollick.base.trust import NamedCode
 from rollick.config.policy_configs import recipe_for
 from rollick.config.run import Config
 from rollick.config.sources import ConfigSource
-from rollick.config.stored_config import stored_layer
+from rollick.config.stored_config import stored_settings
 from rollick.data.segment import SegmentShape
 from rollick.runs import trees
 from rollick.runs.checkpoint import POLICY, Checkpoint
@@ -25,7 +25,7 @@ from rollick.training.policy_checkpoint import file_of
 from rollick.training.policy_trainer import PolicyTrainer
 from rollick.training.remote_policy_trainer import RemotePolicyTrainer
 from rollick.training.selfplay.league import CHAMPION_FILE, League, pool_of
-from rollick.training.stored import open_frozen, own_copy
+from rollick.training.stored import open_frozen, stored_copy
 
 
 def policy_mapping_of(config: Config, saved: Checkpoint | None, trust_code: bool) -> PolicyMapping:
@@ -34,8 +34,8 @@ def policy_mapping_of(config: Config, saved: Checkpoint | None, trust_code: bool
     for name, policy in config.policies.items():
         frozen: Frozen | None = None
         if policy.frozen is not None:
-            if saved and stored_layer(saved).get("policies", name, "frozen") == policy.frozen:
-                frozen = own_copy(saved, name, trust_code)
+            if saved and stored_settings(saved).get("policies", name, "frozen") == policy.frozen:
+                frozen = stored_copy(saved, name, trust_code)
             frozen = frozen or open_frozen(policy.frozen, f"policies.{name}.frozen", trust_code)
         patterns = policy.agents or ([] if config.policy_mapping else [name])
         entries[name] = Entry(patterns, recipe_for(values, name), frozen)
@@ -44,7 +44,7 @@ def policy_mapping_of(config: Config, saved: Checkpoint | None, trust_code: bool
 
 
 class PolicySet:
-    """`trainers` has a PolicyTrainer for each policy that is trained. `table` has all that act, opponents included."""
+    """`trainers` has a PolicyTrainer for each trained policy. `policy_map` has all that act, opponents too."""
 
     league: League | None = None
 
@@ -77,8 +77,8 @@ class PolicySet:
         for trainer in self.remote_trainers:
             trainer.connect(config.learner, run, closing)
         pool = pool_of(config.selfplay)
-        self.table = lay_table(specs, agents, pool, lambda name: self.trainers[name].policy, threads=0)
-        self.is_trained = np.array([name in trained for name in self.table.policies])
+        self.policy_map = build_policy_map(specs, agents, pool, lambda name: self.trainers[name].policy, threads=0)
+        self.is_trained = np.array([name in trained for name in self.policy_map.policies])
         """By a policy's index in the table."""
 
     @property
@@ -120,7 +120,7 @@ class PolicySet:
                 if self.league:
                     entry["files"]["champion"] = file_of(name, CHAMPION_FILE)
             else:
-                policy = self.table.policies[name]
+                policy = self.policy_map.policies[name]
                 files = {"weights": file_of(name, POLICY)} if isinstance(spec.frozen, Mapping) else {}
                 entry = {"version": policy.version, "frozen": True, "files": files, "description": policy.describe()}
             if "net" in entry["description"]:
@@ -134,7 +134,7 @@ class PolicySet:
             if name in self.trainers:
                 contents |= policy_checkpoint.pack(self.trainers[name])
             elif isinstance(spec.frozen, Mapping):  # it is from a run, and so has weights
-                contents[file_of(name, POLICY)] = trees.pack_arrays(self.table.policies[name].weights())
+                contents[file_of(name, POLICY)] = trees.pack_arrays(self.policy_map.policies[name].weights())
         return contents
 
     def pieces(self) -> dict[str, Callable[[], bytes]]:
@@ -163,7 +163,7 @@ class PolicySet:
             if spec.frozen is None:
                 sections.append({"algo": spec.recipe.algo.model_dump(), "net": spec.recipe.net.model_dump()})
             elif frozen_too:
-                sections.append({"net": self.table.policies[name].describe().get("net", {})})
+                sections.append({"net": self.policy_map.policies[name].describe().get("net", {})})
         return [code for section in sections for code in ConfigSource(section).named_code()]
 
     def describe(self) -> dict[str, str]:

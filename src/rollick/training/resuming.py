@@ -24,7 +24,7 @@ from rollick.config.run import Config, StopConfig
 from rollick.config.run_trust import check_trust
 from rollick.config.schedule_lengths import refitted
 from rollick.config.sources import ConfigSource
-from rollick.config.stored_config import stored_layer
+from rollick.config.stored_config import stored_settings
 from rollick.envs.make import Factory
 from rollick.networks.config import SHAPE_KEYS
 from rollick.runs import checkpoint, metrics_log, ranking
@@ -50,7 +50,7 @@ def plan_resume(
     refuse_a_sweep(given)
     given = ConfigSource({"storage": fetched_from}).under(given) if fetched_from else given
     path = run / checkpoint.CONFIG
-    present = stored_layer(saved) if saved and not path.exists() else reading.from_file(path)
+    present = stored_settings(saved) if saved and not path.exists() else reading.from_file(path)
     if saved:
         present = migrated(present, saved)
     stored = left_for(present, given)
@@ -58,7 +58,7 @@ def plan_resume(
     is_own = check_trust(in_use, given, run_id, run, trust_code)
     if given.get("stop"):  # a new limit is pointless while an old one stops the run at once
         stop = validate(StopConfig, stored.get("stop") or {}, stored.origins, ("stop",))
-        met = limits_reached(stop, so_far, saved is not None and ranking.is_settled(saved.manifest))
+        met = limits_reached(stop, so_far, saved is not None and ranking.has_enough_episodes(saved.manifest))
         stored = stored.updated({"stop": dict.fromkeys(met)})
     if given.get("stop", "metric") and stored.get("stop", "metric"):  # or a mistyped name would outlive its correction
         logged = {name for line in metrics_log.read_history(run) for name in line}
@@ -68,7 +68,7 @@ def plan_resume(
     config = complete_config(merged, DEFAULT_BUDGET_STEPS, factory)
     is_format_1 = saved is not None and saved.manifest["format"] == 1
     config = refitted(config, present, given, so_far, only_if_ended=is_format_1)
-    before = _with_defaults(stored_layer(saved) if saved else present, config)
+    before = _with_defaults(stored_settings(saved) if saved else present, config)
     after = config.model_dump()
     before = with_secrets_of(before, after)
     if saved:

@@ -23,7 +23,7 @@ class SavableRun(OpenRun):
         self._recovery.check_usable()
         with self._interrupts.deferred():
             with self._recovery.around_envs():
-                self.parts.placement.settle()  # here, or an env's fault would pass for a state that cannot be saved
+                self.parts.placement.pause()  # here, or an env's fault would pass for a state that cannot be saved
                 contents = self.parts.pack()
             return self._write(contents, self.config.checkpoint.limit)
 

@@ -42,9 +42,9 @@ class Scores:
         if finished.returns.shape[1] == 1:
             self.recent.add(finished.returns[:, 0], finished.length)
             return
-        self.recent.add((finished.returns * is_trained[finished.seats]).sum(axis=1), finished.length)
+        self.recent.add((finished.returns * is_trained[finished.policy_ids]).sum(axis=1), finished.length)
         for index, name in enumerate(names):
-            played = finished.seats == index
+            played = finished.policy_ids == index
             counts = played.sum(axis=1)
             means = (finished.returns * played).sum(axis=1)[counts > 0] / counts[counts > 0]
             self._by_policy[name].add(means, finished.length[counts > 0])

@@ -13,13 +13,13 @@ from rollick.config.named_code import names_a_function, without_code_names
 from rollick.config.policy_configs import sections_for
 from rollick.config.run_trust import check_trust
 from rollick.config.sources import ConfigSource
-from rollick.config.stored_config import misfit, stored_layer
+from rollick.config.stored_config import misfit, stored_settings
 from rollick.data.spaces import Spaces
 from rollick.networks.config import NetConfig
 from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.deterministic import Deterministic
 from rollick.policies.policy import Policy
-from rollick.policies.preprocessing import behind_preprocessor
+from rollick.policies.preprocessing import with_preprocessor
 from rollick.policies.q_policy import QPolicy
 from rollick.policies.simple import RANDOM
 from rollick.policies.squashed import SquashedGaussian
@@ -34,7 +34,7 @@ _KINDS: dict[str, type[StandardPolicy]] = {
 
 
 def origin_of(saved: Checkpoint, trust_code: bool) -> Origin:
-    stored = stored_layer(saved)
+    stored = stored_settings(saved)
     with saved.interpreting():
         origin = Origin(stored.section("env"), saved.manifest["run_id"], saved.path, trust_code)
         return origin._replace(eval_env=stored.section("eval", "env"), steps=saved.manifest["steps"])
@@ -42,7 +42,7 @@ def origin_of(saved: Checkpoint, trust_code: bool) -> Origin:
 
 def rebuild(saved: Checkpoint, name: str | None, given: ConfigSource, trust_code: bool) -> Policy:
     """With no name, the only one that was trained. `given` may name its network's code again."""
-    stored = stored_layer(saved)
+    stored = stored_settings(saved)
     entry = saved.policy(name)
     if "weights" not in entry.contents:
         frozen = stored.get("policies", entry.name, "frozen")
@@ -67,9 +67,9 @@ def rebuild(saved: Checkpoint, name: str | None, given: ConfigSource, trust_code
             )
         check_trust(source, given, saved.manifest["run_id"], saved.path, trust_code)
         agents = {name: described["agents"] for name, described in saved.manifest["policies"].items()}
-        origin = origin_of(saved, trust_code)._replace(name=entry.name, seats=agents)
+        origin = origin_of(saved, trust_code)._replace(name=entry.name, agents_by_policy=agents)
         if len(agents) > 1:
-            origin = origin._replace(patterns=patterns_in(stored.values), company=saved)
+            origin = origin._replace(patterns=patterns_in(stored.values), checkpoint=saved)
 
     def build(spaces: Spaces) -> Policy:
         if is_standard:
@@ -84,7 +84,7 @@ def rebuild(saved: Checkpoint, name: str | None, given: ConfigSource, trust_code
     try:
         with saved.interpreting():
             net = validate(NetConfig, settings.get("net"), settings.origins, ("net",))
-            policy = behind_preprocessor(net.preprocessor, Spaces.from_description(description["spaces"]), build)
+            policy = with_preprocessor(net.preprocessor, Spaces.from_description(description["spaces"]), build)
     except DamagedCheckpoint as error:
         raise misfit(error, settings) from None
     policy.version = entry.version
@@ -105,12 +105,12 @@ def open_frozen(frozen: str, key: str, trust_code: bool) -> Frozen:
 
 def _played(saved: Checkpoint, name: str, trust_code: bool) -> Played:
     policy = rebuild(saved, name, ConfigSource(), trust_code)
-    agents = policy.origin.seats[name]
+    agents = policy.origin.agents_by_policy[name]
     policy.origin = None
     return Played(policy, agents)
 
 
-def own_copy(saved: Checkpoint, name: str, trust_code: bool) -> Mapping[str, Played] | None:
+def stored_copy(saved: Checkpoint, name: str, trust_code: bool) -> Mapping[str, Played] | None:
     """A policy as the checkpoint holds it, so that the run that a frozen one came from may change or go."""
     with saved.interpreting():
         entry = saved.manifest["policies"].get(name)

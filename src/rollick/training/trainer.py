@@ -59,7 +59,7 @@ class Trainer(SavableRun):
         learners.prepare(state.steps)
         with self._recovery.around_envs():
             with state.timing("time/sync"):
-                placement.submit(learners.table.policies, learners.opponent_chances)
+                placement.submit(learners.policy_map.policies, learners.opponent_chances)
             with state.timing("time/collect"):
                 results = placement.wait(self._interrupts.requested)
             # This comes before anything is counted, since a callback may fail too.
@@ -103,7 +103,7 @@ class Trainer(SavableRun):
         if self.parts.eval_plan and state.evaluations.is_due(state.steps, is_last=self.stopped_by is not None):
             learners.prepare(state.steps)  # so that a resumed run explores as an unbroken one does
             with self._recovery.around_envs():
-                finished = self.parts.placement.examine(learners.table.policies, self._interrupts.requested)
+                finished = self.parts.placement.evaluate(learners.policy_map.policies, self._interrupts.requested)
             if finished is None:
                 return False
             metrics = state.evaluations.add(finished, state.steps, learners.is_trained, learners.specs)

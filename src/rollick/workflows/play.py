@@ -95,7 +95,9 @@ def play(
         person = _Person(env.agent_spaces[index], index)
         names = list(players.default_names)
         names[index] = _PERSON
-        collector = Collector(env, players.policies | {_PERSON: person}, {}, seats=names, deterministic=not stochastic)
+        collector = Collector(
+            env, players.policies | {_PERSON: person}, {}, policy_names=names, deterministic=not stochastic
+        )
         mark = f" ({_MARKS[index % 2]})" if person.is_board else ""
         print(printable(f"You are {env.agents[index]}{mark}. Type a move's number, or q to leave."))
         try:

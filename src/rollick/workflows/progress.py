@@ -23,8 +23,8 @@ _LABEL_WIDTH = 8
 _CURVE_WIDTH = _NUMBERS_WIDTH = 32
 _MIN_CURVE_WIDTH = 6
 _LIMITS = {"steps": "steps", "iterations": "iteration", "seconds": "seconds"}  # The metric for each key of `stop`.
-_WORTH_WORKERS_SECONDS = 20.0
-_WORTH_WORKERS_SHARE = 0.6
+_SUGGEST_WORKERS_SECONDS = 20.0
+_SUGGEST_WORKERS_SHARE = 0.6
 _NO_EFFECT_ON_LEARNING = ("stop", "checkpoint", "name", "storage", "eval", "learner", "track")
 _MAX_LISTED = 8
 _STOPPED = {"interrupt": "Interrupted", "callback": "Stopped by a callback", "gate": "Stopped"}
@@ -202,7 +202,7 @@ class Progress:
         is_in_python = env.backend in ("gymnasium", "pettingzoo", "rllib")
         workers_could_help = is_in_python and env.count > 1 and self._trainer.config.workers.count == 0
         seconds = self._gained("seconds")
-        was_slow = seconds >= _WORTH_WORKERS_SECONDS and self._collecting_seconds > _WORTH_WORKERS_SHARE * seconds
+        was_slow = seconds >= _SUGGEST_WORKERS_SECONDS and self._collecting_seconds > _SUGGEST_WORKERS_SHARE * seconds
         if workers_could_help and was_slow and (cores := usable_cores()) > 1:
             share = min(self._collecting_seconds / seconds, 1.0)
             say(f"Collecting took {share:.0%} of the time, in one process. workers.count=auto can use {cores} cores.")

@@ -12,7 +12,7 @@ from rollick.training.saving import NOT_SAVED
 from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_ended_in_the_warm_up
 from rollick.training.trainer import Trainer
 from rollick.workflows import console
-from rollick.workflows.convert.api import in_own_terms
+from rollick.workflows.convert.api import convert_if_foreign
 from rollick.workflows.progress import Progress, resume_hint
 from rollick.workflows.run import Run
 
@@ -39,7 +39,7 @@ def train(
     """
 
     def start(interrupts: Interrupts) -> Trainer:
-        source, later = in_own_terms(config, overrides, lenient=lenient, quiet=quiet, one_run=True)
+        source, later = convert_if_foreign(config, overrides, lenient=lenient, quiet=quiet, one_run=True)
         return Trainer(source, later, out=out, callbacks=callbacks, trust_code=trust_code, _interrupts=interrupts)
 
     return run_trainer(start, Interrupts(), quiet, verbose)

@@ -66,7 +66,7 @@ def test_requests_are_poisson_up_to_15_and_no_ride_is_favoured(env):
 @pytest.mark.parametrize("driver", [Greedy, Optimal])
 def test_a_driver_earns_what_is_planned(env, driver):
     policy = Scripted(driver, "--policy", env.spaces)
-    policy.starts_anew = True
+    policy.resets_each_episode = True
     rewards = [episode.reward for episode in play(env, policy, 50, at_once=1)]
     planned = earnings(env.world, env.world.reward if driver is Greedy else None)
     assert abs(np.mean(rewards) - planned) < 4 * stats.sem(rewards) < 0.05 * planned

@@ -17,7 +17,7 @@ from rollick.tasks.mapf.network import OrderNetwork
 from rollick.tasks.mapf.one_pass import Pass
 from rollick.tasks.mapf.solving import solve
 from support.mapf_tools import drawn
-from support.run_tools import assert_same_course, resume
+from support.run_tools import assert_same_results, resume
 
 ENV = "rollick/MapfOrder-v0"
 SMALL = {"size": 8, "agents": [18, 22], "capacity": 24}
@@ -78,7 +78,7 @@ def test_the_network_and_its_numpy_twin_agree_whatever_the_agents_number_and_ord
 def test_a_run_resumes_exactly_in_the_middle_of_a_pass():
     resumed = resume(train({"stop.iterations": 2}), 4)
     assert resumed.resume == "exact"
-    assert_same_course(resumed, train({"stop.iterations": 4}))
+    assert_same_results(resumed, train({"stop.iterations": 4}))
 
 
 @pytest.mark.learning

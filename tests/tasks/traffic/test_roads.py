@@ -13,7 +13,7 @@ from rollick import InputError
 from rollick.tasks.traffic.baselines import follower_stopper
 from support.cluster import Network, Process
 from support.command import COMMAND
-from support.run_tools import assert_same_course, resume, train
+from support.run_tools import assert_same_results, resume, train
 
 pytestmark = pytest.mark.service
 RING, MERGE = "rollick/TrafficRing-v0", "rollick/TrafficMerge-v0"
@@ -118,7 +118,7 @@ def test_a_run_resumes_exactly_in_the_middle_of_an_episode(env):
     settings = {"env.kwargs": SHORT, "env.count": 2}
     resumed = resume(train(2, settings, env), 4)
     assert resumed.resume == "exact"
-    assert_same_course(resumed, train(4, settings, env))
+    assert_same_results(resumed, train(4, settings, env))
 
 
 def test_a_video_needs_no_display_and_sumo_contacts_no_address():

@@ -29,7 +29,7 @@ _BLOCKS = 256
 _PASS_BYTES = 8 * 2**20
 
 
-class Dataset(Buffer):
+class DatasetBuffer(Buffer):
     """With no `gamma` it keeps observations and actions only. It is ready `updates` times in each iteration."""
 
     has_changed = False
@@ -137,7 +137,7 @@ class Dataset(Buffer):
         reward, discount = records["reward"].copy(), records["discount"].copy()
         return Transitions(current, action, reward, discount, inputs("following_"), ones, keys)
 
-    def everything(self) -> Iterator[Transitions]:
+    def iter_batches(self) -> Iterator[Transitions]:
         """Each row once, in order."""
         step = max(_PASS_BYTES // self._record.itemsize, 1)
         for start in range(0, self.rows, step):

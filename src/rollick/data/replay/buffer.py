@@ -10,7 +10,7 @@ from rollick.base.arrays import Floats, Integers, NamedArrays, State
 from rollick.base.errors import InputError, count_of
 from rollick.base.schedules import value_at
 from rollick.data.buffer import Buffer
-from rollick.data.replay import drawing, inserting
+from rollick.data.replay import inserting, sampling
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.replay.ring import NONE, OLDEST, TOTAL, empty_ring, load_pieces, read_piece, row_bytes
 from rollick.data.returns import RewardShaping
@@ -83,14 +83,16 @@ class ReplayBuffer(Buffer):
         self._began_at: int | None = None
         """The run's steps when the first ones came, from which the warm-up counts. A later task or turn has its own."""
         shaping = reward or RewardShaping()
-        window = drawing.Window(n_step, float(gamma), shaping.shift, shaping.factor, *shaping.limits(), shaping.log)
-        self._draw = bind(drawing.draw, ring, window, self._streams, self._batch, like=(1.0,))
+        window = sampling.NStepConfig(
+            n_step, float(gamma), shaping.shift, shaping.factor, *shaping.limits(), shaping.log
+        )
+        self._draw = bind(sampling.sample_batch, ring, window, self._streams, self._batch, like=(1.0,))
         self._example = Rows.zeros(2, 2, spaces)
         like = self._example, self._latest, self._latest, _NO_ERRORS
         self._insert = bind(inserting.insert, ring, spaces.actions.edges, like=like)
         self._holds_a_transition = bind(inserting.holds_a_transition, ring)
         if config.prioritized:
-            self._reprioritize = bind(drawing.reprioritize, ring, like=(self._latest, self._batch.reward))
+            self._reprioritize = bind(sampling.reprioritize, ring, like=(self._latest, self._batch.reward))
 
     def __len__(self) -> int:
         return int(self._ring.counts[TOTAL] - self._ring.counts[OLDEST])
@@ -185,5 +187,5 @@ class ReplayBuffer(Buffer):
     def load_pieces(self, pieces: Iterable[NamedArrays]) -> None:
         load_pieces(self._ring, pieces)
         if self._config.prioritized:
-            drawing.restore_priorities(self._ring, np.ascontiguousarray(self._saved_priorities, np.float32))
+            sampling.restore_priorities(self._ring, np.ascontiguousarray(self._saved_priorities, np.float32))
         self._can_draw = self._holds_a_transition()

@@ -105,7 +105,7 @@ class Adapter(Env):
             _last_reset_by[key] = self
         self._owns_envs = True
 
-    def check_rows(self) -> None:
+    def check_transitions(self) -> None:
         """Raises if its transitions must not be learned from. An evaluation's scores would still be right."""
         if self._owns_envs is False:
             refuse_unless_legacy(
@@ -142,7 +142,7 @@ def _durations_in_metadata(env: Any) -> bool | None:
     return None
 
 
-def check_rows(env: Env) -> None:
+def check_transitions(env: Env) -> None:
     """`Adapter.check_rows` for any Env. The others write their own timesteps."""
     if isinstance(core := innermost(env), Adapter):
-        core.check_rows()
+        core.check_transitions()

@@ -12,8 +12,8 @@ from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.adapters import gym_results, gym_state, old_gym
 from rollick.envs.adapters.adapter import Adapter
-from rollick.envs.adapters.gym_rows import RowWriter, mask_method
-from rollick.envs.adapters.wrappers import without_spent_checks
+from rollick.envs.adapters.observation_writer import ObservationWriter, mask_method
+from rollick.envs.adapters.wrappers import without_needless_wrappers
 from rollick.envs.config import EnvConfig
 from rollick.envs.env import Resumed
 
@@ -31,7 +31,7 @@ class GymnasiumEnvs(Adapter):
         self._seeds = [0] * len(envs)
         self._steps = 0
         self._log = gym_state.EpisodeLog(len(envs), spaces.action_size)
-        self._writer = RowWriter(spaces, self.timestep.inputs(), self._watches[0])
+        self._writer = ObservationWriter(spaces, self.timestep.inputs(), self._watches[0])
         # An observation that is one array of this shape and dtype is copied straight into `_arrays`. There is no
         # such dtype while the writer must see every observation for its precision watch.
         part = spaces.observations.parts[0]
@@ -66,7 +66,7 @@ class GymnasiumEnvs(Adapter):
         self._log.scores += now.reward
         self._steps += 1
         if self._steps == _CHECKED_STEPS:
-            self.envs[:] = map(without_spent_checks, self.envs)
+            self.envs[:] = map(without_needless_wrappers, self.envs)
 
     def _clear(self) -> None:
         """Sets what most steps give, so that only the exceptions need writing."""

@@ -13,11 +13,11 @@ from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Spaces
 from rollick.envs.adapters import old_gym
 from rollick.envs.adapters.adapter import Shim, closed_on_failure, is_env_like
-from rollick.envs.adapters.env_context import EnvContext, takes_context
 from rollick.envs.adapters.gym_envs import GymnasiumEnvs
 from rollick.envs.adapters.gym_vector import GymnasiumVector
 from rollick.envs.adapters.multi_agent import MultiAgentEnvs, read_state
 from rollick.envs.adapters.multi_agent_apis import MultiAgentApi, api_of
+from rollick.envs.adapters.rllib_factories import EnvContext, takes_context
 from rollick.envs.adapters.wrappers import refuse_running_statistics, wrap
 from rollick.envs.config import EnvConfig, refuse_unless_legacy
 from rollick.envs.env import Env

@@ -18,7 +18,7 @@ from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.adapters import gym_results
 from rollick.envs.adapters.adapter import Adapter
-from rollick.envs.adapters.gym_rows import RowWriter, mask_method
+from rollick.envs.adapters.observation_writer import ObservationWriter, mask_method
 from rollick.envs.config import EnvConfig, refuse_unless_legacy
 from rollick.envs.env import Resumed
 
@@ -51,8 +51,8 @@ class GymnasiumVector(Adapter):
                 f'{config.id}: a vector env\'s metadata["autoreset_mode"] must be a gymnasium.vector.AutoresetMode, '
                 f"not {brief(mode)}."
             ) from None
-        self._writer = RowWriter(spaces, self.timestep.inputs(), self._watches[0])
-        self._deferred = RowWriter(spaces, spaces.blank_inputs(self.count))
+        self._writer = ObservationWriter(spaces, self.timestep.inputs(), self._watches[0])
+        self._deferred = ObservationWriter(spaces, spaces.blank_inputs(self.count))
         self._has_deferred = False
         self._overwritten_finals: int | None = 0  # None once they are known to be intact
         self._seeks_mask_source = self._reads_masks and (not config.legacy or _mask_source(vector, before_reset=True))
@@ -143,7 +143,7 @@ class GymnasiumVector(Adapter):
             if not now.terminal[index]:  # only then is the final observation learned from
                 self._check_final_observation(before, _content(current, index), _content(starts, index))
 
-    def _write(self, writer: RowWriter, observations: Any, infos: dict[str, Any], idle: Flags) -> None:
+    def _write(self, writer: ObservationWriter, observations: Any, infos: dict[str, Any], idle: Flags) -> None:
         """Writes observations and masks. No action follows in the `idle` envs, so their masks are not looked at."""
         writer.observe_all(observations, self._name)
         if not self._has_masks and not (self._reads_masks and MASK_KEY in infos):

@@ -14,9 +14,9 @@ from rollick.base.seeds import derive_seed
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.adapters.adapter import Adapter
-from rollick.envs.adapters.gym_rows import RowWriter
 from rollick.envs.adapters.gym_state import MAX_LOG_STEPS
 from rollick.envs.adapters.multi_agent_apis import MultiAgentApi, Turn
+from rollick.envs.adapters.observation_writer import ObservationWriter
 from rollick.envs.config import EnvConfig
 from rollick.envs.env import Resumed
 
@@ -45,11 +45,11 @@ class MultiAgentEnvs(Adapter):
         self._writers = [self._writer_for(agent) for agent in range(len(spaces))]
         self._episodes = [_Episode(0, 0) for _ in apis]
 
-    def _writer_for(self, agent: int) -> RowWriter:
+    def _writer_for(self, agent: int) -> ObservationWriter:
         spaces = self.agent_spaces[agent]
         arrays = zip(self.timestep.inputs().arrays(), spaces.widths, strict=True)
         inputs = Inputs._make(array[agent :: len(self.agents), :width] for array, width in arrays)
-        return RowWriter(spaces, inputs, self._watches[agent])
+        return ObservationWriter(spaces, inputs, self._watches[agent])
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._claim_envs()

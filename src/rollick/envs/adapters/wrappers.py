@@ -103,11 +103,11 @@ def _built_in(name: str, is_vector: bool) -> Any:
     raise InputError(f"{_KEY}: {module.__name__} has no wrapper {brief(name)}.{hint}")
 
 
-def without_spent_checks(env: Any) -> Any:
+def without_needless_wrappers(env: Any) -> Any:
     """Removes the checks of `gymnasium.make` once they pass. Each slows a light env by a tenth."""
     if not isinstance(env, gymnasium.Wrapper):
         return env
-    inner = without_spent_checks(env.env)
+    inner = without_needless_wrappers(env.env)
     flag = _PASSED_FLAGS.get(type(env))
     if flag and env.get_wrapper_attr(flag):
         return inner

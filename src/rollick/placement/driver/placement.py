@@ -31,7 +31,7 @@ class Placement(ABC):
         """
 
     @abstractmethod
-    def examine(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
+    def evaluate(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
         """Plays the episodes of the run's `eval`. They come in the order of their seeds. None if interrupted."""
 
     @property
@@ -39,7 +39,7 @@ class Placement(ABC):
         """The number of workers."""
         return 0
 
-    def settle(self) -> None:  # noqa: B027 (only asynchronous workers go on by themselves)
+    def pause(self) -> None:  # noqa: B027 (only asynchronous workers go on by themselves)
         """Pauses any collector that is still running, and raises any error of its envs."""
 
     def metrics(self) -> dict[str, float]:
@@ -59,7 +59,7 @@ class LocalPlacement(Placement):
     def __init__(self, evaluator: Evaluator | None) -> None:
         self._evaluator = evaluator
 
-    def examine(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
+    def evaluate(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
         assert self._evaluator is not None
-        self._evaluator.begin(range(self._evaluator.exam.episodes), interrupted)
+        self._evaluator.begin(range(self._evaluator.plan.episodes), interrupted)
         return self._evaluator.advance()

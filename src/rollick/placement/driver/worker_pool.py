@@ -35,7 +35,7 @@ class WorkerPool:
         self._manager.start_workers(self.count)
         self._manager.call_all("load_object", lambda index: (packed, index, self.count))
 
-    def deliver(self, method: str, payload: Payload) -> None:
+    def call_all_with_payload(self, method: str, payload: Payload) -> None:
         """Like `call_all`, for an argument that may need more of the user's code."""
         packed = self._transport.pack(payload)
         self._manager.call_all("call_with_payload", lambda index: (packed, index, self.count, method))

@@ -40,7 +40,8 @@ class EnvSummary(NamedTuple):
 class Workers(Placement):
     """It starts in steps, so that the driver can check the memory and build its learner meanwhile.
 
-    The steps are `outline`, `proceed`, `envs` and `make_collectors`. `payload` is the job, packed by the transport.
+    The steps are `start_building`, `finish_building`, `envs` and `make_collectors`.
+    `payload` is the job, packed by the transport.
     """
 
     def __init__(self, job: Job, payload: object, transport: Transport, config: WorkersConfig, count: int) -> None:
@@ -62,14 +63,14 @@ class Workers(Placement):
     def count(self) -> int:
         return len(self._counts)
 
-    def outline(self) -> EnvSummary:
+    def start_building(self) -> EnvSummary:
         """Starts the workers, and has each make its first env."""
         self._manager.start_workers(self.count)
         replies = self._manager.call_all("start_building", lambda index: (self._payload, index, self._requested_counts))
         sizes = (sum(reply[name] for reply in replies) for name in EnvSummary._fields[1:])
         return EnvSummary(self._common_spaces([reply["spaces"] for reply in replies]), *sizes)
 
-    def proceed(self) -> None:
+    def finish_building(self) -> None:
         """Lets the workers make the rest of their envs, and their policies."""
         for worker in self._manager.workers:
             self._manager.send(worker, "finish_building")
@@ -194,7 +195,7 @@ class Workers(Placement):
         full = ((worker, reply) for worker, reply in self._manager.poll().items() if reply.value is not None)
         return {worker: sharding.from_arrays(reply.arrays, reply.value, self._shapes) for worker, reply in full}
 
-    def examine(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
+    def evaluate(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
         """Each worker takes the next batch of episodes when it is free. A lost worker's batch is played again."""
         plan = self._job.evaluation
         assert plan is not None
@@ -247,7 +248,7 @@ class Workers(Placement):
         manager.gather()
         self.load_state_dict(state, derive_seed(self._seed, "grown", self.count))
 
-    def settle(self) -> None:
+    def pause(self) -> None:
         self._manager.pause()
 
     def metrics(self) -> dict[str, float]:

@@ -153,5 +153,5 @@ def _finished_in(scores: Sequence[State], counts: Sequence[int], span: slice) ->
     finished = _join_finished(parts, counts)
     kept = (span.start <= finished.env_index) & (finished.env_index < span.stop)
     columns = [finished.env_index[kept] - span.start, finished.length[kept], finished.returns[kept]]
-    ended = {"finished": columns, "finished_at": finished.tick[kept], "finished_seats": finished.seats[kept]}
+    ended = {"finished": columns, "finished_at": finished.tick[kept], "finished_seats": finished.policy_ids[kept]}
     return {**ended, "ticks": scores[0]["ticks"]}

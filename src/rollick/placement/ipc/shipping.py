@@ -49,7 +49,7 @@ class SerializedPayload(NamedTuple):
     code: bytes
     fingerprints: dict[str, patches.Fingerprint]
     """Of the driver's env modules, which the user's script may have patched."""
-    own_files: sources.Sources | None = None
+    user_files: sources.Sources | None = None
     """The user's files, which a Ray actor installs before it unpacks the rest."""
 
 
@@ -80,7 +80,7 @@ def pack_for_ray(payload: Payload, files: Sequence[str], *, on_this_machine: boo
     for spec in filter(None, map(gymnasium.registry.get, list(names))):
         names |= set(_strings([spec.entry_point, spec.vector_entry_point]))
     files = [*files, *_env_files(payload)]
-    return pack(payload)._replace(own_files=sources.gather(names, files, on_this_machine=on_this_machine))
+    return pack(payload)._replace(user_files=sources.gather(names, files, on_this_machine=on_this_machine))
 
 
 def _env_files(payload: Payload) -> Iterator[str]:

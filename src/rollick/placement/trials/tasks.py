@@ -12,7 +12,7 @@ from rollick.placement.ipc import shipping
 from rollick.placement.ipc.transport import Link, Message, Request, Transport
 
 TICK_SECONDS = 0.1
-_HEARING_SECONDS = 15.0
+_NOTICE_PAUSE_SECONDS = 15.0
 """A worker has this long to notice an interrupt, and is then killed."""
 
 
@@ -68,7 +68,7 @@ class TrialPool(ABC):
             self._start_tasks(queue, packed)
             if queue.is_interrupted():
                 interrupted_at = min(interrupted_at, time.monotonic())
-                self._interrupt(is_overdue=time.monotonic() > interrupted_at + _HEARING_SECONDS)
+                self._interrupt(is_overdue=time.monotonic() > interrupted_at + _NOTICE_PAUSE_SECONDS)
             if not self._running and not self._waiting:
                 return
             for link, result in self._receive().items():

@@ -21,7 +21,7 @@ class EnvSpeed(NamedTuple):
 def measure_speed(env: Env, seconds: float = 0.2) -> EnvSpeed:
     """Resets `env` and steps it for about this long, with actions that its masks allow. The caller closes it."""
     policies = {agent: RandomPolicy(spaces) for agent, spaces in zip(env.agents, env.agent_spaces, strict=True)}
-    collector = Collector(env, policies, {}, seats=env.agents * env.count)
+    collector = Collector(env, policies, {}, policy_names=env.agents * env.count)
     collector.reset(env_seeds(0, env.count, "measuring"))
     with collector.seeded():
         collector.tick()  # the first step often loads or checks something

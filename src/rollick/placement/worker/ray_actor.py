@@ -27,7 +27,7 @@ class RayWorker(Worker):
         """The user's files are checked each time, since they may have gone when the envs are redistributed."""
         # In Ray's folder, so that the copies of an actor that is killed go with its node's other files.
         parent = Path(ray.get_runtime_context().get_temp_dir())
-        if payload.own_files and (copies := sources.install(payload.own_files, parent)):
+        if payload.user_files and (copies := sources.install(payload.user_files, parent)):
             self.copied_files.callback(shutil.rmtree, copies, ignore_errors=True)
         super()._prepare(payload, index, workers)
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from rollick.algos.policy_mapping import acting_policy, lay_table
+from rollick.algos.policy_mapping import acting_policy, build_policy_map
 from rollick.base.arrays import NamedArrays, State
 from rollick.base.errors import RunError, warn
 from rollick.base.version import __version__
 from rollick.data.segment import SegmentShape
 from rollick.envs import patches
-from rollick.envs.adapters.env_context import identify_worker
 from rollick.envs.adapters.gym_envs import GymnasiumEnvs
 from rollick.envs.adapters.multi_agent import MultiAgentEnvs
+from rollick.envs.adapters.rllib_factories import identify_worker
 from rollick.envs.env import Resumed
 from rollick.envs.env_wrapper import innermost
 from rollick.envs.make import Approve, make_env
@@ -115,12 +115,12 @@ class Worker(ABC):
         env = self._env = make_env(shard, job.factory, approve, with_state=mapping.needs_state, seed=job.seed)
         self._closing.callback(env.close)
         if not job.is_probe:
-            specs = mapping.roles(env.agents, env.agent_spaces)
+            specs = mapping.specs(env.agents, env.agent_spaces)
 
             def make(name: str) -> Policy:
                 return acting_policy(specs[name], env.count * len(specs[name].agents), threads=1)
 
-            self._policy_map = lay_table(specs, env.agents, mapping.pool, make, threads=1)
+            self._policy_map = build_policy_map(specs, env.agents, mapping.pool, make, threads=1)
             if plan := job.evaluation:
                 plan = plan._replace(env=plan.env.model_copy(update={"threads": plan.env.threads or 1}))
                 self._evaluator = self._policy_map.evaluator(plan, plan.envs_in_each(len(counts)), env.agents)

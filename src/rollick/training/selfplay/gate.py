@@ -89,7 +89,7 @@ class Arena:
 
     def __init__(self, env: Env, policies: Mapping[str, Policy], seats: Sequence[int]) -> None:
         self._seats = list(seats)
-        self._collector = Collector(env, policies, {}, seats=[next(iter(policies))] * env.slots)
+        self._collector = Collector(env, policies, {}, policy_names=[next(iter(policies))] * env.slots)
 
     def play(
         self,

@@ -99,18 +99,18 @@ class League:
     _last_gate: _LastGate | None = None
 
     def __init__(
-        self, config: SelfPlayConfig, seed: int, trainers: Mapping[str, PolicyTrainer], table: PolicyMap, env: Env
+        self, config: SelfPlayConfig, seed: int, trainers: Mapping[str, PolicyTrainer], policy_map: PolicyMap, env: Env
     ) -> None:
-        assert table.match is not None
+        assert policy_map.match is not None
         self._config = config
         self._seed = seed
         self._trainers = trainers
-        self._table = table
-        self._seats, self._sides = table.match.rotating, table.match.opponents
+        self._policy_map = policy_map
+        self._seats, self._sides = policy_map.match.rotating, policy_map.match.opponents
         gate = config.gate
         players = {
             name: Noisy(_without_noise(policy), gate.noise, greedy=gate.greedy, opening=gate.opening)
-            for name, policy in table.policies.items()
+            for name, policy in policy_map.policies.items()
         }
         self._attempts = len(config.learning_rates or _RATE_FACTORS)
         self._arena = Arena(env, players, self._seats)
@@ -148,7 +148,7 @@ class League:
         return None
 
     def _snapshot(self, name: str, number: int) -> Policy:
-        return self._table.policies[snapshot_name(name, number % self._config.pool)]
+        return self._policy_map.policies[snapshot_name(name, number % self._config.pool)]
 
     @property
     def latest_champion(self) -> int:

@@ -12,7 +12,7 @@ from rollick.config import resolve
 from rollick.config.given import Overrides, Source
 from rollick.config.resolve import Plan
 from rollick.config.run import Config
-from rollick.envs.adapters.adapter import check_rows
+from rollick.envs.adapters.adapter import check_transitions
 from rollick.envs.env import Env, Resumed
 from rollick.envs.make import make_env
 from rollick.placement.worker.measure import measure_speed
@@ -22,7 +22,7 @@ from rollick.workflows.check import experiments, problems
 from rollick.workflows.check.findings import LEVELS, Finding, reported
 from rollick.workflows.check.rollout import RandomRollout, RolloutStatistics
 from rollick.workflows.check.speed import Speed, measure
-from rollick.workflows.convert.api import in_own_terms
+from rollick.workflows.convert.api import convert_if_foreign
 
 _COPIES = 2
 _MAX_TICKS = 6_000
@@ -79,7 +79,7 @@ def check(
     result = Check()
     allowed = {name: share * total for name, share in _TIME_SHARES.items()}
     with reported(result.findings):
-        source, later = in_own_terms(config, overrides, lenient=lenient, quiet=True, one_run=True)
+        source, later = convert_if_foreign(config, overrides, lenient=lenient, quiet=True, one_run=True)
         plan = resolve.plan_new_run(source, later, trust_code)
         for message in plan.idle_keys.values():
             warn(message)
@@ -103,7 +103,7 @@ def _test_env(plan: Plan, allowed: dict[str, float], result: Check) -> RolloutSt
         result.backend, result.spaces = env.backend, str(env.spaces)
         if len(env.agents) > 1:
             measure_speed(env, allowed["rollout"] / 4)
-            check_rows(env)
+            check_transitions(env)
             message = "A multi-agent env is only tested for errors that would stop training, and is not timed."
             findings.append(Finding("note", "several_agents", message, ""))
             return None
@@ -113,7 +113,7 @@ def _test_env(plan: Plan, allowed: dict[str, float], result: Check) -> RolloutSt
         # The experiments repeat the same episodes, which must not count many times.
         stats = rollout.stats = RolloutStatistics(env)
         rollout.run(_MAX_TICKS, allowed["rollout"], seed=5, actions=5, others=5)
-        check_rows(env)
+        check_transitions(env)
         result.steps, result.episodes = stats.steps, len(stats.episodes)
         result.action_masks = stats.has_masks
         findings += problems.rollout_problems(env, stats, config)

@@ -76,7 +76,7 @@ def measure(parts: Parts, config: Config, seconds: float, steps_per_tick: float)
     """Runs iterations for about `seconds`, and at least one. `parts` must be inline."""
     assert isinstance(parts.env, Env)
     env = _TimedEnv(parts.env, seconds / 2)
-    collector = parts.learners.table.collector(env, parts.learners.shapes)
+    collector = parts.learners.policy_map.collector(env, parts.learners.shapes)
     collector.reset(env_seeds(config.seed, env.count, "training"))
     with collector.seeded():
         collector.tick()  # a policy's first call may compile, and there may be time for one segment only
@@ -89,13 +89,13 @@ def measure(parts: Parts, config: Config, seconds: float, steps_per_tick: float)
         started = time.perf_counter()
         collected = collector.collect()
         assert collected is not None
-        segment = collected.segments[parts.learning.name]
+        segment = collected.segments[parts.policy_trainer.name]
         acting.append((time.perf_counter() - started - env.seconds) / (max(env.ticks, 1) * env.slots * steps_per_tick))
         if parts.learner.needs_warm_up:
-            parts.learning.warm_up([segment])
+            parts.policy_trainer.warm_up([segment])
             continue
         started = time.perf_counter()
-        parts.learning.learn([segment], steps)
+        parts.policy_trainer.learn([segment], steps)
         learning.append((time.perf_counter() - started) / max(segment.steps(), 1))
         steps += segment.steps()
 

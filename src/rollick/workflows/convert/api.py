@@ -42,7 +42,7 @@ def convert(file: str | os.PathLike[str], /, overrides: Overrides = None, *, len
     return dataclasses.replace(conversion, settings=settings)
 
 
-def in_own_terms(
+def convert_if_foreign(
     source: Source, overrides: Overrides, *, lenient: bool, quiet: bool = False, one_run: bool = False
 ) -> tuple[Source, Overrides]:
     """Converts `source` if it is another tool's file, and returns it with the overrides that are left for `tune`.

@@ -16,7 +16,7 @@ from rollick.collect.evaluation import Quota
 from rollick.config.given import Overrides, with_env
 from rollick.config.named_code import names_a_function
 from rollick.envs.env import Env
-from rollick.envs.make import Factory, has_compiled_twin
+from rollick.envs.make import Factory, has_compiled_version
 from rollick.envs.rendering import drawing, for_rendering
 from rollick.placement.ipc.job import EnvFacts
 from rollick.policies.policy import Policy
@@ -147,7 +147,7 @@ def _play(
         config = settings.env.model_copy(update={"count": env_count})
         if outputs.wants_frames:
             resources.enter_context(drawing(on_screen=options.render))
-            if has_compiled_twin(config, subject.factory):
+            if has_compiled_version(config, subject.factory):
                 _log.info("A compiled env cannot render, so these episodes use env.backend=gymnasium.")
             config = for_rendering(config, subject.factory, needs_pictures=options.video is not None)
         spaces = policy.spaces.without_state() if isinstance(policy, Policy) else None

@@ -8,13 +8,13 @@ from rollick.algos.policy_mapping import DEFAULT, Frozen, frozen_policy
 from rollick.base.errors import InputError
 from rollick.config.run_trust import check_trust
 from rollick.config.sources import ConfigSource
-from rollick.config.stored_config import stored_layer
+from rollick.config.stored_config import stored_settings
 from rollick.envs.env import Env
 from rollick.placement.ipc.job import EnvFacts
 from rollick.policies.policy import Policy
 from rollick.policies.simple import RANDOM, RandomPolicy, Scripted
 from rollick.training.origin import Origin
-from rollick.training.stored import open_frozen, own_copy
+from rollick.training.stored import open_frozen, stored_copy
 
 OPPONENT = "<opponent>"
 Baseline = str | Callable[..., Any]
@@ -68,7 +68,7 @@ class Players:
                     self.policies[name] = frozen_policy(frozen, "The opponent", None, agent, spaces)
         for name, player in self.policies.items():
             if isinstance(player, Scripted) and " " in name:  # It is a baseline or an opponent, and has one agent.
-                player.starts_anew = True
+                player.resets_each_episode = True
 
     def _agents_of(self, *names: str) -> list[int]:
         return [index for index, name in enumerate(self.default_names) if name in names]
@@ -87,7 +87,7 @@ class Players:
         main = origin.name if origin else DEFAULT
         self.policies[main] = policy
         self.default_names = [_policy_of(agent, origin) or main for agent in env.agents]
-        trained = origin.company.trained_policies() if origin and origin.company and whole_run else [main]
+        trained = origin.checkpoint.trained_policies() if origin and origin.checkpoint and whole_run else [main]
         evaluated = [name for name in trained if name in self.default_names and name not in replaced]
         if invalid := [name for name in replaced if name == main or name not in self.default_names]:
             raise InputError(f"policies.{invalid[0]}: only the run's other policies can be replaced.")
@@ -120,13 +120,13 @@ class Players:
 
 def _policy_of(agent: str, origin: Origin | None) -> str | None:
     """The agent's policy in the run, or None if the run had one policy. A new agent is matched by the patterns."""
-    if not origin or len(origin.seats) < 2:
+    if not origin or len(origin.agents_by_policy) < 2:
         return None
-    names = [name for name, agents in origin.seats.items() if agent in agents]
+    names = [name for name, agents in origin.agents_by_policy.items() if agent in agents]
     names += [name for name, patterns in origin.patterns.items() if any(fnmatchcase(agent, one) for one in patterns)]
     if names:
         return names[0]
-    if DEFAULT in origin.seats and origin.patterns:
+    if DEFAULT in origin.agents_by_policy and origin.patterns:
         return DEFAULT
     raise InputError(f"The run had no agent {agent}, and none of its policies' patterns matches that name.")
 
@@ -135,11 +135,11 @@ def _other_policy(name: str, origin: Origin, trust_code: bool) -> Frozen:
     """Another policy of the run: from the live trainer, from the checkpoint, or from where the config names it."""
     if live := origin.live.get(name):
         return {name: live}
-    saved = origin.company
+    saved = origin.checkpoint
     assert saved is not None
-    if copy := own_copy(saved, name, trust_code):
+    if copy := stored_copy(saved, name, trust_code):
         return copy
-    frozen = stored_layer(saved).get("policies", name, "frozen")
+    frozen = stored_settings(saved).get("policies", name, "frozen")
     named = ConfigSource({"policies": {name: {"frozen": frozen}}})
     check_trust(named, ConfigSource(), origin.run_id, saved.path, trust_code)
     return open_frozen(frozen, f"policies.{name}.frozen", trust_code)

@@ -92,14 +92,18 @@ class EvalRunner:
             for array in (due, now.observation[due], now.pixels[due], now.reward[due]):
                 digest.update(array.tobytes())
 
-        options: dict[str, Any] = {"deterministic": True, "seats": lambda _: self.players(0), "on_tick": add_tick}
+        options: dict[str, Any] = {
+            "deterministic": True,
+            "policy_names": lambda _: self.players(0),
+            "on_tick": add_tick,
+        }
         quota = Quota(range(number, number + 1))
         (game,) = play_episodes(self.env, self.players.policies, quota, self.spec.seed, at_once=1, **options)
         return digest.digest(), game.length
 
     def play(self, quota: Quota, **observers: Any) -> Iterator[Episode]:
         options = {"deterministic": not self.spec.stochastic, "policy_seed": self.spec.policy_seed, **observers}
-        options |= {"seats": self.players, "opening": self.players.opening, "at_once": self.at_once}
+        options |= {"policy_names": self.players, "opening": self.players.opening, "at_once": self.at_once}
         return play_episodes(self.env, self.players.policies, quota, self.spec.seed, **options)
 
     def play_task(self, numbers: range) -> list[dict[str, Any]]:
@@ -124,7 +128,7 @@ def play_in_workers(
     env = pool.call_all("open")[0]
     spaces = tuple(map(Spaces.from_description, env["spaces"]))
     players = make_players(EnvFacts(spaces, env["count"], env["count"] * len(spaces), env["agents"], ""))
-    pool.deliver("set_players", shipping.Payload(players, [], {"A policy": players}, None))
+    pool.call_all_with_payload("set_players", shipping.Payload(players, [], {"A policy": players}, None))
     (players.opening,) = pool.map("choose_opening", [None])
     pool.call_all("set_opening", players.opening)
     # With many episodes a task has several for each env, since a fast env plays one faster than it is handed over.

@@ -12,7 +12,7 @@ from rollick.base.new_files import checked_path, drafted, writing
 from rollick.config.given import Overrides
 from rollick.config.policy_configs import sections_for
 from rollick.config.reading import from_mapping
-from rollick.config.stored_config import stored_layer
+from rollick.config.stored_config import stored_settings
 from rollick.policies.policy import Policy
 from rollick.policies.preprocessing import Preprocessed
 from rollick.policies.standard import StandardPolicy
@@ -101,7 +101,7 @@ def _refuse_stored_python(saved: Checkpoint, name: str | None) -> None:
     entry = saved.policy(name)
     with saved.interpreting():
         if entry.description["kind"] == "custom" and "weights" in entry.contents:
-            algorithm = sections_for(stored_layer(saved), entry.name).get("algo", "name")
+            algorithm = sections_for(stored_settings(saved), entry.name).get("algo", "name")
             raise _custom(f"The policy of the algorithm {brief(algorithm, 200)}")
         if preprocessor := entry.description.get("net", {}).get("preprocessor"):
             raise _preprocessed(preprocessor["id"])

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from rollick.base.errors import count_of
 from rollick.runs.metrics_log import as_evaluated
-from rollick.workflows.report import settings
-from rollick.workflows.report.settings import Settings
+from rollick.workflows import settings
 from rollick.workflows.report.statistics import interquartile_mean, probability_of_improvement
 from rollick.workflows.report.stored_run import StoredRun
 from rollick.workflows.scoring import SELF_PLAYS_REWARD, task_of
+from rollick.workflows.settings import Settings
 
 MAX_COMPARED = 8
 _CUT_SHORT = ("failed", "paused")

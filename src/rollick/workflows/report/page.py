@@ -12,7 +12,7 @@ from typing import Any
 from rollick.base.version import __version__
 from rollick.collect.statistics import critical_value
 from rollick.runs.files import to_json
-from rollick.workflows.report import settings
+from rollick.workflows import settings
 from rollick.workflows.report.groups import MAX_COMPARED, Group, Section
 from rollick.workflows.report.history import pack
 from rollick.workflows.report.stored_run import StoredRun

@@ -14,10 +14,10 @@ from rollick.runs.metrics_log import EVAL_PREFIX
 from rollick.runs.record import read_record, resumes_in
 from rollick.runs.storage.remote_path import Place
 from rollick.runs.storage.store import StorageError
-from rollick.workflows.report import settings
+from rollick.workflows import settings
 from rollick.workflows.report.history import MAX_METRICS, History, is_number, read_history
-from rollick.workflows.report.settings import Settings
 from rollick.workflows.scoring import score_in
+from rollick.workflows.settings import Settings
 
 _PHASES = ("collect", "learn", "server", "transfer", "retry", "sync", "eval", "gate")
 _PART_OF_LEARNING = ("server", "transfer", "retry")

@@ -5,7 +5,7 @@ from typing import Any
 from rollick.base.passwords import without_secrets
 from rollick.runs.storage.remote_path import Place
 from rollick.runs.sweep_record import PointEntry, SweepRecord, TrialEntry
-from rollick.workflows.report.settings import as_text, shortened
+from rollick.workflows.settings import as_text, shortened
 from rollick.workflows.tune.result import fresh_estimate, table_of
 
 MAX_RUNS = 200

@@ -27,7 +27,7 @@ from rollick.runs.sweep_record import SETTINGS, SweepRecord, read_sweep_record
 from rollick.training.interrupts import Interrupts, Terminated, exception_for, exits_as_failures
 from rollick.training.provenance import provenance
 from rollick.workflows import console
-from rollick.workflows.convert.api import in_own_terms
+from rollick.workflows.convert.api import convert_if_foreign
 from rollick.workflows.tune import resuming
 from rollick.workflows.tune.controller import SweepController
 from rollick.workflows.tune.display import Display
@@ -53,7 +53,7 @@ def tune(
     Ctrl-C and SIGTERM save the running trials and then raise KeyboardInterrupt or SystemExit, whose `run` is the Sweep.
     """
     with console.notices(quiet), exits_as_failures(), Interrupts() as interrupts:
-        source, left = in_own_terms(config, overrides, lenient=lenient, quiet=quiet)
+        source, left = convert_if_foreign(config, overrides, lenient=lenient, quiet=quiet)
         base, later, factory, is_own = read_given(source, left, trust_code)
         later = _with_function(later, function)
         plan = Plan(_without_overridden_points(base, later).under(later), factory, function)

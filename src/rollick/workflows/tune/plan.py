@@ -28,8 +28,8 @@ from rollick.runs.metrics_log import EVAL_PREFIX
 from rollick.runs.storage import uris
 from rollick.training.resuming import fixed_keys
 from rollick.training.stopping import refuse_idle_training
-from rollick.workflows.report.settings import Settings, differing, flat
 from rollick.workflows.scoring import SELF_PLAYS_REWARD, task_of
+from rollick.workflows.settings import Settings, differing, flat
 from rollick.workflows.tune.config import TuneConfig
 from rollick.workflows.tune.migration import restore_format_1_defaults, settings_as_in_format_1
 from rollick.workflows.tune.schedulers import ASHA, PBT, Scheduler

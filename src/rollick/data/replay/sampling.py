@@ -14,7 +14,7 @@ from rollick.kernels.compiler import inner, kernel
 from rollick.kernels.random import Streams, uniform
 
 
-class Window(NamedTuple):
+class NStepConfig(NamedTuple):
     """How rewards are shaped and summed."""
 
     steps: int
@@ -55,7 +55,7 @@ def _observe(ring: Ring, slot: int, inputs: Inputs, row: int) -> None:
 
 
 @kernel
-def draw(ring: Ring, window: Window, streams: Streams, batch: Transitions, beta: float) -> None:
+def sample_batch(ring: Ring, window: NStepConfig, streams: Streams, batch: Transitions, beta: float) -> None:
     """The ring must hold a transition. A window ends early with its episode, or at its env's newest step.
 
     Weights are (1 / probability) ** beta, over the largest of the batch.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rollick.base.errors import count_of
 from rollick.base.machine import memory_bytes
 from rollick.envs.adapters.atari import is_patched
-from rollick.envs.make import has_compiled_twin
+from rollick.envs.make import has_compiled_version
 from rollick.placement.config import WorkersConfig
 from rollick.placement.driver.process_transport import ProcessTransport
 from rollick.placement.driver.workers import Workers
@@ -43,10 +43,10 @@ class Work(NamedTuple):
     seconds: float = math.inf
 
 
-def choose(job: Job, work: Work, cores: int) -> Choice:
+def choose_count(job: Job, work: Work, cores: int) -> Choice:
     """Measures the env in a temporary worker, so that this process builds no env and draws no random number."""
     env = job.env
-    if env.backend == "compiled" or has_compiled_twin(env, job.factory):
+    if env.backend == "compiled" or has_compiled_version(env, job.factory):
         return Choice(0, _COMPILED)
     if env.backend in ("ale", "envpool") and not env.atari:
         return Choice(0, _BATCHED)
@@ -61,9 +61,9 @@ def choose(job: Job, work: Work, cores: int) -> Choice:
         payload = shipping.pack(shipping.payload_of(probe_job))
         with warnings.catch_warnings(action="ignore"), closing(ProcessTransport()) as transport:  # the run warns again
             probe = Workers(probe_job, payload._replace(fingerprints={}), transport, WorkersConfig(), 1)
-            summary = probe.outline()
+            summary = probe.start_building()
             start_seconds = time.perf_counter() - started
-            probe.proceed()
+            probe.finish_building()
             facts = probe.envs()
             if patch := probe.call_first("first_missing_patch", payload.fingerprints):
                 return Choice(0, f"{patch} would not be the same in a worker")

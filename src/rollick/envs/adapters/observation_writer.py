@@ -27,7 +27,7 @@ PartWriter = Callable[[int, Any], bool]
 _INTEGERS = frozenset({int, bool, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
 
 
-class RowWriter:
+class ObservationWriter:
     """Writes into `inputs`. Each `name` says whose value it is, for messages."""
 
     def __init__(self, spaces: Spaces, inputs: Inputs, watch: PrecisionWatch | None = None) -> None:
