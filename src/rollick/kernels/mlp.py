@@ -6,26 +6,11 @@ cache.
 
 import numpy as np
 
-from rollick.base.arrays import Floats, Integers
+from rollick.base.arrays import Floats
 from rollick.kernels import norm_and_skip, simd
 from rollick.kernels.compiler import inner
 from rollick.kernels.matmul import Finish
-from rollick.kernels.mlp_layout import (
-    ACTIVATION,
-    BLOCK_ROWS,
-    DENSE,
-    DERIVATIVE,
-    INPUT_STRIDE,
-    INPUTS,
-    KIND,
-    NORM,
-    OFFSET,
-    OUTPUT_STRIDE,
-    OUTPUTS,
-    SOURCE,
-    TARGET,
-    Mlp,
-)
+from rollick.kernels.mlp_layout import BLOCK_ROWS, DENSE, NORM, Mlp, Step, step_at
 
 _FEW_ROWS = 4  # so few would leave most of a vector empty
 _ADD, _STORE = int(Finish.ADD), int(Finish.STORE)
@@ -33,7 +18,7 @@ _ADD, _STORE = int(Finish.ADD), int(Finish.STORE)
 
 @inner
 def load_inputs(mlp: Mlp, branch: int, inputs: Floats, block: Floats) -> None:
-    for feature in range(mlp.steps[branch, 0, INPUTS]):
+    for feature in range(step_at(mlp, branch, 0).inputs):
         column = np.uint64(mlp.columns[branch, feature])
         for row in range(len(inputs)):
             block[feature, row] = inputs[row, column]
@@ -44,40 +29,40 @@ def forward(mlp: Mlp, branch: int, thread: int, block: Floats, rows: int) -> int
     """Runs the inputs that the block starts with through a branch. Returns where its outputs start."""
     width = block.shape[1]
     for index in range(mlp.depths[branch]):
-        step = mlp.steps[branch, index]
-        if step[KIND] != DENSE:
+        step = step_at(mlp, branch, index)
+        if step.kind != DENSE:
             norm_and_skip.forward(mlp.beyond_dense, mlp, step, block, rows)
             continue
-        ones = block[step[SOURCE] + step[INPUTS]]
+        ones = block[step.source + step.inputs]
         for row in range(width):
             ones[row] = 1.0
-        weights = simd.address_of(mlp.parameters, step[OFFSET])
-        source = simd.address_of(block, step[SOURCE] * width)
-        depth = step[INPUTS] + 1
-        if rows <= _FEW_ROWS and step[OUTPUT_STRIDE] == 1:
+        weights = simd.address_of(mlp.parameters, step.offset)
+        source = simd.address_of(block, step.source * width)
+        depth = step.inputs + 1
+        if rows <= _FEW_ROWS and step.output_stride == 1:
             # Vectors run along the outputs instead. Each sum has the same order, so the results are the same.
             by_row = mlp.transposed[thread]
-            left = (rows, step[OUTPUTS], depth, source, 1, width)
-            rest = (weights, step[INPUT_STRIDE], simd.address_of(by_row, 0), by_row.shape[1], step[ACTIVATION])
+            left = (rows, step.outputs, depth, source, 1, width)
+            rest = (weights, step.input_stride, simd.address_of(by_row, 0), by_row.shape[1], step.activation)
             simd.matmul(mlp.matmul, left + rest)
-            for feature in range(step[OUTPUTS]):
+            for feature in range(step.outputs):
                 for row in range(rows):
-                    block[step[TARGET] + feature, row] = by_row[row, feature]
+                    block[step.target + feature, row] = by_row[row, feature]
         else:
-            left = (step[OUTPUTS], rows, depth, weights, step[OUTPUT_STRIDE], step[INPUT_STRIDE])
-            rest = (source, width, simd.address_of(block, step[TARGET] * width), width, step[ACTIVATION])
+            left = (step.outputs, rows, depth, weights, step.output_stride, step.input_stride)
+            rest = (source, width, simd.address_of(block, step.target * width), width, step.activation)
             simd.matmul(mlp.matmul, left + rest)
-    return int(mlp.steps[branch, mlp.depths[branch] - 1, TARGET])
+    return step_at(mlp, branch, mlp.depths[branch] - 1).target
 
 
 @inner
-def input_gradient(mlp: Mlp, step: Integers, block: Floats, rows: int) -> None:
+def input_gradient(mlp: Mlp, step: Step, block: Floats, rows: int) -> None:
     """Replaces a DENSE step's inputs by their gradient, as it is before the activation that gave them."""
     width = block.shape[1]
-    shape = (step[INPUTS], rows, step[OUTPUTS])
-    left = (simd.address_of(mlp.parameters, step[OFFSET]), step[INPUT_STRIDE], step[OUTPUT_STRIDE])
-    right = (simd.address_of(block, step[TARGET] * width), width)
-    result = (simd.address_of(block, step[SOURCE] * width), width, step[DERIVATIVE])
+    shape = (step.inputs, rows, step.outputs)
+    left = (simd.address_of(mlp.parameters, step.offset), step.input_stride, step.output_stride)
+    right = (simd.address_of(block, step.target * width), width)
+    result = (simd.address_of(block, step.source * width), width, step.derivative)
     simd.matmul(mlp.matmul, shape + left + right + result)
 
 
@@ -87,20 +72,20 @@ def backward(mlp: Mlp, branch: int, thread: int, rows: int, gradients: Floats, a
     block = mlp.blocks[thread]
     transposed = (simd.address_of(mlp.transposed[thread], 0), mlp.transposed.shape[2])
     for index in range(mlp.depths[branch] - 1, -1, -1):
-        step = mlp.steps[branch, index]
-        if step[KIND] != DENSE:
+        step = step_at(mlp, branch, index)
+        if step.kind != DENSE:
             norm_and_skip.backward(mlp.beyond_dense, mlp, step, block, rows)
-            if step[KIND] == NORM:
+            if step.kind == NORM:
                 norm_and_skip.store_norm_gradients(mlp.beyond_dense, step, block, rows, gradients, accumulate)
             continue
-        inputs = (simd.address_of(block, step[SOURCE] * BLOCK_ROWS), step[INPUTS] + 1)
-        outputs = (simd.address_of(block, step[TARGET] * BLOCK_ROWS), step[OUTPUTS])
-        down, height = inputs if step[OUTPUT_STRIDE] == 1 else outputs
-        across, width = outputs if step[OUTPUT_STRIDE] == 1 else inputs
+        inputs = (simd.address_of(block, step.source * BLOCK_ROWS), step.inputs + 1)
+        outputs = (simd.address_of(block, step.target * BLOCK_ROWS), step.outputs)
+        down, height = inputs if step.output_stride == 1 else outputs
+        across, width = outputs if step.output_stride == 1 else inputs
         simd.transpose(mlp.transpose, (width, rows, across, BLOCK_ROWS) + transposed)  # noqa: RUF005
         left = (height, width, rows, down, BLOCK_ROWS, 1)
-        stride = max(step[INPUT_STRIDE], step[OUTPUT_STRIDE])
-        result = (simd.address_of(gradients, step[OFFSET]), stride, _ADD if accumulate else _STORE)
+        stride = max(step.input_stride, step.output_stride)
+        result = (simd.address_of(gradients, step.offset), stride, _ADD if accumulate else _STORE)
         simd.matmul(mlp.matmul, left + transposed + result)
         if index > 0:
             input_gradient(mlp, step, block, rows)

@@ -12,6 +12,7 @@ import numpy as np
 
 from rollick.base.arrays import Array, Floats, Integers, aligned_zeros, round_up
 from rollick.kernels import simd
+from rollick.kernels.compiler import inner
 from rollick.kernels.matmul import Finish
 from rollick.kernels.thread_pool import ThreadPool
 
@@ -30,35 +31,45 @@ ACTIVATIONS = {
 }
 """How the matmul applies each, and its derivative. Each one more would lengthen everyone's first compile."""
 
-# The kinds of step. A residual connection is a FORK where it begins and an ADD where it ends.
+# The kinds of operation. A residual connection is a FORK where it begins and an ADD where it ends.
 DENSE, NORM, FORK, ADD = range(4)
 
-# The columns of the table of steps. The weight from input i to output j is at OFFSET + i * INPUT_STRIDE + j *
-# OUTPUT_STRIDE. SOURCE and TARGET are where the inputs and the outputs start in a block. OTHER is, for a NORM, where
-# its standardised inputs are kept; for an ADD, the inputs of its FORK; and for a FORK, the outputs of its ADD.
-# DERIVATIVE is that of the activation which gave the inputs.
-KIND, INPUTS, OUTPUTS, OFFSET, INPUT_STRIDE, OUTPUT_STRIDE, SOURCE, TARGET, OTHER, ACTIVATION, DERIVATIVE = range(11)
 
-
-class Step(NamedTuple):
-    """A step with an activation must be followed by a DENSE one, whose backward pass applies the derivative."""
+class Operation(NamedTuple):
+    """One with an activation must be followed by a DENSE one, whose backward pass applies the derivative."""
 
     kind: int
     outputs: int
     activation: str = "none"
 
 
+class Step(NamedTuple):
+    """An operation, with its places in a block and in the flat buffer."""
+
+    kind: int
+    inputs: int
+    outputs: int
+    activation: int
+    derivative: int  # of the activation that gave the inputs
+    source: int  # where the inputs start in a block
+    target: int  # where the outputs do
+    other: int  # for a NORM its standardised inputs, for an ADD its FORK's inputs, and for a FORK its ADD's outputs
+    offset: int  # the weight from input i to output j is at offset + i * input_stride + j * output_stride
+    input_stride: int
+    output_stride: int
+
+
 class Branch(NamedTuple):
     """One MLP."""
 
     columns: Integers  # which values of an input row it takes
-    steps: Sequence[Step]
+    operations: Sequence[Operation]
 
 
 class Mlp(NamedTuple):
     """One or more branches, whose weights lie in one flat buffer."""
 
-    steps: Integers  # [branch, step, column]
+    steps: Integers  # [branch, step, field of Step]
     depths: Integers  # [branch]: how many steps it has
     columns: Integers  # [branch, input]
     parameters: Floats
@@ -71,6 +82,16 @@ class Mlp(NamedTuple):
     """None if all steps are DENSE. Numba goes by the type, and then does not compile the code for the others."""
 
 
+@inner
+def step_at(mlp: Mlp, branch: int, index: int) -> Step:
+    row = mlp.steps[branch, index]
+    return Step(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9], row[10])
+
+
+def steps_of(mlp: Mlp, branch: int) -> list[Step]:
+    return [Step(*row) for row in mlp.steps[branch, : mlp.depths[branch]].tolist()]
+
+
 def row_stride(count: int) -> int:
     """Room for `count` floats. A large power of two would put a whole column in a few sets of the cache."""
     stride = round_up(count, LANES)
@@ -79,78 +100,68 @@ def row_stride(count: int) -> int:
 
 def build_mlp(branches: Sequence[Branch], spare_parameters: int, threads: ThreadPool) -> Mlp:
     """With weights of zero. The flat buffer starts with `spare_parameters` values that belong to no branch."""
-    depths = np.array([len(branch.steps) for branch in branches], np.int64)
-    table = np.zeros((len(branches), depths.max(), DERIVATIVE + 1), np.int64)
+    depths = np.array([len(branch.operations) for branch in branches], np.int64)
+    table = np.zeros((len(branches), depths.max(), len(Step._fields)), np.int64)
     size = round_up(spare_parameters, LANES)
-    features = 0
+    all_steps = []
     for branch, rows in zip(branches, table, strict=True):
-        features = max(features, _place_activations(branch, rows))
-        size = _place_weights(rows[: len(branch.steps)], size)
+        steps, size = _place(branch, size)
+        rows[: len(steps)] = steps
+        all_steps += steps
 
     most_inputs = max(len(branch.columns) for branch in branches)
     columns = np.array([np.resize(branch.columns, most_inputs) for branch in branches], np.int64)
-    blocks = aligned_zeros((threads.size, features, BLOCK_ROWS))
-    widest = max(BLOCK_ROWS, 1 + int(table[..., [INPUTS, OUTPUTS]].max()))
+    blocks = aligned_zeros((threads.size, max(step.target + step.outputs + 1 for step in all_steps), BLOCK_ROWS))
+    widest = max(BLOCK_ROWS, *(1 + max(step.inputs, step.outputs) for step in all_steps))
     transposed = aligned_zeros((threads.size, BLOCK_ROWS, row_stride(widest)))
     matmul, transpose = simd.routines(simd.chosen_width())
-    beyond_dense = bool((table[..., KIND] != DENSE).any()) or None
+    beyond_dense = any(step.kind != DENSE for step in all_steps) or None
     parameters = aligned_zeros((size,))
     return Mlp(table, depths, columns, parameters, blocks, transposed, threads.board, matmul, transpose, beyond_dense)
 
 
-def _place_activations(branch: Branch, table: Integers) -> int:
-    """Fills in where each step reads and writes in a block. Returns how many features the block needs."""
+def _place(branch: Branch, offset: int) -> tuple[list[Step], int]:
+    """The branch's steps, with their weights from `offset` on, and where those end."""
+    steps: list[Step] = []
+    open_forks = []
     inputs = len(branch.columns)
     source = 0
-    used = inputs + 1
-    previous_activation = "none"
-    forks = []
-    for step, row in zip(branch.steps, table, strict=False):
-        row[[KIND, INPUTS, OUTPUTS, SOURCE]] = step.kind, inputs, step.outputs, source
-        row[ACTIVATION] = ACTIVATIONS[step.activation][0]
-        row[DERIVATIVE] = ACTIVATIONS[previous_activation][1]
-        if step.kind == FORK:
-            forks.append(row)
-            continue
-        if step.kind == NORM:
-            row[OTHER] = used
-            used += inputs + _NORM_SCRATCH_ROWS
-        if step.kind == ADD:
-            fork = forks.pop()
-            row[OTHER] = fork[SOURCE]
-            fork[OTHER] = used
-        row[TARGET] = source = used
-        used += step.outputs + 1
-        inputs = step.outputs
-        previous_activation = step.activation
-    return used
+    derivative = Finish.STORE
+    for kind, outputs, activation in branch.operations:
+        target = source if kind == FORK else source + inputs + 1
+        other = 0
+        if kind == NORM:
+            other = target
+            target += inputs + _NORM_SCRATCH_ROWS
+        elif kind == FORK:
+            open_forks.append(len(steps))
+        elif kind == ADD:
+            fork = open_forks.pop()
+            other = steps[fork].source
+            steps[fork] = steps[fork]._replace(other=target)
+        finish, next_derivative = ACTIVATIONS[activation]
+        *strides, size = _weight_layout(kind, inputs, outputs)
+        steps.append(Step(kind, inputs, outputs, finish, derivative, source, target, other, offset, *strides))
+        inputs, source, derivative = outputs, target, next_derivative
+        offset += size
+    return steps, offset
 
 
-def _place_weights(table: Integers, offset: int) -> int:
-    """Fills in where each step's weights lie, from `offset` on. Returns where they end."""
-    for row in table:
-        inputs, outputs = int(row[INPUTS]), int(row[OUTPUTS])
-        if row[KIND] in (FORK, ADD):
-            continue
-        lines = 2 if row[KIND] == NORM else inputs + 1  # a NORM has a line of gains and a line of biases
-        row[OFFSET] = offset
-        # The weight gradient is computed in vectors along the side that wastes less on padding.
-        if row[KIND] == NORM or lines * round_up(outputs, LANES) <= outputs * round_up(lines, LANES):
-            row[[INPUT_STRIDE, OUTPUT_STRIDE]] = row_stride(outputs), 1
-            offset += lines * row_stride(outputs)
-        else:
-            row[[INPUT_STRIDE, OUTPUT_STRIDE]] = 1, row_stride(lines)
-            offset += outputs * row_stride(lines)
-    return offset
+def _weight_layout(kind: int, inputs: int, outputs: int) -> tuple[int, int, int]:
+    """The input stride, the output stride and the size. A NORM has a line of gains and a line of biases."""
+    lines = {DENSE: inputs + 1, NORM: 2}.get(kind, 0)
+    # The weight gradient is computed in vectors along the side that wastes less on padding.
+    if kind != DENSE or lines * round_up(outputs, LANES) <= outputs * round_up(lines, LANES):
+        return row_stride(outputs), 1, lines * row_stride(outputs)
+    return 1, row_stride(lines), outputs * row_stride(lines)
 
 
-def weight_and_bias(step: Integers, flat: Floats) -> tuple[Array, Array]:
+def weight_and_bias(step: Step, flat: Floats) -> tuple[Array, Array]:
     """A step's, shaped as in torch. They are views of `flat`, which is laid out as the parameters are."""
-    is_norm = step[KIND] == NORM
-    shape = step[OUTPUTS], 2 if is_norm else step[INPUTS] + 1
-    strides = step[OUTPUT_STRIDE] * flat.itemsize, step[INPUT_STRIDE] * flat.itemsize
-    both = np.lib.stride_tricks.as_strided(flat[step[OFFSET] :], shape, strides)
-    return both[:, 0] if is_norm else both[:, :-1], both[:, -1]
+    shape = step.outputs, 2 if step.kind == NORM else step.inputs + 1
+    strides = step.output_stride * flat.itemsize, step.input_stride * flat.itemsize
+    both = np.lib.stride_tricks.as_strided(flat[step.offset :], shape, strides)
+    return both[:, 0] if step.kind == NORM else both[:, :-1], both[:, -1]
 
 
 def shard_count(rows: int, parameters: int) -> int:

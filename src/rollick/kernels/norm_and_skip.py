@@ -7,56 +7,43 @@ import math
 
 import numpy as np
 
-from rollick.base.arrays import Floats, Integers
+from rollick.base.arrays import Floats
 from rollick.kernels import simd
 from rollick.kernels.compiler import inner, reduction
-from rollick.kernels.mlp_layout import (
-    ACTIVATION,
-    ADD,
-    INPUT_STRIDE,
-    KIND,
-    NORM,
-    NORM_EPSILON,
-    OFFSET,
-    OTHER,
-    OUTPUTS,
-    SOURCE,
-    TARGET,
-    Mlp,
-)
+from rollick.kernels.mlp_layout import ADD, NORM, NORM_EPSILON, Mlp, Step
 
 # The scratch rows that follow a norm's standardised inputs.
 _ONES, _INVERSE_STD, _MEAN, _MEAN_PRODUCT = range(4)
 
 
 @inner
-def forward(beyond_dense: bool | None, mlp: Mlp, step: Integers, block: Floats, rows: int) -> None:
+def forward(beyond_dense: bool | None, mlp: Mlp, step: Step, block: Floats, rows: int) -> None:
     """Runs a step that is not DENSE."""
     if beyond_dense is None:
         return
     width = block.shape[1]
-    features = step[OUTPUTS]
-    if step[KIND] == NORM:
+    features = step.outputs
+    if step.kind == NORM:
         _standardise(step, block, rows)
         for feature in range(features):  # gain * standardised + bias * 1
-            left = (simd.address_of(mlp.parameters, step[OFFSET] + feature), 0, step[INPUT_STRIDE])
-            right = (simd.address_of(block, (step[OTHER] + feature) * width), (features + _ONES - feature) * width)
-            result = (simd.address_of(block, (step[TARGET] + feature) * width), width, step[ACTIVATION])
+            left = (simd.address_of(mlp.parameters, step.offset + feature), 0, step.input_stride)
+            right = (simd.address_of(block, (step.other + feature) * width), (features + _ONES - feature) * width)
+            result = (simd.address_of(block, (step.target + feature) * width), width, step.activation)
             simd.matmul(mlp.matmul, (1, rows, 2) + left + right + result)  # noqa: RUF005
-    elif step[KIND] == ADD:
-        block[step[SOURCE] + features, 0] = 1.0
-        one = simd.address_of(block, (step[SOURCE] + features) * width)
+    elif step.kind == ADD:
+        block[step.source + features, 0] = 1.0
+        one = simd.address_of(block, (step.source + features) * width)
         for feature in range(features):  # 1 * skipped + 1 * inputs
-            right = (simd.address_of(block, (step[OTHER] + feature) * width), (step[SOURCE] - step[OTHER]) * width)
-            result = (simd.address_of(block, (step[TARGET] + feature) * width), width, step[ACTIVATION])
+            right = (simd.address_of(block, (step.other + feature) * width), (step.source - step.other) * width)
+            result = (simd.address_of(block, (step.target + feature) * width), width, step.activation)
             simd.matmul(mlp.matmul, (1, rows, 2, one, 0, 0) + right + result)  # noqa: RUF005
 
 
 @inner
-def _standardise(step: Integers, block: Floats, rows: int) -> None:
-    features = step[OUTPUTS]
-    inputs = block[step[SOURCE] :]
-    standardised = block[step[OTHER] :]
+def _standardise(step: Step, block: Floats, rows: int) -> None:
+    features = step.outputs
+    inputs = block[step.source :]
+    standardised = block[step.other :]
     scratch = standardised[features:]
     mean = scratch[_MEAN]
     inverse_std = scratch[_INVERSE_STD]
@@ -80,31 +67,31 @@ def _standardise(step: Integers, block: Floats, rows: int) -> None:
 
 
 @inner
-def backward(beyond_dense: bool | None, mlp: Mlp, step: Integers, block: Floats, rows: int) -> None:
+def backward(beyond_dense: bool | None, mlp: Mlp, step: Step, block: Floats, rows: int) -> None:
     """Passes the gradient back through a step that is not DENSE.
 
-    A NORM leaves each row's share of its gains' gradient at OTHER. That of its biases is at TARGET.
+    A NORM leaves each row's share of its gains' gradient at `other`. That of its biases is at `target`.
     """
     if beyond_dense is None:
         return
-    if step[KIND] == NORM:
-        _norm_backward(mlp.parameters[step[OFFSET] :], step, block, rows)
+    if step.kind == NORM:
+        _norm_backward(mlp.parameters[step.offset :], step, block, rows)
         return
-    is_add = step[KIND] == ADD
-    of_sum = block[step[TARGET] if is_add else step[OTHER] :]
-    of_inputs = block[step[SOURCE] :]
-    for feature in range(step[OUTPUTS]):
+    is_add = step.kind == ADD
+    of_sum = block[step.target if is_add else step.other :]
+    of_inputs = block[step.source :]
+    for feature in range(step.outputs):
         for row in range(rows):
             of_inputs[feature, row] = of_sum[feature, row] + (np.float32(0) if is_add else of_inputs[feature, row])
 
 
 @inner
-def _norm_backward(gains: Floats, step: Integers, block: Floats, rows: int) -> None:
+def _norm_backward(gains: Floats, step: Step, block: Floats, rows: int) -> None:
     """With x the standardised inputs and g their gradient, that of the inputs is (g - mean(g) - x mean(g x)) / std."""
-    features = step[OUTPUTS]
-    of_outputs = block[step[TARGET] :]
-    of_inputs = block[step[SOURCE] :]
-    standardised = block[step[OTHER] :]
+    features = step.outputs
+    of_outputs = block[step.target :]
+    of_inputs = block[step.source :]
+    standardised = block[step.other :]
     scratch = standardised[features:]
     mean = scratch[_MEAN]
     mean_product = scratch[_MEAN_PRODUCT]
@@ -126,15 +113,15 @@ def _norm_backward(gains: Floats, step: Integers, block: Floats, rows: int) -> N
 
 @inner
 def store_norm_gradients(
-    beyond_dense: bool | None, step: Integers, block: Floats, rows: int, gradients: Floats, accumulate: bool
+    beyond_dense: bool | None, step: Step, block: Floats, rows: int, gradients: Floats, accumulate: bool
 ) -> None:
     """After `backward` of a NORM, sums the rows' shares."""
     if beyond_dense is None:
         return
     for line in range(2):
-        shares = block[step[TARGET] if line else step[OTHER] :]
-        totals = gradients[step[OFFSET] + line * step[INPUT_STRIDE] :]
-        for feature in range(step[OUTPUTS]):
+        shares = block[step.target if line else step.other :]
+        totals = gradients[step.offset + line * step.input_stride :]
+        for feature in range(step.outputs):
             totals[feature] = total(shares[feature], rows) + (totals[feature] if accumulate else 0.0)
 
 

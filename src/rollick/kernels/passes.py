@@ -12,22 +12,7 @@ from rollick.base.arrays import Doubles, Floats, Integers, aligned_zeros, round_
 from rollick.kernels import adam, mlp, norm_and_skip, simd, thread_pool
 from rollick.kernels.compiler import inner, kernel
 from rollick.kernels.matmul import Finish
-from rollick.kernels.mlp_layout import (
-    BLOCK_ROWS,
-    DENSE,
-    INPUT_STRIDE,
-    INPUTS,
-    KIND,
-    LANES,
-    NORM,
-    OFFSET,
-    OTHER,
-    OUTPUT_STRIDE,
-    OUTPUTS,
-    SOURCE,
-    TARGET,
-    Mlp,
-)
+from rollick.kernels.mlp_layout import BLOCK_ROWS, DENSE, LANES, NORM, Mlp, Step, step_at, steps_of
 
 _ADD, _STORE = int(Finish.ADD), int(Finish.STORE)
 _PANEL, _DEPTH = 64, 128
@@ -70,11 +55,11 @@ def build_panels(net: Mlp, selection: Integers, rows: int) -> Panels:
     slices = []
     used = LANES
     for selected, branch in enumerate(selection[:, BRANCH]):
-        for index, step in enumerate(net.steps[branch, : net.depths[branch]].tolist()):
-            if step[KIND] not in (DENSE, NORM):
+        for index, step in enumerate(steps_of(net, branch)):
+            if step.kind not in (DENSE, NORM):
                 continue
             operands = []
-            for features in (step[INPUTS] + (step[KIND] == DENSE), step[OUTPUTS]):
+            for features in (step.inputs + (step.kind == DENSE), step.outputs):
                 stride = min(round_up(features, LANES), _PANEL)
                 operands.append((used, stride, features))
                 used += rows * round_up(features, stride)
@@ -85,17 +70,17 @@ def build_panels(net: Mlp, selection: Integers, rows: int) -> Panels:
     return Panels(values, rows, places, np.array(slices, np.int64), np.zeros(len(slices)))
 
 
-def _slices(step: list[int], operands: list[tuple[int, int, int]], rows: int) -> list[tuple[int, ...]]:
-    stride = max(step[INPUT_STRIDE], step[OUTPUT_STRIDE])
-    if step[KIND] == NORM:
-        return [(0, 0, 1, *operand, step[OFFSET] + line * stride, stride) for line, operand in enumerate(operands)]
-    (down, down_stride, height), across = operands if step[OUTPUT_STRIDE] == 1 else reversed(operands)
+def _slices(step: Step, operands: list[tuple[int, int, int]], rows: int) -> list[tuple[int, ...]]:
+    stride = max(step.input_stride, step.output_stride)
+    if step.kind == NORM:
+        return [(0, 0, 1, *operand, step.offset + line * stride, stride) for line, operand in enumerate(operands)]
+    (down, down_stride, height), across = operands if step.output_stride == 1 else reversed(operands)
     # Tall slices read the other operand less often, and short ones keep more threads busy.
     tallest = _PANEL if height > 6 * _PANEL else _PANEL // 2
     slices: list[tuple[int, ...]] = []
     for top in range(0, height, tallest):
         corner = down + top // _PANEL * _PANEL * rows + top % _PANEL
-        slices.append((corner, down_stride, min(tallest, height - top), *across, step[OFFSET] + top * stride, stride))
+        slices.append((corner, down_stride, min(tallest, height - top), *across, step.offset + top * stride, stride))
     return slices
 
 
@@ -158,26 +143,27 @@ def _backward_task(
     first, stop = _items_of(task, len(selection) * blocks)
     for item in range(first, stop):
         selected = selection[item // blocks]
-        steps = net.steps[selected[BRANCH], : net.depths[selected[BRANCH]]]
+        depth = net.depths[selected[BRANCH]]
+        last = step_at(net, selected[BRANCH], depth - 1)
         block = kept[item // blocks, item % blocks]
         start = item % blocks * width
         rows = min(width, len(given) - start)
-        outputs = block[steps[-1, TARGET] :]
-        for feature in range(steps[-1, OUTPUTS]):
+        outputs = block[last.target :]
+        for feature in range(last.outputs):
             column = selected[PLACE] + feature - selected[FIRST]
             is_selected = selected[FIRST] <= feature < selected[FIRST] + selected[COUNT]
             for row in range(rows):
                 outputs[feature, row] = given[start + row, column] if is_selected else np.float32(0)
-        for index in range(len(steps) - 1, -1, -1):
-            step = steps[index]
-            is_dense = step[KIND] == DENSE
+        for index in range(depth - 1, -1, -1):
+            step = step_at(net, selected[BRANCH], index)
+            is_dense = step.kind == DENSE
             if not is_dense:
                 norm_and_skip.backward(net.beyond_dense, net, step, block, rows)
-            if for_weights and (is_dense or step[KIND] == NORM):
+            if for_weights and (is_dense or step.kind == NORM):
                 places = panels.places[item // blocks, index]
-                inputs = block[step[SOURCE] if is_dense else step[OTHER] :][: step[INPUTS] + is_dense]
+                inputs = block[step.source if is_dense else step.other :][: step.inputs + is_dense]
                 _to_panels(net.transpose, panels, inputs, start, rows, places[0])
-                _to_panels(net.transpose, panels, block[step[TARGET] :][: step[OUTPUTS]], start, rows, places[1])
+                _to_panels(net.transpose, panels, block[step.target :][: step.outputs], start, rows, places[1])
             if is_dense and (index > 0 or not for_weights):
                 mlp.input_gradient(net, step, block, rows)
 
@@ -228,7 +214,7 @@ def add_input_gradient(net: Mlp, selection: Integers, kept: Floats, first_column
     """After a `backward` with NO_PANELS, adds the gradient by an input row's values from `first_column` on."""
     width = kept.shape[3]
     for index, branch in enumerate(selection[:, BRANCH]):
-        for feature in range(net.steps[branch, 0, INPUTS]):
+        for feature in range(step_at(net, branch, 0).inputs):
             column = net.columns[branch, feature] - first_column
             if column >= 0:
                 for row in range(len(result)):

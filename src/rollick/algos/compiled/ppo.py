@@ -14,7 +14,7 @@ from rollick.base.arrays import Doubles, Floats, Integers, aligned_zeros
 from rollick.data.spaces import Inputs
 from rollick.kernels import adam, functions, mlp, thread_pool
 from rollick.kernels.compiler import bind, inner, kernel
-from rollick.kernels.mlp_layout import BLOCK_ROWS, INPUTS, Mlp, shard_count
+from rollick.kernels.mlp_layout import BLOCK_ROWS, Mlp, shard_count, step_at
 from rollick.kernels.norm_and_skip import total
 from rollick.networks.compiled.network import CompiledNetwork
 from rollick.networks.compiled.updater import CompiledUpdater
@@ -177,7 +177,7 @@ def _shard_gradient(
         sums[index] = 0.0
     for index in range(len(work.soft_bounds) if branch == 0 else 0):
         gradients[index] = 0.0
-    columns = net.columns[branch, : net.steps[branch, 0, INPUTS]]
+    columns = net.columns[branch, : step_at(net, branch, 0).inputs]
     blocks = (len(picks) + BLOCK_ROWS - 1) // BLOCK_ROWS
     first = shard * blocks // shards
     for index in range(first, (shard + 1) * blocks // shards):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.base.arrays import Integers
-from rollick.kernels.mlp_layout import ACTIVATIONS, ADD, DENSE, FORK, NORM, Branch, Step
+from rollick.kernels.mlp_layout import ACTIVATIONS, ADD, DENSE, FORK, NORM, Branch, Operation
 from rollick.networks.layers import CNN, RNN, Activation, Custom, Layer, LayerNorm, Linear, Residual
 from rollick.networks.spec import ACTION, Block, NetworkSpec
 
@@ -101,7 +101,7 @@ def _trace(spec: NetworkSpec, blocks: dict[str, Block], block: Block) -> tuple[I
     return np.concatenate(columns), [*chain, block] if block.layers else chain
 
 
-def _steps(layers: Sequence[Layer], width: int) -> Iterator[tuple[str | None, Step]]:
+def _steps(layers: Sequence[Layer], width: int) -> Iterator[tuple[str | None, Operation]]:
     """Each with the name of its weights. An activation is a part of the step before it."""
     for layer, following in itertools.pairwise([None, *layers, None]):
         activation = following.kind if isinstance(following, Activation) else "none"
@@ -110,13 +110,13 @@ def _steps(layers: Sequence[Layer], width: int) -> Iterator[tuple[str | None, St
         match layer:
             case Linear():
                 width = layer.outputs
-                yield layer.name, Step(DENSE, width, activation)
+                yield layer.name, Operation(DENSE, width, activation)
             case LayerNorm():
-                yield layer.name, Step(NORM, width, activation)
+                yield layer.name, Operation(NORM, width, activation)
             case Residual():
-                yield None, Step(FORK, width)
+                yield None, Operation(FORK, width)
                 yield from _steps(layer.layers, width)
-                yield None, Step(ADD, width, activation)
+                yield None, Operation(ADD, width, activation)
             case None | Activation():
                 if activation != "none":
                     raise NeedsTorch("an activation that follows no layer with weights")
@@ -124,7 +124,7 @@ def _steps(layers: Sequence[Layer], width: int) -> Iterator[tuple[str | None, St
                 raise NeedsTorch(f"the layer {type(layer).__name__}")
 
 
-def _check_activations(steps: list[Step]) -> None:
+def _check_activations(steps: list[Operation]) -> None:
     for step, following in itertools.pairwise([*steps, None]):
         if step and step.activation != "none" and (following is None or following.kind != DENSE):
             raise NeedsTorch("an activation that no Linear layer follows")

@@ -12,7 +12,7 @@ from rollick.base.errors import count_of
 from rollick.data.spaces import Inputs
 from rollick.kernels import adam, passes, simd
 from rollick.kernels.compiler import bind
-from rollick.kernels.mlp_layout import BLOCK_ROWS, Mlp, build_mlp, weight_and_bias
+from rollick.kernels.mlp_layout import BLOCK_ROWS, Mlp, build_mlp, steps_of, weight_and_bias
 from rollick.kernels.thread_pool import ThreadPool
 from rollick.networks.compiled.branches import Place, as_branches
 from rollick.networks.network import Network
@@ -49,6 +49,7 @@ class Passes:
             self._panels = passes.build_panels(self._mlp, self._selection, rows)
             like = (self._panels, _MATRIX, _VECTOR)
             self._backward = bind(passes.backward, self._mlp, self._selection, self._kept, like=like)
+            self._add_input_gradient: Callable[..., None] | None = None
 
     def infer(self, inputs: Floats, *, split: bool) -> Floats:
         """With `split`, even a few rows are shared among the threads. That pays in the midst of an update."""
@@ -79,9 +80,12 @@ class Passes:
         return squares
 
     def input_gradient(self, output_gradient: Floats, columns: range) -> Floats:
+        if not self._add_input_gradient:  # only a critic inside an actor's loss needs it, so it is compiled here
+            fixed = self._mlp, self._selection, self._kept
+            self._add_input_gradient = bind(passes.add_input_gradient, *fixed, like=(0, _MATRIX))
         self._backward(passes.NO_PANELS, self._checked(output_gradient), _VECTOR)
         result = np.zeros((len(output_gradient), len(columns)), np.float32)
-        passes.add_input_gradient(self._mlp, self._selection, self._kept, columns.start, result)
+        self._add_input_gradient(columns.start, result)
         return result
 
 
@@ -113,8 +117,9 @@ class CompiledNetwork(Network):
     def views(self, flat: Floats) -> NamedArrays:
         """Named views of any buffer that is laid out as the weights are."""
         named = {LOG_STD: flat[: len(self.log_std)]} if len(self.log_std) else {}
+        steps = [steps_of(self.mlp, branch) for branch in range(len(self.mlp.steps))]
         for name, place in self._places.items():
-            weight, bias = weight_and_bias(self.mlp.steps[place.branch, place.step], flat)
+            weight, bias = weight_and_bias(steps[place.branch][place.step], flat)
             named[f"{name}.weight"] = weight[place.outputs]
             named[f"{name}.bias"] = bias[place.outputs]
         return named
