@@ -17,7 +17,7 @@ from rollick.envs.env import Env
 from rollick.envs.make import register_env
 from rollick.kernels.compiler import inner as inner_kernel
 from rollick.kernels.compiler import kernel
-from rollick.kernels.random import uniform_each
+from rollick.kernels.random import normal_each, uniform_each
 from rollick.networks.build import build_network, build_networks, make_updater
 from rollick.networks.custom_modules import register_network
 from rollick.networks.layers import Activation, LayerNorm, Linear, Residual
@@ -61,6 +61,7 @@ __all__ = [
     "make_updater",
     "namespace",
     "normal",
+    "normal_each",
     "register_algorithm",
     "register_env",
     "register_network",

@@ -200,10 +200,10 @@ def test_the_learner_scales_every_key_as_the_actor_does():
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
-        ("Pendulum-v1", {"algo": "dqn"}, "dqn needs discrete actions"),
+        ("Pendulum-v1", {"algo": "dqn"}, "Q-learning needs discrete actions"),
         ("CartPole-v1", {"algo": "sac"}, "sac needs Box actions"),
         ("CartPole-v1", {"algo": "td3"}, "td3 needs Box actions"),
-        ("CartPole-v1", {"algo": "dqn", "net.critic_hidden": [8]}, "net.critic_hidden does not apply to dqn"),
+        ("CartPole-v1", {"algo": "dqn", "net.critic_hidden": [8]}, "net.critic_hidden does not apply to Q-learning"),
         (lambda: Constant(action_space=Box(0, np.inf, (1,))), {"algo": "sac"}, "sac needs finite bounds"),
         ("CartPole-v1", {"algo": "dqn", "net.recurrent": "lstm"}, "cannot train a recurrent network"),
         ("Pendulum-v1", {"algo": "sac", "net.recurrent": "gru"}, "cannot train a recurrent network"),

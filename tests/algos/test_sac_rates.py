@@ -1,8 +1,9 @@
-"""Self-play lowers all of SAC's rates, not only `algo.lr`."""
+"""Off-policy learning rates: self-play lowers all of SAC's, and one may start at zero."""
 
 import pytest
 from gymnasium.spaces import Box
 
+import rollick
 from rollick.data.spaces import Spaces
 from rollick.remote_learner.messages import RateChange
 from support.transitions import learner_of, random_batch
@@ -19,3 +20,11 @@ def test_the_critics_and_the_temperatures_rates_keep_their_ratio_to_the_actors(c
     learner.temperature.tune = lambda _entropy, _step, lr: rates.update(temperature=lr)
     learner.update(random_batch(SPACES, 4, 0), 0)
     assert rates == pytest.approx({"actor": 1e-4, "critics": 2e-4, "temperature": 5e-4})
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "td3"])
+def test_a_rate_that_is_zero_through_the_warm_up_finds_the_statistics_ready(algorithm):
+    lr = {"schedule": "piecewise", "points": [[200, 0], [210, 1e-3]]}
+    algo = {"name": algorithm, "lr": lr, "warmup": 200, "minibatch": 8, "normalize_observations": True}
+    run = rollick.train("Pendulum-v1", {"preset": "none", "algo": algo, "net.hidden": [4], "stop.steps": 230})
+    assert rollick.load(run).weights()["observation_normaliser.count"][0] > 100

@@ -2,6 +2,7 @@
 
 import ast
 import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,6 +50,29 @@ def test_the_derivative_of_the_soft_q_loss_is_autograds():
     given = {"taken": np.eye(3)[random.integers(3, size=5)], "target": random.normal(size=5)}
     expected, _ = by_autograd(example["q_loss"])(q_values, **given)
     np.testing.assert_allclose(example["q_derivative"](q_values, **given), expected)
+
+
+def changed_soft_q(old, new):
+    text = (ROOT / "examples/soft_q.py").read_text()
+    assert old in text
+    Path("changed.py").write_text(text.replace(old, new))
+    return settings_of(SOFT_Q, 2) | SHORT[SOFT_Q] | {"algo.name": "changed.py:SoftQ"}
+
+
+def test_a_resume_warns_of_what_a_learner_did_not_restore():
+    settings = changed_soft_q('self.target.load_weights(state["target"])', "pass")
+    run = rollick.train("CartPole-v1", settings, quiet=True)
+    with pytest.warns(rollick.RollickWarning, match="SoftQLearner.load_state_dict did not restore 'target'"):
+        resume(run, 3)
+
+
+@pytest.mark.parametrize("kept", ['{"actor": "an optimizer"}', '["an optimizer"]'])
+def test_a_learner_may_keep_something_else_under_the_name_updaters(kept):
+    text = (ROOT / "examples/natural_gradient.py").read_text()
+    Path("own.py").write_text(text.replace("(extend.Learner):\n", f"(extend.Learner):\n    updaters = {kept}\n"))
+    assert kept in Path("own.py").read_text()
+    settings = settings_of(NATURAL, 1) | SHORT[NATURAL] | {"algo.name": "own.py:NaturalGradient"}
+    assert rollick.train("CartPole-v1", settings, quiet=True).metrics["updates"] > 0
 
 
 @pytest.mark.parametrize("example", SHORT)

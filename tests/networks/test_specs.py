@@ -118,7 +118,7 @@ def test_the_kernels_refuse_what_would_read_out_of_bounds():
     inputs, action = batch(4)
     with pytest.raises(ValueError, match=r"\(4, 5\), not \[row, 7\]"):
         network(inputs)
-    with pytest.raises(ValueError, match=r"derivative has the shape \(4,\), but the outputs have \(4, 3\)"):
+    with pytest.raises(InputError, match=r"has the shape \(4,\), but the outputs have \(4, 3\)"):
         make_updater(network, CUBES._replace(derivative=lambda outputs: outputs[:, 0])).step(inputs, action, lr=0.1)
     values, to_action = network.vjp(inputs, action)
     to_action(values)

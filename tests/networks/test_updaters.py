@@ -1,5 +1,6 @@
 """Adam with weight decay, derivatives by autograd, and how often the host waits for torch's device."""
 
+import contextlib
 import copy
 
 import numpy as np
@@ -46,6 +47,55 @@ def test_weight_decay_in_cloning_spares_the_critic_that_ppo_will_start_from(back
     after = learner.policy.weights()
     np.testing.assert_array_equal(after["critic.0.weight"], before["critic.0.weight"])
     assert_close({"decayed": after["actor.0.weight"]}, {"decayed": 0.9 * before["actor.0.weight"]}, 0.01)
+
+
+class Frozen(torch.nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.backbone, self.norm, self.top = torch.nn.Linear(3, 4), torch.nn.LayerNorm([2, 2]), torch.nn.Linear(4, 4)
+
+    def forward(self, observation):
+        with torch.no_grad():
+            features = self.backbone(observation)
+        return self.top(self.norm(features.unflatten(1, (2, 2))).flatten(1))
+
+
+def test_weight_decay_spares_a_modules_norms_and_what_it_freezes():
+    learner = learner_of("bc", "torch", CONTINUOUS, net={"encoder": f"{__file__}:Frozen"}, lr=1e-4, weight_decay=1e3)
+    before = learner.policy.weights()
+    learner.update(random_batch(CONTINUOUS, 8, 0), 0)
+    for layer, kept in {"backbone": 1, "norm": 1, "top": 0.9}.items():
+        name = f"encoder.0.body.module.{layer}.weight"
+        np.testing.assert_allclose(learner.policy.weights()[name], kept * before[name], atol=2e-4)
+
+
+def test_a_weight_decay_that_would_erase_the_weights_is_refused(backend):
+    with pytest.raises(rollick.InputError, match=r"weight_decay times the learning rate is 1\.5"):
+        learner_of("bc", backend, CONTINUOUS, lr=1e-3, weight_decay=1500).update(random_batch(CONTINUOUS, 8, 0), 0)
+
+
+def through_tanh(outputs):
+    return {"loss": ((np.tanh(outputs) - 0.9) ** 2).mean()}
+
+
+@pytest.mark.parametrize(
+    ("function", "derivative", "message"),
+    [
+        (through_tanh, lambda x: 2 * (np.tanh(x) - 0.9) * (1 - np.tanh(x) ** 2) / x.size, None),
+        (lambda x: {"loss": abs(x - 1).mean()}, lambda x: np.sign(x - 1) / x.size, None),
+        (through_tanh, lambda x: -2 * (np.tanh(x) - 0.9) * (1 - np.tanh(x) ** 2) / x.size, "not the derivative"),
+        (through_tanh, lambda x: 2 * (np.tanh(x) - 0.9) / x.size, "not the derivative of through_tanh"),
+        (through_tanh, np.zeros_like, "zeros_like is not the derivative"),
+        (lambda x: (x**2).mean(), lambda x: 2 * x / x.size, "must return a dict"),
+        (lambda x: {"loss": x**2}, lambda x: 2 * x, "must return a dict"),
+    ],
+)
+def test_a_users_derivative_is_held_to_a_finite_difference(function, derivative, message):
+    network = build_network(standard_spec(NetConfig(hidden=[8]), CONTINUOUS, {"q": 2}), Hardware(), seed=0)
+    updater = make_updater(network, Loss(function, derivative))
+    with pytest.raises(rollick.InputError, match=message) if message else contextlib.nullcontext():
+        for step in range(301):
+            updater.step(random_batch(CONTINUOUS, 32, step % 5).inputs, lr=3e-3)
 
 
 class MaxNorm(torch.nn.Module):

@@ -199,7 +199,7 @@ def test_new_return_statistics_leave_values_and_actions_where_they_were(backend,
     observations = random.normal(size=(20, 3))
     values, actions = policy.value(observations), policy.predict(observations)[0]
     for centre, spread in ((50, 10), (-300, 100)):
-        policy.track_returns(random.normal(centre, spread, (100, 1)).astype(np.float32), np.arange(100))
+        policy.update_popart(random.normal(centre, spread, (100, 1)).astype(np.float32), np.arange(100))
         np.testing.assert_allclose(policy.value(observations), values, atol=1e-3)
     assert policy.value_normaliser.shift_and_scale()[1][0] > 100
     assert policy.predict(observations)[0].tolist() == actions.tolist()

@@ -68,7 +68,7 @@ def test_segments_of_asynchronous_workers_are_learned_from_alike(served, monkeyp
         turns = []
 
         def warm_up_both(segments):
-            local.warm_up(segments)
+            local.fit_normalisers(segments)
             return warm_up(segments)
 
         def learn_in_both(segments, steps, *rest):

@@ -1,6 +1,6 @@
 """Deep Q-learning (Mnih et al., 2015), with double Q-learning, dueling heads and quantile regression.
 
-`compiled/dqn.py` has the loss's derivative for Rollick's kernels.
+`QuantileLoss` runs on torch. The kernels run its twin in `compiled/dqn.py` instead, so change both.
 """
 
 import itertools
@@ -110,7 +110,6 @@ class DQNLearner(OffPolicyLearner):
         self.updaters = {"network": make_updater(policy.network, loss, config)}
 
     def prepare(self, steps: int) -> None:
-        super().prepare(steps)
         self.policy.exploration = value_at(self.config.epsilon, steps)
 
     def learn(self, batch: Transitions, steps: int) -> Metrics:

@@ -69,7 +69,7 @@ class IMPALALearner(OnPolicyLearner):
         for epoch in range(config.epochs):
             advantages, values, targets = self._estimates(segment, inputs, rewards, rows, metrics)
             if config.normalize_values and lr > 0 and epoch == 0:
-                policy.track_returns(targets, rows)
+                policy.update_popart(targets, rows)
             batch = self.batch_of(segment, inputs, advantages, values, targets)
             self.objective.load(batch, self.coefficients_at(steps), sequences)
             history.append(self.objective.compute_gradients(sequences.acted if sequences else rows))

@@ -110,7 +110,7 @@ class IQLLearner(OfflineLearner):
         action = one_hot(batch.action, policy.spaces.actions)
         next_value = policy.value_normaliser.restore(policy.network(batch.following, output="critic")[:, 0])
         future = xp.where(batch.discount > 0, batch.discount * next_value, 0)
-        target = policy.value_normaliser.reduce(batch.reward + future)
+        target = policy.value_normaliser.normalise(batch.reward + future)
         q_values = self._target_critics(batch.inputs, action)
 
         q_value = xp.minimum(q_values[:, 0], q_values[:, 1])

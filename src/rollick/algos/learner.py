@@ -51,9 +51,10 @@ class Learner(ABC):
 
     def read_metrics(self, updates: list[Update]) -> list[Update]:
         """Called once with an iteration's updates, whose metrics may still be tensors on a device."""
-        if all(updater.has_diverged is None for updater in self.updaters.values()):
+        updaters = _updaters_of(self)
+        if all(updater.has_diverged is None for updater in updaters):
             return updates
-        fetched = fetch_metrics([update.metrics for update in updates], self.updaters.values())
+        fetched = fetch_metrics([update.metrics for update in updates], updaters)
         return [update._replace(metrics=metrics) for update, metrics in zip(updates, fetched, strict=True)]
 
     def prepare(self, steps: int) -> None:  # noqa: B027 (most policies explore by their weights alone)
@@ -82,7 +83,7 @@ class Learner(ABC):
 
     def describe(self) -> dict[str, str]:
         """Lines for the start of a run, such as `network` and `backend`."""
-        networks = list(dict.fromkeys(updater.network for updater in self.updaters.values()))
+        networks = list(dict.fromkeys(updater.network for updater in _updaters_of(self)))
         if not networks:
             return {"backend": self.backend}
         size = sum(math.prod(array.shape) for network in networks for array in network.arrays.values())
@@ -91,16 +92,23 @@ class Learner(ABC):
 
     def chosen(self) -> dict[str, Any]:
         """What each `auto` became, by config key, for run.json."""
-        if not self.updaters:
+        updaters = _updaters_of(self)
+        if not updaters:
             return {"net.backend": self.backend}
-        network = next(iter(self.updaters.values())).network
+        network = updaters[0].network
         hardware = {"threads": network.device.threads, "device": network.device.name}
         return {"net.backend": network.backend, "net.precision": network.device.precision, **hardware}
 
     def close(self) -> None:
         """Ends any threads."""
-        for updater in self.updaters.values():
+        for updater in _updaters_of(self):
             updater.network.close()
+
+
+def _updaters_of(learner: Learner) -> list[Updater]:
+    """A user's learner may keep something else under that name, such as torch's optimizers."""
+    kept = learner.updaters.values() if isinstance(learner.updaters, Mapping) else ()
+    return [updater for updater in kept if isinstance(updater, Updater)]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from rollick.algos.statistics import ReplayStatistics
 from rollick.base.arrays import NamedArrays, State
 from rollick.base.config import Count, FlagOrAuto, Fraction, NumberOrAuto, Positive, Total
 from rollick.base.errors import InputError
-from rollick.base.schedules import Scheduled, rate_at
+from rollick.base.schedules import Scheduled, is_always_zero, rate_at
 from rollick.data.datasets.rows import as_segment
 from rollick.data.replay.buffer import ReplayBuffer, replay_bytes
 from rollick.data.replay.config import ReplayConfig
@@ -69,7 +69,6 @@ class OffPolicyLearner(Learner):
         """Each target network with the one that it follows, by its stored name."""
         self.target_period = config.target_every or (_HARD_TARGET_PERIOD if config.tau == 1 else 1)
         self.updates = 0
-        self._steps = 0
         # The first statistics are taken just before the first update.
         warmup = config.warmup - config.rollout * setup.columns
         self.statistics = ReplayStatistics(policy, config.normalize_observations, config.reward, warmup)
@@ -108,23 +107,20 @@ class OffPolicyLearner(Learner):
     def lr_at(self, steps: int) -> float:
         return self.adjust_rate(rate_at(self.config.lr, steps))
 
-    def beside_lr(self, scheduled: float, steps: int) -> float:
+    def second_lr(self, scheduled: float, steps: int) -> float:
         """For a second learning rate. Self-play changes it by the same factor as `algo.lr`."""
         usual = rate_at(self.config.lr, steps)
         return scheduled * (self.lr_at(steps) / usual) if usual else self.adjust_rate(scheduled)
-
-    def prepare(self, steps: int) -> None:
-        self._steps = steps
 
     def is_warming_up(self, steps: int) -> bool:
         """Whether to act at random. A policy from `init_from` does better than that."""
         return steps < self.config.warmup and not self.statistics.is_inherited
 
     def observe(self, segment: Segment) -> None:
-        if self.lr_at(self._steps) == 0:
+        if is_always_zero(self.config.lr):  # a rate that is 0 only for now must find the statistics ready
             return
-        if factor := self.statistics.observe(segment, has_learned=self.updates > 0):
-            self.rescale_values(factor)
+        if unit_growth := self.statistics.observe(segment, has_learned=self.updates > 0):
+            self.rescale_values(unit_growth)
 
     def rescale_values(self, factor: float) -> None:
         """As in PopArt, the critics' heads are scaled against the unit, so that their estimates stay put."""
@@ -183,7 +179,7 @@ def network_bytes(specs: list[NetworkSpec], minibatch: int) -> dict[str, int]:
 class OffPolicyAlgorithm(Algorithm):
     Learner: ClassVar[type[OffPolicyLearner]]
     fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_observations",)
-    reads = "outcomes"
+    reads = "outcomes"  # of the config's `data`, to fill the replay buffer
 
     @abstractmethod
     def specs(self, setup: Setup) -> list[NetworkSpec]:

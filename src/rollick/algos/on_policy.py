@@ -131,7 +131,7 @@ class OnPolicyLearner(Learner):
     def _rewards_of(self, segment: Segment, rows: Integers, *, update_statistics: bool) -> Floats:
         shaped = self.config.reward.apply(segment.rows.reward)
         if update_statistics:
-            arrived = rows + len(segment.length)
+            arrived = rows + len(segment.length)  # the next row of the same column
             self.policy.reward_statistics.update(shaped.take(arrived), segment.rows.last.take(arrived))
         return self.policy.limit_rewards(shaped, self.config.reward)
 
@@ -147,8 +147,8 @@ class OnPolicyLearner(Learner):
         if inputs.mask.all():
             inputs = inputs._replace(mask=inputs.mask[:, :0])
         action = segment.rows.action.reshape(len(values), -1)
-        reduce = self.policy.value_normaliser.reduce
-        return Batch(inputs, action, segment.rows.log_prob.reshape(-1), advantages, reduce(values), reduce(targets))
+        values, targets = map(self.policy.value_normaliser.normalise, (values, targets))
+        return Batch(inputs, action, segment.rows.log_prob.reshape(-1), advantages, values, targets)
 
     def fetch(self, history: list[Metrics]) -> list[Metrics]:
         return fetch_metrics(history, self.updaters.values())

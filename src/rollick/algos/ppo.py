@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017).
 
-`compiled/ppo.py` has the loss's derivative for Rollick's kernels.
+`clipped_loss` runs on torch. The kernels run its twin in `compiled/ppo.py` instead, so change both.
 """
 
 import functools
@@ -164,20 +164,22 @@ class PPOLearner(OnPolicyLearner):
         config, policy = self.config, self.policy
         metrics: Metrics = {}
         values = policy.values_along(inputs, segment)
-        by_head = self.advantages_of(segment, rewards, values, metrics)
-        returns: Floats = np.add(values, by_head)
-        metrics["explained_variance"] = explained_variance(returns[:, 0][rows], by_head[:, 0][rows])
-        advantages = by_head[:, 0] + np.float32(config.rnd.scale) * by_head[:, 1] if config.rnd else by_head[:, 0]
+        head_advantages = self.advantages_of(segment, rewards, values, metrics)
+        returns: Floats = np.add(values, head_advantages)
+        metrics["explained_variance"] = explained_variance(returns[:, 0][rows], head_advantages[:, 0][rows])
+        advantages = head_advantages[:, 0]
+        if config.rnd:
+            advantages = advantages + np.float32(config.rnd.scale) * head_advantages[:, 1]
         if config.normalize_values and self.lr_at(steps) > 0:
-            policy.track_returns(returns, rows)
+            policy.update_popart(returns, rows)
 
         sequences = Sequences(segment) if policy.state_size else None
         batch = self.batch_of(segment, inputs, self.normalised(advantages, rows), values, returns)
         coefficients = self.coefficients_at(steps)
         coefficients = coefficients._replace(value_clip=config.value_clip or math.inf, kl=self._kl_coef.value)
         self.objective.load(batch, coefficients, sequences)
-        units = sequences.acted if sequences else rows.copy()
-        history, kl = self._run_epochs(units, len(rows), steps, self._kl_of_epochs(segment, inputs, rows))
+        order = sequences.acted if sequences else rows.copy()
+        history, kl = self._run_epochs(order, len(rows), steps, self._kl_of_epochs(segment, inputs, rows))
         metrics |= means_of(history)
         if config.kl_penalty.coef:
             metrics["kl_coef"] = self._kl_coef.value
@@ -210,23 +212,23 @@ class PPOLearner(OnPolicyLearner):
         return advantages
 
     def _run_epochs(
-        self, units: Integers, samples: int, steps: int, kl_of_epochs: Iterator[float]
+        self, order: Integers, samples: int, steps: int, kl_of_epochs: Iterator[float]
     ) -> tuple[list[Metrics], float]:
-        """`units` are rows or sequences. Returns each minibatch's metrics, and the KL divergence at the end."""
+        """`order` lists the rows or sequences. Returns each minibatch's metrics, and the KL divergence at the end."""
         config = self.config
         updater = self.objective.updater
         adapts_each_epoch = isinstance(config.lr, Adaptive) and config.lr.per == "epoch"
         cloning_coef = value_at(config.cloning_coef, steps)
         # Minibatches are equal to within a unit, so none is dropped and no tiny one takes a noisy step.
-        count = min(-(-samples // config.minibatch), len(units))
-        edges = list(itertools.pairwise(len(units) * index // count for index in range(count + 1)))
+        count = min(-(-samples // config.minibatch), len(order))
+        edges = list(itertools.pairwise(len(order) * index // count for index in range(count + 1)))
         history: list[Metrics] = []
         is_too_far = False
         for _ in range(config.epochs):
             lr = self.lr_at(steps)
-            shuffle(units, self._streams, 0)
+            shuffle(order, self._streams, 0)
             for start, stop in edges:
-                metrics = self.objective.compute_gradients(units[start:stop])
+                metrics = self.objective.compute_gradients(order[start:stop])
                 if self._demonstrations and cloning_coef:
                     metrics |= self._demonstrations.add_gradients(updater, cloning_coef)
                 history.append(metrics)
@@ -242,10 +244,10 @@ class PPOLearner(OnPolicyLearner):
         history = self.fetch(history)
         if is_too_far:
             return history, history[-1]["kl"]
-        if len(history) > 1:
+        if len(history) > 1:  # the last epoch's, without the first minibatch, which saw the collecting policy
             return history, fmean(metrics["kl"] for metrics in history[1:][-count:])
         if isinstance(config.lr, Adaptive) or config.kl_penalty.coef:  # the only KL so far was before any step
-            return history, self.fetch([self.objective.compute_gradients(units)])[0]["kl"]
+            return history, self.fetch([self.objective.compute_gradients(order)])[0]["kl"]
         return history, 0.0
 
     def _kl_of_epochs(self, segment: Segment, inputs: Inputs, rows: Integers) -> Iterator[float]:
@@ -298,7 +300,7 @@ class PPO(OnPolicyAlgorithm):
     Config = PPOConfig
     Learner = PPOLearner
     fixed_keys = (*OnPolicyAlgorithm.fixed_keys, "rnd.outputs", "rnd.target", "rnd.predictor")
-    reads = "actions"
+    reads = "actions"  # of the config's `data`, as demonstrations
 
     def spec(self, setup: Setup) -> NetworkSpec:
         return actor_critic_spec(setup.net, setup.spaces, value_heads=2 if setup.algo.rnd else 1)

@@ -36,6 +36,8 @@ def find_algorithm(name: object) -> Algorithm:
     if found is None:
         known = ALGORITHMS.names()
         hint = did_you_mean(str(name), known) or f" The algorithms are: {', '.join(known)}."
+        if name == "ddpg":
+            hint = " DDPG is algo=td3 algo.twin_critics=false algo.policy_delay=1 algo.target_noise=0."
         raise InputError(f"algo.name: there is no algorithm {brief(name)}.{hint}")
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
         raise InputError(f"algo.name: {name} is not a subclass of rollick.extend.Algorithm.")

@@ -1,6 +1,6 @@
 """Soft actor-critic, with twin critics and a tuned temperature (Haarnoja et al., 2018).
 
-`compiled/sac.py` has the losses' derivatives for Rollick's kernels.
+These losses run on torch. The kernels run their twins in `compiled/sac.py` instead, so change both.
 """
 
 import math
@@ -125,16 +125,15 @@ class SACLearner(OffPolicyLearner):
         }
 
     def prepare(self, steps: int) -> None:
-        super().prepare(steps)
-        self.policy.exploration = float(self.is_warming_up(steps))
+        self.policy.exploration = float(self.is_warming_up(steps))  # 1 acts uniformly
 
     def learn(self, batch: Transitions, steps: int) -> Metrics:
         config = self.config
         lr = critic_lr = temperature_lr = self.lr_at(steps)
         if config.critic_lr is not None:
-            critic_lr = self.beside_lr(rate_at(config.critic_lr, steps), steps)
+            critic_lr = self.second_lr(rate_at(config.critic_lr, steps), steps)
         if config.temperature_lr is not None:  # it may stay at 0, since the networks still learn
-            temperature_lr = self.beside_lr(value_at(config.temperature_lr, steps), steps)
+            temperature_lr = self.second_lr(value_at(config.temperature_lr, steps), steps)
         temperature = self.temperature.value
         fill_normal(self._noise.reshape(-1), self._streams, 0)
         noise = self.actor.device.put(self._noise)

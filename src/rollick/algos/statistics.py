@@ -1,6 +1,6 @@
 """Keeps the statistics that a policy normalises by up to date: those of observations, rewards and values.
 
-They are part of the weights, so a learner leaves them alone while its learning rate is zero.
+They are part of the weights, so a learner leaves them alone if its learning rate is zero.
 """
 
 from collections.abc import Sequence

@@ -84,14 +84,13 @@ class TD3Learner(OffPolicyLearner):
         policy.exploration = value_at(config.exploration_noise, 0)
 
     def prepare(self, steps: int) -> None:
-        super().prepare(steps)
         noise = value_at(self.config.exploration_noise, steps)
         self.policy.exploration = UNIFORM if self.is_warming_up(steps) else noise
 
     def learn(self, batch: Transitions, steps: int) -> Metrics:
         config = self.config
         lr = self.lr_at(steps)
-        critic_lr = lr if config.critic_lr is None else self.beside_lr(rate_at(config.critic_lr, steps), steps)
+        critic_lr = lr if config.critic_lr is None else self.second_lr(rate_at(config.critic_lr, steps), steps)
         fill_normal(self._noise.reshape(-1), self._streams, 0)
         noise = (config.target_noise * self._noise).clip(-config.target_noise_clip, config.target_noise_clip)
 

@@ -211,6 +211,12 @@ def rate_at(setting: float | Ramp | Piecewise, steps: int) -> float:
     return setting.rate_at(steps) if isinstance(setting, (Ramp, Piecewise)) else setting
 
 
+def is_always_zero(setting: float | Ramp | Piecewise) -> bool:
+    if isinstance(setting, Piecewise):
+        return not any(value for _, value in setting.points)
+    return not (setting.start or setting.end) if isinstance(setting, Ramp) else not setting
+
+
 class Controlled:
     """A value that feedback moves away from its configured `start`."""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from rollick.base.arrays import Floats, State
+from rollick.base.arrays import Flags, Floats, State
 from rollick.base.errors import InputError, brief, warn
 from rollick.base.global_random import GlobalRandom
 from rollick.base.seeds import derive_seed
@@ -16,7 +16,7 @@ from rollick.collect.recorder import Recorder
 from rollick.data.segment import Segment, SegmentShape
 from rollick.envs.adapters.adapter import check_transitions
 from rollick.envs.env import Env, Resumed
-from rollick.kernels.random import make_streams
+from rollick.kernels.random import Streams, make_streams
 from rollick.policies.policy import Decision, Policy
 from rollick.policies.simple import RandomPolicy
 from rollick.policies.standard import StandardPolicy
@@ -25,6 +25,17 @@ from rollick.policies.standard import StandardPolicy
 class Collected(NamedTuple):
     segments: dict[str, Segment]  # by policy
     finished: Finished
+
+
+class _Actor(NamedTuple):
+    """A policy, with the arrays that it acts on. They are over all slots."""
+
+    policy: Policy
+    subset: SlotSubset | None  # None if it acts in every slot
+    active: Flags
+    state: Floats
+    streams: Streams | None
+    recorder: Recorder | None
 
 
 class Collector:
@@ -55,17 +66,18 @@ class Collector:
         self._streams = np.zeros(env.slots, np.uint64)  # each slot's random numbers
         self._states: dict[str, Floats] = {}  # of recurrent policies
         self._recorders: dict[str, Recorder] = {}
-        self._actors = []
+        self._actors: list[_Actor] = []
         for index, (name, policy) in enumerate(policies.items()):
             active = self.episode_statistics.active[index]
             state = self._states[name] = np.zeros((env.slots, policy.state_size), np.float32)
             if name in record:
-                slots = np.flatnonzero(assignment.default_ids == index), assignment.assigned[index]
-                self._recorders[name] = Recorder(env, policy.spaces, *slots, active, state, record[name])
+                slots = np.flatnonzero(assignment.default_ids == index)
+                assigned = assignment.assigned[index]
+                self._recorders[name] = Recorder(env, policy.spaces, slots, assigned, active, state, record[name])
             is_alone = len(policies) == len(env.agents) == 1 and policy.spaces.widths == env.spaces.widths
             subset = None if is_alone else SlotSubset(env, policy)
             streams = None if deterministic and not policy.always_draws else self._streams
-            self._actors.append((policy, subset, active, state, streams, self._recorders.get(name)))
+            self._actors.append(_Actor(policy, subset, active, state, streams, self._recorders.get(name)))
         self.action: Floats = np.zeros((env.slots, env.action_size), np.float32)
         """What the env was last given."""
         self.decisions: list[Decision] = []
@@ -157,7 +169,7 @@ class Collector:
     def view(self, *, copy: bool = False) -> Collected:
         """What has been gathered. It stays in the collector's state until `move_on`, after which only a copy holds."""
         segments = {name: recorder.copy() if copy else recorder.view() for name, recorder in self._recorders.items()}
-        for name, segment in segments.items():
+        for name, segment in segments.items():  # Ape-X adds the first priorities here
             segment.extras = segment.extras | self._policies[name].review(segment)
         return Collected(segments, self.episode_statistics.finished())
 

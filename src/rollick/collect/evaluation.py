@@ -80,7 +80,7 @@ def play_episodes(
     at_once: int | None = None,
     opening: int = 0,
 ) -> Iterator[Episode]:
-    """Yields the episodes as they end. Of several policies, `seats(episode)` names each agent's.
+    """Yields the episodes as they end. Of several policies, `policy_names(episode)` names each agent's.
 
     `on_tick` gets the first env's episode, after its reset and after each of its steps.
     Each agent's first moves are random: from none to `opening`, a number that is random too.

@@ -40,7 +40,7 @@ _RULES = (
     _Rule(
         "net.log_std_init",
         lambda run: isinstance(run.algo, OffPolicyConfig),
-        "in dqn, apex, sac and td3, which choose their noise otherwise",
+        "in an off-policy algorithm, which chooses its noise otherwise",
     ),
     _Rule("net.layer_norm", lambda run: not run.net.hidden and not run.net.critic_hidden, "without hidden layers"),
     _Rule(

@@ -39,7 +39,7 @@ WIDTHS = {"avx512": Width(16, 6, 4), "avx2": Width(8, 4, 3), "neon": Width(4, 6,
 class Finish(enum.IntEnum):
     """The matmul's epilogue: what is applied to a tile of the product before it is stored in `result`.
 
-    The last three multiply by the activation's derivative, computed from the forward output that `result` holds.
+    Those that end in GRAD multiply by the activation's derivative, from the forward output that `result` holds.
     """
 
     STORE = 0

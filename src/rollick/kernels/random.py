@@ -51,6 +51,12 @@ def uniform_each(streams: Streams) -> Doubles:
     return values
 
 
+def normal_each(streams: Streams) -> Doubles:
+    """A standard normal draw from each stream."""
+    radius = np.sqrt(-2.0 * np.log(1.0 - uniform_each(streams)))
+    return radius * np.cos(2.0 * math.pi * uniform_each(streams))
+
+
 @kernel
 def _fill_uniform(values: Doubles, streams: Streams) -> None:
     for stream in range(len(values)):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rollick.base.arrays import State
 from rollick.base.config import NotNegative, Positive, Section
 from rollick.base.device import DeviceArray, is_tensor, namespace
-from rollick.base.errors import Diverged
+from rollick.base.errors import Diverged, InputError
 from rollick.data.spaces import Inputs
 from rollick.networks.network import Network, copy_into
 
@@ -82,6 +82,13 @@ class Updater(ABC):
     @abstractmethod
     def apply_gradients(self, lr: float) -> None:
         """The second half of `step`."""
+
+    def decay_at(self, lr: float) -> float:
+        """The share of each weight that a step takes away."""
+        share = lr * self.optimizer.weight_decay
+        if share >= 1:
+            raise InputError(f"algo.weight_decay times the learning rate is {share:g}, which would erase the weights.")
+        return share
 
     def divergence(self) -> Diverged:
         names = " and ".join(self.network.spec.output_names(self.output))

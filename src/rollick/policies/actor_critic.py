@@ -59,7 +59,7 @@ class ActorCritic(StandardPolicy):
         """Values [row, head] in reward units, for the inputs of a whole segment."""
         return self.value_normaliser.restore(self.network.along(standardised, segment, "critic"))
 
-    def track_returns(self, returns: Floats, rows: Integers) -> None:
+    def update_popart(self, returns: Floats, rows: Integers) -> None:
         """Updates the value normaliser, and rescales the critic's head so that its estimates stay put.
 
         This is PopArt (van Hasselt et al., 2016). `returns` is [row, head].

@@ -59,14 +59,14 @@ class ValueNormaliser(Normaliser):
         least = np.maximum(_FLOAT32_RESOLUTION * np.abs(self.mean), _LEAST_VALUE_DEVIATION)
         self.variance[:] = np.maximum(variance, least**2)
 
-    def reduce(self, values: Floats) -> Floats:
+    def normalise(self, values: Floats) -> Floats:
         """Standardises without clipping."""
         shift, scale = self.shift_and_scale()
         return (values - like(shift.astype(np.float32), values)) / like(scale.astype(np.float32), values)  # type: ignore[no-any-return]
 
-    def restore(self, reduced: Floats) -> Floats:
+    def restore(self, values: Floats) -> Floats:
         shift, scale = self.shift_and_scale()
-        return reduced * like(scale.astype(np.float32), reduced) + like(shift.astype(np.float32), reduced)  # type: ignore[no-any-return]
+        return values * like(scale.astype(np.float32), values) + like(shift.astype(np.float32), values)  # type: ignore[no-any-return]
 
 
 class ObservationNormaliser(Normaliser):

@@ -35,13 +35,13 @@ class Head(NamedTuple):
 
 def q_spec(net: NetConfig, spaces: Spaces, head: Head) -> NetworkSpec:
     if spaces.actions.box_size:
-        raise InputError(f"dqn needs discrete actions, but these are {summary(spaces.action)}. Use algo=sac or ppo.")
+        raise InputError(f"Q-learning needs discrete actions, but these are {summary(spaces.action)}. Use sac or ppo.")
     if net.critic_only or net.central_critic:
         key = "critic_only" if net.critic_only else "central_critic"
-        raise InputError(f"net.{key} does not apply to dqn, which acts by its critic.")
+        raise InputError(f"net.{key} does not apply to Q-learning, which acts by its critic.")
     if net.critic_hidden is not None:
-        raise InputError("net.critic_hidden does not apply to dqn, which has one network. Set net.hidden.")
-    refuse_rnn(net, "dqn")
+        raise InputError("net.critic_hidden does not apply to Q-learning, which has one network. Set net.hidden.")
+    refuse_rnn(net, "Q-learning")
     if head.dueling and not net.shared:
         spec = standard_spec(net, spaces, {"q": head.quantiles * spaces.choices, "value": head.quantiles})
     else:

@@ -83,6 +83,7 @@ def unpack(trainer: PolicyTrainer, saved: Checkpoint, *, same_task: bool) -> lis
         policy.load_weights(trees.unpack_arrays(stored.contents["weights"]))
         policy.version = stored.version
         unpack_learner(trainer, stored.contents["learner"])
+        _check_restored(trainer, stored.contents["learner"])
         if not same_task:
             trainer.learner.expect_another_task()
         if stored.pieces and not same_task:
@@ -96,6 +97,19 @@ def unpack(trainer: PolicyTrainer, saved: Checkpoint, *, same_task: bool) -> lis
         trainer.buffer.load_pieces(trees.unpack_arrays(saved.read_piece(name)) for name in usable)
     trainer.algorithm.resume(trainer.learner, trainer.buffer)
     return usable
+
+
+def _check_restored(trainer: PolicyTrainer, packed: bytes) -> None:
+    """A user's `load_state_dict` may have left something out, and the run would go on as if it were whole."""
+    if type(trainer.learner).__module__.startswith("rollick."):
+        return
+    saved = trees.unpack(packed)
+    now = trees.unpack(pack_learner(trainer))
+    for key in sorted(saved.keys() & now.keys()):
+        if trees.pack({key: saved[key]}) != trees.pack({key: now[key]}):
+            warn(
+                f"{type(trainer.learner).__name__}.load_state_dict did not restore {key!r}, so the resume is not exact."
+            )
 
 
 def _check_same_preprocessor(stored: dict[str, Any], present: dict[str, Any]) -> bool:

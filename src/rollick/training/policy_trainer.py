@@ -37,7 +37,7 @@ class PolicyTrainer:
     def _preprocessed(self, segment: Segment) -> Segment:
         return self._preprocessor.apply_to_segment(segment) if self._preprocessor else segment
 
-    def warm_up(self, segments: Sequence[Segment]) -> bool:
+    def fit_normalisers(self, segments: Sequence[Segment]) -> bool:
         """Fits the learner's normalisers, if it still needs that. If True, the segments are not learned from."""
         if not self.learner.needs_warm_up or not any(segment.steps() for segment in segments):
             return False

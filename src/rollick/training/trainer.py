@@ -1,4 +1,7 @@
-"""The training loop: collect segments, learn from them, evaluate, and log."""
+"""The training loop: collect segments, learn from them, evaluate, and log.
+
+The trainer's parts are built in its base class, in `opening.py`, and saved in `saving.py`.
+"""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -37,7 +40,7 @@ class Trainer(SavableRun):
                 for hook in self._hooks:
                     metrics |= hook.after_iteration()
                 self._state.finish_iteration(metrics | self.parts.placement.metrics())
-            self.catch_up()
+            self.catch_up()  # evaluates and logs this iteration
         return dict(self.metrics)
 
     def _collect(self) -> dict[str, list[Segment]]:
@@ -49,7 +52,7 @@ class Trainer(SavableRun):
             for trainer in learners.trainers_in_turn(self.metrics["iteration"]):
                 segments = [result.segments[trainer.name] for result in results if trainer.name in result.segments]
                 state.steps += sum(segment.steps() for segment in segments)
-                if not trainer.warm_up(segments):
+                if not trainer.fit_normalisers(segments):
                     to_learn[trainer.name] = segments
         return to_learn
 

@@ -22,8 +22,8 @@ _INCIDENTAL = re.compile(
     r"|workers\.(restarts|timeout_seconds|wait_seconds|address|files)|learner\.(\w+_seconds|max_reply_mb))(\.|$)"
 )
 # An older run lacks these keys, and means the same as a run that has them at these values.
-_IMPLIED = {("env.legacy", "true"), ("eval.env.legacy", "true"), ("data.join_files", "false")}
-_IMPLIED |= {("algo.weight_decay", "0"), ("net.layer_norm", "false"), ("net.residual_blocks", "0")}
+_IMPLIED = {"env.legacy": "true", "eval.env.legacy": "true", "data.join_files": "false"}
+_IMPLIED |= {"algo.weight_decay": "0", "net.layer_norm": "false", "net.residual_blocks": "0"}
 
 
 def parse(text: str, source: str) -> Settings:
@@ -72,7 +72,7 @@ def as_text(value: Any) -> str:
 
 def essential(settings: Settings) -> Settings:
     """The settings that affect what a run learns, or how fast."""
-    return dict(item for item in settings.items() if not _INCIDENTAL.match(item[0]) and item not in _IMPLIED)
+    return dict(item for item in settings.items() if not _INCIDENTAL.match(item[0]) and item not in _IMPLIED.items())
 
 
 def differing(configs: Sequence[Settings]) -> list[str]:
@@ -89,7 +89,7 @@ def labels(configs: Sequence[Settings]) -> list[str]:
     names = []
     for config in configs:
         algorithm = config.get("algo.name", "unknown")
-        words = [f"{key}={shortened(config.get(key, 'null'))}" for key in keys[algorithm]]
+        words = [f"{key}={shortened(config.get(key, _IMPLIED.get(key, 'null')))}" for key in keys[algorithm]]
         names.append(" ".join(words if words and len(keys) == 1 else [algorithm, *words]))
     return [f"{name} #{names[: i + 1].count(name)}" if names.count(name) > 1 else name for i, name in enumerate(names)]
 

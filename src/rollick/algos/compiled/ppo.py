@@ -2,6 +2,7 @@
 
 A task takes one branch of the network and one shard of the minibatch. For each block of rows it runs the forward
 pass, the loss's derivative and the backward pass, while the block's activations are still in the cache.
+A branch is the actor's MLP or the critic's. A name such as `by_log_prob` is the loss's gradient by that value.
 """
 
 from typing import NamedTuple

@@ -76,7 +76,7 @@ class ReplayBuffer(Buffer):
         self._piece_rows = min(max(_MOST_PIECE_BYTES // row_bytes(spaces, setup.frames), 1), _MOST_PIECE_ROWS)
         self._streams = make_streams([setup.seed], "replay")
         self._batch = Transitions.zeros(minibatch, spaces)
-        self._latest: Integers = np.zeros(0, np.int64)
+        self._latest: Integers = np.zeros(0, np.int64)  # for each column, the number of its newest row
         self._steps = self._prefilled = 0
         self._pending_updates = 0.0
         self._can_draw = False

@@ -9,6 +9,7 @@ from rollick.base.arrays import Floats, aligned_zeros
 from rollick.data.spaces import Inputs
 from rollick.kernels import adam
 from rollick.kernels.compiler import bind
+from rollick.networks.compiled import checked_loss
 from rollick.networks.compiled.network import CompiledNetwork
 from rollick.networks.updater import CLIP_EPSILON, AdamConfig, Loss, Metrics, Updater
 
@@ -53,9 +54,7 @@ class CompiledUpdater(Updater):
         if loss.fused:
             gradient, metrics = loss.fused(*outputs, **given)
         else:
-            assert loss.derivative is not None
-            metrics = loss.function(*outputs, **given)
-            gradient = loss.derivative(*outputs, **given)
+            gradient, metrics = checked_loss.evaluate(loss, outputs, given, self.steps)
         if network.spec.log_std is None:
             return metrics, passes.backward(gradient, self._flat_gradients)
         gradient, log_std_gradient = gradient
@@ -73,7 +72,7 @@ class CompiledUpdater(Updater):
         optimizer = self.optimizer
         if optimizer.weight_decay:
             for name in self._decaying:
-                self.network.arrays[name] *= np.float32(1 - lr * optimizer.weight_decay)
+                self.network.arrays[name] *= np.float32(1 - self.decay_at(lr))
         self.steps += 1
         scale = min(1.0, (optimizer.max_grad_norm or math.inf) / (self._norm + CLIP_EPSILON))
         self._adam(self.steps, lr, scale)

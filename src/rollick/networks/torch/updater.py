@@ -13,6 +13,10 @@ from rollick.networks.updater import CLIP_EPSILON, AdamConfig, Loss, Metrics, Up
 from torch.optim.adam import adam
 
 
+def _norms_in(network: TorchNetwork) -> list[Any]:
+    return [part for module in network.modules.values() for part in module.modules() if "Norm" in type(part).__name__]
+
+
 class TorchUpdater(Updater):
     network: TorchNetwork
 
@@ -20,7 +24,12 @@ class TorchUpdater(Updater):
         super().__init__(network, loss, optimizer, output)
         trained = {name: tensor for name, tensor in network.tensors.items() if tensor.requires_grad}
         self._parameters = list(trained.values())
-        self._matrices = [trained[name] for name in self._decaying if name in trained]
+        self._decayed: dict[int, Tensor] = {}
+        """As in AdamW, only the matrices that a gradient has reached in this step. A module may freeze others."""
+        norms = {id(tensor) for norm in _norms_in(network) for tensor in norm.parameters(recurse=False)}
+        for name in self._decaying if optimizer.weight_decay else ():
+            if name in trained and id(trained[name]) not in norms:
+                trained[name].register_post_accumulate_grad_hook(self._note_gradient)
 
         def zeros() -> dict[str, Tensor]:
             return {name: torch.zeros_like(tensor) for name, tensor in trained.items()}
@@ -30,12 +39,16 @@ class TorchUpdater(Updater):
         self._gradient_list = list(self.gradients.values())
         self._step_counts = torch.zeros(len(trained), device=network.device.name)
 
+    def _note_gradient(self, matrix: Tensor) -> None:
+        self._decayed[id(matrix)] = matrix
+
     def compute_gradients(
         self, inputs: Inputs, action: Any = None, /, *, sequences: Packed | None = None, **given: Any
     ) -> Metrics:
         """A recurrent network runs along `sequences`, whose rows `inputs` holds. The loss gets those that acted."""
         network = self.network
         torch._foreach_zero_(self._gradient_list)
+        self._decayed.clear()
         with torch.enable_grad():
             if sequences is None:
                 outputs = network.forward(inputs, action, self.output)
@@ -79,8 +92,8 @@ class TorchUpdater(Updater):
             if optimizer.max_grad_norm:
                 scale = (optimizer.max_grad_norm / (self._norm + CLIP_EPSILON)).clamp(max=1.0)
                 torch._foreach_mul_(self._gradient_list, scale.float())
-            if optimizer.weight_decay and self._matrices:
-                torch._foreach_mul_(self._matrices, 1 - lr * optimizer.weight_decay * (1 - self._skips_step))
+            if self._decayed:
+                torch._foreach_mul_(list(self._decayed.values()), 1 - self.decay_at(lr) * (1 - self._skips_step))
             adam(
                 self._parameters,
                 self._gradient_list,

@@ -92,7 +92,7 @@ def measure(parts: Parts, config: Config, seconds: float, steps_per_tick: float)
         segment = collected.segments[parts.policy_trainer.name]
         acting.append((time.perf_counter() - started - env.seconds) / (max(env.ticks, 1) * env.slots * steps_per_tick))
         if parts.learner.needs_warm_up:
-            parts.policy_trainer.warm_up([segment])
+            parts.policy_trainer.fit_normalisers([segment])
             continue
         started = time.perf_counter()
         parts.policy_trainer.learn([segment], steps)
@@ -145,7 +145,7 @@ def _advice(part: str, parts: Parts, config: Config, resetting: float) -> list[s
         },
         "learner": {
             "With a GPU, device=cuda speeds up a large network.": on_torch_cpu,
-            "A smaller network (net.hidden, net.encoder) or fewer algo.epochs is faster, but may learn less.": True,
+            "A smaller network (net.hidden, net.encoder) or fewer gradient steps are faster, but may learn less.": True,
         },
     }
     return [tip for tip, applies in tips[part].items() if applies and (is_python or part != "env")]

@@ -108,7 +108,7 @@ def _refuse_stored_python(saved: Checkpoint, name: str | None) -> None:
 
 
 def _custom(what: str) -> InputError:
-    return InputError(f"{what} cannot be exported: it acts by Python code of its own, not by a network of Rollick's.")
+    return InputError(f"{what} cannot be exported: it chooses its actions by Python code of its own.")
 
 
 def _preprocessed(name: str) -> InputError:
