@@ -110,7 +110,7 @@ def main() -> None:
     cases = [known.get((word, settings), Case(word, settings)) for word in arguments.words if word not in settings]
     if settings and not cases:
         parser.error("name the env that these settings are for")
-    print("| Preset | Steps | Mean reward, by seed | Mean | Random | Reference | Of the way |")
+    print("| Preset | Steps | Mean reward, by seed | Mean | Random | Reference | Score |")
     print("|---|--:|---|--:|--:|--:|--:|")
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         started = [(case, *submit(pool, case, arguments)) for case in cases or TABLE + TAKING_DAYS * arguments.all]

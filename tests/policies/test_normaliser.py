@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rollick.policies.moments import first_moments, robust_moments
+from rollick.policies.moments import initial_moments, robust_moments
 from rollick.policies.normaliser import ObservationNormaliser, ValueNormaliser
 from support.learners import make_learner, scramble, spaces_of
 
@@ -46,7 +46,7 @@ def test_on_clean_values_the_statistics_equal_those_of_all_rows_at_once(kind, ce
 def test_the_moments_of_parts_merge_into_those_of_the_whole():
     values = np.random.default_rng(0).standard_t(3, (900, 4)).astype(np.float32)
     values[::97] = 1e6
-    earlier = first_moments(values[:300])
+    earlier = initial_moments(values[:300])
     whole = robust_moments(earlier, values, np.arange(300, 900))
     first, second = (robust_moments(earlier, values, rows) for rows in (np.arange(300, 450), np.arange(450, 900)))
     np.testing.assert_allclose(first.merged(second), whole, rtol=1e-10)

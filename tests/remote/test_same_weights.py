@@ -64,7 +64,7 @@ def test_segments_of_asynchronous_workers_are_learned_from_alike(served, monkeyp
         rollick.Trainer(settings | {"workers.count": 2, "learner.url": served}) as remote,
     ):
         local, served_trainer = here.parts.policy_trainer, remote.parts.policy_trainer
-        learn, warm_up = served_trainer.learn, served_trainer.warm_up
+        learn, warm_up = served_trainer.learn, served_trainer.fit_normalisers
         turns = []
 
         def warm_up_both(segments):
@@ -80,7 +80,7 @@ def test_segments_of_asynchronous_workers_are_learned_from_alike(served, monkeyp
             assert result == local.learn(segments, steps)
             return result
 
-        monkeypatch.setattr(served_trainer, "warm_up", warm_up_both)
+        monkeypatch.setattr(served_trainer, "fit_normalisers", warm_up_both)
         monkeypatch.setattr(served_trainer, "learn", learn_in_both)
         while len(turns) < 5 or set().union(*turns[1:]) != {0, 2}:  # until both workers' rows were learned from
             assert (metrics := remote.step())["iteration"] < 2000
