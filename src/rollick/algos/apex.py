@@ -11,8 +11,8 @@ from rollick.base.arrays import NamedArrays
 from rollick.base.config import Count, NotNegative, Positive
 from rollick.base.schedules import Share
 from rollick.data.replay.config import ReplayConfig
-from rollick.data.returns import n_step_errors
-from rollick.data.segment import PRIORITY, Segment, example_segment
+from rollick.data.returns import n_step_errors, prepare_n_step_errors
+from rollick.data.segment import PRIORITY, Segment
 from rollick.networks.network import Network
 from rollick.policies.q_policy import QPolicy
 
@@ -39,8 +39,7 @@ class ApexPolicy(QPolicy):
     def __init__(self, networks: list[Network], config: ApexConfig) -> None:
         super().__init__(networks, config.head)
         self._config = config
-        example = example_segment(self.spaces)
-        n_step_errors(example, example.rows.reward, example.rows.reward, example.rows.reward, 1.0, 1)  # compiles it
+        prepare_n_step_errors()
 
     def exploration_in(self, collector: int, collectors: int) -> float:
         """From epsilon down to epsilon ** (1 + spread). One collector alone takes the mean over that range."""

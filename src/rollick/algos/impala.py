@@ -21,13 +21,12 @@ from rollick.base.config import Count, Fraction, Positive
 from rollick.base.errors import Diverged
 from rollick.base.schedules import Scheduled
 from rollick.data.buffer import Buffer, ColumnRolloutBuffer
-from rollick.data.returns import v_trace
-from rollick.data.segment import Segment, example_segment
-from rollick.data.sequences import Sequences
+from rollick.data.returns import prepare_v_trace, v_trace
+from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs
 from rollick.networks.updater import Metrics
 from rollick.policies.actor_critic import ActorCritic
-from rollick.policies.distributions import log_probabilities
+from rollick.policies.distributions import log_probabilities, prepare_log_probabilities
 
 
 class IMPALAConfig(OnPolicyConfig):
@@ -52,27 +51,21 @@ class IMPALALearner(OnPolicyLearner):
         super().__init__(setup, policy)
         self.objective = ClippedObjective(policy.network, setup)
         self.updaters = {"policy": self.objective.updater}
-        # This compiles the kernels at the start.
-        example = example_segment(setup.spaces)
-        rows = example.rows
-        v_trace(example, rows.reward, rows.reward, rows.reward, rows.reward, 1.0, 1.0)
-        actions = setup.spaces.actions
-        outputs = np.zeros((2, actions.outputs), np.float32)
-        log_probabilities(actions, outputs, policy.log_std(), rows.mask[:, 0], rows.action[:, 0], np.arange(2))
+        prepare_v_trace()
+        prepare_log_probabilities()
 
     def learn(self, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats, steps: int) -> Metrics:
         config, policy = self.config, self.policy
         lr = self.lr_at(steps)
         metrics: Metrics = {"policy_lag": segment.lag_behind(policy.version)}
-        sequences = Sequences(segment) if policy.state_size else None
         history = []
         for epoch in range(config.epochs):
             advantages, values, targets = self._estimates(segment, inputs, rewards, rows, metrics)
             if config.normalize_values and lr > 0 and epoch == 0:
                 policy.update_popart(targets, rows)
             batch = self.batch_of(segment, inputs, advantages, values, targets)
-            self.objective.load(batch, self.coefficients_at(steps), sequences)
-            history.append(self.objective.compute_gradients(sequences.acted if sequences else rows))
+            self.objective.load(batch, self.coefficients_at(steps), segment)
+            history.append(self.objective.compute_gradients(self.picks_of(segment, rows)))
             self.objective.updater.apply_gradients(lr)
         return metrics | means_of(self.fetch(history))
 

@@ -13,11 +13,11 @@ from rollick.base.arrays import Floats, Integers, NamedArrays, State
 from rollick.base.config import Count, FlagOrAuto, Fraction, NotNegative, Positive
 from rollick.base.errors import Diverged, RunError
 from rollick.base.schedules import Adaptive, Rate, Scheduled, rate_at, value_at
-from rollick.data.returns import RewardShaping, generalised_advantages
-from rollick.data.segment import Segment, SegmentShape, example_segment
+from rollick.data.returns import RewardShaping, generalised_advantages, prepare_advantages
+from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Inputs
-from rollick.kernels.mlp_layout import BLOCK_ROWS, shard_count
 from rollick.networks.build import build_network, torch_reason
+from rollick.networks.compiled.passes import block_rows_for, shard_count
 from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import actor_critic_spec
 from rollick.networks.updater import AdamConfig, Metrics, fetch_metrics
@@ -84,11 +84,10 @@ class OnPolicyLearner(Learner):
         self.policy = policy
         self.backend = policy.network.backend
         self.statistics = Statistics(policy, config.normalize_observations)
-        span = min(config.sequence_length, config.rollout) if policy.state_size else config.rollout + 1
+        span = sequence_length_of(setup) if policy.state_size else config.rollout + 1
         self.segment_shape = SegmentShape(config.rollout, sequence_length=span)
         self.needs_warm_up = self.statistics.normalises or config.normalize_values
-        example = example_segment(setup.spaces)
-        generalised_advantages(example, example.rows.reward, example.rows.reward, 1.0, 1.0)  # compiles it
+        prepare_advantages()
 
     @abstractmethod
     def learn(self, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats, steps: int) -> Metrics:
@@ -149,6 +148,10 @@ class OnPolicyLearner(Learner):
         action = segment.rows.action.reshape(len(values), -1)
         values, targets = map(self.policy.value_normaliser.normalise, (values, targets))
         return Batch(inputs, action, segment.rows.log_prob.reshape(-1), advantages, values, targets)
+
+    def picks_of(self, segment: Segment, rows: Integers) -> Integers:
+        """What minibatches are made of: the rows that acted, or for a recurrent network their sequences."""
+        return np.flatnonzero(segment.acted_in_sequences()) if self.policy.state_size else rows
 
     def fetch(self, history: list[Metrics]) -> list[Metrics]:
         return fetch_metrics(history, self.updaters.values())
@@ -214,6 +217,10 @@ def minibatch_of(setup: Setup) -> int:
     return int(min(setup.algo.minibatch, setup.algo.rollout * setup.columns))
 
 
+def sequence_length_of(setup: Setup) -> int:
+    return 1 if setup.net.recurrent == "none" else int(min(setup.algo.sequence_length, setup.algo.rollout))
+
+
 class OnPolicyAlgorithm(Algorithm):
     Learner: ClassVar[type[OnPolicyLearner]]
     fixed_keys: ClassVar[tuple[str, ...]] = ("normalize_observations", "normalize_values")
@@ -235,8 +242,9 @@ class OnPolicyAlgorithm(Algorithm):
             copies = 8
             rows = 4 * max(minibatch_of(setup), setup.columns)
         else:
-            copies = 8 + shard_count(minibatch_of(setup), cost.parameters)
-            rows = 2 * BLOCK_ROWS * setup.threads
+            copies = 8 + shard_count(spec, minibatch_of(setup))
+            steps = sequence_length_of(setup)
+            rows = 4 * block_rows_for(spec, minibatch_of(setup) // steps, steps) * steps * setup.threads
         has_encoders = any(block.layers for block in spec.blocks if "encoder." in block.name)
         keys = "net.hidden and its encoders" if has_encoders else "net.hidden"
         segment = SegmentShape(setup.algo.rollout).size_bytes(setup.columns, setup.spaces)

@@ -27,6 +27,7 @@ from rollick.algos.on_policy import (
     explained_variance,
     means_of,
     minibatch_of,
+    sequence_length_of,
 )
 from rollick.algos.rnd import RND, RNDSection
 from rollick.base.arrays import Floats, Integers, State
@@ -36,6 +37,7 @@ from rollick.data.returns import generalised_advantages
 from rollick.data.segment import Segment
 from rollick.data.sequences import Sequences
 from rollick.data.spaces import Inputs
+from rollick.kernels.compiler import prepare
 from rollick.kernels.random import make_streams, shuffle
 from rollick.networks.build import make_updater
 from rollick.networks.compiled.network import CompiledNetwork
@@ -106,18 +108,21 @@ class ClippedObjective:
         loss = Loss(functools.partial(clipped_loss, density=density, soft_bounds=self._put(soft_bounds)))
         self.updater: Updater
         if isinstance(network, CompiledNetwork):
-            self.updater = ShardedUpdater(network, loss, setup.algo, minibatch_of(setup), soft_bounds)
+            self.updater = ShardedUpdater(
+                network, loss, setup.algo, minibatch_of(setup), sequence_length_of(setup), soft_bounds
+            )
         else:
             self.updater = make_updater(network, loss, setup.algo)
         self.updater.advice = "Lower algo.lr, or turn on algo.normalize_observations and algo.normalize_values."
 
-    def load(self, batch: Batch, coefficients: Coefficients, sequences: Sequences | None = None) -> None:
-        """A recurrent network needs the batch's `sequences`."""
+    def load(self, batch: Batch, coefficients: Coefficients, segment: Segment | None = None) -> None:
+        """A recurrent network needs the batch's segment."""
+        if isinstance(self.updater, ShardedUpdater):
+            self.updater.load(batch, coefficients, segment)
+            return
         self._batch: Any = self._put(batch)
         self._coefficients = coefficients
-        self._sequences = sequences
-        if isinstance(self.updater, ShardedUpdater):
-            self.updater.load(batch, coefficients)
+        self._sequences = Sequences(segment) if segment and self.updater.network.state_size else None
 
     def compute_gradients(self, picks: Integers) -> Metrics:
         """`picks` are the numbers of rows, or else of sequences."""
@@ -153,7 +158,7 @@ class PPOLearner(OnPolicyLearner):
         self._rnd = RND(setup, policy.network) if config.rnd else None
         self._demonstrations = Demonstrations(setup, policy) if setup.open_data else None
         self._streams = make_streams([setup.seed], "minibatches")
-        shuffle(np.arange(2), np.zeros(1, np.uint64), 0)  # compiles it at the start
+        prepare(shuffle, np.arange(2), self._streams, 0)
 
     def lr_at(self, steps: int) -> float:
         if isinstance(self.config.lr, Adaptive):
@@ -173,12 +178,11 @@ class PPOLearner(OnPolicyLearner):
         if config.normalize_values and self.lr_at(steps) > 0:
             policy.update_popart(returns, rows)
 
-        sequences = Sequences(segment) if policy.state_size else None
         batch = self.batch_of(segment, inputs, self.normalised(advantages, rows), values, returns)
         coefficients = self.coefficients_at(steps)
         coefficients = coefficients._replace(value_clip=config.value_clip or math.inf, kl=self._kl_coef.value)
-        self.objective.load(batch, coefficients, sequences)
-        order = sequences.acted if sequences else rows.copy()
+        self.objective.load(batch, coefficients, segment)
+        order = self.picks_of(segment, rows).copy()
         history, kl = self._run_epochs(order, len(rows), steps, self._kl_of_epochs(segment, inputs, rows))
         metrics |= means_of(history)
         if config.kl_penalty.coef:
@@ -269,6 +273,8 @@ class PPOLearner(OnPolicyLearner):
 
     def close(self) -> None:
         super().close()
+        if self._rnd:
+            self._rnd.close()
         if self._demonstrations:
             self._demonstrations.data.close()
 

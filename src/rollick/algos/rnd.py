@@ -4,7 +4,7 @@ A predictor learns the outputs of a fixed random network, and its error is the b
 """
 
 from statistics import fmean
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -13,7 +13,7 @@ from rollick.algos.learner import Setup
 from rollick.base.arrays import Floats, Integers, State
 from rollick.base.config import Count, Fraction, NotNegative, Section, by_flag
 from rollick.base.device import DeviceArray
-from rollick.base.errors import Diverged, RunError, require_extra
+from rollick.base.errors import Diverged, RunError
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import make_streams, shuffle
@@ -55,7 +55,7 @@ class RNDConfig(Section):
 RNDSection = Annotated[RNDConfig | None, BeforeValidator(by_flag)]
 
 
-def rnd_spec(config: RNDConfig, spaces: Spaces) -> NetworkSpec:
+def rnd_spec(config: RNDConfig, spaces: Spaces, backend: str) -> NetworkSpec:
     """It computes in float32, since the bonus is a small difference between two large outputs."""
     blocks = []
     for name, net in (("target", config.target), ("predictor", config.predictor)):
@@ -63,7 +63,7 @@ def rnd_spec(config: RNDConfig, spaces: Spaces) -> NetworkSpec:
         encoders = [plan.block(f"{name}.encoder.{index}") for index, plan in enumerate(plans)]
         layers = [*dense_layers(f"{name}.dense", net.hidden, net.activation), Linear(f"{name}.head", config.outputs)]
         blocks += [*encoders, Block(name, [block.name for block in encoders], layers)]
-    settings = NetConfig(backend="torch", precision="float32")
+    settings = NetConfig.model_validate({"backend": backend, "precision": "float32"})
     return NetworkSpec(
         spaces, blocks, ["target", "predictor"], settings, seed_labels=(["novelty"], ["novelty modules"])
     )
@@ -77,19 +77,25 @@ def prediction_loss(predicted: DeviceArray, target: DeviceArray) -> Metrics:
     return {"loss": prediction_errors(predicted, target).mean()}
 
 
+def prediction_derivative(predicted: Floats, target: Floats) -> DeviceArray:
+    return 2 * (predicted - target) / predicted.size
+
+
 class RND:
     def __init__(self, setup: Setup, policy_network: Network) -> None:
-        require_extra("torch", "torch", "algo.rnd")
         self._config: RNDConfig = setup.algo.rnd
         self._minibatch: int = setup.algo.minibatch
         hardware = setup.hardware(self._minibatch)
         if policy_network.backend == "torch":  # torch has one set of threads, and the policy has chosen them
             hardware = hardware._replace(threads=None, may_use_fewer_threads=False)
-        self._network = build_network(rnd_spec(self._config, setup.spaces), hardware, setup.seed)
-        for name, tensor in cast(Any, self._network).tensors.items():
-            if name.startswith("target."):
-                tensor.requires_grad_(False)
-        self._updater = make_updater(self._network, Loss(prediction_loss), output="predictor")
+        spec = rnd_spec(self._config, setup.spaces, "torch" if policy_network.backend == "torch" else setup.net.backend)
+        self._network = build_network(spec, hardware, setup.seed)
+        for name, tensor in getattr(self._network, "tensors", {}).items():  # a checkpoint has no moments for these
+            tensor.requires_grad_(tensor.requires_grad and not name.startswith("target."))
+        self._updater = make_updater(self._network, Loss(prediction_loss, prediction_derivative), output="predictor")
+        for moments in self._updater.moments.values():
+            for name in [name for name in moments if name.startswith("target.")]:
+                del moments[name]
         self._streams = make_streams([setup.seed], "novelty minibatches")
         # The target cannot adapt to the scale of its inputs, so pixels are standardised too.
         self._values = ObservationNormaliser(setup.spaces.observation_size)
@@ -116,7 +122,8 @@ class RND:
             self._pixels.update(inputs.pixels[rows].astype(np.float32), np.arange(len(rows)))
         bonus = np.zeros(segment.rows.last.shape, np.float32)
         for rows in self._minibatches(arrived):
-            target, predicted = self._network(self._standardised(inputs, rows)).chunk(2, 1)
+            both = self._network(self._standardised(inputs, rows))
+            target, predicted = both[:, : self._config.outputs], both[:, self._config.outputs :]
             bonus.flat[rows] = self._network.device.to_numpy(prediction_errors(predicted, target))
 
         if len(self._running_returns) != len(segment.length):
@@ -143,6 +150,9 @@ class RND:
             return fmean(metrics["loss"] for metrics in fetch_metrics(history, [self._updater]))
         except Diverged:  # self-play would recover from that by lowering algo.lr, which does not help here
             raise RunError("The predictor of algo.rnd diverged, and no step was taken. Lower algo.rnd.lr.") from None
+
+    def close(self) -> None:
+        self._network.close()
 
     def state_dict(self) -> State:
         state = {"weights": self._network.parameters, "statistics": self._statistics, "running": self._running_returns}

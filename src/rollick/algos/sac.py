@@ -18,6 +18,7 @@ from rollick.base.schedules import Scheduled, rate_at, value_at
 from rollick.data.spaces import Inputs
 from rollick.data.transitions import Transitions
 from rollick.kernels.adam import FIRST_DECAY, SECOND_DECAY
+from rollick.kernels.compiler import prepare
 from rollick.kernels.random import fill_normal, make_streams
 from rollick.networks.build import make_updater
 from rollick.networks.network import Network
@@ -114,7 +115,7 @@ class SACLearner(OffPolicyLearner):
         self.temperature = Temperature(self.config, setup.spaces.action_size)
         self._streams = make_streams([setup.seed], "noise")
         self._noise = np.zeros((2, self.config.minibatch, setup.spaces.action_size), np.float32)
-        fill_normal(self._noise.reshape(-1)[:0], self._streams, 0)  # compiles it at the start
+        prepare(fill_normal, self._noise.reshape(-1), self._streams, 0)
         kernels = SACKernels(self._noise[0].shape) if self.backend == "compiled" else None
         self._sample_actions = kernels.sample_actions if kernels else sample_actions
         self.updaters = {

@@ -53,7 +53,7 @@ class Statistics:
         """Whether they come from what may be another task, and have yet to be checked against this one."""
         policy.observation_normaliser.keeps_fit_columns = normalize_observations == "auto"
         if self.normalises:
-            policy.observation_normaliser.compile_kernels()
+            policy.observation_normaliser.prepare_kernels()
 
     def start_from(self, weights: NamedArrays) -> None:
         """Loads another run's policy. Weights mean nothing under another scaling of their inputs, so its own holds."""

@@ -1,5 +1,6 @@
 """Names for array types, and aligned allocation."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -26,6 +27,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Arra
     raw = np.zeros(size_bytes + CACHE_LINE_BYTES, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE_BYTES
     return raw[start : start + size_bytes].view(dtype).reshape(shape)
+
+
+def address_of(array: Array) -> int:
+    """Of its first element. NumPy's C interface puts that first in the object; `array.ctypes` is five times slower."""
+    return ctypes.c_ssize_t.from_address(id(array) + object.__basicsize__).value
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import Doubles, Flags, Floats, Integers, State
-from rollick.data.spaces import Inputs
+from rollick.base.arrays import Doubles, Flags, Integers, State
 from rollick.envs.env import Env
-from rollick.kernels.compiler import kernel
 from rollick.kernels.random import Streams, make_streams, uniform
-from rollick.policies.policy import Decision, Policy
+from rollick.kernels.routines import Routine, routine
 
 
 class Match(NamedTuple):
@@ -37,12 +35,15 @@ class PolicyAssignment:
         """Each slot's policy while no opponent takes its place."""
         self.policy_hashes = np.array([zlib.crc32(name.encode()) for name in by_slot], np.int64)
         """By which a resume tells that each slot still has the policy of the same name."""
+        self.draw_opponents: Routine | None = None
+        """For those of the envs from its first operand to its second whose episodes have ended."""
         if match:
             self.chances: Doubles = np.array(match.chances, np.float64)
             self._rotating = np.array(match.rotating, np.int64)
             self._opponents = np.array([[self._ids[name] for name in side] for side in match.opponents], np.int64)
             self._turns = np.zeros(env.count, np.int64)
             self._streams = np.zeros(env.count, np.uint64)
+            self.draw_opponents = self._drawing_for(env.timestep.ended)
 
     def assign(self, by_slot: Sequence[str]) -> None:
         """For the episodes that the next reset begins."""
@@ -58,12 +59,11 @@ class PolicyAssignment:
         if self._match:
             self._streams[:] = make_streams(seeds, "opponents")
             self._turns[:] = np.array(seeds) % len(self._rotating)
-            self.draw(np.ones(len(seeds), bool))
+            self._drawing_for(np.ones(len(seeds), bool)).run(0, len(seeds))
 
-    def draw(self, ended: Flags) -> None:
-        if self._match:
-            match = self.default_ids, self._rotating, self._opponents, self.chances
-            _draw(ended, *match, self._turns, self._streams, self.policy_ids, self.assigned)
+    def _drawing_for(self, ended: Flags) -> Routine:
+        match = self.default_ids, self._rotating, self._opponents, self.chances
+        return Routine(_draw, ended, *match, self._turns, self._streams, self.policy_ids, self.assigned)
 
     def state_dict(self) -> State | None:
         if not self._match:
@@ -78,43 +78,10 @@ class PolicyAssignment:
             self._turns[:], self._streams[:], self.chances[:] = state["turns"], state["streams"], state["chances"]
 
 
-class SlotSubset:
-    """Lets a policy act for its active slots alone, cut to its own spaces, and spreads its answers over all slots."""
-
-    def __init__(self, env: Env, policy: Policy) -> None:
-        self._policy = policy
-        self._inputs = env.timestep.inputs()
-        self._sample = np.zeros((env.slots, policy.spaces.action_size), np.float32)
-        self._log_prob = np.zeros(env.slots, np.float32)
-
-    def act(self, first: Flags, state: Floats, active: Flags, streams: Streams | None, action: Floats) -> Decision:
-        """Writes the active rows of `action` and of `state`."""
-        rows = active.nonzero()[0]
-        spaces = self._policy.spaces
-        extras = {}
-        if len(rows):
-            values = self._inputs.observation[rows, : spaces.observation_size]
-            pixels = self._inputs.pixels[rows, : spaces.pixel_size]
-            mask = self._inputs.mask[rows, : spaces.choices]
-            if missing := spaces.observation_size - values.shape[1]:  # the env's state, which only a critic needs
-                values = np.pad(values, [(0, 0), (0, missing)])
-            drawn = None if streams is None else streams[rows]
-            decision = self._policy.act(Inputs(values, pixels, mask), first[rows], state[rows], active[rows], drawn)
-            action[rows, : spaces.action_size] = decision.action
-            self._sample[rows] = decision.sample
-            self._log_prob[rows] = decision.log_prob
-            if streams is not None and drawn is not None:
-                streams[rows] = drawn
-            if decision.state is not None:
-                state[rows] = decision.state
-            for name, array in decision.extras.items():
-                extras[name] = np.zeros((len(active), *array.shape[1:]), array.dtype)
-                extras[name][rows] = array
-        return Decision(action, self._sample, self._log_prob, None, extras)
-
-
-@kernel
+@routine
 def _draw(
+    first: int,
+    stop: int,
     ended: Flags,
     default_ids: Integers,
     rotating: Integers,
@@ -126,7 +93,7 @@ def _draw(
     assigned: Flags,
 ) -> None:
     agents = opponents.shape[1]
-    for env in range(len(ended)):
+    for env in range(first, stop):
         if ended[env]:
             rest = uniform(streams, env)
             drawn = 0

@@ -1,41 +1,35 @@
 """The only loop over envs, for training and for evaluation."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, get_args
 
 import numpy as np
 
-from rollick.base.arrays import Flags, Floats, State
-from rollick.base.errors import InputError, brief, warn
+from rollick.base.arrays import Floats, State
+from rollick.base.errors import InputError, RunError, brief, warn
 from rollick.base.global_random import GlobalRandom
 from rollick.base.seeds import derive_seed
-from rollick.collect.assignment import Match, PolicyAssignment, SlotSubset
-from rollick.collect.episodes import EpisodeStatistics, Finished
+from rollick.collect.actors import Actor, CompiledActor, actor_for, is_one_routine, shares_of, threads_of
+from rollick.collect.assignment import Match, PolicyAssignment
+from rollick.collect.episodes import EpisodeStatistics, Finished, UnusableValue
 from rollick.collect.recorder import Recorder
 from rollick.data.segment import Segment, SegmentShape
 from rollick.envs.adapters.adapter import check_transitions
 from rollick.envs.env import Env, Resumed
-from rollick.kernels.random import Streams, make_streams
+from rollick.kernels.program import NOTHING, Job, Program, Runner, Slot, Task
+from rollick.kernels.random import make_streams
 from rollick.policies.policy import Decision, Policy
 from rollick.policies.simple import RandomPolicy
 from rollick.policies.standard import StandardPolicy
+
+_SECONDS_AT_ONCE = 0.1
 
 
 class Collected(NamedTuple):
     segments: dict[str, Segment]  # by policy
     finished: Finished
-
-
-class _Actor(NamedTuple):
-    """A policy, with the arrays that it acts on. They are over all slots."""
-
-    policy: Policy
-    subset: SlotSubset | None  # None if it acts in every slot
-    active: Flags
-    state: Floats
-    streams: Streams | None
-    recorder: Recorder | None
 
 
 class Collector:
@@ -56,8 +50,9 @@ class Collector:
         deterministic: bool = False,
         keep_infos: bool = False,
     ) -> None:
-        self.env, self._policies = env, policies
-        self._timestep, self._inputs = env.timestep, env.timestep.inputs()
+        self.env = env
+        self._policies = policies
+        self._timestep = env.timestep
         policy_names = policy_names or list(policies) * env.slots
         self.assignment = assignment = PolicyAssignment(env, list(policies), policy_names, match)
         if unassigned := record.keys() - set(policy_names):
@@ -66,26 +61,69 @@ class Collector:
         self._streams = np.zeros(env.slots, np.uint64)  # each slot's random numbers
         self._states: dict[str, Floats] = {}  # of recurrent policies
         self._recorders: dict[str, Recorder] = {}
-        self._actors: list[_Actor] = []
+        self.action: Floats = env.action if is_one_routine(env) else np.zeros((env.slots, env.action_size), np.float32)
+        """What the env was last given."""
+        self._threads = threads_of(policies.values())
+        self._shares = shares_of(env, policies.values(), self._threads)
+        self._actors: list[Actor] = []
         for index, (name, policy) in enumerate(policies.items()):
             active = self.episode_statistics.active[index]
-            state = self._states[name] = np.zeros((env.slots, policy.state_size), np.float32)
+            streams = None if deterministic and not policy.always_draws else self._streams
+            actor = actor_for(env, policy, self.action, active, streams, self._threads, self._shares)
+            actor.takes_all_rows = len(policies) == len(env.agents) == 1 and policy.spaces.widths == env.spaces.widths
+            self._actors.append(actor)
+            self._states[name] = actor.state
             if name in record:
                 slots = np.flatnonzero(assignment.default_ids == index)
-                assigned = assignment.assigned[index]
-                self._recorders[name] = Recorder(env, policy.spaces, slots, assigned, active, state, record[name])
-            is_alone = len(policies) == len(env.agents) == 1 and policy.spaces.widths == env.spaces.widths
-            subset = None if is_alone else SlotSubset(env, policy)
-            streams = None if deterministic and not policy.always_draws else self._streams
-            self._actors.append(_Actor(policy, subset, active, state, streams, self._recorders.get(name)))
-        self.action: Floats = np.zeros((env.slots, env.action_size), np.float32)
-        """What the env was last given."""
-        self.decisions: list[Decision] = []
-        """Each policy's latest, by slot."""
-        self._full = False
+                acted = active, actor.state, actor.sample, actor.log_prob
+                recorder = Recorder(env, policy.spaces, slots, assignment.assigned[index], *acted, record[name])
+                actor.recorder = self._recorders[name] = recorder
+        self._record_programs(has_infos=keep_infos and not isinstance(env.infos, list))
         self.global_random = GlobalRandom(0)
         are_built_in = all(isinstance(policy, StandardPolicy | RandomPolicy) for policy in policies.values())
         self._runs_users_code = env.backend != "compiled" or not are_built_in
+
+    def _record_programs(self, *, has_infos: bool) -> None:
+        """A tick is three programs, with Python between them. Where it needs none, a thread runs many ticks at once."""
+        env = self.env
+        compiled = [actor for actor in self._actors if isinstance(actor, CompiledActor)]
+        self._python_actors = [actor for actor in self._actors if actor not in compiled]
+        self._programs: list[Program] = []
+
+        def task(share: int | None, *, acts: bool = False, steps: bool = False, reads: bool = False) -> Task:
+            envs = range(env.count) if share is None else self._shares[share]
+            self._programs.append(program := Program())
+            for actor in compiled if acts else ():
+                actor.add_to(program, share)
+            if steps:
+                program.add(env.step_copies, envs.start, envs.stop)
+            if reads:
+                self._add_reading(program, envs)
+            return Task(program.address, NOTHING.address)
+
+        shares = range(len(self._shares))
+        self._acting = Runner(self._threads).job([task(share, acts=True) for share in shares]) if compiled else None
+        self._reading = Runner(self._threads).job([task(None, reads=True)])
+        self._rollout: Job | None = None
+        if is_one_routine(env) and not self._python_actors and not has_infos:
+            self._rollout_runner = Runner(self._threads)
+            self._rollout = self._rollout_runner.job(
+                [task(share, acts=True, steps=True, reads=True) for share in shares]
+            )
+            self._ticks_at_once = 1
+
+    def _add_reading(self, program: Program, envs: range) -> None:
+        agents = len(self.env.agents)
+        for recorder in self._recorders.values():
+            recorder.add_to(program, range(envs.start * agents, envs.stop * agents))
+        self.episode_statistics.add_to(program, envs)
+        if self.assignment.draw_opponents:
+            program.add(self.assignment.draw_opponents, envs.start, envs.stop)
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """Each policy's latest, by slot."""
+        return [actor.decision for actor in self._actors]
 
     def seeded(self) -> AbstractContextManager[None]:
         """Meanwhile `np.random` and `random` follow from the seeds of the last reset. Call `tick` inside it."""
@@ -106,40 +144,45 @@ class Collector:
             state[:] = 0.0
         for recorder in self._recorders.values():
             recorder.begin()
-        self._full = False
         self.episode_statistics.clear()
         self._read()
 
     def tick(self) -> int:
         """Every due agent acts, and the env steps once. Returns how many episodes that ended."""
-        now = self._timestep
-        recorded: list[tuple[Recorder, Decision, int]] = []
-        self.decisions.clear()
-        for policy, subset, active, state, streams, recorder in self._actors:
-            if subset:
-                decision = subset.act(now.first, state, active, streams, self.action)
-            else:
-                decision = policy.act(self._inputs, now.first, state, active, streams)
-                self.action = decision.action
-                if decision.state is not None:
-                    np.copyto(state, decision.state, where=active[:, None])
-            self.decisions.append(decision)
-            if recorder:
-                if decision.extras:  # now, since they may be views of what the env is about to overwrite
-                    recorder.write_decision_extras(decision.extras)
-                recorded.append((recorder, decision, policy.version))
-        self.env.step(self.action.copy())  # the action may be the sample that is recorded, and envs may change it
-        if self.env.timestep is not now:
+        for actor in self._actors:
+            actor.refresh()
+        return self._tick()
+
+    def _tick(self) -> int:
+        if self._acting:
+            self._acting.run()
+        for actor in self._python_actors:
+            actor.act()
+        self.env.step(self.action.copy())  # envs may change it
+        if self.env.timestep is not self._timestep:
             raise self._replaced_timestep()
-        for recorder, decision, version in recorded:
-            recorder.write(decision, version)
-            self._full |= recorder.full
         return self._read()
 
     def _read(self) -> int:
-        if ended := self.episode_statistics.read():
-            self.assignment.draw(self._timestep.ended)
-        return ended
+        if self.env.extras:
+            for recorder in self._recorders.values():
+                recorder.write_env_extras()
+        return self._run(self._reading, 1)
+
+    def _run(self, job: Job, ticks: int) -> int:
+        try:
+            job.run()
+        except UnusableValue:
+            raise RunError(self.episode_statistics.describe_fault()) from None
+        return self.episode_statistics.count_ticks(ticks)
+
+    def _run_ticks(self, rollout: Job) -> None:
+        """As many as fit into the segments, but no more than leave it quick to interrupt."""
+        rooms = (part.room() for part in (self.episode_statistics, *self._recorders.values()))
+        self._rollout_runner.slots[Slot.STEPS] = ticks = min(self._ticks_at_once, *rooms)
+        started = time.perf_counter()
+        self._run(rollout, ticks)
+        self._ticks_at_once = max(int(_SECONDS_AT_ONCE * ticks / (time.perf_counter() - started)), 1)
 
     def _replaced_timestep(self) -> InputError:
         # The kernels hold the first arrays, so they would go on reading those.
@@ -157,11 +200,17 @@ class Collector:
     def fill(self, interrupted: Callable[[], bool]) -> bool:
         """Ticks until one slot has a whole rollout. False if it was interrupted first."""
         check_transitions(self.env)
+        for actor in self._actors:
+            actor.refresh()
+        recorders = list(self._recorders.values())
         with self.seeded():
-            while not self._full:
+            while not any(recorder.full for recorder in recorders):
                 if interrupted():
                     return False
-                self.tick()
+                if self._rollout and not self.env.extras:
+                    self._run_ticks(self._rollout)
+                else:
+                    self._tick()
             self.global_random.drop_spare_normal()
         check_transitions(self.env)
         return True
@@ -178,7 +227,6 @@ class Collector:
         for recorder in self._recorders.values():
             recorder.move_on()
         self.episode_statistics.drop_finished()
-        self._full = False
 
     def state_dict(self) -> State:
         global_random = self.global_random.state_dict() | {"envs": self.env.count}
@@ -224,7 +272,6 @@ class Collector:
         self.episode_statistics.load_state_dict(state["scores"])
         for name, recorder in self._recorders.items():
             recorder.load_state_dict(state["recorders"][name])
-        self._full = any(recorder.full for recorder in self._recorders.values())
         return resumed
 
     def _can_load(self, state: State) -> bool:

@@ -8,13 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import FLOAT32_MAX, Doubles, Flags, Integers, State
-from rollick.base.errors import RunError
+from rollick.base.arrays import FLOAT32_MAX, Doubles, Flags, Integers, State, aligned_zeros
 from rollick.envs.env import Env, Timestep
-from rollick.kernels.compiler import bind, kernel
+from rollick.kernels import atomics
+from rollick.kernels.program import Program, Slot
+from rollick.kernels.routines import Routine, routine
 
 RECENT_EPISODES = 100
-_FAULT = -1
+_COUNT, _TICKS = 0, 8  # of the counters, on cache lines of their own
+_ROOM_TICKS = 64
+
+
+class UnusableValue(Exception):
+    """The routine that reads timesteps has met one. It is still in the timestep."""
 
 
 @dataclass(frozen=True)
@@ -80,46 +86,54 @@ class EpisodeStatistics:
         self.scores: Doubles = np.zeros((env.count, len(env.agents)))
         self.lengths: Integers = np.zeros(env.count, np.int64)
         self._acting: Flags = np.zeros(env.count, bool)
-        room = 2 * env.count + 4096
+        room = _ROOM_TICKS * env.count + 4096
         env_index, length, tick = (np.zeros(room, np.int64) for _ in range(3))
         by_agent = room, len(env.agents)
         self._new = env_index, length, np.zeros(by_agent), tick, np.zeros(by_agent, np.int64)
-        """The kernel writes finished episodes here. They move to `_drained` before a tick could overflow it."""
-        self._drain_at = room - env.count
+        """Threads write finished episodes here, in any order. They move to `_drained` before it could overflow."""
         self._drained: list[list[Any]] = []
         self._infos: list[dict[str, Any]] = []
-        self._new_count = self._ticks = 0
+        self._counters = aligned_zeros((1, 16), np.int64)
+        self._new_count = 0
+        self._ticks = 0
         running = self.scores, self.lengths, self._acting
         elements = np.array([spaces.actions.elements for spaces in env.agent_spaces], np.int64)
         edges = np.array([np.resize(one.actions.edges, elements.max() + 1) for one in env.agent_spaces], np.int64)
         fixed = env.timestep, env.paused, elements, edges, policy_ids, self.active
-        self._read_timestep = bind(_read_timestep, *fixed, *running, *self._new, like=(0, 0))
+        self._read = Routine(_read_timestep, *fixed, *running, *self._new, self._counters)
+
+    def add_to(self, program: Program, envs: range) -> None:
+        """Has it take in these envs' timestep. Call `count_ticks` after the program has run."""
+        program.add(self._read, envs.start, envs.stop, Slot.TIME)
+
+    def room(self) -> int:
+        """So many ticks cannot overflow it."""
+        return (len(self._new[0]) - self._new_count) // self._env.count
 
     def clear(self) -> None:
         for array in (self.scores, self.lengths, self._acting, self.active):
             array.fill(0)
-        self._new_count = 0
+        self._counters[0, _COUNT] = self._new_count = 0
         self.drop_finished()
 
-    def read(self) -> int:
-        """Takes in the env's timestep; returns how many episodes it ended. Raises on NaN and infinity."""
-        before: int = self._new_count
-        self._ticks += 1
-        count: int = self._read_timestep(before, self._ticks)
+    def count_ticks(self, ticks: int) -> int:
+        """Returns how many episodes those ended."""
+        before = self._new_count
+        self._counters[0, _TICKS] = self._ticks = self._ticks + ticks
+        self._new_count = count = self._counters.item(_COUNT)
         if count == before:
             return 0
-        if count == _FAULT:
-            raise RunError(self._describe_fault())
-        self._new_count = count
         if self._keep_infos:
             self._infos += [dict(self._env.infos[env]) for env in self._new[0][before:count].tolist()]
-        if count >= self._drain_at:
+        if self.room() < _ROOM_TICKS // 2:
             self._drain()
         return count - before
 
     def _drain(self) -> None:
-        self._drained.append([array[: self._new_count].copy() for array in self._new])
-        self._new_count = 0
+        env_index, _, _, tick, _ = new = [array[: self._new_count] for array in self._new]
+        order = np.argsort(tick * self._env.count + env_index)
+        self._drained.append([array[order] for array in new])
+        self._counters[0, _COUNT] = self._new_count = 0
 
     def finished(self) -> Finished:
         self._drain()
@@ -131,14 +145,14 @@ class EpisodeStatistics:
     def drop_finished(self) -> None:
         """Forgets the episodes that `finished` last returned."""
         self._drained, self._infos = [], []
-        self._ticks = 0
+        self._counters[0, _TICKS] = self._ticks = 0
 
     def take_finished(self) -> Finished:
         finished = self.finished()
         self.drop_finished()
         return finished
 
-    def _describe_fault(self) -> str:
+    def describe_fault(self) -> str:
         now = self._env.timestep
         for slot in np.flatnonzero(now.due).tolist():
             env, agent = divmod(slot, len(self._env.agents))
@@ -174,13 +188,16 @@ class EpisodeStatistics:
         self.active[...], self.scores[...] = state["active"], state["scores"]
         self.lengths[...], self._acting[...] = state["lengths"], state["acting"]
         self._drained = [[*state["finished"], state["finished_at"], state["finished_seats"]]]
-        self._new_count = 0
-        self._ticks = state["ticks"]
+        self._counters[0, _COUNT] = self._new_count = 0
+        self._counters[0, _TICKS] = self._ticks = state["ticks"]
         self._infos = [{} for _ in state["finished"][0]] if self._keep_infos else []
 
 
-@kernel
+@routine
 def _read_timestep(
+    first: int,
+    stop: int,
+    time: int,
     now: Timestep,
     paused: Flags,
     elements: Integers,
@@ -195,11 +212,10 @@ def _read_timestep(
     finished_returns: Doubles,
     finished_tick: Integers,
     finished_policy_ids: Integers,
-    finished: int,
-    tick: int,
-) -> int:
+    counters: Integers,
+) -> None:
     agents = scores.shape[1]
-    for env in range(len(scores)):
+    for env in range(first, stop):
         lengths[env] += acting[env]
         acting[env] = False
         for agent in range(agents):
@@ -218,17 +234,18 @@ def _read_timestep(
                         allowed |= now.mask[slot, choice]
                     usable &= allowed
                 if not usable:
-                    return _FAULT
+                    raise UnusableValue
                 scores[env, agent] += now.reward[slot]
         if now.ended[env] and not paused[env]:
-            finished_env[finished], finished_length[finished], finished_tick[finished] = env, lengths[env], tick
+            finished = atomics.add(counters, 0, _COUNT, 1)
+            finished_env[finished] = env
+            finished_length[finished] = lengths[env]
+            finished_tick[finished] = counters[0, _TICKS] + time + 1
             lengths[env] = 0
             for agent in range(agents):
                 finished_returns[finished, agent] = scores[env, agent]
                 finished_policy_ids[finished, agent] = policy_ids[env * agents + agent]
                 scores[env, agent] = 0.0
-            finished += 1
-    return finished
 
 
 class RecentEpisodes:

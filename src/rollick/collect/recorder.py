@@ -1,7 +1,7 @@
 """Writes one policy's steps into a segment: a table with a column for each slot, and a row for each of its steps."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,12 +9,19 @@ from rollick.base.arrays import Array, Flags, Floats, Integers, NamedArrays, Sta
 from rollick.data.segment import Rows, Segment, SegmentShape
 from rollick.data.spaces import Spaces
 from rollick.envs.env import Env, Timestep
-from rollick.kernels.compiler import bind, kernel
-from rollick.policies.policy import Decision
+from rollick.kernels.program import Program
+from rollick.kernels.routines import Routine, address_in, copy_bytes, routine
+
+
+class _States(NamedTuple):
+    present: Floats
+    newest: Floats
+    stored: Floats
+    sequence_length: int
 
 
 class Recorder:
-    """Column i records `slots[i]` while the policy is assigned there. The flags and `state` are over all slots."""
+    """Column i records `slots[i]` while the policy is assigned there. The other arrays are over all slots."""
 
     def __init__(
         self,
@@ -24,6 +31,8 @@ class Recorder:
         assigned: Flags,
         active: Flags,
         state: Floats,
+        sample: Floats,
+        log_prob: Floats,
         shape: SegmentShape,
     ) -> None:
         if state.shape[1] and shape.overlap != 1:
@@ -40,28 +49,34 @@ class Recorder:
         self._stored_states = np.zeros((sequences, columns, state.shape[1]), np.float32)
         self._newest_state = np.zeros((columns, state.shape[1]), np.float32)
         self._extras: NamedArrays = {}
-        self._no_action = np.zeros((env.slots, spaces.action_size), np.float32), np.zeros(env.slots, np.float32)
-        fixed = env.timestep, slots, assigned, active, self._rows, self._length
-        self._write = bind(_write, *fixed, like=(*self._no_action, 0))
-        self.full = False
+        self.version: Integers = np.zeros(1, np.int64)
+        """Of the policy's weights."""
+        self._is_full = np.zeros(1, bool)
+        states = _States(state, self._newest_state, self._stored_states, shape.sequence_length) if state.size else None
+        decided = sample, log_prob, self.version
+        fixed = env.timestep, slots, assigned, active, self._rows, self._length, *decided, self._is_full, states
+        self._write = Routine(_write, *fixed)
+
+    @property
+    def full(self) -> bool:
+        return bool(self._is_full[0])
+
+    def room(self) -> int:
+        """So many ticks cannot overfill it."""
+        return len(self._rows.last) - int(self._length.max())
+
+    def add_to(self, program: Program, slots: range) -> None:
+        """Has it complete the rows of these slots that were acted on, and add those that the env shows after that."""
+        program.add(self._write, *np.searchsorted(self._slots, [slots.start, slots.stop]).tolist())
 
     def begin(self) -> None:
-        """Drops every row, and writes those of an env that was just reset."""
+        """Drops every row."""
         self._length[:] = 0
-        self._active[:] = False
-        self.write(None, 0)
+        self._is_full[0] = False
 
-    def write(self, decision: Decision | None, version: int) -> None:
-        """Completes the rows that `decision` answered, and adds those that the env shows after acting on it."""
-        sample, log_prob = (decision.sample, decision.log_prob) if decision else self._no_action
-        if sample.shape != self._no_action[0].shape or log_prob.shape != self._no_action[1].shape:
-            raise ValueError(f"a decision has samples {sample.shape} and log-probabilities {log_prob.shape}")
-        if self._env.extras:
-            self._write_extras(self._env.extras, self._env.timestep.due & self._assigned, self._length)
-        if self._newest_state.size:
-            self._write_states()
-        sample = np.ascontiguousarray(sample, np.float32)
-        self.full = self._write(sample, np.ascontiguousarray(log_prob, np.float32), version)
+    def write_env_extras(self) -> None:
+        """Before the rows are added."""
+        self._write_extras(self._env.extras, self._env.timestep.due & self._assigned, self._length)
 
     def write_decision_extras(self, extras: Mapping[str, Array]) -> None:
         """Adds a policy's own arrays to the rows that it has just answered."""
@@ -75,13 +90,6 @@ class Recorder:
             if name not in self._extras:
                 self._extras[name] = np.zeros(self._rows.last.shape + values.shape[1:], values.dtype)
             self._extras[name][cursors[columns], columns] = values[self._slots[columns]]
-
-    def _write_states(self) -> None:
-        due = (self._env.timestep.due & self._assigned)[self._slots]
-        self._newest_state[due] = self._state[self._slots[due]]
-        sequence, offset = np.divmod(self._length, self.shape.sequence_length)
-        columns = np.flatnonzero(due & (offset == 0))
-        self._stored_states[sequence[columns], columns] = self._newest_state[columns]
 
     def view(self) -> Segment:
         """The rows so far, in the arrays that it goes on writing."""
@@ -105,7 +113,7 @@ class Recorder:
                 array[:overlap] = array[kept, np.arange(len(self._slots))]
         self._stored_states[0] = self._newest_state
         np.minimum(self._length, overlap, out=self._length)
-        self.full = False
+        self._is_full[0] = False
 
     def state_dict(self) -> State:
         used = int(self._length.max())
@@ -124,7 +132,7 @@ class Recorder:
 
     def load_state_dict(self, state: State) -> None:
         self._length[:] = state["length"]
-        self.full = bool(self._length.max() == len(self._rows.last))
+        self._is_full[0] = not self.room()
         for name, saved in state["extras"].items():
             self._extras[name] = np.zeros(self._rows.last.shape + saved.shape[2:], saved.dtype)
         for targets, saved in ((self._rows._asdict(), state["rows"]), (self._extras, state["extras"])):
@@ -135,8 +143,10 @@ class Recorder:
         self._newest_state[...] = state["newest_state"]
 
 
-@kernel
+@routine
 def _write(
+    first: int,
+    stop: int,
     now: Timestep,
     slots: Integers,
     assigned: Flags,
@@ -145,28 +155,34 @@ def _write(
     length: Integers,
     sample: Floats,
     log_prob: Floats,
-    version: int,
-) -> bool:
-    full = False
-    for column in range(len(slots)):
+    version: Integers,
+    is_full: Flags,
+    states: _States | None,
+) -> None:
+    for column in range(first, stop):
         slot, row = np.uint64(slots[column]), np.uint64(length[column])  # unsigned indices are not wrapped round
         if acted[slot] and row > 0:
             previous = row - np.uint64(1)
             for index in range(sample.shape[1]):
                 rows.action[previous, column, index] = sample[slot, index]
-            rows.log_prob[previous, column], rows.version[previous, column] = log_prob[slot], version
+            rows.log_prob[previous, column], rows.version[previous, column] = log_prob[slot], version[0]
         if now.due[slot] and assigned[slot]:
             if length[column] >= len(rows.last):
                 raise RuntimeError("a full segment was not flushed")
             for index in range(rows.observation.shape[2]):
                 rows.observation[row, column, index] = now.observation[slot, index]
-            for index in range(rows.pixels.shape[2]):
-                rows.pixels[row, column, index] = now.pixels[slot, index]
+            copy_bytes(address_in(rows.pixels[row, column], 0), address_in(now.pixels[slot], 0), rows.pixels.shape[2])
             for index in range(rows.mask.shape[2]):
                 rows.mask[row, column, index] = now.mask[slot, index]
             rows.reward[row, column], rows.duration[row, column] = now.reward[slot], now.duration[slot]
             rows.first[row, column], rows.last[row, column] = now.first[slot], now.last[slot]
             rows.terminal[row, column] = now.terminal[slot]
+            if states is not None:
+                sequence, offset = divmod(length[column], states.sequence_length)
+                for index in range(states.present.shape[1]):
+                    states.newest[column, index] = states.present[slot, index]
+                    if offset == 0:
+                        states.stored[sequence, column, index] = states.present[slot, index]
             length[column] += 1
-            full |= length[column] == len(rows.last)
-    return full
+            if length[column] == len(rows.last):
+                is_full[0] = True

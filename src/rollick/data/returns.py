@@ -9,11 +9,13 @@ from pydantic import model_validator
 from rollick.base.arrays import Flags, Floats, Integers
 from rollick.base.config import Number, NumberOrAuto, PositiveOrAuto, Section
 from rollick.data.segment import Segment
-from rollick.kernels.compiler import inner, kernel
+from rollick.kernels.compiler import inner, kernel, prepare
 
 _LEAST_LOGGED = 1e-8
 _Steps = tuple[Floats, Floats, Flags, Flags, Integers]
 """What the kernels need of a segment: its shaped rewards, and its `duration`, `last`, `terminal` and `length`."""
+_MATRIX = np.zeros((2, 2), np.float32)
+_LIKE_STEPS = _MATRIX, _MATRIX, _MATRIX > 0, _MATRIX > 0, np.arange(2)
 
 
 class RewardShaping(Section):
@@ -94,6 +96,18 @@ def n_step_errors(segment: Segment, reward: Floats, taken: Floats, best: Floats,
     errors = np.zeros(taken.shape, np.float32)
     _n_step(_checked_steps(segment, reward, taken, best), taken, best, gamma, steps, errors)
     return errors
+
+
+def prepare_advantages() -> None:
+    prepare(_gae, _LIKE_STEPS, _MATRIX, 1.0, 1.0, True, _MATRIX)
+
+
+def prepare_v_trace() -> None:
+    prepare(_v_trace, _LIKE_STEPS, _MATRIX, _MATRIX, _MATRIX, 1.0, 1.0, _MATRIX[None])
+
+
+def prepare_n_step_errors() -> None:
+    prepare(_n_step, _LIKE_STEPS, _MATRIX, _MATRIX, 1.0, 1, _MATRIX)
 
 
 def _checked_steps(segment: Segment, reward: Floats, *others: Floats) -> _Steps:

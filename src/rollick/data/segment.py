@@ -94,6 +94,11 @@ class Segment:
         mask: Flags = before_overlap & ~self.rows.last
         return mask
 
+    def acted_in_sequences(self) -> Integers:
+        """How many rows acted in each sequence. One begins at each stored state, and they are numbered as those lie."""
+        starts = np.arange(0, len(self.rows.last), self.shape.sequence_length)
+        return np.add.reduceat(self.acted(), starts, dtype=np.int64).reshape(-1)
+
     def steps(self) -> int:
         return int(np.count_nonzero(self.acted()))
 
@@ -127,8 +132,3 @@ def _extra_or_zeros(segment: Segment, name: str, like: Array) -> Array:
     if name in segment.extras:
         return segment.extras[name]
     return np.zeros(segment.rows.last.shape + like.shape[2:], like.dtype)
-
-
-def example_segment(spaces: Spaces) -> Segment:
-    """Two rows in two columns. A kernel that is called on it compiles at the start, and not in the run's time."""
-    return Segment(Rows.zeros(2, 2, spaces), np.full(2, 2, np.int64), np.zeros((2, 2, 0), np.float32), SegmentShape(1))

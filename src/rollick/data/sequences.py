@@ -38,9 +38,6 @@ class Sequences:
         self._has_acted = segment.acted()
         self.filled: Integers = np.unique(self._sequence)
         """The numbers of the sequences that hold rows."""
-        time, column = np.nonzero(self._has_acted)
-        self.acted: Integers = np.unique(time // span * self._columns + column)
-        """The numbers of those that hold a row to learn from."""
 
     def pack(self, sequences: Integers) -> Packed:
         runs = np.flatnonzero(np.isin(self._sequence, sequences))

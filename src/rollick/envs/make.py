@@ -28,7 +28,7 @@ from rollick.envs.adapters.registered import import_package_of, make_registered
 from rollick.envs.adapters.rllib_factories import worker_index
 from rollick.envs.compiled.board_games import BOARD_GAMES, PETTINGZOO_MODULES, BoardGame, spaces_of
 from rollick.envs.compiled.classic import CLASSIC, stock_dynamics
-from rollick.envs.compiled.env import CompiledEnv, Dynamics, step_kernel
+from rollick.envs.compiled.env import CompiledEnv, Dynamics, step_routine
 from rollick.envs.config import AtariConfig, EnvConfig
 from rollick.envs.env import Env
 from rollick.envs.frame_stack import FrameStack, stacked
@@ -178,7 +178,7 @@ def _make_classic(config: EnvConfig, dynamics: Dynamics, approve: Approve) -> En
     spaces = Spaces(original.observation_space, original.action_space)
     approve(spaces, config.count, config.count * _COMPILED_ENV_BYTES)
     limit = config.max_episode_steps or spec.max_episode_steps
-    return CompiledEnv(step_kernel(dynamics), dynamics.state_size, spaces, config.count, limit)
+    return CompiledEnv(step_routine(dynamics), dynamics.state_size, spaces, config.count, limit)
 
 
 def _make_custom(config: EnvConfig, factory: Factory, approve: Approve) -> Env:

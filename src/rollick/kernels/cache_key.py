@@ -15,7 +15,7 @@ import numpy as np
 from numba import types
 
 PACKAGE = Path(__file__).parent.parent
-_COMPILER_FILES = ("compiler.py", "link_only.py")
+_COMPILER_FILES = ("compiler.py", "link_only.py", "machine_code.py", "simd.py", "functions.py")
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic, np.dtype, type(None))
 
 

@@ -1,4 +1,4 @@
-"""How functions are compiled and cached.
+"""How functions are compiled and cached. `routines.py` has the kind that kernels call by address.
 
 Kernels run without Numba's runtime. They therefore cannot allocate, and threads that share an array
 do not contend for its reference count. No fast-math flag that assumes finite values is ever set.
@@ -6,9 +6,8 @@ do not contend for its reference count. No fast-math flag that assumes finite va
 
 import functools
 import hashlib
-import logging
+import importlib
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -16,8 +15,9 @@ from typing import Any, TypeVar, cast
 import numba
 from numba import extending
 from numba.core import caching
+from numba.core.registry import cpu_target
 
-from rollick.base.machine import cache_root
+from rollick.kernels import compile_queue
 from rollick.kernels.cache_key import PACKAGE, cache_key
 from rollick.kernels.link_only import LinkOnly
 
@@ -32,12 +32,12 @@ def kernel(function: Function) -> Function:
     It is compiled again when a function or a constant that it uses has changed, or, outside Rollick, any Python file
     in its own folder.
     """
-    return _cached(function, fastmath={"contract"})
-
-
-def blocking_kernel(function: Function) -> Function:
-    """A kernel that releases the GIL while it runs."""
-    return _cached(function, nogil=True)
+    dispatcher = numba.njit(function, fastmath={"contract"}, **_OPTIONS)
+    source = Path(function.__code__.co_filename)
+    # The cache key hashes source files, so it cannot cover a notebook's code or the closure of a user's function.
+    if source.is_relative_to(PACKAGE) or (source.is_file() and not function.__closure__):
+        dispatcher._cache = _Cache(dispatcher)
+    return cast(Function, dispatcher)
 
 
 def inner(function: Function) -> Function:
@@ -66,8 +66,46 @@ def bind(function: Callable[..., Any], *fixed: Any, like: tuple[Any, ...] = ()) 
     Later arguments must have exactly the types of those in `like`: dtype, dimensions and contiguity.
     """
     dispatcher: Any = function
-    entry = dispatcher.compile(tuple(numba.typeof(argument) for argument in (*fixed, *like)))
-    return functools.partial(entry, *fixed)
+    signature = tuple(numba.typeof(argument) for argument in (*fixed, *like))
+    if _request(dispatcher, signature):
+        return functools.partial(dispatcher.compile(signature), *fixed)
+
+    @functools.cache
+    def compiled() -> Any:
+        compile_queue.compile_all()
+        return functools.partial(dispatcher.compile(signature), *fixed)
+
+    return lambda *arguments: compiled()(*arguments)
+
+
+def prepare(function: Callable[..., Any], *like: Any) -> None:
+    """Has a kernel compiled for such arguments along with the others, so that it is not part of a run's time."""
+    bind(function, like=like)
+
+
+def _request(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
+    """Whether it is ready to load. If not, it joins the queue."""
+    if signature in dispatcher.overloads or not isinstance(dispatcher._cache, _Cache):
+        return True
+    name = file_name(dispatcher, signature)
+    folder = compile_queue.cache_folder()
+    if folder and (folder / f"{name}.nbi").exists():
+        return True
+    finish = functools.partial(dispatcher.compile, signature)
+    compile_queue.waiting[name] = compile_queue.Piece(name, finish, remotely(_request, dispatcher, signature))
+    return False
+
+
+def remotely(action: Callable[..., Any], function: Any, *arguments: Any) -> Callable[[], object] | None:
+    """`action(function, *arguments)` in a form to pickle, if another process can import the function."""
+    module, name = function.__module__, function.__qualname__
+    if module.startswith("rollick.") and getattr(sys.modules[module], name, None) is function:
+        return functools.partial(_with_imported, action, module, name, *arguments)
+    return None
+
+
+def _with_imported(action: Callable[..., Any], module: str, name: str, *arguments: Any) -> None:
+    action(getattr(importlib.import_module(module), name), *arguments)
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -76,21 +114,11 @@ def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def cache_folder() -> Path | None:
-    """Where machine code is kept; None if that cannot be written, and then every start compiles."""
-    folder = cache_root() / "kernels" / f"numba-{numba.__version__}"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return folder
-
-
-@functools.cache
-def _announce_compiling() -> None:
-    advice = "This happens once" if cache_folder() else "Set ROLLICK_CACHE_DIR to a writable folder to keep them"
-    logging.getLogger("rollick").info("Compiling kernels for this processor. %s; it takes some seconds.", advice)
+def file_name(function: Any, signature: tuple[Any, ...]) -> str:
+    """In the cache. It changes with all that the machine code depends on."""
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    key = f"{cache_key(function, signature)} {signature} {processor} {sys.version} {numba.config.BOUNDSCHECK}"
+    return f"{function.__module__}.{function.__qualname__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
 
 class _Cache(caching.NullCache):  # type: ignore[misc]
@@ -98,45 +126,31 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
 
     def __init__(self, dispatcher: Any) -> None:
         self._dispatcher = dispatcher
-        self._name = f"{dispatcher.py_func.__module__}.{dispatcher.py_func.__qualname__}"
 
-    def _file(self, signature: Any, context: Any) -> Any:
-        folder = cache_folder()
-        if folder is None:
-            return None
-        sources = cache_key(self._dispatcher, signature)
-        key = f"{sources} {signature} {context.codegen().magic_tuple()} {sys.version} {numba.config.BOUNDSCHECK}"
-        name = f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-        return caching.IndexDataCacheFile(str(folder), name, sources)
+    def _file(self, signature: Any) -> Any:
+        folder = compile_queue.cache_folder()
+        name = file_name(self._dispatcher, tuple(getattr(signature, "args", signature)))
+        return caching.IndexDataCacheFile(str(folder), name, name) if folder else None
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import its whole library of implementations, which finished code does not need.
-        file = self._file(signature, context)
+        file = self._file(signature)
         try:
             stored = file.load("code") if file else None
         except Exception:  # a damaged file is compiled and written again
             stored = None
         if stored is None:
-            _announce_compiling()
+            compile_queue.announce()
             return None
         return numba.core.compiler.CompileResult._rebuild(context, *stored)
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        file = self._file(signature, result.target_context)
+        file = self._file(signature)
         if result.library.has_dynamic_globals:
-            raise AssertionError(f"{self._name} holds an address of this process, so it cannot be kept")
+            raise AssertionError(f"{self._dispatcher} holds an address of this process, so it cannot be kept")
         try:
             if file:
                 file.flush()
                 file.save("code", result._reduce())
         except OSError:  # a full disk costs time at the next start, nothing more
             pass
-
-
-def _cached(function: Function, **options: Any) -> Function:
-    dispatcher = numba.njit(function, **options, **_OPTIONS)
-    source = Path(function.__code__.co_filename)
-    # The cache key hashes source files, so it cannot cover a notebook's code or the closure of a user's function.
-    if source.is_relative_to(PACKAGE) or (source.is_file() and not function.__closure__):
-        dispatcher._cache = _Cache(dispatcher)
-    return cast(Function, dispatcher)

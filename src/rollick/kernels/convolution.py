@@ -1,21 +1,15 @@
-"""A convolution and its gradients, on pictures that lie as [picture, row, column, channel].
+"""Convolutions and max pooling on a block of rows, whose features are a picture's [y, x, channel].
 
-The windows of a few dozen positions are copied side by side, which makes the convolution a matmul whose operands
-stay in the cache. A one follows each window, so the bias is one more weight.
+A line of a window is then a span of consecutive features. So each position is one matmul over a few spans, and no
+window is copied. The weights are [window's y, x and channel, filter], followed by a line of biases.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import Array, Floats, Integers
-from rollick.kernels import simd, thread_pool
-from rollick.kernels.compiler import inner, kernel
-from rollick.kernels.matmul import Finish
-
-POSITIONS = 64
-"""How many windows are multiplied at a time."""
-_STORE, _ADD, _RELU = int(Finish.STORE), int(Finish.ADD), int(Finish.RELU)
+from rollick.kernels.compiler import inner
+from rollick.kernels.routines import array_at, call, pointer, routine, vectorised_routine
 
 
 class Geometry(NamedTuple):
@@ -25,133 +19,162 @@ class Geometry(NamedTuple):
     kernel: int
     stride: int
     padding: int
-    rows: int  # these three are the result's
-    columns: int
-    filters: int  # a multiple of the widest vector
-
-
-class Scratch(NamedTuple):
-    windows: Floats  # [thread, position, value]
-    gradients: Floats  # [thread, position x filter]
-    board: Integers
-    matmul: int
+    result_height: int
+    result_width: int
+    filters: int
+    feature_stride: int  # in a block
+    line_stride: int = 0  # in the weights
 
 
 @inner
-def _move_windows(shape: Geometry, pictures: Array, first: int, count: int, windows: Floats, back: bool) -> None:
-    """Copies the windows of `count` positions out of the flat pictures; or, if `back`, adds them onto those."""
-    line = shape.kernel * shape.channels
-    flat = windows.reshape(windows.size)
-    picture, place = divmod(first, shape.rows * shape.columns)
-    row, column = divmod(place, shape.columns)
-    for position in range(count):
-        top, left = row * shape.stride - shape.padding, column * shape.stride - shape.padding
-        skipped = max(-left, 0)
-        window = position * windows.shape[1]
-        length = np.uint64(max(min(shape.kernel, shape.width - left) - skipped, 0) * shape.channels)
-        if not back:
-            for index in range(shape.kernel * line if shape.padding else 0):
-                flat[np.uint64(window + index)] = 0.0
-            flat[window + shape.kernel * line] = 1.0
-        for down in range(max(-top, 0), min(shape.kernel, shape.height - top)):
-            outer = np.uint64(((picture * shape.height + top + down) * shape.width + left + skipped) * shape.channels)
-            inside = np.uint64(window + down * line + skipped * shape.channels)
-            if back:
-                for index in range(length):
-                    pictures[outer + index] += flat[inside + index]
-            else:
-                for index in range(length):
-                    flat[inside + index] = pictures[outer + index]
-        column += 1
-        if column == shape.columns:
-            row, column = row + 1, 0
-            if row == shape.rows:
-                picture, row = picture + 1, 0
+def _window(shape: Geometry, position: int, side: int) -> tuple[int, int, int]:
+    """Along one axis: where a window begins in the picture, and the range of its taps that lie inside."""
+    corner = position * shape.stride - shape.padding
+    return corner, max(-corner, 0), min(shape.kernel, side - corner)
 
 
-@inner
-def _span(task: int, tasks: int, shape: Geometry, results: Floats) -> tuple[int, int]:
-    """A task's positions. They are those of whole pictures, so that no two tasks add to one gradient."""
-    area = shape.rows * shape.columns
-    count = len(results) // (area * shape.filters)
-    return task * count // tasks * area, (task + 1) * count // tasks * area
-
-
-@inner
-def _forward_task(
-    task: int, thread: int, tasks: int, shape: Geometry, work: Scratch, arrays: tuple[Array, Floats, Floats], relu: bool
-) -> None:
-    pictures, weights, results = arrays
-    windows = work.windows[thread]
-    start, stop = _span(task, tasks, shape, results)
-    for first in range(start, stop, POSITIONS):
-        count = min(POSITIONS, stop - first)
-        _move_windows(shape, pictures, first, count, windows, False)
-        left = (simd.address_of(windows, 0), windows.shape[1], 1)
-        right = (simd.address_of(weights, 0), shape.filters)
-        result = (simd.address_of(results, first * shape.filters), shape.filters, _RELU if relu else _STORE)
-        simd.matmul(work.matmul, (count, shape.filters, len(weights)) + left + right + result)  # noqa: RUF005
-
-
-_forward_job = thread_pool.tasks(_forward_task)
-
-
-@kernel
+@routine
 def forward(
-    shape: Geometry, work: Scratch, tasks: int, pictures: Array, weights: Floats, relu: bool, results: Floats
+    rows: int, weights: int, source: int, target: int, finish: int, scratch: int, shape: Geometry, matmul: int
 ) -> None:
-    """`weights` is [window's value and then the bias, filter]. The pictures and the results are flat."""
-    thread_pool.run(work.board, tasks, _forward_job((tasks, shape, work, (pictures, weights, results), relu)))
+    """A feature of ones follows the source."""
+    spans = pointer(scratch, np.int64)
+    stride, line = shape.feature_stride, shape.line_stride
+    spans[0] = shape.kernel * shape.kernel * shape.channels * line
+    spans[1] = shape.height * shape.width * shape.channels * stride
+    spans[2] = 1
+    for y in range(shape.result_height):
+        top, first_down, stop_down = _window(shape, y, shape.height)
+        for x in range(shape.result_width):
+            left, first, stop = _window(shape, x, shape.width)
+            count = 1
+            for down in range(first_down, stop_down):
+                spans[3 * count] = (down * shape.kernel + first) * shape.channels * line
+                spans[3 * count + 1] = ((top + down) * shape.width + left + first) * shape.channels * stride
+                spans[3 * count + 2] = (stop - first) * shape.channels
+                count += 1
+            result = target + 4 * (y * shape.result_width + x) * shape.filters * stride
+            size = shape.filters
+            call(
+                matmul,
+                (size, rows, 0, weights, 1, line, source, stride, result, stride, 0, finish, result, count, scratch),
+            )
 
 
-@inner
-def _backward_task(
-    task: int,
-    thread: int,
+@routine
+def input_gradient(
+    rows: int,
+    weights: int,
+    given: int,
+    target: int,
+    accumulate: int,
+    finish: int,
+    kept: int,
+    scratch: int,
     shape: Geometry,
-    work: Scratch,
-    given: tuple[Array, Floats, Floats, Floats],
-    relu: bool,
-    wanted: tuple[Floats, Floats],
+    matmul: int,
 ) -> None:
-    pictures, weights, results, result_gradients = given
-    shards, picture_gradients = wanted
-    windows, gradients = work.windows[thread], work.gradients[thread]
-    filters = shape.filters
-    values = shape.kernel * shape.kernel * shape.channels
-    room = windows.shape[1]
-    of_results = simd.address_of(gradients, 0)
-    windowed = (simd.address_of(windows, 0), room)
-    start, stop = _span(task, len(shards), shape, results)
-    for first in range(start, stop, POSITIONS):
-        count = min(POSITIONS, stop - first)
-        offset = np.uint64(first * filters)
-        for index in range(np.uint64(count * filters)):
-            gradient = result_gradients[offset + index]
-            gradients[index] = np.float32(0) if relu & (results[offset + index] <= 0) else gradient
-        _move_windows(shape, pictures, first, count, windows, False)
-        shard = (simd.address_of(shards[task], 0), room, _STORE if first == start else _ADD)
-        simd.matmul(work.matmul, (filters, values + 1, count, of_results, 1, filters) + windowed + shard)  # noqa: RUF005
-        if len(picture_gradients):
-            operands = (of_results, filters, 1, simd.address_of(weights, 0), room)
-            simd.matmul(work.matmul, (count, values, filters) + operands + windowed + (_STORE,))  # noqa: RUF005
-            _move_windows(shape, picture_gradients, first, count, windows, True)
+    """For each pixel, a sum over the windows that cover it."""
+    spans = pointer(scratch, np.int64)
+    stride, line = shape.feature_stride, shape.line_stride
+    for y in range(shape.height):
+        for x in range(shape.width):
+            count = 0
+            for down in range((y + shape.padding) % shape.stride, shape.kernel, shape.stride):
+                window_y = (y + shape.padding - down) // shape.stride
+                for across in range((x + shape.padding) % shape.stride, shape.kernel, shape.stride):
+                    window_x = (x + shape.padding - across) // shape.stride
+                    if 0 <= window_y < shape.result_height and 0 <= window_x < shape.result_width:
+                        spans[3 * count] = (down * shape.kernel + across) * shape.channels * line
+                        spans[3 * count + 1] = (window_y * shape.result_width + window_x) * shape.filters * stride
+                        spans[3 * count + 2] = shape.filters
+                        count += 1
+            place = 4 * (y * shape.width + x) * shape.channels * stride
+            product = (shape.channels, rows, 0, weights, line, 1, given, stride)
+            call(matmul, product + (target + place, stride, accumulate, finish, kept + place, count, scratch))  # noqa: RUF005
 
 
-_backward_job = thread_pool.tasks(_backward_task)
-
-
-@kernel
-def backward(
+@routine
+def weight_gradient(
+    rows: int,
+    gradients: int,
+    source: int,
+    given: int,
+    accumulate: int,
+    first_line: int,
+    stop_line: int,
+    scratch: int,
     shape: Geometry,
-    work: Scratch,
-    given: tuple[Array, Floats, Floats, Floats],
-    relu: bool,
-    wanted: tuple[Floats, Floats],
+    matmul: int,
+    transpose: int,
 ) -> None:
-    """Takes the pictures, the weights [filter, value], the results and their gradient. Rows are as long as a window's.
+    """For some lines of the window. The biases count as one more, after the last."""
+    stride, line = shape.feature_stride, shape.line_stride
+    line_size = shape.kernel * shape.channels * line
+    ones = source + 4 * shape.height * shape.width * shape.channels * stride
+    for index in range(
+        first_line * line_size, 0 if accumulate else min(stop_line * line_size, shape.kernel * line_size + line)
+    ):
+        pointer(gradients, np.float32)[index] = 0.0
+    for y in range(shape.result_height):
+        top, first_down, stop_down = _window(shape, y, shape.height)
+        for x in range(shape.result_width):
+            left, first, stop = _window(shape, x, shape.width)
+            position = given + 4 * (y * shape.result_width + x) * shape.filters * stride
+            call(transpose, (shape.filters, rows, position, stride, scratch, line))
+            for down in range(first_line, stop_line):
+                result = gradients + 4 * down * line_size
+                if down == shape.kernel:
+                    call(matmul, (1, shape.filters, rows, ones, stride, 1, scratch, line, result, line, 1, 0, 0, 0, 0))
+                elif first_down <= down < stop_down:
+                    pixels = source + 4 * ((top + down) * shape.width + left + first) * shape.channels * stride
+                    result += 4 * first * shape.channels * line
+                    count = (stop - first) * shape.channels
+                    call(
+                        matmul,
+                        (count, shape.filters, rows, pixels, stride, 1, scratch, line, result, line, 1, 0, 0, 0, 0),
+                    )
 
-    It fills the weights' gradient [task, filter, value and then the bias], and adds to the pictures' unless that
-    is empty.
-    """
-    thread_pool.run(work.board, len(wanted[0]), _backward_job((shape, work, given, relu, wanted)))
+
+@vectorised_routine
+def max_pool(source: int, target: int, choices: int, shape: Geometry) -> None:
+    """`choices` gets the tap that each result came from: the first of equals, as in torch."""
+    size = shape.channels * shape.feature_stride
+    pixels = array_at(source, np.float32, (shape.height, shape.width, size))
+    results = array_at(target, np.float32, (shape.result_height, shape.result_width, size))
+    taps = array_at(choices, np.float32, (shape.result_height, shape.result_width, size))
+    for y in range(shape.result_height):
+        top, first_down, stop_down = _window(shape, y, shape.height)
+        for x in range(shape.result_width):
+            left, first, stop = _window(shape, x, shape.width)
+            result, chosen = results[y, x], taps[y, x]
+            for down in range(first_down, stop_down):
+                for across in range(first, stop):
+                    pixel = pixels[top + down, left + across]
+                    is_first = down == first_down and across == first
+                    tap = np.float32(down * shape.kernel + across)
+                    for index in range(size):
+                        is_larger = is_first | (pixel[index] > result[index]) | (pixel[index] != pixel[index])
+                        result[index] = pixel[index] if is_larger else result[index]
+                        chosen[index] = tap if is_larger else chosen[index]
+
+
+@vectorised_routine
+def max_pool_gradient(given: int, choices: int, target: int, shape: Geometry) -> None:
+    size = shape.channels * shape.feature_stride
+    of_pixels = array_at(target, np.float32, (shape.height, shape.width, size))
+    of_results = array_at(given, np.float32, (shape.result_height, shape.result_width, size))
+    taps = array_at(choices, np.float32, (shape.result_height, shape.result_width, size))
+    for index in range(of_pixels.size):
+        pointer(target, np.float32)[index] = 0.0
+    for y in range(shape.result_height):
+        top, first_down, stop_down = _window(shape, y, shape.height)
+        for x in range(shape.result_width):
+            left, first, stop = _window(shape, x, shape.width)
+            of_result, chosen = of_results[y, x], taps[y, x]
+            for down in range(first_down, stop_down):
+                for across in range(first, stop):
+                    of_pixel = of_pixels[top + down, left + across]
+                    tap = np.float32(down * shape.kernel + across)
+                    for index in range(size):
+                        of_pixel[index] += of_result[index] if chosen[index] == tap else np.float32(0)

@@ -10,6 +10,9 @@ from numba.core import codegen, compiler
 
 
 class _Unbuilt(codegen.JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_functions(self, _module: Any) -> None:
+        pass
+
     def _optimize_final_module(self) -> None:
         pass
 

@@ -7,11 +7,11 @@ import numpy as np
 from rollick.base.errors import InputError, require_extra
 from rollick.base.seeds import derive_seed
 from rollick.kernels.thread_pool import ThreadPool
-from rollick.networks.compiled.branches import NeedsTorch, as_branches
+from rollick.networks.compiled.layers import SUPPORTED
 from rollick.networks.compiled.network import CompiledNetwork
 from rollick.networks.compiled.updater import CompiledUpdater
 from rollick.networks.initialisers import initial_matrix
-from rollick.networks.layers import LayerNorm
+from rollick.networks.layers import Custom, LayerNorm
 from rollick.networks.network import Hardware, Network
 from rollick.networks.spec import LOG_STD, NetworkSpec
 from rollick.networks.updater import AdamConfig, Loss, Updater
@@ -24,10 +24,11 @@ def torch_reason(specs: Sequence[NetworkSpec], device: str) -> str | None:
             return "net.backend=torch"
         if device.startswith("cuda"):
             return f"device={device}"
-        try:
-            as_branches(spec)
-        except NeedsTorch as reason:
-            return str(reason)
+        for layer, _ in spec.layers():
+            if not isinstance(layer, SUPPORTED):
+                return layer.key if isinstance(layer, Custom) else f"the layer {type(layer).__name__}"
+        if spec.net.precision == "bf16":
+            return "net.precision=bf16"
     return None
 
 
@@ -93,7 +94,7 @@ def prepare_loss(network: Network, loss: Loss, output: str | None) -> Loss:
     """On the kernels, it compiles the backward pass, and gives a loss without a derivative that of autograd."""
     if not isinstance(network, CompiledNetwork):
         return loss
-    network.prepare_backward(output)
+    network.backprop(output, "weights apart")
     if loss.derivative or loss.fused:
         return loss
     require_extra("torch", "torch", "A Loss without a derivative")

@@ -28,6 +28,8 @@ class Cost(NamedTuple):
     parameters: int
     activations: int
     """Floats for each row."""
+    multiplications: int
+    """For each row, on the way forward."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,23 @@ class NetworkSpec:
         """It knows nothing of users' modules."""
         parameters = len(self.log_std or ())
         activations = self.spaces.observation_size
+        multiplications = 0
         for layer, shape in self.layers():
-            parameters += sum(map(math.prod, layer.tensors(shape).values()))
+            size = sum(map(math.prod, layer.tensors(shape).values()))
+            parameters += size
+            multiplications += size * math.prod(layer.output_shape(shape)[1:])
             activations += layer.kept_floats(shape)
-        return Cost(parameters, activations)
+        return Cost(parameters, activations, multiplications)
+
+
+def with_neighbours_merged(inputs: list[str | Part]) -> list[str | Part]:
+    """Parts that lie side by side in a row are read as one slice."""
+    merged: list[str | Part] = []
+    for source in inputs:
+        last = merged[-1] if merged else ""
+        are_parts = isinstance(last, Part) and isinstance(source, Part)
+        if are_parts and (last.is_image, last.stop) == (source.is_image, source.start):  # type: ignore[union-attr]
+            merged[-1] = last._replace(stop=source.stop)  # type: ignore[union-attr]
+        else:
+            merged.append(source)
+    return merged

@@ -9,13 +9,12 @@ from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
 from rollick.base.errors import InputError
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs, Spaces
-from rollick.kernels.random import Streams
+from rollick.kernels.routines import Routine
 from rollick.networks.config import NetConfig
 from rollick.networks.network import Network
 from rollick.networks.standard import actor_critic_spec
-from rollick.policies.distributions import Sampler, softmax_of_allowed
+from rollick.policies.distributions import Draws, sampler_of, softmax_of_allowed
 from rollick.policies.normaliser import ValueNormaliser
-from rollick.policies.policy import Decision
 from rollick.policies.standard import Build, StandardPolicy
 
 CRITIC_HEAD = ("critic.head.weight", "critic.head.bias")
@@ -29,19 +28,15 @@ class ActorCritic(StandardPolicy):
     def __init__(self, networks: Sequence[Network]) -> None:
         super().__init__(networks)
         [self.network] = networks
-        self.state_size = self.network.state_size
         self.value_heads = self.network.spec.widths["critic"]
         self.value_normaliser = ValueNormaliser(self.value_heads)
-        self._sampler = Sampler(self.spaces.actions)
         self._statistics |= self.value_normaliser.arrays("value_normaliser")
 
     def log_std(self) -> Floats:
         return self.network.device.to_numpy(self.network.log_std)
 
-    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
-        outputs, next_state = self.network.step(self.standardise(inputs), first, state, "actor")
-        action, sample, log_prob = self._sampler.draw(outputs, self.log_std(), inputs.mask, active, streams)
-        return Decision(action, sample, log_prob, next_state)
+    def sampler(self, draws: Draws) -> Routine:
+        return sampler_of(self.spaces.actions, self.log_std(), draws)
 
     def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
         if not self.has_critic:

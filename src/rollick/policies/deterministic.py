@@ -1,17 +1,15 @@
 """The policy of TD3: an actor that gives one action, to which Gaussian noise is added for exploration."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, Self
 
-from rollick.base.arrays import Flags, Floats
 from rollick.data.actions import ActionRange
 from rollick.data.spaces import Spaces
-from rollick.kernels.compiler import kernel
-from rollick.kernels.random import Streams, normal, uniform
+from rollick.kernels.random import normal, uniform
+from rollick.kernels.routines import Routine, routine
 from rollick.networks.config import NetConfig
-from rollick.networks.network import Network
 from rollick.networks.spec import NetworkSpec
+from rollick.policies.distributions import Draws, within
 from rollick.policies.squashed import TanhPolicy, actor_and_critics
 from rollick.policies.standard import Build
 
@@ -24,8 +22,8 @@ class Deterministic(TanhPolicy):
 
     kind = "deterministic"
 
-    def __init__(self, networks: Sequence[Network]) -> None:
-        super().__init__(networks, _draw)
+    def sampler(self, draws: Draws) -> Routine:
+        return Routine(_draw, draws, self.spaces.actions.range())
 
     @staticmethod
     def specs(net: NetConfig, spaces: Spaces, twin_critics: bool) -> list[NetworkSpec]:
@@ -42,23 +40,15 @@ class Deterministic(TanhPolicy):
         return policy
 
 
-@kernel
-def _draw(
-    limits: ActionRange,
-    exploration: float,
-    outputs: Floats,
-    active: Flags,
-    streams: Streams,
-    action: Floats,
-    sample: Floats,
-    _log_prob: Floats,
-) -> None:
-    for row in range(len(outputs)):
-        for index in range(len(limits.low)):
-            value = math.tanh(outputs[row, index]) if active[row] else 0.0
-            if active[row] and len(streams):
+@routine
+def _draw(first: int, stop: int, draws: Draws, limits: ActionRange) -> None:
+    streams = draws.streams
+    exploration = draws.exploration[0]
+    for row in range(first, stop):
+        for index in range(len(limits.low) if draws.active[row] else 0):
+            value = math.tanh(draws.outputs[row, index])
+            if len(streams):
                 is_uniform = exploration >= UNIFORM
                 value = 2 * uniform(streams, row) - 1 if is_uniform else value + exploration * normal(streams, row)
-            sample[row, index] = min(max(value, -1.0), 1.0)
-            scaled = limits.centre[index] + limits.radius[index] * sample[row, index]
-            action[row, index] = min(max(scaled, limits.low[index]), limits.high[index])
+            draws.sample[row, index] = min(max(value, -1.0), 1.0)
+            draws.action[row, index] = within(limits, index, draws.sample[row, index])

@@ -2,53 +2,52 @@
 
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import Flags, Floats, Integers
+from rollick.base.arrays import Doubles, Flags, Floats, Integers
 from rollick.data.actions import ActionRange, Actions
 from rollick.kernels import functions
-from rollick.kernels.compiler import bind, inner, kernel
+from rollick.kernels.compiler import inner, kernel, prepare
 from rollick.kernels.random import Streams, normal, uniform
+from rollick.kernels.routines import Routine, routine
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
-NO_STREAMS = np.zeros(0, np.uint64)
 
 
-def checked_streams(streams: Streams | None, rows: int) -> Streams:
-    """What a kernel takes: with no streams, it chooses the likeliest action."""
-    if streams is not None and (
-        streams.shape != (rows,) or streams.dtype != np.uint64 or not streams.flags.c_contiguous
-    ):
+class Draws(NamedTuple):
+    """What a sampler works on. A sampler is a routine that draws for the active ones among the rows first to stop."""
+
+    outputs: Floats
+    mask: Flags
+    active: Flags
+    streams: Streams  # with none, it chooses the likeliest action
+    exploration: Doubles  # the policy's, as one value
+    action: Floats  # these three are as in a `Decision`
+    sample: Floats
+    log_prob: Floats
+
+
+def new_draws(actions: Actions, outputs: Floats, mask: Flags, active: Flags, streams: Streams | None) -> Draws:
+    rows = len(active)
+    if len(outputs) != rows or mask.shape != (rows, actions.choices):
+        raise ValueError(f"outputs {outputs.shape} and masks {mask.shape} do not fit {rows} rows of the action space")
+    if streams is not None and (streams.shape != (rows,) or streams.dtype != np.uint64):
         raise ValueError("there must be one uint64 stream for each row")
-    return NO_STREAMS if streams is None else streams
+    contiguous = np.ascontiguousarray
+    given = contiguous(outputs, np.float32), contiguous(mask, bool), contiguous(active, bool)
+    action, sample = np.zeros((2, rows, actions.size), np.float32)
+    streams = np.zeros(0, np.uint64) if streams is None else streams
+    return Draws(*given, streams, np.zeros(1), action, sample, np.zeros(rows, np.float32))
 
 
-class Sampler:
+def sampler_of(actions: Actions, log_std: Floats, draws: Draws) -> Routine:
     """A categorical distribution for each discrete element, and a diagonal Gaussian for the Box values."""
-
-    def __init__(self, actions: Actions) -> None:
-        self._actions = actions
-        matrix = np.zeros((2, 2), np.float32)
-        vector = matrix[0]
-        like = (vector, matrix, np.zeros((2, 2), bool), np.zeros(2, bool), NO_STREAMS, matrix, matrix, vector)
-        self._draw = bind(_draw, actions.edges, actions.range(), like=like)
-
-    def draw(
-        self, outputs: Floats, log_std: Floats, mask: Flags, active: Flags, streams: Streams | None
-    ) -> tuple[Floats, Floats, Floats]:
-        """The actions, the samples and their log-probabilities. It overwrites `outputs`."""
-        rows = len(active)
-        actions = self._actions
-        if outputs.shape != (rows, actions.outputs) or mask.shape != (rows, actions.choices):
-            raise ValueError(f"outputs {outputs.shape} and masks {mask.shape} do not fit the action space")
-        sample = np.zeros((rows, actions.size), np.float32)
-        log_prob = np.zeros(rows, np.float32)
-        action = np.zeros((rows, actions.size), np.float32) if actions.box_size else sample
-        contiguous = np.ascontiguousarray
-        given = contiguous(outputs, np.float32), contiguous(mask, bool), contiguous(active, bool)
-        self._draw(log_std, *given, checked_streams(streams, rows), action, sample, log_prob)
-        return action, sample, log_prob
+    if draws.outputs.shape[1] != actions.outputs or log_std.shape != (actions.box_size,):
+        raise ValueError(f"outputs {draws.outputs.shape} do not fit the action space")
+    edges = actions.edges if actions.elements else None
+    return Routine(_draw, draws, edges, actions.range() if actions.box_size else None, log_std)
 
 
 def softmax_of_allowed(actions: Actions, logits: Floats, mask: Flags) -> Floats:
@@ -72,6 +71,11 @@ def log_probabilities(
     given = contiguous(log_std, np.float32), contiguous(outputs, np.float32), contiguous(mask, bool)
     _log_probabilities(actions.edges, *given, contiguous(sample, np.float32), contiguous(rows, np.int64), result)
     return result
+
+
+def prepare_log_probabilities() -> None:
+    matrix = np.zeros((2, 2), np.float32)
+    prepare(_log_probabilities, np.arange(2), matrix[0], matrix, matrix > 0, matrix, np.arange(2), matrix[0])
 
 
 @kernel
@@ -102,56 +106,61 @@ def _log_probabilities(
 
 
 @inner
-def _choose(logits: Floats, allowed: Flags, point: float) -> tuple[int, float]:
+def _choose(draws: Draws, row: int, start: int, stop: int, point: float) -> tuple[int, float]:
     """The choice at `point` of the way through the probabilities, or below 0 the likeliest; and its probability."""
+    logits = draws.outputs[row]
+    allowed = draws.mask[row]
     chosen = -1
     peak = np.float32(0)
-    for choice in range(len(logits)):
-        better = allowed[choice] & ((chosen < 0) | (logits[choice] > peak))
-        chosen, peak = (choice, logits[choice]) if better else (chosen, peak)
+    for choice in range(start, stop):
+        if allowed[choice] & ((chosen < 0) | (logits[choice] > peak)):
+            chosen = choice
+            peak = logits[choice]
     total = 0.0
-    for choice in range(len(logits)):
-        logits[choice] = functions.exp(logits[choice] - peak) if allowed[choice] else np.float32(0)
-        total += logits[choice]
+    for choice in range(start, stop):
+        total += functions.exp(logits[choice] - peak) if allowed[choice] else np.float32(0)
     below = 0.0
-    for choice in range(len(logits) if point >= 0 else 0):
-        chosen = choice if allowed[choice] & (below <= point * total) else chosen
-        below += logits[choice]
-    chosen = max(chosen, 0)  # callers refuse a mask that allows nothing
-    return chosen, logits[chosen] / total
+    odds = np.float32(1)
+    for choice in range(start, stop if point >= 0 else 0):
+        if allowed[choice] & (below <= point * total):
+            chosen = choice
+            odds = functions.exp(logits[choice] - peak)
+            below += odds
+    return (chosen - start if chosen >= 0 else 0), odds / total  # callers refuse a mask that allows nothing
 
 
-@kernel
+@routine
 def _draw(
-    edges: Integers,
-    limits: ActionRange,
-    log_std: Floats,
-    outputs: Floats,
-    mask: Flags,
-    active: Flags,
-    streams: Streams,
-    action: Floats,
-    sample: Floats,
-    log_prob: Floats,
+    first: int, stop: int, draws: Draws, edges: Integers | None, limits: ActionRange | None, log_std: Floats
 ) -> None:
-    elements = len(edges) - 1
-    for row in range(len(outputs)):
+    """Numba drops the code for an argument that is None."""
+    streams = draws.streams
+    for row in range(first, stop):
+        if not draws.active[row]:
+            continue
         total = 0.0
-        for element in range(elements if active[row] else 0):
-            start, stop = edges[element], edges[element + 1]
-            point = uniform(streams, row) if len(streams) else -1.0
-            chosen, probability = _choose(outputs[row, start:stop], mask[row, start:stop], point)
-            sample[row, element] = action[row, element] = chosen
-            total += functions.log(probability)
-        for index in range(len(limits.low)):
-            place = elements + index
-            if active[row]:
-                mean = outputs[row, edges[elements] + index]
+        elements = choices = 0
+        if edges is not None:
+            elements, choices = len(edges) - 1, edges[-1]
+            for element in range(elements):
+                point = uniform(streams, row) if len(streams) else -1.0
+                chosen, probability = _choose(draws, row, edges[element], edges[element + 1], point)
+                draws.sample[row, element] = draws.action[row, element] = chosen
+                total += functions.log(probability)
+        if limits is not None:
+            for index in range(len(log_std)):
+                mean = draws.outputs[row, choices + index]
                 deviation = functions.exp(log_std[index])
-                sample[row, place] = mean + deviation * (normal(streams, row) if len(streams) else 0.0)
-                # The learner sees the sample as it was rounded, so the density is of that.
-                noise = (sample[row, place] - mean) / deviation
+                sample = np.float32(mean + deviation * (normal(streams, row) if len(streams) else 0.0))
+                noise = (sample - mean) / deviation  # the learner sees the sample as it was rounded
                 total -= 0.5 * noise * noise + log_std[index] + HALF_LOG_TAU
-            scaled = limits.centre[index] + limits.radius[index] * sample[row, place]
-            action[row, place] = min(max(scaled, limits.low[index]), limits.high[index])
-        log_prob[row] = total
+                draws.sample[row, elements + index] = sample
+                draws.action[row, elements + index] = within(limits, index, sample)
+        draws.log_prob[row] = total
+
+
+@inner
+def within(limits: ActionRange, index: int, sample: float) -> float:
+    """A Box value in the env's units."""
+    scaled = limits.centre[index] + limits.radius[index] * sample
+    return min(max(scaled, limits.low[index]), limits.high[index])  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.base.arrays import Doubles, Flags, Floats, Integers
-from rollick.kernels.compiler import kernel
+from rollick.kernels.compiler import kernel, prepare
 
 CLIP = 10.0
 """Standardised observations are clipped to this many standard deviations."""
@@ -82,6 +82,12 @@ def robust_moments(earlier: Moments, values: Floats, rows: Integers) -> Moments:
     low = earlier.mean + np.where(sums.rows > 0, sums.min_deviation, 0.0)
     high = earlier.mean + np.where(sums.rows > 0, sums.max_deviation, 0.0)
     return Moments(sums.rows, earlier.mean + shift, variance, low, high, earlier.is_sparse.copy())
+
+
+def prepare_moments() -> None:
+    column = np.zeros(2)
+    sums = _Sums(*[column] * len(_Sums._fields))
+    prepare(_accumulate, np.zeros((2, 2), np.float32), np.arange(2), column, column, column, column, sums)
 
 
 def _add_at(sums: _Sums, deviation: Doubles, count: Doubles) -> None:

@@ -6,8 +6,8 @@ import numpy as np
 
 from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
 from rollick.base.device import is_tensor, like
-from rollick.kernels.compiler import kernel
-from rollick.policies.moments import CLIP, robust_moments
+from rollick.kernels.compiler import kernel, prepare
+from rollick.policies.moments import CLIP, prepare_moments
 from rollick.policies.running_statistics import RunningStatistics
 
 _IN_FORMAT_1 = ("count", "mean", "variance", "masked")
@@ -81,14 +81,16 @@ class ObservationNormaliser(Normaliser):
         self._statistics_count = np.zeros(1, np.int64)
         self._is_kept = np.zeros(size, np.uint8)
 
-    @staticmethod
-    def compile_kernels() -> None:
-        """So that compiling is part of the start, and not of the run's time."""
-        normaliser = ObservationNormaliser(2)
-        values = np.zeros((2, 2), np.float32)
-        robust_moments(normaliser._statistics.moments, values, np.arange(2))
-        normaliser.count[0] = 1
-        normaliser.standardise(values)
+    def prepare_kernels(self) -> None:
+        prepare_moments()
+        prepare(
+            _standardise,
+            np.zeros((2, 2), np.float32),
+            self.mean,
+            self.variance,
+            self.mean,
+            np.zeros((2, 2), np.float32),
+        )
 
     def arrays(self, prefix: str) -> NamedArrays:
         arrays = super().arrays(prefix)

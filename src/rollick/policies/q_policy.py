@@ -12,14 +12,14 @@ from rollick.base.arrays import Flags, Floats, Integers
 from rollick.base.errors import InputError
 from rollick.data.descriptions import summary
 from rollick.data.spaces import Inputs, Spaces
-from rollick.kernels.compiler import bind, inner, kernel
-from rollick.kernels.random import Streams, uniform
+from rollick.kernels.compiler import inner
+from rollick.kernels.random import uniform
+from rollick.kernels.routines import Routine, routine
 from rollick.networks.config import NetConfig
 from rollick.networks.network import Network
 from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import refuse_rnn, standard_spec
-from rollick.policies.distributions import NO_STREAMS, checked_streams
-from rollick.policies.policy import Decision
+from rollick.policies.distributions import Draws
 from rollick.policies.standard import Build, StandardPolicy
 
 
@@ -57,20 +57,9 @@ class QPolicy(StandardPolicy):
         super().__init__(networks)
         [self.network] = networks
         self.head = head
-        matrix = np.zeros((2, 2), np.float32)
-        like = (1.0, matrix, np.zeros((2, 2), bool), np.zeros(2, bool), NO_STREAMS, matrix, matrix[0])
-        self._choose = bind(_choose, self.spaces.actions.edges, head.quantiles, like=like)
 
-    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
-        rows = len(active)
-        outputs = self.network.infer(self.standardise(inputs), None, "q")
-        if len(outputs) != rows or inputs.mask.shape != (rows, self.spaces.choices):
-            raise ValueError(f"observations and masks {inputs.mask.shape} do not fit {rows} rows")
-        action = np.zeros((rows, self.spaces.action_size), np.float32)
-        log_prob = np.zeros(rows, np.float32)
-        flags = np.ascontiguousarray(inputs.mask, bool), np.ascontiguousarray(active, bool)
-        self._choose(float(self.exploration), outputs, *flags, checked_streams(streams, rows), action, log_prob)
-        return Decision(action, action, log_prob)
+    def sampler(self, draws: Draws) -> Routine:
+        return Routine(_choose, draws, self.spaces.actions.edges, self.head.quantiles)
 
     def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
         return self.values_of(inputs, np.zeros((len(first), self.spaces.action_size), np.float32))[1]
@@ -117,20 +106,11 @@ def best_choice(outputs: Floats, allowed: Flags, start: int, stop: int, quantile
     return max(best, start)
 
 
-@kernel
-def _choose(
-    edges: Integers,
-    quantiles: int,
-    epsilon: float,
-    outputs: Floats,
-    mask: Flags,
-    active: Flags,
-    streams: Streams,
-    action: Floats,
-    log_prob: Floats,
-) -> None:
-    epsilon = epsilon if len(streams) else 0.0
-    for row in range(len(outputs)):
+@routine
+def _choose(first: int, stop_row: int, draws: Draws, edges: Integers, quantiles: int) -> None:
+    outputs, mask, active, streams = draws[:4]
+    epsilon = draws.exploration[0] if len(streams) else 0.0
+    for row in range(first, stop_row):
         if not active[row]:
             continue
         explores = epsilon > 0 and uniform(streams, row) < epsilon
@@ -146,7 +126,7 @@ def _choose(
             for choice in range(start, stop):
                 chosen = choice if mask[row, choice] and skips == 0 else chosen
                 skips -= mask[row, choice]
-            action[row, element] = chosen - start
+            draws.sample[row, element] = draws.action[row, element] = chosen - start
             is_best &= chosen == best
             chance /= max(allowed, 1)
-        log_prob[row] = math.log(max(chance + (1 - epsilon) * is_best, 1e-300))
+        draws.log_prob[row] = math.log(max(chance + (1 - epsilon) * is_best, 1e-300))

@@ -15,7 +15,8 @@ from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.env import Env
 from rollick.kernels.random import Streams, uniform_each
-from rollick.policies.distributions import HALF_LOG_TAU, Sampler, softmax_of_allowed
+from rollick.kernels.routines import Routine
+from rollick.policies.distributions import HALF_LOG_TAU, Draws, new_draws, sampler_of, softmax_of_allowed
 from rollick.policies.policy import Decision, Policy
 
 RANDOM = "random"
@@ -28,15 +29,19 @@ class RandomPolicy(Policy):
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__(spaces)
-        self._sampler = Sampler(spaces.actions)
         self._limits = spaces.actions.range()
+
+    def sampler(self, draws: Draws) -> Routine:
+        """For outputs of zero. Bounded Box values are then drawn again, by `act`."""
+        return sampler_of(self.spaces.actions, np.zeros(self.spaces.actions.box_size, np.float32), draws)
 
     def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
         actions, limits = self.spaces.actions, self._limits
         streams = np.random.randint(0, 2**64, len(active), np.uint64) if streams is None else streams
         outputs = np.zeros((len(active), actions.outputs), np.float32)
-        log_std = np.zeros(actions.box_size, np.float32)
-        action, sample, log_prob = self._sampler.draw(outputs, log_std, inputs.mask, active, streams)
+        draws = new_draws(actions, outputs, inputs.mask, active, streams)
+        self.sampler(draws).run(0, len(active))
+        action, sample, log_prob = draws.action, draws.sample, draws.log_prob
         for index in np.flatnonzero(limits.bounded):
             log_prob += 0.5 * sample[:, actions.elements + index] ** 2 + HALF_LOG_TAU - math.log(2)
             sample[:, actions.elements + index] = drawn = 2 * uniform_each(streams) - 1
@@ -48,9 +53,6 @@ class RandomPolicy(Policy):
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "kind": RANDOM}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RandomPolicy, (self.spaces,)  # its kernel holds addresses that mean nothing in another process
 
 
 def is_a_class(code: object, key: str) -> bool:

@@ -12,14 +12,13 @@ from rollick.base.errors import InputError
 from rollick.data.actions import ActionRange
 from rollick.data.descriptions import summary
 from rollick.data.spaces import Inputs, Spaces
-from rollick.kernels.compiler import bind, kernel
-from rollick.kernels.random import Streams, normal, uniform
+from rollick.kernels.random import normal, uniform
+from rollick.kernels.routines import Routine, routine
 from rollick.networks.config import NetConfig
 from rollick.networks.network import Network
 from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import critics_spec, describe, refuse_rnn, standard_spec
-from rollick.policies.distributions import HALF_LOG_TAU, NO_STREAMS, checked_streams
-from rollick.policies.policy import Decision
+from rollick.policies.distributions import HALF_LOG_TAU, Draws, within
 from rollick.policies.standard import Build, StandardPolicy
 
 LEAST_LOG_STD, MOST_LOG_STD = -20.0, 2.0
@@ -49,24 +48,9 @@ def actor_and_critics(name: str, net: NetConfig, spaces: Spaces, outputs: int, c
 class TanhPolicy(StandardPolicy):
     """Its likeliest action is the tanh of the actor's first outputs. Its samples lie between -1 and 1."""
 
-    def __init__(self, networks: Sequence[Network], draw: Any) -> None:
-        """`draw` is a kernel with the signature of `_draw`."""
+    def __init__(self, networks: Sequence[Network]) -> None:
         super().__init__(networks)
         self.actor, self.critics = networks
-        matrix = np.zeros((2, 2), np.float32)
-        like = (1.0, matrix, np.zeros(2, bool), NO_STREAMS, matrix, matrix, matrix[0])
-        self._draw = bind(draw, self.spaces.actions.range(), like=like)
-
-    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
-        rows = len(active)
-        outputs = self.actor.infer(self.standardise(inputs))
-        if len(outputs) != rows:
-            raise ValueError(f"{len(outputs)} observations do not fit {rows} rows")
-        shape = rows, self.spaces.action_size
-        results = np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.zeros(rows, np.float32)
-        given = outputs, np.ascontiguousarray(active, bool), checked_streams(streams, rows)
-        self._draw(float(self.exploration), *given, *results)
-        return Decision(*results)
 
     def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
         """Of the likeliest action, by the lower critic. In SAC it includes the entropy bonus of later steps."""
@@ -81,8 +65,8 @@ class SquashedGaussian(TanhPolicy):
 
     kind = "squashed_gaussian"
 
-    def __init__(self, networks: Sequence[Network]) -> None:
-        super().__init__(networks, _draw)
+    def sampler(self, draws: Draws) -> Routine:
+        return Routine(_draw, draws, self.spaces.actions.range())
 
     @staticmethod
     def specs(net: NetConfig, spaces: Spaces) -> list[NetworkSpec]:
@@ -93,29 +77,23 @@ class SquashedGaussian(TanhPolicy):
         return cls(build(cls.specs(net, spaces)))
 
 
-@kernel
-def _draw(
-    limits: ActionRange,
-    exploration: float,
-    outputs: Floats,
-    active: Flags,
-    streams: Streams,
-    action: Floats,
-    sample: Floats,
-    log_prob: Floats,
-) -> None:
+@routine
+def _draw(first: int, stop: int, draws: Draws, limits: ActionRange) -> None:
+    streams = draws.streams
     size = len(limits.low)
-    for row in range(len(outputs)):
+    for row in range(first, stop):
+        if not draws.active[row]:
+            continue
+        draws.log_prob[row] = 0.0
         for index in range(size):
-            if active[row] and exploration >= 1 and len(streams):
-                sample[row, index] = 2 * uniform(streams, row) - 1
-                log_prob[row] -= LOG_2
-            elif active[row]:
-                log_std = min(max(outputs[row, size + index], LEAST_LOG_STD), MOST_LOG_STD)
+            if draws.exploration[0] >= 1 and len(streams):
+                draws.sample[row, index] = 2 * uniform(streams, row) - 1
+                draws.log_prob[row] -= LOG_2
+            else:
+                log_std = min(max(draws.outputs[row, size + index], LEAST_LOG_STD), MOST_LOG_STD)
                 noise = normal(streams, row) if len(streams) else 0.0
-                free = outputs[row, index] + math.exp(log_std) * noise
-                sample[row, index] = math.tanh(free)
+                free = draws.outputs[row, index] + math.exp(log_std) * noise
+                draws.sample[row, index] = math.tanh(free)
                 log_slope = 2 * (LOG_2 - abs(free) - math.log1p(math.exp(-2 * abs(free))))
-                log_prob[row] -= 0.5 * noise * noise + log_std + HALF_LOG_TAU + log_slope
-            scaled = limits.centre[index] + limits.radius[index] * sample[row, index]
-            action[row, index] = min(max(scaled, limits.low[index]), limits.high[index])
+                draws.log_prob[row] -= 0.5 * noise * noise + log_std + HALF_LOG_TAU + log_slope
+            draws.action[row, index] = within(limits, index, draws.sample[row, index])

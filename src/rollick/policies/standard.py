@@ -6,18 +6,21 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from rollick.base.arrays import Floats, NamedArrays
+from rollick.base.arrays import Flags, Floats, NamedArrays
 from rollick.data.returns import RewardShaping
 from rollick.data.spaces import Inputs, Spaces
 from rollick.data.transitions import Transitions
+from rollick.kernels.random import Streams
+from rollick.kernels.routines import Routine
 from rollick.networks.build import build_networks
 from rollick.networks.config import NetConfig
 from rollick.networks.layers import Custom
 from rollick.networks.network import Hardware, Network, check_shapes, copy_into
 from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import critic_only_parts
+from rollick.policies.distributions import Draws, new_draws
 from rollick.policies.normaliser import ObservationNormaliser, from_format_1
-from rollick.policies.policy import Policy
+from rollick.policies.policy import Decision, Policy
 from rollick.policies.reward_statistics import RewardStatistics
 
 Build = Callable[[list[NetworkSpec]], list[Network]]
@@ -27,9 +30,11 @@ class StandardPolicy(Policy):
     kind: ClassVar[str]
 
     def __init__(self, networks: Sequence[Network]) -> None:
-        """It acts by the first output of the first network."""
         super().__init__(networks[0].spec.spaces)
         self.networks = networks
+        self.acting_output = networks[0].spec.outputs[0]
+        """It acts by this output of the first network."""
+        self.state_size = networks[0].state_size
         self.net = networks[0].spec.net
         self.unseen_by_actor = frozenset(part.path for part in critic_only_parts(self.net, self.spaces))
         self.observation_normaliser = ObservationNormaliser(self.spaces.observation_size)
@@ -46,6 +51,17 @@ class StandardPolicy(Policy):
     def note_masks(self) -> None:
         """It has learned from steps at which a choice was forbidden, so it was never taught to avoid those."""
         self._statistics["masked"][0] = 1
+
+    @abstractmethod
+    def sampler(self, draws: Draws) -> Routine:
+        """What turns the network's outputs into actions."""
+
+    def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
+        outputs, next_state = self.networks[0].step(self.standardise(inputs), first, state, self.acting_output)
+        draws = new_draws(self.spaces.actions, outputs, inputs.mask, active, streams)
+        draws.exploration[0] = self.exploration
+        self.sampler(draws).run(0, len(active))
+        return Decision(draws.action, draws.sample, draws.log_prob, next_state)
 
     def standardise(self, inputs: Inputs) -> Inputs:
         if not self.observation_normaliser.fitted:

@@ -10,7 +10,8 @@ from rollick.base.arrays import Flags, Floats, Integers, State
 from rollick.data.spaces import Spaces
 from rollick.envs.compiled.env import KernelEnv
 from rollick.envs.env import Timestep
-from rollick.kernels.compiler import bind, inner, kernel
+from rollick.kernels.compiler import inner
+from rollick.kernels.routines import Routine, routine
 
 
 class Rules(NamedTuple):
@@ -50,13 +51,12 @@ class BoardGame(KernelEnv):
     def __init__(self, rules: Rules, count: int, max_episode_steps: int | None = None) -> None:
         super().__init__(spaces_of(rules), count, [f"player_{rules.first_number + seat}" for seat in range(2)])
         self._moves: Integers = np.zeros(count, np.int64)
-        self._no_action = np.zeros((self.slots, 1), np.float32)
-        fixed = rules, self.timestep, self.paused, self._moves, max_episode_steps or 2**62
-        self._step = bind(_step, *fixed, like=(self._no_action,))
+        fixed = rules, self.timestep, self.paused, self._moves, max_episode_steps or 2**62, self.action
+        self.step_copies = Routine(_step, *fixed)
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.timestep.ended[:] = True
-        self._step(self._no_action)
+        self.step_copies.run(0, self.count)
 
     def state_dict(self) -> State:
         return {"moves": self._moves}
@@ -81,11 +81,13 @@ def _completes_a_line(rules: Rules, planes: Floats, square: int) -> bool:
     return False
 
 
-@kernel
-def _step(rules: Rules, now: Timestep, paused: Flags, moves: Integers, limit: int, action: Floats) -> None:
+@routine
+def _step(
+    first: int, stop: int, rules: Rules, now: Timestep, paused: Flags, moves: Integers, limit: int, action: Floats
+) -> None:
     squares = rules.rows * rules.columns
     choices = now.mask.shape[1]
-    for env in range(len(moves)):
+    for env in range(first, stop):
         if paused[env]:
             continue
         mover, other = 2 * env + moves[env] % 2, 2 * env + 1 - moves[env] % 2

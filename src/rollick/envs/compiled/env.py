@@ -9,8 +9,8 @@ import numpy as np
 from rollick.base.arrays import Doubles, Flags, Floats, Integers, State
 from rollick.data.spaces import Spaces
 from rollick.envs.env import Env, Resumed, Timestep
-from rollick.kernels.compiler import bind, kernel
 from rollick.kernels.random import Streams, make_streams
+from rollick.kernels.routines import Routine, routine
 
 
 class Dynamics(NamedTuple):
@@ -23,14 +23,20 @@ class Dynamics(NamedTuple):
     observe: Callable[[Doubles, Floats], None]  # (state, observation)
 
 
+class Copies(NamedTuple):
+    states: Doubles
+    elapsed: Integers
+    streams: Streams
+    limit: Integers  # of an episode's steps, as one value
+
+
 @functools.cache
-def step_kernel(dynamics: Dynamics) -> Callable[..., Any]:
+def step_routine(dynamics: Dynamics) -> Callable[..., Any]:
     start, advance, observe = dynamics.start, dynamics.advance, dynamics.observe
 
-    def step(
-        now: Timestep, paused: Flags, states: Doubles, elapsed: Integers, streams: Streams, limit: int, action: Floats
-    ) -> None:
-        for env in range(len(states)):
+    def step(first: int, stop: int, copies: Copies, now: Timestep, paused: Flags, action: Floats) -> None:
+        states, elapsed, streams, limit = copies
+        for env in range(first, stop):
             if paused[env]:
                 continue
             restart = now.last[env]
@@ -44,23 +50,30 @@ def step_kernel(dynamics: Dynamics) -> Callable[..., Any]:
             observe(states[env], now.observation[env])
             now.reward[env], now.terminal[env] = reward, terminated
             now.first[env] = restart
-            now.last[env] = now.ended[env] = terminated or elapsed[env] >= limit
+            now.last[env] = now.ended[env] = terminated or elapsed[env] >= limit[0]
 
     step.__qualname__ = f"step_{dynamics.name}"
-    return kernel(step)
+    return routine(step)
 
 
 class KernelEnv(Env):
-    """An Env whose whole step is one kernel, and whose `state_dict` gives live arrays."""
+    """An Env whose whole step is one routine, and whose `state_dict` gives live arrays."""
 
     backend = "compiled"
-    _step: Callable[[Floats], None]
-    _no_action: Floats
+    is_thread_safe = True
+    """Whether threads may step different copies at once."""
+
+    def __init__(self, spaces: Spaces, count: int, agents: Sequence[str] = ("agent",)) -> None:
+        super().__init__(spaces, count, agents)
+        self.action: Floats = np.zeros((self.slots, self.action_size), np.float32)
+        self.step_copies: Routine
+        """Steps the copies from its first operand to its second, by `action`."""
 
     def step(self, action: Floats) -> None:
-        if action.shape != self._no_action.shape:
-            raise ValueError(f"actions have shape {action.shape}, not {self._no_action.shape}")
-        self._step(np.ascontiguousarray(action, np.float32))
+        if action.shape != self.action.shape:
+            raise ValueError(f"actions have shape {action.shape}, not {self.action.shape}")
+        self.action[...] = action
+        self.step_copies.run(0, self.count)
 
     def load_state_dict(self, state: State) -> Resumed:
         for name, array in self.state_dict().items():
@@ -69,27 +82,24 @@ class KernelEnv(Env):
 
 
 class CompiledEnv(KernelEnv):
-    """Single-agent envs. `step` is a kernel with the arguments of the one that `step_kernel` makes."""
+    """Single-agent envs. `step` is a routine with the arguments of the one that `step_routine` makes."""
 
     def __init__(
         self, step: Callable[..., Any], state_size: int, spaces: Spaces, count: int, max_episode_steps: int | None
     ) -> None:
         super().__init__(spaces, count)
         self.states: Doubles = np.zeros((count, state_size))
-        self._elapsed: Integers = np.zeros(count, np.int64)
-        self._streams: Streams = np.zeros(count, np.uint64)
-        self._no_action = np.zeros((count, spaces.action_size), np.float32)
-        self._kernel = step
+        self._copies = Copies(self.states, np.zeros(count, np.int64), np.zeros(count, np.uint64), np.zeros(1, np.int64))
+        self.step_copies = Routine(step, self._copies, self.timestep, self.paused, self.action)
         self.limit_episodes(max_episode_steps)
 
     def limit_episodes(self, steps: int | None) -> None:
-        fixed = self.timestep, self.paused, self.states, self._elapsed, self._streams, steps or 2**62
-        self._step = bind(self._kernel, *fixed, like=(self._no_action,))
+        self._copies.limit[0] = steps or 2**62
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._streams[:] = make_streams(seeds, "env")
+        self._copies.streams[:] = make_streams(seeds, "env")
         self.timestep.last[:] = True
-        self._step(self._no_action)
+        self.step_copies.run(0, self.count)
 
     def state_dict(self) -> State:
-        return {"states": self.states, "elapsed": self._elapsed, "streams": self._streams}
+        return {"states": self.states, "elapsed": self._copies.elapsed, "streams": self._copies.streams}

@@ -9,18 +9,21 @@ import numba
 import numpy as np
 from numba import types
 
-from rollick.base.arrays import Doubles, Flags, Floats, Integers
+from rollick.base.arrays import Doubles, Flags, Floats
 from rollick.base.errors import InputError, brief
 from rollick.data.spaces import Spaces
-from rollick.envs.compiled.env import CompiledEnv
+from rollick.envs.compiled.env import CompiledEnv, Copies
 from rollick.envs.env import Timestep
 from rollick.kernels import random
 from rollick.kernels.compiler import inner
 from rollick.kernels.random import Streams
+from rollick.kernels.routines import uncached_routine
 
 Rule = Callable[..., Any]
 
 _STATE, _ROW, _STREAM = types.float64[::1], types.float32[::1], types.uint64[::1]
+_DRAWS_GLOBALLY = "numba_get_(np|py)_random_state"  # Numba has generators of its own for `np.random` and `random`
+_CALLS_OUT = r"numba_gil_ensure|call [^@\n]*%[\w.]+\("  # to Python, as `print` does, or to C through a pointer
 
 
 @inner
@@ -84,7 +87,8 @@ class NumbaEnv(CompiledEnv):
             _compile(name, "draw(state, pixels)", draw, _STATE, types.uint8[::1]),
             _compile(name, "mask(state, allowed)", mask, _STATE, types.boolean[::1]),
         )
-        super().__init__(_step_kernel(rules, has_durations), state_size, spaces, count, max_episode_steps)
+        super().__init__(_step_routine(rules, has_durations), state_size, spaces, count, max_episode_steps)
+        self.is_thread_safe = not _mentions(rules, _CALLS_OUT)
         if has_durations or final_info:
             self.infos = _Infos(self.timestep, self.states, has_durations, final_info)  # type: ignore[assignment]
 
@@ -159,21 +163,25 @@ def _result_of(compiled: Any) -> Any:
     return compiled.nopython_signatures[0].return_type
 
 
-def _draws_globally(compiled: Any) -> bool:
-    """Whether a rule, or a helper of it, uses `np.random` or `random`. Numba has generators of its own for those."""
-    if compiled is _do_nothing or compiled is _never:
-        return False
-    return any(re.search("numba_get_(np|py)_random_state", code) for code in compiled.inspect_llvm().values())
+def _mentions(rules: tuple[Rule, ...], pattern: str) -> bool:
+    """Whether the pattern is in the LLVM IR of a rule, or of a helper of one."""
+    given: list[Any] = [rule for rule in rules if rule not in (_do_nothing, _never)]
+    return any(re.search(pattern, code) for rule in given for code in _code_of(rule))
 
 
-def _step_kernel(rules: tuple[Rule, ...], has_durations: bool) -> Any:
+def _code_of(rule: Any) -> list[str]:
+    """Without the wrappers through which Python calls it."""
+    functions = (function for result in rule.overloads.values() for function in result.library.get_defined_functions())
+    return [str(function) for function in functions if not re.match("_ZN7cpython|cfunc|NRT_", function.name)]
+
+
+def _step_routine(rules: tuple[Rule, ...], has_durations: bool) -> Any:
     start, advance, truncated, observe, draw, mask = rules
-    seeds_globals = any(map(_draws_globally, rules))
+    seeds_globals = _mentions(rules, _DRAWS_GLOBALLY)
 
-    def step(
-        now: Timestep, paused: Flags, states: Doubles, elapsed: Integers, streams: Streams, limit: int, action: Floats
-    ) -> None:
-        for env in range(len(states)):
+    def step(first: int, stop: int, copies: Copies, now: Timestep, paused: Flags, action: Floats) -> None:
+        states, elapsed, streams, limit = copies
+        for env in range(first, stop):
             if paused[env]:
                 continue
             state, stream = states[env], streams[env : env + 1]
@@ -193,7 +201,7 @@ def _step_kernel(rules: tuple[Rule, ...], has_durations: bool) -> Any:
                 now.duration[env] = outcome[-1] if has_durations else 1.0
                 elapsed[env] += 1
             now.first[env] = restart
-            is_truncated = not restart and (elapsed[env] >= limit or truncated(state))
+            is_truncated = not restart and (elapsed[env] >= limit[0] or truncated(state))
             now.last[env] = now.ended[env] = now.terminal[env] or is_truncated
             _fill(now.observation[env], 0.0)
             observe(state, now.observation[env])
@@ -203,7 +211,7 @@ def _step_kernel(rules: tuple[Rule, ...], has_durations: bool) -> Any:
             if not now.terminal[env]:
                 mask(state, now.mask[env])
 
-    return numba.njit(step)
+    return uncached_routine(step)
 
 
 @inner

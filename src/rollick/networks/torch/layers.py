@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from rollick.kernels.mlp_layout import NORM_EPSILON
+from rollick.kernels.norm import NORM_EPSILON
 from rollick.kernels.pixels import PLANES, interleaved, interleaved_bf16
 from rollick.networks import layers
 from rollick.networks.layers import Grid, Layer, Shape
-from rollick.networks.torch.convolution import can_convolve, convolve
 from rollick.networks.torch.setup import Tensor, nn, torch
 
 _LEAST_VALUES_FOR_SIGMOID = 16_384
@@ -139,30 +138,17 @@ class _CNN:
     def __init__(self, layer: layers.CNN, functions: list[Function], modules: dict[str, nn.Module]) -> None:
         self._grid = layer.grid
         self._functions = functions
-        self._convolutions: list[Any] = [modules[each.name] for each in layer.layers if isinstance(each, layers.Conv2d)]
-        kinds = [type(each) for each in layer.layers]
-        self._is_plain = kinds == [layers.Conv2d, layers.Activation] * len(self._convolutions)
+        self._first: Any = modules[layer.layers[0].name]  # type: ignore[attr-defined]
 
     def __call__(self, rows: Tensor) -> Tensor:
-        first = self._convolutions[0]
+        first = self._first
         # Scaling the first weights costs less than scaling the pixels, and bf16 holds a byte exactly.
         weight = first.weight if rows.is_floating_point() else first.weight / 255
         kind = rows.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
-        if self._is_plain and len(rows) and dtype == torch.float32 and all(map(can_convolve, self._convolutions)):
-            return self._on_kernels(_read_picture(rows, self._grid, rows.dtype), weight)
         picture = _read_picture(rows, self._grid, dtype).permute(0, 3, 1, 2)
         picture = nn.functional.conv2d(picture, weight, first.bias, first.stride, first.padding)
         return _run(self._functions[1:], picture).permute(0, 2, 3, 1).flatten(1)
-
-    def _on_kernels(self, picture: Tensor, first_weight: Tensor) -> Tensor:
-        weights = [first_weight, *(convolution.weight for convolution in self._convolutions[1:])]
-        for convolution, weight, activate in zip(self._convolutions, weights, self._functions[1::2], strict=True):
-            if activate is torch.relu_:
-                picture = convolve(picture, weight, convolution, relu=True)
-            else:
-                picture = activate(convolve(picture, weight, convolution, relu=False))
-        return picture.flatten(1)
 
 
 def _read_picture(rows: Tensor, grid: Grid, dtype: torch.dtype) -> Tensor:

@@ -13,7 +13,7 @@ from rollick.data.sequences import Packed, Sequences
 from rollick.data.spaces import Inputs
 from rollick.networks.layers import CNN, RNN, Custom, Linear, shape_after
 from rollick.networks.network import Hardware, Network
-from rollick.networks.spec import ACTION, LOG_STD, Block, NetworkSpec
+from rollick.networks.spec import ACTION, LOG_STD, Block, NetworkSpec, with_neighbours_merged
 from rollick.networks.torch.custom import UserModule, as_floats
 from rollick.networks.torch.layers import Recurrence, TorchRNN, build_layers, in_float32
 from rollick.networks.torch.setup import Tensor, TorchDevice, choose_device, nn, seeded, torch
@@ -45,7 +45,7 @@ class TorchBlock:
     def __init__(self, block: Block, spec: NetworkSpec, widths: dict[str, int], modules: dict[str, nn.Module]) -> None:
         self.name = block.name
         inputs = spec.inputs_of(block)
-        self._inputs = _with_neighbours_merged(inputs)
+        self._inputs = with_neighbours_merged(inputs)
         layers = list(block.layers)
         shape = spec.input_shape(block, widths)
         self._takes_bytes = bool(layers) and isinstance(layers[0], CNN)
@@ -80,19 +80,6 @@ class TorchBlock:
             return values[:, source.start : source.stop]
         columns = pixels[:, source.start : source.stop]
         return columns if self._takes_bytes else as_floats(columns)
-
-
-def _with_neighbours_merged(inputs: list[str | Part]) -> list[str | Part]:
-    """Parts that lie side by side in a row are read as one slice."""
-    merged: list[str | Part] = []
-    for source in inputs:
-        last = merged[-1] if merged else ""
-        are_parts = isinstance(last, Part) and isinstance(source, Part)
-        if are_parts and (last.is_image, last.stop) == (source.is_image, source.start):  # type: ignore[union-attr]
-            merged[-1] = last._replace(stop=source.stop)  # type: ignore[union-attr]
-        else:
-            merged.append(source)
-    return merged
 
 
 class TorchNetwork(Network):

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,8 @@ import ray
 from rollick.base.arrays import State
 from rollick.base.machine import check_memory
 from rollick.data.spaces import Spaces
-from rollick.kernels.compiler import cache_folder
 from rollick.placement.ipc import flat_arrays, forwarding, shipping, sources
 from rollick.placement.ipc.transport import ONE_THREAD, Request
-from rollick.placement.worker import compile_lock
 from rollick.placement.worker.worker import Worker
 
 
@@ -52,9 +50,6 @@ class Actor:
         self._worker = worker_class(*arguments)
         self._notices: list[State] = []
         forwarding.prepare_worker(self._notices.append, lambda: self._worker.first_env)
-        if folder := cache_folder():
-            with suppress(OSError):
-                compile_lock.install(os.open(folder / "compile.lock", os.O_RDWR | os.O_CREAT, 0o666))
 
     def answer(self, method: str, consumed: bool, policies: int, *values: Any) -> tuple[Any, ...]:
         """`values` are the weights of `policies` policies, then the arguments. Ray resolves no nested references."""

@@ -19,7 +19,6 @@ from rollick.data.spaces import Spaces
 from rollick.placement.ipc import forwarding, shipping
 from rollick.placement.ipc.flat_arrays import Layout, SharedArrays
 from rollick.placement.ipc.transport import Request
-from rollick.placement.worker import compile_lock
 from rollick.placement.worker.worker import Disconnected, Worker
 
 
@@ -98,7 +97,6 @@ def main(descriptors: list[int]) -> None:
     os.register_at_fork(after_in_child=connection.close)
     faulthandler.enable()
     _yield_to_the_driver()
-    compile_lock.install(descriptors[1])
     gc.freeze()  # what was imported stays, so no collection need search it
     gc.enable()
     _ProcessWorker(connection, *descriptors[1:]).serve()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rollick.base.arrays import NamedArrays
-from rollick.kernels.mlp_layout import NORM_EPSILON
+from rollick.kernels.norm import NORM_EPSILON
 from rollick.networks import layers
 from rollick.networks.layers import Layer
 from rollick.workflows.export.graph import Graph, Value

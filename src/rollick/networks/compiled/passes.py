@@ -1,0 +1,314 @@
+"""A network's passes over a whole batch, which the threads share by branch and by blocks of rows.
+
+The sizes alone decide the order of every sum, so the thread count changes no bit.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.base.arrays import Array, Flags, Floats, Integers, address_of
+from rollick.kernels import recurrence
+from rollick.kernels.blocks import MAX_BLOCK_ROWS
+from rollick.kernels.program import NOTHING, Job, Operand, Program, Runner, Slot, Task
+from rollick.kernels.routines import Routine
+from rollick.kernels.thread_pool import MAX_TASKS, ThreadPool
+from rollick.networks.compiled.dense import FEW_ROWS
+from rollick.networks.compiled.recording import Recording, branches_of
+from rollick.networks.compiled.tape import Gradients, Tape, Value
+from rollick.networks.compiled.weights import Weights
+from rollick.networks.layers import RNN
+from rollick.networks.spec import ACTION, NetworkSpec
+
+_MAX_BLOCK_FLOATS = 2**22
+_MAX_SHARDS = 64
+_MAX_SHARD_FLOATS = 2**26  # for all shards together
+_ROWS_A_SHARD = 256
+_MAX_JOBS = 16
+
+
+class Model(NamedTuple):
+    spec: NetworkSpec
+    weights: Weights
+    threads: ThreadPool
+
+
+def block_rows_for(spec: NetworkSpec, picks: int, steps: int = 1) -> int:
+    """Fewer than the most, if there would be too few blocks for the threads, or a block would outgrow the cache."""
+    rows = MAX_BLOCK_ROWS
+    while rows > 16 and rows * steps * spec.cost().activations > _MAX_BLOCK_FLOATS:
+        rows //= 2
+    if steps > 1:
+        return min(rows, 16 if picks < 128 else 32)
+    return min(rows, 16 if picks <= 16 else 32 if picks < 128 else rows)
+
+
+def shard_count(spec: NetworkSpec, rows: int) -> int:
+    """How many gradients a minibatch's blocks are summed into, at most.
+
+    More shards keep more cores busy, but each must be written and read once more.
+    """
+    cost = spec.cost()
+    wanted = max(2, rows * cost.multiplications // (_ROWS_A_SHARD * cost.parameters))
+    return max(1, min(wanted, _MAX_SHARDS, _MAX_SHARD_FLOATS // cost.parameters))
+
+
+class Pass:
+    """Its tapes have memory for each thread, or else for each of `kept_blocks`."""
+
+    def __init__(
+        self, model: Model, outputs: Sequence[str], tapes: list[Tape], steps: int = 1, kept_blocks: int = 0
+    ) -> None:
+        self.width = sum(model.spec.widths[name] for name in outputs)
+        self._state_size = sum(layer.state_size for layer, _ in model.spec.layers() if isinstance(layer, RNN))
+        self._tapes = tapes
+        self._is_kept = kept_blocks > 0
+        self._memories = [tape.memory(kept_blocks or model.threads.size, steps) for tape in tapes]
+        self._runner = Runner(model.threads, max(tape.scratch_floats for tape in tapes))
+        self._slots = self._runner.slots
+        self._slots[Slot.STEPS] = steps
+        self._block_rows = tapes[0].block_rows
+        self._in_order: Integers = np.arange(0)
+        self._jobs: dict[object, Job] = {}
+        self._awaited: int | None = None
+        """The rows of a forward pass that no backward pass has followed."""
+
+    def point(self, slot: Slot, array: Array) -> None:
+        """The caller has checked its shape, and keeps it."""
+        self._slots[slot] = address_of(array)
+
+    def point_to_sequences(self, first: Flags, state: Floats, rows: int) -> None:
+        """Of a segment with so many rows. `first` is [time, column], and `state` is [sequence, column, size]."""
+        height, columns = first.shape
+        sequences = -(-height // self._slots[Slot.STEPS])
+        if state.shape[1:] != (columns, self._state_size) or len(state) < sequences or rows != first.size:
+            raise ValueError(f"states of shape {state.shape} do not fit first flags of shape {first.shape}")
+        self._sequences = np.ascontiguousarray(first, bool), np.ascontiguousarray(state, np.float32)
+        self.point(Slot.FIRST, self._sequences[0])
+        self.point(Slot.STATE, self._sequences[1])
+        self._slots[Slot.COLUMNS] = columns
+        self._slots[Slot.ROW_COUNT] = first.size
+
+    def _task(self, branch: int, forward: Program, backward: Program, start: int, stop: int) -> Task:
+        memory = self._memories[branch]
+        by_owner, by_step = memory.strides[:2]
+        by_thread, by_block = (0, by_owner) if self._is_kept else (by_owner, 0)
+        where = address_of(memory), by_thread, by_block, by_step
+        return Task(forward.address, backward.address, start, stop, self._block_rows, *where)
+
+    def _spans(self, count: int, most: int = MAX_TASKS) -> list[tuple[int, int]]:
+        """Whole blocks for the tasks of one branch."""
+        blocks = -(-count // self._block_rows)
+        tasks = min(blocks, most, max(MAX_TASKS // len(self._tapes), 1))
+        edges = [min(blocks * task // tasks * self._block_rows, count) for task in range(tasks + 1)] if tasks else []
+        return list(itertools.pairwise(edges))
+
+    def _remember(self, key: object, tasks: list[Task]) -> Job:
+        if len(self._jobs) >= _MAX_JOBS:
+            self._jobs.clear()
+        self._jobs[key] = self._runner.job(tasks)
+        return self._jobs[key]
+
+    def run_forward(self, count: int) -> None:
+        """On the first so many rows or sequences."""
+        self._awaited = count
+        if count > len(self._in_order):
+            self._in_order = np.arange(count)
+            self.point(Slot.PICKS, self._in_order)
+        job = self._jobs.get(count)
+        if job is None:
+            spans = self._spans(count)
+            tapes = enumerate(self._tapes)
+            job = self._remember(
+                count, [self._task(b, tape.forward, NOTHING, *span) for b, tape in tapes for span in spans]
+            )
+        job.run()
+
+
+def _groups(spec: NetworkSpec, names: Sequence[str]) -> list[list[str]]:
+    branches = branches_of(spec, names)
+    return branches if len(branches) <= MAX_TASKS else [list(names)]
+
+
+def _give_results(
+    tape: Tape, spec: NetworkSpec, outputs: Sequence[str], recording: Recording
+) -> list[tuple[Value, int]]:
+    """Has the forward pass store its share of the outputs. Returns each value with its first column."""
+    width = sum(spec.widths[name] for name in outputs)
+    placed = []
+    start = 0
+    for name in outputs:
+        column = start
+        for value in recording.results.get(name, ()):
+            tape.scatter(tape.forward, value.size, value.place, Operand(Slot.RESULTS).plus(column), width)
+            placed.append((value, column))
+            column += value.size
+        start += spec.widths[name]
+    return placed
+
+
+class Inference(Pass):
+    """With `gives_state`, it runs every recurrent layer for one step. With `as_one`, a task runs all branches."""
+
+    def __init__(
+        self,
+        model: Model,
+        outputs: Sequence[str],
+        picks: int,
+        *,
+        steps: int = 1,
+        as_one: bool = False,
+        gives_state: bool = False,
+        pixel_type: type = np.uint8,
+        pixel_width: int | None = None,
+    ) -> None:
+        spec = model.spec
+        recurrent = [block.name for block in spec.blocks if any(isinstance(layer, RNN) for layer in block.layers)]
+        names = [*outputs, *recurrent] if gives_state else list(outputs)
+        block_rows = FEW_ROWS if picks <= FEW_ROWS else block_rows_for(spec, picks, steps)
+        tapes = []
+        for branch in [names] if as_one else _groups(spec, names):
+            tapes.append(tape := Tape(model.weights, block_rows, "none"))
+            recording = Recording(
+                tape, spec, branch, pixel_type=pixel_type, pixel_width=pixel_width, gives_state=gives_state
+            )
+            _give_results(tape, spec, outputs, recording)
+        super().__init__(model, outputs, tapes, steps)
+
+    def job_over(self, spans: Sequence[tuple[int, int]]) -> Job:
+        """With a task for each span of the picks."""
+        [tape] = self._tapes
+        return self._runner.job([self._task(0, tape.forward, NOTHING, *span) for span in spans])
+
+
+class Backprop(Pass):
+    """A forward pass that keeps its activations, and after the caller's loss a backward pass.
+
+    Threads share the rows on the way back, and then the weights. So each weight's gradient is written once.
+    """
+
+    def __init__(self, model: Model, outputs: Sequence[str], rows: int, gradients: Gradients, pixel_type: type) -> None:
+        spec = model.spec
+        self.capacity = rows
+        width = sum(spec.widths[name] for name in outputs)
+        block_rows = block_rows_for(spec, rows)
+        branches = _groups(spec, outputs)
+        self.branches = len(branches)
+        tapes = []
+        for index, branch in enumerate(branches):
+            tapes.append(tape := Tape(model.weights, block_rows, gradients))
+            recording = Recording(tape, spec, branch, pixel_type=pixel_type)
+            placed = _give_results(tape, spec, outputs, recording)
+            for value, _ in placed:
+                value.readers += 1
+            for value, column in placed:
+                given = tape.allocate(value.size)
+                tape.gather(tape.backward, Slot.RESULT_GRADIENT, width, column + np.arange(value.size), given)
+                tape.add_gradient(value, given)
+            tape.record_backward()
+            if gradients == "action" and (action := recording.action):
+                target = Operand(Slot.RESULTS).plus(index * action.size)
+                tape.scatter(tape.backward, action.size, tape.gradient_of(action), target, len(branches) * action.size)
+        super().__init__(model, outputs, tapes, kept_blocks=-(-rows // block_rows))
+        self._action_size = spec.widths[ACTION]
+
+    def _run_backward(self, result_gradient: Floats) -> None:
+        count = self._awaited
+        if count is None:
+            raise ValueError("each backward pass needs a forward pass of its own")
+        if np.shape(result_gradient) != (count, self.width):
+            shapes = f"{np.shape(result_gradient)}, but the outputs have {count, self.width}"
+            raise ValueError(f"a derivative has the shape {shapes}")
+        self._awaited = None
+        result_gradient = np.ascontiguousarray(result_gradient, np.float32)
+        self.point(Slot.RESULT_GRADIENT, result_gradient)
+        job = self._jobs.get(("backward", count))
+        if job is None:
+            spans = self._spans(count)
+            tasks = [
+                self._task(b, NOTHING, tape.backward, *span) for b, tape in enumerate(self._tapes) for span in spans
+            ]
+            job = self._remember(("backward", count), tasks)
+        job.run()
+
+    def action_gradient(self, result_gradient: Floats) -> Floats:
+        shares = np.zeros((len(result_gradient), self.branches, self._action_size), np.float32)
+        self.point(Slot.RESULTS, shares)
+        self._run_backward(result_gradient)
+        return shares.sum(axis=1)
+
+    def weight_gradient(self, result_gradient: Floats, gradients: Floats) -> None:
+        """Fills the parts of a flat buffer that belong to its layers."""
+        self._run_backward(result_gradient)
+        count = len(result_gradient)
+        self.point(Slot.GRADIENTS, gradients)
+        for job in itertools.count():
+            key = "weights", count, job
+            if key not in self._jobs:
+                parts = [(*part, b) for b, tape in enumerate(self._tapes) for part in tape.weight_programs]
+                parts = sorted(parts, key=lambda part: part[0])[job * MAX_TASKS : (job + 1) * MAX_TASKS]
+                self._remember(key, [self._task(branch, NOTHING, program, 0, count) for _, program, branch in parts])
+            self._jobs[key].run()
+            if len(self._jobs[key].table) < MAX_TASKS:
+                return
+
+
+class Fused(Pass):
+    """Each block runs forward, through the losses, and backward, while its activations are still in the cache.
+
+    A task sums its blocks' gradients into its shard. A loss is a routine with the operands (task, thread, rows, picks,
+    outputs, stride, gradients, accumulate). It overwrites the outputs [feature, row] with their gradient.
+    """
+
+    def __init__(self, model: Model, losses: Mapping[str, Routine], picks: int, steps: int, shards: Floats) -> None:
+        spec = model.spec
+        self._shards = shards
+        tapes = []
+        for branch in branches_of(spec, list(losses)):
+            tapes.append(tape := Tape(model.weights, block_rows_for(spec, picks, steps), "weights"))
+            results = Recording(tape, spec, branch).results
+            outputs = [(results[name][0], losses[name]) for name in branch]
+            for value, _ in outputs:
+                value.readers += 1
+            for value, loss in outputs:
+                tape.add_gradient(value, _through_loss(tape, value, loss))
+            tape.record_backward()
+        super().__init__(model, list(losses), tapes, steps)
+        self.point(Slot.GRADIENTS, shards)
+
+    def run(self, picks: Integers) -> tuple[int, int]:
+        """Returns how many tasks ran, and how many shards they wrote."""
+        self.point(Slot.PICKS, picks)
+        job = self._jobs.get(len(picks))
+        if job is None:
+            spans = self._spans(len(picks), len(self._shards))
+            tasks = [
+                self._task(branch, tape.forward, tape.backward, *span)._replace(shard=shard * self._shards.strides[0])
+                for branch, tape in enumerate(self._tapes)
+                for shard, span in enumerate(spans)
+            ]
+            job = self._remember(len(picks), tasks)
+        job.run()
+        return len(job.table), len(job.table) // len(self._tapes)
+
+
+def _through_loss(tape: Tape, outputs: Value, loss: Routine) -> Operand:
+    """The gradient by the outputs. In sequences, the loss gets only the rows that acted."""
+    gradient = tape.allocate(outputs.size)
+    rest = gradient, tape.stride, Slot.GRADIENTS, Slot.ACCUMULATE
+    if tape.picks is Slot.PICKS:
+        tape.copy(tape.backward, outputs.size, outputs.place, gradient)
+        tape.backward.add(loss, Slot.TASK, Slot.THREAD, Slot.ROWS, Slot.PICKS, *rest)
+        return gradient
+    rows = (
+        Slot.ROWS,
+        tape.written_picks,
+        Slot.ACTED,
+        outputs.place,
+        outputs.size,
+        tape.allocate_integers(MAX_BLOCK_ROWS),
+    )
+    tape.backward.add(Routine(recurrence.loss_of_acted, loss), Slot.TASK, Slot.THREAD, *rows, *rest)
+    return gradient
