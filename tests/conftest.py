@@ -48,3 +48,18 @@ def _no_secrets_of_other_tests(monkeypatch):
 @pytest.fixture(params=["compiled", "torch"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture(params=["avx512", "avx2", "neon"])
+def width(request, monkeypatch):
+    """Each vector width runs on any processor."""
+    monkeypatch.setenv("ROLLICK_SIMD", request.param)
+    return request.param
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_compile_helpers():
+    """On a cold cache, they would be processes of tests that are not marked for any."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rollick.kernels.compile_queue.MAX_HELPERS", 0)
+        yield

@@ -10,7 +10,6 @@ from scipy import special, stats
 
 from rollick.algos.on_policy import Batch, Coefficients
 from rollick.data.spaces import Inputs, Spaces
-from rollick.kernels.matmul import WIDTHS
 from support.learners import (
     assert_close,
     gradients_of,
@@ -102,12 +101,6 @@ def naive_losses(weights, spec, batch, weight):
     }
     factors = 1.0, weight.value, -weight.entropy, weight.kl, weight.bounds, 0.0
     return losses | {"loss": np.dot(factors, list(losses.values()))}
-
-
-@pytest.fixture(params=WIDTHS)
-def width(request, monkeypatch):
-    monkeypatch.setenv("ROLLICK_SIMD", request.param)
-    return request.param
 
 
 def check_parity(spaces, rows, net, *, masked=False, **algo):

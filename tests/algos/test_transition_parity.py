@@ -6,7 +6,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from scipy import special, stats
 
 from rollick.data.spaces import Spaces
-from rollick.kernels.matmul import WIDTHS
+from rollick.kernels.simd import WIDTHS
 from support.learners import assert_close, played_segment, scramble
 from support.transitions import Listed, learner_of, random_batch, scramble_all
 
@@ -166,9 +166,9 @@ def test_td3_moves_its_actor_and_both_targets_only_at_every_policy_delay():
     learner = built("compiled", ("td3", 3, Box(-1, 1, (2,)), 8, {"hidden": [4]}, {"policy_delay": 3}))
     networks = learner.critics, learner.policy.actor, learner.target_critics, learner.target_actor
     for update in range(1, 7):
-        before = [network.mlp.parameters.copy() for network in networks]
+        before = [network.model.weights.flat.copy() for network in networks]
         learner.update(random_batch(learner.policy.spaces, 8, update), 0)
-        moved = [(network.mlp.parameters != old).any() for network, old in zip(networks, before, strict=True)]
+        moved = [(network.model.weights.flat != old).any() for network, old in zip(networks, before, strict=True)]
         assert moved == [True, *[update % 3 == 0] * 3]
     assert [updater.steps for updater in learner.updaters.values()] == [2, 6]
 

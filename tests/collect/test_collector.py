@@ -213,5 +213,5 @@ def test_a_decision_of_the_wrong_shape_never_reaches_the_kernel():
         policy.act = lambda *_: Decision(np.zeros((3, 1), np.float32), np.zeros((1, 1)), np.zeros(3))
         return policy
 
-    with pytest.raises(ValueError, match=r"samples \(1, 1\)"):
+    with pytest.raises(ValueError, match=r"shapes \[\(3, 1\), \(1, 1\)"):
         record(Constant, policy=careless)

@@ -1,35 +1,29 @@
+import itertools
 import re
 
-import numba
 import numpy as np
 import pytest
+import torch
 from llvmlite import binding, ir
 
 from rollick import InputError
-from rollick.kernels import simd
-from rollick.kernels.matmul import WIDTHS, Finish, emit_matmul, emit_transpose
+from rollick.base.arrays import address_of
+from rollick.kernels import activations, machine_code, simd
+from rollick.kernels.matmul import Matmul, emit_matmul, emit_transpose
+from rollick.kernels.program import NOTHING, Program, Runner, Task
+from rollick.kernels.routines import vector_routine
+from rollick.kernels.simd import WIDTHS
+from rollick.kernels.thread_pool import ThreadPool
+from rollick.networks.torch.layers import ACTIVATIONS
 
 GUARD = np.float32(12345.0)
-EXPECTED = {
-    Finish.STORE: lambda product, held: product,
-    Finish.ADD: lambda product, held: product + held,
-    Finish.TANH: lambda product, held: np.tanh(product),
-    Finish.RELU: lambda product, held: np.maximum(product, 0),
-    Finish.ELU: lambda product, held: np.where(product > 0, product, np.expm1(np.minimum(product, 0))),
-    Finish.TANH_GRAD: lambda product, held: product * (1 - held**2),
-    Finish.RELU_GRAD: lambda product, held: product * (held > 0),
-    Finish.ELU_GRAD: lambda product, held: product * np.where(held > 0, 1, held + 1),
-}
 
 
-@numba.njit
-def call_matmul(routine, arguments):
-    simd.matmul(routine, arguments)
-
-
-@numba.njit
-def call_transpose(routine, arguments):
-    simd.transpose(routine, arguments)
+def run(routine, *operands):
+    program = Program()
+    program.add(routine, *operands)
+    runner = Runner(ThreadPool(1))
+    runner.job([Task(program.address, NOTHING.address)]).run()
 
 
 def padded(count, width):
@@ -37,59 +31,65 @@ def padded(count, width):
     return -(-count // lanes) * lanes
 
 
-def multiply(width, left, right, held, finish):
+def multiply(width, left, right, held, *, accumulate=False, finish=0, cuts=()):
     """The kernel's result, after checking that it wrote nothing beyond the room that it is promised."""
     (rows, depth), columns = left.shape, right.shape[1]
     room = padded(columns, width)
     wide, result = np.zeros((depth, room), np.float32), np.full((rows + 1, room + 3), GUARD)
     wide[:, :columns], result[:rows, :columns] = right, held
-    strided = left.ctypes.data, *(stride // 4 for stride in left.strides)
-    arguments = rows, columns, depth, *strided, wide.ctypes.data, room, result.ctypes.data, room + 3, int(finish)
-    call_matmul(simd.routines(width).matmul, arguments)
+    left_row, left_step = (stride // 4 for stride in left.strides)
+    edges = [*cuts, depth]
+    spans = np.array(
+        [(start * left_step, start * room, stop - start) for start, stop in itertools.pairwise(edges)], int
+    )
+    operands = address_of(left), left_row, left_step, wide, room, result, room + 3, int(accumulate), finish, result
+    run(vector_routine(emit_matmul), *Matmul(rows, columns, edges[0], *operands, len(spans), spans))
     assert (result[rows] == GUARD).all() and (result[:, room:] == GUARD).all()
     return result[:rows, :columns]
 
 
-@pytest.mark.parametrize("finish", Finish)
-@pytest.mark.parametrize("width", WIDTHS)
-def test_product_matches_numpy_for_odd_shapes_and_transposed_operands(width, finish):
+@pytest.mark.parametrize("kind", ["store", "accumulate", "forward", "backward"])
+def test_product_matches_numpy_for_odd_shapes_and_transposed_operands(width, kind):
     random = np.random.default_rng(0)
     for trial in range(60):
-        rows, columns, depth = random.integers(1, [24, 140, 40])
+        rows, columns, depth = random.integers(1, [24, 140, 40]).tolist()
         left, right, held = (
             random.normal(size=shape).astype(np.float32) for shape in [(rows, depth), (depth, columns), (rows, columns)]
         )
         left = np.asfortranarray(left) if trial % 2 else left
-        expected = EXPECTED[finish](left.astype(np.float64) @ right, held.astype(np.float64))
-        np.testing.assert_allclose(multiply(width, left, right, held, finish), expected, rtol=2e-5, atol=5e-5)
+        product = left.astype(np.float64) @ right
+        expected, options = {
+            "store": (product, {}),
+            "accumulate": (product + held, {"accumulate": True}),
+            "forward": (np.tanh(product), {"finish": activations.forward("tanh")}),
+            "backward": (product * (1 - held**2), {"finish": activations.backward("tanh")}),
+        }[kind]
+        found = multiply(width, left, right, held, **options)
+        np.testing.assert_allclose(found, expected, rtol=2e-5, atol=5e-5)
+        cuts = sorted(random.integers(0, depth + 1, 3).tolist())
+        np.testing.assert_array_equal(multiply(width, left, right, held, cuts=cuts, **options), found)
 
 
-@pytest.mark.parametrize("width", WIDTHS)
-def test_the_loop_that_prefetches_across_long_strides_gives_the_same_bits(width):
-    random = np.random.default_rng(0)
-    left, right = random.normal(size=(203, 37)).astype(np.float32), random.normal(size=(37, 233)).astype(np.float32)
-    near, far = (multiply(width, laid, right, 0.0, Finish.STORE) for laid in (left, np.asfortranarray(left)))
-    np.testing.assert_array_equal(far, near)
-    np.testing.assert_allclose(far, left.astype(np.float64) @ right, atol=5e-5)
+@pytest.mark.parametrize("name", activations.ACTIVATIONS)
+def test_activations_and_their_derivatives_are_torchs_everywhere_and_keep_nan(width, name):
+    values = np.concatenate([np.linspace(-12, 12, 4002), [-1e30, -100, 1e-20, 100, 1e30, np.nan]], dtype=np.float32)
+    inputs = torch.tensor(values, dtype=torch.float64, requires_grad=True)
+    expected = ACTIVATIONS[name](inputs)
+    one = np.ones((1, 1), np.float32)
+    outputs = multiply(width, one, values[None], 0.0, finish=activations.forward(name))[0]
+    np.testing.assert_allclose(outputs, expected.detach(), rtol=3e-7, atol=1.5e-6)
+    kept = values if activations.ACTIVATIONS[name].keeps_inputs else outputs
+    slopes = multiply(width, one, np.ones_like(values)[None], kept, finish=activations.backward(name))[0]
+    np.testing.assert_allclose(slopes[:-1], torch.autograd.grad(expected.sum(), inputs)[0][:-1], atol=3e-6)
 
 
-@pytest.mark.parametrize("finish", [Finish.TANH, Finish.RELU, Finish.ELU])
-@pytest.mark.parametrize("width", WIDTHS)
-def test_activations_are_accurate_everywhere_and_keep_nan(width, finish):
-    values = np.concatenate([np.linspace(-12, 12, 20_001), [-1e30, -100, 1e-20, 100, 1e30, np.nan]], dtype=np.float32)
-    result = multiply(width, np.ones((1, 1), np.float32), values[None], 0.0, finish)[0]
-    np.testing.assert_allclose(result, EXPECTED[finish](values.astype(np.float64), None), rtol=0, atol=1.5e-6)
-
-
-@pytest.mark.parametrize("width", WIDTHS)
 def test_transpose_matches_numpy_and_pads_with_zeros(width):
     random = np.random.default_rng(1)
     for rows, columns in random.integers(1, 70, (40, 2)).tolist():
         source = random.normal(size=(rows, padded(columns, width))).astype(np.float32)
         room = padded(rows, width)
         target = np.full((source.shape[1] + 1, room + 1), GUARD)
-        arguments = rows, columns, source.ctypes.data, source.shape[1], target.ctypes.data, room + 1
-        call_transpose(simd.routines(width).transpose, arguments)
+        run(vector_routine(emit_transpose), rows, columns, source, source.shape[1], target, room + 1)
         np.testing.assert_array_equal(target[:-1, :rows], source.T)
         assert not target[:-1, rows:room].any()
         assert (target[-1] == GUARD).all() and (target[:, -1] == GUARD).all()
@@ -109,8 +109,10 @@ def test_each_width_compiles_to_its_own_processors_vector_instructions(width, tr
     binding.initialize_all_asmprinters()
     module = ir.Module()
     module.triple = triple
-    emit_matmul(module, "matmul", WIDTHS[width])
-    emit_transpose(module, "transpose", WIDTHS[width])
+    for emit in (emit_matmul, emit_transpose):
+        builder = ir.IRBuilder(ir.Function(module, machine_code.ENTRY_TYPE, emit.__name__).append_basic_block())
+        emit(simd.Emitter(builder, WIDTHS[width]))
+        builder.ret(machine_code.STATUS(0))
     machine = binding.Target.from_triple(triple).create_target_machine(cpu=processor, opt=1)
     assert re.search(instruction, machine.emit_assembly(binding.parse_assembly(str(module))))
 

@@ -1,5 +1,7 @@
 """Networks that are described by hand, as through `rollick.extend`."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict
@@ -17,7 +19,7 @@ from rollick.extend import (
     build_network,
     make_updater,
 )
-from rollick.networks.config import NetConfig
+from rollick.networks.config import ActivationName, NetConfig
 from rollick.networks.network import Hardware
 from support.learners import assert_close, gradients_of
 
@@ -32,22 +34,26 @@ def single(*layers, inputs=BOTH):
     return [Block("out", inputs, layers)]
 
 
-# The blocks, and why the kernels cannot run them. Those whose names start with "out" are the outputs.
+# Those blocks whose names start with "out" are the outputs.
 NETWORKS = {
-    "pre-norm": (single(Linear("first", 6), PRE_NORM, LayerNorm("last"), Linear("head", 2)), None),
-    "norm first and last": (single(LayerNorm("first"), Linear("middle", 5), LayerNorm("last")), None),
-    "skip from the inputs": (single(Residual([Linear("a", 7), TANH, Linear("b", 7)]), RELU, Linear("c", 1)), None),
-    "nested": (single(Linear("first", 6), Residual([PRE_NORM, Residual([]), Linear("more", 6)])), None),
-    "action first": (single(Linear("head", 3), inputs=["action", "observation"]), None),
-    "joined heads": ([TRUNK, *(Block(f"out{n}", ["trunk"], [Linear(f"head{n}", n)]) for n in (1, 2, 3))], None),
-    "bounded output": (single(Linear("head", 2), TANH), "an activation that no Linear layer follows"),
-    "norm after activation": (single(Linear("a", 5), TANH, LayerNorm("b")), "no Linear layer follows"),
-    "activation first": (single(TANH, Linear("head", 2)), "follows no layer with weights"),
-    "deep heads": (
-        [TRUNK, *(Block(f"out{n}", ["trunk"], [Linear(f"a{n}", 4), TANH, Linear(f"b{n}", 1)]) for n in (1, 2))],
-        "shared",
-    ),
-    "late action": ([TRUNK, Block("out", ["trunk", "action"], [Linear("head", 1)])], "concatenated"),
+    "pre-norm": single(Linear("first", 6), PRE_NORM, LayerNorm("last"), Linear("head", 2)),
+    "norm first and last": single(LayerNorm("first"), Linear("middle", 5), LayerNorm("last")),
+    "skip from the inputs": single(Residual([Linear("a", 7), TANH, Linear("b", 7)]), RELU, Linear("c", 1)),
+    "nested": single(Linear("first", 6), Residual([PRE_NORM, Residual([]), Linear("more", 6)])),
+    "action first": single(Linear("head", 3), inputs=["action", "observation"]),
+    "joined heads": [TRUNK, *(Block(f"out{n}", ["trunk"], [Linear(f"head{n}", n)]) for n in (1, 2, 3))],
+    "bounded output": single(Linear("head", 2), TANH),
+    "norm after activation": single(Linear("a", 5), TANH, LayerNorm("b")),
+    "activations in a row": single(TANH, Linear("a", 4), RELU, TANH, Activation("swish"), Linear("head", 2)),
+    "deep heads": [
+        TRUNK,
+        *(Block(f"out{n}", ["trunk"], [Linear(f"a{n}", 4), TANH, Linear(f"b{n}", 1)]) for n in (1, 2)),
+    ],
+    "late action": [TRUNK, Block("out", ["trunk", "action", "trunk"], [Linear("head", 1)])],
+    "no layers at the end": [TRUNK, Block("out", ["action", "trunk"])],
+    "an output on an output": [Block("out1", BOTH, [Linear("a", 3), TANH]), Block("out2", ["out1"], [Linear("b", 2)])],
+    "a branch without the action": [Block("out1", ["observation"], [Linear("a", 3)]), TRUNK._replace(name="out2")],
+    **{name: single(Linear("a", 9), Activation(name), Linear("head", 2)) for name in get_args(ActivationName)},
 }
 
 
@@ -71,12 +77,8 @@ CUBES = Loss(lambda outputs: {"loss": (outputs**3).mean()}, lambda outputs: 3 * 
 
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.learning
-def test_auto_takes_the_kernels_where_they_give_torchs_outputs_and_gradients(name):
-    blocks, reason = NETWORKS[name]
-    network, reference = built(blocks, threads=2), built(blocks, "torch")
-    if reason:
-        assert reason in network.describe_backend()
-        return
+def test_auto_takes_the_kernels_and_they_give_torchs_outputs_and_gradients(name):
+    network, reference = built(NETWORKS[name], threads=2), built(NETWORKS[name], "torch")
     assert network.backend == "compiled"
     for output in (None, *network.spec.outputs):
         updaters = [make_updater(each, CUBES, output=output) for each in (network, reference)]
@@ -90,7 +92,7 @@ def test_auto_takes_the_kernels_where_they_give_torchs_outputs_and_gradients(nam
 
             values, to_action = network.vjp(inputs, action, output)
             leaf = reference.device.put(action).requires_grad_()
-            reference(inputs, leaf, output).square().sum().backward(inputs=[leaf])
+            (reference(inputs, leaf, output).square().sum() + 0 * leaf.sum()).backward(inputs=[leaf])
             assert_close({"action": to_action(2 * values)}, {"action": leaf.grad.numpy()}, 2e-4)
 
 
@@ -105,7 +107,6 @@ def test_auto_takes_the_kernels_where_they_give_torchs_outputs_and_gradients(nam
         (lambda: built(single(Residual([Linear("a", 2)]))), r"keep the shape \(7,\)"),
         (lambda: built(single(Linear("a", 0))), "at least one output"),
         (lambda: Activation("rellu"), "no activation 'rellu'.*relu"),
-        (lambda: built(NETWORKS["bounded output"][0], "compiled"), "net.backend is compiled, but"),
     ],
 )
 def test_a_faulty_description_is_refused_with_its_cause(make, message):
@@ -116,7 +117,7 @@ def test_a_faulty_description_is_refused_with_its_cause(make, message):
 def test_the_kernels_refuse_what_would_read_out_of_bounds():
     network = built(single(Linear("head", 3)))
     inputs, action = batch(4)
-    with pytest.raises(ValueError, match=r"\(4, 5\), not \[row, 7\]"):
+    with pytest.raises(ValueError, match=r"None\), not .*\(4, 2\)"):
         network(inputs)
     with pytest.raises(InputError, match=r"has the shape \(4,\), but the outputs have \(4, 3\)"):
         make_updater(network, CUBES._replace(derivative=lambda outputs: outputs[:, 0])).step(inputs, action, lr=0.1)

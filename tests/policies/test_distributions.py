@@ -5,7 +5,7 @@ from scipy import special, stats
 
 from rollick.data.spaces import Spaces
 from rollick.kernels.random import make_streams
-from rollick.policies.distributions import Sampler
+from rollick.policies.distributions import new_draws, sampler_of
 from rollick.policies.policy import Decision
 from support.learners import spaces_of
 
@@ -15,7 +15,9 @@ ROWS = 40_000
 def draw(spaces, outputs, *, log_std=(), mask=True, greedy=False):
     streams = None if greedy else make_streams(range(ROWS), "test")
     masks, rows = np.full((ROWS, spaces.choices), mask), np.tile(np.float32(outputs), (ROWS, 1))
-    return Decision(*Sampler(spaces.actions).draw(rows, np.float32(log_std), masks, np.ones(ROWS, bool), streams))
+    draws = new_draws(spaces.actions, rows, masks, np.ones(ROWS, bool), streams)
+    sampler_of(spaces.actions, np.float32(log_std), draws).run(0, ROWS)
+    return Decision(draws.action, draws.sample, draws.log_prob)
 
 
 @pytest.mark.parametrize("offset", [0.0, 1000.0, -1000.0])
@@ -47,7 +49,7 @@ def test_only_active_rows_use_their_streams(gaussian):
     log_std, mask = np.zeros(actions.box_size, np.float32), np.ones((3, actions.choices), bool)
     streams, active = make_streams(range(3), "test"), np.array([True, False, True])
     before = streams.copy()
-    Sampler(actions).draw(np.zeros((3, 2), np.float32), log_std, mask, active, streams)
+    sampler_of(actions, log_std, new_draws(actions, np.zeros((3, 2), np.float32), mask, active, streams)).run(0, 3)
     assert (streams != before).tolist() == active.tolist()
 
 

@@ -13,6 +13,7 @@ from rollick.kernels.simd import Emitter, Vector
 _SELU_SCALE = 1.0507009873554805
 _SELU_DEPTH = _SELU_SCALE * 1.6732632423543772
 _LEAK = 0.01
+_FAR = 10.0  # `exp` never reaches zero, which a factor of an unbounded input must
 # Abramowitz and Stegun, 26.2.17. The error is below 1e-7.
 _TAIL_SCALE = 0.2316419
 _TAIL_SERIES = (0.0, 0.319381530, -0.356563782, 1.781477937, -1.821255978, 1.330274429)
@@ -27,7 +28,7 @@ class Formulas(NamedTuple):
 
 
 def _normal_density(x: Vector) -> Vector:
-    return (-0.5 * x * x).exp() * (1 / math.sqrt(math.tau))
+    return (abs(x) - _FAR).if_positive(0, (-0.5 * x * x).exp() * (1 / math.sqrt(math.tau)))
 
 
 def _normal_probability(x: Vector) -> Vector:
@@ -37,7 +38,7 @@ def _normal_probability(x: Vector) -> Vector:
 
 def _logistic(x: Vector) -> Vector:
     """Unlike `Vector.sigmoid`, it keeps its precision far below zero, where `x` multiplies it."""
-    return 1 / (1 + (0 - x).exp())
+    return (-5 * _FAR - x).if_positive(0, 1 / (1 + (0 - x).exp()))
 
 
 ACTIVATIONS = {
@@ -55,7 +56,7 @@ ACTIVATIONS = {
         lambda x: x.at_least(0.0) + (1 + (0 - abs(x)).exp()).log(), lambda g, y: g - g * (0 - y).exp()
     ),
     "swish": Formulas(
-        lambda x: x * _logistic(x), lambda g, x: g * _logistic(x) * (1 + x - x * _logistic(x)), keeps_inputs=True
+        lambda x: x * _logistic(x), lambda g, x: g * _logistic(x) * (1 + x * (1 - _logistic(x))), keeps_inputs=True
     ),
     "gelu": Formulas(
         lambda x: x * _normal_probability(x),

@@ -9,6 +9,7 @@ from rollick.kernels import activations, blocks
 from rollick.kernels.matmul import Matmul
 from rollick.kernels.program import Operand, Slot
 from rollick.kernels.routines import Routine
+from rollick.kernels.simd import MAX_LANES
 from rollick.networks.compiled.tape import Tape, Value
 from rollick.networks.compiled.weights import Matrix, padded
 
@@ -89,8 +90,11 @@ def _weight_gradient(tape: Tape, matrix: Matrix, spans: list[_Span], gradient: O
     else:
         columns, stride = matrix.lines, matrix.output_stride
         across = [(span.value.place, span.first_line, span.lines) for span in spans]
+        if len(spans) > 1:  # the ones once more, since the zeros that follow them must fill the last vector
+            last = spans[-1].value
+            across.append((tape.part(last.place, last.size), columns - 1, 1))
         down = [(gradient, 0, matrix.outputs)]
-    room = padded(columns + 15 * (len(across) > 1))  # a transpose writes whole squares
+    room = padded(columns + MAX_LANES * (len(across) > 1))  # a transpose writes whole squares
     transposed = tape.transposed_room(room)
     for source, start, count in across:
         tape.transpose(tape.backward, count, source, transposed.plus(start), room)
