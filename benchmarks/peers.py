@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 
 _HERE = Path(__file__).parent
+_SB3_EXTRAS = ["sb3-contrib==2.9.2", "minatar==1.0.15"]
 REQUIREMENTS = {
-    "sb3": ["stable-baselines3==2.9.2", "gymnasium[mujoco]", "ale-py", "opencv-python-headless"],
+    "sb3": ["stable-baselines3==2.9.2", "gymnasium[mujoco]", "ale-py", "opencv-python-headless", *_SB3_EXTRAS],
     "sbx": ["sbx-rl==0.28.0", "gymnasium[mujoco]"],
     "rllib": ["ray[rllib]==2.61.0", "torch", "pettingzoo", "pygame-ce"],
     "rl_games": ["rl-games==1.6.5", "envpool", "gymnasium[mujoco]"],

@@ -178,6 +178,12 @@ def steady_cartpole() -> Workload:
     return Workload([*workload.entries, env_alone], [*workload.pairs, (ours[-1], env_alone)])
 
 
+def both_cores(task: str) -> Workload:
+    """The ratio is twice the share that two threads reach of two one-thread runs side by side."""
+    together, apart = rollick(", two threads", (2,), task=task), rollick(", each of two runs", (1,), 2, task=task)
+    return beside([together], [apart, limit("matmul", task)])
+
+
 def solving() -> Workload:
     ours = [Entry("Rollick", None), Entry("Rollick, very first run", None, empty_cache=True)]
     theirs = [
@@ -199,6 +205,8 @@ SCALING = [(sleepy(backend, 16), sleepy(backend, 1)) for backend in ("process", 
 
 WORKLOADS = {
     "W1": steady_cartpole(),
+    "W1w": both_cores("wide"),
+    "threads": both_cores("cartpole"),
     "W2": solving(),
     "W3": beside([rollick("", task="sac")], off_policy_peers("sac")),
     "W4": beside(
@@ -223,6 +231,12 @@ WORKLOADS = {
         [sb3("stock", task="pong"), sb3("an env a process", task="pong", processes=True)],
     ),
     "W7": on_ray("cartpole"),
+    "W8": beside([rollick("", task="lstm")], [sb3("RecurrentPPO", task="lstm"), limit("matmul", "lstm")]),
+    "W9": beside(
+        [rollick(", two workers", task="minatar", workers__count=2), rollick(", no workers", task="minatar")],
+        [sb3("stock", task="minatar"), limit("matmul", "minatar")],
+    ),
+    "W10": beside([rollick("", task="robot")], [limit("matmul", "robot")]),
     "impala": on_ray("impala"),
     "sweep": sweep("zoo", 2),
     "sweep-W1": sweep("cartpole", 4),

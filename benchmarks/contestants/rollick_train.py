@@ -13,6 +13,15 @@ SELF_PLAY = {
     "net": {"hidden": work.WIDE, "activation": "relu", "shared": True},
     "selfplay.opponents": {"champion": 1, "current": 0, "past": 0, "random": 0},
 }
+NETWORKS = {
+    "small": {},
+    "lstm": {"net": {"recurrent": "lstm", "recurrent_size": work.LSTM_SIZE}},
+    "minatar": {
+        "net": {"hidden": [], "shared": True},
+        "net.encoder": {"conv": [{"channels": work.FILTERS}], "hidden": [work.MINATAR_HIDDEN]},
+    },
+    "robot": {"net": {"hidden": work.ROBOT_HIDDEN, "activation": "elu"}},
+}
 DQN = {"algo.updates_per_step": 1, "algo.n_step": 1, "algo.huber": 1, "algo.target_every": work.TARGET_EVERY}
 
 
@@ -32,6 +41,7 @@ def main() -> None:
             # Stable-Baselines3 has no double Q-learning.
             "dqn": OFF_POLICY | DQN | {"algo.double": False, "algo.epsilon.steps": task.iterations * task.rollout // 5},
         }[task.algo],
+        **NETWORKS[task.network],
         **(ATARI if task.env.startswith("ALE/") else {}),
         **(SELF_PLAY if task.env.startswith("pettingzoo") else {}),
     }

@@ -10,6 +10,7 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecMonitor
 
 import work
@@ -56,12 +57,31 @@ class NumpyCartPoles(VecEnv):
     set_attr = env_method = None  # PPO calls neither
 
 
+class MinAtarEncoder(BaseFeaturesExtractor):
+    def __init__(self, space: Any) -> None:
+        super().__init__(space, work.MINATAR_HIDDEN)
+        height, width, channels = space.shape
+        self.convolution = torch.nn.Conv2d(channels, work.FILTERS, 3)
+        self.dense = torch.nn.Linear((height - 2) * (width - 2) * work.FILTERS, work.MINATAR_HIDDEN)
+
+    def forward(self, pictures: torch.Tensor) -> torch.Tensor:
+        return self.dense(self.convolution(pictures.permute(0, 3, 1, 2)).relu().flatten(1)).relu()
+
+
+POLICY_SETTINGS = {
+    "small": {},
+    "lstm": {"lstm_hidden_size": work.LSTM_SIZE},
+    "minatar": {"features_extractor_class": MinAtarEncoder, "net_arch": []},
+    "robot": {"net_arch": work.ROBOT_HIDDEN, "activation_fn": torch.nn.ELU},
+}
+
+
 def recent_reward(model: PPO) -> float | None:
     return float(np.mean([episode["r"] for episode in model.ep_info_buffer])) if model.ep_info_buffer else None
 
 
 def gradient_steps_of(model: PPO) -> int:
-    if isinstance(model, PPO):
+    if isinstance(model.policy, torch.nn.Module):
         return work.steps_of(model.policy.optimizer)
     return int(model.policy.actor_state.step)
 
@@ -87,6 +107,8 @@ def make_envs(task: work.Task, options: dict[str, Any]) -> VecEnv:
     if options.get("vector"):
         return VecMonitor(NumpyCartPoles(task.envs))
     kind = SubprocVecEnv if options.get("processes") else DummyVecEnv
+    if task.network == "minatar":
+        return make_vec_env(importlib.import_module("breakout").Breakout, task.envs, options["seed"], vec_env_cls=kind)
     if not task.env.startswith("ALE/"):
         return make_vec_env(task.env, task.envs, options["seed"], vec_env_cls=kind)
     # Its wrapper skips the frames, so the env must not.
@@ -105,6 +127,9 @@ def main() -> None:
         settings, budget = settings | {"learning_rate": work.RATE}, task.iterations * task.envs * task.rollout
     policy, watcher = "CnnPolicy" if task.env.startswith("ALE/") else "MlpPolicy", Watcher(solve)
     algorithm = importlib.import_module(options.get("library", "stable_baselines3")).PPO
+    if task.network == "lstm":
+        algorithm, policy = importlib.import_module("sb3_contrib").RecurrentPPO, "MlpLstmPolicy"
+    settings = settings | {"policy_kwargs": POLICY_SETTINGS[task.network] or None}
     model = algorithm(policy, make_envs(task, options), seed=options["seed"], device="cpu", **settings)
     model.learn(budget, watcher)
     gradient_steps = gradient_steps_of(model)  # this waits for JAX

@@ -18,10 +18,16 @@ class Task(NamedTuple):
     warm_up_iterations: int
     """The first iterations are run but not timed."""
     algo: str = "ppo"
+    network: str = "small"
+    """For PPO: "small" is 64x64 tanh. The others are "lstm", "minatar" and "robot"."""
 
 
 TASKS = {
     "cartpole": Task("CartPole-v1", 64, 128, 4, 2048, 96, 4),
+    "wide": Task("CartPole-v1", 4096, 32, 4, 32768, 12, 2),
+    "lstm": Task("CartPole-v1", 64, 128, 4, 2048, 24, 2, network="lstm"),
+    "minatar": Task(f"{Path(__file__).parent}/breakout.py:Breakout", 64, 128, 4, 1024, 10, 2, network="minatar"),
+    "robot": Task("CartPole-v1", 4096, 24, 5, 24576, 3, 1, network="robot"),
     "impala": Task("CartPole-v1", 64, 32, 1, 1024, 600, 20, "impala"),
     "zoo": Task("CartPole-v1", 8, 32, 20, 256, 391, 0),
     "sleepy": Task(f"{Path(__file__).parent.parent}/tasks/sleepy.py:Sleepy", 16, 32, 4, 256, 4, 1),
@@ -32,6 +38,7 @@ TASKS = {
     "dqn": Task("CartPole-v1", 1, 32, 1, 64, 200, 10, "dqn"),
 }
 RATE = 3e-4
+LSTM_SIZE, FILTERS, MINATAR_HIDDEN, ROBOT_HIDDEN = 64, 16, 128, [512, 256, 128]
 WIDE, WARMUP_STEPS, TARGET_EVERY = [256, 256], 256, 500
 """For DQN and SAC, which take one gradient step for each env step."""
 RATES, TRIAL_STEPS = [1e-4 * 30 ** (place / 31) for place in range(32)], 100_000

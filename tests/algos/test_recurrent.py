@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from rollick.collect.collector import Collector
-from rollick.data.sequences import Sequences
+from rollick.data.sequences import Sequences, acted_in_sequences
 from rollick.data.spaces import Spaces
 from support.env_probes import build
 from support.learners import assert_close, gradients_of, make_learner, played_segment, scramble
@@ -84,9 +84,7 @@ def test_every_row_is_in_one_run_which_stays_within_its_sequence_and_episode(par
     ]
     filled = np.flatnonzero(np.arange(19)[:, None] < segment.length)
     assert sorted(np.concatenate([packed.rows for packed in packs])) == filled.tolist()
-    assert set(np.flatnonzero(segment.acted())) <= set(
-        sequences.pack(np.flatnonzero(segment.acted_in_sequences())).rows
-    )
+    assert set(np.flatnonzero(segment.acted())) <= set(sequences.pack(np.flatnonzero(acted_in_sequences(segment))).rows)
     for packed in packs:
         steps = np.split(packed.rows, np.cumsum(packed.batch_sizes)[:-1])
         assert len(steps) <= 4 and not segment.rows.first.ravel()[packed.rows[len(steps[0]) :]].any()

@@ -10,7 +10,7 @@ from rollick import InputError
 from rollick.base.arrays import address_of
 from rollick.kernels import activations, machine_code, simd
 from rollick.kernels.matmul import Matmul, emit_matmul, emit_transpose
-from rollick.kernels.program import NOTHING, Program, Runner, Task
+from rollick.kernels.program import Program, Runner
 from rollick.kernels.routines import vector_routine
 from rollick.kernels.simd import WIDTHS
 from rollick.kernels.thread_pool import ThreadPool
@@ -22,8 +22,7 @@ GUARD = np.float32(12345.0)
 def run(routine, *operands):
     program = Program()
     program.add(routine, *operands)
-    runner = Runner(ThreadPool(1))
-    runner.job([Task(program.address, NOTHING.address)]).run()
+    Runner(ThreadPool(1)).job_of([program]).run()
 
 
 def padded(count, width):

@@ -101,7 +101,7 @@ def test_each_part_gets_its_encoder_and_every_weight_learns(observation, net, te
 
 @pytest.mark.learning
 def test_the_fused_optimiser_steps_as_torchs_plain_one_on_channels_last_weights():
-    learner = learner_for(picture(3, 20, 20), precision="float32")
+    learner = learner_for(picture(3, 20, 20), precision="float32", backend="torch")
     parameters = learner.policy.network.parameters
     assert not parameters["encoder.0.body.conv.1.weight"].flags.c_contiguous
     plain = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in parameters.items()}
@@ -194,8 +194,7 @@ def test_initialisers_have_their_spread_on_both_backends(kind, deviation):
         (NESTED, {"encoders": {"body": "nature"}}, "net.encoders.body asks for a CNN"),
         (picture(20, 20), {"encoder": "nature"}, "read as 20x20, which is too small"),
         (picture(20, 20), {"encoder": "natur"}, "no network 'natur'. Did you mean nature?"),
-        (picture(20, 20), {"backend": "compiled"}, "an image observation needs torch"),
-        (Discrete(2), {"recurrent": "gru", "backend": "compiled"}, "net.recurrent needs torch"),
+        (Discrete(2), {"encoder": f"{MODULES}:Unflattened", "backend": "compiled"}, "net.encoder needs torch"),
         (Discrete(2), {"encoder": f"{MODULES}:Unflattened"}, r"returned a tensor of shape \[3, 1, 2\]"),
         (Discrete(2), {"module": f"{MODULES}:Unflattened"}, r"actor's outputs \[batch, 3\]"),
         (Discrete(2), {"encoder": {"id": f"{MODULES}:Features", "kwargs": {"depth": 2}}}, "does not fit.*depth"),

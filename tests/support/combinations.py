@@ -32,7 +32,7 @@ def _has(kinds, wanted):
 
 ROWS = {
     "Box or discrete observations": (lambda case: _has(case.observations, ARRAYS), None),
-    "Images": (lambda case: "image" in case.observations, "needs torch"),
+    "Images": (lambda case: "image" in case.observations, None),
     "Discrete actions": (lambda case: _has(case.actions, DISCRETE), "needs Box actions"),
     "Box actions with bounds": (lambda case: _has(case.actions, BOUNDED), "needs discrete actions"),
     "Box actions that lack a bound": (lambda case: _has(case.actions, UNBOUNDED), "needs (discrete|finite)"),
@@ -140,9 +140,9 @@ def draw_case(number):
 
     made_for = {"dqn": DISCRETE, "apex": DISCRETE, "sac": BOUNDED, "td3": BOUNDED}.get(algorithm, ARRAYS)
     observations, actions = kinds(ARRAYS), kinds(made_for if random.random() < 0.85 else ARRAYS)
-    if is_drawn(0.3, backend == "torch"):
+    if is_drawn(0.3, True):
         observations = [*observations[1:], "image"]
-    has_memory = is_drawn(0.5, backend == "torch" and algorithm in ("ppo", "impala"))
+    has_memory = is_drawn(0.5, algorithm in ("ppo", "impala"))
     has_choices, mask = _has(actions, DISCRETE), None
     if is_drawn(0.5, has_choices):
         mask = pick(random, ["observation", "info", "method"]) if has_choices else "observation"

@@ -15,6 +15,7 @@ from rollick.base.errors import Diverged, RunError
 from rollick.base.schedules import Adaptive, Rate, Scheduled, rate_at, value_at
 from rollick.data.returns import RewardShaping, generalised_advantages, prepare_advantages
 from rollick.data.segment import Segment, SegmentShape
+from rollick.data.sequences import acted_in_sequences
 from rollick.data.spaces import Inputs
 from rollick.networks.build import build_network, torch_reason
 from rollick.networks.compiled.passes import block_rows_for, shard_count
@@ -151,7 +152,7 @@ class OnPolicyLearner(Learner):
 
     def picks_of(self, segment: Segment, rows: Integers) -> Integers:
         """What minibatches are made of: the rows that acted, or for a recurrent network their sequences."""
-        return np.flatnonzero(segment.acted_in_sequences()) if self.policy.state_size else rows
+        return np.flatnonzero(acted_in_sequences(segment)) if self.policy.state_size else rows
 
     def fetch(self, history: list[Metrics]) -> list[Metrics]:
         return fetch_metrics(history, self.updaters.values())

@@ -55,7 +55,7 @@ class RNDConfig(Section):
 RNDSection = Annotated[RNDConfig | None, BeforeValidator(by_flag)]
 
 
-def rnd_spec(config: RNDConfig, spaces: Spaces, backend: str) -> NetworkSpec:
+def rnd_spec(config: RNDConfig, spaces: Spaces, backend: str = "auto") -> NetworkSpec:
     """It computes in float32, since the bonus is a small difference between two large outputs."""
     blocks = []
     for name, net in (("target", config.target), ("predictor", config.predictor)):

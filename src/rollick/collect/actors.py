@@ -6,7 +6,7 @@ from typing import TypeGuard
 
 import numpy as np
 
-from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays, address_of, round_up
+from rollick.base.arrays import Array, Doubles, Flags, Floats, Integers, NamedArrays, address_of, round_up
 from rollick.collect.recorder import Recorder
 from rollick.data.spaces import Inputs
 from rollick.envs.compiled.env import KernelEnv
@@ -21,7 +21,7 @@ from rollick.networks.compiled.passes import Inference
 from rollick.policies.distributions import Draws
 from rollick.policies.moments import CLIP
 from rollick.policies.policy import Decision, Policy
-from rollick.policies.simple import RandomPolicy
+from rollick.policies.simple import Noisy, RandomPolicy
 from rollick.policies.standard import StandardPolicy
 
 _LEAST_SHARE = 8  # fewer rows would leave the vectors part empty
@@ -33,8 +33,16 @@ def is_one_routine(env: Env) -> TypeGuard[KernelEnv]:
     return isinstance(env, KernelEnv) and getattr(env.step, "__func__", None) is KernelEnv.step
 
 
+def _without_noise(policy: Policy) -> Policy:
+    """Self-play's opponents are wrapped in noise. The kernels can add the plain kind."""
+    if not isinstance(policy, Noisy) or policy.opening or policy.greedy:
+        return policy
+    return policy if policy.chance and policy.spaces.actions.box_size else policy.inner
+
+
 def _network_of(policy: Policy) -> CompiledNetwork | None:
     """The one on the kernels that it acts by."""
+    policy = _without_noise(policy)
     if isinstance(policy, StandardPolicy) and getattr(policy.act, "__func__", None) is StandardPolicy.act:
         return policy.networks[0] if isinstance(policy.networks[0], CompiledNetwork) else None
     return None
@@ -109,7 +117,7 @@ class Actor:
         streams = None if self._streams is None else self._streams[rows]
         decision = self._policy.act(inputs, now.first[rows], self.state[rows], self._active[rows], streams)
         self._store(rows, decision, len(rows))
-        if self._streams is not None:
+        if self._streams is not None and streams is not None:
             self._streams[rows] = streams
         if decision.state is not None:
             self.state[rows] = decision.state
@@ -138,7 +146,7 @@ class CompiledActor(Actor):
     def __init__(
         self,
         env: Env,
-        policy: StandardPolicy | RandomPolicy,
+        policy: Policy,
         action: Floats,
         active: Flags,
         streams: Streams | None,
@@ -149,16 +157,20 @@ class CompiledActor(Actor):
         agents = len(env.agents)
         self._spans = [(envs.start * agents, envs.stop * agents) for envs in shares]
         self._network = _network_of(policy)
+        self._inner = inner = _without_noise(policy)
+        assert isinstance(inner, StandardPolicy | RandomPolicy)
         if self._network:
-            assert isinstance(policy, StandardPolicy)
-            outputs = self._prepare_network(self._network, policy, threads, len(shares[0]))
+            assert isinstance(inner, StandardPolicy)
+            outputs = self._prepare_network(self._network, inner, threads, len(shares[0]))
         else:
             outputs = np.zeros((env.slots, policy.spaces.actions.outputs), np.float32)
         drawn_from = np.zeros(0, np.uint64) if streams is None else streams
         self._draws = Draws(
             outputs, self._now.mask, active, drawn_from, np.zeros(1), action, self.sample, self.log_prob
         )
-        self._sampler = policy.sampler(self._draws)
+        self._samplers = [inner.sampler(self._draws)]
+        if isinstance(policy, Noisy) and policy.chance:
+            self._samplers.append(policy.noise(self._draws))
 
     def _prepare_network(
         self, network: CompiledNetwork, policy: StandardPolicy, threads: ThreadPool, rows: int
@@ -176,7 +188,12 @@ class CompiledActor(Actor):
         options = {"as_one": True, "gives_state": True, "pixel_width": now.pixels.shape[1]}
         self._pass = Inference(model, [policy.acting_output], rows, **options)
         outputs = np.zeros((slots, self._pass.width), np.float32)
-        arrays = {Slot.PICKS: picks, Slot.VALUES: standardised, Slot.PIXELS: now.pixels, Slot.RESULTS: outputs}
+        arrays: dict[Slot, Array] = {
+            Slot.PICKS: picks,
+            Slot.VALUES: standardised,
+            Slot.PIXELS: now.pixels,
+            Slot.RESULTS: outputs,
+        }
         for slot, array in (arrays | {Slot.NEXT_STATE: self.state}).items():
             self._pass.point(slot, array)
         self._pass.point_to_sequences(now.first[None], self.state[None], slots)
@@ -187,11 +204,12 @@ class CompiledActor(Actor):
         if self._network:
             program.add(self._pick, *self._spans[share], address_of(self._forward.table[share, STOP:]))
             program.add(self._forward.routine, share, Slot.THREAD)
-        program.add(self._sampler, *self._spans[share])
+        for sampler in self._samplers:
+            program.add(sampler, *self._spans[share])
 
     def refresh(self) -> None:
         super().refresh()
-        self._draws.exploration[0] = self._policy.exploration
+        self._draws.exploration[0] = self._inner.exploration
         if self._network:
             self._scaling[0], deviation = self._normaliser.shift_and_scale()
             self._scaling[1] = 1 / deviation
@@ -212,7 +230,7 @@ def actor_for(
     fits &= policy.spaces.action_size <= env.action_size
     is_uniform = type(policy) is RandomPolicy and not policy.spaces.actions.box_size
     if fits and (is_uniform or _network_of(policy)):
-        return CompiledActor(env, policy, action, active, streams, threads, shares)  # type: ignore[arg-type]
+        return CompiledActor(env, policy, action, active, streams, threads, shares)
     return Actor(env, policy, action, active, streams)
 
 

@@ -18,7 +18,7 @@ from rollick.collect.recorder import Recorder
 from rollick.data.segment import Segment, SegmentShape
 from rollick.envs.adapters.adapter import check_transitions
 from rollick.envs.env import Env, Resumed
-from rollick.kernels.program import NOTHING, Job, Program, Runner, Slot, Task
+from rollick.kernels.program import Job, Program, Runner, Slot
 from rollick.kernels.random import make_streams
 from rollick.policies.policy import Decision, Policy
 from rollick.policies.simple import RandomPolicy
@@ -61,7 +61,9 @@ class Collector:
         self._streams = np.zeros(env.slots, np.uint64)  # each slot's random numbers
         self._states: dict[str, Floats] = {}  # of recurrent policies
         self._recorders: dict[str, Recorder] = {}
-        self.action: Floats = env.action if is_one_routine(env) else np.zeros((env.slots, env.action_size), np.float32)
+        self.action: Floats = (
+            env.given_action if is_one_routine(env) else np.zeros((env.slots, env.action_size), np.float32)
+        )
         """What the env was last given."""
         self._threads = threads_of(policies.values())
         self._shares = shares_of(env, policies.values(), self._threads)
@@ -84,33 +86,29 @@ class Collector:
         self._runs_users_code = env.backend != "compiled" or not are_built_in
 
     def _record_programs(self, *, has_infos: bool) -> None:
-        """A tick is three programs, with Python between them. Where it needs none, a thread runs many ticks at once."""
+        """A tick is two programs with the env's step between them. If that needs no Python, many ticks are one job."""
         env = self.env
         compiled = [actor for actor in self._actors if isinstance(actor, CompiledActor)]
         self._python_actors = [actor for actor in self._actors if actor not in compiled]
-        self._programs: list[Program] = []
 
-        def task(share: int | None, *, acts: bool = False, steps: bool = False, reads: bool = False) -> Task:
-            envs = range(env.count) if share is None else self._shares[share]
-            self._programs.append(program := Program())
-            for actor in compiled if acts else ():
+        def acting(share: int) -> Program:
+            program = Program()
+            for actor in compiled:
                 actor.add_to(program, share)
-            if steps:
-                program.add(env.step_copies, envs.start, envs.stop)
-            if reads:
-                self._add_reading(program, envs)
-            return Task(program.address, NOTHING.address)
+            return program
 
         shares = range(len(self._shares))
-        self._acting = Runner(self._threads).job([task(share, acts=True) for share in shares]) if compiled else None
-        self._reading = Runner(self._threads).job([task(None, reads=True)])
+        self._acting = Runner(self._threads).job_of([acting(share) for share in shares]) if compiled else None
+        self._add_reading(reading := Program(), range(env.count))
+        self._reading = Runner(self._threads).job_of([reading])
         self._rollout: Job | None = None
+        self._ticks_at_once = 1
         if is_one_routine(env) and not self._python_actors and not has_infos:
-            self._rollout_runner = Runner(self._threads)
-            self._rollout = self._rollout_runner.job(
-                [task(share, acts=True, steps=True, reads=True) for share in shares]
-            )
-            self._ticks_at_once = 1
+            ticks = [acting(share) for share in shares]
+            for tick, envs in zip(ticks, self._shares, strict=True):
+                tick.add(env.step_copies, envs.start, envs.stop)
+                self._add_reading(tick, envs)
+            self._rollout = Runner(self._threads).job_of(ticks)
 
     def _add_reading(self, program: Program, envs: range) -> None:
         agents = len(self.env.agents)
@@ -171,15 +169,15 @@ class Collector:
 
     def _run(self, job: Job, ticks: int) -> int:
         try:
-            job.run()
+            job.run(keeps_gil=job is not self._rollout)
         except UnusableValue:
             raise RunError(self.episode_statistics.describe_fault()) from None
         return self.episode_statistics.count_ticks(ticks)
 
     def _run_ticks(self, rollout: Job) -> None:
         """As many as fit into the segments, but no more than leave it quick to interrupt."""
-        rooms = (part.room() for part in (self.episode_statistics, *self._recorders.values()))
-        self._rollout_runner.slots[Slot.STEPS] = ticks = min(self._ticks_at_once, *rooms)
+        rooms = [recorder.room() for recorder in self._recorders.values()]
+        rollout.slots[Slot.STEPS] = ticks = min(self._ticks_at_once, self.episode_statistics.room(), *rooms)
         started = time.perf_counter()
         self._run(rollout, ticks)
         self._ticks_at_once = max(int(_SECONDS_AT_ONCE * ticks / (time.perf_counter() - started)), 1)

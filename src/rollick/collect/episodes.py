@@ -120,7 +120,7 @@ class EpisodeStatistics:
         """Returns how many episodes those ended."""
         before = self._new_count
         self._counters[0, _TICKS] = self._ticks = self._ticks + ticks
-        self._new_count = count = self._counters.item(_COUNT)
+        self._new_count = count = int(self._counters[0, _COUNT])
         if count == before:
             return 0
         if self._keep_infos:

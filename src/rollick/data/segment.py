@@ -94,11 +94,6 @@ class Segment:
         mask: Flags = before_overlap & ~self.rows.last
         return mask
 
-    def acted_in_sequences(self) -> Integers:
-        """How many rows acted in each sequence. One begins at each stored state, and they are numbered as those lie."""
-        starts = np.arange(0, len(self.rows.last), self.shape.sequence_length)
-        return np.add.reduceat(self.acted(), starts, dtype=np.int64).reshape(-1)
-
     def steps(self) -> int:
         return int(np.count_nonzero(self.acted()))
 

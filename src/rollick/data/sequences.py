@@ -17,6 +17,12 @@ class Packed(NamedTuple):
     acted: Integers  # the places in `rows` of those to learn from
 
 
+def acted_in_sequences(segment: Segment) -> Integers:
+    """How many rows acted in each sequence. One begins at each stored state, and they are numbered as those lie."""
+    starts = np.arange(0, len(segment.rows.last), segment.shape.sequence_length)
+    return np.add.reduceat(segment.acted(), starts, dtype=np.int64).reshape(-1)
+
+
 class Sequences:
     """A sequence is the rows of one column from one stored state to the next.
 

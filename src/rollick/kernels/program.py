@@ -118,11 +118,17 @@ class Runner:
         self.slots[Slot.SCRATCH] = address_of(self._scratch)
         self.job([])  # so that it is compiled at the start
 
+    def job_of(self, programs: Sequence[Program]) -> "Job":
+        """With a task for each program. It keeps them."""
+        return self.job([Task(program.address, NOTHING.address) for program in programs])._replace(
+            kept=(self, programs)
+        )
+
     def job(self, tasks: Sequence[Task]) -> "Job":
         table = np.zeros((len(tasks), 16), np.int64)  # cache lines of their own, for tasks that change their `stop`
         table[:, : len(Task._fields)] = np.reshape(tasks, (-1, len(Task._fields)))
         fixed = table, self.slots, self._frames, self._scratch.strides[0]
-        return Job(self._threads, Routine(_run_task, *fixed), table)
+        return Job(self._threads, Routine(_run_task, *fixed), table, self.slots)
 
 
 class Job(NamedTuple):
@@ -130,9 +136,11 @@ class Job(NamedTuple):
     routine: Routine
     """It takes a task and a thread."""
     table: Integers
+    slots: Integers
+    kept: object = None
 
-    def run(self) -> None:
-        self.threads.run(self.routine, len(self.table))
+    def run(self, *, keeps_gil: bool = True) -> None:
+        self.threads.run(self.routine, len(self.table), keeps_gil=keeps_gil)
 
 
 _STEPS, _PICKS, _GRADIENTS, _SCRATCH = map(int, (Slot.STEPS, Slot.PICKS, Slot.GRADIENTS, Slot.SCRATCH))

@@ -138,7 +138,7 @@ class Routine:
         self.address = address_of(self._words)
         if not code.address:
             code.users.append(self._words)
-            prepare(_from_python, 0, 0, 0)
+            prepare(_from_python, 0, 0, 0, True)
 
     def refix(self, *fixed: Any) -> None:
         """Gives it other arguments of the same types."""
@@ -148,14 +148,14 @@ class Routine:
         self._words[1:] = words
         self._fixed = fixed
 
-    def run(self, first: int, second: int) -> None:
+    def run(self, first: int, second: int, *, keeps_gil: bool = True) -> None:
         """For a routine with two operands."""
         if compile_queue.waiting:
             compile_queue.compile_all()
-        _entry_from_python()(self.address, first, second)
+        _entry_from_python()(self.address, first, second, keeps_gil)
 
-    def run_without_gil(self, only: int) -> None:
-        """For a routine with one operand, which has been compiled and raises nothing."""
+    def run_as_thread(self, only: int) -> None:
+        """For a routine with one operand, which has been compiled and raises nothing. It holds no GIL."""
         entry = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)(int(self._words[0]))
         entry(None, ctypes.byref(ctypes.c_int64(only)), self.address + self._words.itemsize)
 
@@ -186,18 +186,28 @@ def attempt(_typing: Any, _routine: Any, operands: Any, _error: Any) -> Any:
     return types.int64(types.int64, operands, types.int64), emit
 
 
-@intrinsic
-def call(_typing: Any, _routine: Any, operands: Any) -> Any:
-    """As `attempt`, but an exception goes on to the caller."""
+def _caller(*, keeps_gil: bool) -> Callable[..., Any]:
+    @intrinsic
+    def call(_typing: Any, _routine: Any, operands: Any) -> Any:
+        def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+            error = builder.bitcast(builder.function.args[1], WORDS)
+            given = _operands(context, builder, operands, values[1])
+            thread = None if keeps_gil else context.get_python_api(builder).save_thread()
+            status = machine_code.emit_call(builder, values[0], error, given)
+            if thread is not None:
+                context.get_python_api(builder).restore_thread(thread)
+            with builder.if_then(builder.icmp_signed("!=", status, STATUS(0)), likely=False):
+                builder.ret(status)
+            return context.get_dummy_value()
 
-    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        error = builder.bitcast(builder.function.args[1], WORDS)
-        status = machine_code.emit_call(builder, values[0], error, _operands(context, builder, operands, values[1]))
-        with builder.if_then(builder.icmp_signed("!=", status, STATUS(0)), likely=False):
-            builder.ret(status)
-        return context.get_dummy_value()
+        return types.none(types.int64, operands), emit
 
-    return types.none(types.int64, operands), emit
+    return call
+
+
+call = _caller(keeps_gil=True)
+"""call(routine, operands) is as `attempt`, but an exception goes on to the caller."""
+_call_without_gil = _caller(keeps_gil=False)
 
 
 @intrinsic
@@ -269,10 +279,13 @@ def array_at(_typing: Any, _address: Any, dtype: Any, shape: Any) -> Any:
 
 
 @kernel
-def _from_python(address: int, first: int, second: int) -> None:
-    call(address, (first, second))
+def _from_python(address: int, first: int, second: int, keeps_gil: bool) -> None:
+    if keeps_gil:
+        call(address, (first, second))
+    else:
+        _call_without_gil(address, (first, second))
 
 
 @functools.cache
 def _entry_from_python() -> Callable[..., Any]:
-    return bind(_from_python, like=(0, 0, 0))
+    return bind(_from_python, like=(0, 0, 0, True))

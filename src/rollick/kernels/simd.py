@@ -34,6 +34,10 @@ def has_feature(name: str) -> bool:
     return bool(binding.get_host_cpu_features().get(name))
 
 
+def has_bf16() -> bool:
+    return has_feature("avx512bf16") or has_feature("amx-bf16")
+
+
 def chosen_width() -> str:
     """The widest vectors that this processor has, unless ROLLICK_SIMD names others. Any width runs anywhere."""
     if name := os.environ.get("ROLLICK_SIMD"):

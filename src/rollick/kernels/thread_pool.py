@@ -36,19 +36,25 @@ class ThreadPool:
     def __init__(self, size: int) -> None:
         self.size = min(size, MAX_TASKS)
         self._board: Integers = aligned_zeros((_THREADS + self.size, 8), np.int64)
+        self.lock = threading.RLock()
+        """A Python thread holds it from when it sets a job up until that has run."""
         self._helpers: list[threading.Thread] = []
         self._run = Routine(_run_and_share, self._board) if self.size > 1 else Routine(_run_alone)
         self._serve = Routine(_serve, self._board) if self.size > 1 else None
         self.close = weakref.finalize(self, _shut_down, self._board, self._run, self._helpers, os.getpid())
         """Ends the helpers. Jobs then run on the calling thread alone."""
 
-    def run(self, job: Routine, count: int) -> None:
-        """Calls `job(task, thread)` for the tasks 0 to count - 1, and returns when all are done."""
+    def run(self, job: Routine, count: int, *, keeps_gil: bool = True) -> None:
+        """Calls `job(task, thread)` for the tasks 0 to count - 1, and returns when all are done.
+
+        A job with users' code must not keep the GIL: Numba takes it when a thread first uses `np.random`, for one.
+        """
         if count > MAX_TASKS:
             raise ValueError(f"a job has at most {MAX_TASKS} tasks")
-        if self._serve and count > 1:
-            self._start_helpers(self._serve)
-        self._run.run(job.address, count)
+        with self.lock:
+            if self._serve and count > 1:
+                self._start_helpers(self._serve)
+            self._run.run(job.address, count, keeps_gil=keeps_gil)
 
     def _start_helpers(self, serve: Routine) -> None:
         self._serve = None
@@ -59,7 +65,7 @@ class ThreadPool:
             self._board[_THREADS + thread, _LOCK] = _held_lock()
         for thread in range(1, self.size):
             name = f"rollick-kernel-{thread}"
-            self._helpers.append(threading.Thread(None, serve.run_without_gil, name, (thread,), daemon=True))
+            self._helpers.append(threading.Thread(None, serve.run_as_thread, name, (thread,), daemon=True))
             self._helpers[-1].start()
 
     def sleeping(self) -> int:

@@ -1,20 +1,26 @@
 """Builds networks and updaters on the backend that suits them. torch is imported only if it is needed."""
 
+import importlib.util
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from rollick.base.errors import InputError, require_extra
 from rollick.base.seeds import derive_seed
+from rollick.kernels.simd import has_bf16
 from rollick.kernels.thread_pool import ThreadPool
 from rollick.networks.compiled.layers import SUPPORTED
 from rollick.networks.compiled.network import CompiledNetwork
 from rollick.networks.compiled.updater import CompiledUpdater
 from rollick.networks.initialisers import initial_matrix
-from rollick.networks.layers import Custom, LayerNorm
+from rollick.networks.layers import CNN, RNN, Custom, LayerNorm
 from rollick.networks.network import Hardware, Network
 from rollick.networks.spec import LOG_STD, NetworkSpec
 from rollick.networks.updater import AdamConfig, Loss, Updater
+
+_LEAST_LARGE_WORK = 10**6  # multiplications for each row
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # without one, torch need not be imported to ask
 
 
 def torch_reason(specs: Sequence[NetworkSpec], device: str) -> str | None:
@@ -29,6 +35,22 @@ def torch_reason(specs: Sequence[NetworkSpec], device: str) -> str | None:
                 return layer.key if isinstance(layer, Custom) else f"the layer {type(layer).__name__}"
         if spec.net.precision == "bf16":
             return "net.precision=bf16"
+    return next(filter(None, (_faster_on_torch(spec, device) for spec in specs)), None)
+
+
+def _faster_on_torch(spec: NetworkSpec, device: str) -> str | None:
+    """For `net.backend=auto`: the hardware that only torch can use, if the network is large enough to gain from it."""
+    kinds = {type(layer) for layer, _ in spec.layers()}
+    is_large = bool(kinds & {CNN, RNN}) and spec.cost().multiplications >= _LEAST_LARGE_WORK
+    if spec.net.backend != "auto" or not is_large or not importlib.util.find_spec("torch"):
+        return None
+    if device == "auto" and any(Path(file).exists() for file in _GPU_DRIVERS):
+        from rollick.networks.torch.setup import torch
+
+        if torch.cuda.is_available():
+            return "a large network and a GPU"
+    if CNN in kinds and spec.net.precision == "auto" and has_bf16():
+        return "a large CNN and a processor with bf16"
     return None
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,7 +106,7 @@ def _log_probabilities(
 
 
 @inner
-def _choose(draws: Draws, row: int, start: int, stop: int, point: float) -> tuple[int, float]:
+def choose(draws: Draws, row: int, start: int, stop: int, point: float) -> tuple[int, float]:
     """The choice at `point` of the way through the probabilities, or below 0 the likeliest; and its probability."""
     logits = draws.outputs[row]
     allowed = draws.mask[row]
@@ -116,10 +116,10 @@ def _choose(draws: Draws, row: int, start: int, stop: int, point: float) -> tupl
         if allowed[choice] & ((chosen < 0) | (logits[choice] > peak)):
             chosen = choice
             peak = logits[choice]
-    total = 0.0
+    total: Any = 0.0
     for choice in range(start, stop):
         total += functions.exp(logits[choice] - peak) if allowed[choice] else np.float32(0)
-    below = 0.0
+    below: Any = 0.0
     odds = np.float32(1)
     for choice in range(start, stop if point >= 0 else 0):
         if allowed[choice] & (below <= point * total):
@@ -144,7 +144,7 @@ def _draw(
             elements, choices = len(edges) - 1, edges[-1]
             for element in range(elements):
                 point = uniform(streams, row) if len(streams) else -1.0
-                chosen, probability = _choose(draws, row, edges[element], edges[element + 1], point)
+                chosen, probability = choose(draws, row, edges[element], edges[element + 1], point)
                 draws.sample[row, element] = draws.action[row, element] = chosen
                 total += functions.log(probability)
         if limits is not None:
@@ -160,7 +160,7 @@ def _draw(
 
 
 @inner
-def within(limits: ActionRange, index: int, sample: float) -> float:
+def within(limits: ActionRange, index: int, sample: Any) -> float:
     """A Box value in the env's units."""
     scaled = limits.centre[index] + limits.radius[index] * sample
     return min(max(scaled, limits.low[index]), limits.high[index])  # type: ignore[no-any-return]

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from rollick.base import imports
-from rollick.base.arrays import Flags, Floats, NamedArrays
+from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
 from rollick.base.errors import InputError, RunError, brief
 from rollick.data import nesting
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.env import Env
-from rollick.kernels.random import Streams, uniform_each
-from rollick.kernels.routines import Routine
-from rollick.policies.distributions import HALF_LOG_TAU, Draws, new_draws, sampler_of, softmax_of_allowed
+from rollick.kernels import functions
+from rollick.kernels.random import Streams, uniform, uniform_each
+from rollick.kernels.routines import Routine, routine
+from rollick.policies.distributions import HALF_LOG_TAU, Draws, choose, new_draws, sampler_of, softmax_of_allowed
 from rollick.policies.policy import Decision, Policy
 
 RANDOM = "random"
@@ -128,21 +129,26 @@ class Noisy(Policy):
     def __init__(self, inner: Policy, chance: float, *, greedy: bool = False, opening: int = 0) -> None:
         super().__init__(inner.spaces)
         self.inner = inner
-        self._chance = chance
-        self._opening = opening
+        self.chance = chance
+        self.opening = opening
         self.state_size = inner.state_size + bool(opening)  # the random actions that are still to come
-        self._greedy = greedy and not inner.always_draws
+        self.greedy = greedy and not inner.always_draws
         self._random = RandomPolicy(inner.spaces)
+
+    def noise(self, draws: Draws) -> Routine:
+        """What `act` does after the inner policy's sampler, for discrete actions and with no opening."""
+        outputs = np.zeros((len(draws.active), self.spaces.choices), np.float32)
+        return Routine(_replace_some, draws._replace(outputs=outputs), self.spaces.actions.edges, float(self.chance))
 
     def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
         assert streams is not None
         inner_state = np.ascontiguousarray(state[:, : self.inner.state_size])
-        decision = self.inner.act(inputs, first, inner_state, active, None if self._greedy else streams)
-        if not self._chance and not self._opening:
+        decision = self.inner.act(inputs, first, inner_state, active, None if self.greedy else streams)
+        if not self.chance and not self.opening:
             return decision
-        is_random = uniform_each(streams) < self._chance
-        if self._opening:
-            left = np.where(first, np.floor(uniform_each(streams) * (self._opening + 1)), state[:, -1])
+        is_random = uniform_each(streams) < self.chance
+        if self.opening:
+            left = np.where(first, np.floor(uniform_each(streams) * (self.opening + 1)), state[:, -1])
             is_random |= left > 0
             next_state = inner_state if decision.state is None else decision.state
             next_state = np.column_stack([next_state, np.maximum(left - 1, 0)]).astype(np.float32)
@@ -156,3 +162,18 @@ class Noisy(Policy):
 
     def load_weights(self, weights: NamedArrays) -> None:
         self.inner.load_weights(weights)
+
+
+@routine
+def _replace_some(first: int, stop: int, draws: Draws, edges: Integers, chance: float) -> None:
+    for row in range(first, stop):
+        if draws.active[row]:
+            is_random = uniform(draws.streams, row) < chance
+            log_prob = 0.0
+            for element in range(len(edges) - 1):
+                point = uniform(draws.streams, row)
+                if is_random:
+                    chosen, probability = choose(draws, row, edges[element], edges[element + 1], point)
+                    log_prob += functions.log(probability)
+                    draws.action[row, element] = chosen
+                    draws.log_prob[row] = log_prob

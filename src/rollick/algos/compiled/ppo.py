@@ -12,6 +12,7 @@ from rollick.algos.compiled import densities
 from rollick.algos.on_policy import MAX_LOG_RATIO, Batch, Coefficients
 from rollick.base.arrays import Doubles, Floats, Integers, aligned_zeros
 from rollick.data.segment import Segment
+from rollick.data.sequences import acted_in_sequences
 from rollick.data.spaces import Inputs
 from rollick.kernels import functions
 from rollick.kernels.blocks import MAX_BLOCK_ROWS
@@ -54,7 +55,7 @@ class ShardedUpdater(CompiledUpdater):
         box = (network.log_std, soft_bounds) if spaces.actions.box_size else None
         self._fixed = self._work, discrete, box
         matrix = np.zeros((0, 0), np.float32)
-        blank = Batch(spaces.blank_inputs(0), matrix, *np.zeros((2, 0), np.float32), matrix, matrix)
+        blank = Batch(spaces.blank_inputs(0), matrix, matrix.ravel(), matrix.ravel(), matrix, matrix)
         self._actor_loss = Routine(_actor_gradient, *self._fixed, blank, Coefficients(*[0.0] * 6))
         self._critic_loss = Routine(_critic_gradient, self._work, blank, Coefficients(*[0.0] * 6))
         losses = {"actor": self._actor_loss, "critic": self._critic_loss}
@@ -84,7 +85,7 @@ class ShardedUpdater(CompiledUpdater):
         if self.network.state_size:
             assert segment is not None
             self._acted = segment.acted()
-            self._acted_counts = segment.acted_in_sequences()
+            self._acted_counts = acted_in_sequences(segment)
             self._pick_count = len(self._acted_counts)
             self._pass.point_to_sequences(segment.rows.first, segment.state, rows)
             self._pass.point(Slot.ACTED, self._acted)

@@ -51,7 +51,7 @@ class BoardGame(KernelEnv):
     def __init__(self, rules: Rules, count: int, max_episode_steps: int | None = None) -> None:
         super().__init__(spaces_of(rules), count, [f"player_{rules.first_number + seat}" for seat in range(2)])
         self._moves: Integers = np.zeros(count, np.int64)
-        fixed = rules, self.timestep, self.paused, self._moves, max_episode_steps or 2**62, self.action
+        fixed = rules, self.timestep, self.paused, self._moves, max_episode_steps or 2**62, self.given_action
         self.step_copies = Routine(_step, *fixed)
 
     def reset(self, seeds: Sequence[int]) -> None:

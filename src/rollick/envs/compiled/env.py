@@ -60,19 +60,19 @@ class KernelEnv(Env):
     """An Env whose whole step is one routine, and whose `state_dict` gives live arrays."""
 
     backend = "compiled"
-    is_thread_safe = True
-    """Whether threads may step different copies at once."""
 
     def __init__(self, spaces: Spaces, count: int, agents: Sequence[str] = ("agent",)) -> None:
         super().__init__(spaces, count, agents)
-        self.action: Floats = np.zeros((self.slots, self.action_size), np.float32)
+        self.given_action: Floats = np.zeros((self.slots, self.action_size), np.float32)
+        self.is_thread_safe = True
+        """Whether threads may step different copies at once."""
         self.step_copies: Routine
-        """Steps the copies from its first operand to its second, by `action`."""
+        """Steps the copies from its first operand to its second, by `given_action`."""
 
     def step(self, action: Floats) -> None:
-        if action.shape != self.action.shape:
-            raise ValueError(f"actions have shape {action.shape}, not {self.action.shape}")
-        self.action[...] = action
+        if action.shape != self.given_action.shape:
+            raise ValueError(f"actions have shape {action.shape}, not {self.given_action.shape}")
+        self.given_action[...] = action
         self.step_copies.run(0, self.count)
 
     def load_state_dict(self, state: State) -> Resumed:
@@ -90,7 +90,7 @@ class CompiledEnv(KernelEnv):
         super().__init__(spaces, count)
         self.states: Doubles = np.zeros((count, state_size))
         self._copies = Copies(self.states, np.zeros(count, np.int64), np.zeros(count, np.uint64), np.zeros(1, np.int64))
-        self.step_copies = Routine(step, self._copies, self.timestep, self.paused, self.action)
+        self.step_copies = Routine(step, self._copies, self.timestep, self.paused, self.given_action)
         self.limit_episodes(max_episode_steps)
 
     def limit_episodes(self, steps: int | None) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class CompiledNetwork(Network):
         )
         if shapes != wanted:
             raise ValueError(f"the observation, the pixels and the action have the shapes {shapes}, not {wanted}")
-        pixels = _contiguous(inputs.pixels, np.uint8 if inputs.pixels.dtype == np.uint8 else np.float32)
+        pixels: Any = _contiguous(inputs.pixels, np.uint8 if inputs.pixels.dtype == np.uint8 else np.float32)
         action = None if action is None else _contiguous(action, np.float32)
         return Inputs(_contiguous(inputs.observation, np.float32), pixels, inputs.mask), action
 
@@ -89,7 +89,8 @@ class CompiledNetwork(Network):
             raise ValueError("a recurrent network needs its state, so use `step` or `along`")
         inputs, action = self.checked(inputs, action)
         rows = len(inputs.observation)
-        return self._forward(self._inference(output, rows, inputs.pixels.dtype.type), inputs, action, rows)
+        with self.model.threads.lock:
+            return self._forward(self._inference(output, rows, inputs.pixels.dtype.type), inputs, action, rows)
 
     __call__ = infer
 
@@ -98,11 +99,12 @@ class CompiledNetwork(Network):
             return self.infer(inputs, None, output), None
         inputs, _ = self.checked(inputs)
         rows = len(inputs.observation)
-        chosen = self._inference(output, rows, inputs.pixels.dtype.type)
-        chosen.point_to_sequences(first[None], state[None], rows)
         next_state = np.empty((rows, self.state_size), np.float32)
-        chosen.point(Slot.NEXT_STATE, next_state)
-        return self._forward(chosen, inputs, None, rows), next_state
+        with self.model.threads.lock:
+            chosen = self._inference(output, rows, inputs.pixels.dtype.type)
+            chosen.point_to_sequences(first[None], state[None], rows)
+            chosen.point(Slot.NEXT_STATE, next_state)
+            return self._forward(chosen, inputs, None, rows), next_state
 
     def along(self, inputs: Inputs, segment: Segment, output: str | None = None) -> Floats:
         if not self.state_size:

@@ -52,7 +52,8 @@ def shard_count(spec: NetworkSpec, rows: int) -> int:
     """
     cost = spec.cost()
     wanted = max(2, rows * cost.multiplications // (_ROWS_A_SHARD * cost.parameters))
-    return max(1, min(wanted, _MAX_SHARDS, _MAX_SHARD_FLOATS // cost.parameters))
+    allowed = max(1, min(wanted, _MAX_SHARDS, _MAX_SHARD_FLOATS // cost.parameters))
+    return 1 << (allowed.bit_length() - 1)  # as counts of cores usually are
 
 
 class Pass:
@@ -237,7 +238,7 @@ class Backprop(Pass):
         shares = np.zeros((len(result_gradient), self.branches, self._action_size), np.float32)
         self.point(Slot.RESULTS, shares)
         self._run_backward(result_gradient)
-        return shares.sum(axis=1)
+        return np.add.reduce(shares, 1)  # type: ignore[no-any-return]
 
     def weight_gradient(self, result_gradient: Floats, gradients: Floats) -> None:
         """Fills the parts of a flat buffer that belong to its layers."""

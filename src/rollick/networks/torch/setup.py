@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from llvmlite import binding
 
 from rollick.base.arrays import Array
 from rollick.base.device import Device, Nested
 from rollick.base.errors import InputError, count_of
+from rollick.kernels import simd
 from rollick.networks.network import Hardware
 
 # By default torch's waiting threads spin for so long that two runs on the same cores slow each other many
@@ -88,8 +88,7 @@ def _device(name: str, is_large: bool) -> torch.device:
 def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    features = binding.get_host_cpu_features()
-    return bool(features.get("avx512bf16") or features.get("amx-bf16"))
+    return simd.has_bf16()
 
 
 def _keep_freed_memory() -> None:
