@@ -108,11 +108,11 @@ def test_the_first_compilation_is_announced_once():
     # A whole run would take many seconds to compile, so two small kernels stand in for it.
     script = (
         "from rollick.workflows.console import notices\n"
-        "from rollick.kernels.random import make_streams, shuffle\n"
+        "from rollick.kernels.random import fill_normal, make_streams\n"
         "import numpy\n"
         "with notices(quiet=False):\n"
-        "    for kind in 'int64', 'int32':\n"
-        "        shuffle(numpy.arange(3, dtype=kind), make_streams([0], 'test'), 0)\n"
+        "    for kind in 'float64', 'float32':\n"
+        "        fill_normal(numpy.arange(3, dtype=kind), make_streams([0], 'test'), 0)\n"
     )
     variables = environment(ROLLICK_CACHE_DIR="empty-cache")
     runs = [subprocess.run([sys.executable, "-c", script], capture_output=True, env=variables) for _ in range(2)]

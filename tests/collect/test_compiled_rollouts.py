@@ -18,7 +18,7 @@ pytestmark = pytest.mark.learning
 
 SMALL = {"preset": "none", "env.count": 21, "algo.rollout": 20, "algo.minibatch": 64, "net.hidden": [9]}
 OFF_POLICY = {"algo.warmup": 500, "algo.updates_per_step": 0.02, "algo.normalize_observations": True}
-GATE = {"selfplay.opponents": {"champion": 1, "current": 1, "past": 1, "random": 1}, "selfplay.pool.noise": 0.2}
+GATE = {"selfplay.opponents": {"champion": 1, "current": 1, "past": 1, "random": 1}, "selfplay.noise": 0.2}
 CASES = {
     "discrete": ("CartPole-v1", {"env.count": 150}),
     "few rows": ("CartPole-v1", {"env.count": 3}),

@@ -11,9 +11,8 @@ pytestmark = pytest.mark.process
 PROGRAM = """
 import logging, numpy as np
 logging.basicConfig(level=logging.INFO)
-from rollick.kernels.random import make_streams, shuffle
-shuffle(values := np.arange(6), make_streams([0], "test"), 0)
-print(values)
+from rollick.kernels.random import Shuffler
+print(*Shuffler(0, "test").shuffles(np.arange(6), 2))
 """
 PAIR = "class Pair(NamedTuple):\n    a: int\n    b: int\n"
 CALLEE = """
@@ -41,8 +40,8 @@ def start(cache, program=PROGRAM):
 def test_the_cache_spares_a_second_start_and_only_time_is_lost_if_it_is_damaged_or_cannot_be_written(tmp_path):
     expected, notices = start(tmp_path / "cache")
     assert "Compiling kernels" in notices
-    for suffix in ("nbi", "nbc"):
-        [path] = tmp_path.rglob(f"*.{suffix}")
+    for suffix in ("nbi", "nbc", "o"):
+        path = min(tmp_path.rglob(f"*.{suffix}"))
         path.write_bytes(path.read_bytes()[:40])
         result, notices = start(tmp_path / "cache")
         assert result == expected and "Compiling kernels" in notices

@@ -41,7 +41,8 @@ def multiply(width, left, right, held, *, accumulate=False, finish=0, cuts=()):
     spans = np.array(
         [(start * left_step, start * room, stop - start) for start, stop in itertools.pairwise(edges)], int
     )
-    operands = address_of(left), left_row, left_step, wide, room, result, room + 3, int(accumulate), finish, result
+    kept = result.copy()
+    operands = address_of(left), left_row, left_step, wide, room, result, room + 3, int(accumulate), finish, kept
     run(vector_routine(emit_matmul), *Matmul(rows, columns, edges[0], *operands, len(spans), spans))
     assert (result[rows] == GUARD).all() and (result[:, room:] == GUARD).all()
     return result[:rows, :columns]

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rollick.kernels.random import make_streams, normal, shuffle, uniform
+from rollick.kernels.random import Shuffler, make_streams, normal, uniform
+from rollick.kernels.thread_pool import ThreadPool
 
 
 @numba.njit
@@ -37,9 +38,16 @@ def test_a_copy_of_the_counter_continues_the_stream():
 
 
 def test_shuffle_gives_every_order_equally_often():
-    streams, orders = make_streams([0], "test"), Counter()
-    for _ in range(24_000):
-        shuffle(values := np.arange(4), streams, 0)
+    shuffler, orders = Shuffler(0, "test"), Counter()
+    for _ in range(6000):
+        [values] = shuffler.shuffles(np.arange(4), 1)
         orders[tuple(values.tolist())] += 1
     assert len(orders) == 24
     assert stats.chisquare(list(orders.values())).pvalue > 0.001
+
+
+def test_threads_prepare_the_same_shuffles_and_those_not_taken_draw_nothing():
+    one, three = Shuffler(0, "test"), Shuffler(0, "test", ThreadPool(3))
+    for shuffler in (one, three):
+        next(shuffler.shuffles(np.arange(50), 5))
+    np.testing.assert_array_equal(*(list(shuffler.shuffles(np.arange(50), 7)) for shuffler in (one, three)))

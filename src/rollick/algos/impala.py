@@ -95,7 +95,7 @@ class IMPALALearner(OnPolicyLearner):
         targets: Floats = values + errors[:, None]
         if "weight_mean" not in metrics:
             metrics["weight_mean"] = float(weight[rows].mean())
-            metrics["explained_variance"] = explained_variance(targets[rows, 0], errors[rows])
+            metrics["explained_variance"] = explained_variance(targets[:, 0], errors, rows)
         return np.multiply(self.normalised(advantages, rows), weight / ratio, dtype=np.float32), values, targets
 
 

@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from statistics import fmean
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import actor_critic_spec
 from rollick.networks.updater import AdamConfig, Metrics, fetch_metrics
 from rollick.policies.actor_critic import ActorCritic
+from rollick.policies.moments import prepare_summary, summary_of
 
 MAX_LOG_RATIO = 20.0
 """Probability ratios are capped here, far past any clip, so that one wild sample cannot overflow float32."""
@@ -89,6 +89,7 @@ class OnPolicyLearner(Learner):
         self.segment_shape = SegmentShape(config.rollout, sequence_length=span)
         self.needs_warm_up = self.statistics.normalises or config.normalize_values
         prepare_advantages()
+        prepare_summary()
 
     @abstractmethod
     def learn(self, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats, steps: int) -> Metrics:
@@ -138,9 +139,9 @@ class OnPolicyLearner(Learner):
     def normalised(self, advantages: Floats, rows: Integers) -> Floats:
         if not self.config.normalize_advantages or len(rows) < 2:
             return advantages
-        used = advantages[rows].astype(np.float64)
-        least_spread = 1e-8 * min(float(np.abs(used).max()), 1.0)
-        return (advantages - np.float32(used.mean())) / np.float32(max(used.std() + least_spread, _TINY))
+        mean, variance, largest = summary_of(advantages, rows)
+        least_spread = 1e-8 * min(largest, 1.0)
+        return (advantages - np.float32(mean)) / np.float32(max(math.sqrt(variance) + least_spread, _TINY))
 
     def batch_of(self, segment: Segment, inputs: Inputs, advantages: Floats, values: Floats, targets: Floats) -> Batch:
         """The values and their targets are in reward units."""
@@ -206,12 +207,14 @@ def check_estimates(values: Floats, advantages: Floats) -> None:
 
 def means_of(history: list[Metrics]) -> Metrics:
     """The total "loss" is left out, since its terms say more."""
-    return {name: fmean(metrics[name] for metrics in history) for name in history[0] if name != "loss"}
+    return {
+        name: math.fsum([metrics[name] for metrics in history]) / len(history) for name in history[0] if name != "loss"
+    }
 
 
-def explained_variance(returns: Floats, errors: Floats) -> float:
-    spread = float(returns.var(dtype=np.float64))
-    return 1.0 - float(errors.var(dtype=np.float64)) / spread if spread > 0 else 0.0
+def explained_variance(returns: Floats, errors: Floats, rows: Integers) -> float:
+    spread = summary_of(returns, rows).variance
+    return 1.0 - summary_of(errors, rows).variance / spread if spread > 0 else 0.0
 
 
 def minibatch_of(setup: Setup) -> int:

@@ -37,8 +37,7 @@ from rollick.data.returns import generalised_advantages
 from rollick.data.segment import Segment
 from rollick.data.sequences import Sequences
 from rollick.data.spaces import Inputs
-from rollick.kernels.compiler import prepare
-from rollick.kernels.random import make_streams, shuffle
+from rollick.kernels.random import Shuffler
 from rollick.networks.build import make_updater
 from rollick.networks.compiled.network import CompiledNetwork
 from rollick.networks.network import Network
@@ -157,8 +156,8 @@ class PPOLearner(OnPolicyLearner):
         self._kl_coef = Controlled(config.kl_penalty.coef)
         self._rnd = RND(setup, policy.network) if config.rnd else None
         self._demonstrations = Demonstrations(setup, policy) if setup.open_data else None
-        self._streams = make_streams([setup.seed], "minibatches")
-        prepare(shuffle, np.arange(2), self._streams, 0)
+        threads = policy.network.model.threads if isinstance(policy.network, CompiledNetwork) else None
+        self._shuffler = Shuffler(setup.seed, "minibatches", threads)
 
     def lr_at(self, steps: int) -> float:
         if isinstance(self.config.lr, Adaptive):
@@ -171,7 +170,7 @@ class PPOLearner(OnPolicyLearner):
         values = policy.values_along(inputs, segment)
         head_advantages = self.advantages_of(segment, rewards, values, metrics)
         returns: Floats = np.add(values, head_advantages)
-        metrics["explained_variance"] = explained_variance(returns[:, 0][rows], head_advantages[:, 0][rows])
+        metrics["explained_variance"] = explained_variance(returns[:, 0], head_advantages[:, 0], rows)
         advantages = head_advantages[:, 0]
         if config.rnd:
             advantages = advantages + np.float32(config.rnd.scale) * head_advantages[:, 1]
@@ -182,8 +181,8 @@ class PPOLearner(OnPolicyLearner):
         coefficients = self.coefficients_at(steps)
         coefficients = coefficients._replace(value_clip=config.value_clip or math.inf, kl=self._kl_coef.value)
         self.objective.load(batch, coefficients, segment)
-        order = self.picks_of(segment, rows).copy()
-        history, kl = self._run_epochs(order, len(rows), steps, self._kl_of_epochs(segment, inputs, rows))
+        picks = self.picks_of(segment, rows)
+        history, kl = self._run_epochs(picks, len(rows), steps, self._kl_of_epochs(segment, inputs, rows))
         metrics |= means_of(history)
         if config.kl_penalty.coef:
             metrics["kl_coef"] = self._kl_coef.value
@@ -216,21 +215,20 @@ class PPOLearner(OnPolicyLearner):
         return advantages
 
     def _run_epochs(
-        self, order: Integers, samples: int, steps: int, kl_of_epochs: Iterator[float]
+        self, picks: Integers, samples: int, steps: int, kl_of_epochs: Iterator[float]
     ) -> tuple[list[Metrics], float]:
-        """`order` lists the rows or sequences. Returns each minibatch's metrics, and the KL divergence at the end."""
+        """`picks` are rows or sequences. Returns each minibatch's metrics, and the KL divergence at the end."""
         config = self.config
         updater = self.objective.updater
         adapts_each_epoch = isinstance(config.lr, Adaptive) and config.lr.per == "epoch"
         cloning_coef = value_at(config.cloning_coef, steps)
         # Minibatches are equal to within a unit, so none is dropped and no tiny one takes a noisy step.
-        count = min(-(-samples // config.minibatch), len(order))
-        edges = list(itertools.pairwise(len(order) * index // count for index in range(count + 1)))
+        count = min(-(-samples // config.minibatch), len(picks))
+        edges = list(itertools.pairwise(len(picks) * index // count for index in range(count + 1)))
         history: list[Metrics] = []
         is_too_far = False
-        for _ in range(config.epochs):
+        for order in self._shuffler.shuffles(picks, config.epochs):
             lr = self.lr_at(steps)
-            shuffle(order, self._streams, 0)
             for start, stop in edges:
                 metrics = self.objective.compute_gradients(order[start:stop])
                 if self._demonstrations and cloning_coef:
@@ -288,7 +286,7 @@ class PPOLearner(OnPolicyLearner):
             "kl_coef": self._kl_coef.state_dict(),
             "novelty": self._rnd.state_dict() if self._rnd else None,
             "demonstrations": self._demonstrations.data.state_dict() if self._demonstrations else None,
-            "streams": self._streams,
+            "streams": self._shuffler.streams,
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -299,7 +297,7 @@ class PPOLearner(OnPolicyLearner):
             self._rnd.load_state_dict(state["novelty"])
         if self._demonstrations and state.get("demonstrations"):
             self._demonstrations.data.load_state_dict(state["demonstrations"])
-        self._streams[:] = state["streams"]
+        self._shuffler.streams[:] = state["streams"]
 
 
 class PPO(OnPolicyAlgorithm):

@@ -16,7 +16,7 @@ from rollick.base.device import DeviceArray
 from rollick.base.errors import Diverged, RunError
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs, Spaces
-from rollick.kernels.random import make_streams, shuffle
+from rollick.kernels.random import Shuffler
 from rollick.networks.build import build_network, make_updater
 from rollick.networks.config import ActivationName, Encoder, EncoderConfig, NetConfig, Widths
 from rollick.networks.encoders import dense_layers, plan_encoders
@@ -96,7 +96,7 @@ class RND:
         for moments in self._updater.moments.values():
             for name in [name for name in moments if name.startswith("target.")]:
                 del moments[name]
-        self._streams = make_streams([setup.seed], "novelty minibatches")
+        self._shuffler = Shuffler(setup.seed, "novelty minibatches")
         # The target cannot adapt to the scale of its inputs, so pixels are standardised too.
         self._values = ObservationNormaliser(setup.spaces.observation_size)
         self._pixels = ObservationNormaliser(setup.spaces.pixel_size)
@@ -141,9 +141,8 @@ class RND:
         arrived = _arrivals(segment)
         history = []
         try:
-            for _ in range(self._config.epochs):
-                shuffle(arrived, self._streams, 0)
-                for rows in self._minibatches(arrived):
+            for order in self._shuffler.shuffles(arrived, self._config.epochs):
+                for rows in self._minibatches(order):
                     inputs = self._standardised(segment.rows.inputs(), rows)
                     target = self._network(inputs, output="target")
                     history.append(self._updater.step(inputs, lr=self._config.lr, target=target))
@@ -156,7 +155,7 @@ class RND:
 
     def state_dict(self) -> State:
         state = {"weights": self._network.parameters, "statistics": self._statistics, "running": self._running_returns}
-        return {**state, **self._updater.state_dict(), "streams": self._streams}
+        return {**state, **self._updater.state_dict(), "streams": self._shuffler.streams}
 
     def load_state_dict(self, state: State) -> None:
         self._network.load_weights(state["weights"])
@@ -166,7 +165,7 @@ class RND:
             statistics = from_format_1(statistics, self._statistics)
         copy_into(self._statistics, statistics)
         self._running_returns = state["running"]
-        self._streams[:] = state["streams"]
+        self._shuffler.streams[:] = state["streams"]
 
 
 def _arrivals(segment: Segment) -> Integers:

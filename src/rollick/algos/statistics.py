@@ -52,6 +52,7 @@ class Statistics:
         self.may_be_another_task = False
         """Whether they come from what may be another task, and have yet to be checked against this one."""
         policy.observation_normaliser.keeps_fit_columns = normalize_observations == "auto"
+        policy.reward_statistics.prepare_kernels()
         if self.normalises:
             policy.observation_normaliser.prepare_kernels()
 

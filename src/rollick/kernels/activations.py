@@ -1,6 +1,6 @@
 """Each activation and its derivative, as elementwise routines on three matrices: a source, a kept one, and a result.
 
-The matmul can apply any of them to a tile of its product.
+The matmul can apply any of them to its product.
 """
 
 import math

@@ -9,6 +9,7 @@ from rollick.kernels.simd import Emitter
 
 _MAX_TILE_ROWS = 8
 _PREFETCH_STEPS = 12
+_LONG_STRIDE = 128  # the processor's own prefetcher does not follow such a stride
 
 
 class Matmul(NamedTuple):
@@ -40,14 +41,9 @@ def emit_matmul(emit: Emitter) -> None:
     builder = emit.builder
     lanes, tile_rows, tile_vectors = emit.width
     given = Matmul(*emit.operands(len(Matmul._fields)))
-    left, right, result, kept = map(emit.floats, (given.left, given.right, given.result, given.kept))
+    left, right, result = map(emit.floats, (given.left, given.right, given.result))
     spans = builder.inttoptr(given.spans, WORDS)
-    tile_row = INDEX(tile_vectors * lanes)
-    tile = builder.bitcast(cgutils.alloca_once(builder, emit.real, _MAX_TILE_ROWS * tile_vectors), left.type)
-    has_finish = emit.is_set(given.finish)
-
-    def cells(corner: Any, stride: Any, height: int, across: int) -> list[Any]:
-        return [emit.at(emit.at(corner, i, stride), j * lanes) for i in range(height) for j in range(across)]
+    is_far = builder.icmp_signed(">=", given.result_row, INDEX(_LONG_STRIDE))
 
     def add_products(sums: list[Any], across: int, left_corner: Any, right_corner: Any, depth: Any) -> None:
         with emit.loop(depth) as step:
@@ -70,36 +66,33 @@ def emit_matmul(emit: Emitter) -> None:
             from_left, from_right, depth = map(builder.load, span)
             left_corner = emit.at(emit.at(left, row, given.left_row), from_left)
             add_products(sums, across, left_corner, emit.at(emit.at(right, column), from_right), depth)
+        cells = [emit.at(emit.at(corner, i, given.result_row), j * lanes) for i in range(height) for j in range(across)]
         with builder.if_then(emit.is_set(given.accumulate)):
-            for total, cell in zip(sums, cells(corner, given.result_row, height, across), strict=True):
+            for total, cell in zip(sums, cells, strict=True):
                 builder.store(builder.fadd(builder.load(total), emit.load(cell)), total)
-        target = builder.select(has_finish, tile, corner)
-        stride = builder.select(has_finish, tile_row, given.result_row)
-        for total, cell in zip(sums, cells(target, stride, height, across), strict=True):
+        for total, cell in zip(sums, cells, strict=True):
             emit.store(builder.load(total), cell)
 
     def panel(column: Any, across: int) -> None:
         # A narrow tile is taller, since it needs eight sums in flight to hide the latency of each.
         heights = [min(tile_rows * tile_vectors // across, _MAX_TILE_ROWS), 4, 2, 1]
         with emit.pieces(given.rows, heights) as (row, height):
-            corner, kept_corner = (emit.at(emit.at(each, row, given.result_row), column) for each in (result, kept))
-            with emit.loop(height) as i:
+            corner = emit.at(emit.at(result, row, given.result_row), column)
+            with builder.if_then(is_far), emit.loop(height) as i:
                 for cell in range(0, across * lanes, 16):
                     emit.prefetch(emit.at(emit.at(corner, i, given.result_row), cell))
             for case in emit.cases(height, heights):
                 multiply(row, case, column, across, corner)
-            with builder.if_then(has_finish):
-                source, beside, target = (builder.ptrtoint(each, INDEX) for each in (tile, kept_corner, corner))
-                size = [height, INDEX(across * lanes)]
-                operands = [*size, source, tile_row, beside, given.result_row, target, given.result_row]
-                packed = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, operands))
-                emit_call(builder, given.finish, builder.function.args[0], packed)
 
     vector_count = builder.udiv(builder.add(given.columns, INDEX(lanes - 1)), INDEX(lanes))
     widths = sorted({tile_vectors, 2, 1}, reverse=True)
     with emit.pieces(vector_count, widths) as (vector, width):
         for across in emit.cases(width, widths):
             panel(builder.mul(vector, INDEX(lanes)), across)
+    with builder.if_then(emit.is_set(given.finish)):
+        matrices = [each for place in (given.result, given.kept, given.result) for each in (place, given.result_row)]
+        operands = cgutils.pack_array(builder, [given.rows, given.columns, *matrices])
+        emit_call(builder, given.finish, builder.function.args[0], cgutils.alloca_once_value(builder, operands))
 
 
 def emit_transpose(emit: Emitter) -> None:

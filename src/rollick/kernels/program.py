@@ -24,6 +24,7 @@ class Slot(enum.IntEnum):
 
     ZERO = 0
     STEPS = enum.auto()  # how often each program runs for a block: the length of a sequence, or a rollout's ticks
+    PICK_COUNT = enum.auto()  # no task goes beyond it
     COLUMNS = enum.auto()  # of the segment that sequences lie in
     ROW_COUNT = enum.auto()  # in that segment
     VALUES = enum.auto()
@@ -115,6 +116,7 @@ class Runner:
         self._frames = aligned_zeros((threads.size, 64), np.int64)
         self._scratch = aligned_zeros((threads.size, scratch_floats + -scratch_floats % 16))
         self.slots[Slot.STEPS] = 1
+        self.slots[Slot.PICK_COUNT] = 2**62
         self.slots[Slot.SCRATCH] = address_of(self._scratch)
         self.job([])  # so that it is compiled at the start
 
@@ -143,7 +145,8 @@ class Job(NamedTuple):
         self.threads.run(self.routine, len(self.table), keeps_gil=keeps_gil)
 
 
-_STEPS, _PICKS, _GRADIENTS, _SCRATCH = map(int, (Slot.STEPS, Slot.PICKS, Slot.GRADIENTS, Slot.SCRATCH))
+_STEPS, _PICK_COUNT = int(Slot.STEPS), int(Slot.PICK_COUNT)
+_PICKS, _GRADIENTS, _SCRATCH = range(Slot.PICKS, Slot.TASK)
 _TASK, _THREAD, _BLOCK, _BLOCK_BEFORE, _BLOCK_AFTER, _ROWS, _TIME, _STEPS_LEFT, _ACCUMULATE = range(
     Slot.TASK, len(Slot)
 )
@@ -179,8 +182,9 @@ def _run_task(number: int, thread: int, table: Integers, slots: Integers, frames
     steps = frame[_STEPS]
     picks = frame[_PICKS]
     start = task.start
-    while start < task.stop:
-        frame[_ROWS] = task.block_rows if start + task.block_rows < task.stop else task.stop - start
+    stop = task.stop if task.stop < frame[_PICK_COUNT] else frame[_PICK_COUNT]
+    while start < stop:
+        frame[_ROWS] = task.block_rows if start + task.block_rows < stop else stop - start
         frame[_PICKS] = picks + 8 * start
         block = task.memory + thread * task.by_thread + start // task.block_rows * task.by_block
         for turn in range(2 * steps):

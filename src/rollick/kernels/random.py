@@ -5,7 +5,7 @@ and Flood (2014).
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,11 @@ from numpy.typing import NDArray
 from rollick.base.arrays import Doubles, Floats, Integers
 from rollick.base.seeds import derive_seed
 from rollick.kernels.compiler import inner, kernel
+from rollick.kernels.routines import Routine, routine
+from rollick.kernels.thread_pool import ThreadPool
 
 Streams = NDArray[np.uint64]
+_INCREMENT = 0x9E3779B97F4A7C15
 
 
 def make_streams(seeds: Iterable[int], purpose: str) -> Streams:
@@ -24,7 +27,7 @@ def make_streams(seeds: Iterable[int], purpose: str) -> Streams:
 @inner
 def uniform(streams: Streams, stream: int) -> float:
     """A draw from [0, 1)."""
-    bits = streams[stream] + np.uint64(0x9E3779B97F4A7C15)
+    bits = streams[stream] + np.uint64(_INCREMENT)
     streams[stream] = bits
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -63,8 +66,35 @@ def _fill_uniform(values: Doubles, streams: Streams) -> None:
         values[stream] = uniform(streams, stream)
 
 
-@kernel
-def shuffle(values: Integers, streams: Streams, stream: int) -> None:
+class Shuffler:
+    """Fisher-Yates shuffles from one stream. A stream can skip ahead, so threads prepare several shuffles at once."""
+
+    def __init__(self, seed: int, purpose: str, threads: ThreadPool | None = None) -> None:
+        self.streams = make_streams([seed], purpose)
+        self._threads = threads or ThreadPool(1)
+        self._permute = Routine(_permute, np.zeros((0, 0), np.int64), np.zeros((0, 0), np.uint64))
+
+    def shuffles(self, values: Integers, count: int) -> Iterator[Integers]:
+        """Each shuffles the one before. Only those that are taken advance the stream."""
+        advance = max(len(values) - 1, 0) * _INCREMENT
+        for done in range(0, count, self._threads.size):
+            permutations = np.empty((min(self._threads.size, count - done), len(values)), np.int64)
+            starts = [(int(self.streams[0]) + task * advance) % 2**64 for task in range(len(permutations) + 1)]
+            self._permute.refix(permutations, np.array([[start] * 16 for start in starts], np.uint64))
+            self._threads.run(self._permute, len(permutations))
+            for permutation, next_start in zip(permutations, starts[1:], strict=True):
+                self.streams[0] = next_start
+                values = values.take(permutation, mode="clip")  # which spares the checks
+                yield values
+
+
+@routine
+def _permute(task: int, _thread: int, permutations: Integers, streams: Streams) -> None:
+    """Each task's stream has a cache line of its own."""
+    values = permutations[task]
+    stream = streams[task]
+    for index in range(len(values)):
+        values[index] = index
     for last in range(len(values) - 1, 0, -1):
-        other = int(uniform(streams, stream) * (last + 1))
+        other = int(uniform(stream, 0) * (last + 1))
         values[last], values[other] = values[other], values[last]

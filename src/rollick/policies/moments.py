@@ -63,6 +63,39 @@ class _Sums(NamedTuple):
     max_outlier: Doubles
 
 
+class Summary(NamedTuple):
+    mean: float
+    variance: float
+    largest: float
+    """In magnitude."""
+
+
+def summary_of(values: Floats, rows: Integers) -> Summary:
+    """Of `values[rows]`, outliers too, in float64."""
+    return Summary(*_summarise(np.ascontiguousarray(values, np.float32), rows))
+
+
+def prepare_summary() -> None:
+    prepare(_summarise, np.zeros(2, np.float32), np.arange(2))
+
+
+@kernel
+def _summarise(values: Floats, rows: Integers) -> tuple[float, float, float]:
+    """Sums are of deviations from the first value, which keeps a large mean from cancelling the variance."""
+    first = total = squares = largest = 0.0
+    for place in range(len(rows)):
+        if not 0 <= rows[place] < len(values):
+            raise IndexError("a row is out of range")
+        value = np.float64(values[rows[place]])
+        first = first if place else value
+        total += value - first
+        squares += (value - first) * (value - first)
+        largest = abs(value) if abs(value) > largest else largest
+    shift = total / len(rows)
+    variance = squares / len(rows) - shift * shift
+    return first + shift, 0.0 if variance < 0 else variance, largest
+
+
 def robust_moments(earlier: Moments, values: Floats, rows: Integers) -> Moments:
     """The moments of `values[rows]`, without outliers by the `earlier` ones. Any change of a constant is an outlier."""
     is_constant = earlier.is_constant()

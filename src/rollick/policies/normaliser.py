@@ -7,7 +7,7 @@ import numpy as np
 from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
 from rollick.base.device import is_tensor, like
 from rollick.kernels.compiler import kernel, prepare
-from rollick.policies.moments import CLIP, prepare_moments
+from rollick.policies.moments import CLIP, prepare_moments, summary_of
 from rollick.policies.running_statistics import RunningStatistics
 
 _IN_FORMAT_1 = ("count", "mean", "variance", "masked")
@@ -49,12 +49,11 @@ class ValueNormaliser(Normaliser):
         """Adds `values[rows]`, by the pairwise update of Chan, Golub and LeVeque (1979), in float64."""
         if not len(rows):
             return
-        columns = values.T.take(rows, axis=1).astype(np.float64)
+        mean, new_variance, _ = np.array([summary_of(column, rows) for column in values.T]).T
         self.count += len(rows)
         share = len(rows) / int(self.count[0])
-        mean = columns.mean(axis=1)
         shift = mean - self.mean
-        variance = (1 - share) * (self.variance + share * shift**2) + share * columns.var(axis=1)
+        variance = (1 - share) * (self.variance + share * shift**2) + share * new_variance
         self.mean[:] = (1 - share) * self.mean + share * mean
         least = np.maximum(_FLOAT32_RESOLUTION * np.abs(self.mean), _LEAST_VALUE_DEVIATION)
         self.variance[:] = np.maximum(variance, least**2)

@@ -6,9 +6,11 @@ A rare large reward may be the whole point of a task, so it is clipped only unti
 import logging
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
 from rollick.base.device import is_tensor, namespace
+from rollick.kernels.compiler import kernel, prepare
 
 _MIN_EXPONENT = -149
 _SIZES = np.concatenate([[0.0], 2.0 ** np.arange(_MIN_EXPONENT + 1, 129)])
@@ -43,11 +45,14 @@ class RewardStatistics:
         return float(self._largest[0])
 
     def update(self, rewards: Floats, is_last: Flags) -> None:
-        bins = np.where(rewards != 0, np.frexp(rewards)[1] - _MIN_EXPONENT, 0)
-        self._histogram[0] += np.bincount(bins, minlength=len(_SIZES))
-        self._histogram[1] += np.bincount(bins[is_last], minlength=len(_SIZES))
-        if len(bins) and _SIZES[bins.max()] > self.largest:
+        if rewards.shape != is_last.shape:
+            raise ValueError("each reward needs a flag")
+        bits = np.ascontiguousarray(rewards, np.float32).view(np.int32)
+        if _SIZES[_count(bits, np.ascontiguousarray(is_last, bool), self._histogram)] > self.largest:
             self._largest[0] = self._largest_recurring()
+
+    def prepare_kernels(self) -> None:
+        prepare(_count, np.zeros(2, np.int32), np.zeros(2, bool), self._histogram)
 
     def _largest_recurring(self) -> float:
         steps, episodes = self._histogram.sum(axis=1)
@@ -103,6 +108,25 @@ class RewardStatistics:
     def forget(self) -> None:
         self._histogram[:] = 0
         self._largest[:] = 0.0
+
+
+@kernel
+def _count(rewards: NDArray[np.int32], is_last: Flags, histogram: Integers) -> int:
+    """Takes the rewards' bits, and returns the highest bin. Bins go by the exponent that `frexp` gives."""
+    highest = 0
+    for index in range(len(rewards)):
+        bits = rewards[index] & 0x7FFFFFFF
+        size = (bits >> 23) + 23
+        if size == 23:  # zero, or a denormal number
+            size = 0
+            while bits >> size:
+                size += 1
+        elif size == histogram.shape[1]:  # not finite, which `frexp` gives the exponent 0
+            size = -_MIN_EXPONENT
+        histogram[0, size] += 1
+        histogram[1, size] += is_last[index]
+        highest = size if size > highest else highest
+    return highest
 
 
 def _at_least(histogram: Integers) -> Integers:

@@ -16,7 +16,7 @@ from rollick.data.sequences import acted_in_sequences
 from rollick.data.spaces import Inputs
 from rollick.kernels import functions
 from rollick.kernels.blocks import MAX_BLOCK_ROWS
-from rollick.kernels.compiler import reduction
+from rollick.kernels.compiler import kernel, prepare, reduction
 from rollick.kernels.program import Slot
 from rollick.kernels.routines import Routine, array_at, vectorised_routine
 from rollick.kernels.thread_pool import MAX_TASKS
@@ -32,7 +32,7 @@ _ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)
 
 class _Workspace(NamedTuple):
     share: Floats  # one over the count of the minibatch's rows, as one value
-    sums: Doubles  # [task, term]
+    sums: Doubles  # [task, term], and a last row for their total
     scratch: Floats  # [thread, line, row]
 
 
@@ -50,7 +50,7 @@ class ShardedUpdater(CompiledUpdater):
         super().__init__(network, loss, optimizer, None, shard_count(network.spec, minibatch))
         spaces = network.spec.spaces
         scratch = aligned_zeros((network.model.threads.size, 9, MAX_BLOCK_ROWS))
-        self._work = _Workspace(np.ones(1, np.float32), aligned_zeros((MAX_TASKS, 8), np.float64), scratch)
+        self._work = _Workspace(np.ones(1, np.float32), aligned_zeros((MAX_TASKS + 1, 8), np.float64), scratch)
         discrete = spaces.actions.edges if spaces.actions.elements else None
         box = (network.log_std, soft_bounds) if spaces.actions.box_size else None
         self._fixed = self._work, discrete, box
@@ -60,7 +60,9 @@ class ShardedUpdater(CompiledUpdater):
         self._critic_loss = Routine(_critic_gradient, self._work, blank, Coefficients(*[0.0] * 6))
         losses = {"actor": self._actor_loss, "critic": self._critic_loss}
         self._pass = Fused(network.model, losses, -(-minibatch // steps), steps, self._adam.shards)
-        self._acted_counts: Integers | None = None
+        self._acted_counts: Integers = np.zeros(0, np.int64)
+        prepare(_count_rows, self._acted_counts, 0, self._acted_counts, self._work.share)
+        prepare(_take_means, self._work.sums, 0, 0)
 
     def load(self, batch: Batch, coefficients: Coefficients, segment: Segment | None = None) -> None:
         """A recurrent network needs the batch's segment."""
@@ -93,17 +95,39 @@ class ShardedUpdater(CompiledUpdater):
     def compute_gradients_of(self, picks: Integers) -> Metrics:
         """As `compute_gradients`, for some rows or sequences of the batch that was loaded."""
         picks = np.ascontiguousarray(picks, np.int64)
-        if not len(picks) or picks.view(np.uint64).max() >= self._pick_count:
-            raise IndexError("a minibatch is empty, or picks a row outside the batch")
-        rows = len(picks) if self._acted_counts is None else int(self._acted_counts[picks].sum())
-        self._work.share[0] = 1 / rows
+        rows = _count_rows(picks, self._pick_count, self._acted_counts, self._work.share)
         tasks, shards = self._pass.run(picks)
-        sums = self._work.sums[:tasks]
-        policy, value, entropy, kl, bounds, _ = terms = [total / rows for total in np.add.reduce(sums).tolist()[:6]]
-        sums.fill(0.0)
+        policy, value, entropy, kl, bounds, _ = terms = _take_means(self._work.sums, tasks, rows)
         weight = self._coefficients
         loss = policy + weight.value * value - weight.entropy * entropy + weight.kl * kl + weight.bounds * bounds
         return self._with_norm(dict(zip(_TERMS, terms, strict=True), loss=loss), shards)
+
+
+@kernel
+def _count_rows(picks: Integers, limit: int, acted_counts: Integers, share: Floats) -> int:
+    """With no `acted_counts`, each pick is one row."""
+    rows = 0
+    for pick in picks:
+        if not 0 <= pick < limit:
+            raise IndexError("a minibatch picks a row outside the batch")
+        rows += acted_counts[pick] if len(acted_counts) else 1
+    if not rows:
+        raise IndexError("a minibatch is empty")
+    share[0] = 1 / rows
+    return rows
+
+
+@kernel
+def _take_means(sums: Doubles, tasks: int, rows: int) -> tuple[float, ...]:
+    """Leaves the sums at zero."""
+    total = sums[MAX_TASKS]
+    for term in range(len(total)):
+        total[term] = 0.0
+        for task in range(tasks):
+            total[term] += sums[task, term]
+            sums[task, term] = 0.0
+        total[term] /= rows
+    return total[_POLICY], total[_VALUE], total[_ENTROPY], total[_KL], total[_BOUNDS], total[_CLIPPED]
 
 
 @reduction

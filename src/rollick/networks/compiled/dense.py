@@ -1,5 +1,6 @@
 """A matrix of weights times some values of a block, forward and backward. Linear and recurrent layers use it."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,9 @@ from rollick.networks.compiled.weights import Matrix, padded
 FEW_ROWS = 4
 """So few would leave most of a vector empty."""
 _FIRST_ROWS = np.arange(FEW_ROWS)
-_SLICE_LINES = 66  # a multiple of the tile's height
+# A large matrix is multiplied in slices that stay in the cache. These are multiples of a tile's height.
+_SLICE_LINES = 132
+_LINES_A_TASK = 66
 
 
 class _Span(NamedTuple):
@@ -25,6 +28,13 @@ class _Span(NamedTuple):
     value: Value
     first_line: int
     lines: int
+    first_feature: int = 0
+
+
+def _slices(count: int, most: int) -> list[tuple[int, int]]:
+    """The start and size of each. A few lines more join the last."""
+    starts = range(0, max(count - most // 4, 1), most)
+    return [(start, stop - start) for start, stop in itertools.pairwise([*starts, count])]
 
 
 def product(tape: Tape, matrix: Matrix, groups: Sequence[Sequence[Value]], activation: str = "none") -> Value:
@@ -50,35 +60,50 @@ def product(tape: Tape, matrix: Matrix, groups: Sequence[Sequence[Value]], activ
 
 
 def _forward(tape: Tape, matrix: Matrix, spans: list[_Span], result: Value) -> None:
-    first, *others = spans
-    weights = tape.weights_at(matrix)
-    source = first.value.place
-    finish = 0 if result.activation == "none" else activations.forward(result.activation)
-    more = np.zeros((len(others), 3), np.int64)
-    for row, span in zip(more, others, strict=True):
-        row[:] = span.first_line * matrix.line_stride, (span.value.place.constant - source.constant) // 4, span.lines
-
-    if tape.block_rows > FEW_ROWS or matrix.output_stride != 1:
-        left: Any = weights, matrix.output_stride, matrix.line_stride
-        rest: Any = source, tape.stride, result.place, tape.stride, 0, finish, result.place, len(more), more
-        tape.matmul(tape.forward, Matmul(matrix.outputs, Slot.ROWS, first.lines, *left, *rest))
-        return
-    # Vectors run along the outputs instead. Each sum has the same order, so the results are the same.
+    sums: list[list[_Span]] = []
+    for span in spans:
+        for start, count in _slices(span.lines, _SLICE_LINES):
+            if not sums or sum(each.lines for each in sums[-1]) + count > _SLICE_LINES:
+                sums.append([])
+            sums[-1].append(_Span(span.value, span.first_line + start, count, start))
+    # With few rows, vectors run along the outputs instead. Each sum has the same order, so the results are the same.
+    is_by_row = tape.block_rows <= FEW_ROWS and matrix.output_stride == 1
     room = padded(matrix.outputs)
-    by_row = tape.scratch(FEW_ROWS * room)
-    left = source, 1, tape.stride
-    rest = weights, matrix.line_stride, by_row, room, 0, finish, by_row, len(more), more[:, [1, 0, 2]].copy()
-    tape.matmul(tape.forward, Matmul(Slot.ROWS, matrix.outputs, first.lines, *left, *rest))
-    gather = Routine(blocks.gather, np.arange(matrix.outputs), np.zeros(0, np.float32), 1.0)
-    tape.forward.add(gather, Slot.ROWS, _FIRST_ROWS, by_row, room, result.place, tape.stride)
+    by_row = tape.scratch(FEW_ROWS * room * is_by_row)
+    activate = 0 if result.activation == "none" else activations.forward(result.activation)
+
+    for index, parts in enumerate(sums):
+        weights = [tape.weights_at(matrix).plus(span.first_line * matrix.line_stride) for span in parts]
+        sources = [tape.part(span.value.place, span.first_feature) for span in parts]
+        left, right = (sources, weights) if is_by_row else (weights, sources)
+        more = np.array([_floats_on(left), _floats_on(right), [span.lines for span in parts]], np.int64).T[1:].copy()
+        operands: tuple[Any, ...]
+        if is_by_row:
+            operands = Slot.ROWS, matrix.outputs, parts[0].lines, left[0], 1, tape.stride, right[0], matrix.line_stride
+            operands += by_row, room
+        else:
+            operands = matrix.outputs, Slot.ROWS, parts[0].lines, left[0], matrix.output_stride, matrix.line_stride
+            operands += right[0], tape.stride, result.place, tape.stride
+        finish = activate if index == len(sums) - 1 else 0
+        operands += int(index > 0), finish, operands[-2], len(more), more
+        tape.matmul(tape.forward, Matmul(*operands))
+    if is_by_row:
+        gather = Routine(blocks.gather, np.arange(matrix.outputs), np.zeros(0, np.float32), 1.0)
+        tape.forward.add(gather, Slot.ROWS, _FIRST_ROWS, by_row, room, result.place, tape.stride)
+
+
+def _floats_on(places: list[Operand]) -> list[int]:
+    """From the first."""
+    return [(place.constant - places[0].constant) // 4 for place in places]
 
 
 def _input_gradient(tape: Tape, matrix: Matrix, span: _Span, gradient: Operand) -> None:
-    weights = tape.weights_at(matrix).plus(span.first_line * matrix.line_stride)
-    left = weights, matrix.line_stride, matrix.output_stride
-    result, *finishing = tape.destination(span.value)
-    shape = span.value.size, Slot.ROWS, matrix.outputs
-    tape.matmul(tape.backward, Matmul(*shape, *left, gradient, tape.stride, result, tape.stride, *finishing))
+    result, accumulate, finish, kept = tape.destination(span.value)
+    for start, count in _slices(span.value.size, _SLICE_LINES):
+        weights = tape.weights_at(matrix).plus((span.first_line + start) * matrix.line_stride)
+        left = weights, matrix.line_stride, matrix.output_stride
+        rest = tape.part(result, start), tape.stride, accumulate, finish, tape.part(kept, start)
+        tape.matmul(tape.backward, Matmul(count, Slot.ROWS, matrix.outputs, *left, gradient, tape.stride, *rest))
 
 
 def _weight_gradient(tape: Tape, matrix: Matrix, spans: list[_Span], gradient: Operand) -> None:
@@ -100,11 +125,9 @@ def _weight_gradient(tape: Tape, matrix: Matrix, spans: list[_Span], gradient: O
         tape.transpose(tape.backward, count, source, transposed.plus(start), room)
 
     for source, start, count in down:
-        slices = 1 if tape.gradients == "weights" else -(-count // _SLICE_LINES)
-        for lines in np.array_split(np.arange(count), slices):
-            top = int(lines[0])
+        for top, lines in _slices(count, _SLICE_LINES if tape.gradients == "weights" else _LINES_A_TASK):
             offset = matrix.offset + (start + top) * stride
             left = tape.part(source, top), tape.stride, 1
             result = Operand(Slot.GRADIENTS).plus(offset), stride, Slot.ACCUMULATE
-            operands = Matmul(len(lines), columns, Slot.ROWS, *left, transposed, room, *result)
+            operands = Matmul(lines, columns, Slot.ROWS, *left, transposed, room, *result)
             tape.matmul(tape.weight_program(offset), operands)

@@ -26,7 +26,7 @@ _MAX_BLOCK_FLOATS = 2**22
 _MAX_SHARDS = 64
 _MAX_SHARD_FLOATS = 2**26  # for all shards together
 _ROWS_A_SHARD = 256
-_MAX_JOBS = 16
+_MAX_SIZES = 64
 
 
 class Model(NamedTuple):
@@ -72,7 +72,7 @@ class Pass:
         self._slots[Slot.STEPS] = steps
         self._block_rows = tapes[0].block_rows
         self._in_order: Integers = np.arange(0)
-        self._jobs: dict[object, Job] = {}
+        self._jobs: dict[int, list[Job]] = {}
         self._awaited: int | None = None
         """The rows of a forward pass that no backward pass has followed."""
 
@@ -99,33 +99,38 @@ class Pass:
         where = address_of(memory), by_thread, by_block, by_step
         return Task(forward.address, backward.address, start, stop, self._block_rows, *where)
 
-    def _spans(self, count: int, most: int = MAX_TASKS) -> list[tuple[int, int]]:
-        """Whole blocks for the tasks of one branch."""
-        blocks = -(-count // self._block_rows)
-        tasks = min(blocks, most, max(MAX_TASKS // len(self._tapes), 1))
-        edges = [min(blocks * task // tasks * self._block_rows, count) for task in range(tasks + 1)] if tasks else []
-        return list(itertools.pairwise(edges))
+    def _tasks(self, blocks: int, forward: bool, backward: bool, most: int = MAX_TASKS) -> list[Task]:
+        """Up to `most` for each branch, with whole blocks."""
+        count = max(min(blocks, most, MAX_TASKS // len(self._tapes)), 1)
+        edges = [blocks * task // count * self._block_rows for task in range(count + 1)]
+        return [
+            self._task(branch, tape.forward if forward else NOTHING, tape.backward if backward else NOTHING, *span)
+            for branch, tape in enumerate(self._tapes)
+            for span in itertools.pairwise(edges)
+        ]
 
-    def _remember(self, key: object, tasks: list[Task]) -> Job:
-        if len(self._jobs) >= _MAX_JOBS:
-            self._jobs.clear()
-        self._jobs[key] = self._runner.job(tasks)
-        return self._jobs[key]
+    def _jobs_for(self, picks: int) -> list[Job]:
+        """They are kept by the count of blocks."""
+        self._slots[Slot.PICK_COUNT] = picks
+        blocks = -(-picks // self._block_rows)
+        if blocks not in self._jobs:
+            if len(self._jobs) >= _MAX_SIZES:
+                self._jobs.clear()
+            self._jobs[blocks] = [self._runner.job(tasks) for tasks in self._plan(blocks)]
+        return self._jobs[blocks]
+
+    def _plan(self, blocks: int) -> list[list[Task]]:
+        """The tasks of each job. The first is the forward pass."""
+        return [self._tasks(blocks, forward=True, backward=False)]
 
     def run_forward(self, count: int) -> None:
         """On the first so many rows or sequences."""
-        self._awaited = count
         if count > len(self._in_order):
             self._in_order = np.arange(count)
             self.point(Slot.PICKS, self._in_order)
-        job = self._jobs.get(count)
-        if job is None:
-            spans = self._spans(count)
-            tapes = enumerate(self._tapes)
-            job = self._remember(
-                count, [self._task(b, tape.forward, NOTHING, *span) for b, tape in tapes for span in spans]
-            )
-        job.run()
+        self._awaited = count
+        forward, *self._later_jobs = self._jobs_for(count)
+        forward.run()
 
 
 def _groups(spec: NetworkSpec, names: Sequence[str]) -> list[list[str]]:
@@ -225,14 +230,15 @@ class Backprop(Pass):
         self._awaited = None
         result_gradient = np.ascontiguousarray(result_gradient, np.float32)
         self.point(Slot.RESULT_GRADIENT, result_gradient)
-        job = self._jobs.get(("backward", count))
-        if job is None:
-            spans = self._spans(count)
-            tasks = [
-                self._task(b, NOTHING, tape.backward, *span) for b, tape in enumerate(self._tapes) for span in spans
-            ]
-            job = self._remember(("backward", count), tasks)
-        job.run()
+        for job in self._later_jobs:
+            job.run()
+
+    def _plan(self, blocks: int) -> list[list[Task]]:
+        parts = [(*part, branch) for branch, tape in enumerate(self._tapes) for part in tape.weight_programs]
+        parts.sort(key=lambda part: part[0])  # as Adam's tasks are, so that a thread finds its gradients in its cache
+        tasks = [self._task(branch, NOTHING, program, 0, blocks * self._block_rows) for _, program, branch in parts]
+        for_weights = [tasks[start : start + MAX_TASKS] for start in range(0, len(tasks), MAX_TASKS)]
+        return [*super()._plan(blocks), self._tasks(blocks, forward=False, backward=True), *for_weights]
 
     def action_gradient(self, result_gradient: Floats) -> Floats:
         shares = np.zeros((len(result_gradient), self.branches, self._action_size), np.float32)
@@ -242,18 +248,8 @@ class Backprop(Pass):
 
     def weight_gradient(self, result_gradient: Floats, gradients: Floats) -> None:
         """Fills the parts of a flat buffer that belong to its layers."""
-        self._run_backward(result_gradient)
-        count = len(result_gradient)
         self.point(Slot.GRADIENTS, gradients)
-        for job in itertools.count():
-            key = "weights", count, job
-            if key not in self._jobs:
-                parts = [(*part, b) for b, tape in enumerate(self._tapes) for part in tape.weight_programs]
-                parts = sorted(parts, key=lambda part: part[0])[job * MAX_TASKS : (job + 1) * MAX_TASKS]
-                self._remember(key, [self._task(branch, NOTHING, program, 0, count) for _, program, branch in parts])
-            self._jobs[key].run()
-            if len(self._jobs[key].table) < MAX_TASKS:
-                return
+        self._run_backward(result_gradient)
 
 
 class Fused(Pass):
@@ -279,18 +275,15 @@ class Fused(Pass):
         super().__init__(model, list(losses), tapes, steps)
         self.point(Slot.GRADIENTS, shards)
 
+    def _plan(self, blocks: int) -> list[list[Task]]:
+        tasks = self._tasks(blocks, forward=True, backward=True, most=len(self._shards))
+        shards = len(tasks) // len(self._tapes)
+        return [[task._replace(shard=index % shards * self._shards.strides[0]) for index, task in enumerate(tasks)]]
+
     def run(self, picks: Integers) -> tuple[int, int]:
         """Returns how many tasks ran, and how many shards they wrote."""
         self.point(Slot.PICKS, picks)
-        job = self._jobs.get(len(picks))
-        if job is None:
-            spans = self._spans(len(picks), len(self._shards))
-            tasks = [
-                self._task(branch, tape.forward, tape.backward, *span)._replace(shard=shard * self._shards.strides[0])
-                for branch, tape in enumerate(self._tapes)
-                for shard, span in enumerate(spans)
-            ]
-            job = self._remember(len(picks), tasks)
+        [job] = self._jobs_for(len(picks))
         job.run()
         return len(job.table), len(job.table) // len(self._tapes)
 
