@@ -27,10 +27,15 @@ def train(
         out: A new folder for the run. By default one is made under runs/.
         verbose: Print the whole config, and every metric of every iteration.
     """
+    from rollick.config.implied_workers import BY_COMMAND
     from rollick.workflows import train as workflow
 
     source, overrides = source_and_overrides(env_or_file, settings)
-    run = workflow.train(source, overrides, out=out, trust_code=trust_code, verbose=verbose, lenient=lenient)
+    token = BY_COMMAND.set(True)
+    try:
+        run = workflow.train(source, overrides, out=out, trust_code=trust_code, verbose=verbose, lenient=lenient)
+    finally:
+        BY_COMMAND.reset(token)
     return run.summary()
 
 

@@ -1,11 +1,37 @@
-"""What `workers` becomes when a run is given an address, told to use Ray, or started by `rollick launch`."""
+"""What `workers` becomes when a run is given an address, told to use Ray, or started by a command."""
 
 import os
+from contextvars import ContextVar
 
+from rollick.algos.registry import find_algorithm
 from rollick.base.errors import warn
 from rollick.cluster.settings import LAUNCHED_VARIABLE
+from rollick.config.policy_configs import trained_recipes
+from rollick.config.run import Config
 from rollick.config.sources import ConfigSource
 from rollick.placement.config import WorkersConfig
+
+BY_COMMAND = ContextVar("by_command", default=False)
+"""Whether the run is `rollick train`, so that no script can be sharing state with the envs."""
+_TRY_OUT_STEPS = 4096
+_TRY_OUT_ITERATIONS = 5
+
+
+def with_auto_workers(config: Config, given: ConfigSource) -> Config:
+    """From the command line, a slow env gets workers unasked. That must change nothing but the speed.
+
+    So it leaves alone a run with callbacks, which may share state with the envs, and one that workers would make
+    asynchronous. A short try-out would not repay measuring the env.
+    """
+    if not BY_COMMAND.get() or given.get("workers", "count") is not None:
+        return config
+    algorithms = [find_algorithm(recipe.algo.name) for recipe in trained_recipes(config.model_dump()).values()]
+    is_short = config.stop.steps is not None and config.stop.steps <= _TRY_OUT_STEPS
+    is_short |= config.stop.iterations is not None and config.stop.iterations <= _TRY_OUT_ITERATIONS
+    is_unfit = config.callbacks or any(algorithm.is_offline or algorithm.is_asynchronous for algorithm in algorithms)
+    if is_short or is_unfit:
+        return config
+    return config.model_copy(update={"workers": config.workers.model_copy(update={"count": "auto"})})
 
 
 def is_launched() -> bool:

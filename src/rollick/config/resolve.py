@@ -13,7 +13,7 @@ from rollick.config.anchoring import anchor_env_files
 from rollick.config.changes import Change
 from rollick.config.given import Overrides, Source, read_given
 from rollick.config.idle_keys import idle_in_run
-from rollick.config.implied_workers import with_implied_workers
+from rollick.config.implied_workers import with_auto_workers, with_implied_workers
 from rollick.config.policy_configs import recipe_for
 from rollick.config.presets import find_preset
 from rollick.config.run import DEFAULT_ALGORITHM, Config
@@ -59,7 +59,7 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
     merged = reading.from_mapping(preset).under(given)
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.updated({"stop": {"steps": budget}})
-    config = complete_config(merged, budget, factory)
+    config = with_auto_workers(complete_config(merged, budget, factory), merged)
     return Plan(config, factory, preset_name, is_own, idle_keys=idle_in_run(given, config))
 
 
