@@ -88,3 +88,18 @@ def test_only_an_edit_to_what_a_kernel_uses_compiles_it_again(tmp_path):
     assert after_edit("base/flags.py", "STEP = 1", "STEP = 2") == (12, True)
     assert after_edit("kernels/callee.py", "+ STEP", "- STEP") == (8, True)
     assert after_edit("base/flags.py", "a: int\n    b: int", "b: int\n    a: int") == (8, True)
+
+
+@pytest.mark.slow
+def test_a_helper_process_compiles_a_share_of_a_first_run_and_is_gone_afterwards(tmp_path):
+    program = (
+        "import psutil, rollick\n"
+        "from rollick.kernels import compile_queue, machine_code\n"
+        "compile_queue.usable_cores, built, build = lambda: 2, [], machine_code.build\n"
+        "machine_code.build = lambda *given, **named: built.append(1) or build(*given, **named)\n"
+        "rollick.train('CartPole-v1', {'stop.iterations': 1}, quiet=True)\n"
+        "print(len(built), len(psutil.Process().children()))"
+    )
+    built, children = map(int, start(tmp_path / "cache", program)[0].split())
+    assert 0 < built < len(list(tmp_path.rglob("*.o"))) and children == 0
+    assert not list(tmp_path.rglob("*convolution*")) and not list(tmp_path.rglob("*recurrence*"))

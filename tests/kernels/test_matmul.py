@@ -8,7 +8,7 @@ from llvmlite import binding, ir
 
 from rollick import InputError
 from rollick.base.arrays import address_of
-from rollick.kernels import activations, machine_code, simd
+from rollick.kernels import activations, bf16, machine_code, simd
 from rollick.kernels.matmul import Matmul, emit_matmul, emit_transpose
 from rollick.kernels.program import Program, Runner
 from rollick.kernels.routines import vector_routine
@@ -30,7 +30,7 @@ def padded(count, width):
     return -(-count // lanes) * lanes
 
 
-def multiply(width, left, right, held, *, accumulate=False, finish=0, cuts=()):
+def multiply(width, left, right, held, *, accumulate=False, finish=0, cuts=(), routine=None):
     """The kernel's result, after checking that it wrote nothing beyond the room that it is promised."""
     (rows, depth), columns = left.shape, right.shape[1]
     room = padded(columns, width)
@@ -43,7 +43,7 @@ def multiply(width, left, right, held, *, accumulate=False, finish=0, cuts=()):
     )
     kept = result.copy()
     operands = address_of(left), left_row, left_step, wide, room, result, room + 3, int(accumulate), finish, kept
-    run(vector_routine(emit_matmul), *Matmul(rows, columns, edges[0], *operands, len(spans), spans))
+    run(routine or vector_routine(emit_matmul), *Matmul(rows, columns, edges[0], *operands, len(spans), spans))
     assert (result[rows] == GUARD).all() and (result[:, room:] == GUARD).all()
     return result[:rows, :columns]
 
@@ -68,6 +68,23 @@ def test_product_matches_numpy_for_odd_shapes_and_transposed_operands(width, kin
         np.testing.assert_allclose(found, expected, rtol=2e-5, atol=5e-5)
         cuts = sorted(random.integers(0, depth + 1, 3).tolist())
         np.testing.assert_array_equal(multiply(width, left, right, held, cuts=cuts, **options), found)
+
+
+@pytest.mark.learning
+def test_in_bf16_it_is_the_exact_product_of_the_rounded_operands(width):
+    random = np.random.default_rng(0)
+    for trial in range(60):
+        rows, columns, depth = random.integers(1, [200, 280, 450] if trial % 4 == 0 else 40, 3).tolist()
+        left, right, held = (
+            random.normal(size=shape).astype(np.float32) for shape in [(rows, depth), (depth, columns), (rows, columns)]
+        )
+        rounded = [torch.tensor(each).bfloat16().double().numpy() for each in (left, right)]
+        expected = np.maximum(rounded[0] @ rounded[1] + held * (trial % 2), 0)
+        options = {"accumulate": trial % 2, "finish": activations.forward("relu"), "routine": bf16.matmul()}
+        options["cuts"] = sorted(random.integers(0, depth + 1, trial % 3).tolist())
+        found = multiply(width, left, right, held, **options)
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+        np.testing.assert_array_equal(multiply(width, np.asfortranarray(left), right, held, **options), found)
 
 
 @pytest.mark.parametrize("name", activations.ACTIVATIONS)
@@ -95,23 +112,27 @@ def test_transpose_matches_numpy_and_pads_with_zeros(width):
         assert (target[-1] == GUARD).all() and (target[:, -1] == GUARD).all()
 
 
+X86 = "x86_64-unknown-linux-gnu"
+
+
 @pytest.mark.learning
 @pytest.mark.parametrize(
-    ("width", "triple", "processor", "instruction"),
+    ("name", "triple", "processor", "emit", "instruction"),
     [
-        ("avx512", "x86_64-unknown-linux-gnu", "skylake-avx512", r"vfmadd\w+ps.*zmm"),
-        ("avx2", "x86_64-unknown-linux-gnu", "haswell", r"vfmadd\w+ps.*ymm"),
-        ("neon", "aarch64-unknown-linux-gnu", "neoverse-n1", r"fmla\s+v\d+\.4s"),
+        ("avx512", X86, "skylake-avx512", emit_matmul, r"vfmadd\w+ps.*zmm"),
+        ("avx512", X86, "znver4", lambda emit: bf16.emit_packed_matmul(emit, True), r"vdpbf16ps.*zmm"),
+        ("avx2", X86, "haswell", emit_matmul, r"vfmadd\w+ps.*ymm"),
+        ("neon", "aarch64-unknown-linux-gnu", "neoverse-n1", emit_matmul, r"fmla\s+v\d+\.4s"),
     ],
 )
-def test_each_width_compiles_to_its_own_processors_vector_instructions(width, triple, processor, instruction):
+def test_each_width_compiles_to_its_own_processors_vector_instructions(name, triple, processor, emit, instruction):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     module = ir.Module()
     module.triple = triple
-    for emit in (emit_matmul, emit_transpose):
-        builder = ir.IRBuilder(ir.Function(module, machine_code.ENTRY_TYPE, emit.__name__).append_basic_block())
-        emit(simd.Emitter(builder, WIDTHS[width]))
+    for index, each in enumerate((emit, emit_transpose, bf16.emit_pack_along, bf16.emit_pack_across)):
+        builder = ir.IRBuilder(ir.Function(module, machine_code.ENTRY_TYPE, f"routine{index}").append_basic_block())
+        each(simd.Emitter(builder, WIDTHS[name]))
         builder.ret(machine_code.STATUS(0))
     machine = binding.Target.from_triple(triple).create_target_machine(cpu=processor, opt=1)
     assert re.search(instruction, machine.emit_assembly(binding.parse_assembly(str(module))))

@@ -77,9 +77,26 @@ def test_threads_do_not_change_a_bit():
     np.testing.assert_equal(*found)
 
 
-def test_a_row_gives_the_same_bits_in_any_batch():
+@pytest.mark.learning
+def test_bf16_gives_float32s_outputs_and_gradients_to_within_its_rounding():
+    spaces = Spaces(Box(0, 255, (11, 14, 3), np.uint8), Discrete(2))
+    net = {"encoder": {"activation": "elu"}, "hidden": [70, 45]}
+    rounded, exact = (built(spaces, net | {"precision": name}, "compiled") for name in ("bf16", "float32"))
+    assert "bf16" in rounded.describe_backend()
+    inputs = inputs_for(spaces, 70)
+    assert 1e-5 < np.abs(rounded.infer(inputs) - exact.infer(inputs)).max() < 0.03
+    updaters = [make_updater(each, CUBES) for each in (rounded, exact)]
+    for updater in updaters:
+        updater.compute_gradients(inputs)
+    assert_close(*map(gradients_of, updaters), 0.04)
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+def test_a_row_gives_the_same_bits_in_any_batch(precision):
+    """So acting and learning agree on probabilities."""
     spaces = Spaces(Dict(camera=Box(0, 255, (11, 14, 3), np.uint8), joints=Box(-9, 9, (5,))), Discrete(2))
-    network = built(spaces, {"encoder": "impala", "layer_norm": True}, "compiled")
+    network = built(spaces, {"encoder": "impala", "layer_norm": True, "precision": precision}, "compiled")
     inputs = inputs_for(spaces, 130)
     together = network.infer(inputs)
     for rows in (1, 4, 9, 40):

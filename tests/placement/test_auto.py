@@ -2,6 +2,7 @@
 
 import math
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import rollick
 from rollick.placement.driver import auto_count
 from rollick.placement.driver.auto_count import Work, fastest_count
 from rollick.placement.worker.measure import measure_speed
+from support.command import call_json
 from support.env_counting import Counting
 from support.run_envs import Saving, Walk
 from support.run_tools import TINY, assert_same_results, record, resume, train
@@ -73,6 +75,22 @@ def test_it_stays_inline_where_workers_cannot_help(monkeypatch, env, settings, w
     with rollick.Trainer(env, AUTO | settings) as trainer:
         assert trainer.parts.chosen["workers.count"] == 0 and words in trainer.parts.describe()["workers"]
         assert trainer.step()["iteration"] == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "count"),
+    [
+        ([], "auto"),
+        (["workers.count=0"], 0),
+        (["algo=impala"], 0),
+        (["stop.iterations=2"], 0),
+        (["callbacks=[rollick:Callback]"], 0),
+    ],
+)
+def test_it_is_the_command_lines_default_where_it_changes_only_the_speed(words, count):
+    run = call_json("train", "CartPole-v1", "preset=none", "stop.seconds=0", *words)["run"]
+    assert f"workers:\n  count: {count}\n" in Path(run, "config.yaml").read_text()
+    assert rollick.train("CartPole-v1", {"stop.seconds": 0}, quiet=True).config.workers.count == 0
 
 
 def test_measuring_counts_the_steps_of_every_copy(monkeypatch):

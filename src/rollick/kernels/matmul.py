@@ -1,5 +1,6 @@
 """The matmul and the transpose, emitted as LLVM IR for any vector width. Strides count floats."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numba.core import cgutils
@@ -37,7 +38,8 @@ class Matmul(NamedTuple):
     """The sum goes on over more spans of k. Each is three integers: floats from `left`, from `right`, and a depth."""
 
 
-def emit_matmul(emit: Emitter) -> None:
+def emit_matmul(emit: Emitter, multiply_add: Callable[[Any, Any, Any], Any] | None = None) -> None:
+    multiply_add = multiply_add or emit.multiply_add
     builder = emit.builder
     lanes, tile_rows, tile_vectors = emit.width
     given = Matmul(*emit.operands(len(Matmul._fields)))
@@ -54,7 +56,7 @@ def emit_matmul(emit: Emitter) -> None:
             for i in range(len(sums) // across):
                 factor = emit.broadcast(emit.at(column, i, given.left_row))
                 for total, values in zip(sums[i * across :], vectors, strict=False):
-                    builder.store(emit.multiply_add(factor, values, builder.load(total)), total)
+                    builder.store(multiply_add(factor, values, builder.load(total)), total)
 
     def multiply(row: Any, height: int, column: Any, across: int, corner: Any) -> None:
         sums = [cgutils.alloca_once_value(builder, emit.constant(0.0)) for _ in range(height * across)]

@@ -33,8 +33,6 @@ def torch_reason(specs: Sequence[NetworkSpec], device: str) -> str | None:
         for layer, _ in spec.layers():
             if not isinstance(layer, SUPPORTED):
                 return layer.key if isinstance(layer, Custom) else f"the layer {type(layer).__name__}"
-        if spec.net.precision == "bf16":
-            return "net.precision=bf16"
     return next(filter(None, (_faster_on_torch(spec, device) for spec in specs)), None)
 
 
@@ -49,7 +47,7 @@ def _faster_on_torch(spec: NetworkSpec, device: str) -> str | None:
 
         if torch.cuda.is_available():
             return "a large network and a GPU"
-    if CNN in kinds and spec.net.precision == "auto" and has_bf16():
+    if CNN in kinds and spec.net.precision != "float32" and has_bf16():
         return "a large CNN and a processor with bf16"
     return None
 

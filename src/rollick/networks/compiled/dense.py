@@ -86,7 +86,7 @@ def _forward(tape: Tape, matrix: Matrix, spans: list[_Span], result: Value) -> N
             operands += right[0], tape.stride, result.place, tape.stride
         finish = activate if index == len(sums) - 1 else 0
         operands += int(index > 0), finish, operands[-2], len(more), more
-        tape.matmul(tape.forward, Matmul(*operands))
+        tape.forward.add(tape.matmul_for(matrix), *Matmul(*operands))
     if is_by_row:
         gather = Routine(blocks.gather, np.arange(matrix.outputs), np.zeros(0, np.float32), 1.0)
         tape.forward.add(gather, Slot.ROWS, _FIRST_ROWS, by_row, room, result.place, tape.stride)
@@ -103,7 +103,8 @@ def _input_gradient(tape: Tape, matrix: Matrix, span: _Span, gradient: Operand) 
         weights = tape.weights_at(matrix).plus((span.first_line + start) * matrix.line_stride)
         left = weights, matrix.line_stride, matrix.output_stride
         rest = tape.part(result, start), tape.stride, accumulate, finish, tape.part(kept, start)
-        tape.matmul(tape.backward, Matmul(count, Slot.ROWS, matrix.outputs, *left, gradient, tape.stride, *rest))
+        operands = Matmul(count, Slot.ROWS, matrix.outputs, *left, gradient, tape.stride, *rest)
+        tape.backward.add(tape.matmul_for(matrix), *operands)
 
 
 def _weight_gradient(tape: Tape, matrix: Matrix, spans: list[_Span], gradient: Operand) -> None:
@@ -130,4 +131,4 @@ def _weight_gradient(tape: Tape, matrix: Matrix, spans: list[_Span], gradient: O
             left = tape.part(source, top), tape.stride, 1
             result = Operand(Slot.GRADIENTS).plus(offset), stride, Slot.ACCUMULATE
             operands = Matmul(lines, columns, Slot.ROWS, *left, transposed, room, *result)
-            tape.matmul(tape.weight_program(offset), operands)
+            tape.weight_program(offset).add(tape.matmul_for(matrix), *operands)

@@ -7,7 +7,7 @@ import numpy as np
 from rollick.base.arrays import round_up
 from rollick.kernels import activations, convolution, norm
 from rollick.kernels.activations import ACTIVATIONS
-from rollick.kernels.matmul import emit_matmul, emit_transpose
+from rollick.kernels.matmul import emit_transpose
 from rollick.kernels.program import Operand, Slot
 from rollick.kernels.routines import Routine, vector_routine
 from rollick.kernels.simd import MAX_LANES
@@ -136,7 +136,7 @@ def _convolve(tape: Tape, layer: Conv2d, source: Value, shape: Shape, activation
     weights = tape.weights_at(matrix)
     result_shape = layer.output_shape(shape)
     geometry = _geometry(tape, shape, result_shape, (layer.kernel, layer.stride, layer.padding))
-    fixed = geometry._replace(line_stride=matrix.line_stride), vector_routine(emit_matmul)
+    fixed = geometry._replace(line_stride=matrix.line_stride), tape.matmul_for(matrix)
     result = tape.result_of([source], int(np.prod(result_shape)), activation, learns=True)
     finish = 0 if activation == "none" else activations.forward(activation)
     spans = tape.scratch(6 * (layer.kernel**2 + 1))

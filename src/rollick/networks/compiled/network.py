@@ -11,7 +11,7 @@ from rollick.base.device import Device
 from rollick.base.errors import count_of
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs
-from rollick.kernels import simd
+from rollick.kernels import bf16, simd
 from rollick.kernels.adam import Polyak
 from rollick.kernels.program import Slot
 from rollick.kernels.thread_pool import ThreadPool
@@ -31,7 +31,7 @@ class CompiledNetwork(Network):
 
     def __init__(self, spec: NetworkSpec, threads: ThreadPool, minibatch: int) -> None:
         self.spec = spec
-        self.device = Device("cpu", threads.size, "float32")
+        self.device = Device("cpu", threads.size, "bf16" if spec.net.precision == "bf16" else "float32")
         self.model = Model(spec, Weights(spec), threads)
         self.log_std = self.model.weights.flat[: len(spec.log_std or ())]
         self.state_size = sum(layer.state_size for layer, _ in spec.layers() if isinstance(layer, RNN))
@@ -165,7 +165,10 @@ class CompiledNetwork(Network):
 
     def describe_backend(self) -> str:
         threads = count_of(self.device.threads, "thread")
-        return f"Rollick's kernels, {simd.chosen_width()} vectors, {threads}"
+        phrase = f"Rollick's kernels, {simd.chosen_width()} vectors, {threads}"
+        if self.device.precision == "bf16":
+            return phrase + (", bf16" if bf16.is_native() else ", bf16 (emulated, and so slower than float32)")
+        return phrase
 
     def close(self) -> None:
         self.model.threads.close()

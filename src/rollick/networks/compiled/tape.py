@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rollick.base.arrays import Array, Integers, address_of, aligned_zeros, round_up
-from rollick.kernels import activations, blocks
-from rollick.kernels.matmul import Matmul, emit_matmul, emit_transpose
+from rollick.kernels import activations, bf16, blocks
+from rollick.kernels.matmul import emit_matmul, emit_transpose
 from rollick.kernels.program import Operand, Program, Slot
 from rollick.kernels.routines import Routine, vector_routine
 from rollick.kernels.simd import MAX_LANES
@@ -114,8 +114,8 @@ class Tape:
     def copy(self, program: Program, features: int, source: Operand, target: Operand) -> None:
         self.elementwise(program, activations.forward("none"), features, source, source, target)
 
-    def matmul(self, program: Program, operands: Matmul) -> None:
-        program.add(vector_routine(emit_matmul), *operands)
+    def matmul_for(self, matrix: Matrix) -> Routine:
+        return bf16.matmul() if matrix.in_bf16 else vector_routine(emit_matmul)
 
     def transpose(self, program: Program, features: int, source: Operand, target: Operand, target_row: int) -> None:
         program.add(vector_routine(emit_transpose), features, Slot.ROWS, source, self.stride, target, target_row)

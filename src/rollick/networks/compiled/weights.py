@@ -9,6 +9,8 @@ from rollick.kernels.simd import MAX_LANES
 from rollick.networks.layers import RNN, Conv2d, LayerNorm, Linear, Shape
 from rollick.networks.spec import LOG_STD, NetworkSpec
 
+_MOST_FLOAT32_LINES = 32  # so short a sum would not repay the rounding
+
 
 def padded(count: int) -> int:
     """Room for `count` floats in whole cache lines. An odd count of those spreads a column over the whole cache."""
@@ -24,6 +26,8 @@ class Matrix(NamedTuple):
     outputs: int
     line_stride: int
     output_stride: int
+    in_bf16: bool
+    """Whether it is multiplied so."""
 
     @property
     def size(self) -> int:
@@ -41,15 +45,16 @@ class Weights:
     def __init__(self, spec: NetworkSpec) -> None:
         self._spec = spec
         self._size = round_up(len(spec.log_std or ()), MAX_LANES)
+        heads = [layer for block in spec.blocks if block.name in spec.outputs for layer in block.layers[-1:]]
         self.matrices: dict[str, list[Matrix]] = {}
         for layer, shape in spec.layers():
             match layer:
                 case Linear():
-                    self._add(layer.name, shape[0] + 1, layer.outputs, may_turn=True)
+                    self._add(layer.name, shape[0] + 1, layer.outputs, may_turn=True, may_round=layer not in heads)
                 case LayerNorm():
                     self._add(layer.name, 2, shape[0])
                 case Conv2d():
-                    self._add(layer.name, layer.kernel**2 * shape[0] + 1, layer.channels)
+                    self._add(layer.name, layer.kernel**2 * shape[0] + 1, layer.channels, may_round=True)
                 case RNN(kind="lstm"):
                     self._add(layer.name, shape[0] + layer.size + 2, 4 * layer.size)
                 case RNN():
@@ -57,11 +62,12 @@ class Weights:
                     self._add(layer.name, layer.size + 1, 3 * layer.size)
         self.flat: Floats = aligned_zeros((self._size,))
 
-    def _add(self, name: str, lines: int, outputs: int, *, may_turn: bool = False) -> None:
+    def _add(self, name: str, lines: int, outputs: int, *, may_turn: bool = False, may_round: bool = False) -> None:
         # The weight gradient is computed in vectors along the side that wastes less on padding.
         is_turned = may_turn and lines * round_up(outputs, MAX_LANES) > outputs * round_up(lines, MAX_LANES)
         strides = (1, padded(lines)) if is_turned else (padded(outputs), 1)
-        matrix = Matrix(self._size, lines, outputs, *strides)
+        in_bf16 = may_round and self._spec.net.precision == "bf16" and lines > _MOST_FLOAT32_LINES
+        matrix = Matrix(self._size, lines, outputs, *strides, in_bf16)
         self.matrices.setdefault(name, []).append(matrix)
         self._size += matrix.size
 
