@@ -83,14 +83,16 @@ def test_it_stays_inline_where_workers_cannot_help(monkeypatch, env, settings, w
         ([], "auto"),
         (["workers.count=0"], 0),
         (["algo=impala"], 0),
+        (["env.backend=auto"], 0),
         (["stop.iterations=2"], 0),
         (["callbacks=[rollick:Callback]"], 0),
     ],
 )
-def test_it_is_the_command_lines_default_where_it_changes_only_the_speed(words, count):
-    run = call_json("train", "CartPole-v1", "preset=none", "stop.seconds=0", *words)["run"]
+def test_it_is_the_command_lines_default_for_a_python_env(words, count, monkeypatch):
+    monkeypatch.setattr("rollick.training.parts.choose_count", lambda *_: auto_count.Choice(0, "not measured"))
+    run = call_json("train", "CartPole-v1", "env.backend=gymnasium", "preset=none", "stop.seconds=0", *words)["run"]
     assert f"workers:\n  count: {count}\n" in Path(run, "config.yaml").read_text()
-    assert rollick.train("CartPole-v1", {"stop.seconds": 0}, quiet=True).config.workers.count == 0
+    assert rollick.train(Walk, {"stop.seconds": 0}, quiet=True).config.workers.count == 0
 
 
 def test_measuring_counts_the_steps_of_every_copy(monkeypatch):

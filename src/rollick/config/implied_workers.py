@@ -9,6 +9,7 @@ from rollick.cluster.settings import LAUNCHED_VARIABLE
 from rollick.config.policy_configs import trained_recipes
 from rollick.config.run import Config
 from rollick.config.sources import ConfigSource
+from rollick.envs.make import Factory, has_compiled_version
 from rollick.placement.config import WorkersConfig
 
 BY_COMMAND = ContextVar("by_command", default=False)
@@ -17,13 +18,15 @@ _TRY_OUT_STEPS = 4096
 _TRY_OUT_ITERATIONS = 5
 
 
-def with_auto_workers(config: Config, given: ConfigSource) -> Config:
-    """From the command line, a slow env gets workers unasked. That must change nothing but the speed.
+def with_auto_workers(config: Config, given: ConfigSource, factory: Factory | None) -> Config:
+    """From the command line, a slow env gets workers unasked.
 
-    So it leaves alone a run with callbacks, which may share state with the envs, and one that workers would make
+    It leaves alone a run with callbacks, which may share state with the envs, and one that workers would make
     asynchronous. A short try-out would not repay measuring the env.
     """
     if not BY_COMMAND.get() or given.get("workers", "count") is not None:
+        return config
+    if config.env is None or has_compiled_version(config.env, factory):
         return config
     algorithms = [find_algorithm(recipe.algo.name) for recipe in trained_recipes(config.model_dump()).values()]
     is_short = config.stop.steps is not None and config.stop.steps <= _TRY_OUT_STEPS

@@ -59,7 +59,7 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan
     merged = reading.from_mapping(preset).under(given)
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.updated({"stop": {"steps": budget}})
-    config = with_auto_workers(complete_config(merged, budget, factory), merged)
+    config = with_auto_workers(complete_config(merged, budget, factory), merged, factory)
     return Plan(config, factory, preset_name, is_own, idle_keys=idle_in_run(given, config))
 
 
