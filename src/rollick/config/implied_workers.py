@@ -28,7 +28,8 @@ def with_auto_workers(config: Config, given: ConfigSource, factory: Factory | No
         return config
     if config.env is None or has_compiled_version(config.env, factory):
         return config
-    algorithms = [find_algorithm(recipe.algo.name) for recipe in trained_recipes(config.model_dump()).values()]
+    names = [config.algo.name, *(recipe.algo.name for recipe in trained_recipes(config.model_dump()).values())]
+    algorithms = [find_algorithm(name) for name in names]
     is_short = config.stop.steps is not None and config.stop.steps <= _TRY_OUT_STEPS
     is_short |= config.stop.iterations is not None and config.stop.iterations <= _TRY_OUT_ITERATIONS
     is_unfit = config.callbacks or any(algorithm.is_offline or algorithm.is_asynchronous for algorithm in algorithms)
