@@ -26,7 +26,7 @@ def score(run, **options):
 @pytest.mark.slow
 def test_dict_observations_a_mask_and_a_memory_learn_together(recurrent, shared):
     run = train(Recall, 40, {"recurrent": recurrent, "recurrent_size": 24, "shared": shared}, sequence_length=7)
-    assert run.backend == "torch" and score(run) == 1
+    assert run.backend == "compiled" and score(run) == 1
     policy, env, state = rollick.load(run), Recall(), None
     for seed in range(10):  # the state is carried over from one episode to the next, and must be forgotten
         observation, _ = env.reset(seed=seed)

@@ -1,5 +1,6 @@
 """Rollouts that threads run with no Python in between are held to those of the policies' own `act`."""
 
+import copy
 import ctypes
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -114,6 +115,16 @@ def test_a_subclass_keeps_its_own_step():
 
     rollick.train(Counted, SMALL | {"stop.iterations": 1}, quiet=True)
     assert Counted.steps >= 20
+
+
+def test_a_deep_copy_of_an_env_steps_by_itself():
+    env = walk(noisy)(2)
+    env.reset([0, 1])
+    twin, before = copy.deepcopy(env), env.states.copy()
+    twin.step(np.zeros((2, 1), np.float32))
+    assert (env.states == before).all() and (twin.states != before).any()
+    env.step(np.zeros((2, 1), np.float32))
+    np.testing.assert_equal(twin.timestep, env.timestep)
 
 
 def raising(state, action, random):

@@ -51,6 +51,7 @@ NETWORKS = {
     ],
     "late action": [TRUNK, Block("out", ["trunk", "action", "trunk"], [Linear("head", 1)])],
     "no layers at the end": [TRUNK, Block("out", ["action", "trunk"])],
+    "an input as an output": [Block("out1", ["action"]), Block("out2", ["out1"], [Linear("b", 2)])],
     "an output on an output": [Block("out1", BOTH, [Linear("a", 3), TANH]), Block("out2", ["out1"], [Linear("b", 2)])],
     "a branch without the action": [Block("out1", ["observation"], [Linear("a", 3)]), TRUNK._replace(name="out2")],
     **{name: single(Linear("a", 9), Activation(name), Linear("head", 2)) for name in get_args(ActivationName)},
@@ -86,7 +87,7 @@ def test_auto_takes_the_kernels_and_they_give_torchs_outputs_and_gradients(name)
             inputs, action = batch(rows)
             expected = reference.infer(inputs, action, output)
             np.testing.assert_allclose(network.infer(inputs, action, output), expected, atol=2e-5)
-            for updater in updaters:
+            for updater in updaters if (name, output) != ("an input as an output", "out1") else ():  # it has no weights
                 updater.compute_gradients(inputs, action)
             assert_close(*map(gradients_of, updaters), 2e-4)
 

@@ -49,6 +49,16 @@ def test_weight_decay_in_cloning_spares_the_critic_that_ppo_will_start_from(back
     assert_close({"decayed": after["actor.0.weight"]}, {"decayed": 0.9 * before["actor.0.weight"]}, 0.01)
 
 
+def test_no_gradient_is_left_over_from_a_second_loss_or_an_earlier_batch(backend):
+    spec = standard_spec(NetConfig(backend=backend, hidden=[5]), CONTINUOUS, {"a": 2, "b": 1})
+    updater = make_updater(build_network(spec, Hardware(), seed=0), SQUARES, output="a")
+    inputs = random_batch(CONTINUOUS, 9, 0).inputs
+    first = updater.compute_gradients(inputs)["grad_norm"]
+    assert updater.add_gradients(SQUARES, "b", inputs)["grad_norm"] > first
+    assert updater.compute_gradients(inputs)["grad_norm"] == first
+    assert updater.compute_gradients(inputs.take(slice(0)))["grad_norm"] == 0
+
+
 class Frozen(torch.nn.Module):
     def __init__(self, space):
         super().__init__()

@@ -19,7 +19,7 @@ from rollick.data.replay.config import ReplayConfig
 from rollick.data.returns import RewardShaping
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.transitions import Transitions
-from rollick.networks.build import build_networks
+from rollick.networks.build import build_networks, torch_reason
 from rollick.networks.network import Network
 from rollick.networks.spec import NetworkSpec
 from rollick.networks.updater import AdamConfig, Metrics, Updater
@@ -167,12 +167,13 @@ def load_training_state(updaters: Mapping[str, Updater], networks: Mapping[str, 
 
 
 def network_bytes(specs: list[NetworkSpec], minibatch: int) -> dict[str, int]:
-    """Each network has gradients, two moments and a target, and keeps its activations twice."""
+    """Each network has gradients, two moments and a target, and keeps its activations and their gradients."""
     costs = [spec.cost() for spec in specs]
     row = sum(cost.activations for cost in costs) + specs[0].spaces.pixel_size
+    copies = 2 if torch_reason(specs, "cpu") else 6  # each of the kernels' passes has memory of its own
     return {
         "the networks of net.hidden, with their optimizers": 24 * sum(cost.parameters for cost in costs),
-        "the activations of net.hidden, for algo.minibatch samples": 8 * minibatch * row,
+        "the activations of net.hidden, for algo.minibatch samples": 4 * copies * minibatch * row,
     }
 
 

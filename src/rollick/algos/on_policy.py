@@ -17,7 +17,7 @@ from rollick.data.segment import Segment, SegmentShape
 from rollick.data.sequences import acted_in_sequences
 from rollick.data.spaces import Inputs
 from rollick.networks.build import build_network, torch_reason
-from rollick.networks.compiled.passes import block_rows_for, shard_count
+from rollick.networks.compiled.passes import shard_count, working_rows
 from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import actor_critic_spec
 from rollick.networks.updater import AdamConfig, Metrics, fetch_metrics
@@ -244,16 +244,19 @@ class OnPolicyAlgorithm(Algorithm):
         cost = spec.cost()
         if torch_reason([spec], setup.device):  # autograd keeps every layer's results
             copies = 8
+            by_thread = ""
             rows = 4 * max(minibatch_of(setup), setup.columns)
         else:
             copies = 8 + shard_count(spec, minibatch_of(setup))
             steps = sequence_length_of(setup)
-            rows = 4 * block_rows_for(spec, minibatch_of(setup) // steps, steps) * steps * setup.threads
+            by_thread = " on each of threads" + " in sequences of algo.sequence_length" * (steps > 1)
+            rows = 4 * steps * working_rows(spec, -(-minibatch_of(setup) // steps), steps, setup.threads)
+            rows += 2 * working_rows(spec, setup.columns * setup.algo.rollout // steps, steps, setup.threads)
         has_encoders = any(block.layers for block in spec.blocks if "encoder." in block.name)
         keys = "net.hidden and its encoders" if has_encoders else "net.hidden"
         segment = SegmentShape(setup.algo.rollout).size_bytes(setup.columns, setup.spaces)
         return {
             "the rollouts of env.count x algo.rollout": 3 * segment + 32 * setup.algo.rollout * setup.columns,
             f"the network of {keys}, with its gradients and optimizer": 4 * copies * cost.parameters,
-            f"the activations of {keys}, for algo.minibatch samples": 4 * rows * cost.activations,
+            f"the activations of {keys}, for algo.minibatch samples{by_thread}": 4 * rows * cost.activations,
         }

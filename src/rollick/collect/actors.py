@@ -28,9 +28,13 @@ _LEAST_SHARE = 8  # fewer rows would leave the vectors part empty
 _LEAST_WORK_TO_WAKE = 2_000_000  # multiplications; between Python's steps the threads fall asleep
 
 
+def _inherits(instance: object, base: type, *methods: str) -> bool:
+    return all(getattr(getattr(instance, name), "__func__", None) is getattr(base, name) for name in methods)
+
+
 def is_one_routine(env: Env) -> TypeGuard[KernelEnv]:
     """Whether its step is, which a subclass may have changed."""
-    return isinstance(env, KernelEnv) and getattr(env.step, "__func__", None) is KernelEnv.step
+    return isinstance(env, KernelEnv) and _inherits(env, KernelEnv, "step")
 
 
 def _without_noise(policy: Policy) -> Policy:
@@ -43,9 +47,9 @@ def _without_noise(policy: Policy) -> Policy:
 def _network_of(policy: Policy) -> CompiledNetwork | None:
     """The one on the kernels that it acts by."""
     policy = _without_noise(policy)
-    if isinstance(policy, StandardPolicy) and getattr(policy.act, "__func__", None) is StandardPolicy.act:
-        return policy.networks[0] if isinstance(policy.networks[0], CompiledNetwork) else None
-    return None
+    if not isinstance(policy, StandardPolicy) or not _inherits(policy, StandardPolicy, "act", "standardise"):
+        return None
+    return policy.networks[0] if isinstance(policy.networks[0], CompiledNetwork) else None
 
 
 def threads_of(policies: Collection[Policy]) -> ThreadPool:
@@ -59,11 +63,9 @@ def shares_of(env: Env, policies: Collection[Policy], threads: ThreadPool) -> li
     if not is_one_routine(env):
         work = sum(network.spec.cost().multiplications for network in map(_network_of, policies) if network)
         size = size if work * size >= _LEAST_WORK_TO_WAKE else env.count
-    elif env.is_thread_safe:
-        size = max(
-            min(size, MAX_BLOCK_ROWS), round_up(-(-env.count // MAX_TASKS), MAX_BLOCK_ROWS) * (size > MAX_BLOCK_ROWS)
-        )
-    else:
+    elif env.is_thread_safe and size > MAX_BLOCK_ROWS:
+        size = round_up(-(-env.count // MAX_TASKS), MAX_BLOCK_ROWS)
+    elif not env.is_thread_safe:
         size = env.count
     return list(itertools.starmap(range, itertools.pairwise([*range(0, env.count, size), env.count])))
 

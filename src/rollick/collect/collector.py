@@ -172,7 +172,9 @@ class Collector:
             job.run(keeps_gil=job is not self._rollout)
         except UnusableValue:
             raise RunError(self.episode_statistics.describe_fault()) from None
-        return self.episode_statistics.count_ticks(ticks)
+        finally:  # other envs' episodes may have ended before a fault
+            ended = self.episode_statistics.count_ticks(ticks)
+        return ended
 
     def _run_ticks(self, rollout: Job) -> None:
         """As many as fit into the segments, but no more than leave it quick to interrupt."""

@@ -3,12 +3,13 @@
 A routine's first arguments are its operands: integers that the caller gives. Its others are fixed in Python.
 """
 
+import copy
 import ctypes
 import functools
 import itertools
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Never
 
 import numba
 import numpy as np
@@ -129,16 +130,26 @@ class Routine:
     def __init__(self, function: Callable[..., Any], *fixed: Any) -> None:
         words = [0]
         self._kinds = _pack(fixed, words)
+        self._function = function
         self._fixed = fixed
         self._place(_code_for_kinds(function, self._kinds[1:]), words)
 
     def _place(self, code: _Code, words: list[int]) -> None:
-        words[0] = code.address
         self._words = np.array(words, np.int64)
         self.address = address_of(self._words)
         if not code.address:
-            code.users.append(self._words)
-            prepare(_from_python, 0, 0, 0, True)
+            with global_compiler_lock:  # which another thread holds while it loads the code
+                code.users.append(self._words)
+                prepare(_from_python, 0, 0, 0, True)
+        if code.address:
+            self._words[0] = code.address
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Routine":
+        """It works on the copies of its arrays."""
+        return Routine(self._function, *copy.deepcopy(self._fixed, memo))
+
+    def __reduce__(self) -> Never:
+        raise TypeError("a compiled routine holds addresses, so it cannot be pickled")
 
     def refix(self, *fixed: Any) -> None:
         """Gives it other arguments of the same types."""

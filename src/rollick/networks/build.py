@@ -37,7 +37,7 @@ def torch_reason(specs: Sequence[NetworkSpec], device: str) -> str | None:
 
 
 def _faster_on_torch(spec: NetworkSpec, device: str) -> str | None:
-    """For `net.backend=auto`: the hardware that only torch can use, if the network is large enough to gain from it."""
+    """For `net.backend=auto`: why torch, if it is installed, would serve a large network better."""
     kinds = {type(layer) for layer, _ in spec.layers()}
     is_large = bool(kinds & {CNN, RNN}) and spec.cost().multiplications >= _LEAST_LARGE_WORK
     if spec.net.backend != "auto" or not is_large or not importlib.util.find_spec("torch"):
@@ -47,6 +47,8 @@ def _faster_on_torch(spec: NetworkSpec, device: str) -> str | None:
 
         if torch.cuda.is_available():
             return "a large network and a GPU"
+    if kinds >= {CNN, RNN}:  # a minibatch has too few sequences for the kernels' vectors and threads
+        return "a large CNN under a recurrent layer"
     if CNN in kinds and spec.net.precision != "float32" and has_bf16():
         return "a large CNN and a processor with bf16"
     return None

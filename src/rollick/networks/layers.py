@@ -100,6 +100,9 @@ class Residual(Layer):
     def contents(self, shape: Shape) -> tuple[Sequence[Layer], Shape]:
         return self.layers, shape
 
+    def kept_floats(self, shape: Shape) -> int:
+        return 2 * math.prod(shape)  # the sum, and an activation before its layers
+
 
 @dataclass(frozen=True)
 class RNN(Layer):
@@ -185,6 +188,9 @@ class MaxPool(Layer):
 
     def output_shape(self, shape: Shape) -> Shape:
         return (shape[0], *((side + 1) // 2 for side in shape[1:]))
+
+    def kept_floats(self, shape: Shape) -> int:
+        return 2 * math.prod(self.output_shape(shape))
 
 
 @dataclass(frozen=True)

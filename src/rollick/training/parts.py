@@ -40,6 +40,10 @@ _WORKERS = "the processes of workers.count"
 _LEAST_WORKER_BYTES = 30 * 10**6
 _TORCH_BYTES = 130 * 10**6
 _USUAL_ROLLOUT = 128
+_MEASURED = (
+    "With workers.count=auto, other copies of the env were built and stepped first, to time them. "
+    "If that is the cause, set workers.count=0."
+)
 
 
 class Parts:
@@ -54,6 +58,7 @@ class Parts:
     _workers: Choice | None = None
     _workers_line = "none, so the envs step in this process"
     _source: Source | None = None
+    _was_env_measured = False
 
     def __init__(
         self,
@@ -237,9 +242,19 @@ class Parts:
         limits = [stop.iterations, stop.steps and stop.steps / (envs * rollout)]
         iterations = min((limit for limit in limits if limit is not None), default=math.inf)
         work = Work(envs, rollout, iterations, math.inf if stop.seconds is None else stop.seconds)
-        self._build(choose_count(self._job, work, usable_cores()))
+        choice = choose_count(self._job, work, usable_cores())
+        self._was_env_measured = choice.was_measured
+        self._build(choice)
 
     def start(self, init_from: str | None) -> None:
+        try:
+            self._start(init_from)
+        except Exception as error:
+            if self._was_env_measured and not isinstance(error, InputError):
+                error.add_note(_MEASURED)
+            raise
+
+    def _start(self, init_from: str | None) -> None:
         self._choose_workers()
         if init_from:
             try:

@@ -56,8 +56,14 @@ def shard_count(spec: NetworkSpec, rows: int) -> int:
     return 1 << (allowed.bit_length() - 1)  # as counts of cores usually are
 
 
+def working_rows(spec: NetworkSpec, picks: int, steps: int, threads: int) -> int:
+    """The rows whose activations the threads hold at once, in a pass that does not keep them all."""
+    rows = block_rows_for(spec, picks, steps)
+    return rows * min(-(-picks // rows), threads)
+
+
 class Pass:
-    """Its tapes have memory for each thread, or else for each of `kept_blocks`."""
+    """Its tapes have memory for each of `kept_blocks`, or else for each task that can run at the same time."""
 
     def __init__(
         self, model: Model, outputs: Sequence[str], tapes: list[Tape], steps: int = 1, kept_blocks: int = 0
@@ -65,8 +71,10 @@ class Pass:
         self.width = sum(model.spec.widths[name] for name in outputs)
         self._state_size = sum(layer.state_size for layer, _ in model.spec.layers() if isinstance(layer, RNN))
         self._tapes = tapes
+        self._threads = model.threads.size
         self._is_kept = kept_blocks > 0
-        self._memories = [tape.memory(kept_blocks or model.threads.size, steps) for tape in tapes]
+        self._kept_steps = 1 if tapes[0].gradients == "none" else steps
+        self._memories = [tape.memory(kept_blocks, self._kept_steps) for tape in tapes]
         self._runner = Runner(model.threads, max(tape.scratch_floats for tape in tapes))
         self._slots = self._runner.slots
         self._slots[Slot.STEPS] = steps
@@ -92,22 +100,35 @@ class Pass:
         self._slots[Slot.COLUMNS] = columns
         self._slots[Slot.ROW_COUNT] = first.size
 
-    def _task(self, branch: int, forward: Program, backward: Program, start: int, stop: int) -> Task:
+    def _tasks(self, branch: int, forward: Program, backward: Program, spans: Sequence[tuple[int, int]]) -> list[Task]:
+        """One for each span of the picks."""
+        owners = min(len(spans), self._threads)
+        if not self._is_kept and owners > len(self._memories[branch]):
+            self._memories[branch] = self._tapes[branch].memory(owners, self._kept_steps)
+            self._jobs.clear()
         memory = self._memories[branch]
-        by_owner, by_step = memory.strides[:2]
-        by_thread, by_block = (0, by_owner) if self._is_kept else (by_owner, 0)
-        where = address_of(memory), by_thread, by_block, by_step
-        return Task(forward.address, backward.address, start, stop, self._block_rows, *where)
-
-    def _tasks(self, blocks: int, forward: bool, backward: bool, most: int = MAX_TASKS) -> list[Task]:
-        """Up to `most` for each branch, with whole blocks."""
-        count = max(min(blocks, most, MAX_TASKS // len(self._tapes)), 1)
-        edges = [blocks * task // count * self._block_rows for task in range(count + 1)]
+        start = address_of(memory)
+        size = memory.strides[0]
+        by_step = memory.strides[1] if self._kept_steps > 1 else 0
+        by_block = size if self._is_kept else 0
+        by_thread = size if not self._is_kept and len(spans) > owners else 0
+        by_task = size - by_block - by_thread
+        programs = forward.address, backward.address
         return [
-            self._task(branch, tape.forward if forward else NOTHING, tape.backward if backward else NOTHING, *span)
-            for branch, tape in enumerate(self._tapes)
-            for span in itertools.pairwise(edges)
+            Task(*programs, *span, self._block_rows, start + index * by_task, by_thread, by_block, by_step)
+            for index, span in enumerate(spans)
         ]
+
+    def _shared_out(self, blocks: int, *, forward: bool, backward: bool, most: int = MAX_TASKS) -> list[Task]:
+        """Up to `most` tasks for each branch, with whole blocks."""
+        count = max(min(blocks, most, MAX_TASKS // len(self._tapes)), 1)
+        spans = list(itertools.pairwise(blocks * task // count * self._block_rows for task in range(count + 1)))
+        tasks = []
+        for branch, tape in enumerate(self._tapes):
+            tasks += self._tasks(
+                branch, tape.forward if forward else NOTHING, tape.backward if backward else NOTHING, spans
+            )
+        return tasks
 
     def _jobs_for(self, picks: int) -> list[Job]:
         """They are kept by the count of blocks."""
@@ -121,7 +142,7 @@ class Pass:
 
     def _plan(self, blocks: int) -> list[list[Task]]:
         """The tasks of each job. The first is the forward pass."""
-        return [self._tasks(blocks, forward=True, backward=False)]
+        return [self._shared_out(blocks, forward=True, backward=False)]
 
     def run_forward(self, count: int) -> None:
         """On the first so many rows or sequences."""
@@ -147,7 +168,7 @@ def _give_results(
     start = 0
     for name in outputs:
         column = start
-        for value in recording.results.get(name, ()):
+        for value in recording.results[name] if name in recording.names else ():
             tape.scatter(tape.forward, value.size, value.place, Operand(Slot.RESULTS).plus(column), width)
             placed.append((value, column))
             column += value.size
@@ -184,9 +205,9 @@ class Inference(Pass):
         super().__init__(model, outputs, tapes, steps)
 
     def job_over(self, spans: Sequence[tuple[int, int]]) -> Job:
-        """With a task for each span of the picks."""
+        """With a task for each span of the picks. Nothing else may run this pass."""
         [tape] = self._tapes
-        return self._runner.job([self._task(0, tape.forward, NOTHING, *span) for span in spans])
+        return self._runner.job(self._tasks(0, tape.forward, NOTHING, spans))
 
 
 class Backprop(Pass):
@@ -236,9 +257,10 @@ class Backprop(Pass):
     def _plan(self, blocks: int) -> list[list[Task]]:
         parts = [(*part, branch) for branch, tape in enumerate(self._tapes) for part in tape.weight_programs]
         parts.sort(key=lambda part: part[0])  # as Adam's tasks are, so that a thread finds its gradients in its cache
-        tasks = [self._task(branch, NOTHING, program, 0, blocks * self._block_rows) for _, program, branch in parts]
+        whole = [(0, blocks * self._block_rows)]
+        tasks = [task for _, program, branch in parts for task in self._tasks(branch, NOTHING, program, whole)]
         for_weights = [tasks[start : start + MAX_TASKS] for start in range(0, len(tasks), MAX_TASKS)]
-        return [*super()._plan(blocks), self._tasks(blocks, forward=False, backward=True), *for_weights]
+        return [*super()._plan(blocks), self._shared_out(blocks, forward=False, backward=True), *for_weights]
 
     def action_gradient(self, result_gradient: Floats) -> Floats:
         shares = np.zeros((len(result_gradient), self.branches, self._action_size), np.float32)
@@ -276,7 +298,7 @@ class Fused(Pass):
         self.point(Slot.GRADIENTS, shards)
 
     def _plan(self, blocks: int) -> list[list[Task]]:
-        tasks = self._tasks(blocks, forward=True, backward=True, most=len(self._shards))
+        tasks = self._shared_out(blocks, forward=True, backward=True, most=len(self._shards))
         shards = len(tasks) // len(self._tapes)
         return [[task._replace(shard=index % shards * self._shards.strides[0]) for index, task in enumerate(tasks)]]
 

@@ -43,6 +43,7 @@ class Recording:
     ) -> None:
         self._tape = tape
         self._spec = spec
+        self.names = names
         self._pixels = pixel_width or spec.spaces.pixel_size, pixel_type
         self._read: dict[tuple[object, ...], Value] = {}
         self.action: Value | None = None

@@ -27,11 +27,16 @@ class CompiledUpdater(Updater):
         first, second = weights.views(self._adam.first), weights.views(self._adam.second)
         self.moments = {"first_moments": first, "second_moments": second}
         self._norm = 0.0
+        self._has_added = False
 
     def compute_gradients(self, inputs: Inputs, action: Floats | None = None, /, **given: Any) -> Metrics:
+        if self._has_added or not len(inputs.observation):  # a pass writes only its own layers, and only from rows
+            self._flat_gradients[:] = 0
+            self._has_added = False
         return self._with_norm(self._backward(self.loss, self.output, inputs, action, given))
 
     def add_gradients(self, loss: Loss, output: str, inputs: Inputs, /, **given: Any) -> Metrics:
+        self._has_added = True
         earlier = self._flat_gradients.copy()
         self._flat_gradients[:] = 0
         metrics = self._backward(loss, output, inputs, None, given)

@@ -31,6 +31,7 @@ _COMPILED = "a compiled env steps too fast to repay sending its steps between pr
 class Choice(NamedTuple):
     workers: int
     reason: str
+    was_measured: bool = False
 
 
 class Work(NamedTuple):
@@ -54,6 +55,11 @@ def choose_count(job: Job, work: Work, cores: int) -> Choice:
         return Choice(0, f"there is one {'core' if cores < 2 else 'env'}")
     if env.atari and work.iterations >= _MIN_ATARI_ITERATIONS and not is_patched():
         return Choice(min(cores, env.count), "Atari games and their CNN gain more from processes than from threads")
+    return _by_measuring(job, work, cores)._replace(was_measured=True)
+
+
+def _by_measuring(job: Job, work: Work, cores: int) -> Choice:
+    env = job.env
     few_envs = env.model_copy(update={"count": min(env.count, _MEASURED_ENVS)})
     probe_job = job._replace(env=few_envs, evaluation=None, is_probe=True)
     started = time.perf_counter()

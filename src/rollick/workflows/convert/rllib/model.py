@@ -82,7 +82,7 @@ def heads(model: Reader) -> tuple[list[int], str]:
 
 
 def as_mlp(model: Reader, mlp: tuple[list[int], str] | None, later: list[int], activation: str) -> None:
-    """Joins the trunk and the later layers into one MLP if it can, so that the network runs on the kernels."""
+    """Joins the trunk and the later layers into one MLP if it can."""
     if later and (not mlp or mlp[1] != activation):
         as_encoder(model, mlp, later, activation)
     else:
