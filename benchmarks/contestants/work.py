@@ -25,7 +25,7 @@ class Task(NamedTuple):
 TASKS = {
     "cartpole": Task("CartPole-v1", 64, 128, 4, 2048, 96, 4),
     "wide": Task("CartPole-v1", 4096, 32, 4, 32768, 12, 2),
-    "lstm": Task("CartPole-v1", 64, 128, 4, 2048, 24, 2, network="lstm"),
+    "lstm": Task("CartPole-v1", 64, 128, 4, 2048, 12, 2, network="lstm"),
     "minatar": Task(f"{Path(__file__).parent}/breakout.py:Breakout", 64, 128, 4, 1024, 10, 2, network="minatar"),
     "robot": Task("CartPole-v1", 4096, 24, 5, 24576, 3, 1, network="robot"),
     "impala": Task("CartPole-v1", 64, 32, 1, 1024, 600, 20, "impala"),

@@ -35,7 +35,7 @@ def test_most_convert_and_the_rest_are_refused_by_name():
         ("rllib/tuned_examples/dqn/cartpole-dqn.yaml", {"stop.steps": 8000, "net.encoder.hidden": []}, 100),
         (
             "rllib/tuned_examples/sac/pendulum-sac.yaml",
-            {"stop.steps": 7000, "net.hidden": [64, 64], "algo.minibatch": 64},
+            {"net.hidden": [64, 64], "algo.minibatch": 64},
             -800,
         ),
         ("rllib/tuned_examples/ddpg/pendulum-ddpg.yaml", {"stop.steps": 9000}, -800),

@@ -50,4 +50,4 @@ def test_threads_prepare_the_same_shuffles_and_those_not_taken_draw_nothing():
     one, three = Shuffler(0, "test"), Shuffler(0, "test", ThreadPool(3))
     for shuffler in (one, three):
         next(shuffler.shuffles(np.arange(50), 5))
-    np.testing.assert_array_equal(*(list(shuffler.shuffles(np.arange(50), 7)) for shuffler in (one, three)))
+    np.testing.assert_array_equal(*(list(shuffler.shuffles(np.arange(9000), 7)) for shuffler in (one, three)))

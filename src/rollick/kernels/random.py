@@ -14,10 +14,11 @@ from rollick.base.arrays import Doubles, Floats, Integers
 from rollick.base.seeds import derive_seed
 from rollick.kernels.compiler import inner, kernel
 from rollick.kernels.routines import Routine, routine
-from rollick.kernels.thread_pool import ThreadPool
+from rollick.kernels.thread_pool import MAX_TASKS, ThreadPool
 
 Streams = NDArray[np.uint64]
 _INCREMENT = 0x9E3779B97F4A7C15
+_LOOK_UPS_A_TASK = 4096
 
 
 def make_streams(seeds: Iterable[int], purpose: str) -> Streams:
@@ -73,6 +74,7 @@ class Shuffler:
         self.streams = make_streams([seed], purpose)
         self._threads = threads or ThreadPool(1)
         self._permute = Routine(_permute, np.zeros((0, 0), np.int64), np.zeros((0, 0), np.uint64))
+        self._look_up = Routine(_look_up, np.zeros(0, np.int64), np.zeros(0, np.int64))
 
     def shuffles(self, values: Integers, count: int) -> Iterator[Integers]:
         """Each shuffles the one before. Only those that are taken advance the stream."""
@@ -84,8 +86,17 @@ class Shuffler:
             self._threads.run(self._permute, len(permutations))
             for permutation, next_start in zip(permutations, starts[1:], strict=True):
                 self.streams[0] = next_start
-                values = values.take(permutation, mode="clip")  # which spares the checks
-                yield values
+                self._look_up.refix(values, permutation)
+                self._threads.run(self._look_up, min(len(values) // _LOOK_UPS_A_TASK + 1, MAX_TASKS))
+                yield (values := permutation)
+
+
+@routine
+def _look_up(task: int, _thread: int, values: Integers, places: Integers) -> None:
+    """Replaces each place by its value."""
+    for start in range(task * _LOOK_UPS_A_TASK, len(places), MAX_TASKS * _LOOK_UPS_A_TASK):
+        for index in range(start, min(start + _LOOK_UPS_A_TASK, len(places))):
+            places[index] = values[places[index]]
 
 
 @routine

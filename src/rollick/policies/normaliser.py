@@ -60,10 +60,14 @@ class ValueNormaliser(Normaliser):
 
     def normalise(self, values: Floats) -> Floats:
         """Standardises without clipping."""
+        if not self.fitted:
+            return values
         shift, scale = self.shift_and_scale()
         return (values - like(shift.astype(np.float32), values)) / like(scale.astype(np.float32), values)  # type: ignore[no-any-return]
 
     def restore(self, values: Floats) -> Floats:
+        if not self.fitted:
+            return values
         shift, scale = self.shift_and_scale()
         return values * like(scale.astype(np.float32), values) + like(shift.astype(np.float32), values)  # type: ignore[no-any-return]
 

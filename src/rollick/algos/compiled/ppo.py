@@ -106,11 +106,14 @@ class ShardedUpdater(CompiledUpdater):
 @kernel
 def _count_rows(picks: Integers, limit: int, acted_counts: Integers, share: Floats) -> int:
     """With no `acted_counts`, each pick is one row."""
-    rows = 0
-    for pick in picks:
-        if not 0 <= pick < limit:
-            raise IndexError("a minibatch picks a row outside the batch")
-        rows += acted_counts[pick] if len(acted_counts) else 1
+    is_outside = False
+    for index in range(len(picks)):
+        is_outside |= (picks[index] < 0) | (picks[index] >= limit)
+    if is_outside:
+        raise IndexError("a minibatch picks a row outside the batch")
+    rows = len(picks)
+    for index in range(len(picks) if len(acted_counts) else 0):
+        rows += acted_counts[picks[index]] - 1
     if not rows:
         raise IndexError("a minibatch is empty")
     share[0] = 1 / rows
