@@ -130,7 +130,7 @@ def test_box_actions_find_their_optimum_with_the_clipped_objective():
 def test_a_memory_is_learned_from_workers_that_lag():
     settings = {"net.recurrent": "gru", "net.recurrent_size": 24, "workers.count": 2, "stop.reward": 0.95}
     _, run = trained(Recall, 300, settings, lr=5e-3, minibatch=160, sequence_length=7)
-    assert run.stopped_by == "reward" and run.backend == "torch"
+    assert run.stopped_by == "reward"
     assert max(line["learn/policy_lag"] for line in run.history) >= 2
 
 

@@ -17,7 +17,7 @@ EVENTFUL = ["train", "support.config_envs:Eventful", *TINY_WORDS, "stop.iteratio
         (["trian"], 'Did you mean "train"'),
         (["train"], "ENV_OR_FILE"),
         (["train", "CartPole-v1", "--seed", "3"], "key=value"),
-        (["train", "CartPol-v1"], "Did you mean CartPole-v1?"),
+        pytest.param(["train", "CartPol-v1"], "Did you mean CartPole-v1?", marks=pytest.mark.process),
         (["train", "config.yml"], "config.yml, line 3: unknown key algo.gama"),
         (["train", "CartPole-v1", "env.count=1e12"], "the limit here is"),
         (["train", "CartPole-v1", "--out", "config.yml"], "needs a new folder"),
@@ -43,6 +43,7 @@ def test_a_wrong_vector_width_is_bad_input():
     assert not Path("runs").exists()
 
 
+@pytest.mark.process  # the command measures the env in a worker
 @pytest.mark.parametrize(("event", "message"), [("nan", "reward"), ("exit", "called exit(0)")])
 def test_a_failed_run_is_status_1_without_a_traceback(event, message):
     done = call_command(*EVENTFUL, f"env.kwargs.event={event!r}", status=1)
@@ -57,6 +58,7 @@ def test_an_error_in_the_users_code_is_status_1_with_its_traceback():
     assert "Traceback" in done.stderr
 
 
+@pytest.mark.process
 def test_an_exit_while_the_env_is_imported_is_a_failure_too():
     write("raise SystemExit(0)", "script.py")
     assert "script.py, line 1, called exit(0)" in call_command("train", "script.py:make", status=1).stderr

@@ -175,5 +175,5 @@ def test_the_command_reports_a_broken_contract_as_bad_input():
     Path("old.py").write_text(
         "from support.env_probes import Walk\n\nclass Old(Walk):\n    step = lambda self, action: (0, 0, {})\n"
     )
-    stderr = call_command("train", "old.py:Old", status=2).stderr
+    stderr = call_command("train", "old.py:Old", "workers.count=0", status=2).stderr
     assert "returned 3 values" in stderr and "Traceback" not in stderr

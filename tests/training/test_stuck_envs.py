@@ -32,7 +32,7 @@ def train_as_a_job(env, settings, program="from rollick.cli.main import main; ma
 
 
 def test_an_env_that_blocks_in_c_is_left_behind_with_the_last_whole_iteration_saved():
-    status, said = train_as_a_job(f"{ENVS}:Stalling", {"env.kwargs.where": "c"}, IMPATIENT_COMMAND)
+    status, said = train_as_a_job(f"{ENVS}:Stalling", {"env.kwargs.where": "c", "workers.count": 0}, IMPATIENT_COMMAND)
     assert (status, record("run")["status"], saved_iterations("run")) == (143, "interrupted", [2]), said
     assert resume("run", 3, {"env.kwargs.where": "c"}).metrics["iteration"] == 3
 

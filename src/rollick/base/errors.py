@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import traceback
 import warnings
 from collections.abc import Iterable
 
@@ -68,3 +69,12 @@ def require_extra(module: str, extra: str, feature: str, package: str = "rollick
         if package == "rollick":
             remedy = f'Install Rollick with its [{extra}] extra (in a clone: pip install ".[{extra}]")'
         raise InputError(f"{feature} needs {module}, which is not installed. {remedy}, or run: pip install {module}")
+
+
+def failure_for(error: SystemExit) -> RunError:
+    """For a `sys.exit` in the user's code."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return RunError(
+        f"{place.filename}, line {place.lineno}, called exit({brief(error.code)}) before the work was done. "
+        "An env ends an episode with terminated or truncated, and a callback ends a run with self.stop()."
+    )

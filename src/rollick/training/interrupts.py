@@ -3,13 +3,12 @@
 import os
 import signal
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Self
 
 from rollick.base import signals
-from rollick.base.errors import RunError, brief
+from rollick.base.errors import failure_for
 from rollick.training.watchdog import Watchdog
 
 
@@ -129,8 +128,4 @@ def exits_as_failures() -> Iterator[None]:
     except Terminated:
         raise
     except SystemExit as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        raise RunError(
-            f"{place.filename}, line {place.lineno}, called exit({brief(error.code)}) before the work was done. "
-            "An env ends an episode with terminated or truncated, and a callback ends a run with self.stop()."
-        ) from error
+        raise failure_for(error) from error

@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from rollick.base.errors import count_of
@@ -64,8 +64,9 @@ def _by_measuring(job: Job, work: Work, cores: int) -> Choice:
     probe_job = job._replace(env=few_envs, evaluation=None, is_probe=True)
     started = time.perf_counter()
     try:
-        payload = shipping.pack(shipping.payload_of(probe_job))
-        with warnings.catch_warnings(action="ignore"), closing(ProcessTransport()) as transport:  # the run warns again
+        with warnings.catch_warnings(action="ignore"), ExitStack() as stack:  # the run warns again
+            payload = shipping.pack(shipping.payload_of(probe_job))
+            transport = stack.enter_context(closing(ProcessTransport()))
             probe = Workers(probe_job, payload._replace(fingerprints={}), transport, WorkersConfig(), 1)
             summary = probe.start_building()
             start_seconds = time.perf_counter() - started

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick.base.arrays import State
-from rollick.base.errors import InputError, RollickError, RollickWarning, RunError, warn
+from rollick.base.errors import InputError, RollickError, RollickWarning, RunError, failure_for, warn
 from rollick.base.passwords import without_passwords
 from rollick.placement.ipc.shipping import Unshippable
 from rollick.placement.ipc.sources import module_files
@@ -27,6 +27,8 @@ def _renumbered(text: str, first_env: int) -> str:
 
 
 def describe_error(error: BaseException, first_env: int) -> State:
+    if isinstance(error, SystemExit):
+        error = failure_for(error)
     for kind in _KEPT_CLASSES:
         if isinstance(error, kind):
             return {"kind": kind.__name__, "text": _renumbered(str(error), first_env)}
