@@ -15,8 +15,10 @@ TITLES = {
     "W4": "DQN on CartPole: updates a second",
     "W5": "PPO on HalfCheetah: steps a second",
     "W6": "PPO on Pong: steps a second",
+    "W8": "PPO with an LSTM on CartPole: steps a second",
+    "W9": "PPO with a small CNN on MinAtar: steps a second",
 }
-COLUMNS = [["W1", "W6"], ["W2", "W3", "W4", "W5"]]
+COLUMNS = [["W1", "W8", "W9", "W6"], ["W2", "W3", "W4", "W5"]]
 OURS, PEER, LIMIT = "#1f6fc4", "#8b95a3", "#d9dde3"
 _ROW = re.compile(r"^\| ([^|]+) \| ([\d,.]+) \(([\d,.]+) to ([\d,.]+)\) \|", re.MULTILINE)
 

@@ -184,6 +184,15 @@ def both_cores(task: str) -> Workload:
     return beside([together], [apart, limit("matmul", task)])
 
 
+def on_more_cores(task: str, *, with_workers: bool) -> Workload:
+    """For a machine with 16 cores."""
+    one, *more = (
+        rollick(f" on {cores}", (cores,), task=task, workers__count=cores if with_workers and cores > 1 else 0)
+        for cores in (1, 4, 16)
+    )
+    return against(more, [one])
+
+
 def solving() -> Workload:
     ours = [Entry("Rollick", None), Entry("Rollick, very first run", None, empty_cache=True)]
     theirs = [
@@ -207,6 +216,8 @@ WORKLOADS = {
     "W1": steady_cartpole(),
     "W1w": both_cores("wide"),
     "threads": both_cores("cartpole"),
+    "W1w-cores": on_more_cores("wide", with_workers=False),
+    "W5-cores": on_more_cores("cheetah", with_workers=True),
     "W2": solving(),
     "W3": beside([rollick("", task="sac")], off_policy_peers("sac")),
     "W4": beside(
