@@ -70,10 +70,9 @@ class QuantileLoss:
         """[row, quantile], of an action that is given as a choice in each of its discrete elements."""
         torch = namespace(outputs)
         by_choice = outputs.unflatten(1, (-1, self._config.quantiles))  # a dueling head's state value comes last
-        rows = torch.arange(len(outputs), device=outputs.device)
         parts = []
         for element, choice in zip(self._elements, choices, strict=True):
-            part = by_choice[rows, element.start + choice]
+            part = by_choice[:, element].gather(1, choice[:, None, None].expand(-1, 1, self._config.quantiles))[:, 0]
             parts.append(by_choice[:, -1] + part - by_choice[:, element].mean(1) if self._config.dueling else part)
         return parts[0] if len(parts) == 1 else torch.stack(parts).mean(0)
 
@@ -104,7 +103,7 @@ class DQNLearner(OffPolicyLearner):
         super().__init__(setup, policy)
         config = self.config
         policy.exploration = value_at(config.epsilon, 0)
-        loss = Loss(QuantileLoss(config, setup.spaces.actions))
+        loss = Loss(QuantileLoss(config, setup.spaces.actions), can_be_captured=True)
         if self.backend == "compiled":
             loss = loss._replace(fused=DQNKernel(setup.spaces, config.minibatch, config.head, config.huber_threshold))
         self.updaters = {"network": make_updater(policy.network, loss, config)}

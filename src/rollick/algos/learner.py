@@ -131,6 +131,8 @@ class Setup:
     """How many are stacked in each observation."""
     open_data: Callable[[], Source] | None = None
     """Opens the config's `data`, if it has any."""
+    on_device: bool = False
+    """Whether a tensor env's `Rollout` takes the place of a Segment. Only Rollick's own algorithms are given one."""
 
     def hardware(self, rows: int) -> Hardware:
         """For a network that works on this many rows at a time."""

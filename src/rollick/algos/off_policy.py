@@ -11,14 +11,18 @@ from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup, Update
 from rollick.algos.statistics import ReplayStatistics
 from rollick.base.arrays import NamedArrays, State
 from rollick.base.config import Count, FlagOrAuto, Fraction, NumberOrAuto, Positive, Total
+from rollick.base.device import Device, DeviceArray
 from rollick.base.errors import InputError
 from rollick.base.schedules import Scheduled, is_always_zero, rate_at
 from rollick.data.datasets.rows import as_segment
+from rollick.data.device.rollout import Rollout
 from rollick.data.replay.buffer import ReplayBuffer, replay_bytes
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.returns import RewardShaping
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.transitions import Transitions
+from rollick.kernels.compiler import prepare
+from rollick.kernels.random import fill_normal, make_streams
 from rollick.networks.build import build_networks, torch_reason
 from rollick.networks.network import Network
 from rollick.networks.spec import NetworkSpec
@@ -51,6 +55,28 @@ class OffPolicyConfig(AdamConfig, AlgoConfig):
     reward: _ScaledRewards = _ScaledRewards()
 
 
+class Noise:
+    """Standard normal noise of one shape, on the networks' device. It is drawn there if the data lies there."""
+
+    def __init__(self, shape: tuple[int, ...], setup: Setup, device: Device) -> None:
+        self.streams = make_streams([setup.seed], "noise")
+        self._put = device.put
+        self._values = np.zeros(shape, np.float32)
+        self._on_device = None
+        if setup.on_device:
+            from rollick.data.device.random import DeviceRandom
+
+            self._on_device = DeviceRandom(self.streams, device)
+        else:
+            prepare(fill_normal, self._values.reshape(-1), self.streams, 0)
+
+    def draw(self) -> DeviceArray:
+        if self._on_device:
+            return self._on_device.normal(*self._values.shape)
+        fill_normal(self._values.reshape(-1), self.streams, 0)
+        return self._put(self._values)
+
+
 class OffPolicyLearner(Learner):
     """A subclass fills `updaters`, and writes `learn`. The last of the policy's networks holds the critics."""
 
@@ -69,6 +95,7 @@ class OffPolicyLearner(Learner):
         """Each target network with the one that it follows, by its stored name."""
         self.target_period = config.target_every or (_HARD_TARGET_PERIOD if config.tau == 1 else 1)
         self.updates = 0
+        self._unobserved: Rollout | None = None
         # The first statistics are taken just before the first update.
         warmup = config.warmup - config.rollout * setup.columns
         self.statistics = ReplayStatistics(policy, config.normalize_observations, config.reward, warmup)
@@ -116,7 +143,20 @@ class OffPolicyLearner(Learner):
         """Whether to act at random. A policy from `init_from` does better than that."""
         return steps < self.config.warmup and not self.statistics.is_inherited
 
-    def observe(self, segment: Segment) -> None:
+    def observe(self, segment: Segment | Rollout) -> None:
+        if isinstance(segment, Rollout) and self.updates and not self.statistics.may_be_another_task:
+            self._unobserved = segment  # reading it now would make the host wait a second time
+        else:
+            self._observe(segment)
+
+    def read_metrics(self, updates: list[Update]) -> list[Update]:
+        rollout, self._unobserved = self._unobserved, None
+        updates = super().read_metrics(updates)
+        if rollout:
+            self._observe(rollout)
+        return updates
+
+    def _observe(self, segment: Segment | Rollout) -> None:
         if is_always_zero(self.config.lr):  # a rate that is 0 only for now must find the statistics ready
             return
         if unit_growth := self.statistics.observe(segment, has_learned=self.updates > 0):
@@ -199,7 +239,12 @@ class OffPolicyAlgorithm(Algorithm):
     def make_buffer(self, setup: Setup) -> ReplayBuffer:
         names = ("replay", "minibatch", "n_step", "gamma", "reward", "warmup", "updates_per_step")
         settings: dict[str, Any] = {name: getattr(setup.algo, name) for name in names}
-        return ReplayBuffer(setup, **settings)
+        if not setup.on_device:
+            return ReplayBuffer(setup, **settings)
+        from rollick.data.device.replay import DeviceReplayBuffer
+        from rollick.networks.torch.setup import device_named
+
+        return DeviceReplayBuffer(setup, device_named(setup.device, setup.net), **settings)
 
     def begin(self, setup: Setup, learner: OffPolicyLearner, buffer: ReplayBuffer) -> None:
         """Puts the config's `data` into the replay buffer."""

@@ -26,7 +26,7 @@ from rollick.policies.moments import prepare_summary, summary_of
 
 MAX_LOG_RATIO = 20.0
 """Probability ratios are capped here, far past any clip, so that one wild sample cannot overflow float32."""
-_TINY = float(np.finfo(np.float32).tiny)
+TINY = float(np.finfo(np.float32).tiny)
 
 
 class OnPolicyConfig(AdamConfig, AlgoConfig):
@@ -141,7 +141,7 @@ class OnPolicyLearner(Learner):
             return advantages
         mean, variance, largest = summary_of(advantages, rows)
         least_spread = 1e-8 * min(largest, 1.0)
-        return (advantages - np.float32(mean)) / np.float32(max(math.sqrt(variance) + least_spread, _TINY))
+        return (advantages - np.float32(mean)) / np.float32(max(math.sqrt(variance) + least_spread, TINY))
 
     def batch_of(self, segment: Segment, inputs: Inputs, advantages: Floats, values: Floats, targets: Floats) -> Batch:
         """The values and their targets are in reward units."""
@@ -160,21 +160,27 @@ class OnPolicyLearner(Learner):
 
     def warm_up(self, batch: Segment) -> None:
         policy = self.policy
-        rows = np.flatnonzero(batch.acted())
-        if not len(rows):
+        sample = sample_of(batch, self.config.reward)
+        if not len(sample.reward):
             return
         fits_values = self.config.normalize_values
         if self.statistics.may_be_another_task:
-            fits_values &= self.statistics.refit(sample_of(batch, self.config.reward))
+            fits_values &= self.statistics.refit(sample)
             if fits_values:  # the critic's outputs carry over, in the new units
                 policy.value_normaliser.count[0] = 0
-        elif self.statistics.normalises:
-            policy.observation_normaliser.update(batch.rows.inputs().observation, rows, batch.rows.first.reshape(-1))
-        rewards = self._rewards_of(batch, rows, update_statistics=True)
-        if fits_values:  # an untrained critic's guesses would swamp small rewards for good
-            no_values = np.zeros((rewards.size, policy.value_heads), np.float32)
-            policy.value_normaliser.update(self.advantages_of(batch, rewards, no_values, {}), rows)
+        else:
+            self.statistics.add_observations(sample)
+        policy.reward_statistics.update(sample.reward, sample.last)
+        if fits_values:
+            self.fit_value_normaliser(batch)
         self.needs_warm_up = False
+
+    def fit_value_normaliser(self, batch: Segment) -> None:
+        """To returns without the critic's values, since an untrained one's would swamp small rewards for good."""
+        rows = np.flatnonzero(batch.acted())
+        rewards = self._rewards_of(batch, rows, update_statistics=False)
+        no_values = np.zeros((rewards.size, self.policy.value_heads), np.float32)
+        self.policy.value_normaliser.update(self.advantages_of(batch, rewards, no_values, {}), rows)
 
     def expect_another_task(self) -> None:
         if self.policy.observation_normaliser.fitted or self.policy.value_normaliser.fitted:

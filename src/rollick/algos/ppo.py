@@ -88,10 +88,7 @@ def clipped_loss(
     bounds_loss = (means.abs() - soft_bounds).relu().square().sum() / len(means)
 
     loss = policy_loss + coefficients.value * value_loss - coefficients.entropy * entropy
-    if coefficients.kl:
-        loss = loss + coefficients.kl * kl
-    if coefficients.bounds:
-        loss = loss + coefficients.bounds * bounds_loss
+    loss = loss + coefficients.kl * kl + coefficients.bounds * bounds_loss
     terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "kl": kl}
     return {"loss": loss, **terms, "bounds_loss": bounds_loss, "clip_fraction": (clipped_ratio != ratio).float().mean()}
 
@@ -104,7 +101,8 @@ class ClippedObjective:
         soft_bounds = np.where(actions.range().bounded, setup.algo.bounds_start, np.inf).astype(np.float32)
         self._put = network.device.put
         density = Density(actions, network.device)
-        loss = Loss(functools.partial(clipped_loss, density=density, soft_bounds=self._put(soft_bounds)))
+        function = functools.partial(clipped_loss, density=density, soft_bounds=self._put(soft_bounds))
+        loss = Loss(function, can_be_captured=True)
         self.updater: Updater
         if isinstance(network, CompiledNetwork):
             self.updater = ShardedUpdater(
@@ -157,7 +155,7 @@ class PPOLearner(OnPolicyLearner):
         self._rnd = RND(setup, policy.network) if config.rnd else None
         self._demonstrations = Demonstrations(setup, policy) if setup.open_data else None
         threads = policy.network.model.threads if isinstance(policy.network, CompiledNetwork) else None
-        self._shuffler = Shuffler(setup.seed, "minibatches", threads)
+        self._shuffler: Any = Shuffler(setup.seed, "minibatches", threads)
 
     def lr_at(self, steps: int) -> float:
         if isinstance(self.config.lr, Adaptive):
@@ -178,12 +176,22 @@ class PPOLearner(OnPolicyLearner):
             policy.update_popart(returns, rows)
 
         batch = self.batch_of(segment, inputs, self.normalised(advantages, rows), values, returns)
+        picks = self.picks_of(segment, rows)
+        metrics |= self.optimize(batch, segment, picks, len(rows), steps, self._kl_of_epochs(segment, inputs, rows))
+        if self._rnd:
+            metrics["rnd_loss"] = self._rnd.learn(segment)
+        return metrics
+
+    def optimize(
+        self, batch: Batch, segment: Segment | None, picks: Any, samples: int, steps: int, kl_of_epochs: Iterator[float]
+    ) -> Metrics:
+        """Runs the epochs, and then adapts whatever goes by the KL divergence."""
+        config = self.config
         coefficients = self.coefficients_at(steps)
         coefficients = coefficients._replace(value_clip=config.value_clip or math.inf, kl=self._kl_coef.value)
         self.objective.load(batch, coefficients, segment)
-        picks = self.picks_of(segment, rows)
-        history, kl = self._run_epochs(picks, len(rows), steps, self._kl_of_epochs(segment, inputs, rows))
-        metrics |= means_of(history)
+        history, kl = self._run_epochs(picks, samples, steps, kl_of_epochs)
+        metrics = means_of(history)
         if config.kl_penalty.coef:
             metrics["kl_coef"] = self._kl_coef.value
 
@@ -192,8 +200,6 @@ class PPOLearner(OnPolicyLearner):
         if config.kl_penalty.coef and config.kl_penalty.target is not None:
             # It is bounded, so that it recovers soon from a long stretch on one side of the target.
             self._kl_coef.value = min(max(self._kl_coef.value * _kl_factor(kl, config.kl_penalty.target), 1e-4), 1e4)
-        if self._rnd:
-            metrics["rnd_loss"] = self._rnd.learn(segment)
         return metrics
 
     def advantages_of(self, segment: Segment, rewards: Floats, values: Floats, metrics: Metrics) -> Floats:

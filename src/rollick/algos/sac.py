@@ -6,20 +6,16 @@ These losses run on torch. The kernels run their twins in `compiled/sac.py` inst
 import math
 from typing import Any
 
-import numpy as np
-
 from rollick.algos.compiled.sac import SACKernels
 from rollick.algos.learner import Setup
-from rollick.algos.off_policy import OffPolicyAlgorithm, OffPolicyConfig, OffPolicyLearner
+from rollick.algos.off_policy import Noise, OffPolicyAlgorithm, OffPolicyConfig, OffPolicyLearner
 from rollick.base.arrays import State
 from rollick.base.config import Number, Positive
-from rollick.base.device import DeviceArray, namespace
+from rollick.base.device import Device, DeviceArray, namespace
 from rollick.base.schedules import Scheduled, rate_at, value_at
 from rollick.data.spaces import Inputs
 from rollick.data.transitions import Transitions
 from rollick.kernels.adam import FIRST_DECAY, SECOND_DECAY
-from rollick.kernels.compiler import prepare
-from rollick.kernels.random import fill_normal, make_streams
 from rollick.networks.build import make_updater
 from rollick.networks.network import Network
 from rollick.networks.spec import NetworkSpec
@@ -72,28 +68,31 @@ def actor_loss(outputs: Tensor, critics: Network, inputs: Inputs, noise: Tensor,
 class Temperature:
     """Tuned by Adam on the loss log(temperature) * (entropy - target). On torch, its numbers become tensors."""
 
-    def __init__(self, config: SACConfig, action_size: int) -> None:
+    def __init__(self, config: SACConfig, action_size: int, device: Device) -> None:
         self._target_entropy = -action_size if config.target_entropy is None else config.target_entropy
         self._epsilon = config.adam_epsilon
         self._start = math.log(config.temperature)
         self.log: DeviceArray = self._start
-        self._moments: list[DeviceArray] = [0.0, 0.0]
+        self._moments: tuple[DeviceArray, ...] = (0.0, 0.0)
+        self._step = device.captured(self._adam_step)
 
     @property
     def value(self) -> DeviceArray:
         return math.exp(self.log) if isinstance(self.log, float) else self.log.exp()
 
     def tune(self, entropy: DeviceArray, step: int, lr: float) -> None:
+        corrections = 1 - FIRST_DECAY**step, 1 - SECOND_DECAY**step
+        self.log, self._moments = self._step(self.log, self._moments, entropy, corrections, float(lr))
+
+    def _adam_step(self, log: Any, moments: Any, entropy: Any, corrections: Any, lr: Any) -> tuple[Any, Any]:
         on_host = isinstance(entropy, float)
         # On a device, learning that has diverged is found only later.
         gradient = (entropy if on_host else entropy.double().nan_to_num(0.0, 0.0, 0.0)) - self._target_entropy
-        first = gradient + FIRST_DECAY * (self._moments[0] - gradient)
-        second = gradient**2 + SECOND_DECAY * (self._moments[1] - gradient**2)
-        self._moments = [first, second]
-        spread = (second / (1 - SECOND_DECAY**step)) ** 0.5
-        log = self.log - lr * (first / (1 - FIRST_DECAY**step)) / (spread + self._epsilon)
+        first = gradient + FIRST_DECAY * (moments[0] - gradient)
+        second = gradient**2 + SECOND_DECAY * (moments[1] - gradient**2)
+        log = log - lr * (first / corrections[0]) / ((second / corrections[1]) ** 0.5 + self._epsilon)
         limit = _MOST_LOG_TEMPERATURE
-        self.log = min(max(log, -limit), limit) if on_host else log.clamp(-limit, limit)
+        return min(max(log, -limit), limit) if on_host else log.clamp(-limit, limit), (first, second)
 
     def state_dict(self) -> State:
         log = {"start": self._start, "value": float(self.log)}
@@ -103,7 +102,7 @@ class Temperature:
         """A new `algo.temperature` takes the place of the tuned one."""
         if state["log_temperature"]["start"] == self._start:
             self.log = float(state["log_temperature"]["value"])
-        self._moments = list(map(float, state["temperature_moments"]))
+        self._moments = tuple(map(float, state["temperature_moments"]))
 
 
 class SACLearner(OffPolicyLearner):
@@ -112,17 +111,17 @@ class SACLearner(OffPolicyLearner):
     def __init__(self, setup: Setup, policy: SquashedGaussian) -> None:
         super().__init__(setup, policy)
         self.actor = policy.actor
-        self.temperature = Temperature(self.config, setup.spaces.action_size)
-        self._streams = make_streams([setup.seed], "noise")
-        self._noise = np.zeros((2, self.config.minibatch, setup.spaces.action_size), np.float32)
-        prepare(fill_normal, self._noise.reshape(-1), self._streams, 0)
-        kernels = SACKernels(self._noise[0].shape) if self.backend == "compiled" else None
-        self._sample_actions = kernels.sample_actions if kernels else sample_actions
+        device = self.actor.device
+        shape = self.config.minibatch, setup.spaces.action_size
+        self.temperature = Temperature(self.config, setup.spaces.action_size, device)
+        self._noise = Noise((2, *shape), setup, device)
+        kernels = SACKernels(shape) if self.backend == "compiled" else None
+        self._sample_actions = kernels.sample_actions if kernels else device.captured(sample_actions)
+        of_actor = Loss(actor_loss, fused=kernels.actor if kernels else None, can_be_captured=True)
+        of_critics = Loss(critic_loss, fused=kernels.critic if kernels else None, can_be_captured=True)
         self.updaters = {
-            "actor": make_updater(self.actor, Loss(actor_loss, fused=kernels.actor if kernels else None), self.config),
-            "critics": make_updater(
-                self.critics, Loss(critic_loss, fused=kernels.critic if kernels else None), self.config
-            ),
+            "actor": make_updater(self.actor, of_actor, self.config),
+            "critics": make_updater(self.critics, of_critics, self.config),
         }
 
     def prepare(self, steps: int) -> None:
@@ -136,8 +135,7 @@ class SACLearner(OffPolicyLearner):
         if config.temperature_lr is not None:  # it may stay at 0, since the networks still learn
             temperature_lr = self.second_lr(value_at(config.temperature_lr, steps), steps)
         temperature = self.temperature.value
-        fill_normal(self._noise.reshape(-1), self._streams, 0)
-        noise = self.actor.device.put(self._noise)
+        noise = self._noise.draw()
 
         next_action, next_log_prob = self._sample_actions(self.actor(batch.following), noise[0])
         critic = self.updaters["critics"].step(
@@ -169,12 +167,12 @@ class SACLearner(OffPolicyLearner):
             self.temperature.log -= math.log(factor)
 
     def state_dict(self) -> State:
-        return {**super().state_dict(), **self.temperature.state_dict(), "streams": self._streams}
+        return {**super().state_dict(), **self.temperature.state_dict(), "streams": self._noise.streams}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.temperature.load_state_dict(state)
-        self._streams[:] = state["streams"]
+        self._noise.streams[:] = state["streams"]
 
 
 class SAC(OffPolicyAlgorithm):

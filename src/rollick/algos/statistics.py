@@ -10,6 +10,7 @@ import numpy as np
 
 from rollick.base.arrays import Flags, Floats, Integers, NamedArrays, State
 from rollick.base.errors import warn
+from rollick.data.device.rollout import Rollout
 from rollick.data.returns import RewardShaping
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs
@@ -31,7 +32,11 @@ class Sample(NamedTuple):
     last: Flags  # whether the reward is an episode's last
 
 
-def sample_of(segment: Segment, shaping: RewardShaping) -> Sample:
+def sample_of(segment: Segment | Rollout, shaping: RewardShaping) -> Sample:
+    """Of a large Rollout it has all the rewards, and only some of the observations."""
+    if isinstance(segment, Rollout):
+        readout = segment.read()
+        return Sample(readout.observation, readout.first, shaping.apply(readout.reward.ravel()), readout.last.ravel())
     rows = segment.rows
     acted = np.flatnonzero(segment.acted())
     arrived = acted + len(segment.length)
@@ -77,6 +82,10 @@ class Statistics:
             policy.reward_statistics.forget()
         return has_other_rewards
 
+    def add_observations(self, sample: Sample) -> None:
+        if self.normalises:
+            self._policy.observation_normaliser.update(sample.observation, np.arange(len(sample.first)), sample.first)
+
     def note_masks(self, inputs: Inputs, rows: Integers) -> None:
         if not self._policy.expects_masks and not inputs.mask.all() and not inputs.mask[rows].all():
             self._policy.note_masks()
@@ -100,9 +109,10 @@ class ReplayStatistics(Statistics):
         self._pending.clear()
         self._block_steps = self._first_block_steps
 
-    def observe(self, segment: Segment, *, has_learned: bool) -> float | None:
+    def observe(self, segment: Segment | Rollout, *, has_learned: bool) -> float | None:
         """If the reward that the critics count as 1 has grown, and their estimates still hold, returns the factor."""
-        self.note_masks(segment.rows.inputs(), np.flatnonzero(segment.acted()))
+        if isinstance(segment, Segment):
+            self.note_masks(segment.rows.inputs(), np.flatnonzero(segment.acted()))
         self._pending.append(sample_of(segment, self._reward))
         steps = sum(len(sample.reward) for sample in self._pending)
         if steps < max(self._block_steps, 1):
@@ -117,8 +127,8 @@ class ReplayStatistics(Statistics):
         rewards = self._policy.reward_statistics
         has_other_rewards = self.may_be_another_task and self.refit(sample)
         self.may_be_another_task = False
-        if self.normalises and (normaliser.fitted or not self.is_inherited):
-            normaliser.update(sample.observation, np.arange(len(sample.first)), sample.first)
+        if normaliser.fitted or not self.is_inherited:
+            self.add_observations(sample)
         is_first_estimate = not rewards.largest
         rewards.update(sample.reward, sample.last)
         if self._reward.scale != "auto" or not rewards.largest:

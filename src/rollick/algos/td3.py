@@ -6,14 +6,13 @@ With `twin_critics=false policy_delay=1 target_noise=0`, it is DDPG (Lillicrap e
 import numpy as np
 
 from rollick.algos.learner import Setup
-from rollick.algos.off_policy import OffPolicyAlgorithm, OffPolicyConfig, OffPolicyLearner
+from rollick.algos.off_policy import Noise, OffPolicyAlgorithm, OffPolicyConfig, OffPolicyLearner
 from rollick.base.arrays import Floats, State
 from rollick.base.config import Count, NotNegative
 from rollick.base.device import DeviceArray, namespace
 from rollick.base.schedules import Scheduled, rate_at, value_at
 from rollick.data.spaces import Inputs
 from rollick.data.transitions import Transitions
-from rollick.kernels.random import fill_normal, make_streams
 from rollick.networks.build import make_updater
 from rollick.networks.compiled.network import CompiledNetwork
 from rollick.networks.network import Network
@@ -76,11 +75,11 @@ class TD3Learner(OffPolicyLearner):
         self.targets["target_actor"] = self.target_actor, policy.actor
         self.target_period = config.target_every or max(self.target_period, config.policy_delay)
         self.updaters = {
-            "actor": make_updater(policy.actor, Loss(actor_loss, actor_derivative), config),
-            "critics": make_updater(policy.critics, Loss(critic_loss, critic_derivative), config),
+            "actor": make_updater(policy.actor, Loss(actor_loss, actor_derivative, can_be_captured=True), config),
+            "critics": make_updater(policy.critics, Loss(critic_loss, critic_derivative, can_be_captured=True), config),
         }
-        self._streams = make_streams([setup.seed], "noise")
-        self._noise = np.zeros((config.minibatch, setup.spaces.action_size), np.float32)
+        self._noise = Noise((config.minibatch, setup.spaces.action_size), setup, self.critics.device)
+        self._td_target = self.critics.device.captured(td_target)
         policy.exploration = value_at(config.exploration_noise, 0)
 
     def prepare(self, steps: int) -> None:
@@ -91,10 +90,9 @@ class TD3Learner(OffPolicyLearner):
         config = self.config
         lr = self.lr_at(steps)
         critic_lr = lr if config.critic_lr is None else self.second_lr(rate_at(config.critic_lr, steps), steps)
-        fill_normal(self._noise.reshape(-1), self._streams, 0)
-        noise = (config.target_noise * self._noise).clip(-config.target_noise_clip, config.target_noise_clip)
+        noise = (config.target_noise * self._noise.draw()).clip(-config.target_noise_clip, config.target_noise_clip)
 
-        target = td_target(self.target_actor, self.target_critics, batch, self.critics.device.put(noise))
+        target = self._td_target(self.target_actor, self.target_critics, batch, noise)
         critic = self.updaters["critics"].step(
             batch.inputs, batch.action, lr=critic_lr, target=target, weight=batch.weight
         )
@@ -105,11 +103,11 @@ class TD3Learner(OffPolicyLearner):
         return metrics
 
     def state_dict(self) -> State:
-        return {**super().state_dict(), "streams": self._streams}
+        return {**super().state_dict(), "streams": self._noise.streams}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._streams[:] = state["streams"]
+        self._noise.streams[:] = state["streams"]
 
 
 class TD3(OffPolicyAlgorithm):

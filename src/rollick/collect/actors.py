@@ -19,7 +19,6 @@ from rollick.kernels.thread_pool import MAX_TASKS, ThreadPool
 from rollick.networks.compiled.network import CompiledNetwork
 from rollick.networks.compiled.passes import Inference
 from rollick.policies.distributions import Draws
-from rollick.policies.moments import CLIP
 from rollick.policies.policy import Decision, Policy
 from rollick.policies.simple import Noisy, RandomPolicy
 from rollick.policies.standard import StandardPolicy
@@ -179,7 +178,6 @@ class CompiledActor(Actor):
     ) -> Floats:
         """Returns the array that it writes its outputs to."""
         now, slots = self._now, len(self._active)
-        self._normaliser = policy.observation_normaliser
         size = policy.spaces.observation_size
         self._scaling = np.zeros((3, size))
         standardised = np.zeros((slots, size), np.float32)
@@ -213,9 +211,8 @@ class CompiledActor(Actor):
         super().refresh()
         self._draws.exploration[0] = self._inner.exploration
         if self._network:
-            self._scaling[0], deviation = self._normaliser.shift_and_scale()
-            self._scaling[1] = 1 / deviation
-            self._scaling[2] = CLIP if self._normaliser.fitted else np.inf
+            assert isinstance(self._inner, StandardPolicy)
+            self._scaling[:] = self._inner.scaling()
 
 
 def actor_for(

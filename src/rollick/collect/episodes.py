@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.base.arrays import FLOAT32_MAX, Doubles, Flags, Integers, State, aligned_zeros
+from rollick.base.arrays import FLOAT32_MAX, Doubles, Flags, Floats, Integers, State, aligned_zeros
 from rollick.envs.env import Env, Timestep
 from rollick.kernels import atomics
 from rollick.kernels.program import Program, Slot
@@ -63,6 +63,8 @@ class Finished(NamedTuple):
         ]
 
 
+_NONE = np.zeros(0, np.int64)
+NO_EPISODES = Finished(_NONE, _NONE, np.zeros((0, 1)), _NONE)
 FINISHED_ARRAYS = ("env_index", "length", "returns", "tick", "policy_ids")
 
 
@@ -246,6 +248,28 @@ def _read_timestep(
                 finished_returns[finished, agent] = scores[env, agent]
                 finished_policy_ids[finished, agent] = policy_ids[env * agents + agent]
                 scores[env, agent] = 0.0
+
+
+class RunningEpisodes:
+    """The scores of envs with one agent each, whose steps the host sees only after a whole rollout."""
+
+    def __init__(self, envs: int) -> None:
+        self.scores: Doubles = np.zeros(envs)
+        self.lengths: Integers = np.zeros(envs, np.int64)
+
+    def add(self, reward: Floats, last: Flags) -> Finished:
+        """Takes arrays [step, env], and returns the episodes that ended."""
+        returns, lengths = [], []
+        for rewards, is_last in zip(reward, last, strict=True):
+            self.scores += rewards
+            self.lengths += 1
+            ended = np.flatnonzero(is_last)
+            returns.append(self.scores[ended])
+            lengths.append(self.lengths[ended])
+            self.scores[ended] = self.lengths[ended] = 0
+        tick, env_index = np.divmod(np.flatnonzero(last), len(self.scores))
+        policy_ids = np.zeros((len(tick), 1), np.int64)
+        return Finished(env_index, np.concatenate(lengths), np.concatenate(returns)[:, None], tick + 1, (), policy_ids)
 
 
 class RecentEpisodes:

@@ -12,6 +12,7 @@ from rollick.collect.collector import Collector
 from rollick.collect.episodes import Finished, concatenated
 from rollick.collect.evaluation import play_round
 from rollick.envs.config import EnvConfig
+from rollick.envs.env import Env
 from rollick.envs.make import Factory, make_env
 from rollick.policies.policy import Policy
 
@@ -32,6 +33,9 @@ class EvalPlan(NamedTuple):
 class Evaluator:
     """`by_agent` names each agent's policy. Its `count` envs are made when they are first needed."""
 
+    borrowed: Env | None = None
+    """The env that is trained on, if it plays in that. Its owner must start new episodes after each evaluation."""
+
     def __init__(self, plan: EvalPlan, count: int, policies: Mapping[str, Policy], by_agent: dict[str, str]) -> None:
         self.plan, self._count, self._policies, self._by_agent = plan, count, policies, by_agent
         self._collector: Collector | None = None
@@ -45,7 +49,7 @@ class Evaluator:
         def approve(_spaces: object, _slots: int, env_bytes: int) -> None:
             check_memory({"the envs of eval.env.count": env_bytes})
 
-        env = make_env(config, plan.factory, approve, seed=derive_seed(plan.seed, "evaluation"))
+        env = self.borrowed or make_env(config, plan.factory, approve, seed=derive_seed(plan.seed, "evaluation"))
         try:
             if len(env.agents) != len(agents) or (len(agents) > 1 and list(env.agents) != agents):
                 raise InputError(f"eval.env must have the agents that the run trains with: {', '.join(agents)}.")
@@ -83,13 +87,17 @@ class Evaluator:
 
     def advance(self) -> Finished | None:
         """The episodes, with their numbers as `env_index`. None if it was interrupted; it can then go on."""
-        for finished in self._playing:
-            if not len(finished.length):
-                return None
-            self._finished.append(finished)
+        try:
+            for finished in self._playing:
+                if not len(finished.length):
+                    return None
+                self._finished.append(finished)
+        finally:
+            if self.borrowed:
+                self.borrowed.paused[:] = False
         return concatenated(self._finished, "env_index")
 
     def close(self) -> None:
         collector, self._collector = self._collector, None
-        if collector:
+        if collector and not self.borrowed:
             collector.env.close()

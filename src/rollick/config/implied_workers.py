@@ -1,15 +1,19 @@
 """What `workers` becomes when a run is given an address, told to use Ray, or started by a command."""
 
+import inspect
 import os
+import re
 from contextvars import ContextVar
 
 from rollick.algos.registry import find_algorithm
-from rollick.base.errors import warn
+from rollick.base import imports
+from rollick.base.errors import InputError, warn
 from rollick.cluster.settings import LAUNCHED_VARIABLE
 from rollick.config.policy_configs import trained_recipes
 from rollick.config.run import Config
 from rollick.config.sources import ConfigSource
 from rollick.envs.make import Factory, has_compiled_version
+from rollick.envs.tensor.styles import PACKAGES
 from rollick.placement.config import WorkersConfig
 
 BY_COMMAND = ContextVar("by_command", default=False)
@@ -33,9 +37,21 @@ def with_auto_workers(config: Config, given: ConfigSource, factory: Factory | No
     is_short = config.stop.steps is not None and config.stop.steps <= _TRY_OUT_STEPS
     is_short |= config.stop.iterations is not None and config.stop.iterations <= _TRY_OUT_ITERATIONS
     is_unfit = config.callbacks or any(algorithm.is_offline or algorithm.is_asynchronous for algorithm in algorithms)
-    if is_short or is_unfit:
+    if is_short or is_unfit or _may_be_a_tensor_env(config.env.id):
         return config
     return config.model_copy(update={"workers": config.workers.model_copy(update={"count": "auto"})})
+
+
+def _may_be_a_tensor_env(env_id: str) -> bool:
+    """Measuring would build a simulator twice, which can take minutes. So this goes by what its file imports."""
+    place = env_id.rpartition(":")[0]
+    if not place or place.startswith(PACKAGES):
+        return bool(place)
+    try:
+        source = inspect.getsource(imports.import_module(place, "env.id"))
+    except (InputError, OSError, TypeError):  # making the env reports a fault, and not every module has a source
+        return False
+    return bool(re.search(rf"^\s*(from|import) .*\b({'|'.join(PACKAGES)})", source, re.MULTILINE))
 
 
 def is_launched() -> bool:

@@ -8,6 +8,7 @@ from pydantic import model_validator
 
 from rollick.base.arrays import Flags, Floats, Integers
 from rollick.base.config import Number, NumberOrAuto, PositiveOrAuto, Section
+from rollick.base.device import namespace
 from rollick.data.segment import Segment
 from rollick.kernels.compiler import inner, kernel, prepare
 
@@ -49,10 +50,10 @@ class RewardShaping(Section):
         return max(low for low in lows if low is not None), high
 
     def apply(self, reward: Floats) -> Floats:
-        shaped = (reward + np.float32(self.shift)) * np.float32(self.factor)
+        shaped = (reward + self.shift) * self.factor
         if (limits := self.limits()) != (-math.inf, math.inf):
-            shaped = np.clip(shaped, *limits)
-        return np.log(shaped) if self.log else shaped
+            shaped = shaped.clip(*limits)
+        return namespace(shaped).log(shaped) if self.log else shaped
 
 
 def generalised_advantages(

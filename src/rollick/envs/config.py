@@ -31,7 +31,7 @@ class EnvConfig(Section):
     count: Count = 16
     max_episode_steps: Count | None = None
     """A time limit, in place of the one that the id is registered with."""
-    backend: Literal["auto", "compiled", "gymnasium", "pettingzoo", "ale", "envpool"] = "auto"
+    backend: Literal["auto", "compiled", "gymnasium", "pettingzoo", "ale", "envpool", "tensor"] = "auto"
     threads: Annotated[Count, Field(le=1024)] | None = None
     """Of ALE's vector env or of EnvPool. By default, one for each usable core."""
     atari: Annotated[AtariConfig | None, BeforeValidator(by_flag)] = None

@@ -1,7 +1,7 @@
 """Rollick's vector env. It has a slot for each agent in each copy of the env, and steps them all at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -39,6 +39,8 @@ class Env(ABC):
     """`count` copies of an env with the given agents. It knows nothing of policies."""
 
     backend = "custom"
+    can_be_built_again = True
+    """If not, an evaluation during training borrows it."""
     file_kwargs: tuple[str, ...] = ()
     """The kwargs that name a file or folder. Rollick stores its absolute path, and sends it to Ray's nodes."""
 
@@ -80,6 +82,10 @@ class Env(ABC):
     @abstractmethod
     def step(self, action: Floats) -> None:
         """Applies the action [slot, value] of each slot that was due and not `last`, and updates `timestep`."""
+
+    def take_log(self) -> Callable[[], dict[str, float]]:
+        """Starts to read what the env has logged since the last call. The function returns that, as metrics."""
+        return dict
 
     def state_dict(self) -> State:
         """What a checkpoint must hold to continue the running episodes. The collector saves `timestep`."""

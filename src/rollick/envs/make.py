@@ -26,14 +26,18 @@ from rollick.envs.adapters.gym_make import Approve as Approve
 from rollick.envs.adapters.gym_make import Factory as Factory
 from rollick.envs.adapters.registered import import_package_of, make_registered
 from rollick.envs.adapters.rllib_factories import worker_index
+from rollick.envs.adapters.wrappers import refuse_running_statistics
 from rollick.envs.compiled.board_games import BOARD_GAMES, PETTINGZOO_MODULES, BoardGame, spaces_of
 from rollick.envs.compiled.classic import CLASSIC, stock_dynamics
 from rollick.envs.compiled.env import CompiledEnv, Dynamics, step_routine
 from rollick.envs.config import AtariConfig, EnvConfig
 from rollick.envs.env import Env
 from rollick.envs.frame_stack import FrameStack, stacked
+from rollick.envs.tensor.make import make_tensor_env
+from rollick.envs.tensor.styles import style_of
 
 ENVS: Registry[Factory] = Registry("env", "rollick.envs")
+_KINDS = {"pettingzoo": "PettingZoo env", "tensor": "tensor env that resets within its steps"}
 _UNNAMED = "<python>"
 _COMPILED_ENV_BYTES = 300
 _EMULATOR_BYTES = 2_000_000
@@ -74,8 +78,9 @@ def make_env(
         env = _make_unstacked(_with_arguments(config), factory, approve_stacked, with_state)
     with closed_on_failure([env]):
         patches.refuse_missing_patches(legacy=config.legacy)
-        if config.backend == "pettingzoo" and env.backend != config.backend:
-            raise InputError(f"env.backend is pettingzoo, but {config.id} is no PettingZoo env. Use env.backend=auto.")
+        if config.backend in _KINDS and env.backend != config.backend:
+            kind = _KINDS[config.backend]
+            raise InputError(f"env.backend is {config.backend}, but {config.id} is no {kind}. Use env.backend=auto.")
         if config.frame_stack > 1 and (env.spaces.state_size or not all(map(env.spaces.fits, env.agent_spaces))):
             raise InputError("env.frame_stack needs agents with equal spaces, and does not go with net.central_critic.")
     return FrameStack(env, config.frame_stack) if config.frame_stack > 1 else env
@@ -137,7 +142,7 @@ def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve
         if is_env_class:
             return _make_custom(config, factory, approve)
         make_copy = gym_make.copies_from(config, factory)
-        return gym_make.adapt(config, make_copy, approve, from_factory=True, with_state=with_state)
+        return _adapt(config, make_copy, approve, from_factory=True, with_state=with_state)
     if config.atari:
         return _make_atari(config, config.atari, approve)
     if config.backend == "ale":
@@ -148,12 +153,26 @@ def _make_unstacked(config: EnvConfig, factory: Factory | None, approve: Approve
         return env
     import_package_of(config.id)
     suggestions = [] if config.id in gymnasium.registry else ENVS.names()
-    return gym_make.adapt(
+    return _adapt(
         config,
         lambda _: make_registered(config.id.rpartition(":")[2], config.kwargs, config.max_episode_steps, suggestions),
         approve,
         replay_is_exact=dynamics is not None and not config.wrappers and not _patch_of_original(config),
     )
+
+
+def _adapt(config: EnvConfig, make_copy: gym_make.MakeCopy, approve: Approve, **options: bool) -> Env:
+    """The first copy shows whether it is a tensor env, of which there is no second."""
+    first = make_copy(0)
+    may_be_tensors = config.backend in ("auto", "tensor") and not config.legacy
+    style = style_of(first, is_declared=config.backend == "tensor") if may_be_tensors else None
+    if style is None:
+        return gym_make.adapt(config, lambda index: make_copy(index) if index else first, approve, **options)
+    with closed_on_failure([first]):
+        refuse_running_statistics(first, legacy=False)
+        env = make_tensor_env(config, first, style)
+        approve(env.spaces, env.count, 0)
+    return env
 
 
 def _make_board_game(config: EnvConfig, approve: Approve) -> Env:

@@ -17,7 +17,9 @@ from rollick.kernels.routines import Routine, routine
 from rollick.kernels.thread_pool import MAX_TASKS, ThreadPool
 
 Streams = NDArray[np.uint64]
-_INCREMENT = 0x9E3779B97F4A7C15
+INCREMENT = 0x9E3779B97F4A7C15
+MULTIPLIERS = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_MULTIPLIER_0, _MULTIPLIER_1 = map(np.uint64, MULTIPLIERS)
 _LOOK_UPS_A_TASK = 4096
 
 
@@ -28,10 +30,10 @@ def make_streams(seeds: Iterable[int], purpose: str) -> Streams:
 @inner
 def uniform(streams: Streams, stream: int) -> float:
     """A draw from [0, 1)."""
-    bits = streams[stream] + np.uint64(_INCREMENT)
+    bits = streams[stream] + np.uint64(INCREMENT)
     streams[stream] = bits
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits = (bits ^ (bits >> np.uint64(30))) * _MULTIPLIER_0
+    bits = (bits ^ (bits >> np.uint64(27))) * _MULTIPLIER_1
     return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
 
 
@@ -78,7 +80,7 @@ class Shuffler:
 
     def shuffles(self, values: Integers, count: int) -> Iterator[Integers]:
         """Each shuffles the one before. Only those that are taken advance the stream."""
-        advance = max(len(values) - 1, 0) * _INCREMENT
+        advance = max(len(values) - 1, 0) * INCREMENT
         for done in range(0, count, self._threads.size):
             permutations = np.empty((min(self._threads.size, count - done), len(values)), np.int64)
             starts = [(int(self.streams[0]) + task * advance) % 2**64 for task in range(len(permutations) + 1)]

@@ -19,6 +19,7 @@ SHAPE_KEYS = (
     "encoder",
     "encoders",
     "critic_only",
+    "ignore",
     "central_critic",
     "recurrent",
     "recurrent_size",
@@ -73,6 +74,7 @@ class NetConfig(Section):
     encoder: Encoder = EncoderConfig()
     encoders: dict[_ObservationKey, Encoder] = Field(default_factory=dict)
     critic_only: list[_ObservationKey] = Field(default_factory=list)
+    ignore: list[_ObservationKey] = Field(default_factory=list)
     central_critic: bool = False
     recurrent: Literal["none", "lstm", "gru"] = "none"
     recurrent_size: Count = 128
@@ -85,6 +87,7 @@ class NetConfig(Section):
     """For Box actions: the log of the noise's first standard deviation, where the bounds are -1 and 1."""
     precision: Literal["auto", "float32", "bf16"] = "auto"
     backend: Literal["auto", "compiled", "torch"] = "auto"
+    cuda_graphs: bool = True
 
     @model_validator(mode="after")
     def _keys_go_together(self) -> Self:
@@ -97,10 +100,10 @@ class NetConfig(Section):
         if self.central_critic and (self.shared or self.module or self.preprocessor):
             raise ValueError("central_critic needs a critic of its own, so no shared trunk, module or preprocessor")
         others = self.encoder != EncoderConfig() or self.encoders or self.critic_only or self.recurrent != "none"
-        if self.module and others:
+        if self.module and (others or self.ignore):
             raise ValueError(
-                "module is the whole network, so it takes no encoder, encoders, critic_only or recurrent; "
-                "to use those, name your class as net.encoder"
+                "module is the whole network, so it takes no encoder, encoders, critic_only, ignore or "
+                "recurrent; to use those, name your class as net.encoder"
             )
         return self
 

@@ -110,17 +110,20 @@ def plan_encoders(
     activation: str,
     section: str,
     critic_only: Sequence[Part] = (),
+    ignored: Sequence[Part] = (),
 ) -> list[EncoderPlan]:
     """In the order of their first parts. `section` is where the config holds `encoder` and `encoders`."""
     owners: dict[nesting.Path, str] = {}
     for key in sorted(by_key, key=len):  # the longer key is the more particular, and wins
         owners |= {part.path: key for part in parts_under(key, observations, f"{section}.encoders")}
     hidden_paths = {part.path for part in critic_only}
+    ignored_paths = {part.path for part in ignored}
+    seen = [part for part in observations.parts if part.path not in ignored_paths]
     plans = []
     for owner in (*by_key, None):
         config = default if owner is None else by_key[owner]
         key = f"{section}.encoder" if owner is None else f"{section}.encoders.{owner}"
-        parts = [part for part in observations.parts if owners.get(part.path) == owner]
+        parts = [part for part in seen if owners.get(part.path) == owner]
         grids = _grids(parts, config, key)
         for is_hidden in (False, True):
             alike = [part for part in parts if (part.path in hidden_paths) == is_hidden]

@@ -110,15 +110,20 @@ def _module_block(name: str, net: NetConfig, spaces: Spaces, outputs: int) -> Bl
     return Block(name, spaces.observations.parts, [Custom(name, net.module, "net.module", outputs)])
 
 
-def critic_only_parts(net: NetConfig, spaces: Spaces) -> list[Part]:
-    return [part for key in net.critic_only for part in parts_under(key, spaces.observations, "net.critic_only")]
+def _parts_of(net: NetConfig, setting: str, spaces: Spaces) -> list[Part]:
+    return [part for key in getattr(net, setting) for part in parts_under(key, spaces.observations, f"net.{setting}")]
+
+
+def unseen_by_actor(net: NetConfig, spaces: Spaces) -> list[Part]:
+    return _parts_of(net, "critic_only", spaces) + _parts_of(net, "ignore", spaces)
 
 
 def _encoder_plans(net: NetConfig, spaces: Spaces) -> list[EncoderPlan]:
-    hidden = critic_only_parts(net, spaces)
-    plans = plan_encoders(spaces.observations, net.encoder, net.encoders, net.activation, "net", hidden)
+    hidden, ignored = (_parts_of(net, setting, spaces) for setting in ("critic_only", "ignore"))
+    plans = plan_encoders(spaces.observations, net.encoder, net.encoders, net.activation, "net", hidden, ignored)
     if all(plan.critic_only for plan in plans):
-        raise InputError("net.critic_only names the whole observation, which leaves the actor nothing to see.")
+        key = "critic_only" if hidden else "ignore"
+        raise InputError(f"net.{key} names the whole observation, which leaves the actor nothing to see.")
     if isinstance(state := spaces.observations.state, Part):
         plans.append(EncoderPlan((state,), EncoderConfig(), "net.central_critic", critic_only=True))
     return plans

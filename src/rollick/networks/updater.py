@@ -35,6 +35,8 @@ class Loss(NamedTuple):
     """The gradient of "loss" by the outputs, in NumPy. Without it or `fused`, the kernels ask torch's autograd."""
     fused: Callable[..., tuple[Any, Metrics]] | None = None
     """That gradient and the metrics from one call, for speed. It may overwrite the outputs."""
+    can_be_captured: bool = False
+    """Whether `function` may run as a CUDA graph: it reads no tensor's value, and takes floats as tensors too."""
 
 
 class Updater(ABC):

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
+from rollick.base.device import DeviceArray
 from rollick.base.errors import InputError
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs, Spaces
@@ -59,13 +60,16 @@ class ActorCritic(StandardPolicy):
 
         This is PopArt (van Hasselt et al., 2016). `returns` is [row, head].
         """
-        old_shift, old_scale = self.value_normaliser.shift_and_scale()
+        before = self.value_normaliser.shift_and_scale()
         self.value_normaliser.update(returns, rows)
-        shift, scale = self.value_normaliser.shift_and_scale()
-        put = self.network.device.put
+        self.rescale_critic(before, self.value_normaliser.shift_and_scale())
+
+    def rescale_critic(self, before: tuple[DeviceArray, DeviceArray], after: tuple[DeviceArray, DeviceArray]) -> None:
+        """Each is a shift and a scale of the value normaliser."""
+        old_shift, old_scale, shift, scale = map(self.network.device.put, (*before, *after))
         weight, bias = (self.network.arrays[name] for name in CRITIC_HEAD)
-        weight[...] = weight * put(old_scale / scale)[:, None]
-        bias[...] = (put(old_scale) * bias + put(old_shift) - put(shift)) / put(scale)
+        weight[...] = weight * (old_scale / scale)[:, None]
+        bias[...] = (old_scale * bias + old_shift - shift) / scale
 
     def with_own_heads(self, weights: NamedArrays) -> NamedArrays:
         """Another policy's weights, with as many value heads as this one has. Those that it lacks stay as they are."""

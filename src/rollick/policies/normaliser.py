@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
-from rollick.base.device import is_tensor, like
+from rollick.base.device import DeviceArray, is_tensor, like
 from rollick.kernels.compiler import kernel, prepare
 from rollick.policies.moments import CLIP, prepare_moments, summary_of
 from rollick.policies.running_statistics import RunningStatistics
@@ -46,17 +46,26 @@ class ValueNormaliser(Normaliser):
     """Goes by the mean and variance of every return seen. Wild rewards are limited before they are summed."""
 
     def update(self, values: Floats, rows: Integers) -> None:
-        """Adds `values[rows]`, by the pairwise update of Chan, Golub and LeVeque (1979), in float64."""
+        """Adds `values[rows]`, in float64."""
         if not len(rows):
             return
         mean, new_variance, _ = np.array([summary_of(column, rows) for column in values.T]).T
-        self.count += len(rows)
-        share = len(rows) / int(self.count[0])
-        shift = mean - self.mean
-        variance = (1 - share) * (self.variance + share * shift**2) + share * new_variance
-        self.mean[:] = (1 - share) * self.mean + share * mean
-        least = np.maximum(_FLOAT32_RESOLUTION * np.abs(self.mean), _LEAST_VALUE_DEVIATION)
-        self.variance[:] = np.maximum(variance, least**2)
+        self.assign(len(rows), *self.merged(len(rows), mean, new_variance))
+
+    def merged(self, rows: int, mean: DeviceArray, variance: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        """Its mean and variance after so many more values, by the pairwise update of Chan, Golub and LeVeque (1979)."""
+        old_mean = like(self.mean, mean)
+        share = rows / (int(self.count[0]) + rows)
+        variance = (1 - share) * (like(self.variance, mean) + share * (mean - old_mean) ** 2) + share * variance
+        mean = (1 - share) * old_mean + share * mean
+        least = (_FLOAT32_RESOLUTION * abs(mean)).clip(min=_LEAST_VALUE_DEVIATION)
+        return mean, variance.clip(min=least**2)
+
+    def assign(self, rows: int, mean: Doubles, variance: Doubles) -> None:
+        """Takes what `merged` returned."""
+        self.count += rows
+        self.mean[:] = mean
+        self.variance[:] = variance
 
     def normalise(self, values: Floats) -> Floats:
         """Standardises without clipping."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from rollick.base.arrays import Flags, Floats, NamedArrays
+from rollick.base.arrays import Doubles, Flags, Floats, NamedArrays
 from rollick.data.returns import RewardShaping
 from rollick.data.spaces import Inputs, Spaces
 from rollick.data.transitions import Transitions
@@ -17,8 +17,9 @@ from rollick.networks.config import NetConfig
 from rollick.networks.layers import Custom
 from rollick.networks.network import Hardware, Network, check_shapes, copy_into
 from rollick.networks.spec import NetworkSpec
-from rollick.networks.standard import critic_only_parts
+from rollick.networks.standard import unseen_by_actor
 from rollick.policies.distributions import Draws, new_draws
+from rollick.policies.moments import CLIP
 from rollick.policies.normaliser import ObservationNormaliser, from_format_1
 from rollick.policies.policy import Decision, Policy
 from rollick.policies.reward_statistics import RewardStatistics
@@ -36,7 +37,7 @@ class StandardPolicy(Policy):
         """It acts by this output of the first network."""
         self.state_size = networks[0].state_size
         self.net = networks[0].spec.net
-        self.unseen_by_actor = frozenset(part.path for part in critic_only_parts(self.net, self.spaces))
+        self.unseen_by_actor = frozenset(part.path for part in unseen_by_actor(self.net, self.spaces))
         self.observation_normaliser = ObservationNormaliser(self.spaces.observation_size)
         self.reward_statistics = RewardStatistics()
         self.raw_columns = sorted({column for network in networks for column in _raw_columns(network.spec)})
@@ -70,6 +71,14 @@ class StandardPolicy(Policy):
         if self.raw_columns:
             values[:, self.raw_columns] = inputs.observation[:, self.raw_columns]
         return Inputs(values, inputs.pixels, inputs.mask)
+
+    def scaling(self) -> Doubles:
+        """What `standardise` does, for acting outside Python: [3, value] of shifts, factors, and limits to clip at."""
+        normaliser = self.observation_normaliser
+        shift, deviation = normaliser.shift_and_scale()
+        scaling = np.array([shift, 1 / deviation, np.full_like(shift, CLIP if normaliser.fitted else np.inf)])
+        scaling[:, self.raw_columns] = [[0.0], [1.0], [np.inf]]
+        return scaling
 
     def standardise_batch(self, batch: Transitions) -> Transitions:
         if not self.observation_normaliser.fitted:

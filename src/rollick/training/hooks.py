@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
+from rollick.base.device import OutOfGPUMemory, explaining_gpu_memory
 from rollick.base.errors import Diverged, RunError, brief
 from rollick.base.seeds import derive_seed
 from rollick.remote_learner.errors import ServerFailure
@@ -45,7 +46,12 @@ class Recovery:
     def around_iteration(self) -> Iterator[None]:
         self.is_broken = True
         self.has_failed_to_write = False
-        yield
+        try:
+            with explaining_gpu_memory():
+                yield
+        except OutOfGPUMemory:
+            self.can_rescue = True
+            raise
         self.is_broken = False
 
     @contextmanager
@@ -54,7 +60,7 @@ class Recovery:
         was_broken = self.is_broken
         self.is_broken = self.can_rescue = True
         try:
-            with self.interrupts.watchdog.watching(True):
+            with self.interrupts.watchdog.watching(True), explaining_gpu_memory():
                 yield
         except Terminated:
             raise
@@ -96,7 +102,12 @@ class Hook(ABC):
 
 
 def hooks_for(parts: Parts, state: TrainerState, recovery: Recovery) -> list[Hook]:
-    needed = {SelfPlay: parts.config.selfplay, RemoteLearning: parts.config.learner.url}
+    on_device = parts.policy_trainer.setup.on_device
+    needed: dict[type[Hook], object] = {
+        SelfPlay: parts.config.selfplay,
+        RemoteLearning: parts.config.learner.url,
+        LateEpisodes: on_device,
+    }
     return [kind(parts, state, recovery) for kind, is_needed in needed.items() if is_needed]
 
 
@@ -147,6 +158,27 @@ class SelfPlay(Hook):
     def _play_gate(self) -> GateGames | None:
         with self.recovery.around_envs():
             return self.league.play_gate(self.recovery.interrupts.requested)
+
+
+class LateEpisodes(Hook):
+    """Counts the episodes of a rollout on a device, of which the host learns only after the updates."""
+
+    @contextmanager
+    def around_learning(self) -> Iterator[None]:
+        try:
+            yield
+        finally:  # a fault in the rollout is the cause of any failure to learn from it
+            self._count_episodes()
+
+    def _count_episodes(self) -> None:
+        learners = self.parts.learners
+        with self.recovery.around_envs():
+            episodes = self.parts.placement.late_episodes()
+        for finished in episodes:
+            self.state.scores.add(finished, learners.is_trained, learners.specs)
+
+    def after_iteration(self) -> Metrics:
+        return {}
 
 
 class RemoteLearning(Hook):

@@ -4,10 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
+from typing import Any
 
 from rollick.algos.learner import Learner, Setup
 from rollick.algos.policy_mapping import PolicySpec
 from rollick.algos.registry import find_algorithm
+from rollick.base.device import explaining_gpu_memory
 from rollick.base.errors import InputError, RollickWarning, warn
 from rollick.base.machine import MOST_THREADS, check_memory, usable_cores
 from rollick.base.seeds import derive_seed
@@ -18,6 +20,7 @@ from rollick.data.datasets.reader import open_dataset
 from rollick.data.datasets.source import Source
 from rollick.data.spaces import Spaces
 from rollick.envs.env import Env, Resumed
+from rollick.envs.env_wrapper import innermost
 from rollick.envs.make import Factory, make_env
 from rollick.kernels.simd import chosen_width
 from rollick.networks.custom_modules import building_networks
@@ -29,6 +32,7 @@ from rollick.placement.driver.placement import Placement
 from rollick.placement.ipc.job import EnvFacts, Job
 from rollick.runs import locate, trees
 from rollick.runs.checkpoint import Checkpoint
+from rollick.training import tensor_envs
 from rollick.training.evaluating import eval_plan_of
 from rollick.training.policy_checkpoint import take_weights
 from rollick.training.policy_set import PolicySet, policy_mapping_of
@@ -55,6 +59,9 @@ class Parts:
     env: Env | EnvFacts
     learners: PolicySet
     placement: Placement
+    lends_env = False
+    """Whether evaluations play in the env that is trained on."""
+    _env_device: str | None = None
     _workers: Choice | None = None
     _workers_line = "none, so the envs step in this process"
     _source: Source | None = None
@@ -68,7 +75,10 @@ class Parts:
         keep_infos: bool,
         saved: Checkpoint | None = None,
         trust_code: bool = False,
+        env: Env | None = None,
     ) -> None:
+        """With `env`, it steps that one, and leaves it open."""
+        self._given_env = env
         self.config, self._factory = config, factory
         self._algorithm = find_algorithm(config.algo.name)
         self.is_offline = self._algorithm.is_offline
@@ -77,6 +87,7 @@ class Parts:
         self._mapping = policy_mapping_of(config, saved, trust_code)
         self._names_policies = bool(config.policies or config.policy_mapping)
         self._is_new = saved is None
+        self._keeps_infos = keep_infos
         self.eval_plan = eval_plan_of(config, factory)
         if self.is_offline:
             self._build(Choice(0, ""))
@@ -90,7 +101,7 @@ class Parts:
             self._build(Choice(1, ""))  # the cluster decides how many
 
     def _build(self, workers: Choice) -> None:
-        with ExitStack() as on_failure:
+        with ExitStack() as on_failure, explaining_gpu_memory():
             if self.is_offline:
                 self._build_offline(on_failure)
             elif workers.workers:
@@ -130,7 +141,10 @@ class Parts:
         hardware = self._threads, config.threads == "auto", config.device
         open_data = (lambda: self._source or self._open_data(spec.spaces)) if config.data else None
         frames = config.env.frame_stack if config.env else 1
-        return Setup(recipe.algo, recipe.net, spec.spaces, columns, spec.seed, *hardware, frames, open_data)
+        setup = Setup(recipe.algo, recipe.net, spec.spaces, columns, spec.seed, *hardware, frames, open_data)
+        if self._env_device is None:
+            return setup
+        return tensor_envs.fitted_to(setup, self._env_device, config, spec, reports_episodes=self._keeps_infos)
 
     def _memory_needs(self, specs: Iterable[PolicySpec], env_count: int, env_bytes: int) -> dict[str, int]:
         needs = Counter({"the envs of env.count": env_bytes})
@@ -185,11 +199,27 @@ class Parts:
             check_memory(self._early_memory_needs(spaces, slots, env_bytes))
 
         job = self._job
-        env = self.env = make_env(job.env, self._factory, approve, with_state=self._mapping.needs_state, seed=job.seed)
-        closing.callback(env.close)
+        env = self._given_env
+        if env is None:
+            env = make_env(job.env, self._factory, approve, with_state=self._mapping.needs_state, seed=job.seed)
+            closing.callback(env.close)
+        self.env = env
+        core: Any = innermost(env)
+        self._env_device = core.device if env.backend == "tensor" else None
         self._make_learners(env, closing)
-        collector = self.learners.policy_map.collector(env, self.learners.shapes, keep_infos=job.keep_infos)
-        self.placement = Inline(collector, self._evaluator(closing))
+        evaluator = self._evaluator(closing)
+        # An evaluation that is to have another env builds that, and the simulator must allow it.
+        if evaluator and not core.can_be_built_again and not self.config.eval.env.keys() - {"count"}:
+            evaluator.borrowed = env
+            self.lends_env = True
+        trainer = self.policy_trainer
+        if not trainer.setup.on_device:
+            collector = self.learners.policy_map.collector(env, self.learners.shapes, keep_infos=job.keep_infos)
+            self.placement = Inline(collector, evaluator)
+            return
+        from rollick.placement.driver.on_device import OnDevice
+
+        self.placement = OnDevice(trainer.name, core, trainer.policy, self.learner.segment_shape.rollout, evaluator)
 
     def _build_with_workers(self, count: int, closing: ExitStack) -> None:
         config, envs = self.config.workers, self._job.env.count
@@ -274,6 +304,11 @@ class Parts:
         if not self.is_offline:
             reason = f" (auto: {self._workers.reason})" if self._workers.reason else ""
             lines["workers"] = self._workers_line + reason
+        if self._env_device:
+            setup = self.policy_trainer.setup
+            spec = self.learners.specs[self.policy_trainer.name]
+            feature = tensor_envs.needs_the_host(self.config, spec, reports_episodes=self._keeps_infos)
+            lines["tensors"] = tensor_envs.describe(setup, self._env_device, feature)
         return lines
 
     def pack(self) -> dict[str, bytes]:

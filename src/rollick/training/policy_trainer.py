@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from rollick.algos.learner import Algorithm, Learner, Setup, Update
+from rollick.algos.ppo import PPO
 from rollick.data.segment import Segment
 from rollick.policies.preprocessing import Preprocessed, PreprocessedSource, Preprocessor
 
@@ -29,9 +30,15 @@ class PolicyTrainer:
         closing.callback(learner.close)
         self.buffer = algorithm.make_buffer(self.setup)
         closing.callback(self.buffer.close)
+        is_built_in = type(learner).__module__.startswith("rollick.") and not algorithm.is_offline
+        self._awaits_gpu_check = is_built_in and learner.chosen().get("device", "cpu").startswith("cuda")
         self.policy = Preprocessed(learner.policy, self._preprocessor) if self._preprocessor else learner.policy
 
     def _make_learner(self) -> Learner:
+        if self.setup.on_device and isinstance(self.algorithm, PPO):
+            from rollick.algos.device_ppo import DevicePPO
+
+            self.algorithm = DevicePPO()
         return self.algorithm.make_learner(self.setup)
 
     def _preprocessed(self, segment: Segment) -> Segment:
@@ -68,6 +75,11 @@ class PolicyTrainer:
         updates = []
         while buffer.ready():
             batch = buffer.sample()
+            if self._awaits_gpu_check:
+                from rollick.training.gpu_check import compare_with_cpu
+
+                compare_with_cpu(self.algorithm, self.setup, learner, batch, steps)
+                self._awaits_gpu_check = False
             update = learner.update(batch, steps)
             if update.priorities is not None:
                 buffer.reprioritize(batch, update.priorities)

@@ -47,6 +47,9 @@ class SavableRun(OpenRun):
         if not recovery.can_rescue:
             return None
         # Not `parts.pack`, which would ask broken envs, or workers that may never answer, for their state.
+        self._state.steps = self.metrics["steps"]  # the failed iteration's are not counted
+        for trainer in self.parts.learners.trainers.values():
+            trainer.drop_batches()
         existing = locate.list_checkpoints(self.path).get(self._state.steps)
         return existing or self._write(self.parts.learners.pack(), keep=None)
 

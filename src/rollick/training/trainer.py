@@ -6,6 +6,7 @@ The trainer's parts are built in its base class, in `opening.py`, and saved in `
 from collections.abc import Mapping
 from contextlib import ExitStack
 
+from rollick.base.seeds import derive_seed
 from rollick.collect.collector import Collected
 from rollick.config.run import StopConfig
 from rollick.data.segment import Segment
@@ -107,6 +108,8 @@ class Trainer(SavableRun):
             learners.prepare(state.steps)  # so that a resumed run explores as an unbroken one does
             with self._recovery.around_envs():
                 finished = self.parts.placement.evaluate(learners.policy_map.policies, self._interrupts.requested)
+                if self.parts.lends_env:  # the episodes that were running have ended as at a time limit
+                    self.parts.placement.start(derive_seed(self.config.seed, "evaluated", state.steps))
             if finished is None:
                 return False
             metrics = state.evaluations.add(finished, state.steps, learners.is_trained, learners.specs)

@@ -82,8 +82,8 @@ class ReplayBuffer(Buffer):
         self._can_draw = False
         self._began_at: int | None = None
         """The run's steps when the first ones came, from which the warm-up counts. A later task or turn has its own."""
-        shaping = reward or RewardShaping()
-        window = sampling.NStepConfig(
+        self._shaping = shaping = reward or RewardShaping()
+        self._window = window = sampling.NStepConfig(
             n_step, float(gamma), shaping.shift, shaping.factor, *shaping.limits(), shaping.log
         )
         self._draw = bind(sampling.sample_batch, ring, window, self._streams, self._batch, like=(1.0,))
@@ -105,7 +105,9 @@ class ReplayBuffer(Buffer):
         if stop > len(self._latest):
             self._latest = np.pad(self._latest, (0, stop - len(self._latest)), constant_values=NONE)
         self._store(segment, self._latest[start:stop])
-        steps = segment.steps()
+        self._earn_updates(segment.steps())
+
+    def _earn_updates(self, steps: int) -> None:
         if self._began_at is None and steps:  # a policy whose agents have not joined yet gets empty segments
             self._began_at = self._steps
         self._steps += steps
@@ -168,8 +170,11 @@ class ReplayBuffer(Buffer):
         oldest, total = self._ring.counts.tolist()
         size = self._piece_rows
         spans = [(start, min(start + size, total)) for start in range(oldest // size * size, total, size)]
-        read = functools.partial(read_piece, self._ring)
+        read = self._read_piece
         return {f"replay-{start}-{stop}": functools.partial(read, max(start, oldest), stop) for start, stop in spans}
+
+    def _read_piece(self, start: int, stop: int) -> NamedArrays:
+        return read_piece(self._ring, start, stop)
 
     def load_state_dict(self, state: State) -> None:
         """Of more rows than there is room for, the newest are kept. `load_pieces` must follow."""

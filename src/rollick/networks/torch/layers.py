@@ -27,7 +27,7 @@ class _TanhBySigmoid(torch.autograd.Function):
 
 def _tanh(inputs: Tensor) -> Any:
     """For large batches it is 2 sigmoid(2x) - 1, since on many processors torch's own is several times slower."""
-    if inputs.numel() < _LEAST_VALUES_FOR_SIGMOID:
+    if inputs.numel() < _LEAST_VALUES_FOR_SIGMOID or not inputs.is_cpu:
         return inputs.tanh()
     return _TanhBySigmoid.apply(inputs)  # type: ignore[no-untyped-call]
 

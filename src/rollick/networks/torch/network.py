@@ -28,8 +28,10 @@ def build_on_torch(
     networks = [TorchNetwork(spec, seed, hardware.rows, reason) for spec, seed in zip(specs, seeds, strict=True)]
     modules = [module for network in networks for module in network.modules.values()]
     size = sum(tensor.numel() for module in modules for tensor in module.parameters())
-    has_cnn = any(isinstance(layer, CNN) for spec in specs for layer, _ in spec.layers())
-    device = choose_device(hardware, size, specs[0].net.precision, has_cnn=has_cnn)
+    kinds = {type(layer) for spec in specs for layer, _ in spec.layers()}
+    net = specs[0].net
+    may_capture = net.cuda_graphs and Custom not in kinds  # a user's module may do anything in Python
+    device = choose_device(hardware, size, net.precision, has_cnn=CNN in kinds, may_capture=may_capture)
     for network in networks:
         network.move_to(device)
     return networks
@@ -114,6 +116,7 @@ class TorchNetwork(Network):
         for prefix, module in self.modules.items():
             module.to(device.name)
             self.tensors |= dict(module.named_parameters(prefix)) | dict(module.named_buffers(prefix))
+        self._forward_only = device.captured(torch.no_grad()(self.forward))
 
     @property
     def arrays(self) -> dict[str, Tensor]:
@@ -133,8 +136,9 @@ class TorchNetwork(Network):
         return _concatenated([results[name] for name in names])
 
     def __call__(self, inputs: Inputs, action: Any = None, output: str | None = None) -> Tensor:
-        with torch.set_grad_enabled(torch.is_grad_enabled() and getattr(action, "requires_grad", False)):
+        if torch.is_grad_enabled() and getattr(action, "requires_grad", False):
             return self.forward(inputs, action, output)
+        return self._forward_only(inputs, action, output)
 
     def _chunks(self, rows: int) -> list[slice]:
         """Few enough rows at a time that their activations fit where a minibatch's do."""
@@ -148,7 +152,7 @@ class TorchNetwork(Network):
         results = []
         with torch.inference_mode():
             for rows in self._chunks(len(inputs.observation)):
-                results.append(self.forward(inputs.take(rows), None if action is None else action[rows], output))
+                results.append(self._forward_only(inputs.take(rows), None if action is None else action[rows], output))
         return self._on_host(results)
 
     def _recurrence(self, state: Floats, batch_sizes: Tensor | None = None) -> Recurrence:
@@ -185,14 +189,17 @@ class TorchNetwork(Network):
         return twin
 
     def polyak_update(self, source: Self, tau: float) -> None:
+        blended = [name for name, tensor in self.tensors.items() if tau < 1 and tensor.is_floating_point()]
         with torch.no_grad():
-            for name, tensor in self.tensors.items():
-                if tau < 1 and tensor.is_floating_point():
-                    tensor.lerp_(source.tensors[name], tau)
-                else:
-                    tensor.copy_(source.tensors[name])
+            if blended:
+                torch._foreach_lerp_(
+                    [self.tensors[name] for name in blended], [source.tensors[name] for name in blended], tau
+                )
+            for name in self.tensors.keys() - blended:
+                self.tensors[name].copy_(source.tensors[name])
 
     def describe_backend(self) -> str:
         device = self.device
         place = count_of(device.threads, "thread") if device.is_cpu else device.name
+        place += " with CUDA graphs" * device.has_graphs
         return f"torch {torch.__version__}, {place}, {device.precision} (for {self._reason})"

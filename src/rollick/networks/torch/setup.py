@@ -3,17 +3,18 @@
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from rollick.base.arrays import Array
-from rollick.base.device import Device, Nested
+from rollick.base.device import Device, Function, Nested
 from rollick.base.errors import InputError, count_of
 from rollick.kernels import simd
+from rollick.networks.config import NetConfig
 from rollick.networks.network import Hardware
 
 # By default torch's waiting threads spin for so long that two runs on the same cores slow each other many
@@ -23,6 +24,8 @@ os.environ.setdefault("KMP_BLOCKTIME", "0")
 
 import torch
 from torch import Tensor, nn
+
+from rollick.networks.torch.graphs import Captured
 
 __all__ = ["Tensor", "TorchDevice", "choose_device", "nn", "seeded", "torch"]
 
@@ -36,6 +39,8 @@ _KEPT_FREE_BYTES, _LARGEST_HEAP_BLOCK_BYTES = 256 * 2**20, 32 * 2**20
 @dataclass(frozen=True)
 class TorchDevice(Device):
     """Its arrays are tensors, on a GPU or on the CPU."""
+
+    has_graphs: bool = False
 
     @property
     def is_cpu(self) -> bool:
@@ -55,6 +60,9 @@ class TorchDevice(Device):
     def to_numpy(self, array: Tensor) -> Array:
         return array.numpy(force=True)
 
+    def captured(self, function: Function, changes: Sequence[Tensor] = ()) -> Function:
+        return cast(Function, Captured(function, self.name, changes)) if self.has_graphs else function
+
     def autocast(self) -> AbstractContextManager[Any]:
         """Within it, layers compute in the chosen precision."""
         if self.precision != "bf16":
@@ -62,7 +70,9 @@ class TorchDevice(Device):
         return torch.autocast(self.name.partition(":")[0], torch.bfloat16)
 
 
-def choose_device(hardware: Hardware, parameters: int, precision: str, *, has_cnn: bool) -> TorchDevice:
+def choose_device(
+    hardware: Hardware, parameters: int, precision: str, *, has_cnn: bool, may_capture: bool
+) -> TorchDevice:
     """Decides each `auto`, and sets torch's threads for the process."""
     is_large = has_cnn or hardware.rows * parameters >= _LEAST_PARALLEL_WORK
     threads = 1 if hardware.may_use_fewer_threads and not is_large else hardware.threads
@@ -72,7 +82,18 @@ def choose_device(hardware: Hardware, parameters: int, precision: str, *, has_cn
     if threads:
         torch.set_num_threads(threads)
         _keep_freed_memory()
-    return TorchDevice(str(device), torch.get_num_threads(), precision)
+    if device.type == "cuda":
+        torch.backends.cudnn.deterministic = True  # or a resumed run would differ from an unbroken one
+    return TorchDevice(str(device), torch.get_num_threads(), precision, may_capture and can_capture(device))
+
+
+def device_named(name: str, net: NetConfig) -> TorchDevice:
+    """For data, which has no threads or precision to choose."""
+    return TorchDevice(name, torch.get_num_threads(), "float32", net.cuda_graphs and can_capture(torch.device(name)))
+
+
+def can_capture(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 def _device(name: str, is_large: bool) -> torch.device:

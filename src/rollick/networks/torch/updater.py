@@ -38,6 +38,12 @@ class TorchUpdater(Updater):
         self.moments = {"first_moments": zeros(), "second_moments": zeros()}
         self._gradient_list = list(self.gradients.values())
         self._step_counts = torch.zeros(len(trained), device=network.device.name)
+        captured = network.device.captured
+        self._compute = (
+            captured(self._gradients_of, self._gradient_list) if loss.can_be_captured else self._gradients_of
+        )
+        moments = [moment for kind in self.moments.values() for moment in kind.values()]
+        self._apply = captured(self._adam_step, [*self._parameters, *self._gradient_list, *moments])
 
     def _note_gradient(self, matrix: Tensor) -> None:
         self._decayed[id(matrix)] = matrix
@@ -46,6 +52,12 @@ class TorchUpdater(Updater):
         self, inputs: Inputs, action: Any = None, /, *, sequences: Packed | None = None, **given: Any
     ) -> Metrics:
         """A recurrent network runs along `sequences`, whose rows `inputs` holds. The loss gets those that acted."""
+        compute = self._compute if sequences is None else self._gradients_of
+        return self._note_result(*compute(inputs, action, sequences, given))
+
+    def _gradients_of(
+        self, inputs: Inputs, action: Any, sequences: Packed | None, given: dict[str, Any]
+    ) -> tuple[Metrics, Tensor]:
         network = self.network
         torch._foreach_zero_(self._gradient_list)
         self._decayed.clear()
@@ -59,10 +71,10 @@ class TorchUpdater(Updater):
 
     def add_gradients(self, loss: Loss, output: str, inputs: Inputs, /, **given: Any) -> Metrics:
         with torch.enable_grad():
-            return self._backward(loss, self.network.forward(inputs, None, output), given)
+            return self._note_result(*self._backward(loss, self.network.forward(inputs, None, output), given))
 
-    def _backward(self, loss: Loss, results: Tensor, given: dict[str, Any]) -> Metrics:
-        """Adds to the gradients. No other network's are touched."""
+    def _backward(self, loss: Loss, results: Tensor, given: dict[str, Any]) -> tuple[Metrics, Tensor]:
+        """Adds to the gradients, and no other network's. Returns the metrics, and 1 if the step must be skipped."""
         network = self.network
         outputs = (results,) if network.spec.log_std is None else (results, network.log_std)
         metrics = loss.function(*outputs, **{name: network.device.put(value) for name, value in given.items()})
@@ -70,9 +82,12 @@ class TorchUpdater(Updater):
             parameter.grad = gradient  # another updater may train the same network
         metrics["loss"].backward(inputs=self._parameters)
         metrics = {name: value.detach() if isinstance(value, Tensor) else value for name, value in metrics.items()}
-        metrics["grad_norm"] = self._norm = self._gradient_norm()
+        metrics["grad_norm"] = self._gradient_norm()
+        return metrics, (~(metrics["loss"] + metrics["grad_norm"]).isfinite()).float()
 
-        self._skips_step = (~(metrics["loss"] + self._norm).isfinite()).float()
+    def _note_result(self, metrics: Metrics, skips_step: Tensor) -> Metrics:
+        self._norm = metrics["grad_norm"]
+        self._skips_step = skips_step
         if not self.is_checked_later and self._skips_step:
             raise self.divergence()
         self.has_diverged = self._skips_step if self.has_diverged is None else self.has_diverged + self._skips_step
@@ -87,28 +102,32 @@ class TorchUpdater(Updater):
         return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(self._gradient_list, 2, dtype=torch.float64)))
 
     def apply_gradients(self, lr: float) -> None:
+        self._apply(self._norm, self._skips_step, float(lr), self.decay_at(float(lr)), float(self.steps))
+        self.steps += 1
+
+    def _adam_step(self, norm: Tensor, skips_step: Tensor, lr: Any, decay: Any, steps: Any) -> None:
+        """In a graph, the last three are tensors."""
         optimizer = self.optimizer
         with torch.no_grad():
             if optimizer.max_grad_norm:
-                scale = (optimizer.max_grad_norm / (self._norm + CLIP_EPSILON)).clamp(max=1.0)
+                scale = (optimizer.max_grad_norm / (norm + CLIP_EPSILON)).clamp(max=1.0)
                 torch._foreach_mul_(self._gradient_list, scale.float())
             if self._decayed:
-                torch._foreach_mul_(list(self._decayed.values()), 1 - self.decay_at(lr) * (1 - self._skips_step))
+                torch._foreach_mul_(list(self._decayed.values()), (1 - decay * (1 - skips_step)).float())
             adam(
                 self._parameters,
                 self._gradient_list,
                 list(self.moments["first_moments"].values()),
                 list(self.moments["second_moments"].values()),
                 [],
-                list(self._step_counts.fill_(self.steps).unbind()),
+                list(self._step_counts.fill_(steps).unbind()),
                 fused=True,
-                found_inf=self._skips_step,
+                found_inf=skips_step,
                 amsgrad=False,
                 beta1=FIRST_DECAY,
                 beta2=SECOND_DECAY,
-                lr=lr,
+                lr=lr.float() if isinstance(lr, Tensor) else lr,
                 weight_decay=0.0,
                 eps=optimizer.adam_epsilon,
                 maximize=False,
             )
-        self.steps += 1

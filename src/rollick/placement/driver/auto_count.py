@@ -49,7 +49,7 @@ def choose_count(job: Job, work: Work, cores: int) -> Choice:
     env = job.env
     if env.backend == "compiled" or has_compiled_version(env, job.factory):
         return Choice(0, _COMPILED)
-    if env.backend in ("ale", "envpool") and not env.atari:
+    if env.backend in ("ale", "envpool", "tensor") and not env.atari:
         return Choice(0, _BATCHED)
     if cores < 2 or env.count < 2:
         return Choice(0, f"there is one {'core' if cores < 2 else 'env'}")

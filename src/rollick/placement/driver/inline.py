@@ -8,6 +8,7 @@ from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collected, Collector
 from rollick.collect.evaluator import Evaluator
 from rollick.envs.env import Resumed
+from rollick.envs.env_wrapper import innermost
 from rollick.placement.driver.placement import LocalPlacement
 from rollick.placement.ipc import sharding
 from rollick.policies.policy import Policy
@@ -39,6 +40,9 @@ class Inline(LocalPlacement):
                     policy.exploration = exploration
             collected = self._collector.collect(interrupted)
         return [collected] if collected else []
+
+    def metrics(self) -> dict[str, float]:
+        return innermost(self._collector.env).take_log()()
 
     def state_dict(self) -> State:
         return {"collectors": [self._collector.state_dict()]}

@@ -42,6 +42,10 @@ class Placement(ABC):
     def pause(self) -> None:  # noqa: B027 (only asynchronous workers go on by themselves)
         """Pauses any collector that is still running, and raises any error of its envs."""
 
+    def late_episodes(self) -> list[Finished]:
+        """Those of rollouts on a device, which the host learns of after the updates. It raises any fault in them."""
+        return []
+
     def metrics(self) -> dict[str, float]:
         return {}
 

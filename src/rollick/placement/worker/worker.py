@@ -12,7 +12,7 @@ import numpy as np
 
 from rollick.algos.policy_mapping import acting_policy, build_policy_map
 from rollick.base.arrays import NamedArrays, State
-from rollick.base.errors import RunError, warn
+from rollick.base.errors import InputError, RunError, warn
 from rollick.base.version import __version__
 from rollick.data.segment import SegmentShape
 from rollick.envs import patches
@@ -114,6 +114,8 @@ class Worker(ABC):
         mapping = job.policy_mapping
         env = self._env = make_env(shard, job.factory, approve, with_state=mapping.needs_state, seed=job.seed)
         self._closing.callback(env.close)
+        if env.backend == "tensor" and not job.is_probe:
+            raise InputError(f"{job.env.id} is a tensor env, which steps beside its learner. Set workers.count=0.")
         if not job.is_probe:
             specs = mapping.specs(env.agents, env.agent_spaces)
 

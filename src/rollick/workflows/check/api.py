@@ -1,7 +1,7 @@
 """`check`: what is wrong with an env, and what will limit training on it."""
 
 import dataclasses
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from rollick.config.resolve import Plan
 from rollick.config.run import Config
 from rollick.envs.adapters.adapter import check_transitions
 from rollick.envs.env import Env, Resumed
+from rollick.envs.env_wrapper import innermost
 from rollick.envs.make import make_env
 from rollick.placement.worker.measure import measure_speed
 from rollick.training.callbacks import CallbackList
@@ -78,54 +79,71 @@ def check(
     total = validate(_Options, {"seconds": seconds}, {}).seconds
     result = Check()
     allowed = {name: share * total for name, share in _TIME_SHARES.items()}
-    with reported(result.findings):
+    with reported(result.findings), ExitStack() as kept:
         source, later = convert_if_foreign(config, overrides, lenient=lenient, quiet=True, one_run=True)
         plan = resolve.plan_new_run(source, later, trust_code)
         for message in plan.idle_keys.values():
             warn(message)
         result.env = plan.config.env.id if plan.config.env else None
         CallbackList(plan.config.callbacks, (), None)  # it raises if a callback cannot be built
-        stats = _test_env(plan, allowed, result) if plan.config.env else None
-        _train_briefly(plan, stats, allowed["speed"], result)
+        stats = simulator = None
+        if plan.config.env:
+            env = kept.enter_context(closing(_build(plan)))
+            stats = _test_env(env, plan, allowed, result)
+            if innermost(env).can_be_built_again:
+                kept.close()
+            else:
+                simulator = env
+            if stats:
+                result.resume = experiments.try_resume(
+                    lambda: _opened(plan, simulator), allowed["resume"], result.findings
+                )
+        _train_briefly(plan, stats, simulator, allowed["speed"], result)
     result.findings = sorted(dict.fromkeys(result.findings), key=lambda finding: LEVELS.index(finding.level))
     return result
 
 
-def _test_env(plan: Plan, allowed: dict[str, float], result: Check) -> RolloutStatistics | None:
-    config, findings = plan.config, result.findings
+def _build(plan: Plan) -> Env:
+    assert plan.config.env is not None
+    few = plan.config.env.model_copy(update={"count": min(plan.config.env.count, _COPIES)})
+    return make_env(few, plan.factory, lambda *_: None)
 
-    def build() -> Env:
-        assert config.env is not None
-        few = config.env.model_copy(update={"count": min(config.env.count, _COPIES)})
-        return make_env(few, plan.factory, lambda *_: None)
 
-    with closing(build()) as env:
-        result.backend, result.spaces = env.backend, str(env.spaces)
-        if len(env.agents) > 1:
-            measure_speed(env, allowed["rollout"] / 4)
-            check_transitions(env)
-            message = "A multi-agent env is only tested for errors that would stop training, and is not timed."
-            findings.append(Finding("note", "several_agents", message, ""))
-            return None
-        findings += problems.action_problems(env.spaces)
-        rollout = RandomRollout(env)
-        findings += experiments.repeat_episodes(rollout, allowed["experiments"])
-        # The experiments repeat the same episodes, which must not count many times.
-        stats = rollout.stats = RolloutStatistics(env)
-        rollout.run(_MAX_TICKS, allowed["rollout"], seed=5, actions=5, others=5)
+def _opened(plan: Plan, simulator: Env | None) -> AbstractContextManager[Env]:
+    """A new env, unless it is a simulator that cannot be built twice."""
+    return nullcontext(simulator) if simulator else closing(_build(plan))
+
+
+def _test_env(env: Env, plan: Plan, allowed: dict[str, float], result: Check) -> RolloutStatistics | None:
+    findings = result.findings
+    result.backend, result.spaces = env.backend, str(env.spaces)
+    if len(env.agents) > 1:
+        measure_speed(env, allowed["rollout"] / 4)
         check_transitions(env)
-        result.steps, result.episodes = stats.steps, len(stats.episodes)
-        result.action_masks = stats.has_masks
-        findings += problems.rollout_problems(env, stats, config)
-        rollout.run(0, 0.0)
-        findings += problems.wrong_dtypes(env)
-    result.resume = experiments.try_resume(build, allowed["resume"], findings)
+        message = "A multi-agent env is only tested for errors that would stop training, and is not timed."
+        findings.append(Finding("note", "several_agents", message, ""))
+        return None
+    findings += problems.action_problems(env.spaces)
+    rollout = RandomRollout(env)
+    findings += experiments.repeat_episodes(rollout, allowed["experiments"])
+    # The experiments repeat the same episodes, which must not count many times.
+    stats = rollout.stats = RolloutStatistics(env)
+    rollout.run(_MAX_TICKS, allowed["rollout"], seed=5, actions=5, others=5)
+    check_transitions(env)
+    result.steps, result.episodes = stats.steps, len(stats.episodes)
+    result.action_masks = stats.has_masks
+    findings += problems.rollout_problems(env, stats, plan.config)
+    rollout.run(0, 0.0)
+    findings += problems.wrong_dtypes(env)
     return stats
 
 
-def _train_briefly(plan: Plan, stats: RolloutStatistics | None, seconds: float, result: Check) -> None:
+def _train_briefly(
+    plan: Plan, stats: RolloutStatistics | None, simulator: Env | None, seconds: float, result: Check
+) -> None:
     def parts_for(config: Config) -> closing[Parts]:
-        return closing(Parts(config, plan.factory, keep_infos=False))
+        # Infos keep a tensor env's steps on the host, where each part can be timed alone.
+        return closing(Parts(config, plan.factory, keep_infos=result.backend == "tensor", env=simulator))
 
     config = plan.config
     inline: dict[str, Any] = {"workers": config.workers.model_copy(update={"count": 0})}

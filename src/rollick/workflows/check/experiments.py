@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager
 
 from rollick.envs.env import Env, Resumed
 from rollick.runs import trees
@@ -76,9 +76,9 @@ def repeat_episodes(rollout: RandomRollout, seconds: float) -> Iterator[Finding]
         )
 
 
-def try_resume(build: Callable[[], Env], seconds: float, findings: list[Finding]) -> Resumed:
+def try_resume(opened: Callable[[], AbstractContextManager[Env]], seconds: float, findings: list[Finding]) -> Resumed:
     """Saves envs in mid-episode as a checkpoint does, loads that into new ones, and compares how they continue."""
-    with closing(build()) as env:
+    with opened() as env:
         rollout = RandomRollout(env)
         rollout.run(_TICKS, seconds / 4)
         try:
@@ -86,7 +86,7 @@ def try_resume(build: Callable[[], Env], seconds: float, findings: list[Finding]
         except Exception as error:
             return _fresh(findings, f"The envs' state cannot be saved: {error}.")
         original = rollout.continue_episodes(_TICKS, seconds / 4, actions=2, others=2)
-    with closing(build()) as env:
+    with opened() as env:
         rollout = RandomRollout(env)
         with warnings.catch_warnings(record=True, action="always") as caught:
             try:

@@ -1,0 +1,1 @@
+"""Rollouts and replay as tensors, for a learner on the device of a tensor env."""

@@ -1,0 +1,1 @@
+"""Simulators that step all their envs at once, as tensors on one device."""
