@@ -12,6 +12,7 @@ REQUIREMENTS = {
     "rllib": ["ray[rllib]==2.61.0", "torch", "pettingzoo", "pygame-ce"],
     "rl_games": ["rl-games==1.6.5", "envpool", "gymnasium[mujoco]"],
     "sample_factory": ["sample-factory==2.1.1"],
+    "rsl_rl": ["rsl-rl-lib==5.5.1", "gymnasium"],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
 }
 

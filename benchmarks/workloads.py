@@ -206,6 +206,28 @@ def solving() -> Workload:
     return replace(beside(ours, theirs), by_wall_time=True)
 
 
+def beside_rsl_rl(**options: Any) -> Workload:
+    options["task"] = "tensor robot"
+    return against([rollick("", **options)], [Entry("RSL-RL", "rsl_rl_ppo", "rsl_rl", options)])
+
+
+def on_a_gpu(device: str) -> dict[str, Workload]:
+    """For gpu.py. A GPU needs more iterations for a steady rate, and the first ones capture the graphs."""
+    wide = {"iterations": (6, 100), "device": device}
+    sac = {"task": "sac", "iterations": (12, 44), "device": device}
+    pong = {"task": "pong", "iterations": (3, 9), "device": device}
+    return {
+        "W10": beside_rsl_rl(iterations=(6, 40), device=device),
+        "W1w": against(
+            [rollick("", task="tensor wide", **wide)], [Entry("rejax", "rejax_ppo", "rejax", {"task": "wide", **wide})]
+        ),
+        "W3": against(
+            [rollick("", **sac)], [Entry("SB3", "sb3_off_policy", "sb3", {"library": "stable_baselines3", **sac})]
+        ),
+        "Atari": against([rollick("", **pong)], [sb3("stock", **pong)]),
+    }
+
+
 SHARING = [
     (rollick(f"{name}, two runs at once", copies=2, **options), rollick(name, **options))
     for name, options in (("", {}), (", torch backend", {"net__backend": "torch"}))
@@ -248,6 +270,7 @@ WORKLOADS = {
         [sb3("stock", task="minatar"), limit("matmul", "minatar")],
     ),
     "W10": beside([rollick("", task="robot")], [limit("matmul", "robot")]),
+    "W10-tensor": beside_rsl_rl(iterations=(1, 8)),
     "impala": on_ray("impala"),
     "sweep": sweep("zoo", 2),
     "sweep-W1": sweep("cartpole", 4),

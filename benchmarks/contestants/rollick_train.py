@@ -31,6 +31,7 @@ def main() -> None:
     on_policy = {"algo.epochs": task.epochs, "algo.normalize_values": False}
     settings = {
         "preset": "none",
+        "device": "cpu",
         "env.count": task.envs,
         # The peers normalise advantages only.
         "algo": algo | {"normalize_observations": False},
@@ -45,6 +46,9 @@ def main() -> None:
         **(ATARI if task.env.startswith("ALE/") else {}),
         **(SELF_PLAY if task.env.startswith("pettingzoo") else {}),
     }
+    if task.env == work.TENSOR_CARTPOLE:
+        is_discrete = task.network != "robot"  # RSL-RL has only Box actions
+        settings["env.kwargs"] = {"count": task.envs, "device": options.get("device", "cpu"), "discrete": is_discrete}
     with tempfile.TemporaryDirectory() as folder:
         run = rollick.train(task.env, settings | options, out=Path(folder) / "run")
         warm, last = run.history[task.warm_up_iterations - 1], run.history[-1]

@@ -33,7 +33,8 @@ def main() -> None:
     settings |= {"learning_rate": work.RATE, "learning_starts": work.WARMUP_STEPS, "seed": options["seed"]}
     if task.algo == "dqn":
         settings |= {"target_update_interval": work.TARGET_EVERY, "exploration_fraction": 0.2}
-    model = algorithm("MlpPolicy", task.env, policy_kwargs={"net_arch": work.WIDE}, device="cpu", **settings)
+    settings |= {"policy_kwargs": {"net_arch": work.WIDE}, "device": options.get("device", "cpu")}
+    model = algorithm("MlpPolicy", task.env, **settings)
     model.learn(task.iterations * task.rollout, clock := Clock())
     model.predict(model.observation_space.sample())  # JAX may still be working
     seconds = time.perf_counter() - clock.starts[task.warm_up_iterations]

@@ -130,7 +130,8 @@ def main() -> None:
     if task.network == "lstm":
         algorithm, policy = importlib.import_module("sb3_contrib").RecurrentPPO, "MlpLstmPolicy"
     settings = settings | {"policy_kwargs": POLICY_SETTINGS[task.network] or None}
-    model = algorithm(policy, make_envs(task, options), seed=options["seed"], device="cpu", **settings)
+    settings |= {"seed": options["seed"], "device": options.get("device", "cpu")}
+    model = algorithm(policy, make_envs(task, options), **settings)
     model.learn(budget, watcher)
     gradient_steps = gradient_steps_of(model)  # this waits for JAX
     seconds = time.perf_counter() - watcher.starts[task.warm_up_iterations]

@@ -22,12 +22,15 @@ class Task(NamedTuple):
     """For PPO: "small" is 64x64 tanh. The others are "lstm", "minatar" and "robot"."""
 
 
+TENSOR_CARTPOLE = f"{Path(__file__).parent.parent}/tasks/tensor_cartpole.py:CartPoles"
 TASKS = {
     "cartpole": Task("CartPole-v1", 64, 128, 4, 2048, 96, 4),
     "wide": Task("CartPole-v1", 4096, 32, 4, 32768, 12, 2),
     "lstm": Task("CartPole-v1", 64, 128, 4, 2048, 12, 2, network="lstm"),
     "minatar": Task(f"{Path(__file__).parent}/breakout.py:Breakout", 64, 128, 4, 1024, 10, 2, network="minatar"),
     "robot": Task("CartPole-v1", 4096, 24, 5, 24576, 3, 1, network="robot"),
+    "tensor robot": Task(TENSOR_CARTPOLE, 4096, 24, 5, 24576, 3, 1, network="robot"),
+    "tensor wide": Task(TENSOR_CARTPOLE, 4096, 32, 4, 32768, 12, 2),
     "impala": Task("CartPole-v1", 64, 32, 1, 1024, 600, 20, "impala"),
     "zoo": Task("CartPole-v1", 8, 32, 20, 256, 391, 0),
     "sleepy": Task(f"{Path(__file__).parent.parent}/tasks/sleepy.py:Sleepy", 16, 32, 4, 256, 4, 1),
@@ -51,7 +54,9 @@ SOLVING_STEPS = 1_000_000
 def request() -> tuple[Task, dict[str, Any]]:
     """What the harness asks for: the task; and the seed, the threads and the entry's own options."""
     options = json.loads(sys.argv[1])
-    return TASKS[options.pop("task", "cartpole")], options
+    task = TASKS[options.pop("task", "cartpole")]
+    warm_up, iterations = options.pop("iterations", (task.warm_up_iterations, task.iterations))
+    return task._replace(warm_up_iterations=warm_up, iterations=iterations), options
 
 
 def some_rates(options: dict[str, Any]) -> list[float]:
