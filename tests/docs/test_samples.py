@@ -36,6 +36,7 @@ NOT_RUN = {
     "commands": {"rollick train ENV|FILE": "a synopsis, which test_reference.py checks", "rollick play runs": PERSON},
     "convert": {"atari-ppo.yaml": ATARI, "converted_files.py": "needs other projects' files"},
     "from_rllib": {"atari-ppo.yaml": ATARI},
+    "gpu": {"mjlab": "needs mjlab"},
     "remote_learner": {"serve-learner": SERVER, "learner.url": SERVER, "sb3_learner.py": SERVER, "export ": SERVER},
     "selfplay": {"rollick play": PERSON},
     "storage": {"s3://": STORAGE},
