@@ -102,7 +102,7 @@ def check_export(algo: str, device: str) -> tuple[bool, str]:
         for _ in range(3):
             trainer.step()
         expected = trainer.policy.predict({"policy": observation})[0]
-    rollick.export(trainer.path, out=f"{algo}.onnx")
+    rollick.export(trainer.path, f"{algo}.onnx")
     session = onnxruntime.InferenceSession(f"{algo}.onnx", providers=["CPUExecutionProvider"])
     difference = np.abs(session.run(None, {session.get_inputs()[0].name: observation})[0] - expected).max()
     return difference < 1e-4, f"actions differ by {difference:.1e}"

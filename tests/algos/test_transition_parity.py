@@ -136,12 +136,14 @@ def test_the_sac_losses_are_the_papers():
             - 0.3 * log_prob
         )
 
-    target = batch.reward + batch.discount * soft_value(kept["target"], batch.following.observation, learner._noise[0])
+    target = batch.reward + batch.discount * soft_value(
+        kept["target"], batch.following.observation, learner._noise._values[0]
+    )
     squares = sum(
         (linear(weights, own, batch.inputs.observation, batch.action)[:, 0] - target) ** 2 for own in ("q1", "q2")
     )
     assert metrics["critic_loss"] == pytest.approx(np.mean(batch.weight * squares) / 2, rel=1e-4)
-    expected = -soft_value(weights, batch.inputs.observation, learner._noise[1]).mean()
+    expected = -soft_value(weights, batch.inputs.observation, learner._noise._values[1]).mean()
     assert metrics["actor_loss"] == pytest.approx(expected, rel=1e-4)
 
 
@@ -151,7 +153,7 @@ def test_the_td3_losses_are_the_papers(critics):
     learner, batch, weights, kept = linear_learner("td3", Box(-1, 1, (2,)), **options)
     metrics = learner.update(batch, 0).metrics
     now, later = batch.inputs.observation, batch.following.observation
-    noise = np.clip(0.8 * learner._noise, -0.6, 0.6)
+    noise = np.clip(0.8 * learner._noise._values, -0.6, 0.6)
     next_action = np.clip(np.tanh(linear(kept["target_actor"], "actor", later)) + noise, -1, 1)
     assert (np.abs(noise) == np.float32(0.6)).any() and (np.abs(next_action) == 1).any()
     next_value = np.min([linear(kept["target"], name, later, next_action)[:, 0] for name in critics], axis=0)

@@ -152,7 +152,7 @@ def test_it_learns_evaluates_and_exports(discrete, path, device):
     assert result.reward_mean > 4 and result.summary()["info"]["is_near/mean"] > 0.6
     if device == "cpu" and not discrete and path:
         pytest.importorskip("onnxruntime")
-        rollick.export(run, out="policy.onnx")
+        rollick.export(run, "policy.onnx")
         assert Path("policy.onnx").stat().st_size
 
 

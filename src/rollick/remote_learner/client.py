@@ -29,7 +29,7 @@ from rollick.runs import trees
 
 _MOST_GROUP_BYTES = 32 * 10**6
 _HEADER_BYTES = 2**16
-_OPTIONAL_KEYS = ("weight_decay", "layer_norm", "residual_blocks", "critic_hidden")
+_OPTIONAL_KEYS = ("weight_decay", "layer_norm", "residual_blocks", "critic_hidden", "ignore", "cuda_graphs")
 """Earlier servers refuse these as unknown, so they are left out while they have their defaults."""
 
 
@@ -43,8 +43,7 @@ class Snapshot(NamedTuple):
 
 
 def _settings(section: Section) -> dict[str, Any]:
-    fields = type(section).model_fields
-    unused = {key for key in _OPTIONAL_KEYS if key in fields and getattr(section, key) == fields[key].default}
+    unused = set(_OPTIONAL_KEYS) - section.model_dump(exclude_defaults=True).keys()
     return section.model_dump(mode="json", exclude=unused)
 
 
