@@ -102,11 +102,10 @@ class Hook(ABC):
 
 
 def hooks_for(parts: Parts, state: TrainerState, recovery: Recovery) -> list[Hook]:
-    on_device = parts.policy_trainer.setup.on_device
     needed: dict[type[Hook], object] = {
         SelfPlay: parts.config.selfplay,
         RemoteLearning: parts.config.learner.url,
-        LateEpisodes: on_device,
+        LateEpisodes: True,
     }
     return [kind(parts, state, recovery) for kind, is_needed in needed.items() if is_needed]
 
@@ -168,7 +167,8 @@ class LateEpisodes(Hook):
         try:
             yield
         finally:  # a fault in the rollout is the cause of any failure to learn from it
-            self._count_episodes()
+            if self.parts.policy_trainer.setup.on_device:  # with workers.count=auto, that is known only now
+                self._count_episodes()
 
     def _count_episodes(self) -> None:
         learners = self.parts.learners
