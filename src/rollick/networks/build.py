@@ -36,17 +36,30 @@ def torch_reason(specs: Sequence[NetworkSpec], device: str) -> str | None:
     return next(filter(None, (_faster_on_torch(spec, device) for spec in specs)), None)
 
 
+def may_have_gpu(device: str) -> bool:
+    """As far as can be told without importing torch."""
+    if device != "auto":
+        return device.startswith("cuda")
+    return any(Path(file).exists() for file in _GPU_DRIVERS)
+
+
+def has_gpu(device: str) -> bool:
+    """Whether a large network would run on one."""
+    if not may_have_gpu(device) or not importlib.util.find_spec("torch"):
+        return False
+    from rollick.networks.torch.setup import torch
+
+    return bool(torch.cuda.is_available())
+
+
 def _faster_on_torch(spec: NetworkSpec, device: str) -> str | None:
     """For `net.backend=auto`: why torch, if it is installed, would serve a large network better."""
     kinds = {type(layer) for layer, _ in spec.layers()}
     is_large = bool(kinds & {CNN, RNN}) and spec.cost().multiplications >= _LEAST_LARGE_WORK
     if spec.net.backend != "auto" or not is_large or not importlib.util.find_spec("torch"):
         return None
-    if device == "auto" and any(Path(file).exists() for file in _GPU_DRIVERS):
-        from rollick.networks.torch.setup import torch
-
-        if torch.cuda.is_available():
-            return "a large network and a GPU"
+    if has_gpu(device):
+        return "a large network and a GPU"
     if kinds >= {CNN, RNN}:  # a minibatch has too few sequences for the kernels' vectors and threads
         return "a large CNN under a recurrent layer"
     if CNN in kinds and spec.net.precision != "float32" and has_bf16():
