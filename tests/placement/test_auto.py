@@ -35,6 +35,8 @@ def _two_cores(monkeypatch):
         (Work(16, 128, math.inf, seconds=0.5), (1e-4, 100, 1.0), 4, 0, "too short"),
         (Work(4, 8, math.inf), (5e-6, 100, 1.0), 4, 0, "handing each segment over"),
         (Work(16, 128, math.inf), (1e-4, 10**6, 1.0), 4, 0, "handing each segment over"),
+        (Work(16, 128, math.inf, is_central=True), (2e-4, 100, 1.0), 16, 4, "200 microseconds"),
+        (Work(16, 128, math.inf, is_central=True), (5e-5, 100, 1.0), 16, 0, "handing each step over"),
         (Work(16, 128, math.inf), (1e-2, 100, 1.0), 1, 0, "memory"),
     ],
 )
@@ -104,8 +106,11 @@ def test_measuring_counts_the_steps_of_every_copy(monkeypatch):
 
 @pytest.mark.process
 @pytest.mark.slow
-def test_atari_gets_a_worker_for_each_core_and_they_end_quietly(monkeypatch, capfd):
+def test_atari_gets_a_worker_for_each_core_unless_a_gpu_acts_and_they_end_quietly(monkeypatch, capfd):
     monkeypatch.setattr("rollick.training.parts.usable_cores", lambda: 2)
     with rollick.Trainer("ALE/Pong-v5", {"env.count": 3, "algo.rollout": 4}) as trainer:
         assert trainer.parts.chosen["workers.count"] == 2 and trainer.step()["steps"] == 12
     assert "leaked" not in capfd.readouterr().err
+    monkeypatch.setattr(auto_count, "has_gpu", lambda device: True)
+    with rollick.Trainer("ALE/Pong-v5", {"env.count": 3, "algo.rollout": 4}) as trainer:
+        assert "in this process (auto: the env steps its copies as one batch" in trainer.parts.describe()["workers"]

@@ -133,11 +133,11 @@ class Collector:
         for agent in range(agents):
             self._streams[agent::agents] = make_streams(policy_seeds or seeds, f"agent {agent}")
         self.assignment.reset(seeds)
-        self.global_random = GlobalRandom(derive_seed(seeds[0], "global"))
+        self.global_random = global_random_for(seeds)
         with self.seeded():
             self.env.reset(seeds)
         if self.env.timestep is not self._timestep:
-            raise self._replaced_timestep()
+            raise replaced_timestep(self.env)
         for state in self._states.values():
             state[:] = 0.0
         for recorder in self._recorders.values():
@@ -158,7 +158,7 @@ class Collector:
             actor.act()
         self.env.step(self.action.copy())  # envs may change it
         if self.env.timestep is not self._timestep:
-            raise self._replaced_timestep()
+            raise replaced_timestep(self.env)
         return self._read()
 
     def _read(self) -> int:
@@ -184,10 +184,13 @@ class Collector:
         self._run(rollout, ticks)
         self._ticks_at_once = max(int(_SECONDS_AT_ONCE * ticks / (time.perf_counter() - started)), 1)
 
-    def _replaced_timestep(self) -> InputError:
-        # The kernels hold the first arrays, so they would go on reading those.
-        name = type(self.env).__name__
-        return InputError(f"{name} replaced self.timestep. Write into its arrays, as in timestep.reward[:] = rewards.")
+    def drop_episodes(self, envs: slice) -> None:
+        """Forgets these envs' running episodes, and their rows in the segments. They have one agent each."""
+        self.episode_statistics.drop_running(envs)
+        for recorder in self._recorders.values():
+            recorder.drop_columns(envs)
+        for state in self._states.values():
+            state[envs] = 0.0
 
     def collect(self, interrupted: Callable[[], bool] = bool) -> Collected | None:
         """Ticks until one slot has a whole rollout, and returns the segments. If interrupted, it keeps the steps."""
@@ -229,14 +232,9 @@ class Collector:
         self.episode_statistics.drop_finished()
 
     def state_dict(self) -> State:
-        global_random = self.global_random.state_dict() | {"envs": self.env.count}
         return {
-            "backend": self.env.backend,
-            "env": self.env.state_dict(),
-            "timestep": self.env.timestep._asdict(),
+            **env_state(self.env, self.global_random),
             "streams": self._streams,
-            # An entry for each env, so that it can be split among other workers as the rest is. The first holds it.
-            "global_random": [global_random, *[None] * (self.env.count - 1)],
             "states": self._states,
             "marks": self.assignment.policy_hashes,
             "seating": self.assignment.state_dict(),
@@ -247,13 +245,8 @@ class Collector:
     def load_state_dict(self, state: State, fresh_seeds: Sequence[int]) -> Resumed:
         """Continues from `state`, or starts new episodes from `fresh_seeds` if the env cannot."""
         resumed: Resumed = "fresh"
-        saved_random = [entry for entry in state.get("global_random", []) if entry]  # format 1 has none
-        global_random = GlobalRandom.from_state(saved_random[0]) if saved_random else GlobalRandom(fresh_seeds[0])
         if self._can_load(state):
-            for name, array in self.env.timestep._asdict().items():
-                array[...] = state["timestep"][name]
-            with global_random.reseeded():  # an env may build its world in its first reset
-                resumed = self._load_env(state["env"])
+            resumed, self.global_random = load_env_state(self.env, state, fresh_seeds[0])
         else:
             warn(
                 "The envs, their policies or the rollout differ from the saved ones. New episodes start; all "
@@ -262,9 +255,6 @@ class Collector:
         if resumed == "fresh":
             self.reset(fresh_seeds)
             return resumed
-        self.global_random = global_random
-        if any(entry["drawn"] and entry["envs"] != self.env.count for entry in saved_random):
-            resumed = "replayed"  # other envs share the streams now, so each draws other numbers than it would have
         self._streams[:] = state["streams"]
         for name, array in self._states.items():
             array[...] = state["states"][name]
@@ -283,13 +273,43 @@ class Collector:
             and all(recorder.can_load(state["recorders"][name]) for name, recorder in self._recorders.items())
         )
 
-    def _load_env(self, state: State) -> Resumed:
-        outcome: Resumed | None = self.env.load_state_dict(state)
-        if outcome is None:  # as the method of that name returns in most libraries
-            return "exact"
-        if not isinstance(outcome, str) or outcome not in get_args(Resumed):
-            raise InputError(
-                f"{type(self.env).__name__}.load_state_dict() returned {brief(outcome)}. It must return "
-                '"exact" (or None), "replayed" or "fresh".'
-            )
-        return outcome
+
+def global_random_for(seeds: Sequence[int]) -> GlobalRandom:
+    return GlobalRandom(derive_seed(seeds[0], "global"))
+
+
+def replaced_timestep(env: Env) -> InputError:
+    # The kernels hold the first arrays, so they would go on reading those.
+    name = type(env).__name__
+    return InputError(f"{name} replaced self.timestep. Write into its arrays, as in timestep.reward[:] = rewards.")
+
+
+def env_state(env: Env, global_random: GlobalRandom) -> State:
+    """The part of a collector's state that continues the envs, whoever acts in them."""
+    return {
+        "backend": env.backend,
+        "env": env.state_dict(),
+        "timestep": env.timestep._asdict(),
+        # An entry for each env, so that it can be split among other workers as the rest is. The first holds it.
+        "global_random": [global_random.state_dict() | {"envs": env.count}, *[None] * (env.count - 1)],
+    }
+
+
+def load_env_state(env: Env, state: State, fresh_seed: int) -> tuple[Resumed, GlobalRandom]:
+    """Continues from what `env_state` gave. It also returns the global generators that the envs go on with."""
+    saved_random = [entry for entry in state.get("global_random", []) if entry]  # format 1 has none
+    global_random = GlobalRandom.from_state(saved_random[0]) if saved_random else GlobalRandom(fresh_seed)
+    for name, array in env.timestep._asdict().items():
+        array[...] = state["timestep"][name]
+    with global_random.reseeded():  # an env may build its world in its first reset
+        outcome: Resumed | None = env.load_state_dict(state["env"])
+    if outcome is None:  # as the method of that name returns in most libraries
+        outcome = "exact"
+    if not isinstance(outcome, str) or outcome not in get_args(Resumed):
+        raise InputError(
+            f"{type(env).__name__}.load_state_dict() returned {brief(outcome)}. It must return "
+            '"exact" (or None), "replayed" or "fresh".'
+        )
+    if outcome == "exact" and any(entry["drawn"] and entry["envs"] != env.count for entry in saved_random):
+        outcome = "replayed"  # other envs share the streams now, so each draws other numbers than it would have
+    return outcome, global_random

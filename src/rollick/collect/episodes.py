@@ -118,6 +118,11 @@ class EpisodeStatistics:
         self._counters[0, _COUNT] = self._new_count = 0
         self.drop_finished()
 
+    def drop_running(self, envs: slice) -> None:
+        """These envs' running episodes will count in no score."""
+        for array in (self.scores, self.lengths, self._acting):
+            array[envs] = 0
+
     def count_ticks(self, ticks: int) -> int:
         """Returns how many episodes those ended."""
         before = self._new_count

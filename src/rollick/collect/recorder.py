@@ -74,6 +74,9 @@ class Recorder:
         self._length[:] = 0
         self._is_full[0] = False
 
+    def drop_columns(self, columns: slice) -> None:
+        self._length[columns] = 0
+
     def write_env_extras(self) -> None:
         """Before the rows are added."""
         self._write_extras(self._env.extras, self._env.timestep.due & self._assigned, self._length)

@@ -10,7 +10,9 @@ from rollick.base.errors import count_of
 from rollick.base.machine import memory_bytes
 from rollick.envs.adapters.atari import is_patched
 from rollick.envs.make import has_compiled_version
+from rollick.networks.build import has_gpu
 from rollick.placement.config import WorkersConfig
+from rollick.placement.driver import central_acting
 from rollick.placement.driver.process_transport import ProcessTransport
 from rollick.placement.driver.workers import Workers
 from rollick.placement.ipc import shipping
@@ -42,6 +44,8 @@ class Work(NamedTuple):
     iterations: float
     """Infinite if the run has no limit on iterations or steps."""
     seconds: float = math.inf
+    is_central: bool = False
+    """Whether a GPU would act for the workers, so that they hand over each step and not each segment."""
 
 
 def choose_count(job: Job, work: Work, cores: int) -> Choice:
@@ -53,9 +57,15 @@ def choose_count(job: Job, work: Work, cores: int) -> Choice:
         return Choice(0, _BATCHED)
     if cores < 2 or env.count < 2:
         return Choice(0, f"there is one {'core' if cores < 2 else 'env'}")
-    if env.atari and work.iterations >= _MIN_ATARI_ITERATIONS and not is_patched():
+    if env.atari and work.iterations >= _MIN_ATARI_ITERATIONS and not is_patched() and not _has_gpu_to_act(job):
         return Choice(min(cores, env.count), "Atari games and their CNN gain more from processes than from threads")
     return _by_measuring(job, work, cores)._replace(was_measured=True)
+
+
+def _has_gpu_to_act(job: Job) -> bool:
+    """For an env with pixels, before its learner is built."""
+    recipe = job.policy_mapping.default
+    return not recipe.algorithm.is_asynchronous and recipe.net.backend != "compiled" and has_gpu(job.device)
 
 
 def _by_measuring(job: Job, work: Work, cores: int) -> Choice:
@@ -84,6 +94,7 @@ def _by_measuring(job: Job, work: Work, cores: int) -> Choice:
         return Choice(0, f"the env keeps {busy_cores:.1f} cores busy by itself")
     max_workers = min(cores, env.count, int(_SHARE_OF_MEMORY * memory_bytes() / summary.process_bytes))
     row_bytes = len(facts.agents) * (4 * facts.spaces.observation_size + facts.spaces.pixel_size)
+    work = work._replace(is_central=central_acting.suits(facts) and _has_gpu_to_act(job))
     return fastest_count(work, 1 / steps_per_second, row_bytes, start_seconds, max_workers)
 
 
@@ -93,9 +104,11 @@ def fastest_count(work: Work, step_seconds: float, row_bytes: int, start_seconds
     copying = work.envs * work.rollout * row_bytes / _COPIED_BYTES_PER_SECOND
     iterations = max(min(work.iterations, work.seconds / inline), 1.0)
 
+    hand_offs, handed = (work.rollout, "step") if work.is_central else (1, "segment")
+
     def iteration_seconds(workers: int) -> float:
         stepping = math.ceil(work.envs / workers) * work.rollout * step_seconds
-        return stepping + copying + _HAND_OFF_SECONDS + workers * _HAND_OFF_SECONDS_PER_WORKER
+        return stepping + copying + hand_offs * (_HAND_OFF_SECONDS + workers * _HAND_OFF_SECONDS_PER_WORKER)
 
     if max_workers < 2:
         return Choice(0, "there is not the memory for two workers")
@@ -105,7 +118,7 @@ def fastest_count(work: Work, step_seconds: float, row_bytes: int, start_seconds
         return Choice(best, f"{step}, and up to {count_of(max_workers, 'core')} can share the envs")
     if iteration_seconds(best) * _MIN_SPEEDUP <= inline:
         return Choice(0, f"{step}, and the run is too short to repay starting workers")
-    return Choice(0, f"{step}, which is too little to repay handing each segment over")
+    return Choice(0, f"{step}, which is too little to repay handing each {handed} over")
 
 
 def _duration(seconds: float) -> str:

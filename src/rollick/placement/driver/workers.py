@@ -21,7 +21,7 @@ from rollick.placement.driver.placement import Placement
 from rollick.placement.driver.worker_manager import STARTING_SECONDS, WorkerHandle, WorkerManager
 from rollick.placement.ipc import sharding
 from rollick.placement.ipc.job import EnvFacts, Job
-from rollick.placement.ipc.transport import Transport
+from rollick.placement.ipc.transport import Message, Transport
 from rollick.policies.policy import Policy
 from rollick.runs import trees
 
@@ -63,6 +63,10 @@ class Workers(Placement):
     def count(self) -> int:
         return len(self._counts)
 
+    @property
+    def keeps_infos(self) -> bool:
+        return self._job.keep_infos
+
     def start_building(self) -> EnvSummary:
         """Starts the workers, and has each make its first env."""
         self._manager.start_workers(self.count)
@@ -88,8 +92,8 @@ class Workers(Placement):
 
     def _set_counts(self, counts: list[int]) -> None:
         self._counts = counts
-        self._spans = sharding.spans(counts)
-        for index, span in enumerate(self._spans):
+        self.spans = sharding.spans(counts)
+        for index, span in enumerate(self.spans):
             envs = f"env {span.start}" if counts[index] == 1 else f"envs {span.start} to {span.stop - 1}"
             self._manager.names[index] = f"Worker {index} ({envs})"
 
@@ -107,27 +111,43 @@ class Workers(Placement):
     def make_collectors(self, shapes: Mapping[str, SegmentShape], *, asynchronous: bool) -> None:
         self._shapes = dict(shapes)
         self._is_asynchronous = asynchronous
-        self._manager.call_all("make_collector", lambda index: (self._shapes, self._spans[index].start))
+        self._manager.call_all("make_collector", lambda index: (self._shapes, self.spans[index].start))
         self._manager.take_over = self._take_over
 
     def _env_seeds(self, seed: int, index: int) -> list[int]:
-        return env_seeds(seed, sum(self._counts), "training")[self._spans[index]]
+        return env_seeds(seed, sum(self._counts), "training")[self.spans[index]]
 
     def _take_over(self, worker: WorkerHandle) -> None:
         index = worker.index
         seed = derive_seed(self._seed, "replaced", self.count, self._manager.restarts[index])
         seeds = self._env_seeds(seed, index)
-        arguments = self._payload, index, self._requested_counts, self._shapes, self._spans[index].start, seeds
+        arguments = self._payload, index, self._requested_counts, self._shapes, self.spans[index].start, seeds
         worker.consumed = False
         worker.weights = {}
         self._manager.send(worker, "take_over", *arguments, steps=self._counts[index], extra_seconds=STARTING_SECONDS)
 
-    def start(self, seed: int) -> None:
+    def start(self, seed: int, seeds: Sequence[int] = ()) -> None:
+        """With `seeds` for the envs, `seed` is only for those of replacements."""
         self._seed = seed
+        seeds = seeds or env_seeds(seed, sum(self._counts), "training")
         self._manager.pause()
         for worker in self._manager.ready:
-            self._manager.send(worker, "start", self._env_seeds(seed, worker.index), steps=self._counts[worker.index])
+            self._manager.send(worker, "start", seeds[self.spans[worker.index]], steps=self._counts[worker.index])
         self._manager.gather()
+
+    def step(self, actions: Mapping[WorkerHandle, bytes]) -> dict[WorkerHandle, Message]:
+        """Every ready worker's timestep, after its actions if it has any. One that is lost meanwhile is left out."""
+        for worker in self._manager.ready:
+            self._manager.send(worker, "step", actions.get(worker), steps=1)
+        replies = self._manager.poll()  # which goes on with replacements, even if no worker is ready
+        while any(worker.is_busy for worker in self._manager.ready):
+            replies |= self._manager.poll()
+        return replies
+
+    def end_segment(self) -> None:
+        """For workers that only step, which cannot tell."""
+        for worker in self._manager.ready:
+            worker.consumed = True
 
     def _publish(self, policies: Mapping[str, Policy]) -> None:
         """Copies the weights that have changed. A normaliser's warm-up changes them without a new version."""
@@ -186,7 +206,7 @@ class Workers(Placement):
         results: list[Collected] = []
         while len(results) < max(len(self._manager.ready), 1) and not interrupted():
             for worker, collected in self._poll_segments().items():
-                results.append(sharding.renumbered(collected, self._spans[worker.index]))
+                results.append(sharding.renumbered(collected, self.spans[worker.index]))
                 worker.consumed = True
             self._keep_collecting()
         return results

@@ -16,6 +16,8 @@ class Job(NamedTuple):
     keep_infos: bool
     seed: int
     evaluation: EvalPlan | None = None
+    device: str = "cpu"
+    """The config's, which may be `auto`."""
     is_probe: bool = False
     """Whether it only measures the env, and so needs no policies."""
 

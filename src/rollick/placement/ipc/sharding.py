@@ -95,7 +95,8 @@ def reshard(states: Sequence[State] | None, counts: Sequence[int]) -> Sequence[S
     try:
         if sum(saved) != sum(counts):
             raise _Indivisible(f"there were {count_of(sum(saved), 'env')}, and now there are {sum(counts):,}")
-        if any(state["backend"] not in _DIVISIBLE_BACKENDS or not state["env"] for state in states):
+        has_envs = "env" in states[0]  # those of a collector that acts for all workers are saved apart
+        if has_envs and any(state["backend"] not in _DIVISIBLE_BACKENDS or not state["env"] for state in states):
             raise _Indivisible("these envs do not save a state for each copy")
         if len(states[0]["streams"]) != saved[0]:
             raise _Indivisible("each env has several agents")

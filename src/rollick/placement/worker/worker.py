@@ -14,19 +14,22 @@ from rollick.algos.policy_mapping import acting_policy, build_policy_map
 from rollick.base.arrays import NamedArrays, State
 from rollick.base.errors import InputError, RunError, warn
 from rollick.base.version import __version__
+from rollick.collect.collector import Collector
 from rollick.data.segment import SegmentShape
 from rollick.envs import patches
 from rollick.envs.adapters.gym_envs import GymnasiumEnvs
 from rollick.envs.adapters.multi_agent import MultiAgentEnvs
 from rollick.envs.adapters.rllib_factories import identify_worker
-from rollick.envs.env import Resumed
+from rollick.envs.env import Env, Resumed
 from rollick.envs.env_wrapper import innermost
 from rollick.envs.make import Approve, make_env
+from rollick.networks.build import may_have_gpu
 from rollick.placement.ipc import forwarding, sharding
 from rollick.placement.ipc.job import Job
 from rollick.placement.ipc.shipping import SerializedPayload, unpack
 from rollick.placement.ipc.transport import Message, Request
 from rollick.placement.worker.measure import measure_speed
+from rollick.placement.worker.stepper import Stepper
 from rollick.policies.policy import Policy
 from rollick.runs import trees
 
@@ -48,6 +51,9 @@ class Worker(ABC):
     ones get `take_over`. They step envs in time slices and then report back, so one that is silent for long has hung.
     """
 
+    _episodes: Collector | Stepper
+    """What starts, saves and continues them."""
+
     def __init__(self) -> None:
         self.first_env = 0
         self._pause_at = math.inf
@@ -65,7 +71,7 @@ class Worker(ABC):
         self._reply_arrays: dict[str, NamedArrays] = {}
         try:
             if request.consumed:  # until then the segment belongs in a checkpoint, since others may be unfinished
-                self._collector.move_on()
+                self._episodes.move_on()
             for name, weights in request.weights.items():
                 self._policy_map.policies[name].load_weights(weights)
             value = getattr(self, request.method)(*request.arguments)
@@ -116,19 +122,26 @@ class Worker(ABC):
         self._closing.callback(env.close)
         if env.backend == "tensor" and not job.is_probe:
             raise InputError(f"{job.env.id} is a tensor env, which steps beside its learner. Set workers.count=0.")
-        if not job.is_probe:
-            specs = mapping.specs(env.agents, env.agent_spaces)
-
-            def make(name: str) -> Policy:
-                return acting_policy(specs[name], env.count * len(specs[name].agents), threads=1)
-
-            self._policy_map = build_policy_map(specs, env.agents, mapping.pool, make, threads=1)
-            if plan := job.evaluation:
-                plan = plan._replace(env=plan.env.model_copy(update={"threads": plan.env.threads or 1}))
-                self._evaluator = self._policy_map.evaluator(plan, plan.envs_in_each(len(counts)), env.agents)
-                self._closing.callback(self._evaluator.close)
+        self._workers = len(counts)
+        self._has_policies = False
+        # They are built now, while the driver builds its learner, unless a GPU may yet act in their place.
+        if not job.is_probe and not (env.spaces.pixel_size and may_have_gpu(job.device)):
+            self._make_policies(job, env)
         spaces = [spaces.describe() for spaces in env.agent_spaces]
         return {"spaces": spaces, "count": env.count, "agents": env.agents, "backend": env.backend}
+
+    def _make_policies(self, job: Job, env: Env) -> None:
+        specs = job.policy_mapping.specs(env.agents, env.agent_spaces)
+
+        def make(name: str) -> Policy:
+            return acting_policy(specs[name], env.count * len(specs[name].agents), threads=1)
+
+        self._policy_map = build_policy_map(specs, env.agents, job.policy_mapping.pool, make, threads=1)
+        if plan := job.evaluation:
+            plan = plan._replace(env=plan.env.model_copy(update={"threads": plan.env.threads or 1}))
+            self._evaluator = self._policy_map.evaluator(plan, plan.envs_in_each(self._workers), env.agents)
+            self._closing.callback(self._evaluator.close)
+        self._has_policies = True
 
     def take_over(
         self, payload: SerializedPayload, index: int, counts: list[int], shapes: State, first_env: int, seeds: list[int]
@@ -149,12 +162,30 @@ class Worker(ABC):
         return tuple(measure_speed(self._env)) if isinstance(core, GymnasiumEnvs | MultiAgentEnvs) else None
 
     def make_collector(self, shapes: dict[str, SegmentShape], first_env: int) -> None:
+        """Without `shapes` it records nothing: the driver acts, and sends `step` in place of `collect`."""
         assert self._job is not None
-        self._collector = self._policy_map.collector(self._env, shapes, keep_infos=self._job.keep_infos)
         self.first_env = first_env
+        if not shapes:
+            self._episodes = Stepper(self._env)
+            return
+        if not self._has_policies:
+            self._make_policies(self._job, self._env)
+        self._episodes = self._collector = self._policy_map.collector(
+            self._env, shapes, keep_infos=self._job.keep_infos
+        )
 
     def start(self, seeds: Sequence[int]) -> None:
-        self._collector.reset(seeds)
+        self._episodes.reset(seeds)
+
+    def step(self, action: bytes | None) -> dict[int, State]:
+        """The final infos by env, with the timestep as the reply's arrays. With no action it only shows that."""
+        assert self._job is not None and isinstance(self._episodes, Stepper)
+        if action is not None:
+            self._episodes.step(action)
+        env = self._env
+        self._reply_arrays = {"timestep": env.timestep._asdict(), "extras": env.extras}
+        ended = np.flatnonzero(env.timestep.ended).tolist() if self._job.keep_infos else []
+        return {index: _plain(dict(env.infos[index])) for index in ended}
 
     def _begin_slice(self, states: PolicyStates, seconds: float) -> None:
         for name, policy in self._policy_map.policies.items():
@@ -181,14 +212,14 @@ class Worker(ABC):
         return finished and finished._asdict()
 
     def save_state(self) -> bytes:
-        state = self._collector.state_dict()
+        state = self._episodes.state_dict()
         try:
             return trees.pack(state)
         except TypeError as error:  # its message says all
             raise RunError(str(error)) from None
 
     def load_state(self, packed: bytes, fresh_seeds: Sequence[int]) -> Resumed:
-        return self._collector.load_state_dict(trees.unpack(packed), fresh_seeds)
+        return self._episodes.load_state_dict(trees.unpack(packed), fresh_seeds)
 
     def close(self) -> None:
         try:
@@ -196,7 +227,7 @@ class Worker(ABC):
         except Exception as error:
             warn(f"An env in a worker failed to close: {error!r}")
         # Some libraries report an env that is still alive at exit as a leak.
-        for name in ("_env", "_collector", "_evaluator", "_object"):
+        for name in ("_env", "_collector", "_episodes", "_evaluator", "_object"):
             vars(self).pop(name, None)
 
 
