@@ -24,7 +24,7 @@ from rollick.envs.env_wrapper import innermost
 from rollick.envs.make import Factory, make_env
 from rollick.kernels.simd import chosen_width
 from rollick.networks.custom_modules import building_networks
-from rollick.placement.driver import starting
+from rollick.placement.driver import central_acting, starting
 from rollick.placement.driver.auto_count import Choice, Work, choose_count
 from rollick.placement.driver.inline import Inline
 from rollick.placement.driver.offline import Offline
@@ -94,7 +94,7 @@ class Parts:
             return
         assert config.env is not None
         warn_of_an_idle_cluster(config.workers)
-        self._job = Job(config.env, factory, self._mapping, keep_infos, config.seed, self.eval_plan)
+        self._job = Job(config.env, factory, self._mapping, keep_infos, config.seed, self.eval_plan, config.device)
         if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
         elif config.workers.backend == "ray":
@@ -242,7 +242,10 @@ class Parts:
         is_known = columns == envs and not self._names_policies and not self.config.selfplay
         env = EnvFacts((spaces,), envs, envs, ("agent",), "") if is_known else workers.envs()
         self._make_learners(env, closing)
-        if config.backend == "process":  # each worker has a copy of the weights, and another is shared with it
+        is_central = config.backend == "process" and not self.is_asynchronous and central_acting.suits(env)
+        is_central = is_central and central_acting.is_gpu(self.learner.chosen().get("device", "cpu"))
+        if config.backend == "process" and not is_central:
+            # Each worker has a copy of the weights, and another is shared with it.
             weights = [
                 array for policy in self.learners.policy_map.policies.values() for array in policy.weights().values()
             ]
@@ -253,8 +256,13 @@ class Parts:
         check_memory(needs)
         self.env = workers.envs() if is_known else env
         self.learners.agents = self.env.agents
-        workers.make_collectors(self.learners.shapes, asynchronous=self.is_asynchronous)
         self._workers_line = line.replace("{share}", starting.share_of(self.env.count, workers.count))
+        if not is_central:
+            workers.make_collectors(self.learners.shapes, asynchronous=self.is_asynchronous)
+            return
+        acting = self.learners.policy_map, self.learners.shapes, self._evaluator(closing)
+        self.placement = central_acting.CentralActing(workers, self.env, *acting)
+        self._workers_line += "; the GPU acts for all envs in one batch"
 
     @property
     def is_asynchronous(self) -> bool:
