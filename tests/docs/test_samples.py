@@ -37,6 +37,7 @@ NOT_RUN = {
     "convert": {"atari-ppo.yaml": ATARI, "converted_files.py": "needs other projects' files"},
     "from_rllib": {"atari-ppo.yaml": ATARI},
     "gpu": {"mjlab": "needs mjlab"},
+    "learners": {"rollick train": "each learner takes seconds to start", "torchrun": "tests/training runs it"},
     "remote_learner": {"serve-learner": SERVER, "learner.url": SERVER, "sb3_learner.py": SERVER, "export ": SERVER},
     "selfplay": {"rollick play": PERSON},
     "storage": {"s3://": STORAGE},

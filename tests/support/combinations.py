@@ -53,6 +53,7 @@ ROWS = {
     "Worker processes": (lambda case: case.placement == "process", "workers"),
     "Workers on Ray": (lambda case: case.placement == "ray", "workers"),
     "A remote learner": (lambda case: case.placement == "remote", None),
+    "Several learners": (lambda case: False, None),  # each takes seconds to start; test_learners.py checks this row
 }
 """For each row of the table: whether it describes a case, and what a refusal for that reason alone says."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from rollick.algos.densities import Density
@@ -46,10 +47,15 @@ class DevicePPOLearner(PPOLearner):
             -1, 1
         )
 
+    def _moments(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance over the rows of all learners."""
+        variance, mean = torch.var_mean(values.double(), 0, correction=0)
+        return self.group.moments(len(values), mean, variance)
+
     def fit_value_normaliser(self, batch: Any) -> None:
         no_values = batch.reward.new_zeros(batch.steps(), 1)
         returns = self._device.to_numpy(self._advantages(batch, no_values, no_values))
-        self.policy.value_normaliser.update(returns, torch.arange(len(returns)).numpy())
+        self.policy.value_normaliser.update(returns, np.arange(len(returns)), self.group)
 
     def update(self, batch: Any, steps: int) -> Update:
         rollout: Rollout = batch
@@ -61,12 +67,13 @@ class DevicePPOLearner(PPOLearner):
         advantages = self._advantages(rollout, values, self._values(policy.standardise(flattened(rollout.following))))
         returns = values + advantages
 
-        error_variance, mean_advantage = torch.var_mean(advantages.double(), correction=0)
-        variance, mean = torch.var_mean(returns.double(), 0, correction=0)
+        total = sum(self.group.counts(len(returns)))
+        mean_advantage, error_variance = self._moments(advantages[:, 0])
+        mean, variance = self._moments(returns)
         updates_popart = config.normalize_values and lr > 0
         old: Any = self._device.put(policy.value_normaliser.shift_and_scale())
         shift, scale = old
-        moments = policy.value_normaliser.merged(len(returns), mean, variance)
+        moments = policy.value_normaliser.merged(total, mean, variance)
         if updates_popart:
             is_usable = (moments[0] + moments[1]).isfinite()
             new = moments[0].where(is_usable, shift), moments[1].sqrt().where(is_usable, scale)
@@ -75,7 +82,7 @@ class DevicePPOLearner(PPOLearner):
         wait = start_reading([*moments, torch.where(variance > 0, 1 - error_variance / variance, 0.0)])
 
         advantages = advantages[:, 0]
-        if config.normalize_advantages and len(advantages) > 1:
+        if config.normalize_advantages and total > 1:
             least_spread = 1e-8 * advantages.abs().max().clamp(max=1.0)
             advantages = (advantages - mean_advantage) / (error_variance.sqrt() + least_spread).clamp(min=TINY)
         values, returns = ((each - shift.float()) / scale.float() for each in (values, returns))
@@ -84,13 +91,15 @@ class DevicePPOLearner(PPOLearner):
             unmasked, rollout.action.flatten(0, 1), rollout.log_prob.flatten(), advantages, values, returns
         )
         picks = torch.arange(len(returns), device=self._device.name)
-        metrics = self.optimize(prepared, None, picks, len(picks), steps, self._kl_of_batch(prepared))
+        try:
+            metrics = self.optimize(prepared, None, picks, len(picks), steps, self._kl_of_batch(prepared))
+        finally:  # the critic has been rescaled, and may yet be saved
+            *moments_on_host, explained_variance = wait()
+            if updates_popart and np.isfinite(moments_on_host).all():
+                policy.value_normaliser.assign(total, *moments_on_host)
 
-        *moments_on_host, explained_variance = wait()
-        if updates_popart:
-            policy.value_normaliser.assign(len(returns), *moments_on_host)
         if lr > 0:
-            sample = sample_of(rollout, config.reward)
+            sample = self.statistics.pooled(sample_of(rollout, config.reward))
             policy.reward_statistics.update(sample.reward, sample.last)
             if policy.observation_normaliser.fitted:
                 self.statistics.add_observations(sample)
@@ -108,7 +117,7 @@ class DevicePPOLearner(PPOLearner):
             now, _ = density(outputs, network.log_std.detach(), batch.inputs.mask, batch.action)
             log_ratio = (now - before).double().clamp(max=MAX_LOG_RATIO)
             before = now
-            yield float((log_ratio.expm1() - log_ratio).mean())
+            yield float(self.group.means([(log_ratio.expm1() - log_ratio).mean()], len(now))[0])
 
 
 class DevicePPO(PPO):

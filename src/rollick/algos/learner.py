@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from rollick.base.arrays import Floats, NamedArrays, State
 from rollick.base.config import Section
+from rollick.base.group import ALONE, Group
 from rollick.data.buffer import Buffer, RolloutBuffer
 from rollick.data.datasets.source import Source
 from rollick.data.segment import Segment, SegmentShape
@@ -133,6 +134,8 @@ class Setup:
     """Opens the config's `data`, if it has any."""
     on_device: bool = False
     """Whether a tensor env's `Rollout` takes the place of a Segment. Only Rollick's own algorithms are given one."""
+    group: Group = ALONE
+    """The learners that it pools gradients and statistics with. Only Rollick's own algorithms have others."""
 
     def hardware(self, rows: int) -> Hardware:
         """For a network that works on this many rows at a time."""

@@ -97,8 +97,8 @@ class OffPolicyLearner(Learner):
         self.updates = 0
         self._unobserved: Rollout | None = None
         # The first statistics are taken just before the first update.
-        warmup = config.warmup - config.rollout * setup.columns
-        self.statistics = ReplayStatistics(policy, config.normalize_observations, config.reward, warmup)
+        warmup = config.warmup - config.rollout * setup.columns * setup.group.size
+        self.statistics = ReplayStatistics(policy, config.normalize_observations, config.reward, warmup, setup.group)
 
     @abstractmethod
     def learn(self, batch: Transitions, steps: int) -> Metrics:
@@ -239,12 +239,16 @@ class OffPolicyAlgorithm(Algorithm):
     def make_buffer(self, setup: Setup) -> ReplayBuffer:
         names = ("replay", "minibatch", "n_step", "gamma", "reward", "warmup", "updates_per_step")
         settings: dict[str, Any] = {name: getattr(setup.algo, name) for name in names}
-        if not setup.on_device:
-            return ReplayBuffer(setup, **settings)
-        from rollick.data.device.replay import DeviceReplayBuffer
-        from rollick.networks.torch.setup import device_named
+        buffer: ReplayBuffer
+        if setup.on_device:
+            from rollick.data.device.replay import DeviceReplayBuffer
+            from rollick.networks.torch.setup import device_named
 
-        return DeviceReplayBuffer(setup, device_named(setup.device, setup.net), **settings)
+            buffer = DeviceReplayBuffer(setup, device_named(setup.device, setup.net), **settings)
+        else:
+            buffer = ReplayBuffer(setup, **settings)
+        buffer.group = setup.group
+        return buffer
 
     def begin(self, setup: Setup, learner: OffPolicyLearner, buffer: ReplayBuffer) -> None:
         """Puts the config's `data` into the replay buffer."""

@@ -11,6 +11,7 @@ from rollick.algos.statistics import Statistics, sample_of
 from rollick.base.arrays import Floats, Integers, NamedArrays, State
 from rollick.base.config import Count, FlagOrAuto, Fraction, NotNegative, Positive
 from rollick.base.errors import Diverged, RunError
+from rollick.base.group import ALONE, Group
 from rollick.base.schedules import Adaptive, Rate, Scheduled, rate_at, value_at
 from rollick.data.returns import RewardShaping, generalised_advantages, prepare_advantages
 from rollick.data.segment import Segment, SegmentShape
@@ -22,7 +23,7 @@ from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import actor_critic_spec
 from rollick.networks.updater import AdamConfig, Metrics, fetch_metrics
 from rollick.policies.actor_critic import ActorCritic
-from rollick.policies.moments import prepare_summary, summary_of
+from rollick.policies.moments import Summary, prepare_summary, summary_of
 
 MAX_LOG_RATIO = 20.0
 """Probability ratios are capped here, far past any clip, so that one wild sample cannot overflow float32."""
@@ -84,7 +85,8 @@ class OnPolicyLearner(Learner):
         self.config = config = setup.algo
         self.policy = policy
         self.backend = policy.network.backend
-        self.statistics = Statistics(policy, config.normalize_observations)
+        self.group = setup.group
+        self.statistics = Statistics(policy, config.normalize_observations, setup.group)
         span = sequence_length_of(setup) if policy.state_size else config.rollout + 1
         self.segment_shape = SegmentShape(config.rollout, sequence_length=span)
         self.needs_warm_up = self.statistics.normalises or config.normalize_values
@@ -98,7 +100,7 @@ class OnPolicyLearner(Learner):
     def update(self, batch: Segment, steps: int) -> Update:
         policy = self.policy
         rows = np.flatnonzero(batch.acted())
-        if not len(rows):
+        if not all(self.group.counts(len(rows))):
             return Update({}, 0)
         lr = self.lr_at(steps)
         steps_before = self.updaters["policy"].steps
@@ -108,7 +110,7 @@ class OnPolicyLearner(Learner):
         if lr > 0:  # this comes last, so that a rollout is learned from as the policy saw it
             self.statistics.note_masks(raw, rows)
             if self.statistics.normalises and policy.observation_normaliser.fitted:
-                policy.observation_normaliser.update(raw.observation, rows, batch.rows.first.reshape(-1))
+                self.statistics.add_rows(raw.observation, rows, batch.rows.first.reshape(-1))
         policy.version += 1
         return Update({"lr": lr, **metrics}, self.updaters["policy"].steps - steps_before)
 
@@ -133,13 +135,15 @@ class OnPolicyLearner(Learner):
         shaped = self.config.reward.apply(segment.rows.reward)
         if update_statistics:
             arrived = rows + len(segment.length)  # the next row of the same column
-            self.policy.reward_statistics.update(shaped.take(arrived), segment.rows.last.take(arrived))
+            self.policy.reward_statistics.update(
+                *self.group.joined(shaped.take(arrived), segment.rows.last.take(arrived))
+            )
         return self.policy.limit_rewards(shaped, self.config.reward)
 
     def normalised(self, advantages: Floats, rows: Integers) -> Floats:
-        if not self.config.normalize_advantages or len(rows) < 2:
+        if not self.config.normalize_advantages or len(rows) * self.group.size < 2:
             return advantages
-        mean, variance, largest = summary_of(advantages, rows)
+        mean, variance, largest = pooled_summary(advantages, rows, self.group)
         least_spread = 1e-8 * min(largest, 1.0)
         return (advantages - np.float32(mean)) / np.float32(max(math.sqrt(variance) + least_spread, TINY))
 
@@ -160,9 +164,9 @@ class OnPolicyLearner(Learner):
 
     def warm_up(self, batch: Segment) -> None:
         policy = self.policy
-        sample = sample_of(batch, self.config.reward)
-        if not len(sample.reward):
+        if not all(self.group.counts(batch.steps())):
             return
+        sample = self.statistics.pooled(sample_of(batch, self.config.reward))
         fits_values = self.config.normalize_values
         if self.statistics.may_be_another_task:
             fits_values &= self.statistics.refit(sample)
@@ -180,7 +184,7 @@ class OnPolicyLearner(Learner):
         rows = np.flatnonzero(batch.acted())
         rewards = self._rewards_of(batch, rows, update_statistics=False)
         no_values = np.zeros((rewards.size, self.policy.value_heads), np.float32)
-        self.policy.value_normaliser.update(self.advantages_of(batch, rewards, no_values, {}), rows)
+        self.policy.value_normaliser.update(self.advantages_of(batch, rewards, no_values, {}), rows, self.group)
 
     def expect_another_task(self) -> None:
         if self.policy.observation_normaliser.fitted or self.policy.value_normaliser.fitted:
@@ -218,9 +222,16 @@ def means_of(history: list[Metrics]) -> Metrics:
     }
 
 
-def explained_variance(returns: Floats, errors: Floats, rows: Integers) -> float:
-    spread = summary_of(returns, rows).variance
-    return 1.0 - summary_of(errors, rows).variance / spread if spread > 0 else 0.0
+def pooled_summary(values: Floats, rows: Integers, group: Group) -> Summary:
+    """The mean and the variance are those of all learners' values."""
+    own = summary_of(values, rows)
+    mean, variance = group.moments(len(rows), np.array(own.mean), np.array(own.variance))
+    return Summary(float(mean), float(variance), own.largest)
+
+
+def explained_variance(returns: Floats, errors: Floats, rows: Integers, group: Group = ALONE) -> float:
+    spread = pooled_summary(returns, rows, group).variance
+    return 1.0 - pooled_summary(errors, rows, group).variance / spread if spread > 0 else 0.0
 
 
 def minibatch_of(setup: Setup) -> int:

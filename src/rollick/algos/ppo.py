@@ -168,12 +168,12 @@ class PPOLearner(OnPolicyLearner):
         values = policy.values_along(inputs, segment)
         head_advantages = self.advantages_of(segment, rewards, values, metrics)
         returns: Floats = np.add(values, head_advantages)
-        metrics["explained_variance"] = explained_variance(returns[:, 0], head_advantages[:, 0], rows)
+        metrics["explained_variance"] = explained_variance(returns[:, 0], head_advantages[:, 0], rows, self.group)
         advantages = head_advantages[:, 0]
         if config.rnd:
             advantages = advantages + np.float32(config.rnd.scale) * head_advantages[:, 1]
         if config.normalize_values and self.lr_at(steps) > 0:
-            policy.update_popart(returns, rows)
+            policy.update_popart(returns, rows, self.group)
 
         batch = self.batch_of(segment, inputs, self.normalised(advantages, rows), values, returns)
         picks = self.picks_of(segment, rows)
@@ -229,7 +229,8 @@ class PPOLearner(OnPolicyLearner):
         adapts_each_epoch = isinstance(config.lr, Adaptive) and config.lr.per == "epoch"
         cloning_coef = value_at(config.cloning_coef, steps)
         # Minibatches are equal to within a unit, so none is dropped and no tiny one takes a noisy step.
-        count = min(-(-samples // config.minibatch), len(picks))
+        group = self.group
+        count = min(-(-sum(group.counts(samples)) // (config.minibatch * group.size)), *group.counts(len(picks)))
         edges = list(itertools.pairwise(len(picks) * index // count for index in range(count + 1)))
         history: list[Metrics] = []
         is_too_far = False
@@ -268,7 +269,7 @@ class PPOLearner(OnPolicyLearner):
             now = log_probabilities(policy.spaces.actions, outputs, policy.log_std(), inputs.mask, taken, rows)
             log_ratio = np.minimum(now - before, MAX_LOG_RATIO, dtype=np.float64)
             before = now
-            yield float((np.expm1(log_ratio) - log_ratio).mean())
+            yield float(self.group.means([(np.expm1(log_ratio) - log_ratio).mean()], len(rows))[0])
 
     def _adapt_lr(self, kl: float) -> None:
         lr = self.config.lr

@@ -10,6 +10,7 @@ import numpy as np
 
 from rollick.base.arrays import Flags, Floats, Integers, NamedArrays, State
 from rollick.base.errors import warn
+from rollick.base.group import ALONE, Group
 from rollick.data.device.rollout import Rollout
 from rollick.data.returns import RewardShaping
 from rollick.data.segment import Segment
@@ -17,6 +18,7 @@ from rollick.data.spaces import Inputs
 from rollick.policies.standard import StandardPolicy
 
 _BLOCK_STEPS = 1000
+_MOST_SHARED_OBSERVATIONS = 4096
 # The typical rewards that are learned from as they are, and what others are scaled to. Sizes are rounded up to
 # a power of two, so a reward of 1 has the size 2.
 _LEAST_REWARD, _MOST_REWARD = 0.5, 32.0
@@ -49,8 +51,13 @@ def _concatenated(samples: Sequence[Sample]) -> Sample:
 
 
 class Statistics:
-    def __init__(self, policy: StandardPolicy, normalize_observations: bool | Literal["auto"]) -> None:
+    """Several learners share their samples, and each then computes the same statistics from them."""
+
+    def __init__(
+        self, policy: StandardPolicy, normalize_observations: bool | Literal["auto"], group: Group = ALONE
+    ) -> None:
         self._policy = policy
+        self._group = group
         self.normalises = bool(normalize_observations) and policy.spaces.observation_size > 0
         self.is_inherited = False
         """Whether the policy came from `init_from`."""
@@ -71,6 +78,28 @@ class Statistics:
         elif not self.normalises and normaliser.fitted:
             warn("The policy of init_from needs normalised observations, so its statistics are kept.")
 
+    def pooled(self, sample: Sample) -> Sample:
+        """With the other learners' samples. It has all the rewards, and a limited number of observations from each."""
+        if self._group.size == 1:
+            return sample
+        rows = self._shared(np.arange(len(sample.first)))
+        return Sample._make(self._group.joined(sample.observation[rows], sample.first[rows], *sample[2:]))
+
+    def _shared(self, rows: Integers) -> Integers:
+        if len(rows) <= _MOST_SHARED_OBSERVATIONS:
+            return rows
+        # A stride could meet the same envs every time. The count is a seed that a resume restores.
+        generator = np.random.default_rng(self._policy.observation_normaliser.count)
+        return np.sort(generator.choice(rows, _MOST_SHARED_OBSERVATIONS, replace=False))
+
+    def add_rows(self, observation: Floats, rows: Integers, first: Flags) -> None:
+        """Adds these rows of a segment, and those of the other learners."""
+        if self._group.size > 1:
+            rows = self._shared(rows)
+            observation, first = self._group.joined(observation[rows], first[rows])
+            rows = np.arange(len(first))
+        self._policy.observation_normaliser.update(observation, rows, first)
+
     def refit(self, sample: Sample) -> bool:
         """Drops the inherited statistics that do not fit this task. Returns whether the rewards' scale has changed."""
         policy = self._policy
@@ -87,7 +116,9 @@ class Statistics:
             self._policy.observation_normaliser.update(sample.observation, np.arange(len(sample.first)), sample.first)
 
     def note_masks(self, inputs: Inputs, rows: Integers) -> None:
-        if not self._policy.expects_masks and not inputs.mask.all() and not inputs.mask[rows].all():
+        if self._policy.expects_masks:
+            return
+        if any(self._group.counts(not inputs.mask.all() and not inputs.mask[rows].all())):
             self._policy.note_masks()
 
 
@@ -95,10 +126,15 @@ class ReplayStatistics(Statistics):
     """Takes in steps by the block, since an off-policy segment is too short to tell a glitch from a shift."""
 
     def __init__(
-        self, policy: StandardPolicy, normalize_observations: bool | Literal["auto"], reward: RewardShaping, warmup: int
+        self,
+        policy: StandardPolicy,
+        normalize_observations: bool | Literal["auto"],
+        reward: RewardShaping,
+        warmup: int,
+        group: Group = ALONE,
     ) -> None:
         """The first block is of `warmup` steps at most."""
-        super().__init__(policy, normalize_observations)
+        super().__init__(policy, normalize_observations, group)
         self._reward = reward
         self._pending: list[Sample] = []
         self._first_block_steps = self._block_steps = min(warmup, _BLOCK_STEPS)
@@ -113,7 +149,7 @@ class ReplayStatistics(Statistics):
         """If the reward that the critics count as 1 has grown, and their estimates still hold, returns the factor."""
         if isinstance(segment, Segment):
             self.note_masks(segment.rows.inputs(), np.flatnonzero(segment.acted()))
-        self._pending.append(sample_of(segment, self._reward))
+        self._pending.append(self.pooled(sample_of(segment, self._reward)))
         steps = sum(len(sample.reward) for sample in self._pending)
         if steps < max(self._block_steps, 1):
             return None

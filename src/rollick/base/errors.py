@@ -32,6 +32,14 @@ class Diverged(RunError):
     """A loss, a gradient or a value is no longer finite."""
 
 
+class LearnerLost(RunError):
+    """Another learner has failed or is gone. GPUs that were summing gradients may then have stepped by a part."""
+
+    def __init__(self, message: str = "", *, are_weights_whole: bool = True) -> None:
+        super().__init__(message)
+        self.are_weights_whole = are_weights_whole
+
+
 class RollickWarning(UserWarning):
     """Something that the user should know, although the work goes on."""
 

@@ -58,6 +58,8 @@ def answer(as_json: bool, work: Callable[[], Any]) -> Any:
             with redirect_stdout(sys.stderr), exits_as_failures():
                 result = work()
         except BaseException as error:
+            if isinstance(error, SystemExit) and not error.code:  # under torchrun, only the first learner answers
+                raise
             run = getattr(error, "run", None) if isinstance(error, KeyboardInterrupt | SystemExit) else None
             message = "\n".join([str(error), *getattr(error, "__notes__", ())])
             message = without_passwords(message) if isinstance(error, Exception) else "interrupted"

@@ -60,6 +60,7 @@ def launch(job: Job, command: Sequence[str], timeout: float, node_address: str |
     if not timeout > 0:
         raise InputError(f"--timeout must be more than 0 seconds, not {timeout:g}.")
     require_extra("ray", "ray", "rollick launch")
+    os.environ.pop("TORCHELASTIC_RUN_ID", None)  # torchrun has started nodes, so what runs on them is no learner of its
     host = None if node_address is None else _checked(node_address, job)
     with closing(Signals()) as signals:
         if job.rank == 0:

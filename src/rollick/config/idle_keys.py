@@ -32,9 +32,10 @@ _RULES = (
         "without eval.every_steps, and `rollick eval` has flags of its own",
     ),
     _Rule("env.threads", lambda run: not _has_env_threads(run), "unless ale or envpool steps the envs"),
+    _Rule("workers.cpus workers.gpus", lambda run: run.workers.backend != "ray", "without workers.backend=ray"),
     _Rule(
-        "workers.cpus workers.gpus workers.files",
-        lambda run: run.workers.backend != "ray",
+        "workers.files",
+        lambda run: run.workers.backend != "ray" and run.learners.count == 1,
         "without workers.backend=ray",
     ),
     _Rule(

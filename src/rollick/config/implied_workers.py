@@ -28,7 +28,7 @@ def with_auto_workers(config: Config, given: ConfigSource, factory: Factory | No
     It leaves alone a run with callbacks, which may share state with the envs, and one that workers would make
     asynchronous. A short try-out would not repay measuring the env.
     """
-    if not BY_COMMAND.get() or given.get("workers", "count") is not None:
+    if not BY_COMMAND.get() or given.get("workers", "count") is not None or config.learners.count > 1:
         return config
     if config.env is None or has_compiled_version(config.env, factory):
         return config
@@ -64,7 +64,8 @@ def with_implied_workers(earlier: ConfigSource, given: ConfigSource, *, resumes:
     backend, count = earlier.get("workers", "backend"), earlier.get("workers", "count")
     if not isinstance(merged.get("workers") or {}, dict) or given.get("workers", "backend") not in (None, "ray"):
         return merged
-    is_for_the_job = is_launched() and (resumes or not (backend == "process" and count))
+    has_nodes_for_workers = is_launched() and merged.get("learners", "count") in (None, 1)
+    is_for_the_job = has_nodes_for_workers and (resumes or not (backend == "process" and count))
     has_address = given.get("workers", "address") or (backend is None and merged.get("workers", "address"))
     if is_for_the_job or has_address or given.get("workers", "backend"):
         count = "auto" if not count or (is_for_the_job and resumes) else count

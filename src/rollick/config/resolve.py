@@ -14,6 +14,7 @@ from rollick.config.changes import Change
 from rollick.config.given import Overrides, Source, read_given
 from rollick.config.idle_keys import idle_in_run
 from rollick.config.implied_workers import with_auto_workers, with_implied_workers
+from rollick.config.learners import with_torchrun_count
 from rollick.config.policy_configs import recipe_for
 from rollick.config.presets import find_preset
 from rollick.config.run import DEFAULT_ALGORITHM, Config
@@ -44,7 +45,7 @@ class Plan(NamedTuple):
 
 def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan:
     base, later, factory, is_own = read_given(source, overrides, trust_code)
-    given = with_implied_workers(base, later)
+    given = with_implied_workers(base, with_torchrun_count(later))
     refuse_a_sweep(given)
     key = str(given.get("env", "id")), str(given.get("algo", "name") or DEFAULT_ALGORITHM)
     wanted = given.values.get("preset", "auto") == "auto"

@@ -24,6 +24,7 @@ from rollick.base.config import (
     validate,
 )
 from rollick.base.errors import InputError
+from rollick.config.learners import LearnersConfig
 from rollick.config.policy_configs import PolicyConfig, PolicyName, TurnsConfig
 from rollick.config.selfplay import SelfPlayConfig
 from rollick.data.datasets.config import DataConfig
@@ -34,6 +35,7 @@ from rollick.remote_learner.config import LearnerConfig
 from rollick.runs.trackers.config import TrackConfig
 
 DEFAULT_ALGORITHM = "ppo"
+_POOLED = ("ppo", "sac", "td3", "dqn")
 _NO_ENV = "The config names no env. Add one, as in `env: CartPole-v1`."
 
 
@@ -107,6 +109,7 @@ class Config(Section):
     selfplay: Annotated[SelfPlayConfig | None, BeforeValidator(by_flag)] = None
     workers: WorkersConfig = Field(default_factory=WorkersConfig)
     learner: LearnerConfig = Field(default_factory=LearnerConfig)
+    learners: LearnersConfig = Field(default_factory=LearnersConfig)
     stop: StopConfig = Field(default_factory=StopConfig)
     eval: EvalConfig = Field(default_factory=EvalConfig)
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
@@ -147,4 +150,22 @@ class Config(Section):
         for key, policy in self.policies.items():
             if policy.frozen is not None and (policy.algo or policy.net):
                 raise InputError(f"policies.{key} is frozen, so it takes no algo and no net.")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_learners(self) -> Self:
+        if self.learners.count == 1:
+            return self
+        is_built_in = type(find_algorithm(self.algo.name)).__module__.startswith("rollick.")
+        unsupported = {
+            f"algo={self.algo.name}, only with ppo, sac, td3 and dqn": self.algo.name not in _POOLED or not is_built_in,
+            "algo.rnd": getattr(self.algo, "rnd", None),
+            **{key: getattr(self, key) for key in ("data", "selfplay", "policies", "policy_mapping", "turns")},
+            "learner.url": self.learner.url,
+            "workers.backend=ray. Each learner can have worker processes": self.workers.backend == "ray",
+            "workers.count=auto. Give the number for each learner": self.workers.count == "auto",
+            f"device={self.device}. With device=cuda, each learner takes its own GPU": ":" in self.device,
+        }
+        if feature := next((name for name, is_used in unsupported.items() if is_used), None):
+            raise InputError(f"learners.count above 1 does not work with {feature}.")
         return self

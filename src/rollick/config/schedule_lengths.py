@@ -59,7 +59,7 @@ def _steps_per_iteration(config: Config) -> int:
     """With one agent in each env."""
     if hasattr(config.algo, "steps_per_iteration"):
         return int(config.algo.steps_per_iteration)
-    return int(getattr(config.algo, "rollout", 1)) * (config.env.count if config.env else 1)
+    return int(getattr(config.algo, "rollout", 1)) * (config.env.count if config.env else 1) * config.learners.count
 
 
 def with_lengths(config: Config, budget_steps: int) -> Config:

@@ -8,6 +8,7 @@ from rollick.base.arrays import State
 from rollick.base.config import NotNegative, Positive, Section
 from rollick.base.device import DeviceArray, is_tensor, namespace
 from rollick.base.errors import Diverged, InputError
+from rollick.base.group import ALONE, Group
 from rollick.data.spaces import Inputs
 from rollick.networks.network import Network, copy_into
 
@@ -53,6 +54,8 @@ class Updater(ABC):
     has_diverged: DeviceArray = None
     """On torch, a flag on the device for the steps that nobody has checked yet."""
     is_checked_later = False
+    group: Group = ALONE
+    """With several learners, `compute_gradients` gives the gradients and the metrics of all their rows."""
 
     def __init__(self, network: Network, loss: Loss, optimizer: AdamConfig, output: str | None) -> None:
         self.network = network

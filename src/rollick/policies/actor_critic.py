@@ -8,6 +8,7 @@ import numpy as np
 from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
 from rollick.base.device import DeviceArray
 from rollick.base.errors import InputError
+from rollick.base.group import ALONE, Group
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.routines import Routine
@@ -55,13 +56,13 @@ class ActorCritic(StandardPolicy):
         """Values [row, head] in reward units, for the inputs of a whole segment."""
         return self.value_normaliser.restore(self.network.along(standardised, segment, "critic"))
 
-    def update_popart(self, returns: Floats, rows: Integers) -> None:
+    def update_popart(self, returns: Floats, rows: Integers, group: Group = ALONE) -> None:
         """Updates the value normaliser, and rescales the critic's head so that its estimates stay put.
 
         This is PopArt (van Hasselt et al., 2016). `returns` is [row, head].
         """
         before = self.value_normaliser.shift_and_scale()
-        self.value_normaliser.update(returns, rows)
+        self.value_normaliser.update(returns, rows, group)
         self.rescale_critic(before, self.value_normaliser.shift_and_scale())
 
     def rescale_critic(self, before: tuple[DeviceArray, DeviceArray], after: tuple[DeviceArray, DeviceArray]) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from rollick.base.arrays import Doubles, Flags, Floats, Integers, NamedArrays
 from rollick.base.device import DeviceArray, is_tensor, like
+from rollick.base.group import ALONE, Group
 from rollick.kernels.compiler import kernel, prepare
 from rollick.policies.moments import CLIP, prepare_moments, summary_of
 from rollick.policies.running_statistics import RunningStatistics
@@ -45,12 +46,13 @@ class Normaliser:
 class ValueNormaliser(Normaliser):
     """Goes by the mean and variance of every return seen. Wild rewards are limited before they are summed."""
 
-    def update(self, values: Floats, rows: Integers) -> None:
-        """Adds `values[rows]`, in float64."""
+    def update(self, values: Floats, rows: Integers, group: Group = ALONE) -> None:
+        """Adds `values[rows]` of each learner, in float64."""
         if not len(rows):
             return
         mean, new_variance, _ = np.array([summary_of(column, rows) for column in values.T]).T
-        self.assign(len(rows), *self.merged(len(rows), mean, new_variance))
+        total = sum(group.counts(len(rows)))
+        self.assign(total, *self.merged(total, *group.moments(len(rows), mean, new_variance)))
 
     def merged(self, rows: int, mean: DeviceArray, variance: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         """Its mean and variance after so many more values, by the pairwise update of Chan, Golub and LeVeque (1979)."""

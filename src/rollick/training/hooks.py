@@ -7,11 +7,12 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from rollick.base.device import OutOfGPUMemory, explaining_gpu_memory
-from rollick.base.errors import Diverged, RunError, brief
+from rollick.base.errors import Diverged, LearnerLost, RunError, brief
 from rollick.base.seeds import derive_seed
 from rollick.remote_learner.errors import ServerFailure
 from rollick.runs.metrics_log import Metrics
 from rollick.training.interrupts import Interrupts, Terminated, exception_for
+from rollick.training.learners.pooling import pooled_episodes
 from rollick.training.parts import Parts
 from rollick.training.selfplay.league import GateGames, League
 from rollick.training.state import TrainerState
@@ -51,6 +52,9 @@ class Recovery:
                 yield
         except OutOfGPUMemory:
             self.can_rescue = True
+            raise
+        except LearnerLost as error:
+            self.can_rescue |= error.are_weights_whole
             raise
         self.is_broken = False
 
@@ -164,17 +168,16 @@ class LateEpisodes(Hook):
 
     @contextmanager
     def around_learning(self) -> Iterator[None]:
+        if not self.parts.policy_trainer.setup.on_device:  # with workers.count=auto, that is known only now
+            yield
+            return
         try:
             yield
         finally:  # a fault in the rollout is the cause of any failure to learn from it
-            if self.parts.policy_trainer.setup.on_device:  # with workers.count=auto, that is known only now
-                self._count_episodes()
-
-    def _count_episodes(self) -> None:
+            with self.recovery.around_envs():
+                episodes = self.parts.placement.late_episodes()
         learners = self.parts.learners
-        with self.recovery.around_envs():
-            episodes = self.parts.placement.late_episodes()
-        for finished in episodes:
+        for finished in pooled_episodes(self.parts.group, episodes):
             self.state.scores.add(finished, learners.is_trained, learners.specs)
 
     def after_iteration(self) -> Metrics:

@@ -2,16 +2,19 @@
 
 import os
 import secrets
+import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from rollick.algos.policy_mapping import Played
 from rollick.base import trust
-from rollick.base.errors import InputError, warn
+from rollick.base.errors import InputError, require_extra, warn
+from rollick.base.group import ALONE
 from rollick.base.passwords import without_secrets
-from rollick.config.given import Overrides, Source, with_env
+from rollick.config.given import Overrides, Source, read_given, with_env
+from rollick.config.learners import is_torchrun_follower
 from rollick.config.resolve import Plan, plan_new_run
 from rollick.config.run import Config
 from rollick.config.run_trust import needing_trust
@@ -30,13 +33,17 @@ from rollick.runs.sync.mirror import Mirror
 from rollick.runs.trackers.session import Trackers
 from rollick.training.callbacks import OBJECTS, Callback, CallbackList
 from rollick.training.hooks import Recovery, hooks_for
-from rollick.training.interrupts import Interrupts
+from rollick.training.interrupts import Interrupts, Terminated
 from rollick.training.origin import Origin, patterns_in
 from rollick.training.parts import Parts
 from rollick.training.provenance import provenance
 from rollick.training.resuming import plan_resume
 from rollick.training.state import TrainerState, read_state
 from rollick.training.stopping import refuse_idle_training
+
+if TYPE_CHECKING:
+    from rollick.training.learners.distributed import DistributedGroup
+    from rollick.training.learners.leader import Followers
 
 
 class OpenRun:
@@ -51,6 +58,8 @@ class OpenRun:
     """After `restore`: how the envs came back."""
     checkpoint: Path | None = None
     """The latest that was saved or restored."""
+    _followers: "Followers | None" = None
+    """The other learners, if there are any."""
 
     def __init__(
         self,
@@ -64,6 +73,8 @@ class OpenRun:
         _interrupts: Interrupts | None = None,
         _is_trial: bool = False,
     ) -> None:
+        if is_torchrun_follower():
+            _follow_and_exit(read_given(config, overrides, trust_code)[2])
         plan = plan_new_run(config, overrides, trust_code)
         config = plan.config
         place = None if out is None else Path(os.path.expanduser(out))  # noqa: PTH111 (never raises)
@@ -74,9 +85,11 @@ class OpenRun:
             mirror.check(place)
         with ExitStack() as on_failure:
             self._build(callbacks, None, trust_code, on_failure)
-            self.parts.start(config.init_from)
+            self._start()
             if not _is_trial:  # a new sweep checks its points, and a stored one must go on
-                refuse_idle_training(config, agents=self.parts.env.count * len(self.parts.env.agents))
+                refuse_idle_training(
+                    config, agents=self.parts.env.count * len(self.parts.env.agents) * config.learners.count
+                )
             self._commit(trust_code)
             label = config.name or label_for(config.env.id if config.env else config.algo.name)
             identity = {"id": self._run_id, "name": config.name, "status": "running", "preset": plan.preset}
@@ -100,6 +113,8 @@ class OpenRun:
         _is_trial: bool = False,
     ) -> Self:
         """Continues a run from a checkpoint. The folder is not changed until all of it has loaded."""
+        if is_torchrun_follower():
+            _follow_and_exit(with_env(overrides, env)[1])
         self = cls.__new__(cls)
         with ExitStack() as on_failure:
             folder, reference, fetched_from = reopen(path)
@@ -117,7 +132,7 @@ class OpenRun:
             if saved:
                 self._continue_from(saved)
             else:
-                self.parts.start(self.config.init_from)
+                self._start()
                 self.resume = "exact"
             if mirror := self._mirror():
                 mirror.rejoin(folder.path, run_id, fetched_from)
@@ -147,12 +162,37 @@ class OpenRun:
         closing.callback(self.trackers.close)
         self._callbacks = CallbackList(self.config.callbacks, given, self)
         keep_infos = bool(self._callbacks.on_episode_end)
-        self.parts = Parts(self.config, self._plan.factory, keep_infos=keep_infos, saved=saved, trust_code=trust_code)
+        config, factory = self.config, self._plan.factory
+        self._follower_resources = closing.enter_context(ExitStack())
+        group = self._start_followers() if config.learners.count > 1 else None
+        self.parts = Parts(
+            config, factory, keep_infos=keep_infos, saved=saved, trust_code=trust_code, group=group or ALONE
+        )
         closing.callback(self.parts.close)
+        if group:
+            from rollick.training.learners.leader import Followers
+
+            self._followers = Followers(group, self.parts)
         self._state = TrainerState(self._plan, self.parts)
         self.scores = self._state.scores
         self._recovery = Recovery(self._interrupts)
         self._hooks = hooks_for(self.parts, self._state, self._recovery)
+
+    def _start_followers(self) -> "DistributedGroup":
+        if self._callbacks.on_episode_end:
+            raise InputError("learners.count above 1 does not work with a callback's on_episode_end.")
+        require_extra("torch", "torch", "learners.count above 1")
+        from rollick.training.learners.starting import start_followers
+
+        # For a trainer that is never closed. A fork of this process must leave the followers alone.
+        resources, process = self._follower_resources, os.getpid()
+        weakref.finalize(self, lambda: resources.close() if os.getpid() == process else None)
+        return start_followers(self.config, self._plan.factory, resources)
+
+    def _start(self) -> None:
+        self.parts.start(self.config.init_from)
+        if self._followers:
+            self._followers.start()
 
     def _continue_from(self, saved: Checkpoint) -> None:
         same_task = self._plan.same_task and self._state.has_same_files(saved)
@@ -160,10 +200,14 @@ class OpenRun:
             self.resume = self.parts.unpack(saved, same_env=same_task)
         except DamagedCheckpoint as error:
             raise misfit(error, ConfigSource(self.config.model_dump())) from None
+        loaded = self.parts.loaded_pieces
+        if self._followers:
+            self.resume, theirs = self._followers.unpack(saved, self.resume, same_env=same_task)
+            loaded = loaded + theirs
         self._state.restore(saved, same_task=same_task)
         assert isinstance(saved.path, Path)
         self.checkpoint = saved.path.with_suffix("")
-        pieces = {name: saved.manifest["pieces"][name] for name in self.parts.loaded_pieces}
+        pieces = {name: saved.manifest["pieces"][name] for name in loaded}
         self.folder.pieces.remember(saved.path, pieces)
 
     def _commit(self, trust_code: bool) -> None:
@@ -226,6 +270,14 @@ class OpenRun:
     def policies(self) -> dict[str, Policy]:
         """All that are being trained, by name."""
         return {name: trainer.policy for name, trainer in self.parts.learners.trainers.items()}
+
+
+def _follow_and_exit(factory: Factory | None) -> None:
+    """Whatever a script does with the run afterwards is for the first learner's process alone."""
+    from rollick.training.learners.starting import follow_under_torchrun
+
+    follow_under_torchrun(factory)
+    raise Terminated(0)
 
 
 def _checkpoint_to_resume(run: Path, reference: locate.Reference) -> Checkpoint | None:

@@ -1,5 +1,6 @@
 """Builds the envs, the policies and the workers of a config, and takes their state to and from a checkpoint."""
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterable
@@ -9,8 +10,10 @@ from typing import Any
 from rollick.algos.learner import Learner, Setup
 from rollick.algos.policy_mapping import PolicySpec
 from rollick.algos.registry import find_algorithm
+from rollick.base.arrays import State
 from rollick.base.device import explaining_gpu_memory
 from rollick.base.errors import InputError, RollickWarning, warn
+from rollick.base.group import ALONE, Group
 from rollick.base.machine import MOST_THREADS, check_memory, usable_cores
 from rollick.base.seeds import derive_seed
 from rollick.collect.evaluator import Evaluator
@@ -76,13 +79,16 @@ class Parts:
         saved: Checkpoint | None = None,
         trust_code: bool = False,
         env: Env | None = None,
+        group: Group = ALONE,
     ) -> None:
         """With `env`, it steps that one, and leaves it open."""
         self._given_env = env
+        self.group = group
         self.config, self._factory = config, factory
         self._algorithm = find_algorithm(config.algo.name)
         self.is_offline = self._algorithm.is_offline
-        self._threads = min(usable_cores() if config.threads == "auto" else config.threads, MOST_THREADS)
+        cores = max(usable_cores() // group.local_size, 1)
+        self._threads = min(cores if config.threads == "auto" else config.threads, MOST_THREADS)
         self._closing = ExitStack()
         self._mapping = policy_mapping_of(config, saved, trust_code)
         self._names_policies = bool(config.policies or config.policy_mapping)
@@ -93,7 +99,8 @@ class Parts:
             self._build(Choice(0, ""))
             return
         assert config.env is not None
-        warn_of_an_idle_cluster(config.workers)
+        if group.size == 1:
+            warn_of_an_idle_cluster(config.workers)
         self._job = Job(config.env, factory, self._mapping, keep_infos, config.seed, self.eval_plan, config.device)
         if config.workers.count != "auto":
             self._build(Choice(config.workers.count, ""))
@@ -142,6 +149,7 @@ class Parts:
         open_data = (lambda: self._source or self._open_data(spec.spaces)) if config.data else None
         frames = config.env.frame_stack if config.env else 1
         setup = Setup(recipe.algo, recipe.net, spec.spaces, columns, spec.seed, *hardware, frames, open_data)
+        setup = dataclasses.replace(setup, group=self.group)
         if self._env_device is None:
             return setup
         return tensor_envs.fitted_to(setup, self._env_device, config, spec, reports_episodes=self._keeps_infos)
@@ -152,6 +160,8 @@ class Parts:
             if spec.frozen is None:
                 setup, _ = as_learner_sees_it(self._setup(spec, env_count))
                 needs.update(spec.recipe.algorithm().memory_bytes(setup))
+        if (learners := self.group.local_size) > 1:
+            return {f"{what}, for each of learners.count": learners * size for what, size in needs.items()}
         return dict(needs)
 
     def _early_memory_needs(self, spaces: Spaces, slots: int, env_bytes: int) -> dict[str, int]:
@@ -321,11 +331,16 @@ class Parts:
 
     def pack(self) -> dict[str, bytes]:
         contents = self.learners.pack()
+        if envs := self.pack_envs():
+            contents[_COLLECTORS] = envs
+        return contents
+
+    def pack_envs(self) -> bytes | None:
         try:
-            contents[_COLLECTORS] = trees.pack({**self.placement.state_dict(), "workers": self.placement.count})
+            return trees.pack({**self.placement.state_dict(), "workers": self.placement.count})
         except Exception as error:  # a fault in an env's state_dict must not cost the weights
             warn(f"The envs' state cannot be saved, so a resume will start new episodes: {error}")
-        return contents
+            return None
 
     def unpack(self, saved: Checkpoint, *, same_env: bool) -> Resumed:
         with saved.interpreting():
@@ -333,8 +348,11 @@ class Parts:
             saved_workers = max(int(collectors["workers"]), 0) if collectors and same_env else None
         self._choose_workers(saved_workers)
         self.loaded_pieces = self.learners.unpack(saved, same_task=same_env)
-        fresh_seed = derive_seed(self.config.seed, "resumed", saved.manifest["steps"])
-        if collectors is not None and same_env and not saved.damaged_pieces:
+        return self.resume_envs(collectors if same_env and not saved.damaged_pieces else None, saved.manifest["steps"])
+
+    def resume_envs(self, collectors: State | None, steps: int) -> Resumed:
+        fresh_seed = derive_seed(self.config.seed, "resumed", steps)
+        if collectors is not None:
             try:
                 return self.placement.load_state_dict(collectors, fresh_seed)
             except RollickWarning:  # the user has made warnings errors

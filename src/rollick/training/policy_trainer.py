@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from rollick.algos.learner import Algorithm, Learner, Setup, Update
 from rollick.algos.ppo import PPO
+from rollick.base.group import ALONE
 from rollick.data.segment import Segment
 from rollick.policies.preprocessing import Preprocessed, PreprocessedSource, Preprocessor
 
@@ -28,6 +29,8 @@ class PolicyTrainer:
         self.setup, self._preprocessor = as_learner_sees_it(setup)
         self.learner = learner = self._make_learner()
         closing.callback(learner.close)
+        for updater in learner.updaters.values() if setup.group.size > 1 else ():
+            updater.group = setup.group
         self.buffer = algorithm.make_buffer(self.setup)
         closing.callback(self.buffer.close)
         is_built_in = type(learner).__module__.startswith("rollick.") and not algorithm.is_offline
@@ -46,7 +49,9 @@ class PolicyTrainer:
 
     def fit_normalisers(self, segments: Sequence[Segment]) -> bool:
         """Fits the learner's normalisers, if it still needs that. If True, the segments are not learned from."""
-        if not self.learner.needs_warm_up or not any(segment.steps() for segment in segments):
+        if not self.learner.needs_warm_up:
+            return False
+        if not all(self.setup.group.counts(sum(segment.steps() for segment in segments))):
             return False
         for segment in segments:
             self.learner.warm_up(self._preprocessed(segment))
@@ -78,7 +83,7 @@ class PolicyTrainer:
             if self._awaits_gpu_check:
                 from rollick.training.gpu_check import compare_with_cpu
 
-                compare_with_cpu(self.algorithm, self.setup, learner, batch, steps)
+                compare_with_cpu(self.algorithm, dataclasses.replace(self.setup, group=ALONE), learner, batch, steps)
                 self._awaits_gpu_check = False
             update = learner.update(batch, steps)
             if update.priorities is not None:

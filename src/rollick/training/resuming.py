@@ -16,6 +16,7 @@ from rollick.config import reading
 from rollick.config.changes import differences, left_for, same_task
 from rollick.config.idle_keys import idle_in_run
 from rollick.config.implied_workers import with_implied_workers
+from rollick.config.learners import with_torchrun_count
 from rollick.config.migration import migrated
 from rollick.config.named_code import without_code_names
 from rollick.config.policy_configs import sections_for
@@ -64,7 +65,7 @@ def plan_resume(
         logged = {name for line in metrics_log.read_history(run) for name in line}
         limits = {name: limit for name, limit in stored.get("stop", "metric").items() if name in logged}
         stored = stored.updated({"stop": {"metric": None}}).updated({"stop": {"metric": limits}})
-    merged = with_implied_workers(stored, given, resumes=True)
+    merged = with_implied_workers(stored, with_torchrun_count(given), resumes=True)
     config = complete_config(merged, DEFAULT_BUDGET_STEPS, factory)
     is_format_1 = saved is not None and saved.manifest["format"] == 1
     config = refitted(config, present, given, so_far, only_if_ended=is_format_1)

@@ -1,12 +1,13 @@
 """Saves and closes a trainer: at its end, after a failure, or from the watchdog's thread while an env hangs."""
 
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from rollick.base.errors import RollickError
+from rollick.base.errors import LearnerLost, RollickError
 from rollick.base.version import __version__
 from rollick.config.stored_config import config_text
 from rollick.runs import checkpoint, locate
@@ -25,7 +26,13 @@ class SavableRun(OpenRun):
             with self._recovery.around_envs():
                 self.parts.placement.pause()  # here, or an env's fault would pass for a state that cannot be saved
                 contents = self.parts.pack()
-            return self._write(contents, self.config.checkpoint.limit)
+                theirs, pieces = self._followers.pack() if self._followers else ({}, {})
+            try:
+                return self._write(contents | theirs, self.config.checkpoint.limit, pieces)
+            except LearnerLost:  # while it was sending its replay buffer
+                self._recovery.has_failed_to_write = False
+                self._recovery.is_broken = self._recovery.can_rescue = True
+                raise
 
     def rescue(self) -> Path | None:
         """After a failure: a checkpoint of the last whole iteration, if there is one and the learner is unharmed.
@@ -51,9 +58,10 @@ class SavableRun(OpenRun):
         for trainer in self.parts.learners.trainers.values():
             trainer.drop_batches()
         existing = locate.list_checkpoints(self.path).get(self._state.steps)
-        return existing or self._write(self.parts.learners.pack(), keep=None)
+        return existing or self._write(self.parts.learners.pack(), None, {})
 
-    def _write(self, contents: dict[str, bytes], keep: int | None) -> Path:
+    def _write(self, contents: dict[str, bytes], keep: int | None, pieces: Mapping[str, Callable[[], bytes]]) -> Path:
+        """`pieces` are those of the other learners."""
         state, learners = self._state, self.parts.learners
         manifest = {
             "rollick": __version__,
@@ -67,7 +75,7 @@ class SavableRun(OpenRun):
         contents = {checkpoint.CONFIG: config_text(self.config).encode(), **state.pack(), **contents}
         self._recovery.has_failed_to_write = True
         with self._interrupts.watchdog.watching(False):
-            self.checkpoint = self.folder.add_checkpoint(manifest, contents, keep, learners.pieces())
+            self.checkpoint = self.folder.add_checkpoint(manifest, contents, keep, {**learners.pieces(), **pieces})
         self._recovery.has_failed_to_write = False
         state.saved_metrics = state.metrics
         with self._interrupts.watchdog.watching(True):
@@ -124,6 +132,7 @@ class SavableRun(OpenRun):
             closing.callback(self._callbacks.release)
             closing.callback(self.trackers.close, **outcome)
             if close_parts:
+                closing.callback(self._follower_resources.close)
                 closing.callback(self._close_parts)
             closing.callback(self.folder.close)
             if self.folder.is_open:

@@ -105,7 +105,7 @@ class TrainerState:
     """Schedules go by this count, which leaves out the segments that are being learned from."""
 
     def __init__(self, plan: Plan, parts: Parts) -> None:
-        self.scores = Scores(lambda: parts.env.count)
+        self.scores = Scores(lambda: parts.env.count * parts.group.size)
         self.evaluations = Evaluations(plan.config.eval, parts.eval_plan)
         self.metrics: Metrics = {"steps": 0, "iteration": 0, "seconds": 0.0, "updates": 0} | self.scores.metrics()
         self.saved_metrics = self.metrics

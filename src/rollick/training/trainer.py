@@ -12,6 +12,7 @@ from rollick.config.run import StopConfig
 from rollick.data.segment import Segment
 from rollick.runs.metrics_log import Metrics
 from rollick.training.callbacks import notify
+from rollick.training.learners.pooling import pooled_episodes, pooled_logs
 from rollick.training.saving import SavableRun
 from rollick.training.stopping import limits_reached
 
@@ -40,7 +41,7 @@ class Trainer(SavableRun):
                 metrics = self._learn(segments)
                 for hook in self._hooks:
                     metrics |= hook.after_iteration()
-                self._state.finish_iteration(metrics | self.parts.placement.metrics())
+                self._state.finish_iteration(metrics | pooled_logs(self.parts.group, self.parts.placement.metrics()))
             self.catch_up()  # evaluates and logs this iteration
         return dict(self.metrics)
 
@@ -52,7 +53,7 @@ class Trainer(SavableRun):
             state.steps_before_collection = state.steps
             for trainer in learners.trainers_in_turn(self.metrics["iteration"]):
                 segments = [result.segments[trainer.name] for result in results if trainer.name in result.segments]
-                state.steps += sum(segment.steps() for segment in segments)
+                state.steps += sum(self.parts.group.counts(sum(segment.steps() for segment in segments)))
                 if not trainer.fit_normalisers(segments):
                     to_learn[trainer.name] = segments
         return to_learn
@@ -60,16 +61,25 @@ class Trainer(SavableRun):
     def _run_collectors(self) -> list[Collected]:
         """A result from each collector, whether in this process or in workers. It is empty if a signal has come."""
         state, learners, placement = self._state, self.parts.learners, self.parts.placement
+        interrupted = self._interrupts.requested
+        if self._followers and interrupted():
+            return []
         learners.prepare(state.steps)
         with self._recovery.around_envs():
             with state.timing("time/sync"):
+                if self._followers:
+                    self._followers.iterate(state.steps)
                 placement.submit(learners.policy_map.policies, learners.opponent_chances)
             with state.timing("time/collect"):
-                results = placement.wait(self._interrupts.requested)
+                # Several learners finish their rollouts, since no checkpoint could hold those that were whole.
+                results = placement.wait(bool if self._followers else interrupted)
+                episodes = [result.finished for result in results]
+                if not self.parts.policy_trainer.setup.on_device:
+                    episodes = pooled_episodes(self.parts.group, episodes)
             # This comes before anything is counted, since a callback may fail too.
             self._callbacks.announce_episodes(results, self.scores.recent.total, self.parts.env.agents)
-        for result in results:
-            self.scores.add(result.finished, learners.is_trained, learners.specs)
+        for finished in episodes:
+            self.scores.add(finished, learners.is_trained, learners.specs)
         return results
 
     def _learn(self, segments: Mapping[str, list[Segment]]) -> Metrics:
@@ -77,6 +87,8 @@ class Trainer(SavableRun):
         metrics: Metrics = {}
         gradient_steps = 0
         with state.timing("time/learn"), ExitStack() as hooks:
+            if self._followers:
+                hooks.enter_context(self._followers.explaining_divergence())
             for hook in self._hooks:
                 hooks.enter_context(hook.around_learning())
             for name in segments:

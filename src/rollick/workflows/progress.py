@@ -201,6 +201,7 @@ class Progress:
         env = self._trainer.parts.env
         is_in_python = env.backend in ("gymnasium", "pettingzoo", "rllib")
         workers_could_help = is_in_python and env.count > 1 and self._trainer.config.workers.count == 0
+        workers_could_help &= not self._trainer._followers
         seconds = self._gained("seconds")
         was_slow = seconds >= _SUGGEST_WORKERS_SECONDS and self._collecting_seconds > _SUGGEST_WORKERS_SHARE * seconds
         if workers_could_help and was_slow and (cores := usable_cores()) > 1:
@@ -266,6 +267,7 @@ def _header(trainer: Trainer) -> dict[str, str]:
         "spaces": f"{env.spaces}{', with an action mask' if env.spaces.observations.has_mask else ''}",
         "algo": f"{config.algo.name}, {f'with the preset for {preset}' if preset else 'no preset'}, seed {config.seed}",
         **trainer.parts.describe(),
+        "learners": trainer._followers.describe() if trainer._followers else "",
         "stop": _stop_text(config.stop),
         "run": short_path(trainer.path),
         "storage": trainer.uri or "",

@@ -100,7 +100,7 @@ class ShardedUpdater(CompiledUpdater):
         policy, value, entropy, kl, bounds, _ = terms = _take_means(self._work.sums, tasks, rows)
         weight = self._coefficients
         loss = policy + weight.value * value - weight.entropy * entropy + weight.kl * kl + weight.bounds * bounds
-        return self._with_norm(dict(zip(_TERMS, terms, strict=True), loss=loss), shards)
+        return self._with_norm(dict(zip(_TERMS, terms, strict=True), loss=loss), rows, shards)
 
 
 @kernel

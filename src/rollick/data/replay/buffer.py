@@ -8,6 +8,7 @@ import numpy as np
 
 from rollick.base.arrays import Floats, Integers, NamedArrays, State
 from rollick.base.errors import InputError, count_of
+from rollick.base.group import ALONE, Group
 from rollick.base.schedules import value_at
 from rollick.data.buffer import Buffer
 from rollick.data.replay import inserting, sampling
@@ -48,6 +49,9 @@ class ReplayBuffer(Buffer):
 
     `sample` writes over the batch that it last returned.
     """
+
+    group: Group = ALONE
+    """The learners whose buffers must be ready together. Each update has a minibatch from every one of them."""
 
     def __init__(
         self,
@@ -108,12 +112,13 @@ class ReplayBuffer(Buffer):
         self._earn_updates(segment.steps())
 
     def _earn_updates(self, steps: int) -> None:
+        steps = sum(self.group.counts(steps))
         if self._began_at is None and steps:  # a policy whose agents have not joined yet gets empty segments
             self._began_at = self._steps
         self._steps += steps
-        if self._can_draw and self._began_at is not None:
+        if all(self.group.counts(self._can_draw)) and self._began_at is not None:
             since_warmup = max(self._steps - self._began_at - self._warmup, 0)
-            self._pending_updates += self._updates_per_step * min(since_warmup, steps)
+            self._pending_updates += self._updates_per_step * min(since_warmup, steps) / self.group.size
 
     def prefill(self, segment: Segment) -> None:
         """Adds steps that this run did not collect, and that earn no updates."""

@@ -33,7 +33,7 @@ class CompiledUpdater(Updater):
         if self._has_added or not len(inputs.observation):  # a pass writes only its own layers, and only from rows
             self._flat_gradients[:] = 0
             self._has_added = False
-        return self._with_norm(self._backward(self.loss, self.output, inputs, action, given))
+        return self._with_norm(self._backward(self.loss, self.output, inputs, action, given), len(inputs.observation))
 
     def add_gradients(self, loss: Loss, output: str, inputs: Inputs, /, **given: Any) -> Metrics:
         self._has_added = True
@@ -41,7 +41,7 @@ class CompiledUpdater(Updater):
         self._flat_gradients[:] = 0
         metrics = self._backward(loss, output, inputs, None, given)
         self._flat_gradients += earlier
-        return self._with_norm(metrics)
+        return self._with_norm(metrics, len(inputs.observation))
 
     def _backward(
         self, loss: Loss, output: str | None, inputs: Inputs, action: Floats | None, given: dict[str, Any]
@@ -59,8 +59,15 @@ class CompiledUpdater(Updater):
         backprop.weight_gradient(gradient, self._flat_gradients)
         return metrics
 
-    def _with_norm(self, metrics: Metrics, shards: int = 1) -> Metrics:
+    def _with_norm(self, metrics: Metrics, rows: int, shards: int = 1) -> Metrics:
         norm = self._adam.sum_shards(shards)
+        if self.group.size > 1:
+            names = [name for name, value in metrics.items() if not np.ndim(value)]
+            with np.errstate(over="ignore"):
+                numbers = np.array([metrics[name] for name in names], np.float32)
+            self._flat_gradients[:], numbers = self.group.means([self._flat_gradients, numbers], rows)
+            metrics.update(zip(names, numbers.tolist(), strict=True))
+            norm = self._adam.sum_shards(1)
         if not math.isfinite(float(metrics["loss"]) + norm):
             raise self.divergence()
         metrics["grad_norm"] = self._norm = norm

@@ -53,7 +53,17 @@ class TorchUpdater(Updater):
     ) -> Metrics:
         """A recurrent network runs along `sequences`, whose rows `inputs` holds. The loss gets those that acted."""
         compute = self._compute if sequences is None else self._gradients_of
-        return self._note_result(*compute(inputs, action, sequences, given))
+        metrics, skips_step = compute(inputs, action, sequences, given)
+        if self.group.size > 1:  # between the two graphs, since none can hold a call to the other learners
+            metrics, skips_step = self._pool(metrics, len(sequences.acted if sequences else inputs.observation))
+        return self._note_result(metrics, skips_step)
+
+    def _pool(self, metrics: Metrics, rows: int) -> tuple[Metrics, Tensor]:
+        numbers = {name: value.float() for name, value in metrics.items() if not value.ndim}
+        means = list(self.group.means([*self._gradient_list, *numbers.values()], rows))
+        torch._foreach_copy_(self._gradient_list, means[: -len(numbers)])
+        # Each is a copy, or the metrics of an iteration would keep all its gradients in memory.
+        return self._with_norm(metrics | dict(zip(numbers, torch.stack(means[-len(numbers) :]), strict=True)))
 
     def _gradients_of(
         self, inputs: Inputs, action: Any, sequences: Packed | None, given: dict[str, Any]
@@ -82,6 +92,9 @@ class TorchUpdater(Updater):
             parameter.grad = gradient  # another updater may train the same network
         metrics["loss"].backward(inputs=self._parameters)
         metrics = {name: value.detach() if isinstance(value, Tensor) else value for name, value in metrics.items()}
+        return self._with_norm(metrics)
+
+    def _with_norm(self, metrics: Metrics) -> tuple[Metrics, Tensor]:
         metrics["grad_norm"] = self._gradient_norm()
         return metrics, (~(metrics["loss"] + metrics["grad_norm"]).isfinite()).float()
 

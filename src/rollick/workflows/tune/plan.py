@@ -113,6 +113,8 @@ class Plan:
             self._check_limits(config.get("stop") if isinstance(config.get("stop"), dict) else {})
             if not name:
                 self._check_metric(config)
+        if not name and any(config["learners"]["count"] > 1 for config in configs):
+            raise InputError("learners.count above 1 does not work in a sweep, whose trials run side by side instead.")
         is_self_play = not name and any(config["selfplay"] for config in configs)
         if is_self_play and SELF_PLAYS_REWARD.fullmatch(self.config.metric):
             fault = (

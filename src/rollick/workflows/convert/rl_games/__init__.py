@@ -83,7 +83,7 @@ def _hardware(params: Reader, config: Reader) -> None:
     params.no_effect("torch_threads", shared.BOOKKEEPING)
     shared.device(config, "device device_name cuda_device")
     if config.read("multi_gpu", "device", parse.flag, False):
-        config.note("multi_gpu", "adapted", "there is one learner, with the envs and batch size of one GPU")
+        config.note("multi_gpu", "adapted", "the file has no number of GPUs, so give it as learners.count")
     else:
         config.no_effect("multi_gpu", "it is switched off")
     config.left_out("mixed_precision", (False,), "net.precision=auto uses bf16 only for a CNN, if the hardware can")

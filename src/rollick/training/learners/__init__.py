@@ -1,0 +1,1 @@
+"""Several learners. The leader is the Trainer, which decides everything, and the followers do as it says."""
