@@ -66,6 +66,8 @@ def build(description: dict[str, Any]) -> Space:
         case "MultiBinary":
             sizes = description["shape"]
             return gym.MultiBinary(sizes[0] if len(sizes) == 1 else sizes)
+        case "Discrete" if description["dtype"] == "int64":  # older releases of Gymnasium take no dtype
+            return gym.Discrete(description["n"], start=description["start"])
         case "Discrete":
             return gym.Discrete(description["n"], start=description["start"], dtype=description["dtype"])
         case "MultiDiscrete":
