@@ -82,22 +82,29 @@ def test_graphs_change_no_result(algo, is_tensor_env, device, monkeypatch):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("fault", "message"), [("reads", "could not be captured"), ("counts", "gave other results")])
-def test_a_function_that_is_no_graph_goes_on_without_one(fault, message, device, monkeypatch):
+def test_a_graph_that_differs_from_its_function_is_dropped(device, monkeypatch):
     if device == "cpu":
         as_on_a_gpu(monkeypatch)
     total, calls = torch.zeros((), device=device), []
 
     def add(value):
         calls.append(None)
-        total.add_(value if fault == "counts" else float(value))
-        return total * 0 + (len(calls) if fault == "counts" else 1)
+        total.add_(value)
+        return total * 0 + len(calls)
 
     captured = Captured(add, device, [total])
-    with pytest.warns(RollickWarning, match=message):
+    with pytest.warns(RollickWarning, match="gave other results"):
         for value in range(8):
             captured(float(value))
     assert float(total) == 28
+
+
+def test_a_function_that_cannot_be_captured_names_the_key(monkeypatch):
+    as_on_a_gpu(monkeypatch)
+    captured = Captured(lambda value: value * float(value), "cpu", [])
+    with pytest.raises(RunError, match=r"net\.cuda_graphs=false"):
+        for value in range(3):
+            captured(float(value))
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollick.base.errors import brief, warn
+from rollick.base.errors import RunError, brief, warn
 
 _CALLS_BEFORE_CAPTURE = 3
 _MAX_GRAPHS = 32
@@ -109,7 +109,7 @@ class Captured:
             return self._function(*arguments)
         token = _IS_WITHIN.set(True)
         try:
-            with torch.no_grad():
+            with torch.inference_mode(False), torch.no_grad():  # what it keeps must serve in every mode
                 return self._call(arguments)
         finally:
             _IS_WITHIN.reset(token)
@@ -119,7 +119,7 @@ class Captured:
             torch.from_numpy(np.require(leaf, None, ["C", "W"])) if isinstance(leaf, np.ndarray) else leaf
             for leaf in leaves_of(arguments)
         ]
-        key = (torch.is_inference_mode_enabled(), *map(_kind_of, leaves))
+        key = tuple(map(_kind_of, leaves))
         call = self._calls.get(key) or _Call(arguments, leaves, self._device)
         call.load(leaves)
         if call.is_checked:
@@ -139,10 +139,13 @@ class Captured:
         pool = next((other.graph for other in self._calls.values()), None)
         try:
             call.graph, call.result = record(lambda: self._function(*call.arguments), self._device, pool)
-        except RuntimeError as error:
-            self._give_up(f"could not be captured ({brief(error, 200)})")
-        else:
-            self._calls[key] = call
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:  # a capture that fails leaves CUDA's generator unusable, so the run ends
+            raise RunError(
+                f"A CUDA graph could not be captured: {brief(error, 200)}. Set net.cuda_graphs=false."
+            ) from error
+        self._calls[key] = call
 
     def _check(self, call: _Call) -> Any:
         """The arguments are not those of the capture, so a value that was fixed there by mistake shows too."""
@@ -158,13 +161,10 @@ class Captured:
             ours.equal(theirs) or relative_error([ours], [theirs]) <= _TOLERANCE for ours, theirs in pairs
         )
         if not call.is_checked:
-            self._give_up("gave other results than the same work without a graph")
+            self._has_failed = True
+            self._calls.clear()
+            warn("A CUDA graph gave other results than the same work without one, so that work goes on without.")
         return result
-
-    def _give_up(self, why: str) -> None:
-        self._has_failed = True
-        self._calls.clear()
-        warn(f"A CUDA graph {why}. That work goes on without one, which is slower. net.cuda_graphs=false uses none.")
 
 
 def _kind_of(leaf: Any) -> Any:
