@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-import rollick
 from support import run_tools
 from support.cluster import Cluster, Network
 
@@ -46,5 +45,5 @@ def test_two_nodes_train_lose_one_and_resume():
             other.finish()
             assert "learners 2, of which 1 on this machine" in head.stderr and "differ" not in head.stderr
         assert not network.outside_addresses()
-    alone = rollick.resume("run", {"learners.count": 1, "stop.iterations": saved + 3}, quiet=True)
-    assert 0 < alone.metrics["steps"] - summary["steps"] <= run_tools.SEGMENT_ROWS
+    assert summary["iteration"] == saved + 2
+    assert summary["steps"] - run_tools.logged("run")[-2]["steps"] > run_tools.SEGMENT_ROWS

@@ -28,7 +28,7 @@ dist: Any = torch.distributed  # its annotations lack the stores and the backend
 POLL_SECONDS = 0.1
 _REPORT_SECONDS = 2.0
 _SILENCE = timedelta(seconds=60)  # a process that dies closes its connections, but a machine may only fall silent
-_FOREVER = timedelta(days=30)  # an evaluation, or a slow env, may keep the others waiting for any time
+_FOREVER = timedelta(days=20)  # an evaluation, or a slow env, may keep the others waiting for any time
 
 
 class Member(NamedTuple):
@@ -65,20 +65,18 @@ class DistributedGroup(Group):
                 if self._has_lost_one() or self._reports():
                     raise ConnectionError
                 time.sleep(POLL_SECONDS)
-            for name in ("data", "heartbeat"):
-                self._backends[name] = self._gloo(name)
-        self._backends["data"].set_timeout(_FOREVER)
-        if self.local_size == self.size:  # Ctrl-Z must not end a run
-            self._backends["heartbeat"].set_timeout(_FOREVER)
+            patience = _FOREVER if self.local_size == self.size else _SILENCE  # Ctrl-Z must not end a run
+            self._backends["heartbeat"] = self._gloo("heartbeat", patience)
+            self._backends["data"] = self._gloo("data", _FOREVER)
         self._watcher.start()
 
-    def _gloo(self, name: str) -> Any:
+    def _gloo(self, name: str, timeout: timedelta) -> Any:
         store, gloo = dist.PrefixStore(name, self._store), dist.ProcessGroupGloo
         if self.member.address is None:
-            return gloo(store, self.rank, self.size, _SILENCE)
+            return gloo(store, self.rank, self.size, timeout)
         options = gloo._Options()
         options._devices = [gloo.create_device(hostname=self.member.address)]
-        options._timeout = _SILENCE
+        options._timeout = timeout
         return gloo(store, self.rank, self.size, options)
 
     def _nccl(self) -> Any:
