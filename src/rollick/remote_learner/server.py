@@ -78,7 +78,8 @@ class Server:
 
     def run(self) -> None:
         """Serves until a signal, or until `stop` is called from another thread."""
-        asyncio.run(self._uvicorn.serve([self._socket]))
+        with self._socket:  # older releases of uvicorn leave it listening if they are stopped while they start
+            asyncio.run(self._uvicorn.serve([self._socket]))
 
     def stop(self) -> None:
         self._uvicorn.should_exit = True

@@ -33,7 +33,10 @@ _STATISTICS = {
     "ret_rms": _REWARD_ADVICE,
 }
 _RUNNING_MEAN_CLASS = re.compile("Running(Mean|Stat|Norm)|Welford|ZFilter|MeanStdFilter")
-_PASSED_FLAGS: dict[type, str] = {OrderEnforcing: "has_reset", PassiveEnvChecker: "checked_data_reuse"}
+_PASSED_FLAGS: dict[type, list[str]] = {
+    OrderEnforcing: ["has_reset"],
+    PassiveEnvChecker: ["checked_step", "checked_data_reuse"],  # Gymnasium has the second from 1.4
+}
 
 
 def refuse_running_statistics(env: Any, *, legacy: bool) -> None:
@@ -108,8 +111,8 @@ def without_needless_wrappers(env: Any) -> Any:
     if not isinstance(env, gymnasium.Wrapper):
         return env
     inner = without_needless_wrappers(env.env)
-    flag = _PASSED_FLAGS.get(type(env))
-    if flag and env.get_wrapper_attr(flag):
+    flags = _PASSED_FLAGS.get(type(env))
+    if flags and all(getattr(env, flag, True) for flag in flags):
         return inner
     if inner is not env.env:
         env.env = inner
