@@ -59,7 +59,7 @@ class Probe:
 
 def settings_for(algo: str, device: str, **more: Any) -> dict[str, Any]:
     kwargs = {"count": 64, "device": device, "discrete": algo == "dqn"}
-    return {"algo": ALGORITHMS[algo], "env.kwargs": kwargs, "net.backend": "torch", **more}
+    return {"algo": ALGORITHMS[algo], "env.kwargs": kwargs, "net": {"backend": "torch", "cuda_graphs": True}, **more}
 
 
 def check_gradients(algo: str, device: str) -> tuple[bool, str]:
@@ -76,7 +76,8 @@ def check_learning(algo: str, device: str) -> tuple[bool, str]:
     lr = {"schedule": "linear", "start": 5e-3, "end": 2e-4, "steps": 60 * 64 * ALGORITHMS[algo]["rollout"]}
     changes = {"gamma": 0.5, "lr": lr} | ({} if algo == "ppo" else {"tau": 0.1, "reward": {"scale": 1}})
     changes |= {"temperature": 1e-3, "temperature_lr": 0} if algo == "sac" else {}
-    settings = {"algo": ALGORITHMS[algo] | changes, "net": {"hidden": [32], "backend": "torch"}, "stop.iterations": 60}
+    settings = {"algo": ALGORITHMS[algo] | changes, "net": {"hidden": [32], "backend": "torch", "cuda_graphs": True}}
+    settings["stop.iterations"] = 60
     settings |= {"net.log_std_init": -2} if algo == "ppo" else {}
     trained = rollick.train(lambda: Probe(device, algo == "dqn"), settings, quiet=True)
     value = float(rollick.load(trained).value(np.array([[-1.0], [1.0]], np.float32)).mean())

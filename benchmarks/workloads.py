@@ -206,9 +206,8 @@ def solving() -> Workload:
     return replace(beside(ours, theirs), by_wall_time=True)
 
 
-def beside_rsl_rl(**options: Any) -> Workload:
-    options["task"] = "tensor robot"
-    return against([rollick("", **options)], [Entry("RSL-RL", "rsl_rl_ppo", "rsl_rl", options)])
+def rsl_rl(**options: Any) -> Entry:
+    return Entry("RSL-RL", "rsl_rl_ppo", "rsl_rl", options)
 
 
 def on_a_gpu(device: str) -> dict[str, Workload]:
@@ -216,18 +215,22 @@ def on_a_gpu(device: str) -> dict[str, Workload]:
     wide = {"iterations": (6, 100), "device": device}
     sac = {"task": "sac", "iterations": (12, 44), "device": device}
     pong = {"task": "pong", "iterations": (3, 9), "device": device}
+    rejax = Entry("rejax", "rejax_ppo", "rejax", {"task": "wide", **wide})
+    sb3_sac = Entry("SB3", "sb3_off_policy", "sb3", {"library": "stable_baselines3", **sac})
+    robot = {"task": "tensor robot", "iterations": (6, 40), "device": device}
+
+    def ours(**options: Any) -> list[Entry]:
+        return [rollick(", CUDA graphs", net__cuda_graphs=True, **options), rollick("", **options)]
+
     return {
-        "W10": beside_rsl_rl(iterations=(6, 40), device=device),
-        "W1w": against(
-            [rollick("", task="tensor wide", **wide)], [Entry("rejax", "rejax_ppo", "rejax", {"task": "wide", **wide})]
-        ),
-        "W3": against(
-            [rollick("", **sac)], [Entry("SB3", "sb3_off_policy", "sb3", {"library": "stable_baselines3", **sac})]
-        ),
-        "Atari": against([rollick("", **pong)], [sb3("stock", **pong)]),
+        "W10": against(ours(**robot), [rsl_rl(**robot)]),
+        "W1w": against(ours(task="tensor wide", **wide), [rejax]),
+        "W3": against(ours(**sac), [sb3_sac]),
+        "Atari": against(ours(workers__count=min(os.cpu_count() or 1, 8), **pong), [sb3("stock", **pong)]),
     }
 
 
+TENSOR_ROBOT = {"task": "tensor robot", "iterations": (1, 8)}
 SHARING = [
     (rollick(f"{name}, two runs at once", copies=2, **options), rollick(name, **options))
     for name, options in (("", {}), (", torch backend", {"net__backend": "torch"}))
@@ -270,7 +273,7 @@ WORKLOADS = {
         [sb3("stock", task="minatar"), limit("matmul", "minatar")],
     ),
     "W10": beside([rollick("", task="robot")], [limit("matmul", "robot")]),
-    "W10-tensor": beside_rsl_rl(iterations=(1, 8)),
+    "W10-tensor": against([rollick("", **TENSOR_ROBOT)], [rsl_rl(**TENSOR_ROBOT)]),
     "impala": on_ray("impala"),
     "sweep": sweep("zoo", 2),
     "sweep-W1": sweep("cartpole", 4),

@@ -280,6 +280,23 @@ def test_the_command_builds_it_once_and_says_where_its_data_lies():
     assert len(envs.built) == 1 and "the env is on cpu; its steps stay there" in done.stdout + done.stderr
 
 
+@pytest.mark.parametrize(("algo", "gradient_steps"), [("ppo", 60), ("dqn", 16)])
+def test_the_defaults_follow_the_size_of_the_simulator(algo, gradient_steps):
+    settings = {"algo": {"name": algo, "gamma": 0.9}, "net.hidden": [8], "stop.iterations": 3, **ON_DEVICE}
+    run = rollick.train(lambda: envs.homing(count=300, discrete=True), settings, quiet=True)
+    config, [simulator] = run.config, envs.built
+    assert (config.env.count, config.algo.gamma, config.net.hidden, simulator.is_closed) == (300, 0.9, [8], True)
+    assert run.metrics["updates"] == gradient_steps and config.algo.minibatch in (1800, 2048)
+
+
+@pytest.mark.process
+@pytest.mark.slow
+def test_several_learners_share_that_preset():
+    settings = {"env.kwargs.count": 256, "learners.count": 2, "stop.iterations": 1, "net.hidden": [8]}
+    run = rollick.train("support.tensor_envs:homing", settings | ON_DEVICE, quiet=True)
+    assert (run.metrics["updates"], run.metrics["steps"], len(envs.built)) == (20, 2 * 2 * 24 * 256, 1)
+
+
 def test_check_builds_it_once():
     result = rollick.check(
         "support.tensor_envs:homing", {"algo.rollout": 8, "algo.epochs": 1, **ON_DEVICE}, seconds=0.5

@@ -214,6 +214,32 @@ for _name, _steps in (("bc", 10_000), ("iql", 50_000)):
     PRESETS[ANY_ENV, _name] = {"stop": {"steps": _steps}}
 
 
+TENSOR_ENVS = "tensor envs"
+_LEAST_TENSOR_ENVS = 256
+
+
+def tensor_preset(algorithm: str, envs: int) -> dict[str, Any]:
+    """For a simulator of so many envs, which is known only once it is built. It is empty if the defaults serve.
+
+    The sizes are those usual in robotics, as in RSL-RL and FlashSAC, and are not tuned here.
+    """
+    if envs < _LEAST_TENSOR_ENVS or algorithm not in ("ppo", "sac", "td3", "dqn"):
+        return {}
+    adaptive = {"schedule": "adaptive", "start": 1e-3, "kl": 0.01}
+    on_policy = {"rollout": 24, "epochs": 5, "minibatch": 6 * envs, "lr": adaptive, "max_grad_norm": 1.0}
+    off_policy: dict[str, Any] = {
+        "rollout": 8,
+        "minibatch": 2048,
+        "updates_per_step": 2 / envs,
+        "warmup": 16 * envs,
+        "n_step": 3,
+    }
+    off_policy["replay"] = {"size": max(1_000_000, 512 * envs)}
+    net = {"hidden": [256, 128, 64], "activation": "elu"} if algorithm == "ppo" else dict(_WIDE)
+    algo = on_policy if algorithm == "ppo" else off_policy
+    return copy.deepcopy({"env": {"count": envs}, "algo": algo, "net": net, "stop": {"steps": 24_000 * envs}})
+
+
 def _fits(env_id: str, name: str) -> bool:
     if name == ATARI_GAMES:
         return not ENVS.registered(env_id) and is_atari(env_id)

@@ -16,7 +16,7 @@ from rollick.config.idle_keys import idle_in_run
 from rollick.config.implied_workers import with_auto_workers, with_implied_workers
 from rollick.config.learners import with_torchrun_count
 from rollick.config.policy_configs import recipe_for
-from rollick.config.presets import find_preset
+from rollick.config.presets import ANY_ENV, TENSOR_ENVS, find_preset, tensor_preset
 from rollick.config.run import DEFAULT_ALGORITHM, Config
 from rollick.config.run_trust import runs_by_uri
 from rollick.config.schedule_lengths import with_lengths
@@ -43,13 +43,16 @@ class Plan(NamedTuple):
     """A warning for each key that the user set to no effect."""
 
 
-def plan_new_run(source: Source, overrides: Overrides, trust_code: bool) -> Plan:
+def plan_new_run(source: Source, overrides: Overrides, trust_code: bool, *, tensor_envs: int = 0) -> Plan:
+    """`tensor_envs` is the number of envs in the run's simulator, if that has been built."""
     base, later, factory, is_own = read_given(source, overrides, trust_code)
     given = with_implied_workers(base, with_torchrun_count(later))
     refuse_a_sweep(given)
     key = str(given.get("env", "id")), str(given.get("algo", "name") or DEFAULT_ALGORITHM)
     wanted = given.values.get("preset", "auto") == "auto"
     preset_name, preset = find_preset(*key) if wanted else (None, {})
+    if wanted and preset_name in (None, ANY_ENV) and (for_tensors := tensor_preset(key[1], tensor_envs)):
+        preset_name, preset = TENSOR_ENVS, for_tensors
     budget = preset.pop("stop", {}).get("steps", DEFAULT_BUDGET_STEPS)
     if not given.get("env"):
         preset.pop("env", None)

@@ -1,5 +1,6 @@
 """Opens a run for a trainer: a new one, or one that is resumed. No folder changes until all input is accepted."""
 
+import functools
 import os
 import secrets
 import weakref
@@ -15,6 +16,7 @@ from rollick.base.group import ALONE
 from rollick.base.passwords import without_secrets
 from rollick.config.given import Overrides, Source, read_given, with_env
 from rollick.config.learners import is_torchrun_follower
+from rollick.config.presets import TENSOR_ENVS
 from rollick.config.resolve import Plan, plan_new_run
 from rollick.config.run import Config
 from rollick.config.run_trust import needing_trust
@@ -75,7 +77,8 @@ class OpenRun:
     ) -> None:
         if is_torchrun_follower():
             _follow_and_exit(read_given(config, overrides, trust_code)[2])
-        plan = plan_new_run(config, overrides, trust_code)
+        replan = functools.partial(plan_new_run, config, overrides, trust_code)
+        plan = replan()
         config = plan.config
         place = None if out is None else Path(os.path.expanduser(out))  # noqa: PTH111 (never raises)
         if place:
@@ -85,6 +88,14 @@ class OpenRun:
             mirror.check(place)
         with ExitStack() as on_failure:
             self._build(callbacks, None, trust_code, on_failure)
+            self.parts.build()
+            if self.parts.env.backend == "tensor":  # its preset depends on its size, which is known only now
+                self._plan = plan = replan(tensor_envs=self.parts.env.count)
+                self.config = config = plan.config
+            if plan.preset == TENSOR_ENVS:
+                self.parts.reconfigure(config, trust_code=trust_code)
+                if self._followers:
+                    self._followers.reconfigure()
             self._start()
             if not _is_trial:  # a new sweep checks its points, and a stored one must go on
                 refuse_idle_training(

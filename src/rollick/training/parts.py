@@ -3,8 +3,8 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from rollick.algos.learner import Learner, Setup
@@ -62,6 +62,8 @@ class Parts:
     env: Env | EnvFacts
     learners: PolicySet
     placement: Placement
+    leaves_env_open = False
+    """For one that is to be used again."""
     lends_env = False
     """Whether evaluations play in the env that is trained on."""
     _env_device: str | None = None
@@ -81,7 +83,7 @@ class Parts:
         env: Env | None = None,
         group: Group = ALONE,
     ) -> None:
-        """With `env`, it steps that one, and leaves it open."""
+        """With `env`, it steps that one in place of a new one."""
         self._given_env = env
         self.group = group
         self.config, self._factory = config, factory
@@ -212,7 +214,7 @@ class Parts:
         env = self._given_env
         if env is None:
             env = make_env(job.env, self._factory, approve, with_state=self._mapping.needs_state, seed=job.seed)
-            closing.callback(env.close)
+        closing.callback(lambda: None if self.leaves_env_open else env.close())
         self.env = env
         core: Any = innermost(env)
         self._env_device = core.device if env.backend == "tensor" else None
@@ -294,9 +296,29 @@ class Parts:
         self._was_env_measured = choice.was_measured
         self._build(choice)
 
+    def build(self) -> None:
+        """For a new run, which may have yet to choose its workers."""
+        with self._noting_the_measurement():
+            self._choose_workers()
+
+    def reconfigure(self, config: Config, *, trust_code: bool) -> None:
+        """Builds all but the env again, for a new run whose `algo` or `net` has changed before its start."""
+        assert isinstance(self.env, Env) and self._workers is not None
+        self.leaves_env_open = True
+        self.close()
+        self.leaves_env_open = False
+        self.config, self._given_env = config, self.env
+        self._mapping = policy_mapping_of(config, None, trust_code)
+        self._build(self._workers)
+
     def start(self, init_from: str | None) -> None:
-        try:
+        with self._noting_the_measurement():
             self._start(init_from)
+
+    @contextmanager
+    def _noting_the_measurement(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             if self._was_env_measured and not isinstance(error, InputError):
                 error.add_note(_MEASURED)

@@ -23,7 +23,12 @@ _INCIDENTAL = re.compile(
 )
 # An older run lacks these keys, and means the same as a run that has them at these values.
 _IMPLIED = {"env.legacy": "true", "eval.env.legacy": "true", "data.join_files": "false", "learners.count": "1"}
-_IMPLIED |= {"algo.weight_decay": "0", "net.layer_norm": "false", "net.residual_blocks": "0", "net.cuda_graphs": "true"}
+_IMPLIED |= {
+    "algo.weight_decay": "0",
+    "net.layer_norm": "false",
+    "net.residual_blocks": "0",
+    "net.cuda_graphs": "false",
+}
 
 
 def parse(text: str, source: str) -> Settings:

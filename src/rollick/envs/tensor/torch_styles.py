@@ -47,7 +47,8 @@ class _TorchSimulator(Simulator):
         return True
 
     def close(self) -> None:
-        close_all([self._env])
+        env, self._env = self._env, None
+        close_all([env])
 
 
 def _on_host(tensor: Tensor) -> Any:

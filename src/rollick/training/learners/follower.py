@@ -110,6 +110,13 @@ class _Follower:
             pooled_episodes(group, episodes)
         pooled_logs(group, placement.metrics())
 
+    def reconfigure(self, settings: State) -> None:
+        new = Config.model_validate(settings)
+        self._parts.reconfigure(
+            self._parts.config.model_copy(update={"algo": new.algo, "net": new.net}), trust_code=False
+        )
+        self._trainer = self._parts.policy_trainer
+
     def load_learner(self, hardware: str, weights: State, version: int, state: State) -> None:
         """It keeps its own random streams, which are all that differs between learners."""
         if hardware != (own := hardware_of(self._parts)):

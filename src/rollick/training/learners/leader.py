@@ -35,6 +35,10 @@ class Followers:
     def _tell_all(self, command: str, **arguments: Any) -> None:
         self.group.exchange({rank: {"command": command, **arguments} for rank in self._ranks})
 
+    def reconfigure(self) -> None:
+        """Gives them the `algo` and the `net` that the leader now has."""
+        self._tell_all("reconfigure", settings=self._parts.config.model_dump())
+
     def start(self) -> None:
         """At the start of a new run, once the leader has its first weights."""
         self._copy_learner()

@@ -89,6 +89,9 @@ def check(
         stats = simulator = None
         if plan.config.env:
             env = kept.enter_context(closing(_build(plan)))
+            if env.backend == "tensor":
+                count = plan.config.env.count if innermost(env).can_be_built_again else env.count
+                plan = resolve.plan_new_run(source, later, trust_code, tensor_envs=count)
             stats = _test_env(env, plan, allowed, result)
             if innermost(env).can_be_built_again:
                 kept.close()
@@ -143,7 +146,9 @@ def _train_briefly(
 ) -> None:
     def parts_for(config: Config) -> closing[Parts]:
         # Infos keep a tensor env's steps on the host, where each part can be timed alone.
-        return closing(Parts(config, plan.factory, keep_infos=result.backend == "tensor", env=simulator))
+        parts = Parts(config, plan.factory, keep_infos=result.backend == "tensor", env=simulator)
+        parts.leaves_env_open = simulator is not None
+        return closing(parts)
 
     config = plan.config
     inline: dict[str, Any] = {"workers": config.workers.model_copy(update={"count": 0})}
