@@ -8,6 +8,7 @@ import pytest
 import rollick
 from rollick import RollickWarning, RunError
 from rollick.placement.driver import central_acting
+from rollick.placement.ipc.job import Job
 from rollick.training.policy_trainer import PolicyTrainer
 from support.run_tools import TINY, assert_same_results, resume, train
 from support.worker_pixel_envs import Counting, Pictured
@@ -21,6 +22,7 @@ TWO = PIXELS | {"workers.count": 2}
 @pytest.fixture(autouse=True)
 def _gpu(monkeypatch):
     monkeypatch.setattr(central_acting, "is_gpu", lambda device: True)
+    monkeypatch.setattr("rollick.training.parts.Job", lambda *fields: Job(*fields)._replace(device="cuda"))
 
 
 class Keeping(rollick.Callback):
