@@ -60,6 +60,7 @@ class SharedArrays:
         self.descriptor = descriptor
         self._memory: mmap.mmap | bytes = b""
         self._views: dict[str, tuple[object, NamedArrays]] = {}  # kept, since most layouts repeat
+        self._last_layout: Layout = {}
 
     @classmethod
     def create(cls) -> Self:
@@ -69,7 +70,10 @@ class SharedArrays:
             return cls(os.dup(file.fileno()))
 
     def write(self, groups: Mapping[str, NamedArrays]) -> Layout:
+        """A layout that equals the last is the same object, so that it need not be sent or checked again."""
         layout, end = _plan_layout(groups)
+        if layout == self._last_layout:
+            layout = self._last_layout
         if end > len(self._memory):
             os.ftruncate(self.descriptor, round_up(end + end // 8, mmap.PAGESIZE))  # untouched pages cost nothing
         for group, targets in self.read(layout).items():
@@ -79,13 +83,18 @@ class SharedArrays:
 
     def read(self, layout: Layout) -> dict[str, NamedArrays]:
         """Views, which the next `write` changes."""
+        if layout and layout is not self._last_layout:
+            self._map(layout)
+        return {group: dict(self._views[group][1]) for group in layout}
+
+    def _map(self, layout: Layout) -> None:
         if (size := os.fstat(self.descriptor).st_size) > len(self._memory):
             self._memory = mmap.mmap(self.descriptor, size)
             self._views.clear()
         for group, offsets in layout.items():
             if group not in self._views or self._views[group][0] != offsets:
                 self._views[group] = offsets, _views(self._memory, offsets)
-        return {group: dict(self._views[group][1]) for group in layout}
+        self._last_layout = layout
 
     def close(self) -> None:
         self._memory = b""  # it is unmapped with its last view
