@@ -297,6 +297,23 @@ def test_several_learners_share_that_preset():
     assert (run.metrics["updates"], run.metrics["steps"], len(envs.built)) == (20, 2 * 2 * 24 * 256, 1)
 
 
+def test_schedules_go_by_the_simulators_size_without_the_preset_too():
+    falling = {"schedule": "linear", "start": 1e-3, "end": 0}
+    settings = {"preset": "none", "algo": {"lr": falling, "rollout": 1000}, "stop.iterations": 99}
+    with rollick.Trainer(lambda: envs.homing(count=40), settings) as trainer:
+        assert trainer.parts.learner.config.lr.steps == 100 * 40 * 1000
+
+
+def test_an_ordinary_env_with_some_of_their_attributes_is_left_as_it_is():
+    def make():
+        env = gymnasium.make("CartPole-v1").unwrapped
+        env.default_params, env.num_envs, env.single_action_space = {}, 1, env.action_space
+        return env
+
+    with rollick.Trainer(make) as trainer:
+        assert trainer.parts.env.backend == "gymnasium"
+
+
 def test_check_builds_it_once():
     result = rollick.check(
         "support.tensor_envs:homing", {"algo.rollout": 8, "algo.epochs": 1, **ON_DEVICE}, seconds=0.5

@@ -243,6 +243,8 @@ def as_segment(rollout):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_the_first_update_is_compared_with_the_cpus(algo, device, monkeypatch):
+    if hasattr(torch.backends.cudnn, "conv"):
+        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
     with trainer_for(algo, device=device) as trainer:
         for _ in range(3):
             trainer.step()
@@ -277,7 +279,8 @@ def test_running_out_of_memory_names_the_keys_and_keeps_what_was_learned(algo, d
     ):
         for _ in range(3):
             trainer.step()
-        monkeypatch.setattr(trainer.parts.learner, "update", allocate)
+        part = trainer.parts.policy_trainer
+        monkeypatch.setattr(*((part.learner, "update") if algo == "ppo" else (part.buffer, "_gather")), allocate)
         trainer.step()
     assert saved_iterations(trainer.path) == [3]
     assert (

@@ -63,6 +63,8 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool, *, tens
     merged = reading.from_mapping(preset).under(given)
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.updated({"stop": {"steps": budget}})
+    if tensor_envs:  # schedules go by it
+        merged = merged.updated({"env": {"count": tensor_envs}})
     config = with_auto_workers(complete_config(merged, budget, factory), merged, factory)
     return Plan(config, factory, preset_name, is_own, idle_keys=idle_in_run(given, config))
 

@@ -27,6 +27,11 @@ class Buffer(ABC):
     def sample(self) -> Any:
         """A batch for the learner: a Segment, or Transitions."""
 
+    def drop_pending(self) -> None:
+        """Gives up the updates that are due, after which it is not ready."""
+        while self.ready():
+            self.sample()
+
     def reprioritize(self, batch: Any, priorities: Floats) -> None:  # noqa: B027 (most buffers have none)
         """Takes the priorities that the learner gave a batch's rows."""
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import warnings
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from rollick.algos.learner import Algorithm, Learner, Setup
@@ -14,6 +15,21 @@ from rollick.networks.torch.setup import Tensor, torch
 
 _MAX_STEPS = 512
 _TOLERANCE = 0.05
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Simulators turn it on for the process. Its rounding can outweigh the small gradient of a trained policy."""
+    cuda: Any = torch.backends.cuda
+    cudnn: Any = torch.backends.cudnn
+    settings: list[tuple[Any, str, object]] = [(cuda.matmul, "allow_tf32", False), (cudnn, "allow_tf32", False)]
+    if hasattr(cudnn, "conv"):  # from torch 2.9, those raise if the program has used these
+        settings = [(backend, "fp32_precision", "ieee") for backend in (cuda.matmul, cudnn.conv, cudnn.rnn)]
+    with ExitStack() as restoring:
+        for backend, name, value in settings:
+            restoring.callback(setattr, backend, name, getattr(backend, name))
+            setattr(backend, name, value)
+        yield
 
 
 def compare_with_cpu(algorithm: Algorithm, setup: Setup, learner: Learner, batch: Any, steps: int) -> float:
@@ -38,7 +54,7 @@ def compare_with_cpu(algorithm: Algorithm, setup: Setup, learner: Learner, batch
         return [moment for updater in updaters for moment in updater.moments["first_moments"].values()]
 
     gpu = learner.chosen()["device"]
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+    with _without_tf32():
         error = relative_error(gradients_on(gpu), gradients_on("cpu"))
     if error > _TOLERANCE:
         raise RunError(

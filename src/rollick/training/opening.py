@@ -16,7 +16,6 @@ from rollick.base.group import ALONE
 from rollick.base.passwords import without_secrets
 from rollick.config.given import Overrides, Source, read_given, with_env
 from rollick.config.learners import is_torchrun_follower
-from rollick.config.presets import TENSOR_ENVS
 from rollick.config.resolve import Plan, plan_new_run
 from rollick.config.run import Config
 from rollick.config.run_trust import needing_trust
@@ -56,6 +55,9 @@ class OpenRun:
     """
 
     config: Config
+    parts: Parts
+    _run_id: str
+    _callbacks: CallbackList
     resume: Resumed | None = None
     """After `restore`: how the envs came back."""
     checkpoint: Path | None = None
@@ -92,7 +94,7 @@ class OpenRun:
             if self.parts.env.backend == "tensor":  # its preset depends on its size, which is known only now
                 self._plan = plan = replan(tensor_envs=self.parts.env.count)
                 self.config = config = plan.config
-            if plan.preset == TENSOR_ENVS:
+            if config != self.parts.config:
                 self.parts.reconfigure(config, trust_code=trust_code)
                 if self._followers:
                     self._followers.reconfigure()

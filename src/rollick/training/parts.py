@@ -307,6 +307,7 @@ class Parts:
         self.leaves_env_open = True
         self.close()
         self.leaves_env_open = False
+        del self.learners, self.placement  # a GPU may have room for only one replay buffer
         self.config, self._given_env = config, self.env
         self._mapping = policy_mapping_of(config, None, trust_code)
         self._build(self._workers)

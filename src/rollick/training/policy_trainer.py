@@ -93,5 +93,4 @@ class PolicyTrainer:
 
     def drop_batches(self) -> None:
         """Drops those that a failed iteration left unlearned, since no checkpoint can hold them."""
-        while self.buffer.ready():
-            self.buffer.sample()
+        self.buffer.drop_pending()

@@ -151,6 +151,9 @@ class ReplayBuffer(Buffer):
         self._draw(value_at(self._config.beta, self._steps) if self._config.prioritized else 0.0)
         return self._batch
 
+    def drop_pending(self) -> None:
+        self._pending_updates = 0.0
+
     def reprioritize(self, batch: Transitions, priorities: Floats) -> None:
         if self._config.prioritized:
             if priorities.shape != batch.key.shape or not np.isfinite(priorities).all():

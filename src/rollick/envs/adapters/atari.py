@@ -208,7 +208,7 @@ class _StartOnReset(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, info
 
 
-class _SingleFrames(VectorObservationWrapper):  # type: ignore[type-arg]  # it is generic only from Gymnasium 1.4
+class _SingleFrames(VectorObservationWrapper):  # it is generic only from Gymnasium 1.4
     """Turns a stack of one frame into Gymnasium's frame: [height, width], and then the colour if there is one."""
 
     def __init__(self, vector: VectorEnv[Any, Any, Any], settings: AtariConfig) -> None:

@@ -36,7 +36,8 @@ def _has(env: Any, *names: str) -> bool:
 
 def style_of(env: Any, *, is_declared: bool) -> Style | None:
     """None if it is no tensor env. `is_declared` is for `env.backend=tensor`, which asks for less evidence."""
-    if _has(env[0] if isinstance(env, tuple) and len(env) == 2 else env, "default_params", "reset", "step"):
+    single = env[0] if isinstance(env, tuple) and len(env) == 2 else env
+    if _has(single, "default_params", "action_space", "reset", "step") and callable(single.action_space):
         return "gymnax"
     if "jax" in sys.modules and _has(env, "action_size", "reset", "step") and not _has(env, "action_space"):
         return "brax"
@@ -47,7 +48,9 @@ def style_of(env: Any, *, is_declared: bool) -> Style | None:
     ):
         return None
     if not isinstance(env, VectorEnv):
-        return "gymnasium"
+        # A wrapper may show a batch of one as an ordinary env, as ManiSkill's CPUGymWrapper does.
+        has_single_actions = getattr(env, "action_space", None) == attribute_of(env, "single_action_space")
+        return None if has_single_actions and attribute_of(env, "num_envs") == 1 and not is_declared else "gymnasium"
     mode = env.metadata.get("autoreset_mode")
     device = attribute_of(env, "device")
     if mode is None:

@@ -51,14 +51,16 @@ class DistributedGroup(Group):
         self._has_lost_one = has_lost_one
         self._others = [rank for rank in range(self.size) if rank != self.rank]
         self._backends: dict[str, Any] = {}
+        self.has_unread_sums = False
+        """Whether a GPU may still be summing. The leader clears it between iterations, whose metrics it has read."""
         self._is_closing = threading.Event()
         self._has_ended = threading.Event()
         self._watcher = threading.Thread(target=self._keep_watch, name="rollick-learners", daemon=True)
         if member.local_rank < torch.cuda.device_count():
             torch.cuda.set_device(member.local_rank)
 
-    def connect(self) -> None:
-        """Waits for the others, however long their envs take to build."""
+    def connect(self, device: str) -> None:
+        """Waits for the others, however long their envs take to build. `device` is this learner's."""
         self._store.set(f"ready/{self.rank}", "1")
         with self._explaining_loss():
             while not self._store.check([f"ready/{rank}" for rank in self._others]):
@@ -69,6 +71,8 @@ class DistributedGroup(Group):
             self._backends["heartbeat"] = self._gloo("heartbeat", patience)
             self._backends["data"] = self._gloo("data", _FOREVER)
         self._watcher.start()
+        if all(self.counts(device != "cpu")):  # NCCL's first call cannot be aborted, so it comes while all are here
+            self.sum_in_place(torch.zeros(1, device=device))
 
     def _gloo(self, name: str, timeout: timedelta) -> Any:
         store, gloo = dist.PrefixStore(name, self._store), dist.ProcessGroupGloo
@@ -112,6 +116,9 @@ class DistributedGroup(Group):
         tensor = array if is_tensor(array) else torch.from_numpy(array)
         with self._explaining_loss():
             if tensor.is_cuda:
+                if self._has_ended.is_set():
+                    raise ConnectionError
+                self.has_unread_sums = True
                 self._nccl().allreduce([tensor]).wait()  # it is the GPU's stream that waits
             else:
                 self._wait(self._backends["data"].allreduce([tensor]))
@@ -157,7 +164,7 @@ class DistributedGroup(Group):
     def cause_of(self, error: Exception) -> Exception:
         """For the leader. On a device, one learner's bad value makes all diverge, so that is the last resort."""
         reports = self._await_reports()
-        is_whole = "nccl" not in self._backends
+        is_whole = not self.has_unread_sums
         failures = [(rank, report) for rank, report in reports.items() if report and not report["has_diverged"]]
         if failures:
             rank, report = failures[0]

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 
 from rollick.base import signals
 from rollick.base.arrays import State
+from rollick.base.device import explaining_gpu_memory
 from rollick.base.errors import InputError, LearnerLost, RollickWarning, count_of
 from rollick.base.seeds import derive_seed
 from rollick.config.run import Config, EvalConfig
@@ -34,11 +35,12 @@ def follow(group: DistributedGroup, config: Config, factory: Factory | None) -> 
             parts = Parts(config, factory, keep_infos=False, group=group)
             resources.callback(parts.close)
             check_gpu(parts, group)
-            group.connect()
+            group.connect(parts.learner.chosen()["device"])
             follower = _Follower(parts, group)
             while True:
                 if message := group.exchange({}).get(0):
-                    getattr(follower, message.pop("command"))(**message)
+                    with explaining_gpu_memory():
+                        getattr(follower, message.pop("command"))(**message)
         except LearnerLost:
             group.leave()
         except (Exception, SystemExit) as error:

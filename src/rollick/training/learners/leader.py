@@ -30,7 +30,7 @@ class Followers:
         self.group, self._parts = group, parts
         self._ranks = range(1, group.size)
         check_gpu(parts, group)
-        group.connect()
+        group.connect(parts.learner.chosen()["device"])
 
     def _tell_all(self, command: str, **arguments: Any) -> None:
         self.group.exchange({rank: {"command": command, **arguments} for rank in self._ranks})
@@ -46,6 +46,7 @@ class Followers:
 
     def iterate(self, steps: int) -> None:
         """They collect, and then learn in step with the leader."""
+        self.group.has_unread_sums = False
         self._tell_all("iterate", steps=steps)
 
     @contextmanager
