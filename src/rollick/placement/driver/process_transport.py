@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import pickle
 import select
 import signal
 import socket
@@ -16,7 +17,7 @@ from multiprocessing.connection import Connection
 from rollick.base import guard
 from rollick.base.errors import RunError
 from rollick.placement.ipc import forwarding
-from rollick.placement.ipc.flat_arrays import SharedArrays
+from rollick.placement.ipc.flat_arrays import Layout, SharedArrays
 from rollick.placement.ipc.shipping import Unshippable
 from rollick.placement.ipc.transport import CLOSING_SECONDS, ONE_THREAD, POLL_SECONDS, Link, Message, Request, Transport
 
@@ -33,6 +34,7 @@ class _ProcessLink(Link):
     def __init__(self, index: int, pause_flag: int, process_guard: guard.Guard) -> None:
         self.index = index
         self.is_busy = self.has_seen_pause = False
+        self._layout: Layout = {}
         with ExitStack() as resources:
             self._weights = resources.enter_context(closing(SharedArrays.create()))
             self._results = resources.enter_context(closing(SharedArrays.create()))
@@ -57,7 +59,8 @@ class _ProcessLink(Link):
     def send(self, request: Request) -> None:
         self.is_busy = True
         with suppress(OSError):  # `receive` reports a worker that has died
-            self.connection.send((*request[:-1], self._weights.write(request.weights)))
+            weights = self._weights.write(request.weights) if request.weights else {}
+            self.connection.send_bytes(pickle.dumps((*request[:-1], weights)))
 
     def read(self, notices: forwarding.Notices) -> Message | None:
         """None if what arrived is not the answer to the request."""
@@ -65,13 +68,15 @@ class _ProcessLink(Link):
             kind, value, layout = self.connection.recv()
         except (EOFError, OSError):
             return self.death()
+        if layout is not None:  # else it is as in the last message
+            self._layout = layout
         if kind == "notice":
             notices.add(value)
         elif kind == "pausing":
             self.has_seen_pause = True
         else:
             self.is_busy = False
-            return Message(kind, value, self._results.read(layout))
+            return Message(kind, value, self._results.read(self._layout))
         return None
 
     def death(self) -> Message:
