@@ -242,9 +242,10 @@ def as_segment(rollout):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("algo", ALGORITHMS)
-def test_the_first_update_is_compared_with_the_cpus(algo, device, monkeypatch):
+def test_the_first_update_is_compared_with_the_cpus(algo, device, monkeypatch, request):
     if hasattr(torch.backends.cudnn, "conv"):
-        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+        request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
     with trainer_for(algo, device=device) as trainer:
         for _ in range(3):
             trainer.step()

@@ -56,7 +56,7 @@ def learners(tmp_path):
                 built[-1].learner.policy.load_weights(built[0].learner.policy.weights())
             return built
 
-        both(lambda rank: groups[rank].connect())
+        both(lambda rank: groups[rank].connect("cpu"))
         stack.callback(both, lambda rank: groups[rank].leave())
         yield build, both
 
