@@ -4,6 +4,7 @@ import faulthandler
 import gc
 import mmap
 import os
+import pickle
 import signal
 import threading
 import time
@@ -31,13 +32,15 @@ class _ProcessWorker(Worker):
         self._sending = threading.RLock()
         self._weights = SharedArrays(weights)
         self._results = SharedArrays(results)
+        self._sent_layout: Layout = {}
         self._pause_flag = mmap.mmap(pause_flag, 1)
         self._is_approved = self._has_seen_pause = False
         forwarding.prepare_worker(lambda notice: self._send("notice", notice, {}), lambda: self.first_env)
 
     def _send(self, kind: str, value: Any, layout: Layout) -> None:
         with self._sending, suppress(OSError):
-            self._connection.send((kind, value, layout))
+            self._connection.send_bytes(pickle.dumps((kind, value, None if layout is self._sent_layout else layout)))
+            self._sent_layout = layout
 
     def _receive(self) -> Any:
         try:
