@@ -13,7 +13,7 @@ from rollick.base.errors import InputError, RollickWarning, RunError
 from support import tensor_envs as envs
 from support.command import call_command
 from support.devices import DEVICES, GPU
-from support.run_tools import assert_same_results, bits, logged, resume, saved_iterations, train
+from support.run_tools import TINY, assert_same_results, bits, logged, resume, saved_iterations, train
 
 PROBE = {"algo.gamma": envs.GAMMA, "algo.rollout": 8, "algo.minibatch": 256, "algo.lr": 0.02, "net.hidden": []}
 ON_DEVICE = {"net.backend": "torch"}
@@ -260,6 +260,7 @@ def with_results(change):
         (with_results(lambda seen, *rest: ({"policy": seen["policy"].T}, *rest)), {}, r"where \[8, 2\] was expected"),
         (envs.homing, {"env.max_episode_steps": 5}, "env.max_episode_steps does not apply"),
         (lambda: gymnasium.make_vec("CartPole-v1", 2), {"env.backend": "tensor"}, "is no tensor env"),
+        (lambda: gymnasium.wrappers.TimeLimit(envs.homing(), 9), {}, "TimeLimit cannot count"),
         (lambda: jax_envs().BareBrax(), {}, "does not end and restart"),
     ],
 )
@@ -312,6 +313,83 @@ def test_an_ordinary_env_with_some_of_their_attributes_is_left_as_it_is():
 
     with rollick.Trainer(make) as trainer:
         assert trainer.parts.env.backend == "gymnasium"
+
+
+class Terrains(Counting):
+    """The second half of the envs earn 7 an episode by the action that they observe, and the first half nothing."""
+
+    def restart(self, wanted):
+        self.put("policy", wanted, torch.eye(2)[torch.arange(self.count) * 2 // self.count])
+
+    def advance(self, action):
+        self.reward.copy_(self.observation["policy"][:, 1] * (action[:, 0] > 0))
+        self.truncated.copy_(self.steps >= 7)
+        self.log = {}
+
+
+def test_an_evaluation_is_spread_over_the_batch_and_each_env_gets_its_own_action():
+    def act(observation):
+        return np.array([observation["policy"][1] - 0.5], np.float32)
+
+    result = rollick.evaluate(lambda: envs.IsaacLab(Terrains(400)), policy=act, episodes=20, quiet=True)
+    assert (
+        result.reward_mean == pytest.approx(3.5, abs=0.4)
+        and result.summary()["info"]["is_near/mean"] * 7 == result.reward_mean
+    )
+
+
+@PATHS
+def test_the_latest_episodes_are_spread_over_the_batch(path):
+    settings = {"net.log_std_init": -5, "algo.rollout": 7, "algo.minibatch": 9999, "algo.epochs": 1}
+
+    class Pushed(Terrains):
+        def advance(self, action):
+            super().advance(action + 1)
+
+    assert train(1, settings | path, lambda: envs.IsaacLab(Pushed(400))).metrics["reward_mean"] == pytest.approx(
+        3.5, abs=0.2
+    )
+
+
+def test_evaluations_that_cut_every_episode_are_warned_of():
+    with pytest.warns(RollickWarning, match=r"eval\.every_steps well above 56"):
+        train(1, {"eval.every_steps": 40}, lambda: envs.IsaacLab(Counting(8)))
+
+
+def test_the_actor_sees_its_cameras_through_a_cnn():
+    core = envs.Secret(4)
+    core.observation |= {
+        "camera": core.zeros(3, 16, 16),
+        "critic_depth": core.zeros(20, 20, 1),
+        "scan": core.zeros(8, 20, 20),
+    }
+    policy = rollick.load(train(1, {"algo.rollout": 4}, lambda: envs.IsaacLab(core)))
+    assert policy.net.critic_only == ["critic", "critic_depth", "scan"] and [*policy.net.encoders] == [
+        "camera",
+        "critic_depth",
+    ]
+
+
+def test_several_checkpoints_are_evaluated_in_one_simulator_which_has_no_pictures():
+    run = train(2, {"checkpoint.every_iterations": 1}, "support.tensor_envs:homing")
+    results = rollick.evaluate([run, run], quiet=True)
+    assert results[0].reward_mean == results[1].reward_mean and [core.is_closed for core in envs.built] == [True, True]
+    with pytest.raises(InputError, match="gets no pictures"):
+        rollick.evaluate(run, video="run.mp4", quiet=True)
+
+
+@pytest.mark.process
+@pytest.mark.slow
+def test_a_sweep_builds_one_simulator_in_a_process():
+    Path("task.py").write_text(
+        "from support import tensor_envs as t\n\ndef make():\n    assert not t.built\n    return t.homing()\n"
+    )
+    settings = TINY | {
+        "stop.iterations": 1,
+        "algo.lr": {"grid": [0.1, 0.01]},
+        "tune": {"parallel": 1, "fresh_seeds": 0, "fresh_episodes": 2},
+    }
+    assert [trial.status for trial in rollick.tune("task.py:make", settings, quiet=True).trials] == ["finished"] * 2
 
 
 def test_check_builds_it_once():

@@ -36,3 +36,9 @@ def address_of(array: Array) -> int:
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
+
+
+def spread_order(count: int) -> Integers:
+    """The numbers below `count`, such that those in any stretch of it lie evenly among all. It follows no period."""
+    golden = np.arange(count) * (5**0.5 - 1) / 2 % 1
+    return golden.argsort().argsort()

@@ -22,7 +22,8 @@ from rollick.kernels.random import make_streams
 from rollick.policies.device_sampling import SAMPLERS
 from rollick.policies.standard import StandardPolicy
 
-_MAX_READ_OBSERVATIONS = 4096
+_MIN_READ_OBSERVATIONS, _MAX_READ_OBSERVATIONS = 256, 4096
+_MAX_READ_VALUES = 2**21
 
 
 class DeviceCollector:
@@ -39,6 +40,8 @@ class DeviceCollector:
         self._global_random = GlobalRandom(0)
         self._first = torch.ones(env.count, dtype=torch.bool, device=device.name)
         self._episodes = RunningEpisodes(env.count)
+        fitting = _MAX_READ_VALUES // max(env.spaces.observation_size, 1)
+        self._read_rows = min(max(fitting, _MIN_READ_OBSERVATIONS), _MAX_READ_OBSERVATIONS)
         self._unread: list[Callable[[], Readout]] = []
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -89,8 +92,8 @@ class DeviceCollector:
         is_finite = torch.stack([torch.isfinite(tensor).all() for tensor in checked.values()]).all()
 
         rows: Any = slice(None)
-        if last.numel() > _MAX_READ_OBSERVATIONS:
-            rows = (self._random.uniform(_MAX_READ_OBSERVATIONS) * last.numel()).long()
+        if last.numel() > self._read_rows:
+            rows = (self._random.uniform(self._read_rows) * last.numel()).long()
         sample = seen[0][:-1].flatten(0, 1)[rows], first.flatten()[rows]
         wait = start_reading([is_finite, *sample, reward, last, terminal])
 

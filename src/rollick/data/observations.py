@@ -14,7 +14,7 @@ from rollick.data.descriptions import Space, summary
 from rollick.data.nesting import Path
 
 MASK_KEY = "action_mask"
-_LEAST_IMAGE_SIDE = 16
+LEAST_IMAGE_SIDE = 16
 
 
 class Part(NamedTuple):
@@ -39,7 +39,7 @@ def is_image(space: Space) -> bool:
     """A Box of bytes up to 255 with two to four axes, of which two are long enough to be height and width."""
     if not isinstance(space, gym.Box) or space.dtype != np.uint8 or not 2 <= len(space.shape) <= 4:
         return False
-    return bool(sorted(space.shape)[-2] >= _LEAST_IMAGE_SIDE and space.high.size and space.high.max() == 255)
+    return bool(sorted(space.shape)[-2] >= LEAST_IMAGE_SIDE and space.high.size and space.high.max() == 255)
 
 
 class Observations:

@@ -21,7 +21,7 @@ from rollick.envs.adapters.registered import import_package_of
 from rollick.envs.config import EnvConfig
 from rollick.envs.env import Env
 from rollick.envs.env_wrapper import innermost
-from rollick.envs.make import Factory, find_factory
+from rollick.envs.make import Factory, find_factory, has_compiled_version
 
 _MODES = ("rgb_array", "human", "ansi")
 _DEFAULT_FPS = 30.0
@@ -83,7 +83,12 @@ def for_rendering(config: EnvConfig, factory: Factory | None, *, needs_pictures:
     if _takes(creator, "render_mode") and not config.atari:
         shows_itself = _metadata_of(creator).get("own_window") and not needs_pictures
         kwargs = {"render_mode": "human" if shows_itself else _mode_for(creator)} | kwargs
-    return config.model_copy(update={"count": 1, "kwargs": kwargs, "backend": "gymnasium"})
+    is_original = (
+        config.backend in ("auto", "tensor") and not config.atari and not has_compiled_version(config, factory)
+    )
+    return config.model_copy(
+        update={"count": 1, "kwargs": kwargs, "backend": config.backend if is_original else "gymnasium"}
+    )
 
 
 class Camera:
@@ -91,6 +96,8 @@ class Camera:
 
     def __init__(self, env: Env, name: str) -> None:
         env = innermost(env)
+        if env.backend == "tensor":
+            raise InputError(f"{name} is a tensor env, and Rollick gets no pictures from that. Use its own viewer.")
         source: Any = env.envs[0] if isinstance(env, Adapter) else env
         core = getattr(source, "unwrapped", source)
         if isinstance(core, Shim):  # it holds an object that is no gymnasium.Env

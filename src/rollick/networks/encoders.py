@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from rollick.base.errors import InputError, did_you_mean
 from rollick.data import nesting
-from rollick.data.observations import Observations, Part
+from rollick.data.observations import LEAST_IMAGE_SIDE, Observations, Part
 from rollick.networks.config import BUILT_IN_ENCODERS, Convolution, EncoderConfig
 from rollick.networks.initialisers import gain_before
 from rollick.networks.layers import CNN, Activation, Conv2d, Custom, Grid, Layer, Linear, MaxPool, Residual, with_shapes
@@ -17,6 +17,7 @@ _IMPALA_CHANNELS = (16, 32, 32)
 _NATURE = tuple(Convolution(channels=c, kernel=k, stride=s) for c, k, s in ((32, 8, 4), (64, 4, 2), (64, 3, 1)))
 _SMALL = tuple(Convolution(channels=channels, kernel=3, stride=2, padding=1) for channels in (32, 64))
 _LEAST_NATURE_SIDE = 36
+_MOST_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,18 @@ def _plan(
         hidden = () if grids else tuple(config.hidden or ())
         plans.append(EncoderPlan(rest, config, key, hidden, config.activation or activation))
     return plans
+
+
+def cnn_for_floats(part: Part) -> EncoderConfig | None:
+    """What an image of bytes would get, if this is a picture of floats: up to four channels, and two long axes."""
+    shape = part.space.shape
+    if part.is_image or len(shape) != 3 or min(shape[0], shape[2]) > _MOST_CHANNELS:
+        return None
+    grid = _grid(shape, "auto")
+    side = min(grid.height, grid.width)
+    if side < LEAST_IMAGE_SIDE:
+        return None
+    return EncoderConfig(conv=list(_SMALL)) if side < _LEAST_NATURE_SIDE else EncoderConfig(id="nature")
 
 
 def _plan_cnn(part: Part, config: EncoderConfig, key: str) -> EncoderPlan:

@@ -2,11 +2,11 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rollick.base.arrays import Flags, State
+from rollick.base.arrays import Flags, State, spread_order
 from rollick.base.errors import warn
 from rollick.collect.episodes import RECENT_EPISODES, Finished, RecentEpisodes
 from rollick.config.resolve import Plan
@@ -31,16 +31,19 @@ def read_state(saved: Checkpoint) -> State:
 class Scores:
     """An episode's reward is the sum over the agents that trained policies played."""
 
-    def __init__(self, count_envs: Callable[[], int]) -> None:
+    def __init__(self, parts: Parts) -> None:
         self.recent = RecentEpisodes()
         self._by_policy: dict[str, RecentEpisodes] = defaultdict(RecentEpisodes)
-        self._count_envs = count_envs  # asked later, since the envs may not be built yet
+        self._parts = parts  # asked later, since the envs may not be built yet
         self._env_revision = self._on_earlier_envs = 0
 
     def add(self, finished: Finished, is_trained: Flags, names: Iterable[str]) -> None:
         """`names` are those of the first policies of `is_trained`. Each gets the mean over its agents."""
         if finished.returns.shape[1] == 1:
-            self.recent.add(finished.returns[:, 0], finished.length)
+            # A simulator's envs time out together. The latest hundred must not all be from one end of its batch.
+            is_batch = self._parts.env.backend == "tensor" or self._parts.group.size > 1
+            order = spread_order(len(finished.length)) if is_batch else slice(None)
+            self.recent.add(finished.returns[order, 0], finished.length[order])
             return
         self.recent.add((finished.returns * is_trained[finished.policy_ids]).sum(axis=1), finished.length)
         for index, name in enumerate(names):
@@ -60,7 +63,7 @@ class Scores:
     @property
     def _needed(self) -> int:
         """The first episodes to end are the shortest, the more so the more envs there are."""
-        return max(RECENT_EPISODES, 2 * self._count_envs())
+        return max(RECENT_EPISODES, 2 * self._parts.env.count * self._parts.group.size)
 
     @property
     def episodes(self) -> int:
@@ -105,7 +108,7 @@ class TrainerState:
     """Schedules go by this count, which leaves out the segments that are being learned from."""
 
     def __init__(self, plan: Plan, parts: Parts) -> None:
-        self.scores = Scores(lambda: parts.env.count * parts.group.size)
+        self.scores = Scores(parts)
         self.evaluations = Evaluations(plan.config.eval, parts.eval_plan)
         self.metrics: Metrics = {"steps": 0, "iteration": 0, "seconds": 0.0, "updates": 0} | self.scores.metrics()
         self.saved_metrics = self.metrics

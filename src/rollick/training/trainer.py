@@ -6,6 +6,7 @@ The trainer's parts are built in its base class, in `opening.py`, and saved in `
 from collections.abc import Mapping
 from contextlib import ExitStack
 
+from rollick.base.errors import warn
 from rollick.base.seeds import derive_seed
 from rollick.collect.collector import Collected
 from rollick.config.run import StopConfig
@@ -26,6 +27,7 @@ class Trainer(SavableRun):
     first: pass `rollick.convert(file).settings`.
     """
 
+    _has_warned_of_cuts = False
     _pause: StopConfig | None = None
     """Where a sweep's scheduler pauses the run. Unlike `stop`, it is not stored."""
 
@@ -126,9 +128,20 @@ class Trainer(SavableRun):
                 return False
             metrics = state.evaluations.add(finished, state.steps, learners.is_trained, learners.specs)
             state.add_metrics(metrics, "time/eval", started)
+            if self.parts.lends_env:
+                self._warn_if_episodes_are_cut(float(finished.length.max()))
         state.is_unreported = False
         self._log()
         return True
+
+    def _warn_if_episodes_are_cut(self, length: float) -> None:
+        needed = int(length) * self.parts.env.count * self.config.learners.count
+        if (self.config.eval.every_steps or 0) < needed and not self._has_warned_of_cuts:
+            self._has_warned_of_cuts = True
+            warn(
+                f"Each evaluation borrows the simulator and restarts its episodes, so training never sees the end of "
+                f"one of {length:,.0f} steps. Raise eval.every_steps well above {needed:,}."
+            )
 
     def _log(self) -> None:
         state, callbacks = self._state, self._callbacks

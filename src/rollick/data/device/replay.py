@@ -123,7 +123,7 @@ class DeviceReplayBuffer(ReplayBuffer):
 
     def _read_piece(self, start: int, stop: int) -> NamedArrays:
         slots = torch.arange(start, stop, device=self._device.name) % self._capacity
-        stored: dict[str, Tensor] = self._rows._asdict()
+        stored: Any = self._rows._asdict()
         rows = {name: self._device.to_numpy(tensor[slots]) for name, tensor in stored.items()}
         return {"start": torch.tensor([start]).numpy(), **rows}
 

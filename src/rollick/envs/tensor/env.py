@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rollick.base.arrays import Array, Flags, Floats, State
+from rollick.base.arrays import Array, Flags, Floats, Integers, State, spread_order
 from rollick.base.device import start_reading
 from rollick.base.errors import InputError, warn
 from rollick.data.spaces import Inputs
@@ -47,6 +47,8 @@ class TensorEnv(Env):
         self.device = str(self._layout.device)
         self.inputs = self._layout.encode(observation)
         """What each env is to act on next."""
+        self._order: Integers | slice = slice(None)
+        """The simulator's env in each slot."""
         self._has_deferred = False
         self._info: Mapping[str, Any] = {}
         self._logged_tensors: list[tuple[list[str], Tensor]] = []
@@ -57,6 +59,8 @@ class TensorEnv(Env):
     def reset(self, seeds: Sequence[int]) -> None:
         with torch.no_grad():
             self.inputs = self._layout.encode(self.simulator.reset(seeds[0] % 2**31))
+        # An evaluation plays in the first slots, and simulators give neighbouring envs the same terrain or task.
+        self._order = spread_order(self.count) if self.paused.any() else slice(None)
         self._has_deferred = False
         self._info, self._infos = {}, None
         self._logged_tensors.clear()
@@ -86,22 +90,29 @@ class TensorEnv(Env):
             if self.paused.any():  # they step all the same, and nobody has chosen an action for them
                 action[self.paused, : actions.elements] = actions.first_allowed(now.mask[self.paused])
                 action[self.paused, actions.elements :] = actions.range().centre
+            action[self._order] = action.copy()
             step = self.advance(torch.from_numpy(action).to(self.device))
-            now.reward[:], now.last[:], now.terminal[:] = _on_host(step[1:])
+            now.reward[:], now.last[:], now.terminal[:] = self._by_slot(step[1:])
             self.check_resets(now.last[None], now.terminal[None])
         self._has_deferred = not self._has_deferred and bool(now.last.any())
         if not self._has_deferred:
             self._show_inputs()
             return
         ended = np.flatnonzero(now.last)
-        now.observation[ended], now.pixels[ended], now.mask[ended] = _on_host(step.final.take(ended))
+        now.observation[ended], now.pixels[ended], now.mask[ended] = _on_host(step.final.take(self._envs_in(ended)))
         now.first[:] = False
         now.due[:] = now.ended[:] = now.last
+
+    def _by_slot(self, tensors: Sequence[Tensor]) -> list[Array]:
+        return [array[self._order] for array in _on_host(tensors)]
+
+    def _envs_in(self, slots: Integers) -> Integers:
+        return slots if isinstance(self._order, slice) else self._order[slots]
 
     def _show_inputs(self) -> None:
         """The envs that were last shown an episode's end are shown the next one's start."""
         now = self.timestep
-        now.observation[:], now.pixels[:], now.mask[:] = _on_host(self.inputs)
+        now.observation[:], now.pixels[:], now.mask[:] = self._by_slot(self.inputs)
         now.first[:] = now.last
         now.reward[now.first] = 0.0
         now.due[:] = True
@@ -124,10 +135,10 @@ class TensorEnv(Env):
         """They are fetched from the device only when this is read."""
         if self._infos is None:
             self._infos = [{} for _ in range(self.count)]
-            wanted = np.flatnonzero(~self.paused).tolist()
+            wanted = np.flatnonzero(~self.paused)
             for key, values in self._info.items():
                 if isinstance(values, torch.Tensor) and values.shape == (self.count,) and not str(key).startswith("_"):
-                    for index, value in zip(wanted, values[wanted].tolist(), strict=True):
+                    for index, value in zip(wanted.tolist(), values[self._envs_in(wanted)].tolist(), strict=True):
                         self._infos[index][key] = value
         return self._infos
 

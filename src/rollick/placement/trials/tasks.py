@@ -72,12 +72,15 @@ class TrialPool(ABC):
             if not self._running and not self._waiting:
                 return
             for link, result in self._receive().items():
-                if result.kind == "death":
-                    self._discard(link)
-                else:
-                    self._idle_since[link] = time.monotonic()
-                if result.kind == "reply":  # an error may have come from unpacking the payload
+                is_reusable = False
+                if result.kind == "reply":
+                    value, is_reusable = result.value
+                    result = result._replace(value=value)
+                if is_reusable:
                     self._has_payload.add(link)
+                    self._idle_since[link] = time.monotonic()
+                else:
+                    self._discard(link)
                 queue.on_result(self._running.pop(link), result)
             self._transport.notices.issue_warnings()
             queue.tick()

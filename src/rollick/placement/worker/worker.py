@@ -23,6 +23,7 @@ from rollick.envs.adapters.rllib_factories import identify_worker
 from rollick.envs.env import Env, Resumed
 from rollick.envs.env_wrapper import innermost
 from rollick.envs.make import Approve, make_env
+from rollick.envs.tensor.make import built_once
 from rollick.networks.build import may_have_gpu
 from rollick.placement.ipc import forwarding, sharding
 from rollick.placement.ipc.job import Job
@@ -103,13 +104,13 @@ class Worker(ABC):
     def call(self, method: str, *arguments: Any) -> Any:
         return _plain(getattr(self._object, method)(*arguments))
 
-    def run_task(self, payload: SerializedPayload | None, task: Any) -> Any:
-        """For a `TrialPool`. The first task comes with a payload: the function that runs them all."""
+    def run_task(self, payload: SerializedPayload | None, task: Any) -> tuple[Any, bool]:
+        """For a `TrialPool`: the result, and whether it can take another. The first comes with the function to call."""
         if payload:
             self._prepare(payload, int(os.environ.get("ROLLICK_WORKER", 0)), 0)
             identify_worker(0, 0)  # to its envs, a trial is a run like any other
             self._object = unpack(payload)
-        return self._object(task, self._is_paused)
+        return self._object(task, self._is_paused), not built_once
 
     def _build(self, payload: SerializedPayload, index: int, counts: Sequence[int], approve: Approve) -> State:
         """Makes `counts[index]` envs, and the policies to act in them. Returns what the envs are."""

@@ -27,7 +27,7 @@ from rollick.training.interrupts import Interrupts
 from rollick.workflows.evaluate.outputs import EvalOutputs, OutputOptions
 from rollick.workflows.evaluate.players import Baseline, Players
 from rollick.workflows.evaluate.results import EpisodeResults, Evaluation
-from rollick.workflows.evaluate.runner import EvalRunner, EvalSpec, play_in_workers
+from rollick.workflows.evaluate.runner import EvalRunner, EvalSpec, KeptSimulator, play_in_workers
 from rollick.workflows.evaluate.subjects import Source, Subject, means_several, subjects_of
 from rollick.workflows.evaluate.table import EpisodeTable
 
@@ -98,9 +98,10 @@ def evaluate(
         episode_table = None if table is None else EpisodeTable(table)
         if episode_table:
             at_exit.callback(episode_table.write)  # After a failure it still gets the finished evaluations.
+        kept = at_exit.enter_context(closing(KeptSimulator()))
         for subject in subjects_of(sources, given, factory, policy, trust_code):
             callback_list = CallbackList(subject.settings.callbacks, callbacks, None)
-            result, rows = _play(subject, spec, outputs, callback_list, trust_code)
+            result, rows = _play(subject, spec, outputs, callback_list, kept, trust_code)
             results.append(result)
             if episode_table:
                 episode_table.add(_table_labels(subject, policy, spec), rows)
@@ -130,7 +131,12 @@ def _has_stateful_player(policy: Policy | Baseline, opponent: str | None) -> boo
 
 
 def _play(
-    subject: Subject, spec: EvalSpec, options: OutputOptions, callbacks: CallbackList, trust_code: bool
+    subject: Subject,
+    spec: EvalSpec,
+    options: OutputOptions,
+    callbacks: CallbackList,
+    kept: KeptSimulator,
+    trust_code: bool,
 ) -> tuple[Evaluation, list[dict[str, Any]]]:
     """Evaluates one subject. Returns the result, and its rows for `--table`."""
     policy, settings = subject.policy, subject.settings
@@ -158,7 +164,7 @@ def _play(
         else:
             if settings.workers.count:
                 _log.info("No workers are started, since the requested output needs every step in this process.")
-            runner.open()
+            runner.open(kept)
             players = runner.players = make_players(runner.env)
             players.opening = runner.choose_opening()
             episodes = runner.play(spec.quota, **outputs.open(runner.env, players, config.id))

@@ -1,5 +1,6 @@
 """Where an evaluation's episodes are played: in this process, or in workers."""
 
+import contextlib
 import hashlib
 import math
 from collections.abc import Callable, Iterator
@@ -13,6 +14,8 @@ from rollick.collect.episodes import Episode
 from rollick.collect.evaluation import Quota, play_episodes
 from rollick.data.spaces import Spaces
 from rollick.envs.config import EnvConfig
+from rollick.envs.env import Env
+from rollick.envs.env_wrapper import innermost
 from rollick.envs.make import Factory, make_env
 from rollick.placement.config import WorkersConfig
 from rollick.placement.driver.worker_pool import WorkerPool
@@ -35,6 +38,32 @@ class EvalSpec(NamedTuple):
     opponent: str | None
 
 
+class KeptSimulator:
+    """Keeps an env that cannot be built twice open, for the next evaluation with the same settings."""
+
+    def __init__(self) -> None:
+        self._env: Env | None = None
+        self._made_from: object = None
+
+    def open(self, config: EnvConfig, factory: Factory | None, build: Callable[[], Env], closing: ExitStack) -> Env:
+        """`closing` closes any other env."""
+        made_from = config.model_dump(exclude={"count"}), factory
+        if self._env and made_from == self._made_from:
+            return self._env
+        self.close()
+        env = build()
+        if innermost(env).can_be_built_again:
+            closing.callback(env.close)
+        else:
+            self._env, self._made_from = env, made_from
+        return env
+
+    def close(self) -> None:
+        env, self._env = self._env, None
+        if env:
+            env.close()
+
+
 @dataclass
 class EvalRunner:
     """Plays episodes. `open` builds the envs, so that the runner can be sent to a worker first."""
@@ -47,7 +76,7 @@ class EvalRunner:
     one_by_one: bool
     _closing: ExitStack = field(default_factory=ExitStack)
 
-    def open(self) -> dict[str, Any]:
+    def open(self, kept: KeptSimulator | None = None) -> dict[str, Any]:
         """Builds the envs, and describes them in plain values that a worker can send back."""
 
         def check(env_spaces: Spaces, slots: int, env_bytes: int) -> None:
@@ -55,8 +84,11 @@ class EvalRunner:
                 self.policy_spaces.check_fits(env_spaces, "The policy")
             check_memory({"the envs of env.count": env_bytes})
 
-        env = self.env = make_env(self.config, self.factory, check, seed=derive_seed(self.spec.seed, "evaluation"))
-        self._closing.callback(env.close)
+        def build() -> Env:
+            return make_env(self.config, self.factory, check, seed=derive_seed(self.spec.seed, "evaluation"))
+
+        kept = kept or self._closing.enter_context(contextlib.closing(KeptSimulator()))
+        env = self.env = kept.open(self.config, self.factory, build, self._closing)
         # A factory may return a vector env with its own count, even if only one episode is wanted at a time.
         self.at_once = 1 if self.one_by_one else env.count
         return {"spaces": [spaces.describe() for spaces in env.agent_spaces], "count": env.count, "agents": env.agents}
