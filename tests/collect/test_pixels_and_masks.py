@@ -71,7 +71,7 @@ def interrupted_state():
 @pytest.mark.parametrize("outcome", ["exact", None])
 def test_each_row_keeps_its_image_and_mask_across_segments_and_a_checkpoint(outcome):
     collector = filming(outcome)
-    assert collector.load_state_dict(interrupted_state(), []) == "exact"
+    assert collector.load_state_dict(interrupted_state(), [0]) == "exact"
     for start in (3, 6, 9):
         rows = collector.collect().segments["own"].rows
         assert rows.pixels.dtype == np.uint8
@@ -84,7 +84,7 @@ def test_each_row_keeps_its_image_and_mask_across_segments_and_a_checkpoint(outc
 @pytest.mark.parametrize("outcome", [True, "yes", np.zeros(2)])
 def test_an_unknown_outcome_of_loading_is_refused(outcome):
     with pytest.raises(InputError, match=r'Film.load_state_dict\(\) returned .* "replayed" or "fresh"'):
-        filming(outcome).load_state_dict(interrupted_state(), [])
+        filming(outcome).load_state_dict(interrupted_state(), [0])
 
 
 def test_the_steps_of_an_evaluation_hold_observations_in_the_form_of_their_space():

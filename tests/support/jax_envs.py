@@ -61,7 +61,7 @@ class BraxState(NamedTuple):
 
 
 class Brax:
-    action_size = 1
+    observation_size, action_size = 2, 1
 
     def reset(self, key):
         observation = _observed(jax.random.bernoulli(key))
@@ -75,7 +75,7 @@ class Brax:
 
 
 class VmapWrapper:
-    action_size = 1
+    observation_size, action_size = 2, 1
 
     def __init__(self, env, batch_size=None):
         self.env, self.batch_size = env, batch_size

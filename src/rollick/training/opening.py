@@ -55,7 +55,6 @@ class OpenRun:
     """
 
     config: Config
-    parts: Parts
     _run_id: str
     _callbacks: CallbackList
     resume: Resumed | None = None
@@ -178,7 +177,7 @@ class OpenRun:
         config, factory = self.config, self._plan.factory
         self._follower_resources = closing.enter_context(ExitStack())
         group = self._start_followers() if config.learners.count > 1 else None
-        self.parts = Parts(
+        self.parts: Parts = Parts(
             config, factory, keep_infos=keep_infos, saved=saved, trust_code=trust_code, group=group or ALONE
         )
         closing.callback(self.parts.close)

@@ -136,7 +136,8 @@ class DeviceReplayBuffer(ReplayBuffer):
         super().load_pieces(pieces)
         ring = self._ring
         used = min(int(ring.counts[TOTAL]), self._capacity)
-        for tensor, array in zip((*self._rows, self._following), (*ring.rows, ring.following), strict=True):
+        arrays: Any = *ring.rows, ring.following
+        for tensor, array in zip((*self._rows, self._following), arrays, strict=True):
             tensor[:used].copy_(torch.from_numpy(array[:used]))
         self._counts.copy_(torch.from_numpy(ring.counts))
         if self._latest.shape == self._newest.shape:

@@ -39,7 +39,11 @@ def style_of(env: Any, *, is_declared: bool) -> Style | None:
     single = env[0] if isinstance(env, tuple) and len(env) == 2 else env
     if _has(single, "default_params", "action_space", "reset", "step") and callable(single.action_space):
         return "gymnax"
-    if "jax" in sys.modules and _has(env, "action_size", "reset", "step") and not _has(env, "action_space"):
+    if (
+        "jax" in sys.modules
+        and _has(env, "observation_size", "action_size", "reset", "step")
+        and not _has(env, "action_space")
+    ):
         return "brax"
     if _has(env, "get_observations", "num_envs", "num_actions", "step"):
         return "rsl_rl"
