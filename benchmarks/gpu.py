@@ -1,6 +1,7 @@
 """Checks a GPU against the CPU, and then measures Rollick on it beside those peers that are installed here.
 
-It installs nothing, and takes under eight minutes. The exit status is 1 if a check fails.
+It installs nothing, and starts no further round that would take it past eight minutes.
+The exit status is 1 if a check fails.
 """
 
 import argparse

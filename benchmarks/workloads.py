@@ -230,7 +230,6 @@ def on_a_gpu(device: str) -> dict[str, Workload]:
     }
 
 
-TENSOR_ROBOT = {"task": "tensor robot", "iterations": (1, 8)}
 SHARING = [
     (rollick(f"{name}, two runs at once", copies=2, **options), rollick(name, **options))
     for name, options in (("", {}), (", torch backend", {"net__backend": "torch"}))
@@ -273,7 +272,9 @@ WORKLOADS = {
         [sb3("stock", task="minatar"), limit("matmul", "minatar")],
     ),
     "W10": beside([rollick("", task="robot")], [limit("matmul", "robot")]),
-    "W10-tensor": against([rollick("", **TENSOR_ROBOT)], [rsl_rl(**TENSOR_ROBOT)]),
+    "W10-tensor": against(  # On the host a final observation takes a row, so Rollick's rollouts have about 22 steps.
+        [rollick("", task="tensor robot", iterations=(1, 11))], [rsl_rl(task="tensor robot", iterations=(1, 10))]
+    ),
     "impala": on_ray("impala"),
     "sweep": sweep("zoo", 2),
     "sweep-W1": sweep("cartpole", 4),

@@ -49,6 +49,7 @@ def main() -> None:
     if task.env == work.TENSOR_CARTPOLE:
         is_discrete = task.network != "robot"  # RSL-RL has only Box actions
         settings["env.kwargs"] = {"count": task.envs, "device": options.get("device", "cpu"), "discrete": is_discrete}
+        settings["algo.adam_epsilon"] = 1e-8  # as in RSL-RL
     with tempfile.TemporaryDirectory() as folder:
         run = rollick.train(task.env, settings | options, out=Path(folder) / "run")
         warm, last = run.history[task.warm_up_iterations - 1], run.history[-1]

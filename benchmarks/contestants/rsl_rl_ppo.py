@@ -1,10 +1,12 @@
 """RSL-RL's PPO, through its runner and with its logging, at a steady rate."""
 
 import contextlib
+import math
 import statistics
 import sys
 import tempfile
 import time
+from collections import deque
 from pathlib import Path
 
 import torch
@@ -35,20 +37,22 @@ def main() -> None:
     config = {"num_steps_per_env": task.rollout, "save_interval": 10**9, "algorithm": algorithm, "critic": network}
     config["actor"] = network | {"distribution_cfg": {"class_name": "GaussianDistribution", "std_type": "log"}}
     config["obs_groups"] = {"actor": ["policy"], "critic": ["policy"]}
-    ends = []
+    ends, rewards = [], []
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
         runner = OnPolicyRunner(InTensorDicts(task.envs, device), config, folder, device)
         log = runner.logger.log
+        runner.logger.rewbuffer = deque()  # the whole iteration's episodes, which is what Rollick's mean stands for
 
         def log_and_time(**values: object) -> None:
             log(**values)
             ends.append(time.perf_counter())
+            rewards.append(statistics.fmean(runner.logger.rewbuffer or [math.nan]))
+            runner.logger.rewbuffer.clear()
 
         runner.logger.log = log_and_time
         runner.learn(task.iterations)
     speed = samples * (task.iterations - task.warm_up_iterations) / (ends[-1] - ends[task.warm_up_iterations - 1])
-    reward = statistics.fmean(runner.logger.rewbuffer)
-    work.report(samples * task.iterations, work.steps_of(runner.alg.optimizer), reward, steps_per_second=speed)
+    work.report(samples * task.iterations, work.steps_of(runner.alg.optimizer), rewards[-1], steps_per_second=speed)
 
 
 if __name__ == "__main__":

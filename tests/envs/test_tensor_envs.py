@@ -272,7 +272,7 @@ def test_what_cannot_be_learned_from_is_refused(make, settings, message, path):
 @pytest.mark.process
 def test_workers_are_refused():
     with pytest.raises(InputError, match=r"Set workers\.count=0"):
-        train(1, {"workers.count": 2}, "support.tensor_envs:homing")
+        train(1, {"workers.count": 1}, "support.tensor_envs:homing")
 
 
 def test_the_command_builds_it_once_and_says_where_its_data_lies():

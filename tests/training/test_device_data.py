@@ -200,8 +200,9 @@ def test_the_replay_buffer_gives_every_n_step_return_that_it_still_holds(size):
 
 @pytest.mark.parametrize("discrete", [False, True])
 def test_ppo_on_the_device_takes_the_update_of_the_host(discrete):
+    lr = {"schedule": "adaptive", "start": 0.003, "kl": 1e-5, "per": "epoch"}
     settings = {
-        "algo": {"epochs": 1, "minibatch": 999, "rollout": 12},
+        "algo": {"epochs": 4, "minibatch": 999, "rollout": 12, "lr": lr},
         "env.kwargs": {"count": 8, "discrete": discrete},
     }
     with (
@@ -214,6 +215,7 @@ def test_ppo_on_the_device_takes_the_update_of_the_host(discrete):
         learners[1].start_from(learners[0].policy.weights())
         learners[1].load_state_dict(learners[0].state_dict())
         ours, theirs = learners[0].update(rollout, 0), learners[1].update(as_segment(rollout), 0)
+        assert learners[0].lr_at(0) == learners[1].lr_at(0) != ours.metrics["lr"]
         assert ours.metrics == pytest.approx(theirs.metrics, rel=1e-3, abs=1e-5)
         for name, array in learners[1].policy.weights().items():
             np.testing.assert_allclose(learners[0].policy.weights()[name], array, rtol=1e-4, atol=1e-5, err_msg=name)

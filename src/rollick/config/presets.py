@@ -227,6 +227,7 @@ def tensor_preset(algorithm: str, envs: int) -> dict[str, Any]:
         return {}
     adaptive = {"schedule": "adaptive", "start": 1e-3, "kl": 0.01}
     on_policy = {"rollout": 24, "epochs": 5, "minibatch": 6 * envs, "lr": adaptive, "max_grad_norm": 1.0}
+    on_policy["adam_epsilon"] = 1e-8  # the default would damp the small gradients of a large minibatch
     off_policy: dict[str, Any] = {
         "rollout": 8,
         "minibatch": 2048,
