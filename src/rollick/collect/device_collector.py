@@ -11,7 +11,7 @@ from rollick.base.arrays import State
 from rollick.base.device import start_reading
 from rollick.base.errors import RunError
 from rollick.base.global_random import GlobalRandom
-from rollick.base.seeds import derive_seed
+from rollick.collect.collector import global_random_for
 from rollick.collect.episodes import Finished, RunningEpisodes
 from rollick.data.device.random import DeviceRandom
 from rollick.data.device.rollout import Readout, Rollout, Tensor
@@ -46,7 +46,7 @@ class DeviceCollector:
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._random.streams[:] = make_streams(seeds[:1], "actions")
-        self._global_random = GlobalRandom(derive_seed(seeds[0], "global"))
+        self._global_random = global_random_for(seeds)
         with self._global_random:
             self.env.reset(seeds)
         self._first = torch.ones_like(self._first)
