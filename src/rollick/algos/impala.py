@@ -11,11 +11,10 @@ from rollick.algos.on_policy import (
     OnPolicyAlgorithm,
     OnPolicyConfig,
     OnPolicyLearner,
-    check_estimates,
     explained_variance,
-    means_of,
 )
 from rollick.algos.ppo import ClippedObjective
+from rollick.algos.rollouts import check_estimates, means_of
 from rollick.base.arrays import Floats, Integers
 from rollick.base.config import Count, Fraction, Positive
 from rollick.base.errors import Diverged

@@ -1,29 +1,27 @@
-"""What on-policy algorithms share: an actor-critic, its statistics, and the checks of a rollout's estimates."""
+"""What on-policy algorithms share: an actor-critic, its value normaliser, and the batch that a loss takes."""
 
 import math
-from abc import abstractmethod
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup, Update
-from rollick.algos.statistics import Statistics, sample_of
-from rollick.base.arrays import Floats, Integers, NamedArrays, State
+from rollick.algos.learner import AlgoConfig, Algorithm, Setup
+from rollick.algos.rollouts import RolloutLearner, check_estimates, minibatch_of, rollout_bytes
+from rollick.base.arrays import Floats, Integers, NamedArrays
 from rollick.base.config import Count, FlagOrAuto, Fraction, NotNegative, Positive
-from rollick.base.errors import Diverged, RunError
 from rollick.base.group import ALONE, Group
-from rollick.base.schedules import Adaptive, Rate, Scheduled, rate_at, value_at
-from rollick.data.returns import RewardShaping, generalised_advantages, prepare_advantages
-from rollick.data.segment import Segment, SegmentShape
+from rollick.base.schedules import Rate, Scheduled, rate_at, value_at
+from rollick.data.returns import RewardShaping, generalised_advantages
+from rollick.data.segment import Segment
 from rollick.data.sequences import acted_in_sequences
 from rollick.data.spaces import Inputs
 from rollick.networks.build import build_network, torch_reason
 from rollick.networks.compiled.passes import shard_count, working_rows
 from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import actor_critic_spec
-from rollick.networks.updater import AdamConfig, Metrics, fetch_metrics
+from rollick.networks.updater import AdamConfig, Metrics
 from rollick.policies.actor_critic import ActorCritic
-from rollick.policies.moments import Summary, prepare_summary, summary_of
+from rollick.policies.moments import Summary, summary_of
 
 MAX_LOG_RATIO = 20.0
 """Probability ratios are capped here, far past any clip, so that one wild sample cannot overflow float32."""
@@ -75,48 +73,15 @@ class Coefficients(NamedTuple):
     bounds: float
 
 
-class OnPolicyLearner(Learner):
+class OnPolicyLearner(RolloutLearner):
     """A subclass sets `updaters["policy"]`, and writes `learn`."""
 
     policy: ActorCritic
     config: OnPolicyConfig
 
     def __init__(self, setup: Setup, policy: ActorCritic) -> None:
-        self.config = config = setup.algo
-        self.policy = policy
-        self.backend = policy.network.backend
-        self.group = setup.group
-        self.statistics = Statistics(policy, config.normalize_observations, setup.group)
-        span = sequence_length_of(setup) if policy.state_size else config.rollout + 1
-        self.segment_shape = SegmentShape(config.rollout, sequence_length=span)
-        self.needs_warm_up = self.statistics.normalises or config.normalize_values
-        prepare_advantages()
-        prepare_summary()
-
-    @abstractmethod
-    def learn(self, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats, steps: int) -> Metrics:
-        """One update. `rows` are those that acted, `inputs` are normalised, and `rewards` are [row, column]."""
-
-    def update(self, batch: Segment, steps: int) -> Update:
-        policy = self.policy
-        rows = np.flatnonzero(batch.acted())
-        if not all(self.group.counts(len(rows))):
-            return Update({}, 0)
-        lr = self.lr_at(steps)
-        steps_before = self.updaters["policy"].steps
-        raw = batch.rows.inputs()
-        rewards = self._rewards_of(batch, rows, update_statistics=lr > 0)
-        metrics = self.learn(batch, rows, policy.standardise(raw), rewards, steps)
-        if lr > 0:  # this comes last, so that a rollout is learned from as the policy saw it
-            self.statistics.note_masks(raw, rows)
-            if self.statistics.normalises and policy.observation_normaliser.fitted:
-                self.statistics.add_rows(raw.observation, rows, batch.rows.first.reshape(-1))
-        policy.version += 1
-        return Update({"lr": lr, **metrics}, self.updaters["policy"].steps - steps_before)
-
-    def lr_at(self, steps: int) -> float:
-        assert not isinstance(self.config.lr, Adaptive)  # only PPO has that
-        return self.adjust_rate(rate_at(self.config.lr, steps))
+        super().__init__(setup, policy, sequence_length_of(setup))
+        self.needs_warm_up = self.statistics.normalises or self.config.normalize_values
 
     def coefficients_at(self, steps: int) -> Coefficients:
         config = self.config
@@ -130,15 +95,6 @@ class OnPolicyLearner(Learner):
         advantages = generalised_advantages(segment, rewards, by_column, self.config.gamma, self.config.gae_lambda)
         check_estimates(values, advantages)
         return advantages.reshape(-1, 1)
-
-    def _rewards_of(self, segment: Segment, rows: Integers, *, update_statistics: bool) -> Floats:
-        shaped = self.config.reward.apply(segment.rows.reward)
-        if update_statistics:
-            arrived = rows + len(segment.length)  # the next row of the same column
-            self.policy.reward_statistics.update(
-                *self.group.joined(shaped.take(arrived), segment.rows.last.take(arrived))
-            )
-        return self.policy.limit_rewards(shaped, self.config.reward)
 
     def normalised(self, advantages: Floats, rows: Integers) -> Floats:
         if not self.config.normalize_advantages or len(rows) * self.group.size < 2:
@@ -159,67 +115,26 @@ class OnPolicyLearner(Learner):
         """What minibatches are made of: the rows that acted, or for a recurrent network their sequences."""
         return np.flatnonzero(acted_in_sequences(segment)) if self.policy.state_size else rows
 
-    def fetch(self, history: list[Metrics]) -> list[Metrics]:
-        return fetch_metrics(history, self.updaters.values())
-
-    def warm_up(self, batch: Segment) -> None:
-        policy = self.policy
-        if not all(self.group.counts(batch.steps())):
+    def fit_value_scale(self, batch: Segment) -> None:
+        if not self.config.normalize_values:
             return
-        sample = self.statistics.pooled(sample_of(batch, self.config.reward))
-        fits_values = self.config.normalize_values
         if self.statistics.may_be_another_task:
-            fits_values &= self.statistics.refit(sample)
-            if fits_values:  # the critic's outputs carry over, in the new units
-                policy.value_normaliser.count[0] = 0
-        else:
-            self.statistics.add_observations(sample)
-        policy.reward_statistics.update(sample.reward, sample.last)
-        if fits_values:
-            self.fit_value_normaliser(batch)
-        self.needs_warm_up = False
+            self.policy.value_normaliser.count[0] = 0
+        self.fit_value_normaliser(batch)
 
     def fit_value_normaliser(self, batch: Segment) -> None:
         """To returns without the critic's values, since an untrained one's would swamp small rewards for good."""
         rows = np.flatnonzero(batch.acted())
-        rewards = self._rewards_of(batch, rows, update_statistics=False)
+        rewards = self.rewards_of(batch, rows, update_statistics=False)
         no_values = np.zeros((rewards.size, self.policy.value_heads), np.float32)
         self.policy.value_normaliser.update(self.advantages_of(batch, rewards, no_values, {}), rows, self.group)
 
     def expect_another_task(self) -> None:
         if self.policy.observation_normaliser.fitted or self.policy.value_normaliser.fitted:
-            self.statistics.may_be_another_task = True
-            self.needs_warm_up = self.config.lr != 0
+            super().expect_another_task()
 
     def start_from(self, weights: NamedArrays) -> None:
-        self.statistics.start_from(self.policy.with_own_heads(weights))
-        self.needs_warm_up = False
-
-    def state_dict(self) -> State:
-        state = self.updaters["policy"].state_dict()
-        state["optimiser_steps"] = state.pop("steps")
-        state["needs_warm_up"] = self.needs_warm_up
-        state["may_be_another_task"] = self.statistics.may_be_another_task
-        return state
-
-    def load_state_dict(self, state: State) -> None:
-        self.updaters["policy"].load_state_dict(state | {"steps": state["optimiser_steps"]})
-        self.needs_warm_up = state["needs_warm_up"]
-        self.statistics.may_be_another_task = bool(state.get("may_be_another_task"))
-
-
-def check_estimates(values: Floats, advantages: Floats) -> None:
-    if not np.isfinite(values).all():
-        raise Diverged("Learning diverged: the critic's values are not finite. Lower algo.lr.")
-    if not np.isfinite(advantages).all():
-        raise RunError("The returns are too large for float32. Scale the rewards down with algo.reward.scale.")
-
-
-def means_of(history: list[Metrics]) -> Metrics:
-    """The total "loss" is left out, since its terms say more."""
-    return {
-        name: math.fsum([metrics[name] for metrics in history]) / len(history) for name in history[0] if name != "loss"
-    }
+        super().start_from(self.policy.with_own_heads(weights))
 
 
 def pooled_summary(values: Floats, rows: Integers, group: Group) -> Summary:
@@ -232,10 +147,6 @@ def pooled_summary(values: Floats, rows: Integers, group: Group) -> Summary:
 def explained_variance(returns: Floats, errors: Floats, rows: Integers, group: Group = ALONE) -> float:
     spread = pooled_summary(returns, rows, group).variance
     return 1.0 - pooled_summary(errors, rows, group).variance / spread if spread > 0 else 0.0
-
-
-def minibatch_of(setup: Setup) -> int:
-    return int(min(setup.algo.minibatch, setup.algo.rollout * setup.columns))
 
 
 def sequence_length_of(setup: Setup) -> int:
@@ -271,9 +182,7 @@ class OnPolicyAlgorithm(Algorithm):
             rows += 2 * working_rows(spec, setup.columns * setup.algo.rollout // steps, steps, setup.threads)
         has_encoders = any(block.layers for block in spec.blocks if "encoder." in block.name)
         keys = "net.hidden and its encoders" if has_encoders else "net.hidden"
-        segment = SegmentShape(setup.algo.rollout).size_bytes(setup.columns, setup.spaces)
-        return {
-            "the rollouts of env.count x algo.rollout": 3 * segment + 32 * setup.algo.rollout * setup.columns,
+        return rollout_bytes(setup) | {
             f"the network of {keys}, with its gradients and optimizer": 4 * copies * cost.parameters,
             f"the activations of {keys}, for algo.minibatch samples{by_thread}": 4 * rows * cost.activations,
         }

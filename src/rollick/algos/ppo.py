@@ -23,13 +23,11 @@ from rollick.algos.on_policy import (
     OnPolicyAlgorithm,
     OnPolicyConfig,
     OnPolicyLearner,
-    check_estimates,
     explained_variance,
-    means_of,
-    minibatch_of,
     sequence_length_of,
 )
 from rollick.algos.rnd import RND, RNDSection
+from rollick.algos.rollouts import check_estimates, means_of, minibatch_of
 from rollick.base.arrays import Floats, Integers, State
 from rollick.base.config import Count, NotNegative, Positive, Section
 from rollick.base.schedules import Adaptive, Controlled, Scheduled, value_at

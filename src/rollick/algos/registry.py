@@ -7,6 +7,7 @@ from rollick.algos.impala import IMPALA
 from rollick.algos.iql import IQL
 from rollick.algos.learner import Algorithm
 from rollick.algos.ppo import PPO
+from rollick.algos.pqn import PQN
 from rollick.algos.sac import SAC
 from rollick.algos.td3 import TD3
 from rollick.base import imports
@@ -18,6 +19,7 @@ ALGORITHMS.add("ppo", PPO)
 ALGORITHMS.add("impala", IMPALA)
 ALGORITHMS.add("dqn", DQN)
 ALGORITHMS.add("apex", Apex)
+ALGORITHMS.add("pqn", PQN)
 ALGORITHMS.add("sac", SAC)
 ALGORITHMS.add("td3", TD3)
 ALGORITHMS.add("bc", BC)

@@ -204,6 +204,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("Walker2d-v5", "td3"): _ROBOT_TD3,
     (ANY_ENV, "dqn"): {"env": {"count": 4}, "net": _WIDE},
     (ANY_ENV, "apex"): {"env": {"count": 8}, "net": _WIDE},
+    (ANY_ENV, "pqn"): {"env": {"count": 32}, "net": {"hidden": [128, 128], "activation": "relu", "layer_norm": True}},
     (ANY_ENV, "sac"): {"env": {"count": 1}, "net": _WIDE},
     (ANY_ENV, "td3"): {"env": {"count": 1}, "net": _WIDE},
 }

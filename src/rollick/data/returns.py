@@ -73,6 +73,17 @@ def generalised_advantages(
     return advantages
 
 
+def lambda_returns(segment: Segment, reward: Floats, best: Floats, gamma: float, q_lambda: float) -> Floats:
+    """The targets of Q(lambda) (Peng and Williams, 1996), from each row's `best` action value. All are [row, column].
+
+        d = 0 if terminal[t + 1] else gamma ** duration[t + 1]
+        target[t] = reward[t + 1] + d * ((1 - q_lambda) * best[t + 1] + q_lambda * target[t + 1])
+
+    A row with no action has its `best` value, so a time limit and a column's newest row bootstrap in full.
+    """
+    return np.add(best, generalised_advantages(segment, reward, best, gamma, q_lambda), dtype=np.float32)
+
+
 def v_trace(
     segment: Segment, reward: Floats, values: Floats, weight: Floats, trace: Floats, gamma: float, gae_lambda: float
 ) -> tuple[Floats, Floats]:
