@@ -40,7 +40,7 @@ class PQNConfig(AdamConfig, AlgoConfig):
     name: str = "pqn"
     lr: Scheduled = Linear(start=1e-3, end=1e-4)
     gamma: Fraction = 0.99
-    q_lambda: Fraction = 0.65
+    q_lambda: Fraction = 0.8
     rollout: Count = 32
     epochs: Count = 4
     minibatch: Count = 128
