@@ -1,4 +1,4 @@
-"""Parallelised Q-learning, PQN (Gallici et al., 2025): Q(lambda) on fresh rollouts, with no replay or target network.
+"""Parallelised Q-network (Gallici et al., 2025): Q(lambda) on fresh rollouts, with no replay or target network.
 
 Many envs decorrelate the data, and layer norm keeps bootstrapping stable.
 """
@@ -111,7 +111,8 @@ class PQNLearner(RolloutLearner):
         starts = self.policy.spaces.actions.edges[:-1]
         best = np.maximum.reduceat(np.where(inputs.mask, values, -np.inf), starts, axis=1)
         best = np.where(best == -np.inf, np.maximum.reduceat(values, starts, axis=1), best)
-        return np.multiply(best.mean(axis=1), self._unit[0], dtype=np.float32)
+        mean: Floats = best.mean(axis=1)
+        return mean * np.float32(self._unit[0])
 
     def _returns(self, segment: Segment, rewards: Floats, values: Floats) -> Floats:
         config = self.config
