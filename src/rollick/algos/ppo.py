@@ -16,6 +16,7 @@ from rollick.algos.bc import Demonstrations
 from rollick.algos.compiled.ppo import ShardedUpdater
 from rollick.algos.densities import Density
 from rollick.algos.learner import Setup
+from rollick.algos.local_critic import LocalCritic
 from rollick.algos.on_policy import (
     MAX_LOG_RATIO,
     Batch,
@@ -151,6 +152,7 @@ class PPOLearner(OnPolicyLearner):
         self._adaptive_lr = Controlled(config.lr.start if isinstance(config.lr, Adaptive) else 0.0)
         self._kl_coef = Controlled(config.kl_penalty.coef)
         self._rnd = RND(setup, policy.network) if config.rnd else None
+        self._local_critic = LocalCritic(setup, policy) if setup.spaces.state_size else None
         self._demonstrations = Demonstrations(setup, policy) if setup.open_data else None
         threads = policy.network.model.threads if isinstance(policy.network, CompiledNetwork) else None
         self._shuffler: Any = Shuffler(setup.seed, "minibatches", threads)
@@ -163,7 +165,9 @@ class PPOLearner(OnPolicyLearner):
     def learn(self, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats, steps: int) -> Metrics:
         config, policy = self.config, self.policy
         metrics: Metrics = {}
-        values = policy.values_along(inputs, segment)
+        values = own_values = policy.values_along(inputs, segment)
+        if self._local_critic:
+            values, metrics["central_share"] = self._local_critic.mixed(own_values, segment, rows, inputs, rewards)
         head_advantages = self.advantages_of(segment, rewards, values, metrics)
         returns: Floats = np.add(values, head_advantages)
         metrics["explained_variance"] = explained_variance(returns[:, 0], head_advantages[:, 0], rows, self.group)
@@ -173,7 +177,9 @@ class PPOLearner(OnPolicyLearner):
         if config.normalize_values and self.lr_at(steps) > 0:
             policy.update_popart(returns, rows, self.group)
 
-        batch = self.batch_of(segment, inputs, self.normalised(advantages, rows), values, returns)
+        batch = self.batch_of(segment, inputs, self.normalised(advantages, rows), own_values, returns)
+        if self._local_critic:
+            self._local_critic.learn(inputs, batch.target[:, :1], rows, self.lr_at(steps))
         picks = self.picks_of(segment, rows)
         metrics |= self.optimize(batch, segment, picks, len(rows), steps, self._kl_of_epochs(segment, inputs, rows))
         if self._rnd:
@@ -278,6 +284,8 @@ class PPOLearner(OnPolicyLearner):
         super().close()
         if self._rnd:
             self._rnd.close()
+        if self._local_critic:
+            self._local_critic.network.close()
         if self._demonstrations:
             self._demonstrations.data.close()
 
@@ -287,6 +295,7 @@ class PPOLearner(OnPolicyLearner):
     def state_dict(self) -> State:
         return {
             **super().state_dict(),
+            **({"local_critic": self._local_critic.state_dict()} if self._local_critic else {}),
             "adaptive_rate": self._adaptive_lr.state_dict(),
             "kl_coef": self._kl_coef.state_dict(),
             "novelty": self._rnd.state_dict() if self._rnd else None,
@@ -300,6 +309,11 @@ class PPOLearner(OnPolicyLearner):
         self._kl_coef.load_state_dict(state["kl_coef"])
         if self._rnd:
             self._rnd.load_state_dict(state["novelty"])
+        if self._local_critic and "local_critic" in state:
+            self._local_critic.load_state_dict(state["local_critic"])
+        elif self._local_critic:  # a run that began without one goes on as it was
+            self._local_critic.network.close()
+            self._local_critic = None
         if self._demonstrations and state.get("demonstrations"):
             self._demonstrations.data.load_state_dict(state["demonstrations"])
         self._shuffler.streams[:] = state["streams"]

@@ -1,0 +1,92 @@
+"""Beside a central critic, PPO trains one that sees only what the actor does, and mixes their estimates.
+
+An env's state tells episodes apart, so over several epochs a central critic memorises a rollout's returns. On the next
+rollout it can then be far worse than a critic without the state. Neither critic has seen a new rollout yet, so that
+serves as a validation set, on which the mix is fitted.
+"""
+
+import numpy as np
+
+from rollick.algos.learner import Setup
+from rollick.algos.rollouts import check_estimates, minibatch_of, minibatches
+from rollick.base.arrays import Floats, Integers, State
+from rollick.base.device import DeviceArray
+from rollick.base.group import Group
+from rollick.data.returns import generalised_advantages
+from rollick.data.segment import Segment
+from rollick.data.spaces import Inputs
+from rollick.kernels.random import Shuffler
+from rollick.networks.build import build_network, make_updater
+from rollick.networks.standard import standard_spec
+from rollick.networks.updater import Loss, Metrics, fetch_metrics
+from rollick.policies.actor_critic import ActorCritic
+
+
+def central_share(local_errors: Floats, central_errors: Floats, group: Group) -> float:
+    """The share from 0 to 1 for which `share * central_errors + (1 - share) * local_errors` varies least."""
+    gain = np.subtract(local_errors, central_errors, dtype=np.float64)
+    gain -= group.means([gain.mean()], len(gain))[0]
+    covariance, variance = group.means([(local_errors * gain).mean(), (gain * gain).mean()], len(gain))
+    return float(np.clip(covariance / variance, 0, 1)) if variance > 0 else 1.0
+
+
+def value_loss(values: DeviceArray, target: DeviceArray) -> Metrics:
+    return {"loss": ((values - target) ** 2).mean() / 2}
+
+
+def value_derivative(values: Floats, target: Floats) -> DeviceArray:
+    return (values - target) / values.size
+
+
+class LocalCritic:
+    """It has no memory, and counts in the central critic's normalised units."""
+
+    def __init__(self, setup: Setup, policy: ActorCritic) -> None:
+        self._config = setup.algo
+        self._value_normaliser = policy.value_normaliser
+        hardware = setup.hardware(minibatch_of(setup))
+        if policy.network.backend == "torch":  # torch has one set of threads, and the policy has chosen them
+            hardware = hardware._replace(threads=None, device=policy.network.device.name, may_use_fewer_threads=False)
+        hidden = setup.net.hidden if setup.net.critic_hidden is None else setup.net.critic_hidden
+        net = setup.net.model_copy(update={"hidden": hidden, "recurrent": "none", "backend": policy.network.backend})
+        spec = standard_spec(net, setup.spaces, {"local_critic": 1})
+        self.network = build_network(spec, hardware, setup.seed)
+        self._updater = make_updater(self.network, Loss(value_loss, value_derivative), setup.algo)
+        self._updater.group = setup.group
+        self._shuffler = Shuffler(setup.seed, "local critic minibatches")
+
+    def mixed(
+        self, central: Floats, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats
+    ) -> tuple[Floats, float]:
+        """The values [row, head] whose advantages vary least, and the central critic's share in them."""
+        config = self._config
+        if not config.bootstrap_truncated:
+            segment = segment.with_terminal_ends()
+
+        def advantages_by(values: Floats) -> Floats:
+            by_column = np.ascontiguousarray(values[:, 0]).reshape(rewards.shape)
+            advantages = generalised_advantages(segment, rewards, by_column, config.gamma, config.gae_lambda)
+            check_estimates(values, advantages)
+            return advantages.take(rows)
+
+        local = self.network.infer(inputs).repeat(central.shape[1], axis=1)  # the normaliser takes all heads
+        local = self._value_normaliser.restore(local)
+        share = central_share(advantages_by(local), advantages_by(central), self._updater.group)
+        mixed = central.copy()  # RND's head stays as it is
+        mixed[:, 0] = share * central[:, 0] + (1 - share) * local[:, 0]
+        return mixed, share
+
+    def learn(self, inputs: Inputs, targets: Floats, rows: Integers, lr: float) -> None:
+        """`targets` are [row, 1]."""
+        config, updater = self._config, self._updater
+        for picks in minibatches(self._shuffler, rows, config.minibatch, config.epochs, updater.group):
+            updater.step(inputs.take(picks), lr=lr, target=targets[picks])
+        fetch_metrics([], [updater])  # on torch, this is what reports a step that was not finite
+
+    def state_dict(self) -> State:
+        return {"weights": self.network.parameters, "streams": self._shuffler.streams, **self._updater.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.network.load_weights(state["weights"])
+        self._updater.load_state_dict(state)
+        self._shuffler.streams[:] = state["streams"]
