@@ -46,6 +46,18 @@ def test_env_chooses_the_entry_and_algo_the_algorithm():
     assert "algorithm tqc" in refusal(write(ZOO, "tqc.yml"), {"env": "Acrobot-v1"})
 
 
+def test_hindsight_replay_is_converted_unless_it_needs_infos():
+    def with_options(text):
+        changes = {"replay_buffer_class": "HerReplayBuffer", "replay_buffer_kwargs": text}
+        return edited(ZOO, {f"Acrobot-v1.{key}": value for key, value in changes.items()}, "dqn.yml")
+
+    env = {"env": "Acrobot-v1"}
+    has(resolved(with_options("dict()"), env).algo.replay.hindsight, goals=4, strategy="future")
+    file = with_options("dict(n_sampled_goal=2, goal_selection_strategy='final')")
+    has(resolved(file, env).algo.replay.hindsight, goals=2, strategy="final")
+    assert "no stored infos" in refusal(with_options("dict(copy_info_dict=True)"), env)
+
+
 @pytest.mark.parametrize(
     ("frequency", "updates", "period", "per_step", "target_every"),
     [(4, 1, 800, 1 / 8, 100), (256, 128, 10, 1 / 4, 128), (4, -1, 80, 1, 80), (4, "-1", 80, 1, 80)],

@@ -14,6 +14,7 @@ from rollick.data.buffer import Buffer, RolloutBuffer
 from rollick.data.datasets.source import Source
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.spaces import Spaces
+from rollick.envs.env import Env
 from rollick.networks.config import NetConfig
 from rollick.networks.network import Hardware
 from rollick.networks.updater import Metrics, Updater, fetch_metrics
@@ -136,6 +137,8 @@ class Setup:
     """Whether a tensor env's `Rollout` takes the place of a Segment. Only Rollick's own algorithms are given one."""
     group: Group = ALONE
     """The learners that it pools gradients and statistics with. Only Rollick's own algorithms have others."""
+    make_env: Callable[[], Env] | None = None
+    """Builds one more copy of the config's env, which the caller closes. With workers, the trainer has no other."""
 
     def hardware(self, rows: int) -> Hardware:
         """For a network that works on this many rows at a time."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
+from rollick.algos.hindsight import HindsightBuffer
 from rollick.algos.learner import AlgoConfig, Algorithm, Learner, Setup, Update
 from rollick.algos.statistics import ReplayStatistics
 from rollick.base.arrays import NamedArrays, State
@@ -240,7 +241,9 @@ class OffPolicyAlgorithm(Algorithm):
         names = ("replay", "minibatch", "n_step", "gamma", "reward", "warmup", "updates_per_step")
         settings: dict[str, Any] = {name: getattr(setup.algo, name) for name in names}
         buffer: ReplayBuffer
-        if setup.on_device:
+        if setup.algo.replay.hindsight:
+            buffer = HindsightBuffer(setup, **settings)
+        elif setup.on_device:
             from rollick.data.device.replay import DeviceReplayBuffer
             from rollick.networks.torch.setup import device_named
 
@@ -257,7 +260,7 @@ class OffPolicyAlgorithm(Algorithm):
         rows = 0
         for chunk in setup.open_data().chunks():
             segment = as_segment(chunk, setup.spaces)
-            learner.observe(segment)
+            learner.observe(buffer.for_statistics(segment))
             buffer.prefill(segment)
             rows += len(segment.rows.last)
         if rows > len(buffer):

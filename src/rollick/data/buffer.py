@@ -16,6 +16,10 @@ class Buffer(ABC):
     def begin_iteration(self, steps: int) -> None:  # noqa: B027 (most buffers have no schedule)
         """Called before each iteration's segments are added, with the run's steps before them."""
 
+    def for_statistics(self, segment: Segment) -> Segment:
+        """What the learner observes of a segment that is about to be added. It should be like the batches."""
+        return segment
+
     @abstractmethod
     def add(self, segment: Segment) -> None: ...
 

@@ -16,6 +16,7 @@ from rollick.base.errors import InputError, brief
 from rollick.base.passwords import FROM_VARIABLE, secrets_in
 from rollick.data.buffer import Buffer, RolloutBuffer
 from rollick.data.replay.buffer import ReplayBuffer
+from rollick.data.replay.config import ReplayConfig
 from rollick.data.segment import Segment
 from rollick.data.transitions import Transitions
 from rollick.remote_learner import batches, messages
@@ -44,7 +45,10 @@ class Snapshot(NamedTuple):
 
 def _settings(section: Section) -> dict[str, Any]:
     unused = set(_OPTIONAL_KEYS) - section.model_dump(exclude_defaults=True).keys()
-    return section.model_dump(mode="json", exclude=unused)
+    settings = section.model_dump(mode="json", exclude=unused)
+    if isinstance(getattr(section, "replay", None), ReplayConfig):
+        del settings["replay"]["hindsight"]  # goals are relabelled here, so no server needs to know the key
+    return settings
 
 
 def _refuse_secrets(request: messages.SetupRequest) -> None:

@@ -144,6 +144,10 @@ class Parts:
     def learner(self) -> Learner:
         return self.policy_trainer.learner
 
+    def _one_env(self) -> Env:
+        assert self.config.env is not None
+        return make_env(self.config.env.model_copy(update={"count": 1}), self._factory, lambda *_: None)
+
     def _setup(self, spec: PolicySpec, env_count: int) -> Setup:
         config, recipe = self.config, spec.recipe
         columns = env_count * len(spec.agents)
@@ -151,7 +155,7 @@ class Parts:
         open_data = (lambda: self._source or self._open_data(spec.spaces)) if config.data else None
         frames = config.env.frame_stack if config.env else 1
         setup = Setup(recipe.algo, recipe.net, spec.spaces, columns, spec.seed, *hardware, frames, open_data)
-        setup = dataclasses.replace(setup, group=self.group)
+        setup = dataclasses.replace(setup, group=self.group, make_env=self._one_env if config.env else None)
         if self._env_device is None:
             return setup
         return tensor_envs.fitted_to(setup, self._env_device, config, spec, reports_episodes=self._keeps_infos)
@@ -190,8 +194,8 @@ class Parts:
     def _build_offline(self, closing: ExitStack) -> None:
         """An env that the config names is asked only for its spaces."""
         spaces = None
-        if config := self.config.env:
-            env = make_env(config.model_copy(update={"count": 1}), self._factory, lambda *_: None)
+        if self.config.env:
+            env = self._one_env()
             spaces = env.spaces
             env.close()
         self._source = self._open_data(spaces)

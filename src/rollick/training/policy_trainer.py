@@ -75,7 +75,7 @@ class PolicyTrainer:
         learner, buffer = self.learner, self.buffer
         buffer.begin_iteration(steps)
         for segment in map(self._preprocessed, segments):
-            learner.observe(segment)
+            learner.observe(buffer.for_statistics(segment))
             buffer.add(segment)
         updates = []
         while buffer.ready():

@@ -44,10 +44,11 @@ class RemotePolicyTrainer(PolicyTrainer):
         self.can_undo = True
         self._buffer_before = trees.pack(self.buffer.state_dict()) if self.algorithm.is_offline else None
         self.buffer.begin_iteration(steps)
-        segments = list(map(self._preprocessed, segments))
-        for segment in segments:
+        observed = []
+        for segment in map(self._preprocessed, segments):
+            observed.append(self.buffer.for_statistics(segment))
             self.buffer.add(segment)
-        return self.remote.learn(segments, steps, self.rate_change(), self.interrupted)
+        return self.remote.learn(observed, steps, self.rate_change(), self.interrupted)
 
     def undo(self) -> None:
         """Takes back the latest `learn`, whole or not. A replay buffer keeps the new steps, with no update pending."""

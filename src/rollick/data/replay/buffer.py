@@ -52,6 +52,7 @@ class ReplayBuffer(Buffer):
 
     group: Group = ALONE
     """The learners whose buffers must be ready together. Each update has a minibatch from every one of them."""
+    _relabels = False
 
     def __init__(
         self,
@@ -66,6 +67,8 @@ class ReplayBuffer(Buffer):
         reward: RewardShaping | None = None,
     ) -> None:
         self._config = config = replay or ReplayConfig()
+        if config.hindsight and not self._relabels:
+            raise InputError("This algorithm builds its own replay buffer, which lacks hindsight. Leave that key out.")
         if config.size < (least := setup.columns * (setup.frames + 1)):
             raise InputError(
                 f"algo.replay.size is {config.size:,}, which cannot hold a transition of each of "

@@ -1,11 +1,20 @@
-"""The `algo.replay` section. docs/reference/configuration.md explains each key."""
+"""The `algo.replay` section. docs/guides/off_policy.md explains each key."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from rollick.base.config import Count, Fraction, Section
+from pydantic import BeforeValidator
+
+from rollick.base.config import Count, FlagOrAuto, Fraction, Section, by_flag
 from rollick.base.schedules import Linear, Share, over
 
 _BETA = Linear(start=0.4, end=1.0)
+
+
+class HindsightConfig(Section):
+    goals: Count = 4
+    """Relabelled transitions in a batch for each that keeps its goal."""
+    strategy: Literal["future", "final", "episode"] = "future"
+    ends_at_goal: FlagOrAuto = "auto"
 
 
 class ReplayConfig(Section):
@@ -13,3 +22,4 @@ class ReplayConfig(Section):
     prioritized: bool = False
     alpha: Fraction = 0.6
     beta: Annotated[Share, over(_BETA)] = _BETA
+    hindsight: Annotated[HindsightConfig | None, BeforeValidator(by_flag)] = None

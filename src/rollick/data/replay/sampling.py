@@ -10,7 +10,7 @@ from rollick.data.returns import discount_over
 from rollick.data.spaces import Inputs
 from rollick.data.transitions import Transitions
 from rollick.kernels import sum_tree
-from rollick.kernels.compiler import inner, kernel
+from rollick.kernels.compiler import inner, kernel, prepare
 from rollick.kernels.random import Streams, uniform
 
 
@@ -27,7 +27,7 @@ class NStepConfig(NamedTuple):
 
 
 @inner
-def _pick(ring: Ring, streams: Streams, index: int, count: int) -> int:
+def pick(ring: Ring, streams: Streams, index: int, count: int) -> int:
     """A row's number. With priorities, sample `index` of `count` comes from its own stratum of their total."""
     oldest = ring.counts[OLDEST]
     capacity = len(ring.following)
@@ -55,33 +55,65 @@ def _observe(ring: Ring, slot: int, inputs: Inputs, row: int) -> None:
 
 
 @kernel
-def sample_batch(ring: Ring, window: NStepConfig, streams: Streams, batch: Transitions, beta: float) -> None:
-    """The ring must hold a transition. A window ends early with its episode, or at its env's newest step.
+def observe_rows(ring: Ring, numbers: Integers, inputs: Inputs) -> None:
+    """Fills `inputs` with the observations of these rows."""
+    for row in range(len(numbers)):
+        _observe(ring, numbers[row] % len(ring.following), inputs, row)
 
-    Weights are (1 / probability) ** beta, over the largest of the batch.
-    """
+
+def paths_from(ring: Ring, numbers: Integers, steps: int) -> Integers:
+    """[steps + 1, path]: these rows, and those that follow each. Where no row follows, the last is repeated."""
+    paths = np.empty((steps + 1, len(numbers)), np.int64)
+    paths[0] = numbers
+    _follow(ring.following, paths)
+    return paths
+
+
+@kernel
+def _follow(following: Integers, paths: Integers) -> None:
+    for step in range(1, len(paths)):
+        for path in range(paths.shape[1]):
+            number = following[paths[step - 1, path] % len(following)]
+            paths[step, path] = paths[step - 1, path] if number == NONE else number
+
+
+def prepare_paths(ring: Ring, like: Inputs) -> None:
+    prepare(_follow, ring.following, np.zeros((2, 2), np.int64))
+    prepare(observe_rows, ring, ring.following, like)
+
+
+@inner
+def read_transition(ring: Ring, window: NStepConfig, batch: Transitions, row: int) -> None:
+    """Fills a row of the batch from its key. A window ends early with its episode, or at its env's newest step."""
     rows = ring.rows
+    capacity = len(ring.following)
+    slot = batch.key[row] % capacity
+    _observe(ring, slot, batch.inputs, row)
+    reward = 0.0
+    discount = 1.0
+    for step in range(window.steps):
+        if ring.following[slot] == NONE:
+            break
+        slot = ring.following[slot] % capacity
+        if step == 0:
+            copy(rows.action[slot], batch.action[row])
+        shaped = (rows.reward[slot] + window.shift) * window.scale
+        shaped = min(max(shaped, window.low), window.high)
+        reward += discount * (np.log(shaped) if window.log else shaped)
+        discount *= discount_over(rows.duration[slot], window.gamma)
+    batch.reward[row] = reward
+    batch.discount[row] = 0.0 if rows.terminal[slot] else discount
+    _observe(ring, slot, batch.following, row)
+
+
+@kernel
+def sample_batch(ring: Ring, window: NStepConfig, streams: Streams, batch: Transitions, beta: float) -> None:
+    """The ring must hold a transition. Weights are (1 / probability) ** beta, over the largest of the batch."""
     capacity = len(ring.following)
     count = len(batch.key)
     for row in range(count):
-        batch.key[row] = _pick(ring, streams, row, count)
-        slot = batch.key[row] % capacity
-        _observe(ring, slot, batch.inputs, row)
-        reward = 0.0
-        discount = 1.0
-        for step in range(window.steps):
-            if ring.following[slot] == NONE:
-                break
-            slot = ring.following[slot] % capacity
-            if step == 0:
-                copy(rows.action[slot], batch.action[row])
-            shaped = (rows.reward[slot] + window.shift) * window.scale
-            shaped = min(max(shaped, window.low), window.high)
-            reward += discount * (np.log(shaped) if window.log else shaped)
-            discount *= discount_over(rows.duration[slot], window.gamma)
-        batch.reward[row] = reward
-        batch.discount[row] = 0.0 if rows.terminal[slot] else discount
-        _observe(ring, slot, batch.following, row)
+        batch.key[row] = pick(ring, streams, row, count)
+        read_transition(ring, window, batch, row)
     if len(ring.priority):
         leaves = ring.tree[len(ring.tree) // 2 :]
         least = np.inf

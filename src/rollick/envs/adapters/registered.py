@@ -15,7 +15,9 @@ from rollick.envs.adapters.gym_results import CHECKER_MODULE, raised_in
 _CHECKING_MODULES = (CHECKER_MODULE, "gymnasium.wrappers.common", "gymnasium.envs.registration")
 ATARI_IDS = r"ALE/.*|\w+(NoFrameskip|Deterministic)-v[04]"
 """The ids that are Atari's by their form. Others, such as Pong-v4, are known only once ale-py has registered them."""
+FETCH_IDS = r"Fetch(Reach|Push|Slide|PickAndPlace)(Dense)?-v"
 _PACKAGES = {ATARI_IDS: "ale_py", r"(MiniGrid|BabyAI)-": "minigrid", r"popgym-": "popgym"}
+_PACKAGES[FETCH_IDS] = "gymnasium_robotics"
 
 
 def import_package_of(env_id: str) -> None:

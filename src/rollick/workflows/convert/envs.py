@@ -9,6 +9,7 @@ import gymnasium
 from rollick.base.errors import brief
 from rollick.envs.adapters.atari import is_atari as is_atari
 from rollick.envs.adapters.atari import spec_of
+from rollick.envs.adapters.registered import FETCH_IDS
 from rollick.workflows.convert.draft import Reader
 
 _MUJOCO = "Ant|HalfCheetah|Hopper|Humanoid|HumanoidStandup|Inverted(Double)?Pendulum|Pusher|Reacher|Swimmer|Walker2d"
@@ -16,6 +17,7 @@ _SUCCESSORS = {
     rf"({_MUJOCO})-v[0-3]": r"\1-v5",
     r"(Acrobot|Blackjack|CliffWalking|FrozenLake|FrozenLake8x8|Pendulum)-v0": r"\1-v1",
     r"(BipedalWalker|BipedalWalkerHardcore|CarRacing|LunarLander|LunarLanderContinuous)-v[0-2]": r"\1-v3",
+    rf"({FETCH_IDS})[1-3]": r"\g<1>4",
     r"Taxi-v[0-3]": "Taxi-v4",
     r"((?:ale_py:)?\w+)Deterministic-(v[04])": r"\1NoFrameskip-\2",
 }
@@ -33,7 +35,8 @@ def successor(env_id: str) -> str:
 
 def is_stock(env_id: str) -> bool:
     """Whether Rollick finds it by this id alone."""
-    return env_id in gymnasium.registry or is_atari(env_id) or bool(re.match("MiniGrid-|BabyAI-|popgym-", env_id))
+    has_package = re.match(f"MiniGrid-|BabyAI-|popgym-|{FETCH_IDS}", env_id)
+    return env_id in gymnasium.registry or is_atari(env_id) or bool(has_package)
 
 
 def is_discrete(env_id: str) -> bool:

@@ -77,13 +77,26 @@ def _off_policy(entry: Reader, *, lr: float, minibatch: int, frequency: int) -> 
     steps = rollout * entry.settings["env.count"]
     entry.put({"algo.rollout": rollout, "algo.updates_per_step": (updates or steps) / steps})
     entry.no_effect("optimize_memory_usage", shared.BOOKKEEPING)
-    if entry.is_on("replay_buffer_class", ("ReplayBuffer", "DictReplayBuffer")):
+    is_hindsight = entry.peek("replay_buffer_class") == "HerReplayBuffer"
+    if not is_hindsight and entry.is_on("replay_buffer_class", ("ReplayBuffer", "DictReplayBuffer")):
         entry.refuse("replay_buffer_class", "Rollick has no such replay buffer")
         entry.no_effect("replay_buffer_kwargs", "it belongs to replay_buffer_class")
     else:
         options = entry.section("replay_buffer_kwargs")
         options.left_out("handle_timeout_termination", (True,), "returns are bootstrapped at a time limit")
+        if is_hindsight:
+            _hindsight(entry, options)
     return steps, updates or steps
+
+
+def _hindsight(entry: Reader, options: Reader) -> None:
+    entry.read("replay_buffer_class", "algo.replay.hindsight", parse.text, None)
+    options.copy("n_sampled_goal", "algo.replay.hindsight.goals", parse.count, 4)
+    strategies = parse.words("future", "final", "episode")
+    options.copy("goal_selection_strategy", "algo.replay.hindsight.strategy", strategies, "future")
+    options.unsupported("copy_info_dict", (False,), "stored infos to give to compute_reward")
+    options.left_out("online_sampling", (True,), "goals are relabelled when a batch is sampled")
+    options.no_effect("max_episode_length", "episodes may have any length")
 
 
 def convert_dqn(entry: Reader) -> None:

@@ -1,0 +1,165 @@
+"""A goal env's rewards and terminations, as functions of rows of goals, and a check that its steps agree with them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+
+from rollick.base.arrays import Doubles, Flags, Floats
+from rollick.base.errors import InputError, brief
+from rollick.base.global_random import GlobalRandom
+from rollick.data import nesting
+from rollick.data.observations import Part, as_given
+from rollick.data.spaces import Spaces
+from rollick.envs.adapters.adapter import envs_within
+from rollick.envs.adapters.gym_envs import GymnasiumEnvs
+from rollick.envs.env import Env
+
+GoalFunction = Callable[[Floats, Floats], Doubles]
+"""Takes achieved and desired goals, each [row, value], and gives a number for each row."""
+_KEY = "algo.replay.hindsight"
+_ROUNDING = 1e-5  # relative: goals are stored in float32, and the env may have computed in float64
+_PROBED_PAIRS = [0, 1, 0, 1, 1, 0, 0], [1, 1, 0, 0, 1, 1, 1]
+
+
+def goal_parts(spaces: Spaces) -> tuple[Part, Part]:
+    """Where the achieved and the desired goal lie in an observation."""
+    parts = {part.path: part for part in spaces.observations.parts if not part.is_image}
+    achieved = parts.get(("achieved_goal",))
+    desired = parts.get(("desired_goal",))
+    if not achieved or not desired or nesting.layout(achieved.space) != nesting.layout(desired.space):
+        raise InputError(
+            f"{_KEY} needs a Dict observation whose achieved_goal and desired_goal are arrays of one shape, and no "
+            f"images, but the env has {spaces}. Add those keys, or set {_KEY}=false."
+        )
+    return achieved, desired
+
+
+class _MissingInfo(dict[str, Any]):
+    """Stands for a step's info, which is not stored. An empty dict would let `info.get` give a wrong answer."""
+
+    was_read = False
+
+    def _read(self, *_: object) -> NoReturn:
+        self.was_read = True
+        raise LookupError("a replay buffer keeps no info")
+
+    __getitem__ = __contains__ = __iter__ = __len__ = get = keys = values = items = copy = pop = _read
+
+
+class _Method:
+    """An env's method as a `GoalFunction`. It gets whole batches only if it answers those as it does single goals."""
+
+    def __init__(self, method: Callable[..., Any], name: str, parts: tuple[Part, Part], examples: Floats) -> None:
+        self._method = method
+        self._name = name
+        self._parts = parts
+        achieved, desired = (examples[rows] for rows in _PROBED_PAIRS)
+        self._takes_batches = False
+        one_by_one = self(achieved, desired)
+        with suppress(Exception):  # a method that is written for one goal may raise anything
+            together = self._method(as_given(parts[0], achieved), as_given(parts[1], desired), _MissingInfo())
+            self._takes_batches = np.shape(together) == one_by_one.shape and np.allclose(together, one_by_one)
+
+    def __call__(self, achieved: Floats, desired: Floats) -> Doubles:
+        goals = as_given(self._parts[0], achieved), as_given(self._parts[1], desired)
+        info = _MissingInfo()
+        try:
+            if self._takes_batches and len(achieved):
+                given = self._method(*goals, info)
+            else:
+                given = [self._method(one, other, info) for one, other in zip(*goals, strict=True)]
+        finally:  # the method may have caught the error
+            if info.was_read:
+                raise InputError(
+                    f"The env's {self._name} reads info, which {_KEY} does not store. Put what it needs into "
+                    f"achieved_goal, or set {_KEY}=false."
+                )
+        results = np.asarray(given, np.float64).ravel()
+        if len(results) != len(achieved) or not np.isfinite(results).all():
+            raise InputError(f"The env's {self._name} must give a finite number for each goal, not {brief(given)}.")
+        return results
+
+
+class Goals:
+    """Asks an env that is never stepped, so what depends on an env's state fails `check`."""
+
+    def __init__(self, env: Env, ends_at_goal: bool | Literal["auto"]) -> None:
+        if not isinstance(env, GymnasiumEnvs):
+            raise InputError(
+                f"{_KEY} needs a single-agent Gymnasium env with compute_reward, and no vector env or tensor env. "
+                f"Give one such env, of which Rollick makes the copies, or set {_KEY}=false."
+            )
+        parts = goal_parts(env.spaces)
+        with GlobalRandom(0):
+            env.reset([0])
+        examples = np.concatenate([part.columns(*env.timestep[:2]) for part in parts])
+
+        def method(name: str) -> _Method | None:
+            """The outermost, since a wrapper may have its own. A base class may leave it unimplemented."""
+            owners = [layer for layer in envs_within(env.envs[0]) if hasattr(layer, name)]
+            with suppress(NotImplementedError):
+                return _Method(getattr(owners[0], name), name, parts, examples) if owners else None
+            return None
+
+        reward = method("compute_reward")
+        if reward is None:
+            raise InputError(f"{_KEY} needs the env's compute_reward(achieved_goal, desired_goal, info). Define it.")
+        self.reward: GoalFunction = reward
+        self._ends_at_goal = ends_at_goal
+        self._terminated = method("compute_terminated") if ends_at_goal == "auto" else None
+
+    def ends(self, achieved: Floats, desired: Floats) -> Flags:
+        """Whether an episode terminates because of these goals."""
+        if self._terminated:
+            return self._terminated(achieved, desired).astype(bool)
+        if self._ends_at_goal is True:
+            return np.equal(self.reward(achieved, desired), self.reward(desired, desired))
+        return np.zeros(len(achieved), bool)
+
+    def check(self, achieved: Floats, desired: Floats, reward: Floats, terminal: Flags) -> None:
+        """Refuses an env whose steps, which led to these goals, are not what relabelling would make of them."""
+        differs = _differs(self.reward, achieved, desired, reward)
+        if differs.any():
+            computed = self.reward(achieved, desired)[differs][0]
+            raise InputError(
+                f"A step's reward was {reward[differs][0]:g}, but compute_reward gives {computed:g} for its goals, so "
+                f"{_KEY} would learn from two different rewards. A wrapper that changes rewards or goals needs its "
+                "own compute_reward, which may depend on the goals alone. To scale or shift rewards, use algo.reward."
+            )
+        if self._ends_at_goal is True and len(np.unique(reward)) > 2:
+            raise InputError(
+                f"{_KEY}.ends_at_goal=true tells success from a sparse reward, but this env's has more than two "
+                "values. Leave that key out, and define compute_terminated(achieved_goal, desired_goal, info)."
+            )
+        if self._ends_at_goal is not False:
+            self._check_terminations(achieved, desired, terminal)
+
+    def _check_terminations(self, achieved: Floats, desired: Floats, terminal: Flags) -> None:
+        differs = _differs(self.ends, achieved, desired, terminal)
+        if (differs & ~terminal).any():
+            source = "compute_terminated" if self._terminated else f"{_KEY}.ends_at_goal=true"
+            raise InputError(
+                f"An episode went on, though by {source} it had terminated. Correct that, or if reaching a goal ends "
+                f"no episode, set {_KEY}.ends_at_goal=false."
+            )
+        # Any other end is a failure, whatever the goal, if `ends` knows of success. An inherited method may not.
+        if not self.ends(desired[differs], desired[differs]).all():
+            raise InputError(
+                f"An episode terminated, and {_KEY} cannot tell whether it would have with another goal. Set "
+                f"{_KEY}.ends_at_goal=true if reaching the goal ends an episode, or false if no end depends on the "
+                "goal. Or have the env's compute_terminated(achieved_goal, desired_goal, info) say so."
+            )
+
+
+def _differs(function: Callable[[Floats, Floats], Any], achieved: Floats, desired: Floats, observed: Any) -> Flags:
+    """Where `function` does not give what was observed, even for a goal that is a rounding error nearer or further."""
+    results = [function(achieved, desired)]
+    if (results[0] == observed).all():
+        return np.zeros(len(observed), bool)
+    nudge = _ROUNDING * np.maximum(abs(achieved), abs(desired)) * np.sign(desired - achieved)
+    results += [function(achieved + nudge, desired), function(achieved - nudge, desired)]
+    margin = _ROUNDING * abs(observed)
+    is_outside: Flags = (observed < np.min(results, 0) - margin) | (observed > np.max(results, 0) + margin)
+    return is_outside
