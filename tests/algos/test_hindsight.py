@@ -160,7 +160,7 @@ REFUSED = {
     "dense rewards": (dense, {ENDS: {"ends_at_goal": True}}, "more than two values"),
     "a moving goal": (changed(_observe=moves_its_goal), {}, "changed within an episode"),
     "masks": (changed(step=masks), {}, "action masks"),
-    "memory": (Line, {"net.recurrent": "gru"}, "net.recurrent"),
+    "memory": (Line, {"net.recurrent": "gru"}, "does not work with net.recurrent"),
     "stacked frames": (Line, {"env.frame_stack": 2}, "does not work with env.frame_stack"),
 }
 

@@ -205,8 +205,7 @@ def test_the_learner_scales_every_key_as_the_actor_does():
         ("CartPole-v1", {"algo": "td3"}, "td3 needs Box actions"),
         ("CartPole-v1", {"algo": "dqn", "net.critic_hidden": [8]}, "net.critic_hidden does not apply to Q-learning"),
         (lambda: Constant(action_space=Box(0, np.inf, (1,))), {"algo": "sac"}, "sac needs finite bounds"),
-        ("CartPole-v1", {"algo": "dqn", "net.recurrent": "lstm"}, "cannot train a recurrent network"),
-        ("Pendulum-v1", {"algo": "sac", "net.recurrent": "gru"}, "cannot train a recurrent network"),
+        ("CartPole-v1", {"algo": "dqn", "net.recurrent": "lstm", "algo.sequence_length": 65}, "counts transitions"),
         ("Pendulum-v1", {"algo": "sac", "net.shared": True}, "net.shared does not apply"),
         (
             "CartPole-v1",

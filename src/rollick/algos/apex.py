@@ -10,6 +10,7 @@ from rollick.algos.learner import Setup
 from rollick.base.arrays import NamedArrays
 from rollick.base.config import Count, NotNegative, Positive
 from rollick.base.schedules import Share
+from rollick.data.histories import after_state
 from rollick.data.replay.config import ReplayConfig
 from rollick.data.returns import n_step_errors, prepare_n_step_errors
 from rollick.data.segment import PRIORITY, Segment
@@ -56,8 +57,11 @@ class ApexPolicy(QPolicy):
         rows = segment.rows
         if not config.replay.prioritized:
             return {}
+        inputs = rows.inputs()
+        if self.state_size:
+            inputs = after_state(inputs, rows.first.ravel(), segment.state.reshape(rows.first.size, -1))
         with np.errstate(over="ignore", invalid="ignore"):
-            values = self.values_of(rows.inputs(), rows.action.reshape(rows.last.size, -1))
+            values = self.values_of(inputs, rows.action.reshape(rows.last.size, -1))
         taken, best = (array.reshape(rows.last.shape) for array in values)
         rewards = self.limit_rewards(config.reward.apply(rows.reward), config.reward)
         errors = n_step_errors(segment, rewards, taken, best, config.gamma, config.n_step)

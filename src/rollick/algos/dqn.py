@@ -129,7 +129,7 @@ class DQN(OffPolicyAlgorithm):
     fixed_keys = ("normalize_observations", "dueling", "quantiles")
 
     def specs(self, setup: Setup) -> list[NetworkSpec]:
-        return [q_spec(setup.net, setup.spaces, setup.algo.head)]
+        return [q_spec(setup.net, setup.spaces, setup.algo.head, replays_sequences=True)]
 
     def policy_on(self, networks: list[Network], setup: Setup) -> QPolicy:
         return QPolicy(networks, setup.algo.head)

@@ -19,6 +19,8 @@ from rollick.data.datasets.rows import as_segment
 from rollick.data.device.rollout import Rollout
 from rollick.data.replay.buffer import ReplayBuffer, replay_bytes
 from rollick.data.replay.config import ReplayConfig
+from rollick.data.replay.ring import row_bytes
+from rollick.data.replay.sequences import SequenceBuffer
 from rollick.data.returns import RewardShaping
 from rollick.data.segment import Segment, SegmentShape
 from rollick.data.transitions import Transitions
@@ -26,6 +28,7 @@ from rollick.kernels.compiler import prepare
 from rollick.kernels.random import fill_normal, make_streams
 from rollick.networks.build import build_networks, torch_reason
 from rollick.networks.network import Network
+from rollick.networks.recurrent_spec import replayed_state_size
 from rollick.networks.spec import NetworkSpec
 from rollick.networks.updater import AdamConfig, Metrics, Updater
 from rollick.policies.standard import StandardPolicy
@@ -48,6 +51,8 @@ class OffPolicyConfig(AdamConfig, AlgoConfig):
     gamma: Fraction = 0.99
     rollout: Count = 32
     n_step: Count = 1
+    sequence_length: Count = 16
+    burn_in: Total = 8
     warmup: Total = 1000
     updates_per_step: Positive = 1.0
     replay: ReplayConfig = ReplayConfig()
@@ -243,6 +248,10 @@ class OffPolicyAlgorithm(Algorithm):
         buffer: ReplayBuffer
         if setup.algo.replay.hindsight:
             buffer = HindsightBuffer(setup, **settings)
+        elif state_size := replayed_state_size(self.specs(setup)):
+            if setup.open_data:
+                raise InputError("data holds no recurrent states to replay. Leave it out, or set net.recurrent=none.")
+            buffer = SequenceBuffer(setup, state_size, setup.algo.sequence_length, setup.algo.burn_in, **settings)
         elif setup.on_device:
             from rollick.data.device.replay import DeviceReplayBuffer
             from rollick.networks.torch.setup import device_named
@@ -273,8 +282,17 @@ class OffPolicyAlgorithm(Algorithm):
         config = setup.algo
         replay = replay_bytes(config.replay, setup.spaces, setup.frames)
         segment = SegmentShape(config.rollout).size_bytes(setup.columns, setup.spaces)
-        return {
+        specs = self.specs(setup)
+        needs = {
             f"the replay buffer of algo.replay.size, {config.replay.size:,} steps": replay,
             "the rollouts of env.count x algo.rollout": 2 * segment,
-            **network_bytes(self.specs(setup), config.minibatch),
+            **network_bytes(specs, config.minibatch),
         }
+        if state_size := replayed_state_size(specs):
+            states = config.replay.size + 2 * config.rollout * setup.columns
+            needs["the states of net.recurrent_size, for algo.replay.size steps"] = 4 * state_size * states
+            # There are about twice as many sequences as a minibatch holds of whole ones.
+            steps = config.burn_in + config.sequence_length + config.n_step
+            rows = 2 * steps * -(-config.minibatch // config.sequence_length)
+            needs["the sequences of algo.burn_in"] = rows * (8 * state_size + 3 * row_bytes(setup.spaces, 1))
+        return needs

@@ -44,11 +44,12 @@ def _without_noise(policy: Policy) -> Policy:
 
 
 def _network_of(policy: Policy) -> CompiledNetwork | None:
-    """The one on the kernels that it acts by."""
+    """The one on the kernels that it acts by, if no other network has a state to be kept up."""
     policy = _without_noise(policy)
     if not isinstance(policy, StandardPolicy) or not _inherits(policy, StandardPolicy, "act", "standardise"):
         return None
-    return policy.networks[0] if isinstance(policy.networks[0], CompiledNetwork) else None
+    network = policy.networks[0]
+    return network if isinstance(network, CompiledNetwork) and network.state_size == policy.state_size else None
 
 
 def threads_of(policies: Collection[Policy]) -> ThreadPool:

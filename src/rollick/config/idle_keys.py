@@ -51,8 +51,8 @@ _RULES = (
     ),
     _Rule("net.recurrent_size", lambda run: run.net.recurrent == "none", "without net.recurrent"),
     _Rule(
-        "algo.sequence_length",
-        lambda run: isinstance(run.algo, OnPolicyConfig) and run.net.recurrent == "none",
+        "algo.sequence_length algo.burn_in",
+        lambda run: isinstance(run.algo, OnPolicyConfig | OffPolicyConfig) and run.net.recurrent == "none",
         "without net.recurrent",
     ),
     _Rule(

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Self
 
-from rollick.base.arrays import Flags, Floats, NamedArrays
+from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
 from rollick.base.device import Device, DeviceArray
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs
@@ -24,7 +24,8 @@ class Hardware(NamedTuple):
 class Network(ABC):
     """Its results are [row, column]: one `output` of the spec, or with None all of them side by side.
 
-    It does not normalise its inputs. An `action` has its discrete elements one-hot.
+    It does not normalise its inputs. An `action` has its discrete elements one-hot. One that is built from a
+    `RecurrentSpec` takes `RecurrentInputs` wherever others take `Inputs`, except in `step`.
     """
 
     spec: NetworkSpec
@@ -53,6 +54,10 @@ class Network(ABC):
     def along(self, inputs: Inputs, segment: Segment, output: str | None = None) -> Floats:
         """As `infer`, for all of a segment's inputs. A recurrent network starts from the stored states."""
         return self.infer(inputs, None, output)
+
+    def burn_in(self, steps: Inputs, lengths: Integers, state: Floats) -> DeviceArray:
+        """For a `RecurrentSpec`: its own part of the policy's state, after sequences laid out as in a `History`."""
+        raise NotImplementedError
 
     @abstractmethod
     def copy(self) -> Self:

@@ -10,6 +10,7 @@ from rollick.networks.config import EncoderConfig, NetConfig
 from rollick.networks.encoders import EncoderPlan, parts_under, plan_encoders
 from rollick.networks.initialisers import gain_before
 from rollick.networks.layers import RNN, Activation, Custom, Layer, LayerNorm, Linear, Residual, Select
+from rollick.networks.recurrent_spec import RecurrentSpec
 from rollick.networks.spec import ACTION, Block, NetworkSpec
 
 
@@ -55,6 +56,13 @@ def standard_spec(
     A network that takes the action is a critic: it has `net.critic_hidden`, and sees the keys of `net.critic_only`.
     """
     refuse_rnn(net, "this algorithm")
+    return replay_spec(net, spaces, outputs, takes_action=takes_action, head_gain=head_gain)
+
+
+def replay_spec(
+    net: NetConfig, spaces: Spaces, outputs: Mapping[str, int], *, takes_action: bool = False, head_gain: float = 1.0
+) -> NetworkSpec:
+    """As `standard_spec`, with `net.recurrent` after the encoders. An `OffPolicyAlgorithm` can train that."""
     prefix = next(iter(outputs))
     blocks = []
     if not net.module:
@@ -71,11 +79,18 @@ def standard_spec(
             blocks.append(Block(name, [f"{prefix}.module"], [Select(range(start, start + size))]))
             start += size
         return NetworkSpec(spaces, blocks, list(outputs), net, description=describe(net, spaces))
+    memory = None if net.recurrent == "none" else RNN(f"{prefix}.memory", net.recurrent, net.recurrent_size)
+    if memory:
+        blocks.append(Block(memory.name, features, [memory]))
+        features = [memory.name]
     inputs = [*features, ACTION] if takes_action else features
     for name, size in outputs.items():
         layers = [*_hidden_layers(name, net, takes_action), Linear(f"{name}.head", size, head_gain)]
         blocks.append(Block(name, inputs, layers))
-    return NetworkSpec(spaces, blocks, list(outputs), net, description="" if takes_action else describe(net, spaces))
+    description = "" if takes_action else describe(net, spaces)
+    if memory:
+        return RecurrentSpec(spaces, blocks, list(outputs), net, description=description, memory=memory)
+    return NetworkSpec(spaces, blocks, list(outputs), net, description=description)
 
 
 def critics_spec(net: NetConfig, spaces: Spaces, count: int = 2) -> NetworkSpec:

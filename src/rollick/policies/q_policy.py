@@ -11,6 +11,7 @@ import numpy as np
 from rollick.base.arrays import Flags, Floats, Integers
 from rollick.base.errors import InputError
 from rollick.data.descriptions import summary
+from rollick.data.histories import after_state
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.compiler import inner
 from rollick.kernels.random import uniform
@@ -18,7 +19,7 @@ from rollick.kernels.routines import Routine, routine
 from rollick.networks.config import NetConfig
 from rollick.networks.network import Network
 from rollick.networks.spec import NetworkSpec
-from rollick.networks.standard import refuse_rnn, standard_spec
+from rollick.networks.standard import refuse_rnn, replay_spec
 from rollick.policies.distributions import Draws
 from rollick.policies.standard import Build, StandardPolicy
 
@@ -33,7 +34,7 @@ class Head(NamedTuple):
     dueling: bool
 
 
-def q_spec(net: NetConfig, spaces: Spaces, head: Head) -> NetworkSpec:
+def q_spec(net: NetConfig, spaces: Spaces, head: Head, *, replays_sequences: bool = False) -> NetworkSpec:
     if spaces.actions.box_size:
         raise InputError(f"Q-learning needs discrete actions, but these are {summary(spaces.action)}. Use sac or ppo.")
     if net.critic_only or net.central_critic:
@@ -41,11 +42,12 @@ def q_spec(net: NetConfig, spaces: Spaces, head: Head) -> NetworkSpec:
         raise InputError(f"net.{key} does not apply to Q-learning, which acts by its critic.")
     if net.critic_hidden is not None:
         raise InputError("net.critic_hidden does not apply to Q-learning, which has one network. Set net.hidden.")
-    refuse_rnn(net, "Q-learning")
+    if not replays_sequences:
+        refuse_rnn(net, "this algorithm")
     if head.dueling and not net.shared:
-        spec = standard_spec(net, spaces, {"q": head.quantiles * spaces.choices, "value": head.quantiles})
+        spec = replay_spec(net, spaces, {"q": head.quantiles * spaces.choices, "value": head.quantiles})
     else:
-        spec = standard_spec(net, spaces, {"q": head.quantiles * (spaces.choices + head.dueling)})
+        spec = replay_spec(net, spaces, {"q": head.quantiles * (spaces.choices + head.dueling)})
     features = ", dueling" * head.dueling + f", {head.quantiles} quantiles" * (head.quantiles > 1)
     return dataclasses.replace(spec, description=spec.description + features)
 
@@ -62,7 +64,8 @@ class QPolicy(StandardPolicy):
         return Routine(_choose, draws, self.spaces.actions.edges, self.head.quantiles)
 
     def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
-        return self.values_of(inputs, np.zeros((len(first), self.spaces.action_size), np.float32))[1]
+        action = np.zeros((len(first), self.spaces.action_size), np.float32)
+        return self.values_of(after_state(inputs, first, state), action)[1]
 
     def values_of(self, inputs: Inputs, action: Floats) -> tuple[Floats, Floats]:
         """For each row, the value of that action and of the best that is allowed."""
@@ -87,7 +90,7 @@ class QPolicy(StandardPolicy):
         head = Head(int(description["quantiles"]), bool(description["dueling"]))
         if head.quantiles < 1:
             raise ValueError("there must be at least one quantile")
-        policy = cls(build([q_spec(net, spaces, head)]), head)
+        policy = cls(build([q_spec(net, spaces, head, replays_sequences=True)]), head)
         policy.exploration = float(description["epsilon"])
         return policy
 

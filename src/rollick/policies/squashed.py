@@ -11,13 +11,15 @@ from rollick.base.arrays import Flags, Floats
 from rollick.base.errors import InputError
 from rollick.data.actions import ActionRange
 from rollick.data.descriptions import summary
+from rollick.data.histories import after_state
 from rollick.data.spaces import Inputs, Spaces
 from rollick.kernels.random import normal, uniform
 from rollick.kernels.routines import Routine, routine
 from rollick.networks.config import NetConfig
 from rollick.networks.network import Network
+from rollick.networks.recurrent_spec import RecurrentSpec, replayed_state_size
 from rollick.networks.spec import NetworkSpec
-from rollick.networks.standard import critics_spec, describe, refuse_rnn, standard_spec
+from rollick.networks.standard import describe, replay_spec
 from rollick.policies.distributions import HALF_LOG_TAU, Draws, within
 from rollick.policies.standard import Build, StandardPolicy
 
@@ -38,11 +40,13 @@ def actor_and_critics(name: str, net: NetConfig, spaces: Spaces, outputs: int, c
         )
     if net.shared:
         raise InputError(f"net.shared does not apply to {name}, whose critics take the action. Set net.shared=false.")
-    refuse_rnn(net, name)
-    actor = standard_spec(net, spaces, {"actor": outputs}, head_gain=net.actor_gain)
+    actor = replay_spec(net, spaces, {"actor": outputs}, head_gain=net.actor_gain)
+    values = replay_spec(net, spaces, {f"q{number + 1}": 1 for number in range(critics)}, takes_action=True)
+    if isinstance(values, RecurrentSpec):
+        values = dataclasses.replace(values, state_start=replayed_state_size([actor]))
     critics_phrase = "two critics" if critics > 1 else "a critic"
     description = f"{describe(net, spaces, has_critic=True)}, an actor and {critics_phrase}"
-    return [dataclasses.replace(actor, description=description), critics_spec(net, spaces, critics)]
+    return [dataclasses.replace(actor, description=description), values]
 
 
 class TanhPolicy(StandardPolicy):
@@ -54,7 +58,7 @@ class TanhPolicy(StandardPolicy):
 
     def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
         """Of the likeliest action, by the lower critic. In SAC it includes the entropy bonus of later steps."""
-        inputs = self.standardise(inputs)
+        inputs = after_state(self.standardise(inputs), first, state)
         action = np.tanh(self.actor.infer(inputs)[:, : self.spaces.action_size])
         values: Floats = self.critics.infer(inputs, action).min(axis=1)
         return values * np.float32(self.reward_statistics.unit[0])

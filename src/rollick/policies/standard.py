@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from rollick.base.arrays import Doubles, Flags, Floats, NamedArrays
+from rollick.data.histories import RecurrentInputs, state_before
 from rollick.data.returns import RewardShaping
 from rollick.data.spaces import Inputs, Spaces
 from rollick.data.transitions import Transitions
@@ -35,7 +36,7 @@ class StandardPolicy(Policy):
         self.networks = networks
         self.acting_output = networks[0].spec.outputs[0]
         """It acts by this output of the first network."""
-        self.state_size = networks[0].state_size
+        self.state_size = sum(network.state_size for network in networks)
         self.net = networks[0].spec.net
         self.unseen_by_actor = frozenset(part.path for part in unseen_by_actor(self.net, self.spaces))
         self.observation_normaliser = ObservationNormaliser(self.spaces.observation_size)
@@ -58,15 +59,29 @@ class StandardPolicy(Policy):
         """What turns the network's outputs into actions."""
 
     def act(self, inputs: Inputs, first: Flags, state: Floats, active: Flags, streams: Streams | None) -> Decision:
-        outputs, next_state = self.networks[0].step(self.standardise(inputs), first, state, self.acting_output)
+        outputs, next_state = self.step(self.standardise(inputs), first, state, self.acting_output)
         draws = new_draws(self.spaces.actions, outputs, inputs.mask, active, streams)
         draws.exploration[0] = self.exploration
         self.sampler(draws).run(0, len(active))
         return Decision(draws.action, draws.sample, draws.log_prob, next_state)
 
+    def step(self, standardised: Inputs, first: Flags, state: Floats, output: str) -> tuple[Floats, Floats | None]:
+        """The first network's output, and the next state. Recurrent critics follow too, so that replay has theirs."""
+        acting, *others = self.networks
+        outputs, next_state = acting.step(standardised, first, state[:, : acting.state_size], output)
+        if next_state is None or self.state_size == acting.state_size:
+            return outputs, next_state
+        one_step = standardised, np.ones(len(first), np.int64), state_before(first, state)
+        states = [network.device.to_numpy(network.burn_in(*one_step)) for network in others if network.state_size]
+        return outputs, np.hstack([next_state, *states])
+
     def standardise(self, inputs: Inputs) -> Inputs:
         if not self.observation_normaliser.fitted:
             return inputs
+        if isinstance(inputs, RecurrentInputs):
+            past = inputs.history
+            history = past._replace(burn_in=self.standardise(past.burn_in), steps=self.standardise(past.steps))
+            return RecurrentInputs(self.standardise(Inputs(*inputs)), history)
         values = self.observation_normaliser.standardise(inputs.observation)
         if self.raw_columns:
             values[:, self.raw_columns] = inputs.observation[:, self.raw_columns]

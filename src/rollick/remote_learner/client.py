@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollick.algos.learner import Learner, Setup, Update
+from rollick.algos.off_policy import OffPolicyConfig
 from rollick.base.arrays import Floats, NamedArrays
 from rollick.base.config import Section
 from rollick.base.errors import InputError, brief
 from rollick.base.passwords import FROM_VARIABLE, secrets_in
 from rollick.data.buffer import Buffer, RolloutBuffer
 from rollick.data.replay.buffer import ReplayBuffer
-from rollick.data.replay.config import ReplayConfig
+from rollick.data.replay.sequences import SequenceBuffer
 from rollick.data.segment import Segment
 from rollick.data.transitions import Transitions
 from rollick.remote_learner import batches, messages
@@ -46,8 +47,8 @@ class Snapshot(NamedTuple):
 def _settings(section: Section) -> dict[str, Any]:
     unused = set(_OPTIONAL_KEYS) - section.model_dump(exclude_defaults=True).keys()
     settings = section.model_dump(mode="json", exclude=unused)
-    if isinstance(getattr(section, "replay", None), ReplayConfig):
-        del settings["replay"]["hindsight"]  # goals are relabelled here, so no server needs to know the key
+    if isinstance(section, OffPolicyConfig):  # only the buffer reads these, so no server needs to know them
+        del settings["replay"]["hindsight"], settings["sequence_length"], settings["burn_in"]
     return settings
 
 
@@ -74,6 +75,11 @@ class RemoteLearner:
         *,
         reads_data: bool,
     ) -> None:
+        if isinstance(buffer, SequenceBuffer):
+            raise InputError(
+                f"With net.recurrent, {setup.algo.name} learns from replayed sequences, which cannot be sent to a "
+                "server. Set learner.url=null."
+            )
         self._config = config
         self._learner = learner
         self._buffer = buffer

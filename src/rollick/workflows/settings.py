@@ -25,6 +25,8 @@ _INCIDENTAL = re.compile(
 _IMPLIED = {"env.legacy": "true", "eval.env.legacy": "true", "data.join_files": "false", "learners.count": "1"}
 _IMPLIED |= {
     "algo.weight_decay": "0",
+    "algo.sequence_length": "16",
+    "algo.burn_in": "8",
     "net.layer_norm": "false",
     "net.residual_blocks": "0",
     "net.cuda_graphs": "false",

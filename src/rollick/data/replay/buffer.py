@@ -53,6 +53,8 @@ class ReplayBuffer(Buffer):
     group: Group = ALONE
     """The learners whose buffers must be ready together. Each update has a minibatch from every one of them."""
     _relabels = False
+    _state_size = 0
+    """The floats of recurrent state that follow the observation in each stored row."""
 
     def __init__(
         self,
@@ -79,8 +81,9 @@ class ReplayBuffer(Buffer):
         spaces = setup.spaces
         self._warmup = warmup
         self._updates_per_step = updates_per_step
-        self._ring = ring = empty_ring(config.size, spaces, setup.frames, config.alpha if config.prioritized else None)
-        self._piece_rows = min(max(_MOST_PIECE_BYTES // row_bytes(spaces, setup.frames), 1), _MOST_PIECE_ROWS)
+        stored = Spaces(spaces.observation, spaces.action, spaces.state_size + self._state_size)
+        self._ring = ring = empty_ring(config.size, stored, setup.frames, config.alpha if config.prioritized else None)
+        self._piece_rows = min(max(_MOST_PIECE_BYTES // row_bytes(stored, setup.frames), 1), _MOST_PIECE_ROWS)
         self._streams = make_streams([setup.seed], "replay")
         self._batch = Transitions.zeros(minibatch, spaces)
         self._latest: Integers = np.zeros(0, np.int64)  # for each column, the number of its newest row
@@ -94,7 +97,7 @@ class ReplayBuffer(Buffer):
             n_step, float(gamma), shaping.shift, shaping.factor, *shaping.limits(), shaping.log
         )
         self._draw = bind(sampling.sample_batch, ring, window, self._streams, self._batch, like=(1.0,))
-        self._example = Rows.zeros(2, 2, spaces)
+        self._example = Rows.zeros(2, 2, stored)
         like = self._example, self._latest, self._latest, _NO_ERRORS
         self._insert = bind(inserting.insert, ring, spaces.actions.edges, like=like)
         self._holds_a_transition = bind(inserting.holds_a_transition, ring)

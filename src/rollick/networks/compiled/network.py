@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from rollick.base.arrays import Flags, Floats, NamedArrays
+from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
 from rollick.base.device import Device
 from rollick.base.errors import count_of
+from rollick.data.histories import RecurrentInputs
 from rollick.data.segment import Segment
 from rollick.data.spaces import Inputs
 from rollick.kernels import bf16, simd
@@ -16,23 +17,23 @@ from rollick.kernels.adam import Polyak
 from rollick.kernels.program import Slot
 from rollick.kernels.thread_pool import ThreadPool
 from rollick.networks.compiled.dense import FEW_ROWS
-from rollick.networks.compiled.passes import Backprop, Inference, Model, Pass
+from rollick.networks.compiled.passes import Backprop, Inference, Model, checked_inputs
+from rollick.networks.compiled.sequences import SequencePasses
 from rollick.networks.compiled.tape import Gradients
 from rollick.networks.compiled.weights import Weights
 from rollick.networks.layers import RNN
 from rollick.networks.network import Network
+from rollick.networks.recurrent_spec import RecurrentSpec
 from rollick.networks.spec import ACTION, NetworkSpec
-
-_contiguous = np.ascontiguousarray
 
 
 class CompiledNetwork(Network):
     backend = "compiled"
 
-    def __init__(self, spec: NetworkSpec, threads: ThreadPool, minibatch: int) -> None:
+    def __init__(self, spec: NetworkSpec, threads: ThreadPool, minibatch: int, weights: Weights | None = None) -> None:
         self.spec = spec
         self.device = Device("cpu", threads.size, "bf16" if spec.net.precision == "bf16" else "float32")
-        self.model = Model(spec, Weights(spec), threads)
+        self.model = Model(spec, weights or Weights(spec), threads)
         self.log_std = self.model.weights.flat[: len(spec.log_std or ())]
         self.state_size = sum(layer.state_size for layer, _ in spec.layers() if isinstance(layer, RNN))
         self._minibatch = minibatch
@@ -46,32 +47,28 @@ class CompiledNetwork(Network):
     def arrays(self) -> NamedArrays:
         return self.model.weights.views(self.model.weights.flat)
 
-    def checked(self, inputs: Inputs, action: Floats | None = None) -> tuple[Inputs, Floats | None]:
-        """As the kernels take them, since those check no bounds. Pixels are bytes, or else standardised floats."""
-        spaces = self.spec.spaces
-        rows = len(inputs.observation)
-        shapes = inputs.observation.shape, inputs.pixels.shape, None if action is None else action.shape
-        wanted = (
-            (rows, spaces.observation_size),
-            (rows, spaces.pixel_size),
-            self._action_size and (rows, self._action_size),
-        )
-        if shapes != wanted:
-            raise ValueError(f"the observation, the pixels and the action have the shapes {shapes}, not {wanted}")
-        pixels: Any = _contiguous(inputs.pixels, np.uint8 if inputs.pixels.dtype == np.uint8 else np.float32)
-        action = None if action is None else _contiguous(action, np.float32)
-        return Inputs(_contiguous(inputs.observation, np.float32), pixels, inputs.mask), action
+    @cached_property
+    def _sequences(self) -> SequencePasses:
+        assert isinstance(self.spec, RecurrentSpec)
+        return SequencePasses(self.model, self.spec)
 
-    def _forward(self, chosen: Pass, inputs: Inputs, action: Floats | None, picks: int) -> Floats:
-        results = np.empty((len(inputs.observation), chosen.width), np.float32)
-        chosen.point(Slot.VALUES, inputs.observation)
-        if inputs.pixels.size:
-            chosen.point(Slot.PIXELS, inputs.pixels)
-        if action is not None:
-            chosen.point(Slot.ACTION, action)
-        chosen.point(Slot.RESULTS, results)
-        chosen.run_forward(picks)
-        return results
+    @cached_property
+    def _head(self) -> "CompiledNetwork":
+        """What follows the recurrent layer needs no sequences. It has the same weights, not a copy."""
+        assert isinstance(self.spec, RecurrentSpec)
+        return CompiledNetwork(self.spec.head(), self.model.threads, self._minibatch, self.model.weights)
+
+    def _for_head(self, inputs: RecurrentInputs) -> Inputs:
+        with self.model.threads.lock:
+            return Inputs(self._sequences.features(inputs.history), inputs.pixels[:, :0], inputs.mask)
+
+    def checked(self, inputs: Inputs, action: Floats | None = None) -> tuple[Inputs, Floats | None]:
+        """As the kernels take them, since those check no bounds."""
+        shape = None if action is None else action.shape
+        wanted = self._action_size and (len(inputs.observation), self._action_size)
+        if shape != wanted:
+            raise ValueError(f"the action has the shape {shape}, not {wanted}")
+        return checked_inputs(self.spec, inputs), None if action is None else np.ascontiguousarray(action, np.float32)
 
     def _inference(self, output: str | None, picks: int, pixel_type: type, steps: int = 0) -> Inference:
         """With no `steps`, a recurrent network takes one and gives its state."""
@@ -85,12 +82,14 @@ class CompiledNetwork(Network):
         return self._inferences[key]
 
     def infer(self, inputs: Inputs, action: Floats | None = None, output: str | None = None) -> Floats:
+        if isinstance(inputs, RecurrentInputs):
+            return self._head.infer(self._for_head(inputs), action, output)
         if self.state_size:
             raise ValueError("a recurrent network needs its state, so use `step` or `along`")
         inputs, action = self.checked(inputs, action)
         rows = len(inputs.observation)
         with self.model.threads.lock:
-            return self._forward(self._inference(output, rows, inputs.pixels.dtype.type), inputs, action, rows)
+            return self._inference(output, rows, inputs.pixels.dtype.type).results_for(inputs, action, rows)
 
     __call__ = infer
 
@@ -104,7 +103,7 @@ class CompiledNetwork(Network):
             chosen = self._inference(output, rows, inputs.pixels.dtype.type)
             chosen.point_to_sequences(first[None], state[None], rows)
             chosen.point(Slot.NEXT_STATE, next_state)
-            return self._forward(chosen, inputs, None, rows), next_state
+            return chosen.results_for(inputs, None, rows), next_state
 
     def along(self, inputs: Inputs, segment: Segment, output: str | None = None) -> Floats:
         if not self.state_size:
@@ -115,7 +114,11 @@ class CompiledNetwork(Network):
         sequences = -(-len(first) // steps) * first.shape[1]
         chosen = self._inference(output, sequences, inputs.pixels.dtype.type, steps)
         chosen.point_to_sequences(first, segment.state, len(inputs.observation))
-        return self._forward(chosen, inputs, None, sequences)
+        return chosen.results_for(inputs, None, sequences)
+
+    def burn_in(self, steps: Inputs, lengths: Integers, state: Floats) -> Floats:
+        with self.model.threads.lock:
+            return self._sequences.burn_in(steps, lengths, state)
 
     def backprop(
         self, output: str | None, gradients: Gradients, rows: int = 0, pixel_type: type = np.uint8
@@ -130,12 +133,16 @@ class CompiledNetwork(Network):
         self, inputs: Inputs, action: Floats | None, output: str | None, gradients: Gradients
     ) -> tuple[Floats, Backprop]:
         """The outputs, and the pass that has kept their activations."""
+        if isinstance(inputs, RecurrentInputs):
+            if gradients == "action":
+                return self._head.forward(self._for_head(inputs), action, output, gradients)
+            return self._sequences.forward(inputs.history, self.checked(inputs, action)[1], output)
         if self.state_size:
             raise ValueError("a recurrent network learns along sequences")
         inputs, action = self.checked(inputs, action)
         rows = len(inputs.observation)
         chosen = self.backprop(output, gradients, rows, inputs.pixels.dtype.type)
-        return self._forward(chosen, inputs, action, rows), chosen
+        return chosen.results_for(inputs, action, rows), chosen
 
     def vjp(
         self, inputs: Inputs, action: Floats, output: str | None = None

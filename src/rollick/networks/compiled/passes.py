@@ -5,11 +5,12 @@ The sizes alone decide the order of every sum, so the thread count changes no bi
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollick.base.arrays import Array, Flags, Floats, Integers, address_of
+from rollick.data.spaces import Inputs
 from rollick.kernels import recurrence
 from rollick.kernels.blocks import MAX_BLOCK_ROWS
 from rollick.kernels.program import NOTHING, Job, Operand, Program, Runner, Slot, Task
@@ -62,6 +63,17 @@ def working_rows(spec: NetworkSpec, picks: int, steps: int, threads: int) -> int
     return rows * min(-(-picks // rows), threads)
 
 
+def checked_inputs(spec: NetworkSpec, inputs: Inputs) -> Inputs:
+    """As the kernels take them, since those check no bounds. Pixels are bytes, or else standardised floats."""
+    rows = len(inputs.observation)
+    shapes = inputs.observation.shape, inputs.pixels.shape
+    wanted = (rows, spec.spaces.observation_size), (rows, spec.spaces.pixel_size)
+    if shapes != wanted:
+        raise ValueError(f"the observation and the pixels have the shapes {shapes}, not {wanted}")
+    pixels: Any = np.ascontiguousarray(inputs.pixels, np.uint8 if inputs.pixels.dtype == np.uint8 else np.float32)
+    return Inputs(np.ascontiguousarray(inputs.observation, np.float32), pixels, inputs.mask)
+
+
 class Pass:
     """Its tapes have memory for each of `kept_blocks`, or else for each task that can run at the same time."""
 
@@ -87,6 +99,12 @@ class Pass:
     def point(self, slot: Slot, array: Array) -> None:
         """The caller has checked its shape, and keeps it."""
         self._slots[slot] = address_of(array)
+
+    def set_steps(self, steps: int) -> None:
+        """Of each sequence. A pass that keeps its activations has room only for those that it was built for."""
+        if self._is_kept and steps > self._kept_steps:
+            raise ValueError(f"a pass for sequences of {self._kept_steps} steps cannot take {steps}")
+        self._slots[Slot.STEPS] = steps
 
     def point_to_sequences(self, first: Flags, state: Floats, rows: int) -> None:
         """Of a segment with so many rows. `first` is [time, column], and `state` is [sequence, column, size]."""
@@ -144,14 +162,22 @@ class Pass:
         """The tasks of each job. The first is the forward pass."""
         return [self._shared_out(blocks, forward=True, backward=False)]
 
-    def run_forward(self, count: int) -> None:
-        """On the first so many rows or sequences."""
+    def results_for(self, inputs: Inputs, action: Floats | None, count: int) -> Floats:
+        """Runs forward on inputs that have been checked. They are so many rows or sequences."""
+        results = np.empty((len(inputs.observation), self.width), np.float32)
+        self.point(Slot.VALUES, inputs.observation)
+        if inputs.pixels.size:
+            self.point(Slot.PIXELS, inputs.pixels)
+        if action is not None:
+            self.point(Slot.ACTION, action)
+        self.point(Slot.RESULTS, results)
         if count > len(self._in_order):
             self._in_order = np.arange(count)
             self.point(Slot.PICKS, self._in_order)
-        self._awaited = count
+        self._awaited = len(results)
         forward, *self._later_jobs = self._jobs_for(count)
         forward.run()
+        return results
 
 
 def _groups(spec: NetworkSpec, names: Sequence[str]) -> list[list[str]]:
@@ -216,11 +242,21 @@ class Backprop(Pass):
     Threads share the rows on the way back, and then the weights. So each weight's gradient is written once.
     """
 
-    def __init__(self, model: Model, outputs: Sequence[str], rows: int, gradients: Gradients, pixel_type: type) -> None:
+    def __init__(
+        self,
+        model: Model,
+        outputs: Sequence[str],
+        rows: int,
+        gradients: Gradients,
+        pixel_type: type,
+        steps: int = 1,
+        block_rows: int = 0,
+    ) -> None:
+        """In a recurrent network, each of its `rows` is a sequence of up to `steps`."""
         spec = model.spec
         self.capacity = rows
         width = sum(spec.widths[name] for name in outputs)
-        block_rows = block_rows_for(spec, rows)
+        block_rows = block_rows or block_rows_for(spec, rows)
         branches = _groups(spec, outputs)
         self.branches = len(branches)
         tapes = []
@@ -238,7 +274,7 @@ class Backprop(Pass):
             if gradients == "action" and (action := recording.action):
                 target = Operand(Slot.RESULTS).plus(index * action.size)
                 tape.scatter(tape.backward, action.size, tape.gradient_of(action), target, len(branches) * action.size)
-        super().__init__(model, outputs, tapes, kept_blocks=-(-rows // block_rows))
+        super().__init__(model, outputs, tapes, steps, kept_blocks=-(-rows // block_rows))
         self._action_size = spec.widths[ACTION]
 
     def _run_backward(self, result_gradient: Floats) -> None:

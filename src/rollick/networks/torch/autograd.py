@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rollick.data.histories import RecurrentInputs
 from rollick.data.spaces import Inputs
 from rollick.networks.network import Network
 from rollick.networks.torch.setup import Tensor, TorchDevice, torch
@@ -33,12 +34,18 @@ def _for_numpy(value: Any) -> Any:
     return value.numpy(force=True)[()] if isinstance(value, Tensor) else value
 
 
+def _in_numpy(value: Any) -> Any:
+    if isinstance(value, RecurrentInputs):
+        return RecurrentInputs(_in_numpy(Inputs(*value)), _in_numpy(value.history))
+    return value._make(map(_in_numpy, value)) if hasattr(value, "_make") else np.asarray(value)
+
+
 def _for_torch(value: Any) -> Any:
     if not isinstance(value, Network):
         return _CPU.put(value)
 
     def call(inputs: Inputs, action: Tensor | None = None, output: str | None = None) -> Any:
-        return _ThroughKernels.apply(action, value, Inputs._make(map(np.asarray, inputs)), output)  # type: ignore[no-untyped-call]
+        return _ThroughKernels.apply(action, value, _in_numpy(inputs), output)  # type: ignore[no-untyped-call]
 
     return call
 

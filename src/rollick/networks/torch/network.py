@@ -5,14 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from rollick.base.arrays import Flags, Floats
+from rollick.base.arrays import Flags, Floats, Integers
 from rollick.base.errors import count_of
+from rollick.data.histories import History, RecurrentInputs, state_before
 from rollick.data.observations import Part
 from rollick.data.segment import Segment
 from rollick.data.sequences import Packed, Sequences
 from rollick.data.spaces import Inputs
 from rollick.networks.layers import CNN, RNN, Custom, Linear, shape_after
 from rollick.networks.network import Hardware, Network
+from rollick.networks.recurrent_spec import RecurrentSpec, replayed_state_size
 from rollick.networks.spec import ACTION, LOG_STD, Block, NetworkSpec, with_neighbours_merged
 from rollick.networks.torch.custom import UserModule, as_floats
 from rollick.networks.torch.layers import Recurrence, TorchRNN, build_layers, in_float32
@@ -31,6 +33,7 @@ def build_on_torch(
     kinds = {type(layer) for spec in specs for layer, _ in spec.layers()}
     net = specs[0].net
     may_capture = net.cuda_graphs and Custom not in kinds  # a user's module may do anything in Python
+    may_capture &= not replayed_state_size(specs)  # a graph has fixed shapes, and replayed sequences have not
     device = choose_device(hardware, size, net.precision, has_cnn=CNN in kinds, may_capture=may_capture)
     for network in networks:
         network.move_to(device)
@@ -104,6 +107,7 @@ class TorchNetwork(Network):
         self.state_size = sum(self._state_sizes)
         # A recurrent layer must see every step, even when no output that is asked for depends on it.
         recurrent = [block.name for block in spec.blocks if any(isinstance(layer, RNN) for layer in block.layers)]
+        self._up_to_memory = [self.blocks[block.name] for block in spec.blocks_for(recurrent)]
         self._needed = {
             output: [self.blocks[block.name] for block in spec.blocks_for([*spec.output_names(output), *recurrent])]
             for output in (None, *spec.outputs)
@@ -125,15 +129,42 @@ class TorchNetwork(Network):
 
     def forward(self, inputs: Inputs, action: Any, output: str | None, recurrence: Recurrence | None = None) -> Tensor:
         """With gradients, if the caller has them on."""
-        put = self.device.put
-        values: Any = put(inputs.observation)
-        pixels: Any = put(inputs.pixels)
-        results = {ACTION: put(action)}
         names = self.spec.output_names(output)
-        with self.device.autocast():
-            for block in self._needed[output]:
-                results[block.name] = block(values, pixels, results, recurrence)
+        results = {ACTION: self.device.put(action)}
+        blocks = self._needed[output]
+        if isinstance(inputs, RecurrentInputs):
+            results[self._up_to_memory[-1].name] = self._features(self.device.put(inputs.history))
+            blocks = [block for block in blocks if block not in self._up_to_memory]
+        self._run(blocks, inputs, results, recurrence)
         return _concatenated([results[name] for name in names])
+
+    def _run(
+        self, blocks: list[TorchBlock], inputs: Inputs, results: dict[str, Any], recurrence: Recurrence | None
+    ) -> Any:
+        """Adds each block's result to `results`, and returns the last."""
+        values: Any = self.device.put(inputs.observation)
+        pixels: Any = self.device.put(inputs.pixels)
+        with self.device.autocast():
+            for block in blocks:
+                results[block.name] = block(values, pixels, results, recurrence)
+        return results[blocks[-1].name]
+
+    def _features(self, history: History) -> Any:
+        """The recurrent layer's result for each row."""
+        state = self.burn_in(history.burn_in, history.burn_in_lengths, history.state)
+        batch_sizes = torch.full((len(history.steps.observation) // len(state),), len(state))
+        return self._run(self._up_to_memory, history.steps, {}, Recurrence([state], batch_sizes))[history.rows]
+
+    def burn_in(self, steps: Inputs, lengths: Integers, state: Floats) -> Any:
+        assert isinstance(self.spec, RecurrentSpec)
+        own: Any = self.device.put(state[:, self.spec.state_columns])
+        ends: Any = self.device.put(lengths[:, None])
+        with torch.no_grad():
+            for step, start in enumerate(range(0, len(steps.observation), len(state))):
+                recurrence = Recurrence([own])
+                self._run(self._up_to_memory, steps.take(slice(start, start + len(state))), {}, recurrence)
+                own = recurrence.states[0].where(step < ends, own)
+        return own
 
     def __call__(self, inputs: Inputs, action: Any = None, output: str | None = None) -> Tensor:
         if torch.is_grad_enabled() and getattr(action, "requires_grad", False):
@@ -151,6 +182,8 @@ class TorchNetwork(Network):
     def infer(self, inputs: Inputs, action: Floats | None = None, output: str | None = None) -> Floats:
         results = []
         with torch.inference_mode():
+            if isinstance(inputs, RecurrentInputs):
+                return self._on_host([self.forward(inputs, action, output)])
             for rows in self._chunks(len(inputs.observation)):
                 results.append(self._forward_only(inputs.take(rows), None if action is None else action[rows], output))
         return self._on_host(results)
@@ -165,7 +198,7 @@ class TorchNetwork(Network):
     def step(self, inputs: Inputs, first: Flags, state: Floats, output: str) -> tuple[Floats, Floats | None]:
         if not self.state_size:
             return super().step(inputs, first, state, output)
-        recurrence = self._recurrence(np.where(first[:, None], np.float32(0), state))
+        recurrence = self._recurrence(state_before(first, state))
         with torch.inference_mode():
             results = self.forward(inputs, None, output, recurrence)
         return self._on_host([results]), self.device.to_numpy(_concatenated(recurrence.states))

@@ -13,6 +13,8 @@ import numpy as np
 from rollick.base.arrays import Array
 from rollick.base.device import Device, Function, Nested
 from rollick.base.errors import InputError, count_of
+from rollick.data.histories import RecurrentInputs
+from rollick.data.spaces import Inputs
 from rollick.kernels import simd
 from rollick.networks.config import NetConfig
 from rollick.networks.network import Hardware
@@ -48,7 +50,9 @@ class TorchDevice(Device):
 
     def put(self, value: Nested) -> Nested:
         moved: Any = value
-        if isinstance(moved, tuple):
+        if isinstance(moved, RecurrentInputs):
+            moved = RecurrentInputs(self.put(Inputs(*moved)), self.put(moved.history))
+        elif isinstance(moved, tuple):
             moved = getattr(moved, "_make", tuple)(map(self.put, moved))
         elif isinstance(moved, np.ndarray):
             moved = torch.from_numpy(moved if moved.flags.writeable and moved.flags.c_contiguous else moved.copy())

@@ -167,7 +167,7 @@ def _scores(policy: StandardPolicy, standardised: Inputs, first: Flags, state: F
     """What `Built.scores` should be, and the next state."""
     actions = policy.spaces.actions
     network = policy.networks[0]
-    scores, next_state = network.step(standardised, first, state, network.spec.outputs[0])
+    scores, next_state = policy.step(standardised, first, state, network.spec.outputs[0])
     if isinstance(policy, QPolicy):
         scores = scores.reshape(len(first), -1, policy.head.quantiles)[:, : actions.choices].sum(axis=2)
     elif isinstance(policy, TanhPolicy):
