@@ -33,6 +33,7 @@ def idle(settings, source=ENV):
         ("net.recurrent_size", 8, {}, {"net.recurrent": "gru"}),
         ("net.recurrent_size", 8, {}, {"policies.a.net.recurrent": "gru"}),
         ("algo.sequence_length", 8, {}, {"net.recurrent": "gru"}),
+        ("algo.burn_in", 3, DQN, {"net.recurrent": "gru"}),
         ("algo.replay.beta", 0.5, DQN, {"algo.replay.prioritized": True}),
         ("policies.a.algo.replay.alpha", 1, {"policies.a": DQN}, {"policies.a.algo.replay.prioritized": True}),
         ("algo.rollout", 64, {"policies.a": DQN}, {"policies.a.algo.rollout": 64}),

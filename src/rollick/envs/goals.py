@@ -108,6 +108,7 @@ class Goals:
             raise InputError(f"{_KEY} needs the env's compute_reward(achieved_goal, desired_goal, info). Define it.")
         self.reward: GoalFunction = reward
         self._ends_at_goal = ends_at_goal
+        self._rounding = _ROUNDING if parts[0].space.dtype.kind == "f" else 0.0
         self._terminated = method("compute_terminated") if ends_at_goal == "auto" else None
 
     def ends(self, achieved: Floats, desired: Floats) -> Flags:
@@ -120,7 +121,7 @@ class Goals:
 
     def check(self, achieved: Floats, desired: Floats, reward: Floats, terminal: Flags) -> None:
         """Refuses an env whose steps, which led to these goals, are not what relabelling would make of them."""
-        differs = _differs(self.reward, achieved, desired, reward)
+        differs = self._differs(self.reward, achieved, desired, reward)
         if differs.any():
             computed = self.reward(achieved, desired)[differs][0]
             raise InputError(
@@ -137,7 +138,7 @@ class Goals:
             self._check_terminations(achieved, desired, terminal)
 
     def _check_terminations(self, achieved: Floats, desired: Floats, terminal: Flags) -> None:
-        differs = _differs(self.ends, achieved, desired, terminal)
+        differs = self._differs(self.ends, achieved, desired, terminal)
         if (differs & ~terminal).any():
             source = "compute_terminated" if self._terminated else f"{_KEY}.ends_at_goal=true"
             raise InputError(
@@ -152,14 +153,15 @@ class Goals:
                 "goal. Or have the env's compute_terminated(achieved_goal, desired_goal, info) say so."
             )
 
-
-def _differs(function: Callable[[Floats, Floats], Any], achieved: Floats, desired: Floats, observed: Any) -> Flags:
-    """Where `function` does not give what was observed, even for a goal that is a rounding error nearer or further."""
-    results = [function(achieved, desired)]
-    if (results[0] == observed).all():
-        return np.zeros(len(observed), bool)
-    nudge = _ROUNDING * np.maximum(abs(achieved), abs(desired)) * np.sign(desired - achieved)
-    results += [function(achieved + nudge, desired), function(achieved - nudge, desired)]
-    margin = _ROUNDING * abs(observed)
-    is_outside: Flags = (observed < np.min(results, 0) - margin) | (observed > np.max(results, 0) + margin)
-    return is_outside
+    def _differs(
+        self, function: Callable[[Floats, Floats], Any], achieved: Floats, desired: Floats, observed: Any
+    ) -> Flags:
+        """Where `function` does not give what was observed, even a rounding error nearer to the goal or further."""
+        results = [function(achieved, desired)]
+        if (results[0] == observed).all():
+            return np.zeros(len(observed), bool)
+        nudge = self._rounding * np.maximum(abs(achieved), abs(desired)) * np.sign(desired - achieved)
+        results += [function(achieved + nudge, desired), function(achieved - nudge, desired)]
+        margin = _ROUNDING * abs(observed)
+        is_outside: Flags = (observed < np.min(results, 0) - margin) | (observed > np.max(results, 0) + margin)
+        return is_outside

@@ -9,13 +9,24 @@ from typing import Any
 
 import numpy as np
 
+from rollick.algos.off_policy import OffPolicyConfig
 from rollick.base.arrays import Array, Floats, NamedArrays
+from rollick.base.errors import InputError
 from rollick.data.datasets.source import Chunk, Source
 from rollick.data.segment import Rows, Segment, SegmentShape
 from rollick.data.spaces import Inputs, Spaces
 from rollick.data.transitions import Transitions
+from rollick.networks.config import NetConfig
 from rollick.remote_learner.errors import Malformed
 from rollick.remote_learner.messages import SegmentFields, take
+
+
+def refuse_sequences(algo: object, net: NetConfig) -> None:
+    if isinstance(algo, OffPolicyConfig) and net.recurrent != "none":
+        raise InputError(
+            f"With net.recurrent, {algo.name} learns from replayed sequences, which cannot be sent to a learner "
+            "server. Set learner.url=null."
+        )
 
 
 def prefixed(prefix: str, arrays: NamedArrays) -> NamedArrays:

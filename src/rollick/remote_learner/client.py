@@ -17,7 +17,6 @@ from rollick.base.errors import InputError, brief
 from rollick.base.passwords import FROM_VARIABLE, secrets_in
 from rollick.data.buffer import Buffer, RolloutBuffer
 from rollick.data.replay.buffer import ReplayBuffer
-from rollick.data.replay.sequences import SequenceBuffer
 from rollick.data.segment import Segment
 from rollick.data.transitions import Transitions
 from rollick.remote_learner import batches, messages
@@ -75,11 +74,7 @@ class RemoteLearner:
         *,
         reads_data: bool,
     ) -> None:
-        if isinstance(buffer, SequenceBuffer):
-            raise InputError(
-                f"With net.recurrent, {setup.algo.name} learns from replayed sequences, which cannot be sent to a "
-                "server. Set learner.url=null."
-            )
+        batches.refuse_sequences(setup.algo, setup.net)
         self._config = config
         self._learner = learner
         self._buffer = buffer

@@ -20,7 +20,7 @@ from rollick.data.spaces import Spaces
 from rollick.networks.config import BUILT_IN_ENCODERS, EncoderConfig, NetConfig
 from rollick.networks.custom_modules import NETWORKS
 from rollick.networks.standard import actor_critic_spec
-from rollick.remote_learner.batches import ReceivedData
+from rollick.remote_learner.batches import ReceivedData, refuse_sequences
 from rollick.remote_learner.errors import Malformed, Refusal
 from rollick.remote_learner.messages import SetupRequest
 
@@ -39,6 +39,7 @@ def build_setup(
     algorithm = find_algorithm(name if ALGORITHMS.registered(name) else _allowed_name(name, allowed))
     algo = _with_allowed_code(validate(algorithm.Config, request.algo, {}, ("algo",)), allowed)
     net = _with_allowed_code(validate(NetConfig, request.net, {}, ("net",)), allowed)
+    refuse_sequences(algo, net)
     spaces = _read_spaces(request.spaces)
     data = ReceivedData(tensors, request.data_chunks, spaces, request.data_memory_bytes)
     return algorithm, Setup(

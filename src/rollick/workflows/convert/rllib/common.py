@@ -200,7 +200,9 @@ def convert_other_keys(config: Reader) -> None:
     config.unsupported("custom_eval_function", (), "hook for RLlib's evaluation")
     config.unsupported("fake_sampler", (False,), "fake sampler")
     config.unsupported("before_learn_on_batch", (), "hook on batches")
-    config.unsupported("replay_sequence_length", (1,), "replay of sequences")
+    config.unsupported(
+        "replay_sequence_length", (1,), "conversion of replayed sequences", unless="algo.sequence_length"
+    )
     config.unsupported("observation_space action_space", (), "spaces other than the env's")
     config.unsupported("grad_clip_by", ("global_norm",), "gradient clipping other than by the global norm")
     hooks = config.peek("callbacks")

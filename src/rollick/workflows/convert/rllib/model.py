@@ -141,7 +141,7 @@ def _layer_norm(model: Reader, *, has_heads: bool, normalises_heads: bool = Fals
 
 def off_policy(model: Reader) -> None:
     """Converts the rest of the section for an off-policy algorithm, which uses few of its keys."""
-    model.unsupported("use_lstm", (False,), "recurrent off-policy networks", unless="env.frame_stack")
+    model.unsupported("use_lstm", (False,), "conversion of off-policy LSTMs", unless="net.recurrent env.frame_stack")
     model.no_effect("vf_share_layers free_log_std", "it is for other networks")
     _layer_norm(model, has_heads=bool(model.peek("post_fcnet_hiddens head_fcnet_hiddens")))
     model.no_effect(_LSTM_KEYS, "the network is not recurrent")

@@ -115,7 +115,9 @@ def _replay(config: Reader, defaults: Defaults) -> None:
         else:
             names = f"prioritized_replay_alpha prioritized_replay_beta prioritized_replay_eps alpha beta {annealing}"
             holder.no_effect(names, "replay is uniform")
-    buffer.unsupported("replay_sequence_length", (1,), "replay of sequences")
+    buffer.unsupported(
+        "replay_sequence_length", (1,), "conversion of replayed sequences", unless="algo.sequence_length"
+    )
     buffer.no_effect("_enable_replay_buffer_api no_local_replay_buffer", shared.BOOKKEEPING)
     if not is_prioritized:
         return
