@@ -118,7 +118,7 @@ def test_a_faulty_description_is_refused_with_its_cause(make, message):
 def test_the_kernels_refuse_what_would_read_out_of_bounds():
     network = built(single(Linear("head", 3)))
     inputs, action = batch(4)
-    with pytest.raises(ValueError, match=r"None\), not .*\(4, 2\)"):
+    with pytest.raises(ValueError, match=r"None, not \(4, 2\)"):
         network(inputs)
     with pytest.raises(InputError, match=r"has the shape \(4,\), but the outputs have \(4, 3\)"):
         make_updater(network, CUBES._replace(derivative=lambda outputs: outputs[:, 0])).step(inputs, action, lr=0.1)
