@@ -1,121 +1,116 @@
-"""Trains on several seeds, evaluates on Gymnasium's own envs, and prints the score table of docs/reference/scores.md.
+"""Trains on several seeds, evaluates the final policies, and prints the tables of docs/reference/scores.md.
 
-With no env it makes the whole table. Runs go side by side, each on one core.
+Runs go side by side, each on one core. One that is interrupted goes on when the command is given again.
 """
 
 import argparse
+import json
 import multiprocessing
+import os
+import shutil
 import sys
-import tempfile
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
 
+import curves
 import rollick
+from curves import Curve, Point
 from rollick.config import reading
+from score_cases import CASES, TABLES, Case
 
+TASKS = Path(__file__).parent / "tasks"
+UNFINISHED = Path(__file__).parent / ".runs"
+CURVE = "curve.json"
+REPORTED_SEED = 2000
+"""Tuning stays below it."""
 EVALUATION_SEED = 2024
-ROBOTS = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
 
 
-class Case(NamedTuple):
-    source: str
-    settings: tuple[str, ...] = ()
-    reference: float | None = None
-    reference_steps: int | None = None
+def opened(case: Case, seed: int, folder: Path) -> tuple[rollick.Trainer, Curve]:
+    """A new run, or an unfinished one at the last point of its curve."""
+    if (folder / CURVE).exists():
+        curve = [Point(*point) for point in json.loads((folder / CURVE).read_text())]
+        return rollick.Trainer.restore(f"{folder}@{curve[-1].steps}"), curve
+    shutil.rmtree(folder, ignore_errors=True)
+    source, *settings = case.command.split()
+    overrides = reading.from_arguments(["threads=1", "workers.count=0", *settings, f"seed={seed}"])
+    return rollick.Trainer(TASKS / source if (TASKS / source).is_file() else source, overrides, out=folder), []
 
 
-DQN, SAC, TD3 = ("algo=dqn",), ("algo=sac",), ("algo=td3",)
-TWO_WORKERS = "workers.count=2"
-# The references are those that RL Baselines3 Zoo publishes: one tuned run each, on older versions of the envs.
-TABLE = [
-    Case("CartPole-v1", (), 500, 100_000),
-    Case("Acrobot-v1", (), -74, 1_000_000),
-    Case("MountainCar-v0", (), -110, 1_000_000),
-    Case("MountainCarContinuous-v0"),
-    Case("Pendulum-v1", (), -172, 100_000),
-    Case("CartPole-v1", DQN, 500, 50_000),
-    Case("Acrobot-v1", DQN, -77, 100_000),
-    Case("MountainCar-v0", DQN, -101, 120_000),
-    Case("Pendulum-v1", SAC, -157, 20_000),
-    Case("Pendulum-v1", TD3),
-    Case("CartPole-v1", ("algo=impala", TWO_WORKERS)),
-    Case("CartPole-v1", ("algo=apex", TWO_WORKERS)),
-    Case("LunarLander-v3", (), 242, 1_000_000),
-    Case("LunarLanderContinuous-v3", (), 271, 1_000_000),
-    Case("LunarLander-v3", DQN, 154, 100_000),
-    Case("LunarLanderContinuous-v3", SAC, 260, 500_000),
-    Case("HalfCheetah-v5", (), 5_819, 1_000_000),
-    Case("Hopper-v5", (), 2_410, 1_000_000),
-    Case("Walker2d-v5", (), 3_479, 1_000_000),
-]
-TAKING_DAYS = [
-    Case("HalfCheetah-v5", SAC, 9_535, 1_000_000),
-    Case("Hopper-v5", SAC, 2_326, 1_000_000),
-    Case("Walker2d-v5", SAC, 3_863, 1_000_000),
-    Case("HalfCheetah-v5", TD3),
-    Case("Hopper-v5", TD3),
-    Case("Walker2d-v5", TD3),
-    Case("PongNoFrameskip-v4", (), 21, 10_000_000),
-    Case("PongNoFrameskip-v4", DQN, 20.6, 10_000_000),
-]
+def train(case: Case, seed: int) -> Curve:
+    if case.command.startswith("sb3 "):
+        import sb3_curves
+
+        return sb3_curves.train(case, seed, EVALUATION_SEED)
+    folder = UNFINISHED / f"{curves.file_name(case.command)}-{seed}"
+    trainer, curve = opened(case, seed, folder)
+    env = trainer.config.env.model_dump(exclude_defaults=True)
+    if not case.command.split()[0].endswith(".yaml"):  # an env that Rollick has compiled is played in the original
+        env["backend"] = "gymnasium"
+
+    def evaluate(episodes: int) -> float:
+        result = rollick.evaluate(trainer.save(), {"env": env}, episodes=episodes, seed=EVALUATION_SEED, quiet=True)
+        return result.reward_mean if case.metric == "reward_mean" else result.info[case.metric]
+
+    with trainer:
+        recorder = curves.Recorder(evaluate, case, trainer.config.stop.steps or sys.maxsize, curve)
+        while not trainer.stopped_by and not recorder.is_out_of_time:
+            if recorder.reached(trainer.step()["steps"]):
+                (folder / CURVE).write_text(json.dumps(recorder.curve))
+        curve = recorder.finish()
+    shutil.rmtree(folder)
+    return curve
 
 
-def score(case: Case, seed: int, episodes: int) -> tuple[int, float]:
-    """The run's budget, and its final policy's mean reward."""
-    overrides = reading.from_arguments(["threads=1", "workers.count=0", *case.settings, f"seed={seed}"])
-    with tempfile.TemporaryDirectory() as folder:
-        run = rollick.train(case.source, overrides, out=Path(folder) / "run", quiet=True)
-        result = rollick.evaluate(run, {"env.backend": "gymnasium"}, episodes=episodes, seed=EVALUATION_SEED)
-    print(*case.source.split(), *case.settings, f"seed={seed}: {result}", file=sys.stderr)
-    return run.config.stop.steps, result.reward_mean
+def text(score: float) -> str:
+    return f"{score:,.2f}" if abs(score) < 10 else f"{score:,.0f}"
 
 
-def random_score(env: str, episodes: int) -> float:
-    return rollick.evaluate(env, {"env.backend": "gymnasium"}, episodes=episodes, seed=EVALUATION_SEED).reward_mean
+def row(case: Case, runs: dict[int, Curve]) -> str:
+    steps, seconds, _, scores = zip(*(curve[-1] for _, curve in sorted(runs.items())), strict=True)
+    cells = [f"`{case.command}`", f"{round(fmean(steps), -3):,.0f}", text(fmean(seconds))]
+    cells += [" / ".join(map(text, scores)), text(fmean(scores))]
+    reference = "" if case.reference is None else text(case.reference)
+    if case.reference_steps:
+        reference += f" at {case.reference_steps:,}"
+    return f"| {' | '.join([*cells, reference])} |"
 
 
-def submit(pool: Executor, case: Case, arguments: argparse.Namespace) -> tuple[list[Future], Future | None]:
-    is_robot, first = case.source in ROBOTS, arguments.first_seed
-    seeds, episodes = arguments.seeds or (3 if is_robot else 5), arguments.episodes or (30 if is_robot else 100)
-    runs = [pool.submit(score, case, seed, episodes) for seed in range(first, first + seeds)]
-    return runs, None if case.reference is None else pool.submit(random_score, case.source, episodes)
-
-
-def text(reward: float) -> str:
-    return f"{reward:,.2f}" if abs(reward) < 10 else f"{reward:,.0f}"
-
-
-def row(case: Case, runs: list[Future], random: Future | None) -> str:
-    (steps, *_), rewards = zip(*(run.result() for run in runs), strict=True)
-    cells = [f"`{' '.join([case.source, *case.settings])}`", f"{steps:,}", " / ".join(map(text, rewards))]
-    beside = ["", "", ""]
-    if random:
-        share = (fmean(rewards) - random.result()) / (case.reference - random.result())
-        verdict = f"{share:.0%}" if steps <= case.reference_steps else "more steps"
-        beside = [text(random.result()), f"{text(case.reference)} at {case.reference_steps:,}", verdict]
-    return f"| {' | '.join([*cells, text(fmean(rewards)), *beside])} |"
+def cases_named(words: list[str]) -> list[Case]:
+    if all(word in TABLES for word in words):
+        return [case for word in words for case in TABLES[word]]
+    command = " ".join(words)
+    return [CASES.get(command, Case(command))]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="envs or config files, and key=value")
-    parser.add_argument("--all", action="store_true", help="also SAC on robots, and Pong, which take days")
-    parser.add_argument("--seeds", type=int, help="default: 5, or 3 for a MuJoCo robot")
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--episodes", type=int, help="default: 100, or 30 for a MuJoCo robot")
+    parser.add_argument("words", nargs="+", help=f"tables ({', '.join(TABLES)}), or an env or a file with key=value")
+    parser.add_argument("--seeds", type=int, help="how many; the default is the row's")
+    parser.add_argument("--first-seed", type=int, default=REPORTED_SEED, help="tune on others, such as 100")
+    parser.add_argument("--missing", action="store_true", help="train only the runs that have no curve on file")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
     arguments = parser.parse_args()
-    settings, known = tuple(filter(reading.is_setting, arguments.words)), {one[:2]: one for one in TABLE + TAKING_DAYS}
-    cases = [known.get((word, settings), Case(word, settings)) for word in arguments.words if word not in settings]
-    if settings and not cases:
-        parser.error("name the env that these settings are for")
-    print("| Preset | Steps | Mean reward, by seed | Mean | Random | Reference | Score |")
-    print("|---|--:|---|--:|--:|--:|--:|")
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        started = [(case, *submit(pool, case, arguments)) for case in cases or TABLE + TAKING_DAYS * arguments.all]
-        for each in started:
-            print(row(*each), flush=True)
+    first = arguments.first_seed
+    results: dict[Case, dict[int, Curve]] = {}
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        started = {}
+        for case in cases_named(arguments.words):
+            seeds = range(first, first + (arguments.seeds or case.seeds))
+            stored = curves.read(case.command) if arguments.missing else {}
+            results[case] = {seed: stored[seed] for seed in seeds if seed in stored}
+            started |= {pool.submit(train, case, seed): (case, seed) for seed in seeds if seed not in stored}
+        for future in as_completed(started):
+            case, seed = started[future]
+            results[case][seed] = curve = future.result()
+            print(f"{case.command} seed={seed}: {text(curve[-1].score)}", file=sys.stderr)
+            if case.command in CASES and seed >= REPORTED_SEED:
+                curves.write(case.command, curves.read(case.command) | {seed: curve})
+    print("| Run | Steps | Seconds | Score, by seed | Mean | Reference |")
+    print("|---|--:|--:|---|--:|--:|")
+    for case, runs in results.items():
+        print(row(case, runs))
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ from support.remote_servers import call_app
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
 RECORD = "ROLLICK_RECORD_INTERFACE"
-ALGORITHMS = ("ppo", "impala", "dqn", "apex", "sac", "td3", "bc", "iql")
+ALGORITHMS = ("ppo", "impala", "dqn", "apex", "pqn", "sac", "simba", "td3", "bc", "iql")
 MADE_BY_ROLLICK = ("Check", "Conversion", "Episode", "Evaluation", "Export", "Report", "Run", "Step", "Sweep", "Setup")
 """Users read these and do not build them, so the order of their fields is free."""
 FOR_BACKENDS = {"contents", "kept_floats", "output_shape", "tensors", "blocks_for", "cost", "input_shape", "inputs_of"}

@@ -22,10 +22,8 @@ TARGETS = {
 @pytest.mark.parametrize(("env", "algo"), TARGETS)
 @pytest.mark.slow
 def test_a_preset_reaches_its_target_on_gymnasiums_own_env(env, algo):
-    """With one of two seeds. benchmarks/scores.py takes five, which would be a fifth of the tests' time."""
-    runs = (rollick.train(env, {"algo": algo, "seed": seed, "threads": 1}, quiet=True) for seed in range(2))
-    results = (rollick.evaluate(run, {"env.backend": "gymnasium"}, episodes=100) for run in runs)
-    assert any(result.reward_mean >= TARGETS[env, algo] for result in results)
+    run = rollick.train(env, {"algo": algo, "seed": 0, "threads": 1}, quiet=True)
+    assert rollick.evaluate(run, {"env.backend": "gymnasium"}, episodes=100).reward_mean >= TARGETS[env, algo]
 
 
 @pytest.mark.slow

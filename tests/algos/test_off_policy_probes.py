@@ -1,4 +1,4 @@
-"""DQN, SAC and TD3 on envs whose values and best actions are known."""
+"""DQN, SAC, Simba and TD3 on envs whose values and best actions are known."""
 
 import pickle
 
@@ -24,7 +24,8 @@ MODULES = TESTS / "support/network_modules.py"
 
 def trained(name, env, steps=1200, kwargs=None, net=None, settings=None, **algo):
     falling = {"schedule": "linear", "start": 1e-2, "end": 2e-4}
-    own = {"dqn": {"target_every": 10, "epsilon": {"end": 0.3}}, "sac": {"tau": 0.1}, "td3": {"tau": 0.2}}[name]
+    own = {"dqn": {"target_every": 10, "epsilon": {"end": 0.3}}, "sac": {"tau": 0.1}, "td3": {"tau": 0.2}}
+    own["simba"] = {"tau": 0.1, "weight_decay": 0}
     common = {
         "name": name,
         "minibatch": 64,
@@ -34,7 +35,7 @@ def trained(name, env, steps=1200, kwargs=None, net=None, settings=None, **algo)
         "updates_per_step": 1,
         "n_step": 1,
     }
-    config = {"env": {"count": 2, "kwargs": kwargs or {}}, "algo": common | own | algo, "stop.steps": steps}
+    config = {"env": {"count": 2, "kwargs": kwargs or {}}, "algo": common | own[name] | algo, "stop.steps": steps}
     config |= {"net": {"hidden": [16], "activation": "tanh"} | (net or {}), "threads": 1} | (settings or {})
     run = rollick.train(env, config, quiet=True)
     return rollick.load(run), run
@@ -44,12 +45,12 @@ def with_box_actions(kind):
     return lambda **kwargs: TransformAction(kind(**kwargs), lambda action: int(action[0] > 0), Box(-1, 1, (1,)))
 
 
-@pytest.mark.parametrize("name", ["dqn", "sac", "td3"])
+@pytest.mark.parametrize("name", ["dqn", "sac", "simba", "td3"])
 def test_a_time_limit_does_not_end_the_value_but_termination_does(name):
     def value(terminated, **more):
         env = FiveSteps if name == "dqn" else with_box_actions(FiveSteps)
         options = {"huber": None} if name == "dqn" else {}
-        if name == "sac":
+        if name in ("sac", "simba"):
             options = {"temperature": 1e-6, "temperature_lr": 0}
         kwargs = {"terminated": terminated, "truncated": True, "duration": more.pop("duration", 1)}
         return trained(name, env, 2500, kwargs, **options, **more)[0].value(ONE)
@@ -130,10 +131,39 @@ def test_exploration_is_uniform_over_the_allowed_actions_and_states_its_probabil
     np.testing.assert_allclose(np.exp(decision.log_prob), expected[chosen], rtol=1e-5)
 
 
-def test_sac_finds_the_optimum_within_far_bounds_and_tunes_the_entropy_to_its_target():
-    policy, run = trained("sac", Aim, 3000, net={"hidden": [32]}, target_entropy=-1.5, reward={"scale": 0.2})
+@pytest.mark.parametrize("name", ["sac", "simba"])
+def test_sac_finds_the_optimum_within_far_bounds_and_tunes_the_entropy_to_its_target(name):
+    policy, run = trained(name, Aim, 3000, net={"hidden": [32]}, target_entropy=-1.5, reward={"scale": 0.2})
     assert policy.predict([[0], [1]])[0].ravel() == pytest.approx([12, 18], abs=0.3)
     assert run.metrics["learn/entropy"] == pytest.approx(-1.5, abs=0.2)
+
+
+class Jackpot(Probe):
+    """A positive action pays 40 once in 20 times, which is twice what the other pays for certain."""
+
+    action_space = Box(-1, 1, (1,))
+
+    def outcome(self, action):
+        return 40.0 * (self.np_random.random() < 0.05) if action[0] > 0 else 1.0, True, False
+
+
+def test_simbas_bins_grow_to_hold_a_rare_return():
+    policy, _ = trained("simba", Jackpot, 3000, warmup=2000, updates_per_step=2, reward={"scale": 1, "clip": None})
+    assert policy.bins[0] == -5 and 39 < policy.bins[-1] < 55
+    assert policy.predict(ONE)[0] > 0 and policy.value(ONE) == pytest.approx(2, abs=0.7)
+
+
+def test_simbas_values_stay_put_when_its_bins_move(backend):
+    learner = learner_of("simba", backend, Spaces(Box(-1, 1, (1,)), Box(-1, 1, (1,))), net={"hidden": []})
+    policy, observations = learner.policy, [[-1], [0.5]]
+    slope = np.float32(np.stack([policy.bins, 0 * policy.bins], axis=1))  # a bell that is centred on twice the input
+    head = {"weight": 4 * slope, "bias": -(policy.bins**2)}
+    policy.load_weights(policy.weights() | {f"q{n}.head.{key}": own for n in (1, 2) for key, own in head.items()})
+    assert policy.value(observations) == pytest.approx([-2, 1], abs=0.01)
+    learner.move_bins(-7.5, 9)
+    assert policy.value(observations) == pytest.approx([-2, 1], abs=0.01)
+    learner.rescale_values(4)
+    assert policy.value(observations) == pytest.approx([-0.5, 0.25], abs=0.01)
 
 
 @pytest.mark.parametrize("net", [{}, {"layer_norm": True, "residual_blocks": 1, "critic_hidden": [48]}])
@@ -223,8 +253,8 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(env, settings, mess
     assert not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize("name", ["dqn", "sac", "td3"])
+@pytest.mark.parametrize("name", ["dqn", "sac", "simba", "td3"])
 def test_divergence_stops_the_run(name, backend):
     env = "CartPole-v1" if name == "dqn" else "Pendulum-v1"
     with pytest.raises(rollick.RunError, match="Learning diverged"):
-        trained(name, env, net={"backend": backend, "activation": "relu"}, lr=1e30)
+        trained(name, env, net={"backend": backend, "activation": "relu"}, lr=1e30, weight_decay=0)

@@ -19,6 +19,7 @@ SETTINGS = {
     "dqn": OFF_POLICY | {"algo.updates_per_step": 1},
     "apex": OFF_POLICY | {"algo.updates_per_step": 1, "workers.count": 0},
     "sac": OFF_POLICY | {"algo.temperature": 0.1},
+    "simba": OFF_POLICY | {"stop.steps": 1500, "net.critic_hidden": [16]},
     "td3": OFF_POLICY,
 }
 
@@ -45,7 +46,7 @@ class Gauge(Probe):
 def train(name, kwargs, more=None):
     settings = {
         "algo": name,
-        "env.kwargs": kwargs | {"continuous": name in ("sac", "td3")},
+        "env.kwargs": kwargs | {"continuous": name in ("sac", "simba", "td3")},
         "net.hidden": [16],
         "threads": 1,
     }

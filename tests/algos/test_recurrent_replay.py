@@ -25,7 +25,7 @@ from support.transitions import scramble_all
 
 NUMBERED = Spaces(Box(0, 1e6, (1,)), Discrete(3))
 EPISODES = [9, 1, 2, 14, 3, 6]  # their steps; the last is unfinished
-ENVS = {"dqn": "CartPole-v1", "apex": "CartPole-v1", "sac": "Pendulum-v1", "td3": "Pendulum-v1"}
+ENVS = {"dqn": "CartPole-v1", "apex": "CartPole-v1", "sac": "Pendulum-v1", "simba": "Pendulum-v1", "td3": "Pendulum-v1"}
 
 
 def numbered_buffer(size, minibatch, **config):
@@ -133,7 +133,7 @@ def test_apex_computes_first_priorities_from_the_stored_states():
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize(("name", "recurrent"), [("apex", "lstm"), ("sac", "gru"), ("td3", "lstm")])
+@pytest.mark.parametrize(("name", "recurrent"), [("apex", "lstm"), ("sac", "gru"), ("simba", "lstm"), ("td3", "lstm")])
 def test_both_backends_learn_alike(name, recurrent):
     (compiled, buffer, _), (on_torch, _, _) = (collected(name, each, recurrent) for each in ("compiled", "torch"))
     if name == "td3":  # as a user's loss that has no derivative

@@ -1,4 +1,4 @@
-"""DQN, SAC, TD3, cloning and IQL: the kernels are held to torch, and that to losses written out."""
+"""DQN, SAC, Simba, TD3, cloning and IQL: the kernels are held to torch, and that to losses written out."""
 
 import numpy as np
 import pytest
@@ -36,6 +36,7 @@ CASES = [
     ("sac", 5, Box(-1, 1, (3,)), 129, {"residual_blocks": 1, "critic_hidden": [9, 8, 17]}, {"weight_decay": 3}),
     ("dqn", 5, Discrete(3), 70, NORMED, {"dueling": True}),
     ("iql", 4, MIXED, 30, {"layer_norm": True, "critic_hidden": [11]}, {"weight_decay": 3}),
+    ("simba", SECRET, Box(0, 5, (6,)), 65, NORMED | {"critic_only": ["secret"]}, {"tau": 0.2, "temperature": 0.5}),
 ]
 
 
@@ -145,6 +146,33 @@ def test_the_sac_losses_are_the_papers():
     assert metrics["critic_loss"] == pytest.approx(np.mean(batch.weight * squares) / 2, rel=1e-4)
     expected = -soft_value(weights, batch.inputs.observation, learner._noise._values[1]).mean()
     assert metrics["actor_loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_simba_losses_are_a_projected_cross_entropy_and_sacs_on_the_means():
+    learner, batch, weights, kept = linear_learner("simba", Box(-1, 1, (2,)), temperature=0.3, policy_delay=1)
+    metrics = learner.update(batch, 0).metrics
+    bins = np.linspace(-5, 5, 64)
+
+    def distributions(critics, observation, action):
+        return [special.softmax(linear(critics, name, observation, action)) for name in ("q1", "q2")]
+
+    def act(observation, noise):
+        mean, log_std = np.split(linear(weights, "actor", observation), 2)
+        free = mean + np.exp(log_std.clip(-20, 2)) * noise
+        return np.tanh(free), (stats.norm.logpdf(free, mean, np.exp(log_std.clip(-20, 2))) + 2 * np.log(np.cosh(free)))
+
+    critic_loss = actor_loss = 0.0
+    for row, (now, later) in enumerate(zip(batch.inputs.observation, batch.following.observation, strict=True)):
+        action, log_prob = act(later, learner._noise._values[0, row])
+        lower = min(distributions(kept["target"], later, action), key=bins.dot)
+        returns = batch.reward[row] + batch.discount[row] * (bins - 0.3 * log_prob.sum())
+        target = [lower @ np.interp(returns, bins, one_bin) for one_bin in np.eye(64)]
+        for own in distributions(weights, now, batch.action[row]):
+            critic_loss -= batch.weight[row] * np.dot(target, np.log(own))
+        action, log_prob = act(now, learner._noise._values[1, row])
+        actor_loss += 0.3 * log_prob.sum() - min(map(bins.dot, distributions(weights, now, action)))
+    assert metrics["critic_loss"] == pytest.approx(critic_loss / 40, rel=1e-4)
+    assert metrics["actor_loss"] == pytest.approx(actor_loss / 40, rel=1e-4)
 
 
 @pytest.mark.parametrize("critics", [("q1", "q2"), ("q1",)])

@@ -75,7 +75,12 @@ def test_an_asynchronous_algorithm_lists_the_keys_in_which_it_differs(name, kin)
 
 @pytest.mark.parametrize(
     ("name", "page"),
-    [("dqn", "off_policy"), ("sac", "off_policy"), ("td3", "off_policy"), ("bc", "offline"), ("iql", "offline")],
+    [
+        *((name, "off_policy") for name in ("dqn", "sac", "simba", "td3")),
+        ("pqn", "pqn"),
+        ("bc", "offline"),
+        ("iql", "offline"),
+    ],
 )
 def test_every_key_of_the_other_algorithms_is_listed_with_its_default(name, page):
     defaults = _defaults(find_algorithm(name).Config, "algo.")

@@ -8,7 +8,8 @@ from support import random_spaces
 from support.command import TESTS
 from support.random_spaces import BOUNDED, DISCRETE, FOREIGN, UNBOUNDED, pick
 
-ALGORITHMS = ("ppo", "impala", "dqn", "apex", "sac", "td3", "bc", "iql")
+ALGORITHMS = ("ppo", "impala", "dqn", "apex", "pqn", "sac", "simba", "td3", "bc", "iql")
+WITH_REPLAY = ("dqn", "apex", "sac", "simba", "td3")
 OFFLINE = ("bc", "iql")
 BACKENDS = ("compiled", "torch")
 PLACEMENTS = {"inline": 0.81, "remote": 0.12, "process": 0.04, "ray": 0.03}
@@ -53,6 +54,7 @@ ROWS = {
     "Worker processes": (lambda case: case.placement == "process", "workers"),
     "Workers on Ray": (lambda case: case.placement == "ray", "workers"),
     "A remote learner": (lambda case: case.placement == "remote", None),
+    "Memory and a remote learner": (lambda case: case.memory != "none" and case.placement == "remote", "net.recurrent"),
     "Several learners": (lambda case: False, None),  # each takes seconds to start; test_learners.py checks this row
 }
 """For each row of the table: whether it describes a case, and what a refusal for that reason alone says."""
@@ -100,18 +102,20 @@ class Case(NamedTuple):
             algo["steps_per_iteration"], settings["data"] = 3, "episodes.parquet"
         else:
             algo["rollout"], settings["env"]["count"] = pick(random, [6, 9]), pick(random, [2, 3])
-        if self.algorithm in ("dqn", "apex", "sac", "td3"):
+        if self.algorithm in WITH_REPLAY:
             algo |= {"warmup": 8, "updates_per_step": 0.25, "n_step": pick(random, [1, 3])}
             algo["replay"] = {"size": pick(random, [30, 200]), "prioritized": pick(random, [True, False])}
         if self.algorithm in ("dqn", "apex"):
             algo |= {"dueling": pick(random, [True, False]), "quantiles": pick(random, [1, 3])}
-        if self.algorithm == "ppo":
+        if self.algorithm in ("ppo", "pqn"):
             algo["epochs"] = 2
+        if self.algorithm == "pqn":
+            net["layer_norm"] = True
         if "image" in self.observations:  # a wide orthogonal layer takes seconds to draw on a busy machine
             net["init"] = "kaiming"
         if self.memory != "none":
             net["recurrent_size"] = 3
-            algo |= {"sequence_length": 4} if self.algorithm in ("ppo", "impala") else {}
+            algo |= {"sequence_length": 4} if self.algorithm in ("ppo", "impala", *WITH_REPLAY) else {}
         if self.has_workers:
             settings["workers"] = {"count": 2, "backend": self.placement}
         return settings
@@ -139,11 +143,11 @@ def draw_case(number):
         odd = pick(random, [*[None] * 19, "empty", "empty", "nothing", pick(random, list(FOREIGN))])
         return ["empty"] if odd == "nothing" else random.permutation(found + [odd] * bool(odd)).tolist()
 
-    made_for = {"dqn": DISCRETE, "apex": DISCRETE, "sac": BOUNDED, "td3": BOUNDED}.get(algorithm, ARRAYS)
-    observations, actions = kinds(ARRAYS), kinds(made_for if random.random() < 0.85 else ARRAYS)
+    made_for = dict.fromkeys(("dqn", "apex", "pqn"), DISCRETE) | dict.fromkeys(("sac", "simba", "td3"), BOUNDED)
+    observations, actions = kinds(ARRAYS), kinds(made_for.get(algorithm, ARRAYS) if random.random() < 0.85 else ARRAYS)
     if is_drawn(0.3, True):
         observations = [*observations[1:], "image"]
-    has_memory = is_drawn(0.5, algorithm in ("ppo", "impala"))
+    has_memory = is_drawn(0.5, algorithm in ("ppo", "impala", *WITH_REPLAY))
     has_choices, mask = _has(actions, DISCRETE), None
     if is_drawn(0.5, has_choices):
         mask = pick(random, ["observation", "info", "method"]) if has_choices else "observation"

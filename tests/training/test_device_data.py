@@ -28,7 +28,7 @@ FALLING = {"schedule": "linear", "start": 0.01, "end": 0.001, "steps": 300}
 OFF_POLICY = {"rollout": 4, "minibatch": 16, "warmup": 40, "updates_per_step": 0.125, "lr": FALLING, "n_step": 2}
 ALGORITHMS = {
     "ppo": {"rollout": 4, "minibatch": 16, "epochs": 2, "lr": FALLING, "entropy_coef": FALLING, "weight_decay": 0.1},
-    **{name: {"name": name, **OFF_POLICY, "replay": {"size": 150}} for name in ("sac", "td3", "dqn")},
+    **{name: {"name": name, **OFF_POLICY, "replay": {"size": 150}} for name in ("sac", "simba", "td3", "dqn")},
 }
 
 
@@ -41,6 +41,7 @@ def trainer_for(algo, settings=None, device="cpu", env="support.tensor_envs:homi
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_the_host_waits_once_an_iteration_and_no_shape_changes(algo, monkeypatch):
+    """Simba also waits at every 32nd update, which these iterations do not reach."""
     as_on_a_gpu(monkeypatch)
     traces = []
     with trainer_for(algo, {"net.cuda_graphs": False}) as trainer:

@@ -115,7 +115,7 @@ def test_two_learners_give_ppos_update_on_the_joined_batch(env, backend, recurre
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize("algo", ["sac", "td3", "dqn"])
+@pytest.mark.parametrize("algo", ["sac", "simba", "td3", "dqn"])
 def test_two_learners_give_an_off_policy_update_on_the_joined_batch(algo, backend, learners, monkeypatch):
     as_on_a_gpu(monkeypatch)
     build, both = learners

@@ -21,6 +21,7 @@ BETA = {"algo.replay.prioritized": True, "algo.replay.beta.steps": 1000}
 RUNS = {
     "dqn": ("CartPole-v1", {**BETA, "algo.epsilon.steps": 900, "algo.target_every": 7, "algo.dueling": True}),
     "sac": ("Pendulum-v1", {"algo.replay.beta.steps": 1000, "env.backend": "gymnasium"}),
+    "simba": ("Pendulum-v1", {**BETA, "net.residual_blocks": 1}),
     "td3": ("Pendulum-v1", {"algo.replay.beta.steps": 1000, "algo.policy_delay": 3, "net.layer_norm": True}),
 }
 

@@ -9,6 +9,7 @@ from rollick.algos.learner import Algorithm
 from rollick.algos.ppo import PPO
 from rollick.algos.pqn import PQN
 from rollick.algos.sac import SAC
+from rollick.algos.simba import Simba
 from rollick.algos.td3 import TD3
 from rollick.base import imports
 from rollick.base.errors import InputError, brief, did_you_mean
@@ -21,6 +22,7 @@ ALGORITHMS.add("dqn", DQN)
 ALGORITHMS.add("apex", Apex)
 ALGORITHMS.add("pqn", PQN)
 ALGORITHMS.add("sac", SAC)
+ALGORITHMS.add("simba", Simba)
 ALGORITHMS.add("td3", TD3)
 ALGORITHMS.add("bc", BC)
 ALGORITHMS.add("iql", IQL)

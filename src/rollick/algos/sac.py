@@ -10,7 +10,7 @@ from rollick.algos.compiled.sac import SACKernels
 from rollick.algos.learner import Setup
 from rollick.algos.off_policy import Noise, OffPolicyAlgorithm, OffPolicyConfig, OffPolicyLearner
 from rollick.base.arrays import State
-from rollick.base.config import Number, Positive
+from rollick.base.config import Count, Number, Positive
 from rollick.base.device import Device, DeviceArray, namespace
 from rollick.base.schedules import Scheduled, rate_at, value_at
 from rollick.data.spaces import Inputs
@@ -30,6 +30,7 @@ _MOST_LOG_TEMPERATURE = 30.0  # either way: a target that cannot be met must not
 class SACConfig(OffPolicyConfig):
     name: str = "sac"
     critic_lr: Scheduled | None = None
+    policy_delay: Count = 1
     temperature: Positive = 1.0
     temperature_lr: Scheduled | None = None
     target_entropy: Number | None = None
@@ -118,11 +119,21 @@ class SACLearner(OffPolicyLearner):
         kernels = SACKernels(shape) if self.backend == "compiled" else None
         self._sample_actions = kernels.sample_actions if kernels else device.captured(sample_actions)
         of_actor = Loss(actor_loss, fused=kernels.actor if kernels else None, can_be_captured=True)
-        of_critics = Loss(critic_loss, fused=kernels.critic if kernels else None, can_be_captured=True)
         self.updaters = {
             "actor": make_updater(self.actor, of_actor, self.config),
-            "critics": make_updater(self.critics, of_critics, self.config),
+            "critics": make_updater(self.critics, self.loss_of_critics(kernels), self.config),
         }
+
+    def loss_of_critics(self, kernels: SACKernels | None) -> Loss:
+        return Loss(critic_loss, fused=kernels.critic if kernels else None, can_be_captured=True)
+
+    def update_critics(self, batch: Transitions, lr: float, **given: Any) -> Metrics:
+        critic = self.updaters["critics"].step(batch.inputs, batch.action, lr=lr, batch=batch, **given)
+        return {"critic_loss": critic["loss"], "q_mean": critic["q_mean"], "errors": critic["errors"]}
+
+    def critics_for_actor(self) -> Any:
+        """What gives the actor's loss its values, [row, critic]."""
+        return self.critics
 
     def prepare(self, steps: int) -> None:
         self.policy.exploration = float(self.is_warming_up(steps))  # 1 acts uniformly
@@ -138,33 +149,26 @@ class SACLearner(OffPolicyLearner):
         noise = self._noise.draw()
 
         next_action, next_log_prob = self._sample_actions(self.actor(batch.following), noise[0])
-        critic = self.updaters["critics"].step(
-            batch.inputs,
-            batch.action,
-            lr=critic_lr,
-            batch=batch,
-            next_values=self.target_critics(batch.following, next_action),
-            next_log_prob=next_log_prob,
-            temperature=temperature,
+        next_values = self.target_critics(batch.following, next_action)
+        metrics = self.update_critics(
+            batch, critic_lr, next_values=next_values, next_log_prob=next_log_prob, temperature=temperature
         )
-        actor = self.updaters["actor"].step(
-            batch.inputs, lr=lr, critics=self.critics, inputs=batch.inputs, noise=noise[1], temperature=temperature
-        )
-        self.temperature.tune(actor["entropy"], self.updates, temperature_lr)
-        return {
-            "critic_loss": critic["loss"],
-            "actor_loss": actor["loss"],
-            "q_mean": critic["q_mean"],
-            "entropy": actor["entropy"],
-            "temperature": temperature,
-            "lr": lr,
-            "errors": critic["errors"],
-        }
+        if self.updates % config.policy_delay == 0:
+            critics = self.critics_for_actor()
+            actor = self.updaters["actor"].step(
+                batch.inputs, lr=lr, critics=critics, inputs=batch.inputs, noise=noise[1], temperature=temperature
+            )
+            self.temperature.tune(actor["entropy"], self.updates // config.policy_delay, temperature_lr)
+            metrics |= {"actor_loss": actor["loss"], "entropy": actor["entropy"]}
+        return metrics | {"temperature": temperature, "lr": lr}
 
     def rescale_values(self, factor: float) -> None:
-        super().rescale_values(factor)
+        self.rescale_critics(factor)
         if not self.updates:  # or an inherited policy would be made more random than it was
             self.temperature.log -= math.log(factor)
+
+    def rescale_critics(self, factor: float) -> None:
+        super().rescale_values(factor)
 
     def state_dict(self) -> State:
         return {**super().state_dict(), **self.temperature.state_dict(), "streams": self._noise.streams}

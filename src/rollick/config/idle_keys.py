@@ -47,7 +47,7 @@ _RULES = (
     _Rule(
         "net.layer_norm net.residual_blocks net.critic_hidden",
         lambda run: run.net.module and run.algo.name in ("ppo", "impala", "dqn", "apex", "bc"),
-        "beside net.module, except in the critics of sac, td3 and iql",
+        "beside net.module, except in the critics of sac, simba, td3 and iql",
     ),
     _Rule("net.recurrent_size", lambda run: run.net.recurrent == "none", "without net.recurrent"),
     _Rule(

@@ -67,6 +67,7 @@ _ATARI: dict[str, Any] = {
 }
 
 _WIDE, _NARROW = ({"hidden": [width, width], "activation": "relu"} for width in (256, 64))
+_RESIDUAL = {"hidden": [128], "critic_hidden": [256], "residual_blocks": 1, "layer_norm": True, "activation": "relu"}
 _ATARI_DQN = {
     "env": _ATARI["env"],
     "algo": {
@@ -206,6 +207,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     (ANY_ENV, "apex"): {"env": {"count": 8}, "net": _WIDE},
     (ANY_ENV, "pqn"): {"env": {"count": 32}, "net": {"hidden": [128, 128], "activation": "relu", "layer_norm": True}},
     (ANY_ENV, "sac"): {"env": {"count": 1}, "net": _WIDE},
+    (ANY_ENV, "simba"): {"env": {"count": 1}, "net": _RESIDUAL},
     (ANY_ENV, "td3"): {"env": {"count": 1}, "net": _WIDE},
 }
 # Data that Rollick recorded shows what the presets above make of an env.
@@ -224,7 +226,7 @@ def tensor_preset(algorithm: str, envs: int) -> dict[str, Any]:
 
     The sizes are those usual in robotics, as in RSL-RL and FlashSAC, and are not tuned here.
     """
-    if envs < _LEAST_TENSOR_ENVS or algorithm not in ("ppo", "sac", "td3", "dqn"):
+    if envs < _LEAST_TENSOR_ENVS or algorithm not in ("ppo", "sac", "simba", "td3", "dqn"):
         return {}
     adaptive = {"schedule": "adaptive", "start": 1e-3, "kl": 0.01}
     on_policy = {"rollout": 24, "epochs": 5, "minibatch": 6 * envs, "lr": adaptive, "max_grad_norm": 1.0}
@@ -237,7 +239,7 @@ def tensor_preset(algorithm: str, envs: int) -> dict[str, Any]:
         "n_step": 3,
     }
     off_policy["replay"] = {"size": max(1_000_000, 512 * envs)}
-    net = {"hidden": [256, 128, 64], "activation": "elu"} if algorithm == "ppo" else dict(_WIDE)
+    net = {"ppo": {"hidden": [256, 128, 64], "activation": "elu"}, "simba": _RESIDUAL}.get(algorithm, _WIDE)
     algo = on_policy if algorithm == "ppo" else off_policy
     return copy.deepcopy({"env": {"count": envs}, "algo": algo, "net": net, "stop": {"steps": 24_000 * envs}})
 

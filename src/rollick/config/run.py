@@ -35,7 +35,7 @@ from rollick.remote_learner.config import LearnerConfig
 from rollick.runs.trackers.config import TrackConfig
 
 DEFAULT_ALGORITHM = "ppo"
-_POOLED = ("ppo", "sac", "td3", "dqn")
+_POOLED = ("ppo", "sac", "simba", "td3", "dqn")
 _NO_ENV = "The config names no env. Add one, as in `env: CartPole-v1`."
 
 
@@ -158,7 +158,7 @@ class Config(Section):
             return self
         is_built_in = type(find_algorithm(self.algo.name)).__module__.startswith("rollick.")
         unsupported = {
-            f"algo={self.algo.name}, only with ppo, sac, td3 and dqn": self.algo.name not in _POOLED or not is_built_in,
+            f"algo={self.algo.name}, only with {', '.join(_POOLED)}": self.algo.name not in _POOLED or not is_built_in,
             "algo.rnd": getattr(self.algo, "rnd", None),
             **{key: getattr(self, key) for key in ("data", "selfplay", "policies", "policy_mapping", "turns")},
             "learner.url": self.learner.url,

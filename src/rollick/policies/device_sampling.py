@@ -8,6 +8,7 @@ import torch
 
 from rollick.data.device.random import as_normal
 from rollick.policies.actor_critic import ActorCritic
+from rollick.policies.categorical import WithCategoricalCritics
 from rollick.policies.deterministic import UNIFORM, Deterministic
 from rollick.policies.distributions import HALF_LOG_TAU
 from rollick.policies.q_policy import QPolicy
@@ -66,6 +67,7 @@ def _epsilon_greedy(policy: QPolicy, outputs: Tensor, noise: Tensor, epsilon: Te
 SAMPLERS: dict[type, Sampler] = {
     ActorCritic: _actor_critic,
     SquashedGaussian: _squashed,
+    WithCategoricalCritics: _squashed,
     Deterministic: _deterministic,
     QPolicy: _epsilon_greedy,
 }

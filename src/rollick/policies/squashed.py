@@ -27,7 +27,9 @@ LEAST_LOG_STD, MOST_LOG_STD = -20.0, 2.0
 LOG_2 = math.log(2)
 
 
-def actor_and_critics(name: str, net: NetConfig, spaces: Spaces, outputs: int, critics: int) -> list[NetworkSpec]:
+def actor_and_critics(
+    name: str, net: NetConfig, spaces: Spaces, outputs: int, critics: int, critic_outputs: int = 1
+) -> list[NetworkSpec]:
     """For the algorithm `name`, whose actor has so many outputs, and keeps its actions within bounds by tanh."""
     space = summary(spaces.action)
     if spaces.actions.elements:
@@ -41,7 +43,9 @@ def actor_and_critics(name: str, net: NetConfig, spaces: Spaces, outputs: int, c
     if net.shared:
         raise InputError(f"net.shared does not apply to {name}, whose critics take the action. Set net.shared=false.")
     actor = replay_spec(net, spaces, {"actor": outputs}, head_gain=net.actor_gain)
-    values = replay_spec(net, spaces, {f"q{number + 1}": 1 for number in range(critics)}, takes_action=True)
+    heads = {f"q{number + 1}": critic_outputs for number in range(critics)}
+    head_gain = 1.0 if critic_outputs == 1 else 0.1  # a distribution starts nearly uniform
+    values = replay_spec(net, spaces, heads, takes_action=True, head_gain=head_gain)
     if isinstance(values, RecurrentSpec):
         values = dataclasses.replace(values, state_start=replayed_state_size([actor]))
     critics_phrase = "two critics" if critics > 1 else "a critic"
@@ -60,8 +64,12 @@ class TanhPolicy(StandardPolicy):
         """Of the likeliest action, by the lower critic. In SAC it includes the entropy bonus of later steps."""
         inputs = after_state(self.standardise(inputs), first, state)
         action = np.tanh(self.actor.infer(inputs)[:, : self.spaces.action_size])
-        values: Floats = self.critics.infer(inputs, action).min(axis=1)
+        values: Floats = self.values_from(self.critics.infer(inputs, action)).min(axis=1)
         return values * np.float32(self.reward_statistics.unit[0])
+
+    def values_from(self, critic_outputs: Floats) -> Floats:
+        """[row, critic]"""
+        return critic_outputs
 
 
 class SquashedGaussian(TanhPolicy):

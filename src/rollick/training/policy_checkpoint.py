@@ -22,8 +22,9 @@ _FILES = {"weights": POLICY, "learner": "learner.safetensors", "buffer": "buffer
 _HEAD_KEYS = ("quantiles", "dueling", "twin_critics")
 _TRAINED_BY = {
     "actor_critic": "ppo, impala, bc or iql",
-    "q_values": "dqn or apex",
+    "q_values": "dqn, apex or pqn",
     "squashed_gaussian": "sac",
+    "squashed_gaussian_categorical": "simba",
     "deterministic": "td3",
 }
 

@@ -17,6 +17,7 @@ from rollick.config.stored_config import misfit, stored_settings
 from rollick.data.spaces import Spaces
 from rollick.networks.config import NetConfig
 from rollick.policies.actor_critic import ActorCritic
+from rollick.policies.categorical import WithCategoricalCritics
 from rollick.policies.deterministic import Deterministic
 from rollick.policies.policy import Policy
 from rollick.policies.preprocessing import with_preprocessor
@@ -29,7 +30,7 @@ from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from rollick.training.origin import Origin, patterns_in
 
 _KINDS: dict[str, type[StandardPolicy]] = {
-    kind.kind: kind for kind in (ActorCritic, QPolicy, SquashedGaussian, Deterministic)
+    kind.kind: kind for kind in (ActorCritic, QPolicy, SquashedGaussian, WithCategoricalCritics, Deterministic)
 }
 
 

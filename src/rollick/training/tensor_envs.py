@@ -12,8 +12,8 @@ from rollick.data.spaces import Spaces
 from rollick.networks.config import EncoderConfig, NetConfig
 from rollick.networks.encoders import cnn_for_floats, key_of
 
-_ON_DEVICE = ("ppo", "sac", "td3", "dqn")
-_WITHOUT_A_CRITIC_OF_ITS_OWN = ("dqn", "apex")
+_ON_DEVICE = ("ppo", "sac", "simba", "td3", "dqn")
+_WITHOUT_A_CRITIC_OF_ITS_OWN = ("dqn", "apex", "pqn")
 _CAMERA = re.compile("camera|image|rgb|depth|pixel|vision", re.IGNORECASE)
 _PRIVILEGED = re.compile("critic|privileged|teacher", re.IGNORECASE)
 

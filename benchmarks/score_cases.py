@@ -1,0 +1,51 @@
+"""The rows of the tables in docs/reference/scores.md."""
+
+from typing import NamedTuple
+
+
+class Case(NamedTuple):
+    command: str
+    """An env or a file in benchmarks/tasks, and settings, as `rollick train` takes them. SB3's start with "sb3"."""
+    reference: float | None = None
+    reference_steps: int | None = None
+    seeds: int = 3
+    episodes: int = 100
+    points: int = 20
+    """How often within the budget it is evaluated for the learning curve."""
+    metric: str = "reward_mean"
+    minutes: int | None = None
+    """A budget of time, in the place of one of steps."""
+
+
+def robot(command: str, reference: float | None = None, steps: int | None = None, seeds: int = 3) -> Case:
+    return Case(command, reference, steps, seeds, episodes=30)
+
+
+FLASH_SAC = {"HalfCheetah-v4": 9_815, "Hopper-v4": 2_121, "Walker2d-v4": 3_299, "Ant-v4": 3_196, "Humanoid-v4": 6_138}
+
+TABLES = {
+    # The references are those that RL Baselines3 Zoo publishes: one tuned run each, on older versions of the envs.
+    "presets": [
+        Case("CartPole-v1", 500, 100_000),
+        Case("Acrobot-v1", -74, 1_000_000),
+        Case("MountainCar-v0", -110, 1_000_000),
+        Case("MountainCarContinuous-v0"),
+        Case("Pendulum-v1", -172, 100_000),
+        Case("CartPole-v1 algo=dqn", 500, 50_000),
+        Case("Acrobot-v1 algo=dqn", -77, 100_000),
+        Case("MountainCar-v0 algo=dqn", -101, 120_000),
+        Case("Pendulum-v1 algo=sac", -157, 20_000),
+        Case("Pendulum-v1 algo=td3"),
+        Case("CartPole-v1 algo=impala workers.count=2"),
+        Case("CartPole-v1 algo=apex workers.count=2"),
+        Case("LunarLander-v3", 242, 1_000_000),
+        Case("LunarLanderContinuous-v3", 271, 1_000_000),
+        Case("LunarLander-v3 algo=dqn", 154, 100_000),
+        Case("LunarLanderContinuous-v3 algo=sac", 260, 500_000),
+        robot("HalfCheetah-v5", 5_819, 1_000_000),
+        robot("Hopper-v5", 2_410, 1_000_000),
+        robot("Walker2d-v5", 3_479, 1_000_000),
+    ],
+    "pong": [Case("PongNoFrameskip-v4 stop.reward=18", 21, 10_000_000, seeds=1, episodes=20, points=100)],
+}
+CASES = {case.command: case for table in TABLES.values() for case in table}
