@@ -22,6 +22,7 @@ def robot(command: str, reference: float | None = None, steps: int | None = None
 
 
 FLASH_SAC = {"HalfCheetah-v4": 9_815, "Hopper-v4": 2_121, "Walker2d-v4": 3_299, "Ant-v4": 3_196, "Humanoid-v4": 6_138}
+GYMNAX = {"Breakout": 28, "Asterix": 15, "Freeway": 58, "SpaceInvaders": 131}
 
 TABLES = {
     # The references are those that RL Baselines3 Zoo publishes: one tuned run each, on older versions of the envs.
@@ -46,6 +47,36 @@ TABLES = {
         robot("Hopper-v5", 2_410, 1_000_000),
         robot("Walker2d-v5", 3_479, 1_000_000),
     ],
+    "robots": [robot(f"{env} algo=simba stop.steps=100000", score, 100_000) for env, score in FLASH_SAC.items()],
+    "minutes": [
+        Case(command.format(env), seeds=1, episodes=30, minutes=20)
+        for env in ("Walker2d-v4", "Humanoid-v4")
+        for command in ("{} algo=simba", "{} algo=sac", "sb3 {}")
+    ],
+    "sb3": [Case("sb3 CartPole-v1"), Case("sb3 Pendulum-v1"), Case("sb3 LunarLander-v3")],
+    # The references are the rewards at which Gymnasium calls each env solved.
+    "defaults": [
+        Case("Taxi-v4", 8),
+        Case("FrozenLake8x8-v1", 0.85),
+        Case("Reacher-v5", -3.75),
+        robot("InvertedDoublePendulum-v5", 9_100),
+        robot("Swimmer-v5", 360),
+        robot("BipedalWalker-v3", 300),
+        Case("Taxi-v4 algo=dqn stop.steps=100000", 8),
+        Case("FrozenLake8x8-v1 algo=dqn stop.steps=100000", 0.85),
+        Case("Reacher-v5 algo=simba stop.steps=20000", -3.75),
+        robot("InvertedDoublePendulum-v5 algo=simba stop.steps=20000", 9_100),
+        robot("BipedalWalker-v3 algo=simba stop.steps=50000", 300),
+    ],
+    "goals": [Case("fetch_reach.yaml", metric="is_success"), Case("fetch_push.yaml", seeds=1, metric="is_success")],
+    "memory": [
+        Case(f"{task}.yaml{control}")
+        for task in ("memory", "memory_dqn", "blind_pendulum")
+        for control in ("", " net.recurrent=none")
+    ],
+    "minatar": [Case(f"minatar.yaml env.kwargs.env_id={game}-MinAtar", ppo, points=10) for game, ppo in GYMNAX.items()],
+    "exploration": [Case("rooms.yaml"), Case("rooms.yaml algo.rnd=false"), Case("minigrid_pixels.yaml")],
+    "spread": [Case("spread.yaml", episodes=500), Case("spread.yaml net.central_critic=true", episodes=500)],
     "pong": [Case("PongNoFrameskip-v4 stop.reward=18", 21, 10_000_000, seeds=1, episodes=20, points=100)],
 }
 CASES = {case.command: case for table in TABLES.values() for case in table}

@@ -31,7 +31,7 @@ def opened(case: Case, seed: int, folder: Path) -> tuple[rollick.Trainer, Curve]
     """A new run, or an unfinished one at the last point of its curve."""
     if (folder / CURVE).exists():
         curve = [Point(*point) for point in json.loads((folder / CURVE).read_text())]
-        return rollick.Trainer.restore(f"{folder}@{curve[-1].steps}"), curve
+        return rollick.Trainer.restore(f"{folder}@{curve[-1].steps}", trust_code=True), curve
     shutil.rmtree(folder, ignore_errors=True)
     source, *settings = case.command.split()
     overrides = reading.from_arguments(["threads=1", "workers.count=0", *settings, f"seed={seed}"])
@@ -50,7 +50,8 @@ def train(case: Case, seed: int) -> Curve:
         env["backend"] = "gymnasium"
 
     def evaluate(episodes: int) -> float:
-        result = rollick.evaluate(trainer.save(), {"env": env}, episodes=episodes, seed=EVALUATION_SEED, quiet=True)
+        options = {"episodes": episodes, "seed": EVALUATION_SEED, "quiet": True, "trust_code": True}
+        result = rollick.evaluate(trainer.save(), {"env": env}, **options)
         return result.reward_mean if case.metric == "reward_mean" else result.info[case.metric]
 
     with trainer:

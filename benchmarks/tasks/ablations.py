@@ -10,6 +10,7 @@ from rollick.base.arrays import Floats
 from rollick.data.transitions import Transitions
 from rollick.extend import Activation, AdamConfig, Block, LayerNorm, Linear, Loss, NetworkSpec, make_updater
 from rollick.networks.compiled.network import CompiledNetwork
+from rollick.networks.network import Network
 from rollick.networks.updater import Metrics
 from rollick.policies.categorical import WithCategoricalCritics
 
@@ -30,6 +31,10 @@ _OF_PAIR = Block("pair", ["state", "action"], _mlp("pair"))
 def _prediction_loss(predicted: Floats, target: Floats) -> tuple[Floats, Metrics]:
     errors = predicted - target
     return 2 * errors / errors.size, {"loss": float(np.mean(errors**2))}
+
+
+class WithEmbeddings(WithCategoricalCritics):
+    kind = "with_embeddings"
 
 
 class EmbeddingsLearner(simba.SimbaLearner):
@@ -82,3 +87,6 @@ class Embeddings(simba.Simba):
     def specs(self, setup: Setup) -> list[NetworkSpec]:
         actor, critics = super().specs(setup)
         return [_with_embeddings(actor, [_OF_STATE]), _with_embeddings(critics, [_OF_STATE, _OF_PAIR])]
+
+    def policy_on(self, networks: list[Network], setup: Setup) -> WithCategoricalCritics:
+        return WithEmbeddings(networks)

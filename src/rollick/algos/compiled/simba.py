@@ -138,8 +138,8 @@ def _critic_loss(
             probs = logits[row, critic]
             weighted_logits = _dot(target, probs)
             value, log_total = _softmax(probs, bins)
-            loss = loss + share * (log_total - weighted_logits)
-            total = total + value
+            loss += float(share * (log_total - weighted_logits))
+            total += float(value)
             errors[row] += abs(value - target_value) / 2
             for index in range(BINS):
                 probs[index] = share * (probs[index] - target[index])
