@@ -125,7 +125,7 @@ def test_exploration_is_uniform_over_the_allowed_actions_and_states_its_probabil
     policy, rows = learner_of("dqn", "compiled", Spaces(Box(0, 1, (1,)), Discrete(5))).policy, 20_000
     inputs, flags, policy.exploration = policy.spaces.blank_inputs(rows), np.ones(rows, bool), 0.3
     inputs.mask[:, [0, 3]] = False
-    decision = policy.act(inputs, flags, None, flags, make_streams(range(rows), "test"))
+    decision = policy.act(inputs, flags, np.zeros((rows, 0), np.float32), flags, make_streams(range(rows), "test"))
     expected, chosen = np.array([0, 0.8, 0.1, 0, 0.1]), decision.action[:, 0].astype(int)
     assert np.bincount(chosen) / rows == pytest.approx(expected, abs=0.01)
     np.testing.assert_allclose(np.exp(decision.log_prob), expected[chosen], rtol=1e-5)
@@ -235,7 +235,7 @@ def test_the_learner_scales_every_key_as_the_actor_does():
         ("CartPole-v1", {"algo": "td3"}, "td3 needs Box actions"),
         ("CartPole-v1", {"algo": "dqn", "net.critic_hidden": [8]}, "net.critic_hidden does not apply to Q-learning"),
         (lambda: Constant(action_space=Box(0, np.inf, (1,))), {"algo": "sac"}, "sac needs finite bounds"),
-        ("CartPole-v1", {"algo": "dqn", "net.recurrent": "lstm", "algo.sequence_length": 65}, "counts transitions"),
+        ("CartPole-v1", {"algo": "dqn", "net.recurrent": "lstm", "algo.sequence_length": 129}, "counts transitions"),
         ("Pendulum-v1", {"algo": "sac", "net.shared": True}, "net.shared does not apply"),
         (
             "CartPole-v1",

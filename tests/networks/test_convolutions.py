@@ -15,7 +15,8 @@ CUBES = Loss(lambda outputs: {"loss": (outputs**3).mean()}, lambda outputs: 3 * 
 
 
 def built(spaces, net, backend, threads=1):
-    spec = standard_spec(NetConfig(backend=backend, init="kaiming", **net), spaces, {"a": 3, "b": 1})
+    config = NetConfig(backend=backend, init="kaiming", **{"precision": "float32"} | net)
+    spec = standard_spec(config, spaces, {"a": 3, "b": 1})
     network = build_network(spec, Hardware(threads), 0)
     random = np.random.default_rng(0)
     for _, array in sorted(network.parameters.items()):

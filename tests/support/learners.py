@@ -19,7 +19,7 @@ def spaces_of(inputs, outputs, gaussian):
 
 
 def make_learner(backend, spaces, columns, *, net=None, threads=1, **algo):
-    net = NetConfig(backend=backend, **(net or {}))
+    net = NetConfig(backend=backend, **{"precision": "float32"} | (net or {}))  # "auto" depends on the processor
     return PPO().make_learner(Setup(PPOConfig(**algo), net, spaces, columns, seed=0, threads=threads))
 
 
