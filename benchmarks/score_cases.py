@@ -77,6 +77,8 @@ TABLES = {
     "minatar": [Case(f"minatar.yaml env.kwargs.env_id={game}-MinAtar", ppo, points=10) for game, ppo in GYMNAX.items()],
     "exploration": [Case("rooms.yaml"), Case("rooms.yaml algo.rnd=false"), Case("minigrid_pixels.yaml")],
     "spread": [Case("spread.yaml", episodes=500), Case("spread.yaml net.central_critic=true", episodes=500)],
-    "pong": [Case("PongNoFrameskip-v4 stop.reward=18", 21, 10_000_000, seeds=1, episodes=20, points=100)],
+    "pong": [
+        Case("PongNoFrameskip-v4 stop.steps=10000000 stop.reward=18", 21, 10_000_000, seeds=1, episodes=20, points=100)
+    ],
 }
 CASES = {case.command: case for table in TABLES.values() for case in table}

@@ -4,7 +4,7 @@ These losses run on torch. The kernels run their twins in `compiled/sac.py` inst
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from rollick.algos.compiled.sac import SACKernels
 from rollick.algos.learner import Setup
@@ -34,6 +34,8 @@ class SACConfig(OffPolicyConfig):
     temperature: Positive = 1.0
     temperature_lr: Scheduled | None = None
     target_entropy: Number | None = None
+    entropy_per_action_value: ClassVar[float] = -1.0
+    """It gives the target where `target_entropy` is None."""
 
 
 def sample_actions(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,7 +72,8 @@ class Temperature:
     """Tuned by Adam on the loss log(temperature) * (entropy - target). On torch, its numbers become tensors."""
 
     def __init__(self, config: SACConfig, action_size: int, device: Device) -> None:
-        self._target_entropy = -action_size if config.target_entropy is None else config.target_entropy
+        usual = config.entropy_per_action_value * action_size
+        self._target_entropy = usual if config.target_entropy is None else config.target_entropy
         self._epsilon = config.adam_epsilon
         self._start = math.log(config.temperature)
         self.log: DeviceArray = self._start

@@ -3,7 +3,7 @@
 These losses run on torch. The kernels run their twins in `compiled/simba.py` instead, so change both.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from rollick.algos.sac import SACConfig, SACLearner
 from rollick.base.arrays import State
 from rollick.base.config import Count, FlagOrAuto, NotNegative, Positive, Total
 from rollick.base.device import DeviceArray, namespace
-from rollick.base.schedules import Scheduled
+from rollick.base.schedules import Linear, Scheduled
 from rollick.data.spaces import Inputs
 from rollick.data.transitions import Transitions
 from rollick.networks.network import Network
@@ -31,15 +31,15 @@ _GROWTH = 0.25
 
 class SimbaConfig(SACConfig):
     name: str = "simba"
-    lr: Scheduled = 5e-4
-    weight_decay: NotNegative = 0.05
+    lr: Scheduled = Linear(start=2e-3, end=2e-4)
+    weight_decay: NotNegative = 0.1
     minibatch: Count = 128
     normalize_observations: FlagOrAuto = True
-    n_step: Count = 3
     warmup: Total = 2000
     tau: Tau = 0.02
     policy_delay: Count = 2
-    temperature: Positive = 0.1
+    temperature: Positive = 0.01
+    entropy_per_action_value: ClassVar[float] = -0.5
 
 
 class ExpectedValues(NamedTuple):

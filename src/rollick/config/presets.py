@@ -1,6 +1,6 @@
 """Tuned settings for known envs, by env id and algorithm. `stop.steps` is the preset's budget.
 
-They are tuned on seeds from 100 up, as in benchmarks/tuning, and benchmarks/scores.py reports on seeds from 0.
+They are tuned on seeds from 100 up, as in benchmarks/tuning, and benchmarks/scores.py reports on seeds from 2000.
 No rate falls to zero, so a run that is extended goes on learning.
 """
 
