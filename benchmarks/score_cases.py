@@ -22,6 +22,7 @@ def robot(command: str, reference: float | None = None, steps: int | None = None
 
 
 FLASH_SAC = {"HalfCheetah-v4": 9_815, "Hopper-v4": 2_121, "Walker2d-v4": 3_299, "Ant-v4": 3_196, "Humanoid-v4": 6_138}
+SUCCESS = "is_success/last"
 GYMNAX = {"Breakout": 28, "Asterix": 15, "Freeway": 58, "SpaceInvaders": 131}
 
 TABLES = {
@@ -68,7 +69,7 @@ TABLES = {
         robot("InvertedDoublePendulum-v5 algo=simba stop.steps=20000", 9_100),
         robot("BipedalWalker-v3 algo=simba stop.steps=50000", 300),
     ],
-    "goals": [Case("fetch_reach.yaml", metric="is_success"), Case("fetch_push.yaml", seeds=1, metric="is_success")],
+    "goals": [Case("fetch_reach.yaml", metric=SUCCESS), Case("fetch_push.yaml", seeds=1, metric=SUCCESS)],
     "memory": [
         Case(f"{task}.yaml{control}")
         for task in ("memory", "memory_dqn", "blind_pendulum")
