@@ -1,6 +1,7 @@
 """Trains on several seeds, evaluates the final policies, and prints the tables of docs/reference/scores.md.
 
 Runs go side by side, each on one core. One that is interrupted goes on when the command is given again.
+A finished one stays in benchmarks/.runs until then.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from rollick.config import reading
 from score_cases import CASES, TABLES, Case
 
 TASKS = Path(__file__).parent / "tasks"
-UNFINISHED = Path(__file__).parent / ".runs"
+RUNS = Path(__file__).parent / ".runs"
 CURVE = "curve.json"
 REPORTED_SEED = 2000
 """Tuning stays below it."""
@@ -43,7 +44,7 @@ def train(case: Case, seed: int) -> Curve:
         import sb3_curves
 
         return sb3_curves.train(case, seed, EVALUATION_SEED)
-    folder = UNFINISHED / f"{curves.file_name(case.command)}-{seed}"
+    folder = RUNS / f"{curves.file_name(case.command)}-{seed}"
     trainer, curve = opened(case, seed, folder)
     env = trainer.config.env.model_dump(exclude_defaults=True)
     if not case.command.split()[0].endswith(".yaml"):  # an env that Rollick has compiled is played in the original
@@ -60,12 +61,13 @@ def train(case: Case, seed: int) -> Curve:
             if recorder.reached(trainer.step()["steps"]):
                 (folder / CURVE).write_text(json.dumps(recorder.curve))
         curve = recorder.finish()
-    shutil.rmtree(folder)
+    (folder / CURVE).unlink(missing_ok=True)
     return curve
 
 
 def text(score: float) -> str:
-    return f"{score:,.2f}" if abs(score) < 10 else f"{score:,.0f}"
+    decimals = 2 if abs(score) < 10 else 1 if abs(score) < 100 else 0
+    return f"{score:,.{decimals}f}"
 
 
 def row(case: Case, runs: dict[int, Curve]) -> str:
