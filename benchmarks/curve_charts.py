@@ -7,10 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 import curves
-from chart import DOCS, OURS, PEER
-from score_cases import GYMNAX, TABLES
+from chart import DOCS, OURS
+from score_cases import TABLES
 
-SECOND = "#d98324"
 MOST_COLUMNS = 3
 
 
@@ -24,15 +23,6 @@ class Panel(NamedTuple):
     title: str
     lines: list[Line]
     against: Literal["steps", "seconds"] = "steps"
-
-
-def beside_sb3(env: str, algorithm: str, command: str) -> Panel:
-    return Panel(f"{env}, {algorithm}", [Line("Rollick", command), Line("SB3", f"sb3 {env}", PEER)], "seconds")
-
-
-def robot_beside_sb3(env: str) -> Panel:
-    ours = [Line("Simba", f"{env} algo=simba"), Line("SAC", f"{env} algo=sac", SECOND)]
-    return Panel(env, [*ours, Line("SB3's SAC", f"sb3 {env}", PEER)], "seconds")
 
 
 CHARTS = {

@@ -1,4 +1,4 @@
-# For gymnax's four MinAtar games. docs/guides/pqn.md gives each one's budget.
+# For gymnax's four MinAtar games. Choose another as in env.kwargs.env_id=Asterix-MinAtar.
 env: {id: "gymnax:make", kwargs: {env_id: Breakout-MinAtar}, count: 256}
 algo:
   name: pqn
