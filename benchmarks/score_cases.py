@@ -22,6 +22,14 @@ def robot(command: str, reference: float | None = None, steps: int | None = None
 
 
 FLASH_SAC = {"HalfCheetah-v4": 9_815, "Hopper-v4": 2_121, "Walker2d-v4": 3_299, "Ant-v4": 3_196, "Humanoid-v4": 6_138}
+_VARIANT = " algo.name=benchmarks/tasks/ablations.py:"
+ABLATIONS = {
+    "Simba": "",
+    "Squared-error critics": f"{_VARIANT}SquaredError",
+    "Fixed bins": f"{_VARIANT}FixedBins algo.reward.scale=1",
+    "No residual block": " net.residual_blocks=0 net.layer_norm=false net.hidden=[256,256] net.critic_hidden=null",
+    "With embeddings": f"{_VARIANT}Embeddings",
+}
 SUCCESS = "is_success/last"
 GYMNAX = {"Breakout": 28, "Asterix": 15, "Freeway": 58, "SpaceInvaders": 131}
 
@@ -49,6 +57,11 @@ TABLES = {
         robot("Walker2d-v5", 3_479, 1_000_000),
     ],
     "robots": [robot(f"{env} algo=simba stop.steps=100000", score, 100_000) for env, score in FLASH_SAC.items()],
+    "ablations": [
+        robot(f"ablation.yaml env.id={env}{change}", seeds=2)
+        for change in ABLATIONS.values()
+        for env in ("Walker2d-v4", "Ant-v4")
+    ],
     "minutes": [
         Case(command.format(env), seeds=1, episodes=30, minutes=20)
         for env in ("Walker2d-v4", "Humanoid-v4")

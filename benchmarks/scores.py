@@ -18,6 +18,7 @@ import curves
 import rollick
 from curves import Curve, Point
 from rollick.config import reading
+from rollick.envs.make import has_compiled_version
 from score_cases import CASES, TABLES, Case
 
 TASKS = Path(__file__).parent / "tasks"
@@ -47,7 +48,7 @@ def train(case: Case, seed: int) -> Curve:
     folder = RUNS / f"{curves.file_name(case.command)}-{seed}"
     trainer, curve = opened(case, seed, folder)
     env = trainer.config.env.model_dump(exclude_defaults=True)
-    if not case.command.split()[0].endswith(".yaml"):  # an env that Rollick has compiled is played in the original
+    if has_compiled_version(trainer.config.env, None):
         env["backend"] = "gymnasium"
 
     def evaluate(episodes: int) -> float:

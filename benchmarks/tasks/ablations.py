@@ -1,10 +1,10 @@
-"""Variants of Simba, each with one part changed. Name one as in `algo=benchmarks/tasks/ablations.py:Embeddings`."""
+"""Variants of Simba, each with one part changed. ablation.yaml has the network for them."""
 
 import dataclasses
 
 import numpy as np
 
-from rollick.algos import simba
+from rollick.algos import sac, simba
 from rollick.algos.learner import Setup
 from rollick.base.arrays import Floats
 from rollick.data.transitions import Transitions
@@ -12,10 +12,32 @@ from rollick.extend import Activation, AdamConfig, Block, LayerNorm, Linear, Los
 from rollick.networks.compiled.network import CompiledNetwork
 from rollick.networks.network import Network
 from rollick.networks.updater import Metrics
-from rollick.policies.categorical import WithCategoricalCritics
+from rollick.policies.categorical import BINS, WithCategoricalCritics
 
+_LARGEST_RETURN = 1600  # that HalfCheetah reaches with a discount of 0.99
 _SIZE = 128
 _REFRESH_EVERY = 250
+
+
+class SquaredError(sac.SAC):
+    """With SAC's critics, which give one value each."""
+
+    Config = simba.SimbaConfig
+
+
+class FixedBinsLearner(simba.SimbaLearner):
+    def __init__(self, setup: Setup, policy: WithCategoricalCritics) -> None:
+        super().__init__(setup, policy)
+        policy.bins[:] = np.linspace(-_LARGEST_RETURN, _LARGEST_RETURN, BINS)
+
+    def fit_bins(self, below: float, above: float) -> None:
+        pass
+
+
+class FixedBins(simba.Simba):
+    """With one range of returns for all robots, in the place of one that follows them. Set `algo.reward.scale=1`."""
+
+    Learner = FixedBinsLearner
 
 
 def _mlp(name: str) -> list:
