@@ -42,10 +42,35 @@ class Lottery(ParallelEnv):
         return [dict.fromkeys(agents, each) for each in (self.steps, 10.0 * self.wins * is_over, is_over, False, {})]
 
 
-def train(iterations, settings=None):
+class Stock(Lottery):
+    """A stock pays at each step, keeps 90% and drifts. Only the state shows it. Action 1 adds 1 to it, and costs 3.
+
+    With a discount of 0.9, one unit is worth 1 / (1 - 0.81), so the action earns 4.7. With a lambda of 0.5, a critic
+    that ignores the state credits it with only 0.76.
+    """
+
+    possible_agents = ["left"]
+
+    def reset(self, seed=None, options=None):
+        self.random = np.random.default_rng(seed)
+        self.agents, self.stock, self.steps_left = ["left"], self.random.normal(5, 3), self.random.integers(50, 100)
+        return {"left": 0}, {}
+
+    def state(self):
+        return np.array([self.stock])
+
+    def step(self, actions):
+        reward = self.stock - 3.0 * actions["left"]
+        self.stock = 0.9 * self.stock + actions["left"] + self.random.normal()
+        self.steps_left -= 1
+        self.agents = self.agents if self.steps_left else []
+        return [{"left": each} for each in (0, reward, False, not self.agents, {})]
+
+
+def train(iterations, settings=None, env=Lottery):
     config = {"env.count": 8, "net.hidden": [16], "net.central_critic": True, "threads": 1}
     config |= {"algo.rollout": 36, "algo.epochs": 8, "algo.minibatch": 128, "algo.lr": 1e-2, "algo.gamma": 0.9}
-    return rollick.train(Lottery, config | {"stop.iterations": iterations} | (settings or {}), quiet=True)
+    return rollick.train(env, config | {"stop.iterations": iterations} | (settings or {}), quiet=True)
 
 
 def late_mean(run, name):
@@ -75,6 +100,16 @@ def test_it_learns_a_value_that_shows_only_in_the_state():
 
 
 @pytest.mark.learning
+def test_an_action_gets_the_credit_for_a_change_that_shows_only_in_the_state():
+    policy = rollick.load(train(40, {"algo.gae_lambda": 0.5, "algo.epochs": 4}, Stock))
+    inputs = policy.spaces.blank_inputs(2)
+    inputs.observation[:, 0] = 1
+    inputs.observation[:, -1] = [8, 11]
+    low, high = policy.estimate_values(inputs, np.ones(2, bool), np.zeros((2, 0), np.float32))
+    assert policy.predict(0)[0] == 1 and (high - low) / 3 == pytest.approx(1 / (1 - 0.81), rel=0.2)
+
+
+@pytest.mark.learning
 def test_a_state_that_only_tells_episodes_apart_does_no_harm(monkeypatch):
     settings = {"env.kwargs": {"shows_prize": False, "label": 30}}
     mixed, local = (train(10, settings | {"net.central_critic": central}) for central in (True, False))
@@ -88,6 +123,15 @@ def test_a_run_resumes_exactly_with_its_local_critic(backend):
     settings = {"net.backend": backend, "algo.epochs": 1, "env.count": 2, "env.kwargs.label": 3}
     resumed = rollick.resume(train(2, settings), {"stop.iterations": 4}, quiet=True)
     assert bits(rollick.load(resumed)) == bits(rollick.load(train(4, settings)))
+
+
+@pytest.mark.process
+@pytest.mark.slow
+def test_two_learners_resume_exactly_with_their_local_critics():
+    settings = {"learners.count": 2, "algo.epochs": 1, "env.count": 2, "algo.minibatch": 32}
+    half, whole = (train(iterations, settings, f"{__file__}:Stock") for iterations in (5, 7))
+    resumed = rollick.resume(half, {"stop.iterations": 7}, quiet=True)
+    assert bits(rollick.load(resumed)) == bits(rollick.load(whole))
 
 
 @pytest.mark.learning

@@ -53,40 +53,44 @@ class LocalCritic:
         self.network = build_network(spec, hardware, setup.seed)
         self._updater = make_updater(self.network, Loss(value_loss, value_derivative), setup.algo)
         self._updater.group = setup.group
-        self._shuffler = Shuffler(setup.seed, "local critic minibatches")
 
     def mixed(
         self, central: Floats, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats
     ) -> tuple[Floats, float]:
-        """The values [row, head] whose advantages vary least, and the central critic's share in them."""
-        config = self._config
-        if not config.bootstrap_truncated:
-            segment = segment.with_terminal_ends()
+        """The values [row, head] that predict the rollout's returns best, and the central critic's share in them.
 
-        def advantages_by(values: Floats) -> Floats:
-            by_column = np.ascontiguousarray(values[:, 0]).reshape(rewards.shape)
-            advantages = generalised_advantages(segment, rewards, by_column, config.gamma, config.gae_lambda)
-            check_estimates(values, advantages)
-            return advantages.take(rows)
-
+        Both critics are held to the same returns. Each one's own TD errors would favour a critic that ignores the
+        state: a right one has large errors whenever the state changes, and those are what gives an action its credit.
+        """
+        returns = self.returns_by(central, segment, rewards, gae_lambda=1.0)
         local = self.network.infer(inputs).repeat(central.shape[1], axis=1)  # the normaliser takes all heads
         local = self._value_normaliser.restore(local)
-        share = central_share(advantages_by(local), advantages_by(central), self._updater.group)
+        check_estimates(local, returns)
+        share = central_share((returns - local[:, 0])[rows], (returns - central[:, 0])[rows], self._updater.group)
         mixed = central.copy()  # RND's head stays as it is
         mixed[:, 0] = share * central[:, 0] + (1 - share) * local[:, 0]
         return mixed, share
 
-    def learn(self, inputs: Inputs, targets: Floats, rows: Integers, lr: float) -> None:
-        """`targets` are [row, 1]."""
+    def returns_by(self, values: Floats, segment: Segment, rewards: Floats, gae_lambda: float) -> Floats:
+        """Each row's lambda-return, bootstrapped from the first head of `values`."""
+        if not self._config.bootstrap_truncated:
+            segment = segment.with_terminal_ends()
+        by_column = np.ascontiguousarray(values[:, 0]).reshape(rewards.shape)
+        advantages = generalised_advantages(segment, rewards, by_column, self._config.gamma, gae_lambda)
+        check_estimates(values, advantages)
+        return np.add(by_column, advantages, dtype=np.float32).reshape(-1)
+
+    def learn(self, inputs: Inputs, returns: Floats, rows: Integers, lr: float, shuffler: Shuffler) -> None:
+        """`returns` are [row, head]."""
         config, updater = self._config, self._updater
-        for picks in minibatches(self._shuffler, rows, config.minibatch, config.epochs, updater.group):
+        targets = self._value_normaliser.normalise(returns)[:, :1]
+        for picks in minibatches(shuffler, rows, config.minibatch, config.epochs, updater.group):
             updater.step(inputs.take(picks), lr=lr, target=targets[picks])
         fetch_metrics([], [updater])  # on torch, this is what reports a step that was not finite
 
     def state_dict(self) -> State:
-        return {"weights": self.network.parameters, "streams": self._shuffler.streams, **self._updater.state_dict()}
+        return {"weights": self.network.parameters, **self._updater.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
         self.network.load_weights(state["weights"])
         self._updater.load_state_dict(state)
-        self._shuffler.streams[:] = state["streams"]

@@ -169,17 +169,20 @@ class PPOLearner(OnPolicyLearner):
         if self._local_critic:
             values, metrics["central_share"] = self._local_critic.mixed(own_values, segment, rows, inputs, rewards)
         head_advantages = self.advantages_of(segment, rewards, values, metrics)
-        returns: Floats = np.add(values, head_advantages)
+        returns = own_returns = np.add(values, head_advantages)
+        if self._local_critic:  # returns that bootstrap from the mix would pull the central critic towards the local
+            own_returns = returns.copy()
+            own_returns[:, 0] = self._local_critic.returns_by(own_values, segment, rewards, config.gae_lambda)
         metrics["explained_variance"] = explained_variance(returns[:, 0], head_advantages[:, 0], rows, self.group)
         advantages = head_advantages[:, 0]
         if config.rnd:
             advantages = advantages + np.float32(config.rnd.scale) * head_advantages[:, 1]
         if config.normalize_values and self.lr_at(steps) > 0:
-            policy.update_popart(returns, rows, self.group)
+            policy.update_popart(own_returns, rows, self.group)
 
-        batch = self.batch_of(segment, inputs, self.normalised(advantages, rows), own_values, returns)
+        batch = self.batch_of(segment, inputs, self.normalised(advantages, rows), own_values, own_returns)
         if self._local_critic:
-            self._local_critic.learn(inputs, batch.target[:, :1], rows, self.lr_at(steps))
+            self._local_critic.learn(inputs, returns, rows, self.lr_at(steps), self._shuffler)
         picks = self.picks_of(segment, rows)
         metrics |= self.optimize(batch, segment, picks, len(rows), steps, self._kl_of_epochs(segment, inputs, rows))
         if self._rnd:
