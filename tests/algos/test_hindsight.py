@@ -17,7 +17,7 @@ from rollick.envs.config import EnvConfig
 from rollick.envs.goals import Goals
 from rollick.envs.make import make_env
 from rollick.networks.config import NetConfig
-from support.goal_envs import Bits, Line
+from support.goal_envs import Bits, Line, goal_space
 from support.run_tools import assert_same_results, bits, resume
 
 ACHIEVED, DESIRED, NUMBER = range(3)
@@ -113,6 +113,53 @@ def changed(**methods):
     return type("Changed", (Line,), methods)
 
 
+def on_batches_only(_self, achieved, desired, info):
+    return 1.0 * (np.linalg.norm(achieved - desired, axis=1) < 0.3)
+
+
+def with_optional_info(self, achieved, desired, info):
+    return Line.compute_reward(self, achieved, desired, info or {})
+
+
+def with_a_pit(self, achieved, desired, info):
+    return Line.compute_reward(self, achieved, desired, info) - 10 * (achieved[..., 0] < -2)
+
+
+@pytest.mark.parametrize(("method", "in_pit"), [(on_batches_only, 0), (with_optional_info, 0), (with_a_pit, -10)])
+def test_compute_reward_may_be_written_in_these_ways(method, in_pit):
+    goals = Goals(one_env(changed(compute_reward=method)), True)
+    achieved, desired = np.float32([[1], [2], [-3]]), np.float32([[2], [2], [2]])
+    assert goals.reward(achieved, desired).tolist() == [0, 1, in_pit]
+    goals.check(achieved, desired, np.float32([0, 1, in_pit]), np.array([False, True, True]))
+
+
+@pytest.mark.parametrize("spread", [1e-16, 0.05, 10])
+@pytest.mark.parametrize(
+    "reward",
+    [
+        lambda achieved, desired: -np.linalg.norm(achieved - desired, axis=-1),
+        lambda achieved, desired: (achieved * desired).sum(-1) - 1,
+        lambda achieved, desired: -np.arccos(abs((achieved * desired).sum(-1)).clip(max=1)),
+    ],
+)
+def test_dense_rewards_that_were_computed_in_float64_are_no_mismatch(reward, spread):
+    def make():
+        env = changed(compute_reward=lambda _, achieved, desired, info: reward(achieved, desired))()
+        env.observation_space = goal_space(Box(-1, 1, (4,), np.float64))
+        env._observe = lambda: dict(zip(env.observation_space, np.eye(4), strict=False))
+        return env
+
+    random = np.random.default_rng(0)
+    achieved = random.normal(size=(50_000, 4))
+    desired = achieved + random.normal(0, spread, achieved.shape)
+    achieved, desired = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in (achieved, desired))
+    paid, never = np.float32(reward(achieved, desired)), np.zeros(len(achieved), bool)
+    goals = Goals(one_env(make), False)
+    goals.check(np.float32(achieved), np.float32(desired), paid, never)
+    with pytest.raises(rollick.InputError, match="but compute_reward gives"):
+        goals.check(np.float32(achieved), np.float32(desired), paid - np.float32(0.05), never)
+
+
 def asks_info(_self, achieved, desired, info):
     try:
         return info["penalty"]
@@ -129,7 +176,7 @@ def masks(self, action):
 
 
 def dense():
-    env = changed(compute_reward=lambda _, achieved, desired, info: -abs(achieved - desired).max(-1))()
+    env = changed(compute_reward=lambda _, achieved, desired, info: -abs(achieved - desired).max(-1))(continuous=True)
     return TransformReward(env, lambda _: float(env.compute_reward(env.place, env.goal, {})))
 
 
@@ -139,7 +186,7 @@ def unlike_goals():
     return env
 
 
-ENDS = "algo.replay.hindsight"
+ENDS_AT_GOAL = {"algo.replay.hindsight": {"ends_at_goal": True}, "algo": "sac", "env.count": 1}
 REFUSED = {
     "no goals": ("CartPole-v1", {}, "needs a Dict observation"),
     "goals of two shapes": (unlike_goals, {}, "arrays of one shape"),
@@ -152,12 +199,18 @@ REFUSED = {
     "its own state": (
         changed(compute_reward=lambda self, achieved, *_: Line.compute_reward(self, achieved, self.goal, {})),
         {},
-        "on the goals alone",
+        "compute_reward ignores its desired_goal",
     ),
+    "its own goal, which is fixed": (
+        lambda: changed(compute_terminated=lambda self, achieved, *_: bool(achieved[0] == self.goal[0]))(goals=[2]),
+        {},
+        "compute_terminated ignores its desired_goal",
+    ),
+    "no info argument": (changed(compute_reward=lambda *_, missing: 0), {}, "failed on single goals and on batches"),
     "unexplained ends": (lambda: Bits(2), {}, "cannot tell whether"),
     "an inherited False": (changed(compute_terminated=lambda *_: False), {}, "cannot tell whether"),
     "ends that are none": (changed(compute_terminated=lambda *_: True), {}, "An episode went on"),
-    "dense rewards": (dense, {ENDS: {"ends_at_goal": True}}, "more than two values"),
+    "dense rewards": (dense, ENDS_AT_GOAL | {"algo.rollout": 1, "stop.iterations": 100}, "more than 16 values"),
     "a moving goal": (changed(_observe=moves_its_goal), {}, "changed within an episode"),
     "masks": (changed(step=masks), {}, "action masks"),
     "memory": (Line, {"net.recurrent": "gru"}, "does not work with net.recurrent"),
@@ -170,7 +223,7 @@ REFUSED = {
 def test_what_relabelling_would_get_wrong_is_refused(case):
     env, settings, message = REFUSED[case]
     with pytest.raises(rollick.InputError, match=message):
-        rollick.train(env, SMALL | settings | {"stop.iterations": 5}, quiet=True)
+        rollick.train(env, SMALL | {"stop.iterations": 5} | settings, quiet=True)
 
 
 def test_a_buffer_that_cannot_relabel_says_so():

@@ -46,10 +46,11 @@ class HindsightBuffer(ReplayBuffer):
             self.close()
             raise
         share = config.goals / (config.goals + 1)
-        strategy = config.strategy == "episode", config.strategy == "final"
+        looks_back = config.strategy == "episode"
+        takes_final = config.strategy == "final"
         candidates = np.zeros(2 * _REACH, np.int64)
-        keys = self._batch.key
-        self._pick_goals = bind(_pick_goals, self._ring, self._streams, share, *strategy, candidates, like=(keys, keys))
+        fixed = self._ring, self._streams, share, looks_back, takes_final, candidates
+        self._pick_goals = bind(_pick_goals, *fixed, like=(self._batch.key, self._batch.key))
         sampling.prepare_paths(self._ring, self._batch.inputs)
 
     def sample(self) -> Transitions:

@@ -20,7 +20,12 @@ GoalFunction = Callable[[Floats, Floats], Doubles]
 """Takes achieved and desired goals, each [row, value], and gives a number for each row."""
 _KEY = "algo.replay.hindsight"
 _ROUNDING = 1e-5  # relative: goals are stored in float32, and the env may have computed in float64
+_MOST_SPARSE_REWARDS = 16
 _PROBED_PAIRS = [0, 1, 0, 1, 1, 0, 0], [1, 1, 0, 0, 1, 1, 1]
+"""Of a first achieved goal, 0, and its desired one, 1. The first four are all their pairs.
+
+There are seven, since a goal seldom has that size, so a method that sums over the wrong axis gives the wrong shape.
+"""
 
 
 def goal_parts(spaces: Spaces) -> tuple[Part, Part]:
@@ -41,6 +46,9 @@ class _MissingInfo(dict[str, Any]):
 
     was_read = False
 
+    def __bool__(self) -> bool:
+        return True
+
     def _read(self, *_: object) -> NoReturn:
         self.was_read = True
         raise LookupError("a replay buffer keeps no info")
@@ -49,18 +57,39 @@ class _MissingInfo(dict[str, Any]):
 
 
 class _Method:
-    """An env's method as a `GoalFunction`. It gets whole batches only if it answers those as it does single goals."""
+    """An env's method as a `GoalFunction`. It gets whole batches unless it answers only single goals rightly."""
 
     def __init__(self, method: Callable[..., Any], name: str, parts: tuple[Part, Part], examples: Floats) -> None:
         self._method = method
         self._name = name
         self._parts = parts
         achieved, desired = (examples[rows] for rows in _PROBED_PAIRS)
-        self._takes_batches = False
-        one_by_one = self(achieved, desired)
-        with suppress(Exception):  # a method that is written for one goal may raise anything
-            together = self._method(as_given(parts[0], achieved), as_given(parts[1], desired), _MissingInfo())
-            self._takes_batches = np.shape(together) == one_by_one.shape and np.allclose(together, one_by_one)
+        singly, together = (self._probe(achieved, desired, takes_batches) for takes_batches in (False, True))
+        answers = together if isinstance(singly, Exception) else singly
+        if isinstance(answers, Exception):
+            raise self._failure(singly)
+        self._takes_batches = not isinstance(together, Exception) and np.allclose(together, answers)
+        at_start, at_goal, at_start_as_goal, at_goal_for_start = answers[:4]
+        if at_start == at_start_as_goal != at_goal == at_goal_for_start:
+            raise InputError(
+                f"The env's {name} ignores its desired_goal argument, so {_KEY} cannot give it another goal. Use the "
+                "argument in the place of the env's own goal."
+            )
+
+    def _probe(self, achieved: Floats, desired: Floats, takes_batches: bool) -> Doubles | Exception:
+        self._takes_batches = takes_batches
+        try:
+            return self(achieved, desired)
+        except Exception as error:  # a method that is written for the other shape may raise anything
+            return error
+
+    def _failure(self, error: Any) -> Exception:
+        if isinstance(error, InputError | NotImplementedError):
+            return error
+        return InputError(
+            f"{_KEY} calls the env's {self._name}(achieved_goal, desired_goal, info), which failed on single goals and "
+            f"on batches: {brief(error, 200)}"
+        )
 
     def __call__(self, achieved: Floats, desired: Floats) -> Doubles:
         goals = as_given(self._parts[0], achieved), as_given(self._parts[1], desired)
@@ -108,6 +137,7 @@ class Goals:
             raise InputError(f"{_KEY} needs the env's compute_reward(achieved_goal, desired_goal, info). Define it.")
         self.reward: GoalFunction = reward
         self._ends_at_goal = ends_at_goal
+        self._seen_rewards: set[float] = set()
         self._rounding = _ROUNDING if parts[0].space.dtype.kind == "f" else 0.0
         self._terminated = method("compute_terminated") if ends_at_goal == "auto" else None
 
@@ -129,10 +159,13 @@ class Goals:
                 f"{_KEY} would learn from two different rewards. A wrapper that changes rewards or goals needs its "
                 "own compute_reward, which may depend on the goals alone. To scale or shift rewards, use algo.reward."
             )
-        if self._ends_at_goal is True and len(np.unique(reward)) > 2:
+        if self._ends_at_goal is True:
+            self._seen_rewards.update(reward.tolist())
+        if len(self._seen_rewards) > _MOST_SPARSE_REWARDS:
             raise InputError(
-                f"{_KEY}.ends_at_goal=true tells success from a sparse reward, but this env's has more than two "
-                "values. Leave that key out, and define compute_terminated(achieved_goal, desired_goal, info)."
+                f"{_KEY}.ends_at_goal=true tells success from a sparse reward, but this env's has more than "
+                f"{_MOST_SPARSE_REWARDS} values. Leave that key out, and define "
+                "compute_terminated(achieved_goal, desired_goal, info)."
             )
         if self._ends_at_goal is not False:
             self._check_terminations(achieved, desired, terminal)
@@ -156,12 +189,16 @@ class Goals:
     def _differs(
         self, function: Callable[[Floats, Floats], Any], achieved: Floats, desired: Floats, observed: Any
     ) -> Flags:
-        """Where `function` does not give what was observed, even a rounding error nearer to the goal or further."""
-        results = [function(achieved, desired)]
-        if (results[0] == observed).all():
-            return np.zeros(len(observed), bool)
-        nudge = self._rounding * np.maximum(abs(achieved), abs(desired)) * np.sign(desired - achieved)
-        results += [function(achieved + nudge, desired), function(achieved - nudge, desired)]
+        """Where `function` does not give what was observed, even with a rounding error in each value of the goal."""
+        computed = np.asarray(function(achieved, desired), np.float64)
         margin = _ROUNDING * abs(observed)
-        is_outside: Flags = (observed < np.min(results, 0) - margin) | (observed > np.max(results, 0) + margin)
+        least, most = computed - margin, computed + margin
+        rows = np.flatnonzero((observed < least) | (observed > most))
+        errors = self._rounding * np.maximum(abs(achieved[rows]), abs(desired[rows]))
+        for index in np.flatnonzero(errors.any(axis=0)):
+            nudge = errors * (np.arange(errors.shape[1]) == index)
+            changes = [function(achieved[rows] + sign * nudge, desired[rows]) - computed[rows] for sign in (-1, 1)]
+            least[rows] += np.min(changes, 0, initial=0)
+            most[rows] += np.max(changes, 0, initial=0)
+        is_outside: Flags = (observed < least) | (observed > most)
         return is_outside

@@ -1,7 +1,8 @@
 """Replay for recurrent networks, with stored states and burn-in (Kapturowski et al., 2019).
 
 Every row keeps its state, so a sequence may start anywhere. It lies within one episode, and sequences are drawn until
-they hold a minibatch of transitions. So no row of a batch is padding, however short the episodes are.
+they hold a minibatch of transitions. So every row of a loss is a real one, however short the episodes are. Only the
+layers up to the recurrent one run on padding, to the length of the longest sequence.
 """
 
 import dataclasses
@@ -99,7 +100,7 @@ def _pick_sequence(ring: Ring, streams: Streams, most: int) -> tuple[int, int]:
     """The first row and the length of a window of `most` steps, cut to its episode.
 
     A window is laid at random over a drawn row, which finds a long one more often than one that is cut. Keeping it with
-    the chance 1 / length undoes that. Every row is then in as many windows, and is sampled as often as any other.
+    the chance 1 / length undoes that. Every row is then in as many windows as any other.
     """
     capacity = len(ring.following)
     while True:
