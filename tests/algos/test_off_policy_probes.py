@@ -10,6 +10,7 @@ from gymnasium.wrappers import TransformAction
 import rollick
 from rollick.data.spaces import Spaces
 from rollick.kernels.random import make_streams
+from rollick.policies.categorical import FIRST_BINS
 from support.command import TESTS
 from support.env_masked import Doors
 from support.env_probes import Constant
@@ -151,6 +152,32 @@ def test_simbas_bins_grow_to_hold_a_rare_return():
     policy, _ = trained("simba", Jackpot, 3000, warmup=2000, updates_per_step=2, reward={"scale": 1, "clip": None})
     assert policy.bins[0] == -5 and 39 < policy.bins[-1] < 55
     assert policy.predict(ONE)[0] > 0 and policy.value(ONE) == pytest.approx(2, abs=0.7)
+
+
+class Wage(Probe):
+    action_space = Box(-1, 1, (1,))
+
+    def __init__(self, pay):
+        self.pay = pay
+
+    def outcome(self, action):
+        return self.pay, False, True
+
+
+def test_simbas_bins_stay_without_learning_and_start_again_only_for_other_rewards():
+    policy, run = trained("simba", Wage, 220, {"pay": 20.0}, lr=1e-2)
+    assert policy.bins[-1] > 9
+    for pay, bins in ((20.0, policy.bins), (2e-5, FIRST_BINS)):
+        follower, _ = trained("simba", Wage, 130, {"pay": pay}, settings={"init_from": str(run.path)}, warmup=120)
+        assert follower.bins[-1] == pytest.approx(bins[-1], rel=0.5)
+    frozen = rollick.resume(run, {"algo.lr": 0, "stop.steps": 400}, quiet=True)
+    np.testing.assert_equal(rollick.load(frozen).weights(), policy.weights())
+
+
+@pytest.mark.parametrize(("name", "env", "start"), [("simba", "Pendulum-v1", 2e-3), ("pqn", "CartPole-v1", 1e-3)])
+def test_one_end_of_a_default_falling_rate_can_be_changed(name, env, start):
+    with rollick.Trainer(env, {"algo": name, "algo.lr.end": 1e-5, "preset": "none", "net.hidden": []}) as trainer:
+        assert (trainer.config.algo.lr.start, trainer.config.algo.lr.end) == (start, 1e-5)
 
 
 def test_simbas_values_stay_put_when_its_bins_move(backend):

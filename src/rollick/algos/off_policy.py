@@ -167,6 +167,11 @@ class OffPolicyLearner(Learner):
             return
         if unit_growth := self.statistics.observe(segment, has_learned=self.updates > 0):
             self.rescale_values(unit_growth)
+        if self.statistics.found_other_rewards:
+            self.expect_other_values()
+
+    def expect_other_values(self) -> None:
+        """Called when the inherited critics turn out to have learned from rewards of another scale."""
 
     def rescale_values(self, factor: float) -> None:
         """As in PopArt, the critics' heads are scaled against the unit, so that their estimates stay put."""

@@ -29,6 +29,7 @@ from rollick.policies.moments import summary_of
 from rollick.policies.q_policy import Head, QPolicy, q_spec
 
 _HEAD = Head(quantiles=1, dueling=False)
+_LR = Linear(start=1e-3, end=1e-4)
 _EPSILON = Linear(start=1.0, end=0.05, fraction=0.2)
 _UNIT_RATE = 0.1  # the weight of one rollout in the returns' running mean square
 _LEAST_UNIT = 1e-15  # until the first reward, all returns are zero
@@ -38,7 +39,7 @@ class PQNConfig(AdamConfig, AlgoConfig):
     """docs/guides/pqn.md explains each key."""
 
     name: str = "pqn"
-    lr: Scheduled = Linear(start=1e-3, end=1e-4)
+    lr: Annotated[Scheduled, over(_LR)] = _LR
     gamma: Fraction = 0.99
     q_lambda: Fraction = 0.8
     rollout: Count = 32

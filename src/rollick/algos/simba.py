@@ -3,7 +3,7 @@
 These losses run on torch. The kernels run their twins in `compiled/simba.py` instead, so change both.
 """
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,15 +15,16 @@ from rollick.algos.sac import SACConfig, SACLearner
 from rollick.base.arrays import State
 from rollick.base.config import Count, FlagOrAuto, NotNegative, Positive, Total
 from rollick.base.device import DeviceArray, namespace
-from rollick.base.schedules import Linear, Scheduled
+from rollick.base.schedules import Linear, Scheduled, over
 from rollick.data.spaces import Inputs
 from rollick.data.transitions import Transitions
 from rollick.networks.network import Network
 from rollick.networks.spec import NetworkSpec
 from rollick.networks.updater import Loss, Metrics
-from rollick.policies.categorical import BINS, WithCategoricalCritics
+from rollick.policies.categorical import BINS, FIRST_BINS, WithCategoricalCritics
 
 Tensor = Any
+_LR = Linear(start=2e-3, end=2e-4)
 _FIT_EVERY = 32  # updates
 _MOST_BIAS = 1e-3  # that clipping may leave in the values, as a share of the bins' range
 _GROWTH = 0.25
@@ -31,7 +32,7 @@ _GROWTH = 0.25
 
 class SimbaConfig(SACConfig):
     name: str = "simba"
-    lr: Scheduled = Linear(start=2e-3, end=2e-4)
+    lr: Annotated[Scheduled, over(_LR)] = _LR
     weight_decay: NotNegative = 0.1
     minibatch: Count = 128
     normalize_observations: FlagOrAuto = True
@@ -103,12 +104,15 @@ class SimbaLearner(SACLearner):
     def update_critics(self, batch: Transitions, lr: float, **given: Any) -> Metrics:
         bins = self.critics.device.put(self.policy.bins)
         critic = self.updaters["critics"].step(batch.inputs, batch.action, lr=lr, batch=batch, bins=bins, **given)
-        if lr > 0:
-            self._clipped = {side: total + critic[side] for side, total in self._clipped.items()}
+        if lr > 0:  # the bins are a part of the weights
+            self._note_clipping(critic)
+        return {"critic_loss": critic["loss"], "q_mean": critic["q_mean"], "errors": critic["errors"]}
+
+    def _note_clipping(self, critic: Metrics) -> None:
+        self._clipped = {side: total + critic[side] for side, total in self._clipped.items()}
         if self.updates % _FIT_EVERY == 0:
             self.fit_bins(*(float(total) / _FIT_EVERY for total in self._clipped.values()))
             self._clipped = dict.fromkeys(self._clipped, 0.0)
-        return {"critic_loss": critic["loss"], "q_mean": critic["q_mean"], "errors": critic["errors"]}
 
     def fit_bins(self, below: float, above: float) -> None:
         """Widens the range on a side where targets are clipped. What one target loses, the values lose many times."""
@@ -134,6 +138,9 @@ class SimbaLearner(SACLearner):
 
     def rescale_critics(self, factor: float) -> None:
         self.policy.bins /= np.float32(factor)
+
+    def expect_other_values(self) -> None:
+        self.policy.bins[:] = FIRST_BINS  # the range never narrows by itself
 
     def state_dict(self) -> State:
         return super().state_dict() | {side: float(total) for side, total in self._clipped.items()}

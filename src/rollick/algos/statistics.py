@@ -139,6 +139,8 @@ class ReplayStatistics(Statistics):
         self._pending: list[Sample] = []
         self._first_block_steps = self._block_steps = min(warmup, _BLOCK_STEPS)
         self._most_block_steps = _BLOCK_STEPS
+        self.found_other_rewards = False
+        """Whether the latest call of `observe` found that inherited values do not suit this task's rewards."""
 
     def expect_another_task(self) -> None:
         self.may_be_another_task = True
@@ -147,6 +149,7 @@ class ReplayStatistics(Statistics):
 
     def observe(self, segment: Segment | Rollout, *, has_learned: bool) -> float | None:
         """If the reward that the critics count as 1 has grown, and their estimates still hold, returns the factor."""
+        self.found_other_rewards = False
         if isinstance(segment, Segment):
             self.note_masks(segment.rows.inputs(), np.flatnonzero(segment.acted()))
         self._pending.append(self.pooled(sample_of(segment, self._reward)))
@@ -161,7 +164,7 @@ class ReplayStatistics(Statistics):
     def _take_in(self, sample: Sample, has_learned: bool) -> float | None:
         normaliser = self._policy.observation_normaliser
         rewards = self._policy.reward_statistics
-        has_other_rewards = self.may_be_another_task and self.refit(sample)
+        self.found_other_rewards = self.may_be_another_task and self.refit(sample)
         self.may_be_another_task = False
         if normaliser.fitted or not self.is_inherited:
             self.add_observations(sample)
@@ -175,7 +178,7 @@ class ReplayStatistics(Statistics):
             return None
         rewards.unit[0] *= size / _SCALED_REWARD
         has_values = self.is_inherited or (has_learned and size > 1)
-        return size / _SCALED_REWARD if has_values and not has_other_rewards else None
+        return size / _SCALED_REWARD if has_values and not self.found_other_rewards else None
 
     def state_dict(self) -> State:
         return {

@@ -12,7 +12,7 @@ from rollick.networks.spec import NetworkSpec
 from rollick.policies.squashed import SquashedGaussian, actor_and_critics
 
 BINS = 64
-_FIRST_LIMIT = 5.0
+FIRST_BINS = np.linspace(-5, 5, BINS, dtype=np.float32)
 
 
 class WithCategoricalCritics(SquashedGaussian):
@@ -22,7 +22,7 @@ class WithCategoricalCritics(SquashedGaussian):
 
     def __init__(self, networks: Sequence[Network]) -> None:
         super().__init__(networks)
-        self.bins: Floats = np.linspace(-_FIRST_LIMIT, _FIRST_LIMIT, BINS, dtype=np.float32)
+        self.bins: Floats = FIRST_BINS.copy()
         """The evenly spaced returns that the logits stand for, in multiples of the rewards' unit."""
         self._statistics["bins"] = self.bins
 
