@@ -26,7 +26,8 @@ class _JaxSimulator(Simulator):
         self.count = count
         self._state: Any = None
         self._jitted_reset = jax.jit(self._reset_all)
-        self._jitted_step = jax.jit(self._step_all)
+        # On a GPU, waiting for the action is what keeps JAX from reusing memory that torch has yet to copy from.
+        self._jitted_step = jax.jit(self._step_all, keep_unused=True)
 
     @abstractmethod
     def _reset_all(self, key: Key) -> tuple[Any, Any]:
