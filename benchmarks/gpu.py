@@ -13,7 +13,9 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +62,7 @@ class Probe:
 
 def settings_for(algo: str, device: str, **more: Any) -> dict[str, Any]:
     kwargs = {"count": 64, "device": device, "discrete": algo == "dqn"}
-    return {"algo": ALGORITHMS[algo], "env.kwargs": kwargs, "net": {"backend": "torch", "cuda_graphs": True}, **more}
+    return {"algo": ALGORITHMS[algo], "env.kwargs": kwargs, "net": {"backend": "torch"}, **more}
 
 
 def check_gradients(algo: str, device: str) -> tuple[bool, str]:
@@ -77,7 +79,7 @@ def check_learning(algo: str, device: str) -> tuple[bool, str]:
     lr = {"schedule": "linear", "start": 5e-3, "end": 2e-4, "steps": 60 * 64 * ALGORITHMS[algo]["rollout"]}
     changes = {"gamma": 0.5, "lr": lr} | ({} if algo == "ppo" else {"tau": 0.1, "reward": {"scale": 1}})
     changes |= {"temperature": 1e-3, "temperature_lr": 0} if algo == "sac" else {}
-    settings = {"algo": ALGORITHMS[algo] | changes, "net": {"hidden": [32], "backend": "torch", "cuda_graphs": True}}
+    settings = {"algo": ALGORITHMS[algo] | changes, "net": {"hidden": [32], "backend": "torch"}}
     settings["stop.iterations"] = 60
     settings |= {"net.log_std_init": -2} if algo == "ppo" else {}
     trained = rollick.train(lambda: Probe(device, algo == "dqn"), settings, quiet=True)
@@ -118,8 +120,10 @@ def checks() -> Iterator[Callable[[str, str], tuple[bool, str]]]:
         print("The export is not checked, since it needs rollick[export].", file=sys.stderr)
 
 
-def run_checks(device: str) -> bool:
+def run_checks(device: str, folder: str) -> bool:
     """A warning counts as a failure, since that is how a run reports a graph that it cannot use."""
+    os.chdir(folder)
+    print(f"{'CPU' if device == 'cpu' else torch.cuda.get_device_name(device)}, torch {torch.__version__}\n")
     print(f"| Check | {' | '.join(ALGORITHMS)} |\n|---|{'---|' * len(ALGORITHMS)}")
     have_passed = True
     for check in checks():
@@ -155,11 +159,11 @@ def main() -> None:
     device, started = arguments.device, time.monotonic()
     if device != "cpu" and not torch.cuda.is_available():
         sys.exit(f"torch {torch.__version__} finds no GPU.")
-    print(f"{'CPU' if device == 'cpu' else torch.cuda.get_device_name(device)}, torch {torch.__version__}\n")
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        have_passed = run_checks(device) if "checks" in (arguments.names or ["checks"]) else True
-        os.chdir(Path(__file__).parent)
+    have_passed = True
+    if "checks" in (arguments.names or ["checks"]):
+        # A process's peak memory starts from its parent's, so this one must stay small for the measurements.
+        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            have_passed = pool.submit(run_checks, device, folder).result()
 
     workloads = {
         name: installed_part(one) for name, one in on_a_gpu(device).items() if name in (arguments.names or [name])

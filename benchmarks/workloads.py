@@ -220,7 +220,7 @@ def on_a_gpu(device: str) -> dict[str, Workload]:
     robot = {"task": "tensor robot", "iterations": (6, 40), "device": device}
 
     def ours(**options: Any) -> list[Entry]:
-        return [rollick(", CUDA graphs", net__cuda_graphs=True, **options), rollick("", **options)]
+        return [rollick("", **options), rollick(", without CUDA graphs", net__cuda_graphs=False, **options)]
 
     return {
         "W10": against(ours(**robot), [rsl_rl(**robot)]),

@@ -49,7 +49,7 @@ class Stock(Lottery):
     that ignores the state credits it with only 0.76.
     """
 
-    possible_agents = ["left"]
+    possible_agents = ("left",)
 
     def reset(self, seed=None, options=None):
         self.random = np.random.default_rng(seed)

@@ -108,7 +108,7 @@ def test_measuring_counts_the_steps_of_every_copy(monkeypatch):
 @pytest.mark.slow
 def test_atari_gets_a_worker_for_each_core_unless_a_gpu_acts_and_they_end_quietly(monkeypatch, capfd):
     monkeypatch.setattr("rollick.training.parts.usable_cores", lambda: 2)
-    with rollick.Trainer("ALE/Pong-v5", {"env.count": 3, "algo.rollout": 4}) as trainer:
+    with rollick.Trainer("ALE/Pong-v5", {"env.count": 3, "algo.rollout": 4, "device": "cpu"}) as trainer:
         assert trainer.parts.chosen["workers.count"] == 2 and trainer.step()["steps"] == 12
     assert "leaked" not in capfd.readouterr().err
     monkeypatch.setattr(auto_count, "has_gpu", lambda device: True)

@@ -87,7 +87,7 @@ class NetConfig(Section):
     """For Box actions: the log of the noise's first standard deviation, where the bounds are -1 and 1."""
     precision: Literal["auto", "float32", "bf16"] = "auto"
     backend: Literal["auto", "compiled", "torch"] = "auto"
-    cuda_graphs: bool = False
+    cuda_graphs: bool = True
 
     @model_validator(mode="after")
     def _keys_go_together(self) -> Self:

@@ -11,6 +11,7 @@ import numpy as np
 
 from rollick.algos.learner import Learner, Setup, Update
 from rollick.algos.off_policy import OffPolicyConfig
+from rollick.algos.sac import SACConfig
 from rollick.base.arrays import Floats, NamedArrays
 from rollick.base.config import Section
 from rollick.base.errors import InputError, brief
@@ -48,6 +49,8 @@ def _settings(section: Section) -> dict[str, Any]:
     settings = section.model_dump(mode="json", exclude=unused)
     if isinstance(section, OffPolicyConfig):  # only the buffer reads these, so no server needs to know them
         del settings["replay"]["hindsight"], settings["sequence_length"], settings["burn_in"]
+    if isinstance(section, SACConfig) and section.name == "sac" and section.policy_delay == 1:
+        del settings["policy_delay"]  # earlier servers know it only in TD3
     return settings
 
 

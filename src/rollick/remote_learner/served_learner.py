@@ -10,7 +10,7 @@ import numpy as np
 from rollick.algos.learner import Algorithm, Setup, Update
 from rollick.algos.off_policy import OffPolicyLearner
 from rollick.algos.offline import OfflineLearner
-from rollick.algos.on_policy import OnPolicyLearner
+from rollick.algos.rollouts import RolloutLearner
 from rollick.base.arrays import NamedArrays
 from rollick.base.errors import Diverged, RollickError, brief
 from rollick.data.segment import Segment
@@ -58,7 +58,7 @@ class ServedLearner:
         if request.wants_priorities and request.transitions > 1:
             raise Malformed("priorities are given for one batch only.")
         takes_transitions = isinstance(self.learner, OffPolicyLearner | OfflineLearner)
-        is_built_in = takes_transitions or isinstance(self.learner, OnPolicyLearner)
+        is_built_in = takes_transitions or isinstance(self.learner, RolloutLearner)
         if is_built_in and takes_transitions != bool(request.transitions):
             raise Malformed(f"this learner takes {'transitions' if takes_transitions else 'segments'}.")
         if not request.segment:

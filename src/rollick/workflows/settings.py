@@ -29,7 +29,8 @@ _IMPLIED |= {
     "algo.burn_in": "8",
     "net.layer_norm": "false",
     "net.residual_blocks": "0",
-    "net.cuda_graphs": "false",
+    "algo.policy_delay": "1",
+    "net.cuda_graphs": "true",
 }
 
 
