@@ -22,12 +22,14 @@ def robot(command: str, reference: float | None = None, steps: int | None = None
 
 
 FLASH_SAC = {"HalfCheetah-v4": 9_815, "Hopper-v4": 2_121, "Walker2d-v4": 3_299, "Ant-v4": 3_196, "Humanoid-v4": 6_138}
+SIMBA_STEPS = {"Walker2d-v4": 250_000, "Humanoid-v4": 160_000}
+"""About what it takes in 20 minutes. Its learning rate falls over them."""
 _VARIANT = " algo.name=benchmarks/tasks/ablations.py:"
 ABLATIONS = {
     "Simba": "",
     "Squared-error critics": f"{_VARIANT}SquaredError",
-    "Fixed bins": f"{_VARIANT}FixedBins algo.reward.scale=1",
-    "No residual block": " net.residual_blocks=0 net.layer_norm=false net.hidden=[256,256] net.critic_hidden=null",
+    "Unscaled returns": f"{_VARIANT}FixedBins algo.reward.scale=1",
+    "Plain layers": " net.residual_blocks=0 net.layer_norm=false net.hidden=[128,128] net.critic_hidden=[256,256]",
     "With embeddings": f"{_VARIANT}Embeddings",
 }
 SUCCESS = "is_success/last"
@@ -63,9 +65,9 @@ TABLES = {
         for env in ("Walker2d-v4", "Ant-v4")
     ],
     "minutes": [
-        Case(command.format(env), seeds=1, episodes=30, minutes=20)
-        for env in ("Walker2d-v4", "Humanoid-v4")
-        for command in ("{} algo=simba", "{} algo=sac", "sb3 {}")
+        Case(command, seeds=1, episodes=30, minutes=20)
+        for env, steps in SIMBA_STEPS.items()
+        for command in (f"{env} algo=simba stop.steps={steps}", f"{env} algo=sac", f"sb3 {env}")
     ],
     "sb3": [Case("sb3 CartPole-v1"), Case("sb3 Pendulum-v1"), Case("sb3 LunarLander-v3")],
     # The references are the rewards at which Gymnasium calls each env solved.

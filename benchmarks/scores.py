@@ -1,7 +1,7 @@
 """Trains on several seeds, evaluates the final policies, and prints the tables of docs/reference/scores.md.
 
-Runs go side by side, each on one core. One that is interrupted goes on when the command is given again.
-A finished one stays in benchmarks/.runs until then.
+Runs go side by side, each on one core. When the command is given again, an interrupted run goes on, and a finished
+one in benchmarks/.runs is replaced by a new one.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import shutil
 import sys
+import traceback
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from statistics import fmean
@@ -98,6 +99,7 @@ def main() -> None:
     arguments = parser.parse_args()
     first = arguments.first_seed
     results: dict[Case, dict[int, Curve]] = {}
+    failed = []
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         started = {}
         for case in cases_named(arguments.words):
@@ -107,6 +109,10 @@ def main() -> None:
             started |= {pool.submit(train, case, seed): (case, seed) for seed in seeds if seed not in stored}
         for future in as_completed(started):
             case, seed = started[future]
+            if error := future.exception():
+                traceback.print_exception(error)
+                failed.append(f"{case.command} seed={seed}")
+                continue
             results[case][seed] = curve = future.result()
             print(f"{case.command} seed={seed}: {text(curve[-1].score)}", file=sys.stderr)
             if case.command in CASES and seed >= REPORTED_SEED:
@@ -114,7 +120,10 @@ def main() -> None:
     print("| Run | Steps | Seconds | Score, by seed | Mean | Reference |")
     print("|---|--:|--:|---|--:|--:|")
     for case, runs in results.items():
-        print(row(case, runs))
+        if runs:
+            print(row(case, runs))
+    if failed:
+        sys.exit(f"These failed, and are not in the table: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

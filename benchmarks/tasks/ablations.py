@@ -6,7 +6,7 @@ import numpy as np
 
 from rollick.algos import sac, simba
 from rollick.algos.learner import Setup
-from rollick.base.arrays import Floats
+from rollick.base.arrays import Floats, State
 from rollick.data.transitions import Transitions
 from rollick.extend import Activation, AdamConfig, Block, LayerNorm, Linear, Loss, NetworkSpec, make_updater
 from rollick.networks.compiled.network import CompiledNetwork
@@ -83,6 +83,14 @@ class EmbeddingsLearner(simba.SimbaLearner):
             for name, array in _unprefixed(network.arrays).items():
                 array[...] = self._frozen[name]
         return metrics | {"encoder_loss": loss}
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"encoder_weights": self._encoder.weights(), "frozen": self._frozen}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._encoder.load_weights(state["encoder_weights"])
+        self._frozen = state["frozen"]
 
 
 def _unprefixed(arrays: dict[str, Floats]) -> dict[str, Floats]:
