@@ -77,14 +77,14 @@ def late_mean(run, name):
     return np.mean([line[f"learn/{name}"] for line in logged(run)[-6:]])
 
 
-@pytest.mark.parametrize("central_weights", [(0.3, 1.0), (2.0, 0.0), (0.5, 0.0), (-1.0, 0.2)])
-def test_the_share_is_the_best_that_a_search_finds(central_weights):
-    common, own = np.random.default_rng(0).normal(size=(2, 500)).astype(np.float32)
-    local, central = common + 3, central_weights[0] * common + central_weights[1] * own - 5
-    shares = np.linspace(0, 1, 1001)
-    best = shares[np.argmin([np.var(share * central + (1 - share) * local) for share in shares])]
-    assert central_share(local, central, ALONE) == pytest.approx(best, abs=1e-3)
-    assert central_share(local, local, ALONE) == 1
+@pytest.mark.parametrize(("central_scale", "share"), [(1, 1), (2, 0.5), (4, 0.25), (0.5, 1), (-1, 0)])
+def test_the_share_is_the_one_that_makes_the_mix_the_true_value(central_scale, share):
+    random = np.random.default_rng(0)
+    state = np.cumprod(random.choice([1, -1], 200_000, p=[0.9, 0.1]))  # it is also the reward
+    local, central = np.full(len(state), 3.0), central_scale * state / (1 - 0.9 * 0.8)
+    errors = [state[:-1] + 0.9 * values[1:] - values[:-1] for values in (local, central)]
+    assert central_share((central - local)[:-1], *errors, ALONE) == pytest.approx(share, abs=0.02)
+    assert central_share(0 * errors[0], errors[0], errors[0], ALONE) == 1
 
 
 @pytest.mark.learning

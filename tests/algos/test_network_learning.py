@@ -115,7 +115,11 @@ def test_a_resumed_run_ends_with_the_same_bits(env, net, algo):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 @pytest.mark.parametrize(
     ("env", "net", "algo"),
-    [(Recall, {"recurrent": "lstm", "recurrent_size": 24}, {}), (BrightSide, {}, {"rnd": True, "lr": 1e-3}), (Dials, {}, {})],
+    [
+        (Recall, {"recurrent": "lstm", "recurrent_size": 24}, {}),
+        (BrightSide, {}, {"rnd": True, "lr": 1e-3}),
+        (Dials, {}, {}),
+    ],
 )
 def test_a_gpu_learns_and_the_cpu_goes_on_from_its_checkpoint(env, net, algo):
     run = train(env, 40, net, {"device": "cuda"}, **algo)

@@ -1,5 +1,6 @@
 """The standard Atari preprocessing, on each backend."""
 
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -33,6 +34,15 @@ def one_column(game, rows, action=0, **settings):
     settings = {"atari": True} | settings
     segments, games = record(game, count=1, segments=1, rollout=rows, policy=lambda s: Holding(s, action), **settings)
     return own_rows(segments, 0), games
+
+
+def test_closing_frees_ales_emulators_though_the_env_is_kept():
+    config = EnvConfig(id="ALE/Pong-v5", count=1, atari=True)
+    vector = AtariGame(config, config.atari).on_ale()
+    emulators = vector.unwrapped.ale
+    before = sys.getrefcount(emulators)
+    vector.close()
+    assert sys.getrefcount(emulators) == before - 1
 
 
 @pytest.mark.parametrize(

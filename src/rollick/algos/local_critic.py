@@ -9,7 +9,7 @@ import numpy as np
 
 from rollick.algos.learner import Setup
 from rollick.algos.rollouts import check_estimates, minibatch_of, minibatches
-from rollick.base.arrays import Floats, Integers, State
+from rollick.base.arrays import Doubles, Floats, Integers, State
 from rollick.base.device import DeviceArray
 from rollick.base.group import Group
 from rollick.data.returns import generalised_advantages
@@ -22,12 +22,16 @@ from rollick.networks.updater import Loss, Metrics, fetch_metrics
 from rollick.policies.actor_critic import ActorCritic
 
 
-def central_share(local_errors: Floats, central_errors: Floats, group: Group) -> float:
-    """The share from 0 to 1 for which `share * central_errors + (1 - share) * local_errors` varies least."""
-    gain = np.subtract(local_errors, central_errors, dtype=np.float64)
-    gain -= group.means([gain.mean()], len(gain))[0]
-    covariance, variance = group.means([(local_errors * gain).mean(), (gain * gain).mean()], len(gain))
-    return float(np.clip(covariance / variance, 0, 1)) if variance > 0 else 1.0
+def central_share(difference: Doubles, local_advantages: Floats, central_advantages: Floats, group: Group) -> float:
+    """The share from 0 to 1 at which the mixed advantages are uncorrelated with the `difference` of the two values.
+
+    That is the fixed point of TD learning (LSTD), so a critic that is right gets the whole share. The advantages' least
+    variance is not: a right critic has large TD errors whenever the state changes, and those give an action its credit.
+    """
+    rows = len(difference)
+    centred = difference - group.means([difference.mean()], rows)[0]
+    local, central = group.means([(centred * each).mean() for each in (local_advantages, central_advantages)], rows)
+    return float(np.clip(local / (local - central), 0, 1)) if local > central else 1.0
 
 
 def value_loss(values: DeviceArray, target: DeviceArray) -> Metrics:
@@ -57,28 +61,24 @@ class LocalCritic:
     def mixed(
         self, central: Floats, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats
     ) -> tuple[Floats, float]:
-        """The values [row, head] that predict the rollout's returns best, and the central critic's share in them.
-
-        Both critics are held to the same returns. Each one's own TD errors would favour a critic that ignores the
-        state: a right one has large errors whenever the state changes, and those are what gives an action its credit.
-        """
-        returns = self.returns_by(central, segment, rewards, gae_lambda=1.0)
+        """The values [row, head] that fit the rollout best, and the central critic's share in them."""
         local = self.network.infer(inputs).repeat(central.shape[1], axis=1)  # the normaliser takes all heads
         local = self._value_normaliser.restore(local)
-        check_estimates(local, returns)
-        share = central_share((returns - local[:, 0])[rows], (returns - central[:, 0])[rows], self._updater.group)
+        by_local, by_central = (self.advantages_by(values, segment, rewards)[rows] for values in (local, central))
+        difference = np.subtract(central, local, dtype=np.float64)[rows, 0]
+        share = central_share(difference, by_local, by_central, self._updater.group)
         mixed = central.copy()  # RND's head stays as it is
         mixed[:, 0] = share * central[:, 0] + (1 - share) * local[:, 0]
         return mixed, share
 
-    def returns_by(self, values: Floats, segment: Segment, rewards: Floats, gae_lambda: float) -> Floats:
-        """Each row's lambda-return, bootstrapped from the first head of `values`."""
+    def advantages_by(self, values: Floats, segment: Segment, rewards: Floats) -> Floats:
+        """Each row's, by the first head of `values`."""
         if not self._config.bootstrap_truncated:
             segment = segment.with_terminal_ends()
         by_column = np.ascontiguousarray(values[:, 0]).reshape(rewards.shape)
-        advantages = generalised_advantages(segment, rewards, by_column, self._config.gamma, gae_lambda)
+        advantages = generalised_advantages(segment, rewards, by_column, self._config.gamma, self._config.gae_lambda)
         check_estimates(values, advantages)
-        return np.add(by_column, advantages, dtype=np.float32).reshape(-1)
+        return advantages.reshape(-1)
 
     def learn(self, inputs: Inputs, returns: Floats, rows: Integers, lr: float, shuffler: Shuffler) -> None:
         """`returns` are [row, head]."""

@@ -172,7 +172,7 @@ class PPOLearner(OnPolicyLearner):
         returns = own_returns = np.add(values, head_advantages)
         if self._local_critic:  # returns that bootstrap from the mix would pull the central critic towards the local
             own_returns = returns.copy()
-            own_returns[:, 0] = self._local_critic.returns_by(own_values, segment, rewards, config.gae_lambda)
+            own_returns[:, 0] = own_values[:, 0] + self._local_critic.advantages_by(own_values, segment, rewards)
         metrics["explained_variance"] = explained_variance(returns[:, 0], head_advantages[:, 0], rows, self.group)
         advantages = head_advantages[:, 0]
         if config.rnd:

@@ -220,6 +220,11 @@ class _SingleFrames(VectorObservationWrapper):  # it is generic only from Gymnas
     def observations(self, stacks: Any) -> Any:
         return stacks[:, 0] if stacks.shape[1] == 1 else stacks.transpose(0, 2, 3, 1)  # EnvPool's colour comes first
 
+    def close(self, **kwargs: Any) -> None:
+        """ALE's own `close` keeps the emulators and their threads, and reports them as leaked when Python exits."""
+        super().close(**kwargs)  # type: ignore[no-untyped-call]
+        vars(self.unwrapped).pop("ale", None)
+
 
 class EpisodicLife(EnvWrapper):
     """Ends an episode at each lost life. `ended` and the score stay the whole game's.
