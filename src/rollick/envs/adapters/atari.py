@@ -222,7 +222,7 @@ class _SingleFrames(VectorObservationWrapper):  # it is generic only from Gymnas
 
     def close(self, **kwargs: Any) -> None:
         """ALE's own `close` keeps the emulators and their threads, and reports them as leaked when Python exits."""
-        super().close(**kwargs)  # type: ignore[no-untyped-call]
+        super().close(**kwargs)
         vars(self.unwrapped).pop("ale", None)
 
 
