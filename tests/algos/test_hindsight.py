@@ -133,6 +133,23 @@ def test_compute_reward_may_be_written_in_these_ways(method, in_pit):
     goals.check(achieved, desired, np.float32([0, 1, in_pit]), np.array([False, True, True]))
 
 
+def test_a_goal_in_a_place_with_a_penalty_is_reached_only_there():
+    def in_mud(self, achieved, desired, info):
+        return Line.compute_reward(self, achieved, desired, info) - (achieved[..., 0] < -1.5)
+
+    goals = Goals(one_env(changed(compute_reward=in_mud)), True)
+    assert goals.ends(np.float32([[1], [-3], [-2]]), np.float32([[-2]] * 3)).tolist() == [False, False, True]
+
+
+def test_an_episode_may_begin_at_its_goal():
+    def with_a_toll(self, achieved, desired, info):
+        return Line.compute_reward(self, achieved, desired, info) - 0.01 * abs(achieved[..., 0])
+
+    for goals in ([0.2, 2], [2, 0.2]):
+        made = Goals(one_env(lambda goals=goals: changed(compute_reward=with_a_toll)(goals)), False)
+        assert made.reward(np.float32([[2]]), np.float32([[2]])) == pytest.approx(0.98)
+
+
 @pytest.mark.parametrize("spread", [1e-16, 0.05, 10])
 @pytest.mark.parametrize(
     "reward",
@@ -158,6 +175,24 @@ def test_dense_rewards_that_were_computed_in_float64_are_no_mismatch(reward, spr
     goals.check(np.float32(achieved), np.float32(desired), paid, never)
     with pytest.raises(rollick.InputError, match="but compute_reward gives"):
         goals.check(np.float32(achieved), np.float32(desired), paid - np.float32(0.05), never)
+
+
+def test_several_values_may_lie_on_the_threshold_at_once():
+    def is_near(_self, achieved, desired, info):
+        return 1.0 * (abs(achieved - desired).max(-1) <= 0.1)
+
+    def make():
+        env = changed(compute_reward=is_near)()
+        env.observation_space = goal_space(Box(-2, 2, (2,), np.float64))
+        env._observe = lambda: dict(zip(env.observation_space, np.eye(3, 2), strict=True))
+        return env
+
+    cells = np.argwhere(np.ones((10, 10)))
+    achieved, desired = 0.1 * cells, 0.1 * (cells + 1)
+    paid = np.float32(is_near(None, achieved, desired, {}))
+    goals = Goals(one_env(make), False)
+    assert (goals.reward(np.float32(achieved), np.float32(desired)) != paid).any()
+    goals.check(np.float32(achieved), np.float32(desired), paid, np.zeros(100, bool))
 
 
 def asks_info(_self, achieved, desired, info):

@@ -122,6 +122,7 @@ def test_a_resumed_run_ends_with_the_same_bits(env, net, algo):
     ],
 )
 def test_a_gpu_learns_and_the_cpu_goes_on_from_its_checkpoint(env, net, algo):
+    """At this rate an LSTM of the default size failed on one seed of three."""
     run = train(env, 40, net, {"device": "cuda"}, **algo)
     assert run.backend == "torch" and score(run) > 0.95
     assert score(rollick.resume(run, {"device": "cpu", "stop.iterations": 41}, quiet=True)) > 0.95

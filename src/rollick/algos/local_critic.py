@@ -5,6 +5,8 @@ rollout it can then be far worse than a critic without the state. Neither critic
 serves as a validation set, on which the mix is fitted.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rollick.algos.learner import Setup
@@ -31,7 +33,7 @@ def central_share(difference: Doubles, local_advantages: Floats, central_advanta
     rows = len(difference)
     centred = difference - group.means([difference.mean()], rows)[0]
     local, central = group.means([(centred * each).mean() for each in (local_advantages, central_advantages)], rows)
-    return float(np.clip(local / (local - central), 0, 1)) if local > central else 1.0
+    return float(np.clip(local / (local - central), 0, 1)) if local > central else float(local >= 0)
 
 
 def value_loss(values: DeviceArray, target: DeviceArray) -> Metrics:
@@ -40,6 +42,13 @@ def value_loss(values: DeviceArray, target: DeviceArray) -> Metrics:
 
 def value_derivative(values: Floats, target: Floats) -> DeviceArray:
     return (values - target) / values.size
+
+
+class Mix(NamedTuple):
+    values: Floats  # [row, head]
+    central_share: float
+    central_returns: Floats
+    """[row]. Returns that bootstrap from the mix would pull the central critic towards the local one."""
 
 
 class LocalCritic:
@@ -58,20 +67,18 @@ class LocalCritic:
         self._updater = make_updater(self.network, Loss(value_loss, value_derivative), setup.algo)
         self._updater.group = setup.group
 
-    def mixed(
-        self, central: Floats, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats
-    ) -> tuple[Floats, float]:
-        """The values [row, head] that fit the rollout best, and the central critic's share in them."""
+    def mix(self, central: Floats, segment: Segment, rows: Integers, inputs: Inputs, rewards: Floats) -> Mix:
+        """The one that fits this rollout best."""
         local = self.network.infer(inputs).repeat(central.shape[1], axis=1)  # the normaliser takes all heads
         local = self._value_normaliser.restore(local)
-        by_local, by_central = (self.advantages_by(values, segment, rewards)[rows] for values in (local, central))
+        by_local, by_central = (self._advantages_by(values, segment, rewards) for values in (local, central))
         difference = np.subtract(central, local, dtype=np.float64)[rows, 0]
-        share = central_share(difference, by_local, by_central, self._updater.group)
+        share = central_share(difference, by_local[rows], by_central[rows], self._updater.group)
         mixed = central.copy()  # RND's head stays as it is
         mixed[:, 0] = share * central[:, 0] + (1 - share) * local[:, 0]
-        return mixed, share
+        return Mix(mixed, share, central[:, 0] + by_central)
 
-    def advantages_by(self, values: Floats, segment: Segment, rewards: Floats) -> Floats:
+    def _advantages_by(self, values: Floats, segment: Segment, rewards: Floats) -> Floats:
         """Each row's, by the first head of `values`."""
         if not self._config.bootstrap_truncated:
             segment = segment.with_terminal_ends()

@@ -166,13 +166,15 @@ class PPOLearner(OnPolicyLearner):
         config, policy = self.config, self.policy
         metrics: Metrics = {}
         values = own_values = policy.values_along(inputs, segment)
-        if self._local_critic:
-            values, metrics["central_share"] = self._local_critic.mixed(own_values, segment, rows, inputs, rewards)
+        mix = self._local_critic and self._local_critic.mix(own_values, segment, rows, inputs, rewards)
+        if mix:
+            values = mix.values
+            metrics["central_share"] = mix.central_share
         head_advantages = self.advantages_of(segment, rewards, values, metrics)
         returns = own_returns = np.add(values, head_advantages)
-        if self._local_critic:  # returns that bootstrap from the mix would pull the central critic towards the local
+        if mix:
             own_returns = returns.copy()
-            own_returns[:, 0] = own_values[:, 0] + self._local_critic.advantages_by(own_values, segment, rewards)
+            own_returns[:, 0] = mix.central_returns
         metrics["explained_variance"] = explained_variance(returns[:, 0], head_advantages[:, 0], rows, self.group)
         advantages = head_advantages[:, 0]
         if config.rnd:

@@ -1,7 +1,6 @@
 """A goal env's rewards and terminations, as functions of rows of goals, and a check that its steps agree with them."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -21,8 +20,9 @@ GoalFunction = Callable[[Floats, Floats], Doubles]
 _KEY = "algo.replay.hindsight"
 _ROUNDING = 1e-5  # relative: goals are stored in float32, and the env may have computed in float64
 _MOST_SPARSE_REWARDS = 16
+_PROBED_STARTS = 8
 _PROBED_PAIRS = [0, 1, 0, 1, 1, 0, 0], [1, 1, 0, 0, 1, 1, 1]
-"""Of a first achieved goal, 0, and its desired one, 1. The first four are all their pairs.
+"""Of a first achieved goal, 0, and its desired one, 1.
 
 There are seven, since a goal seldom has that size, so a method that sums over the wrong axis gives the wrong shape.
 """
@@ -67,13 +67,19 @@ class _Method:
         singly, together = (self._probe(achieved, desired, takes_batches) for takes_batches in (False, True))
         answers = together if isinstance(singly, Exception) else singly
         if isinstance(answers, Exception):
-            raise self._failure(singly)
+            raise self._failure(together if isinstance(together, InputError) else singly)
         self._takes_batches = not isinstance(together, Exception) and np.allclose(together, answers)
-        at_start, at_goal, at_start_as_goal, at_goal_for_start = answers[:4]
-        if at_start == at_start_as_goal != at_goal == at_goal_for_start:
+
+    def refuse_if_it_ignores_the_goal(self, achieved: Floats, desired: Floats) -> None:
+        """Takes the goals of several episodes' starts, since one may begin at its goal."""
+        at_start, at_goal = self(achieved, desired), self(desired, desired)
+        is_unchanged = (self(achieved, achieved) == at_start).all() and (self(desired, achieved) == at_goal).all()
+        if is_unchanged and (at_start != at_goal).any():
             raise InputError(
-                f"The env's {name} ignores its desired_goal argument, so {_KEY} cannot give it another goal. Use the "
-                "argument in the place of the env's own goal."
+                f"The env's {self._name} ignores its desired_goal argument, so {_KEY} cannot give it another goal. Use "
+                "the argument in the place of the env's own goal."
+                + f" If no end depends on the goal, set {_KEY}.ends_at_goal=false."
+                * ("terminated" in self._name)
             )
 
     def _probe(self, achieved: Floats, desired: Floats, takes_batches: bool) -> Doubles | Exception:
@@ -111,6 +117,13 @@ class _Method:
         return results
 
 
+def _first_goals(env: Env, parts: tuple[Part, Part], seed: int) -> Floats:
+    """The achieved and the desired goal at the start of an episode."""
+    with GlobalRandom(seed):
+        env.reset([seed])
+    return np.concatenate([part.columns(*env.timestep[:2]) for part in parts])
+
+
 class Goals:
     """Asks an env that is never stepped, so what depends on an env's state fails `check`."""
 
@@ -121,16 +134,19 @@ class Goals:
                 f"Give one such env, of which Rollick makes the copies, or set {_KEY}=false."
             )
         parts = goal_parts(env.spaces)
-        with GlobalRandom(0):
-            env.reset([0])
-        examples = np.concatenate([part.columns(*env.timestep[:2]) for part in parts])
+        starts = np.stack([_first_goals(env, parts, seed) for seed in range(_PROBED_STARTS)])
 
         def method(name: str) -> _Method | None:
             """The outermost, since a wrapper may have its own. A base class may leave it unimplemented."""
             owners = [layer for layer in envs_within(env.envs[0]) if hasattr(layer, name)]
-            with suppress(NotImplementedError):
-                return _Method(getattr(owners[0], name), name, parts, examples) if owners else None
-            return None
+            if not owners:
+                return None
+            try:
+                found = _Method(getattr(owners[0], name), name, parts, starts[0])
+            except NotImplementedError:
+                return None
+            found.refuse_if_it_ignores_the_goal(starts[:, 0], starts[:, 1])
+            return found
 
         reward = method("compute_reward")
         if reward is None:
@@ -146,7 +162,7 @@ class Goals:
         if self._terminated:
             return self._terminated(achieved, desired).astype(bool)
         if self._ends_at_goal is True:
-            return np.equal(self.reward(achieved, desired), self.reward(desired, desired))
+            return np.equal(self.reward(achieved, desired), self.reward(achieved, achieved))
         return np.zeros(len(achieved), bool)
 
     def check(self, achieved: Floats, desired: Floats, reward: Floats, terminal: Flags) -> None:
@@ -189,15 +205,17 @@ class Goals:
     def _differs(
         self, function: Callable[[Floats, Floats], Any], achieved: Floats, desired: Floats, observed: Any
     ) -> Flags:
-        """Where `function` does not give what was observed, even with a rounding error in each value of the goal."""
+        """Where `function` does not give what was observed, even with rounding errors in the achieved goal."""
         computed = np.asarray(function(achieved, desired), np.float64)
         margin = _ROUNDING * abs(observed)
         least, most = computed - margin, computed + margin
         rows = np.flatnonzero((observed < least) | (observed > most))
-        errors = self._rounding * np.maximum(abs(achieved[rows]), abs(desired[rows]))
-        for index in np.flatnonzero(errors.any(axis=0)):
-            nudge = errors * (np.arange(errors.shape[1]) == index)
-            changes = [function(achieved[rows] + sign * nudge, desired[rows]) - computed[rows] for sign in (-1, 1)]
+        achieved, desired = achieved[rows], desired[rows]
+        errors = self._rounding * np.maximum(abs(achieved), abs(desired))
+        in_one_value = (errors * one_hot for one_hot in np.eye(errors.shape[1], dtype=np.float32))
+        towards_the_goal = errors * np.sign(desired - achieved)
+        for nudge in (*in_one_value, towards_the_goal) if errors.any() else ():
+            changes = [function(achieved + sign * nudge, desired) - computed[rows] for sign in (-1, 1)]
             least[rows] += np.min(changes, 0, initial=0)
             most[rows] += np.max(changes, 0, initial=0)
         is_outside: Flags = (observed < least) | (observed > most)

@@ -1,5 +1,6 @@
 """Runs a function of tensors as a CUDA graph, which the host starts with one call in place of hundreds."""
 
+import functools
 import gc
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -47,6 +48,12 @@ def relative_error(tensors: Sequence[Tensor], references: Sequence[Tensor]) -> f
     return float((ours - theirs).norm() / (theirs.norm() + 1e-6))
 
 
+@functools.cache
+def _stream_on(device: str) -> Any:
+    """torch's own stream for captures stays on the first device that it was used on."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 def record(run: Callable[[], Any], device: str, pool: Any) -> tuple[Any, Any]:
     """The graph of what `run` does, and the result that each replay writes. Nothing is computed yet."""
     graph = torch.cuda.CUDAGraph()
@@ -55,7 +62,7 @@ def record(run: Callable[[], Any], device: str, pool: Any) -> tuple[Any, Any]:
     try:
         with (
             torch.cuda.device(device),
-            torch.cuda.graph(graph, pool and pool.pool(), capture_error_mode="thread_local"),
+            torch.cuda.graph(graph, pool and pool.pool(), _stream_on(device), capture_error_mode="thread_local"),
         ):
             return graph, run()
     finally:

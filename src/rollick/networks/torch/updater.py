@@ -115,18 +115,21 @@ class TorchUpdater(Updater):
         return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(self._gradient_list, 2, dtype=torch.float64)))
 
     def apply_gradients(self, lr: float) -> None:
-        self._apply(self._norm, self._skips_step, float(lr), self.decay_at(float(lr)), float(self.steps))
+        numbers = float(lr), self.decay_at(float(lr)), float(self.steps)
+        self._apply(self._norm, self._skips_step, *numbers, frozenset(self._decayed))
         self.steps += 1
 
-    def _adam_step(self, norm: Tensor, skips_step: Tensor, lr: Any, decay: Any, steps: Any) -> None:
-        """In a graph, the last three are tensors."""
+    def _adam_step(
+        self, norm: Tensor, skips_step: Tensor, lr: Any, decay: Any, steps: Any, decayed: frozenset[int]
+    ) -> None:
+        """In a graph, the three numbers are tensors. Each set of `decayed` matrices has a graph of its own."""
         optimizer = self.optimizer
         with torch.no_grad():
             if optimizer.max_grad_norm:
                 scale = (optimizer.max_grad_norm / (norm + CLIP_EPSILON)).clamp(max=1.0)
                 torch._foreach_mul_(self._gradient_list, scale.float())
-            if self._decayed:
-                torch._foreach_mul_(list(self._decayed.values()), (1 - decay * (1 - skips_step)).float())
+            if matrices := [self._decayed[key] for key in decayed]:
+                torch._foreach_mul_(matrices, (1 - decay * (1 - skips_step)).float())
             adam(
                 self._parameters,
                 self._gradient_list,
