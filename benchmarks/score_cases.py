@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+REPORTED_SEED = 2000
+"""Tuning stays below it."""
+
 
 class Case(NamedTuple):
     command: str
@@ -15,6 +18,7 @@ class Case(NamedTuple):
     metric: str = "reward_mean"
     minutes: int | None = None
     """A budget of time, in the place of one of steps."""
+    first_seed: int = REPORTED_SEED
 
 
 def robot(command: str, reference: float | None = None, steps: int | None = None, seeds: int = 3) -> Case:
@@ -22,8 +26,7 @@ def robot(command: str, reference: float | None = None, steps: int | None = None
 
 
 FLASH_SAC = {"HalfCheetah-v4": 9_815, "Hopper-v4": 2_121, "Walker2d-v4": 3_299, "Ant-v4": 3_196, "Humanoid-v4": 6_138}
-SIMBA_STEPS = {"Walker2d-v4": 250_000, "Humanoid-v4": 160_000}
-"""About what it takes in 20 minutes. Its learning rate falls over them."""
+TIMED_ROBOTS = ["Walker2d-v4", "Humanoid-v4"]
 _VARIANT = " algo.name=benchmarks/tasks/ablations.py:"
 ABLATIONS = {
     "Simba": "",
@@ -65,9 +68,10 @@ TABLES = {
         for env in ("Walker2d-v4", "Ant-v4")
     ],
     "minutes": [
-        Case(command, seeds=1, episodes=30, minutes=20)
-        for env, steps in SIMBA_STEPS.items()
-        for command in (f"{env} algo=simba stop.steps={steps}", f"{env} algo=sac", f"sb3 {env}")
+        Case(command.format(env), seeds=1, episodes=30, minutes=20, first_seed=seed)
+        for env in TIMED_ROBOTS
+        # A run on the usual seed showed that Simba's rate fell too slowly, so that seed is no longer fresh for it.
+        for command, seed in (("{} algo=simba", 2003), ("{} algo=sac", REPORTED_SEED), ("sb3 {}", REPORTED_SEED))
     ],
     "sb3": [Case("sb3 CartPole-v1"), Case("sb3 Pendulum-v1"), Case("sb3 LunarLander-v3")],
     # The references are the rewards at which Gymnasium calls each env solved.

@@ -20,13 +20,11 @@ import rollick
 from curves import Curve, Point
 from rollick.config import reading
 from rollick.envs.make import has_compiled_version
-from score_cases import CASES, TABLES, Case
+from score_cases import CASES, REPORTED_SEED, TABLES, Case
 
 TASKS = Path(__file__).parent / "tasks"
 RUNS = Path(__file__).parent / ".runs"
 CURVE = "curve.json"
-REPORTED_SEED = 2000
-"""Tuning stays below it."""
 EVALUATION_SEED = 2024
 
 
@@ -93,16 +91,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="+", help=f"tables ({', '.join(TABLES)}), or an env or a file with key=value")
     parser.add_argument("--seeds", type=int, help="how many; the default is the row's")
-    parser.add_argument("--first-seed", type=int, default=REPORTED_SEED, help="tune on others, such as 100")
+    parser.add_argument("--first-seed", type=int, help="the default is the row's; tune on others, such as 100")
     parser.add_argument("--missing", action="store_true", help="train only the runs that have no curve on file")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
     arguments = parser.parse_args()
-    first = arguments.first_seed
     results: dict[Case, dict[int, Curve]] = {}
     failed = []
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         started = {}
         for case in cases_named(arguments.words):
+            first = case.first_seed if arguments.first_seed is None else arguments.first_seed
             seeds = range(first, first + (arguments.seeds or case.seeds))
             stored = curves.read(case.command) if arguments.missing else {}
             results[case] = {seed: stored[seed] for seed in seeds if seed in stored}

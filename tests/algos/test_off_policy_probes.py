@@ -180,6 +180,22 @@ def test_one_end_of_a_default_falling_rate_can_be_changed(name, env, start):
         assert (trainer.config.algo.lr.start, trainer.config.algo.lr.end) == (start, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [
+        ({}, 100_000),
+        ({"stop.steps": 5000}, 5000),
+        ({"algo.lr.end": 1e-4}, 100_000),
+        ({"algo.lr.end": 0}, 1_000_000),
+        ({"algo.lr.start": 3e-4}, 1_000_000),
+        ({"algo.lr.steps": 300_000}, 300_000),
+    ],
+)
+def test_simbas_high_first_rate_falls_within_100000_steps(settings, steps):
+    with rollick.Trainer("Pendulum-v1", {"algo": "simba", "preset": "none", "net.hidden": []} | settings) as trainer:
+        assert trainer.config.algo.lr.steps == steps
+
+
 def test_simbas_values_stay_put_when_its_bins_move(backend):
     learner = learner_of("simba", backend, Spaces(Box(-1, 1, (1,)), Box(-1, 1, (1,))), net={"hidden": []})
     policy, observations = learner.policy, [[-1], [0.5]]

@@ -1,6 +1,7 @@
 """The Learner role, and the Algorithm that builds one."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -25,6 +26,10 @@ class AlgoConfig(Section):
     """The `algo` section. Each algorithm extends it with its own keys."""
 
     name: str
+
+    def most_steps_of(self, key: str) -> int:
+        """A limit on the length that the schedule under this key takes from the run's."""
+        return sys.maxsize
 
 
 class Update(NamedTuple):

@@ -25,6 +25,7 @@ from rollick.policies.categorical import BINS, FIRST_BINS, WithCategoricalCritic
 
 Tensor = Any
 _LR = Linear(start=2e-3, end=2e-4)
+_MOST_LR_STEPS = 100_000
 _FIT_EVERY = 32  # updates
 _MOST_BIAS = 1e-3  # that clipping may leave in the values, as a share of the bins' range
 _GROWTH = 0.25
@@ -41,6 +42,11 @@ class SimbaConfig(SACConfig):
     policy_delay: Count = 2
     temperature: Positive = 0.01
     entropy_per_action_value: ClassVar[float] = -0.5
+
+    def most_steps_of(self, key: str) -> int:
+        """The default's first rate helps early, but scores stay low until it has fallen."""
+        is_default = key == "lr" and getattr(self.lr, "start", None) == _LR.start
+        return _MOST_LR_STEPS if is_default else super().most_steps_of(key)
 
 
 class ExpectedValues(NamedTuple):

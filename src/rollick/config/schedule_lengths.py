@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rollick.algos.learner import AlgoConfig
 from rollick.base.config import Key, Section
 from rollick.base.errors import InputError
 from rollick.base.schedules import Piecewise, Ramp
@@ -19,6 +20,8 @@ class ScheduleEntry(NamedTuple):
     key: Key
     schedule: Ramp | Piecewise
     """With what a policy takes from the run's `algo`."""
+    section: Section
+    """The one that holds it."""
 
     @property
     def runs_out(self) -> bool:
@@ -39,7 +42,7 @@ def schedules_in(config: Config) -> list[ScheduleEntry]:
 def _within(section: Section, key: Key) -> Iterator[ScheduleEntry]:
     for name, value in section:
         if isinstance(value, Ramp | Piecewise):
-            yield ScheduleEntry((*key, name), value)
+            yield ScheduleEntry((*key, name), value, section)
         elif isinstance(value, Section):
             yield from _within(value, (*key, name))
 
@@ -70,6 +73,8 @@ def with_lengths(config: Config, budget_steps: int) -> Config:
         if isinstance(entry.schedule, Ramp) and entry.schedule.steps is None:
             end = config.stop.steps or (max(budget_steps, last_step) if entry.runs_out else budget_steps)
             steps = _share_of(entry.schedule, end - entry.schedule.from_step)
+            if isinstance(entry.section, AlgoConfig) and not entry.runs_out:
+                steps = min(steps, entry.section.most_steps_of(str(entry.key[-1])))
             values.get(*entry.key).update(from_step=entry.schedule.from_step, steps=steps)
     return Config.model_validate(values.values)
 
