@@ -74,13 +74,15 @@ class _Method:
         """Takes the goals of several episodes' starts, since one may begin at its goal."""
         at_start, at_goal = self(achieved, desired), self(desired, desired)
         is_unchanged = (self(achieved, achieved) == at_start).all() and (self(desired, achieved) == at_goal).all()
-        if is_unchanged and (at_start != at_goal).any():
-            raise InputError(
-                f"The env's {self._name} ignores its desired_goal argument, so {_KEY} cannot give it another goal. Use "
-                "the argument in the place of the env's own goal."
-                + f" If no end depends on the goal, set {_KEY}.ends_at_goal=false."
-                * ("terminated" in self._name)
-            )
+        if not is_unchanged or (at_start == at_goal).all():
+            return
+        message = (
+            f"The env's {self._name} ignores its desired_goal argument, so {_KEY} cannot give it another goal. Use "
+            "the argument in the place of the env's own goal."
+        )
+        if self._name == "compute_terminated":
+            message += f" If no end depends on the goal, set {_KEY}.ends_at_goal=false."
+        raise InputError(message)
 
     def _probe(self, achieved: Floats, desired: Floats, takes_batches: bool) -> Doubles | Exception:
         self._takes_batches = takes_batches
@@ -209,12 +211,15 @@ class Goals:
         computed = np.asarray(function(achieved, desired), np.float64)
         margin = _ROUNDING * abs(observed)
         least, most = computed - margin, computed + margin
-        rows = np.flatnonzero((observed < least) | (observed > most))
+        differs: Flags = (observed < least) | (observed > most)
+        if not differs.any() or not self._rounding:
+            return differs
+        rows = np.flatnonzero(differs)
         achieved, desired = achieved[rows], desired[rows]
         errors = self._rounding * np.maximum(abs(achieved), abs(desired))
         in_one_value = (errors * one_hot for one_hot in np.eye(errors.shape[1], dtype=np.float32))
         towards_the_goal = errors * np.sign(desired - achieved)
-        for nudge in (*in_one_value, towards_the_goal) if errors.any() else ():
+        for nudge in (*in_one_value, towards_the_goal):
             changes = [function(achieved + sign * nudge, desired) - computed[rows] for sign in (-1, 1)]
             least[rows] += np.min(changes, 0, initial=0)
             most[rows] += np.max(changes, 0, initial=0)
