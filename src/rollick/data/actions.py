@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces as gym
 
-from rollick.base.arrays import FLOAT32_MAX, Array, Flags, Floats, Integers
+from rollick.base.arrays import FLOAT32_MAX, Array, Doubles, Flags, Floats, Integers
 from rollick.base.errors import brief
 from rollick.data import nesting
 from rollick.data.descriptions import Space
@@ -80,6 +80,41 @@ class Actions:
         parts = {path: _each(leaf, rows[:, self._columns[path]]) for path, leaf in self._leaves.items()}
         by_row = [dict(zip(parts, values, strict=True)) for values in zip(*parts.values(), strict=True)]
         return [nesting.assemble(self.space, values.__getitem__) for values in by_row]
+
+    def encode(self, action: Any, count: int | None = None) -> Doubles:
+        """Rows from one action, or from a batch of `count`. Raises ValueError if it has another shape."""
+        rows = np.zeros((1 if count is None else count, self.size))
+        for path, leaf in self._leaves.items():
+            try:
+                values = np.asarray(nesting.part_at(action, path), np.float64)
+                if count not in (None, 1) and values.shape[:1] != (count,):
+                    raise ValueError
+                values = values.reshape(len(rows), *leaf.shape) - getattr(leaf, "start", 0)
+            except (LookupError, TypeError, ValueError):
+                what = "action" if count is None else f"batch of {count} actions"
+                raise ValueError(f"{brief(action)}, which is no {what} of {self.space}") from None
+            rows[:, self._columns[path]] = values.reshape(len(rows), math.prod(leaf.shape))
+        return rows
+
+    def are_valid(self, rows: Array) -> bool:
+        """Whether they are finite, and each discrete element has one of its choices. Bounds are not looked at."""
+        picks = rows[:, : self.elements]
+        return bool(np.isfinite(rows).all() and ((picks >= 0) & (picks < np.diff(self.edges)) & (picks % 1 == 0)).all())
+
+    def of_choices(self, by_choice: Array, rows: Array) -> Array:
+        """[row, element]: the entries of `by_choice` [row, choice] for the choices that the rows make."""
+        return np.take_along_axis(by_choice, self.edges[:-1] + rows[:, : self.elements].astype(np.int64), axis=1)
+
+    def samples_of(self, rows: Array) -> Doubles:
+        """The rows' Box values, scaled so that the bounds are -1 and 1."""
+        limits = self.range()
+        scaled: Doubles = (rows[:, self.elements :] - limits.centre) / np.where(limits.radius > 0, limits.radius, 1.0)
+        return scaled
+
+    def log_volume(self) -> float:
+        """What a log-density over `samples_of` loses in the env's own units."""
+        radius = self.range().radius
+        return float(np.log(radius[radius > 0]).sum())
 
     def encode_mask(self, mask: Any, count: int | None = None) -> Flags:
         """Flags [row, choice] from one mask, or from a batch of `count`. Raises ValueError for a misfit.

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
+from rollick.base.arrays import Array, Doubles, Flags, Floats, Integers, NamedArrays
 from rollick.base.device import DeviceArray
 from rollick.base.errors import InputError
 from rollick.base.group import ALONE, Group
@@ -15,7 +15,7 @@ from rollick.kernels.routines import Routine
 from rollick.networks.config import NetConfig
 from rollick.networks.network import Network
 from rollick.networks.standard import actor_critic_spec
-from rollick.policies.distributions import Draws, sampler_of, softmax_of_allowed
+from rollick.policies.distributions import Draws, log_probabilities, sampler_of, softmax_of_allowed
 from rollick.policies.normaliser import ValueNormaliser
 from rollick.policies.standard import Build, StandardPolicy
 
@@ -51,6 +51,15 @@ class ActorCritic(StandardPolicy):
             return None
         logits = self.network.step(self.standardise(inputs), first, state, "actor")[0][:, : self.spaces.choices]
         return softmax_of_allowed(self.spaces.actions, logits, inputs.mask)
+
+    def _log_probs(self, inputs: Inputs, first: Flags, state: Floats, action: Doubles) -> Array:
+        """At a bound it is the Gaussian's density, and not the mass that clipping gathers there."""
+        actions = self.spaces.actions
+        outputs, _ = self.network.step(self.standardise(inputs), first, state, "actor")
+        sample = np.hstack([action[:, : actions.elements], actions.samples_of(action)]).astype(np.float32)
+        log_probs = log_probabilities(actions, outputs, self.log_std(), inputs.mask, sample, np.arange(len(first)))
+        is_allowed = actions.of_choices(inputs.mask, action).all(axis=1)
+        return np.where(is_allowed, log_probs - actions.log_volume(), -np.inf)
 
     def values_along(self, standardised: Inputs, segment: Segment) -> Floats:
         """Values [row, head] in reward units, for the inputs of a whole segment."""

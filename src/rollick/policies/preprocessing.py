@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rollick.base import imports
-from rollick.base.arrays import Flags, Floats, NamedArrays
+from rollick.base.arrays import Array, Doubles, Flags, Floats, NamedArrays
 from rollick.base.config import CodeConfig
 from rollick.base.errors import InputError, brief
 from rollick.base.secret_values import arguments_from
@@ -151,6 +151,12 @@ class Preprocessed(Policy):
 
     def probabilities(self, inputs: Inputs, first: Flags, state: Floats) -> Floats | None:
         return self.inner.probabilities(self._preprocessor.apply(inputs), first, state)
+
+    def _log_probs(self, inputs: Inputs, first: Flags, state: Floats, action: Doubles) -> Array:
+        return self.inner._log_probs(self._preprocessor.apply(inputs), first, state, action)
+
+    def _q_values(self, inputs: Inputs, first: Flags, state: Floats, action: Doubles | None) -> Floats:
+        return self.inner._q_values(self._preprocessor.apply(inputs), first, state, action)
 
     def exploration_in(self, collector: int, collectors: int) -> float:
         return self.inner.exploration_in(collector, collectors)

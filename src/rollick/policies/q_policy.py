@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rollick.base.arrays import Flags, Floats, Integers
+from rollick.base.arrays import Array, Doubles, Flags, Floats, Integers
 from rollick.base.errors import InputError
 from rollick.data.descriptions import summary
 from rollick.data.histories import after_state
@@ -20,7 +20,7 @@ from rollick.networks.config import NetConfig
 from rollick.networks.network import Network
 from rollick.networks.spec import NetworkSpec
 from rollick.networks.standard import refuse_rnn, replay_spec
-from rollick.policies.distributions import Draws
+from rollick.policies.distributions import Draws, softmax_of_allowed
 from rollick.policies.standard import Build, StandardPolicy
 
 
@@ -69,18 +69,51 @@ class QPolicy(StandardPolicy):
 
     def values_of(self, inputs: Inputs, action: Floats) -> tuple[Floats, Floats]:
         """For each row, the value of that action and of the best that is allowed."""
+        values = self._values_by_choice(inputs)
+        best = []
+        for start, stop in itertools.pairwise(self.spaces.actions.edges):
+            mask = inputs.mask[:, start:stop]
+            best.append(np.where(mask | ~mask.any(axis=1, keepdims=True), values[:, start:stop], -np.inf).max(axis=1))
+        taken = self.spaces.actions.of_choices(values, action).T
+        return np.mean(taken, axis=0, dtype=np.float32), np.mean(best, axis=0, dtype=np.float32)
+
+    def _values_by_choice(self, inputs: Inputs) -> Floats:
         outputs = self.network.infer(self.standardise(inputs))
         means = outputs.reshape(len(outputs), self.spaces.choices + self.head.dueling, self.head.quantiles).mean(axis=2)
         means *= np.float32(self.reward_statistics.unit[0])
-        taken, best = [], []
-        for element, (start, stop) in enumerate(itertools.pairwise(self.spaces.actions.edges)):
-            values = means[:, start:stop]
-            if self.head.dueling:
-                values = values - values.mean(axis=1, keepdims=True) + means[:, -1:]
-            mask = inputs.mask[:, start:stop]
-            taken.append(values[np.arange(len(values)), action[:, element].astype(np.int64)])
-            best.append(np.where(mask | ~mask.any(axis=1, keepdims=True), values, -np.inf).max(axis=1))
-        return np.mean(taken, axis=0, dtype=np.float32), np.mean(best, axis=0, dtype=np.float32)
+        values: Floats = means[:, : self.spaces.choices]
+        if self.head.dueling:
+            for start, stop in itertools.pairwise(self.spaces.actions.edges):
+                advantages = values[:, start:stop]
+                advantages[:] = advantages - advantages.mean(axis=1, keepdims=True) + means[:, -1:]
+        return values
+
+    def _q_values(self, inputs: Inputs, first: Flags, state: Floats, action: Doubles | None) -> Floats:
+        """A forbidden choice was never learned, and gets minus infinity."""
+        values = np.where(inputs.mask, self._values_by_choice(after_state(inputs, first, state)), np.float32(-np.inf))
+        return values if action is None else self.spaces.actions.of_choices(values, action).mean(axis=1)
+
+    def _greedy_and_random(self, inputs: Inputs, first: Flags, state: Floats) -> tuple[Floats, Floats]:
+        """The chance of each choice when it does not explore, and when it does."""
+        values = self._q_values(inputs, first, state, None)
+        greedy = np.zeros_like(values)
+        for start, stop in itertools.pairwise(self.spaces.actions.edges):
+            greedy[np.arange(len(values)), start + values[:, start:stop].argmax(axis=1)] = 1.0
+        return greedy, softmax_of_allowed(self.spaces.actions, np.zeros_like(values), inputs.mask)
+
+    def probabilities(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
+        greedy, random = self._greedy_and_random(inputs, first, state)
+        return (1 - self.exploration) * greedy + self.exploration * random
+
+    def _log_probs(self, inputs: Inputs, first: Flags, state: Floats, action: Doubles) -> Array:
+        """It explores in all of an action's elements or in none."""
+        of_choices = self.spaces.actions.of_choices
+        greedy, random = (
+            of_choices(each, action).prod(axis=1) for each in self._greedy_and_random(inputs, first, state)
+        )
+        with np.errstate(divide="ignore"):
+            log_probs: Array = np.log((1 - self.exploration) * greedy + self.exploration * random)
+        return log_probs
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), **self.head._asdict(), "epsilon": self.exploration}

@@ -10,7 +10,6 @@ import numpy as np
 from rollick.base import imports
 from rollick.base.arrays import Flags, Floats, Integers, NamedArrays
 from rollick.base.errors import InputError, RunError, brief
-from rollick.data import nesting
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.env import Env
@@ -102,20 +101,15 @@ class Scripted(Policy):
 
     def _encode(self, result: Any, mask: Flags) -> Floats:
         actions = self.spaces.actions
-        discrete, boxes = list[Any](), list[Any]()
         try:
-            for path, leaf in nesting.leaves(actions.space, "action"):
-                values = np.asarray(nesting.part_at(result, path), np.float64).reshape(leaf.shape)
-                (boxes if hasattr(leaf, "low") else discrete).append(np.ravel(values - getattr(leaf, "start", 0)))
-            row = np.concatenate([*discrete, *boxes])
-        except (LookupError, TypeError, ValueError):
-            raise InputError(f"{self._name} returned {brief(result)}, which is no action of {actions.space}.") from None
-        picks = row[: actions.elements]
-        if not (np.isfinite(row).all() and ((picks >= 0) & (picks < np.diff(actions.edges)) & (picks % 1 == 0)).all()):
+            rows = actions.encode(result)
+        except ValueError as error:
+            raise InputError(f"{self._name} returned {error}.") from None
+        if not actions.are_valid(rows):
             raise RunError(f"{self._name} returned {brief(result)}, which is outside {actions.space}.")
-        if not mask[actions.edges[:-1] + picks.astype(np.int64)].all():
+        if not actions.of_choices(mask[None], rows).all():
             raise RunError(f"{self._name} returned {brief(result)}, which the action mask forbids.")
-        return row.astype(np.float32)
+        return rows.astype(np.float32).ravel()
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "kind": self.kind}

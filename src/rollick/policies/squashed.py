@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rollick.base.arrays import Flags, Floats
+from rollick.base.arrays import Array, Doubles, Flags, Floats
 from rollick.base.errors import InputError
 from rollick.data.actions import ActionRange
 from rollick.data.descriptions import summary
@@ -25,6 +25,7 @@ from rollick.policies.standard import Build, StandardPolicy
 
 LEAST_LOG_STD, MOST_LOG_STD = -20.0, 2.0
 LOG_2 = math.log(2)
+_NEAREST_TO_A_BOUND = 1 - 1e-7
 
 
 def actor_and_critics(
@@ -62,9 +63,15 @@ class TanhPolicy(StandardPolicy):
 
     def estimate_values(self, inputs: Inputs, first: Flags, state: Floats) -> Floats:
         """Of the likeliest action, by the lower critic. In SAC it includes the entropy bonus of later steps."""
+        return self._q_values(inputs, first, state, None)
+
+    def _q_values(self, inputs: Inputs, first: Flags, state: Floats, action: Doubles | None) -> Floats:
         inputs = after_state(self.standardise(inputs), first, state)
-        action = np.tanh(self.actor.infer(inputs)[:, : self.spaces.action_size])
-        values: Floats = self.values_from(self.critics.infer(inputs, action)).min(axis=1)
+        if action is None:
+            sample = np.tanh(self.actor.infer(inputs)[:, : self.spaces.action_size])
+        else:
+            sample = self.spaces.actions.samples_of(action).clip(-1, 1).astype(np.float32)
+        values: Floats = self.values_from(self.critics.infer(inputs, sample)).min(axis=1)
         return values * np.float32(self.reward_statistics.unit[0])
 
     def values_from(self, critic_outputs: Floats) -> Floats:
@@ -79,6 +86,17 @@ class SquashedGaussian(TanhPolicy):
 
     def sampler(self, draws: Draws) -> Routine:
         return Routine(_draw, draws, self.spaces.actions.range())
+
+    def _log_probs(self, inputs: Inputs, first: Flags, state: Floats, action: Doubles) -> Array:
+        outputs = self.actor.infer(after_state(self.standardise(inputs), first, state))
+        mean, log_std = np.split(outputs.astype(np.float64), 2, axis=1)
+        log_std = log_std.clip(LEAST_LOG_STD, MOST_LOG_STD)
+        sample = self.spaces.actions.samples_of(action)
+        inside = sample.clip(-_NEAREST_TO_A_BOUND, _NEAREST_TO_A_BOUND)
+        noise = (np.arctanh(inside) - mean) / np.exp(log_std)
+        log_densities = -(0.5 * noise**2 + log_std + HALF_LOG_TAU + np.log1p(-(inside**2))).sum(axis=1)
+        is_within_bounds = (abs(sample - inside) < 1e-5).all(axis=1)
+        return np.where(is_within_bounds, log_densities - self.spaces.actions.log_volume(), -np.inf)
 
     @staticmethod
     def specs(net: NetConfig, spaces: Spaces) -> list[NetworkSpec]:
