@@ -167,3 +167,14 @@ def test_a_callback_may_save_and_the_last_checkpoint_still_has_what_was_logged()
     run = train(2, callbacks=[*calling("on_iteration", lambda self, _: self.trainer.save()), Counting()])
     assert saved_iterations(run) == [1, 2]
     assert rollick.resume(run, quiet=True).metrics["scaled"] == 2
+
+
+@pytest.mark.parametrize("method", ["on_step", "_on_step"])
+def test_one_that_only_waits_for_steps_is_refused_in_training(method, tmp_path):
+    kind = type("Counter", (rollick.Callback,), {method: lambda self, *step: None})
+    with pytest.raises(rollick.InputError, match=r"never call Counter.*on_iteration"):
+        rollick.train("CartPole-v1", TINY, out=tmp_path / "run", callbacks=[kind()], quiet=True)
+    assert not (tmp_path / "run").exists()
+    both = type("Both", (kind, Listening), {})()
+    rollick.train("CartPole-v1", TINY | {"stop.iterations": 1}, callbacks=[both], quiet=True)
+    assert both.iterations

@@ -8,6 +8,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from rollick.base.errors import InputError, brief, nearest
+from rollick.base.foreign_names import key_meant_by
 
 Key = tuple[str, ...]
 Origins = Mapping[Key, str]
@@ -178,7 +179,7 @@ def _explain(name: str, error: Any) -> str:
 
 
 def _suggest(key: Key, place: tuple[int | str, ...], section: type[Section], prefix: Key, others: Sequence[Key]) -> str:
-    """The same name in another section, or else a near name in this section, or else a near name anywhere."""
+    """The same name in another section; another library's name; a near name in this section; or one anywhere."""
     word = key[-1]
     parent = tuple(part for part in key[:-1] if not part.isdigit())
     sections = _sections(section, prefix)
@@ -188,13 +189,17 @@ def _suggest(key: Key, place: tuple[int | str, ...], section: type[Section], pre
     siblings = list(dict.fromkeys(name for kind in given for name in kind.model_fields if name != word))
     if given is not kinds and any(word in kind.model_fields for kind in kinds):
         return f" It belongs to another kind of schedule. The keys here are {', '.join(siblings)}."
-    known = [path for path in dict.fromkeys([*keys_of(section, prefix), *others]) if path[:-1] != parent]
+    everywhere = dict.fromkeys([*keys_of(section, prefix), *others])
+    known = [path for path in everywhere if path[:-1] != parent]
 
     def places(name: str | None) -> list[str]:
         paths = [path for path in known if path[-1] == name]
         return [".".join(path) for path in paths if len(path) == min(map(len, paths))]
 
     near = nearest(word, siblings)
+    if meant := key_meant_by(word, [".".join(path) for path in everywhere]):
+        own_name = meant.rpartition(".")[2]
+        near = own_name if own_name in siblings and parent[:1] == tuple(meant.split(".")[:1]) else meant
     guesses = places(word) or ([near] if near else places(nearest(word, [path[-1] for path in known], 0.75)))
     return f" Did you mean {' or '.join(guesses)}?" if guesses else f" The keys here are {', '.join(siblings)}."
 

@@ -21,6 +21,8 @@ OBJECTS = "callback_objects"
 """The key of run.json that names the classes of those given in `callbacks=`."""
 _RESERVED = {"steps", "iteration", "seconds", "updates", "episodes", "length_mean"}
 _RESERVED |= {"reward_mean", "reward_max", "reward_min"}
+_IN_TRAINING = ("on_episode_end", "on_iteration", "on_checkpoint")
+_FOR_SB3 = "In the place of Stable-Baselines3's callbacks, use the keys eval, checkpoint and stop, or on_iteration."
 
 
 class Callback:
@@ -69,18 +71,18 @@ class CallbackList:
         self.objects = tuple(given) if isinstance(given, Sequence) else (given,)
         self.object_names = [type(callback).__name__ for callback in self.objects]
         self._are_given = given != ()  # the default, unlike an empty list, does not say that none are wanted
-        callbacks = [*map(_build, named), *self.objects]
+        self._all = callbacks = [*map(_build, named), *self.objects]
         for callback in callbacks:
             if not isinstance(callback, Callback):
-                raise InputError(f"callbacks: {brief(callback)} is not an instance of rollick.Callback.")
+                hint = f" {_FOR_SB3}" if hasattr(callback, "_on_step") else ""
+                raise InputError(f"callbacks: {brief(callback)} is not an instance of rollick.Callback.{hint}")
             callback._callback_list = self
             callback.trainer = trainer
         self.logged: dict[str, list[float]] = {}
         self.stop_requested = False
 
         def listening(event: str) -> list[Callable[[Any], None]]:
-            methods = [getattr(callback, event) for callback in callbacks]
-            return [method for method in methods if getattr(method, "__func__", None) is not getattr(Callback, event)]
+            return [getattr(callback, event) for callback in callbacks if _listens(callback, event)]
 
         self.on_episode_end = listening("on_episode_end")
         self.on_iteration = listening("on_iteration")
@@ -88,6 +90,17 @@ class CallbackList:
         self.on_step = listening("on_step")
         self.can_log = bool(self.on_episode_end or self.on_iteration or self.on_checkpoint)
         """Whether any callback is called in training, and so may log a metric."""
+
+    def refuse_unheard(self, *, named_too: bool) -> None:
+        """Refuses one that waits for steps, and that training would never call. A stored run may name such a one."""
+        for callback in self._all if named_too else self.objects:
+            waits_for_steps = _listens(callback, "on_step") or hasattr(callback, "_on_step")
+            if waits_for_steps and not any(_listens(callback, event) for event in _IN_TRAINING):
+                raise InputError(
+                    f"callbacks: training would never call {type(callback).__name__}, since on_step is only for "
+                    "rollick.evaluate and rollick eval. Use on_iteration(metrics), which follows each update, or "
+                    "on_episode_end(episode). For what must see each step, use a wrapper around the env."
+                )
 
     def changes_since(self, record: Mapping[str, Any], *, config_has_changed: bool) -> tuple[Change, ...]:
         """For a resume of the run with this run.json. Objects cannot be stored, so it refuses to drop them unasked."""
@@ -116,6 +129,10 @@ class CallbackList:
 
     def logged_means(self) -> dict[str, float]:
         return {name: sum(values) / len(values) for name, values in self.logged.items()}
+
+
+def _listens(callback: Callback, event: str) -> bool:
+    return getattr(getattr(callback, event), "__func__", None) is not getattr(Callback, event)
 
 
 def notify(listeners: list[Callable[[Any], None]], event: object) -> None:

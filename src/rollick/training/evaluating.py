@@ -9,7 +9,8 @@ from typing import Any
 
 from rollick.base.arrays import Flags, State
 from rollick.base.config import validate
-from rollick.base.errors import InputError, did_you_mean
+from rollick.base.errors import InputError
+from rollick.base.foreign_names import metric_hint
 from rollick.collect.episodes import Finished
 from rollick.collect.evaluator import EvalPlan
 from rollick.collect.info_numbers import averaged
@@ -92,7 +93,7 @@ class Evaluations:
 
     def _default_for(self, metric: str, metrics: Metrics) -> Metrics:
         """An env may put a key in `info` only when something happens, such as a crash."""
-        hint = did_you_mean(metric, metrics) or f" It measures {', '.join(metrics)}."
+        hint = metric_hint(metric, metrics) or f" It measures {', '.join(metrics)}."
         if not re.fullmatch(r"info/.+/(sum|mean|last)", metric):
             raise InputError(f"eval.metric is {self._config.metric}, which an evaluation does not measure.{hint}")
         if self._steps is None and not self._config.allow_missing:

@@ -173,6 +173,7 @@ class OpenRun:
         self.trackers = Trackers(self.config.track, self._interrupts.requested)
         closing.callback(self.trackers.close)
         self._callbacks = CallbackList(self.config.callbacks, given, self)
+        self._callbacks.refuse_unheard(named_too=saved is None)
         keep_infos = bool(self._callbacks.on_episode_end)
         config, factory = self.config, self._plan.factory
         self._follower_resources = closing.enter_context(ExitStack())

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from rollick.algos.registry import find_algorithm
-from rollick.base.errors import InputError, did_you_mean, nearest, warn
+from rollick.base.errors import InputError, nearest, warn
+from rollick.base.foreign_names import metric_hint
 from rollick.config.changes import Change
 from rollick.config.policy_configs import trained_recipes
 from rollick.config.run import CheckpointConfig, Config, StopConfig
@@ -105,7 +106,7 @@ class AwaitedMetrics:
         """A run that has another end goes on if the name may yet come, or if it has come so far with that name."""
         stop = self._config.stop
         is_endless = stop.steps is None and stop.iterations is None and stop.seconds is None
-        hint = did_you_mean(name, self._seen) or f" It logs {', '.join(sorted(self._seen))}."
+        hint = metric_hint(name, self._seen) or f" It logs {', '.join(sorted(self._seen))}."
         if not self._is_occasional(name) and (self._is_new or is_endless):
             raise InputError(f"stop.metric names {name}, which this run does not log.{hint}")
         if is_endless and nearest(name, self._seen, _LIKENESS_OF_A_TYPO):

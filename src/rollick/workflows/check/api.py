@@ -85,7 +85,7 @@ def check(
         for message in plan.idle_keys.values():
             warn(message)
         result.env = plan.config.env.id if plan.config.env else None
-        CallbackList(plan.config.callbacks, (), None)  # it raises if a callback cannot be built
+        CallbackList(plan.config.callbacks, (), None).refuse_unheard(named_too=True)
         stats = simulator = None
         if plan.config.env:
             env = kept.enter_context(closing(_build(plan)))

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollick.base import trust, yaml_text
-from rollick.base.errors import InputError, RollickError, brief, did_you_mean
+from rollick.base.errors import InputError, RollickError, brief
+from rollick.base.foreign_names import metric_hint
 from rollick.base.machine import only_cores
 from rollick.base.secret_values import filled_in, missing_secrets
 from rollick.config.run import StopConfig
@@ -156,7 +157,7 @@ class Runner(NamedTuple):
     def _outcome(self, status: Status, folder: Path, last: Metrics | None) -> Outcome:
         lines = [last] if last and self.metric in last else metrics_log.read_history(folder) or [last or {}]
         names = {name for line in lines for name in line}
-        hint = did_you_mean(self.metric, names) or f" It logs {', '.join(sorted(names))}."
+        hint = metric_hint(self.metric, names) or f" It logs {', '.join(sorted(names))}."
         counts = lines[-1].get("steps", 0), score_in(lines, "seconds") or 0.0
         return Outcome(status, score_in(lines, self.metric), *counts, None if self.metric in names else hint)
 
