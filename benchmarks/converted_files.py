@@ -33,7 +33,7 @@ def outcome(path, overrides):
     try:
         result = rollick.convert(path, overrides)
     except rollick.InputError as error:
-        is_other = re.search("does not have the algorithm|does not fit this tool", str(error))
+        is_other = re.search("does not have the algorithm|offline algorithms|does not fit this tool", str(error))
         return OTHER if is_other and "--lenient" not in str(error) else REFUSED, str(error)
     return APPROXIMATE if result.approximated else EXACT, result
 

@@ -63,7 +63,7 @@ TABLES = {
     ],
     "robots": [robot(f"{env} algo=simba stop.steps=100000", score, 100_000) for env, score in FLASH_SAC.items()],
     "ablations": [
-        robot(f"ablation.yaml env.id={env}{change}", seeds=2)
+        Case(f"ablation.yaml env.id={env}{change}", seeds=2, episodes=30, points=5)
         for change in ABLATIONS.values()
         for env in ("Walker2d-v4", "Ant-v4")
     ],

@@ -62,6 +62,7 @@ def test_sac_counts_its_epochs_in_steps():
         learnable_temperature: no}"""
     config = resolved(write(text))
     has(config.algo, rollout=5, warmup=60, updates_per_step=0.25, critic_lr=2e-3, temperature=0.2, temperature_lr=0)
+    has(config.algo, policy_delay=2, max_grad_norm=5)
     assert (config.stop.steps, config.env.id) == (1000, "Pendulum-v1")
 
 
@@ -140,3 +141,16 @@ def test_the_learning_rates_limits_convert():
     keys = {CONFIG + key: value for key, value in (keys | {"min_lr": "1e-5", "max_lr": 1e-3}).items()}
     has(resolved(edited(RL_GAMES, keys)).algo.lr, min=1e-5, max=1e-3)
     assert resolved(edited(RL_GAMES, keys | {CONFIG + "lr_schedule": "linear"})).algo.lr.end == 1e-5
+
+
+@pytest.mark.parametrize("word", ["fixed", "none", False, "cosine"])
+def test_the_rate_is_constant_for_any_other_schedule(word):
+    file = edited(RL_GAMES, {CONFIG + "lr_schedule": word})
+    assert resolved(file).algo.lr == 5e-4
+    assert any("no such schedule" in note for note in rollick.convert(file).notes) == (word == "cosine")
+
+
+def test_outside_references_that_change_no_learning_are_left_out():
+    outside = {CONFIG + key: "${....elsewhere}" for key in ("device", "device_name", "name", "multi_gpu")}
+    assert resolved(edited(RL_GAMES, outside)).device == "auto"
+    assert "cannot be worked out" in refusal(edited(RL_GAMES, {CONFIG + "gamma": "${....elsewhere}"}))

@@ -89,10 +89,10 @@ def test_params_json_needs_the_algorithm():
 
 
 def test_another_algorithm_is_refused_by_name_and_lenient_keeps_the_other_experiments():
-    file = write(RLLIB + RLLIB.replace("trial", "second").replace("PPO", "MARWIL"))
-    assert "file.yaml, line 10: second.run: Rollick does not have the algorithm MARWIL" in refusal(file)
+    file = write(RLLIB + RLLIB.replace("trial", "second").replace("PPO", "ES"))
+    assert "file.yaml, line 10: second.run: Rollick does not have the algorithm ES" in refusal(file)
     assert resolved(file, lenient=True) == resolved(file, {"algo": "ppo"})
-    assert "--lenient" not in refusal(experiment("MARWIL"), lenient=True)
+    assert "--lenient" not in refusal(experiment("ES"), lenient=True)
     assert "trial.restore: it names a checkpoint of RLlib" in refusal(
         edited(RLLIB, {"trial.restore": "a/checkpoint-1"})
     )
@@ -225,3 +225,16 @@ def test_ppos_iterations_stay_iterations_and_the_others_become_steps():
     ppo, dqn = (resolved(edited(RLLIB, periods | {"trial.run": run})) for run in ("PPO", "DQN"))
     assert (ppo.stop.iterations, ppo.stop.steps, ppo.checkpoint.every_iterations) == (2, 9000, 3)
     assert (dqn.stop.iterations, dqn.stop.steps, dqn.checkpoint.every_steps) == (None, 2000, 3000)
+
+
+@pytest.mark.parametrize(("run", "ours"), [("BC", "bc"), ("MARWIL", "iql")])
+def test_an_offline_algorithm_is_sent_to_its_counterpart(run, ours):
+    assert f"rollick train algo={ours} data=" in refusal(experiment(run))
+
+
+def test_dqn_with_an_lstm_replays_sequences():
+    model = {"use_lstm": True, "lstm_cell_size": 24, "max_seq_len": 6, "fcnet_hiddens": [8]}
+    config = resolved(experiment("DQN", model_config=model, burn_in_len=3))
+    has(config.algo, sequence_length=6, burn_in=3)
+    has(config.net, recurrent="lstm", recurrent_size=24)
+    assert config.net.encoder.hidden == [8]

@@ -145,3 +145,88 @@ def test_a_files_only_entry_serves_a_factory_but_no_other_stock_env():
     file = write("Mine-v0: {n_timesteps: 5, policy: MlpPolicy}", "ppo.yml")
     assert resolved(file, {"env": "mine.py:make"}).stop.steps == 5
     assert "has no entry for" in refusal(file, {"env": "Pendulum-v0"})
+
+
+FLAT = """\
+seed: 3
+n_timesteps: !!float 5e4
+policy: 'MlpPolicy'
+n_steps: 16
+batch_size: 256
+policy_kwargs: {activation_fn: nn.ELU, net_arch: [32, 16], squash_output: False}
+normalize_input: True
+normalize_value: False
+clip_obs: 10.0
+device: "cuda:0"
+"""
+
+
+def test_a_flat_file_as_isaac_lab_has_them():
+    env = {"env": "Pendulum-v1"}
+    config = resolved(write(FLAT, "sb3_ppo_cfg.yaml"), env)
+    has(config.algo, name="ppo", rollout=16, minibatch=256, normalize_observations=True, normalize_values=False)
+    has(config.net, hidden=[32, 16], activation="elu")
+    assert (config.seed, config.env.count, config.device) == (3, 16, "auto")
+    assert "env=ID" in refusal("sb3_ppo_cfg.yaml")
+    in_parts = edited(FLAT, {"batch_size": ..., "n_minibatches": 4}, "sb3_ppo_cfg.yaml")
+    assert "Set env.count=" in refusal(in_parts, env)
+    assert resolved(in_parts, env | {"env.count": 100}).algo.minibatch == 400
+
+
+def test_the_config_that_the_zoo_saves_with_an_agent_is_read_as_data():
+    import collections
+
+    import torch
+    import yaml
+
+    def save(name, **values):
+        return write(yaml.dump(collections.OrderedDict(values)), name)
+
+    options = {"activation_fn": torch.nn.ReLU, "net_arch": [8]}
+    file = save(
+        "config.yml", gamma=0.9, n_timesteps=5000.0, policy="MlpPolicy", policy_kwargs=options, train_freq=(3, "step")
+    )
+    save("args.yml", algo="sac", env="Pendulum-v1", env_kwargs={"g": 5.0}, n_timesteps=-1)
+    config = resolved(file)
+    has(config.algo, name="sac", gamma=0.9, rollout=3)
+    assert (config.env.kwargs, config.stop.steps, config.net.hidden) == ({"g": 5}, 5000, [8])
+    assert "config.yml, line 2: gamma" in refusal(save("config.yml", gamma=9, policy="MlpPolicy", n_timesteps=9))
+    for text in ("!!python/object/apply:os.getcwd []", "!!python/object/apply:collections.OrderedDict [[[1]]]"):
+        assert "line 2" in refusal(write(f"n_timesteps: 9\ngamma: {text}", "ppo.yml"), {"env": "CartPole-v1"})
+
+
+def test_python_tags_stay_refused_in_rollicks_own_files():
+    with pytest.raises(rollick.InputError, match="plain values only"):
+        rollick.train(write("env: CartPole-v1\nnet: {hidden: !!python/tuple [8]}"), quiet=True)
+
+
+def test_convert_does_not_promise_that_train_takes_a_file():
+    message = refusal(write("algo: ppo\nn_steps: 9"))
+    assert "own keys (algo)" in message and "takes it" not in message
+
+
+@pytest.mark.parametrize(
+    ("env", "wrapper", "needed"),
+    [
+        ("Pendulum-v1", {"gymnasium.wrappers.TimeLimit": {"max_episode_steps": 9}}, None),
+        ("PendulumNoVel-v1", "gymnasium.wrappers.FlattenObservation", "does not come with the env"),
+        (
+            "Pendulum-v1",
+            "gym.wrappers.gray_scale_observation.GrayScaleObservation",
+            "Did you mean GrayscaleObservation",
+        ),
+        ("Pendulum-v1", {"gym.wrappers.TimeLimit": {"new_step_api": True}}, "other arguments"),
+    ],
+)
+def test_an_entry_that_cannot_train_says_what_it_needs(env, wrapper, needed):
+    file = edited(ZOO, {"default.env_wrapper": [wrapper]}, "ppo.yml") if "NoVel" in env else None
+    file = file or edited(ZOO, {"Pendulum-v0.env_wrapper": [wrapper]}, "ppo.yml")
+    needs = [note for note in rollick.convert(file, {"env": env}).notes if note.startswith("needs")]
+    assert needed in needs[0] if needed else not needs
+
+
+def test_a2c_is_one_unclipped_step_and_qr_dqn_has_quantiles():
+    config = resolved(write(ZOO, "a2c.yml"), {"env": "Acrobot-v1"})
+    has(config.algo, name="ppo", rollout=5, minibatch=10, epochs=1, clip=None, gae_lambda=1, normalize_advantages=False)
+    config = resolved(write(ZOO, "qrdqn.yml"), {"env": "Acrobot-v1"})
+    has(config.algo, name="dqn", quantiles=200, max_grad_norm=None, adam_epsilon=0.01 / 32)

@@ -140,7 +140,7 @@ def test_search_spaces_and_tune_are_left_to_the_caller(capsys):
     source, left = convert_if_foreign(write(ZOO, "ppo.yml"), given, lenient=False)
     assert left.values == {"algo": {"lr": {"grid": [1, 2]}}, "tune": {"anything": 3}}
     assert source["algo"]["gamma"] == 0.5 and "lr" not in source["algo"] and "tune" not in source
-    assert "ppo.yml is an RL Zoo file" in capsys.readouterr().err
+    assert "ppo.yml is an SB3 or RL Zoo file" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["nn/best.pth", "best_model.zip", "checkpoint_1/checkpoint-1", "checkpoint_000001"])

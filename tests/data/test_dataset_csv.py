@@ -192,3 +192,20 @@ def test_damage_gives_an_input_error_or_usable_data(path):
         with contextlib.suppress(InputError):
             data = read(path, actions=3)
             assert np.isfinite(data.inputs.observation).all() and np.isin(data.action, [0, 1, 2]).all()
+
+
+@pytest.mark.parametrize("name", ["state", "Obs"])
+def test_the_usual_other_names_of_the_observation(name):
+    header = f"{name}_0,{name}_1,action,reward,next_{name}_0,next_{name}_1,terminated\n"
+    Path("a.csv").write_text(header + "1,2,0,1,3,4,False\n5,6,1,0,7,8,True\n")
+    data = read("a.csv", PLAIN)
+    assert data.inputs.observation.tolist() == [[1, 2], [5, 6]] and data.following.observation[0].tolist() == [3, 4]
+    Path("a.csv").write_text(f"heat,{name},action\n1,2,0\n")
+    with pytest.raises(InputError, match=f"Did you mean {name.lower()}"):
+        read("a.csv", PLAIN, outcomes=False)
+
+
+def test_the_column_of_another_role_is_not_suggested():
+    Path("a.csv").write_text("x,y,action\n1,2,0\n")
+    with pytest.raises(InputError, match=r"no column observation\. Its"):
+        read("a.csv", PLAIN, outcomes=False)

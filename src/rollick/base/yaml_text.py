@@ -51,6 +51,10 @@ LOOKALIKES = {
 }
 """Text in YAML 1.2 that is something else in YAML 1.1, JSON or Python, and how YAML 1.2 writes that."""
 _STANDARD_TAG = "tag:yaml.org,2002:"
+_ORDERED_DICT = "python/object/apply:collections.OrderedDict"
+_PYTHON_NAME = "python/name:"
+_PLAIN_PYTHON = re.compile(rf"{re.escape(_ORDERED_DICT)}|python/tuple|{_PYTHON_NAME}[\w.]+")
+"""PyYAML's tags that only hold data. A name is read as text, and nothing is imported."""
 _TAGGED_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
 
 
@@ -211,10 +215,12 @@ class _Builder:
             limits = f"{MAX_VALUES:,} values and {MAX_CHARACTERS:,} characters"
             raise self._refuse(event, f"too much data: the limit is {limits}, with aliases expanded.")
         if isinstance(event, events.CollectionStartEvent):
-            self._tag(event, ("map", "seq"))
+            tag = self._tag(event, ("map", "seq"))
             values_before, characters_before = self._values, self._characters
             build = self._mapping if isinstance(event, events.MappingStartEvent) else self._sequence
             node = build(depth + 1)
+            if tag == _ORDERED_DICT:
+                node = self._as_mapping(event, node)
             node.size = self._values - values_before + 1
             node.characters = self._characters - characters_before
         if event.anchor and not alias:
@@ -225,12 +231,26 @@ class _Builder:
         if event.tag is None:
             return None
         tag = str(event.tag).removeprefix(_STANDARD_TAG)
-        if tag not in allowed:
+        if self._foreign and _PLAIN_PYTHON.fullmatch(tag):
+            self._remarks.append(f"the Python tag (line {event.start_mark.line + 1}) is read as plain data")
+        elif tag not in allowed:
             raise self._refuse(event, f"the tag {brief(tag)} is not supported: a config holds plain values only.")
         return tag
 
+    def _as_mapping(self, event: Any, arguments: Document) -> Document:
+        """PyYAML writes an OrderedDict as the arguments that would make it: one list of pairs."""
+        match arguments.value:
+            case [[*pairs]] if all(isinstance(pair, list) and list(map(type, pair))[:-1] == [str] for pair in pairs):
+                lines = arguments.lines.items()
+                by_name = {(pairs[int(at[1])][0], *at[3:]): line for at, line in lines if at[2:3] == ("1",)}
+                by_name |= {(name,): arguments.lines["0", str(index)] for index, (name, _) in enumerate(pairs)}
+                return Document(dict(pairs), by_name, depth=arguments.depth)
+        raise self._refuse(event, "an OrderedDict should hold one list of pairs, each with a name and a value.")
+
     def _scalar(self, event: Any) -> object:
         tag = self._tag(event, ("str", *_TAGGED_TYPES))
+        if tag and tag.startswith("python/"):
+            return tag.removeprefix(_PYTHON_NAME)
         if tag == "str" or (tag is None and event.style):
             # JSON writes a rare character as two escapes, which YAML leaves apart.
             return event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

@@ -12,6 +12,7 @@ from rollick.data.datasets.layout import column_name
 from rollick.data.nesting import Path
 
 _MOST_NAMES_SHOWN = 20
+_OBSERVATION_NAMES = ("observation", "obs", "state")
 
 
 def _normalised(name: str) -> str:
@@ -38,6 +39,17 @@ class Columns:
         self._by_normalised_name: dict[str, list[str]] = {}
         for name in self._names:
             self._by_normalised_name.setdefault(_normalised(name), []).append(name)
+        self._observation = self._observation_name()
+
+    def _observation_name(self) -> str:
+        """What the table calls the observation, if that is not mapped and leaves no doubt."""
+        names = [name for name in _OBSERVATION_NAMES if self._has_columns_for(name)]
+        # A column `state` by itself could be one reading among others.
+        is_clear = len(names) == 1 and self._has_columns_for(f"next_{names[0]}")
+        return names[0] if is_clear and self._mapping.observation is None else "observation"
+
+    def _has_columns_for(self, root: str) -> bool:
+        return root in self._by_normalised_name or bool(self._with_numbers(root) or self._like(f"{root}.*"))
 
     def _exactly(self, wanted: str) -> list[str]:
         """The column of that name, or else the one that differs from it only in case and spacing."""
@@ -71,7 +83,7 @@ class Columns:
 
     def wanted(self, role: str) -> list[str]:
         mapped: list[str] | None = getattr(self._mapping, role)
-        return [role] if mapped is None else mapped
+        return [role.replace("observation", self._observation)] if mapped is None else mapped
 
     def mentioned(self, role: str) -> list[str]:
         """As `present`, but numbers may have gaps, as they do when they are the keys of a Dict."""
@@ -131,7 +143,10 @@ class Columns:
         return self._mapping.model_copy(update={role: self.present(role) or self.wanted(role) for role in patterns})
 
     def missing(self, wanted: str, role: str, remedy: str = "") -> InputError:
-        near = nearest(wanted, self._names, 0.5)
+        taken = {name for other in ColumnsConfig.model_fields if other != role for name in self.mentioned(other)}
+        near = nearest(wanted, [name for name in self._names if name not in taken], 0.5)
+        if role == "observation":
+            near = next((name for name in _OBSERVATION_NAMES if name != wanted and self._has_columns_for(name)), near)
         hint = f" Did you mean {near[:60]}?" if near else ""
         return InputError(
             f"{self.file} has no column {wanted}.{hint} Its columns are {_listing(self._names)}. "

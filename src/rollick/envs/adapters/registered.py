@@ -20,14 +20,23 @@ _PACKAGES = {ATARI_IDS: "ale_py", r"(MiniGrid|BabyAI)-": "minigrid", r"popgym-":
 _PACKAGES[FETCH_IDS] = "gymnasium_robotics"
 
 
+def module_of(env_id: str) -> str | None:
+    """The well-known one that has yet to register ids of this form."""
+    modules = (module for form, module in _PACKAGES.items() if re.match(form, env_id))
+    return None if env_id in gymnasium.registry else next(modules, None)
+
+
+def missing_package_of(env_id: str) -> str | None:
+    module = module_of(env_id)
+    return module.replace("_", "-") if module and importlib.util.find_spec(module) is None else None
+
+
 def import_package_of(env_id: str) -> None:
     """Imports the well-known package that registers ids of this form, if there is one."""
-    for form, module in _PACKAGES.items():
-        if re.match(form, env_id) and env_id not in gymnasium.registry:
-            if importlib.util.find_spec(module) is None:
-                package = module.replace("_", "-")
-                raise InputError(f"{env_id} needs {package}, which is not installed. Run: pip install {package}")
-            importlib.import_module(module)
+    if package := missing_package_of(env_id):
+        raise InputError(f"{env_id} needs {package}, which is not installed. Run: pip install {package}")
+    if module := module_of(env_id):
+        importlib.import_module(module)
     import_ale(env_id)
 
 

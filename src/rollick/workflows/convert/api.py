@@ -13,9 +13,9 @@ from rollick.runs.foreign import refuse_foreign_checkpoint
 from rollick.workflows import console
 from rollick.workflows.convert.conversion import Conversion, convert_document
 from rollick.workflows.convert.points import split_search
-from rollick.workflows.convert.recognition import has_own_keys, tool_of
+from rollick.workflows.convert.recognition import own_keys, tool_of
 
-_TOOL_NAMES = {"rl_games": "an rl_games", "rllib": "an RLlib", "zoo": "an RL Zoo"}
+_TOOL_NAMES = {"rl_games": "an rl_games", "rllib": "an RLlib", "zoo": "an SB3 or RL Zoo"}
 _MAX_NO_EFFECT_SHOWN = 40
 
 
@@ -31,11 +31,14 @@ def convert(file: str | os.PathLike[str], /, overrides: Overrides = None, *, len
     given = reading.from_mapping(overrides)
     document = yaml_text.parse(yaml_text.read_text(path), str(path), foreign=True)
     if (tool := tool_of(document.value, path.name)) is None:
-        if has_own_keys(document.value):
-            raise InputError(f"{path} has Rollick's own keys, so it needs no converting: rollick train takes it.")
+        if keys := own_keys(document.value):
+            raise InputError(
+                f"{path} has Rollick's own keys ({', '.join(keys)}), so it is not converted. If it is another tool's "
+                "file, remove those and give them as key=value. If it is Rollick's, rollick check looks it over."
+            )
         raise InputError(
             f"{path} is not a config of rl_games (which has `params`), RLlib (an experiment with `run`, or a "
-            "params.json) or the RL Zoo (entries with `n_timesteps`)."
+            "params.json) or the RL Zoo (which has `n_timesteps`)."
         )
     conversion = convert_document(document, str(path), tool, given, lenient=lenient)
     settings = ConfigSource(conversion.settings).under(ConfigSource(split_search(given.values)[1])).values

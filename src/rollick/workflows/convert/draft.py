@@ -142,6 +142,13 @@ class Reader:
         self.draft.known[self.key].update(names.split())
         return next((name for name in names.split() if name in self.values), None)
 
+    def without_outside(self, keys: str, instead: str) -> "Reader":
+        """Leaves out those of these keys that refer to something outside the file. For what changes no learning."""
+        outside = [name for name in keys.split() if isinstance(self.peek(name), Unresolved)]
+        for name in outside:
+            self.note(name, "adapted", f"it cannot be worked out from this file, so {instead}")
+        return Reader(self.draft, {name: value for name, value in self.values.items() if name not in outside}, self.key)
+
     def peek(self, names: str, default: Any = None) -> Any:
         """The value as it is written. The key still counts as unread."""
         name = self.find(names)

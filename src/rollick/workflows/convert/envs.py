@@ -9,7 +9,8 @@ import gymnasium
 from rollick.base.errors import brief
 from rollick.envs.adapters.atari import is_atari as is_atari
 from rollick.envs.adapters.atari import spec_of
-from rollick.envs.adapters.registered import FETCH_IDS
+from rollick.envs.adapters.registered import FETCH_IDS, missing_package_of, module_of
+from rollick.envs.make import ENVS, is_unnamed
 from rollick.workflows.convert.draft import Reader
 
 _MUJOCO = "Ant|HalfCheetah|Hopper|Humanoid|HumanoidStandup|Inverted(Double)?Pendulum|Pusher|Reacher|Swimmer|Walker2d"
@@ -18,6 +19,7 @@ _SUCCESSORS = {
     r"(Acrobot|Blackjack|CliffWalking|FrozenLake|FrozenLake8x8|Pendulum)-v0": r"\1-v1",
     r"(BipedalWalker|BipedalWalkerHardcore|CarRacing|LunarLander|LunarLanderContinuous)-v[0-2]": r"\1-v3",
     rf"({FETCH_IDS})[1-3]": r"\g<1>4",
+    r"(MiniGrid-PutNear-6x6-N2)-v0": r"\1-v1",
     r"Taxi-v[0-3]": "Taxi-v4",
     r"((?:ale_py:)?\w+)Deterministic-(v[04])": r"\1NoFrameskip-\2",
 }
@@ -35,8 +37,11 @@ def successor(env_id: str) -> str:
 
 def is_stock(env_id: str) -> bool:
     """Whether Rollick finds it by this id alone."""
-    has_package = re.match(f"MiniGrid-|BabyAI-|popgym-|{FETCH_IDS}", env_id)
-    return env_id in gymnasium.registry or is_atari(env_id) or bool(has_package)
+    return env_id in gymnasium.registry or is_atari(env_id) or bool(module_of(env_id))
+
+
+def _can_be_made(env_id: str) -> bool:
+    return is_stock(env_id) or ":" in env_id or is_unnamed(env_id) or env_id in ENVS.names()
 
 
 def is_discrete(env_id: str) -> bool:
@@ -78,9 +83,11 @@ def choose(reader: Reader, names: str, written: str | None, *, is_found: bool = 
     reader.put({"env.id": env_id})
     if env_id != name:
         reader.note(names, "adapted", f"{name} is retired, so its successor {env_id} is used. Scores may differ")
-    if not (given or is_found or is_stock(env_id) or ":" in env_id):
+    if not (is_found or _can_be_made(env_id)):
         remedy = "To train, name what makes it: env=package:Id-v0 or env=file.py:factory"
         reader.note(names, "needs", f"Rollick does not come with the env {brief(env_id)}. {remedy}")
+    elif not is_found and (package := missing_package_of(env_id)):
+        reader.note(names, "needs", f"to train, pip install {package}")
     return env_id
 
 

@@ -22,8 +22,14 @@ def _sections(values: dict[Any, Any]) -> set[str]:
     return {str(name).split(".")[0] for name in values}
 
 
-def has_own_keys(values: Any) -> bool:
-    return isinstance(values, dict) and bool(_sections(values) & (_ONLY_OURS | {"env"}))
+def own_keys(values: Any) -> list[str]:
+    """Those that make a file count as Rollick's."""
+    return sorted(_sections(values) & (_ONLY_OURS | {"env"})) if isinstance(values, dict) else []
+
+
+def is_zoo_entry(value: Any) -> bool:
+    """Whether it holds Stable-Baselines3's settings for one env."""
+    return isinstance(value, dict) and ("n_timesteps" in value or str(value.get("policy")).endswith("Policy"))
 
 
 def is_experiment(value: Any) -> bool:
@@ -33,6 +39,8 @@ def is_experiment(value: Any) -> bool:
 
 def tool_of(values: Any, file_name: str) -> Tool | None:
     """None means Rollick's own. That is the answer in doubt, so that a typo in such a file gets a helpful error."""
+    if is_zoo_entry(values) and own_keys(values) in ([], ["device"]):
+        return "zoo"
     if not isinstance(values, dict) or _sections(values) & _ONLY_OURS:
         return None
     if "env" in values:
@@ -45,7 +53,7 @@ def tool_of(values: Any, file_name: str) -> Tool | None:
     if isinstance(params := values.get("params"), dict) and params.keys() & {"algo", "network", "model"}:
         return "rl_games"
     entries = [entry for name, entry in values.items() if isinstance(entry, dict) and name not in _SHARED_WITH_RLLIB]
-    if any("n_timesteps" in entry or str(entry.get("policy")).endswith("Policy") for entry in entries):
+    if any(map(is_zoo_entry, entries)):
         return "zoo"
     is_bare = "run" in values or len(values.keys() & _ONLY_RLLIBS) > 1
     return "rllib" if is_bare or any(map(is_experiment, entries)) else None

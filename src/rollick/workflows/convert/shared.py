@@ -10,6 +10,7 @@ BOOKKEEPING = "it concerns logs, files or hardware, and not what is learned"
 NO_LAST_ACTION = "the network does not see the last action and reward"
 ACTIVATIONS = {name: name for name in ("relu", "tanh", "elu", "selu", "swish", "gelu", "sigmoid", "softplus")}
 ACTIVATIONS["None"] = "none"
+_OFFLINE = {"bc": "bc"} | dict.fromkeys(("iql", "marwil", "cql", "crr"), "iql")
 
 
 def linear(start: float, end: float, steps: float | None = None) -> dict[str, Any]:
@@ -37,6 +38,9 @@ def algorithm(reader: Reader, name: str, written: Any, known: dict[str, str]) ->
             reader.give_up(name, f"algo={str(given)[:60]} does not fit this tool's files. It can be one of {listed}")
         if written is None:
             reader.give_up(name, f"the file does not name its algorithm. Add algo=NAME, with one of {listed}")
+        if counterpart := _OFFLINE.get(str(written).lower()):
+            command = f"rollick train algo={counterpart} data=FILE, with the transitions as Parquet, CSV or Minari"
+            reader.give_up(name, f"files for offline algorithms do not convert. In the place of {written}: {command}")
         reader.give_up(name, f"Rollick does not have the algorithm {str(written)[:60]}. It converts {listed}")
     if written is not None and chosen != known.get(str(written).lower()):
         reader.approximated(name, f"as algo={given} asks, these settings for {written} are read as {chosen}'s")
@@ -52,6 +56,7 @@ def gpu(reader: Reader, names: str) -> None:
 
 
 def device(reader: Reader, names: str) -> None:
+    reader = reader.without_outside(names, "device=auto chooses")
     if (name := reader.read(names, "device", parse.text, None)) in ("cpu", "auto"):
         reader.put({"device": name})
     elif name:

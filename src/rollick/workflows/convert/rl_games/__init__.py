@@ -29,7 +29,7 @@ def convert(draft: Draft) -> None:
     file.put({"algo.name": name})
     file.no_effect("label name", "it only labels the run")
     file.find("experiment_config")  # This lets a renamed copy of that block be recognised.
-    config.copy("name", "name", parse.text, None)
+    config.without_outside("name", "the run is named after its env").copy("name", "name", parse.text, None)
     params.copy("seed", "seed", parse.seed, None)
     params.section("model").read("name", "algo.name", parse.words(*_MODELS[name].split()), None)
     if params.read("load_checkpoint", "init_from", parse.flag, False):
@@ -82,6 +82,7 @@ def _stop(config: Reader) -> None:
 def _hardware(params: Reader, config: Reader) -> None:
     params.no_effect("torch_threads", shared.BOOKKEEPING)
     shared.device(config, "device device_name cuda_device")
+    config = config.without_outside("multi_gpu", "there is one learner unless you give learners.count")
     if config.read("multi_gpu", "device", parse.flag, False):
         config.note("multi_gpu", "adapted", "the file has no number of GPUs, so give it as learners.count")
     else:

@@ -37,10 +37,8 @@ def convert_sac(params: Reader, config: Reader) -> None:
     config.copy("num_warmup_frames", "algo.warmup", parse.whole, warmup)
     _limits(config, epoch)
 
-    is_recent = config.find("policy_frequency critic_grad_clip num_warmup_frames num_updates_per_step utd_ratio n_step")
-    if config.read("policy_frequency", "algo.updates_per_step", parse.count, 2 if is_recent else 1) > 1:
-        config.approximated("policy_frequency", "the actor learns at every gradient step, as the critics do")
-    if limit := config.read("critic_grad_clip", "algo.max_grad_norm", parse.nonnegative, 5.0 if is_recent else 0):
+    config.copy("policy_frequency", "algo.policy_delay", parse.count, 2)
+    if limit := config.read("critic_grad_clip", "algo.max_grad_norm", parse.nonnegative, 5.0):
         config.approximated("critic_grad_clip", f"the actor's gradient is clipped to {limit:g} too")
         config.put({"algo.max_grad_norm": limit})
 

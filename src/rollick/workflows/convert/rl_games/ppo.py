@@ -4,8 +4,8 @@ from rollick.workflows.convert import parse, shared
 from rollick.workflows.convert.draft import Reader
 from rollick.workflows.convert.rl_games import envs, network
 
-_SCHEDULES = {name: name for name in ("adaptive", "linear", "polynom_decay")}
-_NO_SCHEDULE = dict.fromkeys(("None", "constant", "identity"))
+_SCHEDULES = ("adaptive", "linear", "polynom_decay")
+_NO_SCHEDULE = ("none", "false", "constant", "identity", "fixed")
 _FINAL_ENTROPY_COEF = 1e-4
 
 
@@ -76,7 +76,11 @@ def _normalisers(config: Reader) -> None:
 def learning_rate(config: Reader, steps: int | None, *, is_continuous: bool = False) -> None:
     """`steps` is the length of the run, if it has one."""
     lr = config.copy("learning_rate", "algo.lr", parse.positive, 3e-4, required=True)
-    schedule = config.read("lr_schedule", "algo.lr", parse.one_of(_NO_SCHEDULE | _SCHEDULES), None)
+    schedule = config.read("lr_schedule", "algo.lr", str, None)
+    if schedule and schedule not in _SCHEDULES:
+        if schedule.lower() not in _NO_SCHEDULE:
+            config.note("lr_schedule", "adapted", "rl_games knows no such schedule, and keeps the rate constant")
+        schedule = None
     min_lr = config.read("min_lr", "algo.lr", parse.nonnegative, 1e-6)
     if schedule == "adaptive" and config.settings["algo.name"] == "ppo":
         target = config.read("kl_threshold lr_threshold", "algo.lr", parse.positive, 0.008, required=True)

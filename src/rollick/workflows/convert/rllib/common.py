@@ -193,7 +193,9 @@ def convert_other_keys(config: Reader) -> None:
         if isinstance(name, str) and len(name) < 80 and _PLUMBING.fullmatch(name) and " " not in name:
             config.no_effect(name, shared.BOOKKEEPING)
     if (learners := config.peek("num_learners")) not in (None, 0, 1):
-        config.approximated("num_learners", f"there is one learner, with the batch size of one of the {learners}")
+        config.approximated(
+            "num_learners", f"one learner has the batch size of one of the {learners}; see learners.count"
+        )
     config.unsupported("input", ("sampler",), "reader for RLlib's recorded batches")
     config.unsupported("postprocess_inputs shuffle_buffer_size", (False, 0), "reader for RLlib's recorded batches")
     config.unsupported("explore", (True,), "training without exploration")

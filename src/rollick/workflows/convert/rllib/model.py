@@ -89,6 +89,17 @@ def as_mlp(model: Reader, mlp: tuple[list[int], str] | None, later: list[int], a
         model.put({"net.hidden": mlp[0] + later, "net.activation": mlp[1]} if mlp else {"net.hidden": []})
 
 
+def lstm(model: Reader) -> bool:
+    """Returns whether there is one."""
+    if not model.read("use_lstm", "net.recurrent", parse.flag, False):
+        return False
+    model.put({"net.recurrent": "lstm"})
+    model.copy("lstm_cell_size", "net.recurrent_size", parse.count, 256)
+    model.copy("max_seq_len", "algo.sequence_length", parse.count, 20)
+    model.left_out(_LSTM_INPUTS, (False, -1), "the LSTM does not see the last action and reward")
+    return True
+
+
 def actor_critic(config: Reader, version: Version, *, shares_layers: bool) -> None:
     model = section(config)
     mlp = trunk(model, version)
@@ -100,12 +111,9 @@ def actor_critic(config: Reader, version: Version, *, shares_layers: bool) -> No
         shares_layers = model.copy("vf_share_layers", "net.shared", parse.flag, shares_layers)
     model.put({"net.actor_gain": 0.01 if mlp and version is not Version.NEW else 1.0})
     later, activation = heads(model)
-    if model.read("use_lstm", "net.recurrent", parse.flag, False):
-        model.copy("lstm_cell_size", "net.recurrent_size", parse.count, 256)
-        model.copy("max_seq_len", "algo.sequence_length", parse.count, 20)
+    if lstm(model):
         shares_layers = shares_layers or version is not Version.NEW
-        model.put({"net.recurrent": "lstm", "net.shared": shares_layers})
-        model.left_out(_LSTM_INPUTS, (False, -1), "the LSTM does not see the last action and reward")
+        model.put({"net.shared": shares_layers})
         as_encoder(model, mlp, later, activation)
     else:
         model.no_effect(_LSTM_KEYS, "the network is not recurrent")
@@ -141,10 +149,12 @@ def _layer_norm(model: Reader, *, has_heads: bool, normalises_heads: bool = Fals
 
 def off_policy(model: Reader) -> None:
     """Converts the rest of the section for an off-policy algorithm, which uses few of its keys."""
-    model.unsupported("use_lstm", (False,), "conversion of off-policy LSTMs", unless="net.recurrent env.frame_stack")
+    if "net.recurrent" not in model.settings:
+        what = "conversion of this LSTM, only of DQN's on the new API stack"
+        model.unsupported("use_lstm", (False,), what, unless="net.recurrent env.frame_stack")
+        model.no_effect(_LSTM_KEYS, "the network is not recurrent")
     model.no_effect("vf_share_layers free_log_std", "it is for other networks")
     _layer_norm(model, has_heads=bool(model.peek("post_fcnet_hiddens head_fcnet_hiddens")))
-    model.no_effect(_LSTM_KEYS, "the network is not recurrent")
 
 
 def _actions(config: Reader, model: Reader, version: Version) -> None:

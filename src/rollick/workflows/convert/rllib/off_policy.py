@@ -157,7 +157,9 @@ def _q_learning(config: Reader, version: Version) -> None:
         section.unsupported("post_fcnet_hiddens", ([],), "third group of dense layers", unless="net.hidden")
         section.no_effect("post_fcnet_activation", "there are no such layers")
     trunk = model.trunk(section, version)
-    if heads:
+    if version is Version.NEW and model.lstm(section):
+        config.copy("burn_in_len", "algo.burn_in", parse.whole, 0)
+    if heads or "net.recurrent" in config.settings:
         model.as_encoder(section, trunk, heads, activation)
     else:
         model.as_mlp(section, trunk, heads, activation)

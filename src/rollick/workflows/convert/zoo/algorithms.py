@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO, DQN, SAC, TD3 and DDPG, and sb3-contrib's recurrent PPO, with their `policy_kwargs`."""
+"""The algorithms of Stable-Baselines3, and sb3-contrib's recurrent PPO and QR-DQN, with their `policy_kwargs`."""
 
 import re
 from typing import Any
@@ -22,20 +22,44 @@ def _scheduled(value: Any) -> float | dict[str, Any]:
 
 
 def convert_ppo(entry: Reader, rollout: int = 2048, minibatch: int = 64) -> Reader:
-    entry.copy("n_steps", "algo.rollout", parse.count, rollout)
+    rollout = entry.copy("n_steps", "algo.rollout", parse.count, rollout)
     entry.copy("batch_size", "algo.minibatch", parse.count, minibatch)
+    if parts := entry.read("n_minibatches", "algo.minibatch", parse.count, None):  # Isaac Lab's
+        if not entry.find("n_envs"):
+            entry.refuse("n_minibatches", "the file has no number of envs to share out", unless="env.count")
+        entry.put({"algo.minibatch": max(rollout * _env_count(entry) // parts, 1)})
     entry.copy("n_epochs", "algo.epochs", parse.count, 10)
-    entry.copy("learning_rate", "algo.lr", _scheduled, 3e-4)
-    entry.copy("gae_lambda", "algo.gae_lambda", parse.fraction, 0.95)
     entry.copy("clip_range", "algo.clip", _scheduled, 0.2)
-    entry.copy("ent_coef", "algo.entropy_coef", parse.nonnegative, 0.0)
-    entry.copy("vf_coef", "algo.value_coef", parse.nonnegative, 0.5)
-    entry.copy("max_grad_norm", "algo.max_grad_norm", parse.positive, 0.5)
     entry.copy("target_kl", "algo.target_kl", parse.positive, None)
-    entry.copy("normalize_advantage", "algo.normalize_advantages", parse.flag, True)
     if limit := entry.read("clip_range_vf", "algo.value_clip", _scheduled, None):
         entry.put({"algo.value_clip": (limit["start"] or None) if isinstance(limit, dict) else limit})
         entry.approximated("clip_range_vf", "the range is constant, and the loss is max(clipped, unclipped)")
+    return _actor_critic(entry, lr=3e-4, gae_lambda=0.95, normalizes_advantages=True)
+
+
+def convert_a2c(entry: Reader) -> None:
+    """One step on the whole batch, without clipping, makes PPO's gradient that of A2C."""
+    rollout = entry.copy("n_steps", "algo.rollout", parse.count, 5)
+    entry.put({"algo.minibatch": rollout * _env_count(entry), "algo.epochs": 1, "algo.clip": None})
+    if entry.read("use_rms_prop", "algo.adam_epsilon", parse.flag, True):
+        entry.approximated("use_rms_prop", "the optimizer is Adam, and not RMSProp")
+    entry.no_effect("rms_prop_eps", "the optimizer is Adam")
+    _actor_critic(entry, lr=7e-4, gae_lambda=1.0, normalizes_advantages=False)
+
+
+def _env_count(entry: Reader) -> int:
+    given = entry.draft.given("env.count")
+    return given if type(given) is int else int(entry.settings["env.count"])
+
+
+def _actor_critic(entry: Reader, *, lr: float, gae_lambda: float, normalizes_advantages: bool) -> Reader:
+    """Converts the keys that PPO and A2C share. Returns `policy_kwargs`."""
+    entry.copy("learning_rate", "algo.lr", _scheduled, lr)
+    entry.copy("gae_lambda", "algo.gae_lambda", parse.fraction, gae_lambda)
+    entry.copy("ent_coef", "algo.entropy_coef", parse.nonnegative, 0.0)
+    entry.copy("vf_coef", "algo.value_coef", parse.nonnegative, 0.5)
+    entry.copy("max_grad_norm", "algo.max_grad_norm", parse.positive, 0.5)
+    entry.copy("normalize_advantage", "algo.normalize_advantages", parse.flag, normalizes_advantages)
     options = _policy(entry, [64, 64], "tanh")
     options.copy("share_features_extractor", "net.shared_encoder", parse.flag, None)
     _stochastic_noise(entry, options)
@@ -100,8 +124,21 @@ def _hindsight(entry: Reader, options: Reader) -> None:
 
 
 def convert_dqn(entry: Reader) -> None:
-    steps, updates = _off_policy(entry, lr=1e-4, minibatch=32, frequency=4)
     entry.copy("max_grad_norm", "algo.max_grad_norm", parse.positive, 10.0)
+    _q_learning(entry, lr=1e-4, final_epsilon=0.05, exploration=0.1)
+
+
+def convert_qr_dqn(entry: Reader) -> None:
+    entry.put({"algo.max_grad_norm": entry.read("max_grad_norm", "algo.max_grad_norm", parse.positive, None)})
+    options = _q_learning(entry, lr=5e-5, final_epsilon=0.01, exploration=0.005)
+    options.copy("n_quantiles", "algo.quantiles", parse.count, 200)
+    if not options.find("optimizer_class"):
+        entry.put({"algo.adam_epsilon": 0.01 / entry.settings["algo.minibatch"]})
+
+
+def _q_learning(entry: Reader, *, lr: float, final_epsilon: float, exploration: float) -> Reader:
+    """Converts the keys that DQN and QR-DQN share. Returns `policy_kwargs`."""
+    steps, updates = _off_policy(entry, lr=lr, minibatch=32, frequency=4)
     entry.put({"algo.double": False, "algo.dueling": False, "algo.huber": 1.0})
     # SB3 updates the target network while it collects, so all updates in one rollout act as one.
     count = entry.settings["env.count"]
@@ -110,10 +147,10 @@ def convert_dqn(entry: Reader) -> None:
     entry.put({"algo.tau": tau if period >= steps else max(1 - (1 - tau) ** (steps / period), tau)})
     entry.put({"algo.target_every": max(round(period * updates / steps), updates)})
     first = entry.read("exploration_initial_eps", "algo.epsilon", parse.fraction, 1.0)
-    last = entry.read("exploration_final_eps", "algo.epsilon", parse.fraction, 0.05)
-    share = entry.read("exploration_fraction", "algo.epsilon", parse.fraction, 0.1)
+    last = entry.read("exploration_final_eps", "algo.epsilon", parse.fraction, final_epsilon)
+    share = entry.read("exploration_fraction", "algo.epsilon", parse.fraction, exploration)
     entry.put({"algo.epsilon": shared.linear(first, last) | {"fraction": share} if share else last})
-    _policy(entry, [64, 64], "relu")
+    return _policy(entry, [64, 64], "relu")
 
 
 def _temperature(value: Any) -> tuple[float, bool]:
@@ -213,13 +250,17 @@ def _policy(entry: Reader, hidden: list[int], activation: str) -> Reader:
     return options
 
 
+def _optimizer_name(value: Any) -> str:
+    return parse.words("Adam", "AdamW", "RMSprop", "RMSpropTFLike")(str(value).rpartition(".")[2])
+
+
 def _optimizer(options: Reader, default_epsilon: float) -> None:
-    is_adamw = options.peek("optimizer_class") in ("th.optim.AdamW", "torch.optim.AdamW")
-    if is_adamw:
-        options.read("optimizer_class", "algo.weight_decay", parse.text, None)
-    else:
-        options.unsupported("optimizer_class", ("th.optim.Adam", "torch.optim.Adam"), "optimizer but Adam and AdamW")
+    name = options.read("optimizer_class", "algo.weight_decay", _optimizer_name, "Adam")
+    is_adamw = name == "AdamW"
     kwargs = options.section("optimizer_kwargs")
+    if name.startswith("RMSprop"):
+        options.approximated("optimizer_class", "the optimizer is Adam, and not RMSProp")
+        kwargs.no_effect("alpha", "the optimizer is Adam")
     # Stable-Baselines3 sets its own epsilon only for Adam, and only if there are no optimizer_kwargs.
     kwargs.copy("eps", "algo.adam_epsilon", parse.positive, 1e-8 if kwargs or is_adamw else default_epsilon)
     kwargs.unsupported("betas", ([0.9, 0.999],), "setting for Adam's betas")

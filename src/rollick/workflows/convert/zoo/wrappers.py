@@ -1,7 +1,11 @@
 """What the Zoo puts around an env: wrappers, a stack of frames and VecNormalize."""
 
+import inspect
 from typing import Any
 
+import gymnasium
+
+from rollick.base.errors import did_you_mean
 from rollick.workflows.convert import envs, parse
 from rollick.workflows.convert.draft import Reader
 
@@ -30,10 +34,26 @@ def convert(entry: Reader) -> None:
         if module.split(".")[0] not in ("gym", "gymnasium", "minigrid"):
             entry.note("env_wrapper", "needs", f"to train, {name} must be importable")
         is_stock = module.startswith(("gym.wrappers", "gymnasium.wrappers"))
+        if is_stock and not entry.draft.is_given("env.wrappers") and (problem := _problem_of(attribute, kwargs)):
+            entry.note("env_wrapper", "needs", f"to train, set env.wrappers. {problem}".removesuffix("."))
         wrappers.append({"id": attribute if is_stock else f"{module}:{attribute}", "kwargs": kwargs})
     if wrappers:
         entry.put({"env.wrappers": wrappers})
     entry.unsupported("vec_env_wrapper", ([], _VEC_MONITOR), "VecEnv wrappers", unless="env.wrappers")
+
+
+def _problem_of(name: str, kwargs: dict[str, Any]) -> str | None:
+    """Why today's Gymnasium would not take one of its wrappers, or of Gym's, as the file has it."""
+    if name not in gymnasium.wrappers.__all__:
+        return f"Gymnasium has no wrapper {name}.{did_you_mean(name, gymnasium.wrappers.__all__)}"
+    if name == "ResizeObservation" and not isinstance(kwargs.get("shape"), list):
+        return "ResizeObservation takes its shape as [height, width]."
+    try:
+        if wrapper := vars(gymnasium.wrappers).get(name):  # the others would import their packages
+            inspect.signature(wrapper).bind(None, **kwargs)
+    except TypeError as error:
+        return f"Gymnasium's {name} has other arguments: {error}."
+    return None
 
 
 def _atari(entry: Reader, kwargs: dict[str, Any], frames: int) -> None:
@@ -62,6 +82,14 @@ def normalise(entry: Reader, *, has_images: bool, is_on_policy: bool) -> None:
         args.left_out("clip_obs", (10,), "standardised observations are clipped at 10")
         args.left_out("epsilon", (1e-8,), "the running statistics have Rollick's own lower limit on the variance")
         args.details("clip_reward gamma", "norm_reward", is_on=rewards)
+    elif entry.find("normalize_input"):  # Isaac Lab's keys, of which the first turns on both
+        args = entry
+        observations = entry.read("normalize_input", "algo.normalize_observations", parse.flag, False)
+        rewards = entry.read("normalize_value", "algo.normalize_values", parse.flag, False) and observations
+        if observations and entry.read("clip_obs", "algo.normalize_observations", parse.positive, 100) != 10:
+            entry.approximated("clip_obs", "standardised observations are clipped at 10")
+        elif not observations:
+            entry.no_effect("normalize_value clip_obs", "normalize_input is off")
     else:
         args = entry
         observations = rewards = entry.read("normalize", "algo.normalize_observations", parse.flag, False)
@@ -69,7 +97,9 @@ def normalise(entry: Reader, *, has_images: bool, is_on_policy: bool) -> None:
     if is_on_policy:
         entry.put({"algo.normalize_values": rewards})
     if observations and has_images:
-        args.approximated("norm_obs normalize", "images are divided by 255, and not standardised")
+        args.approximated("norm_obs normalize normalize_input", "images are divided by 255, and not standardised")
     if rewards:
         instead = "the critic's targets are standardised" if is_on_policy else "algo.reward.scale can scale them"
-        args.approximated("norm_reward normalize", f"rewards are not divided by the std of the return; {instead}")
+        args.approximated(
+            "norm_reward normalize normalize_value", f"rewards are not divided by the std of the return; {instead}"
+        )
