@@ -1,10 +1,12 @@
 """The errors and warnings that Rollick raises on purpose."""
 
+import contextlib
 import difflib
 import importlib.util
 import traceback
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 
 from rollick.base.passwords import without_passwords
 
@@ -22,6 +24,13 @@ class InputError(RollickError, ValueError):
     """Bad input: a config, a path, a space, a missing extra. The message names the cause and the fix."""
 
     exit_status = 2
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows: the user's own lines and the message, without Rollick's frames."""
+        hidden = str(Path(__file__).parents[1]), contextlib.__file__
+        frames = traceback.extract_tb(self.__traceback__)[1:]  # the first is IPython's
+        lines = [f"line {frame.lineno}: {frame.line}" for frame in frames if not frame.filename.startswith(hidden)]
+        return [*lines, f"{type(self).__name__}: {self}", *getattr(self, "__notes__", ())]
 
 
 class RunError(RollickError, RuntimeError):

@@ -71,6 +71,7 @@ _METRICS = {
     "reward_max": "episode_reward_max episode_return_max",
     "reward_min": "episode_reward_min episode_return_min",
     "length_mean": "ep_len_mean episode_len_mean mean_ep_length",
+    "success_rate": "success_rate",
     "info/is_success/last": "success_rate",
     "steps": "total_timesteps timesteps_total num_env_steps_sampled_lifetime",
     "iteration": "iterations training_iteration",

@@ -218,6 +218,10 @@ class Collector:
         check_transitions(self.env)
         return True
 
+    def steps_under_way(self) -> int:
+        """About how many the unfinished segments have."""
+        return self.episode_statistics.ticks * self.env.count
+
     def view(self, *, copy: bool = False) -> Collected:
         """What has been gathered. It stays in the collector's state until `move_on`, after which only a copy holds."""
         segments = {name: recorder.copy() if copy else recorder.view() for name, recorder in self._recorders.items()}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollick.base.arrays import FLOAT32_MAX, Doubles, Flags, Floats, Integers, State, aligned_zeros
+from rollick.collect.info_numbers import Numbers, last_numbers
 from rollick.envs.env import Env, Timestep
 from rollick.kernels import atomics
 from rollick.kernels.program import Program, Slot
@@ -52,7 +53,7 @@ class Finished(NamedTuple):
     tick: Integers  # when each ended, counted from when finished episodes were last taken
     infos: Sequence[dict[str, Any]] = ()  # only if they were asked for
     policy_ids: Integers = np.zeros((0, 1), np.int64)  # [episode, agent]: the index of each one's policy
-    numbers: Sequence[dict[str, float]] = ()  # only in an evaluation
+    numbers: Sequence[Numbers] = ()  # in training, the `last_numbers`, unless the env is compiled or has tensors
 
     def episodes(self, ids: Sequence[int], agents: Sequence[str]) -> list[Episode]:
         columns = ids, self.env_index.tolist(), self.length.tolist(), self.returns.tolist(), self.infos
@@ -95,9 +96,11 @@ class EpisodeStatistics:
         """Threads write finished episodes here, in any order. They move to `_drained` before it could overflow."""
         self._drained: list[list[Any]] = []
         self._infos: list[dict[str, Any]] = []
+        self._numbers: list[Numbers] = []
+        self._keeps_numbers = env.backend not in ("compiled", "tensor")
         self._counters = aligned_zeros((1, 16), np.int64)
         self._new_count = 0
-        self._ticks = 0
+        self.ticks = 0
         running = self.scores, self.lengths, self._acting
         elements = np.array([spaces.actions.elements for spaces in env.agent_spaces], np.int64)
         edges = np.array([np.resize(one.actions.edges, elements.max() + 1) for one in env.agent_spaces], np.int64)
@@ -126,12 +129,14 @@ class EpisodeStatistics:
     def count_ticks(self, ticks: int) -> int:
         """Returns how many episodes those ended."""
         before = self._new_count
-        self._counters[0, _TICKS] = self._ticks = self._ticks + ticks
+        self._counters[0, _TICKS] = self.ticks = self.ticks + ticks
         self._new_count = count = int(self._counters[0, _COUNT])
         if count == before:
             return 0
         if self._keep_infos:
             self._infos += [dict(self._env.infos[env]) for env in self._new[0][before:count].tolist()]
+        if self._keeps_numbers:
+            self._numbers += [last_numbers(self._env.infos[env]) for env in self._new[0][before:count].tolist()]
         if self.room() < _ROOM_TICKS // 2:
             self._drain()
         return count - before
@@ -147,12 +152,12 @@ class EpisodeStatistics:
         parts = self._drained
         self._drained = [parts[0] if len(parts) == 1 else [np.concatenate(part) for part in zip(*parts, strict=True)]]
         env_index, length, returns, tick, policy_ids = self._drained[0]
-        return Finished(env_index, length, returns, tick, self._infos, policy_ids)
+        return Finished(env_index, length, returns, tick, self._infos, policy_ids, self._numbers)
 
     def drop_finished(self) -> None:
         """Forgets the episodes that `finished` last returned."""
-        self._drained, self._infos = [], []
-        self._counters[0, _TICKS] = self._ticks = 0
+        self._drained, self._infos, self._numbers = [], [], []
+        self._counters[0, _TICKS] = self.ticks = 0
 
     def take_finished(self) -> Finished:
         finished = self.finished()
@@ -189,14 +194,16 @@ class EpisodeStatistics:
         running = {"active": self.active, "scores": self.scores, "lengths": self.lengths, "acting": self._acting}
         finished = self.finished()
         ended = {"finished": list(finished[:3]), "finished_at": finished.tick, "finished_seats": finished.policy_ids}
-        return {**running, **ended, "ticks": self._ticks}
+        return {**running, **ended, "finished_numbers": self._numbers, "ticks": self.ticks}
 
     def load_state_dict(self, state: State) -> None:
         self.active[...], self.scores[...] = state["active"], state["scores"]
         self.lengths[...], self._acting[...] = state["lengths"], state["acting"]
         self._drained = [[*state["finished"], state["finished_at"], state["finished_seats"]]]
         self._counters[0, _COUNT] = self._new_count = 0
-        self._counters[0, _TICKS] = self._ticks = state["ticks"]
+        self._counters[0, _TICKS] = self.ticks = state["ticks"]
+        no_numbers: list[Numbers] = [{} for _ in state["finished"][0]] if self._keeps_numbers else []  # in format 1
+        self._numbers = list(state.get("finished_numbers") or no_numbers)
         self._infos = [{} for _ in state["finished"][0]] if self._keep_infos else []
 
 

@@ -1,7 +1,9 @@
 """The numbers that an env puts in `info`, gathered over each episode."""
 
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,9 @@ import numpy as np
 from rollick.envs.env import Env
 
 _MAX_KEYS = 256
+_MAX_LOGGED_KEYS = 64
 _MAX_DEPTH = 4
+_SUCCESS_KEYS = ("is_success", "success")
 Numbers = dict[str, float]
 """Of one episode, as KEY/sum, KEY/mean and KEY/last."""
 _SCALARS = (int, float, np.integer, np.floating, np.bool_)
@@ -26,6 +30,44 @@ def numbers_in(info: Mapping[Any, Any], prefix: str = "", depth: int = _MAX_DEPT
                 yield f"{prefix}{key}", float(value)
         elif isinstance(value, dict) and depth > 1:
             yield from numbers_in(value, f"{prefix}{key}.", depth - 1)
+
+
+def last_numbers(info: Mapping[Any, Any]) -> Numbers:
+    """What training keeps of an episode's last info."""
+    if not info:
+        return {}
+    success = {key: info[key] for key in _SUCCESS_KEYS if key in info}  # first, so that the limit spares it
+    return dict(itertools.islice(numbers_in(success | dict(info)), _MAX_LOGGED_KEYS))
+
+
+class RecentNumbers:
+    """The `last_numbers` of the latest episodes, as metrics. An episode that lacks a key counts as 0."""
+
+    def __init__(self, episodes: int) -> None:
+        self.recent: deque[Numbers] = deque(maxlen=episodes)
+        self.metrics: dict[str, float] = {}
+
+    def add(self, episodes: Sequence[Numbers]) -> None:
+        self.recent.extend(episodes)
+        if not episodes or not (self.metrics or any(episodes)):
+            return
+        keys = dict.fromkeys(key for numbers in self.recent for key in numbers)
+        means = {
+            key: math.fsum(numbers.get(key, 0.0) for numbers in self.recent) / len(self.recent)
+            for key in itertools.islice(keys, _MAX_LOGGED_KEYS)
+        }
+        # A key that has become rare stays, at 0.
+        self.metrics = dict.fromkeys(itertools.islice(self.metrics, _MAX_LOGGED_KEYS), 0.0)
+        self.metrics |= {f"info/{key}/last": mean for key, mean in means.items()}
+        if success := next((name for key in _SUCCESS_KEYS if (name := f"info/{key}/last") in self.metrics), None):
+            self.metrics["success_rate"] = self.metrics[success]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"recent": list(self.recent), "metrics": self.metrics}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.recent.extend(state["recent"])
+        self.metrics = dict(state["metrics"])
 
 
 class InfoStatistics:

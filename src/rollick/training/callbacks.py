@@ -117,7 +117,7 @@ class CallbackList:
             return
         for _, finished in results:
             ids = range(first_id, first_id + len(finished.length))
-            for episode in finished.episodes(ids, agents):
+            for episode in finished._replace(numbers=()).episodes(ids, agents):
                 notify(self.on_episode_end, episode)
             first_id = ids.stop
 

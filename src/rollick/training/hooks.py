@@ -35,9 +35,12 @@ class Recovery:
     def __init__(self, interrupts: Interrupts) -> None:
         self.interrupts = interrupts
 
-    def check_usable(self) -> None:
+    def check_open(self) -> None:
         if self.is_closed:
             raise RunError("This trainer is closed. Trainer.restore(path) continues its run.")
+
+    def check_usable(self) -> None:
+        self.check_open()
         if self.is_broken:
             raise RunError(
                 "This trainer is in the middle of a step, or its last one failed. Use Trainer.restore(path)."
@@ -61,7 +64,7 @@ class Recovery:
     @contextmanager
     def around_envs(self) -> Iterator[None]:
         """For work that runs the envs and leaves the learner alone. The watchdog ends it if it hangs after a signal."""
-        was_broken = self.is_broken
+        before = self.is_broken, self.can_rescue
         self.is_broken = self.can_rescue = True
         try:
             with self.interrupts.watchdog.watching(True), explaining_gpu_memory():
@@ -71,8 +74,7 @@ class Recovery:
         except (Exception, SystemExit) as error:
             self.blame_the_signal(error)
             raise
-        self.is_broken = was_broken
-        self.can_rescue = False
+        self.is_broken, self.can_rescue = before
 
     def blame_the_signal(self, error: BaseException) -> None:
         """A signal that goes to the whole job also ends the processes that the envs or the learner talk to."""

@@ -35,7 +35,7 @@ from rollick.runs.trackers.session import Trackers
 from rollick.training.callbacks import OBJECTS, Callback, CallbackList
 from rollick.training.hooks import Recovery, hooks_for
 from rollick.training.interrupts import Interrupts, Terminated
-from rollick.training.origin import Origin, patterns_in
+from rollick.training.origin import FACTORIES, Origin, patterns_in
 from rollick.training.parts import Parts
 from rollick.training.provenance import provenance
 from rollick.training.resuming import plan_resume
@@ -209,6 +209,8 @@ class OpenRun:
 
     def _continue_from(self, saved: Checkpoint) -> None:
         same_task = self._plan.same_task and self._state.has_same_files(saved)
+        if same_task:
+            self._state.restore_env_calls(saved)
         try:
             self.resume = self.parts.unpack(saved, same_env=same_task)
         except DamagedCheckpoint as error:
@@ -247,6 +249,8 @@ class OpenRun:
         learners, state = self.parts.learners, self._state
         logged_steps = state.steps - state.is_unreported
         self.trackers.start(self.folder, without_secrets(settings), logged_steps, state.metrics["seconds"])
+        if self._plan.factory:
+            FACTORIES[self._run_id] = self._plan.factory
         agents = {name: learners.agents_of(name) for name in learners.specs}
         origin = Origin(settings["env"] or {}, self._run_id, self.path, trusted=True, factory=self._plan.factory)
         origin = origin._replace(agents_by_policy=agents, patterns=patterns_in(settings), eval_env=self.config.eval.env)

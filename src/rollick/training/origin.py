@@ -8,6 +8,9 @@ from rollick.envs.make import Factory
 from rollick.runs.checkpoint import Checkpoint
 from rollick.runs.storage.remote_path import Place
 
+FACTORIES: dict[str, Factory] = {}
+"""The env factories that this process has trained with, by the run's id. No config can name a notebook's."""
+
 
 class Origin(NamedTuple):
     env: dict[str, Any]

@@ -22,6 +22,7 @@ from rollick.config.run import Config
 from rollick.data.datasets.reader import open_dataset
 from rollick.data.datasets.source import Source
 from rollick.data.spaces import Spaces
+from rollick.envs.calls import EnvCall
 from rollick.envs.env import Env, Resumed
 from rollick.envs.env_wrapper import innermost
 from rollick.envs.make import Factory, make_env
@@ -32,6 +33,7 @@ from rollick.placement.driver.auto_count import Choice, Work, choose_count
 from rollick.placement.driver.inline import Inline
 from rollick.placement.driver.offline import Offline
 from rollick.placement.driver.placement import Placement
+from rollick.placement.ipc.call_log import CallLog
 from rollick.placement.ipc.job import EnvFacts, Job
 from rollick.runs import locate, trees
 from rollick.runs.checkpoint import Checkpoint
@@ -86,6 +88,7 @@ class Parts:
         """With `env`, it steps that one in place of a new one."""
         self._given_env = env
         self.group = group
+        self.call_log = CallLog()
         self.config, self._factory = config, factory
         self._algorithm = find_algorithm(config.algo.name)
         self.is_offline = self._algorithm.is_offline
@@ -250,6 +253,7 @@ class Parts:
         else:
             workers, line = starting.on_ray(self._job, config, closing)
         self.placement = workers
+        workers.call_log = self.call_log
         spaces, columns, env_bytes, process_bytes = workers.start_building()
         needs = self._early_memory_needs(spaces, columns, env_bytes) | {_WORKERS: process_bytes}
         check_memory(needs)
@@ -356,6 +360,18 @@ class Parts:
             lines["tensors"] = tensor_envs.describe(setup, self._env_device, feature)
         return lines
 
+    def call_envs(self, call: EnvCall) -> list[bytes]:
+        """Each collector's results."""
+        self.placement.wait_for_replacements()
+        if call.is_remembered:  # first, for the replacement of a worker that dies in this call
+            self.call_log.add(call)
+        try:
+            return self.placement.call_envs(call)
+        except BaseException:
+            if call.is_remembered:
+                self.call_log.drop_latest()
+            raise
+
     def pack(self) -> dict[str, bytes]:
         contents = self.learners.pack()
         if envs := self.pack_envs():
@@ -379,6 +395,7 @@ class Parts:
 
     def resume_envs(self, collectors: State | None, steps: int) -> Resumed:
         fresh_seed = derive_seed(self.config.seed, "resumed", steps)
+        self.placement.repeat_calls(self.call_log.calls)
         if collectors is not None:
             try:
                 return self.placement.load_state_dict(collectors, fresh_seed)

@@ -9,6 +9,7 @@ from typing import Any
 from rollick.base.arrays import Flags, State, spread_order
 from rollick.base.errors import warn
 from rollick.collect.episodes import RECENT_EPISODES, Finished, RecentEpisodes
+from rollick.collect.info_numbers import RecentNumbers
 from rollick.config.resolve import Plan
 from rollick.envs.files import checksums
 from rollick.runs import trees
@@ -33,12 +34,14 @@ class Scores:
 
     def __init__(self, parts: Parts) -> None:
         self.recent = RecentEpisodes()
+        self._numbers = RecentNumbers(RECENT_EPISODES)
         self._by_policy: dict[str, RecentEpisodes] = defaultdict(RecentEpisodes)
         self._parts = parts  # asked later, since the envs may not be built yet
         self._env_revision = self._on_earlier_envs = 0
 
     def add(self, finished: Finished, is_trained: Flags, names: Iterable[str]) -> None:
         """`names` are those of the first policies of `is_trained`. Each gets the mean over its agents."""
+        self._numbers.add(finished.numbers)
         if finished.returns.shape[1] == 1:
             # A simulator's envs time out together. The latest hundred must not all be from one end of its batch.
             is_batch = self._parts.env.backend == "tensor" or self._parts.group.size > 1
@@ -54,11 +57,12 @@ class Scores:
 
     def metrics(self) -> dict[str, float | None]:
         means = {f"policy/{name}/{_METRIC}": recent.metrics()[_METRIC] for name, recent in self._by_policy.items()}
-        return self.recent.metrics() | means
+        return self.recent.metrics() | means | self._numbers.metrics
 
     def state_dict(self) -> State:
         by_policy = {name: recent.state_dict() for name, recent in self._by_policy.items()}
-        return {"recent_episodes": self.recent.state_dict(), "policy_episodes": by_policy}
+        numbers = self._numbers.state_dict()
+        return {"recent_episodes": self.recent.state_dict(), "policy_episodes": by_policy, "info_numbers": numbers}
 
     @property
     def _needed(self) -> int:
@@ -89,6 +93,8 @@ class Scores:
         self.recent.load_state_dict(state["recent_episodes"])
         for name, recent in state["policy_episodes"].items():
             self._by_policy[name].load_state_dict(recent)
+        if "info_numbers" in state:  # format 1 has none
+            self._numbers.load_state_dict(state["info_numbers"])
         self._on_earlier_envs = self.recent.total - manifest["score_episodes"]
         self._env_revision = manifest["env_revision"]
 
@@ -96,6 +102,7 @@ class Scores:
         """Forgets the scores, and goes on counting episodes."""
         self._on_earlier_envs = self.recent.total
         self.recent = RecentEpisodes(self.recent.total)
+        self._numbers = RecentNumbers(RECENT_EPISODES)
         self._by_policy.clear()
         self._env_revision += 1
 
@@ -109,6 +116,7 @@ class TrainerState:
 
     def __init__(self, plan: Plan, parts: Parts) -> None:
         self.scores = Scores(parts)
+        self._call_log = parts.call_log
         self.evaluations = Evaluations(plan.config.eval, parts.eval_plan)
         self.metrics: Metrics = {"steps": 0, "iteration": 0, "seconds": 0.0, "updates": 0} | self.scores.metrics()
         self.saved_metrics = self.metrics
@@ -147,6 +155,11 @@ class TrainerState:
         self._times = dict.fromkeys(_TIMES, 0.0)
         return dict(self.metrics)
 
+    def run_out_of_time(self) -> None:
+        """After `interrupt_iteration`. If a last evaluation is due, the latest line is logged again with it."""
+        self.metrics = self.metrics | {"seconds": self.seconds()}
+        self.is_unreported |= self.metrics["iteration"] > 0 and self.evaluations.is_due(self.steps, is_last=True)
+
     def add_metrics(self, metrics: Metrics, timer: str, started: float) -> None:
         """For work after an iteration, which began when `seconds()` was `started`."""
         now = self.seconds()
@@ -155,7 +168,14 @@ class TrainerState:
     def pack(self) -> dict[str, bytes]:
         state = {"metrics": self.metrics, "unreported": self.is_unreported, **self.scores.state_dict()}
         state |= {"evaluations": self.evaluations.state_dict(), "env_files": self._env_files}
+        state |= {"env_calls": self._call_log.state_dict()} if self._call_log.calls else {}
         return {_FILE: trees.pack(state)}
+
+    def restore_env_calls(self, saved: Checkpoint) -> None:
+        """Before the envs are resumed."""
+        with saved.interpreting():
+            if calls := read_state(saved).get("env_calls"):
+                self._call_log.load_state_dict(calls)
 
     def has_same_files(self, saved: Checkpoint) -> bool:
         """Whether the files that the env reads are as they were at the checkpoint. It warns if not."""

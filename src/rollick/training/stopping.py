@@ -12,7 +12,7 @@ from rollick.config.schedule_lengths import refuse_running_out, schedules_in
 from rollick.runs.metrics_log import EVAL_PREFIX, Metrics
 
 _ITERATIONS_TO_LOG = 10
-_OCCASIONAL_PREFIXES = ("policy/", "eval/info/")
+_OCCASIONAL_PREFIXES = ("policy/", "eval/info/", "info/", "success_rate")
 """Metrics that may be logged for the first time at any point of a run."""
 _LIKENESS_OF_A_TYPO = 0.8
 
@@ -61,10 +61,11 @@ def refuse_idle_training(config: Config, agents: int | None = None) -> None:
                 )
 
 
-def warn_if_ended_in_the_warm_up(config: Config, metrics: Metrics, limit: str) -> None:
+def warn_if_untrained(config: Config, metrics: Metrics, limit: str) -> None:
     """For seconds, or iterations of no fixed size. No check at the start could know how many steps they allow."""
-    if metrics["iteration"] and not metrics["updates"] and warm_ups(config):
-        warn(f"stop.{limit} ended the run within algo.warmup, so the policy is untrained. Resume it with more {limit}.")
+    if not metrics["iteration"] or (not metrics["updates"] and warm_ups(config)):
+        when = "algo.warmup" if metrics["iteration"] else "its first iteration"
+        warn(f"stop.{limit} ended the run within {when}, so the policy is untrained. Resume it with more {limit}.")
 
 
 class AwaitedMetrics:

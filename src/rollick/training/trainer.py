@@ -1,9 +1,9 @@
 """The training loop: collect segments, learn from them, evaluate, and log.
 
-The trainer's parts are built in its base class, in `opening.py`, and saved in `saving.py`.
+Its base classes build its parts in `opening.py`, save them in `saving.py`, and reach the envs in `env_access.py`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
 from rollick.base.errors import warn
@@ -13,12 +13,12 @@ from rollick.config.run import StopConfig
 from rollick.data.segment import Segment
 from rollick.runs.metrics_log import Metrics
 from rollick.training.callbacks import notify
+from rollick.training.env_access import RunWithEnvAccess
 from rollick.training.learners.pooling import pooled_episodes, pooled_logs
-from rollick.training.saving import SavableRun
 from rollick.training.stopping import limits_reached
 
 
-class Trainer(SavableRun):
+class Trainer(RunWithEnvAccess):
     """A run, for those who write their own loop: call `step()` and `save()` as you like, and `close()` at the end.
 
     Within `with`, Ctrl-C, SIGTERM and SIGHUP raise their exception between steps, and leaving it saves.
@@ -31,14 +31,14 @@ class Trainer(SavableRun):
     _pause: StopConfig | None = None
     """Where a sweep's scheduler pauses the run. Unlike `stop`, it is not stored."""
 
-    def step(self) -> Metrics:
+    def step(self, *, _is_out_of_time: Callable[[], bool] = bool) -> Metrics:
         """One iteration: collects a segment and learns from it. Returns the metrics, which are also logged."""
         with self._interrupts.deferred():
             if not self.catch_up():
                 return dict(self.metrics)
             with self._recovery.around_iteration():
-                segments = self._collect()
-                if not segments:  # a signal has come, and a checkpoint from here continues exactly
+                segments = self._collect(lambda: self._interrupts.requested() or _is_out_of_time())
+                if not segments:  # it was interrupted, and a checkpoint from here continues exactly
                     return self._state.interrupt_iteration()
                 metrics = self._learn(segments)
                 for hook in self._hooks:
@@ -47,11 +47,11 @@ class Trainer(SavableRun):
             self.catch_up()  # evaluates and logs this iteration
         return dict(self.metrics)
 
-    def _collect(self) -> dict[str, list[Segment]]:
+    def _collect(self, interrupted: Callable[[], bool]) -> dict[str, list[Segment]]:
         """The segments to learn from, by policy. A policy's first ones may go to its normalisers instead."""
         state, learners = self._state, self.parts.learners
         to_learn: dict[str, list[Segment]] = {}
-        while not to_learn and (results := self._run_collectors()):
+        while not to_learn and (results := self._run_collectors(interrupted)):
             state.steps_before_collection = state.steps
             for trainer in learners.trainers_in_turn(self.metrics["iteration"]):
                 segments = [result.segments[trainer.name] for result in results if trainer.name in result.segments]
@@ -60,10 +60,9 @@ class Trainer(SavableRun):
                     to_learn[trainer.name] = segments
         return to_learn
 
-    def _run_collectors(self) -> list[Collected]:
-        """A result from each collector, whether in this process or in workers. It is empty if a signal has come."""
+    def _run_collectors(self, interrupted: Callable[[], bool]) -> list[Collected]:
+        """A result from each collector, whether in this process or in workers. It is empty if interrupted."""
         state, learners, placement = self._state, self.parts.learners, self.parts.placement
-        interrupted = self._interrupts.requested
         if self._followers and interrupted():
             return []
         learners.prepare(state.steps)

@@ -83,6 +83,12 @@ def is_terminal() -> bool:
     return capable and sys.stderr.isatty()
 
 
+def is_notebook() -> bool:
+    """Whether this is a Jupyter kernel, as in JupyterLab, VS Code or Colab."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())

@@ -1,4 +1,4 @@
-"""A small table that is redrawn in place on a terminal, below whatever else is printed."""
+"""A small table that is redrawn in place on a terminal, below whatever else is printed, or in a notebook."""
 
 import sys
 from collections.abc import Sequence
@@ -64,8 +64,30 @@ class LiveDisplay(ExitStack):
         return self._live.console.width
 
     def show(self, rows: Sequence[Sequence[RenderableType]]) -> None:
-        table = Table.grid(*(Column(no_wrap=True) for _ in rows[0]), padding=(0, 1))
-        for row in [(), *rows]:
-            table.add_row(*row)
         with suppress(OSError):
-            self._live.update(table, refresh=True)
+            self._live.update(_table(rows), refresh=True)
+
+
+class NotebookDisplay:
+    """Jupyter shows a terminal's colours in plain text, so this needs no widgets, and stays in a saved notebook."""
+
+    columns = 80
+
+    def __init__(self) -> None:
+        self._console = Console(width=self.columns, force_terminal=True, force_jupyter=False, color_system="256")
+        self._output = sys.modules["IPython.display"].display({"text/plain": ""}, raw=True, display_id=True)
+
+    def show(self, rows: Sequence[Sequence[RenderableType]]) -> None:
+        with self._console.capture() as capture:
+            self._console.print(_table(rows))
+        self._output.update({"text/plain": capture.get()}, raw=True)
+
+    def close(self) -> None:
+        """The last table stays."""
+
+
+def _table(rows: Sequence[Sequence[RenderableType]]) -> Table:
+    table = Table.grid(*(Column(no_wrap=True) for _ in rows[0]), padding=(0, 1))
+    for row in [(), *rows]:
+        table.add_row(*row)
+    return table

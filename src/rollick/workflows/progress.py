@@ -1,5 +1,6 @@
 """What a run shows: a header, live or plain progress, and a closing summary."""
 
+import math
 from typing import Any, Self
 
 from rollick.base.errors import brief, count_of
@@ -14,10 +15,11 @@ from rollick.runs.metrics_log import Metrics
 from rollick.training.selfplay.league import League
 from rollick.training.stopping import warm_ups
 from rollick.training.trainer import Trainer
-from rollick.workflows.console import duration, is_terminal, number, say, short_path, sparkline
+from rollick.workflows.console import duration, is_notebook, is_terminal, number, say, short_path, sparkline
 from rollick.workflows.run import Run
 
 _LIVE_EVERY_SECONDS = 0.1
+_SLOW_ROLLOUT_SECONDS = 1.0
 _MAX_PLAIN_GAP_SECONDS = 30.0
 _LABEL_WIDTH = 8
 _CURVE_WIDTH = _NUMBERS_WIDTH = 32
@@ -74,6 +76,8 @@ class Progress:
         self._collecting_seconds = 0.0
         self._evaluation = ""
         self._label, self._metric = _main_metric(trainer)
+        self.next_seconds = math.inf if quiet or verbose else trainer.metrics["seconds"] + _SLOW_ROLLOUT_SECONDS
+        """When a rollout that is still under way should be shown, by the run's clock."""
 
     def __enter__(self) -> Self:
         if self._quiet:
@@ -82,13 +86,13 @@ class Progress:
             say(f"{label:<{_LABEL_WIDTH}} {text}")
         if self._verbose:
             say("\n" + config_text(self._trainer.config))
-        elif is_terminal() and not self._trainer.stopped_by:
-            from rollick.workflows.live import LiveDisplay
+        elif (is_terminal() or is_notebook()) and not self._trainer.stopped_by:
+            from rollick.workflows.live import LiveDisplay, NotebookDisplay
 
             for metrics in metrics_log.read_history(self._trainer.path):
                 self._curve.add(metrics.get(self._metric))
             with self._trainer.trackers.uncaptured():
-                self._live = LiveDisplay()
+                self._live = NotebookDisplay() if is_notebook() else LiveDisplay()
             self._draw()
         return self
 
@@ -114,6 +118,14 @@ class Progress:
             say("  ".join(f"{name} {_metric_text(value)}" for name, value in metrics.items()))
             return
         self._curve.add(metrics.get(self._metric))
+        self._show(metrics)
+
+    def update_within_rollout(self, steps: int, seconds: float) -> None:
+        self._latest = self._latest | {"steps": steps, "seconds": seconds}
+        self._show(self._latest)
+
+    def _show(self, metrics: Metrics) -> None:
+        self.next_seconds = metrics["seconds"] + _SLOW_ROLLOUT_SECONDS
         # Plain lines become rarer as the run goes on.
         gap = _LIVE_EVERY_SECONDS if self._live else min(max(self._gained("seconds") / 5, 1.0), _MAX_PLAIN_GAP_SECONDS)
         if self._shown is not self._start and metrics["seconds"] - self._shown["seconds"] < gap:
@@ -123,8 +135,18 @@ class Progress:
             self._draw()
         else:
             reward = f"{self._label} {number(metrics.get(self._metric))}"
-            parts = [f"step {metrics['steps']:,}", reward, self._speed(), self._time_left(), self._evaluation]
+            parts = [
+                f"step {metrics['steps']:,}",
+                reward,
+                self._success(),
+                self._speed(),
+                self._time_left(),
+                self._evaluation,
+            ]
             say("  ".join(filter(None, parts)))
+
+    def _success(self) -> str:
+        return f"success {self._latest['success_rate']:.0%}" if "success_rate" in self._latest else ""
 
     def _gained(self, metric: str) -> float:
         """How much a counter has grown since this process began to train."""
@@ -164,6 +186,8 @@ class Progress:
             rows["steps"].insert(0, "" if done is None else ProgressBar(1.0, min(done, 1.0), width))
             rows[self._label].insert(0, Text(self._curve.drawn(width).ljust(width), "cyan"))
             rows["time"].insert(0, "")
+        if self._success():
+            rows["success"] = [*rows["time"][:-1], Text(self._success().partition(" ")[2])]
         if self._evaluation:
             rows["eval"] = [*rows["time"][:-1], Text(self._evaluation.partition(" ")[2])]
         self._live.show([[label.ljust(_LABEL_WIDTH), *cells] for label, cells in rows.items()])
@@ -188,7 +212,7 @@ class Progress:
         self._suggest_workers()
         say(_location(run))
         if run.config.env and is_unnamed(run.config.env.id):
-            say("  evaluate it:  rollick.evaluate(run, env=your_factory)")
+            say("  evaluate it:  rollick.evaluate(run)")
         elif self._evaluation:
             say(f"  evaluate it:  rollick eval {short_path(run.path)}@best")
         else:

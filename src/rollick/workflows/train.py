@@ -1,15 +1,17 @@
 """`train`: runs a trainer until it should stop."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 
 from rollick.base.errors import RollickError
 from rollick.config.given import Overrides, Source
 from rollick.runs.lock import FolderLost
+from rollick.runs.metrics_log import Metrics
 from rollick.training.callbacks import Callback
 from rollick.training.interrupts import Interrupts, Terminated, exception_for, exits_as_failures
 from rollick.training.saving import NOT_SAVED
-from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_ended_in_the_warm_up
+from rollick.training.stopping import AwaitedMetrics, checkpoint_is_due, warn_if_untrained
 from rollick.training.trainer import Trainer
 from rollick.workflows import console
 from rollick.workflows.convert.api import convert_if_foreign
@@ -17,6 +19,8 @@ from rollick.workflows.progress import Progress, resume_hint
 from rollick.workflows.run import Run
 
 _STATUSES = {"interrupt": "interrupted", "scheduler": "paused"}
+_GRACE_SECONDS = 0.5
+"""How long after `stop.seconds` a rollout may still finish, and be learned from."""
 
 
 def train(
@@ -95,6 +99,24 @@ def _rescue(trainer: Trainer, failure: Exception) -> None:
         failure.add_note(note)
 
 
+def _step_in_time(trainer: Trainer, progress: Progress) -> Metrics:
+    """With a slow env, it shows progress within the rollout, and leaves that unfinished at `stop.seconds`."""
+    state = trainer._state
+    deadline = (trainer.config.stop.seconds or math.inf) + _GRACE_SECONDS
+
+    def is_out_of_time() -> bool:
+        seconds = state.seconds()
+        if seconds >= progress.next_seconds:
+            progress.update_within_rollout(state.steps + trainer.parts.placement.steps_under_way(), seconds)
+        return seconds > deadline
+
+    trainer.step(_is_out_of_time=is_out_of_time)
+    if state.seconds() > deadline and not trainer.stopped_by:
+        state.run_out_of_time()
+        trainer.catch_up()
+    return dict(trainer.metrics)
+
+
 def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
     """Steps until a limit or a signal, saving on the way and at the end. Returns what stopped it."""
     config = trainer.config
@@ -108,11 +130,11 @@ def _loop(trainer: Trainer, interrupts: Interrupts, progress: Progress) -> str:
             trainer.save()
         if interrupts.requested() or trainer.stopped_by:
             break
-        progress.update(trainer.step())
+        progress.update(_step_in_time(trainer, progress))
     stopped_by = trainer.stopped_by
     trainer._finish()
     if trainer.checkpoint is None:
         trainer.save()
     if stopped_by in ("seconds", "iterations"):
-        warn_if_ended_in_the_warm_up(config, trainer.metrics, stopped_by)
+        warn_if_untrained(config, trainer.metrics, stopped_by)
     return "interrupt" if interrupts.requested() or not stopped_by else stopped_by

@@ -2,7 +2,7 @@
 
 import numbers
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -64,6 +64,9 @@ def closed_on_failure(envs: Sequence[Any]) -> Iterator[None]:
 class Adapter(Env):
     """`envs` are the other library's objects: one for each of the `count` copies, or a single vector env."""
 
+    replays_episodes = False
+    """Whether a resume plays each copy's running episode again. The user's calls must then come at the same steps."""
+
     def __init__(
         self,
         envs: list[Any],
@@ -74,6 +77,8 @@ class Adapter(Env):
     ) -> None:
         super().__init__(spaces, count, agents)
         self.envs = envs
+        self.missed_calls: list[list[Callable[[Any], object]]] = [[] for _ in range(count)]
+        """For each copy, the user's calls that the run's earlier envs got, and that it has yet to get."""
         self._config = config
         self._names = [f"{config.id}, env {index}" for index in range(count)]
         self._wrapped = [inner for env in envs for inner in envs_within(env)]
@@ -85,6 +90,19 @@ class Adapter(Env):
         self._has_masks = self._reads_masks and self.spaces.observations.has_mask  # or once the env has given one
         checks_precision = not (config.round_observations or config.legacy)
         self._watches = [PrecisionWatch(each, count) if checks_precision else None for each in self.agent_spaces]
+
+    def note_call(self, index: int) -> None:
+        """Records that this copy has had a call at the present step of its episode."""
+        raise NotImplementedError
+
+    def _repeat_calls(self, index: int, but_last: int = 0) -> bool:
+        """Makes the calls that this copy has missed. Returns whether there were any."""
+        missed = self.missed_calls[index]
+        due = missed[: max(len(missed) - but_last, 0)]
+        for call in due:
+            call(self.envs[index])
+        del missed[: len(due)]
+        return bool(due)
 
     def _duration(self, value: Any, name: str) -> float:
         """Reads info["duration"]. Some envs keep the elapsed time there, so it counts only if that is declared."""

@@ -24,6 +24,7 @@ class GymnasiumEnvs(Adapter):
     """Single-agent envs, stepped in turn. `replay_is_exact` says that they keep no state between episodes."""
 
     backend = "gymnasium"
+    replays_episodes = True
 
     def __init__(self, envs: list[Any], spaces: Spaces, config: EnvConfig, *, replay_is_exact: bool) -> None:
         super().__init__(envs, spaces, len(envs), config)
@@ -42,7 +43,8 @@ class GymnasiumEnvs(Adapter):
         self._seeks_mask_methods = self._reads_masks and (not config.legacy or mask_method(envs[0], before_reset=True))
         self._mask_methods: list[Callable[[], Any] | None] = [None] * len(envs)
 
-    def reset(self, seeds: Sequence[int]) -> None:
+    def reset(self, seeds: Sequence[int], later_calls: Sequence[int] = ()) -> None:
+        """`later_calls` says, for each env, how many of its missed calls came only after its episode began."""
         self._claim_envs()
         self._seeds = list(seeds)
         self._clear()
@@ -51,6 +53,11 @@ class GymnasiumEnvs(Adapter):
         for index, seed in enumerate(seeds):
             if not self.paused[index]:
                 self._start(index, seed)
+                if self._repeat_calls(index, later_calls[index] if later_calls else 0):
+                    self._start(index, seed)
+
+    def note_call(self, index: int) -> None:
+        self._log.note_call(index)
 
     def step(self, action: Floats) -> None:
         now = self.timestep
@@ -160,12 +167,15 @@ class GymnasiumEnvs(Adapter):
 
     def load_state_dict(self, state: State) -> Resumed:
         saved = {name: array.copy() for name, array in self.timestep._asdict().items()}
-        self.reset(state["seeds"])  # some envs build their world, or seed other generators, in the first reset
+        call_steps = gym_state.call_steps_in(state["log"], self.count)
+        # Some envs build their world, or seed other generators, in the first reset.
+        self.reset(state["seeds"], list(map(len, call_steps)))
         if state["own"] is not None and all(map(gym_state.has_state_dict, self.envs)):
-            for env, env_state in zip(self.envs, state["own"], strict=True):
+            for index, (env, env_state) in enumerate(zip(self.envs, state["own"], strict=True)):
+                self._repeat_calls(index)
                 gym_state.load_env_state(env, env_state)
             resumed: Resumed = "exact"
-        elif problem := self._replay(state["log"], saved):
+        elif problem := self._replay(state["log"], saved, call_steps):
             warn(
                 f"The running episodes cannot be continued, because {problem}. New episodes start, and all "
                 "learning state is kept. An env with state_dict() and load_state_dict() resumes exactly."
@@ -181,7 +191,7 @@ class GymnasiumEnvs(Adapter):
         self._has_masks |= not self.timestep.mask.all()  # a saved mask must not outlive its step
         return resumed
 
-    def _replay(self, log: State, saved: State) -> str | None:
+    def _replay(self, log: State, saved: State, call_steps: list[list[int]]) -> str | None:
         """Plays each env's running episode again from its reset; returns what went wrong, if anything."""
         now = self.timestep
         for index, env in enumerate(self.envs):
@@ -193,7 +203,9 @@ class GymnasiumEnvs(Adapter):
                     return "the env's np_random is not a NumPy Generator of the saved kind"
                 self._start(index, None)
             score = 0.0
-            for action in self.spaces.actions.decode_each(np.ascontiguousarray(log["actions"][start:, index])):
+            actions = self.spaces.actions.decode_each(np.ascontiguousarray(log["actions"][start:, index]))
+            for step, action in enumerate(actions):
+                self._repeat_calls(index, sum(later > step for later in call_steps[index]))
                 if now.last[index]:
                     return "one ended early when its actions were replayed"
                 try:
@@ -201,6 +213,7 @@ class GymnasiumEnvs(Adapter):
                 except Exception as error:  # in another state, the same action may be illegal
                     return f"replaying their actions raised {error!r}"
                 score += now.reward[index]
+            self._repeat_calls(index)
             outcome = score, now.terminal[index], now.last[index]
             expected = log["scores"][index], saved["terminal"][index], saved["last"][index]
             is_equal = [np.array_equal(getattr(now, name)[index], saved[name][index]) for name in Inputs._fields]

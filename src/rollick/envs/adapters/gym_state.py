@@ -79,11 +79,13 @@ class EpisodeLog:
         self._began = [0] * count
         self._seeded = [True] * count
         self._random_states: list[State | None] = [None] * count
+        self._call_steps: list[list[int]] = [[] for _ in range(count)]
 
     def begin(self, index: int, env: Any, *, seeded: bool) -> None:
         self._began[index] = self._steps
         self._seeded[index] = seeded
         self.scores[index] = 0.0
+        self._call_steps[index] = []
         self._random_states[index] = None if seeded else _random_state(env)
 
     def add(self, action: Floats) -> None:
@@ -91,6 +93,9 @@ class EpisodeLog:
         self._steps += 1
         if self._steps % _TRIM_EVERY_STEPS == 0:
             self._trim()
+
+    def note_call(self, index: int) -> None:
+        self._call_steps[index].append(self._steps - self._began[index])
 
     def _trim(self) -> None:
         needed = min(self._steps - min(self._began), self._most_steps)
@@ -104,6 +109,7 @@ class EpisodeLog:
             "seeded": self._seeded,
             "random_states": self._random_states,
             "scores": self.scores,
+            "call_steps": self._call_steps,
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -112,3 +118,9 @@ class EpisodeLog:
         self._began = [-length for length in state["lengths"]]
         self._seeded, self._random_states = state["seeded"], state["random_states"]
         self.scores[:] = state["scores"]
+        self._call_steps = call_steps_in(state, len(self.scores))
+
+
+def call_steps_in(state: State, count: int) -> list[list[int]]:
+    """For each env, the steps of its running episode at which the user's calls came. Format 1 has none."""
+    return state.get("call_steps") or [[] for _ in range(count)]

@@ -14,7 +14,7 @@ from rollick.base.seeds import derive_seed
 from rollick.data.observations import MASK_KEY
 from rollick.data.spaces import Inputs, Spaces
 from rollick.envs.adapters.adapter import Adapter
-from rollick.envs.adapters.gym_state import MAX_LOG_STEPS
+from rollick.envs.adapters.gym_state import MAX_LOG_STEPS, call_steps_in
 from rollick.envs.adapters.multi_agent_apis import MultiAgentApi, Turn
 from rollick.envs.adapters.observation_writer import ObservationWriter
 from rollick.envs.config import EnvConfig
@@ -29,12 +29,15 @@ class _Episode:
     number: int
     steps: int = 0
     log: list[Floats] | None = field(default_factory=list)  # None once it is too long to save
+    call_steps: list[int] = field(default_factory=list)  # the length of the log at each of the user's calls
     next_actions: dict[Any, Any] = field(default_factory=dict)  # by agent, for the env's next step
     live: set[int] = field(default_factory=set)  # the indices of the agents whose episodes are running
     waiting: list[Turn] = field(default_factory=list)  # for a later tick, since a slot holds one turn at a time
 
 
 class MultiAgentEnvs(Adapter):
+    replays_episodes = True
+
     def __init__(self, apis: list[MultiAgentApi], spaces: dict[Any, Spaces], config: EnvConfig) -> None:
         """`spaces` are by agent."""
         self._agent_ids = list(spaces)
@@ -56,7 +59,16 @@ class MultiAgentEnvs(Adapter):
         for index, seed in enumerate(seeds):
             self._clear(index)
             if not self.paused[index]:
-                self._start(index, seed, 0)
+                self._start_after_calls(index, seed, 0)
+
+    def _start_after_calls(self, index: int, seed: int, number: int, later_calls: int = 0) -> None:
+        self._start(index, seed, number)
+        if self._repeat_calls(index, later_calls):
+            self._clear(index)
+            self._start(index, seed, number)
+
+    def note_call(self, index: int) -> None:
+        self._episodes[index].call_steps.append(len(self._episodes[index].log or ()))
 
     def step(self, action: Floats) -> None:
         by_env = action.reshape(self.count, len(self.agents), -1)
@@ -163,6 +175,7 @@ class MultiAgentEnvs(Adapter):
         return {
             "seeds": [episode.seed for episode in self._episodes],
             "numbers": [episode.number for episode in self._episodes],
+            "call_steps": [episode.call_steps for episode in self._episodes],
             "actions": [None if each.log is None else np.array(each.log, np.float32) for each in self._episodes],
         }
 
@@ -170,12 +183,14 @@ class MultiAgentEnvs(Adapter):
         self._claim_envs()
         now = self.timestep
         saved = {name: array.copy() for name, array in now._asdict().items() if name != "ended"}  # those by slot
-        for index, log in enumerate(state["actions"]):
+        for index, (log, call_steps) in enumerate(zip(state["actions"], call_steps_in(state, self.count), strict=True)):
             self._clear(index)
-            self._start(index, state["seeds"][index], state["numbers"][index])
-            if log is not None:
-                for encoded in log:
-                    self._tick(index, encoded, [actions[0] for actions in self._decode(encoded[None])])
+            self._start_after_calls(index, state["seeds"][index], state["numbers"][index], len(call_steps))
+            for step, encoded in enumerate(() if log is None else log):
+                self._repeat_calls(index, sum(later > step for later in call_steps))
+                self._tick(index, encoded, [actions[0] for actions in self._decode(encoded[None])])
+            self._repeat_calls(index)
+            self._episodes[index].call_steps = call_steps
         is_same = all(np.array_equal(getattr(now, name)[now.due], array[now.due]) for name, array in saved.items())
         if is_same and np.array_equal(now.due, saved["due"]) and all(log is not None for log in state["actions"]):
             return "replayed"

@@ -9,6 +9,7 @@ from rollick.base.arrays import Floats, State
 from rollick.collect.collector import Collected
 from rollick.collect.evaluator import Evaluator
 from rollick.data.segment import SegmentShape
+from rollick.envs.calls import EnvCall
 from rollick.envs.env import Env, Resumed
 from rollick.placement.driver.inline import Inline
 from rollick.placement.driver.worker_manager import WorkerHandle
@@ -105,6 +106,15 @@ class CentralActing(Inline):
         if collected := super().wait(interrupted):
             self._workers.end_segment()
         return collected
+
+    def wait_for_replacements(self) -> None:
+        self._workers.wait_for_replacements()
+
+    def call_envs(self, call: EnvCall) -> list[bytes]:
+        return self._workers.call_envs(call)
+
+    def repeat_calls(self, calls: Sequence[EnvCall]) -> None:
+        self._workers.repeat_calls(calls)
 
     def metrics(self) -> dict[str, float]:
         return self._workers.metrics()

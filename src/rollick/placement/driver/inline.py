@@ -7,10 +7,12 @@ from rollick.base.arrays import State
 from rollick.base.seeds import env_seeds
 from rollick.collect.collector import Collected, Collector
 from rollick.collect.evaluator import Evaluator
+from rollick.envs.calls import EnvCall, repeat_calls
 from rollick.envs.env import Resumed
 from rollick.envs.env_wrapper import innermost
 from rollick.placement.driver.placement import LocalPlacement
 from rollick.placement.ipc import sharding
+from rollick.placement.ipc.call_log import packed_results
 from rollick.policies.policy import Policy
 
 
@@ -40,6 +42,17 @@ class Inline(LocalPlacement):
                     policy.exploration = exploration
             collected = self._collector.collect(interrupted)
         return [collected] if collected else []
+
+    def call_envs(self, call: EnvCall) -> list[bytes]:
+        with self._collector.seeded():
+            return [packed_results(self._collector.env, call, 0)]
+
+    def repeat_calls(self, calls: Sequence[EnvCall]) -> None:
+        with self._collector.seeded():
+            repeat_calls(self._collector.env, calls, 0)
+
+    def steps_under_way(self) -> int:
+        return self._collector.steps_under_way()
 
     def metrics(self) -> dict[str, float]:
         return innermost(self._collector.env).take_log()()

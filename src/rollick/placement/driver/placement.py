@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
 from rollick.base.arrays import State
+from rollick.base.errors import InputError
 from rollick.collect.collector import Collected
 from rollick.collect.episodes import Finished
 from rollick.collect.evaluator import Evaluator
+from rollick.envs.calls import EnvCall
 from rollick.envs.env import Resumed
 from rollick.policies.policy import Policy
 
@@ -41,6 +43,20 @@ class Placement(ABC):
 
     def pause(self) -> None:  # noqa: B027 (only asynchronous workers go on by themselves)
         """Pauses any collector that is still running, and raises any error of its envs."""
+
+    def wait_for_replacements(self) -> None:  # noqa: B027 (only workers are replaced)
+        """Returns when no worker is building its envs."""
+
+    def call_envs(self, call: EnvCall) -> list[bytes]:
+        """Each collector's `packed_results`. They must be paused."""
+        raise InputError(f"{call.kind} does not reach this run's envs, since it learns from data or on a device.")
+
+    def repeat_calls(self, calls: Sequence[EnvCall]) -> None:  # noqa: B027 (without envs there were no calls)
+        """Gives the envs those of the run that is being resumed, before `start` or `load_state_dict`."""
+
+    def steps_under_way(self) -> int:
+        """About how many the unfinished rollouts have."""
+        return 0
 
     def late_episodes(self) -> list[Finished]:
         """Those of rollouts on a device, which the host learns of after the updates. It raises any fault in them."""

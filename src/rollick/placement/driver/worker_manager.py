@@ -35,6 +35,7 @@ class WorkerHandle:
     timeout: float = math.inf
     consumed: bool = False
     """Whether the driver has used its last segments. The next request tells it so."""
+    steps_under_way: int = 0
     weights: dict[str, NamedArrays] = field(default_factory=dict)
     """Those that it was last sent, by policy."""
 
@@ -241,6 +242,14 @@ class WorkerManager:
         while any(worker.is_busy for worker in self.ready):
             replies |= self.poll()
         return [replies[worker].value for worker in self.workers if worker in replies]
+
+    def wait_for_replacements(self) -> None:
+        """For all that are building their envs, and for those that are launching if there is room for them."""
+        while True:
+            stages = {worker.stage for worker in self.workers}
+            if "building" not in stages and not ("launching" in stages and self.capacity() >= len(self.workers)):
+                return
+            self.poll()
 
     def pause(self) -> None:
         """Stops the workers that are stepping envs. They keep what they have collected, even a full segment."""

@@ -14,18 +14,21 @@ from rollick.collect.collector import Collected
 from rollick.collect.episodes import Finished, concatenated
 from rollick.data.segment import SegmentShape
 from rollick.data.spaces import Spaces
+from rollick.envs.calls import EnvCall
 from rollick.envs.config import refuse_unless_legacy
 from rollick.envs.env import Resumed
 from rollick.placement.config import WorkersConfig
 from rollick.placement.driver.placement import Placement
 from rollick.placement.driver.worker_manager import STARTING_SECONDS, WorkerHandle, WorkerManager
 from rollick.placement.ipc import sharding
+from rollick.placement.ipc.call_log import CallLog
 from rollick.placement.ipc.job import EnvFacts, Job
 from rollick.placement.ipc.transport import Message, Transport
 from rollick.policies.policy import Policy
 from rollick.runs import trees
 
 _TIMEOUT_WITHOUT_LIMIT = 3600.0
+_PROGRESS_SECONDS = 1.0
 
 
 class EnvSummary(NamedTuple):
@@ -55,6 +58,8 @@ class Workers(Placement):
         self._policies: Mapping[str, Policy] = {}
         self._weights: dict[str, NamedArrays] = {}
         self._chances: Sequence[float] = ()
+        self.call_log = CallLog()
+        """The run's, for the envs of replacements."""
         self._seed = 0
         self._first_count = count
         self._has_warned_of_weights = False
@@ -111,6 +116,8 @@ class Workers(Placement):
     def make_collectors(self, shapes: Mapping[str, SegmentShape], *, asynchronous: bool) -> None:
         self._shapes = dict(shapes)
         self._is_asynchronous = asynchronous
+        if not asynchronous:  # the driver is waiting anyway, so a report costs nothing
+            self._slice_seconds = min(self._slice_seconds, _PROGRESS_SECONDS)
         self._manager.call_all("make_collector", lambda index: (self._shapes, self.spans[index].start))
         self._manager.take_over = self._take_over
 
@@ -124,7 +131,23 @@ class Workers(Placement):
         arguments = self._payload, index, self._requested_counts, self._shapes, self.spans[index].start, seeds
         worker.consumed = False
         worker.weights = {}
-        self._manager.send(worker, "take_over", *arguments, steps=self._counts[index], extra_seconds=STARTING_SECONDS)
+        self._manager.send(
+            worker,
+            "take_over",
+            *arguments,
+            self.call_log.calls[:],
+            steps=self._counts[index],
+            extra_seconds=STARTING_SECONDS,
+        )
+
+    def call_envs(self, call: EnvCall) -> list[bytes]:
+        """A replacement that is still launching gets the call with the whole log."""
+        for worker in self._manager.ready:
+            self._manager.send(worker, "call_envs", call, steps=self._counts[worker.index])
+        return self._manager.gather()
+
+    def repeat_calls(self, calls: Sequence[EnvCall]) -> None:
+        self._manager.call_all("repeat_calls", lambda _: (calls,))
 
     def start(self, seed: int, seeds: Sequence[int] = ()) -> None:
         """With `seeds` for the envs, `seed` is only for those of replacements."""
@@ -199,6 +222,7 @@ class Workers(Placement):
             done |= self._poll_segments()
         for worker in done:
             worker.consumed = True
+            worker.steps_under_way = 0
         return [sharding.join([done.get(worker) for worker in self._manager.workers], self._counts)]
 
     def _wait_for_quickest(self, interrupted: Callable[[], bool]) -> list[Collected]:
@@ -208,12 +232,20 @@ class Workers(Placement):
             for worker, collected in self._poll_segments().items():
                 results.append(sharding.renumbered(collected, self.spans[worker.index]))
                 worker.consumed = True
+                worker.steps_under_way = 0
             self._keep_collecting()
         return results
 
     def _poll_segments(self) -> dict[WorkerHandle, Collected]:
-        full = ((worker, reply) for worker, reply in self._manager.poll().items() if reply.value is not None)
-        return {worker: sharding.from_arrays(reply.arrays, reply.value, self._shapes) for worker, reply in full}
+        done = {}
+        for worker, reply in self._manager.poll().items():
+            worker.steps_under_way = reply.value["steps"]
+            if reply.arrays:
+                done[worker] = sharding.from_arrays(reply.arrays, reply.value, self._shapes)
+        return done
+
+    def steps_under_way(self) -> int:
+        return sum(worker.steps_under_way for worker in self._manager.ready)
 
     def evaluate(self, policies: Mapping[str, Policy], interrupted: Callable[[], bool]) -> Finished | None:
         """Each worker takes the next batch of episodes when it is free. A lost worker's batch is played again."""
@@ -270,6 +302,9 @@ class Workers(Placement):
 
     def pause(self) -> None:
         self._manager.pause()
+
+    def wait_for_replacements(self) -> None:
+        self._manager.wait_for_replacements()
 
     def metrics(self) -> dict[str, float]:
         restarts = self._manager.restarts.total()

@@ -35,9 +35,8 @@ def to_arrays(collected: Collected) -> dict[str, NamedArrays]:
     return groups | {_FINISHED: {name: getattr(collected.finished, name) for name in FINISHED_ARRAYS}}
 
 
-def from_arrays(
-    groups: Mapping[str, NamedArrays], infos: Sequence[State], shapes: Mapping[str, SegmentShape]
-) -> Collected:
+def from_arrays(groups: Mapping[str, NamedArrays], rest: State, shapes: Mapping[str, SegmentShape]) -> Collected:
+    """`rest` has the finished episodes' infos and numbers."""
     segments = {}
     for name, shape in shapes.items():
         rows = dict(groups[f"rows/{name}"])
@@ -45,7 +44,7 @@ def from_arrays(
         state = rows.pop("state")
         segments[name] = Segment(Rows(**rows), length, state, shape, groups[f"extras/{name}"])
     finished: dict[str, Any] = groups[_FINISHED]
-    return Collected(segments, Finished(**finished, infos=infos))
+    return Collected(segments, Finished(**finished, infos=rest["infos"], numbers=rest["numbers"]))
 
 
 def renumbered(part: Collected, envs: slice) -> Collected:
@@ -150,9 +149,11 @@ def _finished_in(scores: Sequence[State], counts: Sequence[int], span: slice) ->
     parts = []
     for part in scores:
         env_index, length, returns = part["finished"]
-        parts.append(Finished(env_index, length, returns, part["finished_at"], (), part["finished_seats"]))
+        numbers = part.get("finished_numbers", ())
+        parts.append(Finished(env_index, length, returns, part["finished_at"], (), part["finished_seats"], numbers))
     finished = _join_finished(parts, counts)
     kept = (span.start <= finished.env_index) & (finished.env_index < span.stop)
     columns = [finished.env_index[kept] - span.start, finished.length[kept], finished.returns[kept]]
     ended = {"finished": columns, "finished_at": finished.tick[kept], "finished_seats": finished.policy_ids[kept]}
-    return {**ended, "ticks": scores[0]["ticks"]}
+    numbers = list(itertools.compress(finished.numbers, kept))
+    return {**ended, "finished_numbers": numbers, "ticks": scores[0]["ticks"]}

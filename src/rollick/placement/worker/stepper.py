@@ -1,7 +1,7 @@
 """Steps a worker's envs with actions that the trainer has chosen."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import numpy as np
 
@@ -25,6 +25,10 @@ class Stepper:
         self._seeded.close()
         self._global_random = global_random
         self._seeded.enter_context(global_random)
+
+    def seeded(self) -> AbstractContextManager[None]:
+        """They always are."""
+        return nullcontext()
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._draw_from(global_random_for(seeds))

@@ -15,17 +15,20 @@ from rollick.base.arrays import NamedArrays, State
 from rollick.base.errors import InputError, RunError, warn
 from rollick.base.version import __version__
 from rollick.collect.collector import Collector
+from rollick.collect.info_numbers import last_numbers
 from rollick.data.segment import SegmentShape
 from rollick.envs import patches
 from rollick.envs.adapters.gym_envs import GymnasiumEnvs
 from rollick.envs.adapters.multi_agent import MultiAgentEnvs
 from rollick.envs.adapters.rllib_factories import identify_worker
+from rollick.envs.calls import EnvCall, repeat_calls
 from rollick.envs.env import Env, Resumed
 from rollick.envs.env_wrapper import innermost
 from rollick.envs.make import Approve, make_env
 from rollick.envs.tensor.make import built_once
 from rollick.networks.build import may_have_gpu
 from rollick.placement.ipc import forwarding, sharding
+from rollick.placement.ipc.call_log import packed_results
 from rollick.placement.ipc.job import Job
 from rollick.placement.ipc.shipping import SerializedPayload, unpack
 from rollick.placement.ipc.transport import Message, Request
@@ -145,13 +148,29 @@ class Worker(ABC):
         self._has_policies = True
 
     def take_over(
-        self, payload: SerializedPayload, index: int, counts: list[int], shapes: State, first_env: int, seeds: list[int]
+        self,
+        payload: SerializedPayload,
+        index: int,
+        counts: list[int],
+        shapes: State,
+        first_env: int,
+        seeds: list[int],
+        calls: list[EnvCall],
     ) -> None:
         """Does at once all that the first workers do in steps. Any envs that it had are closed."""
         self.close()
         self._build(payload, index, counts, lambda *_: None)  # the driver has checked the memory of these envs
         self.make_collector(shapes, first_env)
+        self.repeat_calls(calls)
         self.start(seeds)
+
+    def call_envs(self, call: EnvCall) -> bytes:
+        with self._episodes.seeded():
+            return packed_results(self._env, call, self.first_env)
+
+    def repeat_calls(self, calls: Sequence[EnvCall]) -> None:
+        with self._episodes.seeded():
+            repeat_calls(self._env, calls, self.first_env)
 
     def first_missing_patch(self, fingerprints: dict[str, patches.Fingerprint]) -> str | None:
         """A name in an env's module that differs here from the driver's fingerprint of it."""
@@ -185,24 +204,28 @@ class Worker(ABC):
             self._episodes.step(action)
         env = self._env
         self._reply_arrays = {"timestep": env.timestep._asdict(), "extras": env.extras}
-        ended = np.flatnonzero(env.timestep.ended).tolist() if self._job.keep_infos else []
-        return {index: _plain(dict(env.infos[index])) for index in ended}
+        ended = {index: env.infos[index] for index in np.flatnonzero(env.timestep.ended).tolist()}
+        return {
+            index: _plain(dict(info)) if self._job.keep_infos else last_numbers(info) for index, info in ended.items()
+        }
 
     def _begin_slice(self, states: PolicyStates, seconds: float) -> None:
         for name, policy in self._policy_map.policies.items():
             policy.version, policy.exploration = states[name]
         self._pause_at = time.monotonic() + seconds
 
-    def collect(self, states: PolicyStates, seconds: float, chances: Sequence[float]) -> list[State] | None:
-        """The final infos, with the segments as the reply's arrays. None if the time slice ended first."""
+    def collect(self, states: PolicyStates, seconds: float, chances: Sequence[float]) -> State:
+        """The segments are the reply's arrays. It has none if the time slice ended first."""
         self._begin_slice(states, seconds)
         if chances:
             self._collector.assignment.chances[:] = chances
-        if not self._collector.fill(self._is_paused):
-            return None
+        is_full = self._collector.fill(self._is_paused)
+        reply: State = {"steps": self._collector.steps_under_way()}
+        if not is_full:
+            return reply
         collected = self._collector.view()
         self._reply_arrays = sharding.to_arrays(collected)
-        return [_plain(info) for info in collected.finished.infos]
+        return reply | {"infos": list(map(_plain, collected.finished.infos)), "numbers": collected.finished.numbers}
 
     def evaluate(self, states: PolicyStates, seconds: float, episodes: list[int] | None) -> State | None:
         """With no `episodes` it continues the last batch. None if the time slice ended first."""

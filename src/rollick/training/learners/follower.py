@@ -4,6 +4,7 @@ import hashlib
 import signal
 import warnings
 from contextlib import ExitStack, closing
+from typing import Any
 
 from rollick.base import signals
 from rollick.base.arrays import State
@@ -11,9 +12,11 @@ from rollick.base.device import explaining_gpu_memory
 from rollick.base.errors import InputError, LearnerLost, RollickWarning, count_of
 from rollick.base.seeds import derive_seed
 from rollick.config.run import Config, EvalConfig
+from rollick.envs.calls import EnvCall
 from rollick.envs.make import Factory
 from rollick.networks.torch.setup import torch
 from rollick.placement.ipc import shipping
+from rollick.placement.ipc.call_log import Arguments
 from rollick.policies.policy import Policy
 from rollick.runs import trees
 from rollick.training.learners.distributed import DistributedGroup
@@ -139,9 +142,13 @@ class _Follower:
     def start(self) -> None:
         self._parts.placement.start(self._parts.config.seed)
 
-    def resume_envs(self, packed: bytes | None, steps: int) -> None:
+    def resume_envs(self, packed: bytes | None, steps: int, calls: State) -> None:
+        self._parts.call_log.load_state_dict(calls)
         resumed = self._parts.resume_envs(trees.unpack(packed) if packed else None, steps)
         self._group.gather({"resumed": resumed})
+
+    def call_envs(self, arguments: bytes, **fields: Any) -> None:
+        self._group.exchange({0: {"results": self._parts.call_envs(EnvCall(arguments=Arguments(arguments), **fields))}})
 
     def pack(self) -> None:
         parts, buffer = self._parts, self._trainer.buffer

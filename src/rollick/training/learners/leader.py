@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rollick.base.errors import Diverged, InputError, count_of, warn
+from rollick.envs.calls import EnvCall
 from rollick.envs.env import Resumed
 from rollick.runs import trees
 from rollick.runs.checkpoint import Checkpoint
@@ -48,6 +49,12 @@ class Followers:
         """They collect, and then learn in step with the leader."""
         self.group.has_unread_sums = False
         self._tell_all("iterate", steps=steps)
+
+    def call_envs(self, call: EnvCall) -> list[list[bytes]]:
+        """By follower."""
+        self._tell_all("call_envs", **call._asdict() | {"arguments": call.arguments.packed})
+        replies = self.group.exchange({})
+        return [replies[rank]["results"] for rank in self._ranks]
 
     @contextmanager
     def explaining_divergence(self) -> Iterator[None]:
@@ -103,6 +110,7 @@ class Followers:
                 self.group.exchange({rank: {"piece": saved.read_piece(name)}})
             packed = own.get("envs") if same_env and not saved.damaged_pieces else None
             envs[rank] = {"command": "resume_envs", "packed": packed, "steps": saved.manifest["steps"]}
+            envs[rank]["calls"] = self._parts.call_log.state_dict()
         self.group.exchange(envs)
         outcomes = [state["resumed"] for state in self.group.gather({"resumed": resumed})]
         return max(outcomes, key=_BEST_FIRST.index), loaded

@@ -11,7 +11,7 @@ def pooled_episodes(group: Group, own: list[Finished]) -> list[Finished]:
     """In the order in which they ended, so that the latest are from all learners."""
     if group.size == 1:
         return own
-    arrays = [{name: getattr(part, name) for name in FINISHED_ARRAYS} for part in own]
+    arrays = [{name: getattr(part, name) for name in (*FINISHED_ARRAYS, "numbers")} for part in own]
     by_learner = [[Finished(**part) for part in state["parts"]] for state in group.gather({"parts": arrays})]
     return [concatenated(parts, "tick") for parts in zip(*by_learner, strict=True)]
 
