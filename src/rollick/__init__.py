@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rollick.workflows.evaluate.api import evaluate
     from rollick.workflows.evaluate.results import Evaluation
     from rollick.workflows.export.api import Export, export
+    from rollick.workflows.importing.api import import_model
     from rollick.workflows.load import load
     from rollick.workflows.report.api import Report, report
     from rollick.workflows.resume import resume
@@ -50,6 +51,7 @@ __all__ = [
     "evaluate",
     "export",
     "extend",
+    "import_model",
     "load",
     "report",
     "resume",
@@ -75,6 +77,7 @@ _MODULES = {
     "convert": "workflows.convert.api",
     "evaluate": "workflows.evaluate.api",
     "export": "workflows.export.api",
+    "import_model": "workflows.importing.api",
     "load": "workflows.load",
     "report": "workflows.report.api",
     "resume": "workflows.resume",

@@ -161,7 +161,7 @@ def test_another_tools_checkpoint_is_refused_with_the_reason_wherever_it_is_name
         rollick.evaluate,
         start_from,
     ):
-        with pytest.raises(rollick.InputError, match=r"checkpoint of another tool\. Those are pickles"):
+        with pytest.raises(rollick.InputError, match=r"checkpoint of another tool\. Those are pickles|rollick import"):
             verb(name)
 
 

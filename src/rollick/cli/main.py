@@ -16,6 +16,7 @@ from rollick.base.passwords import without_passwords
 from rollick.base.version import __version__
 from rollick.cli import check, convert, export, launch, mapf, play, report, resume, serve_learner, train, tune
 from rollick.cli.eval import evaluate
+from rollick.cli.import_model import import_model
 from rollick.cli.list import list_names
 from rollick.workflows.console import say
 
@@ -32,6 +33,7 @@ COMMANDS: dict[str, Any] = {
     "eval": evaluate,
     "tune": tune.tune,
     "convert": convert.convert,
+    "import": import_model,
     "export": export.export,
     "report": report.report,
     "play": play.play,
@@ -62,7 +64,7 @@ def _refuse_usage(error: CycloptsError) -> NoReturn:
     words = sys.argv[1:]
     command = words[0] if words and words[0] in COMMANDS else None
     hint = ""
-    if isinstance(error, UnknownOptionError) and command in ("train", "tune", "resume", "check", "convert"):
+    if isinstance(error, UnknownOptionError) and command in ("train", "tune", "resume", "check", "convert", "import"):
         hint = " Config keys are written as key=value, such as seed=3."
     say(f"error: {error}{hint}\nSee: rollick {f'{command} ' if command else ''}--help")
     if "--json" in words:

@@ -14,6 +14,7 @@ from rollick.config.changes import Change
 from rollick.config.given import Overrides, Source, read_given
 from rollick.config.idle_keys import idle_in_run
 from rollick.config.implied_workers import with_auto_workers, with_implied_workers
+from rollick.config.imported import inherited_settings
 from rollick.config.learners import with_torchrun_count
 from rollick.config.policy_configs import recipe_for
 from rollick.config.presets import ANY_ENV, TENSOR_ENVS, find_preset, tensor_preset
@@ -48,7 +49,8 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool, *, tens
     base, later, factory, is_own = read_given(source, overrides, trust_code)
     given = with_implied_workers(base, with_torchrun_count(later))
     refuse_a_sweep(given)
-    key = str(given.get("env", "id")), str(given.get("algo", "name") or DEFAULT_ALGORITHM)
+    inherited = inherited_settings(given)
+    key = str(given.get("env", "id")), str(inherited.under(given).get("algo", "name") or DEFAULT_ALGORITHM)
     wanted = given.values.get("preset", "auto") == "auto"
     preset_name, preset = find_preset(*key) if wanted else (None, {})
     if wanted and preset_name in (None, ANY_ENV) and (for_tensors := tensor_preset(key[1], tensor_envs)):
@@ -60,7 +62,8 @@ def plan_new_run(source: Source, overrides: Overrides, trust_code: bool, *, tens
         preset.pop("selfplay", None)
     if given.get("algo", "tau") not in (None, 1):  # a period for copies would all but stop soft updates
         preset.get("algo", {}).pop("target_every", None)
-    merged = reading.from_mapping(preset).under(given)
+    preset = {section: keys for section, keys in preset.items() if section not in inherited.values}
+    merged = reading.from_mapping(preset).under(inherited).under(given)
     if not given.get("stop") and isinstance(given.get("stop"), dict | None):
         merged = merged.updated({"stop": {"steps": budget}})
     if tensor_envs:  # schedules go by it

@@ -16,8 +16,12 @@ def refuse_foreign_checkpoint(path: str | os.PathLike[str]) -> None:
     else:
         is_foreign = bool(_NAME.fullmatch(text.rpartition("/")[2]))
     if is_foreign:
-        hint = " If it is a Rollick run in an archive, unpack it first." if text.lower().endswith(".zip") else ""
+        if text.lower().endswith(".zip"):
+            raise InputError(
+                f"{text} is an archive. If Stable-Baselines3 saved it, make a run of it: rollick import FILE env=ID. "
+                "If it holds a Rollick run, unpack it first."
+            )
         raise InputError(
             f"{text} looks like a checkpoint of another tool. Those are pickles of that tool's own objects, which "
-            f"Rollick never opens. To train anew with the same settings, give its config file to rollick train.{hint}"
+            f"Rollick never opens. To train anew with the same settings, give its config file to rollick train."
         )

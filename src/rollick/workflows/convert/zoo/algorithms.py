@@ -10,8 +10,8 @@ from rollick.workflows.convert.zoo import wrappers
 # SB3's Ornstein-Uhlenbeck noise starts each episode at 0, and its std then rises towards 1.83 sigma (theta is 0.15
 # and dt 0.01). This is its root mean square over an episode of 1,000 steps, in sigmas.
 _OU_STD = 1.5
-_ACTIVATIONS = {name: name.lower() for name in ("Tanh", "ReLU", "ELU", "GELU", "SELU", "Sigmoid", "Softplus")}
-_ACTIVATIONS |= {"Identity": "none", "SiLU": "swish", "LeakyReLU": "leaky_relu"}
+ACTIVATIONS = {name: name.lower() for name in ("Tanh", "ReLU", "ELU", "GELU", "SELU", "Sigmoid", "Softplus")}
+ACTIVATIONS |= {"Identity": "none", "SiLU": "swish", "LeakyReLU": "leaky_relu"}
 _POLICIES = {f"{kind}{memory}Policy": kind for kind in ("Mlp", "Cnn", "MultiInput") for memory in ("", "Lstm")}
 
 
@@ -210,7 +210,7 @@ def _deterministic_actor(entry: Reader, *, twin_critics: bool) -> None:
 
 
 def _activation(value: Any) -> str:
-    return parse.one_of(_ACTIVATIONS)(value.rpartition(".")[2] if isinstance(value, str) else value)
+    return parse.one_of(ACTIVATIONS)(value.rpartition(".")[2] if isinstance(value, str) else value)
 
 
 def _architecture(value: Any) -> tuple[list[int], list[int]]:
