@@ -47,5 +47,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e ".[atari,data,envpool,export,mlflow,ray,sacred,storage,tensorboard,torch,traffic,video,dev]"
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[atari,data,envpool,export,mlflow,ray,sacred,storage,tensorboard,torch,traffic,video,wandb,dev]"
 	touch $@

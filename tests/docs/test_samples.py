@@ -44,7 +44,7 @@ NOT_RUN = {
     "sweeps": {"ray_tune_trainable.py": RAY},
     "testing": {"pytest ": "runs these tests", "python ": "takes minutes"},
     "tracking": {
-        "rollick train": "the trackers take seconds to import, and one needs MongoDB",
+        "rollick train": "the trackers take seconds to import, and need servers",
         "tensorboard --logdir": SERVER,
         "export MONGO_URL": SERVER,
     },

@@ -143,9 +143,9 @@ def small_budgets():
     def short_video(*arguments, **options):
         return for_rendering(*arguments, **options).model_copy(update={"max_episode_steps": MOST_FRAMES})
 
-    def counted_step(self):
+    def counted_step(self, **options):
         self.calls = getattr(self, "calls", 0) + 1
-        return step(self)
+        return step(self, **options)
 
     def stopped_soon(self):
         return stopped_by(self) or ("iterations" if getattr(self, "calls", 0) >= MOST else None)

@@ -6,7 +6,9 @@ import pytest
 @pytest.fixture(autouse=True)
 def _no_trackers_of_the_users(monkeypatch):
     for name in [
-        name for name in os.environ if name.startswith(("MLFLOW_", "MONGO_")) or name.lower().endswith("_proxy")
+        name
+        for name in os.environ
+        if name.startswith(("MLFLOW_", "MONGO_", "WANDB_")) or name.lower().endswith("_proxy")
     ]:
         monkeypatch.delenv(name)
 

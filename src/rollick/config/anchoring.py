@@ -18,7 +18,12 @@ from rollick.envs.make import Factory
 from rollick.policies.simple import RANDOM
 
 TRACKER_PATHS = (("track", "sacred", "folder"), ("track", "sacred", "mongo", "url_file"))
-TRACKER_PLACES = (("track", "mlflow", "url"), ("track", "sacred", "mongo", "url_from"), *TRACKER_PATHS)
+TRACKER_PLACES = (
+    ("track", "mlflow", "url"),
+    ("track", "sacred", "mongo", "url_from"),
+    *(("track", "wandb", key) for key in ("project", "entity")),
+    *TRACKER_PATHS,
+)
 
 
 def anchor_paths(values: dict[str, Any], folder: Path | None) -> None:

@@ -27,7 +27,7 @@ from rollick.runs.locate import CHECKPOINTS, RECORD, SWEEP_RECORD
 _SECTIONS = ("env", "algo", "net", "workers", "learner", "stop", "eval", "checkpoint")
 _SWITCHED = (("algo", "rnd"), ("env", "atari"), ("eval", "env", "atari"), ("selfplay",), ("turns",))
 """Sections that `true` turns on, leaving any settings that they have."""
-_SWITCHED_TRACKERS = (("track", "mlflow"), ("track", "sacred"), ("track", "sacred", "mongo"))
+_SWITCHED_TRACKERS = (("track", "mlflow"), ("track", "sacred"), ("track", "sacred", "mongo"), ("track", "wandb"))
 _TEXT_KEYS = {"name", "init_from", "env.id", "data", "data.path", "storage", "workers.address", "learner.url"}
 _TEXT_KEYS |= {"track.mlflow.experiment", *map(".".join, TRACKER_PLACES)}
 

@@ -1,1 +1,1 @@
-"""Copies a run's config, metrics and status to TensorBoard, MLflow and Sacred."""
+"""Copies a run's config, metrics and status to TensorBoard, MLflow, Sacred and Weights & Biases."""

@@ -4,7 +4,7 @@ import os
 import re
 import stat
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -76,12 +76,21 @@ class SacredConfig(Section):
     mongo: Annotated[MongoConfig | None, BeforeValidator(by_flag)] = None
 
 
+class WandBConfig(Section):
+    project: _Name = "rollick"
+    entity: _Name | None = None
+    group: _Name | None = None
+    tags: list[_Name] = Field(default_factory=list)
+    mode: Literal["online", "offline"] | None = None
+
+
 class TrackConfig(Section):
     tensorboard: Annotated[bool, BeforeValidator(lambda value: False if value is None else value)] = False
     mlflow: Annotated[MLflowConfig | None, BeforeValidator(by_flag)] = None
     sacred: Annotated[SacredConfig | None, BeforeValidator(by_flag)] = None
+    wandb: Annotated[WandBConfig | None, BeforeValidator(by_flag)] = None
     every_seconds: NotNegative = 1.0
-    """The usual gap between the lines that MLflow and Sacred get. With 0 they get all."""
+    """The usual gap between the lines that MLflow, Sacred and W&B get. With 0 they get all."""
 
 
 def mongo_url(config: MongoConfig) -> str:
@@ -120,7 +129,8 @@ def _read_private(path: Path, source: str) -> str:
 
 def known_passwords(mongo: str | None) -> set[str]:
     """Those that the trackers use, as they are written and as they are meant."""
-    passwords = {os.environ.get(name, "") for name in ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")}
+    variables = "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN", "WANDB_API_KEY"
+    passwords = {os.environ.get(name, "") for name in variables}
     for url in (mongo or "", os.environ.get("MLFLOW_TRACKING_URI", "")):
         passwords.update(re.findall(r"://[^/:]*:([^/]*)@", url), re.findall(r"(?i)password=([^&]*)", url))
     return passwords | set(map(unquote, passwords))

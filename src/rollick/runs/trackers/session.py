@@ -32,6 +32,7 @@ _NEEDS = {
     "MLflow": ("mlflow", "track.mlflow", "mlflow"),
     "Sacred": ("sacred", "track.sacred", "sacred"),
     "MongoDB": ("sacred", "track.sacred.mongo", "pymongo", "sacred"),
+    "W&B": ("wandb", "track.wandb", "wandb"),
 }
 """Each tracker's extra, its config key, and the modules that it imports."""
 _DEFAULT_VARIABLES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
@@ -40,6 +41,7 @@ _FIXED_VARIABLES = {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_ENABLE_ASYNC_LOGGING": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # which costs a request
+    "WANDB_ERROR_REPORTING": "false",
     "DO_NOT_TRACK": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
@@ -54,6 +56,7 @@ class Trackers:
         folder = config.sacred and config.sacred.folder
         mongo = config.sacred and config.sacred.mongo
         wanted = {"TensorBoard": config.tensorboard, "MLflow": config.mlflow, "Sacred": folder, "MongoDB": mongo}
+        wanted["W&B"] = config.wandb
         self._names = [name for name, setting in wanted.items() if setting]
         for name in self._names:
             extra, key, *modules = _NEEDS[name]

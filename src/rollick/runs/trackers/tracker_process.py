@@ -24,6 +24,7 @@ _CLASSES = {
     "MLflow": "to_mlflow:MLflow",
     "Sacred": "to_sacred:SacredFiles",
     "MongoDB": "to_sacred:SacredMongo",
+    "W&B": "to_wandb:WandB",
 }
 _OPENING_SECONDS = 3.0
 _LAST_SECONDS = 60.0

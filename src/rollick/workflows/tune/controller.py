@@ -147,6 +147,9 @@ class SweepController:
             source = self._by_number(source.parent)
         config: dict[str, Any] = self.plan.config_at(Choice(source.branch, source.values)) | {"seed": trial.seed}
         if not self.plan.config.function:
+            if wandb := (config["track"] or {}).get("wandb"):
+                group = wandb["group"] or config["name"] or self.folder.path.name
+                config["track"] = config["track"] | {"wandb": wandb | {"group": group}}
             config["name"] = f"{config['name'] or self.folder.path.name}/{name}"
             if config["eval"]["every_steps"]:  # the episodes that chose the winner must not judge it too
                 config["eval"] = config["eval"] | {"seed": config["eval"]["seed"] + (kind != TRIALS)}
