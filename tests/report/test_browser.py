@@ -1,10 +1,14 @@
 """The page, in headless Chromium."""
 
+import csv
+import json
 import re
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from scipy import stats
 
@@ -30,11 +34,16 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Opens a report. The test fails if the page has an error, or asks for anything but itself."""
-    page, faults = browser.new_page(viewport={"width": 1200, "height": 900}, offline=True), []
+    page, faults = browser.new_page(viewport={"width": 1200, "height": 900}, offline=True, has_touch=True), []
     page.set_default_timeout(60_000)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
+    page.on(
+        "request",
+        lambda request: (
+            request.is_navigation_request() or request.url.startswith(("data:", "blob:")) or faults.append(request.url)
+        ),
+    )
 
     def open_report(*runs):
         page.goto(rollick.report(*runs).path.as_uri())
@@ -122,6 +131,9 @@ def test_a_real_self_play_run_with_its_episodes_and_videos(visit):
     page = visit(run, Path(__file__).with_name("clip.mp4"))
     expect(page.locator("#ratings")).to_contain_text("Champion 1 has 52 Elo (-17 to 121)")
     expect(page.locator("#ratings circle")).to_have_count(2)
+    logged = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
+    decisions = [line["gate/decision"] for line in logged if "gate/decision" in line]
+    assert decisions and page.locator("#ratings tbody td:nth-child(2)").all_text_contents() == decisions
     page.get_by_label("Episode", exact=True).select_option(index=1)
     expect(page.locator("#rollouts")).to_contain_text("Step by step in episode 0, player_2")
     expect(page.locator("#rollouts svg[aria-label=action] rect")).not_to_have_count(0)
@@ -133,7 +145,15 @@ def test_many_groups_fit_a_phone_in_light_and_dark(visit):
     for number in range(24):
         write_run(f"runs/{number}", number, algo={"name": "ppo", "lr": number}, lines=number)
     page = visit("runs")
-    expect(page.locator("#curves [aria-pressed=true]")).to_have_count(8)
+    expect(page.locator("#curves [aria-pressed=true]")).to_have_count(20)
+    page.get_by_role("button", name="All", exact=True).click()
+    lines = page.locator("#curves figure:first-child .line")
+    expect(lines).to_have_count(23)  # one run has logged nothing
+    assert len(set(lines.evaluate_all("lines => lines.map(line => getComputedStyle(line).stroke)"))) == 23
+    page.locator("#curves .chart").first.press("Home")
+    expect(page.locator(".tip > div")).to_have_count(23)
+    page.get_by_role("button", name="algo.lr=23 ").click()
+    expect(lines).to_have_count(22)
     page.locator("#scores").get_by_role("button", name="Show all 24").click()
     expect(page.locator("#scores tbody tr:visible")).to_have_count(24)
     page.set_viewport_size({"width": 360, "height": 700})
@@ -166,3 +186,101 @@ def test_a_sweep_shows_its_winner_its_points_and_the_score_by_each_number(visit)
     expect(card.locator("circle")).to_have_count(4)
     places = [float(dot.get_attribute("cx")) for dot in card.locator("circle").all()]
     assert places[1] - places[0] == pytest.approx(places[3] - places[2])  # on a log scale
+
+
+def with_values(run, name, values):
+    """Replaces a run's metrics by these values, by step."""
+    lines = (json.dumps({"steps": steps, "seconds": steps / 100, name: value}) for steps, value in values.items())
+    (run / "metrics.jsonl").write_text("\n".join(lines) + "\n")
+    return run
+
+
+def tip_after(page, *keys):
+    for key in keys:
+        page.locator("#curves .chart").first.press(key)
+    return page.locator(".tip")
+
+
+@pytest.mark.parametrize("show", ["range of the runs", "every run"])
+def test_thinning_keeps_a_peak(visit, show):
+    for seed, stride in enumerate((7, 10)):
+        values = {stride * line: 23.9 if (seed, line) == (0, 1234) else 0.5 for line in range(1, 3001)}
+        with_values(write_run(f"runs/{seed}", seed=seed), "learn/kl", values)
+    page = visit("runs")
+    page.get_by_label("Show").select_option(show)
+    expect(page.locator("#curves svg").first).to_contain_text("20")
+    page.get_by_label("First step").fill("8610")
+    page.get_by_label("Last step").fill("8680")
+    page.get_by_label("Last step").press("Enter")
+    expect(page.locator("#curves svg").first).to_contain_text("8.66k")
+    assert any("0.5 to 23.9" in tip_after(page, "ArrowRight").text_content() for _ in range(4))
+
+
+def test_a_tip_gives_each_value_its_own_step_by_keyboard_and_by_touch(visit):
+    with_values(write_run("runs/a"), "reward_mean", {100: 1, 500: 5, 900: 9})
+    with_values(write_run("runs/b", algo={"name": "dqn"}), "reward_mean", {100: 10, 400: 40, 900: 90})
+    page = visit("runs")
+    expect(page.locator("#curves .line")).to_have_count(4)
+    expect(tip_after(page, "ArrowRight", "ArrowRight")).to_have_text("at 40040 dqn 5 ppo at 500")
+    expect(tip_after(page, "End")).to_have_text("at 90090 dqn 9 ppo ")
+    expect(tip_after(page, "Escape")).to_have_count(0)
+    page.locator("#curves .chart").first.tap(position={"x": 95, "y": 60})
+    expect(page.locator(".tip")).to_contain_text("at 10010 dqn")
+
+
+def test_a_log_scale_drops_no_point(visit):
+    page = visit(with_values(write_run("run"), "reward_mean", {1: -300, 2: 0, 3: 0.5, 4: 20, 5: 4000}))
+    page.get_by_label("Log scale").check()
+    expect(page.locator("#curves svg").first).to_contain_text("linear near 0")
+    heights = [float(dot.get_attribute("cy")) for dot in page.locator("#curves figure:first-child circle").all()]
+    assert len(heights) == 5 and heights == sorted(set(heights), reverse=True) and heights[2] - heights[3] > 30
+
+
+def test_zooming_keeps_the_focus_and_a_reload_keeps_the_view(visit):
+    write_seeds("runs/fast", [100, 140], more={"learn/loss": 0.25}, lines=50, env={"id": "Other-v0"})
+    write_seeds("runs/slow", [20, 120], algo={"name": "dqn"}, lines=50, env={"id": "Other-v0"})
+    write_run("runs/a")
+    page = visit("runs")
+    page.get_by_role("button", name="Other-v0").click()
+    chart = page.locator("#curves .chart").first
+    chart.drag_to(chart, source_position={"x": 200, "y": 50}, target_position={"x": 300, "y": 50})
+    expect(page.get_by_label("First step")).to_have_value(re.compile(r"^1\d{4}$"))
+    expect(chart).to_be_focused()
+    first = page.get_by_label("First step").input_value()
+    page.get_by_role("button", name="score", exact=False).last.press("Enter")
+    expect(page.get_by_role("button", name="Score ↑")).to_be_focused()
+    page.get_by_label("Metric", exact=True).select_option("learn/loss")
+    page.get_by_label("Log scale").check()
+    page.get_by_role("button", name="dqn").click()
+    page.get_by_role("button", name="Light / dark").click()
+    page.reload()
+    expect(page.get_by_label("First step")).to_have_value(first)
+    expect(page.get_by_label("Metric", exact=True)).to_have_value("learn/loss")
+    expect(page.get_by_label("Log scale")).to_be_checked()
+    expect(page.get_by_role("button", name="dqn")).to_have_attribute("aria-pressed", "false")
+    expect(page.locator("#curves")).to_have_css("background-color", "rgb(24, 28, 35)")
+    page.get_by_role("button", name="Reset zoom").click()
+    expect(page.get_by_label("First step")).to_have_value("")
+    page.goto(page.url.partition("#")[0] + '?#{"sections": [["CartPole-v1", {"steps": "x", "hidden": 3, "band": 9}]]}')
+    expect(page.locator("#curves .line")).to_have_count(2)
+
+
+def test_a_chart_is_saved_as_svg_and_png_and_a_table_as_csv(visit):
+    def saved(card, kind):
+        with page.expect_download() as download:
+            page.locator(card).get_by_label(f"Save as {kind}").first.click()
+        return download.value.path()
+
+    write_run("runs/=SUM(1,2)", -1234.5678, algo={"name": MARKUP + "\x01"})
+    write_run('runs/say "é"', 7, algo={"name": "@dqn"})
+    page = visit("runs")
+    expect(page.locator("#curves .line")).to_have_count(4)
+    picture = ElementTree.parse(saved("#curves", "SVG"))
+    assert any("<img src=x" in (text.text or "") for text in picture.iterfind(".//{*}text"))
+    assert {"rgb(42, 111, 219)", "rgb(226, 113, 29)"} <= {path.get("stroke") for path in picture.iterfind(".//{*}path")}
+    with Image.open(saved("#curves", "PNG")) as image:
+        assert image.width > 1000 and (42, 111, 219) in {colour for _, colour in image.convert("RGB").getcolors(10**6)}
+    with saved("#runs", "CSV").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["name"], row["score"]) for row in rows] == [('say "é"', "7"), ("'=SUM(1,2)", "-1234.5678")]
+    assert rows[0]["group"] == "'@dqn"

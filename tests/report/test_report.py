@@ -178,12 +178,10 @@ def test_a_long_history_is_thinned_evenly_and_keeps_its_ends_rare_values_and_sum
         file.write('{"steps": 5000001, "seconds": 10000, "rare": 7}')
     result = rollick.report("long")
     (run,) = data_in(result)["runs"]
-    curves = {name: (unpack(run["axes"][axes][0]), unpack(values)) for name, axes, values in run["curves"]}
+    curves = {name: (unpack(run["axes"][axes][0]), unpack(values)) for name, axes, values, _ in run["curves"]}
     steps, rewards = curves["reward_mean"]
     assert 450 < len(steps) <= 500 and (rewards[0], rewards[-1]) == (1, 5000) and np.diff(rewards).max() < 15
-    assert (
-        rewards == pytest.approx([step / 1000 for step in steps]) and curves["rare"][1] == [7] and run["lines"] == 5001
-    )
+    assert rewards == pytest.approx([step / 1000 for step in steps]) and curves["rare"][1] == [7]
     spent = {phase: seconds for phase, seconds in run["phases"].items() if seconds}
     assert spent == {"collect": 2500, "learn": 3750, "server": 1250, "other": 2500}
 

@@ -3,7 +3,7 @@
 import base64
 import json
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +18,7 @@ from rollick.workflows.scoring import is_evaluation
 
 BLOCK_BYTES = 4 * 2**20
 MAX_METRICS = 300
+MAX_GATES = 1000
 LARGEST = 1e38  # The page stores float32.
 _AXES = ("steps", "seconds")
 
@@ -25,7 +26,7 @@ _AXES = ("steps", "seconds")
 @dataclass
 class History:
     curves: dict[str, Array] = field(default_factory=dict)
-    """For each metric, an array of three rows: steps, seconds and values."""
+    """For each metric, an array of five rows: steps, seconds, values, and the lowest and highest behind each value."""
     last: dict[str, float] = field(default_factory=dict)
     """Each metric's last value, exactly as logged, if that is a number."""
     ends_without_number: set[str] = field(default_factory=set)
@@ -33,15 +34,15 @@ class History:
     last_evaluation: dict[str, Any] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """The sum of each time/* metric."""
-    decisions: Counter[str] = field(default_factory=Counter)
-    """How often the self-play gate made each decision."""
+    gates: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=MAX_GATES))
+    """The latest of self-play."""
     lines: int = 0
     damaged_lines: int = 0
     has_more_metrics: bool = False
 
 
 def thin(points: Array, most: int) -> Array:
-    """Averages neighbours, and keeps the first and the last as they are. The last row holds each point's weight."""
+    """Averages neighbours and keeps their extremes. The rows are those of a curve, and then each point's weight."""
     if points.shape[1] <= most:
         return points
     inner = points[:, 1:-1]
@@ -49,8 +50,9 @@ def thin(points: Array, most: int) -> Array:
     bucket = ((np.cumsum(weights) - weights) * (most - 2) / weights.sum()).astype(np.int64)
     starts = np.flatnonzero(np.diff(bucket, prepend=-1))
     totals = np.add.reduceat(weights, starts)
-    means = np.add.reduceat(inner[:-1] * weights, starts, axis=1) / totals
-    return np.hstack([points[:, :1], np.vstack([means, totals]), points[:, -1:]])
+    means = np.add.reduceat(inner[:3] * weights, starts, axis=1) / totals
+    lowest, highest = np.minimum.reduceat(inner[3], starts), np.maximum.reduceat(inner[4], starts)
+    return np.hstack([points[:, :1], np.vstack([means, lowest, highest, totals]), points[:, -1:]])
 
 
 def pack(values: Array) -> str:
@@ -67,7 +69,7 @@ def read_history(run: Place, most_points: int) -> History:
         rows = [row for row in map(_parse, lines) if row is not None]
         history.lines += len(rows)
         history.damaged_lines += len(lines) - len(rows)
-        history.decisions.update(row["gate/decision"] for row in rows if isinstance(row.get("gate/decision"), str))
+        history.gates.extend(_gate_in(row) for row in rows if isinstance(row.get("gate/decision"), str))
         history.last_evaluation = next(filter(is_evaluation, reversed(rows)), history.last_evaluation)
         steps, seconds = (_column(rows, axis) for axis in _AXES)
         for name in dict.fromkeys(name for row in rows for name in row):
@@ -82,7 +84,7 @@ def read_history(run: Place, most_points: int) -> History:
             if name.startswith("time/"):
                 history.seconds[name] += float(values[known].sum())
             if name not in _AXES:
-                points = np.vstack([steps, seconds, values, np.ones(len(rows))])[:, known]
+                points = np.vstack([steps, seconds, values, values, values, np.ones(len(rows))])[:, known]
                 pieces.setdefault(name, []).append(thin(points, 2 * most_points))
     history.last = {name: float(value) for name, value in latest.items() if is_number(value)}
     history.ends_without_number = latest.keys() - history.last.keys()
@@ -90,6 +92,12 @@ def read_history(run: Place, most_points: int) -> History:
         points = np.hstack(parts)
         history.curves[name] = thin(points[:, np.argsort(points[0], kind="stable")], most_points)[:-1]
     return history
+
+
+def _gate_in(row: dict[str, Any]) -> dict[str, Any]:
+    counts = {name: row.get(f"gate/{name}") for name in ("champion", "wins", "draws", "losses")}
+    known = {name: count if is_number(count) else None for name, count in counts.items()}
+    return {"steps": row["steps"], "decision": row["gate/decision"][:40], **known}
 
 
 def _blocks(run: Place) -> Iterator[bytes]:

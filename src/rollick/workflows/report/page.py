@@ -18,6 +18,7 @@ from rollick.workflows.report.history import pack
 from rollick.workflows.report.stored_run import StoredRun
 
 MARK = '<meta name="generator" content="rollick report">'
+_SCRIPTS = ("elements", "charts", "reading", "saving", "curves", "selfplay", "tables", "sweeps", "rollouts", "page")
 
 
 def render(runs: Sequence[StoredRun], sections: Sequence[Section], **other_data: Any) -> str:
@@ -33,7 +34,7 @@ def render(runs: Sequence[StoredRun], sections: Sequence[Section], **other_data:
         **other_data,
     }
     style = _asset("page.css")
-    script = "\n".join(map(_asset, ("charts.js", "curves.js", "tables.js", "sweeps.js", "rollouts.js", "page.js")))
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; media-src data:; "
         "base-uri 'none'; form-action 'none'"
@@ -60,10 +61,10 @@ def _hash(text: str) -> str:
 def _run(run: StoredRun) -> dict[str, Any]:
     # Metric names are values and never keys, since a key such as __proto__ is special in JavaScript.
     axes: dict[tuple[str, str], int] = {}
-    curves = [
-        [name, axes.setdefault((pack(steps), pack(seconds)), len(axes)), pack(values)]
-        for name, (steps, seconds, values) in run.history.curves.items()
-    ]
+    curves = []
+    for name, (steps, seconds, values, lowest, highest) in run.history.curves.items():
+        extremes = [pack(lowest), pack(highest)] if (lowest < highest).any() else None
+        curves.append([name, axes.setdefault((pack(steps), pack(seconds)), len(axes)), pack(values), extremes])
     return {
         "name": run.name,
         "title": run.settings.get("name"),
@@ -74,10 +75,10 @@ def _run(run: StoredRun) -> dict[str, Any]:
         "self_play": run.is_self_play,
         "steps": run.history.last.get("steps"),
         "seconds": run.history.last.get("seconds"),
-        "lines": run.history.lines,
         "phases": run.seconds_by_phase(),
         "ratings": run.ratings,
-        "decisions": list(run.history.decisions.items()),
+        "gates": list(run.history.gates),
+        "last_gate": run.last_gate,
         "axes": list(axes),
         "curves": curves,
     }

@@ -35,6 +35,8 @@ class StoredRun:
     settings: Settings = field(default_factory=dict)
     history: History = field(default_factory=History)
     ratings: list[dict[str, float]] = field(default_factory=list)
+    last_gate: str | None = None
+    """The decision of the one that self-play held when it stopped, which is in no line of metrics."""
     notes: list[str] = field(default_factory=list)
 
     def has_logged(self, metric: str) -> bool:
@@ -86,7 +88,7 @@ def read_run(place: Place, name: str, most_points: int) -> StoredRun:
         run.settings = run.settings | {"changed_on_resume": ",".join(changed)}
     _add_history(run, most_points)
     if run.is_self_play:
-        run.ratings = _ratings(place)
+        run.ratings, run.last_gate = _ratings(place)
     return run
 
 
@@ -119,14 +121,16 @@ def _changed_on_resume(record: dict[str, Any]) -> list[str]:
     return []
 
 
-def _ratings(run: Place) -> list[dict[str, float]]:
-    """The Elo ratings in the newest checkpoint that has them, since each champion's games change earlier ratings."""
+def _ratings(run: Place) -> tuple[list[dict[str, float]], str | None]:
+    """And the last gate, from the newest checkpoint that has them, since new games change earlier ratings too."""
     with suppress(InputError):
         for path in reversed(locate.list_checkpoints(run).values()):
             with suppress(InputError, LookupError, TypeError):
-                return [
+                facts = checkpoint.read_manifest(path)["selfplay"]
+                ratings = [
                     {"champion": number, **{key: row[key] for key in _RATING}}
-                    for number, row in enumerate(checkpoint.read_manifest(path)["selfplay"]["ratings"])
+                    for number, row in enumerate(facts["ratings"])
                     if all(is_number(row[key]) for key in _RATING)
                 ]
-    return []
+                return ratings, facts.get("last_gate") and str(facts["last_gate"])[:40]
+    return [], None

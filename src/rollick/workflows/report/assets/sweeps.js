@@ -28,8 +28,8 @@ function sweepCard(sweep, place) {
     point.parent !== null && html("small", {}, ` from ${point.parent}`)];
   const rows = points.map((point) => [
     html("th", { scope: "row" }, hasTasks && swatch(colour(point.task)), String(point.point)),
-    point.values.map((value) => cell(value?.[0] ?? "–", value ? null : "unset")),
-    cell(status(point)), cell(number(point.steps), "number optional"), cell(html("b", {}, number(point.score)), "number"),
+    point.values.map((value) => valued(value?.[1] ?? value?.[0], cell(value?.[0] ?? "–", value ? null : "unset"))),
+    cell(status(point)), numberCell(point.steps, "optional"), numberCell(point.score, "", html("b", {}, number(point.score))),
     hasSeeds && cell(html("small", {}, point.scores.map((score) => number(score)).join(", ")), "number optional"),
   ]);
   const heads = [head("Point"), keys.map((key) => head(key)), head("Status"), head("Steps", "number optional"), head(metric, "number"),

@@ -13,14 +13,23 @@ const PHASES = [
 ];
 
 const cell = (content, kind) => html("td", { class: kind }, content);
+// `value` is what a CSV file gets in the place of the cell's text.
+const valued = (value, node) => Object.assign(node, { value });
+const numberCell = (value, kind = "", text = number(value)) => valued(value, cell(text, `number ${kind}`));
 const head = (content, kind) => html("th", { class: kind, scope: "col" }, content);
 const groupHead = (group, index) => html("th", { scope: "row" }, swatch(colour(index)), group.label);
 
 function table(heads, rows, most = rows.length > 20 ? 12 : 20) {
   const lines = rows.map((row, index) => html("tr", { hidden: index < most ? null : "" }, row));
-  const onclick = (event) => (lines.forEach((line) => (line.hidden = false)), event.target.remove());
-  return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, html("tr", {}, heads)), html("tbody", {}, lines)),
-    rows.length > most && html("button", { onclick }, `Show all ${rows.length}`));
+  const whole = html("table", {}, html("thead", {}, html("tr", {}, heads)), html("tbody", {}, lines));
+  function toggle(event) {
+    const showsAll = lines.at(-1).hidden;
+    lines.slice(most).forEach((line) => (line.hidden = !showsAll));
+    event.target.textContent = showsAll ? "Show fewer" : `Show all ${rows.length}`;
+  }
+  return html("div", {}, html("div", { class: "scroll" }, whole), html("div", { class: "below" },
+    rows.length > most && html("button", { onclick: toggle }, `Show all ${rows.length}`),
+    html("button", { class: "saver", "aria-label": "Save as CSV", onclick: () => saveTable(whole) }, "CSV")));
 }
 
 // The places of a section's groups, for each task. Scores on different tasks share no ranking and no scale.
@@ -44,16 +53,16 @@ function scoresTable(section, places) {
     const group = section.groups[index];
     return [
       groupHead(group, index),
-      cell(String(group.scores.length), "number"),
-      cell(html("b", {}, number(group.iqm)), "number"),
+      numberCell(group.scores.length),
+      numberCell(group.iqm, "", html("b", {}, number(group.iqm))),
       cell(group.iqm_ci95 ? intervalText(group.iqm_ci95) : "–", "number"),
-      cell(group.iqm !== null && html("div", { class: "strip", style: { "--colour": colour(index) } },
+      valued(group.scores.join(" "), cell(group.iqm !== null && html("div", { class: "strip", style: { "--colour": colour(index) } },
         group.iqm_ci95 && mark("interval", group.iqm_ci95[0], { width: share(group.iqm_ci95[1] - group.iqm_ci95[0]) }),
-        group.scores.map((score) => mark("score", score)), mark("centre", group.iqm)), "wide optional"),
+        group.scores.map((score) => mark("score", score)), mark("centre", group.iqm)), "wide optional")),
     ];
   });
   const ends = html("div", { class: "ends" }, html("span", {}, number(low)), html("span", {}, number(high)));
-  return table([head("Group"), head("Seeds", "number"), head("IQM", "number"), head("95% interval", "number"), head(ends, "wide optional")], rows);
+  return table([head("Group"), head("Seeds", "number"), head("IQM", "number"), head("95% interval", "number"), valued("Scores", head(ends, "wide optional"))], rows);
 }
 
 function improvementCard(data, section) {
@@ -70,8 +79,8 @@ function improvementCard(data, section) {
     const isClear = interval && (interval[0] > 0.5 || interval[1] < 0.5);
     const strength = isClear ? Math.abs(value - 0.5) * 44 : 0;
     const background = `color-mix(in srgb, ${value > 0.5 ? "var(--c2)" : "var(--bad)"} ${strength}%, transparent)`;
-    return html("td", { class: "chance", style: { background } }, html("b", {}, percent(value)),
-      html("small", {}, interval ? interval.map(percent).join(" to ") : "one run"));
+    return valued(value, html("td", { class: "chance", style: { background } }, html("b", {}, percent(value)),
+      html("small", {}, interval ? interval.map(percent).join(" to ") : "one run")));
   };
   const best = section.groups.length > data.most_compared && ` It is given for the best ${data.most_compared} groups.`;
   return card("improvement", "Probability of improvement", [],
@@ -112,12 +121,12 @@ function timeCard(data, section) {
     });
     const seconds = sum(runs.map((run) => run.seconds));
     const speed = sum(runs.map((run) => run.steps)) / seconds;
-    return [[groupHead(group, index), cell(duration(seconds / runs.length), "number"), cell(number(speed), "number optional"),
-      cell(html("div", { class: "stack" }, parts), "wide")]];
+    return [[groupHead(group, index), numberCell(seconds / runs.length, "", duration(seconds / runs.length)), numberCell(speed, "optional"),
+      valued(parts.filter(Boolean).map((part) => part.title).join("; "), cell(html("div", { class: "stack" }, parts), "wide"))]];
   });
   const legend = PHASES.filter(([phase]) => used.has(phase)).map(([, name, tint]) => html("span", {}, swatch(tint), name));
   return rows.length > 0 && card("time", "Where the time went", [], html("div", { class: "legend" }, legend),
-    table([head("Group"), head("Mean time", "number"), head("Steps/s", "number optional"), head("Share of the training loop", "wide")], rows));
+    table([head("Group"), valued("Mean seconds", head("Mean time", "number")), head("Steps/s", "number optional"), head("Share of the training loop", "wide")], rows));
 }
 
 function runsCard(data, section) {
@@ -145,8 +154,8 @@ function runsCard(data, section) {
   }
   const update = () => refill(host, table(
     columns.map(([name, key, , kind]) =>
-      head(html("button", { onclick: () => sortBy(key) }, name, sortedBy === key && (direction > 0 ? " ↑" : " ↓")), kind)),
-    entries.map((run) => columns.map(([, , content, kind]) => cell(content(run), kind))), Infinity));
+      valued(key, head(html("button", { onclick: () => sortBy(key) }, name, sortedBy === key && (direction > 0 ? " ↑" : " ↓")), kind))),
+    entries.map((run) => columns.map(([, key, content, kind]) => valued(run[key], cell(content(run), kind)))), Infinity));
   update();
   return entries.length > 0 && card("runs", "Runs", [], host);
 }
