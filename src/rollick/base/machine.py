@@ -11,6 +11,8 @@ import platformdirs
 from rollick.base.errors import InputError
 
 MOST_THREADS = 256
+IS_POSIX = os.name == "posix"
+"""Worker processes, learners and Ray's nodes rely on process groups and on inherited descriptors."""
 _CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _shares: list[int] = []
 
@@ -71,3 +73,8 @@ def check_memory(needs: dict[str, int]) -> None:
             f"This run needs about {total / 1e9:,.1f} GB of memory, and the limit here is "
             f"{limit / 1e9:,.1f} GB. The largest part, {needs[largest] / 1e9:,.1f} GB, is {largest}."
         )
+
+
+def require_posix(feature: str, remedy: str = "") -> None:
+    if not IS_POSIX:
+        raise InputError(f"{feature} needs Linux or macOS, or on Windows WSL. {remedy}".rstrip())

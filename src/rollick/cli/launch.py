@@ -28,6 +28,9 @@ def launch(
         port: The head's port. The default is MASTER_PORT, or else one from 27100 to 27999.
         node_address: This node's address on the network that the nodes share, if Rollick takes the wrong one.
     """
+    from rollick.base.machine import require_posix
+
+    require_posix("rollick launch", "It passes a scheduler's signals on to process groups.")
     from rollick.cluster import launch as cluster
     from rollick.cluster.job import find_job
 

@@ -27,6 +27,7 @@ import psutil
 
 from rollick.base import guard
 from rollick.base.errors import InputError, RollickError, RunError
+from rollick.base.machine import require_posix
 from rollick.cluster import supervisor_tasks
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from rollick.cluster.supervisor import main; main()"
@@ -40,6 +41,7 @@ class NodeSupervisor:
     """`task` names a function of `supervisor_tasks`, which gets `arguments`. They are on a command line: no secrets."""
 
     def __init__(self, task: str, variables: Mapping[str, str], **arguments: Any) -> None:
+        require_posix("Starting Ray")
         folder = _new_folder()
         self._log = folder / "supervisor.log"
         self._connection, other_end = Pipe()

@@ -3,7 +3,6 @@
 A file lock claims each piece. So the helper processes, a run's workers and other runs all share the work.
 """
 
-import fcntl
 import functools
 import gc
 import logging
@@ -76,15 +75,16 @@ def _finish(piece: Piece, *, blocking: bool) -> None:
 @contextmanager
 def _claim(name: str, *, blocking: bool) -> Iterator[bool]:
     """Gives False if another process has it. Without file locks, each process does all its own work."""
+    import filelock  # a start that compiles nothing need not wait for it
+
     with ExitStack() as closing:
         is_ours = True
         try:
             if folder := cache_folder():
-                file = closing.enter_context((folder / f"{name}.lock").open("ab"))
-                fcntl.lockf(file, fcntl.LOCK_EX if blocking else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+                closing.enter_context(filelock.FileLock(folder / f"{name}.lock", blocking=blocking))
+        except filelock.Timeout:
             is_ours = False
-        except OSError:
+        except (OSError, NotImplementedError):
             pass
         yield is_ours
 

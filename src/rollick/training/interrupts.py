@@ -1,13 +1,12 @@
 """Turns Ctrl-C, SIGTERM and SIGHUP into a request to save and stop."""
 
-import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Self
 
-from rollick.base import signals
+from rollick.base import machine, signals
 from rollick.base.errors import failure_for
 from rollick.training.watchdog import Watchdog
 
@@ -37,7 +36,7 @@ class Interrupts:
         if _is_main_thread():
             handler = signals.Handler(self._signals_to_take(), self._receive)
             self._handlers = [self._closing.enter_context(closing(handler))]
-            if os.name == "posix":
+            if machine.IS_POSIX:
                 self._handlers.append(self._closing.enter_context(self.watchdog.running()))
         return self
 

@@ -6,6 +6,7 @@ import warnings
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
+from rollick.base import machine
 from rollick.base.errors import count_of
 from rollick.base.machine import memory_bytes
 from rollick.envs.adapters.atari import is_patched
@@ -55,6 +56,8 @@ def choose_count(job: Job, work: Work, cores: int) -> Choice:
         return Choice(0, _COMPILED)
     if env.backend in ("ale", "envpool", "tensor") and not env.atari:
         return Choice(0, _BATCHED)
+    if not machine.IS_POSIX:
+        return Choice(0, "worker processes need Linux or macOS")
     if cores < 2 or env.count < 2:
         return Choice(0, f"there is one {'core' if cores < 2 else 'env'}")
     if env.atari and work.iterations >= _MIN_ATARI_ITERATIONS and not is_patched() and not _has_gpu_to_act(job):

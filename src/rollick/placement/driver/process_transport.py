@@ -16,9 +16,9 @@ from multiprocessing.connection import Connection
 
 from rollick.base import guard
 from rollick.base.errors import RunError
+from rollick.base.machine import require_posix
 from rollick.placement.ipc import forwarding
 from rollick.placement.ipc.flat_arrays import Layout, SharedArrays
-from rollick.placement.ipc.shipping import Unshippable
 from rollick.placement.ipc.transport import CLOSING_SECONDS, ONE_THREAD, POLL_SECONDS, Link, Message, Request, Transport
 
 # Not multiprocessing's spawn, which would run the user's script again. Rollick itself may be found only by sys.path.
@@ -117,8 +117,7 @@ class _ProcessLink(Link):
 
 class ProcessTransport(Transport):
     def __init__(self) -> None:
-        if os.name != "posix":
-            raise Unshippable("Worker processes need Linux or macOS (on Windows, WSL). Set workers.count=0.")
+        require_posix("workers.count", "Set it to 0.")
         self._links: list[_ProcessLink] = []
         resources = ExitStack()
         self.notices = resources.enter_context(closing(forwarding.Notices()))

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 from typing import Any, Literal
 
+from rollick.base import machine
 from rollick.base.errors import InputError, brief
 from rollick.base.machine import usable_cores
 from rollick.placement.config import WorkersConfig
@@ -72,9 +73,10 @@ def spread(
     """
     if workers != "auto" and (type(workers) is not int or workers < 0):
         raise InputError(f"workers must be auto or a whole number from 0, not {brief(workers)}.")
-    if not workers or not items:
+    if not workers or not items or (workers == "auto" and not machine.IS_POSIX):
         yield from map(function, items)
         return
+    machine.require_posix("Spreading work over processes", "Give it 0 workers.")
     with ExitStack() as closing:
         pool = WorkerPool(WorkersConfig(count=workers, timeout_seconds=None), len(items), closing)
         pool.start(Payload(SimpleNamespace(function=function), [], {"The function": function}, None))

@@ -58,4 +58,6 @@ def uri_for(storage: str) -> str:
 def _absolute(path: str) -> str:
     if "\0" in path:
         raise InputError(f"{brief(path)} cannot name a folder.")
-    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (these keep links, and never raise)
+    path = re.sub(r"^/(?=[A-Za-z]:)", "", path) if os.sep == "\\" else path  # as in file:///C:/runs
+    absolute = os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (these keep links, and never raise)
+    return absolute.replace(os.sep, "/")  # as fsspec lists them

@@ -55,8 +55,13 @@ class Trackers:
         config = config or TrackConfig()
         folder = config.sacred and config.sacred.folder
         mongo = config.sacred and config.sacred.mongo
-        wanted = {"TensorBoard": config.tensorboard, "MLflow": config.mlflow, "Sacred": folder, "MongoDB": mongo}
-        wanted["W&B"] = config.wandb
+        wanted = {
+            "TensorBoard": config.tensorboard,
+            "MLflow": config.mlflow,
+            "Sacred": folder,
+            "MongoDB": mongo,
+            "W&B": config.wandb,
+        }
         self._names = [name for name, setting in wanted.items() if setting]
         for name in self._names:
             extra, key, *modules = _NEEDS[name]

@@ -56,6 +56,8 @@ class Sumo:
     """Any number of simulations of one road. They end with `close`, or with this process."""
 
     def __init__(self, road: Road, *, window: bool) -> None:
+        if sys.platform == "win32":
+            raise InputError("Traffic needs Linux or macOS, or on Windows WSL, since SUMO's processes are forked.")
         require_extra("libsumo", "traffic", "Traffic")
         netconvert = _netconvert()
         self._road = road

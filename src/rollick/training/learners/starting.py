@@ -15,6 +15,7 @@ from typing import Any
 
 from rollick.base import guard
 from rollick.base.errors import InputError
+from rollick.base.machine import require_posix
 from rollick.cluster.settings import LOOPBACK
 from rollick.config.implied_workers import is_launched
 from rollick.config.learners import torchrun_size
@@ -69,8 +70,7 @@ def local_group(folder: str, rank: int, size: int, has_lost_one: Callable[[], bo
 
 
 def _start_processes(payload: shipping.SerializedPayload, count: int, resources: ExitStack) -> DistributedGroup:
-    if os.name != "posix":
-        raise InputError("Several learners need Linux or macOS (on Windows, WSL). Set learners.count=1.")
+    require_posix("learners.count", "Set it to 1.")
     folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="rollick-learners-"))
     process_guard = resources.enter_context(closing(guard.Guard()))
     processes = []

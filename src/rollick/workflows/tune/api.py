@@ -9,7 +9,7 @@ from typing import Any
 
 from rollick.base import trust
 from rollick.base.errors import InputError, RollickError, RunError, count_of
-from rollick.base.machine import usable_cores
+from rollick.base.machine import require_posix, usable_cores
 from rollick.config import reading, search_spaces
 from rollick.config.given import Overrides, Source, read_given, with_env
 from rollick.config.run_trust import needing_trust, require_trust
@@ -34,6 +34,8 @@ from rollick.workflows.tune.display import Display
 from rollick.workflows.tune.plan import Function, Plan
 from rollick.workflows.tune.result import Sweep, sweep_from
 from rollick.workflows.tune.trial_stage import Runner
+
+_NEEDS_PROCESSES = "Running trials side by side", "Set tune.parallel=0."
 
 
 def tune(
@@ -62,6 +64,7 @@ def tune(
         plan.check()
         plan.refuse_idle_points()
         if plan.config.parallel != 0:
+            require_posix(*_NEEDS_PROCESSES)
             shipping.pack(plan.payload())  # what cannot be sent is refused before there is a folder
         name = plan.settings.get("name") or plan.settings.get("env", "id")
         label = f"{label_for(name) if isinstance(name, str) else ''}-sweep"
@@ -179,6 +182,7 @@ def _open_pool(controller: SweepController, resources: ExitStack) -> tuple[Trial
     plan = controller.plan
     if plan.config.parallel == 0:
         return None, "in this process, one at a time"
+    require_posix(*_NEEDS_PROCESSES)
     if not plan.is_on_ray:
         pool = ProcessPool(resources.enter_context(closing(ProcessTransport())), plan.max_running)
         at_once = f"{plan.max_running} at once" if plan.max_running else f"on {count_of(usable_cores(), 'core')}"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rollick.algos.registry import find_algorithm
-from rollick.base import imports, yaml_text
+from rollick.base import imports, machine, yaml_text
 from rollick.base.config import Key, locate, validate
 from rollick.base.errors import InputError, brief, warn
 from rollick.base.secret_values import require_secrets
@@ -74,6 +74,8 @@ class Plan:
         if is_launched() or (given.get("address") and "backend" not in given):
             given["backend"] = "ray"
         self.workers = validate(WorkersConfig, given, settings.origins, ("workers",))
+        if config.parallel == "auto" and self.workers.backend != "ray" and not machine.IS_POSIX:
+            self.config = config = config.model_copy(update={"parallel": 0})
         self.is_on_ray = self.workers.backend == "ray" and config.parallel != 0
         self.max_running = None if config.parallel == "auto" else config.parallel
         self._resolved: dict[str, dict[str, Any]] = {}
