@@ -1,6 +1,7 @@
 """Each reader with its seeds, which are made from the tests' fixtures. Nothing here needs atheris."""
 
 import ast
+import base64
 import hashlib
 import json
 import logging
@@ -21,6 +22,7 @@ import httpx
 import numpy as np
 import safetensors.numpy
 
+import mutations
 import rollick
 from rollick.base import imports, yaml_text
 from rollick.base.errors import InputError, RunError
@@ -200,6 +202,46 @@ def foreign_seeds():
         + zoo
         + [{"params.json": _json(stored), "_overrides": _json({"algo": "ppo"})}]
     )
+
+
+def read_model(files):
+    """The pickles within the archive are files of their own here, so that a mutation reaches them."""
+    data = json.loads(files["_plain"])
+    with suppress(ValueError, TypeError, RecursionError):
+        data = dict(json.loads(files["data.json"]))
+    members = {}
+    for name, content in files.items():
+        folder, _, inner = name.partition("/")
+        if folder == "pickled":
+            data[inner] = {":serialized:": base64.b64encode(content).decode()}
+        elif folder.endswith(".tensors"):
+            members.setdefault(folder.replace(".tensors", ".pth"), {})[inner] = content
+    archive = {name: mutations.zipped(own) for name, own in members.items()}
+    Path("model.zip").write_bytes(mutations.zipped(archive | {"data": _json(data)}))
+    normalizer = "normalizer.pkl" if "normalizer.pkl" in files else None
+    given = {"env": "Pendulum-v1", "threads": 1}
+    _predict(rollick.load(rollick.import_model("model.zip", given, normalizer=normalizer, lenient=True, quiet=True)))
+
+
+def model_seeds():
+    from stable_baselines3 import PPO, SAC
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    seeds = []
+    for algorithm in (PPO, SAC):
+        envs = VecNormalize(make_vec_env("Pendulum-v1"))
+        algorithm("MlpPolicy", envs, policy_kwargs={"net_arch": [2]}, seed=0, device="cpu").save("model.zip")
+        envs.save("normalizer.pkl")
+        members = mutations.unzipped(Path("model.zip").read_bytes())
+        data = json.loads(members["data"])
+        pickled = [name for name, value in data.items() if isinstance(value, dict) and ":serialized:" in value]
+        files = {f"pickled/{name}": base64.b64decode(data.pop(name)[":serialized:"]) for name in pickled}
+        for name in ("policy", "pytorch_variables"):
+            files |= {f"{name}.tensors/{key}": own for key, own in mutations.unzipped(members[f"{name}.pth"]).items()}
+        files["data.json"] = files["_plain"] = _json(data)
+        seeds.append(files | {"normalizer.pkl": Path("normalizer.pkl").read_bytes()})
+    return seeds
 
 
 def _sign(folder):
@@ -467,6 +509,7 @@ _REMOTE = ["remote_learner/*.py", "runs/trees.py"]
 TARGETS = {
     "config": Target(read_config, config_seeds, _CONFIG),
     "foreign": Target(read_foreign, foreign_seeds, ["workflows/convert/**/*.py"]),
+    "model": Target(read_model, model_seeds, ["workflows/importing/*.py"]),
     "checkpoint": Target(read_checkpoint, checkpoint_seeds, _CHECKPOINT + _SPACES),
     "csv": Target(read_dataset, csv_seeds, _DATASETS),
     "parquet": Target(read_dataset, parquet_seeds, _DATASETS),

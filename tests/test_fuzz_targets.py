@@ -9,7 +9,7 @@ import pytest
 from rollick.base import imports
 from support.command import TESTS
 
-NAMES = ("config", "foreign", "checkpoint", "csv", "parquet", "minari", "mapf", "requests", "replies")
+NAMES = ("config", "foreign", "model", "checkpoint", "csv", "parquet", "minari", "mapf", "requests", "replies")
 
 
 @pytest.fixture
