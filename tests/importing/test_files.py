@@ -43,8 +43,8 @@ def members():
         return {name: saved.read(name) for name in saved.namelist()}
 
 
-def write(members, folder=""):
-    with zipfile.ZipFile("model.zip", "w", zipfile.ZIP_DEFLATED) as file:
+def write(members, folder="", method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile("model.zip", "w", method) as file:
         for name, content in members.items():
             file.writestr(folder + name, content)
     return "model.zip"
@@ -68,8 +68,14 @@ def test_limits(members, monkeypatch):
     monkeypatch.setattr(archive, "MAX_WEIGHTS_BYTES", 2**20)
     with pytest.raises(rollick.InputError, match=r"policy\.pth is too large: the limit is 1 MiB"):
         rollick.import_model(write(members | {"policy.pth": bytes(2**21)}), ENV)
-    with pytest.raises(ValueError, match="more than 50,000 parts"):
-        pickles.read(pickle.dumps(list(range(pickles.MAX_OPCODES))))
+    with pytest.raises(rollick.InputError, match="another method than deflate"):
+        rollick.import_model(write(members, method=zipfile.ZIP_BZIP2), ENV)
+    doubled = ()
+    for _ in range(60):
+        doubled = doubled, doubled
+    for value in (list(range(pickles.MAX_OPCODES)), doubled):
+        with pytest.raises(ValueError, match="more than 50,000 parts"):
+            pickles.read(pickle.dumps(value))
 
 
 @pytest.mark.slow

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces as gym
-from sb3_contrib import QRDQN, TQC, MaskablePPO, RecurrentPPO
+from sb3_contrib import QRDQN, TQC, TRPO, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 VECTOR = gym.Box(-30, 90, (5,))
 IMAGE = gym.Box(0, 255, (36, 44, 3), np.uint8)
-MIXED = gym.Dict({"a": gym.Discrete(3), "camera": IMAGE, "z": gym.Box(-9, 9, (2, 3))})
+MIXED = gym.Dict({"a": gym.Discrete(3), "camera_target": IMAGE, "z": gym.Box(-9, 9, (2, 3))})
 PLAIN_PARTS = gym.Dict({"speed": VECTOR, "gear": gym.MultiDiscrete([2, 3]), "lights": gym.MultiBinary(2)})
 WIDE = gym.Box(np.float32([-0.02, -3]), np.float32([0.06, 1]))
 CHOICE = gym.Discrete(4)
@@ -58,7 +59,7 @@ def saved(kind, env, options=None, *, wrap=None, **settings):
         if len(space.shape) == 3 and space.shape[0] > 30
         else "Mlp"
     )
-    usual = {"n_steps": 16} if kind is A2C else ON_POLICY if "PPO" in kind.__name__ else OFF_POLICY
+    usual = {"n_steps": 16} if kind in (A2C, TRPO) else ON_POLICY if "PPO" in kind.__name__ else OFF_POLICY
     options = {"net_arch": [12, 8]} | (options or {})
     with warnings.catch_warnings(action="ignore"):
         name = f"{policy}{'Lstm' * (kind is RecurrentPPO)}Policy"
@@ -129,10 +130,17 @@ def test_a_model_acts_as_it_did(kind, observations, actions, options):
     assert_same_outputs(model, imported(env), batch_of(space, 64))
 
 
-@pytest.mark.parametrize(("kind", "observations", "keys"), [(PPO, PLAIN_PARTS, ["speed"]), (SAC, VECTOR, None)])
+@pytest.mark.parametrize(
+    ("kind", "observations", "keys"),
+    [
+        (PPO, PLAIN_PARTS, ["speed"]),
+        (SAC, gym.Box(20, 90, (5,)), None),
+        (TD3, gym.Box(-np.inf, np.inf, (5,), np.float64), None),
+    ],
+)
 def test_vec_normalize_comes_along_and_is_asked_for(kind, observations, keys):
     def env():
-        return Noise(observations if keys else gym.Box(20, 90, (5,)), WIDE)
+        return Noise(observations, WIDE)
 
     model, space = saved(kind, env, wrap=lambda envs: VecNormalize(envs, norm_obs_keys=keys))
     model.env.save("statistics.pkl")
@@ -157,6 +165,49 @@ def test_stacked_frames(frame):
         imported(env)
     frames = [batch_of(space, 16) for _ in range(2)]
     assert_same_outputs(model, imported(env, {"env.frame_stack": 2}), np.stack(frames, 1), np.concatenate(frames, -1))
+
+
+def test_statistics_from_beneath_a_stack_of_frames_serve_each_frame():
+    model, space = saved(PPO, Noise, wrap=lambda envs: VecFrameStack(VecNormalize(envs, norm_reward=False), 2))
+    model.env.venv.save("statistics.pkl")
+    frames = [batch_of(space, 16) for _ in range(2)]
+    policy = imported(Noise, {"env.frame_stack": 2}, normalizer="statistics.pkl")
+    assert_same_outputs(model, policy, np.stack(frames, 1), np.hstack(list(map(model.env.normalize_obs, frames))))
+    saved(PPO, Noise)
+    with pytest.raises(rollick.InputError, match="Leave --normalizer out"):
+        imported(Noise, normalizer="statistics.pkl")
+
+
+def test_a_key_that_vec_normalize_left_out_stays_raw_in_further_training():
+    def env():
+        return Noise(gym.Dict({"speed": VECTOR, "tank": gym.Box(5, 10, (2,))}), WIDE)
+
+    model, _ = saved(PPO, env, wrap=lambda envs: VecNormalize(envs, norm_obs_keys=["speed"]), clip_range=1.0)
+    model.env.save("statistics.pkl")
+    imported(env, normalizer="statistics.pkl", out="run")
+    later = rollick.train(env, {"init_from": "run", "stop.steps": 64, "threads": 1}, quiet=True)
+    weights = rollick.load(later).weights()
+    shift, scale = (weights[f"observation_normaliser.{name}"] for name in ("mean", "variance"))
+    assert (list(shift[5:]), list(scale[5:]), later.config.algo.clip) == ([0, 0], [1, 1], 1)
+
+
+def test_atari_without_a_stack_and_with_an_env_that_skips_frames_itself():
+    gymnasium.register_envs(pytest.importorskip("ale_py"))
+    options = {"features_extractor_kwargs": {"features_dim": 8}}
+    model = PPO("CnnPolicy", make_atari_env("PongNoFrameskip-v4"), policy_kwargs=options, device="cpu", **ON_POLICY)
+    model.save("model")
+    frames = batch_of(model.observation_space, 4)
+    assert_same_outputs(model, imported("PongNoFrameskip-v4"), frames[:, 0], frames)
+    with pytest.raises(rollick.InputError, match="skips frames itself"):
+        imported("ALE/Pong-v5")
+
+
+def test_a_model_that_knew_no_masks_is_not_kept_to_the_envs():
+    saved(DQN, Masked)
+    DQN.load("model", Masked()).save("model")  # which forgets its last observation
+    imported(Masked, out="run")
+    later = rollick.train(Masked, {"init_from": "run", "stop.steps": 0, "threads": 1}, quiet=True)
+    assert not later.config.env.action_mask
 
 
 def test_masks():
@@ -197,6 +248,7 @@ class OwnExtractor(FlattenExtractor):
         (SAC, {"n_critics": 3}, {}, "n_critics"),
         (SAC, {}, {"use_sde": True}, "use_sde"),
         (TQC, {}, {}, "TQCPolicy"),
+        (TRPO, {}, {}, "TRPO"),
     ],
 )
 def test_what_cannot_be_carried_over_is_refused_by_name(kind, options, settings, message, tmp_path):

@@ -50,6 +50,25 @@ class SavingLevels(Levels):
         self.left, self.level = state["left"], state["level"]
 
 
+class SelfJudging(Levels):
+    """Its methods go by what it has played, which a new env has not."""
+
+    played = 0
+
+    def step(self, action):
+        self.played += 1
+        return super().step(action)
+
+    def promote_if_ready(self):
+        self.level += self.played > 0
+
+    def pace(self):
+        return self.level / self.played
+
+    def draw_bonus(self):
+        self.bonus = self.np_random.random()
+
+
 class Curriculum(rollick.Callback):
     def on_iteration(self, metrics):
         self.trainer.env_method("raise_level")

@@ -12,7 +12,7 @@ from rollick import InputError, RollickWarning
 from rollick.envs.calls import EnvCall
 from rollick.placement.ipc import call_log
 from support.agent_envs import Signal
-from support.curriculum_envs import Curriculum, Levels, SavingLevels
+from support.curriculum_envs import Curriculum, Levels, SavingLevels, SelfJudging
 from support.run_tools import EVERY_CHECKPOINT, TINY, assert_same_results, logged, resume, train
 
 CALLBACK = {"callbacks": ["support.curriculum_envs:Curriculum"]}
@@ -91,6 +91,19 @@ def test_a_remembered_call_that_no_longer_works_is_an_error(monkeypatch):
         resume(run, 3)
 
 
+def test_a_repeated_method_has_the_effect_that_it_had_and_a_reading_one_may_fail():
+    class Judging(rollick.Callback):
+        def on_iteration(self, metrics):
+            for name in ("pace", "promote_if_ready", "draw_bonus"):
+                self.trainer.env_method(name)
+
+    whole = train(6, {}, SelfJudging, callbacks=[Judging()])
+    first = train(4, {}, SelfJudging, callbacks=[Judging()])
+    with pytest.warns(RollickWarning, match=r"env_method\('pace'\), which fails"):
+        again = resume(first, 6)
+    assert again.resume == "replayed" and logged(again) == logged(whole)
+
+
 class ScaledSignal(Signal):
     scale = 1.0
 
@@ -140,7 +153,8 @@ def test_workers_give_the_same_and_a_replacement_gets_the_calls():
         assert worker != os.getpid()
         os.kill(worker, signal.SIGKILL)
         with pytest.warns(RollickWarning, match="SIGKILL"):
-            trainer.step()
+            assert trainer.get_attr("level") == [5] * 4
+        trainer.step()
         assert trainer.get_attr("level") == [6] * 4 and trainer.get_attr("bonus") == [0, 1.5, 1.5, 0]
 
 

@@ -28,7 +28,15 @@ def test_the_last_infos_of_the_latest_hundred_episodes_are_logged():
     assert heard.metrics["info/stats.level/last"] == 2
     assert_same_results(resume(train(2, settings, Levels), 4), heard)
     stopped = train(99, settings | {"stop.metric": {"success_rate": 0.1}}, Levels)
-    assert (stopped.stopped_by, stopped.metrics["iteration"]) == ("metric", 1)
+    assert stopped.stopped_by == "metric" and stopped.history[0]["success_rate"] > 0.1
+    assert stopped.history[-2]["episodes"] < 100 <= stopped.metrics["episodes"]
+
+
+def test_a_run_is_evaluated_on_the_env_that_its_factory_made_then():
+    runs = []
+    for level in (0, 5):
+        runs.append(train(1, {}, lambda: Levels(level)))  # noqa: B023 (as users write it)
+    assert rollick.evaluate(runs[0].path, episodes=2).reward_mean == 0
 
 
 class Slowing(gymnasium.Wrapper):
@@ -67,10 +75,23 @@ def test_stop_seconds_ends_a_slow_rollout_whose_progress_is_shown(capsys):
 
 
 @pytest.mark.usefixtures("_slow_clock")
-def test_the_last_weights_are_still_evaluated():
+def test_the_last_weights_are_still_evaluated_and_callbacks_hear_of_everything_once():
+    class Noting(rollick.Callback):
+        def on_iteration(self, metrics):
+            iterations.append(metrics["iteration"])
+
+        def on_episode_end(self, episode):
+            successes.append(episode.info["is_success"])
+
+    iterations = []
+    successes = []
     evaluation = {"eval": {"every_steps": 10**6, "episodes": 2, "env": "support.curriculum_envs:Levels"}}
-    run = train(99, {"env.count": 1, "algo.rollout": 200, "stop.seconds": 500} | evaluation, lambda: Slowing(600))
+    settings = {"env.count": 1, "algo.rollout": 200, "stop.seconds": 500} | evaluation
+    run = train(99, settings, lambda: Slowing(600), callbacks=[Noting()])
     assert run.stopped_by == "seconds" and run.metrics["iteration"] == 2 and "eval/reward_mean" in run.history[-1]
+    more = {"stop.seconds": None, "stop.iterations": 3}
+    later = rollick.resume(run, more, env=lambda: Slowing(10**6), callbacks=[Noting()], quiet=True)
+    assert iterations == [1, 2, 3] and len(successes) == later.metrics["episodes"]
 
 
 @pytest.mark.service

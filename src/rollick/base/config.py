@@ -8,7 +8,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from rollick.base.errors import InputError, brief, nearest
-from rollick.base.foreign_names import key_meant_by
+from rollick.base.foreign_names import advice_on, key_meant_by
 
 Key = tuple[str, ...]
 Origins = Mapping[Key, str]
@@ -200,6 +200,8 @@ def _suggest(key: Key, place: tuple[int | str, ...], section: type[Section], pre
     if meant := key_meant_by(word, [".".join(path) for path in everywhere]):
         own_name = meant.rpartition(".")[2]
         near = own_name if own_name in siblings and parent[:1] == tuple(meant.split(".")[:1]) else meant
+    elif advice := advice_on(word):
+        return f" {advice}"
     guesses = places(word) or ([near] if near else places(nearest(word, [path[-1] for path in known], 0.75)))
     return f" Did you mean {' or '.join(guesses)}?" if guesses else f" The keys here are {', '.join(siblings)}."
 

@@ -8,7 +8,7 @@ from rollick.base.errors import did_you_mean
 _KEYS = {
     "algo.lr": "learning_rate actor_lr",
     "algo.n_step": "n_steps",
-    "algo.rollout": "n_steps train_freq rollout_fragment_length sample_batch_size horizon_length",
+    "algo.rollout": "n_steps train_freq train_batch_size rollout_fragment_length sample_batch_size horizon_length",
     "algo.minibatch": "batch_size minibatch_size sgd_minibatch_size",
     "algo.epochs": "n_epochs num_epochs num_sgd_iter",
     "algo.gae_lambda": "lambda lambda_",
@@ -21,7 +21,7 @@ _KEYS = {
     "algo.max_grad_norm": "grad_clip",
     "algo.kl_penalty": "kl_coeff kl_target",
     "algo.normalize_advantages": "normalize_advantage",
-    "algo.normalize_observations": "normalize norm_obs observation_filter",
+    "algo.normalize_observations": "normalize norm_obs clip_obs observation_filter",
     "algo.normalize_values": "norm_reward",
     "algo.reward.clip": "clip_reward clip_rewards",
     "algo.replay.size": "buffer_size capacity",
@@ -61,11 +61,17 @@ _KEYS = {
     "stop.seconds": "time_total_s",
     "eval.every_steps": "eval_freq evaluation_interval",
     "eval.episodes": "n_eval_episodes evaluation_duration",
-    "eval.stochastic": "deterministic",
     "checkpoint.every_steps": "save_freq",
     "checkpoint.every_iterations": "checkpoint_freq",
     "track.tensorboard": "tensorboard_log",
 }
+_ADVICE = {
+    "deterministic": "Evaluations are deterministic unless eval.stochastic is true.",
+    "n_critics": "SAC has two critics.",
+    "use_sde": "Rollick has no gSDE, and explores with plain Gaussian noise.",
+    "verbose": "To print less, give quiet=True or --quiet.",
+}
+"""For those that no key of the run stands for."""
 _METRICS = {
     "reward_mean": "ep_rew_mean episode_reward_mean episode_return_mean mean_reward",
     "reward_max": "episode_reward_max episode_return_max",
@@ -91,6 +97,10 @@ _METRICS = {
 def key_meant_by(name: str, known: Collection[str]) -> str | None:
     """The one among the `known` dotted keys that does what another library's key does."""
     return next((key for key, names in _KEYS.items() if name in names.split() and key in known), None)
+
+
+def advice_on(name: str) -> str | None:
+    return _ADVICE.get(name)
 
 
 def metric_hint(name: str, logged: Collection[str]) -> str:

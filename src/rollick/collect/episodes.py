@@ -190,7 +190,7 @@ class EpisodeStatistics:
         raise AssertionError("the kernel reported a fault that is not there")
 
     def state_dict(self) -> State:
-        """Infos are left out, since they may hold anything."""
+        """Infos may hold anything, so only their numbers are kept."""
         running = {"active": self.active, "scores": self.scores, "lengths": self.lengths, "acting": self._acting}
         finished = self.finished()
         ended = {"finished": list(finished[:3]), "finished_at": finished.tick, "finished_seats": finished.policy_ids}
@@ -204,7 +204,8 @@ class EpisodeStatistics:
         self._counters[0, _TICKS] = self.ticks = state["ticks"]
         no_numbers: list[Numbers] = [{} for _ in state["finished"][0]] if self._keeps_numbers else []  # in format 1
         self._numbers = list(state.get("finished_numbers") or no_numbers)
-        self._infos = [{} for _ in state["finished"][0]] if self._keep_infos else []
+        infos = self._numbers or [{} for _ in state["finished"][0]]
+        self._infos = list(map(dict, infos)) if self._keep_infos else []
 
 
 @routine

@@ -12,6 +12,7 @@ from rollick.runs.storage import uris
 
 IMPORTED = "imported_from"
 """The key of run.json that has the name of the model's file."""
+_ENV_KEYS = ("count", "frame_stack", "atari", "action_mask")
 
 
 def inherited_settings(given: ConfigSource) -> ConfigSource:
@@ -24,7 +25,7 @@ def inherited_settings(given: ConfigSource) -> ConfigSource:
         stored = reading.from_file(run / checkpoint.CONFIG) if IMPORTED in read_record(run) else ConfigSource()
     except InputError:  # the start of the run says what is wrong with it
         return ConfigSource()
-    env = {key: value for key, value in stored.section("env").items() if key in ("count", "frame_stack", "atari")}
+    env = {key: value for key, value in stored.section("env").items() if key in _ENV_KEYS}
     inherited = {"net": stored.section("net"), "env": env}
     if given.get("algo", "name") in (None, stored.get("algo", "name")):
         inherited["algo"] = stored.section("algo")

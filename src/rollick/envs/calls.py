@@ -3,17 +3,25 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from rollick.base.errors import InputError, brief, did_you_mean
-from rollick.envs.adapters.adapter import Adapter, envs_within
+from rollick.base.errors import InputError, brief, did_you_mean, warn
+from rollick.envs import attributes
+from rollick.envs.adapters.adapter import Adapter
 from rollick.envs.compiled.env import KernelEnv
 from rollick.envs.env import Env
 from rollick.envs.env_wrapper import innermost
 
 _ABSENT = object()
+
+
+class Outcome(NamedTuple):
+    result: Any
+    changes: attributes.Attributes
+    """What a remembered method has made of the env's plain attributes."""
 
 
 class EnvCall(NamedTuple):
@@ -24,13 +32,28 @@ class EnvCall(NamedTuple):
     indices: tuple[int, ...] | None
     """Among all of a learner's envs. None is all of them."""
     is_remembered: bool
+    changes: tuple[tuple[frozenset[int], Any], ...] = ()
+    """Once it has been made: some envs' indices, and their `Outcome.changes` as the keywords of more `arguments`."""
 
     def reaches(self, index: int) -> bool:
         return self.indices is None or index in self.indices
 
-    def make(self, env: Any) -> Any:
+    def make(self, env: Any, index: int) -> Outcome:
+        """A method may go by what the env has seen, which a new env has not. So a repeat gets the first's changes."""
+        if self.kind != "env_method" or not self.is_remembered:
+            return Outcome(self._result_in(env), {})
+        before = attributes.snapshot(env)
+        try:
+            result = self._result_in(env)
+        finally:
+            for indices, changes in self.changes:
+                if index in indices:
+                    attributes.restore(env, changes()[1])
+        return Outcome(result, attributes.changed_since(before, env))
+
+    def _result_in(self, env: Any) -> Any:
         """On the outermost layer of the env that has the name. An attribute set on a wrapper would change nothing."""
-        layers = [*envs_within(env), getattr(env, "unwrapped", env)]
+        layers = attributes.layers_of(env)
         owners = [layer for layer in layers if inspect.getattr_static(layer, self.name, _ABSENT) is not _ABSENT]
         if not owners and not hasattr(layers[-1], self.name):
             names = {name for layer in layers for name in dir(layer) if not name.startswith("__")}
@@ -44,37 +67,40 @@ class EnvCall(NamedTuple):
             raise InputError(f"env_method: the env's {self.name} is no method. Use get_attr or set_attr.")
         return value(*args, **kwargs) if self.kind == "env_method" else value
 
-    def repeat(self, env: Any) -> None:
+    def repeat(self, index: int, env: Any) -> None:
         with self.being_repeated():
-            self.make(env)
+            self.make(env, index)
 
     @contextmanager
     def being_repeated(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            raise InputError(
-                f"The run had called {self.kind}({self.name!r}), which fails in the new envs: {error!r}. If the env "
-                "has changed for good, start a new run with init_from=RUN."
-            ) from error
+            problem = f"The run had called {self.kind}({self.name!r}), which fails in the new envs: {error!r}."
+            if isinstance(error, InputError) or self.kind == "set_attr":
+                raise InputError(f"{problem} If the env has changed, start a new run with init_from=RUN.") from error
+            warn(f"{problem} Only the plain attributes that it had set are restored. If it only reads, ignore this.")
 
 
-def call_envs(env: Env, call: EnvCall, first: int) -> dict[int, Any]:
-    """The results by index. `first` is that of this Env's first copy."""
+def call_envs(env: Env, call: EnvCall, first: int) -> dict[int, Outcome]:
+    """By index. `first` is that of this Env's first copy."""
     core = innermost(env)
     wanted = [index for index in range(core.count) if call.reaches(first + index)]
     if isinstance(core, Adapter) and core.replays_episodes:
-        results = {first + index: call.make(core.envs[index]) for index in wanted}
+        outcomes = {first + index: call.make(core.envs[index], first + index) for index in wanted}
         for index in wanted if call.is_remembered else ():
             core.note_call(index)
-        return results
+        return outcomes
     batch = _batch_in(core, call)
     vector = getattr(batch, "unwrapped", None)
     if isinstance(vector, SyncVectorEnv):
-        return {first + index: call.make(vector.envs[index]) for index in wanted}
+        return {first + index: call.make(vector.envs[index], first + index) for index in wanted}
     if call.indices is not None and call.kind != "get_attr":
         raise InputError(f"{call.kind}: these envs step as one batch, so indices cannot pick some of them.")
-    by_copy = _call_processes(vector, call) if isinstance(vector, AsyncVectorEnv) else [call.make(batch)] * core.count
+    if isinstance(vector, AsyncVectorEnv):
+        by_copy = [Outcome(result, {}) for result in _call_processes(vector, call)]
+    else:
+        by_copy = [call.make(batch, first)] * core.count
     return {first + index: by_copy[index] for index in wanted}
 
 
@@ -106,8 +132,8 @@ def repeat_calls(env: Env, calls: Sequence[EnvCall], first: int) -> None:
     """
     core = innermost(env)
     if isinstance(core, Adapter) and core.replays_episodes:
-        for index in range(core.count):
-            core.missed_calls[index] = [call.repeat for call in calls if call.reaches(first + index)]
+        for place, index in enumerate(range(first, first + core.count)):
+            core.missed_calls[place] = [partial(call.repeat, index) for call in calls if call.reaches(index)]
     elif calls:
         env.reset(range(first, first + env.count))
         for call in calls:

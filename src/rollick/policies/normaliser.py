@@ -20,6 +20,10 @@ _MOST_FIT_OFFSET = 2.0
 _MOST_FIT_MEAN = 3.0
 
 
+ALWAYS_KEPT = 2
+"""In an observation normaliser's `kept`: a column that an imported network has always been given as it is."""
+
+
 class Normaliser:
     """A shift and a scale for each column. While `count` is 0, it changes nothing."""
 
@@ -162,7 +166,7 @@ class ObservationNormaliser(Normaliser):
             is_spread = moments.high - moments.low >= _LEAST_FIT_SPAN
             is_small = (size <= _MOST_FIT_MEAN) & (reach <= CLIP)
             is_fit = is_small & (is_up_to_one | is_constant | (is_centred & is_spread))
-            self._is_kept[is_new] = is_fit[is_new] & self.keeps_fit_columns
+            np.copyto(self._is_kept, is_fit & self.keeps_fit_columns, where=is_new & (self._is_kept != ALWAYS_KEPT))
         if self._is_kept.any():
             mean = np.where(self._is_kept, 0.0, mean)
             deviation = np.where(self._is_kept, np.maximum(reach / CLIP, 1.0), deviation)

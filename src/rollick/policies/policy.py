@@ -167,6 +167,8 @@ class Policy(ABC):
     ) -> Any:
         """The Q-value of `action`. Without one, that of each discrete choice, or of the likeliest Box action."""
         inputs, first, state, batched = self._critic_inputs(observation, state, episode_start, action_masks)
+        if action is None:
+            self._warn_without(action_masks)
         rows = None if action is None else self._action_rows(action, len(first) if batched else None)
         values = self._q_values(inputs, first, state, rows)
         return values if batched else values[0] if values.ndim > 1 else float(values[0])
@@ -186,11 +188,14 @@ class Policy(ABC):
         inputs, first, state, batched = self._inputs(observation, state, episode_start, masks, self.unseen_by_actor)
         if not self.spaces.actions.allow_a_choice(inputs.mask):
             raise InputError("The action mask is all false, so there is no action to take.")
+        self._warn_without(masks)
+        return inputs, first, state, batched
+
+    def _warn_without(self, masks: Any) -> None:
         lacks_masks = masks is None and self.expects_masks and not self.spaces.observations.has_mask
         if lacks_masks and not self._has_warned_of_masks:
             self._has_warned_of_masks = True
             warn("This policy was trained with action masks. Without action_masks=, it may choose forbidden actions.")
-        return inputs, first, state, batched
 
     def _critic_inputs(
         self, observation: Any, state: Floats | None, episode_start: Any, masks: Any

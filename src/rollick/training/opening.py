@@ -22,7 +22,7 @@ from rollick.config.run_trust import needing_trust
 from rollick.config.sources import ConfigSource
 from rollick.config.stored_config import local_config_text, misfit
 from rollick.envs.env import Resumed
-from rollick.envs.make import Factory
+from rollick.envs.make import Factory, is_unnamed
 from rollick.policies.policy import Policy
 from rollick.runs import locate
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
@@ -35,7 +35,7 @@ from rollick.runs.trackers.session import Trackers
 from rollick.training.callbacks import OBJECTS, Callback, CallbackList
 from rollick.training.hooks import Recovery, hooks_for
 from rollick.training.interrupts import Interrupts, Terminated
-from rollick.training.origin import FACTORIES, Origin, patterns_in
+from rollick.training.origin import FACTORIES, Origin, as_it_is_now, patterns_in
 from rollick.training.parts import Parts
 from rollick.training.provenance import provenance
 from rollick.training.resuming import plan_resume
@@ -249,10 +249,11 @@ class OpenRun:
         learners, state = self.parts.learners, self._state
         logged_steps = state.steps - state.is_unreported
         self.trackers.start(self.folder, without_secrets(settings), logged_steps, state.metrics["seconds"])
-        if self._plan.factory:
-            FACTORIES[self._run_id] = self._plan.factory
+        factory = self._plan.factory
+        if factory and is_unnamed(settings["env"]["id"]):
+            factory = FACTORIES[self._run_id] = as_it_is_now(factory)
         agents = {name: learners.agents_of(name) for name in learners.specs}
-        origin = Origin(settings["env"] or {}, self._run_id, self.path, trusted=True, factory=self._plan.factory)
+        origin = Origin(settings["env"] or {}, self._run_id, self.path, trusted=True, factory=factory)
         origin = origin._replace(agents_by_policy=agents, patterns=patterns_in(settings), eval_env=self.config.eval.env)
         for name, policy in self.policies.items():
             others = {

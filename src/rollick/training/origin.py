@@ -1,6 +1,7 @@
 """Where a policy came from, so that it can be evaluated without naming its env or the other policies again."""
 
 from collections.abc import Mapping, Sequence
+from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from rollick.algos.policy_mapping import DEFAULT, Played
@@ -10,6 +11,23 @@ from rollick.runs.storage.remote_path import Place
 
 FACTORIES: dict[str, Factory] = {}
 """The env factories that this process has trained with, by the run's id. No config can name a notebook's."""
+
+
+def _global_names(code: CodeType) -> set[str]:
+    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return set(code.co_names).union(*map(_global_names, inner))
+
+
+def as_it_is_now(factory: Factory) -> Factory:
+    """A function reads its free variables when it is called, and by then a loop or a notebook may have set others."""
+    if not isinstance(factory, FunctionType):
+        return factory
+    names = _global_names(factory.__code__) | {"__name__", "__package__"}
+    variables = {name: value for name, value in factory.__globals__.items() if name in names}
+    cells = tuple(cell if cell == CellType() else CellType(cell.cell_contents) for cell in factory.__closure__ or ())
+    copied = FunctionType(factory.__code__, variables, None, factory.__defaults__, cells)
+    copied.__kwdefaults__ = factory.__kwdefaults__
+    return copied
 
 
 class Origin(NamedTuple):

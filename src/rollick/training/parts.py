@@ -366,11 +366,14 @@ class Parts:
         if call.is_remembered:  # first, for the replacement of a worker that dies in this call
             self.call_log.add(call)
         try:
-            return self.placement.call_envs(call)
+            replies = self.placement.call_envs(call)
         except BaseException:
             if call.is_remembered:
                 self.call_log.drop_latest()
             raise
+        if call.is_remembered:
+            self.call_log.note_changes(replies)
+        return replies
 
     def pack(self) -> dict[str, bytes]:
         contents = self.learners.pack()

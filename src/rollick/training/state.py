@@ -121,6 +121,8 @@ class TrainerState:
         self.metrics: Metrics = {"steps": 0, "iteration": 0, "seconds": 0.0, "updates": 0} | self.scores.metrics()
         self.saved_metrics = self.metrics
         self.is_unreported = self.evaluations.is_due(0, is_last=False)
+        self.notified_iteration = 0
+        """The latest that the callbacks have been told of. Its line may be logged again, but they are told once."""
         """Whether the latest metrics have yet to be logged, since they wait for an evaluation."""
         self._env_files = checksums(plan.config.env.model_dump(), plan.factory) if plan.config.env else {}
         self._clock_zero: float | None = None
@@ -196,6 +198,7 @@ class TrainerState:
             self.scores.restore(saved.manifest, state)
             self.metrics = state["metrics"]
             self.is_unreported = bool(state["unreported"])
+            self.notified_iteration = max(self.metrics["iteration"] - self.is_unreported, 0)
             self.evaluations.load_state_dict(state["evaluations"] if same_task else None)
             if not same_task:  # what was measured on the old env must meet no limit on the new one
                 self.scores.change_env()

@@ -1,5 +1,6 @@
 """When a run stops, and when it saves."""
 
+import re
 from collections.abc import Iterable
 
 from rollick.algos.registry import find_algorithm
@@ -14,18 +15,20 @@ from rollick.runs.metrics_log import EVAL_PREFIX, Metrics
 _ITERATIONS_TO_LOG = 10
 _OCCASIONAL_PREFIXES = ("policy/", "eval/info/", "info/", "success_rate")
 """Metrics that may be logged for the first time at any point of a run."""
+_OVER_RECENT_EPISODES = re.compile(r"(policy/.+/)?reward_mean|length_mean|success_rate|info/.+")
 _LIKENESS_OF_A_TYPO = 0.8
 
 
 def limits_reached(stop: StopConfig, metrics: Metrics, has_enough_episodes: bool) -> list[str]:
-    """The keys of `stop` that these metrics meet. A mean reward over too few episodes meets no limit."""
+    """The keys of `stop` that these metrics meet. A mean over too few episodes meets no limit."""
 
     def reaches(name: str, limit: float | None) -> bool:
         value = metrics.get(name)
-        return limit is not None and value is not None and value >= limit
+        is_settled = has_enough_episodes or not _OVER_RECENT_EPISODES.fullmatch(name)
+        return limit is not None and value is not None and value >= limit and is_settled
 
     met = {
-        "reward": has_enough_episodes and reaches("reward_mean", stop.reward),
+        "reward": reaches("reward_mean", stop.reward),
         "metric": any(reaches(name, limit) for name, limit in (stop.metric or {}).items()),
         "steps": reaches("steps", stop.steps),
         "iterations": reaches("iteration", stop.iterations),

@@ -145,7 +145,8 @@ class Trainer(RunWithEnvAccess):
     def _log(self) -> None:
         state, callbacks = self._state, self._callbacks
         try:
-            if callbacks.on_iteration and state.metrics["iteration"]:
+            if callbacks.on_iteration and state.metrics["iteration"] > state.notified_iteration:
+                state.notified_iteration = state.metrics["iteration"]
                 with self._interrupts.watchdog.watching(True):
                     notify(callbacks.on_iteration, state.metrics | callbacks.logged_means())
         finally:  # the iteration is whole, whatever became of the callbacks

@@ -212,7 +212,7 @@ class Progress:
         self._suggest_workers()
         say(_location(run))
         if run.config.env and is_unnamed(run.config.env.id):
-            say("  evaluate it:  rollick.evaluate(run)")
+            say("  evaluate it:  rollick.evaluate(run), and in another process add env=your_factory")
         elif self._evaluation:
             say(f"  evaluate it:  rollick eval {short_path(run.path)}@best")
         else:

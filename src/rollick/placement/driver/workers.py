@@ -124,7 +124,7 @@ class Workers(Placement):
     def _env_seeds(self, seed: int, index: int) -> list[int]:
         return env_seeds(seed, sum(self._counts), "training")[self.spans[index]]
 
-    def _take_over(self, worker: WorkerHandle) -> None:
+    def _take_over(self, worker: WorkerHandle, *, repeats_calls: bool = True) -> None:
         index = worker.index
         seed = derive_seed(self._seed, "replaced", self.count, self._manager.restarts[index])
         seeds = self._env_seeds(seed, index)
@@ -135,16 +135,21 @@ class Workers(Placement):
             worker,
             "take_over",
             *arguments,
-            self.call_log.calls[:],
+            self.call_log.calls[:] if repeats_calls else [],
             steps=self._counts[index],
             extra_seconds=STARTING_SECONDS,
         )
 
     def call_envs(self, call: EnvCall) -> list[bytes]:
         """A replacement that is still launching gets the call with the whole log."""
-        for worker in self._manager.ready:
+        asked = list(self._manager.ready)
+        for worker in asked:
             self._manager.send(worker, "call_envs", call, steps=self._counts[worker.index])
-        return self._manager.gather()
+        replies = self._manager.gather()
+        if call.kind == "get_attr" and len(replies) < len(asked):  # a worker has died since it last answered
+            self.wait_for_replacements()
+            return self.call_envs(call)
+        return replies
 
     def repeat_calls(self, calls: Sequence[EnvCall]) -> None:
         self._manager.call_all("repeat_calls", lambda _: (calls,))
@@ -296,8 +301,9 @@ class Workers(Placement):
         self._set_counts(self._requested_counts)
         logging.getLogger("rollick").info("The cluster has grown, so the envs now run in %d workers.", self.count)
         for worker in manager.workers:
-            self._take_over(worker)
+            self._take_over(worker, repeats_calls=False)
         manager.gather()
+        self.repeat_calls(self.call_log.calls)  # now, so that those of a running episode come at their own steps
         self.load_state_dict(state, derive_seed(self._seed, "grown", self.count))
 
     def pause(self) -> None:

@@ -1,6 +1,8 @@
 """The calls that have changed a run's envs, which any env that is built later must get too."""
 
+import io
 import itertools
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from rollick.base.arrays import State
@@ -34,11 +36,13 @@ class Arguments(NamedTuple):
 
 def packed_results(env: Env, call: EnvCall, first: int) -> bytes:
     """Makes the call. A result that cannot be sent is a "problem", and no error, since the call has had its effect."""
-    results = call_envs(env, call, first)
+    outcomes = call_envs(env, call, first)
+    results = {str(index): outcome.result for index, outcome in outcomes.items()}
+    changes = [[index, Arguments.of(call.kind, (), own).packed] for index, (_, own) in outcomes.items() if own]
     try:
-        return trees.pack({"results": {str(index): result for index, result in results.items()}})
+        return trees.pack({"changes": changes, "results": results})
     except TypeError as error:
-        return trees.pack({"problem": str(error).partition(" ")[2]})
+        return trees.pack({"changes": changes, "problem": str(error).partition(" ")[2]})
 
 
 def results_in(replies: list[bytes], call: EnvCall, count: int) -> list[Any]:
@@ -49,6 +53,10 @@ def results_in(replies: list[bytes], call: EnvCall, count: int) -> list[Any]:
             raise InputError(f"{call.kind}: what {call.name} gives, or a part of it, {reply['problem']}.")
         results |= reply["results"]
     return [results.get(str(index)) for index in (range(count) if call.indices is None else call.indices)]
+
+
+def _size_of(call: EnvCall) -> int:
+    return len(call.arguments.packed) + sum(len(changes.packed) for _, changes in call.changes)
 
 
 class CallLog:
@@ -69,8 +77,18 @@ class CallLog:
         self.calls.append(call)
         self._bytes += size
 
+    def note_changes(self, replies: list[bytes]) -> None:
+        """Those of the latest call. Envs that changed alike share an entry."""
+        indices = defaultdict(list)
+        for reply in map(trees.unpack, replies):
+            for index, packed in reply["changes"]:
+                indices[packed].append(index)
+        changes = tuple((frozenset(own), Arguments(packed)) for packed, own in indices.items())
+        self.calls[-1] = self.calls[-1]._replace(changes=changes)
+        self._bytes += sum(map(len, indices))
+
     def drop_latest(self) -> None:
-        self._bytes -= len(self.calls.pop().arguments.packed)
+        self._bytes -= _size_of(self.calls.pop())
 
     def _drop_overwritten(self, recent: int) -> None:
         """Drops each attribute's value that was replaced before any method could read it."""
@@ -81,16 +99,23 @@ class CallLog:
             latest = {(call.name, call.indices): call for call in group}
             kept += [call for call in group if kind != "set_attr" or latest[call.name, call.indices] is call]
         self.calls[:older] = kept
-        self._bytes = sum(len(call.arguments.packed) for call in self.calls)
+        self._bytes = sum(map(_size_of, self.calls))
 
     def state_dict(self) -> State:
-        calls = [[call.kind, call.name, call.indices, len(call.arguments.packed)] for call in self.calls]
-        return {"calls": calls, "arguments": b"".join(call.arguments.packed for call in self.calls)}
+        """The packed values are joined, since a tensor for each would be slow to write."""
+        calls = []
+        values = []
+        for call in self.calls:
+            changes = [[sorted(indices), len(own.packed)] for indices, own in call.changes]
+            calls.append([call.kind, call.name, call.indices, len(call.arguments.packed), changes])
+            values += [call.arguments.packed, *(own.packed for _, own in call.changes)]
+        return {"calls": calls, "arguments": b"".join(values)}
 
     def load_state_dict(self, state: State) -> None:
         self.calls.clear()
-        self._bytes = 0
-        for kind, name, indices, size in state["calls"]:
-            arguments = Arguments(state["arguments"][self._bytes : self._bytes + size])
-            self.calls.append(EnvCall(kind, name, arguments, indices, is_remembered=True))
-            self._bytes += size
+        self._bytes = len(state["arguments"])
+        values = io.BytesIO(state["arguments"])
+        for kind, name, indices, size, changed in state["calls"]:
+            arguments = Arguments(values.read(size))
+            changes = tuple((frozenset(own), Arguments(values.read(length))) for own, length in changed)
+            self.calls.append(EnvCall(kind, name, arguments, indices, is_remembered=True, changes=changes))

@@ -104,14 +104,18 @@ def put_kwargs(reader: Reader, names: str, kwargs: dict[str, Any], written: str 
         reader.put({"env.kwargs": kwargs})
 
 
+def own_frame_skip(env_id: str) -> Any:
+    """That of an Atari env, before any wrapper."""
+    if spec := spec_of(env_id):
+        return spec.kwargs.get("frameskip", 4)
+    return 4 if "ALE/" in env_id else 1
+
+
 def atari(reader: Reader, names: str, frames: int, **settings: Any) -> None:
     """Sets Rollick's Atari preprocessing in place of the tool's wrappers. Call it once the id and kwargs are set."""
     env_id = reader.settings["env.id"]
     kwargs = dict(reader.settings.pop("env.kwargs", {}))
-    default_skip = 4 if "ALE/" in env_id else 1
-    if spec := spec_of(env_id):
-        default_skip = spec.kwargs.get("frameskip", 4)
-    if (skip := kwargs.pop("frameskip", default_skip)) != 1:
+    if (skip := kwargs.pop("frameskip", own_frame_skip(env_id))) != 1:
         text = f"the env's own frameskip of {brief(skip)} is turned off, so that only the preprocessing skips frames"
         reader.approximated(names, text)
     defaults = {"noop_max": 30, "frame_skip": 4, "size": 84, "fire_on_reset": True, "episodic_life": True}

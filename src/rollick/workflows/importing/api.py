@@ -56,6 +56,7 @@ def import_model(
         check_actions(model, spaces)
         matches = match_observations(model, spaces, frames)
         differences = settings.other_actions(model, algorithm, statistics, matches)
+        differences += settings.other_frame_skip(str(given.get("env", "id")), config, given)
         if differences and not lenient:
             raise InputError(
                 ".\n".join([*differences, "To import a policy that acts differently there, add --lenient."])

@@ -45,7 +45,10 @@ def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
         raise ValueError(f"it holds {len(found) or 'no'} files called {name}")
     if found[0].file_size > limit:
         raise ValueError(f"its {name} is too large: the limit is {limit // 2**20:,} MiB")
-    return archive.read(found[0])
+    if found[0].compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile cannot limit the others
+        raise ValueError("it was packed again with another method than deflate")
+    with archive.open(found[0]) as member:
+        return member.read(found[0].file_size + 1)  # the stated size may be false
 
 
 def _tensors(data: bytes) -> NamedArrays:
@@ -54,7 +57,7 @@ def _tensors(data: bytes) -> NamedArrays:
         tensors = {}
         room = MAX_WEIGHTS_BYTES
         for name, value in stored.items():
-            if value is not None and "_target." not in name:
+            if value is not None and not name.partition(".")[0].endswith("_target"):
                 tensors[name] = pickles.tensor(value, lambda key: _member(archive, f"data/{key}", MAX_WEIGHTS_BYTES))
                 room -= tensors[name].nbytes
             if room < 0:

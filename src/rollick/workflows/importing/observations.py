@@ -23,9 +23,17 @@ class Match(NamedTuple):
     factor: float
     """How much larger the model's input is than Rollick's, since they divide different arrays by 255."""
 
+    def columns_for(self, shape: tuple[int, ...]) -> Integers:
+        """Those that VecNormalize's statistics of this shape are for. Beneath VecFrameStack, they fit each frame."""
+        frames = np.arange(self.columns.size).reshape(self.part.space.shape)
+        if self.part.is_image or shape not in (self.columns.shape, frames.shape[1:]):
+            raise InputError("The normalizer is for other observations than the model's, or for images.")
+        return self.columns if shape == self.columns.shape else frames
+
     def channels(self) -> str | None:
         """The `net.encoder.channels` with which a CNN reads the part as the model's did."""
         own = np.arange(self.columns.size).reshape(self.part.space.shape)
+        own = own if own.ndim > 2 else own[None]
         readings = {"first": own, "last": np.moveaxis(own, -1, -3)}
         fitting = (end for end, read in readings.items() if read.shape[-2:] == self.columns.shape[-2:])
         return next((end for end in fitting if np.array_equal(readings[end].ravel(), self.columns.ravel())), None)
@@ -45,6 +53,7 @@ def _columns(part: Part, theirs: Any, frames: int) -> Integers | None:
     if frames > 1 and own.ndim > 1:  # VecFrameStack joins the frames along the last axis, or along the channels
         views += [np.concatenate(list(own), axis) for axis in (-1, 0)]
     if _is_an_image_to_sb3(theirs):  # which takes the shortest axis for the channels
+        views += [own[None]]  # a single grey frame of Atari has no axis of channels here
         views = [view.transpose(2, 0, 1) if view.ndim == 3 and np.argmin(view.shape) else view for view in views]
     return next((view for view in views if view.shape == theirs.shape), None)
 

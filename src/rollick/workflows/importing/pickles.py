@@ -51,13 +51,39 @@ class _Unpickler(pickle.Unpickler):
         return key
 
 
+def _is_within_limit(data: bytes) -> bool:
+    """Checks each stated length and index, by which the unpickler would allocate memory.
+
+    A tuple that holds another twice doubles the time that hashing it takes, so its parts count as often as they occur.
+    """
+    sizes: list[int] = []  # of each value on the unpickler's stack, with 0 for a mark
+    memo: dict[Any, int] = {}
+    for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
+        if opcode.name.endswith(("PUT", "MEMOIZE")):
+            memo[len(memo) if argument is None else argument] = sizes[-1]
+        elif opcode.name.endswith(("GET", "DUP")):
+            sizes.append(sizes[-1] if argument is None else memo[argument])
+        elif opcode.name == "MARK":
+            sizes.append(0)
+        else:
+            taken = opcode.stack_before
+            size = 1
+            if pickletools.markobject in taken:
+                size += sum(iter(sizes.pop, 0))
+                taken = taken[: taken.index(pickletools.markobject)]
+            size += sum(sizes.pop() for _ in taken)
+            sizes += [size if "TUPLE" in opcode.name else 1] * len(opcode.stack_after)
+        index = int(argument or 0) if opcode.name.endswith("PUT") else 0
+        if max(count + 1, index, *sizes[-1:]) > MAX_OPCODES:
+            return False
+    return True
+
+
 def read(data: bytes) -> Any:
     """Raises ValueError for anything but a pickle within the limit."""
-    # This pass checks each stated length and index, by which the unpickler would allocate memory.
-    for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
-        if count >= MAX_OPCODES or (opcode.name.endswith("PUT") and int(argument or 0) > MAX_OPCODES):
-            raise ValueError(f"a pickle in it has more than {MAX_OPCODES:,} parts")
     try:
+        if not _is_within_limit(data):
+            raise ValueError(f"a pickle in it has more than {MAX_OPCODES:,} parts")
         return _Unpickler(io.BytesIO(data)).load()
     except (pickle.UnpicklingError, AttributeError, EOFError, LookupError, TypeError, OverflowError) as error:
         raise ValueError(f"a pickle in it is damaged: {error}") from None

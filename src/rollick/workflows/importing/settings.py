@@ -33,6 +33,8 @@ _NUMBERS = (
     "buffer_size tau gradient_steps target_update_interval target_entropy policy_delay target_policy_noise "
     "target_noise_clip"
 )
+_MOST_LEARNING_RATE = 0.02
+"""A larger number in a schedule is a factor or a share of the run."""
 _LEAST_BUDGET = 100_000
 _LEAST_WARMUP = 2000
 """The replay buffer starts empty, and many updates on a few transitions would undo what the critics know."""
@@ -54,7 +56,9 @@ def algorithm_of(model: Model) -> str:
         )
     if model.options.get("squash_output") and name in ON_POLICY:
         raise InputError("squash_output cannot be imported: Rollick's PPO clips its actions.")
-    return "a2c" if name == "ppo" and "n_epochs" not in model and "cg_damping" not in model else name
+    if "cg_damping" in model:
+        raise InputError("A model of TRPO cannot be imported, since Rollick could not train it on as it was trained.")
+    return "a2c" if name == "ppo" and "n_epochs" not in model else name
 
 
 def activation_of(model: Model, algorithm: str) -> str:
@@ -75,12 +79,10 @@ def other_actions(model: Model, algorithm: str, normalizer: Normalizer | None, m
         if _saw_normalised_observations(model, algorithm):
             reasons.append("The model was trained under VecNormalize. Give the file of its save() as --normalizer")
         return reasons
-    by_key = {match.key: match for match in matches}
-    for key, moments in normalizer.observations.items():
-        if key not in by_key or by_key[key].part.is_image or moments.mean.shape != by_key[key].columns.shape:
-            raise InputError(
-                "The normalizer is for other observations than the model's, or for images or single frames."
-            )
+    if normalizer.observations.keys() - {match.key for match in matches}:
+        raise InputError("The normalizer is for other observations than the model's.")
+    if algorithm in ON_POLICY and model.get("_last_obs") is not None and model.get("_last_original_obs") is None:
+        reasons.append("The model was last trained without VecNormalize. Leave --normalizer out")
     if normalizer.observations and normalizer.clip != CLIP:
         reasons.append(f"clip_obs is {normalizer.clip:g}, but Rollick clips normalised observations at {CLIP:g}")
     for match in matches if normalizer.observations else ():
@@ -95,21 +97,34 @@ def other_actions(model: Model, algorithm: str, normalizer: Normalizer | None, m
 
 def _saw_normalised_observations(model: Model, algorithm: str) -> bool:
     """An off-policy model keeps original observations in any case, so only a last one that cannot be raw tells."""
-    if algorithm in ON_POLICY or model.get("_last_original_obs") is None:
-        return model.get("_last_original_obs") is not None
+    latest = model.get("_last_obs")
+    original = model.get("_last_original_obs")
+    if algorithm in ON_POLICY or latest is None or original is None:
+        return algorithm in ON_POLICY and original is not None
     space = model.observation_space
-    latest, original = model.get("_last_obs"), model.get("_last_original_obs")
     if isinstance(space, gym.Dict):
         parts = [(part, pickles.mapping(latest)[key], pickles.mapping(original)[key]) for key, part in space.items()]
     else:
         parts = [(space, latest, original)]
 
-    def is_within(part: Any, stored: Any) -> bool:
-        return bool(((part.low <= pickles.array(stored)) & (pickles.array(stored) <= part.high)).all())
+    def fits(box: Any, stored: Any) -> bool:
+        """VecNormalize gives float32, where MuJoCo's envs give float64."""
+        values = pickles.array(stored)
+        is_alike = values.dtype == box.dtype and values.shape[1:] == box.shape
+        return is_alike and bool(((box.low <= values) & (values <= box.high)).all())
 
-    return any(
-        isinstance(box, gym.Box) and is_within(box, raw) and not is_within(box, last) for box, last, raw in parts
-    )
+    return any(isinstance(box, gym.Box) and fits(box, raw) and not fits(box, last) for box, last, raw in parts)
+
+
+def other_frame_skip(env_id: str, config: dict[str, Any], given: ConfigSource) -> list[str]:
+    """As `other_actions`. An env such as ALE/Pong-v5 skips frames itself, and AtariWrapper skips four of those."""
+    skip = given.section("env", "kwargs").get("frameskip", envs.own_frame_skip(env_id))
+    if not config["env"].get("atari") or skip == 1 or given.get("env", "atari", "frame_skip"):
+        return []
+    return [
+        f"{env_id} skips frames itself, so under AtariWrapper a step was four times as long as here. Set "
+        "env.atari.frame_skip to 4 if it was made with frameskip=1, or else to 16, which is close to what it had"
+    ]
 
 
 def _schedule(model: Model, name: str, notes: list[str]) -> float | None:
@@ -117,20 +132,21 @@ def _schedule(model: Model, name: str, notes: list[str]) -> float | None:
     value = model.get(name)
     if not isinstance(value, pickles.Stored):
         return value  # type: ignore[no-any-return]
-    numbers = [number for number in model.numbers_in(name) if 0 < number < 1]
-    is_constant = pickles.name_of(value).endswith("FloatSchedule") and pickles.name_of(
-        pickles.mapping(value)["value_schedule"]
-    ).endswith("ConstantSchedule")
-    if not is_constant:
-        instead = f"the constant {numbers[0]:g}" if len(numbers) == 1 else "Stable-Baselines3's default"
-        notes.append(f"approximated: {name}: it is a function, so further training has {instead}")
+    if pickles.name_of(value).endswith("FloatSchedule"):
+        value = pickles.mapping(value)["value_schedule"]
+    if pickles.name_of(value).endswith("ConstantSchedule"):
+        return float(pickles.array(pickles.mapping(value)["val"]))
+    limit = _MOST_LEARNING_RATE if name == "learning_rate" else 1
+    numbers = [number for number in model.numbers_in(name) if 0 < number < limit]
+    instead = f"the constant {numbers[0]:g}" if len(numbers) == 1 else "Stable-Baselines3's default"
+    notes.append(f"approximated: {name}: it is a function, so further training has {instead}")
     return numbers[0] if len(numbers) == 1 else None
 
 
 def _off_policy_entry(model: Model, algorithm: str) -> dict[str, Any]:
     """Exploration goes on from where it had come to."""
     count, unit = model.get("train_freq").args
-    entry: dict[str, Any] = {"train_freq": [count, unit.args[0]]}
+    entry: dict[str, Any] = {"train_freq": [count, unit.args[-1].lower()]}  # an enum, by its value or name
     entry["learning_starts"] = max(model.get("learning_starts"), _LEAST_WARMUP)
     if pickles.name_of(model.get("replay_buffer_class")).endswith("HerReplayBuffer"):
         options = pickles.mapping(model.get("replay_buffer_kwargs"))
@@ -169,9 +185,13 @@ def convert_settings(
     shape = model.observation_space.shape
     if envs.is_atari(str(given.get("env", "id"))) and shape and len(shape) == 3 and shape[1] == shape[2]:
         entry |= {"env_wrapper": [{"atari_wrappers.AtariWrapper": {"screen_size": shape[1]}}], "frame_stack": shape[0]}
+    if normalizer is None and algorithm not in ON_POLICY and not (shape and len(shape) == 3):
+        notes.append("check: if it was trained under VecNormalize, which its file need not show, add --normalizer")
     if model.get("use_sde"):
         notes.append("approximated: use_sde: the noise is plain Gaussian, with a standard deviation of 0.37")
     document = yaml_text.Document({name: value for name, value in entry.items() if value is not None})
     named = given.updated({"algo": {"name": "ppo" if algorithm == "maskable_ppo" else algorithm}})
+    if algorithm != "maskable_ppo" and given.get("env", "action_mask") is None:  # it has never been kept to a mask
+        named = named.updated({"env": {"action_mask": False}})
     conversion = convert_document(document, "the model", "zoo", named, lenient=True)
     return conversion, notes + conversion.approximated + conversion.dropped

@@ -11,6 +11,7 @@ from rollick.base.errors import InputError
 from rollick.data.spaces import Spaces
 from rollick.networks.config import NetConfig
 from rollick.networks.encoders import plan_encoders
+from rollick.policies.normaliser import ALWAYS_KEPT
 from rollick.workflows.importing.archive import Model, Normalizer
 from rollick.workflows.importing.observations import Match
 
@@ -174,15 +175,15 @@ class Weights:
     def add_statistics(self, normalizer: Normalizer, *, is_on_policy: bool) -> None:
         if normalizer.observations:
             size = self._spaces.observation_size
-            mean, variance, is_kept = np.zeros(size), np.ones(size), np.ones(size, np.uint8)
+            mean = np.zeros(size)
+            variance = np.ones(size)
+            is_kept = np.full(size, ALWAYS_KEPT, np.uint8)
             for match in self._matches:
                 if moments := normalizer.observations.get(match.key):
-                    columns = match.part.start + match.columns.ravel()
-                    mean[columns], variance[columns], is_kept[columns] = (
-                        moments.mean.ravel(),
-                        moments.variance.ravel(),
-                        0,
-                    )
+                    columns = match.part.start + match.columns_for(moments.mean.shape)
+                    mean[columns] = moments.mean
+                    variance[columns] = moments.variance
+                    is_kept[columns] = 0
             count = max(moments.count for moments in normalizer.observations.values())
             self._put_statistics("observation_normaliser", count, mean, variance)
             self.arrays["observation_normaliser.kept"] = is_kept

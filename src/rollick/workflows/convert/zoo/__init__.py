@@ -74,6 +74,8 @@ def _overridden(file: Draft) -> dict[str, Any]:
     """What the training command changed, and config.yml does not show."""
     arguments = _arguments(file.file_name)
     given = {key: arguments[key] for key in ("n_timesteps", "env_kwargs") if arguments.get(key) not in (None, -1, {})}
+    if envs.is_replaced(Reader(file), str(arguments.get("env"))):
+        given.pop("env_kwargs", None)
     if given:
         file.remark("adapted", f"{' and '.join(given)}: taken from args.yml")
     return given
