@@ -23,12 +23,9 @@ class Tuned(NamedTuple):
 
 _CARTPOLE = {"n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "n_epochs": 20}
 _CARTPOLE |= {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}
-_LANDER = {"n_steps": 1024, "batch_size": 64, "gae_lambda": 0.98, "gamma": 0.999, "n_epochs": 4, "ent_coef": 0.01}
 _ROBOT = Tuned(sb3.SAC, 1, 1_000_000, {"learning_starts": 10_000})
 TUNED = {
     "CartPole-v1": Tuned(sb3.PPO, 8, 100_000, _CARTPOLE),
-    "LunarLander-v3": Tuned(sb3.PPO, 16, 1_000_000, _LANDER),
-    "Pendulum-v1": Tuned(sb3.SAC, 1, 20_000, {"learning_rate": 1e-3}),
     "Walker2d-v4": _ROBOT,
     "Humanoid-v4": _ROBOT,
 }

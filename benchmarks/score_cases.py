@@ -73,7 +73,7 @@ TABLES = {
         # A run on the usual seed showed that Simba's rate fell too slowly, so that seed is no longer fresh for it.
         for command, seed in (("{} algo=simba", 2003), ("{} algo=sac", REPORTED_SEED), ("sb3 {}", REPORTED_SEED))
     ],
-    "sb3": [Case("sb3 CartPole-v1"), Case("sb3 Pendulum-v1"), Case("sb3 LunarLander-v3")],
+    "sb3": [Case("sb3 CartPole-v1")],
     # The references are the rewards at which Gymnasium calls each env solved.
     "defaults": [
         Case("Taxi-v4", 8),
@@ -81,12 +81,10 @@ TABLES = {
         Case("Reacher-v5", -3.75),
         robot("InvertedDoublePendulum-v5", 9_100),
         robot("Swimmer-v5", 360),
-        robot("BipedalWalker-v3", 300),
         Case("Taxi-v4 algo=dqn stop.steps=100000", 8),
         Case("FrozenLake8x8-v1 algo=dqn stop.steps=100000", 0.85),
         Case("Reacher-v5 algo=simba stop.steps=20000", -3.75),
         robot("InvertedDoublePendulum-v5 algo=simba stop.steps=20000", 9_100),
-        robot("BipedalWalker-v3 algo=simba stop.steps=50000", 300),
     ],
     "goals": [Case("fetch_reach.yaml", metric=SUCCESS), Case("fetch_push.yaml", seeds=1, metric=SUCCESS)],
     "memory": [

@@ -8,6 +8,7 @@ import gymnasium
 import pytest
 
 import rollick
+from rollick.training.origin import FACTORIES
 from support.config_helpers import TINY, files_under, write
 
 MODULE = "code_of_a_run"
@@ -194,11 +195,12 @@ def test_evaluation_imports_no_code_that_only_training_needs(kind):
     assert not Path("imported").exists()
 
 
-def test_a_factory_from_a_notebook_is_asked_for_again():
+def test_a_factory_from_a_notebook_is_asked_for_again_in_another_process():
     def factory():
         return gymnasium.make("CartPole-v1")
 
     rollick.train(factory, TINY, out="run", quiet=True)
+    FACTORIES.clear()
     for action in (*REOPEN.values(), lambda **options: rollick.evaluate("run", **options)):
         with pytest.raises(rollick.InputError, match="env=factory"):
             action(trust_code=True)

@@ -49,7 +49,8 @@ def test_a_reader_sees_each_write_however_the_memory_grows(monkeypatch, has_memf
 
 def joined(collectors):
     assert all(collector.fill(bool) for collector in collectors)
-    parts = [sharding.from_arrays(sharding.to_arrays(collector.view()), [], SHAPES) for collector in collectors]
+    rest = {"infos": [], "numbers": []}
+    parts = [sharding.from_arrays(sharding.to_arrays(collector.view()), rest, SHAPES) for collector in collectors]
     collected = sharding.join(parts, [collector.env.count for collector in collectors])
     for collector in collectors:
         collector.move_on()

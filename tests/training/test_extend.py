@@ -80,7 +80,7 @@ def test_a_name_that_is_no_algorithm_is_refused():
 
 
 def test_the_public_names_are_these():
-    verbs = {"train", "resume", "load", "evaluate", "export", "report", "check", "tune", "convert"}
+    verbs = {"train", "resume", "load", "evaluate", "export", "report", "check", "tune", "convert", "import_model"}
     types = {"Callback", "Check", "Config", "Episode", "Evaluation", "Export", "Report", "Run", "Step", "Trainer"}
     types |= {"Conversion", "Sweep"}
     errors = {"InputError", "RollickError", "RollickWarning", "RunError"}

@@ -66,6 +66,8 @@ def refuse_idle_training(config: Config, agents: int | None = None) -> None:
 
 def warn_if_untrained(config: Config, metrics: Metrics, limit: str) -> None:
     """For seconds, or iterations of no fixed size. No check at the start could know how many steps they allow."""
+    if not getattr(config.stop, limit):  # an untrained policy is what was asked for
+        return
     if not metrics["iteration"] or (not metrics["updates"] and warm_ups(config)):
         when = "algo.warmup" if metrics["iteration"] else "its first iteration"
         warn(f"stop.{limit} ended the run within {when}, so the policy is untrained. Resume it with more {limit}.")
