@@ -31,8 +31,10 @@ import rollick
 
 class Pace(rollick.Callback):
     def on_iteration(self, metrics):
+        gravities = sorted(set(self.trainer.get_attr("gravity")) - {None})
+        self.trainer.set_attr("gravity", 9.8 + metrics["iteration"] / 1000)
         with open("iterations.jsonl", "a") as file:
-            print(json.dumps(metrics), file=file)
+            print(json.dumps(metrics | {"gravities": gravities}), file=file)
         time.sleep(0.2)  # leaves the cores to the nodes that are starting
         if pathlib.Path("enough").exists():
             self.stop()
@@ -106,5 +108,6 @@ def test_training_outlives_a_node_grows_onto_a_late_one_and_contacts_nobody(tmp_
     assert workers_in(last) == (3, 1) and last["length_mean"] == 7 and last["steps"] == result["steps"]
     # An iteration's steps come from the envs that are running: 16 rows of each, of which two are final.
     lines = lines_of("iterations.jsonl")
+    assert all(line["gravities"] == [9.8 + (line["iteration"] - 1) / 1000] for line in lines)
     gains = {workers_in(line): line["steps"] - before["steps"] for before, line in pairwise(lines)}
     assert (gains[None, None], gains[1, 1], gains[3, 1]) == (6 * 14, 3 * 14, 6 * 14)
