@@ -249,11 +249,10 @@ class OpenRun:
         learners, state = self.parts.learners, self._state
         logged_steps = state.steps - state.is_unreported
         self.trackers.start(self.folder, without_secrets(settings), logged_steps, state.metrics["seconds"])
-        factory = self._plan.factory
-        if factory and is_unnamed(settings["env"]["id"]):
-            factory = FACTORIES[self._run_id] = as_it_is_now(factory)
+        if self._plan.factory and is_unnamed(settings["env"]["id"]):
+            FACTORIES[self._run_id] = as_it_is_now(self._plan.factory)
         agents = {name: learners.agents_of(name) for name in learners.specs}
-        origin = Origin(settings["env"] or {}, self._run_id, self.path, trusted=True, factory=factory)
+        origin = Origin(settings["env"] or {}, self._run_id, self.path, trusted=True, factory=self._plan.factory)
         origin = origin._replace(agents_by_policy=agents, patterns=patterns_in(settings), eval_env=self.config.eval.env)
         for name, policy in self.policies.items():
             others = {

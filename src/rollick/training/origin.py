@@ -5,7 +5,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from rollick.algos.policy_mapping import DEFAULT, Played
-from rollick.envs.make import Factory
+from rollick.envs.make import Factory, is_unnamed
 from rollick.runs.checkpoint import Checkpoint
 from rollick.runs.storage.remote_path import Place
 
@@ -48,6 +48,11 @@ class Origin(NamedTuple):
     """The stored `eval.env`."""
     steps: int | None = None
     """Of the checkpoint."""
+
+    def env_factory(self) -> Factory | None:
+        """A loaded policy does not hold this process's factory, which would keep it from being pickled."""
+        remembered = FACTORIES.get(self.run_id) if is_unnamed(str(self.env.get("id"))) else None
+        return remembered or self.factory
 
 
 def patterns_in(config: Mapping[str, Any]) -> dict[str, Sequence[str]]:

@@ -15,7 +15,6 @@ from rollick.config.run_trust import check_trust
 from rollick.config.sources import ConfigSource
 from rollick.config.stored_config import misfit, stored_settings
 from rollick.data.spaces import Spaces
-from rollick.envs.make import is_unnamed
 from rollick.networks.config import NetConfig
 from rollick.policies.actor_critic import ActorCritic
 from rollick.policies.categorical import WithCategoricalCritics
@@ -28,7 +27,7 @@ from rollick.policies.squashed import SquashedGaussian
 from rollick.policies.standard import StandardPolicy
 from rollick.runs import locate, trees
 from rollick.runs.checkpoint import Checkpoint, DamagedCheckpoint
-from rollick.training.origin import FACTORIES, Origin, patterns_in
+from rollick.training.origin import Origin, patterns_in
 
 _KINDS: dict[str, type[StandardPolicy]] = {
     kind.kind: kind for kind in (ActorCritic, QPolicy, SquashedGaussian, WithCategoricalCritics, Deterministic)
@@ -39,8 +38,6 @@ def origin_of(saved: Checkpoint, trust_code: bool) -> Origin:
     stored = stored_settings(saved)
     with saved.interpreting():
         origin = Origin(stored.section("env"), saved.manifest["run_id"], saved.path, trust_code)
-        if is_unnamed(str(origin.env.get("id"))):
-            origin = origin._replace(factory=FACTORIES.get(origin.run_id))
         return origin._replace(eval_env=stored.section("eval", "env"), steps=saved.manifest["steps"])
 
 

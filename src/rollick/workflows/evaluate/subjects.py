@@ -163,7 +163,7 @@ def settings_for(
         if not origin.trusted:
             _check_trust(stored, given, origin, trust_code)
         if not given.get("env", "id") and stored.get("env", "id") == origin.env.get("id"):
-            factory = origin.factory
+            factory = origin.env_factory()
     values: dict[str, Any] = with_implied_workers(stored, given).values
     if "env" not in values:
         raise InputError("This policy does not come from a run, so evaluate needs env=.")
