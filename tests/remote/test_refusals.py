@@ -15,8 +15,10 @@ import pytest
 import safetensors.numpy
 
 import rollick
+from rollick.algos.sac import SACConfig
+from rollick.algos.td3 import TD3Config
 from rollick.cli.serve_learner import serve_learner
-from rollick.remote_learner import messages
+from rollick.remote_learner import client, messages
 from rollick.remote_learner.app import LearnerApp
 from rollick.remote_learner.config import LearnerConfig
 from rollick.remote_learner.connection import Connection
@@ -256,6 +258,11 @@ def test_keys_that_earlier_servers_refuse_are_sent_only_when_in_use(threaded):
     setup, _ = messages.unpack(messages.SetupRequest, recorded(PPO | {"net.layer_norm": True}, threaded, 0)[0])
     newer = {"weight_decay", "layer_norm", "residual_blocks", "critic_hidden"}
     assert newer & {*setup.algo, *setup.net} == {"layer_norm"}
+
+
+def test_td3s_policy_delay_is_always_sent_and_sacs_only_when_in_use():
+    assert client._settings(TD3Config(name="td3"))["policy_delay"] == 2
+    assert "policy_delay" not in client._settings(SACConfig(name="sac"))
 
 
 def test_a_url_that_httpx_cannot_read_is_bad_input():

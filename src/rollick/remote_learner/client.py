@@ -11,6 +11,7 @@ import numpy as np
 
 from rollick.algos.learner import Learner, Setup, Update
 from rollick.algos.off_policy import OffPolicyConfig
+from rollick.algos.sac import SACConfig
 from rollick.base.arrays import Floats, NamedArrays
 from rollick.base.config import Section
 from rollick.base.errors import InputError, brief
@@ -30,10 +31,7 @@ from rollick.runs import trees
 
 _MOST_GROUP_BYTES = 32 * 10**6
 _HEADER_BYTES = 2**16
-_OPTIONAL_KEYS = (
-    *("weight_decay", "policy_delay"),
-    *("layer_norm", "residual_blocks", "critic_hidden", "ignore", "cuda_graphs"),
-)
+_OPTIONAL_KEYS = ("weight_decay", "layer_norm", "residual_blocks", "critic_hidden", "ignore", "cuda_graphs")
 """Earlier servers refuse these as unknown, so they are left out while they have their defaults."""
 
 
@@ -51,6 +49,8 @@ def _settings(section: Section) -> dict[str, Any]:
     settings = section.model_dump(mode="json", exclude=unused)
     if isinstance(section, OffPolicyConfig):  # only the buffer reads these, so no server needs to know them
         del settings["replay"]["hindsight"], settings["sequence_length"], settings["burn_in"]
+    if isinstance(section, SACConfig) and section.name == "sac" and section.policy_delay == 1:
+        del settings["policy_delay"]  # earlier servers know it only in TD3
     return settings
 
 
