@@ -202,10 +202,9 @@ class EpisodeStatistics:
         self._drained = [[*state["finished"], state["finished_at"], state["finished_seats"]]]
         self._counters[0, _COUNT] = self._new_count = 0
         self._counters[0, _TICKS] = self.ticks = state["ticks"]
-        no_numbers: list[Numbers] = [{} for _ in state["finished"][0]] if self._keeps_numbers else []  # in format 1
-        self._numbers = list(state.get("finished_numbers") or no_numbers)
-        infos = self._numbers or [{} for _ in state["finished"][0]]
-        self._infos = list(map(dict, infos)) if self._keep_infos else []
+        numbers = state.get("finished_numbers") or [{} for _ in state["finished"][0]]  # format 1 has none
+        self._numbers = list(numbers) if self._keeps_numbers else []
+        self._infos = list(map(dict, numbers)) if self._keep_infos else []
 
 
 @routine

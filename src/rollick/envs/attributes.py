@@ -17,7 +17,11 @@ Attributes = dict[str, Any]
 
 def layers_of(env: Any) -> list[Any]:
     """From the outermost wrapper to the env itself."""
-    return [*envs_within(env), getattr(env, "unwrapped", env)]
+    layers = list(envs_within(env))
+    inner = getattr(env, "unwrapped", env)
+    if not layers or layers[-1] is not inner:
+        layers.append(inner)
+    return layers
 
 
 def _is_small_and_plain(value: Any) -> bool:

@@ -39,17 +39,20 @@ class EnvCall(NamedTuple):
         return self.indices is None or index in self.indices
 
     def make(self, env: Any, index: int) -> Outcome:
-        """A method may go by what the env has seen, which a new env has not. So a repeat gets the first's changes."""
         if self.kind != "env_method" or not self.is_remembered:
             return Outcome(self._result_in(env), {})
         before = attributes.snapshot(env)
+        result = self._call_and_restore(env, index)
+        return Outcome(result, attributes.changed_since(before, env))
+
+    def _call_and_restore(self, env: Any, index: int) -> Any:
+        """A method may go by what the env has seen, which a new env has not. So a repeat gets the first's changes."""
         try:
-            result = self._result_in(env)
+            return self._result_in(env)
         finally:
             for indices, changes in self.changes:
                 if index in indices:
                     attributes.restore(env, changes()[1])
-        return Outcome(result, attributes.changed_since(before, env))
 
     def _result_in(self, env: Any) -> Any:
         """On the outermost layer of the env that has the name. An attribute set on a wrapper would change nothing."""
@@ -69,7 +72,7 @@ class EnvCall(NamedTuple):
 
     def repeat(self, index: int, env: Any) -> None:
         with self.being_repeated():
-            self.make(env, index)
+            self._call_and_restore(env, index)
 
     @contextmanager
     def being_repeated(self) -> Iterator[None]:

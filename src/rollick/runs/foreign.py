@@ -15,13 +15,13 @@ def refuse_foreign_checkpoint(path: str | os.PathLike[str]) -> None:
         is_foreign = any(os.path.exists(f"{place}/{name}") for name in _IN_RLLIBS_FOLDER)  # noqa: PTH110
     else:
         is_foreign = bool(_NAME.fullmatch(text.rpartition("/")[2]))
+    if is_foreign and text.lower().endswith(".zip"):
+        raise InputError(
+            f"{text} is an archive. If Stable-Baselines3 saved it, make a run of it: rollick import FILE env=ID. "
+            "If it holds a Rollick run, unpack it first."
+        )
     if is_foreign:
-        if text.lower().endswith(".zip"):
-            raise InputError(
-                f"{text} is an archive. If Stable-Baselines3 saved it, make a run of it: rollick import FILE env=ID. "
-                "If it holds a Rollick run, unpack it first."
-            )
         raise InputError(
             f"{text} looks like a checkpoint of another tool. Those are pickles of that tool's own objects, which "
-            f"Rollick never opens. To train anew with the same settings, give its config file to rollick train."
+            "Rollick never opens. To train anew with the same settings, give its config file to rollick train."
         )

@@ -121,9 +121,9 @@ class TrainerState:
         self.metrics: Metrics = {"steps": 0, "iteration": 0, "seconds": 0.0, "updates": 0} | self.scores.metrics()
         self.saved_metrics = self.metrics
         self.is_unreported = self.evaluations.is_due(0, is_last=False)
+        """Whether the latest metrics have yet to be logged, since they wait for an evaluation."""
         self.notified_iteration = 0
         """The latest that the callbacks have been told of. Its line may be logged again, but they are told once."""
-        """Whether the latest metrics have yet to be logged, since they wait for an evaluation."""
         self._env_files = checksums(plan.config.env.model_dump(), plan.factory) if plan.config.env else {}
         self._clock_zero: float | None = None
         self._times = dict.fromkeys(_TIMES, 0.0)

@@ -44,8 +44,9 @@ def import_model(
     _check_overrides(given)
     statistics = None
     if normalizer is not None:
-        with reading(_path_of(normalizer), "file of VecNormalize"):
-            statistics = read_normalizer(_path_of(normalizer))
+        normalizer_path = _path_of(normalizer)
+        with reading(normalizer_path, "file of VecNormalize"):
+            statistics = read_normalizer(normalizer_path)
     with reading(path, _MODEL):
         model = Model(path)
         algorithm = settings.algorithm_of(model)
