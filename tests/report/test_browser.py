@@ -216,6 +216,14 @@ def test_thinning_keeps_a_peak(visit, show):
     assert any("0.5 to 23.9" in tip_after(page, "ArrowRight").text_content() for _ in range(4))
 
 
+def test_one_run_keeps_its_peak_in_the_view_of_intervals(visit):
+    page = visit(
+        with_values(write_run("run"), "learn/kl", {line: 23.9 if line == 1234 else 0.5 for line in range(3000)})
+    )
+    page.get_by_label("Show").select_option("95% interval of the mean")
+    expect(page.locator("#curves svg").first).to_contain_text("20")
+
+
 def test_a_tip_gives_each_value_its_own_step_by_keyboard_and_by_touch(visit):
     with_values(write_run("runs/a"), "reward_mean", {100: 1, 500: 5, 900: 9})
     with_values(write_run("runs/b", algo={"name": "dqn"}), "reward_mean", {100: 10, 400: 40, 900: 90})
@@ -234,6 +242,21 @@ def test_a_log_scale_drops_no_point(visit):
     expect(page.locator("#curves svg").first).to_contain_text("linear near 0")
     heights = [float(dot.get_attribute("cy")) for dot in page.locator("#curves figure:first-child circle").all()]
     assert len(heights) == 5 and heights == sorted(set(heights), reverse=True) and heights[2] - heights[3] > 30
+
+
+def test_a_log_scale_of_negative_values_has_labels(visit):
+    page = visit(with_values(write_run("run"), "reward_mean", {1: -200, 2: -120}))
+    page.get_by_label("Log scale").check()
+    expect(page.locator("#curves svg").first).to_contain_text("-160")
+
+
+def test_a_run_counts_only_where_it_has_values(visit):
+    with_values(write_run("runs/a"), "reward_mean", {10_000: 100, 20_000: 100, 30_000: None, 100_000_020: 100})
+    with_values(write_run("runs/b", seed=1), "reward_mean", {1000: 10, 10_000: 10})
+    page = visit("runs")
+    expect(page.locator("#curves .line")).to_have_count(4)
+    tips = [tip_after(page, "ArrowRight").text_content() for _ in range(5)]
+    assert [tip.split()[-2] for tip in tips] == ["1", "2", "1", "0", "1"] and tips[-1].startswith("at 100,000,020")
 
 
 def test_zooming_keeps_the_focus_and_a_reload_keeps_the_view(visit):
@@ -284,3 +307,4 @@ def test_a_chart_is_saved_as_svg_and_png_and_a_table_as_csv(visit):
         rows = list(csv.DictReader(file))
     assert [(row["name"], row["score"]) for row in rows] == [('say "é"', "7"), ("'=SUM(1,2)", "-1234.5678")]
     assert rows[0]["group"] == "'@dqn"
+    assert '"95% low","95% high"' in saved("#scores", "CSV").read_text(encoding="utf-8-sig")

@@ -178,7 +178,7 @@ def test_a_long_history_is_thinned_evenly_and_keeps_its_ends_rare_values_and_sum
         file.write('{"steps": 5000001, "seconds": 10000, "rare": 7}')
     result = rollick.report("long")
     (run,) = data_in(result)["runs"]
-    curves = {name: (unpack(run["axes"][axes][0]), unpack(values)) for name, axes, values, _ in run["curves"]}
+    curves = {name: (unpack(run["axes"][axes][0], "<f8"), unpack(values)) for name, axes, values, _ in run["curves"]}
     steps, rewards = curves["reward_mean"]
     assert 450 < len(steps) <= 500 and (rewards[0], rewards[-1]) == (1, 5000) and np.diff(rewards).max() < 15
     assert rewards == pytest.approx([step / 1000 for step in steps]) and curves["rare"][1] == [7]

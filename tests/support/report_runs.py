@@ -44,5 +44,5 @@ def data_in(page):
     return json.loads(re.search(r'id="data">(.*?)</script>', Path(page).read_text(encoding="utf-8"))[1])
 
 
-def unpack(text):
-    return np.frombuffer(base64.b64decode(text), "<f4").tolist()
+def unpack(text, kind="<f4"):
+    return np.frombuffer(base64.b64decode(text), kind).tolist()

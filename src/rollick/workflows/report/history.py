@@ -55,15 +55,25 @@ def thin(points: Array, most: int) -> Array:
     return np.hstack([points[:, :1], np.vstack([means, lowest, highest, totals]), points[:, -1:]])
 
 
-def pack(values: Array) -> str:
-    """Little-endian float32 in Base64, which the page decodes only when it draws them."""
+def _with_gaps(curve: Array, nulls: Array, stride: int) -> Array:
+    """Adds points without a value where at least `stride` lines in a row had none, which break the line there."""
+    places = np.searchsorted(curve[0], nulls[0])
+    is_inside = (places > 0) & (places < curve.shape[1])
+    ranks = np.arange(len(places)) - np.searchsorted(places, places)
+    kept = is_inside & (ranks % stride == stride - 1)
+    return np.insert(curve, places[kept], np.vstack([nulls, np.full((3, len(places)), np.nan)])[:, kept], axis=1)
+
+
+def pack(values: Array, kind: str = "<f4") -> str:
+    """In Base64, which the page decodes only when it draws them."""
     with np.errstate(over="ignore"):
-        return base64.b64encode(np.asarray(values).astype("<f4").tobytes()).decode()
+        return base64.b64encode(np.asarray(values).astype(kind).tobytes()).decode()
 
 
 def read_history(run: Place, most_points: int) -> History:
     history = History()
     pieces: dict[str, list[Array]] = {}
+    nulls: dict[str, list[Array]] = defaultdict(lambda: [np.empty((2, 0))])
     latest: dict[str, Any] = {}
     for lines in _lines(run):
         rows = [row for row in map(_parse, lines) if row is not None]
@@ -79,6 +89,9 @@ def read_history(run: Place, most_points: int) -> History:
             latest[name] = next(row[name] for row in reversed(rows) if name in row)
             values = _column(rows, name)
             known = ~np.isnan(values)
+            if name in pieces or known.any():
+                is_null = [index for index in np.flatnonzero(~known).tolist() if name in rows[index]]
+                nulls[name].append(np.vstack([steps[is_null], seconds[is_null]]))
             if not known.any():
                 continue
             if name.startswith("time/"):
@@ -90,7 +103,10 @@ def read_history(run: Place, most_points: int) -> History:
     history.ends_without_number = latest.keys() - history.last.keys()
     for name, parts in pieces.items():
         points = np.hstack(parts)
-        history.curves[name] = thin(points[:, np.argsort(points[0], kind="stable")], most_points)[:-1]
+        curve = thin(points[:, np.argsort(points[0], kind="stable")], most_points)[:-1]
+        gaps = np.hstack(nulls[name])
+        stride = math.ceil((points[-1].sum() + gaps.shape[1]) / most_points)
+        history.curves[name] = _with_gaps(curve, gaps[:, np.argsort(gaps[0])], stride)
     return history
 
 

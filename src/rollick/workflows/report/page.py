@@ -64,7 +64,7 @@ def _run(run: StoredRun) -> dict[str, Any]:
     curves = []
     for name, (steps, seconds, values, lowest, highest) in run.history.curves.items():
         extremes = [pack(lowest), pack(highest)] if (lowest < highest).any() else None
-        curves.append([name, axes.setdefault((pack(steps), pack(seconds)), len(axes)), pack(values), extremes])
+        curves.append([name, axes.setdefault((pack(steps, "<f8"), pack(seconds)), len(axes)), pack(values), extremes])
     return {
         "name": run.name,
         "title": run.settings.get("name"),

@@ -59,7 +59,7 @@ function logScale(arrays, range, count) {
   const stride = Math.ceil((ends[1] - ends[0]) / (count + 1));
   const sizes = Array.from({ length: 8 }, (_, index) => unit * 10 ** (stride * (index + 1) - (stride === 1)));
   const marks = [0, ...sizes, ...sizes.map((size) => -size)].filter((value) => ends[0] <= of(value) && of(value) <= ends[1]);
-  return { of, ends, ticks: marks, note: "y is logarithmic, but linear near 0" };
+  return { of, ends, ticks: marks.length > 1 ? marks : ticks(range[0] < range[1] ? range : widened(range, 0), count), note: "y is logarithmic, but linear near 0" };
 }
 
 let clipCount = 0;
@@ -130,7 +130,7 @@ function marks({ x, y, low, high, count, total, radius, kind = "" }, px, py) {
   const known = (values, index) => Number.isFinite(px(x[index]) + py(values[index]));
   const line = (holds, style) => {
     const parts = stretches(x.length, (index) => known(y, index) && holds(index));
-    return svg("path", { class: `line ${style}`, d: parts.map((part) => `M${part.map(point(y)).join("L")}`).join("") });
+    return svg("path", { class: `line ${style}`, d: parts.map((part) => `M${part.map(point(y)).join("L")}h0`).join("") }); // h0 shows a lone point
   };
   const dots = (radius) =>
     Array.from(x, (value, index) => known(y, index) && svg("circle", { class: "mark", cx: px(value), cy: py(y[index]), r: radius }));

@@ -9,22 +9,24 @@ const BAND_NOTES = [
 const [STEPS, SECONDS] = [0, 1];
 const MAX_TILES = 36;
 const SHOWN_AT_FIRST = 20;
+// Runs overshoot a limit by different amounts, so a curve counts this share beyond its own ends.
+const SLACK = 0.02;
 
 function curveOf(run, metric, axis, unit) {
   const found = run.curves.find(([name]) => name === metric);
   if (!found) return null;
-  const x = unpack(run.axes[found[1]][axis]);
+  const x = unpack(run.axes[found[1]][axis], axis === STEPS ? Float64Array : Float32Array);
   const known = (_, index) => Number.isFinite(x[index]);
   const curve = { x: x.filter(known).map((value) => value / unit), y: unpack(found[2]).filter(known), label: run.name, seed: run.seed ?? run.name };
   if (found[3]) Object.assign(curve, { low: unpack(found[3][0]).filter(known), high: unpack(found[3][1]).filter(known), hasPeaks: true });
   return curve.x.length ? curve : null;
 }
 
-// A curve's values at rising positions. Runs overshoot a limit by different amounts, hence the slack at the ends.
-function sample({ x, y }, positions, slack) {
+// A curve's values at rising positions.
+function sample({ x, y }, positions) {
   let next = 0;
   return positions.map((position) => {
-    if (position < x[0] - slack || position > x.at(-1) + slack) return NaN;
+    if (position < x[0] * (1 - SLACK) || position > x.at(-1) * (1 + SLACK)) return NaN;
     while (next < x.length - 1 && x[next] < position) next++;
     if (next === 0 || x[next] <= position) return y[next];
     return y[next - 1] + ((y[next] - y[next - 1]) * (position - x[next - 1])) / (x[next] - x[next - 1]);
@@ -47,11 +49,11 @@ function widenToExtremes(pool, curves) {
 function pooled(curves, band, student) {
   // Runs with the same seed are not independent, so they count as one.
   if (band === 1) curves = [...Map.groupBy(curves, (curve) => curve.seed).values()].map((own) => pooled(own, 0, student));
-  if (curves.length === 1) return band === 1 ? { x: curves[0].x, y: curves[0].y } : curves[0];
+  if (curves.length === 1) return curves[0];
   const longest = curves.reduce((best, curve) => (curve.x.at(-1) > best.x.at(-1) ? curve : best));
   const earliest = curves.reduce((best, curve) => (curve.x[0] < best.x[0] ? curve : best));
   const x = [...earliest.x.filter((position) => position < longest.x[0]), ...longest.x];
-  const sampled = curves.map((curve) => sample(curve, x, 0.02 * (x.at(-1) - x[0])));
+  const sampled = curves.map((curve) => sample(curve, x));
   const pool = { x, y: [], low: [], high: [], count: [], total: curves.length };
   x.forEach((_, index) => {
     const values = sampled.map((own) => own[index]).filter(Number.isFinite);
@@ -83,7 +85,7 @@ function curveCards(data, section, view, remember) {
   const hidden = new Set(Array.isArray(view.hidden) ? view.hidden : labels.slice(SHOWN_AT_FIRST));
   const rangeOf = (key) => {
     const [from, to] = [-Infinity, Infinity].map((open, end) => (Number.isFinite(view[key]?.[end]) ? view[key][end] : open));
-    return from < to && Number.isFinite(Math.min(Math.abs(from), Math.abs(to))) ? [from, to] : null;
+    return from !== to && Number.isFinite(Math.min(Math.abs(from), Math.abs(to))) ? [Math.min(from, to), Math.max(from, to)] : null;
   };
   const longest = extent([runs.map((run) => run.seconds)])[1];
   const [unit, unitName] = longest >= 7200 ? [3600, "hours"] : longest >= 300 ? [60, "minutes"] : [1, "seconds"];
@@ -111,8 +113,9 @@ function curveCards(data, section, view, remember) {
       chart(`${view.metric} by steps`, () => seriesOf(view.metric, STEPS), { ...options, ...zoomed("steps"), xLabel: stepsName }),
       chart(`${view.metric} by time`, () => seriesOf(view.metric, SECONDS), { ...options, ...zoomed("time"), xLabel: unitName }));
     refill(note, BAND_NOTES[band], band < 2 && " It is dotted where only some of them have a value.",
-      isThinned && ` In long histories a point is the mean of its neighbours${band === 1 ? "" : ", and the outlined band has their extremes"}.`,
-      " Drag across a chart to zoom.");
+      isThinned && ` In long histories a point is the mean of its neighbours, and an outlined band has their extremes.`,
+      isThinned && band === 1 && " Beside an interval they are not shown.",
+      " To zoom, type the steps or drag the mouse across a chart.");
     refill(tiles, others.slice(0, MAX_TILES).map((name) => chart(name, () => seriesOf(name, STEPS), zoomed("steps"))));
     legend.forEach((button, index) => button.setAttribute("aria-pressed", !hidden.has(labels[index])));
     ends.forEach((input, end) => (input.value = view.steps?.[end] ?? ""));

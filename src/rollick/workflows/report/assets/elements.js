@@ -24,10 +24,10 @@ function refill(node, ...children) {
   return node;
 }
 
-// After the eight that were chosen by eye, hues go round by the golden angle, at three lightnesses.
+// The first twenty are far apart in Oklab. After them, hues go round by the golden angle, at three lightnesses.
 function colour(index) {
-  if (index < 8) return `var(--c${index})`;
-  const [hue, lightness] = [((index - 8) * 137.508) % 360, [44, 30, 56][index % 3]];
+  if (index < 20) return `var(--c${index})`;
+  const [hue, lightness] = [((index - 20) * 137.508) % 360, [44, 30, 56][index % 3]];
   return `light-dark(hsl(${hue} 70% ${lightness}%), hsl(${hue} 70% ${lightness + 22}%))`;
 }
 const swatch = (tint) => html("span", { class: "swatch", style: { "--colour": tint } });
@@ -73,11 +73,11 @@ function duration(seconds) {
   return `${+(seconds / unit).toPrecision(3)} ${name}`;
 }
 
-function unpack(text) {
+function unpack(text, Numbers = Float32Array) {
   const binary = atob(text);
   const bytes = new Uint8Array(binary.length);
   for (let index = 0; index < binary.length; index++) bytes[index] = binary.charCodeAt(index);
-  return new Float32Array(bytes.buffer);
+  return new Numbers(bytes.buffer);
 }
 
 function extent(arrays) {

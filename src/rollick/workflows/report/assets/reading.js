@@ -2,6 +2,7 @@
 
 const NEAR_PIXELS = 20;
 const LEAST_DRAG_PIXELS = 8;
+const MOST_DETAILED_ROWS = 8;
 
 // Each series' point that is nearest to a pixel, unless the series ends far from there.
 function pointsNear({ series, px }, pixel) {
@@ -15,11 +16,11 @@ function pointsNear({ series, px }, pixel) {
 }
 
 // A point that lies at another x than the tip's heading says so.
-function tipRow({ one, index }, x, yText) {
+function tipRow({ one, index }, x, yText, isLong) {
   const [low, high] = [one.low?.[index], one.high?.[index]];
   const details = [
-    Number.isFinite(low) && (low < high || !one.hasPeaks) && intervalText([low, high]),
-    one.count && countOf(one.count[index], "run"),
+    !isLong && Number.isFinite(low) && (low < high || !one.hasPeaks) && intervalText([low, high]),
+    one.count && (!isLong || one.count[index] < one.total) && countOf(one.count[index], "run"),
     one.x[index] !== x && `at ${number(one.x[index])}`,
   ];
   const label = one.labels?.[index] ?? one.label;
@@ -48,7 +49,9 @@ function readable(host) {
     shownX = nearest.one.x[nearest.index];
     picture.append(fill(cursor, { x1: px(shownX), x2: px(shownX), y1: top, y2: bottom }, []));
     if (!tip.isConnected) host.append(tip);
-    refill(tip, html("small", {}, `at ${number(shownX)}`), pointsNear(drawing, px(shownX)).map((point) => tipRow(point, shownX, yText)));
+    const points = pointsNear(drawing, px(shownX));
+    const isLong = tip.classList.toggle("long", points.length > MOST_DETAILED_ROWS);
+    refill(tip, html("small", {}, `at ${number(shownX)}`), points.map((point) => tipRow(point, shownX, yText, isLong)));
     const beside = pixel > width / 2 ? pixel - tip.offsetWidth - 14 : pixel + 14;
     tip.style.left = `${Math.max(0, Math.min(beside, width - tip.offsetWidth))}px`;
   }

@@ -1,6 +1,6 @@
 // Saves a chart as SVG or PNG, and a table as CSV.
 
-const PAINT = ["fill", "fill-opacity", "stroke", "stroke-width", "stroke-opacity", "stroke-dasharray", "stroke-linejoin", "opacity", "font-size"];
+const PAINT = ["fill", "fill-opacity", "stroke", "stroke-width", "stroke-opacity", "stroke-dasharray", "stroke-linejoin", "stroke-linecap", "opacity", "font-size"];
 const LINE_HEIGHT = 18;
 const PNG_SCALE = 2;
 
@@ -18,9 +18,9 @@ function csvCell(value) {
   return `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`;
 }
 
-// A cell's `value`, where it has one, is its number in full. Excel needs the byte order mark to read UTF-8.
+// A cell's `value`, where it has one, is its number in full, or a list for several columns. Excel needs the byte order mark to read UTF-8.
 function saveTable(table) {
-  const rows = [...table.rows].map((row) => [...row.cells].map((cell) => csvCell("value" in cell ? cell.value : cell.textContent)).join(","));
+  const rows = [...table.rows].map((row) => [...row.cells].flatMap((cell) => ("value" in cell ? cell.value : cell.textContent)).map(csvCell).join(","));
   download(table.closest("section").id, "csv", new Blob(["\ufeff", rows.join("\r\n"), "\r\n"], { type: "text/csv" }));
 }
 

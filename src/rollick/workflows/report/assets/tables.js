@@ -55,14 +55,15 @@ function scoresTable(section, places) {
       groupHead(group, index),
       numberCell(group.scores.length),
       numberCell(group.iqm, "", html("b", {}, number(group.iqm))),
-      cell(group.iqm_ci95 ? intervalText(group.iqm_ci95) : "–", "number"),
+      valued(group.iqm_ci95 ?? [NaN, NaN], cell(group.iqm_ci95 ? intervalText(group.iqm_ci95) : "–", "number")),
       valued(group.scores.join(" "), cell(group.iqm !== null && html("div", { class: "strip", style: { "--colour": colour(index) } },
         group.iqm_ci95 && mark("interval", group.iqm_ci95[0], { width: share(group.iqm_ci95[1] - group.iqm_ci95[0]) }),
         group.scores.map((score) => mark("score", score)), mark("centre", group.iqm)), "wide optional")),
     ];
   });
   const ends = html("div", { class: "ends" }, html("span", {}, number(low)), html("span", {}, number(high)));
-  return table([head("Group"), head("Seeds", "number"), head("IQM", "number"), head("95% interval", "number"), valued("Scores", head(ends, "wide optional"))], rows);
+  const interval = valued(["95% low", "95% high"], head("95% interval", "number"));
+  return table([head("Group"), head("Seeds", "number"), head("IQM", "number"), interval, valued("Scores", head(ends, "wide optional"))], rows);
 }
 
 function improvementCard(data, section) {
