@@ -15,13 +15,16 @@ from support.run_tools import TINY, logged, record
 _FILE_HEADER, _BLOCK, _CHUNK_HEADER = 7, 32768, 7
 _WHOLE, _LAST = 1, 4
 SCRIPT = f"""
+    import time
     import rollick
 
     class Filming(rollick.Callback):
         def on_iteration(self, metrics):
             if metrics["iteration"] == 2:
+                time.sleep(0.5)
                 file = self.trainer.path / "videos" / "second.gif"
                 rollick.evaluate(self.trainer.policy, episodes=1, video=file, quiet=True)
+                time.sleep(0.5)
 
     settings = {TINY | {"env": "CartPole-v1", "track.wandb": {"project": "robots", "mode": "offline", "tags": ["a"]}}}
     rollick.train(settings, {{"stop.iterations": 3}}, out="run", callbacks=[Filming()])
@@ -85,6 +88,8 @@ def test_config_metrics_videos_a_resume_and_a_sweep(tmp_path):
     assert first["summary"]["rollick/status"] == "finished: iterations" and first["exit"].exit_code == 0
     assert not first["kinds"] & {"stats", "output_raw"}
     assert len(list(first["folder"].glob("files/media/videos/*.gif"))) == 1
+    filmed = [[line["steps"] for line in run["history"] if "video._type" in line] for run in (first, resumed)]
+    assert filmed == [[logged("run")[1]["steps"]], []]
     assert [run["config"]["algo"]["lr"] for run in (first, resumed, trial)] == [3e-3, 0.01, 0.1]
     for run, iterations in (first, 3), (resumed, 5):
         points = [(line["steps"], line["reward_mean"]) for line in run["history"] if "reward_mean" in line]

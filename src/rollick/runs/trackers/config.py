@@ -77,7 +77,7 @@ class SacredConfig(Section):
 
 
 class WandBConfig(Section):
-    project: _Name = "rollick"
+    project: _Name | None = None
     entity: _Name | None = None
     group: _Name | None = None
     tags: list[_Name] = Field(default_factory=list)
