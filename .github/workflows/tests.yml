@@ -25,5 +25,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: python -m pip install ".[storage]" hypothesis pettingzoo pytest pytest-xdist
-      - run: python -m pytest -q -k "not torch" tests/kernels/test_matmul.py tests/kernels/test_functions.py tests/kernels/test_random.py tests/data/test_returns.py tests/data/test_replay.py tests/test_platforms.py
+      - run: python -m pip install ".[storage,torch]" hypothesis pettingzoo pytest pytest-xdist scipy
+      - run: python -m pytest -q tests/kernels/test_matmul.py tests/kernels/test_functions.py tests/kernels/test_random.py tests/data/test_returns.py tests/data/test_replay.py tests/test_platforms.py

@@ -36,6 +36,7 @@ from rollick.workflows.tune.result import Sweep, sweep_from
 from rollick.workflows.tune.trial_stage import Runner
 
 _NEEDS_PROCESSES = "Running trials side by side", "Set tune.parallel=0."
+_NEEDS_RAY = "Running trials on Ray", "Leave out workers.backend=ray."
 
 
 def tune(
@@ -64,7 +65,7 @@ def tune(
         plan.check()
         plan.refuse_idle_points()
         if plan.config.parallel != 0:
-            require_posix(*_NEEDS_PROCESSES)
+            require_posix(*(_NEEDS_RAY if plan.workers.backend == "ray" else _NEEDS_PROCESSES))
             shipping.pack(plan.payload())  # what cannot be sent is refused before there is a folder
         name = plan.settings.get("name") or plan.settings.get("env", "id")
         label = f"{label_for(name) if isinstance(name, str) else ''}-sweep"
