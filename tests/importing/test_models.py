@@ -277,7 +277,8 @@ def test_the_command_and_further_training_with_the_models_own_settings():
         rollick.resume(run, more, quiet=True),
     ):
         algo = later.config.algo
-        assert (algo.name, algo.gamma, algo.lr, algo.exploration_noise, later.config.net.hidden) == (
+        assert algo.lr == 1e-4
+        assert (algo.name, algo.gamma, algo.critic_lr, algo.exploration_noise, later.config.net.hidden) == (
             "td3",
             0.9,
             2e-4,

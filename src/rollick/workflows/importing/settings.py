@@ -38,6 +38,9 @@ _MOST_LEARNING_RATE = 0.02
 _LEAST_BUDGET = 100_000
 _LEAST_WARMUP = 2000
 """The replay buffer starts empty, and many updates on a few transitions would undo what the critics know."""
+_TD3_LEARNING_RATE = 1e-3
+_MOST_ACTOR_RATE = 1e-4
+"""The new buffer has few poor actions, so the critics come to overrate those. A fast deterministic actor follows."""
 
 
 def algorithm_of(model: Model) -> str:
@@ -193,5 +196,10 @@ def convert_settings(
     named = given.updated({"algo": {"name": "ppo" if algorithm == "maskable_ppo" else algorithm}})
     if algorithm != "maskable_ppo" and given.get("env", "action_mask") is None:  # it has never been kept to a mask
         named = named.updated({"env": {"action_mask": False}})
+    rate = entry["learning_rate"] or _TD3_LEARNING_RATE
+    if algorithm == "td3" and rate > _MOST_ACTOR_RATE and given.get("algo", "lr") is None:
+        critic_rate = given.get("algo", "critic_lr") or rate
+        named = named.updated({"algo": {"lr": _MOST_ACTOR_RATE, "critic_lr": critic_rate}})
+        notes.append(f"approximated: learning_rate: the actor trains on at {_MOST_ACTOR_RATE:g}")
     conversion = convert_document(document, "the model", "zoo", named, lenient=True)
     return conversion, notes + conversion.approximated + conversion.dropped
