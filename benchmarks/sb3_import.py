@@ -1,8 +1,9 @@
 """Trains a model of each kind in Stable-Baselines3, imports it, and prints the table for docs/guides/sb3_models.md."""
 
 import argparse
+import copy
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,11 +18,13 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
 import rollick
+from rollick.extend import Policy
 from score_cases import REPORTED_SEED
 from tasks import toys
 
 OBSERVATIONS = 1000
 EPISODES = 50
+EPISODES_SEED = 1000
 EVALUATIONS = 5
 
 
@@ -58,7 +61,7 @@ KINDS = {
 }
 
 
-def largest_difference(kind: Kind, model: Any, policy: rollick.Policy) -> float:
+def largest_difference(kind: Kind, model: Any, policy: Policy) -> float:
     """Between the two actions, on observations from episodes in which every other action is random."""
     env = kind.env()
     env.action_space.seed(0)
@@ -81,26 +84,44 @@ def largest_difference(kind: Kind, model: Any, policy: rollick.Policy) -> float:
     return largest
 
 
+def imported(kind: Kind, model: Any, folder: Path) -> rollick.Run:
+    model.save(folder / "model")
+    normalizer = folder / "normalizer.pkl" if kind.is_normalised else None
+    if normalizer:
+        model.env.save(str(normalizer))
+    given = {"env": kind.env, "threads": 1}
+    return rollick.import_model(folder / "model", given, normalizer=normalizer, out=folder / "run", quiet=True)
+
+
+def scores_in_rollick(kind: Kind, start: rollick.Run, seed: int, folder: Path) -> list[float]:
+    """The first is before any update."""
+    settings = {"init_from": start.path, "stop.steps": kind.steps, "seed": seed, "threads": 1}
+    settings |= {"eval.every_steps": kind.steps // EVALUATIONS, "eval.episodes": EPISODES, "eval.seed": EPISODES_SEED}
+    tuned = rollick.train(kind.env, settings, out=folder / "tuned", quiet=True)
+    return [line["eval/reward_mean"] for line in tuned.history if "eval/reward_mean" in line]
+
+
+def scores_in_sb3(kind: Kind, model: Any) -> Iterator[float]:
+    """If SB3 trains on instead. They are of the same episodes."""
+    for _ in range(EVALUATIONS):
+        model.learn(kind.steps // EVALUATIONS, reset_num_timesteps=False)
+        with tempfile.TemporaryDirectory() as folder:
+            run = imported(kind, model, Path(folder))
+            yield rollick.evaluate(run, episodes=EPISODES, seed=EPISODES_SEED, quiet=True).reward_mean
+
+
 def row(name: str, folder: Path, seed: int) -> str:
     kind = KINDS[name]
     envs = make_vec_env(kind.env, kind.envs, seed)
     envs = VecNormalize(envs) if kind.is_normalised else envs
-    model = kind.algorithm(kind.policy, envs, seed=seed, device="cpu", **kind.settings)
-    model.learn(kind.steps).save(folder / "model")
-    normalizer = folder / "normalizer.pkl" if kind.is_normalised else None
-    if normalizer:
-        envs.save(str(normalizer))
-    given = {"env": kind.env, "threads": 1}
-    imported = rollick.import_model(folder / "model", given, normalizer=normalizer, out=folder / "a", quiet=True)
-    difference = largest_difference(kind, model, rollick.load(imported))
-    before = rollick.evaluate(imported, episodes=EPISODES, quiet=True).reward_mean
-    settings = {"init_from": imported.path, "stop.steps": kind.steps, "seed": seed, "threads": 1}
-    settings |= {"eval.every_steps": kind.steps // EVALUATIONS, "eval.episodes": EPISODES}
-    tuned = rollick.train(kind.env, settings, out=folder / "b", quiet=True)
-    lowest = min(line["eval/reward_mean"] for line in tuned.history if "eval/reward_mean" in line)
-    after = rollick.evaluate(tuned, episodes=EPISODES, quiet=True).reward_mean
+    model = kind.algorithm(kind.policy, envs, seed=seed, device="cpu", **copy.deepcopy(kind.settings))
+    start = imported(kind, model.learn(kind.steps), folder)
+    difference = largest_difference(kind, model, rollick.load(start))
+    before, *ours = scores_in_rollick(kind, start, seed, folder)
+    theirs = list(scores_in_sb3(kind, model))
     env = type(kind.env().unwrapped).__name__.removesuffix("Env")
-    return f"| {name} | {env} | {kind.steps:,} | {difference:.1g} | {before:.3g} | {lowest:.3g} | {after:.3g} |"
+    trained_on = " | ".join(f"{scores[-1]:.3g} ({min(scores):.3g})" for scores in (ours, theirs))
+    return f"| {name} | {env} | {kind.steps:,} | {difference:.1g} | {before:.3g} | {trained_on} |"
 
 
 def main() -> None:
@@ -109,7 +130,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=REPORTED_SEED)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    print("| Model | Env | Steps | Largest difference | Imported | Lowest | At the end |")
+    print("| Model | Env | Steps | Largest difference | Imported | On in Rollick | On in SB3 |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for name in arguments.kinds:
         with tempfile.TemporaryDirectory() as folder:

@@ -16,6 +16,7 @@ class Extractor(nn.Module):
         return self.layers(image.permute(0, 3, 1, 2))
 
 
-settings = {"env.count": 8, "net.encoder": Extractor, "stop.steps": 40_000, "seed": int(sys.argv[1])}
+rollick.extend.register_network("extractor", Extractor)
+settings = {"env.count": 8, "net.encoder": "extractor", "stop.steps": 40_000, "seed": int(sys.argv[1])}
 run = rollick.train(Catch, settings | {"track.wandb": {"project": "catch", "mode": "offline"}})
 print(rollick.evaluate(run, episodes=200).reward_mean)
