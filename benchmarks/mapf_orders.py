@@ -15,6 +15,7 @@ import numpy as np
 
 from rollick.extend import spread
 from rollick.tasks.mapf import files, orders
+from rollick.tasks.mapf.instance import Problem
 from rollick.tasks.mapf.one_pass import Pass
 from rollick.tasks.mapf.validation import colliding_agents
 
@@ -25,7 +26,7 @@ def is_solved(planning, order):
         planning.plan(order(planning, random))
         if planning.board.table.collisions.any():  # more planned paths can only add to a draft's collisions
             return False
-    return not colliding_agents(planning.board.instance, planning.board.paths()).any()
+    return not colliding_agents(planning.problem.instance, planning.problem.places_of(planning.board.paths())).any()
 
 
 def main():
@@ -41,7 +42,7 @@ def main():
     scenarios = files.find_scenarios(given.folder)
 
     def try_all(job):
-        planning = Pass(files.read_instance(*job))
+        planning = Pass(Problem(files.read_instance(*job)))
         return [is_solved(copy.deepcopy(planning), order) for order in chosen.values()]
 
     jobs = [(*paths, agents) for agents in given.agents for paths in scenarios]

@@ -15,8 +15,9 @@ from rollick.data.transitions import Transitions
 from rollick.envs.compiled.numba_env import NumbaEnv, normal, uniform
 from rollick.envs.env import Env
 from rollick.envs.make import register_env
+from rollick.kernels.atomics import spin_lock, spin_unlock
 from rollick.kernels.compiler import inner as inner_kernel
-from rollick.kernels.compiler import kernel
+from rollick.kernels.compiler import kernel, threaded_kernel
 from rollick.kernels.random import normal_each, uniform_each
 from rollick.networks.build import build_network, build_networks, make_updater
 from rollick.networks.custom_modules import register_network
@@ -67,8 +68,11 @@ __all__ = [
     "register_network",
     "register_presets",
     "require_extra",
+    "spin_lock",
+    "spin_unlock",
     "spread",
     "standard_spec",
+    "threaded_kernel",
     "uniform",
     "uniform_each",
 ]

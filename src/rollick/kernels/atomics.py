@@ -8,7 +8,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from rollick.kernels.compiler import intrinsic
+from rollick.base.arrays import Integers
+from rollick.kernels.compiler import inner, intrinsic
 from rollick.kernels.functions import call_named
 
 _BYTES = ir.IntType(8).as_pointer()
@@ -57,6 +58,18 @@ def pause(_typing: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(), emit
+
+
+@inner
+def spin_lock(flag: Integers) -> None:
+    """For work of microseconds. `flag` is an int64 matrix that starts as zeros."""
+    while exchange(flag, 0, 0, 1):
+        pause()
+
+
+@inner
+def spin_unlock(flag: Integers) -> None:
+    exchange(flag, 0, 0, 0)
 
 
 def _lock_call(name: str, result: Any, *constants: Any) -> Callable[..., Any]:

@@ -32,7 +32,16 @@ def kernel(function: Function) -> Function:
     It is compiled again when a function or a constant that it uses has changed, or, outside Rollick, any Python file
     in its own folder.
     """
-    dispatcher = numba.njit(function, fastmath={"contract"}, **_OPTIONS)
+    return _kernel(function, keeps_gil=True)
+
+
+def threaded_kernel(function: Function) -> Function:
+    """A kernel that releases the GIL, so that several Python threads can run it at once."""
+    return _kernel(function, keeps_gil=False)
+
+
+def _kernel(function: Function, *, keeps_gil: bool) -> Function:
+    dispatcher = numba.njit(function, fastmath={"contract"}, nogil=not keeps_gil, **_OPTIONS)
     source = Path(function.__code__.co_filename)
     # The cache key hashes source files, so it cannot cover a notebook's code or the closure of a user's function.
     if source.is_relative_to(PACKAGE) or (source.is_file() and not function.__closure__):

@@ -1,6 +1,9 @@
 """rollick mapf"""
 
 import itertools
+import json
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +12,7 @@ from PIL import Image
 
 from rollick.tasks.mapf import files
 from rollick.tasks.mapf.generate import generate
-from support.command import call_command, call_json
+from support.command import COMMAND, call_command, call_json, environment
 from support.foreign_files import real_files
 from support.mapf_tools import around, cells_of, colliding_among
 from support.run_tools import snapshot, train
@@ -45,6 +48,26 @@ def test_solve_says_how_it_went_and_draws_every_move(pair):
 
 @pytest.mark.process
 @pytest.mark.slow
+def test_ctrl_c_ends_the_improvement_with_its_best_solution(pair):
+    words = [*COMMAND, "mapf", "solve", *pair, "--agents", "30", "--improve", "3600", "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(words, text=True, env=environment(), **pipes) as process:
+        assert any("sum of delays" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        result = json.load(process.stdout)
+    assert process.returncode == 0 and result["solved"] and not any(colliding_among(result["paths"]))
+    assert result["lower_bound"] < result["sum_of_costs"] <= result["first_sum_of_costs"]
+
+
+@pytest.mark.learning
+def test_bench_improves_each_solution(pair):
+    [row] = call_json("mapf", "bench", "one", "--agents", 30, "--improve", 0.2, "--workers", 0)["results"]
+    assert row["sum_of_costs"] - row["lower_bound"] == row["sum_of_delays"] and row["improvement_rounds"] > 0
+    assert row["sum_of_costs"] < row["first_sum_of_costs"]
+
+
+@pytest.mark.process
+@pytest.mark.slow
 def test_bench_gives_the_same_table_on_workers_and_generate_replaces_nothing():
     call_command("mapf", "generate", "maps", "--size", 10, "--count", 6)
     before = snapshot("maps")
@@ -67,6 +90,8 @@ def test_bench_gives_the_same_table_on_workers_and_generate_replaces_nothing():
     [
         (["--order", "longest"], "Did you mean longest-first?"),
         (["--one-pass", "--seconds", 3], "Give one of them"),
+        (["--one-pass", "--improve", 3], "takes no --improve"),
+        (["--improve", "inf"], "--improve takes a number of seconds"),
         (["--policy", "run"], "run is no actor-critic with net.module=mapf-order"),
     ],
     ids=str,

@@ -13,9 +13,10 @@ from rollick.tasks.mapf import files, orders
 from rollick.tasks.mapf.env import MapfOrder
 from rollick.tasks.mapf.features import COLUMNS
 from rollick.tasks.mapf.generate import generate
+from rollick.tasks.mapf.instance import Problem
 from rollick.tasks.mapf.network import OrderNetwork
 from rollick.tasks.mapf.one_pass import Pass
-from rollick.tasks.mapf.solving import solve
+from rollick.tasks.mapf.solving import Settings, solve
 from support.mapf_tools import drawn
 from support.run_tools import assert_same_results, resume
 
@@ -50,7 +51,7 @@ def test_each_agent_is_picked_once_and_the_return_counts_those_that_collide():
 def test_an_evaluation_takes_each_map_of_a_folder_once_and_scores_it_as_solve_does():
     generate(Path("maps"), 8, 0.2, 12, 0)
     instances = [files.read_instance(*paths, 20) for paths in files.find_scenarios(Path("maps"))]
-    colliding = [solve(case, orders.named("longest-first"), None, 0).colliding_agents for case in instances]
+    colliding = [solve(case, orders.named("longest-first"), Settings(None)).colliding_agents for case in instances]
     settings = {"env.kwargs": {"folder": "maps", "agents": 20}, "env.count": 5}
     result = rollick.evaluate(ENV, settings, policy=orders.longest_first, episodes=12, quiet=True)
     assert sorted(result.returns) == sorted(-count or 20 for count in colliding) and len(set(colliding)) > 2
@@ -59,7 +60,7 @@ def test_an_evaluation_takes_each_map_of_a_folder_once_and_scores_it_as_solve_do
 @pytest.mark.parametrize(("size", "agents"), [(6, 14), (20, 90)])
 def test_the_network_and_its_numpy_twin_agree_whatever_the_agents_number_and_order(size, agents):
     torch.manual_seed(0)
-    network, planning = OrderNetwork(Box(0, 1, (3, len(COLUMNS))), 3), Pass(drawn(0, size, agents=agents))
+    network, planning = OrderNetwork(Box(0, 1, (3, len(COLUMNS))), 3), Pass(Problem(drawn(0, size, agents=agents)))
     torch.nn.init.normal_(network.score.weight)
     for agent in range(0, agents, 3):
         planning.plan(agent)
@@ -88,8 +89,8 @@ def test_demonstrations_teach_an_order_that_carries_over_to_more_agents():
     run = train({"data": "d.parquet", "stop.iterations": 40})
     order, ranks = orders.of_run(str(run.path)), []
     for seed in range(10):
-        planning = Pass(drawn(seed, 16, agents=60))
-        distances = planning.board.shortest
+        planning = Pass(Problem(drawn(seed, 16, agents=60)))
+        distances = planning.problem.shortest
         ranks.append(np.mean(distances <= distances[order(planning, None)]))
     assert np.mean(ranks) > 0.9
 
@@ -99,7 +100,7 @@ def test_demonstrations_teach_an_order_that_carries_over_to_more_agents():
 def test_the_shipped_policy_beats_the_best_heuristics_on_fresh_maps():
     instances, solved = [drawn([7, seed], 16, 0.2, 65) for seed in range(40)], {}
     for name in ("learned", "least-paths-on-gate", "most-gates-on-path", "longest-first"):
-        solved[name] = sum(not solve(case, orders.named(name), None, 0).colliding_agents for case in instances)
+        solved[name] = sum(not solve(case, orders.named(name), Settings(None)).colliding_agents for case in instances)
     assert solved.pop("learned") >= max(solved.values()) + 8
 
 

@@ -68,7 +68,7 @@ def test_a_bad_row_is_reported_with_its_line(row, message):
     ("given", "message"),
     [
         ({"agents": 4}, "a.scen, line 4: it ends here, with 3 of the 4 agents"),
-        ({"agents": 0}, "must be from 1 to 2,000"),
+        ({"agents": 0}, "must be from 1 to 10,000"),
         ({"rows": scenario(ROWS, (3, 5))}, "line 2: it is for a 3x5 map, but a.map is 5x3"),
         ({"grid": MAP[:-1]}, "a.map, line 6: it ends after 2 rows"),
         ({"grid": [*MAP, "....."]}, "a.map, line 8: there are more rows"),

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from rollick import RunError
-from rollick.tasks.mapf import features, orders, search
-from rollick.tasks.mapf.instance import Instance
+from rollick.tasks.mapf import board, features, orders
+from rollick.tasks.mapf.instance import Instance, Problem
 from rollick.tasks.mapf.one_pass import Pass
-from rollick.tasks.mapf.solving import solve
+from rollick.tasks.mapf.solving import Settings, solve
 from rollick.tasks.mapf.validation import colliding_agents
 from support.mapf_tools import around, at, by_hand, cells_of, collide, colliding_among, drawn, reachable
 
@@ -38,13 +38,13 @@ def best_by_dijkstra(cells, start, goal, others):
 @pytest.mark.parametrize("seed", range(8))
 def test_each_path_has_the_fewest_collisions_and_then_the_earliest_arrival(seed, monkeypatch):
     if seed % 2:  # so that the arrays must grow
-        monkeypatch.setattr(search, "FIRST_NODES", 4)
-        monkeypatch.setattr(search, "FIRST_TIMES", 2)
+        monkeypatch.setattr(board, "FIRST_NODES", 4)
+        monkeypatch.setattr(board, "FIRST_TIMES", 2)
     instance = drawn(seed, density=0.1 * (seed % 4 + 1))
-    planning, earlier, colliding = Pass(instance), [], 0
+    planning, earlier, colliding = Pass(Problem(instance)), [], 0
     for agent in np.random.default_rng(seed).permutation(14).tolist():
         colliding += planning.plan(agent)
-        path = planning.board.paths()[agent].tolist()
+        path = planning.problem.places_of(planning.board.paths())[agent].tolist()
         times = range(1, max(map(len, [path, *earlier])))
         actual = sum(collide(path, other, time) for other in earlier for time in times), len(path) - 1
         start, goal = tuple(instance.starts[agent].tolist()), tuple(instance.goals[agent].tolist())
@@ -52,21 +52,23 @@ def test_each_path_has_the_fewest_collisions_and_then_the_earliest_arrival(seed,
         earlier.append(path)
         assert colliding == sum(colliding_among(earlier))
     assert colliding > 0 or seed % 4 < 2
-    np.testing.assert_array_equal(colliding_agents(instance, planning.board.paths()), planning.colliding)
+    np.testing.assert_array_equal(
+        colliding_agents(instance, planning.problem.places_of(planning.board.paths())), planning.colliding
+    )
 
 
 def test_the_order_decides_whether_a_dead_end_is_solved():
     instance = by_hand(["..@@", "...."], (1, 1, 2, 1), (0, 0, 3, 1))
-    assert [sum(map(Pass(instance).plan, order)) for order in ((0, 1), (1, 0))] == [2, 0]
+    assert [sum(map(Pass(Problem(instance)).plan, order)) for order in ((0, 1), (1, 0))] == [2, 0]
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_features_count_what_their_names_say(seed):
     instance = drawn(seed, size=7)
-    planning, goals = Pass(instance), list(map(tuple, instance.goals.tolist()))
+    planning, goals = Pass(Problem(instance)), list(map(tuple, instance.goals.tolist()))
     for agent in range(seed):
         planning.plan(agent)
-    waiting, paths = range(seed, 14), [path.tolist() for path in planning.board.paths()]
+    waiting, paths = range(seed, 14), [path.tolist() for path in planning.problem.places_of(planning.board.paths())]
     cells = cells_of(instance.free) - set(goals[:seed])
 
     def is_gate(cell):
@@ -100,7 +102,7 @@ def test_features_count_what_their_names_say(seed):
 
 
 def test_an_agent_that_another_would_push_into_a_dead_end_is_trapped():
-    rows = Pass(by_hand(["...", "@..", "@.."], (0, 0, 2, 2), (1, 0, 0, 0))).observe()
+    rows = Pass(Problem(by_hand(["...", "@..", "@.."], (0, 0, 2, 2), (1, 0, 0, 0)))).observe()
     assert (rows[:, features.TRAPPED_BY] > 0).tolist() == [True, False]
     assert (rows[:, features.TRAPS] > 0).tolist() == [False, True]
 
@@ -118,17 +120,10 @@ def test_a_random_map_has_its_share_of_walls_and_is_connected(size, density):
 @pytest.mark.parametrize("seed", range(3))
 def test_replanning_solves_what_one_pass_does_not(seed):
     instance, order = drawn(seed, size=12, density=0.15, agents=55), orders.named("least-distance")
-    assert solve(instance, order, None, 0).colliding_agents > 0
-    solution = solve(instance, order, 300, 0)
-    assert solution.repairs > 0 and solution.numbers()["solved"]
+    assert solve(instance, order, Settings(None)).colliding_agents > 0
+    solution = solve(instance, order, Settings(300))
+    assert solution.repairs > 0 and solution.found_by == "ordered"
     assert not any(colliding_among([path.tolist() for path in solution.paths]))
-
-
-@pytest.mark.learning
-@pytest.mark.parametrize("seconds", [1e-9, 0.2])
-def test_an_instance_without_a_solution_ends_when_its_time_is_up(seconds):
-    solution = solve(by_hand(["..."], (0, 0, 2, 0), (2, 0, 0, 0)), orders.named("scenario"), seconds, 0)
-    assert solution.colliding_agents == 2 and not solution.numbers()["solved"]
 
 
 def test_the_validator_agrees_with_the_rules_on_random_walks():

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from rollick.extend import spread
 from rollick.tasks.mapf.files import read_instance
 from rollick.tasks.mapf.orders import Order
-from rollick.tasks.mapf.solving import solve
+from rollick.tasks.mapf.solving import Settings, solve
 
 Result = dict[str, Any]
 
@@ -18,8 +18,7 @@ def solve_all(
     scenarios: Sequence[tuple[Path, Path]],
     counts: Sequence[int],
     orders: Mapping[str, Order],
-    seconds: float | None,
-    seed: int,
+    settings: Settings,
     workers: int | Literal["auto"],
 ) -> Generator[Result, None, None]:
     """Every scenario with each count of agents in each order. A bad file is reported before any is solved."""
@@ -29,7 +28,7 @@ def solve_all(
 
     def solve_one(job: tuple[int, str, tuple[Path, Path]]) -> Result:
         agents, name, (map_path, scenario) = job
-        solution = solve(read_instance(map_path, scenario, agents), orders[name], seconds, seed)
+        solution = solve(read_instance(map_path, scenario, agents), orders[name], settings)
         return {"scenario": str(scenario), "order": name, **solution.numbers()}
 
     jobs = [(agents, name, paths) for agents in counts for name in orders for paths in scenarios]
@@ -51,6 +50,7 @@ def tabulate(results: Iterable[Result]) -> list[Result]:
         }
         row["makespan"] = fmean(result["makespan"] for result in solved) if solved else None
         row["cost_ratio"] = fmean(ratios) if solved else None
+        row["sum_of_delays"] = fmean(result["sum_of_delays"] for result in solved) if solved else None
         times = [result["seconds"] for result in group]
         table.append(row | {"seconds": fmean(times), "seconds_max": max(times)})
     return table

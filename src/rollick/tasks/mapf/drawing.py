@@ -50,14 +50,14 @@ def animate(instance: Instance, paths: Sequence[Integers]) -> Iterator[Picture]:
 
 def draw_pass(planning: Pass) -> Picture:
     """The agents at their starts: grey until planned, and black if they collide. A line shows the latest path."""
-    canvas = _Canvas(planning.board.instance)
+    canvas = _Canvas(planning.problem.instance)
     picture = canvas.background
-    for agent, start in enumerate(planning.board.instance.starts):
+    for agent, start in enumerate(planning.problem.instance.starts):
         colour = _UNPLANNED if planning.unplanned[agent] else canvas.colours[agent]
         canvas.stamp(picture, start, canvas.disc, _COLLIDING if planning.colliding[agent] else colour)
     if planning.order:
         agent = planning.order[-1]
-        centres = planning.board.paths()[agent] * canvas.scale + canvas.scale // 2
+        centres = planning.problem.places_of(planning.board.paths())[agent] * canvas.scale + canvas.scale // 2
         half = canvas.scale // 10
         lows, highs = np.minimum(centres[:-1], centres[1:]) - half, np.maximum(centres[:-1], centres[1:]) + half + 1
         for (left, top), (right, bottom) in zip(lows, highs, strict=True):

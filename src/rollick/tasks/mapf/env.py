@@ -12,7 +12,7 @@ from rollick.extend import Env, Spaces
 from rollick.tasks.mapf import drawing, files
 from rollick.tasks.mapf.features import COLUMNS
 from rollick.tasks.mapf.generate import count_free_cells, draw_instance
-from rollick.tasks.mapf.instance import MOST_AGENTS, Floats, Instance, check_size
+from rollick.tasks.mapf.instance import MOST_AGENTS, Floats, Instance, Problem, check_size
 from rollick.tasks.mapf.one_pass import Pass, compile_kernels
 
 SOLVED_REWARD = 20.0
@@ -72,10 +72,13 @@ class MapfOrder(Env):
         free, starts, goals = self._instances[(seed + episode) % len(self._instances)]
         return Instance(free, starts[:agents], goals[:agents])
 
+    def _new_pass(self, index: int) -> Pass:
+        return Pass(Problem(self._instance(index)))
+
     def reset(self, seeds: Sequence[int]) -> None:
         self._seeds[:] = seeds
         self._episodes[:] = 0
-        self._passes = [Pass(self._instance(index)) for index in range(self.count)]
+        self._passes = [self._new_pass(index) for index in range(self.count)]
         for index in range(self.count):
             self._write_timestep(index, 0)
 
@@ -85,7 +88,7 @@ class MapfOrder(Env):
                 self.timestep.ended[index] = False
             elif planning.is_done:
                 self._episodes[index] += 1
-                self._passes[index] = Pass(self._instance(index))
+                self._passes[index] = self._new_pass(index)
                 self._write_timestep(index, 0)
             else:
                 self._write_timestep(index, planning.plan(int(action[index, 0])))
@@ -112,7 +115,7 @@ class MapfOrder(Env):
 
     def load_state_dict(self, state: dict[str, Any]) -> Literal["exact", "fresh"]:
         self._seeds[:], self._episodes[:] = state["seeds"], state["episodes"]
-        self._passes = [Pass(self._instance(index)) for index in range(self.count)]
+        self._passes = [self._new_pass(index) for index in range(self.count)]
         for planning, order in zip(self._passes, state["orders"], strict=True):
             for agent in order.tolist():
                 planning.plan(agent)

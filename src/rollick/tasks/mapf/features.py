@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.extend import inner_kernel, kernel
-from rollick.tasks.mapf.instance import NEVER, NONE, Flags, Floats, Integers
-from rollick.tasks.mapf.search import Board, ReservationTable
+from rollick.tasks.mapf.instance import NEVER, NONE, Flags, Floats, Integers, Problem
+from rollick.tasks.mapf.reservations import ReservationTable
 
 _HALVES = {
     "distance": 1.0,
@@ -56,10 +56,10 @@ class Workspace(NamedTuple):
     walk: Integers  # [cell, field]: for the depth-first search
 
     @classmethod
-    def of(cls, board: Board) -> "Workspace":
-        cells = len(board.graph.places)
+    def of(cls, problem: Problem) -> "Workspace":
+        cells = problem.cells
         owners = np.full(cells, NONE, np.int32)
-        owners[board.goals] = np.arange(board.agents)
+        owners[problem.goals] = np.arange(problem.agents)
         opening = np.full((_OPENING + 1, cells), NONE, np.int32)
         reach = np.zeros((_OPENING + 1, _ROOMY), np.int32)
         walk = np.zeros((cells, 5), np.int32)
@@ -67,7 +67,9 @@ class Workspace(NamedTuple):
 
 
 @kernel
-def describe(table: ReservationTable, space: Workspace, waiting: Integers, unit: float, rows: Floats) -> None:
+def describe(
+    table: ReservationTable, meetings: Integers, space: Workspace, waiting: Integers, unit: float, rows: Floats
+) -> None:
     """Fills the rows, which are zero, of the `waiting` agents. Lengths are counted in `unit`s."""
     paths, lengths = table.paths, table.lengths
     _find_gates(table, space)
@@ -77,7 +79,7 @@ def describe(table: ReservationTable, space: Workspace, waiting: Integers, unit:
                 space.opening[time, paths[agent, time]] = agent
     for agent in waiting:
         goal = paths[agent, -1]
-        distance = table.distances[agent, paths[agent, 0]]
+        distance = table.shortest[agent]
         rows[agent, UNPLANNED] = 1
         rows[agent, COLLISIONS] = table.collisions[agent]
         rows[agent, DISTANCE] = distance / unit
@@ -91,10 +93,10 @@ def describe(table: ReservationTable, space: Workspace, waiting: Integers, unit:
 
         rows[agent, CRAMP] = cramp = _cramp(table, space, agent, agent)
         for other in waiting:
-            if not table.meetings[agent, other]:
+            if not meetings[agent, other]:
                 continue
             rows[agent, CONFLICTS] += 1
-            if table.meetings[agent, other] <= _OPENING and cramp < _TRAPPED:
+            if meetings[agent, other] <= _OPENING and cramp < _TRAPPED:
                 worse = _cramp(table, space, agent, other)
                 is_trap = worse == _TRAPPED
                 harm = 1.0 if is_trap else worse - cramp

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick import InputError
-from rollick.tasks.mapf.instance import LONGEST_SIDE, NEVER, Flags, Graph, Instance, check_size
+from rollick.tasks.mapf.instance import LONGEST_SIDE, Flags, Graph, Instance, check_size
 
 MOST_BYTES = 16 * 2**20
 _FREE, _BLOCKED = ".GS", "@OTW"
@@ -130,8 +130,9 @@ def read_instance(map_path: Path, scenario: Path, agents: int) -> Instance:
     places = np.array([row.numbers for row in rows], np.int32)
     starts, goals = places[:, 2:4], places[:, 4:]
     graph = Graph(free)
-    for row, distances, start in zip(rows, graph.distances(graph.cells(goals)), graph.cells(starts), strict=True):
-        if distances[start] == NEVER:
+    parts = graph.parts()
+    for row, is_reachable in zip(rows, parts[graph.cells(starts)] == parts[graph.cells(goals)], strict=True):
+        if not is_reachable:
             start, goal = tuple(row.numbers[2:4]), tuple(row.numbers[4:])
             raise InputError(f"{scenario}, line {row.line}: the goal {goal} is unreachable from the start {start}.")
     return Instance(free, starts, goals)

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from rollick.tasks.mapf import features
-from rollick.tasks.mapf.instance import Floats, Instance
-from rollick.tasks.mapf.search import Board
+from rollick.tasks.mapf.board import Board
+from rollick.tasks.mapf.instance import Floats, Instance, Problem
 
 
 class Pass:
@@ -15,15 +15,16 @@ class Pass:
     A draft stays the best path for as long as no newly planned one meets it, so few are searched for again.
     """
 
-    def __init__(self, instance: Instance) -> None:
-        self.board = Board(instance)
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.board = Board(problem)
         self.unplanned = np.ones(self.board.agents, bool)
         self.colliding = np.zeros(self.board.agents, bool)
         self.order: list[int] = []
         self.clean = 0
         """How many agents were planned without a collision."""
-        self._workspace = features.Workspace.of(self.board)
-        self._unit = max(float(self.board.shortest.mean()), 1.0)
+        self._workspace = features.Workspace.of(problem)
+        self._unit = max(float(problem.shortest.mean()), 1.0)
 
     @property
     def is_done(self) -> bool:
@@ -35,7 +36,7 @@ class Pass:
             raise ValueError(f"agent {agent} is not among the unplanned ones")
         table = self.board.table
         before = np.count_nonzero(self.colliding)
-        met = table.meetings[agent] > 0
+        met = self.board.meetings[agent] > 0
         if table.collisions[agent]:
             self.colliding |= met & table.placed
             self.colliding[agent] = True
@@ -53,7 +54,7 @@ class Pass:
         rows.fill(0)
         rows[: self.board.agents, features.COLLIDING] = self.colliding
         waiting = self.unplanned.nonzero()[0].astype(np.int32)
-        features.describe(self.board.table, self._workspace, waiting, self._unit, rows)
+        features.describe(self.board.table, self.board.meetings, self._workspace, waiting, self._unit, rows)
         return rows
 
 
@@ -61,6 +62,6 @@ class Pass:
 def compile_kernels() -> None:
     """Calls each once, so that compiling it counts as start-up and not as planning."""
     places = np.zeros((1, 2), np.int32)
-    planning = Pass(Instance(np.ones((1, 1), bool), places, places))
+    planning = Pass(Problem(Instance(np.ones((1, 1), bool), places, places)))
     planning.observe()
     planning.plan(0)

@@ -20,7 +20,7 @@ LEARNED = "learned"
 _HEURISTICS: dict[str, Order] = {
     "scenario": lambda planning, _: int(planning.unplanned.argmax()),
     "random": lambda planning, random: int(random.choice(planning.unplanned.nonzero()[0])),
-    "longest-first": lambda planning, _: int(np.where(planning.unplanned, planning.board.shortest, -1).argmax()),
+    "longest-first": lambda planning, _: int(np.where(planning.unplanned, planning.problem.shortest, -1).argmax()),
 }
 _SORTS = {
     f"{end}-{name}": (COLUMNS.index(name), sign) for name in FEATURES for end, sign in (("most", 1), ("least", -1))

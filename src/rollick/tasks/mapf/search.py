@@ -10,32 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rollick.extend import inner_kernel, kernel
-from rollick.tasks.mapf.instance import NEVER, NONE, Flags, Graph, Instance, Integers
+from rollick.extend import inner_kernel
+from rollick.tasks.mapf.instance import NEVER, NONE, Integers, is_nearer
+from rollick.tasks.mapf.reservations import ReservationTable
 
-DONE, NEEDS_NODES, NEEDS_TIME = 0, -2, -3
+NEEDS_NODES = -2
 CELL, TIME, END, INTERVAL, PARENT = range(5)
 """A node is an arrival in a cell at a time, in an interval that lasts until END."""
 _BITS = 22  # of each of the two lengths in a key, which the longest path on the largest map fits
-FIRST_NODES, FIRST_TIMES = 8192, 96
-
-
-class ReservationTable(NamedTuple):
-    """Every agent's path, and for each cell a list of the placed agents' visits, in order of time.
-
-    A visit's number is `time * agents + agent`.
-    """
-
-    neighbours: Integers  # [cell, side]
-    distances: Integers  # [agent, cell]: to its goal
-    paths: Integers  # [agent, time], with the goal repeated to the end
-    lengths: Integers
-    collisions: Integers  # of each path, when it was found
-    meetings: Integers  # [agent, agent]: when two paths first collide, placed or not; 0 if they do not
-    placed: Flags
-    first_visit: Integers  # [cell], or NEVER
-    next_visit: Integers  # [visit], or NEVER
-    parked: Integers  # [cell]: the placed agent whose goal it is
 
 
 class Frontier(NamedTuple):
@@ -45,130 +27,32 @@ class Frontier(NamedTuple):
     earliest: Integers  # [interval]: its earliest node among those with the fewest collisions so far
     sizes: Integers  # of `nodes` and of the heap
 
-
-class Board:
-    """Every agent's path, in arrays that grow as the search asks. Placed agents are obstacles to the others."""
-
-    def __init__(self, instance: Instance) -> None:
-        self.instance = instance
-        self.graph = Graph(instance.free)
-        self.starts, self.goals = self.graph.cells(instance.starts), self.graph.cells(instance.goals)
-        self.agents = agents = len(self.starts)
-        distances = self.graph.distances(self.goals)
-        self.shortest: Integers = distances[np.arange(agents), self.starts]
-        """Each agent's length if it were alone."""
-        paths = np.repeat(self.goals[:, None], FIRST_TIMES, 1)
-        paths[:, 0] = self.starts
-        self.table = ReservationTable(
-            self.graph.neighbours,
-            distances,
-            paths,
-            lengths=np.zeros(agents, np.int32),
-            collisions=np.zeros(agents, np.int32),
-            meetings=np.zeros((agents, agents), np.int32),
-            placed=np.zeros(agents, bool),
-            first_visit=np.full(distances.shape[1], NEVER, np.int32),
-            next_visit=np.empty(paths.size, np.int32),
-            parked=np.full(distances.shape[1], NONE, np.int32),
-        )
-        self._make_frontier(FIRST_NODES)
-        self.find_paths(np.ones(agents, bool))
-
-    def _make_frontier(self, nodes: int) -> None:
-        self._frontier = Frontier(
+    @classmethod
+    def of(cls, table: ReservationTable, nodes: int) -> "Frontier":
+        return cls(
             nodes=np.empty((nodes, 5), np.int32),
             keys=np.empty(nodes, np.int64),
             heap=np.empty(nodes, np.int32),
-            earliest=np.full(2 * self.table.paths.size + len(self.table.parked), NONE, np.int32),
-            sizes=np.zeros(2, np.int32),
+            earliest=np.full(2 * table.paths.size + len(table.parked), NONE, np.int32),
+            sizes=np.zeros(32, np.int32),  # so that no other thread's shares its cache line
         )
 
-    def find_paths(self, stale: Flags) -> None:
-        """Gives each of these agents, which must not be placed, its best path. It clears the flags."""
-        while (need := _find_paths(self.table, self._frontier, stale)) != DONE:
-            if need == NEEDS_TIME:
-                paths, next_visit = self.table.paths, self.table.next_visit
-                longer = np.pad(paths, ((0, 0), (0, paths.shape[1])), "edge")
-                self.table = self.table._replace(paths=longer, next_visit=np.resize(next_visit, longer.size))
-            self._make_frontier(len(self._frontier.nodes) * (4 if need == NEEDS_NODES else 1))
 
-    def place(self, agent: int) -> None:
-        """Makes the agent's path an obstacle to the others."""
-        _set_placed(self.table, agent, True)
-
-    def lift(self, agent: int) -> None:
-        """Undoes `place`."""
-        _set_placed(self.table, agent, False)
-        self.table.collisions[agent] = 0  # its next path may need none, so that is tried first
-
-    def paths(self) -> list[Integers]:
-        """For each agent, [time, (x, y)] until it has arrived for good."""
-        table = self.table
-        return [self.graph.places[path[: length + 1]] for path, length in zip(table.paths, table.lengths, strict=True)]
-
-
-@kernel
-def _set_placed(table: ReservationTable, agent: int, placed: bool) -> None:
-    """Adds an agent's path to those that others avoid, or takes it away."""
-    for time in range(table.lengths[agent] + 1):
-        cell = table.paths[agent, time]
-        visit = time * len(table.paths) + agent
-        before, after = NONE, table.first_visit[cell]
-        while after < visit:
-            before, after = after, table.next_visit[after]
-        if placed:
-            table.next_visit[visit] = after
-        link = visit if placed else table.next_visit[visit]
-        if before == NONE:
-            table.first_visit[cell] = link
-        else:
-            table.next_visit[before] = link
-    table.placed[agent] = placed
-    table.parked[table.paths[agent, -1]] = agent if placed else NONE
-
-
-@kernel
-def _find_paths(table: ReservationTable, frontier: Frontier, stale: Flags) -> int:
-    """Gives each stale agent a path that avoids the placed ones. After the room that it asks for, it can go on."""
-    for agent in range(len(stale)):
-        if not stale[agent]:
-            continue
-        # Most agents need no collision, and a search that allows none makes far fewer nodes.
-        may_collide = table.collisions[agent] > 0
-        last = NONE
-        while last == NONE:
-            last = _search(table, frontier, agent, may_collide)
-            may_collide = True
-            for node in range(frontier.sizes[0]):
-                frontier.earliest[frontier.nodes[node, INTERVAL]] = NONE
-        if last == NEEDS_NODES:
-            return NEEDS_NODES
-        if frontier.nodes[last, TIME] + 2 > table.paths.shape[1]:
-            return NEEDS_TIME
-        table.lengths[agent] = frontier.nodes[last, TIME]
-        stale[agent] = False
-        for time in range(table.paths.shape[1] - 1, -1, -1):
-            while frontier.nodes[last, TIME] > time:
-                last = frontier.nodes[last, PARENT]
-            table.paths[agent, time] = frontier.nodes[last, CELL]
-        _note_meetings(table.paths, table.lengths, table.meetings, agent)
-    return DONE
+@inner_kernel
+def write_path(table: ReservationTable, frontier: Frontier, agent: int, last: int) -> None:
+    """Gives the agent, which must not be placed, the path that ends in this node."""
+    nodes = frontier.nodes
+    length = nodes[last, TIME]
+    for time in range(max(length, table.lengths[agent]), -1, -1):
+        while nodes[last, TIME] > time:
+            last = nodes[last, PARENT]
+        table.paths[agent, time] = nodes[last, CELL]
+    table.lengths[agent] = length
 
 
 @inner_kernel
-def _note_meetings(paths: Integers, lengths: Integers, meetings: Integers, agent: int) -> None:
-    for other in range(len(paths)):
-        first = np.int32(NEVER)
-        for time in range(max(lengths[agent], lengths[other]) * (other != agent)):  # no early exit, so it uses vectors
-            cell, other_cell = paths[agent, time + 1], paths[other, time + 1]
-            meet = (cell == other_cell) | ((cell == paths[other, time]) & (other_cell == paths[agent, time]))
-            first = min(first, np.int32(time + 1) if meet else np.int32(NEVER))
-        meetings[agent, other] = meetings[other, agent] = first * (first != NEVER)
-
-
-@inner_kernel
-def _search(table: ReservationTable, frontier: Frontier, agent: int, may_collide: bool) -> int:
-    """The path's last node; NONE if every path collides and none may."""
+def search(table: ReservationTable, frontier: Frontier, agent: int, may_collide: bool, latest: int, salt: int) -> int:
+    """The path's last node; NONE if no path that is allowed arrives by `latest`. `salt` chooses among equal paths."""
     nodes, earliest, sizes = frontier.nodes, frontier.earliest, frontier.sizes
     paths, first_visit, next_visit = table.paths, table.first_visit, table.next_visit
     agents, visits = len(paths), len(next_visit)
@@ -182,20 +66,32 @@ def _search(table: ReservationTable, frontier: Frontier, agent: int, may_collide
         clear = visit // agents + 1
         visit = next_visit[visit]
 
+    for node in range(sizes[0]):
+        earliest[nodes[node, INTERVAL]] = NONE
     sizes[0] = sizes[1] = 0
+    if clear > latest:
+        return NONE
     node = NONE
     cell = paths[agent, 0]
     time, end = -1, -1  # as if it waited there before time 0
     collisions = 0
+    distance = table.shortest[agent]
     while True:
-        for side in range(4 if node == NONE else 0, 5):  # side 4 is a wait into the cell's next interval
+        turn = ((cell + 1) * salt) >> 16
+        for index in range(4 if node == NONE else 0, 5):
+            side = (index + turn) & 3 if index < 4 else 4  # side 4 is a wait into the cell's next interval
             target, arrival = (table.neighbours[cell, side], time + 1) if side < 4 else (cell, end + 1)
             if target == NONE:
                 continue
+            left = distance + 1 - 2 * is_nearer(table.nearer, agent, cell, side) if side < 4 else distance
+            if arrival + left > latest:
+                continue
             visit = first_visit[target]
+            while visit < min((arrival - 1) * agents, NEVER):
+                visit = next_visit[visit]
+            recent = visit
             owner = table.parked[target]
-            left = table.distances[agent, target]
-            while arrival <= min(end + 1, NEVER - 1):
+            while arrival <= min(end + 1, latest - left, NEVER - 1):
                 if sizes[0] + 2 > len(nodes):
                     return NEEDS_NODES
                 while visit < min(arrival * agents, NEVER):
@@ -214,10 +110,9 @@ def _search(table: ReservationTable, frontier: Frontier, agent: int, may_collide
                 else:
                     until, interval = NEVER, 2 * visits + target
                 if side < 4 and arrival == end + 1 and arrival < still:
-                    probe = first_visit[cell]
-                    while probe < (arrival + 1) * agents:
-                        added += probe >= arrival * agents and paths[probe - arrival * agents, end] == target
-                        probe = next_visit[probe]
+                    while recent < arrival * agents:  # those that come the other way
+                        added += recent >= end * agents and paths[recent - end * agents, arrival] == cell
+                        recent = next_visit[recent]
                 rival = earliest[interval]
                 if (may_collide or not added) and (rival == NONE or arrival < nodes[rival, TIME]):
                     if not added:
@@ -233,6 +128,7 @@ def _search(table: ReservationTable, frontier: Frontier, agent: int, may_collide
             if not sizes[1]:
                 return NONE
             collisions = frontier.keys[0] >> 2 * _BITS
+            distance = frontier.keys[0] & (2**_BITS - 1)
             node = frontier.heap[0]
             _pop(frontier)
             cell, time, end, interval = nodes[node, CELL], nodes[node, TIME], nodes[node, END], nodes[node, INTERVAL]

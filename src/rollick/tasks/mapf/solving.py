@@ -1,110 +1,154 @@
-"""Solves one instance: a pass in some order, then large-neighbourhood search after MAPF-LNS2 (Li et al., 2022)."""
+"""Solves one instance: ordered planning and a complete search take turns, and then the solution can be improved."""
 
+import functools
+import itertools
 import math
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollick import RunError
-from rollick.tasks.mapf.instance import NEVER, NONE, Instance, Integers
-from rollick.tasks.mapf.one_pass import Pass, compile_kernels
+from rollick.tasks.mapf import one_pass
+from rollick.tasks.mapf.complete import CompleteSearch
+from rollick.tasks.mapf.improve import Progress, improve
+from rollick.tasks.mapf.instance import Flags, Instance, Integers, Paths, Problem
 from rollick.tasks.mapf.orders import Order
-from rollick.tasks.mapf.search import Board
+from rollick.tasks.mapf.repair import repair
 from rollick.tasks.mapf.validation import colliding_agents
 
-_SMALLEST_GROUP, _LARGEST_GROUP = 4, 12
+MOST_ORDERED_AGENTS = 2000
+"""Ordered planning compares every pair of agents, so with more it would not end in time."""
+_LONGEST_TURN_SECONDS = 10.0
+
+
+class Settings(NamedTuple):
+    seconds: float | None
+    """For finding a solution. With None, there is one pass and nothing else."""
+    improve_seconds: float = 0.0
+    seed: int = 0
+    threads: int = 1
 
 
 class Solution(NamedTuple):
     paths: list[Integers]
     colliding_agents: int
+    found_by: str | None
+    unsolvable: bool
     planned_without_collision: int
     repairs: int
+    first_sum_of_costs: int
+    improvement_rounds: int
     lower_bound: int
     seconds: float
 
     def numbers(self) -> dict[str, Any]:
         costs = [len(path) - 1 for path in self.paths]
-        derived = {"solved": not self.colliding_agents, "agents": len(costs)}
-        derived |= {"makespan": max(costs), "sum_of_costs": sum(costs)}
+        derived = {"solved": not self.colliding_agents, "agents": len(costs), "makespan": max(costs)}
+        derived |= {"sum_of_costs": sum(costs), "sum_of_delays": sum(costs) - self.lower_bound}
         return derived | {key: value for key, value in self._asdict().items() if key != "paths"}
 
 
-def solve(instance: Instance, order: Order, seconds: float | None, seed: int) -> Solution:
-    """With no `seconds` it makes one pass. Agents that the pass has no time for keep their drafts."""
-    compile_kernels()
+class _OrderedSearch:
+    """A pass, and then its repair. Agents that the pass has had no time for keep their drafts."""
+
+    name = "ordered"
+
+    def __init__(self, problem: Problem, order: Order, random: np.random.Generator) -> None:
+        self.planning = one_pass.Pass(problem)
+        self.repairs = 0
+        self._order = order
+        self._random = random
+
+    @property
+    def is_solved(self) -> bool:
+        return not self.planning.board.meetings.any()
+
+    def plan(self, deadline: float) -> None:
+        while not self.planning.is_done and time.perf_counter() < deadline:
+            self.planning.plan(self._order(self.planning, self._random))
+
+    def run(self, deadline: float) -> None:
+        """It can go on later."""
+        self.plan(deadline)
+        if self.planning.is_done:
+            self.repairs += repair(self.planning.board, deadline, self._random)
+
+    def paths(self) -> Paths:
+        return self.planning.board.paths()
+
+
+def solve(
+    instance: Instance, order: Order, settings: Settings, watch: Callable[[Progress], bool] = lambda _: False
+) -> Solution:
+    """`watch` is told how the improvement goes, and ends it by returning True."""
+    compile_kernels(completes=settings.seconds is not None, improves=settings.improve_seconds > 0)
     began = time.perf_counter()
-    random = np.random.default_rng(seed)
-    deadline = math.inf if seconds is None else began + seconds
-    planning = Pass(instance)
-    while not planning.is_done and time.perf_counter() < deadline:
-        planning.plan(order(planning, random))
-    board = planning.board
-    repairs = 0 if seconds is None else _repair(board, deadline, random)
-    paths = board.paths()
-    colliding = colliding_agents(instance, paths)
-    if (colliding != board.table.meetings.any(1)).any():
-        raise RunError("The planner and the validator disagree on which agents collide. This is a fault in Rollick.")
-    took = time.perf_counter() - began
-    return Solution(paths, int(colliding.sum()), planning.clean, repairs, int(board.shortest.sum()), took)
+    problem = Problem(instance, settings.threads)
+    random = np.random.default_rng(settings.seed)
+    complete_random, improve_random = random.spawn(2)
+    complete = CompleteSearch(problem, complete_random)
+    ordered = None
+    if settings.seconds is None or problem.agents <= MOST_ORDERED_AGENTS:
+        ordered = _OrderedSearch(problem, order, random)
+    if settings.seconds is not None:
+        _take_turns(ordered, complete, settings.seconds)
+    elif ordered:
+        ordered.plan(math.inf)
 
-
-def _repair(board: Board, deadline: float, random: np.random.Generator) -> int:
-    """Replans small groups of placed agents until none collide. Returns the number of rounds."""
+    search = complete if complete.is_solved or not ordered else ordered
+    paths = search.paths()
+    first_sum_of_costs = int(paths.lengths.sum())
     rounds = 0
-    while time.perf_counter() < deadline and len(colliding := np.flatnonzero(board.table.meetings.any(1))):
-        _replan(board, _group_around(board, int(random.choice(colliding)), random), deadline)
-        rounds += 1
-    return rounds
+    if search.is_solved and settings.improve_seconds:
+        paths, rounds = improve(problem, paths, settings.improve_seconds, settings.threads, improve_random, watch)
+
+    places = problem.places_of(paths)
+    colliding = colliding_agents(instance, places)
+    _check_agreement(search, colliding)
+    return Solution(
+        places,
+        colliding_agents=int(colliding.sum()),
+        found_by=None if colliding.any() else search.name,
+        unsolvable=complete.is_unsolvable,
+        planned_without_collision=ordered.planning.clean if ordered else 0,
+        repairs=ordered.repairs if ordered else 0,
+        first_sum_of_costs=first_sum_of_costs,
+        improvement_rounds=rounds,
+        lower_bound=int(problem.shortest.sum()),
+        seconds=time.perf_counter() - began,
+    )
 
 
-def _group_around(board: Board, agent: int, random: np.random.Generator) -> list[int]:
-    """A colliding pair and others that may be in its way, in random order."""
-    table = board.table
-    size = int(random.integers(_SMALLEST_GROUP, _LARGEST_GROUP + 1))
-    partner = int(random.choice(np.flatnonzero(table.meetings[agent])))
-    kind = random.integers(4)
-    if kind == 0:  # those that park on its shortest way
-        others = random.permutation(_parked_on_the_way(board, agent, random))
-    else:  # those nearby when it collides, sets out or has arrived
-        moment = (table.meetings[agent, partner], 0, -1)[kind - 1]
-        places = board.graph.places[table.paths[:, moment]]
-        others = np.argsort(np.abs(places - places[agent]).sum(1) * random.uniform(1, 3, board.agents))
-    group = list(dict.fromkeys([agent, partner, *others[:size].tolist()]))[:size]
-    random.shuffle(group)
-    return group
-
-
-def _parked_on_the_way(board: Board, agent: int, random: np.random.Generator) -> list[int]:
-    table = board.table
-    cell = board.starts[agent]
-    parked = []
-    while cell != board.goals[agent]:
-        around = table.neighbours[cell]
-        cell = around[(np.where(around == NONE, NEVER, table.distances[agent, around]) + random.random(4)).argmin()]
-        if table.parked[cell] != NONE:
-            parked.append(int(table.parked[cell]))
-    return parked
-
-
-def _replan(board: Board, group: list[int], deadline: float) -> None:
-    """Keeps the new paths unless more pairs of agents collide."""
-    table = board.table
-    paths, lengths, meetings = table.paths[group], table.lengths[group], table.meetings[group]
-    allowed = np.count_nonzero(meetings) - np.count_nonzero(meetings[:, group]) // 2
-    for agent in group:
-        board.lift(agent)
-    for done, agent in enumerate(group):
-        board.find_paths(np.arange(board.agents) == agent)
-        allowed -= np.count_nonzero(board.table.meetings[agent][board.table.placed])
-        if allowed < 0 or time.perf_counter() > deadline:
-            for earlier in group[:done]:
-                board.lift(earlier)
-            table = board.table  # it may have grown
-            table.paths[group, : paths.shape[1]], table.paths[group, paths.shape[1] :] = paths, paths[:, -1:]
-            table.lengths[group], table.meetings[group], table.meetings[:, group] = lengths, meetings, meetings.T
-            for member in group:
-                board.place(member)
+def _take_turns(ordered: _OrderedSearch | None, complete: CompleteSearch, seconds: float) -> None:
+    """Ordered planning is first, since its solutions are shorter. Each solves instances that the other does not."""
+    deadline = time.perf_counter() + seconds
+    turn = min(seconds / 4, _LONGEST_TURN_SECONDS)
+    searches: list[_OrderedSearch | CompleteSearch] = [ordered, complete] if ordered else [complete]
+    for search in itertools.cycle(searches):
+        search.run(min(time.perf_counter() + turn, deadline))
+        if search.is_solved or complete.is_unsolvable or time.perf_counter() >= deadline:
             return
-        board.place(agent)
+
+
+def _check_agreement(search: _OrderedSearch | CompleteSearch, colliding: Flags) -> None:
+    if isinstance(search, _OrderedSearch):
+        agrees = np.array_equal(colliding, search.planning.board.meetings.any(1))
+    else:
+        agrees = not (search.is_solved and colliding.any())
+    if not agrees:
+        raise RunError("The planner and the validator disagree on which agents collide. This is a fault in Rollick.")
+
+
+@functools.cache
+def compile_kernels(*, completes: bool, improves: bool) -> None:
+    """Calls each once, so that compiling it counts as start-up and not as planning."""
+    one_pass.compile_kernels()
+    places = np.zeros((1, 2), np.int32)
+    problem = Problem(Instance(np.ones((1, 1), bool), places, places))
+    random = np.random.default_rng(0)
+    if completes:
+        CompleteSearch(problem, random).run(math.inf)
+    if improves:
+        improve(problem, problem.shortest_paths(), math.inf, 1, random, lambda _: False)
