@@ -1,6 +1,7 @@
 """The ring and the merge on the real SUMO: what is reported is what the cars did."""
 
 import csv
+import itertools
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,13 +11,14 @@ from PIL import Image
 
 import rollick
 from rollick import InputError
-from rollick.tasks.traffic.baselines import follower_stopper
+from rollick.tasks.traffic.baselines import follower_stopper, full_speed, hold_back
 from support.cluster import Network, Process
 from support.command import COMMAND
 from support.run_tools import assert_same_results, resume, train
 
 pytestmark = pytest.mark.service
 RING, MERGE = "rollick/TrafficRing-v0", "rollick/TrafficMerge-v0"
+CRUISE = "rollick/TrafficMerge-v1"
 SHORT = {"warmup": 20, "horizon": 15}
 
 
@@ -38,7 +40,7 @@ def recorded(folder):
     [file], ticks = Path(folder).glob("*.csv"), defaultdict(dict)
     for row in csv.DictReader(file.read_text().splitlines()):
         numbers = {key: float(text) for key, text in row.items() if key not in ("vehicle", "road")}
-        ticks[numbers["time"]][row["vehicle"]] = numbers
+        ticks[numbers["time"]][row["vehicle"]] = numbers | {"on_ramp": row["road"] == "ramp"}
     return ticks
 
 
@@ -113,7 +115,40 @@ def test_without_safety_full_throttle_ends_in_a_collision_which_flatters_no_figu
         assert not unsafe["exits_reached"] and unsafe["exits_seconds"] == 120
 
 
-@pytest.mark.parametrize("env", [RING, MERGE])
+def test_cruise_control_shows_obeys_and_pays_what_its_record_holds():
+    limits, settings = [30, 6, 30, 12, 30, 30], {"env.kwargs": {"horizon": 62, "share": 0.3, "record": "out"}}
+    result = rollick.evaluate(CRUISE, settings, policy=lambda _: limits, episodes=1, trajectories=True, quiet=True)
+    ticks, times, reached = recorded("out"), [*range(0, 62, 5), 62], set()
+    for (before, time), step in zip(itertools.pairwise(times), result.trajectories[0], strict=True):
+        lane = {name: car for name, car in ticks[time].items() if not car["on_ramp"]}
+        stretches = [[name for name, car in lane.items() if car["position"] // 100 == index] for index in range(7)]
+        speeds = [np.mean([lane[name]["speed"] for name in names]) if names else 30 for names in stretches]
+        controlled = [sum(name.startswith("controlled") for name in names) for names in stretches]
+        np.testing.assert_allclose(step.next_observation[:21], [*speeds, *map(len, stretches), *controlled], atol=1e-3)
+        left = len(ticks[before].keys() - ticks[time].keys())
+        assert step.reward == pytest.approx(left - (time - before) * 2100 / 3600, abs=1e-4)
+        for name in ticks[before].keys() & ticks[time].keys():
+            first, speed = ticks[before][name], ticks[time][name]["speed"]
+            if name.startswith("controlled"):
+                limit, change = [*limits, 30][int(first["position"] // 100)], 1.5 * (time - before)
+                assert speed <= min(max(limit, first["speed"] - change), first["speed"] + change) + 1e-3
+                reached.add(round(speed, 3))
+    assert 6 in reached
+
+
+def test_humans_jam_the_merge_unless_cars_hold_back():
+    human, slow = (last(play(CRUISE, policy, horizon=60, all_human=True)) for policy in (full_speed, lambda _: [0] * 6))
+    assert human == slow
+    human, held = (last(play(CRUISE, hold_back, 2, 2, all_human=flag)) for flag in (True, False))
+    assert human["outflow"] < 1700 and held["time_lost"] < 0.85 * human["time_lost"] and not held["collisions"]
+
+
+def test_a_collision_under_cruise_control_costs_the_rest_of_the_demand():
+    result = play(CRUISE, full_speed, safety=False)
+    assert last(result)["collisions"] and result.returns[0] == pytest.approx((last(result)["outflow"] - 2100) / 4.8)
+
+
+@pytest.mark.parametrize("env", [RING, MERGE, CRUISE])
 def test_a_run_resumes_exactly_in_the_middle_of_an_episode(env):
     settings = {"env.kwargs": SHORT, "env.count": 2}
     resumed = resume(train(2, settings, env), 4)

@@ -9,11 +9,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from rollick import InputError
 from rollick.extend import Env, Spaces
+from rollick.tasks.traffic.car_agents import CarAgentsEpisode
 from rollick.tasks.traffic.episode import Episode
 from rollick.tasks.traffic.records import Records
 from rollick.tasks.traffic.road import Road, number
@@ -26,9 +26,10 @@ _MOST_SECONDS = 7200
 
 @dataclass(eq=False)
 class TrafficEnv(Env):
-    """The action is an acceleration in m/s². The last step's info has the results. The fields are `env.kwargs`."""
+    """The last step's info has the results. The fields are `env.kwargs`."""
 
     backend = "sumo"
+    episode_type: ClassVar[type[Episode]] = CarAgentsEpisode
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array", "human"], "render_fps": 20, "own_window": True}
 
     count: int
@@ -58,7 +59,7 @@ class TrafficEnv(Env):
         for name in ("all_human", "safety"):
             if not isinstance(value := getattr(self, name), bool):
                 raise InputError(f"env.kwargs.{name} is {value!r:.60}, but it should be true or false.")
-        super().__init__(Spaces(road.observations, Box(-1.0, 1.0, (1,))), self.count, road.agents)
+        super().__init__(Spaces(road.observations, road.actions), self.count, road.agents)
         self._warmup_ticks = round(number("warmup", self.warmup, 0, _MOST_SECONDS) / TICK_SECONDS)
         self._horizon_ticks = round(number("horizon", self.horizon, TICK_SECONDS, _MOST_SECONDS) / TICK_SECONDS)
         self._records = None if self.record is None else Records(self.record)
@@ -73,13 +74,14 @@ class TrafficEnv(Env):
 
     def step(self, action: NDArray[np.float32]) -> None:
         playing = np.flatnonzero(~self.paused).tolist()
-        accelerations = action.reshape(self.count, -1).clip(-1.0, 1.0).tolist()
+        space = self._road.actions
+        actions = action.clip(space.low, space.high).reshape(self.count, -1).tolist()
         for index in playing:
             episode = self._episodes[index]
             if episode.is_over:
                 self._start(index, random.Random(f"after {episode.seed}").getrandbits(31))
             else:
-                episode.act(accelerations[index])
+                episode.act(actions[index])
         self._write_timestep(playing)
         if self._records:
             for index in np.flatnonzero(self.timestep.ended).tolist():
@@ -88,9 +90,11 @@ class TrafficEnv(Env):
     def _start(self, index: int, seed: int) -> None:
         if index in self._episodes:
             self._episodes[index].simulation.connection.close()
-        simulation = self._sumo.start(index, seed, safety=self.safety, detailed=self._records is not None)
-        self._episodes[index] = Episode(self._road, simulation, seed, self._horizon_ticks, all_human=self.all_human)
-        self._episodes[index].warm_up(self._warmup_ticks)
+        seconds = (self._warmup_ticks + 1 + self._horizon_ticks) * TICK_SECONDS
+        simulation = self._sumo.start(index, seed, seconds, safety=self.safety, detailed=self._records is not None)
+        episode = self.episode_type(self._road, simulation, seed, self._horizon_ticks, all_human=self.all_human)
+        self._episodes[index] = episode
+        episode.warm_up(self._warmup_ticks)
 
     def _write_timestep(self, playing: Iterable[int]) -> None:
         now = self.timestep
@@ -127,10 +131,10 @@ class TrafficEnv(Env):
             self._start(index, seed)
             episode = self._episodes[index]
             episode.turns()
-            for accelerations in actions.tolist():
+            for action in actions.tolist():
                 if episode.is_over:
                     return "fresh"
-                episode.act(accelerations)
+                episode.act(action)
                 episode.turns()
             if episode.now.speeds != state["speeds"][index].tolist() or episode.is_over != self.timestep.ended[index]:
                 return "fresh"

@@ -11,7 +11,7 @@ RING = {
         "stop.steps": 200_000,
     }
 }
-MERGE = {
+ZIPPER_MERGE = {
     "ppo": {
         **RING["ppo"],
         "env.count": 16,
@@ -19,5 +19,16 @@ MERGE = {
         "algo.gae_lambda": 0.95,
         "algo.minibatch": 2048,
         "stop.steps": 2_000_000,
+    }
+}
+PRIORITY_MERGE = {
+    "ppo": {
+        "env.count": 8,
+        "algo.lr": {"schedule": "linear", "start": 1e-3, "end": 1e-4},
+        "algo.gamma": 0.95,
+        "algo.gae_lambda": 0.85,
+        "algo.rollout": 128,
+        "algo.minibatch": 128,
+        "stop.steps": 200_000,
     }
 }

@@ -48,7 +48,7 @@ class Ring(Road):
             )
         return f"<edges>{''.join(lines)}</edges>"
 
-    def routes(self, seed: int) -> str:
+    def routes(self, seed: int, seconds: float) -> str:
         """The cars start at rest, at random places. From even ones, the same waves take twice as long to grow."""
         chance = random.Random(f"start {seed}")
         lines = [CAR_TYPES]

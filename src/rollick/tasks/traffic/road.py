@@ -1,4 +1,4 @@
-"""What the ring and the merge each define: the road, its cars, what a controlled car sees, and the reward."""
+"""What the ring and the merges each define: the road, its cars, what an agent sees, and the reward."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -37,6 +37,7 @@ class Road(ABC):
 
     agents: tuple[str, ...]
     observations: Box
+    actions = Box(-1.0, 1.0, (1,))
     spans: dict[str, tuple[float, float]]
     """Where each of SUMO's edges begins and ends, on an axis that runs along with the traffic."""
     length: float
@@ -51,12 +52,16 @@ class Road(ABC):
     @abstractmethod
     def edges(self) -> str: ...
 
-    @abstractmethod
-    def routes(self, seed: int) -> str:
-        """These three are SUMO's XML files."""
+    def connections(self) -> str:
+        return "<connections/>"
 
     @abstractmethod
-    def observe(self, now: Snapshot, cars: list[str]) -> list[list[float]]: ...
+    def routes(self, seed: int, seconds: float) -> str:
+        """These four are SUMO's XML files."""
+
+    @abstractmethod
+    def observe(self, now: Snapshot, cars: list[str]) -> list[list[float]]:
+        """A row for each agent that acts. They drive these cars."""
 
     @abstractmethod
     def reward(self, before: Snapshot, now: Snapshot, asked: Mapping[str, float], ticks_left: int) -> float:

@@ -26,6 +26,10 @@ EMISSIONS = {
     "nox": "getNOxEmission",
     "pmx": "getPMxEmission",
 }
+CRUISING = "cruising"
+"""The vehicle type of a car that has been given a speed."""
+CRUISE_ACCELERATION = 1.5
+"""With which such a car changes its speed, either way. For safety it may brake harder."""
 _NOISE_METRES_PER_SECOND = 0.05
 # SUMO's speed modes. Its default would cap the braking at the comfortable rate, and then the safe speed is not kept.
 _KEEP_SAFE_SPEED, _NO_CHECKS = 0b011011, 0b100000
@@ -37,7 +41,7 @@ class Snapshot(NamedTuple):
     cars: list[str]
     roads: list[str]
     positions: list[float]
-    """Of the front bumper, in metres along its road."""
+    """Of the front bumper, in metres along its road. Without details, only a request's last tick has these two."""
     speeds: list[float]
     details: list[list[float]]
     """If they were asked for: the acceleration, and then the `EMISSIONS`."""
@@ -57,23 +61,32 @@ class _Traffic:
         self._detailed = detailed
         self._readers = [getattr(sumo.vehicle, name) for name in ("getAcceleration", *EMISSIONS.values())]
         self._speeds: dict[str, float] = {}
+        self._driven: set[str] = set()
 
-    def advance(self, ticks: int, accelerations: dict[str, float]) -> list[tuple[Any, ...]]:
-        """Stops early at a collision."""
-        snapshots = [self._tick(accelerations)]
-        while len(snapshots) < ticks and not snapshots[-1].collisions:
-            snapshots.append(self._tick(accelerations))
+    def advance(self, ticks: int, accelerations: dict[str, float], speeds: dict[str, float]) -> list[tuple[Any, ...]]:
+        """A driven car has an acceleration or a speed to keep. It stops early at a collision."""
+        vehicle = self._sumo.vehicle
+        for car in [*accelerations, *speeds]:
+            if car not in self._driven:
+                self._driven.add(car)
+                if car in speeds:
+                    vehicle.setType(car, CRUISING)
+                vehicle.setSpeedMode(car, _KEEP_SAFE_SPEED if self._safety else _NO_CHECKS)
+        snapshots: list[Snapshot] = []
+        while len(snapshots) < ticks and not (snapshots and snapshots[-1].collisions):
+            snapshots.append(self._tick(accelerations, speeds, is_last=len(snapshots) + 1 == ticks))
         return list(map(tuple, snapshots))
 
-    def _tick(self, accelerations: dict[str, float]) -> Snapshot:
+    def _tick(self, accelerations: dict[str, float], wanted: dict[str, float], *, is_last: bool) -> Snapshot:
         simulation, vehicle = self._sumo.simulation, self._sumo.vehicle
         for car, speed in self._speeds.items():
             # Drawn for every car, so that a controlled one does not change the others' noise.
             slip = self._random.gauss(0.0, _NOISE_METRES_PER_SECOND)
-            if car not in accelerations:
+            if car in wanted:
+                asked = (wanted[car] - speed) / TICK_SECONDS
+                accelerations[car] = min(max(asked, -CRUISE_ACCELERATION), CRUISE_ACCELERATION)
+            elif car not in accelerations:
                 vehicle.setPreviousSpeed(car, max(speed + slip, 0.0))
-            else:
-                vehicle.setSpeedMode(car, _KEEP_SAFE_SPEED if self._safety else _NO_CHECKS)
         entered = left = 0
         crashes = set()
         for _ in range(STEPS_PER_TICK):
@@ -83,12 +96,14 @@ class _Traffic:
             entered += simulation.getDepartedNumber()
             if gone := simulation.getArrivedIDList():
                 left += len(gone)
-                accelerations = {car: value for car, value in accelerations.items() if car not in gone}
+                for car in gone:
+                    accelerations.pop(car, None)
             crashes |= {frozenset((crash.collider, crash.victim)) for crash in simulation.getCollisions()}
         cars = list(vehicle.getIDList())
-        roads, positions, speeds = (
-            list(map(read, cars)) for read in (vehicle.getRoadID, vehicle.getLanePosition, vehicle.getSpeed)
-        )
+        speeds = list(map(vehicle.getSpeed, cars))
+        located = cars if is_last or crashes or self._detailed else []
+        roads = list(map(vehicle.getRoadID, located))
+        positions = list(map(vehicle.getLanePosition, located))
         self._speeds = dict(zip(cars, speeds, strict=True))
         details = [[read(car) for read in self._readers] for car in cars] if self._detailed else []
         waiting = len(simulation.getPendingVehicles())

@@ -75,17 +75,19 @@ class Sumo:
                 start_new_session=True,  # out of reach of Ctrl-C
             )
         self.close = weakref.finalize(self, _end, process, self._control, self._folder)
-        for name, text in {"nodes": road.nodes(), "edges": road.edges(), "view": _VIEW}.items():
+        texts = {"nodes": road.nodes(), "edges": road.edges(), "connections": road.connections(), "view": _VIEW}
+        for name, text in texts.items():
             (self._folder / f"{name}.xml").write_text(text)
-        command = [netconvert, "-n", "nodes.xml", "-e", "edges.xml", "-o", "net.xml", "--no-internal-links", *_OFFLINE]
+        command = [netconvert, "-n", "nodes.xml", "-e", "edges.xml", "-x", "connections.xml", "-o", "net.xml"]
+        command += ["--no-internal-links", *_OFFLINE]
         built = subprocess.run(command, cwd=self._folder, capture_output=True, text=True, start_new_session=True)
         if built.returncode:
             raise RunError(f"SUMO's netconvert failed: {built.stderr.strip()}")
 
-    def start(self, index: int, seed: int, *, safety: bool, detailed: bool) -> "Simulation":
+    def start(self, index: int, seed: int, seconds: float, *, safety: bool, detailed: bool) -> "Simulation":
         """No two that run at once may have the same index."""
         routes = self._folder / f"routes-{index}.xml"
-        routes.write_text(self._road.routes(seed))
+        routes.write_text(self._road.routes(seed, seconds))
         files = [f"--net-file={self._folder / 'net.xml'}", f"--route-files={routes}"]
         program = [*_GUI, f"--gui-settings-file={self._folder / 'view.xml'}"] if self._window else ["sumo"]
         command = [*program, *files, f"--seed={seed}", *_OFFLINE, *_RULES]
@@ -112,9 +114,9 @@ class Simulation:
             lines = self._log.read_text(errors="replace").strip().splitlines()
             raise RunError(f"SUMO stopped. {lines[-1] if lines else 'It was killed, or crashed.'}") from None
 
-    def ask(self, ticks: int, accelerations: dict[str, float]) -> None:
+    def ask(self, ticks: int, accelerations: dict[str, float], speeds: dict[str, float]) -> None:
         with self.explaining_errors():
-            self.connection.send((ticks, accelerations))
+            self.connection.send((ticks, accelerations, speeds))
 
     def receive(self) -> list[Snapshot]:
         with self.explaining_errors():
