@@ -7,9 +7,22 @@ from scipy import stats
 
 import rollick
 from rollick.tasks.traffic.baselines import full_speed, hold_back
+from rollick.tasks.traffic.priority_merge import PriorityMerge, PriorityMergeEnv
 
 ENV = "rollick/TrafficMerge-v1"
 UNUSED_SEED = 5000
+
+
+class Zipper(PriorityMerge):
+    def nodes(self) -> str:
+        return super().nodes().replace("priority", "zipper")
+
+    def connections(self) -> str:
+        return "<connections/>"
+
+
+class ZipperEnv(PriorityMergeEnv):
+    road_type = Zipper
 
 
 class Results(rollick.Callback):
@@ -51,6 +64,8 @@ def main() -> None:
     by_hand = play(ENV, given.episodes, hold_back)
     rows = {"All human": human, "`full_speed`": play(ENV, given.episodes, full_speed), "`hold_back`": by_hand}
     rows |= {run: play(run, given.episodes) for run in given.runs}
+    rollick.extend.register_env("zipper", ZipperEnv)
+    rows["All human, at a zipper"] = play("zipper", given.episodes, full_speed, all_human=True)
     print("| Driver | `time_lost` | Against humans | Against `hold_back` | `outflow` | `speed` | `collisions` |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, results in rows.items():

@@ -146,6 +146,7 @@ def test_humans_jam_the_merge_unless_cars_hold_back():
 def test_a_collision_under_cruise_control_costs_the_rest_of_the_demand():
     result = play(CRUISE, full_speed, safety=False)
     assert last(result)["collisions"] and result.returns[0] == pytest.approx((last(result)["outflow"] - 2100) / 4.8)
+    assert last(result)["time_lost"] > 2100 / 3600 * (750 - last(result)["seconds"]) ** 2 / 2
 
 
 @pytest.mark.parametrize("env", [RING, MERGE, CRUISE])

@@ -42,6 +42,8 @@ class Merge(Road):
         if entered and not ticks[-1].collisions:
             results["outflow_ratio"] = left / entered
         lost = sum(lost_seconds(tick, horizon_ticks - len(ticks)) for tick in ticks)
+        if ticks[-1].collisions:  # the cars that are still to come wait too
+            lost += (self._highway + self._ramp) / HOUR * ((horizon_ticks - len(ticks)) * TICK_SECONDS) ** 2 / 2
         results |= {"time_lost": lost, "waiting": ticks[-1].waiting}
         totals = enumerate(itertools.accumulate(tick.left for tick in ticks), 1)
         tick = next((tick for tick, total in totals if total >= self._exits), None)

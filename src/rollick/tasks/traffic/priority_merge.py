@@ -63,9 +63,9 @@ class PriorityMerge(Merge):
 
     def edges(self) -> str:
         return f"""<edges>
-            <edge id="highway" from="highway" to="merge" speed="{SPEED_LIMIT}" length="{MERGE}"/>
-            <edge id="ramp" from="ramp" to="merge" speed="{SPEED_LIMIT}" length="{MERGE - _RAMP_START}"/>
-            <edge id="exit" from="merge" to="end" speed="{SPEED_LIMIT}" length="{_END - MERGE}"/>
+            <edge id="highway" from="highway" to="merge" priority="1" speed="{SPEED_LIMIT}" length="{MERGE}"/>
+            <edge id="ramp" from="ramp" to="merge" priority="2" speed="{SPEED_LIMIT}" length="{MERGE - _RAMP_START}"/>
+            <edge id="exit" from="merge" to="end" priority="2" speed="{SPEED_LIMIT}" length="{_END - MERGE}"/>
         </edges>"""
 
     def connections(self) -> str:
@@ -122,7 +122,7 @@ class PriorityMerge(Merge):
 
 class _CruiseControlEpisode(Episode):
     def _ask(self, actions: list[float]) -> None:
-        """A car keeps its speed until the next step, even in another stretch. One that enters waits until then."""
+        """A car keeps its speed until the next step, wherever it goes. A human drives a new one until then."""
         now = self.now
         by_stretch = [*actions, SPEED_LIMIT]
         speeds = {}

@@ -61,7 +61,7 @@ class Road(ABC):
 
     @abstractmethod
     def observe(self, now: Snapshot, cars: list[str]) -> list[list[float]]:
-        """A row for each agent that acts. They drive these cars."""
+        """A row for the agent of each of these cars, or one row if a single agent controls them all."""
 
     @abstractmethod
     def reward(self, before: Snapshot, now: Snapshot, asked: Mapping[str, float], ticks_left: int) -> float:

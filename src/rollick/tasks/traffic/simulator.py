@@ -63,18 +63,18 @@ class _Traffic:
         self._speeds: dict[str, float] = {}
         self._driven: set[str] = set()
 
-    def advance(self, ticks: int, accelerations: dict[str, float], speeds: dict[str, float]) -> list[tuple[Any, ...]]:
-        """A driven car has an acceleration or a speed to keep. It stops early at a collision."""
+    def advance(self, ticks: int, accelerations: dict[str, float], wanted: dict[str, float]) -> list[tuple[Any, ...]]:
+        """A driven car has an acceleration or a `wanted` speed. It stops early at a collision."""
         vehicle = self._sumo.vehicle
-        for car in [*accelerations, *speeds]:
+        for car in [*accelerations, *wanted]:
             if car not in self._driven:
                 self._driven.add(car)
-                if car in speeds:
+                if car in wanted:
                     vehicle.setType(car, CRUISING)
                 vehicle.setSpeedMode(car, _KEEP_SAFE_SPEED if self._safety else _NO_CHECKS)
         snapshots: list[Snapshot] = []
         while len(snapshots) < ticks and not (snapshots and snapshots[-1].collisions):
-            snapshots.append(self._tick(accelerations, speeds, is_last=len(snapshots) + 1 == ticks))
+            snapshots.append(self._tick(dict(accelerations), wanted, is_last=len(snapshots) + 1 == ticks))
         return list(map(tuple, snapshots))
 
     def _tick(self, accelerations: dict[str, float], wanted: dict[str, float], *, is_last: bool) -> Snapshot:
