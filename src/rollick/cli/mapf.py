@@ -113,7 +113,7 @@ def solve(
             for picture in drawing.animate(instance, solution.paths):
                 animation.add(0, picture, drawing.FRAMES_PER_SECOND)
         say(f"The animation is in {video}")
-    return solution.numbers() | {"paths": [path.tolist() for path in solution.paths]}
+    return solution.numbers() | {"paths": [path.tolist() for path in solution.paths]} if json else None
 
 
 def _describe(result: dict[str, Any]) -> str:

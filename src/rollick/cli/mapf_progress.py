@@ -24,6 +24,8 @@ def watching(seconds: float) -> Iterator[Callable[[Progress], bool]]:
 
         def watch(progress: Progress) -> bool:
             nonlocal live, shown_at
+            if not progress.delays:
+                return True
             if shown_at == -math.inf:
                 interrupts.hold()
                 say(f"Solved. Improving for {duration(seconds)}; Ctrl-C keeps the best solution so far.")

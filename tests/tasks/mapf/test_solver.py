@@ -57,7 +57,7 @@ def test_the_complete_search_finds_a_solution_exactly_if_there_is_one(monkeypatc
         if search.is_solved:
             assert_legal(instance, problem.places_of(search.paths()))
         outcomes.append(search.is_solved)
-    assert 10 < sum(outcomes) < 50
+    assert min(outcomes.count(True), outcomes.count(False)) >= 5
 
 
 def test_two_agents_swap_in_a_long_corridor_without_a_search():

@@ -8,7 +8,6 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from threading import Event
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from rollick.extend import inner_kernel, spin_lock, spin_unlock, threaded_kernel
 from rollick.tasks.mapf.groups import LARGEST_GROUP, below, choose_group
 from rollick.tasks.mapf.instance import Integers, Paths, Problem, Stream, new_stream
 from rollick.tasks.mapf.reservations import ReservationTable, first_meeting, set_placed
-from rollick.tasks.mapf.search import Frontier, search, write_path
+from rollick.tasks.mapf.search import LIMIT, MADE, Frontier, search, write_path
 
 _FIRST_TEMPERATURE = 2.0
 """In time steps. It falls to 0 at the end."""
@@ -84,36 +83,38 @@ def improve(
     delays = int((paths.lengths - problem.shortest).sum())
     totals = np.array([delays, delays, 0], np.int64)
     shared = _Shared(np.zeros((1, 16), np.int64), _Solution.of(paths, times), _Solution.of(paths, times), totals)
-    ended = Event()
+    states = [_Thread.of(problem, _Solution.of(paths, times), new_stream(random)) for _ in range(threads)]
 
-    def work(stream: Stream) -> None:
-        thread = _Thread.of(problem, _Solution.of(paths, times), stream)
-        while not ended.is_set():
-            share_left = max(1 - (time.perf_counter() - began) / seconds, 0.0)
-            _run_rounds(shared, thread, _FIRST_TEMPERATURE * share_left)
-            if not share_left or not totals[_BEST_DELAYS]:
-                return
+    def seconds_left() -> float:
+        return max(began + seconds - time.perf_counter(), 0.0)
+
+    def work(thread: _Thread) -> None:
+        is_going = True
+        while is_going:
+            share_left = 1 - min((time.perf_counter() - began) / seconds, 1.0)
+            is_going = _run_rounds(shared, thread, _FIRST_TEMPERATURE * share_left)
 
     running: list[Future[None]] = []
     with ThreadPoolExecutor(threads) as pool:
         try:
             while not watch(Progress(time.perf_counter() - began, int(totals[_BEST_DELAYS]), int(totals[_ROUNDS]))):
-                running = running or [pool.submit(work, new_stream(random)) for _ in range(threads)]
-                if wait(running, _WATCH_EVERY_SECONDS, FIRST_COMPLETED).done:
+                running = running or [pool.submit(work, state) for state in states]
+                if wait(running, min(_WATCH_EVERY_SECONDS, seconds_left()), FIRST_COMPLETED).done or not seconds_left():
                     break
         finally:
-            ended.set()
+            for state in states:
+                state.frontier.sizes[LIMIT] = 0
     for each in running:
         each.result()
     return Paths(shared.best.paths, shared.best.lengths), int(totals[_ROUNDS])
 
 
 @threaded_kernel
-def _run_rounds(shared: _Shared, thread: _Thread, temperature: float) -> None:
-    """For some milliseconds. A round that adds d steps is accepted with the probability exp(-d / temperature)."""
+def _run_rounds(shared: _Shared, thread: _Thread, temperature: float) -> bool:
+    """Whether to go on. A round that adds d steps is accepted with the probability exp(-d / temperature)."""
     _exchange(shared, thread, 0)
     nodes = rounds = 0
-    while nodes < _NODES_A_CALL and shared.totals[_BEST_DELAYS]:
+    while nodes < _NODES_A_CALL and _is_going(shared, thread):
         count = choose_group(thread.table, thread.members, thread.stream)
         allowed = int(-temperature * math.log(1 - uniform(thread.stream)))
         planned, made = _replan(thread, count, allowed)
@@ -128,6 +129,12 @@ def _run_rounds(shared: _Shared, thread: _Thread, temperature: float) -> None:
     spin_lock(shared.lock)
     shared.totals[_ROUNDS] += rounds
     spin_unlock(shared.lock)
+    return _is_going(shared, thread)
+
+
+@inner_kernel
+def _is_going(shared: _Shared, thread: _Thread) -> bool:
+    return bool(shared.totals[_BEST_DELAYS] > 0 and thread.frontier.sizes[LIMIT] > 0)
 
 
 @inner_kernel
@@ -142,7 +149,7 @@ def _replan(thread: _Thread, count: int, allowed: int) -> tuple[int, int]:
         agent = thread.members[index]
         latest = min(table.shortest[agent] + allowed, table.paths.shape[1] - 2)
         last = search(table, frontier, agent, False, latest, below(2**30, thread.stream))
-        nodes += frontier.sizes[0]
+        nodes += frontier.sizes[MADE]
         if last < 0:
             return index, nodes
         write_path(table, frontier, agent, last)

@@ -95,7 +95,7 @@ class Problem:
 
     def shortest_paths(self) -> Paths:
         """Each agent's path if it were alone."""
-        lowest_side = np.array([0, 0, 1, 0, 2, 0, 1, 0, 3, 0, 1, 0, 2, 0, 1, 0])
+        lowest_side = (np.arange(16)[:, None] >> np.arange(4) & 1).argmax(1)  # for each value of `nearer`
         times = [self.starts]
         for _ in range(self.shortest.max()):
             sides = self.nearer[np.arange(self.agents), times[-1]]

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from rollick.extend import inner_kernel
 from rollick.tasks.mapf.instance import NEVER, NONE, Integers, is_nearer
-from rollick.tasks.mapf.reservations import ReservationTable
+from rollick.tasks.mapf.reservations import ReservationTable, visits_around
 
 NEEDS_NODES = -2
 CELL, TIME, END, INTERVAL, PARENT = range(5)
 """A node is an arrival in a cell at a time, in an interval that lasts until END."""
+MADE, _QUEUED, LIMIT = range(3)
+"""Counts of nodes. Another thread ends a search by lowering its LIMIT."""
 _BITS = 22  # of each of the two lengths in a key, which the longest path on the largest map fits
 
 
@@ -25,16 +27,18 @@ class Frontier(NamedTuple):
     keys: NDArray[np.int64]  # a binary heap of collisions, then least possible arrival, then distance left
     heap: Integers  # each key's node
     earliest: Integers  # [interval]: its earliest node among those with the fewest collisions so far
-    sizes: Integers  # of `nodes` and of the heap
+    sizes: Integers
 
     @classmethod
     def of(cls, table: ReservationTable, nodes: int) -> "Frontier":
+        sizes = np.zeros(32, np.int32)  # so that no other thread's shares its cache line
+        sizes[LIMIT] = nodes
         return cls(
             nodes=np.empty((nodes, 5), np.int32),
             keys=np.empty(nodes, np.int64),
             heap=np.empty(nodes, np.int32),
             earliest=np.full(2 * table.paths.size + len(table.parked), NONE, np.int32),
-            sizes=np.zeros(32, np.int32),  # so that no other thread's shares its cache line
+            sizes=sizes,
         )
 
 
@@ -66,9 +70,9 @@ def search(table: ReservationTable, frontier: Frontier, agent: int, may_collide:
         clear = visit // agents + 1
         visit = next_visit[visit]
 
-    for node in range(sizes[0]):
+    for node in range(sizes[MADE]):
         earliest[nodes[node, INTERVAL]] = NONE
-    sizes[0] = sizes[1] = 0
+    sizes[MADE] = sizes[_QUEUED] = 0
     if clear > latest:
         return NONE
     node = NONE
@@ -86,13 +90,11 @@ def search(table: ReservationTable, frontier: Frontier, agent: int, may_collide:
             left = distance + 1 - 2 * is_nearer(table.nearer, agent, cell, side) if side < 4 else distance
             if arrival + left > latest:
                 continue
-            visit = first_visit[target]
-            while visit < min((arrival - 1) * agents, NEVER):
-                visit = next_visit[visit]
+            _, visit = visits_around(table, target, arrival - 1, 0)
             recent = visit
             owner = table.parked[target]
             while arrival <= min(end + 1, latest - left, NEVER - 1):
-                if sizes[0] + 2 > len(nodes):
+                if sizes[MADE] + 2 > sizes[LIMIT]:
                     return NEEDS_NODES
                 while visit < min(arrival * agents, NEVER):
                     visit = next_visit[visit]
@@ -116,7 +118,7 @@ def search(table: ReservationTable, frontier: Frontier, agent: int, may_collide:
                 rival = earliest[interval]
                 if (may_collide or not added) and (rival == NONE or arrival < nodes[rival, TIME]):
                     if not added:
-                        earliest[interval] = sizes[0]
+                        earliest[interval] = sizes[MADE]
                     soonest = max(arrival + left, clear - (added > 0))
                     key = ((collisions + added) << 2 * _BITS) + (soonest << _BITS) + left
                     _push(frontier, key, target, arrival, until, interval, node)
@@ -125,7 +127,7 @@ def search(table: ReservationTable, frontier: Frontier, agent: int, may_collide:
                 arrival = until + 1
 
         while True:
-            if not sizes[1]:
+            if not sizes[_QUEUED]:
                 return NONE
             collisions = frontier.keys[0] >> 2 * _BITS
             distance = frontier.keys[0] & (2**_BITS - 1)
@@ -152,8 +154,8 @@ def search(table: ReservationTable, frontier: Frontier, agent: int, may_collide:
 @inner_kernel
 def _push(frontier: Frontier, key: int, target: int, arrival: int, until: int, interval: int, parent: int) -> None:
     nodes, keys, heap, _, sizes = frontier
-    node, place = sizes[0], sizes[1]
-    sizes[0], sizes[1] = node + 1, place + 1
+    node, place = sizes[MADE], sizes[_QUEUED]
+    sizes[MADE], sizes[_QUEUED] = node + 1, place + 1
     nodes[node, CELL], nodes[node, TIME], nodes[node, END] = target, arrival, until
     nodes[node, INTERVAL], nodes[node, PARENT] = interval, parent
     while place and keys[(place - 1) >> 1] >= key:
@@ -166,7 +168,7 @@ def _push(frontier: Frontier, key: int, target: int, arrival: int, until: int, i
 @inner_kernel
 def _pop(frontier: Frontier) -> None:
     _, keys, heap, _, sizes = frontier
-    sizes[1] = size = sizes[1] - 1
+    sizes[_QUEUED] = size = sizes[_QUEUED] - 1
     place, below = 0, 1
     while below < size:
         below += (below + 1 < size) & (keys[below + 1] < keys[below])

@@ -54,6 +54,7 @@ class _OrderedSearch:
     """A pass, and then its repair. Agents that the pass has had no time for keep their drafts."""
 
     name = "ordered"
+    is_unsolvable = False
 
     def __init__(self, problem: Problem, order: Order, random: np.random.Generator) -> None:
         self.planning = one_pass.Pass(problem)
@@ -79,6 +80,9 @@ class _OrderedSearch:
         return self.planning.board.paths()
 
 
+_Search = _OrderedSearch | CompleteSearch
+
+
 def solve(
     instance: Instance, order: Order, settings: Settings, watch: Callable[[Progress], bool] = lambda _: False
 ) -> Solution:
@@ -88,16 +92,18 @@ def solve(
     problem = Problem(instance, settings.threads)
     random = np.random.default_rng(settings.seed)
     complete_random, improve_random = random.spawn(2)
-    complete = CompleteSearch(problem, complete_random)
-    ordered = None
-    if settings.seconds is None or problem.agents <= MOST_ORDERED_AGENTS:
+    search: _Search
+    ordered: _OrderedSearch | None
+    if settings.seconds is None:
         ordered = _OrderedSearch(problem, order, random)
-    if settings.seconds is not None:
-        _take_turns(ordered, complete, settings.seconds)
-    elif ordered:
         ordered.plan(math.inf)
+        search = ordered
+    else:
+        deadline = time.perf_counter() + settings.seconds
+        ordered = _OrderedSearch(problem, order, random) if problem.agents <= MOST_ORDERED_AGENTS else None
+        turn = min(settings.seconds / 4, _LONGEST_TURN_SECONDS)
+        search = _take_turns(ordered, CompleteSearch(problem, complete_random), turn, deadline)
 
-    search = complete if complete.is_solved or not ordered else ordered
     paths = search.paths()
     first_sum_of_costs = int(paths.lengths.sum())
     rounds = 0
@@ -111,7 +117,7 @@ def solve(
         places,
         colliding_agents=int(colliding.sum()),
         found_by=None if colliding.any() else search.name,
-        unsolvable=complete.is_unsolvable,
+        unsolvable=search.is_unsolvable,
         planned_without_collision=ordered.planning.clean if ordered else 0,
         repairs=ordered.repairs if ordered else 0,
         first_sum_of_costs=first_sum_of_costs,
@@ -121,18 +127,22 @@ def solve(
     )
 
 
-def _take_turns(ordered: _OrderedSearch | None, complete: CompleteSearch, seconds: float) -> None:
-    """Ordered planning is first, since its solutions are shorter. Each solves instances that the other does not."""
-    deadline = time.perf_counter() + seconds
-    turn = min(seconds / 4, _LONGEST_TURN_SECONDS)
-    searches: list[_OrderedSearch | CompleteSearch] = [ordered, complete] if ordered else [complete]
+def _take_turns(ordered: _OrderedSearch | None, complete: CompleteSearch, turn: float, deadline: float) -> _Search:
+    """The search whose paths count. Each solves instances that the other does not, and ordered paths are shorter."""
+    if ordered is None:
+        complete.run(deadline)
+        return complete
+    complete.run(time.perf_counter() + turn / 10)  # mostly enough for a solution in reserve, or to rule any out
+    searches: list[_Search] = [ordered, complete]
     for search in itertools.cycle(searches):
-        search.run(min(time.perf_counter() + turn, deadline))
+        if not complete.is_unsolvable:
+            search.run(min(time.perf_counter() + turn, deadline))
         if search.is_solved or complete.is_unsolvable or time.perf_counter() >= deadline:
-            return
+            break
+    return complete if complete.is_unsolvable or (complete.is_solved and not ordered.is_solved) else ordered
 
 
-def _check_agreement(search: _OrderedSearch | CompleteSearch, colliding: Flags) -> None:
+def _check_agreement(search: _Search, colliding: Flags) -> None:
     if isinstance(search, _OrderedSearch):
         agrees = np.array_equal(colliding, search.planning.board.meetings.any(1))
     else:
