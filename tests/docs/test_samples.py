@@ -48,7 +48,7 @@ NOT_RUN = {
         "tensorboard --logdir": SERVER,
         "export MONGO_URL": SERVER,
     },
-    "traffic": {"runs/ring": SUMO},
+    "traffic": {"runs/ring": SUMO, "runs/merge-0": SUMO},
 }
 """By page: text that a sample holds, and why it cannot run here. Its commands are still parsed and resolved."""
 SAMPLES = {name: list(samples_of(page)) for name, page in PAGES.items()}
