@@ -14,6 +14,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# JAX's envs here are tiny, and most of their time went into optimising them.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
 pytest_plugins = ["support.tiers"]
 
 

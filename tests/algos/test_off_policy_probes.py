@@ -54,7 +54,8 @@ def test_a_time_limit_does_not_end_the_value_but_termination_does(name):
         if name in ("sac", "simba"):
             options = {"temperature": 1e-6, "temperature_lr": 0}
         kwargs = {"terminated": terminated, "truncated": True, "duration": more.pop("duration", 1)}
-        return trained(name, env, 2500, kwargs, **options, **more)[0].value(ONE)
+        net = {"critic_hidden": [32]} if name == "simba" else None
+        return trained(name, env, 2500, kwargs, net, **options, **more)[0].value(ONE)
 
     assert value(False) == pytest.approx(10, abs=0.1)
     assert value(False, n_step=3, duration=2, reward={"scale": -0.5}) == pytest.approx(-0.5 / 0.19, abs=0.05)
@@ -134,7 +135,9 @@ def test_exploration_is_uniform_over_the_allowed_actions_and_states_its_probabil
 
 @pytest.mark.parametrize("name", ["sac", "simba"])
 def test_sac_finds_the_optimum_within_far_bounds_and_tunes_the_entropy_to_its_target(name):
-    policy, run = trained(name, Aim, 3000, net={"hidden": [32]}, target_entropy=-1.5, reward={"scale": 0.2})
+    policy, run = trained(
+        name, Aim, 3000, net={"hidden": [32], "critic_hidden": [32]}, target_entropy=-1.5, reward={"scale": 0.2}
+    )
     assert policy.predict([[0], [1]])[0].ravel() == pytest.approx([12, 18], abs=0.3)
     assert run.metrics["learn/entropy"] == pytest.approx(-1.5, abs=0.2)
 

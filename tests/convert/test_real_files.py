@@ -38,7 +38,7 @@ def test_most_convert_and_the_rest_are_refused_by_name():
             {"net.hidden": [64, 64], "algo.minibatch": 64},
             -800,
         ),
-        ("rllib/tuned_examples/ddpg/pendulum-ddpg.yaml", {"stop.steps": 9000}, -800),
+        ("rllib/tuned_examples/ddpg/pendulum-ddpg.yaml", {"stop.steps": 9000, "net.hidden": [64, 64]}, -800),
         ("zoo/ppo.yml", {"env": "CartPole-v1"}, 400),
     ],
 )

@@ -133,7 +133,12 @@ def small_budgets():
         limits = {"rollout": LONGEST_ROLLOUT, "epochs": 1, "steps_per_iteration": MOST}
         reduced = {key: min(value, limits[key]) for key, value in config.algo if key in limits}
         algo = config.algo.model_copy(update=reduced)
-        return config.model_copy(update={"env": env, "algo": algo, "eval": evaluation, "workers": WorkersConfig()})
+        smaller = {"env": env, "algo": algo, "eval": evaluation, "workers": WorkersConfig()}
+        return config.model_copy(update=smaller | {"selfplay": config.selfplay and short_gates(config.selfplay)})
+
+    def short_gates(selfplay):
+        games = selfplay.gate.games.model_copy(update={"max": selfplay.gate.games.min})
+        return selfplay.model_copy(update={"gate": selfplay.gate.model_copy(update={"games": games})})
 
     def small_sweep(self, settings, *rest, **options):
         plan(self, settings, *rest, **options)
