@@ -108,9 +108,9 @@ class Trackers:
             return
         _open[folder.path.resolve()] = self
         self._finaliser = weakref.finalize(folder, self._close_forgotten)
-        zero = time.time() - seconds
+        now = time.time()
         record, config = _cleaned(folder.record), _cleaned(config)
-        info = RunInfo(str(folder.path), record, config, kept_steps, zero, self._mongo_url, seconds)
+        info = RunInfo(str(folder.path), record, config, kept_steps, now - seconds, self._mongo_url, now)
         self._listener = threading.Thread(target=self._read_from_process, args=(self._process.stdout,), daemon=True)
         self._listener.start()
         threading.Thread(target=self._write_to_process, args=(self._process.stdin, info), daemon=True).start()

@@ -38,7 +38,6 @@ class WandB(Tracker):
     def __init__(self, info: RunInfo) -> None:
         super().__init__(info)
         self._settings = info.config["track"]["wandb"]
-        self._started_at = info.clock_zero + info.kept_seconds
         self._seen_videos: set[_Video] = set()
         self._sent_videos: set[_Video] = set()
 
@@ -85,7 +84,7 @@ class WandB(Tracker):
 
     def _send(self, videos: set[_Video]) -> None:
         for video in sorted(videos - self._sent_videos):
-            if video.written_at >= self._started_at and video.size <= _MAX_VIDEO_BYTES:
+            if video.written_at >= self.info.started_at and video.size <= _MAX_VIDEO_BYTES:
                 caption = str(video.path.relative_to(Path(self.info.path, _VIDEOS)))
                 media = wandb.Video(str(video.path), caption=caption, format=video.path.suffix[1:].lower())
                 self._run.log({"video": media, _STEPS: self._steps_at(video.written_at)})

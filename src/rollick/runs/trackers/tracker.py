@@ -39,8 +39,8 @@ class RunInfo:
     clock_zero: float
     """The time at which a run that had never paused would have started."""
     mongo_url: str | None = field(repr=False)
-    kept_seconds: float = 0.0
-    """The run's clock at the start."""
+    started_at: float = 0.0
+    """When this process began the run, or resumed it."""
     output: str = ""
     """The console's output so far."""
 

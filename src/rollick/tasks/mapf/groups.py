@@ -1,7 +1,7 @@
 """Chooses the agents that are replanned together to shorten a solution."""
 
 from rollick.extend import inner_kernel, uniform
-from rollick.tasks.mapf.instance import NONE, Integers, Stream, is_nearer
+from rollick.tasks.mapf.instance import NONE, Integers, Stream, distance_change
 from rollick.tasks.mapf.reservations import ReservationTable, occupant
 
 _SMALLEST_GROUP, LARGEST_GROUP = 2, 6
@@ -55,7 +55,7 @@ def _add_agents_in_the_way(table: ReservationTable, agent: int, members: Integer
         weights = 0.0
         for side in range(5):
             other = table.neighbours[cell, side] if side < 4 else cell
-            left = distance + 1 - 2 * is_nearer(table.nearer, agent, cell, side) if side < 4 else distance
+            left = distance + distance_change(table.nearer, agent, cell, side)
             if time < leaves_at:
                 if other == table.paths[agent, time + 1]:
                     target, target_distance = other, left

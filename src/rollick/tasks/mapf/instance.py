@@ -18,6 +18,8 @@ Stream = NDArray[np.uint64]
 
 NONE = -1
 NEVER = 2**30
+WAIT = 4
+"""A move is a side of the cell, or this."""
 MOST_AGENTS = 10_000
 LONGEST_SIDE = 2048
 MOST_AGENT_CELLS = 2**31
@@ -123,6 +125,12 @@ def check_size(agents: int, cells: int) -> None:
 def is_nearer(nearer: Sides, agent: int, cell: int, side: int) -> int:
     """1 if that side of the cell is nearer to the agent's goal, and otherwise 0."""
     return (int(nearer[agent, cell]) >> side) & 1
+
+
+@inner_kernel
+def distance_change(nearer: Sides, agent: int, cell: int, move: int) -> int:
+    """What a move from the cell adds to the agent's distance from its goal."""
+    return 0 if move == WAIT else 1 - 2 * is_nearer(nearer, agent, cell, move)
 
 
 @threaded_kernel

@@ -8,10 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.extend import inner_kernel, uniform
-from rollick.tasks.mapf.instance import NONE, Integers, Problem, Sides, Stream, is_nearer
+from rollick.tasks.mapf.instance import NONE, WAIT, Integers, Problem, Sides, Stream, distance_change, is_nearer
 
-WAIT = 4
-"""A move is a side, or this."""
 _AGENT, _TRIED, _FOLLOWER = range(3)
 
 
@@ -124,7 +122,7 @@ def _consider(step: Step, depth: int, agent: int) -> None:
 def _cost(step: Step, agent: int, option: int) -> int:
     """The change of distance counts first, then how many neighbours would find the agent in their way, then chance."""
     cell = step.cells[agent]
-    change = 1 if option == WAIT else 2 - 2 * is_nearer(step.nearer, agent, cell, option)
+    change = 1 + distance_change(step.nearer, agent, cell, option)
     hindered = 0
     for side in range(4):
         other = step.neighbours[cell, side]

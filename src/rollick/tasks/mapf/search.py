@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollick.extend import inner_kernel
-from rollick.tasks.mapf.instance import NEVER, NONE, Integers, is_nearer
+from rollick.tasks.mapf.instance import NEVER, NONE, Integers, distance_change
 from rollick.tasks.mapf.reservations import ReservationTable, visits_around
 
 NEEDS_NODES = -2
@@ -87,7 +87,7 @@ def search(table: ReservationTable, frontier: Frontier, agent: int, may_collide:
             target, arrival = (table.neighbours[cell, side], time + 1) if side < 4 else (cell, end + 1)
             if target == NONE:
                 continue
-            left = distance + 1 - 2 * is_nearer(table.nearer, agent, cell, side) if side < 4 else distance
+            left = distance + distance_change(table.nearer, agent, cell, side)
             if arrival + left > latest:
                 continue
             _, visit = visits_around(table, target, arrival - 1, 0)

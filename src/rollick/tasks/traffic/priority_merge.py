@@ -14,7 +14,7 @@ from gymnasium.spaces import Box
 
 from rollick.tasks.traffic.episode import Episode, Turn
 from rollick.tasks.traffic.merge import HOUR, MERGE, Merge, MergeEnv
-from rollick.tasks.traffic.road import CAR_METRES, CAR_TYPES, CONTROLLED, SPEED_LIMIT, bounded
+from rollick.tasks.traffic.road import CAR_METRES, CAR_TYPES, CONTROLLED, EVERY_CAR, SPEED_LIMIT, bounded
 from rollick.tasks.traffic.simulator import CRUISE_ACCELERATION, CRUISING, TICK_SECONDS, Snapshot
 
 STRETCHES = 6
@@ -27,9 +27,7 @@ _MOST_CARS = _STRETCH_METRES / CAR_METRES
 _MOST_WAITING = 10
 # Krauss's model caps the speed at one from which the car can stop. Its reaction time and least gap are a human's.
 _CRUISING_TYPE = (
-    f'<vType id="{CRUISING}" color="red" carFollowModel="Krauss" sigma="0" accel="{CRUISE_ACCELERATION}" decel="1.5" '
-    f'tau="1" minGap="2" maxSpeed="{SPEED_LIMIT}" length="{CAR_METRES}" speedFactor="1" speedDev="0" '
-    'emissionClass="HBEFA4/PC_petrol_Euro-4"/>'
+    f'<vType id="{CRUISING}" color="red" carFollowModel="Krauss" sigma="0" accel="{CRUISE_ACCELERATION}" {EVERY_CAR}/>'
 )
 
 

@@ -11,11 +11,12 @@ from rollick.tasks.traffic.simulator import Snapshot
 
 CAR_METRES = 5.0
 SPEED_LIMIT = 30.0
-# The Intelligent Driver Model, with the parameters of Wu et al.'s Flow.
-DRIVER = (
-    f'carFollowModel="IDM" accel="1" decel="1.5" tau="1" delta="4" minGap="2" maxSpeed="{SPEED_LIMIT}" '
+EVERY_CAR = (
+    f'decel="1.5" tau="1" minGap="2" maxSpeed="{SPEED_LIMIT}" '
     f'length="{CAR_METRES}" speedFactor="1" speedDev="0" emissionClass="HBEFA4/PC_petrol_Euro-4"'
 )
+# The Intelligent Driver Model, with the parameters of Wu et al.'s Flow.
+DRIVER = f'carFollowModel="IDM" accel="1" delta="4" {EVERY_CAR}'
 CAR_TYPES = f'<vType id="human" color="white" {DRIVER}/><vType id="controlled" color="red" {DRIVER}/>'
 CONTROLLED = "controlled"
 """How the names of the cars that a policy may drive begin."""
