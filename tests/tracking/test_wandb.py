@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import rollick
+from rollick.runs.trackers.tracker import RunInfo
 from support.cluster import Network, Process
 from support.run_tools import TINY, logged, record
 
@@ -95,6 +96,14 @@ def test_config_metrics_videos_a_resume_and_a_sweep(tmp_path):
         points = [(line["steps"], line["reward_mean"]) for line in run["history"] if "reward_mean" in line]
         assert points == [(line["steps"], line["reward_mean"]) for line in logged("run")[:iterations]]
     assert (first["run"].run_group, trial["run"].run_group) == ("", "rates")
+
+
+@pytest.mark.service
+def test_a_video_from_before_the_first_line_has_step_0(monkeypatch):
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    from rollick.runs.trackers.to_wandb import WandB
+
+    assert WandB(RunInfo(".", {}, {"track": {"wandb": {}}}, 0, 0.0, None))._steps_at(1.0) == 0
 
 
 def test_someone_elses_run_does_not_log_to_their_project_unasked(monkeypatch):

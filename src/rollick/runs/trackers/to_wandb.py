@@ -92,7 +92,10 @@ class WandB(Tracker):
 
     def _steps_at(self, moment: float) -> int:
         """To within an iteration. When the log was last written tells how the run's clock stands to the wall's."""
-        with Path(self.info.path, METRICS).open("rb") as file:
+        log = Path(self.info.path, METRICS)
+        if not log.exists():  # the first iteration has not ended
+            return 0
+        with log.open("rb") as file:
             facts = os.fstat(file.fileno())
             start = file.seek(max(facts.st_size - _RECENT_BYTES, 0))
             texts = file.read(facts.st_size - start).split(b"\n")[bool(start) : -1]
